@@ -1,0 +1,28 @@
+# Each target fetches what it lacks into ~/.cache/hexfleet (or $HEXFLEET_CACHE).
+
+CARGO_TARGET_DIR ?= target
+
+# For `make images BASE=my-debian:1 DOCKER_BUILD_FLAGS='--network host'`.
+BASE =
+DOCKER_BUILD_FLAGS =
+docker_build = docker build $(DOCKER_BUILD_FLAGS) $(if $(BASE),--build-arg BASE=$(BASE))
+
+.PHONY: test lint demo images
+
+test:
+	bin=$$(tests/rigs/setup) && HEXFLEET_TEST_BIN=$$bin cargo test --workspace --locked
+
+lint:
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+	tests/rigs/lint-scripts
+
+# The model is scripted unless DEMO_ANTHROPIC_API_KEY and DEMO_OPENAI_API_KEY are given.
+demo:
+	@examples/demo/run
+
+images:
+	cargo build --release --locked
+	install -D "$(CARGO_TARGET_DIR)/release/hexfleet" "$(CARGO_TARGET_DIR)/image/hexfleet"
+	$(docker_build) --tag hexfleet --file deploy/hexfleet.Dockerfile "$(CARGO_TARGET_DIR)/image"
+	$(docker_build) --tag hexfleet-agent - <deploy/agent.Dockerfile
