@@ -1,0 +1,38 @@
+//! The rules of a run, with no IO, clock, randomness or async.
+//!
+//! Texts are resolved into a frozen [`Plan`]. A [`Run`] is then a fold of [`Event`]s, and
+//! [`Run::handle`] decides which events an [`Input`] adds. Storing them, and doing what they ask
+//! for, is left to a driver.
+
+mod attempt;
+mod config;
+mod event;
+mod files;
+mod graph;
+mod ids;
+mod plan;
+mod run;
+mod sandbox;
+mod source;
+mod template;
+pub mod text;
+mod usage;
+pub mod verdict;
+
+pub use attempt::{AgentWork, Conversation, End, Exit, Intent, Outcome, StepResult, Work};
+pub use config::{Capture, Config, Role, Roles, Worker, WorkerKind};
+pub use event::{Disposition, Event, Loss, Missing, Place, RunSpec, StopReason, Via};
+pub use files::{Change, FileVersion, Files, Snapshot};
+pub use graph::{
+    Acceptance, Agent, Budget, Command, Context, Ending, Evidence, Graph, Mode, Node, NodeKind,
+    Requirement, Step,
+};
+pub use ids::{
+    Alias, AttemptId, BlobId, GitId, InvalidId, NodeId, RunId, RunnerName, Signal, Timestamp,
+};
+pub use plan::{MAX_PROMPT_BYTES, Plan, PlanError};
+pub use run::{FoldError, Input, OpenAttempt, PREPARE_BOUND, Rejection, Run};
+pub use sandbox::{Cpus, Memory, Sandbox};
+pub use source::{MAX_SOURCE_BYTES, Source, SourceError};
+pub use template::Template;
+pub use usage::{Spend, Tokens, Totals, Usage};

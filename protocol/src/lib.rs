@@ -1,0 +1,41 @@
+//! What hexfleet's processes store and say to each other.
+//!
+//! [`journal`] and [`output`] are stored formats, [`api`] and [`view`] are the HTTP API, and
+//! [`dispatch`] passes between coordinator and runner. All of them only ever gain fields.
+
+pub mod api;
+pub mod blobs;
+pub mod client;
+pub mod dispatch;
+pub mod journal;
+pub mod nats;
+pub mod output;
+pub mod record;
+pub mod view;
+
+use std::error::Error;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use hexfleet_kernel::Timestamp;
+use uuid::Uuid;
+
+/// The wall clock, as the kernel takes it.
+pub fn now() -> Timestamp {
+    Timestamp(0) + SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
+}
+
+/// A number that no agent can foresee.
+pub fn nonce() -> u32 {
+    Uuid::new_v4().as_fields().0
+}
+
+/// The innermost cause of `error`, which is where network libraries say what went wrong.
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+    let causes = std::iter::successors(Some(error), |&error| error.source());
+    causes.last().unwrap_or(error).to_string()
+}
+
+/// Serialises one of this workspace's own types, all of which have a JSON form.
+pub fn to_json<T: serde::Serialize + ?Sized>(value: &T) -> Vec<u8> {
+    serde_json::to_vec(value).expect("every map key is a string")
+}

@@ -1,0 +1,173 @@
+//! What an attempt is asked to do, and what came of it.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::ids::millis;
+use crate::{
+    Alias, AttemptId, BlobId, Change, Command, Files, NodeId, RunId, Sandbox, Signal, Tokens, Usage,
+    Worker, WorkerKind,
+};
+
+/// All that an attempt needs.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Intent {
+    pub run: RunId,
+    pub alias: Alias,
+    pub graph: String,
+    pub node: NodeId,
+    pub attempt: AttemptId,
+    pub work: Work,
+    pub sandbox: Sandbox,
+    /// Counts from the start of the agent's or check's process.
+    #[serde(rename = "bound_ms", with = "millis")]
+    pub bound: Duration,
+    /// Absent outside a git repository.
+    pub files: Option<Files>,
+    /// The project's folder in the repository: empty, or ending in `/`.
+    pub prefix: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Work {
+    Agent(Box<AgentWork>),
+    Command(Command),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AgentWork {
+    pub worker: Worker,
+    pub effort: Option<String>,
+    pub read_only: bool,
+    pub prompt: String,
+    pub outcomes: Vec<Signal>,
+    /// Whether a later visit will want this attempt's conversation.
+    pub keep_conversation: bool,
+    /// The one to carry on.
+    pub conversation: Option<Conversation>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Conversation {
+    pub kind: WorkerKind,
+    pub id: String,
+    /// A tar of the CLI's own record. Absent when that stays in the user's home folder.
+    pub archive: Option<BlobId>,
+    /// The running total so far, for CLIs that report only that.
+    pub tokens: Tokens,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Outcome {
+    pub end: End,
+    /// How long the agent or check ran, leaving out preparation.
+    #[serde(rename = "ran_ms", with = "millis")]
+    pub ran: Duration,
+    /// The agent's final message, cut to [`crate::text::MESSAGE_LIMIT`].
+    pub message: Option<String>,
+    /// Read from the message before the cut.
+    pub verdict: Option<String>,
+    /// Those that started, in declared order.
+    pub steps: Vec<StepResult>,
+    pub usage: Vec<Usage>,
+    /// Absent if the run keeps the files that it had.
+    pub files: Option<Files>,
+    pub changes: Vec<Change>,
+    pub conversation: Option<Conversation>,
+    /// What the user should know, but which decides nothing.
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum End {
+    /// The agent ended cleanly, or the steps ran, whether or not they passed.
+    #[default]
+    Completed,
+    /// The agent, its provider or the set-up failed. That is never a verdict.
+    Failed { reason: String },
+    CouldNotStart { reason: String },
+    TimedOut,
+    /// On an order to stop.
+    Stopped,
+    /// The runner is shutting down. Another carries on from these files.
+    HandedBack,
+    /// The runner itself is in trouble. This counts as a loss.
+    Abandoned { reason: String },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StepResult {
+    pub label: String,
+    /// Absent if it was cut off.
+    pub exit: Option<Exit>,
+    /// The head and tail of its output.
+    pub excerpt: String,
+    /// Of its whole output, to tell one failure from another.
+    pub digest: BlobId,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+}
+
+impl Intent {
+    /// The blobs that the attempt may read.
+    pub fn blobs(&self) -> impl Iterator<Item = &BlobId> {
+        let conversation = self.agent().and_then(|agent| agent.conversation.as_ref());
+        blobs(self.files.as_ref(), conversation)
+    }
+
+    pub fn agent(&self) -> Option<&AgentWork> {
+        match &self.work {
+            Work::Agent(agent) => Some(agent),
+            Work::Command(_) => None,
+        }
+    }
+}
+
+impl Outcome {
+    pub fn ended(end: End) -> Self {
+        Self { end, ..Self::default() }
+    }
+
+    /// The blobs that must be stored before this is journaled.
+    pub fn blobs(&self) -> impl Iterator<Item = &BlobId> {
+        blobs(self.files.as_ref(), self.conversation.as_ref())
+    }
+}
+
+fn blobs<'a>(
+    files: Option<&'a Files>,
+    conversation: Option<&'a Conversation>,
+) -> impl Iterator<Item = &'a BlobId> {
+    files.into_iter().flat_map(Files::blobs).chain(conversation.and_then(|c| c.archive.as_ref()))
+}
+
+impl StepResult {
+    pub fn failed(&self) -> bool {
+        self.exit.is_some_and(|exit| !exit.is_success())
+    }
+}
+
+impl Exit {
+    pub fn is_success(self) -> bool {
+        self == Self::Code(0)
+    }
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Code(code) => write!(f, "exited with code {code}"),
+            Self::Signal(signal) => write!(f, "was killed by signal {signal}"),
+        }
+    }
+}

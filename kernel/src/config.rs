@@ -1,0 +1,283 @@
+//! Workers, roles and checks, merged from layers of config.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::source::{Problem, or_empty};
+use crate::{Context, Sandbox, Source, SourceError, Template, text};
+
+/// The merged layers.
+#[derive(Debug, Clone, Default)]
+pub struct Config {
+    pub workers: BTreeMap<String, Worker>,
+    pub checks: BTreeMap<String, Vec<String>>,
+    roles: BTreeMap<String, RoleSettings>,
+    pub(crate) default_role: Option<String>,
+    pub(crate) default_context: Context,
+    pub(crate) sandbox: Sandbox,
+}
+
+/// A program that takes a prompt.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Worker {
+    pub kind: WorkerKind,
+    /// The argv of a `command` worker. It may hold `{prompt}` and `{result}`.
+    pub command: Vec<String>,
+    /// Where a `command` worker leaves its final message.
+    pub result: Option<Capture>,
+    pub model: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WorkerKind {
+    #[default]
+    Command,
+    Claude,
+    Codex,
+    Pi,
+    Opencode,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Capture {
+    Text,
+    File,
+    JsonlResult,
+    JsonlLastText,
+    PiJsonl,
+}
+
+/// A worker with all that a role adds to it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Role {
+    /// Carries the role's model, if it has one.
+    pub worker: Worker,
+    pub effort: Option<String>,
+    pub read_only: bool,
+    pub preamble: Template,
+    pub sandbox: Sandbox,
+}
+
+/// By the names that a graph uses.
+pub type Roles = BTreeMap<String, Role>;
+
+#[derive(Deserialize, Default)]
+#[serde(default, deny_unknown_fields)]
+struct Layer {
+    #[serde(deserialize_with = "or_empty")]
+    workers: BTreeMap<String, Worker>,
+    #[serde(deserialize_with = "or_empty")]
+    roles: BTreeMap<String, Option<RoleSettings>>,
+    #[serde(deserialize_with = "or_empty")]
+    checks: BTreeMap<String, Vec<String>>,
+    #[serde(deserialize_with = "or_empty")]
+    defaults: Defaults,
+    #[serde(deserialize_with = "or_empty")]
+    sandbox: Sandbox,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, deny_unknown_fields)]
+struct Defaults {
+    #[serde(alias = "worker")]
+    role: Option<String>,
+    context: Option<Context>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct RoleSettings {
+    worker: Option<String>,
+    model: Option<String>,
+    effort: Option<String>,
+    read_only: Option<bool>,
+    /// The preamble. It replaces that of lower layers, with their appends.
+    prompt: Option<String>,
+    /// Added to the preamble.
+    prompt_append: Option<String>,
+    #[serde(deserialize_with = "or_empty")]
+    sandbox: Sandbox,
+}
+
+impl Config {
+    /// Merges `layers`, lowest first.
+    pub fn merge<'a>(layers: impl IntoIterator<Item = &'a Source>) -> Result<Self, SourceError> {
+        let mut config = Self::default();
+        for source in layers {
+            let layer: Layer = source.parse()?.unwrap_or_default();
+            let problems = layer.problems();
+            if !problems.is_empty() {
+                return Err(source.error(&problems));
+            }
+            config.overlay(layer);
+        }
+        Ok(config)
+    }
+
+    fn overlay(&mut self, layer: Layer) {
+        self.workers.extend(layer.workers);
+        self.checks.extend(layer.checks);
+        for (name, settings) in layer.roles {
+            self.roles.entry(name).or_default().overlay(settings.unwrap_or_default());
+        }
+        self.default_role = layer.defaults.role.or(self.default_role.take());
+        self.default_context = layer.defaults.context.unwrap_or(self.default_context);
+        self.sandbox.overlay(&layer.sandbox);
+    }
+
+    pub fn role_names(&self) -> impl Iterator<Item = &str> {
+        self.roles.keys().map(String::as_str)
+    }
+
+    /// A role hides a worker of the same name, unless it binds no worker itself.
+    pub fn role(&self, name: &str) -> Option<Role> {
+        let bound = self.roles.get(name).and_then(|settings| {
+            let worker = self.workers.get(settings.worker.as_ref()?)?;
+            Some(settings.bind(worker))
+        });
+        bound.or_else(|| Some(Role { worker: self.workers.get(name)?.clone(), ..Role::default() }))
+    }
+
+    /// What to do about a `name` for which [`Self::role`] finds nothing.
+    pub fn unknown_role_help(&self, name: &str) -> String {
+        let workers = self.workers.keys().map(String::as_str);
+        match self.roles.get(name).map(|settings| &settings.worker) {
+            Some(None) => format!("set `roles.{name}.worker` in .hex/config.yaml"),
+            Some(Some(worker)) => format!(
+                "`roles.{name}.worker` names `{worker}`, which is not a worker; {}",
+                text::suggestion(worker, workers).unwrap_or_default()
+            ),
+            None => text::suggestion(name, self.role_names().chain(workers))
+                .unwrap_or_else(|| "declare it in .hex/config.yaml".to_owned()),
+        }
+    }
+}
+
+impl Layer {
+    fn problems(&self) -> Vec<Problem> {
+        let mut problems = self.sandbox.problems(&[]);
+        for (name, role) in &self.roles {
+            problems.extend(role.iter().flat_map(|role| role.sandbox.problems(&["roles", name])));
+        }
+        problems
+    }
+}
+
+impl RoleSettings {
+    /// Leaves the whole preamble in `prompt`.
+    fn overlay(&mut self, higher: Self) {
+        self.worker = higher.worker.or(self.worker.take());
+        self.model = higher.model.or(self.model.take());
+        self.effort = higher.effort.or(self.effort.take());
+        self.read_only = higher.read_only.or(self.read_only);
+        self.sandbox.overlay(&higher.sandbox);
+
+        let parts = [higher.prompt.or(self.prompt.take()), higher.prompt_append];
+        let parts = parts.iter().flatten().map(|part| part.trim_end()).filter(|p| !p.is_empty());
+        self.prompt = Some(parts.collect::<Vec<_>>().join("\n\n"));
+    }
+
+    fn bind(&self, worker: &Worker) -> Role {
+        Role {
+            worker: Worker { model: self.model.clone().or(worker.model.clone()), ..worker.clone() },
+            effort: self.effort.clone(),
+            read_only: self.read_only.unwrap_or(false),
+            preamble: self.prompt.clone().unwrap_or_default().into(),
+            sandbox: self.sandbox.clone(),
+        }
+    }
+}
+
+impl Worker {
+    /// Absent for a `command` worker with an empty argv.
+    pub fn program(&self) -> Option<&str> {
+        match self.kind {
+            WorkerKind::Command => self.command.first().map(String::as_str),
+            typed => Some(typed.name()),
+        }
+    }
+
+    pub(crate) fn gives_a_message(&self) -> bool {
+        self.kind != WorkerKind::Command || self.result.is_some()
+    }
+}
+
+impl WorkerKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Command => "command",
+            Self::Claude => "claude",
+            Self::Codex => "codex",
+            Self::Pi => "pi",
+            Self::Opencode => "opencode",
+        }
+    }
+
+    /// The variables by which this CLI can log in. Its attempts get those that the runner offers.
+    pub fn credentials(self) -> &'static [&'static str] {
+        match self {
+            Self::Command => &[],
+            Self::Claude => &["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"],
+            Self::Codex => &["CODEX_API_KEY", "CODEX_ACCESS_TOKEN", "OPENAI_API_KEY"],
+            Self::Pi => &["ANTHROPIC_API_KEY", "ANTHROPIC_OAUTH_TOKEN", "OPENAI_API_KEY"],
+            Self::Opencode => &["ANTHROPIC_API_KEY", "OPENAI_API_KEY"],
+        }
+    }
+}
+
+impl fmt::Display for WorkerKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn merged(layers: &[&str]) -> Result<Config, SourceError> {
+        Config::merge(&layers.iter().map(|text| Source::new("c.yaml", *text)).collect::<Vec<_>>())
+    }
+
+    const BASE: &str = "
+workers: { w: { kind: claude, model: small } }
+roles: { r: { worker: w, prompt: \"base \\n\", prompt_append: one, read_only: true } }";
+
+    #[test]
+    fn appends_accumulate_until_a_prompt_replaces_them() {
+        let preamble = |top| merged(&[BASE, top]).unwrap().role("r").unwrap().preamble;
+        assert_eq!(preamble("roles: { r: { prompt_append: two } }").as_str(), "base\n\none\n\ntwo");
+        assert_eq!(preamble("roles: { r: { prompt: new } }").as_str(), "new");
+    }
+
+    #[test]
+    fn roles_merge_by_key_and_workers_are_replaced_whole() {
+        let config = merged(&[BASE, "{ workers: { w: { kind: codex } }, roles: { r: { effort: high } } }"]);
+        let role = config.unwrap().role("r").unwrap();
+        assert_eq!(role.worker, Worker { kind: WorkerKind::Codex, ..Worker::default() });
+        assert_eq!((role.read_only, role.effort.as_deref()), (true, Some("high")));
+    }
+
+    #[test]
+    fn a_layer_or_a_section_may_be_empty() {
+        for empty in ["", "# nothing\n", "---\n", "checks:\n  # test: [make]\nroles:\n  r:\ndefaults:\n"] {
+            assert!(merged(&[BASE, empty]).unwrap().role("r").is_some(), "{empty:?}");
+        }
+    }
+
+    #[test]
+    fn a_misspelt_key_is_shown_in_place() {
+        let error = merged(&["defaults:\n  contxet: fresh\n"]).unwrap_err();
+        insta::assert_snapshot!(error, @r"
+        c.yaml:2:3: unknown key `contxet`
+            2 |   contxet: fresh
+              |   ^
+          help: did you mean `context`?
+        ");
+    }
+}

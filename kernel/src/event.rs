@@ -1,0 +1,146 @@
+//! The facts that a journal holds. Their JSON is a stored format: add to it, but change nothing.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Alias, AttemptId, Change, Files, NodeId, Outcome, Plan, Requirement, Roles, RunId, RunnerName,
+    Signal, text,
+};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Event {
+    /// Also enters the graph's entry node.
+    RunCreated(Arc<RunSpec>),
+    /// Spends one of the node's visits.
+    NodeEntered { node: NodeId, via: Via },
+    /// `nonce` marks the fences in the attempt's prompt.
+    AttemptAssigned { attempt: AttemptId, runner: RunnerName, nonce: u32 },
+    StopOrdered { attempt: AttemptId, reason: StopReason },
+    AttemptFinished { attempt: AttemptId, outcome: Box<Outcome> },
+    AttemptLost { attempt: AttemptId, cause: Loss },
+    /// Ends the visit.
+    Signalled { signal: Signal },
+    QuestionAsked { nonce: u32 },
+    Answered { text: String },
+    Steered { text: String },
+    /// To take effect once the attempt in flight has ended.
+    PauseRequested,
+    Paused,
+    /// With the caller's current roles, if it had any to give.
+    Resumed { roles: Option<Roles> },
+    /// The user's checkout was scanned between attempts.
+    FilesObserved { files: Files, changes: Vec<Change> },
+    RunFinished { disposition: Disposition, why: Option<String> },
+}
+
+/// What a run starts from.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RunSpec {
+    pub id: RunId,
+    pub alias: Alias,
+    /// Where the graph came from.
+    pub origin: String,
+    pub plan: Plan,
+    pub place: Place,
+    /// Absent outside a git repository.
+    pub files: Option<Files>,
+    /// The project's folder in the repository: empty, or ending in `/`.
+    pub prefix: String,
+}
+
+/// Where attempts do their work.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Place {
+    /// In the user's checkout, which the user may edit meanwhile.
+    Checkout,
+    /// On copies, which only attempts change.
+    Copy,
+}
+
+/// How a node was reached.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Via {
+    Entry,
+    Edge { from: NodeId, signal: Signal },
+    Unmet { missing: Vec<Missing> },
+}
+
+/// A requirement that does not hold.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Missing {
+    pub requirement: Requirement,
+    /// The node's latest signal.
+    pub found: Option<Signal>,
+    /// The paths that changed since, if that is the trouble.
+    pub changed: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StopReason {
+    // In rising order of finality: a later order replaces an earlier one only if it is greater.
+    Interrupt,
+    /// The runner should have ended the attempt at its bound, and has not.
+    Overdue,
+    Cancel,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Loss {
+    LeaseLapsed,
+    /// A local run's driver died. Only a person can repeat the attempt, so this is not counted.
+    DriverDied,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Disposition {
+    Succeeded,
+    Failed,
+    TimedOut,
+    BudgetExhausted,
+    Cancelled,
+}
+
+impl Disposition {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Succeeded => "succeeded",
+            Self::Failed => "failed",
+            Self::TimedOut => "timed_out",
+            Self::BudgetExhausted => "budget_exhausted",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+impl fmt::Display for Disposition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl fmt::Display for Missing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { requirement, found, changed } = self;
+        let node = &requirement.node;
+        match found {
+            None => write!(f, "{requirement} is required, but `{node}` never ran"),
+            Some(found) if changed.is_empty() => {
+                write!(f, "{requirement} is required, but `{node}` last gave `{found}`")
+            }
+            Some(_) => write!(
+                f,
+                "{requirement} is stale: {} changed after `{node}` ran",
+                text::some_of(changed)
+            ),
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! A run's files at one moment, described without git.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{BlobId, GitId};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Files {
+    /// The working tree, with its untracked, unignored files.
+    pub tree: GitId,
+    /// Absent when the files never leave the user's checkout.
+    pub snapshot: Option<Snapshot>,
+}
+
+/// What it takes to rebuild a checkout elsewhere.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Snapshot {
+    /// The staged tree.
+    pub index: GitId,
+    /// Absent before the first commit.
+    pub head: Option<GitId>,
+    /// The ref that HEAD names, such as `refs/heads/main`. Absent when detached.
+    pub branch: Option<String>,
+    /// Git packs, oldest first, that together hold every object.
+    pub packs: Vec<BlobId>,
+    /// Other refs, and the settings that git needs to read the files the same way.
+    pub repository: BlobId,
+}
+
+impl Files {
+    pub fn blobs(&self) -> impl Iterator<Item = &BlobId> {
+        self.snapshot.iter().flat_map(|s| s.packs.iter().chain([&s.repository]))
+    }
+}
+
+/// One path that differs between two trees. It is relative to the repository's root.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Change {
+    pub path: String,
+    pub old: Option<FileVersion>,
+    pub new: Option<FileVersion>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileVersion {
+    /// In git's octal, such as `100644`.
+    pub mode: String,
+    pub id: GitId,
+}

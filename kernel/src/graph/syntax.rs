@@ -1,0 +1,120 @@
+//! A graph as users write it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::{Acceptance, Context, Ending, Evidence, Mode};
+use crate::source::{Words, or_empty};
+use crate::{NodeId, Sandbox, Signal, Template};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct GraphFile {
+    pub(super) version: Option<u32>,
+    pub(super) name: String,
+    /// One line about the graph, for `list`.
+    pub(super) description: Option<String>,
+    /// A sample prompt, for `list`.
+    pub(super) example: Option<String>,
+    /// The node to start at.
+    pub(super) entry: NodeId,
+    #[serde(default, deserialize_with = "or_empty")]
+    pub(super) defaults: Defaults,
+    #[serde(deserialize_with = "or_empty")]
+    pub(super) nodes: BTreeMap<NodeId, NodeFile>,
+    #[serde(default, deserialize_with = "or_empty")]
+    pub(super) accept: Acceptance,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Defaults {
+    #[serde(alias = "worker")]
+    pub(super) role: Option<String>,
+    pub(super) context: Option<Context>,
+    #[serde(deserialize_with = "or_empty")]
+    pub(super) budget: RunBudget,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct RunBudget {
+    /// Bounds the whole run.
+    pub(super) elapsed: Option<Span>,
+    /// Bounds each attempt and each wait for a person.
+    pub(super) attempt: Option<Span>,
+    pub(super) output_tokens: Option<u64>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct NodeFile {
+    pub(super) agent: Option<AgentFile>,
+    pub(super) command: Option<CommandFile>,
+    pub(super) human: Option<HumanFile>,
+    pub(super) terminal: Option<Ending>,
+    /// The node that each signal leads to.
+    #[serde(deserialize_with = "or_empty")]
+    pub(super) on: BTreeMap<Signal, NodeId>,
+    #[serde(deserialize_with = "or_empty")]
+    pub(super) budget: NodeBudget,
+    pub(super) evidence: Option<Evidence>,
+    #[serde(deserialize_with = "or_empty")]
+    pub(super) sandbox: Sandbox,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct NodeBudget {
+    pub(super) visits: Option<u32>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct AgentFile {
+    pub(super) prompt: Template,
+    #[serde(alias = "worker")]
+    pub(super) role: Option<String>,
+    /// The verdicts that the agent may give.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub(super) may_propose: Vec<Signal>,
+    pub(super) context: Option<Context>,
+    #[serde(default)]
+    pub(super) read_only: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct CommandFile {
+    /// An argv, or a list of them.
+    pub(super) run: Option<Words>,
+    /// The name of a check in config, or a list of names.
+    pub(super) check: Option<Words>,
+    #[serde(default)]
+    pub(super) mode: Mode,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct HumanFile {
+    pub(super) prompt: Template,
+}
+
+/// A duration such as `90s` or `1h 30m`.
+#[derive(Deserialize, Clone, Copy)]
+#[serde(try_from = "String")]
+pub(super) struct Span(pub(super) Duration);
+
+impl TryFrom<String> for Span {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        match humantime::parse_duration(&text) {
+            Ok(span) if span.is_zero() || span >= Duration::from_millis(1) => Ok(Self(span)),
+            Ok(_) => Err(format!("the duration `{text}` is under 1ms")),
+            Err(_) => Err(format!("`{text}` is not a duration with a unit, such as 90s or 1h 30m")),
+        }
+    }
+}

@@ -1,0 +1,306 @@
+//! Names and instants, each a type of its own.
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::ops::Add;
+use std::str::FromStr;
+use std::time::{Duration, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{text:?} is not {expected}")]
+pub struct InvalidId {
+    text: String,
+    expected: &'static str,
+}
+
+macro_rules! text_id {
+    ($(#[$attribute:meta])* $name:ident) => {
+        #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        $(#[$attribute])*
+        pub struct $name(String);
+
+        impl $name {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl Borrow<str> for $name {
+            fn borrow(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+    };
+}
+
+/// An id that may be any text.
+macro_rules! free_id {
+    ($(#[$attribute:meta])* $name:ident) => {
+        text_id!($(#[$attribute])* $name);
+
+        impl From<&str> for $name {
+            fn from(text: &str) -> Self {
+                Self(text.to_owned())
+            }
+        }
+    };
+}
+
+/// An id that ends up in paths, subjects or argument lists, so its form is checked on the way in.
+macro_rules! checked_id {
+    ($(#[$attribute:meta])* $name:ident, $expected:literal, $is_valid:expr) => {
+        text_id!($(#[$attribute])* #[serde(try_from = "String")] $name);
+
+        impl TryFrom<String> for $name {
+            type Error = InvalidId;
+
+            fn try_from(text: String) -> Result<Self, InvalidId> {
+                let is_valid: fn(&str) -> bool = $is_valid;
+                if is_valid(&text) { Ok(Self(text)) } else { Err(InvalidId { text, expected: $expected }) }
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = InvalidId;
+
+            fn from_str(text: &str) -> Result<Self, InvalidId> {
+                text.to_owned().try_into()
+            }
+        }
+    };
+}
+
+free_id!(NodeId);
+free_id!(
+    /// What a node ends with. It picks the edge to take.
+    Signal
+);
+checked_id!(
+    /// The SHA-256 of a blob's content.
+    BlobId,
+    "a SHA-256 digest",
+    |text| text.len() == 64 && is_hex(text)
+);
+checked_id!(
+    /// A git object id.
+    GitId,
+    "a git object id",
+    |text| matches!(text.len(), 40 | 64) && is_hex(text)
+);
+checked_id!(
+    /// The id by which people know a run, such as `2026-12-25-critique-loop-1a2b3c4d`.
+    Alias,
+    "a run id",
+    |text| (1..=Alias::MAX_LEN).contains(&text.len())
+        && text.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
+);
+checked_id!(RunnerName, "a runner name: use up to 100 letters, digits, '.', '_' and '-'", |text| {
+    (1..=100).contains(&text.len())
+        && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b))
+});
+
+fn is_hex(text: &str) -> bool {
+    text.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'))
+}
+
+impl Signal {
+    pub const DONE: &str = "done";
+    pub const UNKNOWN: &str = "unknown";
+    pub const PASSED: &str = "passed";
+    pub const FAILED: &str = "failed";
+}
+
+impl BlobId {
+    pub fn from_digest(digest: &[u8; 32]) -> Self {
+        Self(digest.iter().map(|byte| format!("{byte:02x}")).collect())
+    }
+}
+
+impl RunnerName {
+    /// Stands for the runner in a run that needs none.
+    pub fn local() -> Self {
+        Self("local".to_owned())
+    }
+}
+
+impl Alias {
+    const MAX_LEN: usize = 160;
+    const MAX_SLUG_LEN: usize = 120;
+
+    /// The id of a run that was given no name.
+    pub fn generated(graph_name: &str, run: RunId, now: Timestamp) -> Self {
+        let slug = Self::slug(graph_name).unwrap_or_else(|| "run".to_owned());
+        Self(format!("{}-{slug}-{:08x}", now.date(), run.0.as_fields().0))
+    }
+
+    /// The id of a named run, unless the name has no ASCII letter or digit.
+    pub fn named(name: &str, now: Timestamp) -> Option<Self> {
+        Some(Self(format!("{}-{}", now.date(), Self::slug(name)?)))
+    }
+
+    /// This id, and then those to try when it is taken.
+    pub fn candidates(&self) -> impl Iterator<Item = Self> + Send + use<> {
+        let first = self.clone();
+        std::iter::once(first.clone()).chain((2u32..).map(move |n| Self(format!("{first}-{n}"))))
+    }
+
+    fn slug(text: &str) -> Option<String> {
+        let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|w| !w.is_empty());
+        let mut slug = words.collect::<Vec<_>>().join("-").to_ascii_lowercase();
+        slug.truncate(Self::MAX_SLUG_LEN);
+        (!slug.is_empty()).then(|| slug.trim_end_matches('-').to_owned())
+    }
+}
+
+/// A run's identity in subjects, tokens and labels.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct RunId(pub Uuid);
+
+impl fmt::Display for RunId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl FromStr for RunId {
+    type Err = InvalidId;
+
+    fn from_str(text: &str) -> Result<Self, InvalidId> {
+        text.parse().map(Self).map_err(|_| InvalidId { text: text.to_owned(), expected: "a UUID" })
+    }
+}
+
+/// Counts from 1 across a run, and is written `att_1`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct AttemptId(pub u32);
+
+impl fmt::Display for AttemptId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("att_{}", self.0))
+    }
+}
+
+impl From<AttemptId> for String {
+    fn from(id: AttemptId) -> Self {
+        id.to_string()
+    }
+}
+
+impl TryFrom<String> for AttemptId {
+    type Error = InvalidId;
+
+    fn try_from(text: String) -> Result<Self, InvalidId> {
+        let number = text.strip_prefix("att_").and_then(|digits| digits.parse().ok());
+        number.map(Self).ok_or(InvalidId { text, expected: "an attempt id such as att_1" })
+    }
+}
+
+/// Milliseconds since the Unix epoch.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Timestamp(pub u64);
+
+impl Timestamp {
+    /// Zero if clocks disagree about the order.
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_millis(self.0.saturating_sub(earlier.0))
+    }
+
+    fn date(self) -> String {
+        let instant = UNIX_EPOCH + Duration::from_millis(self.0);
+        humantime::format_rfc3339(instant).to_string()[.."YYYY-MM-DD".len()].to_owned()
+    }
+}
+
+impl Add<Duration> for Timestamp {
+    type Output = Self;
+
+    fn add(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add(millis::count(duration)))
+    }
+}
+
+/// Stores a duration as whole milliseconds.
+pub(crate) mod millis {
+    use std::time::Duration;
+
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub(crate) fn count(duration: Duration) -> u64 {
+        duration.as_millis().try_into().unwrap_or(u64::MAX)
+    }
+
+    pub(crate) fn serialize<S: Serializer>(duration: &Duration, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_u64(count(*duration))
+    }
+
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
+        u64::deserialize(from).map(Duration::from_millis)
+    }
+
+    pub(crate) mod optional {
+        use serde::Serialize;
+
+        use super::*;
+
+        pub(crate) fn serialize<S: Serializer>(
+            duration: &Option<Duration>,
+            to: S,
+        ) -> Result<S::Ok, S::Error> {
+            duration.map(count).serialize(to)
+        }
+
+        pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
+            from: D,
+        ) -> Result<Option<Duration>, D::Error> {
+            Ok(Option::deserialize(from)?.map(Duration::from_millis))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CHRISTMAS: Timestamp = Timestamp(1_798_200_000_000);
+
+    #[test]
+    fn aliases_follow_the_graph_or_the_name() {
+        let run = RunId(Uuid::from_u128(0x0a1b_2c3d << 96));
+        assert_eq!(
+            Alias::generated("My  Graph!", run, CHRISTMAS).0,
+            "2026-12-25-my-graph-0a1b2c3d"
+        );
+        assert_eq!(Alias::generated("循环", run, CHRISTMAS).0, "2026-12-25-run-0a1b2c3d");
+        assert_eq!(Alias::named("--", CHRISTMAS), None);
+
+        let named = Alias::named("Fix ../it", CHRISTMAS).unwrap();
+        let first_three: Vec<_> = named.candidates().take(3).map(|alias| alias.0).collect();
+        assert_eq!(first_three, ["2026-12-25-fix-it", "2026-12-25-fix-it-2", "2026-12-25-fix-it-3"]);
+    }
+
+    #[test]
+    fn a_long_name_still_gives_a_valid_alias() {
+        let alias = Alias::named(&"word ".repeat(100), CHRISTMAS).unwrap();
+        assert_eq!(alias.as_str().parse(), Ok(alias));
+    }
+
+    #[test]
+    fn ids_that_reach_paths_and_subjects_refuse_other_text() {
+        for text in ["", "../x", "a.>", "a b", "--upload-pack=x"] {
+            assert!(text.parse::<Alias>().is_err(), "{text}");
+            assert!(text.parse::<BlobId>().is_err(), "{text}");
+            assert!(text.parse::<GitId>().is_err(), "{text}");
+            assert!(text.parse::<RunnerName>().is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! Applies events. Nothing here decides, so a journal means the same whatever the rules become.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::evidence::{Author, Ledger};
+use super::{OpenAttempt, Pause, Phase, Run, Visit, prompt};
+use crate::{
+    AttemptId, Context, End, Ending, Event, Loss, NodeId, NodeKind, Outcome, Plan, RunSpec, Spend,
+    Timestamp, Via,
+};
+
+/// A journal that this kernel did not write.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum FoldError {
+    #[error("the journal does not begin with the run's creation")]
+    NotCreated,
+    #[error("the journal names the node `{0}`, which its graph lacks")]
+    UnknownNode(NodeId),
+    #[error("the journal lacks the role `{0}`, which its graph uses")]
+    UnknownRole(String),
+    #[error("the journal has an event that cannot happen while the run is {0}")]
+    OutOfPlace(&'static str),
+}
+
+impl Run {
+    /// Folds the events of a journal's first decision.
+    pub fn from_events(events: &[Event], at: Timestamp) -> Result<Self, FoldError> {
+        let [Event::RunCreated(spec), rest @ ..] = events else {
+            return Err(FoldError::NotCreated);
+        };
+        let mut run = Self::new(Arc::clone(spec), at)?;
+        rest.iter().try_for_each(|event| run.apply(event, at))?;
+        Ok(run)
+    }
+
+    pub(super) fn new(spec: Arc<RunSpec>, at: Timestamp) -> Result<Self, FoldError> {
+        let entry = spec.plan.graph.entry.clone();
+        let mut run = Self {
+            plan: with_every_role(spec.plan.clone())?,
+            created_at: at,
+            updated_at: at,
+            visit: Visit::new(entry.clone(), Via::Entry),
+            phase: Phase::Ready { since: at },
+            pause: Pause::No,
+            visits: BTreeMap::new(),
+            attempts: 0,
+            elapsed: Duration::ZERO,
+            spend: Spend::default(),
+            results: BTreeMap::new(),
+            conversations: BTreeMap::new(),
+            steers: Vec::new(),
+            files: spec.files.clone(),
+            files_in_doubt: false,
+            ledger: Ledger::new(&spec.prefix),
+            spec,
+        };
+        run.enter(&entry, &Via::Entry, at)?;
+        Ok(run)
+    }
+
+    pub fn apply(&mut self, event: &Event, at: Timestamp) -> Result<(), FoldError> {
+        let is_open = |id: &AttemptId| self.open_attempt().is_some_and(|open| open.id == *id);
+        match (&self.phase, event) {
+            (Phase::Finished { .. }, _) => return Err(self.out_of_place()),
+
+            (Phase::Ready { .. } | Phase::Signalled(_), Event::NodeEntered { node, via }) => {
+                self.enter(node, via, at)?;
+            }
+            (Phase::Ready { .. }, Event::AttemptAssigned { attempt, runner, nonce }) => {
+                let is_agent = matches!(self.node().kind, NodeKind::Agent(_));
+                self.attempts += 1;
+                self.phase = Phase::Attempting(OpenAttempt {
+                    id: *attempt,
+                    runner: runner.clone(),
+                    assigned_at: at,
+                    stop: None,
+                    nonce: *nonce,
+                    steers: if is_agent { self.steers.len() } else { 0 },
+                });
+            }
+            (Phase::Attempting(open), Event::StopOrdered { attempt, reason }) if is_open(attempt) => {
+                self.phase = Phase::Attempting(OpenAttempt { stop: Some(*reason), ..open.clone() });
+            }
+            (Phase::Attempting(open), Event::AttemptFinished { attempt, outcome }) if is_open(attempt) => {
+                self.finish_attempt(outcome, open.steers);
+                self.phase = Phase::Ready { since: at };
+            }
+            (_, Event::AttemptLost { attempt, cause }) if is_open(attempt) => {
+                self.visit.losses += u32::from(*cause == Loss::LeaseLapsed);
+                self.files_in_doubt = true;
+                self.phase = Phase::Ready { since: at };
+            }
+            (Phase::Ready { .. }, Event::Signalled { signal }) => {
+                self.ledger.note_signal(&self.visit.node, signal);
+                self.phase = Phase::Signalled(signal.clone());
+            }
+            (Phase::Ready { .. }, Event::QuestionAsked { nonce }) => {
+                self.phase = Phase::Asking { since: at, nonce: *nonce };
+            }
+            (Phase::Ready { .. } | Phase::Asking { .. }, Event::Answered { text }) => {
+                self.stop_asking(at);
+                self.results.insert(self.visit.node.clone(), text.clone());
+                self.files_in_doubt = true;
+            }
+            (Phase::Ready { .. }, Event::FilesObserved { files, changes }) => {
+                self.ledger.note_changes(changes, Author::AgentOrUser);
+                self.files = Some(files.clone());
+                self.files_in_doubt = false;
+            }
+            (_, Event::Steered { text }) => self.steers.push(text.clone()),
+            (Phase::Attempting(_), Event::PauseRequested) => self.pause = Pause::Requested,
+            (Phase::Ready { .. } | Phase::Asking { .. } | Phase::Signalled(_), Event::Paused) => {
+                self.stop_asking(at);
+                self.pause = Pause::Yes;
+            }
+            (_, Event::Resumed { roles }) if self.is_paused() => {
+                if let Some(roles) = roles {
+                    self.plan = with_every_role(Plan { roles: roles.clone(), ..Plan::clone(&self.plan) })?;
+                }
+                if let Phase::Ready { since } = &mut self.phase {
+                    *since = at;
+                }
+                self.pause = Pause::No;
+                self.files_in_doubt = true;
+            }
+            (_, Event::RunFinished { disposition, why }) => {
+                self.stop_asking(at);
+                self.pause = Pause::No;
+                self.phase = Phase::Finished { disposition: *disposition, why: why.clone() };
+            }
+            _ => return Err(self.out_of_place()),
+        }
+        self.updated_at = at;
+        Ok(())
+    }
+
+    fn enter(&mut self, id: &NodeId, via: &Via, at: Timestamp) -> Result<(), FoldError> {
+        let graph = &self.plan.graph;
+        let node = graph.nodes.get(id).ok_or_else(|| FoldError::UnknownNode(id.clone()))?;
+        // Acceptance must judge the files as they are now.
+        self.files_in_doubt |=
+            node.kind == NodeKind::Terminal(Ending::Succeeded) && !graph.accept.require.is_empty();
+        *self.visits.entry(id.clone()).or_default() += 1;
+        self.visit = Visit::new(id.clone(), via.clone());
+        self.phase = Phase::Ready { since: at };
+        Ok(())
+    }
+
+    fn finish_attempt(&mut self, outcome: &Outcome, steers_received: usize) {
+        let plan = Arc::clone(&self.plan);
+        let id = &self.visit.node.clone();
+        let kind = &plan.graph.nodes[id].kind;
+
+        self.elapsed = self.elapsed.saturating_add(outcome.ran);
+        outcome.usage.iter().for_each(|usage| self.spend.add(id, usage));
+        if let Some(files) = &outcome.files {
+            let is_command = matches!(kind, NodeKind::Command(_));
+            let author = if is_command { Author::Command } else { Author::AgentOrUser };
+            self.ledger.note_changes(&outcome.changes, author);
+            self.files = Some(files.clone());
+        }
+        if let (NodeKind::Agent(agent), Some(conversation)) = (kind, &outcome.conversation)
+            && agent.context == Context::Continue
+        {
+            self.conversations.insert(id.clone(), conversation.clone());
+        }
+
+        match outcome.end {
+            End::Completed => {
+                self.steers.drain(..steers_received);
+                let result = if let NodeKind::Command(_) = kind {
+                    self.ledger.note_steps(id, &outcome.steps);
+                    Some(prompt::describe_steps(&outcome.steps))
+                } else {
+                    outcome.message.clone()
+                };
+                match result {
+                    Some(result) => self.results.insert(id.clone(), result),
+                    None => self.results.remove(id),
+                };
+            }
+            End::HandedBack => self.visit.hand_backs += 1,
+            End::Abandoned { .. } => self.visit.losses += 1,
+            End::Failed { .. } | End::CouldNotStart { .. } | End::TimedOut | End::Stopped => {}
+        }
+    }
+
+    fn stop_asking(&mut self, at: Timestamp) {
+        if let Phase::Asking { since, .. } = self.phase {
+            self.elapsed = self.elapsed.saturating_add(at.since(since));
+            self.phase = Phase::Ready { since: at };
+        }
+    }
+
+    fn out_of_place(&self) -> FoldError {
+        FoldError::OutOfPlace(match self.phase {
+            Phase::Ready { .. } => "between attempts",
+            Phase::Attempting(_) => "in an attempt",
+            Phase::Asking { .. } => "waiting for a person",
+            Phase::Signalled(_) => "between nodes",
+            Phase::Finished { .. } => "finished",
+        })
+    }
+}
+
+impl Visit {
+    fn new(node: NodeId, via: Via) -> Self {
+        Self { node, via, losses: 0, hand_backs: 0 }
+    }
+}
+
+fn with_every_role(plan: Plan) -> Result<Arc<Plan>, FoldError> {
+    let lacking = plan.graph.agents().map(|(_, a)| &a.role).find(|r| !plan.roles.contains_key(*r));
+    match lacking.cloned() {
+        Some(role) => Err(FoldError::UnknownRole(role)),
+        None => Ok(Arc::new(plan)),
+    }
+}

@@ -1,0 +1,259 @@
+//! A run's state, and what a driver may ask of it.
+//!
+//! A driver calls [`Run::handle`], stores the events, and only then applies them with
+//! [`Run::apply`]. It learns what to do next from [`Run::wants_runner`], [`Run::wants_scan`],
+//! [`Run::intent`] and [`Run::deadline`].
+
+mod decide;
+mod evidence;
+mod fold;
+mod prompt;
+mod route;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::{
+    AgentWork, AttemptId, Context, Conversation, Disposition, Files, Intent, Node, NodeId, NodeKind,
+    Place, Plan, RunSpec, RunnerName, Signal, Spend, StopReason, Timestamp, Via, Work,
+};
+pub use decide::{Input, Rejection};
+use evidence::Ledger;
+pub use fold::FoldError;
+
+/// Bounds pulling, restoring and `setup`, which an attempt's own bound leaves out.
+pub const PREPARE_BOUND: Duration = Duration::from_secs(30 * 60);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Run {
+    spec: Arc<RunSpec>,
+    /// The spec's plan, with the roles of the latest resume.
+    plan: Arc<Plan>,
+    created_at: Timestamp,
+    updated_at: Timestamp,
+
+    visit: Visit,
+    phase: Phase,
+    pause: Pause,
+
+    visits: BTreeMap<NodeId, u32>,
+    attempts: u32,
+    elapsed: Duration,
+    spend: Spend,
+
+    /// What `{{node.result}}` gives.
+    results: BTreeMap<NodeId, String>,
+    conversations: BTreeMap<NodeId, Conversation>,
+    /// Kept until an attempt that received them has run to its end.
+    steers: Vec<String>,
+
+    files: Option<Files>,
+    /// The user may have edited the checkout since `files` was taken.
+    files_in_doubt: bool,
+    ledger: Ledger,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+struct Visit {
+    node: NodeId,
+    via: Via,
+    losses: u32,
+    hand_backs: u32,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+enum Phase {
+    /// Nothing is under way at the current node.
+    Ready { since: Timestamp },
+    Attempting(OpenAttempt),
+    Asking { since: Timestamp, nonce: u32 },
+    /// The visit is over, and its edge is not taken yet.
+    Signalled(Signal),
+    Finished { disposition: Disposition, why: Option<String> },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Pause {
+    No,
+    Requested,
+    Yes,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct OpenAttempt {
+    pub id: AttemptId,
+    pub runner: RunnerName,
+    pub assigned_at: Timestamp,
+    pub stop: Option<StopReason>,
+    nonce: u32,
+    /// How many of the run's steers its prompt holds.
+    steers: usize,
+}
+
+impl Run {
+    pub fn spec(&self) -> &RunSpec {
+        &self.spec
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    pub fn created_at(&self) -> Timestamp {
+        self.created_at
+    }
+
+    pub fn updated_at(&self) -> Timestamp {
+        self.updated_at
+    }
+
+    pub fn current(&self) -> &NodeId {
+        &self.visit.node
+    }
+
+    pub fn node(&self) -> &Node {
+        &self.plan.graph.nodes[self.current()]
+    }
+
+    pub fn visits(&self, node: &NodeId) -> u32 {
+        self.visits.get(node).copied().unwrap_or(0)
+    }
+
+    pub fn attempts(&self) -> u32 {
+        self.attempts
+    }
+
+    /// The time spent in finished attempts and in finished waits for a person.
+    pub fn elapsed(&self) -> Duration {
+        self.elapsed
+    }
+
+    pub fn spend(&self) -> &Spend {
+        &self.spend
+    }
+
+    pub fn files(&self) -> Option<&Files> {
+        self.files.as_ref()
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.pause == Pause::Yes
+    }
+
+    pub fn is_pausing(&self) -> bool {
+        self.pause == Pause::Requested
+    }
+
+    pub fn disposition(&self) -> Option<Disposition> {
+        match self.phase {
+            Phase::Finished { disposition, .. } => Some(disposition),
+            _ => None,
+        }
+    }
+
+    pub fn why(&self) -> Option<&str> {
+        match &self.phase {
+            Phase::Finished { why, .. } => why.as_deref(),
+            _ => None,
+        }
+    }
+
+    pub fn open_attempt(&self) -> Option<&OpenAttempt> {
+        match &self.phase {
+            Phase::Attempting(open) => Some(open),
+            _ => None,
+        }
+    }
+
+    /// Those that no attempt in flight has received.
+    pub fn pending_steers(&self) -> &[String] {
+        &self.steers[self.open_attempt().map_or(0, |open| open.steers)..]
+    }
+
+    /// The question that waits for `respond`.
+    pub fn question(&self) -> Option<String> {
+        match (&self.phase, &self.node().kind) {
+            (Phase::Asking { nonce, .. }, NodeKind::Human { prompt }) => {
+                Some(self.expand(prompt, *nonce))
+            }
+            _ => None,
+        }
+    }
+
+    /// Since when the run has waited for [`Input::Assign`].
+    pub fn wants_runner(&self) -> Option<Timestamp> {
+        let attempts = matches!(self.node().kind, NodeKind::Agent(_) | NodeKind::Command(_));
+        self.ready_since().filter(|_| attempts && !self.wants_scan())
+    }
+
+    /// Whether the run waits for [`Input::Observed`].
+    pub fn wants_scan(&self) -> bool {
+        self.files_in_doubt
+            && self.spec.place != Place::Copy
+            && self.files.is_some()
+            && self.ready_since().is_some()
+    }
+
+    /// When [`Input::Tick`] will next have something to do.
+    pub fn deadline(&self) -> Option<Timestamp> {
+        match &self.phase {
+            Phase::Asking { since, .. } => Some(*since + self.bound()),
+            // Allows for preparing, and as long again for storing the results.
+            Phase::Attempting(open) if open.stop.is_none() => {
+                Some(open.assigned_at + self.bound() + PREPARE_BOUND * 2)
+            }
+            _ => None,
+        }
+    }
+
+    /// What the open attempt is to do. It is the same however often it is asked for.
+    pub fn intent(&self) -> Option<Intent> {
+        let open = self.open_attempt()?;
+        let node = self.current();
+        let work = match &self.node().kind {
+            NodeKind::Command(command) => Work::Command(command.clone()),
+            NodeKind::Agent(agent) => {
+                let role = &self.plan.roles[&agent.role];
+                Work::Agent(Box::new(AgentWork {
+                    worker: role.worker.clone(),
+                    effort: role.effort.clone(),
+                    read_only: agent.read_only || role.read_only,
+                    prompt: self.agent_prompt(agent, role, open),
+                    outcomes: agent.outcomes.clone(),
+                    keep_conversation: agent.context == Context::Continue,
+                    conversation: self.conversations.get(node).cloned(),
+                }))
+            }
+            NodeKind::Human { .. } | NodeKind::Terminal(_) => return None,
+        };
+        let mut sandbox = self.plan.sandbox_of(node);
+        sandbox.keep = Some(self.plan.kept_paths());
+        Some(Intent {
+            run: self.spec.id,
+            alias: self.spec.alias.clone(),
+            graph: self.plan.graph.name.clone(),
+            node: node.clone(),
+            attempt: open.id,
+            work,
+            sandbox,
+            bound: self.bound(),
+            files: self.files.clone(),
+            prefix: self.spec.prefix.clone(),
+        })
+    }
+
+    fn ready_since(&self) -> Option<Timestamp> {
+        match self.phase {
+            Phase::Ready { since } if self.pause == Pause::No => Some(since),
+            _ => None,
+        }
+    }
+
+    /// How long the current attempt or question may last.
+    fn bound(&self) -> Duration {
+        let budget = &self.plan.graph.budget;
+        let left = budget.elapsed.map_or(Duration::MAX, |all| all.saturating_sub(self.elapsed));
+        budget.attempt.min(left)
+    }
+}

@@ -1,0 +1,186 @@
+//! Where a run goes when an attempt closes or a visit ends, and the bounds that stop it.
+
+use humantime::format_duration;
+
+use super::decide::Decision;
+use super::{Pause, Phase, Rejection, Run};
+use crate::{
+    AttemptId, Disposition, End, Ending, Event, Loss, NodeKind, Outcome, Signal, StepResult,
+    StopReason, Via, text,
+};
+
+/// How often one visit's attempt is repeated after a loss.
+const MAX_LOSSES: u32 = 3;
+/// Runners that shut down in turn, as in a rolling upgrade, are not a fault. But it must end.
+const MAX_HAND_BACKS: u32 = 20;
+
+impl Decision {
+    pub(super) fn close_reported(
+        &mut self,
+        attempt: AttemptId,
+        stop: Option<StopReason>,
+        mut outcome: Box<Outcome>,
+    ) -> Result<(), Rejection> {
+        if outcome.end == End::Stopped && stop.is_none() {
+            // Nobody ordered that, and an unbounded kind of repeat must not exist.
+            outcome.end = End::HandedBack;
+        }
+        let node = self.run.current().clone();
+        let bound = self.run.bound_name();
+        let fails_as_before = self.run.ledger.fails_as_before(&node, &outcome.steps);
+        let signal = self.run.signal_of(&outcome);
+        let end = outcome.end.clone();
+        self.emit(Event::AttemptFinished { attempt, outcome })?;
+
+        match (stop, end) {
+            (Some(StopReason::Cancel), _) => self.finish_cancelled(),
+            (Some(StopReason::Overdue), _) | (_, End::TimedOut) => {
+                self.finish(Disposition::TimedOut, format!("`{node}` did not finish within {bound}"))
+            }
+            (_, End::Completed) if fails_as_before && self.run.files_unchanged_since_signal() => {
+                let why = format!("`{node}` stalled: it failed the same way twice on the same files");
+                self.finish(Disposition::Failed, why)
+            }
+            (_, End::Completed) => match signal {
+                Ok(signal) => self.emit(Event::Signalled { signal }),
+                Err(why) => self.finish(Disposition::Failed, why),
+            },
+            (_, End::Failed { reason }) => {
+                self.finish(Disposition::Failed, format!("`{node}` failed: {reason}"))
+            }
+            (_, End::CouldNotStart { reason }) => {
+                self.finish(Disposition::Failed, format!("`{node}` could not start: {reason}"))
+            }
+            (_, End::Abandoned { reason }) => self.repeat_or_give_up(&reason),
+            (_, End::HandedBack) => self.repeat_or_give_up("its runner shut down"),
+            (_, End::Stopped) => Ok(()),
+        }
+    }
+
+    pub(super) fn close_lost(
+        &mut self,
+        attempt: AttemptId,
+        stop: Option<StopReason>,
+        cause: Loss,
+    ) -> Result<(), Rejection> {
+        self.emit(Event::AttemptLost { attempt, cause })?;
+        match stop {
+            Some(StopReason::Cancel) => self.finish_cancelled(),
+            Some(StopReason::Overdue) => {
+                let (node, bound) = (self.run.current(), self.run.bound_name());
+                self.finish(Disposition::TimedOut, format!("`{node}` did not finish within {bound}"))
+            }
+            Some(StopReason::Interrupt) | None => self.repeat_or_give_up("its runner fell silent"),
+        }
+    }
+
+    /// A repeat needs no event: the visit is simply ready again.
+    fn repeat_or_give_up(&mut self, last_cause: &str) -> Result<(), Rejection> {
+        let visit = &self.run.visit;
+        if visit.losses <= MAX_LOSSES && visit.hand_backs <= MAX_HAND_BACKS {
+            return Ok(());
+        }
+        let tries = visit.losses + visit.hand_backs;
+        let why = format!("`{}` was cut short {tries} times; the last time, {last_cause}", visit.node);
+        self.finish(Disposition::Failed, why)
+    }
+}
+
+impl Run {
+    /// The event that follows from the state alone, if any does.
+    pub(super) fn next_move(&self, nonce: u32) -> Option<Event> {
+        let (id, node) = (self.current(), self.node());
+        match (&self.phase, self.pause) {
+            (Phase::Attempting(_) | Phase::Asking { .. } | Phase::Finished { .. }, _) | (_, Pause::Yes) => None,
+            (Phase::Signalled(signal), _) => Some(match node.on.get(signal) {
+                Some(next) => Event::NodeEntered {
+                    node: next.clone(),
+                    via: Via::Edge { from: id.clone(), signal: signal.clone() },
+                },
+                None => failed(format!("`{id}` gave `{signal}`, and has no edge for that")),
+            }),
+            (Phase::Ready { .. }, Pause::Requested) => Some(Event::Paused),
+            (Phase::Ready { .. }, Pause::No) if self.wants_scan() => None,
+            (Phase::Ready { .. }, Pause::No) => match node.kind {
+                NodeKind::Terminal(Ending::Succeeded) => Some(self.accept()),
+                NodeKind::Terminal(Ending::Failed) => Some(failed(match &self.visit.via {
+                    Via::Edge { from, signal } => {
+                        format!("`{from}` gave `{signal}`, which leads to the failure terminal `{id}`")
+                    }
+                    _ => format!("the run reached the failure terminal `{id}`"),
+                })),
+                NodeKind::Human { .. } => self.exhausted_budget().or(Some(Event::QuestionAsked { nonce })),
+                NodeKind::Agent(_) | NodeKind::Command(_) => self.exhausted_budget(),
+            },
+        }
+    }
+
+    fn accept(&self) -> Event {
+        let missing = self.ledger.missing(&self.plan.graph);
+        match &self.plan.graph.accept.on_unmet {
+            _ if missing.is_empty() => Event::RunFinished { disposition: Disposition::Succeeded, why: None },
+            Some(node) => Event::NodeEntered { node: node.clone(), via: Via::Unmet { missing } },
+            None => failed(missing.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")),
+        }
+    }
+
+    pub(super) fn exhausted_budget(&self) -> Option<Event> {
+        let (id, visits) = (self.current(), self.node().visits);
+        let budget = &self.plan.graph.budget;
+        let tokens = self.spend.total.by_kind.output_tokens;
+
+        let (disposition, why) = if self.visits(id) > visits {
+            let unmet = match &self.visit.via {
+                Via::Unmet { missing } => format!("; {}", text::some_of(missing)),
+                _ => String::new(),
+            };
+            (Disposition::BudgetExhausted, format!("`{id}` has used all {visits} of its visits{unmet}"))
+        } else if let Some(bound) = budget.output_tokens.filter(|&bound| tokens >= bound) {
+            let why = format!("{tokens} output tokens were used, and `output_tokens` is {bound}");
+            (Disposition::BudgetExhausted, why)
+        } else {
+            let bound = format_duration(budget.elapsed.filter(|&bound| self.elapsed >= bound)?);
+            (Disposition::TimedOut, format!("the `elapsed` bound of {bound} ran out before `{id}`"))
+        };
+        Some(Event::RunFinished { disposition, why: Some(why) })
+    }
+
+    /// Names whichever bound cuts the current attempt or question short.
+    pub(super) fn bound_name(&self) -> String {
+        let budget = &self.plan.graph.budget;
+        match budget.elapsed.filter(|_| self.bound() < budget.attempt) {
+            Some(elapsed) => format!("the run's `elapsed` bound of {}", format_duration(elapsed)),
+            None => format!("the `attempt` bound of {}", format_duration(budget.attempt)),
+        }
+    }
+
+    /// What a completed attempt signals, or why the run cannot go on.
+    fn signal_of(&self, outcome: &Outcome) -> Result<Signal, String> {
+        let node = self.node();
+        let NodeKind::Agent(agent) = &node.kind else {
+            let failed = outcome.steps.iter().any(StepResult::failed);
+            return Ok(if failed { Signal::FAILED } else { Signal::PASSED }.into());
+        };
+        let verdict = outcome.verdict.as_deref();
+        match agent.outcomes.iter().find(|outcome| Some(outcome.as_str()) == verdict) {
+            Some(outcome) => Ok(outcome.clone()),
+            None if agent.outcomes.is_empty() => Ok(Signal::DONE.into()),
+            None if node.on.contains_key(Signal::UNKNOWN) => Ok(Signal::UNKNOWN.into()),
+            None => Err(format!(
+                "`{}` gave {}, where one of {} was needed",
+                self.current(),
+                verdict.map_or("no verdict".to_owned(), |text| format!("the verdict {text:?}")),
+                text::some_of(&agent.outcomes),
+            )),
+        }
+    }
+
+    /// Without git there is no telling, so the answer is no.
+    fn files_unchanged_since_signal(&self) -> bool {
+        self.files.is_some() && self.ledger.changed_since(self.current()).next().is_none()
+    }
+}
+
+fn failed(why: String) -> Event {
+    Event::RunFinished { disposition: Disposition::Failed, why: Some(why) }
+}

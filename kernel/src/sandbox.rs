@@ -1,0 +1,217 @@
+//! The `sandbox:` key, which may stand in config, a role or a node.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::source::{Problem, or_empty};
+
+// Unknown keys are refused in intents too: a runner must not ignore a limit that it does not know.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Sandbox {
+    /// The container image. Without one, the runner's `--image` serves.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    /// A command to run on a cold workspace, and again when a `setup_inputs` file changes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub setup: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub setup_inputs: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty", deserialize_with = "or_empty")]
+    pub env: BTreeMap<String, String>,
+    /// Names of variables that the runner must offer. Their values never enter the journal.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secrets: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpus: Option<Cpus>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Memory>,
+    /// Labels that the runner must have.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty", deserialize_with = "or_empty")]
+    pub labels: BTreeMap<String, String>,
+    /// Ignored paths that travel all the same.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keep: Option<Vec<String>>,
+}
+
+impl Sandbox {
+    /// Lets each key of `nearer` win. `env` and `labels` merge by name.
+    pub(crate) fn overlay(&mut self, nearer: &Self) {
+        let Self { image, setup, setup_inputs, env, secrets, cpus, memory, labels, keep } =
+            nearer.clone();
+        self.image = image.or(self.image.take());
+        self.setup = setup.or(self.setup.take());
+        self.setup_inputs = setup_inputs.or(self.setup_inputs.take());
+        self.env.extend(env);
+        self.secrets = secrets.or(self.secrets.take());
+        self.cpus = cpus.or(self.cpus);
+        self.memory = memory.or(self.memory);
+        self.labels.extend(labels);
+        self.keep = keep.or(self.keep.take());
+    }
+
+    pub fn setup(&self) -> Option<&[String]> {
+        self.setup.as_deref().filter(|argv| !argv.is_empty())
+    }
+
+    pub fn setup_inputs(&self) -> &[String] {
+        self.setup_inputs.as_deref().unwrap_or_default()
+    }
+
+    pub fn secrets(&self) -> &[String] {
+        self.secrets.as_deref().unwrap_or_default()
+    }
+
+    pub fn keep(&self) -> &[String] {
+        self.keep.as_deref().unwrap_or_default()
+    }
+
+    /// `owner` is the path of the map that holds this `sandbox:` key.
+    pub(crate) fn problems(&self, owner: &[&str]) -> Vec<Problem> {
+        let at = |key, message| Problem::at(&[owner, &["sandbox", key]].concat(), message);
+        let mut problems = Vec::new();
+
+        if let Some(image) = self.image.as_ref().filter(|image| !is_image_name(image)) {
+            let problem = at("image", format!("{image:?} is not an image name"));
+            problems.push(problem.help("write it as for `docker pull`, such as `debian:13`"));
+        }
+        let names = self.env.keys().map(|name| ("env", name));
+        for (key, name) in names.chain(self.secrets().iter().map(|name| ("secrets", name))) {
+            if !is_variable_name(name) {
+                // A whole NAME=value may have been pasted, and the value may be secret.
+                let shown = name.split('=').next().unwrap_or_default();
+                let problem = at(key, format!("`{shown}…` is not a variable's name"));
+                problems.push(problem.help("use letters, digits and `_`, and give no value"));
+            } else if name.starts_with("HEXFLEET_") {
+                problems.push(at(key, format!("`{name}` is reserved")).help("rename the variable"));
+            }
+        }
+        for (key, paths) in [("keep", self.keep()), ("setup_inputs", self.setup_inputs())] {
+            for path in paths.iter().filter(|path| !stays_inside(path)) {
+                let problem = at(key, format!("{path:?} is not a path inside the project"));
+                problems.push(problem.help("make it relative, with no `..` or `.git` in it"));
+            }
+        }
+        problems
+    }
+}
+
+fn is_image_name(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && !name.contains("..")
+        && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-/:@".contains(&b))
+}
+
+fn is_variable_name(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_')
+}
+
+fn stays_inside(path: &str) -> bool {
+    !path.is_empty()
+        && !path.starts_with('/')
+        && !path.contains('\0')
+        && path.split('/').all(|part| part != ".." && part != ".git")
+}
+
+/// A share of CPU time, written as a number of CPUs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Cpus {
+    pub thousandths: u32,
+}
+
+impl TryFrom<String> for Cpus {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        match text.parse::<f64>() {
+            Ok(cpus) if (0.01..=4096.0).contains(&cpus) => {
+                Ok(Self { thousandths: (cpus * 1000.0).round() as u32 })
+            }
+            _ => Err(format!("{text:?} is not a number of CPUs, such as 2 or 0.5")),
+        }
+    }
+}
+
+impl From<Cpus> for String {
+    fn from(cpus: Cpus) -> Self {
+        (f64::from(cpus.thousandths) / 1000.0).to_string()
+    }
+}
+
+/// An amount of memory, written as for Docker: `512m` or `4g`, in powers of 1024.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Memory {
+    pub bytes: u64,
+}
+
+impl Memory {
+    /// Docker refuses less.
+    const LEAST: f64 = 6.0 * 1024.0 * 1024.0;
+}
+
+impl TryFrom<String> for Memory {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let lower = text.to_ascii_lowercase();
+        let (number, unit) = lower.split_at(lower.find(char::is_alphabetic).unwrap_or(lower.len()));
+        let unit = unit.trim_end_matches('b').trim_end_matches('i');
+        let power = ["", "k", "m", "g", "t"].iter().zip(0..).find(|(name, _)| **name == unit);
+        let bytes = number.trim().parse::<f64>().ok().zip(power);
+        match bytes.map(|(number, (_, power))| number * 1024_f64.powi(power)) {
+            Some(bytes) if (Self::LEAST..1e15).contains(&bytes) => Ok(Self { bytes: bytes as u64 }),
+            _ => Err(format!("{text:?} is not a memory size of 6m or more, such as 512m or 4g")),
+        }
+    }
+}
+
+impl From<Memory> for String {
+    fn from(memory: Memory) -> Self {
+        memory.bytes.to_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Source;
+
+    fn sandbox(yaml: &str) -> Sandbox {
+        Source::new("test", yaml).parse().unwrap().unwrap()
+    }
+
+    #[test]
+    fn the_nearest_key_wins_and_maps_merge() {
+        let mut merged = sandbox("{image: a, cpus: 2, env: {A: 1, B: 1}, secrets: [X]}");
+        merged.overlay(&sandbox("{image: b, env: {B: 3.10}, secrets: []}"));
+        assert_eq!(merged, sandbox("{image: b, cpus: 2, env: {A: '1', B: '3.10'}, secrets: []}"));
+    }
+
+    #[test]
+    fn sizes_are_read_as_docker_reads_them() {
+        let bytes = |text: &str| Memory::try_from(text.to_owned()).map(|memory| memory.bytes).ok();
+        for spelling in ["1.5g", "1536m", "1536MB", "1.5 GiB", "1536Mi", "1610612736"] {
+            assert_eq!(bytes(spelling), Some(1536 << 20), "{spelling}");
+        }
+        for wrong in ["4", "lots", "-1g", "4gigs", "", "inf"] {
+            assert_eq!(bytes(wrong), None, "{wrong}");
+        }
+    }
+
+    #[test]
+    fn limits_survive_the_journal() {
+        let original = sandbox("{cpus: 0.25, memory: 64m}");
+        let json = serde_json::to_string(&original).unwrap();
+        assert_eq!(serde_json::from_str::<Sandbox>(&json).unwrap(), original);
+    }
+
+    #[test]
+    fn names_and_paths_are_checked() {
+        let wrong = "{image: 'a b', secrets: [K=v, HEXFLEET_TOKEN], keep: [../x, /x, .git/config]}";
+        assert_eq!(sandbox(wrong).problems(&[]).len(), 6);
+    }
+}

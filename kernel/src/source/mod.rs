@@ -1,0 +1,138 @@
+//! The YAML files that users write: reading them, and pointing at their mistakes.
+
+mod outline;
+mod words;
+
+use std::fmt::Write;
+
+use serde::de::{Deserialize, DeserializeOwned, Deserializer};
+use serde_saphyr::{Error as YamlError, Location, MessageFormatter, UserMessageFormatter};
+
+use crate::text;
+use outline::Outline;
+pub(crate) use words::Words;
+
+pub const MAX_SOURCE_BYTES: usize = 1024 * 1024;
+const MAX_DEPTH: usize = 32;
+const MAX_PROBLEMS_SHOWN: usize = 20;
+const MAX_SNIPPET_CHARS: usize = 120;
+
+/// A graph or config text, and what to call it in messages.
+#[derive(Debug, Clone)]
+pub struct Source {
+    pub name: String,
+    pub text: String,
+}
+
+/// Everything found wrong with one source, ready to show.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct SourceError(String);
+
+/// One mistake, and the keys that lead to it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Problem {
+    pub(crate) path: Vec<String>,
+    pub(crate) message: String,
+    pub(crate) help: Option<String>,
+}
+
+impl Problem {
+    pub(crate) fn at(path: &[&str], message: impl Into<String>) -> Self {
+        let path = path.iter().map(|&key| key.to_owned()).collect();
+        Self { path, message: message.into(), help: None }
+    }
+
+    pub(crate) fn help(self, help: impl Into<String>) -> Self {
+        Self { help: Some(help.into()), ..self }
+    }
+
+    pub(crate) fn suggest<'a>(self, wrong: &str, names: impl IntoIterator<Item = &'a str>) -> Self {
+        Self { help: text::suggestion(wrong, names).or(self.help), ..self }
+    }
+}
+
+/// Reads a key whose entries are all commented out, which YAML makes null, as empty.
+pub(crate) fn or_empty<'de, D, T>(from: D) -> Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Deserialize<'de> + Default,
+{
+    Option::deserialize(from).map(Option::unwrap_or_default)
+}
+
+impl Source {
+    pub fn new(name: impl Into<String>, text: impl Into<String>) -> Self {
+        Self { name: name.into(), text: text.into() }
+    }
+
+    /// `None` if the text holds nothing but comments and blank lines.
+    pub(crate) fn parse<T: DeserializeOwned>(&self) -> Result<Option<T>, SourceError> {
+        if self.text.len() > MAX_SOURCE_BYTES {
+            let problem = Problem::at(&[], "the file is larger than 1 MiB")
+                .help("move long texts into files that the prompt names");
+            return Err(SourceError(self.describe(&problem, None)));
+        }
+        let options = serde_saphyr::options! {
+            strict_booleans: true,
+            with_snippet: false,
+            budget: serde_saphyr::budget! { max_depth: MAX_DEPTH, enforce_alias_anchor_ratio: false },
+        };
+        serde_saphyr::from_str_with_options(&self.text, options).map_err(|e| self.yaml_error(&e))
+    }
+
+    pub(crate) fn error(&self, problems: &[Problem]) -> SourceError {
+        let outline = self.parse::<Outline>().ok().flatten();
+        let mut parts: Vec<_> = (problems.iter().take(MAX_PROBLEMS_SHOWN))
+            .map(|p| self.describe(p, outline.as_ref().and_then(|o| o.locate(&p.path))))
+            .collect();
+        if problems.len() > MAX_PROBLEMS_SHOWN {
+            parts.push(format!("and {} more", problems.len() - MAX_PROBLEMS_SHOWN));
+        }
+        SourceError(parts.join("\n"))
+    }
+
+    fn yaml_error(&self, error: &YamlError) -> SourceError {
+        let problem = match error.original_error() {
+            YamlError::SerdeUnknownField { field, expected, .. } => {
+                Problem::at(&[], format!("unknown key `{field}`"))
+                    .suggest(field, expected.iter().copied())
+            }
+            YamlError::Unexpected { expected: "mapping start", .. } => {
+                Problem::at(&[], "expected keys and values here")
+            }
+            YamlError::Unexpected { expected: "sequence start", .. } => {
+                Problem::at(&[], "expected a list here").help("write it as [first, second]")
+            }
+            YamlError::Unexpected { expected: "string scalar", .. } => {
+                Problem::at(&[], "expected text here")
+                    .help("quote text that starts with `{` or `[`, or holds `: `")
+            }
+            other => Problem::at(&[], UserMessageFormatter.format_message(other)),
+        };
+        SourceError(self.describe(&problem, error.location()))
+    }
+
+    fn describe(&self, problem: &Problem, location: Option<Location>) -> String {
+        let mut out = match location {
+            Some(at) => format!("{}:{}:{}: ", self.name, at.line(), at.column()),
+            None => format!("{}: ", self.name),
+        };
+        out += &problem.message;
+        if let Some(snippet) = location.and_then(|at| self.snippet(at)) {
+            out += &snippet;
+        }
+        if let Some(help) = &problem.help {
+            let _ = write!(out, "\n  help: {help}");
+        }
+        out
+    }
+
+    fn snippet(&self, at: Location) -> Option<String> {
+        let line = self.text.lines().nth(usize::try_from(at.line()).ok()?.checked_sub(1)?)?;
+        let column = usize::try_from(at.column()).ok()?.saturating_sub(1);
+        let skipped = column.saturating_sub(MAX_SNIPPET_CHARS * 2 / 3);
+        let shown: String = line.chars().skip(skipped).take(MAX_SNIPPET_CHARS).collect();
+        Some(format!("\n{:>5} | {shown}\n      | {}^", at.line(), " ".repeat(column - skipped)))
+    }
+}

@@ -1,0 +1,79 @@
+//! Prompt templates: `{{prompt}}` and `{{node.result}}`. Any other braces are plain text.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Template(String);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Part<'a> {
+    Text(&'a str),
+    Prompt,
+    ResultOf(&'a str),
+    /// A `{{` that is never closed, and all that follows it.
+    Unclosed(&'a str),
+}
+
+impl From<String> for Template {
+    fn from(text: String) -> Self {
+        Self(text)
+    }
+}
+
+impl Template {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub(crate) fn parts(&self) -> impl Iterator<Item = Part<'_>> {
+        let mut rest = self.as_str();
+        std::iter::from_fn(move || {
+            let (part, len) = match rest.find("{{") {
+                None if rest.is_empty() => return None,
+                None => (Part::Text(rest), rest.len()),
+                Some(0) => leading_token(rest),
+                Some(start) => (Part::Text(&rest[..start]), start),
+            };
+            rest = &rest[len..];
+            Some(part)
+        })
+    }
+
+    pub(crate) fn uses(&self, wanted: Part<'_>) -> bool {
+        self.parts().any(|part| part == wanted)
+    }
+}
+
+fn leading_token(text: &str) -> (Part<'_>, usize) {
+    let Some((inner, _)) = text["{{".len()..].split_once("}}") else {
+        return (Part::Unclosed(text), text.len());
+    };
+    let len = inner.len() + "{{}}".len();
+    let part = match inner.trim() {
+        "prompt" => Part::Prompt,
+        name => name.strip_suffix(".result").map_or(Part::Text(&text[..len]), Part::ResultOf),
+    };
+    (part, len)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_two_tokens_mean_anything() {
+        let template = Template("a {{ prompt }}${{ matrix.os }}{{a.b.result}} }} {{x".into());
+        assert_eq!(
+            template.parts().collect::<Vec<_>>(),
+            [
+                Part::Text("a "),
+                Part::Prompt,
+                Part::Text("$"),
+                Part::Text("{{ matrix.os }}"),
+                Part::ResultOf("a.b"),
+                Part::Text(" }} "),
+                Part::Unclosed("{{x"),
+            ]
+        );
+    }
+}

@@ -1,0 +1,61 @@
+//! Shortening and listing text.
+
+use std::fmt::Display;
+
+/// The most that the journal keeps of one message, or of one attempt's check output.
+pub const MESSAGE_LIMIT: usize = 16 * 1024;
+
+const CUT_MARK: &str = "\n[… cut …]\n";
+
+/// Fits `text` into `limit` bytes by cutting its middle, since conclusions stand at the end.
+pub fn head_and_tail(text: &str, limit: usize) -> String {
+    if text.len() <= limit {
+        return text.to_owned();
+    }
+    let room = limit.saturating_sub(CUT_MARK.len());
+    let head = &text[..text.floor_char_boundary(room / 3)];
+    let tail = &text[text.ceil_char_boundary(text.len() - (room - head.len()))..];
+    format!("{head}{CUT_MARK}{tail}")
+}
+
+/// Lists the first few of `items`, and counts the rest.
+pub fn some_of<T: Display>(items: impl IntoIterator<Item = T>) -> String {
+    let mut items = items.into_iter();
+    let shown: Vec<_> = items.by_ref().take(10).map(|item| item.to_string()).collect();
+    match items.count() {
+        0 => shown.join(", "),
+        rest => format!("{} and {rest} more", shown.join(", ")),
+    }
+}
+
+/// The name that was probably meant, or else the choices.
+pub fn suggestion<'a>(wrong: &str, names: impl IntoIterator<Item = &'a str>) -> Option<String> {
+    let names: Vec<_> = names.into_iter().collect();
+    let nearest = names.iter().map(|name| (strsim::damerau_levenshtein(wrong, name), name)).min()?;
+    Some(match nearest {
+        (distance, name) if distance <= wrong.len().max(3) / 3 => format!("did you mean `{name}`?"),
+        _ => format!("choose from {}", some_of(names.iter().map(|name| format!("`{name}`")))),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cut_keeps_both_ends_and_whole_characters() {
+        let text = format!("start {} end", "é".repeat(1000));
+        for limit in 60..70 {
+            let cut = head_and_tail(&text, limit);
+            assert!(cut.len() <= limit && cut.starts_with("start") && cut.ends_with("end"), "{cut}");
+        }
+        assert_eq!(head_and_tail(&text, text.len()), text);
+    }
+
+    #[test]
+    fn only_a_near_name_is_suggested() {
+        assert_eq!(suggestion("reveiw", ["done", "review"]).unwrap(), "did you mean `review`?");
+        assert_eq!(suggestion("x", ["done", "review"]).unwrap(), "choose from `done`, `review`");
+        assert_eq!(suggestion("x", []), None);
+    }
+}

@@ -1,0 +1,30 @@
+name: implement-until-green
+description: An agent works until the project's `test` check passes.
+example: Make the date parser accept ISO week numbers
+entry: implement
+
+defaults:
+  budget: { elapsed: 30m }
+
+nodes:
+  implement:
+    agent:
+      role: implementer
+      context: continue
+      prompt: |
+        Your task:
+        {{prompt}}
+
+        When you stop, the project's tests are run, and any failure comes back to you. Find a
+        failure's cause before you change anything, and fix that cause.
+    on: { done: test }
+
+  test:
+    command: { check: test }
+    on: { passed: done, failed: implement }
+
+  done: { terminal: succeeded }
+
+accept:
+  require: [test.passed]
+  on_unmet: implement

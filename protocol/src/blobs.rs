@@ -1,0 +1,221 @@
+//! Immutable values named by their SHA-256.
+
+use std::io::{self, Cursor};
+use std::path::{Path, PathBuf};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use fs_err::tokio as fs;
+use hexfleet_kernel::BlobId;
+use ring::digest::{Context, SHA256};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::time::{Instant, sleep};
+use uuid::Uuid;
+
+use crate::{root_cause, to_json};
+
+pub const MAX_BLOB_BYTES: u64 = 2 << 30;
+/// For blobs that are read into memory.
+const MAX_VALUE_BYTES: u64 = 64 << 20;
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
+
+pub type Reader = Pin<Box<dyn AsyncRead + Send>>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum BlobError {
+    /// Trying again may help.
+    #[error("{0}")]
+    Unavailable(String),
+    #[error("{0}")]
+    Refused(String),
+    #[error("the blob {0} is not in the store")]
+    Missing(BlobId),
+    #[error("the blob {0} is damaged")]
+    Damaged(BlobId),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// Something to store. It can be read again if a transfer fails.
+pub enum Content<'a> {
+    Bytes(Arc<[u8]>),
+    File(&'a Path),
+}
+
+impl Content<'_> {
+    pub async fn open(&self) -> io::Result<Reader> {
+        Ok(match self {
+            Self::Bytes(bytes) => Box::pin(Cursor::new(Arc::clone(bytes))),
+            Self::File(path) => Box::pin(fs::File::open(path).await?),
+        })
+    }
+}
+
+#[async_trait]
+pub trait BlobStore: Send + Sync {
+    async fn contains(&self, id: &BlobId) -> Result<bool, BlobError>;
+    /// A crash part-way leaves the blob absent. Storing it twice changes nothing.
+    async fn store(&self, id: &BlobId, content: &Content<'_>) -> Result<(), BlobError>;
+    async fn open(&self, id: &BlobId) -> Result<Reader, BlobError>;
+}
+
+/// A store, with hashing, checking and retries.
+#[derive(Clone)]
+pub struct Blobs {
+    store: Arc<dyn BlobStore>,
+    patience: Duration,
+}
+
+impl Blobs {
+    /// `patience` is how long to keep trying while the store is unavailable.
+    pub fn new(store: impl BlobStore + 'static, patience: Duration) -> Self {
+        Self { store: Arc::new(store), patience }
+    }
+
+    pub async fn put(&self, content: Content<'_>) -> Result<BlobId, BlobError> {
+        let (id, len) = copy_hashing(content.open().await?, tokio::io::sink()).await?;
+        if len > MAX_BLOB_BYTES {
+            return Err(BlobError::Refused(format!("{} MiB is over the limit of 2 GiB", len >> 20)));
+        }
+        if !self.patiently(|| self.store.contains(&id)).await? {
+            self.patiently(|| self.store.store(&id, &content)).await?;
+        }
+        Ok(id)
+    }
+
+    pub async fn put_json<T: Serialize>(&self, value: &T) -> Result<BlobId, BlobError> {
+        self.put(Content::Bytes(to_json(value).into())).await
+    }
+
+    pub async fn get_json<T: DeserializeOwned>(&self, id: &BlobId) -> Result<T, BlobError> {
+        let read = || async {
+            let mut bytes = Vec::new();
+            self.download(id, MAX_VALUE_BYTES, &mut bytes).await.map(|()| bytes)
+        };
+        let bytes = self.patiently(read).await?;
+        serde_json::from_slice(&bytes).map_err(|error| BlobError::Refused(format!("blob {id}: {error}")))
+    }
+
+    pub async fn get_file(&self, id: &BlobId, path: &Path) -> Result<(), BlobError> {
+        self.patiently(|| async { self.download(id, MAX_BLOB_BYTES, fs::File::create(path).await?).await }).await
+    }
+
+    async fn download(&self, id: &BlobId, limit: u64, to: impl AsyncWrite + Unpin) -> Result<(), BlobError> {
+        let reader = self.store.open(id).await?.take(limit);
+        match copy_hashing(reader, to).await {
+            Ok((found, _)) if found == *id => Ok(()),
+            Ok(_) => Err(BlobError::Damaged(id.clone())),
+            // Stores wrap a broken transfer as `Other`, which no file operation gives.
+            Err(error) if error.kind() == io::ErrorKind::Other => Err(BlobError::Unavailable(root_cause(&error))),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn patiently<T, F>(&self, try_once: impl Fn() -> F) -> Result<T, BlobError>
+    where
+        F: Future<Output = Result<T, BlobError>>,
+    {
+        let start = Instant::now();
+        loop {
+            match try_once().await {
+                Err(BlobError::Unavailable(_)) if start.elapsed() < self.patience => sleep(RETRY_PAUSE).await,
+                result => return result,
+            }
+        }
+    }
+}
+
+pub struct Hasher(Context);
+
+impl Default for Hasher {
+    fn default() -> Self {
+        Self(Context::new(&SHA256))
+    }
+}
+
+impl Hasher {
+    pub fn of(bytes: &[u8]) -> BlobId {
+        let mut hasher = Self::default();
+        hasher.update(bytes);
+        hasher.finish()
+    }
+
+    pub fn update(&mut self, bytes: &[u8]) {
+        self.0.update(bytes);
+    }
+
+    pub fn finish(self) -> BlobId {
+        BlobId::from_digest(self.0.finish().as_ref().try_into().expect("SHA-256 gives 32 bytes"))
+    }
+}
+
+/// Returns the id and length of what was copied.
+pub async fn copy_hashing(
+    mut from: impl AsyncRead + Unpin,
+    mut to: impl AsyncWrite + Unpin,
+) -> io::Result<(BlobId, u64)> {
+    let (mut hasher, mut total) = (Hasher::default(), 0);
+    let mut buffer = vec![0; 128 * 1024];
+    while let len @ 1.. = from.read(&mut buffer).await? {
+        hasher.update(&buffer[..len]);
+        to.write_all(&buffer[..len]).await?;
+        total += len as u64;
+    }
+    to.flush().await?;
+    Ok((hasher.finish(), total))
+}
+
+/// A value, or the name of the blob that holds it if it is too large for its message.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Parcel<T> {
+    Inline(T),
+    Blob(BlobId),
+}
+
+impl<T: Serialize + DeserializeOwned> Parcel<T> {
+    pub async fn pack(value: T, inline_limit: usize, blobs: &Blobs) -> Result<Self, BlobError> {
+        let json = to_json(&value);
+        match json.len() {
+            len if len <= inline_limit => Ok(Self::Inline(value)),
+            len if len as u64 <= MAX_VALUE_BYTES => blobs.put(Content::Bytes(json.into())).await.map(Self::Blob),
+            len => Err(BlobError::Refused(format!("a record of {} MiB is over the limit of 64 MiB", len >> 20))),
+        }
+    }
+
+    pub async fn unpack(self, blobs: &Blobs) -> Result<T, BlobError> {
+        match self {
+            Self::Inline(value) => Ok(value),
+            Self::Blob(id) => blobs.get_json(&id).await,
+        }
+    }
+}
+
+/// Keeps each blob as a file in a folder that exists.
+pub struct FolderStore(pub PathBuf);
+
+#[async_trait]
+impl BlobStore for FolderStore {
+    async fn contains(&self, id: &BlobId) -> Result<bool, BlobError> {
+        Ok(tokio::fs::try_exists(self.0.join(id.as_str())).await?)
+    }
+
+    async fn store(&self, id: &BlobId, content: &Content<'_>) -> Result<(), BlobError> {
+        let partial = self.0.join(format!("{}.partial", Uuid::new_v4()));
+        let mut file = fs::File::create(&partial).await?;
+        tokio::io::copy(&mut content.open().await?, &mut file).await?;
+        file.sync_all().await?;
+        Ok(fs::rename(partial, self.0.join(id.as_str())).await?)
+    }
+
+    async fn open(&self, id: &BlobId) -> Result<Reader, BlobError> {
+        match Content::File(&self.0.join(id.as_str())).open().await {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Err(BlobError::Missing(id.clone())),
+            opened => Ok(opened?),
+        }
+    }
+}

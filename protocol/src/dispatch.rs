@@ -1,0 +1,156 @@
+//! Between runner and coordinator. The runner always asks, and the coordinator answers.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::time::Duration;
+
+use hexfleet_kernel::{AttemptId, Intent, Outcome, RunId, RunnerName};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::blobs::Parcel;
+use crate::output::Chunk;
+
+/// The longest that a coordinator holds a poll, and so the time between heartbeats.
+pub const POLL_HOLD: Duration = Duration::from_secs(1);
+
+/// The kinds of request. Each has a subject per credential, so NATS can tell senders apart.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Topic {
+    /// [`Poll`], answered with [`Orders`].
+    Poll,
+    /// [`Output`], answered with a [`Receipt`].
+    Output,
+    /// [`Report`], answered with a [`Receipt`].
+    Report,
+}
+
+impl Topic {
+    pub fn subject(self, credential: &str) -> String {
+        let name = match self {
+            Self::Poll => "poll",
+            Self::Output => "output",
+            Self::Report => "report",
+        };
+        format!("hexfleet.runner.{credential}.{name}")
+    }
+}
+
+pub fn inbox_prefix(credential: &str) -> String {
+    format!("hexfleet.inbox.{credential}")
+}
+
+/// NATS does not check a reply subject against its sender's rights. Answering elsewhere would let
+/// a runner write to the journal with the coordinator's.
+pub fn is_own_inbox(subject: &str, reply: &str) -> bool {
+    let inbox = subject.split('.').nth(2).map(inbox_prefix);
+    inbox.and_then(|inbox| reply.strip_prefix(&inbox)).is_some_and(|rest| rest.starts_with('.'))
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct AttemptRef {
+    pub run: RunId,
+    pub attempt: AttemptId,
+}
+
+impl fmt::Display for AttemptRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.run, self.attempt)
+    }
+}
+
+/// New at each start of a runner.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Incarnation(pub Uuid);
+
+/// What a runner can do. It does not change within an incarnation.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Offer {
+    pub name: RunnerName,
+    pub incarnation: Incarnation,
+    pub version: String,
+    pub slots: usize,
+    pub executor: String,
+    /// Whether attempts run in an image.
+    pub confined: bool,
+    /// For runs that name none.
+    pub image: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    /// Names only.
+    pub secrets: BTreeSet<String>,
+}
+
+/// A request for work, and the heartbeat that renews the leases of the attempts held.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Poll {
+    pub offer: Offer,
+    pub held: Vec<Held>,
+    /// The runs whose workspace it has.
+    pub warm: BTreeSet<RunId>,
+    pub draining: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Held {
+    pub id: AttemptRef,
+    /// It is ending already, so an order to stop is no reason to answer early.
+    pub stopping: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Orders {
+    pub start: Vec<Assignment>,
+    /// End these, and report what they have done.
+    pub stop: Vec<AttemptRef>,
+    /// These are closed. No report is wanted.
+    pub discard: Vec<AttemptRef>,
+    /// These runs have ended, so their workspaces can go.
+    pub forget: Vec<RunId>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Assignment {
+    pub id: AttemptRef,
+    /// Good for this attempt's intent and blobs, while it is open.
+    pub token: String,
+    /// Absent when large, and then to be fetched over HTTP.
+    pub intent: Option<Intent>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Output {
+    pub id: AttemptRef,
+    pub runner: RunnerName,
+    pub chunks: Vec<Chunk>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Report {
+    pub id: AttemptRef,
+    pub runner: RunnerName,
+    pub outcome: Parcel<Outcome>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Receipt {
+    Stored,
+    /// The attempt is closed, perhaps by an earlier copy of this very report. Send no more.
+    Closed,
+    TryAgain(String),
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reply_must_stay_in_the_senders_inbox() {
+        let subject = Topic::Poll.subject("ci");
+        assert!(is_own_inbox(&subject, "hexfleet.inbox.ci.abc.1"));
+        for other in ["hexfleet.inbox.ci2.abc", "hexfleet.inbox.ci", "hexfleet.journal.run.x", "_INBOX.x"] {
+            assert!(!is_own_inbox(&subject, other), "{other}");
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! The envelope of one decision, in JetStream and in a local journal alike.
+
+use hexfleet_kernel::{Event, RunnerName, Timestamp};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+pub const FORMAT: u32 = 1;
+
+/// `E` is a list of events, or a [`crate::blobs::Parcel`] of one.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry<E = Vec<Event>> {
+    pub format: u32,
+    /// Counts from 1 within its subject, so that a gap shows.
+    pub seq: u64,
+    /// Lets a writer recognise its own entry after an uncertain append.
+    pub id: Uuid,
+    #[serde(rename = "at_ms")]
+    pub at: Timestamp,
+    #[serde(flatten)]
+    pub cause: Cause,
+    pub events: E,
+}
+
+/// Who brought a decision about.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cause {
+    pub actor: Actor,
+    /// The client's idempotency id.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<Uuid>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Actor {
+    User(String),
+    Runner(RunnerName),
+    /// A coordinator, or a local run's driver.
+    Driver,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum DecodeError {
+    #[error("it is in format {0}, which needs a newer hexfleet")]
+    TooNew(u32),
+    #[error("an entry is damaged, or needs a newer hexfleet: {0}")]
+    Malformed(#[from] serde_json::Error),
+}
+
+impl From<Actor> for Cause {
+    fn from(actor: Actor) -> Self {
+        Self { actor, request: None }
+    }
+}
+
+impl<E> Entry<E> {
+    pub fn new(seq: u64, at: Timestamp, cause: Cause, events: E) -> Self {
+        Self { format: FORMAT, seq, id: Uuid::new_v4(), at, cause, events }
+    }
+
+    /// The same envelope around other content.
+    pub fn with<F>(&self, events: F) -> Entry<F> {
+        let Self { format, seq, id, at, .. } = *self;
+        Entry { format, seq, id, at, cause: self.cause.clone(), events }
+    }
+}
+
+impl<E: DeserializeOwned> Entry<E> {
+    pub fn decode(json: &[u8]) -> Result<Self, DecodeError> {
+        #[derive(Deserialize)]
+        struct Version {
+            format: u32,
+        }
+        match serde_json::from_slice::<Version>(json)?.format {
+            FORMAT => Ok(serde_json::from_slice(json)?),
+            other => Err(DecodeError::TooNew(other)),
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Connecting to NATS, for coordinators and runners alike.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use async_nats::{Client, ConnectErrorKind, ConnectOptions, Event};
+use percent_encoding::percent_decode_str;
+use url::Url;
+
+use crate::root_cause;
+
+/// One or more `nats://[user:password@]host[:port]`, with commas between them.
+#[derive(Clone)]
+pub struct NatsAddress {
+    /// Without credentials, and so safe to show.
+    servers: Vec<String>,
+    user: Option<String>,
+    password: Option<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum NatsError {
+    // The text is left out, since it may hold a password.
+    #[error("the NATS address must look like nats://[user:password@]host:4222; check --nats")]
+    BadAddress,
+    #[error("NATS at {0} refused the credentials; check the user and password in --nats")]
+    Refused(String),
+    #[error("cannot reach NATS at {0}: {1}. Start nats-server with JetStream (-js), or correct --nats")]
+    Unreachable(String, String),
+}
+
+impl FromStr for NatsAddress {
+    type Err = NatsError;
+
+    fn from_str(text: &str) -> Result<Self, NatsError> {
+        let mut address = Self { servers: Vec::new(), user: None, password: None };
+        for server in text.split(',').map(str::trim) {
+            let scheme = if server.contains("://") { "" } else { "nats://" };
+            let url = Url::parse(&format!("{scheme}{server}")).map_err(|_| NatsError::BadAddress)?;
+            let host = url.host_str().filter(|_| matches!(url.scheme(), "nats" | "tls"));
+            let host = host.ok_or(NatsError::BadAddress)?;
+            address.servers.push(format!("{}://{host}:{}", url.scheme(), url.port().unwrap_or(4222)));
+
+            let decode = |part| percent_decode_str(part).decode_utf8_lossy().into_owned();
+            if !url.username().is_empty() {
+                (address.user, address.password) = (Some(decode(url.username())), url.password().map(decode));
+            }
+        }
+        Ok(address)
+    }
+}
+
+impl fmt::Display for NatsAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.servers.join(","))
+    }
+}
+
+impl NatsAddress {
+    /// The token that stands for this credential in subjects.
+    pub fn credential(&self) -> String {
+        let user = self.user.as_ref().filter(|_| self.password.is_some());
+        let is_safe = |c: char| c.is_ascii_alphanumeric() || c == '-';
+        user.map_or("anonymous".to_owned(), |user| user.replace(|c| !is_safe(c), "_"))
+    }
+
+    /// Fails if NATS cannot be reached now. Once connected, the client reconnects for ever.
+    pub async fn connect(&self, name: &str, inbox_prefix: Option<String>) -> Result<Client, NatsError> {
+        let mut options = match (self.user.clone(), self.password.clone()) {
+            (Some(user), Some(password)) => ConnectOptions::with_user_and_password(user, password),
+            (Some(token), None) => ConnectOptions::with_token(token),
+            _ => ConnectOptions::new(),
+        };
+        if let Some(prefix) = inbox_prefix {
+            options = options.custom_inbox_prefix(prefix);
+        }
+        let options = options
+            .name(name)
+            // The defaults take minutes to notice a vanished server, and seconds to find it again.
+            .ping_interval(Duration::from_secs(2))
+            .reconnect_delay_callback(|tries| Duration::from_millis(50 * tries.min(10) as u64))
+            .event_callback(|event| async move {
+                match event {
+                    Event::Disconnected => tracing::warn!("lost NATS; reconnecting"),
+                    Event::ServerError(error) => tracing::warn!("NATS says: {error}"),
+                    _ => {}
+                }
+            });
+
+        let client = options.connect(&self.servers).await.map_err(|error| match error.kind() {
+            ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
+                NatsError::Refused(self.to_string())
+            }
+            _ => NatsError::Unreachable(self.to_string(), root_cause(&error)),
+        })?;
+        if !client.server_info().auth_required {
+            tracing::warn!("NATS at {self} asks for no credentials: whoever reaches it controls the fleet");
+        }
+        Ok(client)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn credentials_are_kept_out_of_what_is_shown() {
+        let address: NatsAddress = "nats://ci.eu:p%40ss@one, two:5222".parse().unwrap();
+        assert_eq!(address.to_string(), "nats://one:4222,nats://two:5222");
+        assert_eq!((address.credential().as_str(), address.password.as_deref()), ("ci_eu", Some("p@ss")));
+
+        let token: NatsAddress = "nats://s3cret@one".parse().unwrap();
+        assert_eq!(token.credential(), "anonymous");
+        assert!("http://one".parse::<NatsAddress>().is_err());
+    }
+}

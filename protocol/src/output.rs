@@ -1,0 +1,58 @@
+//! What attempts print. It is stored outside the journal, as numbered chunks.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Chunk {
+    /// Counts from 0 within the attempt, so that one stored twice is read once.
+    pub n: u64,
+    #[serde(flatten)]
+    pub from: Origin,
+    pub stream: Stream,
+    pub text: String,
+}
+
+/// The process that printed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "from", rename_all = "snake_case")]
+pub enum Origin {
+    Setup,
+    Agent,
+    Step { label: String },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+/// Where to read on from. The default is the start.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Cursor {
+    /// Means something only to the store.
+    pub position: u64,
+    pub chunk: u64,
+}
+
+/// A page with no chunks is the end of what has been stored so far.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Page {
+    pub chunks: Vec<Chunk>,
+    pub next: Cursor,
+}
+
+impl Page {
+    pub fn starting_at(next: Cursor) -> Self {
+        Self { chunks: Vec::new(), next }
+    }
+
+    pub fn push(&mut self, chunk: Chunk) {
+        if chunk.n >= self.next.chunk {
+            self.next.chunk = chunk.n + 1;
+            self.chunks.push(chunk);
+        }
+    }
+}

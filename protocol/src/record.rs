@@ -1,0 +1,163 @@
+//! A journal folded for showing: the kernel's run, and the history that the kernel has no use for.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use hexfleet_kernel::{
+    End, Event, Exit, FoldError, Input, Loss, NodeKind, Outcome, Rejection, Run, RunSpec, Timestamp,
+    Totals,
+};
+use uuid::Uuid;
+
+use crate::journal::{Cause, Entry};
+use crate::view::{AttemptState, AttemptView, StepView};
+use crate::{nonce, now};
+
+#[derive(Debug, Clone)]
+pub struct Record {
+    run: Run,
+    seq: u64,
+    history: Vec<Arc<AttemptView>>,
+    requests: BTreeSet<Uuid>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum RecordError {
+    #[error("entry {expected} is missing from the journal")]
+    Gap { expected: u64 },
+    #[error(transparent)]
+    Fold(#[from] FoldError),
+}
+
+impl Record {
+    /// The first entry of a new run.
+    pub fn create(spec: RunSpec, cause: Cause) -> Result<Entry, Rejection> {
+        let at = now();
+        Ok(Entry::new(1, at, cause, Run::create(spec, at, nonce())?))
+    }
+
+    /// The entry that `input` adds. There is none if it changes nothing, or was seen before.
+    pub fn decide(&self, input: Input, cause: Cause) -> Result<Option<Entry>, Rejection> {
+        if cause.request.is_some_and(|request| self.requests.contains(&request)) {
+            return Ok(None);
+        }
+        let at = now();
+        let events = self.run.handle(input, at, nonce())?;
+        Ok((!events.is_empty()).then(|| Entry::new(self.seq + 1, at, cause, events)))
+    }
+
+    pub fn first(entry: &Entry) -> Result<Self, RecordError> {
+        if entry.seq != 1 {
+            return Err(RecordError::Gap { expected: 1 });
+        }
+        let run = Run::from_events(&entry.events, entry.at)?;
+        Ok(Self { run, seq: 1, history: Vec::new(), requests: BTreeSet::new() })
+    }
+
+    pub fn replay(entries: &[Entry]) -> Result<Self, RecordError> {
+        let (first, rest) = entries.split_first().ok_or(FoldError::NotCreated)?;
+        let mut record = Self::first(first)?;
+        rest.iter().try_for_each(|entry| record.apply(entry))?;
+        Ok(record)
+    }
+
+    /// After an error the record is part-way through the entry, and must be dropped.
+    pub fn apply(&mut self, entry: &Entry) -> Result<(), RecordError> {
+        if entry.seq != self.seq + 1 {
+            return Err(RecordError::Gap { expected: self.seq + 1 });
+        }
+        for event in &entry.events {
+            self.run.apply(event, entry.at)?;
+            self.note(event, entry.at);
+        }
+        self.requests.extend(entry.cause.request);
+        self.seq = entry.seq;
+        Ok(())
+    }
+
+    pub fn run(&self) -> &Run {
+        &self.run
+    }
+
+    pub fn seq(&self) -> u64 {
+        self.seq
+    }
+
+    pub fn history(&self) -> impl DoubleEndedIterator<Item = &AttemptView> {
+        self.history.iter().map(Arc::as_ref)
+    }
+
+    fn note(&mut self, event: &Event, at: Timestamp) {
+        if let Event::AttemptAssigned { attempt, runner, .. } = event {
+            let (run, node) = (&self.run, self.run.current());
+            let worker = match &run.node().kind {
+                NodeKind::Agent(agent) => Some(agent.role.clone()),
+                _ => None,
+            };
+            self.history.push(Arc::new(AttemptView {
+                attempt_id: *attempt,
+                node_id: node.clone(),
+                visit: run.visits(node),
+                worker,
+                worker_kind: run.plan().role_of(node).map(|role| role.worker.kind),
+                runner: runner.clone(),
+                state: AttemptState::Running,
+                started_at_ms: at,
+                ended_at_ms: None,
+                signal: None,
+                error: None,
+                result: None,
+                steps: Vec::new(),
+                usage: None,
+                files_changed: 0,
+                notes: Vec::new(),
+            }));
+        }
+
+        let Some(last) = self.history.last_mut() else { return };
+        match event {
+            Event::AttemptFinished { outcome, .. } => Arc::make_mut(last).finish(outcome, at),
+            Event::AttemptLost { cause, .. } => {
+                let last = Arc::make_mut(last);
+                (last.state, last.ended_at_ms) = (AttemptState::Lost, Some(at));
+                last.error = Some(match cause {
+                    Loss::LeaseLapsed => "its runner fell silent".to_owned(),
+                    Loss::DriverDied => "hexfleet was killed".to_owned(),
+                });
+            }
+            // A human node's signal belongs to no attempt.
+            Event::Signalled { signal } if last.node_id == *self.run.current() => {
+                Arc::make_mut(last).signal = Some(signal.clone());
+            }
+            _ => {}
+        }
+    }
+}
+
+impl AttemptView {
+    fn finish(&mut self, outcome: &Outcome, at: Timestamp) {
+        (self.state, self.error) = match &outcome.end {
+            End::Completed => (AttemptState::Completed, None),
+            End::Failed { reason } => (AttemptState::Failed, Some(reason.clone())),
+            End::CouldNotStart { reason } => (AttemptState::CouldNotStart, Some(reason.clone())),
+            End::TimedOut => (AttemptState::TimedOut, None),
+            End::Stopped => (AttemptState::Stopped, None),
+            End::HandedBack => (AttemptState::HandedBack, None),
+            End::Abandoned { reason } => (AttemptState::Lost, Some(reason.clone())),
+        };
+        self.ended_at_ms = Some(at);
+        self.result.clone_from(&outcome.message);
+        self.usage = (!outcome.usage.is_empty()).then(|| Totals::of(&outcome.usage));
+        self.files_changed = outcome.changes.len();
+        self.notes.clone_from(&outcome.notes);
+        let steps = outcome.steps.iter().map(|step| StepView {
+            label: step.label.clone(),
+            exit: step.exit.map(|exit| match exit {
+                Exit::Code(code) => code.to_string(),
+                Exit::Signal(_) => "signal".to_owned(),
+            }),
+            failed: step.failed(),
+        });
+        self.steps = steps.collect();
+    }
+}
