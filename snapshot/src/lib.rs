@@ -1,0 +1,60 @@
+//! Moves a git checkout between machines, with the `git` program.
+//!
+//! A user's [`Checkout`] becomes a snapshot, a runner's [`Workspace`] restores and extends it, and
+//! [`Results`] brings the work home. All scanning goes through a git folder and an index of our
+//! own, so the user's are never written and an attempt's are never obeyed.
+
+mod checkout;
+mod dot_git;
+mod folders;
+mod git;
+mod leaks;
+mod packs;
+mod results;
+mod scan;
+mod state;
+mod store;
+mod workspace;
+
+use std::io;
+use std::path::PathBuf;
+
+use hexfleet_kernel::{GitId, text};
+use hexfleet_protocol::blobs::BlobError;
+
+pub use checkout::{Checkout, Tracker};
+pub use folders::{Owner, remove_tree};
+pub use leaks::Secret;
+pub use packs::PackCache;
+pub use results::{DiffStyle, Results};
+pub use workspace::{Captured, Rules, Workspace};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot run git ({0}); install git 2.38 or later")]
+    NoGit(io::Error),
+    #[error("git {verb} failed: {said}")]
+    Git { verb: String, said: String },
+    #[error("the value of the secret {secret} was written to {place}, which would have left the runner")]
+    Leak { secret: String, place: String },
+    #[error(
+        "nothing was changed, because your edits conflict with the run's in {}. \
+         Undo yours and apply again, or merge the branch that `hexfleet fetch` makes",
+        text::some_of(.0)
+    )]
+    Conflicts(Vec<String>),
+    #[error("{} lacks the commit {commit} that the run began from; go to the run's repository, or `git fetch` it", root.display())]
+    OtherRepository { root: PathBuf, commit: GitId },
+    #[error("the branch {0} has commits of your own; rename it, and fetch again")]
+    BranchTaken(String),
+    #[error("{0:?} is not a commit of this repository")]
+    NoSuchCommit(String),
+    #[error("the run has no snapshot of its files")]
+    NoSnapshot,
+    #[error(transparent)]
+    Blob(#[from] BlobError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+type Result<T, E = Error> = std::result::Result<T, E>;

@@ -1,0 +1,206 @@
+//! The user's own checkout. Nothing here changes it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use hexfleet_kernel::{Change, Files, GitId, Snapshot};
+use hexfleet_protocol::blobs::Blobs;
+
+use crate::folders::read_optional;
+use crate::git::{Git, failure, parse_id, text_fields};
+use crate::packs::Range;
+use crate::scan::{Forced, Scanner};
+use crate::state::{Reading, Repository, Settings, State};
+use crate::store::{Format, Store};
+use crate::{Error, Result};
+
+/// Where hex keeps its own runs.
+const ALWAYS_EXCLUDED: &str = "**/.hex/runs/\n**/.hex/worktrees/\n";
+
+/// No key here can name a program, and none holds a URL, which may hold a password.
+const CARRIED_CONFIG: &str = r"^(user\.(name|email)|core\.(autocrlf|eol)|remote\..*\.fetch|branch\..*\.(remote|merge))$";
+
+#[derive(Clone)]
+pub struct Checkout {
+    pub(crate) root: PathBuf,
+    pub(crate) git_dir: PathBuf,
+    pub(crate) common_dir: PathBuf,
+    pub(crate) format: Format,
+    pub(crate) git: Git,
+    prefix: String,
+}
+
+/// Follows a checkout that attempts edit in place. It records trees, and makes no snapshots.
+pub struct Tracker {
+    scanner: Scanner,
+    forced: Forced,
+}
+
+impl Checkout {
+    /// `None` if `project` is in no git repository.
+    pub async fn discover(project: &Path) -> Result<Option<Self>> {
+        let facts = ["--show-toplevel", "--git-dir", "--git-common-dir", "--show-object-format", "--show-prefix"];
+        let ask = Git::as_user(project).call(&["rev-parse", "--path-format=absolute"]);
+        let output = ask.args(facts).output().await?;
+        if String::from_utf8_lossy(&output.stderr).contains("not a git repository") {
+            return Ok(None);
+        }
+        match String::from_utf8_lossy(&output.stdout).lines().collect::<Vec<_>>()[..] {
+            [root, git_dir, common_dir, format, prefix] if output.status.success() => Ok(Some(Self {
+                root: root.into(),
+                git_dir: git_dir.into(),
+                common_dir: common_dir.into(),
+                format: if format == "sha256" { Format::Sha256 } else { Format::Sha1 },
+                git: Git::as_user(root.as_ref()),
+                prefix: prefix.to_owned(),
+            })),
+            _ => Err(failure("rev-parse", &output)),
+        }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// The project's folder in the repository: empty, or ending in `/`.
+    pub fn prefix(&self) -> &str {
+        &self.prefix
+    }
+
+    /// `dir` holds the tracker's objects and stat cache, and is reused if it exists.
+    pub async fn tracker(&self, dir: &Path, keep: &[String]) -> Result<Tracker> {
+        let store = self.store(dir)?;
+        self.settings().await?.write(&store.dir)?;
+        // A driver that was killed in mid-scan leaves this.
+        let _ = fs_err::remove_file(store.dir.join("index.lock"));
+        let files = self.reading(&store).copy_index()?.tracked_but_ignored().await?;
+        let forced = Forced { files, ..Forced::keeping(&self.prefix, keep) };
+        Ok(Tracker { scanner: Scanner::new(store, &self.root, false), forced })
+    }
+
+    /// Stores HEAD, the index and the working tree. With `base`, it stores that commit instead.
+    pub async fn snapshot(&self, base: Option<&str>, keep: &[String], blobs: &Blobs) -> Result<Files> {
+        let folder = tempfile::tempdir()?;
+        let store = self.store(folder.path())?;
+        let mut settings = self.settings().await?;
+        settings.config = self.config().await?;
+        settings.write(&store.dir)?;
+
+        let reading = self.reading(&store);
+        let index = reading.copy_index()?;
+        let mut state = reading.state(&index, &self.ref_queries().await?, settings).await?;
+        let tree = match base {
+            Some(base) => self.move_to(base, &mut state).await?,
+            None => {
+                let forced = Forced { files: index.tracked_but_ignored().await?, ..Forced::keeping(&self.prefix, keep) };
+                Scanner::new(store.clone(), &self.root, false).scan(&forced).await?
+            }
+        };
+
+        // The history has a pack of its own, since many runs share it.
+        let history = state.commits();
+        let mut packs = Vec::new();
+        for range in [
+            Range::new(&history, &BTreeSet::new(), None),
+            Range::new(&state.roots(&tree), &history, state.head.as_ref()),
+        ] {
+            if let Some(pack) = range.pack(&store).await? {
+                packs.push(pack.upload(blobs).await?);
+            }
+        }
+        state.repository.settings.history = history;
+
+        let repository = blobs.put_json(&state.repository).await?;
+        let State { index, head, branch, .. } = state;
+        Ok(Files { tree, snapshot: Some(Snapshot { index, head, branch, packs, repository }) })
+    }
+
+    /// The commit that `name` means.
+    pub async fn commit(&self, name: &str) -> Result<GitId> {
+        let ask = self.git.call(&["rev-parse", "-q", "--verify", "--end-of-options"]);
+        let found = ask.arg(format!("{name}^{{commit}}")).optional().await?;
+        parse_id(&found.ok_or_else(|| Error::NoSuchCommit(name.to_owned()))?)
+    }
+
+    /// Makes `state` that of a clean checkout of `base`, and returns its tree.
+    async fn move_to(&self, base: &str, state: &mut State) -> Result<GitId> {
+        let commit = self.commit(base).await?;
+        let tree = self.git.call(&["rev-parse", &format!("{commit}^{{tree}}")]).id().await?;
+        let Repository { settings, refs, symbolic_refs, .. } = std::mem::take(&mut state.repository);
+        let repository = Repository { settings, refs, symbolic_refs, ..Repository::default() };
+        *state = State { index: tree.clone(), head: Some(commit), branch: None, repository };
+        Ok(tree)
+    }
+
+    pub(crate) fn store(&self, dir: &Path) -> Result<Store> {
+        Store::open(dir, self.format, Some(&self.common_dir.join("objects")))
+    }
+
+    fn reading<'a>(&'a self, store: &'a Store) -> Reading<'a> {
+        Reading { git: &self.git, git_dir: &self.git_dir, work_tree: &self.root, store }
+    }
+
+    pub(crate) async fn settings(&self) -> Result<Settings> {
+        let named = self.git.call(&["config", "--path", "core.excludesFile"]).optional().await?;
+        let config_home = std::env::var_os("XDG_CONFIG_HOME").filter(|dir| !dir.is_empty()).map(PathBuf::from);
+        let default = config_home.or_else(|| Some(std::env::home_dir()?.join(".config"))).map(|dir| dir.join("git/ignore"));
+
+        // In rising order of precedence, as git reads them.
+        let mut excludes = ALWAYS_EXCLUDED.to_owned();
+        let global = named.map(|path| self.root.join(path)).or(default);
+        for file in global.into_iter().chain([self.common_dir.join("info/exclude")]) {
+            let patterns = read_optional(&file)?.unwrap_or_default();
+            excludes += &format!("{}\n", patterns.trim_start_matches('\u{feff}'));
+        }
+        let shallow = read_optional(&self.common_dir.join("shallow"))?;
+        Ok(Settings { excludes, shallow, ..Settings::default() })
+    }
+
+    /// With an identity even if the user has none, so that agents can commit.
+    pub(crate) async fn config(&self) -> Result<BTreeMap<String, String>> {
+        let listed = self.git.call(&["config", "-z", "--get-regexp", CARRIED_CONFIG]).output().await?;
+        let branch = self.git.call(&["symbolic-ref", "-q", "--short", "HEAD"]).optional().await?;
+        let own_branch = format!("branch.{}.", branch.unwrap_or_default());
+
+        let fields = text_fields(&listed.stdout);
+        let carried = fields.iter().filter_map(|field| field.split_once('\n')).filter(|(key, value)| {
+            let is_url = key.ends_with(".remote") && value.contains([':', '/']);
+            !is_url && (!key.starts_with("branch.") || key.starts_with(&own_branch))
+        });
+        let defaults = [("user.name", "hexfleet"), ("user.email", "hexfleet@localhost")];
+        Ok(defaults.into_iter().chain(carried).map(|(key, value)| (key.to_owned(), value.to_owned())).collect())
+    }
+
+    /// The current and default branches with their upstreams, and the tags that HEAD descends from.
+    async fn ref_queries(&self) -> Result<Vec<Vec<String>>> {
+        let mut branches: Vec<String> = ["refs/heads/main", "refs/heads/master"].map(str::to_owned).into();
+        let mut queries = Vec::new();
+        for name in ["HEAD", "@{upstream}", "refs/remotes/origin/HEAD"] {
+            let ask = self.git.call(&["rev-parse", "-q", "--verify", "--symbolic-full-name", name]);
+            let Some(full_name) = ask.optional().await? else { continue };
+            if name == "HEAD" {
+                queries.push(["--merged=HEAD", "refs/tags"].map(str::to_owned).into());
+            } else if let Some(default) = full_name.strip_prefix("refs/remotes/origin/") {
+                branches.extend([name.to_owned(), format!("refs/heads/{default}")]);
+            }
+            branches.push(full_name);
+        }
+        branches.retain(|name| name.starts_with("refs/"));
+        queries.push(branches);
+        Ok(queries)
+    }
+}
+
+impl Tracker {
+    /// The checkout's files now, and how they differ from `earlier`.
+    pub async fn observe(&mut self, earlier: Option<&Files>) -> Result<(Files, Vec<Change>)> {
+        let tree = self.scanner.scan(&self.forced).await?;
+        // The index tracks them from here on.
+        self.forced.files.clear();
+        let changes = match earlier {
+            Some(earlier) => self.scanner.store.changes(&earlier.tree, &tree).await?,
+            None => Vec::new(),
+        };
+        Ok((Files { tree, snapshot: None }, changes))
+    }
+}

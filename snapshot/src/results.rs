@@ -1,0 +1,195 @@
+//! Bringing a run's work home: as a diff, into the checkout, or as a branch.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use hexfleet_kernel::{Change, Files, GitId, Timestamp};
+use hexfleet_protocol::blobs::Blobs;
+use tempfile::TempDir;
+
+use crate::git::{Git, failure, parse_id, text_fields};
+use crate::packs::{PackCache, Range};
+use crate::scan::{Forced, Scanner};
+use crate::state::{State, snapshot_of};
+use crate::store::{Format, Store};
+use crate::{Checkout, Error, Result};
+
+const TRAILER: &str = "Hexfleet-Run:";
+
+/// A run's files at its start and now, with their objects at hand.
+pub struct Results {
+    store: Store,
+    start: Files,
+    latest: Files,
+    scratch: TempDir,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum DiffStyle {
+    /// For people: binary files are only named.
+    Text,
+    /// For `git apply`.
+    Binary,
+    Stat,
+}
+
+impl Results {
+    /// Of a run whose [`crate::Tracker`] was given `dir`.
+    pub fn tracked_in(dir: &Path, start: Files, latest: Files) -> Result<Self> {
+        let store = Store::open(dir, Format::of(&start.tree), None)?;
+        Ok(Self { store, start, latest, scratch: tempfile::tempdir()? })
+    }
+
+    /// Of a run with snapshots. If `checkout` has their history, that is not downloaded.
+    pub async fn download(start: Files, latest: Files, checkout: Option<&Checkout>, blobs: &Blobs) -> Result<Self> {
+        let scratch = tempfile::tempdir()?;
+        let (dir, format) = (scratch.path().join("git"), Format::of(&start.tree));
+        let store = match checkout.filter(|checkout| checkout.format == format) {
+            Some(checkout) => checkout.store(&dir)?,
+            None => Store::open(&dir, format, None)?,
+        };
+        let settings = State::load(&start, blobs).await?.repository.settings;
+        settings.write(&store.dir)?;
+
+        let wanted: String = settings.history.iter().map(|id| format!("{id}\n")).collect();
+        let found = store.git.call(&["cat-file", "--batch-check"]).input(wanted.clone()).text().await?;
+        let has_history = !wanted.is_empty() && !found.contains("missing");
+
+        let cache = PackCache::open(&scratch.path().join("packs"))?;
+        for files in [&start, &latest] {
+            for id in snapshot_of(files)?.packs.iter().skip(usize::from(has_history)) {
+                cache.add_to(&store, id, blobs).await?;
+            }
+        }
+        Ok(Self { store, start, latest, scratch })
+    }
+
+    pub async fn changes(&self) -> Result<Vec<Change>> {
+        self.store.changes(&self.start.tree, &self.latest.tree).await
+    }
+
+    pub async fn diff(&self, style: DiffStyle) -> Result<Vec<u8>> {
+        let style = match style {
+            DiffStyle::Text => "--patch",
+            DiffStyle::Binary => "--binary",
+            DiffStyle::Stat => "--stat",
+        };
+        let git = self.store.git.clone().env("GIT_CONFIG_PARAMETERS", "'core.quotepath=false'");
+        let diff = git.call(&["diff-tree", "-r", "--find-renames", style]);
+        diff.args([self.start.tree.as_str(), self.latest.tree.as_str()]).run().await
+    }
+
+    /// Merges the run's edits with those made in `checkout` since, and returns what that changed.
+    /// The user's index and branches stay as they are.
+    pub async fn apply(&self, checkout: &Checkout) -> Result<Vec<Change>> {
+        self.check_same_repository(checkout).await?;
+        checkout.settings().await?.write(&self.store.dir)?;
+        let mut scanner = Scanner::new(self.store.clone(), &checkout.root, false);
+        // Whatever the run began with counts as tracked, even if it is ignored.
+        scanner.git.call(&["read-tree", self.start.tree.as_str()]).run().await?;
+        let ours = scanner.scan(&in_the_way(&self.changes().await?, &checkout.root)).await?;
+
+        let merged = if ours == self.start.tree { self.latest.tree.clone() } else { self.merge(&ours).await? };
+        // This checks every file before it writes any.
+        scanner.git.call(&["read-tree", "-u", "-m", ours.as_str(), merged.as_str()]).run().await?;
+        self.store.changes(&ours, &merged).await
+    }
+
+    async fn merge(&self, ours: &GitId) -> Result<GitId> {
+        let git = committing(&self.store.git, "hexfleet", "hexfleet@localhost", Timestamp(0));
+        let base = commit(&git, &self.start.tree, None, "start").await?;
+        let yours = commit(&git, ours, Some(&base), "yours").await?;
+        let theirs = commit(&git, &self.latest.tree, Some(&base), "the run's").await?;
+
+        let merge = git.call(&["merge-tree", "--write-tree", "-z", "--name-only", "--no-messages"]);
+        let output = merge.args([yours.as_str(), theirs.as_str()]).output().await?;
+        match (output.status.code(), text_fields(&output.stdout).split_first()) {
+            (Some(0), Some((tree, _))) => parse_id(tree),
+            (Some(1), Some((_, conflicts))) => Err(Error::Conflicts(conflicts.to_vec())),
+            _ => Err(failure("merge-tree", &output)),
+        }
+    }
+
+    /// Points `branch` at the run's commits, with one more for whatever it left uncommitted.
+    pub async fn fetch(&self, checkout: &Checkout, branch: &str, run: &str, at: Timestamp) -> Result<GitId> {
+        self.check_same_repository(checkout).await?;
+        let (start, latest) = (snapshot_of(&self.start)?, snapshot_of(&self.latest)?);
+        let wanted = latest.head.iter().chain([&latest.index]).cloned().collect();
+        let had: BTreeSet<_> = start.head.iter().cloned().collect();
+        if let Some(pack) = Range::new(&wanted, &had, start.head.as_ref()).pack(&self.store).await? {
+            checkout.git.call(&["index-pack", "--stdin", "--strict"]).read_from(&pack.path())?.run().await?;
+        }
+
+        // The run's files are raw bytes. The user's own `git add` gives them the repository's line
+        // ends and filters.
+        let work_tree = self.scratch.path().join("work");
+        fs_err::create_dir(&work_tree)?;
+        Scanner::new(self.store.clone(), &work_tree, true).reset_to(&self.latest.tree).await?;
+        let git = checkout.git.in_work_tree(&work_tree).env("GIT_DIR", &checkout.git_dir);
+        let git = git.with_index(&self.scratch.path().join("index"));
+        git.call(&["read-tree", latest.index.as_str()]).run().await?;
+        git.call(&["add", "--all"]).run().await?;
+        let tree = git.call(&["write-tree"]).id().await?;
+
+        let config = checkout.config().await?;
+        let git = committing(&checkout.git, &config["user.name"], &config["user.email"], at);
+        let tip = match &latest.head {
+            Some(head) if git.call(&["rev-parse", &format!("{head}^{{tree}}")]).id().await? == tree => head.clone(),
+            head => commit(&git, &tree, head.as_ref(), &format!("Work of {run}\n\n{TRAILER} {run}")).await?,
+        };
+        move_branch(checkout, branch, &tip).await?;
+        Ok(tip)
+    }
+
+    async fn check_same_repository(&self, checkout: &Checkout) -> Result<()> {
+        match &snapshot_of(&self.start)?.head {
+            Some(commit) if checkout.commit(commit.as_str()).await.is_err() => {
+                Err(Error::OtherRepository { root: checkout.root.clone(), commit: commit.clone() })
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The user's files that stand where the run adds one. If they were left ignored, git would
+/// overwrite them without a word.
+fn in_the_way(changes: &[Change], root: &Path) -> Forced {
+    let mut forced = Forced::default();
+    for added in changes.iter().filter(|change| change.old.is_none()) {
+        let path = Path::new(&added.path);
+        forced.files.extend(path.ancestors().map(Path::to_owned));
+        if root.join(path).symlink_metadata().is_ok_and(|found| found.is_dir()) {
+            forced.kept.push(path.to_owned());
+        }
+    }
+    forced
+}
+
+/// A fixed time makes a second fetch give the same commit.
+fn committing(git: &Git, name: &str, email: &str, at: Timestamp) -> Git {
+    let date = format!("@{} +0000", at.0 / 1000);
+    (git.clone().env("GIT_AUTHOR_NAME", name).env("GIT_COMMITTER_NAME", name))
+        .env("GIT_AUTHOR_EMAIL", email)
+        .env("GIT_COMMITTER_EMAIL", email)
+        .env("GIT_AUTHOR_DATE", &date)
+        .env("GIT_COMMITTER_DATE", &date)
+}
+
+async fn commit(git: &Git, tree: &GitId, parent: Option<&GitId>, message: &str) -> Result<GitId> {
+    let parent = parent.into_iter().flat_map(|parent| ["-p", parent.as_str()]);
+    git.call(&["commit-tree", "-m", message, tree.as_str()]).args(parent).id().await
+}
+
+/// Only a commit that an earlier fetch made may be left behind.
+async fn move_branch(checkout: &Checkout, branch: &str, tip: &GitId) -> Result<()> {
+    if let Ok(old) = checkout.commit(&format!("refs/heads/{branch}")).await {
+        if old == *tip {
+            return Ok(());
+        }
+        let others = ["rev-list", "--invert-grep", "--grep", TRAILER, &format!("{tip}..{old}")];
+        if !checkout.git.call(&others).text().await?.is_empty() {
+            return Err(Error::BranchTaken(branch.to_owned()));
+        }
+    }
+    checkout.git.call(&["branch", "--force", branch, tip.as_str()]).run().await.map(drop)
+}

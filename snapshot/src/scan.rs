@@ -1,0 +1,137 @@
+//! Turns a working tree into a tree object.
+//!
+//! `git add` and `git status` run git inside nested repositories, and so obey their config. Only
+//! plumbing that does not is used here.
+
+use std::collections::BTreeSet;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use hexfleet_kernel::GitId;
+
+use crate::Result;
+use crate::git::{Git, failure, fields};
+use crate::store::Store;
+
+const PLACEHOLDER: &str = ".hexfleet-placeholder";
+
+/// The store's index is the stat cache. A path that has entered it stays tracked, ignored or not.
+pub(crate) struct Scanner {
+    pub(crate) store: Store,
+    pub(crate) git: Git,
+    root: PathBuf,
+    /// Whether a folder that git cannot read is an error, rather than something to pass over.
+    strict: bool,
+    /// The tree that the index holds, if known.
+    tree: Option<GitId>,
+}
+
+/// Ignored paths to take in all the same.
+#[derive(Default)]
+pub(crate) struct Forced {
+    /// Files, or folders with all that is in them.
+    pub(crate) kept: Vec<PathBuf>,
+    pub(crate) files: Vec<PathBuf>,
+}
+
+impl Forced {
+    pub(crate) fn keeping(prefix: &str, kept: &[String]) -> Self {
+        Self { kept: kept.iter().map(|path| Path::new(prefix).join(path)).collect(), files: Vec::new() }
+    }
+}
+
+impl Scanner {
+    pub(crate) fn new(store: Store, root: &Path, strict: bool) -> Self {
+        Self { git: store.git.in_work_tree(root), store, root: root.to_owned(), strict, tree: None }
+    }
+
+    pub(crate) async fn scan(&mut self, forced: &Forced) -> Result<GitId> {
+        let known = self.tree.take();
+        let touched = ["diff-files", "--name-only", "-z", "--ignore-submodules=all"];
+        let (touched, mut untracked) = tokio::try_join!(self.git.call(&touched).run(), self.untracked(forced))?;
+        let (mut present, gone): (BTreeSet<_>, BTreeSet<_>) =
+            fields(&touched).map(PathBuf::from).partition(|path| self.is_file(path));
+        present.extend(forced.files.iter().filter(|path| self.is_file(path)).cloned());
+
+        // These go first, or a folder that has become a link would be fatal below.
+        if !gone.is_empty() {
+            self.remove(&gone).await?;
+            untracked = self.untracked(forced).await?;
+        }
+        present.extend(self.open_nested_repositories(untracked, forced).await?);
+        if !present.is_empty() {
+            let add = ["update-index", "--add", "--remove", "--replace", "-z", "--stdin"];
+            self.git.call(&add).paths(&present).run().await?;
+        }
+
+        let tree = match known.filter(|_| gone.is_empty() && present.is_empty()) {
+            Some(same) => same,
+            None => self.git.call(&["write-tree"]).id().await?,
+        };
+        Ok(self.tree.insert(tree).clone())
+    }
+
+    /// Makes the working tree hold `tree`. Files that were never scanned stay.
+    pub(crate) async fn reset_to(&mut self, tree: &GitId) -> Result<()> {
+        self.tree = None;
+        self.git.call(&["read-tree", "-u", "--reset", tree.as_str()]).run().await?;
+        self.tree = Some(tree.clone());
+        Ok(())
+    }
+
+    /// Whether git can store what is at `path`, with no link on the way to it.
+    pub(crate) fn is_file(&self, path: &Path) -> bool {
+        let kind = |path: &Path| self.root.join(path).symlink_metadata().map(|found| found.file_type());
+        kind(path).is_ok_and(|kind| kind.is_file() || kind.is_symlink())
+            && path.ancestors().skip(1).all(|folder| kind(folder).is_ok_and(|kind| kind.is_dir()))
+    }
+
+    async fn untracked(&self, forced: &Forced) -> Result<BTreeSet<PathBuf>> {
+        let listed = self.git.call(&["ls-files", "-z", "--others", "--exclude-standard"]).succeeded().await?;
+        // git passes over an unreadable folder with a warning and exit code 0.
+        if self.strict && String::from_utf8_lossy(&listed.stderr).contains("could not open directory") {
+            return Err(failure("ls-files", &listed));
+        }
+        let mut paths: BTreeSet<_> = fields(&listed.stdout).map(PathBuf::from).collect();
+        if !forced.kept.is_empty() {
+            let kept = self.git.call(&["ls-files", "-z", "--others", "--"]).args(&forced.kept).run().await?;
+            paths.extend(fields(&kept).map(PathBuf::from));
+        }
+        Ok(paths)
+    }
+
+    /// git lists a nested repository as one folder, unless the index has some path under it.
+    async fn open_nested_repositories(
+        &self,
+        mut untracked: BTreeSet<PathBuf>,
+        forced: &Forced,
+    ) -> Result<BTreeSet<PathBuf>> {
+        let is_folder = |path: &PathBuf| path.as_os_str().as_bytes().ends_with(b"/");
+        let mut placeholders = BTreeSet::new();
+        loop {
+            let nested = untracked.iter().filter(|path| is_folder(path)).map(|path| path.join(PLACEHOLDER));
+            let new: Vec<_> = nested.filter(|path| placeholders.insert(path.clone())).collect();
+            if new.is_empty() {
+                break;
+            }
+            let empty = self.git.call(&["hash-object", "--stdin"]).id().await?;
+            let entries = new.iter().map(|path| {
+                let mut entry = std::ffi::OsString::from(format!("100644 {empty}\t"));
+                entry.push(path);
+                entry
+            });
+            self.git.call(&["update-index", "-z", "--index-info"]).paths(entries).run().await?;
+            untracked = self.untracked(forced).await?;
+        }
+        if !placeholders.is_empty() {
+            self.remove(&placeholders).await?;
+        }
+        untracked.retain(|path| !is_folder(path));
+        Ok(untracked)
+    }
+
+    async fn remove(&self, paths: &BTreeSet<PathBuf>) -> Result<()> {
+        self.git.call(&["update-index", "--force-remove", "-z", "--stdin"]).paths(paths).run().await?;
+        Ok(())
+    }
+}

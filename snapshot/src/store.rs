@@ -1,0 +1,102 @@
+//! A git folder of our own.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use hexfleet_kernel::{Change, FileVersion, GitId};
+
+use crate::Result;
+use crate::git::{Git, fields, parse_id};
+
+/// Files are stored byte for byte, and no filter that a repository names is ever run.
+const RAW_ATTRIBUTES: &str = "* -text -eol -filter -ident -working-tree-encoding\n";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Format {
+    Sha1,
+    Sha256,
+}
+
+impl Format {
+    pub(crate) fn of(id: &GitId) -> Self {
+        if id.as_str().len() == 64 { Self::Sha256 } else { Self::Sha1 }
+    }
+
+    /// What `git init` makes, without the cost of a process or the user's templates.
+    pub(crate) fn init(self, git_dir: &Path) -> Result<()> {
+        for folder in ["objects/pack", "objects/info", "refs/heads", "refs/tags", "info"] {
+            fs_err::create_dir_all(git_dir.join(folder))?;
+        }
+        let format = match self {
+            Self::Sha1 => "[core]\nrepositoryformatversion = 0\n",
+            Self::Sha256 => "[extensions]\nobjectformat = sha256\n[core]\nrepositoryformatversion = 1\n",
+        };
+        fs_err::write(git_dir.join("config"), format!("{format}bare = false\n[gc]\nauto = 0\n"))?;
+        Ok(fs_err::write(git_dir.join("HEAD"), "ref: refs/heads/main\n")?)
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Store {
+    pub(crate) dir: PathBuf,
+    pub(crate) format: Format,
+    pub(crate) git: Git,
+}
+
+impl Store {
+    /// Opens the store at `dir`, or makes it. It can also read the objects in `borrowed`.
+    pub(crate) fn open(dir: &Path, format: Format, borrowed: Option<&Path>) -> Result<Self> {
+        let dir = std::path::absolute(dir)?;
+        // Written last, so it marks a whole store.
+        let attributes = dir.join("info/attributes");
+        if !attributes.exists() {
+            format.init(&dir)?;
+            if let Some(objects) = borrowed {
+                fs_err::write(dir.join("objects/info/alternates"), objects.as_os_str().as_bytes())?;
+            }
+            fs_err::write(attributes, RAW_ATTRIBUTES)?;
+        }
+        Ok(Self { git: Git::isolated(&dir), format, dir })
+    }
+
+    pub(crate) fn objects(&self) -> PathBuf {
+        self.dir.join("objects")
+    }
+
+    pub(crate) async fn changes(&self, old: &GitId, new: &GitId) -> Result<Vec<Change>> {
+        if old == new {
+            return Ok(Vec::new());
+        }
+        let diff = ["diff-tree", "-r", "-z", "--no-renames", old.as_str(), new.as_str()];
+        let raw = self.git.call(&diff).run().await?;
+        let fields: Vec<_> = fields(&raw).map(OsStr::to_string_lossy).collect();
+
+        let change = |[header, path]: &[std::borrow::Cow<'_, str>; 2]| {
+            // ":OLD-MODE NEW-MODE OLD-ID NEW-ID STATUS"
+            let words: Vec<_> = header.trim_start_matches(':').split(' ').collect();
+            let version = |side: usize| match words[side] {
+                "000000" => Ok(None),
+                mode => parse_id(words[side + 2]).map(|id| Some(FileVersion { mode: mode.to_owned(), id })),
+            };
+            Ok(Change { path: path.to_string(), old: version(0)?, new: version(1)? })
+        };
+        fields.as_chunks().0.iter().map(change).collect()
+    }
+
+    /// The tree that `base` becomes with `changes`.
+    pub(crate) async fn amend(&self, base: &GitId, changes: &[Change]) -> Result<GitId> {
+        if changes.is_empty() {
+            return Ok(base.clone());
+        }
+        let scratch = tempfile::tempdir_in(&self.dir)?;
+        let git = self.git.with_index(&scratch.path().join("index"));
+        let lines = changes.iter().map(|Change { path, new, .. }| match new {
+            Some(FileVersion { mode, id }) => format!("{mode} {id}\t{path}"),
+            None => format!("0 {base}\t{path}"),
+        });
+        git.call(&["read-tree", base.as_str()]).run().await?;
+        git.call(&["update-index", "--replace", "-z", "--index-info"]).paths(lines).run().await?;
+        git.call(&["write-tree"]).id().await
+    }
+}
