@@ -1,0 +1,22 @@
+//! Executes attempts.
+//!
+//! [`execute`] runs one attempt at a [`Site`], for a fleet's [`Runner`] and for the local driver
+//! alike. An [`Executor`] supplies the sandbox, the shim supervises the processes in it, and an
+//! adapter speaks to each agent CLI.
+
+mod adapter;
+mod attempt;
+mod executor;
+mod secrets;
+mod service;
+mod session;
+mod shim;
+mod spool;
+
+pub use attempt::{Host, Site, execute};
+pub use executor::{DockerExecutor, Executor, ExecutorError, ProcessExecutor};
+pub use secrets::Secrets;
+pub use service::{Runner, RunnerError, RunnerOptions};
+pub use session::Daemon;
+pub use shim::{SHIM_ARGUMENT, supervise};
+pub use spool::read_output;

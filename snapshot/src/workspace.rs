@@ -65,7 +65,33 @@ impl Workspace {
     }
 
     /// Returns whether the ignored files of earlier attempts are still there.
-    pub async fn restore(&mut self, files: &Files, blobs: &Blobs) -> Result<bool> {
+    ///
+    /// The project's folder `prefix` exists afterwards, even if git knows no file in it.
+    pub async fn restore(&mut self, files: &Files, prefix: &str, blobs: &Blobs) -> Result<bool> {
+        let was_warm = self.restore_files(files, blobs).await?;
+        let mut folder = self.root();
+        for name in Path::new(prefix) {
+            folder.push(name);
+            match folder.symlink_metadata() {
+                Ok(found) if found.is_dir() => {}
+                // Fails if an attempt has put a file or a link there.
+                _ => {
+                    fs_err::create_dir(&folder)?;
+                    self.give(&folder).await?;
+                }
+            }
+        }
+        Ok(was_warm)
+    }
+
+    async fn give(&self, folder: &Path) -> std::io::Result<()> {
+        match self.owner {
+            Some(owner) => owner.give(folder).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn restore_files(&mut self, files: &Files, blobs: &Blobs) -> Result<bool> {
         // Taken, so that a restore that is cut short leaves the workspace cold.
         if let Some(mut warm) = self.warm.take() {
             match self.bring_up(&mut warm, files, blobs).await {
@@ -123,8 +149,9 @@ return Ok(true);
     }
 
     async fn hand_over(&self, scanner: &Scanner) -> Result<()> {
-        if let Some(owner) = self.owner {
-            owner.give(&self.root()).await?;
+        if self.owner.is_some() {
+            self.give(&self.root()).await?;
+            // A new owner is new stat data.
             scanner.git.call(&["update-index", "-q", "--refresh"]).run().await?;
         }
         Ok(())
@@ -134,9 +161,7 @@ return Ok(true);
         let git_dir = self.root().join(".git");
         let packs = &snapshot_of(&warm.files)?.packs;
         dot_git::write(&git_dir, &warm.state, packs, &self.cache, &warm.scanner).await?;
-        if let Some(owner) = self.owner {
-            owner.give(&git_dir).await?;
-        }
+        self.give(&git_dir).await?;
         warm.fingerprint = dot_git::fingerprint(&git_dir).await;
         Ok(())
     }

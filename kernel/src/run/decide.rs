@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{FoldError, Pause, Phase, Run};
+use crate::sandbox::stays_inside;
 use crate::{
     AttemptId, Change, Disposition, Event, Files, Loss, NodeKind, Outcome, Plan, PlanError, Roles,
     RunSpec, RunnerName, StopReason, Timestamp, text::MESSAGE_LIMIT,
@@ -63,6 +64,10 @@ impl Run {
     /// A journal's first decision. `nonce` is as for [`Self::handle`].
     pub fn create(spec: RunSpec, now: Timestamp, nonce: u32) -> Result<Vec<Event>, Rejection> {
         spec.plan.check()?;
+        if !spec.prefix.is_empty() && !(spec.prefix.ends_with('/') && stays_inside(&spec.prefix)) {
+            let problem = format!("the project's folder {:?} is not inside its repository", spec.prefix);
+            return Err(PlanError::Invalid(problem).into());
+        }
         let spec = Arc::new(spec);
         let run = Self::new(Arc::clone(&spec), now)?;
         Decision { run, now, nonce, events: vec![Event::RunCreated(spec)] }.settle()

@@ -1,0 +1,138 @@
+//! OpenAI's codex: `codex exec --json`.
+
+use std::path::Path;
+
+use hexfleet_kernel::{AgentWork, Tokens};
+use serde_json::Value;
+
+use super::{Adapter, Invocation, Records, Transcript, Turn, count, text};
+
+const MAX_PROMPT_CHARS: usize = 1 << 20;
+
+pub(super) struct Codex;
+
+impl Adapter for Codex {
+    fn invocation(&self, turn: &Turn<'_>) -> Result<Invocation, String> {
+        if turn.prompt.chars().count() > MAX_PROMPT_CHARS {
+            return Err(format!("codex takes prompts of up to {MAX_PROMPT_CHARS} characters; name a file instead"));
+        }
+        // A JSON string is also a TOML one.
+        let setting = |key: &str, value: &String| format!("{key}={}", Value::from(value.as_str()));
+        let effort = turn.work.effort.as_ref().map(|effort| setting("model_reasoning_effort", effort));
+        // codex ignores the two variables that OpenAI's other clients read.
+        let base_url = turn.env.get("OPENAI_BASE_URL").map(|url| setting("openai_base_url", url));
+
+        let mut call = Invocation { stdin: turn.prompt.to_owned(), ..Invocation::default() };
+        call.args(["codex", "exec", "--json", "--skip-git-repo-check"])
+            .option("--model", turn.work.worker.model.as_deref())
+            .option("--config", effort.as_deref())
+            .option("--config", base_url.as_deref());
+
+        if turn.confined {
+            // Its own sandbox cannot start in a container, and a shell snapshot would hold the key.
+            call.args(["--dangerously-bypass-approvals-and-sandbox"])
+                .args(["--disable", "plugins", "--disable", "shell_snapshot"])
+                .option("--config", Some("analytics.enabled=false"));
+            // Outside a container this would override the user's own login.
+            if let Some(key) = turn.env.get("OPENAI_API_KEY").filter(|_| !turn.env.contains_key("CODEX_API_KEY")) {
+                call.set("CODEX_API_KEY", key);
+            }
+        } else {
+            call.args(["--sandbox", "workspace-write"]);
+        }
+        call.args(turn.resume.into_iter().flat_map(|id| ["resume", id])).args(["-"]);
+        Ok(call)
+    }
+
+    // `error` events are left alone, since they also carry retries and warnings.
+    fn read(&self, _work: &AgentWork, line: &Value, transcript: &mut Transcript) {
+        match line["type"].as_str() {
+            Some("thread.started") => transcript.conversation = text(&line["thread_id"]),
+            Some("item.completed") if line["item"]["type"] == "agent_message" => {
+                transcript.message = text(&line["item"]["text"]);
+            }
+            Some("turn.completed") => {
+                transcript.ended = true;
+                transcript.running_total = Some(tokens(&line["usage"]));
+            }
+            Some("turn.failed") => {
+                transcript.ended = true;
+                transcript.error = text(&line["error"]["message"]).or(Some("its turn failed".to_owned()));
+            }
+            _ => {}
+        }
+    }
+
+    fn settings(&self) -> &'static [&'static str] {
+        &["OPENAI_BASE_URL"]
+    }
+
+    fn records(&self) -> Option<Records> {
+        // YYYY/MM/DD/rollout-TIME-ID.jsonl
+        let belongs = |path: &Path, id: &str| {
+            let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+            name.starts_with("rollout-") && name.ends_with(&format!("-{id}.jsonl"))
+        };
+        Some(Records { folder: ".codex", variable: "CODEX_HOME", subfolder: "sessions", belongs })
+    }
+}
+
+fn tokens(usage: &Value) -> Tokens {
+    let (read, written) = (count(&usage["cached_input_tokens"]), count(&usage["cache_write_input_tokens"]));
+    Tokens {
+        input_tokens: count(&usage["input_tokens"]).saturating_sub(read).saturating_sub(written),
+        output_tokens: count(&usage["output_tokens"]),
+        cache_read_tokens: read,
+        cache_write_tokens: written,
+        reasoning_tokens: count(&usage["reasoning_output_tokens"]),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hexfleet_kernel::{Worker, WorkerKind};
+
+    use super::super::testing::{turn, work};
+    use super::*;
+
+    fn replay(case: &str) -> Transcript {
+        super::super::testing::replay(WorkerKind::Codex, case)
+    }
+
+    #[test]
+    fn totals_run_on_over_a_resume_and_leave_out_cached_input() {
+        let (first, second) = (replay("success"), replay("resume"));
+        assert_eq!(second.message.as_deref(), Some("I remember the earlier edit.\nVERDICT: again"));
+        assert_eq!(
+            second.running_total.unwrap().minus(first.running_total.unwrap()),
+            Tokens { input_tokens: 100, cache_read_tokens: 40, output_tokens: 10, ..Tokens::default() }
+        );
+    }
+
+    #[test]
+    fn only_a_failed_turn_is_an_error() {
+        for case in ["auth-failure", "rate-limit", "overloaded", "usage-limit", "fails-midway"] {
+            assert!(replay(case).error.is_some(), "{case}");
+        }
+        assert_eq!(replay("recovers").error, None);
+        assert!(!replay("sigterm").ended);
+        assert_eq!(replay("resume-unknown").conversation, None);
+    }
+
+    #[test]
+    fn its_sandbox_is_bypassed_only_in_a_container() {
+        let work = work(Worker::default());
+        let env = [("OPENAI_BASE_URL", "http://m/\"v1"), ("OPENAI_API_KEY", "k")];
+        let env = env.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
+
+        let inside = Codex.invocation(&turn(&work, "p", &env)).unwrap();
+        assert!(inside.argv.contains(&"--dangerously-bypass-approvals-and-sandbox".to_owned()));
+        assert_eq!(inside.env, [("CODEX_API_KEY".to_owned(), "k".to_owned())]);
+
+        let outside = Codex.invocation(&Turn { confined: false, resume: Some("id"), ..turn(&work, "p", &env) }).unwrap();
+        assert_eq!(
+            outside.argv[4..].join(" "),
+            r#"--config=model_reasoning_effort="high" --config=openai_base_url="http://m/\"v1" --sandbox workspace-write resume id -"#
+        );
+    }
+}

@@ -1,0 +1,149 @@
+//! One adapter for each kind of worker: how to start it, and how to read what it prints.
+
+mod claude;
+mod codex;
+mod command;
+mod lines;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use hexfleet_kernel::{AgentWork, Tokens, Usage, WorkerKind};
+use serde_json::Value;
+
+pub(crate) use lines::JsonLines;
+
+/// One prompt, and so one process.
+pub(crate) struct Turn<'a> {
+    pub(crate) work: &'a AgentWork,
+    pub(crate) prompt: &'a str,
+    /// The conversation to carry on.
+    pub(crate) resume: Option<&'a str>,
+    /// A container confines the agent, so its own sandbox and approvals are bypassed.
+    pub(crate) confined: bool,
+    /// What the process will find in its environment, of the variables that adapters care about.
+    pub(crate) env: &'a BTreeMap<String, String>,
+    pub(crate) result_file: &'a str,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct Invocation {
+    pub(crate) argv: Vec<String>,
+    pub(crate) env: Vec<(String, String)>,
+    pub(crate) stdin: String,
+}
+
+/// What a turn's stdout has said so far.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct Transcript {
+    pub(crate) message: Option<String>,
+    /// The CLI's own word that the turn failed.
+    pub(crate) error: Option<String>,
+    /// Whether its closing event came.
+    pub(crate) ended: bool,
+    pub(crate) conversation: Option<String>,
+    pub(crate) usage: Vec<Usage>,
+    /// From a CLI that counts the whole conversation rather than the turn.
+    pub(crate) running_total: Option<Tokens>,
+}
+
+/// Where a CLI records its conversations.
+pub(crate) struct Records {
+    /// Its folder in HOME, and the variable that can move it.
+    pub(crate) folder: &'static str,
+    pub(crate) variable: &'static str,
+    pub(crate) subfolder: &'static str,
+    /// Whether a path in the subfolder belongs to a conversation. Nothing else may travel.
+    pub(crate) belongs: fn(&Path, &str) -> bool,
+}
+
+pub(crate) trait Adapter: Sync {
+    /// An error says why this turn cannot start.
+    fn invocation(&self, turn: &Turn<'_>) -> Result<Invocation, String>;
+
+    /// Takes in one line of stdout.
+    fn read(&self, work: &AgentWork, line: &Value, transcript: &mut Transcript);
+
+    /// Variables, besides credentials, that the CLI gets if the runner offers them.
+    fn settings(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// Absent for a worker that has no conversations.
+    fn records(&self) -> Option<Records> {
+        None
+    }
+}
+
+pub(crate) fn for_kind(kind: WorkerKind) -> Option<&'static dyn Adapter> {
+    match kind {
+        WorkerKind::Command => Some(&command::CommandWorker),
+        WorkerKind::Claude => Some(&claude::Claude),
+        WorkerKind::Codex => Some(&codex::Codex),
+        WorkerKind::Pi | WorkerKind::Opencode => None,
+    }
+}
+
+impl Invocation {
+    fn args<'a>(&mut self, args: impl IntoIterator<Item = &'a str>) -> &mut Self {
+        self.argv.extend(args.into_iter().map(str::to_owned));
+        self
+    }
+
+    /// Joined by `=`, so that no value can be taken for a flag.
+    fn option(&mut self, flag: &str, value: Option<&str>) -> &mut Self {
+        self.argv.extend(value.map(|value| format!("{flag}={value}")));
+        self
+    }
+
+    fn set(&mut self, name: &str, value: &str) -> &mut Self {
+        self.env.push((name.to_owned(), value.to_owned()));
+        self
+    }
+}
+
+fn text(value: &Value) -> Option<String> {
+    value.as_str().map(str::to_owned)
+}
+
+fn count(value: &Value) -> u64 {
+    value.as_u64().unwrap_or(0)
+}
+
+fn micro_usd(dollars: &Value) -> Option<u64> {
+    dollars.as_f64().map(|dollars| (dollars * 1e6).round() as u64)
+}
+
+#[cfg(test)]
+mod testing {
+    use hexfleet_kernel::Worker;
+
+    use super::*;
+
+    pub(super) fn work(worker: Worker) -> AgentWork {
+        AgentWork {
+            worker,
+            effort: Some("high".to_owned()),
+            read_only: false,
+            prompt: String::new(),
+            outcomes: Vec::new(),
+            keep_conversation: false,
+            conversation: None,
+        }
+    }
+
+    pub(super) fn turn<'a>(work: &'a AgentWork, prompt: &'a str, env: &'a BTreeMap<String, String>) -> Turn<'a> {
+        Turn { work, prompt, resume: None, confined: true, env, result_file: "/result" }
+    }
+
+    /// Reads a recording of the real CLI, in pieces that ignore its lines.
+    pub(super) fn replay(kind: WorkerKind, case: &str) -> Transcript {
+        let path = format!("{}/../tests/transcripts/{kind}/{case}.jsonl", env!("CARGO_MANIFEST_DIR"));
+        let (adapter, work) = (for_kind(kind).unwrap(), work(Worker { kind, ..Worker::default() }));
+        let (mut lines, mut transcript) = (JsonLines::default(), Transcript::default());
+        for piece in fs_err::read(path).unwrap().chunks(100) {
+            lines.push(piece, |line| adapter.read(&work, line, &mut transcript));
+        }
+        transcript
+    }
+}

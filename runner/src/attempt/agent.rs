@@ -1,0 +1,233 @@
+//! An agent node's turns: its prompt, and a reminder if it then gives no verdict.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::Path;
+
+use hexfleet_kernel::text::{MESSAGE_LIMIT, head_and_tail};
+use hexfleet_kernel::{AgentWork, Capture, Conversation, End, Intent, Outcome, Usage, verdict};
+use hexfleet_protocol::blobs::Blobs;
+use hexfleet_protocol::output::Origin;
+
+use super::conversation::{Shelf, is_valid_id};
+use super::processes::{Job, Processes};
+use super::trace::Trace;
+use super::{Early, Host};
+use crate::adapter::{self, Adapter, JsonLines, Transcript, Turn};
+
+const RESULT_FILE: &str = ".hexfleet-result";
+const CAPTURE_BYTES: usize = 8 << 20;
+/// Of each stream, for the message of an agent that left none.
+const LAST_OUTPUT_BYTES: usize = 7 * 1024;
+/// Model names come from the agent's output.
+const MAX_USAGE_REPORTS: usize = 64;
+
+pub(super) struct Agent<'a> {
+    intent: &'a Intent,
+    work: &'a AgentWork,
+    host: &'a Host,
+    scratch: &'a Path,
+    adapter: &'static dyn Adapter,
+    shelf: Option<Shelf>,
+
+    conversation: Option<Conversation>,
+    message: Option<String>,
+    last_output: Option<String>,
+    usage: Vec<Usage>,
+    notes: Vec<String>,
+}
+
+impl<'a> Agent<'a> {
+    pub(super) fn new(intent: &'a Intent, work: &'a AgentWork, host: &'a Host, scratch: &'a Path) -> Result<Self, Early> {
+        let kind = work.worker.kind;
+        let adapter = adapter::for_kind(kind).ok_or_else(|| End::CouldNotStart {
+            reason: format!("there is no adapter for {kind}; declare it as a `kind: command` worker"),
+        })?;
+        Ok(Self {
+            intent,
+            work,
+            host,
+            scratch,
+            adapter,
+            shelf: adapter.records().map(|records| Shelf::new(&records, scratch, host.executor.confines())),
+            conversation: work.conversation.clone(),
+            message: None,
+            last_output: None,
+            usage: Vec::new(),
+            notes: Vec::new(),
+        })
+    }
+
+    /// Puts the conversation to be continued where the CLI will look for it.
+    pub(super) async fn recall(&mut self, blobs: Option<&Blobs>) {
+        let Some(Conversation { kind, id, archive, .. }) = &self.conversation else { return };
+        if *kind != self.work.worker.kind || !is_valid_id(id) {
+            return self.start_afresh(&format!("it was with {kind}"));
+        }
+        if let (Some(shelf), Some(archive), Some(blobs)) = (&self.shelf, archive, blobs)
+            && let Err(error) = shelf.restore(id, archive, blobs).await
+        {
+            self.start_afresh(&error.to_string());
+        }
+    }
+
+    pub(super) async fn converse(&mut self, processes: &mut Processes<'_>) -> Result<(), Early> {
+        let work = self.work;
+        match self.turn(processes, &work.prompt).await {
+            Err(Failure { end: End::Failed { reason }, opened: false }) if self.conversation.is_some() => {
+                self.start_afresh(&reason);
+                self.turn(processes, &work.prompt).await
+            }
+            other => other,
+        }
+        .map_err(|failure| failure.end)?;
+
+        let given = self.message.as_deref().and_then(verdict::read);
+        let usable = work.outcomes.is_empty() || work.outcomes.iter().any(|outcome| Some(outcome.as_str()) == given);
+        if usable || self.conversation.is_none() {
+            return Ok(());
+        }
+        self.notes.push("it gave no usable verdict, and was asked once more".to_owned());
+        let first = self.message.take();
+        let asked = self.turn(processes, &verdict::reminder(&work.outcomes)).await;
+        // The first message holds the substance, which later nodes may read.
+        self.message = first.into_iter().chain(self.message.take()).reduce(|a, b| format!("{a}\n\n{b}"));
+        asked.map_err(|failure| failure.end)
+    }
+
+    /// Call this once the sandbox is closed.
+    pub(super) async fn conclude(mut self, cut_short: bool, blobs: Option<&Blobs>, outcome: &mut Outcome) {
+        if self.work.worker.result == Some(Capture::File) && self.shelf.is_none() {
+            self.message = read_result_file(&self.scratch.join(RESULT_FILE));
+        }
+        let secrets = &self.host.secrets;
+        let message = self.message.as_deref().map(str::trim).filter(|message| !message.is_empty());
+        let message = message.or(self.last_output.as_deref().filter(|_| cut_short)).map(|text| secrets.mask(text));
+        outcome.verdict = message.as_deref().and_then(verdict::read).map(str::to_owned);
+        outcome.message = message.map(|message| head_and_tail(&message, MESSAGE_LIMIT));
+
+        outcome.conversation = self.remember(blobs).await;
+        let usage = self.usage.into_iter().take(MAX_USAGE_REPORTS);
+        outcome.usage = usage.map(|used| Usage { model: head_and_tail(&secrets.mask(&used.model), 200), ..used }).collect();
+        outcome.notes.append(&mut self.notes);
+    }
+
+    async fn remember(&mut self, blobs: Option<&Blobs>) -> Option<Conversation> {
+        let conversation = self.conversation.take().filter(|_| self.work.keep_conversation)?;
+        let Some((shelf, blobs)) = self.shelf.as_ref().zip(blobs) else { return Some(conversation) };
+        match shelf.save(&conversation.id, &self.host.secrets, blobs).await {
+            Ok(archive) => Some(Conversation { archive: Some(archive), ..conversation }),
+            Err(error) => {
+                self.notes.push(format!("its conversation could not be saved: {error}"));
+                None
+            }
+        }
+    }
+
+    fn start_afresh(&mut self, why: &str) {
+        self.conversation = None;
+        self.notes.push(format!("it started afresh, since its conversation could not be resumed: {why}"));
+    }
+
+    async fn turn(&mut self, processes: &mut Processes<'_>, prompt: &str) -> Result<(), Failure> {
+        let job = self.job(processes, prompt).map_err(|reason| Failure { end: End::CouldNotStart { reason }, opened: false })?;
+        let (adapter, work) = (self.adapter, self.work);
+        let (mut lines, mut transcript) = (JsonLines::default(), Transcript::default());
+        let mut read = |line: &serde_json::Value| adapter.read(work, line, &mut transcript);
+        let (trace, ended) = processes.run_one(job, |bytes| lines.push(bytes, &mut read)).await;
+        lines.finish(read);
+
+        let opened = transcript.conversation.is_some();
+        let ended = ended.and_then(|()| self.fault(&transcript, &trace).map_or(Ok(()), |reason| Err(End::Failed { reason })));
+        self.absorb(transcript, &trace);
+        ended.map_err(|end| Failure { end, opened })
+    }
+
+    fn job(&self, processes: &Processes<'_>, prompt: &str) -> Result<Job, String> {
+        let (intent, worker) = (self.intent, &self.work.worker);
+        let confined = self.host.executor.confines();
+        let result_file = processes.in_scratch(RESULT_FILE);
+
+        // What the graph sets wins over what the runner offers.
+        let own = worker.kind.credentials().iter().chain(self.adapter.settings());
+        let offered = own.filter_map(|&name| Some((name.to_owned(), self.host.secrets.get(name)?.clone())));
+        let mut env: BTreeMap<_, _> = offered.chain(processes.env.clone()).collect();
+
+        let resume = self.conversation.as_ref().map(|conversation| conversation.id.as_str());
+        let turn = Turn { work: self.work, prompt, resume, confined, env: &env, result_file: &result_file };
+        let call = self.adapter.invocation(&turn)?;
+
+        let identity = [
+            ("HEX_RUN_ID", intent.alias.to_string()),
+            ("HEX_NODE_ID", intent.node.to_string()),
+            ("HEX_ATTEMPT_ID", intent.attempt.to_string()),
+            ("HEX_GRAPH", intent.graph.clone()),
+            ("HEX_AGENT", worker.program().unwrap_or_default().to_owned()),
+            ("HEX_PROJECT_ROOT", processes.cwd.to_string_lossy().into_owned()),
+            ("HEX_WORKTREE_BRANCH", String::new()),
+            ("HEX_RESULT_FILE", result_file),
+        ];
+        env.extend(identity.map(|(name, value)| (name.to_owned(), value)));
+        let stdout_bytes = if worker.result == Some(Capture::Text) { CAPTURE_BYTES } else { LAST_OUTPUT_BYTES };
+        let env = call.env.into_iter().chain(env).collect();
+        Ok(Job { origin: Origin::Agent, argv: call.argv, env, stdin: call.stdin, stdout_bytes })
+    }
+
+    /// Why a turn that ran to its end has failed, if it has.
+    fn fault(&self, transcript: &Transcript, trace: &Trace) -> Option<String> {
+        let program = self.work.worker.program().unwrap_or_default();
+        let said = match trace.stderr().trim() {
+            "" => String::new(),
+            stderr => format!(": {}", head_and_tail(stderr, 1000)),
+        };
+        match (&transcript.error, trace.exit) {
+            (Some(error), _) => Some(format!("{program} reported: {error}")),
+            (None, Some(exit)) if !exit.is_success() => Some(format!("{program} {exit}{said}")),
+            _ if self.shelf.is_some() && !transcript.ended => Some(format!("{program} ended without a result{said}")),
+            _ => None,
+        }
+    }
+
+    fn absorb(&mut self, transcript: Transcript, trace: &Trace) {
+        let worker = &self.work.worker;
+        let is_text = worker.result == Some(Capture::Text) && self.shelf.is_none();
+        self.message = if is_text { Some(trace.stdout().to_owned()) } else { transcript.message };
+        self.last_output = last_output(trace);
+        self.usage.extend(transcript.usage);
+
+        let Some(id) = transcript.conversation.filter(|id| is_valid_id(id)) else { return };
+        if self.conversation.as_ref().is_some_and(|earlier| earlier.id != id) {
+            self.start_afresh("the agent began a new one");
+        }
+        let fresh = || Conversation { kind: worker.kind, id, archive: None, tokens: Default::default() };
+        let conversation = self.conversation.get_or_insert_with(fresh);
+        if let Some(total) = transcript.running_total {
+            let model = worker.model.clone().unwrap_or(worker.kind.to_string());
+            let tokens = total.minus(std::mem::replace(&mut conversation.tokens, total));
+            self.usage.push(Usage { model, tokens, cost_micro_usd: None });
+        }
+    }
+}
+
+struct Failure {
+    end: End,
+    /// Whether the CLI got as far as opening a conversation.
+    opened: bool,
+}
+
+fn last_output(trace: &Trace) -> Option<String> {
+    let streams = [("stdout", trace.stdout().trim()), ("stderr", trace.stderr().trim())];
+    let marked = streams.into_iter().filter(|(_, text)| !text.is_empty()).map(|(name, text)| {
+        let start = text.ceil_char_boundary(text.len().saturating_sub(LAST_OUTPUT_BYTES));
+        format!("[no final message; the end of {name} follows]\n{}", &text[start..])
+    });
+    marked.reduce(|stdout, stderr| format!("{stdout}\n{stderr}"))
+}
+
+/// A link could name any file of the runner's, and a FIFO would block.
+fn read_result_file(path: &Path) -> Option<String> {
+    path.symlink_metadata().ok().filter(std::fs::Metadata::is_file)?;
+    let mut bytes = Vec::new();
+    std::fs::File::open(path).ok()?.take(CAPTURE_BYTES as u64).read_to_end(&mut bytes).ok()?;
+    Some(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}

@@ -1,0 +1,84 @@
+//! Carries a conversation between runners, as a tar of the few files that record it.
+
+use std::io;
+use std::path::{Component, Path, PathBuf};
+
+use hexfleet_kernel::BlobId;
+use hexfleet_protocol::blobs::{BlobError, Blobs, Content};
+use tar::{Archive, Builder, Header};
+use walkdir::WalkDir;
+
+use crate::adapter::Records;
+use crate::secrets::Secrets;
+
+const MAX_BYTES: u64 = 128 << 20;
+
+/// The folder in which one CLI records conversations, as the runner sees it.
+pub(super) struct Shelf {
+    folder: PathBuf,
+    /// For a confined attempt: the folder that no link may lead out of.
+    within: Option<PathBuf>,
+    belongs: fn(&Path, &str) -> bool,
+}
+
+impl Shelf {
+    /// A confined attempt has `scratch` as HOME. Any other has the runner's.
+    pub(super) fn new(records: &Records, scratch: &Path, confined: bool) -> Self {
+        let moved = std::env::var_os(records.variable).filter(|_| !confined).map(PathBuf::from);
+        let home = std::env::home_dir().filter(|_| !confined).unwrap_or(scratch.to_owned());
+        let folder = moved.unwrap_or(home.join(records.folder)).join(records.subfolder);
+        Self { folder, within: confined.then(|| scratch.to_owned()), belongs: records.belongs }
+    }
+
+    pub(super) async fn restore(&self, id: &str, archive: &BlobId, blobs: &Blobs) -> Result<(), BlobError> {
+        let tar = tempfile::NamedTempFile::new()?;
+        blobs.get_file(archive, tar.path()).await?;
+        for entry in Archive::new(tar).entries()? {
+            let mut entry = entry?;
+            let path = entry.path()?.into_owned();
+            let is_plain = path.components().all(|part| matches!(part, Component::Normal(_)));
+            if is_plain && entry.header().entry_type().is_file() && (self.belongs)(&path, id) {
+                let to = self.folder.join(path);
+                fs_err::create_dir_all(to.parent().unwrap_or(&self.folder))?;
+                io::copy(&mut entry, &mut fs_err::File::create(to)?)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn save(&self, id: &str, secrets: &Secrets, blobs: &Blobs) -> Result<BlobId, BlobError> {
+        let folder = fs_err::canonicalize(&self.folder)?;
+        if self.within.as_ref().is_some_and(|within| !folder.starts_with(within)) {
+            return Err(io::Error::other("its folder is a link out of the sandbox").into());
+        }
+
+        let mut tar = Builder::new(tempfile::NamedTempFile::new()?);
+        let mut total = 0;
+        for entry in WalkDir::new(&folder).sort_by_file_name().into_iter().flatten() {
+            let path = entry.path().strip_prefix(&folder).unwrap_or(entry.path());
+            if !entry.file_type().is_file() || !(self.belongs)(path, id) {
+                continue;
+            }
+            total += entry.metadata().map_err(io::Error::from)?.len();
+            if total > MAX_BYTES {
+                return Err(io::Error::other("it is larger than 128 MiB").into());
+            }
+            let content = secrets.mask_bytes(&fs_err::read(entry.path())?);
+            let mut header = Header::new_gnu();
+            header.set_size(content.len() as u64);
+            header.set_mode(0o600);
+            tar.append_data(&mut header, path, content.as_slice())?;
+        }
+        if total == 0 {
+            return Err(io::Error::other("the agent left no record of it").into());
+        }
+        blobs.put(Content::File(tar.into_inner()?.path())).await
+    }
+}
+
+/// An id goes into an argument list and is matched against file names.
+pub(super) fn is_valid_id(id: &str) -> bool {
+    (8..=128).contains(&id.len())
+        && !id.starts_with('-')
+        && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+}

@@ -1,0 +1,183 @@
+//! One attempt, from its intent to its outcome.
+
+mod agent;
+mod conversation;
+mod processes;
+mod site;
+mod steps;
+mod trace;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use hexfleet_kernel::{End, Intent, Outcome, PREPARE_BOUND, Work};
+use hexfleet_protocol::output::Origin;
+use hexfleet_snapshot::remove_tree;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use crate::executor::{Executor, ExecutorError, Folders};
+use crate::secrets::Secrets;
+use crate::spool::Spool;
+use agent::Agent;
+use processes::{Job, Processes};
+use site::Setup;
+pub use site::Site;
+
+/// What a machine brings to every attempt.
+pub struct Host {
+    pub executor: Arc<dyn Executor>,
+    pub secrets: Secrets,
+}
+
+/// How an attempt ended before its time.
+type Early = End;
+
+struct Attempt<'a> {
+    intent: &'a Intent,
+    host: &'a Host,
+    site: &'a mut Site,
+    scratch: &'a Path,
+    stop: &'a CancellationToken,
+    outcome: Outcome,
+}
+
+/// Runs `intent` to its end. Every process that it started has ended by then.
+///
+/// `scratch` is made and removed here. What the attempt prints goes, masked, to the file `output`.
+pub async fn execute(
+    intent: &Intent,
+    host: &Host,
+    site: &mut Site,
+    scratch: &Path,
+    output: &Path,
+    stop: &CancellationToken,
+) -> Outcome {
+    let mut attempt = Attempt { intent, host, site, scratch, stop, outcome: Outcome::default() };
+    if let Err(end) = attempt.run(output).await {
+        attempt.outcome.end = end;
+    }
+    if let Err(error) = remove_tree(scratch).await {
+        tracing::warn!("cannot clean up after {}: {error}", intent.attempt);
+    }
+
+    let mut outcome = attempt.outcome;
+    let reason = match &mut outcome.end {
+        End::Failed { reason } | End::CouldNotStart { reason } | End::Abandoned { reason } => Some(reason),
+        End::Completed | End::TimedOut | End::Stopped | End::HandedBack => None,
+    };
+    for text in reason.into_iter().chain(&mut outcome.notes) {
+        *text = hexfleet_kernel::text::head_and_tail(&host.secrets.mask(text), 4096);
+    }
+    outcome
+}
+
+impl Attempt<'_> {
+    async fn run(&mut self, output: &Path) -> Result<(), Early> {
+        let (intent, host, stop) = (self.intent, self.host, self.stop);
+        let prepared_by = Instant::now() + PREPARE_BOUND;
+        let env = self.environment()?;
+        let mut agent = intent.agent().map(|work| Agent::new(intent, work, host, self.scratch)).transpose()?;
+        let setup = tokio::select! {
+            biased;
+            () = stop.cancelled() => return Err(End::Stopped),
+            () = tokio::time::sleep_until(prepared_by) => return Err(slow("pulling the image and restoring the files")),
+            prepared = self.prepare(agent.as_mut()) => prepared?,
+        };
+
+        let spool = Spool::create(output).map_err(trouble)?;
+        let folders = Folders { workspace: &self.site.root(), scratch: self.scratch };
+        let opened = host.executor.open(intent, folders).await?;
+        let mut processes = Processes::new(opened, &intent.prefix, env, spool, &host.secrets, stop);
+
+        let worked = self.work(&mut processes, agent.as_mut(), setup, prepared_by).await;
+        processes.close().await?;
+        if let Some(agent) = agent {
+            agent.conclude(worked.is_err(), self.site.blobs(), &mut self.outcome).await;
+        }
+        // A repeat after trouble starts from the files that this attempt began with.
+        if !matches!(worked, Err(End::Abandoned { .. })) {
+            self.site.capture(intent, &host.secrets, &mut self.outcome).await?;
+        }
+        worked
+    }
+
+    /// What every process of the attempt gets, on top of the sandbox's own.
+    fn environment(&self) -> Result<BTreeMap<String, String>, Early> {
+        let mut env = self.intent.sandbox.env.clone();
+        for name in self.intent.sandbox.secrets() {
+            let value = self.host.secrets.get(name).ok_or_else(|| End::CouldNotStart {
+                reason: format!("the secret {name} is not set where the attempt runs"),
+            })?;
+            env.insert(name.clone(), value.clone());
+        }
+        Ok(env)
+    }
+
+    async fn prepare(&mut self, agent: Option<&mut Agent<'_>>) -> Result<Option<Setup>, Early> {
+        let executor = &self.host.executor;
+        let (pulled, restored) = tokio::join!(executor.prepare(self.intent), self.site.restore(self.intent));
+        pulled?;
+
+        remove_tree(self.scratch).await.and_then(|()| fs_err::create_dir_all(self.scratch)).map_err(trouble)?;
+        if let Some(agent) = agent {
+            agent.recall(self.site.blobs()).await;
+        }
+        if let Some(owner) = executor.owner() {
+            owner.give(self.scratch).await.map_err(trouble)?;
+        }
+        restored
+    }
+
+    async fn work(
+        &mut self,
+        processes: &mut Processes<'_>,
+        agent: Option<&mut Agent<'_>>,
+        setup: Option<Setup>,
+        prepared_by: Instant,
+    ) -> Result<(), Early> {
+        if let Some((due, argv)) = setup.zip(self.intent.sandbox.setup()) {
+            processes.limit(prepared_by.saturating_duration_since(Instant::now())).await?;
+            set_up(processes, argv).await?;
+            self.site.note_setup(due);
+        }
+
+        processes.limit(self.intent.bound).await?;
+        let started = Instant::now();
+        let worked = match (&self.intent.work, agent) {
+            (Work::Command(command), _) => steps::run(command, processes, &mut self.outcome.steps).await,
+            (Work::Agent(_), Some(agent)) => agent.converse(processes).await,
+            (Work::Agent(_), None) => unreachable!("agent work always has its agent"),
+        };
+        self.outcome.ran = started.elapsed();
+        worked
+    }
+}
+
+async fn set_up(processes: &mut Processes<'_>, argv: &[String]) -> Result<(), Early> {
+    let (trace, ended) = processes.run_one(Job::plain(Origin::Setup, argv), |_| ()).await;
+    ended.map_err(|end| if end == End::TimedOut { slow("`setup`") } else { end })?;
+    match trace.exit.filter(|exit| !exit.is_success()) {
+        Some(exit) => Err(End::Failed { reason: format!("`setup` {exit}: {}", trace.excerpt(2048).trim()) }),
+        None => Ok(()),
+    }
+}
+
+fn slow(what: &str) -> End {
+    End::CouldNotStart { reason: format!("{what} took more than {} minutes", PREPARE_BOUND.as_secs() / 60) }
+}
+
+fn trouble(error: io::Error) -> End {
+    End::Abandoned { reason: error.to_string() }
+}
+
+impl From<ExecutorError> for End {
+    fn from(error: ExecutorError) -> Self {
+        match error {
+            ExecutorError::Refused(reason) => Self::CouldNotStart { reason },
+            ExecutorError::Trouble(reason) => Self::Abandoned { reason },
+        }
+    }
+}

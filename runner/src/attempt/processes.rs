@@ -1,0 +1,180 @@
+//! Runs processes in an open sandbox, under one time bound, and records what they print.
+
+use std::collections::BTreeMap;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use hexfleet_kernel::{End, Exit};
+use hexfleet_protocol::output::{Origin, Stream};
+use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
+
+use super::trace::Trace;
+use super::{Early, trouble};
+use crate::executor::Opened;
+use crate::secrets::Secrets;
+use crate::shim::frame::{Launch, Reply, Request};
+use crate::spool::Spool;
+
+/// The shim's own deadline is this much later, so it acts only if the runner does not.
+const SHIM_SLACK: Duration = Duration::from_secs(10);
+/// How long stopped processes get to say their last, before the sandbox is closed on them.
+const STOP_BOUND: Duration = Duration::from_millis(1300);
+/// Longer than any attempt, and short enough to add to an instant.
+const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
+
+pub(super) struct Job {
+    pub(super) origin: Origin,
+    pub(super) argv: Vec<String>,
+    pub(super) env: Vec<(String, String)>,
+    pub(super) stdin: String,
+    /// How much of the end of stdout to keep.
+    pub(super) stdout_bytes: usize,
+}
+
+impl Job {
+    pub(super) fn plain(origin: Origin, argv: &[String]) -> Self {
+        Self { origin, argv: argv.to_vec(), env: Vec::new(), stdin: String::new(), stdout_bytes: 0 }
+    }
+}
+
+pub(super) struct Processes<'a> {
+    opened: Opened,
+    /// The project's folder, as the processes see it.
+    pub(super) cwd: PathBuf,
+    pub(super) env: BTreeMap<String, String>,
+    spool: Spool,
+    secrets: &'a Secrets,
+    stop: &'a CancellationToken,
+    deadline: Instant,
+    started: u32,
+}
+
+impl<'a> Processes<'a> {
+    pub(super) fn new(
+        opened: Opened,
+        prefix: &str,
+        env: BTreeMap<String, String>,
+        spool: Spool,
+        secrets: &'a Secrets,
+        stop: &'a CancellationToken,
+    ) -> Self {
+        let cwd = opened.workspace.join(prefix).components().collect();
+        Self { opened, cwd, env, spool, secrets, stop, deadline: Instant::now(), started: 0 }
+    }
+
+    /// A path in the scratch folder, as the processes see it.
+    pub(super) fn in_scratch(&self, name: &str) -> String {
+        self.opened.scratch.join(name).to_string_lossy().into_owned()
+    }
+
+    /// Bounds all that is run from now on.
+    pub(super) async fn limit(&mut self, bound: Duration) -> Result<(), Early> {
+        let bound = bound.min(LONGEST);
+        self.deadline = Instant::now() + bound;
+        self.send(Request::Deadline(bound + SHIM_SLACK)).await
+    }
+
+    pub(super) async fn run_one(&mut self, job: Job, on_stdout: impl FnMut(&[u8])) -> (Trace, Result<(), Early>) {
+        let (mut traces, ended) = self.run(vec![job], on_stdout).await;
+        (traces.remove(0), ended)
+    }
+
+    /// Runs `jobs` side by side, and gives a trace for each. `on_stdout` sees it unmasked.
+    pub(super) async fn run(&mut self, jobs: Vec<Job>, mut on_stdout: impl FnMut(&[u8])) -> (Vec<Trace>, Result<(), Early>) {
+        let mut traces: Vec<_> = jobs.iter().map(|job| Trace::new(job.origin.clone(), job.stdout_bytes)).collect();
+        let mut running = BTreeMap::new();
+        let ended = match self.start(jobs, &mut running).await {
+            Ok(()) => self.follow(&mut running, &mut traces, &mut on_stdout).await,
+            Err(end) => Err(end),
+        };
+
+        if !running.is_empty() && self.send(Request::Stop).await.is_ok() {
+            let cut_off: Vec<_> = running.values().map(|(index, _)| *index).collect();
+            let last_words = async {
+                while !running.is_empty() && let Ok(reply) = self.opened.session.next().await {
+                    let _ = self.take(reply, &mut running, &mut traces, &mut on_stdout);
+                }
+            };
+            let _ = tokio::time::timeout(STOP_BOUND, last_words).await;
+            cut_off.into_iter().for_each(|index| traces[index].exit = None);
+        }
+        let flushed = traces.iter_mut().try_for_each(|trace| trace.finish(self.secrets, &mut self.spool));
+        (traces, ended.and(flushed.map_err(trouble)))
+    }
+
+    /// Ends every process, and the sandbox.
+    pub(super) async fn close(self) -> Result<(), Early> {
+        drop(self.opened.session);
+        self.opened.sandbox.close().await?;
+        self.spool.finish().map_err(trouble)
+    }
+
+    async fn start(&mut self, jobs: Vec<Job>, running: &mut Running) -> Result<(), Early> {
+        if self.stop.is_cancelled() {
+            return Err(End::Stopped);
+        }
+        for (index, Job { argv, env, stdin, .. }) in jobs.into_iter().enumerate() {
+            self.started += 1;
+            running.insert(self.started, (index, argv.first().cloned().unwrap_or_default()));
+            let cwd = self.cwd.to_string_lossy().into_owned();
+            let env = [("PWD".to_owned(), cwd.clone())].into_iter().chain(self.env.clone()).chain(env).collect();
+            self.send(Request::Spawn(self.started, Launch { argv, env, cwd, stdin })).await?;
+        }
+        Ok(())
+    }
+
+    async fn follow(&mut self, running: &mut Running, traces: &mut [Trace], on_stdout: &mut impl FnMut(&[u8])) -> Result<(), Early> {
+        while !running.is_empty() {
+            let reply = tokio::select! {
+                biased;
+                () = self.stop.cancelled() => return Err(End::Stopped),
+                () = sleep_until(self.deadline) => return Err(End::TimedOut),
+                reply = self.opened.session.next() => reply.map_err(|error| vanished(&error))?,
+            };
+            self.take(reply, running, traces, on_stdout)?;
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, reply: Reply, running: &mut Running, traces: &mut [Trace], on_stdout: &mut impl FnMut(&[u8])) -> Result<(), Early> {
+        let (id, stream, bytes) = match reply {
+            Reply::Stdout(id, bytes) => (id, Stream::Stdout, bytes),
+            Reply::Stderr(id, bytes) => (id, Stream::Stderr, bytes),
+            Reply::Exited(id, status) => {
+                let status = ExitStatus::from_raw(status);
+                if let Some((index, _)) = running.remove(&id) {
+                    traces[index].exit = Some(status.code().map_or(Exit::Signal(status.signal().unwrap_or(0)), Exit::Code));
+                }
+                return Ok(());
+            }
+            Reply::CouldNotStart(id, why) => {
+                let (_, program) = running.remove(&id).unwrap_or_default();
+                let reason = format!("cannot run `{program}`: {why}. Install it where attempts run, or correct its name");
+                return Err(End::CouldNotStart { reason });
+            }
+        };
+        let Some(&(index, _)) = running.get(&id) else { return Ok(()) };
+        if stream == Stream::Stdout {
+            on_stdout(&bytes);
+        }
+        traces[index].push(stream, &bytes, self.secrets, &mut self.spool).map_err(trouble)
+    }
+
+    /// An attempt can stop its shim, which then reads nothing, so this has bounds too.
+    async fn send(&mut self, request: Request) -> Result<(), Early> {
+        match tokio::time::timeout(SHIM_SLACK, self.opened.session.send(&request)).await {
+            Ok(sent) => sent.map_err(|error| vanished(&error)),
+            Err(elapsed) => Err(vanished(&elapsed.into())),
+        }
+    }
+}
+
+/// For each process's id: the index of its job, and its program.
+type Running = BTreeMap<u32, (usize, String)>;
+
+fn vanished(error: &std::io::Error) -> End {
+    End::Abandoned { reason: format!("its sandbox ended without warning ({error})") }
+}

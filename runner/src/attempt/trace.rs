@@ -1,0 +1,117 @@
+//! What one process printed: decoded, masked, spooled, and summed up in bounded memory.
+
+use std::io;
+
+use encoding_rs::{Decoder, UTF_8};
+use hexfleet_kernel::text::{MESSAGE_LIMIT, head_and_tail};
+use hexfleet_kernel::{BlobId, Exit};
+use hexfleet_protocol::blobs::Hasher;
+use hexfleet_protocol::output::{Origin, Stream};
+
+use crate::secrets::{Secrets, StreamMask};
+use crate::spool::Spool;
+
+const STDERR_BYTES: usize = 8 * 1024;
+
+pub(super) struct Trace {
+    /// Absent if it was cut off, or never started.
+    pub(super) exit: Option<Exit>,
+    origin: Origin,
+    stdout: Channel,
+    stderr: Channel,
+    /// Both streams as they came: the start, and then the end.
+    head: String,
+    tail: Tail,
+}
+
+struct Channel {
+    decoder: Decoder,
+    mask: StreamMask,
+    hasher: Hasher,
+    tail: Tail,
+}
+
+struct Tail {
+    text: String,
+    limit: usize,
+}
+
+impl Trace {
+    pub(super) fn new(origin: Origin, stdout_bytes: usize) -> Self {
+        let (stdout, stderr) = (Channel::new(stdout_bytes), Channel::new(STDERR_BYTES));
+        Self { exit: None, origin, stdout, stderr, head: String::new(), tail: Tail::new(MESSAGE_LIMIT) }
+    }
+
+    pub(super) fn push(&mut self, stream: Stream, bytes: &[u8], secrets: &Secrets, spool: &mut Spool) -> io::Result<()> {
+        self.take(stream, Some(bytes), secrets, spool)
+    }
+
+    /// Lets out what decoding and masking have held back.
+    pub(super) fn finish(&mut self, secrets: &Secrets, spool: &mut Spool) -> io::Result<()> {
+        self.take(Stream::Stdout, None, secrets, spool)?;
+        self.take(Stream::Stderr, None, secrets, spool)
+    }
+
+    fn take(&mut self, stream: Stream, bytes: Option<&[u8]>, secrets: &Secrets, spool: &mut Spool) -> io::Result<()> {
+        let channel = if stream == Stream::Stdout { &mut self.stdout } else { &mut self.stderr };
+        let text = channel.take(bytes.unwrap_or_default(), bytes.is_none(), secrets);
+        if self.head.len() < MESSAGE_LIMIT { self.head += &text } else { self.tail.push(&text) }
+        spool.write(&self.origin, stream, &text)
+    }
+
+    pub(super) fn stdout(&self) -> &str {
+        self.stdout.tail.as_str()
+    }
+
+    pub(super) fn stderr(&self) -> &str {
+        self.stderr.tail.as_str()
+    }
+
+    /// `limit` is at most [`MESSAGE_LIMIT`].
+    pub(super) fn excerpt(&self, limit: usize) -> String {
+        head_and_tail(&[&self.head, self.tail.as_str()].concat(), limit)
+    }
+
+    /// The streams are hashed apart, since the order in which they arrive is chance.
+    pub(super) fn digest(self) -> BlobId {
+        Hasher::of(format!("{}{}", self.stdout.hasher.finish(), self.stderr.hasher.finish()).as_bytes())
+    }
+}
+
+impl Channel {
+    fn new(tail_bytes: usize) -> Self {
+        let decoder = UTF_8.new_decoder_without_bom_handling();
+        Self { decoder, mask: StreamMask::default(), hasher: Hasher::default(), tail: Tail::new(tail_bytes) }
+    }
+
+    fn take(&mut self, bytes: &[u8], is_last: bool, secrets: &Secrets) -> String {
+        let mut text = String::with_capacity(self.decoder.max_utf8_buffer_length(bytes.len()).unwrap_or_default());
+        let _ = self.decoder.decode_to_string(bytes, &mut text, is_last);
+        let text = self.mask.push(secrets, &text, is_last);
+        self.hasher.update(text.as_bytes());
+        self.tail.push(&text);
+        text
+    }
+}
+
+impl Tail {
+    fn new(limit: usize) -> Self {
+        Self { text: String::new(), limit }
+    }
+
+    fn push(&mut self, text: &str) {
+        self.text += text;
+        // Trimming only at twice the limit keeps the copying linear.
+        if self.text.len() > 2 * self.limit {
+            self.text.drain(..self.start());
+        }
+    }
+
+    fn as_str(&self) -> &str {
+        &self.text[self.start()..]
+    }
+
+    fn start(&self) -> usize {
+        self.text.ceil_char_boundary(self.text.len().saturating_sub(self.limit))
+    }
+}

@@ -1,0 +1,60 @@
+//! A runner's requests over NATS.
+
+use std::time::Duration;
+
+use async_nats::connection::State;
+use async_nats::{Client, Request};
+use hexfleet_kernel::RunnerName;
+use hexfleet_protocol::dispatch::{Orders, POLL_HOLD, Poll, Receipt, Topic, inbox_prefix};
+use hexfleet_protocol::nats::{NatsAddress, NatsError};
+use hexfleet_protocol::to_json;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::RETRY_PAUSE;
+
+/// Short, since a lost poll is a missed heartbeat.
+const POLL_BOUND: Duration = POLL_HOLD.saturating_mul(2);
+const STORE_BOUND: Duration = Duration::from_secs(5);
+
+pub(super) struct Link {
+    nats: Client,
+    credential: String,
+}
+
+impl Link {
+    pub(super) async fn connect(address: &NatsAddress, name: &RunnerName) -> Result<Self, NatsError> {
+        let credential = address.credential();
+        let nats = address.connect(&format!("hexfleet runner {name}"), Some(inbox_prefix(&credential))).await?;
+        Ok(Self { nats, credential })
+    }
+
+    pub(super) async fn poll(&self, poll: &Poll) -> Option<Orders> {
+        self.ask(Topic::Poll, poll, POLL_BOUND).await
+    }
+
+    /// Sends `message` until it is stored or refused. Returns whether it was stored.
+    pub(super) async fn insist(&self, topic: Topic, message: &impl Serialize) -> bool {
+        loop {
+            match self.ask(topic, message, STORE_BOUND).await {
+                Some(Receipt::Stored) => return true,
+                Some(Receipt::Closed) => return false,
+                Some(Receipt::TryAgain(why)) => tracing::debug!("sending again: {why}"),
+                None => {}
+            }
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    async fn ask<T: DeserializeOwned>(&self, topic: Topic, message: &impl Serialize, bound: Duration) -> Option<T> {
+        // The client would save requests up, and deliver them all, stale, once NATS is back.
+        if self.nats.connection_state() != State::Connected {
+            return None;
+        }
+        let request = Request::new().payload(to_json(message).into()).timeout(Some(bound));
+        let reply = self.nats.send_request(topic.subject(&self.credential), request).await.ok()?;
+        serde_json::from_slice(&reply.payload)
+            .inspect_err(|error| tracing::warn!("cannot read the coordinator's answer; is it newer? {error}"))
+            .ok()
+    }
+}

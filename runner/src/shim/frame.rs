@@ -1,0 +1,132 @@
+//! The messages on the shim's stdin and stdout. Both ends come from one build.
+//!
+//! A frame is a length and then fields, each of which is a length and then bytes.
+
+use std::time::Duration;
+
+pub(crate) const LENGTH_BYTES: usize = 4;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Launch {
+    pub(crate) argv: Vec<String>,
+    /// On top of the shim's own.
+    pub(crate) env: Vec<(String, String)>,
+    pub(crate) cwd: String,
+    pub(crate) stdin: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Request {
+    Spawn(u32, Launch),
+    /// Asks every process to end, and kills those that have not after a grace period.
+    Stop,
+    /// After this long, act as if the runner had hung up.
+    Deadline(Duration),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Reply {
+    Stdout(u32, Vec<u8>),
+    Stderr(u32, Vec<u8>),
+    /// With the status that `waitpid` gave. All of the process's output has gone before.
+    Exited(u32, i32),
+    CouldNotStart(u32, String),
+}
+
+impl Request {
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        match self {
+            Self::Spawn(id, Launch { argv, env, cwd, stdin }) => {
+                let argv = join(argv.iter().map(String::as_bytes));
+                let env = join(env.iter().flat_map(|(name, value)| [name.as_bytes(), value.as_bytes()]));
+                frame(&[b"spawn", &id.to_be_bytes(), &argv, &env, cwd.as_bytes(), stdin.as_bytes()])
+            }
+            Self::Stop => frame(&[b"stop"]),
+            Self::Deadline(after) => frame(&[b"deadline", &after.as_secs().to_be_bytes()]),
+        }
+    }
+
+    pub(crate) fn decode(body: &[u8]) -> Option<Self> {
+        let texts = |list| split(list)?.into_iter().map(text).collect::<Option<Vec<_>>>();
+        Some(match split(body)?[..] {
+            [b"spawn", id, argv, env, cwd, stdin] => {
+                let env = texts(env)?.as_chunks().0.iter().cloned().map(|[name, value]| (name, value)).collect();
+                let launch = Launch { argv: texts(argv)?, env, cwd: text(cwd)?, stdin: text(stdin)? };
+                Self::Spawn(u32::from_be_bytes(id.try_into().ok()?), launch)
+            }
+            [b"stop"] => Self::Stop,
+            [b"deadline", secs] => Self::Deadline(Duration::from_secs(u64::from_be_bytes(secs.try_into().ok()?))),
+            _ => return None,
+        })
+    }
+}
+
+impl Reply {
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        match self {
+            Self::Stdout(id, bytes) => frame(&[b"stdout", &id.to_be_bytes(), bytes]),
+            Self::Stderr(id, bytes) => frame(&[b"stderr", &id.to_be_bytes(), bytes]),
+            Self::Exited(id, status) => frame(&[b"exited", &id.to_be_bytes(), &status.to_be_bytes()]),
+            Self::CouldNotStart(id, why) => frame(&[b"failed", &id.to_be_bytes(), why.as_bytes()]),
+        }
+    }
+
+    pub(crate) fn decode(body: &[u8]) -> Option<Self> {
+        let [kind, id, content] = split(body)?[..] else { return None };
+        let id = u32::from_be_bytes(id.try_into().ok()?);
+        Some(match kind {
+            b"stdout" => Self::Stdout(id, content.to_vec()),
+            b"stderr" => Self::Stderr(id, content.to_vec()),
+            b"exited" => Self::Exited(id, i32::from_be_bytes(content.try_into().ok()?)),
+            b"failed" => Self::CouldNotStart(id, text(content)?),
+            _ => return None,
+        })
+    }
+}
+
+fn frame(fields: &[&[u8]]) -> Vec<u8> {
+    join([join(fields.iter().copied()).as_slice()].into_iter())
+}
+
+fn join<'a>(fields: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
+    let mut out = Vec::new();
+    for field in fields {
+        out.extend_from_slice(&(field.len() as u32).to_be_bytes());
+        out.extend_from_slice(field);
+    }
+    out
+}
+
+fn split(mut bytes: &[u8]) -> Option<Vec<&[u8]>> {
+    let mut fields = Vec::new();
+    while let Some((length, rest)) = bytes.split_first_chunk::<LENGTH_BYTES>() {
+        let (field, rest) = rest.split_at_checked(u32::from_be_bytes(*length) as usize)?;
+        fields.push(field);
+        bytes = rest;
+    }
+    bytes.is_empty().then_some(fields)
+}
+
+fn text(bytes: &[u8]) -> Option<String> {
+    String::from_utf8(bytes.to_vec()).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_launch_keeps_empty_and_odd_text() {
+        let argv = ["sh", "", "a\nb"].map(str::to_owned).into();
+        let launch = Launch { argv, env: vec![("A".into(), String::new())], cwd: "/é".into(), stdin: "\0".into() };
+        let request = Request::Spawn(7, launch);
+        assert_eq!(Request::decode(&request.encode()[LENGTH_BYTES..]), Some(request));
+    }
+
+    #[test]
+    fn a_cut_reply_is_refused() {
+        let body = &Reply::Exited(1, 256).encode()[LENGTH_BYTES..];
+        assert_eq!(Reply::decode(body), Some(Reply::Exited(1, 256)));
+        assert!((0..body.len()).all(|len| Reply::decode(&body[..len]).is_none()));
+    }
+}
