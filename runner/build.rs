@@ -13,12 +13,16 @@ fn main() {
     if variable("CARGO_CFG_TARGET_OS") != "linux" {
         return std::fs::write(shim, []).expect("OUT_DIR is writable");
     }
-    let codegen = ["target-feature=+crt-static", "opt-level=s", "panic=abort", "lto", "strip=symbols"];
+    let codegen =
+        ["target-feature=+crt-static", "opt-level=s", "panic=abort", "lto", "strip=symbols"];
     let mut rustc = Command::new(variable("RUSTC"));
     rustc.args(["src/shim/main.rs", "--crate-name=shim", "--edition=2024", "--cap-lints=allow"]);
     rustc.args(["--target", &variable("TARGET")]).arg("-o").arg(shim);
     rustc.args(codegen.map(|option| format!("-C{option}")));
     rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
     let built = rustc.status().is_ok_and(|status| status.success());
-    assert!(built, "cannot link a static program: install the static C library (Fedora: glibc-static)");
+    assert!(
+        built,
+        "cannot link a static program: install the static C library (Fedora: glibc-static)"
+    );
 }

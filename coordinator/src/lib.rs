@@ -1,0 +1,132 @@
+//! Journals runs in JetStream, hands their attempts to runners, and serves the HTTP API.
+//!
+//! Every replica follows the journal and may append to it, since compare-and-set keeps each run
+//! consistent. Only the leader assigns attempts and acts on timers.
+
+mod dispatcher;
+mod http;
+mod intake;
+mod leader;
+mod runs;
+mod scheduler;
+mod store;
+mod tokens;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hexfleet_protocol::dispatch::Topic;
+use hexfleet_protocol::nats::{NatsAddress, NatsError};
+use parking_lot::Mutex;
+use tokio::net::TcpListener;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use dispatcher::Dispatcher;
+use leader::Leadership;
+use runs::Runs;
+use scheduler::Scheduler;
+use store::{Store, StoreError};
+use tokens::Tokens;
+
+/// A runner may miss a poll and retry, so a shorter lease would lapse in good health.
+pub const MIN_LEASE: Duration = Duration::from_secs(3);
+
+pub struct CoordinatorOptions {
+    pub nats: NatsAddress,
+    pub listen: SocketAddr,
+    pub admin_token: String,
+    /// How long a runner may be silent before its attempts are repeated elsewhere.
+    pub lease: Duration,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CoordinatorError {
+    #[error(transparent)]
+    Nats(#[from] NatsError),
+    #[error(
+        "cannot use JetStream at {0}: {1}. Start nats-server with -js, and let this user use it"
+    )]
+    JetStream(String, String),
+    #[error("cannot listen on {0}: {1}; choose another address with --listen")]
+    Listen(SocketAddr, io::Error),
+    #[error("a part of the coordinator has stopped: {0}")]
+    Stopped(String),
+}
+
+/// What the parts of one replica share.
+struct Shared {
+    store: Store,
+    runs: Runs,
+    scheduler: Mutex<Scheduler>,
+    leadership: Leadership,
+    tokens: Tokens,
+}
+
+/// A replica that has read the journal, and is ready to serve.
+pub struct Coordinator {
+    shared: Arc<Shared>,
+    listener: TcpListener,
+    tasks: JoinSet<()>,
+}
+
+impl Coordinator {
+    pub async fn start(options: CoordinatorOptions) -> Result<Self, CoordinatorError> {
+        let listener = TcpListener::bind(options.listen)
+            .await
+            .map_err(|e| CoordinatorError::Listen(options.listen, e))?;
+        let nats = options.nats.connect("hexfleet coordinator", None).await?;
+        Self::assemble(nats, listener, &options)
+            .await
+            .map_err(|error| CoordinatorError::JetStream(options.nats.to_string(), error.cause))
+    }
+
+    async fn assemble(
+        nats: async_nats::Client,
+        listener: TcpListener,
+        options: &CoordinatorOptions,
+    ) -> Result<Self, StoreError> {
+        let store = Store::open(nats).await?;
+        let (changed, changes) = mpsc::unbounded_channel();
+        let shared = Arc::new(Shared {
+            runs: Runs::new(store.clone(), changed),
+            scheduler: Mutex::new(Scheduler::new(options.lease)),
+            leadership: Leadership::open(&store).await?,
+            tokens: Tokens::new(&options.admin_token, &store.signing_key().await?),
+            store,
+        });
+
+        let mut tasks = JoinSet::new();
+        let follower = Arc::clone(&shared);
+        tasks.spawn(async move { follower.runs.follow().await });
+        shared.runs.recover().await?;
+
+        let candidate = Arc::clone(&shared);
+        tasks.spawn(async move { candidate.leadership.campaign(&candidate.runs).await });
+        tasks.spawn(Dispatcher::subscribe(Arc::clone(&shared), changes).await?.run());
+        for topic in [Topic::Output, Topic::Report] {
+            tasks.spawn(intake::subscribe(Arc::clone(&shared), topic).await?);
+        }
+        Ok(Self { shared, listener, tasks })
+    }
+
+    pub fn address(&self) -> io::Result<SocketAddr> {
+        self.listener.local_addr()
+    }
+
+    pub async fn serve(mut self, shutdown: CancellationToken) -> Result<(), CoordinatorError> {
+        let api = axum::serve(self.listener, http::routes(Arc::clone(&self.shared)));
+        // Requests in flight are dropped: clients must survive a kill anyway.
+        let stopped = tokio::select! {
+            () = shutdown.cancelled() => None,
+            ended = api.into_future() => Some(format!("{ended:?}")),
+            ended = self.tasks.join_next() => Some(format!("{ended:?}")),
+        };
+        self.tasks.shutdown().await;
+        self.shared.leadership.resign().await;
+        stopped.map_or(Ok(()), |why| Err(CoordinatorError::Stopped(why)))
+    }
+}

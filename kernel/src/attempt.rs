@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::millis;
 use crate::{
-    Alias, AttemptId, BlobId, Change, Command, Files, NodeId, RunId, Sandbox, Signal, Tokens, Usage,
-    Worker, WorkerKind,
+    Alias, AttemptId, BlobId, Change, Command, Files, NodeId, RunId, Sandbox, Signal, Tokens,
+    Usage, Worker, WorkerKind,
 };
 
 /// All that an attempt needs.
@@ -89,15 +89,21 @@ pub enum End {
     #[default]
     Completed,
     /// The agent, its provider or the set-up failed. That is never a verdict.
-    Failed { reason: String },
-    CouldNotStart { reason: String },
+    Failed {
+        reason: String,
+    },
+    CouldNotStart {
+        reason: String,
+    },
     TimedOut,
     /// On an order to stop.
     Stopped,
     /// The runner is shutting down. Another carries on from these files.
     HandedBack,
     /// The runner itself is in trouble. This counts as a loss.
-    Abandoned { reason: String },
+    Abandoned {
+        reason: String,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -222,7 +222,9 @@ impl WorkerKind {
     pub fn credentials(self) -> &'static [&'static str] {
         match self {
             Self::Command => &[],
-            Self::Claude => &["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"],
+            Self::Claude => {
+                &["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"]
+            }
             Self::Codex => &["CODEX_API_KEY", "CODEX_ACCESS_TOKEN", "OPENAI_API_KEY"],
             Self::Pi => &["ANTHROPIC_API_KEY", "ANTHROPIC_OAUTH_TOKEN", "OPENAI_API_KEY"],
             Self::Opencode => &["ANTHROPIC_API_KEY", "OPENAI_API_KEY"],
@@ -257,7 +259,8 @@ roles: { r: { worker: w, prompt: \"base \\n\", prompt_append: one, read_only: tr
 
     #[test]
     fn roles_merge_by_key_and_workers_are_replaced_whole() {
-        let config = merged(&[BASE, "{ workers: { w: { kind: codex } }, roles: { r: { effort: high } } }"]);
+        let config =
+            merged(&[BASE, "{ workers: { w: { kind: codex } }, roles: { r: { effort: high } } }"]);
         let role = config.unwrap().role("r").unwrap();
         assert_eq!(role.worker, Worker { kind: WorkerKind::Codex, ..Worker::default() });
         assert_eq!((role.read_only, role.effort.as_deref()), (true, Some("high")));
@@ -265,7 +268,9 @@ roles: { r: { worker: w, prompt: \"base \\n\", prompt_append: one, read_only: tr
 
     #[test]
     fn a_layer_or_a_section_may_be_empty() {
-        for empty in ["", "# nothing\n", "---\n", "checks:\n  # test: [make]\nroles:\n  r:\ndefaults:\n"] {
+        for empty in
+            ["", "# nothing\n", "---\n", "checks:\n  # test: [make]\nroles:\n  r:\ndefaults:\n"]
+        {
             assert!(merged(&[BASE, empty]).unwrap().role("r").is_some(), "{empty:?}");
         }
     }

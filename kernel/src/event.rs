@@ -16,25 +16,57 @@ pub enum Event {
     /// Also enters the graph's entry node.
     RunCreated(Arc<RunSpec>),
     /// Spends one of the node's visits.
-    NodeEntered { node: NodeId, via: Via },
+    NodeEntered {
+        node: NodeId,
+        via: Via,
+    },
     /// `nonce` marks the fences in the attempt's prompt.
-    AttemptAssigned { attempt: AttemptId, runner: RunnerName, nonce: u32 },
-    StopOrdered { attempt: AttemptId, reason: StopReason },
-    AttemptFinished { attempt: AttemptId, outcome: Box<Outcome> },
-    AttemptLost { attempt: AttemptId, cause: Loss },
+    AttemptAssigned {
+        attempt: AttemptId,
+        runner: RunnerName,
+        nonce: u32,
+    },
+    StopOrdered {
+        attempt: AttemptId,
+        reason: StopReason,
+    },
+    AttemptFinished {
+        attempt: AttemptId,
+        outcome: Box<Outcome>,
+    },
+    AttemptLost {
+        attempt: AttemptId,
+        cause: Loss,
+    },
     /// Ends the visit.
-    Signalled { signal: Signal },
-    QuestionAsked { nonce: u32 },
-    Answered { text: String },
-    Steered { text: String },
+    Signalled {
+        signal: Signal,
+    },
+    QuestionAsked {
+        nonce: u32,
+    },
+    Answered {
+        text: String,
+    },
+    Steered {
+        text: String,
+    },
     /// To take effect once the attempt in flight has ended.
     PauseRequested,
     Paused,
     /// With the caller's current roles, if it had any to give.
-    Resumed { roles: Option<Roles> },
+    Resumed {
+        roles: Option<Roles>,
+    },
     /// The user's checkout was scanned between attempts.
-    FilesObserved { files: Files, changes: Vec<Change> },
-    RunFinished { disposition: Disposition, why: Option<String> },
+    FilesObserved {
+        files: Files,
+        changes: Vec<Change>,
+    },
+    RunFinished {
+        disposition: Disposition,
+        why: Option<String>,
+    },
 }
 
 /// What a run starts from.

@@ -285,7 +285,10 @@ mod tests {
 
         let named = Alias::named("Fix ../it", CHRISTMAS).unwrap();
         let first_three: Vec<_> = named.candidates().take(3).map(|alias| alias.0).collect();
-        assert_eq!(first_three, ["2026-12-25-fix-it", "2026-12-25-fix-it-2", "2026-12-25-fix-it-3"]);
+        assert_eq!(
+            first_three,
+            ["2026-12-25-fix-it", "2026-12-25-fix-it-2", "2026-12-25-fix-it-3"]
+        );
     }
 
     #[test]

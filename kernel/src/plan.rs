@@ -35,9 +35,9 @@ impl Plan {
     /// Resolves and validates `graph`. The plan has no prompt yet.
     pub fn resolve(graph: &Source, config: &Config) -> Result<Self, SourceError> {
         let lowered = Graph::lower(graph, config)?;
-        let roles = lowered.agents().filter_map(|(_, agent)| {
-            Some((agent.role.clone(), config.role(&agent.role)?))
-        });
+        let roles = lowered
+            .agents()
+            .filter_map(|(_, agent)| Some((agent.role.clone(), config.role(&agent.role)?)));
         let roles = roles.collect();
         let plan = Self { graph: lowered, roles, sandbox: config.sandbox.clone(), prompt: None };
 
@@ -103,7 +103,8 @@ impl Plan {
                 continue;
             };
             if role.worker.kind == WorkerKind::Command && role.worker.command.is_empty() {
-                problems.push(at("whose worker has no program").help("set its `command` or `kind`"));
+                problems
+                    .push(at("whose worker has no program").help("set its `command` or `kind`"));
             }
             if !agent.outcomes.is_empty() && !role.worker.gives_a_message() {
                 let problem = at("whose worker has no message to read a verdict from");

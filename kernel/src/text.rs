@@ -31,7 +31,8 @@ pub fn some_of<T: Display>(items: impl IntoIterator<Item = T>) -> String {
 /// The name that was probably meant, or else the choices.
 pub fn suggestion<'a>(wrong: &str, names: impl IntoIterator<Item = &'a str>) -> Option<String> {
     let names: Vec<_> = names.into_iter().collect();
-    let nearest = names.iter().map(|name| (strsim::damerau_levenshtein(wrong, name), name)).min()?;
+    let nearest =
+        names.iter().map(|name| (strsim::damerau_levenshtein(wrong, name), name)).min()?;
     Some(match nearest {
         (distance, name) if distance <= wrong.len().max(3) / 3 => format!("did you mean `{name}`?"),
         _ => format!("choose from {}", some_of(names.iter().map(|name| format!("`{name}`")))),
@@ -47,7 +48,10 @@ mod tests {
         let text = format!("start {} end", "é".repeat(1000));
         for limit in 60..70 {
             let cut = head_and_tail(&text, limit);
-            assert!(cut.len() <= limit && cut.starts_with("start") && cut.ends_with("end"), "{cut}");
+            assert!(
+                cut.len() <= limit && cut.starts_with("start") && cut.ends_with("end"),
+                "{cut}"
+            );
         }
         assert_eq!(head_and_tail(&text, text.len()), text);
     }

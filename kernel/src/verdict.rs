@@ -13,7 +13,8 @@ pub fn read(message: &str) -> Option<&str> {
 
 fn value_of(line: &str) -> Option<&str> {
     let is_mark = |c: char| matches!(c, '`' | '*' | '"' | '\'');
-    let (label, rest) = line.trim_start().trim_start_matches(is_mark).split_at_checked(LABEL.len())?;
+    let (label, rest) =
+        line.trim_start().trim_start_matches(is_mark).split_at_checked(LABEL.len())?;
     if !label.eq_ignore_ascii_case(LABEL) {
         return None;
     }
@@ -57,7 +58,9 @@ mod tests {
 
     #[test]
     fn a_verdict_must_start_its_line() {
-        for line in ["so VERDICT: ok", "VERDICT : ok", "## VERDICT: ok", "* VERDICT: ok", "判定です"] {
+        for line in
+            ["so VERDICT: ok", "VERDICT : ok", "## VERDICT: ok", "* VERDICT: ok", "判定です"]
+        {
             assert_eq!(read(line), None, "{line}");
         }
     }

@@ -79,7 +79,10 @@ impl Blobs {
     pub async fn put(&self, content: Content<'_>) -> Result<BlobId, BlobError> {
         let (id, len) = copy_hashing(content.open().await?, tokio::io::sink()).await?;
         if len > MAX_BLOB_BYTES {
-            return Err(BlobError::Refused(format!("{} MiB is over the limit of 2 GiB", len >> 20)));
+            return Err(BlobError::Refused(format!(
+                "{} MiB is over the limit of 2 GiB",
+                len >> 20
+            )));
         }
         if !self.patiently(|| self.store.contains(&id)).await? {
             self.patiently(|| self.store.store(&id, &content)).await?;
@@ -97,20 +100,31 @@ impl Blobs {
             self.download(id, MAX_VALUE_BYTES, &mut bytes).await.map(|()| bytes)
         };
         let bytes = self.patiently(read).await?;
-        serde_json::from_slice(&bytes).map_err(|error| BlobError::Refused(format!("blob {id}: {error}")))
+        serde_json::from_slice(&bytes)
+            .map_err(|error| BlobError::Refused(format!("blob {id}: {error}")))
     }
 
     pub async fn get_file(&self, id: &BlobId, path: &Path) -> Result<(), BlobError> {
-        self.patiently(|| async { self.download(id, MAX_BLOB_BYTES, fs::File::create(path).await?).await }).await
+        self.patiently(|| async {
+            self.download(id, MAX_BLOB_BYTES, fs::File::create(path).await?).await
+        })
+        .await
     }
 
-    async fn download(&self, id: &BlobId, limit: u64, to: impl AsyncWrite + Unpin) -> Result<(), BlobError> {
+    async fn download(
+        &self,
+        id: &BlobId,
+        limit: u64,
+        to: impl AsyncWrite + Unpin,
+    ) -> Result<(), BlobError> {
         let reader = self.store.open(id).await?.take(limit);
         match copy_hashing(reader, to).await {
             Ok((found, _)) if found == *id => Ok(()),
             Ok(_) => Err(BlobError::Damaged(id.clone())),
             // Stores wrap a broken transfer as `Other`, which no file operation gives.
-            Err(error) if error.kind() == io::ErrorKind::Other => Err(BlobError::Unavailable(root_cause(&error))),
+            Err(error) if error.kind() == io::ErrorKind::Other => {
+                Err(BlobError::Unavailable(root_cause(&error)))
+            }
             Err(error) => Err(error.into()),
         }
     }
@@ -122,7 +136,9 @@ impl Blobs {
         let start = Instant::now();
         loop {
             match try_once().await {
-                Err(BlobError::Unavailable(_)) if start.elapsed() < self.patience => sleep(RETRY_PAUSE).await,
+                Err(BlobError::Unavailable(_)) if start.elapsed() < self.patience => {
+                    sleep(RETRY_PAUSE).await
+                }
                 result => return result,
             }
         }
@@ -182,8 +198,13 @@ impl<T: Serialize + DeserializeOwned> Parcel<T> {
         let json = to_json(&value);
         match json.len() {
             len if len <= inline_limit => Ok(Self::Inline(value)),
-            len if len as u64 <= MAX_VALUE_BYTES => blobs.put(Content::Bytes(json.into())).await.map(Self::Blob),
-            len => Err(BlobError::Refused(format!("a record of {} MiB is over the limit of 64 MiB", len >> 20))),
+            len if len as u64 <= MAX_VALUE_BYTES => {
+                blobs.put(Content::Bytes(json.into())).await.map(Self::Blob)
+            }
+            len => Err(BlobError::Refused(format!(
+                "a record of {} MiB is over the limit of 64 MiB",
+                len >> 20
+            ))),
         }
     }
 
@@ -214,7 +235,9 @@ impl BlobStore for FolderStore {
 
     async fn open(&self, id: &BlobId) -> Result<Reader, BlobError> {
         match Content::File(&self.0.join(id.as_str())).open().await {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Err(BlobError::Missing(id.clone())),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                Err(BlobError::Missing(id.clone()))
+            }
             opened => Ok(opened?),
         }
     }

@@ -27,16 +27,22 @@ const TRANSFER_BOUND: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
-    #[error("the server address {0:?} must look like http://host:7420; check --server or HEXFLEET_SERVER")]
+    #[error(
+        "the server address {0:?} must look like http://host:7420; check --server or HEXFLEET_SERVER"
+    )]
     BadAddress(String),
-    #[error("cannot reach the coordinator at {server}: {cause}. Start it, or correct --server or HEXFLEET_SERVER")]
+    #[error(
+        "cannot reach the coordinator at {server}: {cause}. Start it, or correct --server or HEXFLEET_SERVER"
+    )]
     Unreachable {
         server: Server,
         cause: String,
         /// The request may have arrived.
         uncertain: bool,
     },
-    #[error("{server} does not answer as a hexfleet coordinator ({what}); check --server or HEXFLEET_SERVER")]
+    #[error(
+        "{server} does not answer as a hexfleet coordinator ({what}); check --server or HEXFLEET_SERVER"
+    )]
     Stranger { server: Server, what: String },
     #[error("the coordinator at {0} refused the token; check HEXFLEET_TOKEN")]
     BadToken(Server),
@@ -44,6 +50,8 @@ pub enum ClientError {
     Unavailable(String),
     #[error("{0}")]
     NotFound(String),
+    #[error("{0}")]
+    Unreadable(String),
     #[error("{0}")]
     Refused(String),
 }
@@ -63,14 +71,20 @@ impl FromStr for Server {
     type Err = ClientError;
 
     fn from_str(text: &str) -> Result<Self, ClientError> {
-        let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url =
+            Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         url.map(|url| Self(Box::new(url))).ok_or_else(|| ClientError::BadAddress(text.to_owned()))
     }
 }
 
 impl fmt::Display for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.0.origin().ascii_serialization(), self.0.path().trim_end_matches('/'))
+        write!(
+            f,
+            "{}{}",
+            self.0.origin().ascii_serialization(),
+            self.0.path().trim_end_matches('/')
+        )
     }
 }
 
@@ -122,7 +136,14 @@ impl Client {
         struct Health {
             hexfleet: String,
         }
-        self.json::<Health>(self.request(Method::GET, &["healthz"])).await.map(|health| health.hexfleet)
+        self.json::<Health>(self.request(Method::GET, &["healthz"]))
+            .await
+            .map(|health| health.hexfleet)
+    }
+
+    /// Whether the coordinator can use its journal.
+    pub async fn ready(&self) -> Result<(), ClientError> {
+        self.send(self.request(Method::GET, &["readyz"])).await.map(drop)
     }
 
     pub async fn create(&self, run: &NewRun) -> Result<RunView, ClientError> {
@@ -137,7 +158,11 @@ impl Client {
         self.json(self.get(&["runs", run]).query(&query)).await
     }
 
-    pub async fn command(&self, run: &str, command: &CommandRequest) -> Result<RunView, ClientError> {
+    pub async fn command(
+        &self,
+        run: &str,
+        command: &CommandRequest,
+    ) -> Result<RunView, ClientError> {
         self.json(self.request(Method::POST, &["v1", "runs", run, "commands"]).json(command)).await
     }
 
@@ -149,8 +174,14 @@ impl Client {
         self.json(self.get(&["runs", run, "events"])).await
     }
 
-    pub async fn output(&self, run: &str, attempt: AttemptId, from: Cursor) -> Result<Page, ClientError> {
-        self.json(self.get(&["runs", run, "attempts", &attempt.to_string(), "output"]).query(&from)).await
+    pub async fn output(
+        &self,
+        run: &str,
+        attempt: AttemptId,
+        from: Cursor,
+    ) -> Result<Page, ClientError> {
+        self.json(self.get(&["runs", run, "attempts", &attempt.to_string(), "output"]).query(&from))
+            .await
     }
 
     pub async fn runners(&self) -> Result<RunnerList, ClientError> {
@@ -170,7 +201,9 @@ impl Client {
         let mut url = Url::clone(&self.server.0);
         url.path_segments_mut().expect("an HTTP URL has a path").pop_if_empty().extend(path);
         let request = self.http.request(method, url).timeout(CALL_BOUND);
-        self.authorization.iter().fold(request, |request, value| request.header(AUTHORIZATION, value))
+        self.authorization
+            .iter()
+            .fold(request, |request, value| request.header(AUTHORIZATION, value))
     }
 
     async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, ClientError> {
@@ -188,9 +221,13 @@ impl Client {
         Err(match (status, said) {
             (StatusCode::UNAUTHORIZED, Some(_)) => ClientError::BadToken(self.server.clone()),
             (StatusCode::NOT_FOUND, Some(error)) => ClientError::NotFound(error),
-            (StatusCode::BAD_GATEWAY | StatusCode::SERVICE_UNAVAILABLE | StatusCode::GATEWAY_TIMEOUT, said) => {
-                ClientError::Unavailable(said.unwrap_or(format!("{} says {status}", self.server)))
-            }
+            (
+                StatusCode::BAD_GATEWAY
+                | StatusCode::SERVICE_UNAVAILABLE
+                | StatusCode::GATEWAY_TIMEOUT,
+                said,
+            ) => ClientError::Unavailable(said.unwrap_or(format!("{} says {status}", self.server))),
+            (StatusCode::UNPROCESSABLE_ENTITY, Some(error)) => ClientError::Unreadable(error),
             (_, Some(error)) => ClientError::Refused(error),
             (_, None) => self.stranger(status.to_string()),
         })
@@ -208,7 +245,11 @@ impl Client {
 
 impl From<ClientError> for BlobError {
     fn from(error: ClientError) -> Self {
-        if error.is_transient() { Self::Unavailable(error.to_string()) } else { Self::Refused(error.to_string()) }
+        if error.is_transient() {
+            Self::Unavailable(error.to_string())
+        } else {
+            Self::Refused(error.to_string())
+        }
     }
 }
 
@@ -223,7 +264,8 @@ impl BlobStore for Client {
     }
 
     async fn store(&self, id: &BlobId, content: &Content<'_>) -> Result<(), BlobError> {
-        let body = Body::wrap_stream(ReaderStream::with_capacity(content.open().await?, 128 * 1024));
+        let body =
+            Body::wrap_stream(ReaderStream::with_capacity(content.open().await?, 128 * 1024));
         let request = self.request(Method::PUT, &["v1", "blobs", id.as_str()]);
         self.send(request.timeout(TRANSFER_BOUND).body(body)).await?;
         Ok(())
@@ -231,7 +273,9 @@ impl BlobStore for Client {
 
     async fn open(&self, id: &BlobId) -> Result<Reader, BlobError> {
         match self.send(self.get(&["blobs", id.as_str()]).timeout(TRANSFER_BOUND)).await {
-            Ok(response) => Ok(Box::pin(StreamReader::new(response.bytes_stream().map_err(io::Error::other)))),
+            Ok(response) => {
+                Ok(Box::pin(StreamReader::new(response.bytes_stream().map_err(io::Error::other))))
+            }
             Err(ClientError::NotFound(_)) => Err(BlobError::Missing(id.clone())),
             Err(error) => Err(error.into()),
         }

@@ -149,7 +149,9 @@ mod tests {
     fn a_reply_must_stay_in_the_senders_inbox() {
         let subject = Topic::Poll.subject("ci");
         assert!(is_own_inbox(&subject, "hexfleet.inbox.ci.abc.1"));
-        for other in ["hexfleet.inbox.ci2.abc", "hexfleet.inbox.ci", "hexfleet.journal.run.x", "_INBOX.x"] {
+        for other in
+            ["hexfleet.inbox.ci2.abc", "hexfleet.inbox.ci", "hexfleet.journal.run.x", "_INBOX.x"]
+        {
             assert!(!is_own_inbox(&subject, other), "{other}");
         }
     }

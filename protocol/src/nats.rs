@@ -26,7 +26,9 @@ pub enum NatsError {
     BadAddress,
     #[error("NATS at {0} refused the credentials; check the user and password in --nats")]
     Refused(String),
-    #[error("cannot reach NATS at {0}: {1}. Start nats-server with JetStream (-js), or correct --nats")]
+    #[error(
+        "cannot reach NATS at {0}: {1}. Start nats-server with JetStream (-js), or correct --nats"
+    )]
     Unreachable(String, String),
 }
 
@@ -37,14 +39,20 @@ impl FromStr for NatsAddress {
         let mut address = Self { servers: Vec::new(), user: None, password: None };
         for server in text.split(',').map(str::trim) {
             let scheme = if server.contains("://") { "" } else { "nats://" };
-            let url = Url::parse(&format!("{scheme}{server}")).map_err(|_| NatsError::BadAddress)?;
+            let url =
+                Url::parse(&format!("{scheme}{server}")).map_err(|_| NatsError::BadAddress)?;
             let host = url.host_str().filter(|_| matches!(url.scheme(), "nats" | "tls"));
             let host = host.ok_or(NatsError::BadAddress)?;
-            address.servers.push(format!("{}://{host}:{}", url.scheme(), url.port().unwrap_or(4222)));
+            address.servers.push(format!(
+                "{}://{host}:{}",
+                url.scheme(),
+                url.port().unwrap_or(4222)
+            ));
 
             let decode = |part| percent_decode_str(part).decode_utf8_lossy().into_owned();
             if !url.username().is_empty() {
-                (address.user, address.password) = (Some(decode(url.username())), url.password().map(decode));
+                (address.user, address.password) =
+                    (Some(decode(url.username())), url.password().map(decode));
             }
         }
         Ok(address)
@@ -66,7 +74,11 @@ impl NatsAddress {
     }
 
     /// Fails if NATS cannot be reached now. Once connected, the client reconnects for ever.
-    pub async fn connect(&self, name: &str, inbox_prefix: Option<String>) -> Result<Client, NatsError> {
+    pub async fn connect(
+        &self,
+        name: &str,
+        inbox_prefix: Option<String>,
+    ) -> Result<Client, NatsError> {
         let mut options = match (self.user.clone(), self.password.clone()) {
             (Some(user), Some(password)) => ConnectOptions::with_user_and_password(user, password),
             (Some(token), None) => ConnectOptions::with_token(token),
@@ -95,7 +107,9 @@ impl NatsAddress {
             _ => NatsError::Unreachable(self.to_string(), root_cause(&error)),
         })?;
         if !client.server_info().auth_required {
-            tracing::warn!("NATS at {self} asks for no credentials: whoever reaches it controls the fleet");
+            tracing::warn!(
+                "NATS at {self} asks for no credentials: whoever reaches it controls the fleet"
+            );
         }
         Ok(client)
     }
@@ -109,7 +123,10 @@ mod tests {
     fn credentials_are_kept_out_of_what_is_shown() {
         let address: NatsAddress = "nats://ci.eu:p%40ss@one, two:5222".parse().unwrap();
         assert_eq!(address.to_string(), "nats://one:4222,nats://two:5222");
-        assert_eq!((address.credential().as_str(), address.password.as_deref()), ("ci_eu", Some("p@ss")));
+        assert_eq!(
+            (address.credential().as_str(), address.password.as_deref()),
+            ("ci_eu", Some("p@ss"))
+        );
 
         let token: NatsAddress = "nats://s3cret@one".parse().unwrap();
         assert_eq!(token.credential(), "anonymous");

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use hexfleet_kernel::{
-    End, Event, Exit, FoldError, Input, Loss, NodeKind, Outcome, Rejection, Run, RunSpec, Timestamp,
-    Totals,
+    End, Event, Exit, FoldError, Input, Loss, NodeKind, Outcome, Rejection, Run, RunSpec,
+    Timestamp, Totals,
 };
 use uuid::Uuid;
 

@@ -42,6 +42,8 @@ pub struct RunView {
     /// The names by which the graph calls its agents.
     pub roles: Vec<String>,
     pub place: Place,
+    /// Whether `diff` would show anything.
+    pub has_changes: bool,
     pub created_at_ms: Timestamp,
     pub updated_at_ms: Timestamp,
     /// The journal's length. It grows with every change.
@@ -148,7 +150,9 @@ fn waiting_for(run: &Run, driving: &Driving) -> Option<String> {
         _ if run.is_paused() => Some("`resume`".to_owned()),
         Driving::Crashed => Some("`resume`, since the process that drove it is gone".to_owned()),
         Driving::Driven { held_up } if run.wants_runner().is_some() => held_up.clone(),
-        Driving::Driven { .. } => run.question().map(|_| format!("an answer to `{}`", run.current())),
+        Driving::Driven { .. } => {
+            run.question().map(|_| format!("an answer to `{}`", run.current()))
+        }
     }
 }
 
@@ -159,17 +163,19 @@ impl RunView {
         let open = run.open_attempt();
         let last = record.history().next_back();
         let question = run.question();
-        let in_flight = open.and(last).filter(|_| *driving != Driving::Crashed).map(|attempt| InFlight {
-            attempt_id: attempt.attempt_id,
-            node_id: attempt.node_id.clone(),
-            worker: attempt.worker.clone(),
-            runner: attempt.runner.clone(),
-            started_at_ms: attempt.started_at_ms,
-            elapsed_ms: now.0.saturating_sub(attempt.started_at_ms.0),
-        });
+        let in_flight =
+            open.and(last).filter(|_| *driving != Driving::Crashed).map(|attempt| InFlight {
+                attempt_id: attempt.attempt_id,
+                node_id: attempt.node_id.clone(),
+                worker: attempt.worker.clone(),
+                runner: attempt.runner.clone(),
+                started_at_ms: attempt.started_at_ms,
+                elapsed_ms: now.0.saturating_sub(attempt.started_at_ms.0),
+            });
         let cancelling = open.is_some_and(|open| open.stop == Some(StopReason::Cancel));
         let queued = [(run.is_pausing(), "pause"), (cancelling, "cancel")];
-        let failed_steps = last.iter().flat_map(|attempt| &attempt.steps).filter(|step| step.failed);
+        let failed_steps =
+            last.iter().flat_map(|attempt| &attempt.steps).filter(|step| step.failed);
 
         Self {
             run_id: run.spec().alias.to_string(),
@@ -182,7 +188,11 @@ impl RunView {
             current: run.current().clone(),
             attempts: run.attempts(),
             in_flight,
-            queued: queued.iter().filter(|(is, _)| *is).map(|(_, verb)| (*verb).to_owned()).collect(),
+            queued: queued
+                .iter()
+                .filter(|(is, _)| *is)
+                .map(|(_, verb)| (*verb).to_owned())
+                .collect(),
             pending_steer: run.pending_steers().to_vec(),
             waiting_for_human: question.as_ref().map(|_| run.current().clone()),
             question,
@@ -193,6 +203,10 @@ impl RunView {
             history: record.history().skip(skip).cloned().collect(),
             roles: run.plan().roles.keys().cloned().collect(),
             place: run.spec().place.clone(),
+            has_changes: run
+                .files()
+                .zip(run.spec().files.as_ref())
+                .is_some_and(|(now, start)| now.tree != start.tree),
             created_at_ms: run.created_at(),
             updated_at_ms: run.updated_at(),
             seq: record.seq(),
@@ -217,7 +231,8 @@ impl UsageView {
     fn new(record: &Record) -> Self {
         let spend = record.run().spend();
         let by_node = spend.by_node.iter().map(|(node, &totals)| {
-            let attempts = record.history().filter(|a| a.node_id == *node && a.usage.is_some()).count();
+            let attempts =
+                record.history().filter(|a| a.node_id == *node && a.usage.is_some()).count();
             (node.clone(), NodeUsage { totals, attempts })
         });
         Self { total: spend.total, by_model: spend.by_model.clone(), by_node: by_node.collect() }
@@ -314,7 +329,10 @@ impl RunRow {
     }
 
     /// The row that `name` means: a whole id, `last`, or a part of exactly one id.
-    pub fn find<'a>(name: &str, rows: impl Iterator<Item = &'a Self> + Clone) -> Result<&'a Self, LookupError> {
+    pub fn find<'a>(
+        name: &str,
+        rows: impl Iterator<Item = &'a Self> + Clone,
+    ) -> Result<&'a Self, LookupError> {
         let unknown = || LookupError::Unknown(name.to_owned());
         if name == "last" {
             return rows.max_by_key(|row| (row.created_at_ms, &row.run_id)).ok_or_else(unknown);
@@ -322,11 +340,15 @@ impl RunRow {
         if let Some(exact) = rows.clone().find(|row| row.run_id == name) {
             return Ok(exact);
         }
-        let matches: Vec<_> = rows.filter(|row| !name.is_empty() && row.run_id.contains(name)).collect();
+        let matches: Vec<_> =
+            rows.filter(|row| !name.is_empty() && row.run_id.contains(name)).collect();
         match matches[..] {
             [] => Err(unknown()),
             [only] => Ok(only),
-            _ => Err(LookupError::Ambiguous(name.to_owned(), text::some_of(matches.iter().map(|row| &row.run_id)))),
+            _ => Err(LookupError::Ambiguous(
+                name.to_owned(),
+                text::some_of(matches.iter().map(|row| &row.run_id)),
+            )),
         }
     }
 
@@ -337,9 +359,13 @@ impl RunRow {
 
 impl RunPage {
     /// Latest activity first.
-    pub fn new<'a>(rows: impl Iterator<Item = &'a RunRow>, after: Option<&str>) -> Result<Self, LookupError> {
+    pub fn new<'a>(
+        rows: impl Iterator<Item = &'a RunRow>,
+        after: Option<&str>,
+    ) -> Result<Self, LookupError> {
         let after = after.map(|cursor| {
-            let parsed = cursor.split_once('.').and_then(|(at, id)| Some((Reverse(at.parse().ok()?), id)));
+            let parsed =
+                cursor.split_once('.').and_then(|(at, id)| Some((Reverse(at.parse().ok()?), id)));
             parsed.ok_or_else(|| LookupError::BadCursor(cursor.to_owned()))
         });
         let after = after.transpose()?;
@@ -360,7 +386,11 @@ mod tests {
 
     fn row(id: &str, at: u64) -> RunRow {
         let at = Some(Timestamp(at));
-        RunRow { created_at_ms: at, updated_at_ms: at, ..RunRow::unreadable(id.to_owned(), String::new()) }
+        RunRow {
+            created_at_ms: at,
+            updated_at_ms: at,
+            ..RunRow::unreadable(id.to_owned(), String::new())
+        }
     }
 
     #[test]

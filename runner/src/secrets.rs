@@ -29,17 +29,28 @@ impl Secrets {
 
     fn new(values: BTreeMap<String, String>) -> Self {
         // A value read from a file often ends in a newline that is not printed with it.
-        let guarded = values.iter().map(|(name, value)| Secret { name: name.clone(), value: value.trim().to_owned() });
-        let guarded: Vec<_> = guarded.filter(|secret| secret.value.len() >= MIN_GUARDED_LEN).collect();
+        let guarded = values
+            .iter()
+            .map(|(name, value)| Secret { name: name.clone(), value: value.trim().to_owned() });
+        let guarded: Vec<_> =
+            guarded.filter(|secret| secret.value.len() >= MIN_GUARDED_LEN).collect();
 
         // Agent CLIs print JSON, sometimes with JSON inside it.
         let spellings = guarded.iter().flat_map(|Secret { name, value }| {
-            let spellings = std::iter::successors(Some(value.clone()), |text| Some(json_escaped(text)));
+            let spellings =
+                std::iter::successors(Some(value.clone()), |text| Some(json_escaped(text)));
             spellings.take(3).map(move |spelling| (spelling, format!("[secret {name}]")))
         });
         let (spellings, masks): (Vec<_>, _) = spellings.unzip();
-        let matcher = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&spellings);
-        Self { values, guarded, matcher: matcher.expect("variables are far below its size limit"), spellings, masks }
+        let matcher =
+            AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&spellings);
+        Self {
+            values,
+            guarded,
+            matcher: matcher.expect("variables are far below its size limit"),
+            spellings,
+            masks,
+        }
     }
 
     pub fn names(&self) -> impl Iterator<Item = &String> {
@@ -84,7 +95,9 @@ impl StreamMask {
     pub(crate) fn push(&mut self, secrets: &Secrets, piece: &str, is_last: bool) -> String {
         self.held += piece;
         let mut cut = if is_last { self.held.len() } else { self.undecided_from(secrets) };
-        if let Some(across) = secrets.matcher.find_iter(&self.held).find(|hit| hit.range().contains(&cut)) {
+        if let Some(across) =
+            secrets.matcher.find_iter(&self.held).find(|hit| hit.range().contains(&cut))
+        {
             cut = across.start();
         }
         let rest = self.held.split_off(cut);
@@ -95,7 +108,9 @@ impl StreamMask {
         let earliest = self.held.len().saturating_sub(secrets.matcher.max_pattern_len());
         let could_grow = |start: &usize| {
             let ending = self.held.get(*start..);
-            ending.is_some_and(|ending| secrets.spellings.iter().any(|s| s.len() > ending.len() && s.starts_with(ending)))
+            ending.is_some_and(|ending| {
+                secrets.spellings.iter().any(|s| s.len() > ending.len() && s.starts_with(ending))
+            })
         };
         (earliest..self.held.len()).find(could_grow).unwrap_or(self.held.len())
     }
@@ -106,7 +121,12 @@ mod tests {
     use super::*;
 
     fn secrets() -> Secrets {
-        let values = [("KEY", "sk-sécret"), ("LONG", "sk-sécret-longer"), ("PEM", "a\"b\ncdef\n"), ("PIN", "123")];
+        let values = [
+            ("KEY", "sk-sécret"),
+            ("LONG", "sk-sécret-longer"),
+            ("PEM", "a\"b\ncdef\n"),
+            ("PIN", "123"),
+        ];
         Secrets::new(values.map(|(name, value)| (name.to_owned(), value.to_owned())).into())
     }
 

@@ -26,14 +26,19 @@ pub(crate) struct Session {
 
 impl Session {
     pub(crate) fn new(requests: Writer, replies: Reader) -> Self {
-        let replies = LengthDelimitedCodec::builder().max_frame_length(MAX_REPLY_BYTES).new_read(replies);
+        let replies =
+            LengthDelimitedCodec::builder().max_frame_length(MAX_REPLY_BYTES).new_read(replies);
         Self { requests, replies }
     }
 
     /// Starts this very binary as a shim, without the `withheld` variables.
     pub(crate) fn on_this_machine(withheld: &[String]) -> io::Result<(Self, Child)> {
         // The link still works after an upgrade has replaced the file.
-        let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
+        let program = if cfg!(target_os = "linux") {
+            "/proc/self/exe".into()
+        } else {
+            std::env::current_exe()?
+        };
         let mut command = Command::new(program);
         let names = std::env::vars_os().map(|(name, _)| name);
         let ours = names.filter(|name| name.as_encoded_bytes().starts_with(b"HEXFLEET_"));
@@ -67,14 +72,18 @@ pub struct Daemon {
 impl Daemon {
     pub async fn start(argv: Vec<String>) -> io::Result<Self> {
         let (mut session, shim) = Session::on_this_machine(&[])?;
-        session.send(&Request::Spawn(0, Launch { argv, cwd: ".".to_owned(), ..Launch::default() })).await?;
+        session
+            .send(&Request::Spawn(0, Launch { argv, cwd: ".".to_owned(), ..Launch::default() }))
+            .await?;
         Ok(Self { session, shim })
     }
 
     /// The next piece of its output, or `None` once it has ended. Safe to cancel.
     pub async fn output(&mut self) -> Option<String> {
         match self.session.next().await.ok()? {
-            Reply::Stdout(_, bytes) | Reply::Stderr(_, bytes) => Some(String::from_utf8_lossy(&bytes).into_owned()),
+            Reply::Stdout(_, bytes) | Reply::Stderr(_, bytes) => {
+                Some(String::from_utf8_lossy(&bytes).into_owned())
+            }
             Reply::Exited(..) | Reply::CouldNotStart(..) => None,
         }
     }

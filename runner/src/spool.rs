@@ -30,11 +30,20 @@ impl Spool {
         Ok(Self { file, next: 0, written: 0, tail: VecDeque::new(), tail_bytes: 0, dropped: 0 })
     }
 
-    pub(crate) fn write(&mut self, from: &Origin, stream: Stream, mut text: &str) -> io::Result<()> {
+    pub(crate) fn write(
+        &mut self,
+        from: &Origin,
+        stream: Stream,
+        mut text: &str,
+    ) -> io::Result<()> {
         while !text.is_empty() {
             let (piece, rest) = text.split_at(text.floor_char_boundary(CHUNK_BYTES));
             let chunk = Chunk { n: 0, from: from.clone(), stream, text: piece.to_owned() };
-            if self.written < HEAD_BYTES { self.append(chunk)? } else { self.hold(chunk) }
+            if self.written < HEAD_BYTES {
+                self.append(chunk)?
+            } else {
+                self.hold(chunk)
+            }
             text = rest;
         }
         Ok(())
@@ -79,7 +88,11 @@ pub fn read_output(path: &Path, from: Cursor) -> io::Result<Page> {
         line.clear();
         file.read_until(b'\n', &mut line)?;
         // Anything else is still being written, or was torn by a crash.
-        let Some(chunk) = line.strip_suffix(b"\n").and_then(|json| serde_json::from_slice(json).ok()) else { break };
+        let Some(chunk) =
+            line.strip_suffix(b"\n").and_then(|json| serde_json::from_slice(json).ok())
+        else {
+            break;
+        };
         page.next.position += line.len() as u64;
         page.push(chunk);
     }
@@ -110,6 +123,9 @@ mod tests {
         }
         let kept = text.bytes().filter(|&byte| byte == b'x').count();
         assert!(kept <= HEAD_BYTES + TAIL_BYTES + CHUNK_BYTES);
-        assert_eq!(text.replace('x', ""), format!("first\n[… {} bytes of output cut …]\nlast", (12 << 20) - kept));
+        assert_eq!(
+            text.replace('x', ""),
+            format!("first\n[… {} bytes of output cut …]\nlast", (12 << 20) - kept)
+        );
     }
 }

@@ -18,7 +18,8 @@ use crate::{Error, Result};
 const ALWAYS_EXCLUDED: &str = "**/.hex/runs/\n**/.hex/worktrees/\n";
 
 /// No key here can name a program, and none holds a URL, which may hold a password.
-const CARRIED_CONFIG: &str = r"^(user\.(name|email)|core\.(autocrlf|eol)|remote\..*\.fetch|branch\..*\.(remote|merge))$";
+const CARRIED_CONFIG: &str =
+    r"^(user\.(name|email)|core\.(autocrlf|eol)|remote\..*\.fetch|branch\..*\.(remote|merge))$";
 
 #[derive(Clone)]
 pub struct Checkout {
@@ -39,21 +40,29 @@ pub struct Tracker {
 impl Checkout {
     /// `None` if `project` is in no git repository.
     pub async fn discover(project: &Path) -> Result<Option<Self>> {
-        let facts = ["--show-toplevel", "--git-dir", "--git-common-dir", "--show-object-format", "--show-prefix"];
+        let facts = [
+            "--show-toplevel",
+            "--git-dir",
+            "--git-common-dir",
+            "--show-object-format",
+            "--show-prefix",
+        ];
         let ask = Git::as_user(project).call(&["rev-parse", "--path-format=absolute"]);
         let output = ask.args(facts).output().await?;
         if String::from_utf8_lossy(&output.stderr).contains("not a git repository") {
             return Ok(None);
         }
         match String::from_utf8_lossy(&output.stdout).lines().collect::<Vec<_>>()[..] {
-            [root, git_dir, common_dir, format, prefix] if output.status.success() => Ok(Some(Self {
-                root: root.into(),
-                git_dir: git_dir.into(),
-                common_dir: common_dir.into(),
-                format: if format == "sha256" { Format::Sha256 } else { Format::Sha1 },
-                git: Git::as_user(root.as_ref()),
-                prefix: prefix.to_owned(),
-            })),
+            [root, git_dir, common_dir, format, prefix] if output.status.success() => {
+                Ok(Some(Self {
+                    root: root.into(),
+                    git_dir: git_dir.into(),
+                    common_dir: common_dir.into(),
+                    format: if format == "sha256" { Format::Sha256 } else { Format::Sha1 },
+                    git: Git::as_user(root.as_ref()),
+                    prefix: prefix.to_owned(),
+                }))
+            }
             _ => Err(failure("rev-parse", &output)),
         }
     }
@@ -68,18 +77,23 @@ impl Checkout {
     }
 
     /// `dir` holds the tracker's objects and stat cache, and is reused if it exists.
-    pub async fn tracker(&self, dir: &Path, keep: &[String]) -> Result<Tracker> {
+    pub async fn tracker(&self, dir: &Path, prefix: &str, keep: &[String]) -> Result<Tracker> {
         let store = self.store(dir)?;
         self.settings().await?.write(&store.dir)?;
         // A driver that was killed in mid-scan leaves this.
         let _ = fs_err::remove_file(store.dir.join("index.lock"));
         let files = self.reading(&store).copy_index()?.tracked_but_ignored().await?;
-        let forced = Forced { files, ..Forced::keeping(&self.prefix, keep) };
+        let forced = Forced { files, ..Forced::keeping(prefix, keep) };
         Ok(Tracker { scanner: Scanner::new(store, &self.root, false), forced })
     }
 
     /// Stores HEAD, the index and the working tree. With `base`, it stores that commit instead.
-    pub async fn snapshot(&self, base: Option<&str>, keep: &[String], blobs: &Blobs) -> Result<Files> {
+    pub async fn snapshot(
+        &self,
+        base: Option<&str>,
+        keep: &[String],
+        blobs: &Blobs,
+    ) -> Result<Files> {
         let folder = tempfile::tempdir()?;
         let store = self.store(folder.path())?;
         let mut settings = self.settings().await?;
@@ -92,7 +106,10 @@ impl Checkout {
         let tree = match base {
             Some(base) => self.move_to(base, &mut state).await?,
             None => {
-                let forced = Forced { files: index.tracked_but_ignored().await?, ..Forced::keeping(&self.prefix, keep) };
+                let forced = Forced {
+                    files: index.tracked_but_ignored().await?,
+                    ..Forced::keeping(&self.prefix, keep)
+                };
                 Scanner::new(store.clone(), &self.root, false).scan(&forced).await?
             }
         };
@@ -126,7 +143,8 @@ impl Checkout {
     async fn move_to(&self, base: &str, state: &mut State) -> Result<GitId> {
         let commit = self.commit(base).await?;
         let tree = self.git.call(&["rev-parse", &format!("{commit}^{{tree}}")]).id().await?;
-        let Repository { settings, refs, symbolic_refs, .. } = std::mem::take(&mut state.repository);
+        let Repository { settings, refs, symbolic_refs, .. } =
+            std::mem::take(&mut state.repository);
         let repository = Repository { settings, refs, symbolic_refs, ..Repository::default() };
         *state = State { index: tree.clone(), head: Some(commit), branch: None, repository };
         Ok(tree)
@@ -142,8 +160,11 @@ impl Checkout {
 
     pub(crate) async fn settings(&self) -> Result<Settings> {
         let named = self.git.call(&["config", "--path", "core.excludesFile"]).optional().await?;
-        let config_home = std::env::var_os("XDG_CONFIG_HOME").filter(|dir| !dir.is_empty()).map(PathBuf::from);
-        let default = config_home.or_else(|| Some(std::env::home_dir()?.join(".config"))).map(|dir| dir.join("git/ignore"));
+        let config_home =
+            std::env::var_os("XDG_CONFIG_HOME").filter(|dir| !dir.is_empty()).map(PathBuf::from);
+        let default = config_home
+            .or_else(|| Some(std::env::home_dir()?.join(".config")))
+            .map(|dir| dir.join("git/ignore"));
 
         // In rising order of precedence, as git reads them.
         let mut excludes = ALWAYS_EXCLUDED.to_owned();
@@ -158,22 +179,29 @@ impl Checkout {
 
     /// With an identity even if the user has none, so that agents can commit.
     pub(crate) async fn config(&self) -> Result<BTreeMap<String, String>> {
-        let listed = self.git.call(&["config", "-z", "--get-regexp", CARRIED_CONFIG]).output().await?;
+        let listed =
+            self.git.call(&["config", "-z", "--get-regexp", CARRIED_CONFIG]).output().await?;
         let branch = self.git.call(&["symbolic-ref", "-q", "--short", "HEAD"]).optional().await?;
         let own_branch = format!("branch.{}.", branch.unwrap_or_default());
 
         let fields = text_fields(&listed.stdout);
-        let carried = fields.iter().filter_map(|field| field.split_once('\n')).filter(|(key, value)| {
-            let is_url = key.ends_with(".remote") && value.contains([':', '/']);
-            !is_url && (!key.starts_with("branch.") || key.starts_with(&own_branch))
-        });
+        let carried =
+            fields.iter().filter_map(|field| field.split_once('\n')).filter(|(key, value)| {
+                let is_url = key.ends_with(".remote") && value.contains([':', '/']);
+                !is_url && (!key.starts_with("branch.") || key.starts_with(&own_branch))
+            });
         let defaults = [("user.name", "hexfleet"), ("user.email", "hexfleet@localhost")];
-        Ok(defaults.into_iter().chain(carried).map(|(key, value)| (key.to_owned(), value.to_owned())).collect())
+        Ok(defaults
+            .into_iter()
+            .chain(carried)
+            .map(|(key, value)| (key.to_owned(), value.to_owned()))
+            .collect())
     }
 
     /// The current and default branches with their upstreams, and the tags that HEAD descends from.
     async fn ref_queries(&self) -> Result<Vec<Vec<String>>> {
-        let mut branches: Vec<String> = ["refs/heads/main", "refs/heads/master"].map(str::to_owned).into();
+        let mut branches: Vec<String> =
+            ["refs/heads/main", "refs/heads/master"].map(str::to_owned).into();
         let mut queries = Vec::new();
         for name in ["HEAD", "@{upstream}", "refs/remotes/origin/HEAD"] {
             let ask = self.git.call(&["rev-parse", "-q", "--verify", "--symbolic-full-name", name]);

@@ -22,7 +22,13 @@ const MAX_COPIED_BYTES: u64 = 512 << 20;
 pub(crate) struct Fingerprint(u64);
 
 /// `scanner` has just reset the working tree, so its index lends its stat data.
-pub(crate) async fn write(git_dir: &Path, state: &State, packs: &[BlobId], cache: &PackCache, scanner: &Scanner) -> Result<()> {
+pub(crate) async fn write(
+    git_dir: &Path,
+    state: &State,
+    packs: &[BlobId],
+    cache: &PackCache,
+    scanner: &Scanner,
+) -> Result<()> {
     let (store, repository) = (&scanner.store, &state.repository);
     remove_tree(git_dir).await?;
     store.format.init(git_dir)?;
@@ -32,7 +38,10 @@ pub(crate) async fn write(git_dir: &Path, state: &State, packs: &[BlobId], cache
         set.args(["--", key, value]).run().await?;
     }
     let (cache, packs) = (cache.clone(), packs.to_vec());
-    in_background(git_dir, move |git_dir| packs.iter().try_for_each(|id| cache.copy_to(git_dir, id))).await?;
+    in_background(git_dir, move |git_dir| {
+        packs.iter().try_for_each(|id| cache.copy_to(git_dir, id))
+    })
+    .await?;
 
     let refs: String = repository.refs.iter().map(|(name, id)| format!("{id} {name}\n")).collect();
     fs_err::write(git_dir.join("packed-refs"), refs)?;
@@ -60,9 +69,11 @@ async fn write_index(index: &Path, state: &State, scanner: &Scanner) -> Result<(
     if !repository.unmerged.is_empty() {
         git.call(&["update-index", "-z", "--index-info"]).paths(&repository.unmerged).run().await?;
     }
-    let intended: Vec<_> = repository.intent_to_add.iter().filter(|path| scanner.is_file(path.as_ref())).collect();
+    let intended: Vec<_> =
+        repository.intent_to_add.iter().filter(|path| scanner.is_file(path.as_ref())).collect();
     if !intended.is_empty() {
-        let add = ["add", "--intent-to-add", "--force", "--pathspec-from-file=-", "--pathspec-file-nul"];
+        let add =
+            ["add", "--intent-to-add", "--force", "--pathspec-from-file=-", "--pathspec-file-nul"];
         git.call(&add).paths(intended).run().await?;
     }
     Ok(())
@@ -75,7 +86,8 @@ pub(crate) async fn fingerprint(git_dir: &Path) -> Option<Fingerprint> {
         for entry in WalkDir::new(git_dir).follow_root_links(false).sort_by_file_name() {
             let entry = entry?;
             let found = entry.metadata()?;
-            (entry.path(), found.ino(), found.size(), found.ctime(), found.ctime_nsec()).hash(&mut hasher);
+            (entry.path(), found.ino(), found.size(), found.ctime(), found.ctime_nsec())
+                .hash(&mut hasher);
         }
         Ok(Fingerprint(hasher.finish()))
     });

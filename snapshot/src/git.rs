@@ -71,7 +71,11 @@ impl Git {
         command
             .current_dir(&self.folder)
             .envs(self.env.iter().cloned())
-            .envs([("LC_ALL", "C"), ("GIT_LITERAL_PATHSPECS", "1"), ("GIT_NO_REPLACE_OBJECTS", "1")])
+            .envs([
+                ("LC_ALL", "C"),
+                ("GIT_LITERAL_PATHSPECS", "1"),
+                ("GIT_NO_REPLACE_OBJECTS", "1"),
+            ])
             .args(args)
             // Ctrl-C is for hexfleet, which still needs git to record where the attempt got to.
             .process_group(0)
@@ -106,7 +110,8 @@ impl Call {
 
     /// Gives `paths` on stdin, each ended by a NUL.
     pub(crate) fn paths(self, paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Self {
-        let ended = paths.into_iter().flat_map(|p| [p.as_ref().as_os_str().as_bytes(), b"\0"].concat());
+        let ended =
+            paths.into_iter().flat_map(|p| [p.as_ref().as_os_str().as_bytes(), b"\0"].concat());
         self.input(ended.collect::<Vec<_>>())
     }
 
@@ -137,7 +142,9 @@ impl Call {
         let finish = async { tokio::join!(feed, child.wait_with_output()).1 };
         match tokio::time::timeout(BOUND, finish).await {
             Ok(output) => Ok(output?),
-            Err(_) => Err(Error::Git { verb: self.verb, said: "no answer in ten minutes".to_owned() }),
+            Err(_) => {
+                Err(Error::Git { verb: self.verb, said: "no answer in ten minutes".to_owned() })
+            }
         }
     }
 

@@ -48,7 +48,8 @@ impl<'a> LeakCheck<'a> {
                 found = &found - &self.next_object(&mut replies).await?;
             }
             if let Some(&secret) = found.first() {
-                let place = if path.is_empty() { "a commit message or a file's name" } else { path };
+                let place =
+                    if path.is_empty() { "a commit message or a file's name" } else { path };
                 return Err(self.leak(secret, place));
             }
         }
@@ -60,13 +61,21 @@ impl<'a> LeakCheck<'a> {
         new.first().map_or(Ok(()), |&secret| Err(self.leak(secret, place)))
     }
 
-    async fn next_object(&self, replies: &mut (impl AsyncBufRead + Unpin)) -> Result<BTreeSet<usize>> {
+    async fn next_object(
+        &self,
+        replies: &mut (impl AsyncBufRead + Unpin),
+    ) -> Result<BTreeSet<usize>> {
         let mut header = String::new();
         if replies.read_line(&mut header).await? == 0 {
-            return Err(Error::Git { verb: "cat-file".to_owned(), said: "it ended early".to_owned() });
+            return Err(Error::Git {
+                verb: "cat-file".to_owned(),
+                said: "it ended early".to_owned(),
+            });
         }
         // "ID TYPE SIZE", or "NAME missing".
-        let Some(size) = header.trim_end().rsplit(' ').next().and_then(|size| size.parse::<u64>().ok()) else {
+        let Some(size) =
+            header.trim_end().rsplit(' ').next().and_then(|size| size.parse::<u64>().ok())
+        else {
             return Ok(BTreeSet::new());
         };
 

@@ -35,7 +35,9 @@ pub enum Error {
     NoGit(io::Error),
     #[error("git {verb} failed: {said}")]
     Git { verb: String, said: String },
-    #[error("the value of the secret {secret} was written to {place}, which would have left the runner")]
+    #[error(
+        "the value of the secret {secret} was written to {place}, which would have left the runner"
+    )]
     Leak { secret: String, place: String },
     #[error(
         "nothing was changed, because your edits conflict with the run's in {}. \

@@ -10,8 +10,8 @@ use hexfleet_kernel::{BlobId, GitId, Timestamp};
 use hexfleet_protocol::blobs::{Blobs, Content};
 use tempfile::TempDir;
 
-use crate::store::Store;
 use crate::Result;
+use crate::store::Store;
 
 const PACK: &str = "objects.pack";
 const UNUSED_FOR: Duration = Duration::from_secs(24 * 60 * 60);
@@ -21,7 +21,11 @@ pub(crate) struct Range(String);
 
 impl Range {
     /// Naming a commit in `had` leaves out its history but not its files, so `head`'s tree is named too.
-    pub(crate) fn new(wanted: &BTreeSet<GitId>, had: &BTreeSet<GitId>, head: Option<&GitId>) -> Self {
+    pub(crate) fn new(
+        wanted: &BTreeSet<GitId>,
+        had: &BTreeSet<GitId>,
+        head: Option<&GitId>,
+    ) -> Self {
         let wanted = wanted.difference(had).map(|id| format!("{id}\n"));
         let had = had.iter().map(|id| format!("^{id}\n"));
         Self(wanted.chain(had).chain(head.map(|head| format!("^{head}^{{tree}}\n"))).collect())
@@ -36,7 +40,8 @@ impl Range {
     pub(crate) async fn pack(&self, store: &Store) -> Result<Option<Pack>> {
         let pack = Pack::empty(&store.dir)?;
         // One thread gives the same bytes each time, so a history that is stored is not sent again.
-        let args = ["pack-objects", "--revs", "--stdout", "--quiet", "--delta-base-offset", "--threads=1"];
+        let args =
+            ["pack-objects", "--revs", "--stdout", "--quiet", "--delta-base-offset", "--threads=1"];
         store.git.call(&args).input(self.0.clone()).write_to(&pack.path())?.run().await?;
 
         let mut header = [0; 12];
@@ -114,7 +119,8 @@ impl PackCache {
     pub(crate) fn keep(&self, pack: &Pack, id: &BlobId) -> io::Result<()> {
         let folder = self.0.join(id.as_str());
         // Another workspace may have fetched the same pack meanwhile.
-        fs_err::rename(pack.0.path(), &folder).or_else(|error| if folder.exists() { Ok(()) } else { Err(error) })
+        fs_err::rename(pack.0.path(), &folder)
+            .or_else(|error| if folder.exists() { Ok(()) } else { Err(error) })
     }
 
     /// A link would let the attempt damage the cache.
@@ -128,7 +134,12 @@ fn link(from: &Path, to: &Path) -> io::Result<()> {
     fs_err::hard_link(from, to)
 }
 
-fn transfer(folder: &Path, git_dir: &Path, name: &str, by: fn(&Path, &Path) -> io::Result<()>) -> io::Result<()> {
+fn transfer(
+    folder: &Path,
+    git_dir: &Path,
+    name: &str,
+    by: fn(&Path, &Path) -> io::Result<()>,
+) -> io::Result<()> {
     // The index goes last, because git finds a pack by it.
     for extension in ["pack", "idx"] {
         let to = git_dir.join(format!("objects/pack/pack-{name}.{extension}"));

@@ -41,7 +41,12 @@ impl Results {
     }
 
     /// Of a run with snapshots. If `checkout` has their history, that is not downloaded.
-    pub async fn download(start: Files, latest: Files, checkout: Option<&Checkout>, blobs: &Blobs) -> Result<Self> {
+    pub async fn download(
+        start: Files,
+        latest: Files,
+        checkout: Option<&Checkout>,
+        blobs: &Blobs,
+    ) -> Result<Self> {
         let scratch = tempfile::tempdir()?;
         let (dir, format) = (scratch.path().join("git"), Format::of(&start.tree));
         let store = match checkout.filter(|checkout| checkout.format == format) {
@@ -52,7 +57,8 @@ impl Results {
         settings.write(&store.dir)?;
 
         let wanted: String = settings.history.iter().map(|id| format!("{id}\n")).collect();
-        let found = store.git.call(&["cat-file", "--batch-check"]).input(wanted.clone()).text().await?;
+        let found =
+            store.git.call(&["cat-file", "--batch-check"]).input(wanted.clone()).text().await?;
         let has_history = !wanted.is_empty() && !found.contains("missing");
 
         let cache = PackCache::open(&scratch.path().join("packs"))?;
@@ -89,7 +95,11 @@ impl Results {
         scanner.git.call(&["read-tree", self.start.tree.as_str()]).run().await?;
         let ours = scanner.scan(&in_the_way(&self.changes().await?, &checkout.root)).await?;
 
-        let merged = if ours == self.start.tree { self.latest.tree.clone() } else { self.merge(&ours).await? };
+        let merged = if ours == self.start.tree {
+            self.latest.tree.clone()
+        } else {
+            self.merge(&ours).await?
+        };
         // This checks every file before it writes any.
         scanner.git.call(&["read-tree", "-u", "-m", ours.as_str(), merged.as_str()]).run().await?;
         self.store.changes(&ours, &merged).await
@@ -111,13 +121,25 @@ impl Results {
     }
 
     /// Points `branch` at the run's commits, with one more for whatever it left uncommitted.
-    pub async fn fetch(&self, checkout: &Checkout, branch: &str, run: &str, at: Timestamp) -> Result<GitId> {
+    pub async fn fetch(
+        &self,
+        checkout: &Checkout,
+        branch: &str,
+        run: &str,
+        at: Timestamp,
+    ) -> Result<GitId> {
         self.check_same_repository(checkout).await?;
         let (start, latest) = (snapshot_of(&self.start)?, snapshot_of(&self.latest)?);
         let wanted = latest.head.iter().chain([&latest.index]).cloned().collect();
         let had: BTreeSet<_> = start.head.iter().cloned().collect();
-        if let Some(pack) = Range::new(&wanted, &had, start.head.as_ref()).pack(&self.store).await? {
-            checkout.git.call(&["index-pack", "--stdin", "--strict"]).read_from(&pack.path())?.run().await?;
+        if let Some(pack) = Range::new(&wanted, &had, start.head.as_ref()).pack(&self.store).await?
+        {
+            checkout
+                .git
+                .call(&["index-pack", "--stdin", "--strict"])
+                .read_from(&pack.path())?
+                .run()
+                .await?;
         }
 
         // The run's files are raw bytes. The user's own `git add` gives them the repository's line
@@ -134,8 +156,15 @@ impl Results {
         let config = checkout.config().await?;
         let git = committing(&checkout.git, &config["user.name"], &config["user.email"], at);
         let tip = match &latest.head {
-            Some(head) if git.call(&["rev-parse", &format!("{head}^{{tree}}")]).id().await? == tree => head.clone(),
-            head => commit(&git, &tree, head.as_ref(), &format!("Work of {run}\n\n{TRAILER} {run}")).await?,
+            Some(head)
+                if git.call(&["rev-parse", &format!("{head}^{{tree}}")]).id().await? == tree =>
+            {
+                head.clone()
+            }
+            head => {
+                commit(&git, &tree, head.as_ref(), &format!("Work of {run}\n\n{TRAILER} {run}"))
+                    .await?
+            }
         };
         move_branch(checkout, branch, &tip).await?;
         Ok(tip)

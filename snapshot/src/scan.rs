@@ -36,7 +36,10 @@ pub(crate) struct Forced {
 
 impl Forced {
     pub(crate) fn keeping(prefix: &str, kept: &[String]) -> Self {
-        Self { kept: kept.iter().map(|path| Path::new(prefix).join(path)).collect(), files: Vec::new() }
+        Self {
+            kept: kept.iter().map(|path| Path::new(prefix).join(path)).collect(),
+            files: Vec::new(),
+        }
     }
 }
 
@@ -48,7 +51,8 @@ impl Scanner {
     pub(crate) async fn scan(&mut self, forced: &Forced) -> Result<GitId> {
         let known = self.tree.take();
         let touched = ["diff-files", "--name-only", "-z", "--ignore-submodules=all"];
-        let (touched, mut untracked) = tokio::try_join!(self.git.call(&touched).run(), self.untracked(forced))?;
+        let (touched, mut untracked) =
+            tokio::try_join!(self.git.call(&touched).run(), self.untracked(forced))?;
         let (mut present, gone): (BTreeSet<_>, BTreeSet<_>) =
             fields(&touched).map(PathBuf::from).partition(|path| self.is_file(path));
         present.extend(forced.files.iter().filter(|path| self.is_file(path)).cloned());
@@ -81,20 +85,32 @@ impl Scanner {
 
     /// Whether git can store what is at `path`, with no link on the way to it.
     pub(crate) fn is_file(&self, path: &Path) -> bool {
-        let kind = |path: &Path| self.root.join(path).symlink_metadata().map(|found| found.file_type());
+        let kind =
+            |path: &Path| self.root.join(path).symlink_metadata().map(|found| found.file_type());
         kind(path).is_ok_and(|kind| kind.is_file() || kind.is_symlink())
             && path.ancestors().skip(1).all(|folder| kind(folder).is_ok_and(|kind| kind.is_dir()))
     }
 
     async fn untracked(&self, forced: &Forced) -> Result<BTreeSet<PathBuf>> {
-        let listed = self.git.call(&["ls-files", "-z", "--others", "--exclude-standard"]).succeeded().await?;
+        let listed = self
+            .git
+            .call(&["ls-files", "-z", "--others", "--exclude-standard"])
+            .succeeded()
+            .await?;
         // git passes over an unreadable folder with a warning and exit code 0.
-        if self.strict && String::from_utf8_lossy(&listed.stderr).contains("could not open directory") {
+        if self.strict
+            && String::from_utf8_lossy(&listed.stderr).contains("could not open directory")
+        {
             return Err(failure("ls-files", &listed));
         }
         let mut paths: BTreeSet<_> = fields(&listed.stdout).map(PathBuf::from).collect();
         if !forced.kept.is_empty() {
-            let kept = self.git.call(&["ls-files", "-z", "--others", "--"]).args(&forced.kept).run().await?;
+            let kept = self
+                .git
+                .call(&["ls-files", "-z", "--others", "--"])
+                .args(&forced.kept)
+                .run()
+                .await?;
             paths.extend(fields(&kept).map(PathBuf::from));
         }
         Ok(paths)
@@ -109,7 +125,8 @@ impl Scanner {
         let is_folder = |path: &PathBuf| path.as_os_str().as_bytes().ends_with(b"/");
         let mut placeholders = BTreeSet::new();
         loop {
-            let nested = untracked.iter().filter(|path| is_folder(path)).map(|path| path.join(PLACEHOLDER));
+            let nested =
+                untracked.iter().filter(|path| is_folder(path)).map(|path| path.join(PLACEHOLDER));
             let new: Vec<_> = nested.filter(|path| placeholders.insert(path.clone())).collect();
             if new.is_empty() {
                 break;
@@ -131,7 +148,11 @@ impl Scanner {
     }
 
     async fn remove(&self, paths: &BTreeSet<PathBuf>) -> Result<()> {
-        self.git.call(&["update-index", "--force-remove", "-z", "--stdin"]).paths(paths).run().await?;
+        self.git
+            .call(&["update-index", "--force-remove", "-z", "--stdin"])
+            .paths(paths)
+            .run()
+            .await?;
         Ok(())
     }
 }

@@ -13,7 +13,8 @@ use crate::store::Store;
 use crate::{Error, Result};
 
 /// The files in a git folder that mark an operation in progress.
-pub(crate) const MARKERS: [&str; 5] = ["MERGE_HEAD", "MERGE_MSG", "MERGE_MODE", "CHERRY_PICK_HEAD", "REVERT_HEAD"];
+pub(crate) const MARKERS: [&str; 5] =
+    ["MERGE_HEAD", "MERGE_MSG", "MERGE_MODE", "CHERRY_PICK_HEAD", "REVERT_HEAD"];
 
 /// Stored as a blob, so this is a format: add to it, but change nothing.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -101,14 +102,22 @@ pub(crate) fn snapshot_of(files: &Files) -> Result<&Snapshot> {
 
 impl Reading<'_> {
     /// `ref_queries` are argument lists for `git for-each-ref`. They pick the refs that travel.
-    pub(crate) async fn state(&self, index: &IndexCopy, ref_queries: &[Vec<String>], settings: Settings) -> Result<State> {
+    pub(crate) async fn state(
+        &self,
+        index: &IndexCopy,
+        ref_queries: &[Vec<String>],
+        settings: Settings,
+    ) -> Result<State> {
         let mut repository = Repository { settings, ..Repository::default() };
         for query in ref_queries {
-            let list = self.git.call(&["for-each-ref", "--format=%(refname) %(objectname) %(symref)"]);
+            let list =
+                self.git.call(&["for-each-ref", "--format=%(refname) %(objectname) %(symref)"]);
             for line in list.args(query).text().await?.lines() {
                 match line.split_ascii_whitespace().collect::<Vec<_>>()[..] {
                     [name, id] => drop(repository.refs.insert(name.to_owned(), parse_id(id)?)),
-                    [name, _, to] => drop(repository.symbolic_refs.insert(name.to_owned(), to.to_owned())),
+                    [name, _, to] => {
+                        drop(repository.symbolic_refs.insert(name.to_owned(), to.to_owned()))
+                    }
                     _ => {}
                 }
             }
@@ -119,13 +128,25 @@ impl Reading<'_> {
         }
 
         let git = &index.git;
-        repository.unmerged = text_fields(&git.call(&["ls-files", "-z", "--unmerged"]).run().await?);
+        repository.unmerged =
+            text_fields(&git.call(&["ls-files", "-z", "--unmerged"]).run().await?);
         if !repository.unmerged.is_empty() {
-            let paths = repository.unmerged.iter().filter_map(|line| Some(line.split_once('\t')?.1));
-            git.call(&["update-index", "--force-remove", "-z", "--stdin"]).paths(paths).run().await?;
+            let paths =
+                repository.unmerged.iter().filter_map(|line| Some(line.split_once('\t')?.1));
+            git.call(&["update-index", "--force-remove", "-z", "--stdin"])
+                .paths(paths)
+                .run()
+                .await?;
         }
         let index = git.call(&["write-tree"]).id().await?;
-        let left_out = ["diff-index", "--cached", "--ita-visible-in-index", "--name-only", "-z", index.as_str()];
+        let left_out = [
+            "diff-index",
+            "--cached",
+            "--ita-visible-in-index",
+            "--name-only",
+            "-z",
+            index.as_str(),
+        ];
         repository.intent_to_add = text_fields(&git.call(&left_out).run().await?);
 
         let head = self.git.call(&["rev-parse", "-q", "--verify", "HEAD"]).optional().await?;
@@ -142,7 +163,8 @@ impl Reading<'_> {
                 fs_err::copy(self.git_dir.join(&name), folder.path().join(&name))?;
             }
         }
-        let git = self.store.git.in_work_tree(self.work_tree).with_index(&folder.path().join("index"));
+        let git =
+            self.store.git.in_work_tree(self.work_tree).with_index(&folder.path().join("index"));
         Ok(IndexCopy { git, _folder: folder })
     }
 }

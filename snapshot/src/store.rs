@@ -30,7 +30,9 @@ impl Format {
         }
         let format = match self {
             Self::Sha1 => "[core]\nrepositoryformatversion = 0\n",
-            Self::Sha256 => "[extensions]\nobjectformat = sha256\n[core]\nrepositoryformatversion = 1\n",
+            Self::Sha256 => {
+                "[extensions]\nobjectformat = sha256\n[core]\nrepositoryformatversion = 1\n"
+            }
         };
         fs_err::write(git_dir.join("config"), format!("{format}bare = false\n[gc]\nauto = 0\n"))?;
         Ok(fs_err::write(git_dir.join("HEAD"), "ref: refs/heads/main\n")?)
@@ -77,7 +79,8 @@ impl Store {
             let words: Vec<_> = header.trim_start_matches(':').split(' ').collect();
             let version = |side: usize| match words[side] {
                 "000000" => Ok(None),
-                mode => parse_id(words[side + 2]).map(|id| Some(FileVersion { mode: mode.to_owned(), id })),
+                mode => parse_id(words[side + 2])
+                    .map(|id| Some(FileVersion { mode: mode.to_owned(), id })),
             };
             Ok(Change { path: path.to_string(), old: version(0)?, new: version(1)? })
         };

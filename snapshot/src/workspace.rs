@@ -96,9 +96,9 @@ impl Workspace {
         if let Some(mut warm) = self.warm.take() {
             match self.bring_up(&mut warm, files, blobs).await {
                 Ok(()) => {
-self.warm = Some(warm);
-return Ok(true);
-}
+                    self.warm = Some(warm);
+                    return Ok(true);
+                }
                 Err(error @ Error::Blob(_)) => return Err(error),
                 Err(_beyond_repair) => {}
             }
@@ -110,7 +110,8 @@ return Ok(true);
         let state = State::load(files, blobs).await?;
         state.repository.settings.write(&store.dir)?;
         let scanner = Scanner::new(store, &self.root(), true);
-        let mut warm = Warm { scanner, files: files.clone(), state, fingerprint: None, holds: None };
+        let mut warm =
+            Warm { scanner, files: files.clone(), state, fingerprint: None, holds: None };
 
         self.fetch_packs(&warm.scanner.store, files, blobs).await?;
         warm.scanner.reset_to(&files.tree).await?;
@@ -123,7 +124,8 @@ return Ok(true);
     async fn bring_up(&self, warm: &mut Warm, files: &Files, blobs: &Blobs) -> Result<()> {
         self.fetch_packs(&warm.scanner.store, files, blobs).await?;
         let same_state = |a: &Snapshot, b: &Snapshot| {
-            (&a.index, &a.head, &a.branch, &a.repository) == (&b.index, &b.head, &b.branch, &b.repository)
+            (&a.index, &a.head, &a.branch, &a.repository)
+                == (&b.index, &b.head, &b.branch, &b.repository)
         };
         if !same_state(snapshot_of(files)?, snapshot_of(&warm.files)?) {
             warm.state = State::load(files, blobs).await?;
@@ -167,7 +169,8 @@ return Ok(true);
     }
 
     async fn dot_git_is_untouched(&self, warm: &Warm) -> bool {
-        warm.fingerprint.is_some() && warm.fingerprint == dot_git::fingerprint(&self.root().join(".git")).await
+        warm.fingerprint.is_some()
+            && warm.fingerprint == dot_git::fingerprint(&self.root().join(".git")).await
     }
 
     /// Stores what the attempt has changed. None of its processes may still be running.
@@ -179,7 +182,12 @@ return Ok(true);
         captured
     }
 
-    async fn capture_from(&self, warm: &mut Warm, rules: &Rules<'_>, blobs: &Blobs) -> Result<Captured> {
+    async fn capture_from(
+        &self,
+        warm: &mut Warm,
+        rules: &Rules<'_>,
+        blobs: &Blobs,
+    ) -> Result<Captured> {
         let store = warm.scanner.store.clone();
         let before = warm.files.tree.clone();
         let mut notes = Vec::new();
@@ -206,7 +214,8 @@ return Ok(true);
         let mut changes = store.changes(&before, &tree).await?;
         if rules.read_only {
             let notes_folder = format!("{}.hex/", rules.prefix);
-            let undone: Vec<_> = changes.extract_if(.., |change| !change.path.starts_with(&notes_folder)).collect();
+            let undone: Vec<_> =
+                changes.extract_if(.., |change| !change.path.starts_with(&notes_folder)).collect();
             if !undone.is_empty() {
                 let paths = text::some_of(undone.iter().map(|change| &change.path));
                 notes.push(format!("it is read-only, so its edits were undone: {paths}"));
@@ -232,9 +241,11 @@ return Ok(true);
         settings.write(&store.dir)?;
         dot_git::quarantine(&root.join(".git"), &store.dir).await?;
 
-        let reading = Reading { git: &store.git, git_dir: &store.dir, work_tree: &root, store: &store };
+        let reading =
+            Reading { git: &store.git, git_dir: &store.dir, work_tree: &root, store: &store };
         let index = reading.copy_index()?;
-        let refs = ["refs/heads", "refs/tags", "refs/remotes", "refs/stash"].map(str::to_owned).to_vec();
+        let refs =
+            ["refs/heads", "refs/tags", "refs/remotes", "refs/stash"].map(str::to_owned).to_vec();
         let state = reading.state(&index, &[refs], settings).await?;
         if state.head.is_none() && state.branch.is_none() {
             return Err(std::io::Error::other("HEAD names nothing").into());
@@ -251,14 +262,25 @@ return Ok(true);
         Ok((state, index.tracked_but_ignored().await?))
     }
 
-    async fn publish(&self, warm: &Warm, tree: GitId, state: State, secrets: &[Secret], blobs: &Blobs) -> Result<Files> {
+    async fn publish(
+        &self,
+        warm: &Warm,
+        tree: GitId,
+        state: State,
+        secrets: &[Secret],
+        blobs: &Blobs,
+    ) -> Result<Files> {
         let (store, before) = (&warm.scanner.store, snapshot_of(&warm.files)?);
         let mut range = warm.range_to(&state, &tree);
         if !secrets.is_empty() {
             let check = LeakCheck::new(secrets)?;
             check.objects(store, &range.list(store).await?, &warm.files.tree).await?;
             let describe = |state: &State| to_json(&(&state.branch, &state.repository));
-            check.text(&describe(&state), &describe(&warm.state), "a ref's name or a merge message")?;
+            check.text(
+                &describe(&state),
+                &describe(&warm.state),
+                "a ref's name or a merge message",
+            )?;
         }
 
         let mut packs = before.packs.clone();
@@ -301,7 +323,11 @@ return Ok(true);
 
 impl Warm {
     fn range_to(&self, state: &State, tree: &GitId) -> Range {
-        Range::new(&state.roots(tree), &self.state.roots(&self.files.tree), self.state.head.as_ref())
+        Range::new(
+            &state.roots(tree),
+            &self.state.roots(&self.files.tree),
+            self.state.head.as_ref(),
+        )
     }
 }
 

@@ -105,15 +105,18 @@ impl Lowering<'_> {
             Problem::at(&["nodes", id.as_str(), "command", "run"], message)
                 .help("write [make, test], or [sh, -c, \"make test\"] for a shell")
         })?;
-        Ok(argvs.into_iter().map(|argv| (argv.first().cloned().unwrap_or_default(), argv)).collect())
+        Ok(argvs
+            .into_iter()
+            .map(|argv| (argv.first().cloned().unwrap_or_default(), argv))
+            .collect())
     }
 
     fn checks(&self, id: &NodeId, check: &Words) -> Result<Vec<(String, Vec<String>)>, Problem> {
         let at = |message| Problem::at(&["nodes", id.as_str(), "command", "check"], message);
         let one = check.word(self.source).map(|name| vec![name]);
-        let names = one
-            .or_else(|| check.flat_list(self.source))
-            .ok_or_else(|| at(format!("`check` of node `{id}` must be a name, or a list of them")))?;
+        let names = one.or_else(|| check.flat_list(self.source)).ok_or_else(|| {
+            at(format!("`check` of node `{id}` must be a name, or a list of them"))
+        })?;
 
         let look_up = |name: String| match self.config.checks.get(&name) {
             Some(argv) => Ok((name, argv.clone())),

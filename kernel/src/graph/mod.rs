@@ -142,6 +142,11 @@ impl Node {
         }
     }
 
+    /// Whether its visits are attempts, which a runner executes.
+    pub fn is_attempted(&self) -> bool {
+        matches!(self.kind, NodeKind::Agent(_) | NodeKind::Command(_))
+    }
+
     pub fn is_terminal(&self) -> bool {
         matches!(self.kind, NodeKind::Terminal(_))
     }

@@ -26,7 +26,11 @@ impl Graph {
         self.check_acceptance(&mut problems);
         if self.budget.output_tokens == Some(0) {
             let path = ["defaults", "budget", "output_tokens"];
-            problems.push(coded("E-budget-zero", &path, "`output_tokens` must be 1 or more".into()));
+            problems.push(coded(
+                "E-budget-zero",
+                &path,
+                "`output_tokens` must be 1 or more".into(),
+            ));
         }
         problems
     }
@@ -43,7 +47,9 @@ impl Graph {
         problems.extend(template.parts().filter_map(|part| match part {
             Part::Unclosed(_) => Some(wrong("opens `{{` and never closes it".into())),
             Part::ResultOf(name) => match self.nodes.get(name) {
-                None => Some(self.no_such_node(wrong(format!("reads `{name}`, which is no node")), name)),
+                None => Some(
+                    self.no_such_node(wrong(format!("reads `{name}`, which is no node")), name),
+                ),
                 Some(node) if node.is_terminal() => {
                     Some(wrong(format!("reads `{name}`, but a terminal has no result")))
                 }
@@ -102,12 +108,16 @@ impl Graph {
             let (id, signal) = (&required.node, required.signal.as_str());
             let Some(node) = self.nodes.get(id) else {
                 let message = format!("`{required}` is required, but `{id}` is no node");
-                problems.push(self.no_such_node(coded("E-accept-node", &path, message), id.as_str()));
+                problems
+                    .push(self.no_such_node(coded("E-accept-node", &path, message), id.as_str()));
                 continue;
             };
             if !signals(node).contains(&signal) {
-                let message = format!("`{required}` is required, but `{id}` never gives `{signal}`");
-                problems.push(coded("E-accept-unsatisfiable", &path, message).suggest(signal, signals(node)));
+                let message =
+                    format!("`{required}` is required, but `{id}` never gives `{signal}`");
+                problems.push(
+                    coded("E-accept-unsatisfiable", &path, message).suggest(signal, signals(node)),
+                );
             }
         }
 
@@ -115,7 +125,11 @@ impl Graph {
         let Some(id) = &self.accept.on_unmet else { return };
         match self.nodes.get(id) {
             None => {
-                let problem = coded("E-accept-unmet-node", &path, format!("`on_unmet` names `{id}`, which is no node"));
+                let problem = coded(
+                    "E-accept-unmet-node",
+                    &path,
+                    format!("`on_unmet` names `{id}`, which is no node"),
+                );
                 problems.push(self.no_such_node(problem, id.as_str()));
             }
             Some(node) if node.is_terminal() => {
@@ -180,12 +194,22 @@ impl NodeCheck<'_> {
             }
         }
         if node.visits == 0 && !node.is_terminal() {
-            self.report("E-budget-zero", &["budget"], "allows no visits", "set `visits` to 1 or more");
+            self.report(
+                "E-budget-zero",
+                &["budget"],
+                "allows no visits",
+                "set `visits` to 1 or more",
+            );
         }
         if let Some(prompt) = node.prompt() {
             let kind = if matches!(node.kind, NodeKind::Agent(_)) { "agent" } else { "human" };
             let whose = format!("the prompt of node `{id}`");
-            self.graph.check_template(prompt, &whose, &["nodes", id, kind, "prompt"], self.problems);
+            self.graph.check_template(
+                prompt,
+                &whose,
+                &["nodes", id, kind, "prompt"],
+                self.problems,
+            );
         }
         self.problems.extend(node.sandbox.problems(&["nodes", id]));
 
@@ -201,7 +225,12 @@ impl NodeCheck<'_> {
                 self.report("E-human-multi-edge", &["on"], "has several edges", help);
             }
             (NodeKind::Terminal(_), _) => {
-                self.report("E-terminal-edge", &["on"], "is a terminal with an edge", "remove `on`");
+                self.report(
+                    "E-terminal-edge",
+                    &["on"],
+                    "is a terminal with an edge",
+                    "remove `on`",
+                );
             }
         }
     }

@@ -14,10 +14,22 @@ const MAX_OPERATOR_TEXT: usize = 64 * MESSAGE_LIMIT;
 /// Something that happened outside the kernel.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Input {
-    Assign { runner: RunnerName },
-    Report { attempt: AttemptId, runner: RunnerName, outcome: Box<Outcome> },
-    Lost { attempt: AttemptId, cause: Loss },
-    Observed { files: Files, changes: Vec<Change> },
+    Assign {
+        runner: RunnerName,
+    },
+    Report {
+        attempt: AttemptId,
+        runner: RunnerName,
+        outcome: Box<Outcome>,
+    },
+    Lost {
+        attempt: AttemptId,
+        cause: Loss,
+    },
+    Observed {
+        files: Files,
+        changes: Vec<Change>,
+    },
     /// Time has passed.
     Tick,
     Steer(String),
@@ -26,7 +38,9 @@ pub enum Input {
     Pause,
     /// Stops the attempt in flight, and pauses.
     Interrupt,
-    Resume { roles: Option<Roles> },
+    Resume {
+        roles: Option<Roles>,
+    },
     Cancel,
 }
 
@@ -65,7 +79,8 @@ impl Run {
     pub fn create(spec: RunSpec, now: Timestamp, nonce: u32) -> Result<Vec<Event>, Rejection> {
         spec.plan.check()?;
         if !spec.prefix.is_empty() && !(spec.prefix.ends_with('/') && stays_inside(&spec.prefix)) {
-            let problem = format!("the project's folder {:?} is not inside its repository", spec.prefix);
+            let problem =
+                format!("the project's folder {:?} is not inside its repository", spec.prefix);
             return Err(PlanError::Invalid(problem).into());
         }
         let spec = Arc::new(spec);
@@ -74,7 +89,12 @@ impl Run {
     }
 
     /// The events to journal, all or none. `nonce` must be a number that no agent can foresee.
-    pub fn handle(&self, input: Input, now: Timestamp, nonce: u32) -> Result<Vec<Event>, Rejection> {
+    pub fn handle(
+        &self,
+        input: Input,
+        now: Timestamp,
+        nonce: u32,
+    ) -> Result<Vec<Event>, Rejection> {
         if let Some(disposition) = self.disposition() {
             return match input {
                 Input::Cancel | Input::Resume { .. } | Input::Tick => Ok(Vec::new()),
@@ -97,7 +117,11 @@ impl Decision {
         Ok(())
     }
 
-    pub(super) fn finish(&mut self, disposition: Disposition, why: String) -> Result<(), Rejection> {
+    pub(super) fn finish(
+        &mut self,
+        disposition: Disposition,
+        why: String,
+    ) -> Result<(), Rejection> {
         self.emit(Event::RunFinished { disposition, why: Some(why) })
     }
 
@@ -137,7 +161,8 @@ impl Decision {
             Input::Tick if run.deadline().is_none_or(|deadline| self.now < deadline) => Ok(()),
             Input::Tick if open.is_some() => self.order_stop(StopReason::Overdue),
             Input::Tick => {
-                let why = format!("nobody answered `{}` within {}", run.current(), run.bound_name());
+                let why =
+                    format!("nobody answered `{}` within {}", run.current(), run.bound_name());
                 self.finish(Disposition::TimedOut, why)
             }
 
@@ -150,7 +175,9 @@ impl Decision {
             Input::Pause | Input::Interrupt if run.is_paused() => Ok(()),
             Input::Pause | Input::Interrupt if open.is_none() => self.emit(Event::Paused),
             Input::Pause => self.request_pause(),
-            Input::Interrupt => self.request_pause().and_then(|()| self.order_stop(StopReason::Interrupt)),
+            Input::Interrupt => {
+                self.request_pause().and_then(|()| self.order_stop(StopReason::Interrupt))
+            }
 
             Input::Resume { .. } if !run.is_paused() => Err(Rejection::NotPaused),
             Input::Resume { roles } => {

@@ -86,7 +86,8 @@ impl Ledger {
     pub(super) fn changed_since(&self, node: &NodeId) -> impl Iterator<Item = &String> {
         let paths = self.sightings.get(node).into_iter().flat_map(|seen| seen.drift.keys());
         paths.filter(|path| {
-            !path.starts_with(&self.notes_folder) && self.authors.get(*path) != Some(&Author::Command)
+            !path.starts_with(&self.notes_folder)
+                && self.authors.get(*path) != Some(&Author::Command)
         })
     }
 

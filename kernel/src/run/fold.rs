@@ -80,10 +80,14 @@ impl Run {
                     steers: if is_agent { self.steers.len() } else { 0 },
                 });
             }
-            (Phase::Attempting(open), Event::StopOrdered { attempt, reason }) if is_open(attempt) => {
+            (Phase::Attempting(open), Event::StopOrdered { attempt, reason })
+                if is_open(attempt) =>
+            {
                 self.phase = Phase::Attempting(OpenAttempt { stop: Some(*reason), ..open.clone() });
             }
-            (Phase::Attempting(open), Event::AttemptFinished { attempt, outcome }) if is_open(attempt) => {
+            (Phase::Attempting(open), Event::AttemptFinished { attempt, outcome })
+                if is_open(attempt) =>
+            {
                 self.finish_attempt(outcome, open.steers);
                 self.phase = Phase::Ready { since: at };
             }
@@ -117,7 +121,8 @@ impl Run {
             }
             (_, Event::Resumed { roles }) if self.is_paused() => {
                 if let Some(roles) = roles {
-                    self.plan = with_every_role(Plan { roles: roles.clone(), ..Plan::clone(&self.plan) })?;
+                    self.plan =
+                        with_every_role(Plan { roles: roles.clone(), ..Plan::clone(&self.plan) })?;
                 }
                 if let Phase::Ready { since } = &mut self.phase {
                     *since = at;

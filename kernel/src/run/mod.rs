@@ -15,8 +15,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::{
-    AgentWork, AttemptId, Context, Conversation, Disposition, Files, Intent, Node, NodeId, NodeKind,
-    Place, Plan, RunSpec, RunnerName, Signal, Spend, StopReason, Timestamp, Via, Work,
+    AgentWork, AttemptId, Context, Conversation, Disposition, Files, Intent, Node, NodeId,
+    NodeKind, Place, Plan, RunSpec, RunnerName, Signal, Spend, StopReason, Timestamp, Via, Work,
 };
 pub use decide::{Input, Rejection};
 use evidence::Ledger;
@@ -65,12 +65,20 @@ struct Visit {
 #[derive(Debug, Clone, PartialEq, Eq)]
 enum Phase {
     /// Nothing is under way at the current node.
-    Ready { since: Timestamp },
+    Ready {
+        since: Timestamp,
+    },
     Attempting(OpenAttempt),
-    Asking { since: Timestamp, nonce: u32 },
+    Asking {
+        since: Timestamp,
+        nonce: u32,
+    },
     /// The visit is over, and its edge is not taken yet.
     Signalled(Signal),
-    Finished { disposition: Disposition, why: Option<String> },
+    Finished {
+        disposition: Disposition,
+        why: Option<String>,
+    },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -183,8 +191,7 @@ impl Run {
 
     /// Since when the run has waited for [`Input::Assign`].
     pub fn wants_runner(&self) -> Option<Timestamp> {
-        let attempts = matches!(self.node().kind, NodeKind::Agent(_) | NodeKind::Command(_));
-        self.ready_since().filter(|_| attempts && !self.wants_scan())
+        self.ready_since().filter(|_| self.node().is_attempted() && !self.wants_scan())
     }
 
     /// Whether the run waits for [`Input::Observed`].

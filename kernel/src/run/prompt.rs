@@ -14,7 +14,9 @@ impl Run {
             (!agent.outcomes.is_empty()).then(|| verdict::request(&agent.outcomes)),
         ];
         let sections = sections.into_iter().flatten().filter(|section| !section.is_empty());
-        sections.reduce(|so_far, next| format!("{}\n\n{next}", so_far.trim_end())).unwrap_or_default()
+        sections
+            .reduce(|so_far, next| format!("{}\n\n{next}", so_far.trim_end()))
+            .unwrap_or_default()
     }
 
     /// One pass, so inserted text is never taken for a token.
@@ -60,7 +62,8 @@ impl Run {
                 }
                 for missing in missing {
                     let node = missing.requirement.node.as_str();
-                    if missing.found.as_ref().is_some_and(|found| found.as_str() == Signal::FAILED) {
+                    if missing.found.as_ref().is_some_and(|found| found.as_str() == Signal::FAILED)
+                    {
                         text += &format!("\n\n{}", self.failure_of(node, nonce));
                     }
                 }

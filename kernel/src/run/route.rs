@@ -34,11 +34,11 @@ impl Decision {
 
         match (stop, end) {
             (Some(StopReason::Cancel), _) => self.finish_cancelled(),
-            (Some(StopReason::Overdue), _) | (_, End::TimedOut) => {
-                self.finish(Disposition::TimedOut, format!("`{node}` did not finish within {bound}"))
-            }
+            (Some(StopReason::Overdue), _) | (_, End::TimedOut) => self
+                .finish(Disposition::TimedOut, format!("`{node}` did not finish within {bound}")),
             (_, End::Completed) if fails_as_before && self.run.files_unchanged_since_signal() => {
-                let why = format!("`{node}` stalled: it failed the same way twice on the same files");
+                let why =
+                    format!("`{node}` stalled: it failed the same way twice on the same files");
                 self.finish(Disposition::Failed, why)
             }
             (_, End::Completed) => match signal {
@@ -68,7 +68,10 @@ impl Decision {
             Some(StopReason::Cancel) => self.finish_cancelled(),
             Some(StopReason::Overdue) => {
                 let (node, bound) = (self.run.current(), self.run.bound_name());
-                self.finish(Disposition::TimedOut, format!("`{node}` did not finish within {bound}"))
+                self.finish(
+                    Disposition::TimedOut,
+                    format!("`{node}` did not finish within {bound}"),
+                )
             }
             Some(StopReason::Interrupt) | None => self.repeat_or_give_up("its runner fell silent"),
         }
@@ -81,7 +84,8 @@ impl Decision {
             return Ok(());
         }
         let tries = visit.losses + visit.hand_backs;
-        let why = format!("`{}` was cut short {tries} times; the last time, {last_cause}", visit.node);
+        let why =
+            format!("`{}` was cut short {tries} times; the last time, {last_cause}", visit.node);
         self.finish(Disposition::Failed, why)
     }
 }
@@ -91,7 +95,8 @@ impl Run {
     pub(super) fn next_move(&self, nonce: u32) -> Option<Event> {
         let (id, node) = (self.current(), self.node());
         match (&self.phase, self.pause) {
-            (Phase::Attempting(_) | Phase::Asking { .. } | Phase::Finished { .. }, _) | (_, Pause::Yes) => None,
+            (Phase::Attempting(_) | Phase::Asking { .. } | Phase::Finished { .. }, _)
+            | (_, Pause::Yes) => None,
             (Phase::Signalled(signal), _) => Some(match node.on.get(signal) {
                 Some(next) => Event::NodeEntered {
                     node: next.clone(),
@@ -105,11 +110,15 @@ impl Run {
                 NodeKind::Terminal(Ending::Succeeded) => Some(self.accept()),
                 NodeKind::Terminal(Ending::Failed) => Some(failed(match &self.visit.via {
                     Via::Edge { from, signal } => {
-                        format!("`{from}` gave `{signal}`, which leads to the failure terminal `{id}`")
+                        format!(
+                            "`{from}` gave `{signal}`, which leads to the failure terminal `{id}`"
+                        )
                     }
                     _ => format!("the run reached the failure terminal `{id}`"),
                 })),
-                NodeKind::Human { .. } => self.exhausted_budget().or(Some(Event::QuestionAsked { nonce })),
+                NodeKind::Human { .. } => {
+                    self.exhausted_budget().or(Some(Event::QuestionAsked { nonce }))
+                }
                 NodeKind::Agent(_) | NodeKind::Command(_) => self.exhausted_budget(),
             },
         }
@@ -118,7 +127,9 @@ impl Run {
     fn accept(&self) -> Event {
         let missing = self.ledger.missing(&self.plan.graph);
         match &self.plan.graph.accept.on_unmet {
-            _ if missing.is_empty() => Event::RunFinished { disposition: Disposition::Succeeded, why: None },
+            _ if missing.is_empty() => {
+                Event::RunFinished { disposition: Disposition::Succeeded, why: None }
+            }
             Some(node) => Event::NodeEntered { node: node.clone(), via: Via::Unmet { missing } },
             None => failed(missing.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")),
         }
@@ -134,7 +145,10 @@ impl Run {
                 Via::Unmet { missing } => format!("; {}", text::some_of(missing)),
                 _ => String::new(),
             };
-            (Disposition::BudgetExhausted, format!("`{id}` has used all {visits} of its visits{unmet}"))
+            (
+                Disposition::BudgetExhausted,
+                format!("`{id}` has used all {visits} of its visits{unmet}"),
+            )
         } else if let Some(bound) = budget.output_tokens.filter(|&bound| tokens >= bound) {
             let why = format!("{tokens} output tokens were used, and `output_tokens` is {bound}");
             (Disposition::BudgetExhausted, why)

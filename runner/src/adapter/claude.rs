@@ -5,21 +5,32 @@ use std::path::Path;
 use hexfleet_kernel::{AgentWork, Tokens, Usage};
 use serde_json::Value;
 
-use super::{Adapter, Invocation, Records, Transcript, Turn, count, micro_usd, text};
+use super::{Adapter, Invocation, Records, Transcript, Turn, count, micro_usd, text, tool_call};
 
 /// Outside a container nobody is there to approve a tool, so the usual ones are allowed in advance.
 const ALLOWED_TOOLS: &str = "Read,Grep,Glob,Edit,Write,Bash,WebSearch";
 /// A guard against slips, and no sandbox.
-const DISALLOWED_COMMANDS: [&str; 9] =
-    ["sudo", "su", "rm -rf /", "rm -rf ~", "git push", "cargo publish", "npm publish", "curl", "wget"];
+const DISALLOWED_COMMANDS: [&str; 9] = [
+    "sudo",
+    "su",
+    "rm -rf /",
+    "rm -rf ~",
+    "git push",
+    "cargo publish",
+    "npm publish",
+    "curl",
+    "wget",
+];
 
 pub(super) struct Claude;
 
 impl Adapter for Claude {
     fn invocation(&self, turn: &Turn<'_>) -> Result<Invocation, String> {
         // claude would run a prompt that starts with a slash as one of its own commands.
-        let guard = if turn.prompt.trim_start().starts_with('/') { "Your instructions:\n\n" } else { "" };
-        let mut call = Invocation { stdin: format!("{guard}{}", turn.prompt), ..Invocation::default() };
+        let guard =
+            if turn.prompt.trim_start().starts_with('/') { "Your instructions:\n\n" } else { "" };
+        let mut call =
+            Invocation { stdin: format!("{guard}{}", turn.prompt), ..Invocation::default() };
         call.args(["claude", "-p", "--output-format", "stream-json", "--verbose"])
             .option("--model", turn.work.worker.model.as_deref())
             .option("--effort", turn.work.effort.as_deref())
@@ -28,9 +39,11 @@ impl Adapter for Claude {
             .set("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS", "1");
 
         if turn.confined {
-            call.args(["--permission-mode", "bypassPermissions"]).set("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
+            call.args(["--permission-mode", "bypassPermissions"])
+                .set("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
         } else {
-            let disallowed = DISALLOWED_COMMANDS.map(|command| format!("Bash({command}:*)")).join(",");
+            let disallowed =
+                DISALLOWED_COMMANDS.map(|command| format!("Bash({command}:*)")).join(",");
             call.args(["--permission-mode", "acceptEdits"])
                 .option("--allowedTools", Some(ALLOWED_TOOLS))
                 .option("--disallowedTools", Some(&disallowed));
@@ -40,16 +53,33 @@ impl Adapter for Claude {
 
     fn read(&self, work: &AgentWork, line: &Value, transcript: &mut Transcript) {
         match line["type"].as_str() {
-            Some("system") if line["subtype"] == "init" => transcript.conversation = text(&line["session_id"]),
+            Some("system") if line["subtype"] == "init" => {
+                transcript.conversation = text(&line["session_id"])
+            }
             Some("result") => {
                 read_result(line, transcript);
                 // `modelUsage` runs on over resumes, so it serves only where nothing was resumed.
                 let fresh = line.get("modelUsage").filter(|_| work.conversation.is_none());
-                let by_model = line.get("model_usage_since_last_result").or(fresh).and_then(Value::as_object);
-                transcript.usage.extend(by_model.into_iter().flatten().map(|(model, used)| usage(model, used)));
+                let by_model =
+                    line.get("model_usage_since_last_result").or(fresh).and_then(Value::as_object);
+                transcript
+                    .usage
+                    .extend(by_model.into_iter().flatten().map(|(model, used)| usage(model, used)));
             }
             _ => {}
         }
+    }
+
+    fn narrate(&self, line: &Value) -> Vec<String> {
+        if line["subtype"] == "api_retry" {
+            return vec![format!("retrying after an API error ({})", line["error_status"])];
+        }
+        let blocks = line["message"]["content"].as_array().filter(|_| line["type"] == "assistant");
+        let told = blocks.into_iter().flatten().filter_map(|block| match block["name"].as_str() {
+            Some(tool) => Some(tool_call(tool, &block["input"])),
+            None => text(&block["text"]),
+        });
+        told.collect()
     }
 
     fn settings(&self) -> &'static [&'static str] {
@@ -59,9 +89,17 @@ impl Adapter for Claude {
     fn records(&self) -> Option<Records> {
         // PROJECT/ID.jsonl, and long tool output in PROJECT/ID/.
         let belongs = |path: &Path, id: &str| {
-            path.iter().nth(1).and_then(|name| name.to_str()?.strip_prefix(id)).is_some_and(|rest| matches!(rest, "" | ".jsonl"))
+            path.iter()
+                .nth(1)
+                .and_then(|name| name.to_str()?.strip_prefix(id))
+                .is_some_and(|rest| matches!(rest, "" | ".jsonl"))
         };
-        Some(Records { folder: ".claude", variable: "CLAUDE_CONFIG_DIR", subfolder: "projects", belongs })
+        Some(Records {
+            folder: ".claude",
+            variable: "CLAUDE_CONFIG_DIR",
+            subfolder: "projects",
+            belongs,
+        })
     }
 }
 
@@ -70,7 +108,8 @@ pub(super) fn read_result(line: &Value, transcript: &mut Transcript) {
     transcript.ended = true;
     transcript.message = text(&line["result"]);
     transcript.error = (line["is_error"] == true).then(|| {
-        let said = [&line["result"], &line["errors"][0], &line["subtype"]].into_iter().find_map(text);
+        let said =
+            [&line["result"], &line["errors"][0], &line["subtype"]].into_iter().find_map(text);
         said.unwrap_or_else(|| "it reported an error".to_owned())
     });
 }
@@ -101,7 +140,10 @@ mod tests {
     fn a_resumed_turn_counts_only_its_own_tokens() {
         let (first, second) = (replay("success"), replay("resume"));
         assert_eq!(first.message.as_deref(), Some("I added a line to notes.txt.\nVERDICT: pass"));
-        assert_eq!((first.ended, &first.error, &first.conversation), (true, &None, &second.conversation));
+        assert_eq!(
+            (first.ended, &first.error, &first.conversation),
+            (true, &None, &second.conversation)
+        );
 
         let spent = |transcript: &Transcript| {
             let totals = Totals::of(&transcript.usage);
@@ -112,7 +154,9 @@ mod tests {
 
     #[test]
     fn provider_errors_are_errors_and_keep_their_cost() {
-        for case in ["auth-failure", "rate-limit", "overloaded", "usage-limit", "fails-midway", "sigint"] {
+        for case in
+            ["auth-failure", "rate-limit", "overloaded", "usage-limit", "fails-midway", "sigint"]
+        {
             assert!(replay(case).error.is_some(), "{case}");
         }
         assert_eq!(Totals::of(&replay("fails-midway").usage).cost_micro_usd, 708);
@@ -129,18 +173,32 @@ mod tests {
 
     #[test]
     fn approvals_are_bypassed_only_in_a_container() {
-        let (work, env) = (work(Worker { model: Some("--x".into()), ..Worker::default() }), Default::default());
+        let (work, env) =
+            (work(Worker { model: Some("--x".into()), ..Worker::default() }), Default::default());
         let inside = Claude.invocation(&turn(&work, "/review this", &env)).unwrap();
-        let outside = Claude.invocation(&Turn { confined: false, ..turn(&work, "p", &env) }).unwrap();
-        assert!(inside.argv.join(" ").ends_with("--model=--x --effort=high --permission-mode bypassPermissions"));
+        let outside =
+            Claude.invocation(&Turn { confined: false, ..turn(&work, "p", &env) }).unwrap();
+        assert!(
+            inside
+                .argv
+                .join(" ")
+                .ends_with("--model=--x --effort=high --permission-mode bypassPermissions")
+        );
         assert!(!outside.argv.join(" ").contains("bypass"));
-        assert_eq!((inside.stdin.as_str(), outside.stdin.as_str()), ("Your instructions:\n\n/review this", "p"));
+        assert_eq!(
+            (inside.stdin.as_str(), outside.stdin.as_str()),
+            ("Your instructions:\n\n/review this", "p")
+        );
     }
 
     #[test]
     fn only_the_conversations_own_files_travel() {
         let belongs = |path: &str| (Claude.records().unwrap().belongs)(path.as_ref(), "id1");
         assert!(belongs("-workspace/id1.jsonl") && belongs("-workspace/id1/tool-results/a.txt"));
-        assert!(!belongs("-workspace/id12.jsonl") && !belongs("-workspace/memory/id1.jsonl") && !belongs("id1.jsonl"));
+        assert!(
+            !belongs("-workspace/id12.jsonl")
+                && !belongs("-workspace/memory/id1.jsonl")
+                && !belongs("id1.jsonl")
+        );
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use hexfleet_kernel::{AgentWork, Tokens};
 use serde_json::Value;
 
-use super::{Adapter, Invocation, Records, Transcript, Turn, count, text};
+use super::{Adapter, Invocation, Records, Transcript, Turn, count, text, tool_call};
 
 const MAX_PROMPT_CHARS: usize = 1 << 20;
 
@@ -14,11 +14,14 @@ pub(super) struct Codex;
 impl Adapter for Codex {
     fn invocation(&self, turn: &Turn<'_>) -> Result<Invocation, String> {
         if turn.prompt.chars().count() > MAX_PROMPT_CHARS {
-            return Err(format!("codex takes prompts of up to {MAX_PROMPT_CHARS} characters; name a file instead"));
+            return Err(format!(
+                "codex takes prompts of up to {MAX_PROMPT_CHARS} characters; name a file instead"
+            ));
         }
         // A JSON string is also a TOML one.
         let setting = |key: &str, value: &String| format!("{key}={}", Value::from(value.as_str()));
-        let effort = turn.work.effort.as_ref().map(|effort| setting("model_reasoning_effort", effort));
+        let effort =
+            turn.work.effort.as_ref().map(|effort| setting("model_reasoning_effort", effort));
         // codex ignores the two variables that OpenAI's other clients read.
         let base_url = turn.env.get("OPENAI_BASE_URL").map(|url| setting("openai_base_url", url));
 
@@ -34,7 +37,9 @@ impl Adapter for Codex {
                 .args(["--disable", "plugins", "--disable", "shell_snapshot"])
                 .option("--config", Some("analytics.enabled=false"));
             // Outside a container this would override the user's own login.
-            if let Some(key) = turn.env.get("OPENAI_API_KEY").filter(|_| !turn.env.contains_key("CODEX_API_KEY")) {
+            if let Some(key) =
+                turn.env.get("OPENAI_API_KEY").filter(|_| !turn.env.contains_key("CODEX_API_KEY"))
+            {
                 call.set("CODEX_API_KEY", key);
             }
         } else {
@@ -57,9 +62,28 @@ impl Adapter for Codex {
             }
             Some("turn.failed") => {
                 transcript.ended = true;
-                transcript.error = text(&line["error"]["message"]).or(Some("its turn failed".to_owned()));
+                transcript.error =
+                    text(&line["error"]["message"]).or(Some("its turn failed".to_owned()));
             }
             _ => {}
+        }
+    }
+
+    fn narrate(&self, line: &Value) -> Vec<String> {
+        let item = &line["item"];
+        let changes = item["changes"].as_array().into_iter().flatten();
+        match (line["type"].as_str(), item["type"].as_str()) {
+            (Some("item.started"), Some(kind)) if kind != "file_change" => {
+                vec![tool_call(kind, item)]
+            }
+            (Some("item.completed"), Some("file_change")) => {
+                changes.map(|change| tool_call("Edit", change)).collect()
+            }
+            (Some("item.completed"), Some("agent_message")) => {
+                text(&item["text"]).into_iter().collect()
+            }
+            (Some("error"), _) => text(&line["message"]).into_iter().collect(),
+            _ => Vec::new(),
         }
     }
 
@@ -78,7 +102,8 @@ impl Adapter for Codex {
 }
 
 fn tokens(usage: &Value) -> Tokens {
-    let (read, written) = (count(&usage["cached_input_tokens"]), count(&usage["cache_write_input_tokens"]));
+    let (read, written) =
+        (count(&usage["cached_input_tokens"]), count(&usage["cache_write_input_tokens"]));
     Tokens {
         input_tokens: count(&usage["input_tokens"]).saturating_sub(read).saturating_sub(written),
         output_tokens: count(&usage["output_tokens"]),
@@ -105,7 +130,12 @@ mod tests {
         assert_eq!(second.message.as_deref(), Some("I remember the earlier edit.\nVERDICT: again"));
         assert_eq!(
             second.running_total.unwrap().minus(first.running_total.unwrap()),
-            Tokens { input_tokens: 100, cache_read_tokens: 40, output_tokens: 10, ..Tokens::default() }
+            Tokens {
+                input_tokens: 100,
+                cache_read_tokens: 40,
+                output_tokens: 10,
+                ..Tokens::default()
+            }
         );
     }
 
@@ -129,7 +159,9 @@ mod tests {
         assert!(inside.argv.contains(&"--dangerously-bypass-approvals-and-sandbox".to_owned()));
         assert_eq!(inside.env, [("CODEX_API_KEY".to_owned(), "k".to_owned())]);
 
-        let outside = Codex.invocation(&Turn { confined: false, resume: Some("id"), ..turn(&work, "p", &env) }).unwrap();
+        let outside = Codex
+            .invocation(&Turn { confined: false, resume: Some("id"), ..turn(&work, "p", &env) })
+            .unwrap();
         assert_eq!(
             outside.argv[4..].join(" "),
             r#"--config=model_reasoning_effort="high" --config=openai_base_url="http://m/\"v1" --sandbox workspace-write resume id -"#

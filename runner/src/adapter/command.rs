@@ -15,7 +15,8 @@ impl Adapter for CommandWorker {
         let command = &turn.work.worker.command;
         // Split first, so that a `{result}` in the prompt stays text.
         let fill = |argument: &String| {
-            let parts = argument.split("{prompt}").map(|part| part.replace("{result}", turn.result_file));
+            let parts =
+                argument.split("{prompt}").map(|part| part.replace("{result}", turn.result_file));
             parts.collect::<Vec<_>>().join(turn.prompt)
         };
         let argv: Vec<_> = command.iter().map(fill).collect();
@@ -23,7 +24,10 @@ impl Adapter for CommandWorker {
         if !command.iter().any(|argument| argument.contains("{prompt}")) {
             return Ok(Invocation { argv, env: Vec::new(), stdin: turn.prompt.to_owned() });
         }
-        if argv.iter().any(|argument| argument.len() > MAX_ARGUMENT_BYTES || argument.contains('\0')) {
+        if argv
+            .iter()
+            .any(|argument| argument.len() > MAX_ARGUMENT_BYTES || argument.contains('\0'))
+        {
             return Err(format!(
                 "the prompt ({} bytes) does not fit in an argument, which holds up to 128 KiB and no NUL; \
                  remove {{prompt}} from the worker's command, and it gets the prompt on stdin",
@@ -36,7 +40,9 @@ impl Adapter for CommandWorker {
     fn read(&self, work: &AgentWork, line: &Value, transcript: &mut Transcript) {
         match (work.worker.result, line["type"].as_str()) {
             (Some(Capture::JsonlResult), Some("result")) => claude::read_result(line, transcript),
-            (Some(Capture::JsonlLastText), Some("text")) => transcript.message = text(&line["part"]["text"]),
+            (Some(Capture::JsonlLastText), Some("text")) => {
+                transcript.message = text(&line["part"]["text"])
+            }
             (Some(Capture::PiJsonl), _) => read_pi_message(line, transcript),
             _ => {}
         }
@@ -47,7 +53,11 @@ impl Adapter for CommandWorker {
 fn read_pi_message(line: &Value, transcript: &mut Transcript) {
     let (message, event) = (&line["message"], &line["assistantMessageEvent"]);
     if line["type"] == "message_end" && message["role"] == "assistant" {
-        let items = message["content"].as_array().into_iter().flatten().filter(|item| item["type"] == "text");
+        let items = message["content"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|item| item["type"] == "text");
         let joined: String = items.filter_map(|item| item["text"].as_str()).collect();
         if !joined.is_empty() {
             (transcript.message, transcript.ended) = (Some(joined), true);

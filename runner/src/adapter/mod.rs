@@ -4,6 +4,7 @@ mod claude;
 mod codex;
 mod command;
 mod lines;
+mod narrator;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -12,6 +13,7 @@ use hexfleet_kernel::{AgentWork, Tokens, Usage, WorkerKind};
 use serde_json::Value;
 
 pub(crate) use lines::JsonLines;
+pub use narrator::Narrator;
 
 /// One prompt, and so one process.
 pub(crate) struct Turn<'a> {
@@ -64,6 +66,11 @@ pub(crate) trait Adapter: Sync {
     /// Takes in one line of stdout.
     fn read(&self, work: &AgentWork, line: &Value, transcript: &mut Transcript);
 
+    /// What a line of stdout shows the agent doing, for a person who watches.
+    fn narrate(&self, _line: &Value) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Variables, besides credentials, that the CLI gets if the runner offers them.
     fn settings(&self) -> &'static [&'static str] {
         &[]
@@ -82,6 +89,12 @@ pub(crate) fn for_kind(kind: WorkerKind) -> Option<&'static dyn Adapter> {
         WorkerKind::Codex => Some(&codex::Codex),
         WorkerKind::Pi | WorkerKind::Opencode => None,
     }
+}
+
+/// The variables that a worker of this kind gets, if they are on offer.
+pub fn variables_of(kind: WorkerKind) -> impl Iterator<Item = &'static str> {
+    let settings = for_kind(kind).map_or(&[][..], Adapter::settings);
+    kind.credentials().iter().chain(settings).copied()
 }
 
 impl Invocation {
@@ -104,6 +117,17 @@ impl Invocation {
 
 fn text(value: &Value) -> Option<String> {
     value.as_str().map(str::to_owned)
+}
+
+/// A tool's name, with the one argument that says most.
+fn tool_call(tool: &str, input: &Value) -> String {
+    let keys =
+        ["command", "file_path", "filePath", "pattern", "path", "query", "url", "description"];
+    match keys.iter().find_map(|key| Some((*key, input[key].as_str()?))) {
+        Some(("command", command)) => format!("$ {command}"),
+        Some((_, argument)) => format!("{tool} {argument}"),
+        None => tool.to_owned(),
+    }
 }
 
 fn count(value: &Value) -> u64 {
@@ -132,16 +156,28 @@ mod testing {
         }
     }
 
-    pub(super) fn turn<'a>(work: &'a AgentWork, prompt: &'a str, env: &'a BTreeMap<String, String>) -> Turn<'a> {
+    pub(super) fn turn<'a>(
+        work: &'a AgentWork,
+        prompt: &'a str,
+        env: &'a BTreeMap<String, String>,
+    ) -> Turn<'a> {
         Turn { work, prompt, resume: None, confined: true, env, result_file: "/result" }
     }
 
-    /// Reads a recording of the real CLI, in pieces that ignore its lines.
+    /// What the real CLI printed.
+    pub(super) fn recording(kind: WorkerKind, case: &str) -> String {
+        fs_err::read_to_string(format!(
+            "{}/../tests/transcripts/{kind}/{case}.jsonl",
+            env!("CARGO_MANIFEST_DIR")
+        ))
+        .unwrap()
+    }
+
+    /// Reads a recording in pieces that ignore its lines.
     pub(super) fn replay(kind: WorkerKind, case: &str) -> Transcript {
-        let path = format!("{}/../tests/transcripts/{kind}/{case}.jsonl", env!("CARGO_MANIFEST_DIR"));
         let (adapter, work) = (for_kind(kind).unwrap(), work(Worker { kind, ..Worker::default() }));
         let (mut lines, mut transcript) = (JsonLines::default(), Transcript::default());
-        for piece in fs_err::read(path).unwrap().chunks(100) {
+        for piece in recording(kind, case).as_bytes().chunks(100) {
             lines.push(piece, |line| adapter.read(&work, line, &mut transcript));
         }
         transcript

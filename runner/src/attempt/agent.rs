@@ -38,10 +38,17 @@ pub(super) struct Agent<'a> {
 }
 
 impl<'a> Agent<'a> {
-    pub(super) fn new(intent: &'a Intent, work: &'a AgentWork, host: &'a Host, scratch: &'a Path) -> Result<Self, Early> {
+    pub(super) fn new(
+        intent: &'a Intent,
+        work: &'a AgentWork,
+        host: &'a Host,
+        scratch: &'a Path,
+    ) -> Result<Self, Early> {
         let kind = work.worker.kind;
         let adapter = adapter::for_kind(kind).ok_or_else(|| End::CouldNotStart {
-            reason: format!("there is no adapter for {kind}; declare it as a `kind: command` worker"),
+            reason: format!(
+                "there is no adapter for {kind}; declare it as a `kind: command` worker"
+            ),
         })?;
         Ok(Self {
             intent,
@@ -49,7 +56,9 @@ impl<'a> Agent<'a> {
             host,
             scratch,
             adapter,
-            shelf: adapter.records().map(|records| Shelf::new(&records, scratch, host.executor.confines())),
+            shelf: adapter
+                .records()
+                .map(|records| Shelf::new(&records, scratch, host.executor.confines())),
             conversation: work.conversation.clone(),
             message: None,
             last_output: None,
@@ -74,7 +83,9 @@ impl<'a> Agent<'a> {
     pub(super) async fn converse(&mut self, processes: &mut Processes<'_>) -> Result<(), Early> {
         let work = self.work;
         match self.turn(processes, &work.prompt).await {
-            Err(Failure { end: End::Failed { reason }, opened: false }) if self.conversation.is_some() => {
+            Err(Failure { end: End::Failed { reason }, opened: false })
+                if self.conversation.is_some() =>
+            {
                 self.start_afresh(&reason);
                 self.turn(processes, &work.prompt).await
             }
@@ -83,7 +94,8 @@ impl<'a> Agent<'a> {
         .map_err(|failure| failure.end)?;
 
         let given = self.message.as_deref().and_then(verdict::read);
-        let usable = work.outcomes.is_empty() || work.outcomes.iter().any(|outcome| Some(outcome.as_str()) == given);
+        let usable = work.outcomes.is_empty()
+            || work.outcomes.iter().any(|outcome| Some(outcome.as_str()) == given);
         if usable || self.conversation.is_none() {
             return Ok(());
         }
@@ -91,30 +103,42 @@ impl<'a> Agent<'a> {
         let first = self.message.take();
         let asked = self.turn(processes, &verdict::reminder(&work.outcomes)).await;
         // The first message holds the substance, which later nodes may read.
-        self.message = first.into_iter().chain(self.message.take()).reduce(|a, b| format!("{a}\n\n{b}"));
+        self.message =
+            first.into_iter().chain(self.message.take()).reduce(|a, b| format!("{a}\n\n{b}"));
         asked.map_err(|failure| failure.end)
     }
 
     /// Call this once the sandbox is closed.
-    pub(super) async fn conclude(mut self, cut_short: bool, blobs: Option<&Blobs>, outcome: &mut Outcome) {
+    pub(super) async fn conclude(
+        mut self,
+        cut_short: bool,
+        blobs: Option<&Blobs>,
+        outcome: &mut Outcome,
+    ) {
         if self.work.worker.result == Some(Capture::File) && self.shelf.is_none() {
             self.message = read_result_file(&self.scratch.join(RESULT_FILE));
         }
         let secrets = &self.host.secrets;
         let message = self.message.as_deref().map(str::trim).filter(|message| !message.is_empty());
-        let message = message.or(self.last_output.as_deref().filter(|_| cut_short)).map(|text| secrets.mask(text));
+        let message = message
+            .or(self.last_output.as_deref().filter(|_| cut_short))
+            .map(|text| secrets.mask(text));
         outcome.verdict = message.as_deref().and_then(verdict::read).map(str::to_owned);
         outcome.message = message.map(|message| head_and_tail(&message, MESSAGE_LIMIT));
 
         outcome.conversation = self.remember(blobs).await;
         let usage = self.usage.into_iter().take(MAX_USAGE_REPORTS);
-        outcome.usage = usage.map(|used| Usage { model: head_and_tail(&secrets.mask(&used.model), 200), ..used }).collect();
+        outcome.usage = usage
+            .map(|used| Usage { model: head_and_tail(&secrets.mask(&used.model), 200), ..used })
+            .collect();
         outcome.notes.append(&mut self.notes);
     }
 
     async fn remember(&mut self, blobs: Option<&Blobs>) -> Option<Conversation> {
         let conversation = self.conversation.take().filter(|_| self.work.keep_conversation)?;
-        let Some((shelf, blobs)) = self.shelf.as_ref().zip(blobs) else { return Some(conversation) };
+        let Some((shelf, blobs)) = self.shelf.as_ref().zip(blobs) else {
+            return Some(conversation);
+        };
         match shelf.save(&conversation.id, &self.host.secrets, blobs).await {
             Ok(archive) => Some(Conversation { archive: Some(archive), ..conversation }),
             Err(error) => {
@@ -126,11 +150,14 @@ impl<'a> Agent<'a> {
 
     fn start_afresh(&mut self, why: &str) {
         self.conversation = None;
-        self.notes.push(format!("it started afresh, since its conversation could not be resumed: {why}"));
+        self.notes
+            .push(format!("it started afresh, since its conversation could not be resumed: {why}"));
     }
 
     async fn turn(&mut self, processes: &mut Processes<'_>, prompt: &str) -> Result<(), Failure> {
-        let job = self.job(processes, prompt).map_err(|reason| Failure { end: End::CouldNotStart { reason }, opened: false })?;
+        let job = self
+            .job(processes, prompt)
+            .map_err(|reason| Failure { end: End::CouldNotStart { reason }, opened: false })?;
         let (adapter, work) = (self.adapter, self.work);
         let (mut lines, mut transcript) = (JsonLines::default(), Transcript::default());
         let mut read = |line: &serde_json::Value| adapter.read(work, line, &mut transcript);
@@ -138,7 +165,9 @@ impl<'a> Agent<'a> {
         lines.finish(read);
 
         let opened = transcript.conversation.is_some();
-        let ended = ended.and_then(|()| self.fault(&transcript, &trace).map_or(Ok(()), |reason| Err(End::Failed { reason })));
+        let ended = ended.and_then(|()| {
+            self.fault(&transcript, &trace).map_or(Ok(()), |reason| Err(End::Failed { reason }))
+        });
         self.absorb(transcript, &trace);
         ended.map_err(|end| Failure { end, opened })
     }
@@ -149,12 +178,19 @@ impl<'a> Agent<'a> {
         let result_file = processes.in_scratch(RESULT_FILE);
 
         // What the graph sets wins over what the runner offers.
-        let own = worker.kind.credentials().iter().chain(self.adapter.settings());
-        let offered = own.filter_map(|&name| Some((name.to_owned(), self.host.secrets.get(name)?.clone())));
+        let offered = adapter::variables_of(worker.kind)
+            .filter_map(|name| Some((name.to_owned(), self.host.secrets.get(name)?.clone())));
         let mut env: BTreeMap<_, _> = offered.chain(processes.env.clone()).collect();
 
         let resume = self.conversation.as_ref().map(|conversation| conversation.id.as_str());
-        let turn = Turn { work: self.work, prompt, resume, confined, env: &env, result_file: &result_file };
+        let turn = Turn {
+            work: self.work,
+            prompt,
+            resume,
+            confined,
+            env: &env,
+            result_file: &result_file,
+        };
         let call = self.adapter.invocation(&turn)?;
 
         let identity = [
@@ -168,7 +204,8 @@ impl<'a> Agent<'a> {
             ("HEX_RESULT_FILE", result_file),
         ];
         env.extend(identity.map(|(name, value)| (name.to_owned(), value)));
-        let stdout_bytes = if worker.result == Some(Capture::Text) { CAPTURE_BYTES } else { LAST_OUTPUT_BYTES };
+        let stdout_bytes =
+            if worker.result == Some(Capture::Text) { CAPTURE_BYTES } else { LAST_OUTPUT_BYTES };
         let env = call.env.into_iter().chain(env).collect();
         Ok(Job { origin: Origin::Agent, argv: call.argv, env, stdin: call.stdin, stdout_bytes })
     }
@@ -183,7 +220,9 @@ impl<'a> Agent<'a> {
         match (&transcript.error, trace.exit) {
             (Some(error), _) => Some(format!("{program} reported: {error}")),
             (None, Some(exit)) if !exit.is_success() => Some(format!("{program} {exit}{said}")),
-            _ if self.shelf.is_some() && !transcript.ended => Some(format!("{program} ended without a result{said}")),
+            _ if self.shelf.is_some() && !transcript.ended => {
+                Some(format!("{program} ended without a result{said}"))
+            }
             _ => None,
         }
     }
@@ -199,7 +238,8 @@ impl<'a> Agent<'a> {
         if self.conversation.as_ref().is_some_and(|earlier| earlier.id != id) {
             self.start_afresh("the agent began a new one");
         }
-        let fresh = || Conversation { kind: worker.kind, id, archive: None, tokens: Default::default() };
+        let fresh =
+            || Conversation { kind: worker.kind, id, archive: None, tokens: Default::default() };
         let conversation = self.conversation.get_or_insert_with(fresh);
         if let Some(total) = transcript.running_total {
             let model = worker.model.clone().unwrap_or(worker.kind.to_string());

@@ -30,7 +30,12 @@ impl Shelf {
         Self { folder, within: confined.then(|| scratch.to_owned()), belongs: records.belongs }
     }
 
-    pub(super) async fn restore(&self, id: &str, archive: &BlobId, blobs: &Blobs) -> Result<(), BlobError> {
+    pub(super) async fn restore(
+        &self,
+        id: &str,
+        archive: &BlobId,
+        blobs: &Blobs,
+    ) -> Result<(), BlobError> {
         let tar = tempfile::NamedTempFile::new()?;
         blobs.get_file(archive, tar.path()).await?;
         for entry in Archive::new(tar).entries()? {
@@ -46,7 +51,12 @@ impl Shelf {
         Ok(())
     }
 
-    pub(super) async fn save(&self, id: &str, secrets: &Secrets, blobs: &Blobs) -> Result<BlobId, BlobError> {
+    pub(super) async fn save(
+        &self,
+        id: &str,
+        secrets: &Secrets,
+        blobs: &Blobs,
+    ) -> Result<BlobId, BlobError> {
         let folder = fs_err::canonicalize(&self.folder)?;
         if self.within.as_ref().is_some_and(|within| !folder.starts_with(within)) {
             return Err(io::Error::other("its folder is a link out of the sandbox").into());

@@ -65,7 +65,9 @@ pub async fn execute(
 
     let mut outcome = attempt.outcome;
     let reason = match &mut outcome.end {
-        End::Failed { reason } | End::CouldNotStart { reason } | End::Abandoned { reason } => Some(reason),
+        End::Failed { reason } | End::CouldNotStart { reason } | End::Abandoned { reason } => {
+            Some(reason)
+        }
         End::Completed | End::TimedOut | End::Stopped | End::HandedBack => None,
     };
     for text in reason.into_iter().chain(&mut outcome.notes) {
@@ -79,7 +81,8 @@ impl Attempt<'_> {
         let (intent, host, stop) = (self.intent, self.host, self.stop);
         let prepared_by = Instant::now() + PREPARE_BOUND;
         let env = self.environment()?;
-        let mut agent = intent.agent().map(|work| Agent::new(intent, work, host, self.scratch)).transpose()?;
+        let mut agent =
+            intent.agent().map(|work| Agent::new(intent, work, host, self.scratch)).transpose()?;
         let setup = tokio::select! {
             biased;
             () = stop.cancelled() => return Err(End::Stopped),
@@ -118,10 +121,14 @@ impl Attempt<'_> {
 
     async fn prepare(&mut self, agent: Option<&mut Agent<'_>>) -> Result<Option<Setup>, Early> {
         let executor = &self.host.executor;
-        let (pulled, restored) = tokio::join!(executor.prepare(self.intent), self.site.restore(self.intent));
+        let (pulled, restored) =
+            tokio::join!(executor.prepare(self.intent), self.site.restore(self.intent));
         pulled?;
 
-        remove_tree(self.scratch).await.and_then(|()| fs_err::create_dir_all(self.scratch)).map_err(trouble)?;
+        remove_tree(self.scratch)
+            .await
+            .and_then(|()| fs_err::create_dir_all(self.scratch))
+            .map_err(trouble)?;
         if let Some(agent) = agent {
             agent.recall(self.site.blobs()).await;
         }
@@ -147,7 +154,9 @@ impl Attempt<'_> {
         processes.limit(self.intent.bound).await?;
         let started = Instant::now();
         let worked = match (&self.intent.work, agent) {
-            (Work::Command(command), _) => steps::run(command, processes, &mut self.outcome.steps).await,
+            (Work::Command(command), _) => {
+                steps::run(command, processes, &mut self.outcome.steps).await
+            }
             (Work::Agent(_), Some(agent)) => agent.converse(processes).await,
             (Work::Agent(_), None) => unreachable!("agent work always has its agent"),
         };
@@ -160,13 +169,17 @@ async fn set_up(processes: &mut Processes<'_>, argv: &[String]) -> Result<(), Ea
     let (trace, ended) = processes.run_one(Job::plain(Origin::Setup, argv), |_| ()).await;
     ended.map_err(|end| if end == End::TimedOut { slow("`setup`") } else { end })?;
     match trace.exit.filter(|exit| !exit.is_success()) {
-        Some(exit) => Err(End::Failed { reason: format!("`setup` {exit}: {}", trace.excerpt(2048).trim()) }),
+        Some(exit) => {
+            Err(End::Failed { reason: format!("`setup` {exit}: {}", trace.excerpt(2048).trim()) })
+        }
         None => Ok(()),
     }
 }
 
 fn slow(what: &str) -> End {
-    End::CouldNotStart { reason: format!("{what} took more than {} minutes", PREPARE_BOUND.as_secs() / 60) }
+    End::CouldNotStart {
+        reason: format!("{what} took more than {} minutes", PREPARE_BOUND.as_secs() / 60),
+    }
 }
 
 fn trouble(error: io::Error) -> End {

@@ -77,14 +77,23 @@ impl<'a> Processes<'a> {
         self.send(Request::Deadline(bound + SHIM_SLACK)).await
     }
 
-    pub(super) async fn run_one(&mut self, job: Job, on_stdout: impl FnMut(&[u8])) -> (Trace, Result<(), Early>) {
+    pub(super) async fn run_one(
+        &mut self,
+        job: Job,
+        on_stdout: impl FnMut(&[u8]),
+    ) -> (Trace, Result<(), Early>) {
         let (mut traces, ended) = self.run(vec![job], on_stdout).await;
         (traces.remove(0), ended)
     }
 
     /// Runs `jobs` side by side, and gives a trace for each. `on_stdout` sees it unmasked.
-    pub(super) async fn run(&mut self, jobs: Vec<Job>, mut on_stdout: impl FnMut(&[u8])) -> (Vec<Trace>, Result<(), Early>) {
-        let mut traces: Vec<_> = jobs.iter().map(|job| Trace::new(job.origin.clone(), job.stdout_bytes)).collect();
+    pub(super) async fn run(
+        &mut self,
+        jobs: Vec<Job>,
+        mut on_stdout: impl FnMut(&[u8]),
+    ) -> (Vec<Trace>, Result<(), Early>) {
+        let mut traces: Vec<_> =
+            jobs.iter().map(|job| Trace::new(job.origin.clone(), job.stdout_bytes)).collect();
         let mut running = BTreeMap::new();
         let ended = match self.start(jobs, &mut running).await {
             Ok(()) => self.follow(&mut running, &mut traces, &mut on_stdout).await,
@@ -94,14 +103,17 @@ impl<'a> Processes<'a> {
         if !running.is_empty() && self.send(Request::Stop).await.is_ok() {
             let cut_off: Vec<_> = running.values().map(|(index, _)| *index).collect();
             let last_words = async {
-                while !running.is_empty() && let Ok(reply) = self.opened.session.next().await {
+                while !running.is_empty()
+                    && let Ok(reply) = self.opened.session.next().await
+                {
                     let _ = self.take(reply, &mut running, &mut traces, &mut on_stdout);
                 }
             };
             let _ = tokio::time::timeout(STOP_BOUND, last_words).await;
             cut_off.into_iter().for_each(|index| traces[index].exit = None);
         }
-        let flushed = traces.iter_mut().try_for_each(|trace| trace.finish(self.secrets, &mut self.spool));
+        let flushed =
+            traces.iter_mut().try_for_each(|trace| trace.finish(self.secrets, &mut self.spool));
         (traces, ended.and(flushed.map_err(trouble)))
     }
 
@@ -120,13 +132,22 @@ impl<'a> Processes<'a> {
             self.started += 1;
             running.insert(self.started, (index, argv.first().cloned().unwrap_or_default()));
             let cwd = self.cwd.to_string_lossy().into_owned();
-            let env = [("PWD".to_owned(), cwd.clone())].into_iter().chain(self.env.clone()).chain(env).collect();
+            let env = [("PWD".to_owned(), cwd.clone())]
+                .into_iter()
+                .chain(self.env.clone())
+                .chain(env)
+                .collect();
             self.send(Request::Spawn(self.started, Launch { argv, env, cwd, stdin })).await?;
         }
         Ok(())
     }
 
-    async fn follow(&mut self, running: &mut Running, traces: &mut [Trace], on_stdout: &mut impl FnMut(&[u8])) -> Result<(), Early> {
+    async fn follow(
+        &mut self,
+        running: &mut Running,
+        traces: &mut [Trace],
+        on_stdout: &mut impl FnMut(&[u8]),
+    ) -> Result<(), Early> {
         while !running.is_empty() {
             let reply = tokio::select! {
                 biased;
@@ -139,20 +160,32 @@ impl<'a> Processes<'a> {
         Ok(())
     }
 
-    fn take(&mut self, reply: Reply, running: &mut Running, traces: &mut [Trace], on_stdout: &mut impl FnMut(&[u8])) -> Result<(), Early> {
+    fn take(
+        &mut self,
+        reply: Reply,
+        running: &mut Running,
+        traces: &mut [Trace],
+        on_stdout: &mut impl FnMut(&[u8]),
+    ) -> Result<(), Early> {
         let (id, stream, bytes) = match reply {
             Reply::Stdout(id, bytes) => (id, Stream::Stdout, bytes),
             Reply::Stderr(id, bytes) => (id, Stream::Stderr, bytes),
             Reply::Exited(id, status) => {
                 let status = ExitStatus::from_raw(status);
                 if let Some((index, _)) = running.remove(&id) {
-                    traces[index].exit = Some(status.code().map_or(Exit::Signal(status.signal().unwrap_or(0)), Exit::Code));
+                    traces[index].exit = Some(
+                        status
+                            .code()
+                            .map_or(Exit::Signal(status.signal().unwrap_or(0)), Exit::Code),
+                    );
                 }
                 return Ok(());
             }
             Reply::CouldNotStart(id, why) => {
                 let (_, program) = running.remove(&id).unwrap_or_default();
-                let reason = format!("cannot run `{program}`: {why}. Install it where attempts run, or correct its name");
+                let reason = format!(
+                    "cannot run `{program}`: {why}. Install it where attempts run, or correct its name"
+                );
                 return Err(End::CouldNotStart { reason });
             }
         };

@@ -37,9 +37,14 @@ impl Site {
     }
 
     /// Scans the user's checkout between attempts. A copy has nothing to observe.
-    pub async fn observe(&mut self, earlier: Option<&Files>) -> Result<Option<(Files, Vec<Change>)>, Error> {
+    pub async fn observe(
+        &mut self,
+        earlier: Option<&Files>,
+    ) -> Result<Option<(Files, Vec<Change>)>, Error> {
         match &mut self.0 {
-            Kind::InPlace { tracker: Some(tracker), .. } => tracker.observe(earlier).await.map(Some),
+            Kind::InPlace { tracker: Some(tracker), .. } => {
+                tracker.observe(earlier).await.map(Some)
+            }
             _ => Ok(None),
         }
     }
@@ -69,7 +74,8 @@ impl Site {
     /// does in the user's own checkout.
     pub(super) async fn restore(&mut self, intent: &Intent) -> Result<Option<Setup>, Early> {
         let Kind::Copy { workspace, blobs, set_up } = &mut self.0 else { return Ok(None) };
-        let failed = |error| End::Abandoned { reason: format!("the files could not be restored: {error}") };
+        let failed =
+            |error| End::Abandoned { reason: format!("the files could not be restored: {error}") };
         let files = intent.files.as_ref().ok_or(Error::NoSnapshot).map_err(failed)?;
         if !workspace.restore(files, &intent.prefix, blobs).await.map_err(failed)? {
             set_up.clear();
@@ -77,7 +83,8 @@ impl Site {
 
         let sandbox = &intent.sandbox;
         let Some(argv) = sandbox.setup() else { return Ok(None) };
-        let inputs = workspace.versions_of(&intent.prefix, sandbox.setup_inputs()).await.map_err(failed)?;
+        let inputs =
+            workspace.versions_of(&intent.prefix, sandbox.setup_inputs()).await.map_err(failed)?;
         let setup = (format!("{:?}", (argv, &sandbox.image)), inputs);
         if set_up.contains(&setup) {
             return Ok(None);
@@ -93,25 +100,50 @@ impl Site {
         }
     }
 
-    pub(super) async fn capture(&mut self, intent: &Intent, secrets: &Secrets, outcome: &mut Outcome) -> Result<(), Early> {
+    pub(super) async fn capture(
+        &mut self,
+        intent: &Intent,
+        secrets: &Secrets,
+        outcome: &mut Outcome,
+    ) -> Result<(), Early> {
         let read_only = intent.agent().is_some_and(|agent| agent.read_only);
         let Kind::Copy { workspace, blobs, .. } = &mut self.0 else {
             return self.capture_in_place(intent, read_only, outcome).await;
         };
-        let rules = Rules { prefix: &intent.prefix, keep: intent.sandbox.keep(), read_only, secrets: secrets.guarded() };
+        let rules = Rules {
+            prefix: &intent.prefix,
+            keep: intent.sandbox.keep(),
+            read_only,
+            secrets: secrets.guarded(),
+        };
         let captured = workspace.capture(&rules, blobs).await.map_err(unsaved)?;
         (outcome.files, outcome.changes) = (Some(captured.files), captured.changes);
         outcome.notes.extend(captured.notes);
         Ok(())
     }
 
-    async fn capture_in_place(&mut self, intent: &Intent, read_only: bool, outcome: &mut Outcome) -> Result<(), Early> {
-        let Some((files, changes)) = self.observe(intent.files.as_ref()).await.map_err(unsaved)? else { return Ok(()) };
+    async fn capture_in_place(
+        &mut self,
+        intent: &Intent,
+        read_only: bool,
+        outcome: &mut Outcome,
+    ) -> Result<(), Early> {
+        let Some((files, changes)) = self.observe(intent.files.as_ref()).await.map_err(unsaved)?
+        else {
+            return Ok(());
+        };
         let notes_folder = format!("{}.hex/", intent.prefix);
-        let mut edited = changes.iter().map(|change| &change.path).filter(|path| !path.starts_with(&notes_folder)).peekable();
+        let mut edited = changes
+            .iter()
+            .map(|change| &change.path)
+            .filter(|path| !path.starts_with(&notes_folder))
+            .peekable();
         if read_only && edited.peek().is_some() {
             // They may be the user's own, so they are not undone.
-            outcome.notes.push(format!("it is read-only, but files changed while it ran: {}", text::some_of(edited)));
+            outcome.notes.push(format!(
+                "it is read-only, but files changed while it ran: {}",
+                text::some_of(edited)
+            ));
         }
         (outcome.files, outcome.changes) = (Some(files), changes);
         Ok(())
@@ -123,7 +155,9 @@ pub(super) struct Setup((String, String));
 
 fn unsaved(error: Error) -> End {
     match error {
-        Error::Leak { .. } => End::Failed { reason: format!("{error}; none of the attempt's edits were kept") },
+        Error::Leak { .. } => {
+            End::Failed { reason: format!("{error}; none of the attempt's edits were kept") }
+        }
         Error::Io(error) | Error::Blob(BlobError::Io(error)) => trouble(error),
         other => End::Failed { reason: format!("its files could not be recorded: {other}") },
     }

@@ -10,20 +10,31 @@ use super::processes::{Job, Processes};
 /// Enough to see that a step which passed did run.
 const PASSED_EXCERPT_BYTES: usize = 2048;
 
-pub(super) async fn run(command: &Command, processes: &mut Processes<'_>, results: &mut Vec<StepResult>) -> Result<(), Early> {
+pub(super) async fn run(
+    command: &Command,
+    processes: &mut Processes<'_>,
+    results: &mut Vec<StepResult>,
+) -> Result<(), Early> {
     let at_once = if command.mode == Mode::Parallel { command.steps.len().max(1) } else { 1 };
     let passed_share = (MESSAGE_LIMIT / command.steps.len().max(1)).min(PASSED_EXCERPT_BYTES);
 
     for batch in command.steps.chunks(at_once) {
-        let jobs = batch.iter().map(|step| Job::plain(Origin::Step { label: step.label.clone() }, &step.argv));
+        let jobs = batch
+            .iter()
+            .map(|step| Job::plain(Origin::Step { label: step.label.clone() }, &step.argv));
         let (traces, ended) = processes.run(jobs.collect(), |_| ()).await;
 
-        let passed = |exit: Option<hexfleet_kernel::Exit>| exit.is_some_and(|exit| exit.is_success());
+        let passed =
+            |exit: Option<hexfleet_kernel::Exit>| exit.is_some_and(|exit| exit.is_success());
         let failures = traces.iter().filter(|trace| !passed(trace.exit)).count();
         results.extend(batch.iter().zip(traces).map(|(step, trace)| StepResult {
             label: step.label.clone(),
             exit: trace.exit,
-            excerpt: trace.excerpt(if passed(trace.exit) { passed_share } else { MESSAGE_LIMIT / failures }),
+            excerpt: trace.excerpt(if passed(trace.exit) {
+                passed_share
+            } else {
+                MESSAGE_LIMIT / failures
+            }),
             digest: trace.digest(),
         }));
         if ended.is_err() || failures > 0 {

@@ -39,10 +39,23 @@ struct Tail {
 impl Trace {
     pub(super) fn new(origin: Origin, stdout_bytes: usize) -> Self {
         let (stdout, stderr) = (Channel::new(stdout_bytes), Channel::new(STDERR_BYTES));
-        Self { exit: None, origin, stdout, stderr, head: String::new(), tail: Tail::new(MESSAGE_LIMIT) }
+        Self {
+            exit: None,
+            origin,
+            stdout,
+            stderr,
+            head: String::new(),
+            tail: Tail::new(MESSAGE_LIMIT),
+        }
     }
 
-    pub(super) fn push(&mut self, stream: Stream, bytes: &[u8], secrets: &Secrets, spool: &mut Spool) -> io::Result<()> {
+    pub(super) fn push(
+        &mut self,
+        stream: Stream,
+        bytes: &[u8],
+        secrets: &Secrets,
+        spool: &mut Spool,
+    ) -> io::Result<()> {
         self.take(stream, Some(bytes), secrets, spool)
     }
 
@@ -52,10 +65,20 @@ impl Trace {
         self.take(Stream::Stderr, None, secrets, spool)
     }
 
-    fn take(&mut self, stream: Stream, bytes: Option<&[u8]>, secrets: &Secrets, spool: &mut Spool) -> io::Result<()> {
+    fn take(
+        &mut self,
+        stream: Stream,
+        bytes: Option<&[u8]>,
+        secrets: &Secrets,
+        spool: &mut Spool,
+    ) -> io::Result<()> {
         let channel = if stream == Stream::Stdout { &mut self.stdout } else { &mut self.stderr };
         let text = channel.take(bytes.unwrap_or_default(), bytes.is_none(), secrets);
-        if self.head.len() < MESSAGE_LIMIT { self.head += &text } else { self.tail.push(&text) }
+        if self.head.len() < MESSAGE_LIMIT {
+            self.head += &text
+        } else {
+            self.tail.push(&text)
+        }
         spool.write(&self.origin, stream, &text)
     }
 
@@ -74,18 +97,27 @@ impl Trace {
 
     /// The streams are hashed apart, since the order in which they arrive is chance.
     pub(super) fn digest(self) -> BlobId {
-        Hasher::of(format!("{}{}", self.stdout.hasher.finish(), self.stderr.hasher.finish()).as_bytes())
+        Hasher::of(
+            format!("{}{}", self.stdout.hasher.finish(), self.stderr.hasher.finish()).as_bytes(),
+        )
     }
 }
 
 impl Channel {
     fn new(tail_bytes: usize) -> Self {
         let decoder = UTF_8.new_decoder_without_bom_handling();
-        Self { decoder, mask: StreamMask::default(), hasher: Hasher::default(), tail: Tail::new(tail_bytes) }
+        Self {
+            decoder,
+            mask: StreamMask::default(),
+            hasher: Hasher::default(),
+            tail: Tail::new(tail_bytes),
+        }
     }
 
     fn take(&mut self, bytes: &[u8], is_last: bool, secrets: &Secrets) -> String {
-        let mut text = String::with_capacity(self.decoder.max_utf8_buffer_length(bytes.len()).unwrap_or_default());
+        let mut text = String::with_capacity(
+            self.decoder.max_utf8_buffer_length(bytes.len()).unwrap_or_default(),
+        );
         let _ = self.decoder.decode_to_string(bytes, &mut text, is_last);
         let text = self.mask.push(secrets, &text, is_last);
         self.hasher.update(text.as_bytes());

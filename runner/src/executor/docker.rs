@@ -56,9 +56,15 @@ pub struct DockerExecutor {
 impl DockerExecutor {
     /// Every folder of an attempt must lie in `dir`, which is canonical and this process's alone.
     /// Containers that an earlier user of `dir` left behind are removed.
-    pub async fn connect(dir: &Path, image: Option<String>, network: Option<String>) -> Result<Self, ExecutorError> {
+    pub async fn connect(
+        dir: &Path,
+        image: Option<String>,
+        network: Option<String>,
+    ) -> Result<Self, ExecutorError> {
         if SHIM.is_empty() {
-            return Err(ExecutorError::Refused("the Docker executor needs Linux; use --executor process".to_owned()));
+            return Err(ExecutorError::Refused(
+                "the Docker executor needs Linux; use --executor process".to_owned(),
+            ));
         }
         let docker = Docker::connect_with_defaults().map_err(unreachable)?;
         let host_cpus = docker.info().await.map_err(unreachable)?.ncpu.unwrap_or(1);
@@ -68,7 +74,8 @@ impl DockerExecutor {
             })?;
         }
         let dir_for_daemon = sibling::path_for_daemon(&docker, dir).await?;
-        let executor = Self { docker, dir: dir.to_owned(), dir_for_daemon, image, network, host_cpus };
+        let executor =
+            Self { docker, dir: dir.to_owned(), dir_for_daemon, image, network, host_cpus };
         executor.remove_leftovers().await.map_err(unreachable)?;
         executor.install_shim().map_err(|error| ExecutorError::Trouble(error.to_string()))?;
         Ok(executor)
@@ -77,7 +84,9 @@ impl DockerExecutor {
     /// Pulls `image` unless the daemon has it.
     pub async fn ensure_image(&self, image: &str) -> Result<(), ExecutorError> {
         let wrong = |said| {
-            format!("cannot get the image {image} ({said}); correct its name, or build or `docker pull` it on the runner's machine")
+            format!(
+                "cannot get the image {image} ({said}); correct its name, or build or `docker pull` it on the runner's machine"
+            )
         };
         match self.docker.inspect_image(image).await {
             Err(DockerError::DockerResponseServerError { status_code: 404, .. }) => {}
@@ -87,7 +96,8 @@ impl DockerExecutor {
         // With no tag at all, Docker would pull every tag.
         let has_version = image.rsplit('/').next().is_some_and(|name| name.contains([':', '@']));
         let tag = (!has_version).then(|| "latest".to_owned());
-        let options = CreateImageOptions { from_image: Some(image.to_owned()), tag, ..Default::default() };
+        let options =
+            CreateImageOptions { from_image: Some(image.to_owned()), tag, ..Default::default() };
         let progress = self.docker.create_image(Some(options), None, None);
         progress.try_for_each(|_| async { Ok(()) }).await.map_err(|error| blame(error, wrong))
     }
@@ -105,21 +115,37 @@ impl DockerExecutor {
     }
 
     async fn remove_leftovers(&self) -> Result<(), DockerError> {
-        let filters = HashMap::from([("label".to_owned(), vec![format!("{OWNER_LABEL}={}", self.owner_label())])]);
-        let options = ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
-        for id in self.docker.list_containers(Some(options)).await?.into_iter().filter_map(|found| found.id) {
+        let filters = HashMap::from([(
+            "label".to_owned(),
+            vec![format!("{OWNER_LABEL}={}", self.owner_label())],
+        )]);
+        let options =
+            ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
+        for id in self
+            .docker
+            .list_containers(Some(options))
+            .await?
+            .into_iter()
+            .filter_map(|found| found.id)
+        {
             Container { docker: self.docker.clone(), id }.remove().await?;
         }
         Ok(())
     }
 
     fn image_for<'a>(&'a self, intent: &'a Intent) -> Result<&'a str, ExecutorError> {
-        let missing = || ExecutorError::Refused("no image is named; set `sandbox.image`, or give --image".to_owned());
+        let missing = || {
+            ExecutorError::Refused(
+                "no image is named; set `sandbox.image`, or give --image".to_owned(),
+            )
+        };
         intent.sandbox.image.as_deref().or(self.default_image()).ok_or_else(missing)
     }
 
     fn bind(&self, source: &Path, target: &str, read_only: bool) -> Mount {
-        let source = source.strip_prefix(&self.dir).map_or(source.to_owned(), |rest| self.dir_for_daemon.join(rest));
+        let source = source
+            .strip_prefix(&self.dir)
+            .map_or(source.to_owned(), |rest| self.dir_for_daemon.join(rest));
         Mount {
             typ: Some(MountType::BIND),
             source: Some(source.to_string_lossy().into_owned()),
@@ -130,7 +156,8 @@ impl DockerExecutor {
     }
 
     fn host_config(&self, intent: &Intent, folders: Folders<'_>) -> HostConfig {
-        let memory = intent.sandbox.memory.map_or(DEFAULT_MEMORY, |memory| memory.bytes).try_into().ok();
+        let memory =
+            intent.sandbox.memory.map_or(DEFAULT_MEMORY, |memory| memory.bytes).try_into().ok();
         let milli_cpus = intent.sandbox.cpus.map_or(DEFAULT_MILLI_CPUS, |cpus| cpus.thousandths);
         HostConfig {
             mounts: Some(vec![
@@ -156,7 +183,10 @@ impl DockerExecutor {
     }
 
     fn container(&self, intent: &Intent, image: &str, folders: Folders<'_>) -> ContainerCreateBody {
-        let own = Owner { uid: rustix::process::getuid().as_raw(), gid: rustix::process::getgid().as_raw() };
+        let own = Owner {
+            uid: rustix::process::getuid().as_raw(),
+            gid: rustix::process::getgid().as_raw(),
+        };
         let user = self.owner().unwrap_or(own);
         let labels = [
             (OWNER_LABEL, self.owner_label()),
@@ -172,7 +202,10 @@ impl DockerExecutor {
             env: Some(vec![format!("HOME={HOME}")]),
             working_dir: Some(WORKSPACE.to_owned()),
             labels: Some(labels.map(|(name, value)| (name.to_owned(), value)).into()),
-            healthcheck: Some(HealthConfig { test: Some(vec!["NONE".to_owned()]), ..Default::default() }),
+            healthcheck: Some(HealthConfig {
+                test: Some(vec!["NONE".to_owned()]),
+                ..Default::default()
+            }),
             // Together these close the shim's stdin when we go, even by kill -9.
             open_stdin: Some(true),
             attach_stdin: Some(true),
@@ -208,11 +241,20 @@ impl Executor for DockerExecutor {
     async fn open(&self, intent: &Intent, folders: Folders<'_>) -> Result<Opened, ExecutorError> {
         let image = self.image_for(intent)?;
         let wrong = |said| format!("Docker cannot start a container from {image}: {said}");
-        let created = self.docker.create_container(None, self.container(intent, image, folders)).await;
-        let container = Container { docker: self.docker.clone(), id: created.map_err(|error| blame(error, wrong))?.id };
+        let created =
+            self.docker.create_container(None, self.container(intent, image, folders)).await;
+        let container = Container {
+            docker: self.docker.clone(),
+            id: created.map_err(|error| blame(error, wrong))?.id,
+        };
 
         match container.start().await {
-            Ok(session) => Ok(Opened { session, sandbox: Box::new(container), workspace: WORKSPACE.into(), scratch: HOME.into() }),
+            Ok(session) => Ok(Opened {
+                session,
+                sandbox: Box::new(container),
+                workspace: WORKSPACE.into(),
+                scratch: HOME.into(),
+            }),
             Err(error) => {
                 let _ = container.remove().await;
                 Err(blame(error, wrong))
@@ -228,7 +270,13 @@ struct Container {
 
 impl Container {
     async fn start(&self) -> Result<Session, DockerError> {
-        let options = AttachContainerOptions { stream: true, stdin: true, stdout: true, stderr: true, ..Default::default() };
+        let options = AttachContainerOptions {
+            stream: true,
+            stdin: true,
+            stdout: true,
+            stderr: true,
+            ..Default::default()
+        };
         let attached = self.docker.attach_container(&self.id, Some(options)).await?;
         self.docker.start_container(&self.id, None).await?;
 
@@ -256,7 +304,9 @@ impl Container {
         match self.docker.remove_container(&self.id, Some(options)).await {
             Err(DockerError::DockerResponseServerError { status_code: 404, .. }) => Ok(()),
             // The daemon is removing it already.
-            Err(DockerError::DockerResponseServerError { status_code: 409, .. }) => self.wait_until_removed().await,
+            Err(DockerError::DockerResponseServerError { status_code: 409, .. }) => {
+                self.wait_until_removed().await
+            }
             result => result,
         }
     }
@@ -275,9 +325,8 @@ impl Sandbox for Container {
 /// If the daemon answered, the request was wrong. If not, this machine is in trouble.
 fn blame(error: DockerError, describe: impl FnOnce(String) -> String) -> ExecutorError {
     match error {
-        DockerError::DockerResponseServerError { message: said, .. } | DockerError::DockerStreamError { error: said } => {
-            ExecutorError::Refused(describe(said))
-        }
+        DockerError::DockerResponseServerError { message: said, .. }
+        | DockerError::DockerStreamError { error: said } => ExecutorError::Refused(describe(said)),
         other => unreachable(other),
     }
 }

@@ -24,10 +24,11 @@ pub(super) async fn path_for_daemon(docker: &Docker, dir: &Path) -> Result<PathB
 
 /// Docker mounts /etc/hostname from a folder that is named for the container.
 fn own_container(mount_table: &str) -> Option<&str> {
-    let source = mount_table.lines().find_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
-        [_, _, _, source, "/etc/hostname", ..] => Some(source),
-        _ => None,
-    })?;
+    let source =
+        mount_table.lines().find_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
+            [_, _, _, source, "/etc/hostname", ..] => Some(source),
+            _ => None,
+        })?;
     source.split('/').find(|part| part.len() == 64 && part.bytes().all(|b| b.is_ascii_hexdigit()))
 }
 
@@ -46,8 +47,11 @@ mod tests {
     #[test]
     fn a_host_that_merely_has_containers_is_not_one() {
         let id = "ab".repeat(32);
-        let inside = format!("9 8 8:1 /var/lib/docker/containers/{id}/hostname /etc/hostname rw - ext4 /dev/sda1 rw");
-        let host = format!("9 8 0:5 / /var/lib/docker/containers/{id}/mounts/shm rw - tmpfs shm rw");
+        let inside = format!(
+            "9 8 8:1 /var/lib/docker/containers/{id}/hostname /etc/hostname rw - ext4 /dev/sda1 rw"
+        );
+        let host =
+            format!("9 8 0:5 / /var/lib/docker/containers/{id}/mounts/shm rw - tmpfs shm rw");
         assert_eq!((own_container(&inside), own_container(&host)), (Some(id.as_str()), None));
     }
 
@@ -58,7 +62,8 @@ mod tests {
             destination: Some(destination.to_owned()),
             ..MountPoint::default()
         };
-        let mounts = [mount("/outer", "/var"), mount("/inner", "/var/lib"), mount("/other", "/var/li")];
+        let mounts =
+            [mount("/outer", "/var"), mount("/inner", "/var/lib"), mount("/other", "/var/li")];
         assert_eq!(through_mounts("/var/lib/x".as_ref(), &mounts), Some("/inner/x".into()));
         assert_eq!(through_mounts("/srv".as_ref(), &mounts), None);
     }

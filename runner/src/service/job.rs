@@ -58,7 +58,13 @@ impl Runner {
         self.deliver(parked, Cursor::default()).await;
     }
 
-    async fn attempt(&self, id: AttemptRef, token: &str, intent: Option<Intent>, stop: &CancellationToken) -> Result<Outcome, String> {
+    async fn attempt(
+        &self,
+        id: AttemptRef,
+        token: &str,
+        intent: Option<Intent>,
+        stop: &CancellationToken,
+    ) -> Result<Outcome, String> {
         let folder = self.outbox.folder(id);
         fs_err::create_dir_all(&folder).map_err(|error| error.to_string())?;
         let api = self.api.with_token(token).map_err(|error| error.to_string())?;
@@ -73,19 +79,36 @@ impl Runner {
 
         let blobs = Blobs::new(api, BLOB_PATIENCE);
         let cold = || {
-            let workspace = Workspace::new(self.workspace_dir(id.run), self.cache.clone(), self.host.executor.owner());
+            let workspace = Workspace::new(
+                self.workspace_dir(id.run),
+                self.cache.clone(),
+                self.host.executor.owner(),
+            );
             Arc::new(Site::copy(workspace, blobs.clone()).into())
         };
         let site = Arc::clone(self.state.lock().sites.entry(id.run).or_insert_with(cold));
         let mut site = site.lock().await;
         site.use_blobs(blobs);
-        Ok(execute(&intent, &self.host, &mut site, &folder.join("scratch"), &self.outbox.output(id), stop).await)
+        Ok(execute(
+            &intent,
+            &self.host,
+            &mut site,
+            &folder.join("scratch"),
+            &self.outbox.output(id),
+            stop,
+        )
+        .await)
     }
 
     /// Safe to cancel: `shipped` moves only past what is stored, and readers drop what comes twice.
     async fn ship(&self, id: AttemptRef, runner: &RunnerName, shipped: &mut Cursor) {
-        while let Some(page) = read_output(&self.outbox.output(id), *shipped).ok().filter(|page| !page.chunks.is_empty()) {
-            self.link.insist(Topic::Output, &Output { id, runner: runner.clone(), chunks: page.chunks }).await;
+        while let Some(page) = read_output(&self.outbox.output(id), *shipped)
+            .ok()
+            .filter(|page| !page.chunks.is_empty())
+        {
+            self.link
+                .insist(Topic::Output, &Output { id, runner: runner.clone(), chunks: page.chunks })
+                .await;
             *shipped = page.next;
         }
     }
@@ -99,7 +122,9 @@ impl Runner {
             Parcel::pack(outcome, INLINE_REPORT_BYTES, &blobs).await
         };
         let outcome = packed.await.unwrap_or_else(|error| {
-            Parcel::Inline(Outcome::ended(End::Failed { reason: format!("its report could not be stored: {error}") }))
+            Parcel::Inline(Outcome::ended(End::Failed {
+                reason: format!("its report could not be stored: {error}"),
+            }))
         });
         if self.link.insist(Topic::Report, &Report { id, runner, outcome }).await {
             tracing::info!("{id}: reported");

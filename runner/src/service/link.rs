@@ -23,9 +23,14 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub(super) async fn connect(address: &NatsAddress, name: &RunnerName) -> Result<Self, NatsError> {
+    pub(super) async fn connect(
+        address: &NatsAddress,
+        name: &RunnerName,
+    ) -> Result<Self, NatsError> {
         let credential = address.credential();
-        let nats = address.connect(&format!("hexfleet runner {name}"), Some(inbox_prefix(&credential))).await?;
+        let nats = address
+            .connect(&format!("hexfleet runner {name}"), Some(inbox_prefix(&credential)))
+            .await?;
         Ok(Self { nats, credential })
     }
 
@@ -46,7 +51,12 @@ impl Link {
         }
     }
 
-    async fn ask<T: DeserializeOwned>(&self, topic: Topic, message: &impl Serialize, bound: Duration) -> Option<T> {
+    async fn ask<T: DeserializeOwned>(
+        &self,
+        topic: Topic,
+        message: &impl Serialize,
+        bound: Duration,
+    ) -> Option<T> {
         // The client would save requests up, and deliver them all, stale, once NATS is back.
         if self.nats.connection_state() != State::Connected {
             return None;
@@ -54,7 +64,9 @@ impl Link {
         let request = Request::new().payload(to_json(message).into()).timeout(Some(bound));
         let reply = self.nats.send_request(topic.subject(&self.credential), request).await.ok()?;
         serde_json::from_slice(&reply.payload)
-            .inspect_err(|error| tracing::warn!("cannot read the coordinator's answer; is it newer? {error}"))
+            .inspect_err(|error| {
+                tracing::warn!("cannot read the coordinator's answer; is it newer? {error}")
+            })
             .ok()
     }
 }

@@ -85,7 +85,8 @@ impl Runner {
             labels,
             secrets: host.secrets.names().cloned().collect(),
         };
-        let (cache, outbox) = (PackCache::open(&dir.join("packs"))?, Outbox::open(&dir.join("attempts"))?);
+        let (cache, outbox) =
+            (PackCache::open(&dir.join("packs"))?, Outbox::open(&dir.join("attempts"))?);
         Ok(Arc::new(Self { offer, host, link, api, dir, cache, outbox, state: Mutex::default() }))
     }
 
@@ -101,7 +102,9 @@ impl Runner {
         let mut in_touch = true;
         while let Some(answered) = shutdown.run_until_cancelled(self.poll(&shutdown)).await {
             match (answered, std::mem::replace(&mut in_touch, answered)) {
-                (false, true) => tracing::warn!("no coordinator answers over NATS; carrying on, and trying again"),
+                (false, true) => tracing::warn!(
+                    "no coordinator answers over NATS; carrying on, and trying again"
+                ),
                 (true, false) => tracing::info!("a coordinator answers"),
                 _ => {}
             }
@@ -124,9 +127,15 @@ impl Runner {
     async fn poll(self: &Arc<Self>, shutdown: &CancellationToken) -> bool {
         let poll = {
             let state = self.state.lock();
-            let held = state.held.iter().map(|(&id, stop)| Held { id, stopping: stop.is_cancelled() });
+            let held =
+                state.held.iter().map(|(&id, stop)| Held { id, stopping: stop.is_cancelled() });
             let warm = state.sites.keys().copied().collect();
-            Poll { offer: self.offer.clone(), held: held.collect(), warm, draining: shutdown.is_cancelled() }
+            Poll {
+                offer: self.offer.clone(),
+                held: held.collect(),
+                warm,
+                draining: shutdown.is_cancelled(),
+            }
         };
         let orders = self.link.poll(&poll).await;
         match orders {

@@ -46,7 +46,10 @@ impl Outbox {
         let mut found = Vec::new();
         for entry in fs_err::read_dir(&self.0)? {
             let folder = entry?.path();
-            match fs_err::read(folder.join(REPORT)).ok().and_then(|json| serde_json::from_slice(&json).ok()) {
+            match fs_err::read(folder.join(REPORT))
+                .ok()
+                .and_then(|json| serde_json::from_slice(&json).ok())
+            {
                 Some(parked) => found.push(parked),
                 None => remove_tree(&folder).await?,
             }

@@ -38,7 +38,8 @@ impl Request {
         match self {
             Self::Spawn(id, Launch { argv, env, cwd, stdin }) => {
                 let argv = join(argv.iter().map(String::as_bytes));
-                let env = join(env.iter().flat_map(|(name, value)| [name.as_bytes(), value.as_bytes()]));
+                let env =
+                    join(env.iter().flat_map(|(name, value)| [name.as_bytes(), value.as_bytes()]));
                 frame(&[b"spawn", &id.to_be_bytes(), &argv, &env, cwd.as_bytes(), stdin.as_bytes()])
             }
             Self::Stop => frame(&[b"stop"]),
@@ -50,12 +51,21 @@ impl Request {
         let texts = |list| split(list)?.into_iter().map(text).collect::<Option<Vec<_>>>();
         Some(match split(body)?[..] {
             [b"spawn", id, argv, env, cwd, stdin] => {
-                let env = texts(env)?.as_chunks().0.iter().cloned().map(|[name, value]| (name, value)).collect();
-                let launch = Launch { argv: texts(argv)?, env, cwd: text(cwd)?, stdin: text(stdin)? };
+                let env = texts(env)?
+                    .as_chunks()
+                    .0
+                    .iter()
+                    .cloned()
+                    .map(|[name, value]| (name, value))
+                    .collect();
+                let launch =
+                    Launch { argv: texts(argv)?, env, cwd: text(cwd)?, stdin: text(stdin)? };
                 Self::Spawn(u32::from_be_bytes(id.try_into().ok()?), launch)
             }
             [b"stop"] => Self::Stop,
-            [b"deadline", secs] => Self::Deadline(Duration::from_secs(u64::from_be_bytes(secs.try_into().ok()?))),
+            [b"deadline", secs] => {
+                Self::Deadline(Duration::from_secs(u64::from_be_bytes(secs.try_into().ok()?)))
+            }
             _ => return None,
         })
     }
@@ -66,7 +76,9 @@ impl Reply {
         match self {
             Self::Stdout(id, bytes) => frame(&[b"stdout", &id.to_be_bytes(), bytes]),
             Self::Stderr(id, bytes) => frame(&[b"stderr", &id.to_be_bytes(), bytes]),
-            Self::Exited(id, status) => frame(&[b"exited", &id.to_be_bytes(), &status.to_be_bytes()]),
+            Self::Exited(id, status) => {
+                frame(&[b"exited", &id.to_be_bytes(), &status.to_be_bytes()])
+            }
             Self::CouldNotStart(id, why) => frame(&[b"failed", &id.to_be_bytes(), why.as_bytes()]),
         }
     }
@@ -118,7 +130,12 @@ mod tests {
     #[test]
     fn a_launch_keeps_empty_and_odd_text() {
         let argv = ["sh", "", "a\nb"].map(str::to_owned).into();
-        let launch = Launch { argv, env: vec![("A".into(), String::new())], cwd: "/é".into(), stdin: "\0".into() };
+        let launch = Launch {
+            argv,
+            env: vec![("A".into(), String::new())],
+            cwd: "/é".into(),
+            stdin: "\0".into(),
+        };
         let request = Request::Spawn(7, launch);
         assert_eq!(Request::decode(&request.encode()[LENGTH_BYTES..]), Some(request));
     }

@@ -32,7 +32,8 @@ pub(super) fn start(id: u32, launch: Launch) -> io::Result<(Pid, ExitNotice)> {
     let (program, arguments) = argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let ((stdout, stdout_end), (stderr, stderr_end)) = (io::pipe()?, io::pipe()?);
     let (exit, notice) = io::pipe()?;
-    thread::Builder::new().spawn(move || Relay { id, streams: [Some(stdout), Some(stderr)] }.run(exit))?;
+    thread::Builder::new()
+        .spawn(move || Relay { id, streams: [Some(stdout), Some(stderr)] }.run(exit))?;
 
     // Some agent CLIs wait for ever on a stdin that is left open.
     let stdin = if input.is_empty() {
@@ -59,7 +60,8 @@ impl Relay {
     fn run(mut self, mut exit: PipeReader) {
         loop {
             let [stdout, stderr] = &self.streams;
-            let [stdout, stderr, exited] = sys::readable([stdout.as_ref(), stderr.as_ref(), Some(&exit)], true);
+            let [stdout, stderr, exited] =
+                sys::readable([stdout.as_ref(), stderr.as_ref(), Some(&exit)], true);
             self.read([stdout, stderr], send);
             if exited {
                 break;

@@ -41,7 +41,11 @@ pub fn supervise() -> io::Result<()> {
     thread::spawn(move || read_requests(&wake_on_request));
     thread::spawn(move || {
         for signal in io::BufReader::new(signals).bytes().map_while(Result::ok) {
-            let _ = wake.send(if i32::from(signal) == sys::SIGCHLD { Wake::ChildEnded } else { Wake::HangUp });
+            let _ = wake.send(if i32::from(signal) == sys::SIGCHLD {
+                Wake::ChildEnded
+            } else {
+                Wake::HangUp
+            });
         }
     });
 
@@ -92,7 +96,9 @@ impl Supervisor {
                 }
             },
             Request::Stop => self.stop(),
-            Request::Deadline(after) if !self.hung_up => self.deadline = Instant::now().checked_add(after),
+            Request::Deadline(after) if !self.hung_up => {
+                self.deadline = Instant::now().checked_add(after)
+            }
             Request::Deadline(_) => {}
         }
     }
@@ -139,7 +145,9 @@ impl Supervisor {
     fn reap(&mut self) -> bool {
         loop {
             match sys::reap() {
-                Reaped::Child(pid, status) => self.running.remove(&pid).into_iter().for_each(|n| n.give(status)),
+                Reaped::Child(pid, status) => {
+                    self.running.remove(&pid).into_iter().for_each(|n| n.give(status))
+                }
                 Reaped::StillRunning => return true,
                 Reaped::NoChildren => return false,
             }

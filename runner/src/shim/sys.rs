@@ -112,7 +112,11 @@ fn parent_of(pid: Pid) -> Option<Pid> {
 /// Which of `pipes` can be read without blocking. With `wait`, at least one can, barring a signal.
 pub(super) fn readable<const N: usize>(pipes: [Option<&PipeReader>; N], wait: bool) -> [bool; N] {
     const POLLIN: c_short = 1;
-    let mut fds = pipes.map(|pipe| PollFd { fd: pipe.map_or(-1, AsRawFd::as_raw_fd), events: POLLIN, revents: 0 });
+    let mut fds = pipes.map(|pipe| PollFd {
+        fd: pipe.map_or(-1, AsRawFd::as_raw_fd),
+        events: POLLIN,
+        revents: 0,
+    });
     // SAFETY: the pointer and the count describe `fds`.
     while unsafe { poll(fds.as_mut_ptr(), N as c_ulong, if wait { -1 } else { 0 }) } < 0
         && io::Error::last_os_error().kind() == io::ErrorKind::Interrupted

@@ -1,0 +1,206 @@
+//! The command line. Its doc comments are the text of `--help`.
+
+use std::path::PathBuf;
+
+use clap::{ColorChoice, Parser, Subcommand};
+
+use crate::serve::{CoordinatorArgs, RunnerArgs, UpArgs};
+
+/// Bounded, resumable, journaled loops of coding agents, on this machine or on a fleet
+#[derive(Parser)]
+#[command(name = "hexfleet", version, after_help = EXAMPLES)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    pub(crate) verb: Verb,
+
+    /// A coordinator's URL. Its token comes from HEXFLEET_TOKEN. Without one, runs are local
+    #[arg(long, global = true, env = "HEXFLEET_SERVER", value_name = "URL", hide_env_values = true, help_heading = GLOBAL)]
+    pub(crate) server: Option<String>,
+    /// Print the result as one line of JSON
+    #[arg(long, global = true, help_heading = GLOBAL)]
+    pub(crate) json: bool,
+    /// When to use colour
+    #[arg(long, global = true, value_name = "WHEN", default_value = "auto", help_heading = GLOBAL)]
+    pub(crate) color: ColorChoice,
+}
+
+const GLOBAL: &str = "Options for every verb";
+
+const EXAMPLES: &str = "\
+Examples:
+  hexfleet run critique-loop -p \"Add a --dry-run flag\"
+  hexfleet status last
+  hexfleet up --image hexfleet-agent --secret ANTHROPIC_API_KEY --secret CODEX_API_KEY
+
+Exit codes:
+  0 succeeded  1 failed  2 refused  3 timed out  4 out of budget  5 cancelled  6 paused";
+
+#[derive(Subcommand)]
+pub(crate) enum Verb {
+    /// Run a graph, and wait for its end
+    Run(RunArgs),
+    /// Carry on a paused or crashed run
+    Resume {
+        #[command(flatten)]
+        run: RunName,
+        #[command(flatten)]
+        watching: Watching,
+    },
+    /// List runs, latest activity first, 200 at a time
+    Runs {
+        /// Start after an earlier page: give its `next`
+        #[arg(long, value_name = "NEXT")]
+        after: Option<String>,
+    },
+    /// Show where a run is, and its attempts
+    Status {
+        #[command(flatten)]
+        run: RunName,
+        /// Also break tokens and cost down by model and node
+        #[arg(long)]
+        usage: bool,
+    },
+    /// Show what a run's attempts said
+    Logs(LogsArgs),
+    /// Print a run's journal, one decision per line of JSON
+    Events(RunName),
+    /// Wait for a run to end, and exit with its code
+    Wait(RunName),
+    /// Pause a run once its attempt in flight has ended
+    Pause(RunName),
+    /// Give guidance to a run's next agent
+    Steer(RunText),
+    /// Answer a run's question
+    Respond(RunText),
+    /// Stop a run for good. The work done so far is kept
+    Cancel(RunName),
+
+    /// Show what a run has changed
+    Diff {
+        #[command(flatten)]
+        run: RunName,
+        /// Show only which files, and how much
+        #[arg(long)]
+        stat: bool,
+    },
+    /// Bring a run's changes into this checkout, merged with your own
+    Apply(RunName),
+    /// Make a local branch of a run's work
+    Fetch {
+        #[command(flatten)]
+        run: RunName,
+        /// The branch to make [default: hex/RUN]
+        #[arg(long, value_name = "NAME")]
+        branch: Option<String>,
+    },
+
+    /// List the graphs that `run` can find
+    #[command(visible_alias = "ls")]
+    List,
+    /// Check a graph against the config, and run nothing
+    Validate(GraphName),
+
+    /// Start a whole fleet on this machine, in the foreground
+    Up(UpArgs),
+    /// Start a fleet's coordinator. Its admin token comes from HEXFLEET_ADMIN_TOKEN
+    Coordinator(CoordinatorArgs),
+    /// Start one of a fleet's runners
+    Runner(RunnerArgs),
+    /// List a fleet's runners
+    Runners,
+
+    /// Drives a detached local run. Its stdin is the run's lock
+    #[command(name = DRIVE_VERB, hide = true)]
+    Drive(RunName),
+}
+
+pub(crate) const DRIVE_VERB: &str = "__drive";
+
+#[derive(clap::Args)]
+pub(crate) struct RunName {
+    /// A run's id, any part of it that no other has, or `last`
+    #[arg(id = "run", value_name = "RUN")]
+    pub(crate) name: String,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct RunText {
+    #[command(flatten)]
+    pub(crate) run: RunName,
+    /// What to say
+    #[arg(allow_hyphen_values = true)]
+    pub(crate) text: String,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct GraphName {
+    /// A YAML file, a name that `list` shows, or `-` for stdin
+    pub(crate) graph: String,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct RunArgs {
+    /// A YAML file, a name that `list` shows, or `-` for stdin. Without it, graphs are listed
+    pub(crate) graph: Option<String>,
+    /// The text for {{prompt}}
+    #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub(crate) prompt: Option<String>,
+    /// Read the text for {{prompt}} from a file
+    #[arg(short, long, value_name = "PATH", conflicts_with = "prompt")]
+    pub(crate) file: Option<PathBuf>,
+    /// Use this in the run's id
+    #[arg(long)]
+    pub(crate) name: Option<String>,
+    #[command(flatten)]
+    pub(crate) watching: Watching,
+    #[command(flatten)]
+    pub(crate) local: LocalArgs,
+}
+
+#[derive(clap::Args, Clone, Copy)]
+pub(crate) struct Watching {
+    /// Print the run's id, and leave it going
+    #[arg(long)]
+    pub(crate) detach: bool,
+    /// Do not show agents' actions as they happen
+    #[arg(long)]
+    pub(crate) no_preview: bool,
+}
+
+#[derive(clap::Args, Default, PartialEq)]
+#[command(next_help_heading = "Options for local runs")]
+pub(crate) struct LocalArgs {
+    /// `process` works in your checkout. `docker` works on a copy, which `apply` brings home
+    #[arg(long)]
+    pub(crate) executor: Option<ExecutorKind>,
+    /// With `--executor docker`: the image, if the run sets no `sandbox.image`
+    #[arg(long, requires = "executor")]
+    pub(crate) image: Option<String>,
+    /// With `--executor docker`: the network for containers
+    #[arg(long, value_name = "NET", requires = "executor")]
+    pub(crate) network: Option<String>,
+}
+
+#[derive(clap::ValueEnum, Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ExecutorKind {
+    Docker,
+    Process,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct LogsArgs {
+    #[command(flatten)]
+    pub(crate) run: RunName,
+    /// Only this node's attempts
+    #[arg(long)]
+    pub(crate) node: Option<String>,
+    /// Show stdout and stderr, and not only final messages
+    #[arg(long)]
+    pub(crate) full: bool,
+    /// How many lines to show of an attempt in flight, or of a failed step
+    #[arg(long, value_name = "N", default_value_t = 20)]
+    pub(crate) tail: usize,
+    /// Keep printing until the run ends or pauses
+    #[arg(long)]
+    pub(crate) follow: bool,
+}

@@ -1,0 +1,131 @@
+//! Drives one local run: the same kernel and attempt code as a fleet, with no queue or lease.
+
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::time::{Duration, SystemTime};
+
+use hexfleet_kernel::{Input, Intent, Rejection, RunnerName};
+use hexfleet_protocol::journal::Actor;
+use hexfleet_protocol::now;
+use hexfleet_protocol::record::Record;
+use hexfleet_runner::execute;
+use hexfleet_snapshot::remove_tree;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use super::WATCH_EVERY;
+use super::folder::{DriverLock, RunFolder};
+use super::journal::Journal;
+use super::workplace::Workplace;
+use crate::args::DRIVE_VERB;
+use crate::error::{Error, Result};
+
+const HEARTBEAT_EVERY: Duration = Duration::from_secs(5);
+
+pub(crate) struct Driver {
+    folder: RunFolder,
+    journal: Journal,
+    workplace: Workplace,
+    lock: DriverLock,
+}
+
+impl Driver {
+    pub(super) fn new(
+        folder: RunFolder,
+        journal: Journal,
+        workplace: Workplace,
+        lock: DriverLock,
+    ) -> Self {
+        Self { folder, journal, workplace, lock }
+    }
+
+    pub(super) fn record(&self) -> &Record {
+        self.journal.record()
+    }
+
+    /// Hands the run to a process that outlives this one. The lock goes with it, so the run never
+    /// looks crashed.
+    pub(crate) fn detach(self) -> Result<()> {
+        let log = fs_err::File::create(self.folder.0.join("driver.log"))?.into_file();
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args([DRIVE_VERB, &self.folder.name()]).process_group(0);
+        command.stdin(self.lock.0).stdout(Stdio::null()).stderr(log).spawn()?;
+        Ok(())
+    }
+
+    /// Returns once the run has ended or paused.
+    pub(crate) async fn drive(mut self) -> Result<()> {
+        let lock = self.lock.0.try_clone()?;
+        let heartbeat = async {
+            loop {
+                let _ = lock.set_modified(SystemTime::now());
+                sleep(HEARTBEAT_EVERY).await;
+            }
+        };
+        tokio::select! {
+            driven = self.step_until_still() => driven?,
+            never = heartbeat => never,
+        }
+        if self.journal.run().disposition().is_some() {
+            remove_tree(&self.folder.working()).await?;
+        }
+        Ok(())
+    }
+
+    async fn step_until_still(&mut self) -> Result<()> {
+        while self.journal.run().disposition().is_none() && !self.journal.run().is_paused() {
+            let run = self.journal.run();
+            let input = if let Some(intent) = run.intent() {
+                self.attempt(&intent).await?
+            } else if run.wants_runner().is_some() {
+                Input::Assign { runner: RunnerName::local() }
+            } else if run.wants_scan() {
+                let observed = self.workplace.site.observe(run.files()).await?;
+                let (files, changes) = observed.ok_or(hexfleet_snapshot::Error::NoSnapshot)?;
+                Input::Observed { files, changes }
+            } else {
+                wait_a_moment(&mut self.journal).await?;
+                continue;
+            };
+            match self.journal.decide(input, Actor::Driver.into()) {
+                // Another process has just paused or cancelled the run.
+                Err(Error::Rejected(Rejection::NotWaiting | Rejection::Finished(_))) => {}
+                decided => decided?,
+            }
+        }
+        Ok(())
+    }
+
+    async fn attempt(&mut self, intent: &Intent) -> Result<Input> {
+        let Self { folder, journal, workplace: Workplace { host, site }, .. } = self;
+        fs_err::create_dir_all(folder.working())?;
+        let scratch = fs_err::canonicalize(folder.working())?.join(intent.attempt.to_string());
+        let (output, stop) = (folder.output(intent.attempt), CancellationToken::new());
+
+        let heed_orders = async {
+            loop {
+                if journal.run().open_attempt().is_none_or(|open| open.stop.is_some()) {
+                    stop.cancel();
+                }
+                if let Err(error) = wait_a_moment(journal).await {
+                    return error;
+                }
+            }
+        };
+        tokio::select! {
+            outcome = execute(intent, host, site, &scratch, &output, &stop) => {
+                Ok(Input::Report { attempt: intent.attempt, runner: RunnerName::local(), outcome: Box::new(outcome) })
+            }
+            error = heed_orders => Err(error),
+        }
+    }
+}
+
+/// Lets other processes' entries, and time, take effect.
+async fn wait_a_moment(journal: &mut Journal) -> Result<()> {
+    sleep(WATCH_EVERY).await;
+    match journal.run().deadline() {
+        Some(deadline) if deadline <= now() => journal.decide(Input::Tick, Actor::Driver.into()),
+        _ => journal.refresh(),
+    }
+}

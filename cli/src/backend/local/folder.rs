@@ -1,0 +1,87 @@
+//! One local run's folder, and the lock that says whether it has a driver.
+
+use std::fs::{File, TryLockError};
+use std::io;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use hexfleet_kernel::AttemptId;
+use hexfleet_protocol::blobs::{Blobs, FolderStore};
+use hexfleet_protocol::view::Driving;
+
+/// Others hold the lock for an instant, to see whether it is free.
+const LOCK_PATIENCE: Duration = Duration::from_millis(300);
+const HUNG_AFTER: Duration = Duration::from_secs(30);
+
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct RunFolder(pub(super) PathBuf);
+
+/// The system releases it when its holder dies. Its file's time is the driver's heartbeat.
+pub(super) struct DriverLock(pub(super) File);
+
+impl RunFolder {
+    pub(super) fn name(&self) -> String {
+        self.0.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    pub(super) fn journal(&self) -> PathBuf {
+        self.0.join("journal.jsonl")
+    }
+
+    pub(super) fn output(&self, attempt: AttemptId) -> PathBuf {
+        self.0.join(format!("{attempt}.jsonl"))
+    }
+
+    /// The trees of a run that works in place.
+    pub(super) fn trees(&self) -> PathBuf {
+        self.0.join("git")
+    }
+
+    /// The snapshots of a run that works on a copy.
+    pub(super) fn blobs(&self) -> io::Result<Blobs> {
+        let folder = self.0.join("blobs");
+        fs_err::create_dir_all(&folder)?;
+        Ok(Blobs::new(FolderStore(folder), Duration::ZERO))
+    }
+
+    /// All that a finished run has no use for.
+    pub(super) fn working(&self) -> PathBuf {
+        self.0.join("working")
+    }
+
+    /// The run's choice of image and network.
+    pub(super) fn docker_options(&self) -> PathBuf {
+        self.0.join("docker.json")
+    }
+
+    fn lock_file(&self) -> PathBuf {
+        self.0.join("driver.lock")
+    }
+
+    /// `None` if the run has a driver.
+    pub(super) async fn lock(&self) -> io::Result<Option<DriverLock>> {
+        let (file, start) = (fs_err::File::create(self.lock_file())?.into_file(), Instant::now());
+        loop {
+            match file.try_lock() {
+                Ok(()) => return Ok(Some(DriverLock(file))),
+                Err(TryLockError::Error(error)) => return Err(error),
+                Err(TryLockError::WouldBlock) if start.elapsed() > LOCK_PATIENCE => {
+                    return Ok(None);
+                }
+                Err(TryLockError::WouldBlock) => tokio::time::sleep(LOCK_PATIENCE / 30).await,
+            }
+        }
+    }
+
+    pub(super) fn driving(&self) -> Driving {
+        match File::open(self.lock_file()).map(|file| file.try_lock_shared()) {
+            Ok(Err(TryLockError::WouldBlock)) => Driving::Driven { held_up: None },
+            _ => Driving::Crashed,
+        }
+    }
+
+    pub(super) fn heartbeat_is_late(&self) -> bool {
+        let last = self.lock_file().metadata().and_then(|found| found.modified());
+        last.is_ok_and(|last| last.elapsed().is_ok_and(|age| age > HUNG_AFTER))
+    }
+}

@@ -1,0 +1,258 @@
+//! Runs on this machine. Each has a folder in the user's state directory.
+
+mod driver;
+mod folder;
+mod journal;
+mod workplace;
+
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use hexfleet_kernel::{Alias, AttemptId, Input, Loss, Place, Rejection, Roles, RunId};
+use hexfleet_protocol::api::{Command, NewRun, StatusQuery};
+use hexfleet_protocol::blobs::Hasher;
+use hexfleet_protocol::journal::{Actor, Cause, Entry};
+use hexfleet_protocol::now;
+use hexfleet_protocol::output::{Cursor, Page};
+use hexfleet_protocol::record::Record;
+use hexfleet_protocol::view::{Driving, RunFiles, RunPage, RunRow, RunState, RunView};
+use hexfleet_snapshot::{Checkout, Results, remove_tree};
+use uuid::Uuid;
+
+use super::{Backend, Launch, Started};
+use crate::args::LocalArgs;
+use crate::error::{Error, Result, refuse};
+use crate::project::{Project, state_folder};
+pub(crate) use driver::Driver;
+use folder::{DriverLock, RunFolder};
+use journal::Journal;
+use workplace::Workplace;
+
+const STATUS_HOLD: Duration = Duration::from_secs(1);
+/// How often a journal is looked at for other processes' entries.
+const WATCH_EVERY: Duration = Duration::from_millis(20);
+
+pub(crate) struct Local {
+    project: Project,
+    runs: PathBuf,
+}
+
+impl Local {
+    pub(crate) fn new(project: Project) -> Result<Self> {
+        let digest = Hasher::of(project.identity.as_os_str().as_encoded_bytes());
+        let name: String = project
+            .identity
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .chars()
+            .take(40)
+            .collect();
+        let runs =
+            state_folder()?.join("projects").join(format!("{name}-{}", &digest.as_str()[..12]));
+        Ok(Self { project, runs })
+    }
+
+    /// Takes over a run from the process that started this one, and gave it the lock as stdin.
+    pub(crate) async fn adopt(&self, run: &str) -> Result<Driver> {
+        let lock = DriverLock(io::stdin().as_fd().try_clone_to_owned()?.into());
+        let folder = self.find(run)?;
+        let journal = Journal::open(&folder.journal())?;
+        let workplace =
+            Workplace::reopen(&self.project, &folder, journal.run().spec(), journal.run().plan())
+                .await?;
+        Ok(Driver::new(folder, journal, workplace, lock))
+    }
+
+    /// A folder with no journal is a run that is being made, or never was.
+    fn folders(&self) -> Result<Vec<RunFolder>> {
+        let entries = match fs_err::read_dir(&self.runs) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => entries?.collect::<io::Result<Vec<_>>>()?,
+        };
+        Ok(entries
+            .iter()
+            .map(|entry| RunFolder(entry.path()))
+            .filter(|folder| folder.journal().exists())
+            .collect())
+    }
+
+    fn rows(&self) -> Result<Vec<RunRow>> {
+        Ok(self.folders()?.iter().map(row).collect())
+    }
+
+    fn find(&self, run: &str) -> Result<RunFolder> {
+        let exact =
+            run.parse::<Alias>().ok().map(|alias| RunFolder(self.runs.join(alias.as_str())));
+        match exact.filter(|folder| folder.journal().exists()) {
+            Some(folder) => Ok(folder),
+            None => Ok(RunFolder(self.runs.join(&RunRow::find(run, self.rows()?.iter())?.run_id))),
+        }
+    }
+
+    /// Making a folder claims its name. Prompts and output are nobody else's to read.
+    fn claim(&self, wanted: &Alias) -> Result<(Alias, RunFolder)> {
+        let mut builder = std::fs::DirBuilder::new();
+        let cannot = |error| {
+            Error::Refused(format!(
+                "cannot keep runs in {}: {error}; set XDG_STATE_HOME",
+                self.runs.display()
+            ))
+        };
+        builder.mode(0o700).recursive(true).create(&self.runs).map_err(cannot)?;
+        for alias in wanted.candidates() {
+            let path = fs_err::canonicalize(&self.runs)?.join(alias.as_str());
+            match builder.recursive(false).create(&path) {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+                made => return Ok(made.map(|()| (alias, RunFolder(path))).map_err(cannot)?),
+            }
+        }
+        refuse("every name is taken")
+    }
+
+    async fn start(
+        &self,
+        folder: &RunFolder,
+        alias: Alias,
+        mut new: NewRun,
+        options: &LocalArgs,
+    ) -> Result<Started> {
+        let lock = folder.lock().await?.ok_or(Rejection::NotPaused)?;
+        let (workplace, place) =
+            Workplace::create(&self.project, folder, &mut new, options).await?;
+        let journal = Journal::create(
+            &folder.journal(),
+            &Record::create(new.into_spec(alias, place), user())?,
+        )?;
+        Ok(started(Driver::new(folder.clone(), journal, workplace, lock)))
+    }
+}
+
+fn user() -> Cause {
+    Actor::User(std::env::var("USER").unwrap_or_else(|_| "local".to_owned())).into()
+}
+
+fn started(driver: Driver) -> Started {
+    Started {
+        view: RunView::new(driver.record(), &Driving::Driven { held_up: None }, 0, now()),
+        driver: Some(driver),
+    }
+}
+
+fn row(folder: &RunFolder) -> RunRow {
+    // In this order: a driver ends its run before it lets go of the lock.
+    let driving = folder.driving();
+    match Journal::open(&folder.journal()) {
+        Ok(journal) => {
+            let row = RunRow::new(journal.run(), &driving);
+            RunRow {
+                run_id: folder.name(),
+                hung: row.state == RunState::Live && folder.heartbeat_is_late(),
+                ..row
+            }
+        }
+        Err(error) => RunRow::unreadable(folder.name(), error.to_string()),
+    }
+}
+
+/// Closes what a dead driver left open, and pauses the run. Only the lock's holder may.
+fn recover(journal: &mut Journal, _held: &DriverLock) -> Result<()> {
+    journal.refresh()?;
+    if let Some(open) = journal.run().open_attempt() {
+        journal.decide(
+            Input::Lost { attempt: open.id, cause: Loss::DriverDied },
+            Actor::Driver.into(),
+        )?;
+    }
+    match journal.run().disposition() {
+        None => journal.decide(Input::Pause, Actor::Driver.into()),
+        Some(_) => Ok(()),
+    }
+}
+
+#[async_trait]
+impl Backend for Local {
+    async fn create(&self, Launch { name, origin, plan, local }: Launch) -> Result<Started> {
+        let new = NewRun {
+            id: RunId(Uuid::new_v4()),
+            name,
+            origin,
+            plan,
+            files: None,
+            prefix: String::new(),
+        };
+        let (alias, folder) = self.claim(&new.alias(now())?)?;
+        let started = self.start(&folder, alias, new, &local).await;
+        if started.is_err() {
+            remove_tree(&folder.0).await?;
+        }
+        started
+    }
+
+    async fn resume(&self, run: &str, roles: Roles) -> Result<Started> {
+        let folder = self.find(run)?;
+        let lock = folder.lock().await?.ok_or(Rejection::NotPaused)?;
+        let mut journal = Journal::open(&folder.journal())?;
+        recover(&mut journal, &lock)?;
+
+        let plan = hexfleet_kernel::Plan { roles: roles.clone(), ..journal.run().plan().clone() };
+        let workplace =
+            Workplace::reopen(&self.project, &folder, journal.run().spec(), &plan).await?;
+        journal.decide(Input::Resume { roles: Some(roles) }, user())?;
+        Ok(started(Driver::new(folder, journal, workplace, lock)))
+    }
+
+    async fn command(&self, run: &str, command: Command) -> Result<RunView> {
+        let folder = self.find(run)?;
+        let mut journal = Journal::open(&folder.journal())?;
+        // An order to stop would wait for ever for a driver that is gone.
+        if folder.driving() == Driving::Crashed
+            && let Some(lock) = folder.lock().await?
+        {
+            recover(&mut journal, &lock)?;
+        }
+        journal.decide(command.into(), user())?;
+        Ok(RunView::new(journal.record(), &folder.driving(), 0, now()))
+    }
+
+    async fn runs(&self, after: Option<String>) -> Result<RunPage> {
+        Ok(RunPage::new(self.rows()?.iter(), after.as_deref())?)
+    }
+
+    async fn status(&self, run: &str, query: StatusQuery) -> Result<RunView> {
+        let (folder, start) = (self.find(run)?, Instant::now());
+        let mut journal = Journal::open(&folder.journal())?;
+        while query.after == Some(journal.record().seq()) && start.elapsed() < STATUS_HOLD {
+            tokio::time::sleep(WATCH_EVERY).await;
+            journal.refresh()?;
+        }
+        let driving = folder.driving();
+        journal.refresh()?;
+        Ok(RunView::new(journal.record(), &driving, query.skip, now()))
+    }
+
+    async fn events(&self, run: &str) -> Result<Vec<Entry>> {
+        Journal::entries(&self.find(run)?.journal())
+    }
+
+    async fn output(&self, run: &str, attempt: AttemptId, from: Cursor) -> Result<Page> {
+        Ok(hexfleet_runner::read_output(&self.find(run)?.output(attempt), from)?)
+    }
+
+    async fn results(&self, run: &str, checkout: Option<&Checkout>) -> Result<Results> {
+        let folder = self.find(run)?;
+        let journal = Journal::open(&folder.journal())?;
+        let RunFiles { start: Some(start), latest: Some(latest) } = RunFiles::new(journal.run())
+        else {
+            return refuse("it ran outside a git repository, so its changes were not recorded");
+        };
+        Ok(match journal.run().spec().place {
+            Place::Checkout => Results::tracked_in(&folder.trees(), start, latest)?,
+            Place::Copy => Results::download(start, latest, checkout, &folder.blobs()?).await?,
+        })
+    }
+}

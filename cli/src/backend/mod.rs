@@ -1,0 +1,77 @@
+//! Where runs live: on this machine or on a fleet. Each verb is written once, against [`Backend`].
+
+mod fleet;
+mod local;
+
+use async_trait::async_trait;
+use hexfleet_kernel::{AttemptId, Plan, Roles};
+use hexfleet_protocol::api::{Command, StatusQuery};
+use hexfleet_protocol::journal::Entry;
+use hexfleet_protocol::output::{Chunk, Cursor, Page};
+use hexfleet_protocol::view::{RunPage, RunView};
+use hexfleet_snapshot::{Checkout, Results};
+
+use crate::args::LocalArgs;
+use crate::error::Result;
+pub(crate) use fleet::Fleet;
+pub(crate) use local::{Driver, Local};
+
+/// A run that is about to start.
+pub(crate) struct Launch {
+    pub(crate) name: Option<String>,
+    pub(crate) origin: String,
+    pub(crate) plan: Plan,
+    pub(crate) local: LocalArgs,
+}
+
+pub(crate) struct Started {
+    pub(crate) view: RunView,
+    /// A local run moves only while this runs.
+    pub(crate) driver: Option<Driver>,
+}
+
+/// `run` is any name that a user may give. [`RunView::run_id`] is one that will keep its meaning.
+#[async_trait]
+pub(crate) trait Backend: Send + Sync {
+    /// After an error there is no run.
+    async fn create(&self, launch: Launch) -> Result<Started>;
+
+    async fn resume(&self, run: &str, roles: Roles) -> Result<Started>;
+
+    async fn command(&self, run: &str, command: Command) -> Result<RunView>;
+
+    async fn runs(&self, after: Option<String>) -> Result<RunPage>;
+
+    async fn status(&self, run: &str, query: StatusQuery) -> Result<RunView>;
+
+    async fn events(&self, run: &str) -> Result<Vec<Entry>>;
+
+    async fn output(&self, run: &str, attempt: AttemptId, from: Cursor) -> Result<Page>;
+
+    async fn results(&self, run: &str, checkout: Option<&Checkout>) -> Result<Results>;
+}
+
+impl dyn Backend {
+    pub(crate) async fn view(&self, run: &str) -> Result<RunView> {
+        self.status(run, StatusQuery::default()).await
+    }
+
+    /// All that is stored after `cursor`, which moves on only if all of it could be read.
+    pub(crate) async fn new_output(
+        &self,
+        run: &str,
+        attempt: AttemptId,
+        cursor: &mut Cursor,
+    ) -> Result<Vec<Chunk>> {
+        let (mut chunks, mut next) = (Vec::new(), *cursor);
+        loop {
+            let page = self.output(run, attempt, next).await?;
+            next = page.next;
+            if page.chunks.is_empty() {
+                *cursor = next;
+                return Ok(chunks);
+            }
+            chunks.extend(page.chunks);
+        }
+    }
+}

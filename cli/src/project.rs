@@ -1,0 +1,210 @@
+//! Finds the user's files: the project, its config and its graphs.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use hexfleet_kernel::{Config, MAX_SOURCE_BYTES, Source, text};
+use serde::Serialize;
+
+use crate::error::{Result, refuse};
+
+macro_rules! presets {
+    ($($name:literal),*) => {
+        [$(($name, include_str!(concat!("../../presets/graphs/", $name, ".yaml")))),*]
+    };
+}
+
+const PRESETS: &[(&str, &str)] = &presets!["critique-loop", "implement-until-green"];
+const BUILT_IN_CONFIG: &str = include_str!("../../presets/config.yaml");
+
+#[derive(Clone)]
+pub(crate) struct Project {
+    /// Where attempts work: the nearest folder with a `.hex/`, or else the current one.
+    pub(crate) root: PathBuf,
+    /// The folder whose runs `runs` lists: the one with `.hex/`, or else the repository.
+    pub(crate) identity: PathBuf,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Layer {
+    Project,
+    User,
+    BuiltIn,
+}
+
+/// A graph that has a name.
+pub(crate) struct NamedGraph {
+    pub(crate) layer: Layer,
+    /// Whether a lower layer has one of the same name.
+    pub(crate) shadows: bool,
+    location: Location,
+}
+
+enum Location {
+    File(PathBuf),
+    Preset(&'static str, &'static str),
+}
+
+impl Project {
+    pub(crate) fn find() -> Result<Self> {
+        let here = std::env::current_dir()?;
+        let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
+        let repository = here.ancestors().find(|folder| folder.join(".git").exists());
+        let inside =
+            |folder: &&Path| repository.is_none_or(|repository| folder.starts_with(repository));
+        // hex keeps statistics in ~/.hex, which does not make all of HOME one project.
+        let is_marked = |folder: &&Path| {
+            folder.join(".hex").is_dir() && (*folder == here || Some(*folder) != home.as_deref())
+        };
+        let marked = here.ancestors().take_while(inside).find(is_marked);
+        Ok(Self {
+            root: marked.unwrap_or(&here).to_owned(),
+            identity: marked.or(repository).unwrap_or(&here).to_owned(),
+        })
+    }
+
+    /// Lowest first.
+    fn layers(&self) -> impl Iterator<Item = (Layer, PathBuf)> {
+        let user = user_folder().map(|folder| (Layer::User, folder));
+        user.into_iter().chain([(Layer::Project, self.root.join(".hex"))])
+    }
+
+    pub(crate) fn config(&self) -> Result<Config> {
+        let mut sources = vec![Source::new("the built-in config", BUILT_IN_CONFIG)];
+        for (_, folder) in self.layers() {
+            let (path, misnamed) = (folder.join("config.yaml"), folder.join("config.yml"));
+            if path.symlink_metadata().is_ok() {
+                sources.push(read_source(&path)?);
+            } else if misnamed.exists() {
+                crate::console::warning(format!(
+                    "{} is not read; rename it to config.yaml",
+                    shown(&misnamed)
+                ));
+            }
+        }
+        Ok(Config::merge(&sources)?)
+    }
+
+    /// The source's name says where it came from.
+    pub(crate) fn graph(&self, argument: &str) -> Result<Source> {
+        let path = Path::new(argument);
+        if argument == "-" {
+            return Ok(Source::new("stdin", read_text(io::stdin(), "stdin", MAX_SOURCE_BYTES)?));
+        }
+        if path.exists() && !path.is_dir() {
+            return Ok(Source { name: argument.to_owned(), ..read_source(path)? });
+        }
+        if argument.contains('/') || is_yaml(path) {
+            return refuse(format!(
+                "there is no graph file {argument}; check the path, or see `hexfleet list`"
+            ));
+        }
+        let graphs = self.graphs();
+        match graphs.get(argument) {
+            Some(graph) => graph.source(),
+            None => {
+                let help = text::suggestion(argument, graphs.keys().map(String::as_str))
+                    .unwrap_or_default();
+                refuse(format!("no graph is called `{argument}`; {help}"))
+            }
+        }
+    }
+
+    pub(crate) fn graphs(&self) -> BTreeMap<String, NamedGraph> {
+        let mut graphs = BTreeMap::new();
+        let mut add = |name: &str, layer, location| {
+            let shadows = graphs
+                .get(name)
+                .is_some_and(|lower: &NamedGraph| lower.layer != layer || lower.shadows);
+            graphs.insert(name.to_owned(), NamedGraph { layer, shadows, location });
+        };
+        for (name, text) in PRESETS {
+            add(name, Layer::BuiltIn, Location::Preset(name, text));
+        }
+        for (layer, folder) in self.layers() {
+            let entries = std::fs::read_dir(folder.join("graphs")).into_iter().flatten().flatten();
+            let mut paths: Vec<_> = entries
+                .map(|entry| entry.path())
+                .filter(|path| is_yaml(path) && path.is_file())
+                .collect();
+            // Backwards, so that `.yaml` comes after `.yml` and wins.
+            paths.sort_by(|a, b| b.cmp(a));
+            for path in paths {
+                add(
+                    &path.file_stem().unwrap_or_default().to_string_lossy(),
+                    layer,
+                    Location::File(path.clone()),
+                );
+            }
+        }
+        graphs
+    }
+}
+
+impl NamedGraph {
+    pub(crate) fn source(&self) -> Result<Source> {
+        match &self.location {
+            Location::File(path) => read_source(path),
+            Location::Preset(name, text) => Ok(Source::new(format!("built-in:{name}"), *text)),
+        }
+    }
+
+    pub(crate) fn origin(&self) -> String {
+        match &self.location {
+            Location::File(path) => shown(path),
+            Location::Preset(..) => "built-in".to_owned(),
+        }
+    }
+}
+
+/// hex does not consult XDG_CONFIG_HOME.
+pub(crate) fn user_folder() -> Option<PathBuf> {
+    std::env::home_dir().map(|home| home.join(".config/hex"))
+}
+
+/// Outside every checkout, and so safe from `git clean`.
+pub(crate) fn state_folder() -> Result<PathBuf> {
+    let named =
+        std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    match named.or_else(|| Some(std::env::home_dir()?.join(".local/state"))) {
+        Some(state) => Ok(std::path::absolute(state)?.join("hexfleet")),
+        None => refuse("there is nowhere to keep state; set HOME or XDG_STATE_HOME"),
+    }
+}
+
+/// Relative to the current folder, if it is inside that.
+pub(crate) fn shown(path: &Path) -> String {
+    let here = std::env::current_dir().unwrap_or_default();
+    path.strip_prefix(here).unwrap_or(path).display().to_string()
+}
+
+fn is_yaml(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "yaml" || extension == "yml")
+}
+
+fn read_source(path: &Path) -> Result<Source> {
+    let name = shown(path);
+    Ok(Source { text: read_text(fs_err::File::open(path)?, &name, MAX_SOURCE_BYTES)?, name })
+}
+
+/// Reads text as editors save it. Line ends become `\n`.
+pub(crate) fn read_text(from: impl Read, name: &str, limit: usize) -> Result<String> {
+    let mut bytes = Vec::new();
+    from.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > limit {
+        return refuse(format!(
+            "{name} is larger than {} MiB; move long texts into files that a prompt names",
+            limit >> 20
+        ));
+    }
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    match text.find(|c| c == '\0' || (is_malformed && c == char::REPLACEMENT_CHARACTER)) {
+        Some(at) => refuse(format!(
+            "{name}:{}: this is not UTF-8 text; save it as UTF-8",
+            text[..at].matches('\n').count() + 1
+        )),
+        None => Ok(text.replace("\r\n", "\n").replace('\r', "\n")),
+    }
+}

@@ -1,0 +1,64 @@
+//! What `run` and `resume` print last: what happened, why, and what to type next.
+
+use hexfleet_kernel::{Disposition, Place};
+use hexfleet_protocol::view::RunView;
+use serde_json::json;
+
+use super::{disposition_style, duration, plural, spend};
+use crate::console::{self, DIM, Text};
+
+fn state(view: &RunView) -> &'static str {
+    view.disposition.map_or("paused", Disposition::name)
+}
+
+pub(crate) fn json(view: &RunView, origin: &str) {
+    console::json(&json!({
+        "run_id": view.run_id,
+        "origin": origin,
+        "disposition": state(view),
+        "paused": view.disposition.is_none(),
+        "why": view.why,
+        "result": view.result,
+        "failed_steps": view.failed_steps,
+        "usage": (view.usage.total.tokens > 0).then_some(view.usage.total),
+    }));
+}
+
+pub(crate) fn text(view: &RunView) {
+    if let Some(result) = &view.result {
+        console::line(format!("\n{result}\n"));
+    }
+    let took = duration(view.updated_at_ms.since(view.created_at_ms));
+    let figures = [plural(view.attempts as usize, "attempt"), took]
+        .into_iter()
+        .chain(spend(&view.usage.total));
+    let headline = Text::styled(disposition_style(view.disposition), state(view))
+        .plain(format!(" {}", view.run_id));
+    console::line(headline.and(DIM, format!(" ({})", figures.collect::<Vec<_>>().join(", "))));
+    if let Some(why) = &view.why {
+        console::line(format!("why: {why}"));
+    }
+    for (verb, purpose) in next_steps(view) {
+        console::line(
+            Text::from(format!("  hexfleet {verb:6} {}", view.run_id))
+                .and(DIM, format!("  # {purpose}")),
+        );
+    }
+}
+
+fn next_steps(view: &RunView) -> impl Iterator<Item = (&'static str, &'static str)> {
+    let succeeded = view.disposition == Some(Disposition::Succeeded);
+    let on_copy = view.has_changes && view.place == Place::Copy;
+    let steps = [
+        (view.disposition.is_none(), "resume", "carry on"),
+        (
+            view.disposition.is_some() && !succeeded && view.attempts > 0,
+            "logs",
+            "what each attempt said",
+        ),
+        (view.has_changes, "diff", "what it changed"),
+        (on_copy && succeeded, "apply", "bring that into this checkout"),
+        (on_copy, "fetch", "make a branch of it"),
+    ];
+    steps.into_iter().filter(|(applies, ..)| *applies).map(|(_, verb, purpose)| (verb, purpose))
+}

@@ -1,0 +1,106 @@
+//! Runs, attempts and figures in words.
+
+pub(crate) mod ending;
+pub(crate) mod progress;
+pub(crate) mod status;
+
+use std::time::Duration;
+
+use anstyle::Style;
+use hexfleet_kernel::{Disposition, Signal, Totals};
+use hexfleet_protocol::view::{AttemptState, AttemptView};
+
+use crate::console::{self, BAD, DIM, GOOD, NOTABLE, PLAIN, Text, printable};
+
+pub(crate) fn duration(span: Duration) -> String {
+    match span.as_secs() {
+        0..10 => format!("{:.1}s", span.as_secs_f64()),
+        secs @ 10..60 => format!("{secs}s"),
+        secs @ 60..3600 => format!("{}m {}s", secs / 60, secs % 60),
+        secs @ 3600..86_400 => format!("{}h {}m", secs / 3600, secs % 3600 / 60),
+        secs => format!("{}d {}h", secs / 86_400, secs % 86_400 / 3600),
+    }
+}
+
+pub(crate) fn count(number: u64) -> String {
+    let digits = number.to_string();
+    let groups = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy);
+    groups.collect::<Vec<_>>().join(",")
+}
+
+pub(crate) fn plural(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// Prices are never estimated, so a total may be only a lower bound.
+pub(crate) fn cost(totals: &Totals) -> Option<String> {
+    let dollars = totals.cost_micro_usd as f64 / 1e6;
+    let decimals = if dollars < 0.1 { 4 } else { 2 };
+    let more = if totals.cost_is_partial { "+" } else { "" };
+    (totals.cost_micro_usd > 0).then(|| format!("${dollars:.decimals$}{more}"))
+}
+
+pub(crate) fn spend(totals: &Totals) -> Option<String> {
+    let tokens = (totals.tokens > 0).then(|| format!("{} tokens", count(totals.tokens)));
+    tokens.into_iter().chain(cost(totals)).reduce(|tokens, cost| format!("{tokens}, {cost}"))
+}
+
+pub(crate) fn disposition_style(disposition: Option<Disposition>) -> Style {
+    match disposition {
+        Some(Disposition::Succeeded) => GOOD,
+        Some(Disposition::Cancelled) | None => NOTABLE,
+        Some(_) => BAD,
+    }
+}
+
+/// How an attempt ended, in a word or two.
+pub(crate) fn ending_of(attempt: &AttemptView) -> (Style, &str) {
+    match (attempt.state, attempt.signal.as_ref().map(Signal::as_str)) {
+        (_, Some(Signal::FAILED)) => (BAD, Signal::FAILED),
+        (_, Some(signal)) => (GOOD, signal),
+        (AttemptState::Running, _) => (PLAIN, "running"),
+        (AttemptState::Completed, _) if attempt.steps.iter().any(|step| step.failed) => {
+            (BAD, Signal::FAILED)
+        }
+        (AttemptState::Completed, _) => (NOTABLE, "ended"),
+        (AttemptState::Failed, _) => (BAD, "error"),
+        (AttemptState::CouldNotStart, _) => (BAD, "could not start"),
+        (AttemptState::TimedOut, _) => (BAD, "timed out"),
+        (AttemptState::Stopped, _) => (NOTABLE, "stopped"),
+        (AttemptState::HandedBack, _) => (NOTABLE, "handed back"),
+        (AttemptState::Lost, _) => (NOTABLE, "lost"),
+    }
+}
+
+pub(crate) fn time_taken(attempt: &AttemptView) -> String {
+    duration(
+        attempt.ended_at_ms.unwrap_or_else(hexfleet_protocol::now).since(attempt.started_at_ms),
+    )
+}
+
+/// Prints `rows` in aligned columns, leaving out any column that is empty throughout.
+pub(crate) fn table<const N: usize>(
+    headings: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) {
+    let one_line = |cell: String| printable(&cell).replace(['\n', '\t'], " ");
+    let rows: Vec<_> = rows.into_iter().map(|row| row.map(one_line)).collect();
+    let widths: [_; N] = std::array::from_fn(|column| {
+        let widest =
+            rows.iter().map(|row| row[column].chars().count()).max().filter(|&width| width > 0);
+        widest.map(|width| width.max(headings[column].len()))
+    });
+    let lay_out = |row: [&str; N]| {
+        let cells = row
+            .into_iter()
+            .zip(widths)
+            .filter_map(|(cell, width)| width.map(|width| format!("{cell:width$}")));
+        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
+    };
+    console::line(Text::styled(DIM, lay_out(headings)));
+    rows.iter().for_each(|row| console::line(lay_out(row.each_ref().map(String::as_str))));
+}
+
+pub(crate) fn indented(text: &str) -> String {
+    text.lines().map(|line| format!("  {line}")).collect::<Vec<_>>().join("\n")
+}

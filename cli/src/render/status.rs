@@ -1,0 +1,112 @@
+//! `status` and `runs`, for people.
+
+use hexfleet_kernel::{RunnerName, Totals};
+use hexfleet_protocol::now;
+use hexfleet_protocol::view::{AttemptView, RunPage, RunView, UsageView};
+
+use super::{
+    cost, count, disposition_style, duration, ending_of, indented, spend, table, time_taken,
+};
+use crate::console::{self, BOLD, DIM, Text};
+
+pub(crate) fn run(view: &RunView, with_usage: bool) {
+    let state = view.disposition.map_or(view.status.as_str(), |disposition| disposition.name());
+    console::line(
+        Text::styled(BOLD, &view.run_id)
+            .plain(": ")
+            .and(disposition_style(view.disposition), state),
+    );
+
+    let field = |name: &str, value: &str| {
+        console::line(Text::styled(DIM, format!("{name:12}")).plain(value))
+    };
+    field("graph", &format!("{} ({})", view.graph, view.origin));
+    field("node", view.current.as_str());
+    let optional = [
+        ("why", view.why.clone()),
+        ("waiting for", view.waiting_for.clone()),
+        ("question", view.question.as_deref().map(|question| format!("\n{}", indented(question)))),
+        ("queued", (!view.queued.is_empty()).then(|| view.queued.join(", "))),
+        ("spent", spend(&view.usage.total)),
+    ];
+    optional
+        .iter()
+        .filter_map(|(name, value)| Some((name, value.as_ref()?)))
+        .for_each(|(name, value)| field(name, value));
+    view.pending_steer.iter().for_each(|steer| field("steer", steer));
+
+    if !view.history.is_empty() {
+        console::line("");
+        let headings = ["ATTEMPT", "NODE", "WORKER", "RUNNER", "RESULT", "TIME", "TOKENS", "COST"];
+        table(headings, view.history.iter().map(|attempt| attempt_row(attempt, view.is_crashed())));
+    }
+    for attempt in &view.history {
+        let is_told = |error: &&String| view.why.as_ref().is_some_and(|why| why.contains(*error));
+        for remark in attempt.error.iter().filter(|error| !is_told(error)).chain(&attempt.notes) {
+            console::line(format!("{}: {remark}", attempt.attempt_id));
+        }
+    }
+    if with_usage && view.usage.total.tokens > 0 {
+        console::line("");
+        usage(&view.usage);
+    }
+}
+
+fn attempt_row(attempt: &AttemptView, crashed: bool) -> [String; 8] {
+    let orphaned = crashed && attempt.ended_at_ms.is_none();
+    [
+        attempt.attempt_id.to_string(),
+        attempt.node_id.to_string(),
+        attempt.worker.clone().unwrap_or_default(),
+        if attempt.runner == RunnerName::local() {
+            String::new()
+        } else {
+            attempt.runner.to_string()
+        },
+        if orphaned { "lost" } else { ending_of(attempt).1 }.to_owned(),
+        if orphaned { String::new() } else { time_taken(attempt) },
+        attempt.usage.map(|totals| count(totals.tokens)).unwrap_or_default(),
+        attempt.usage.as_ref().and_then(cost).unwrap_or_default(),
+    ]
+}
+
+fn usage(usage: &UsageView) {
+    let row = |name: String, totals: &Totals| {
+        let tokens = totals.by_kind;
+        let [input, output, read, written] = [
+            tokens.input_tokens,
+            tokens.output_tokens,
+            tokens.cache_read_tokens,
+            tokens.cache_write_tokens,
+        ]
+        .map(count);
+        [name, input, output, read, written, cost(totals).unwrap_or_default()]
+    };
+    let models = usage.by_model.iter().map(|(model, totals)| row(format!("model {model}"), totals));
+    let nodes = usage.by_node.iter().map(|(node, used)| row(format!("node {node}"), &used.totals));
+    let rows = models.chain(nodes).chain([row("total".to_owned(), &usage.total)]);
+    table(["", "INPUT", "OUTPUT", "CACHE READ", "CACHE WRITE", "COST"], rows);
+}
+
+pub(crate) fn page(page: &RunPage) {
+    if page.runs.is_empty() {
+        return console::line("No runs yet. Start one with `hexfleet run`.");
+    }
+    let rows = page.runs.iter().map(|row| {
+        let status = row.status.as_deref().unwrap_or("unreadable").trim_start_matches("finished:");
+        [
+            row.run_id.clone(),
+            if row.hung { "hung" } else { status }.to_owned(),
+            row.current.as_ref().map(ToString::to_string).unwrap_or_default(),
+            row.attempts.to_string(),
+            row.updated_at_ms
+                .map(|at| format!("{} ago", duration(now().since(at))))
+                .unwrap_or_default(),
+            row.error.clone().unwrap_or_default(),
+        ]
+    });
+    table(["RUN", "STATE", "NODE", "ATTEMPTS", "ACTIVE", "ERROR"], rows);
+    if let Some(next) = &page.next {
+        console::line(format!("For more: hexfleet runs --after {next}"));
+    }
+}

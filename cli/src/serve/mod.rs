@@ -1,0 +1,63 @@
+//! The fleet's long-running processes: `coordinator`, `runner`, and `up`, which is both and NATS.
+
+mod coordinator;
+mod nats;
+mod runner;
+mod up;
+
+use std::fs::{DirBuilder, File, TryLockError};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use tokio_util::sync::CancellationToken;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::error::{Error, Result, refuse};
+use crate::signals::Signals;
+pub(crate) use coordinator::{CoordinatorArgs, coordinator};
+pub(crate) use runner::{RunnerArgs, runner};
+pub(crate) use up::{UpArgs, up};
+
+/// Starts logging to stderr, and returns the token that a signal cancels.
+fn become_server() -> Result<CancellationToken> {
+    let targets = match std::env::var("HEXFLEET_LOG") {
+        Ok(wanted) => wanted.parse().map_err(|_| {
+            Error::Refused("HEXFLEET_LOG must look like `hexfleet=debug`".to_owned())
+        })?,
+        Err(_) => Targets::new().with_target("hexfleet", Level::INFO),
+    };
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false);
+    tracing_subscriber::registry().with(lines).with(targets).init();
+    Ok(Signals::catch()?.into_shutdown())
+}
+
+/// A private folder that no other process is using.
+struct OwnFolder {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl OwnFolder {
+    fn claim(path: &Path) -> Result<Self> {
+        let shown = path.display();
+        let cannot = |error| {
+            Error::Refused(format!(
+                "cannot use the folder {shown}: {error}; choose another with --dir"
+            ))
+        };
+        DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(cannot)?;
+        let lock = File::create(path.join("lock")).map_err(cannot)?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { path: path.canonicalize().map_err(cannot)?, _lock: lock }),
+            Err(TryLockError::WouldBlock) => refuse(format!(
+                "another hexfleet is using {shown}; stop it, or choose another --dir"
+            )),
+            Err(TryLockError::Error(error)) => Err(cannot(error)),
+        }
+    }
+}

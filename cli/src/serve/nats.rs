@@ -1,0 +1,108 @@
+//! The nats-server that `up` runs, on loopback, with passwords made for this start.
+
+use std::path::Path;
+use std::time::Duration;
+
+use hexfleet_protocol::dispatch::{Topic, inbox_prefix};
+use hexfleet_protocol::nats::NatsAddress;
+use hexfleet_runner::Daemon;
+
+use super::up::{random_token, write_private};
+use crate::error::{Error, Result, refuse};
+
+const START_BOUND: Duration = Duration::from_secs(120);
+const LOG_BYTES: usize = 4096;
+
+pub(super) struct Nats {
+    daemon: Daemon,
+    /// The end of its log.
+    said: String,
+    pub(super) for_coordinator: NatsAddress,
+    pub(super) for_runners: NatsAddress,
+}
+
+impl Nats {
+    pub(super) async fn start(program: &Path, dir: &Path) -> Result<Self> {
+        let Ok(program) = which::which(program) else {
+            return refuse(format!(
+                "cannot find {}; install nats-server 2.10.27 or later (https://nats.io/download), or give its path with --nats-server",
+                program.display()
+            ));
+        };
+        let (config, passwords) = (dir.join("nats.conf"), [random_token(), random_token()]);
+        write_private(&config, &config_text(&passwords))?;
+        let argv = [
+            program.as_path(),
+            "--config".as_ref(),
+            &config,
+            "--jetstream".as_ref(),
+            "--store_dir".as_ref(),
+            dir,
+        ];
+        let mut daemon =
+            Daemon::start(argv.map(|word| word.to_string_lossy().into_owned()).into()).await?;
+
+        let mut said = String::new();
+        let ready = async {
+            while !said.contains("Server is ready") {
+                said += &daemon.output().await?;
+            }
+            Some(
+                said.split_once("Listening for client connections on ")?
+                    .1
+                    .lines()
+                    .next()?
+                    .to_owned(),
+            )
+        };
+        let Ok(Some(address)) = tokio::time::timeout(START_BOUND, ready).await else {
+            return refuse(format!(
+                "{} did not start; is it version 2.10.27 or later? It said:\n{}",
+                program.display(),
+                said.trim()
+            ));
+        };
+        let [coordinator, runner] = passwords;
+        Ok(Self {
+            daemon,
+            said: String::new(),
+            for_coordinator: format!("nats://coordinator:{coordinator}@{address}").parse()?,
+            for_runners: format!("nats://runner:{runner}@{address}").parse()?,
+        })
+    }
+
+    /// Returns only if it ends by itself. Safe to cancel.
+    pub(super) async fn failure(&mut self) -> Error {
+        while let Some(output) = self.daemon.output().await {
+            self.said += &output;
+            self.said
+                .drain(..self.said.floor_char_boundary(self.said.len().saturating_sub(LOG_BYTES)));
+        }
+        Error::Refused(format!(
+            "nats-server has stopped. Start `hexfleet up` again, and runs carry on\n{}",
+            self.said.trim()
+        ))
+    }
+
+    pub(super) async fn stop(self) -> Result<()> {
+        Ok(self.daemon.stop().await?)
+    }
+}
+
+/// Runners get no JetStream rights, and every write is flushed.
+fn config_text([coordinator, runner]: &[String; 2]) -> String {
+    let requests = [Topic::Poll, Topic::Output, Topic::Report].map(|topic| topic.subject("runner"));
+    let inbox = inbox_prefix("runner");
+    format!(
+        r#"host: 127.0.0.1
+port: -1
+jetstream {{ sync_interval: always }}
+authorization {{
+  users: [
+    {{ user: coordinator, password: "{coordinator}" }}
+    {{ user: runner, password: "{runner}", permissions: {{ publish: {requests:?}, subscribe: "{inbox}.>" }} }}
+  ]
+}}
+"#
+    )
+}

@@ -1,0 +1,190 @@
+//! `runner`.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use hexfleet_kernel::RunnerName;
+use hexfleet_protocol::client::Client;
+use hexfleet_protocol::nats::NatsAddress;
+use hexfleet_runner::{
+    DockerExecutor, Executor, Host, ProcessExecutor, Runner, RunnerOptions, Secrets,
+};
+
+use super::{OwnFolder, become_server};
+use crate::args::ExecutorKind;
+use crate::error::{Result, refuse};
+use crate::project::state_folder;
+
+/// A coordinator that was started at the same moment needs a little time.
+const COORDINATOR_PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(clap::Args)]
+pub(crate) struct RunnerArgs {
+    /// The coordinator's NATS: nats://[user:password@]host:4222, or several with commas
+    #[arg(long, env = "HEXFLEET_NATS", value_name = "URL", hide_env_values = true)]
+    nats: String,
+    /// What `status` calls this runner [default: the host's name]
+    #[arg(long, env = "HEXFLEET_NAME")]
+    name: Option<RunnerName>,
+    /// Where to keep workspaces [default: ~/.local/state/hexfleet/runners/NAME]
+    #[arg(long, env = "HEXFLEET_DIR")]
+    dir: Option<PathBuf>,
+    #[command(flatten)]
+    abilities: Abilities,
+}
+
+/// What `up` passes on to its runners.
+#[derive(clap::Args)]
+pub(super) struct Abilities {
+    /// How many attempts a runner holds at once
+    #[arg(long, env = "HEXFLEET_SLOTS", value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u16).range(1..=1024))]
+    slots: u16,
+    /// `docker` gives each attempt a container. `process` confines nothing
+    #[arg(long, env = "HEXFLEET_EXECUTOR", default_value = "docker")]
+    executor: ExecutorKind,
+    /// The image for runs that set no `sandbox.image`
+    #[arg(long, env = "HEXFLEET_IMAGE")]
+    image: Option<String>,
+    /// The Docker network for attempts
+    #[arg(long, env = "HEXFLEET_NETWORK", value_name = "NET")]
+    network: Option<String>,
+    /// A label that `sandbox.labels` can ask for. May be repeated
+    #[arg(long, env = "HEXFLEET_LABEL", value_name = "K=V", value_delimiter = ',', value_parser = parse_label)]
+    label: Vec<(String, String)>,
+    /// Offer this variable of the environment to attempts. May be repeated
+    #[arg(
+        long,
+        env = "HEXFLEET_SECRET",
+        value_name = "NAME",
+        value_delimiter = ',',
+        hide_env_values = true
+    )]
+    secret: Vec<String>,
+}
+
+fn parse_label(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
+    Ok((name.trim().to_owned(), value.trim().to_owned()))
+}
+
+impl Abilities {
+    /// Says what is doubtful, and refuses what cannot work.
+    pub(super) fn check(&self) -> Result<()> {
+        let secrets = Secrets::from_env(&self.secret);
+        for name in &self.secret {
+            if let Some((name, _value)) = name.split_once('=') {
+                return refuse(format!(
+                    "--secret takes a name alone; export {name}, and give --secret {name}"
+                ));
+            }
+            if !secrets.names().any(|set| set == name) {
+                return refuse(format!(
+                    "--secret {name}: that variable is empty or not set; export it first"
+                ));
+            }
+        }
+        secrets
+            .unguarded()
+            .for_each(|name| tracing::warn!("the secret {name} is too short to be masked"));
+
+        match (self.executor, &self.image) {
+            (ExecutorKind::Process, _) => tracing::warn!(
+                "the process executor confines nothing: attempts can do all that this user can"
+            ),
+            (ExecutorKind::Docker, None) => {
+                tracing::warn!("with no --image, only runs that set `sandbox.image` are taken")
+            }
+            (ExecutorKind::Docker, Some(_)) => {}
+        }
+        Ok(())
+    }
+
+    pub(super) async fn host(&self, dir: &Path) -> Result<Host> {
+        let executor: Arc<dyn Executor> = match self.executor {
+            ExecutorKind::Process => Arc::new(ProcessExecutor { withheld: self.secret.clone() }),
+            ExecutorKind::Docker => {
+                let docker =
+                    DockerExecutor::connect(dir, self.image.clone(), self.network.clone()).await?;
+                if let Some(image) = &self.image {
+                    docker.ensure_image(image).await?;
+                }
+                Arc::new(docker)
+            }
+        };
+        Ok(Host { executor, secrets: Secrets::from_env(&self.secret) })
+    }
+
+    pub(super) fn options(
+        &self,
+        name: RunnerName,
+        dir: PathBuf,
+        host: Host,
+        nats: NatsAddress,
+        api: Client,
+    ) -> RunnerOptions {
+        RunnerOptions {
+            name,
+            slots: self.slots.into(),
+            labels: self.label.iter().cloned().collect(),
+            dir,
+            nats,
+            api,
+            host,
+        }
+    }
+}
+
+pub(crate) async fn runner(args: RunnerArgs, server: Option<&str>) -> Result<()> {
+    let Some(server) = server else {
+        return refuse(
+            "a runner needs its coordinator's address; give --server, or set HEXFLEET_SERVER",
+        );
+    };
+    let (nats, api) = (args.nats.parse()?, Client::new(server.parse()?)?);
+    let name = match args.name {
+        Some(name) => name,
+        None => rustix::system::uname()
+            .nodename()
+            .to_string_lossy()
+            .parse()
+            .or_else(|error| refuse(format!("{error}; give --name")))?,
+    };
+    let shutdown = become_server()?;
+    args.abilities.check()?;
+    let dir = OwnFolder::claim(&args.dir.map_or_else(
+        || state_folder().map(|state| state.join("runners").join(name.as_str())),
+        Ok,
+    )?)?;
+
+    let start = async {
+        let host = args.abilities.host(&dir.path).await?;
+        let runner = Runner::connect(args.abilities.options(
+            name.clone(),
+            dir.path.clone(),
+            host,
+            nats,
+            api.clone(),
+        ))
+        .await?;
+        find_coordinator(&api).await.map(|()| runner)
+    };
+    let Some(runner) = shutdown.run_until_cancelled(start).await.transpose()? else {
+        return Ok(());
+    };
+    tracing::info!("runner {name} is ready");
+    Ok(runner.serve(shutdown).await?)
+}
+
+/// Work arrives over NATS, so a wrong address would otherwise show only in the first attempt.
+async fn find_coordinator(api: &Client) -> Result<()> {
+    let start = Instant::now();
+    loop {
+        match api.health().await {
+            Err(error) if error.is_transient() && start.elapsed() < COORDINATOR_PATIENCE => {
+                tokio::time::sleep(COORDINATOR_PATIENCE / 20).await;
+            }
+            answer => return Ok(answer.map(drop)?),
+        }
+    }
+}

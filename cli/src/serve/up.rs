@@ -1,0 +1,188 @@
+//! `up`: NATS as a child, and a coordinator and runners in this process.
+
+use std::io::{self, Write};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use hexfleet_coordinator::{Coordinator, CoordinatorOptions};
+use hexfleet_kernel::RunnerName;
+use hexfleet_protocol::client::Client;
+use hexfleet_runner::{Host, Runner};
+use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+use super::coordinator::LeaseArg;
+use super::nats::Nats;
+use super::runner::Abilities;
+use super::{OwnFolder, become_server};
+use crate::console;
+use crate::error::{Error, Result};
+use crate::project::state_folder;
+use crate::render::plural;
+
+#[derive(clap::Args)]
+pub(crate) struct UpArgs {
+    /// Where to keep the journal and workspaces [default: ~/.local/state/hexfleet/fleet]
+    #[arg(long, env = "HEXFLEET_DIR")]
+    dir: Option<PathBuf>,
+    /// How many runners to start
+    #[arg(long, env = "HEXFLEET_RUNNERS", value_name = "N", default_value_t = 2)]
+    runners: u8,
+    #[command(flatten)]
+    abilities: Abilities,
+    /// Where to serve the HTTP API [default: loopback, on the same port as last time if that is free]
+    #[arg(long, env = "HEXFLEET_LISTEN", value_name = "ADDR")]
+    listen: Option<SocketAddr>,
+    #[command(flatten)]
+    lease: LeaseArg,
+    /// The nats-server program
+    #[arg(long, env = "HEXFLEET_NATS_SERVER", value_name = "PATH", default_value = "nats-server")]
+    nats_server: PathBuf,
+}
+
+/// Kept between starts, so that a shell which has read `env` stays right.
+#[derive(Serialize, Deserialize)]
+struct Identity {
+    token: String,
+    port: u16,
+}
+
+struct Seat {
+    name: RunnerName,
+    folder: OwnFolder,
+    host: Host,
+}
+
+pub(crate) async fn up(args: UpArgs) -> Result<()> {
+    let shutdown = become_server()?;
+    args.abilities.check()?;
+    let dir = OwnFolder::claim(
+        &args.dir.clone().map_or_else(|| state_folder().map(|state| state.join("fleet")), Ok)?,
+    )?;
+    // Its presence means that the fleet is ready.
+    let env_file = dir.path.join("env");
+    let _ = fs_err::remove_file(&env_file);
+
+    let prepare = async {
+        Ok::<_, Error>((
+            seats(&args, &dir.path).await?,
+            Nats::start(&args.nats_server, &dir.path).await?,
+        ))
+    };
+    let Some((seats, mut nats)) = shutdown.run_until_cancelled(prepare).await.transpose()? else {
+        return Ok(());
+    };
+    let served = serve(&args, &dir.path, seats, &mut nats, &shutdown).await;
+    let _ = fs_err::remove_file(&env_file);
+    served.and(nats.stop().await)
+}
+
+async fn seats(args: &UpArgs, dir: &Path) -> Result<Vec<Seat>> {
+    let mut seats = Vec::new();
+    for number in 1..=args.runners {
+        let name: RunnerName = format!("runner-{number}").parse().expect("a valid name");
+        let folder = OwnFolder::claim(&dir.join(name.as_str()))?;
+        seats.push(Seat { host: args.abilities.host(&folder.path).await?, name, folder });
+    }
+    Ok(seats)
+}
+
+async fn serve(
+    args: &UpArgs,
+    dir: &Path,
+    seats: Vec<Seat>,
+    nats: &mut Nats,
+    shutdown: &CancellationToken,
+) -> Result<()> {
+    let (coordinator, token) = start_coordinator(args, dir, nats).await?;
+    let server = format!("http://{}", coordinator.address()?);
+    let api = Client::new(server.parse()?)?;
+
+    let (mut runners, mut folders) = (Vec::new(), Vec::new());
+    for Seat { name, folder, host } in seats {
+        let options = args.abilities.options(
+            name,
+            folder.path.clone(),
+            host,
+            nats.for_runners.clone(),
+            api.clone(),
+        );
+        runners.push(tokio::spawn(Runner::connect(options).await?.serve(shutdown.clone())));
+        folders.push(folder);
+    }
+
+    // The coordinator outlasts the runners, which hand their attempts back to it.
+    let runners_gone = CancellationToken::new();
+    let run_runners = async {
+        let ended = try_join_all(runners).await.map_err(io::Error::from)?;
+        ended.into_iter().collect::<Result<(), _>>()?;
+        shutdown.cancelled().await;
+        runners_gone.cancel();
+        Ok(())
+    };
+    let run_coordinator = async { Ok(coordinator.serve(runners_gone.clone()).await?) };
+    let announce = async {
+        let ready =
+            announce(&api.with_token(&token)?, args.runners.into(), &dir.join("env"), &token).await;
+        ready.or_else(|error| if shutdown.is_cancelled() { Ok(()) } else { Err(error) })
+    };
+    tokio::select! {
+        ended = async { tokio::try_join!(run_runners, run_coordinator, announce) } => ended.map(drop),
+        error = nats.failure() => Err(error),
+    }
+}
+
+async fn start_coordinator(
+    args: &UpArgs,
+    dir: &Path,
+    nats: &Nats,
+) -> Result<(Coordinator, String)> {
+    let path = dir.join("identity.json");
+    let earlier = fs_err::read(&path).ok().and_then(|json| serde_json::from_slice(&json).ok());
+    let Identity { token, port } =
+        earlier.unwrap_or_else(|| Identity { token: random_token(), port: 0 });
+    let port = if TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok() { port } else { 0 };
+
+    let listen = args.listen.unwrap_or((Ipv4Addr::LOCALHOST, port).into());
+    let options = CoordinatorOptions {
+        nats: nats.for_coordinator.clone(),
+        listen,
+        admin_token: token.clone(),
+        lease: args.lease.duration,
+    };
+    let coordinator = Coordinator::start(options).await?;
+    let identity = Identity { token, port: coordinator.address()?.port() };
+    write_private(&path, &serde_json::json!(identity).to_string())?;
+    Ok((coordinator, identity.token))
+}
+
+async fn announce(api: &Client, runners: usize, env_file: &Path, token: &str) -> Result<()> {
+    while api.runners().await?.runners.len() < runners {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    let server = api.server();
+    write_private(
+        env_file,
+        &format!("export HEXFLEET_SERVER='{server}'\nexport HEXFLEET_TOKEN={token}\n"),
+    )?;
+    let quoted = env_file.display().to_string().replace('\'', r"'\''");
+    console::line(format!(
+        "A fleet with {} is ready at {server}. To use it, in another terminal:\n  . '{quoted}'",
+        plural(runners, "runner")
+    ));
+    Ok(())
+}
+
+pub(super) fn random_token() -> String {
+    format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple())
+}
+
+/// The file appears whole, with mode 0600.
+pub(super) fn write_private(path: &Path, content: &str) -> io::Result<()> {
+    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    file.write_all(content.as_bytes())?;
+    file.persist(path).map(drop).map_err(io::Error::from)
+}

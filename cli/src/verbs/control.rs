@@ -1,0 +1,60 @@
+//! `pause`, `steer`, `respond` and `cancel`. Each returns once it is journaled.
+
+use hexfleet_kernel::Disposition;
+use hexfleet_protocol::api::Command;
+use serde_json::json;
+
+use super::Context;
+use crate::console;
+use crate::error::Result;
+
+pub(super) async fn queue(
+    context: &Context,
+    run: &str,
+    verb: &'static str,
+    command: Command,
+) -> Result<()> {
+    let backend = context.backend()?;
+    // Named first, so that a retry cannot find that `last` has come to mean another run.
+    let id = backend.view(run).await?.run_id;
+    let is_steer = matches!(command, Command::Steer { .. });
+    let action = if matches!(command, Command::Respond { .. }) { "respond to" } else { verb };
+    let view = backend.command(&id, command).await.map_err(|error| error.doing(action, &id))?;
+
+    if context.json {
+        console::json(&json!({ "run_id": id, "queued": verb }));
+    } else if is_steer {
+        console::line(format!("The next agent of {id} will get that."));
+    } else if view.is_paused() {
+        console::line(format!("{id} is paused. To carry on: hexfleet resume {id}"));
+    } else if view.queued.iter().any(|queued| queued == verb) {
+        console::line(format!("{id} will pause when its attempt ends."));
+    } else {
+        console::line(format!("{id} has its answer."));
+    }
+    Ok(())
+}
+
+pub(super) async fn cancel(context: &Context, run: &str) -> Result<()> {
+    let backend = context.backend()?;
+    let id = backend.view(run).await?.run_id;
+    let disposition = backend
+        .command(&id, Command::Cancel)
+        .await
+        .map_err(|error| error.doing("cancel", &id))?
+        .disposition;
+
+    let (requested, cancelled) =
+        (disposition.is_none(), disposition == Some(Disposition::Cancelled));
+    match disposition {
+        _ if context.json => {
+            console::json(
+                &json!({ "run_id": id, "requested": requested, "cancelled": cancelled, "disposition": disposition }),
+            );
+        }
+        None => console::line(format!("Stopping {id}. Its work so far is kept.")),
+        Some(Disposition::Cancelled) => console::line(format!("{id} is cancelled.")),
+        Some(other) => console::line(format!("{id} had already ended: {other}.")),
+    }
+    Ok(())
+}

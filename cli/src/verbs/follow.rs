@@ -1,0 +1,81 @@
+//! Follows a run as it changes, through any outage of a fleet.
+
+use std::time::Duration;
+
+use hexfleet_kernel::AttemptId;
+use hexfleet_protocol::api::StatusQuery;
+use hexfleet_protocol::output::{Chunk, Cursor};
+use hexfleet_protocol::view::RunView;
+
+use crate::backend::Backend;
+use crate::console;
+use crate::error::{Error, Result};
+
+const RETRY_PAUSE: Duration = Duration::from_millis(300);
+
+pub(super) struct Follower<'a> {
+    backend: &'a (dyn Backend + 'static),
+    run: String,
+    query: StatusQuery,
+    in_outage: bool,
+}
+
+impl<'a> Follower<'a> {
+    /// Later views' histories leave out every attempt that had ended in `seen`.
+    pub(super) fn after(backend: &'a (dyn Backend + 'static), seen: &RunView) -> Self {
+        let mut follower = Self {
+            backend,
+            run: seen.run_id.clone(),
+            query: StatusQuery::default(),
+            in_outage: false,
+        };
+        follower.note(seen);
+        follower
+    }
+
+    /// Comes when the run changes, or else after a second or so. Safe to cancel.
+    pub(super) async fn next(&mut self) -> Result<RunView> {
+        loop {
+            match self.backend.status(&self.run, self.query).await {
+                Ok(view) => {
+                    self.note(&view);
+                    return Ok(view);
+                }
+                Err(error) => self.endure(error).await?,
+            }
+        }
+    }
+
+    pub(super) async fn new_output(
+        &mut self,
+        attempt: AttemptId,
+        cursor: &mut Cursor,
+    ) -> Result<Vec<Chunk>> {
+        loop {
+            match self.backend.new_output(&self.run, attempt, cursor).await {
+                Err(error) => self.endure(error).await?,
+                chunks => return chunks,
+            }
+        }
+    }
+
+    fn note(&mut self, view: &RunView) {
+        let open = view.history.last().is_some_and(|attempt| attempt.ended_at_ms.is_none());
+        self.query =
+            StatusQuery { after: Some(view.seq), skip: view.attempts as usize - usize::from(open) };
+        if std::mem::take(&mut self.in_outage) {
+            console::progress("the fleet answers again");
+        }
+    }
+
+    async fn endure(&mut self, error: Error) -> Result<()> {
+        if !error.is_transient() {
+            return Err(error);
+        }
+        if !std::mem::replace(&mut self.in_outage, true) {
+            console::warning(format!("the run goes on, and this waits for it. For now: {error}"));
+        }
+        tokio::time::sleep(RETRY_PAUSE).await;
+        Ok(())
+    }
+}

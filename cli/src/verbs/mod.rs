@@ -1,0 +1,71 @@
+//! The verbs.
+
+mod control;
+mod follow;
+mod graphs;
+mod inspect;
+mod logs;
+mod results;
+mod run;
+
+use hexfleet_protocol::api::Command;
+
+use crate::args::{Args, RunText, Verb};
+use crate::backend::{Backend, Fleet, Local};
+use crate::error::{Exit, Result};
+use crate::project::Project;
+use crate::serve;
+
+/// What every verb may need.
+struct Context {
+    project: Project,
+    server: Option<String>,
+    json: bool,
+}
+
+impl Context {
+    fn backend(&self) -> Result<Box<dyn Backend>> {
+        Ok(match &self.server {
+            Some(server) => Box::new(Fleet::new(server, self.project.clone())?),
+            None => Box::new(Local::new(self.project.clone())?),
+        })
+    }
+}
+
+pub(crate) async fn dispatch(Args { verb, server, json, .. }: Args) -> Result<Exit> {
+    let server = server.filter(|server| !server.trim().is_empty());
+    let context = &Context { project: Project::find()?, server, json };
+    match verb {
+        Verb::Run(args) => return run::run(context, args).await,
+        Verb::Resume { run, watching } => return run::resume(context, &run.name, watching).await,
+        Verb::Wait(run) => return run::wait(context, &run.name).await,
+        Verb::Validate(graph) => return graphs::validate(context, &graph.graph),
+        Verb::Drive(run) => run::drive_detached(context, &run.name).await,
+
+        Verb::Runs { after } => inspect::runs(context, after).await,
+        Verb::Status { run, usage } => inspect::status(context, &run.name, usage).await,
+        Verb::Events(run) => inspect::events(context, &run.name).await,
+        Verb::Runners => inspect::runners(context).await,
+        Verb::Logs(args) => logs::logs(context, args).await,
+
+        Verb::Pause(run) => control::queue(context, &run.name, "pause", Command::Pause).await,
+        Verb::Steer(RunText { run, text }) => {
+            control::queue(context, &run.name, "steer", Command::Steer { text }).await
+        }
+        Verb::Respond(RunText { run, text }) => {
+            control::queue(context, &run.name, "respond", Command::Respond { text }).await
+        }
+        Verb::Cancel(run) => control::cancel(context, &run.name).await,
+
+        Verb::Diff { run, stat } => results::diff(context, &run.name, stat).await,
+        Verb::Apply(run) => results::apply(context, &run.name).await,
+        Verb::Fetch { run, branch } => results::fetch(context, &run.name, branch).await,
+
+        Verb::List => Ok(graphs::list(context)),
+
+        Verb::Up(args) => serve::up(args).await,
+        Verb::Coordinator(args) => serve::coordinator(args).await,
+        Verb::Runner(args) => serve::runner(args, context.server.as_deref()).await,
+    }
+    .map(|()| Exit::Success)
+}

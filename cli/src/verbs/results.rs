@@ -1,0 +1,155 @@
+//! `diff`, `apply` and `fetch`.
+
+use std::io::IsTerminal;
+
+use hexfleet_kernel::{Change, Disposition, Place};
+use hexfleet_protocol::view::RunView;
+use hexfleet_snapshot::{Checkout, DiffStyle};
+use serde_json::{Value, json};
+
+use super::Context;
+use super::follow::Follower;
+use crate::backend::Backend;
+use crate::console::{self, BAD, BOLD, DIM, GOOD, PLAIN, Text};
+use crate::error::{Error, Result, refuse};
+use crate::render::plural;
+
+/// A cancelled attempt's work arrives a moment after `cancel` returns.
+async fn settled(backend: &(dyn Backend + 'static), run: &str) -> Result<RunView> {
+    let mut view = backend.view(run).await?;
+    let mut follower = Follower::after(backend, &view);
+    while view.is_live() && view.queued.iter().any(|verb| verb == "cancel") {
+        view = follower.next().await?;
+    }
+    Ok(view)
+}
+
+async fn checkout(context: &Context) -> Result<Checkout> {
+    let found = Checkout::discover(&context.project.root).await?;
+    found.ok_or_else(|| {
+        Error::Refused("this folder is in no git repository; go to the run's checkout".to_owned())
+    })
+}
+
+pub(super) async fn diff(context: &Context, run: &str, stat: bool) -> Result<()> {
+    let backend = context.backend()?;
+    let id = settled(&*backend, run).await?.run_id;
+    let results = backend
+        .results(&id, checkout(context).await.ok().as_ref())
+        .await
+        .map_err(|e| e.doing("diff", &id))?;
+
+    let for_people = std::io::stdout().is_terminal();
+    let style = match (stat, for_people || context.json) {
+        (true, _) => DiffStyle::Stat,
+        (false, true) => DiffStyle::Text,
+        (false, false) => DiffStyle::Binary,
+    };
+    let diff = results.diff(style).await?;
+    if context.json {
+        console::json(
+            &json!({ "run_id": id, "files": files(&results.changes().await?), "diff": String::from_utf8_lossy(&diff) }),
+        );
+    } else if for_people {
+        String::from_utf8_lossy(&diff).lines().for_each(|line| console::line(coloured(line)));
+    } else {
+        console::raw(&diff);
+    }
+    Ok(())
+}
+
+fn coloured(line: &str) -> Text {
+    let styles =
+        [("diff ", BOLD), ("+++", BOLD), ("---", BOLD), ("@@", DIM), ("+", GOOD), ("-", BAD)];
+    Text::styled(
+        styles.iter().find(|(start, _)| line.starts_with(start)).map_or(PLAIN, |(_, style)| *style),
+        line,
+    )
+}
+
+pub(super) async fn apply(context: &Context, run: &str) -> Result<()> {
+    let backend = context.backend()?;
+    let view = settled(&*backend, run).await?;
+    let id = &view.run_id;
+    let applied = async {
+        if view.place == Place::Checkout {
+            return Ok(Vec::new());
+        }
+        if view.is_live() {
+            return refuse(
+                "it is still running. `wait` for it or `pause` it, or `fetch` what it has so far",
+            );
+        }
+        let checkout = checkout(context).await?;
+        Ok(backend.results(id, Some(&checkout)).await?.apply(&checkout).await?)
+    };
+    let changes = match applied.await {
+        Err(Error::Files(hexfleet_snapshot::Error::Conflicts(conflicts))) if context.json => {
+            console::json(
+                &json!({ "run_id": id, "applied": false, "files": [], "conflicts": conflicts }),
+            );
+            Err(hexfleet_snapshot::Error::Conflicts(conflicts).into())
+        }
+        other => other,
+    }
+    .map_err(|error| error.doing("apply", id))?;
+
+    if view.disposition != Some(Disposition::Succeeded) && !changes.is_empty() {
+        console::warning(format!("this work was not accepted: the run is {}", view.status));
+    }
+    if context.json {
+        console::json(
+            &json!({ "run_id": id, "applied": true, "files": files(&changes), "conflicts": [] }),
+        );
+    } else if changes.is_empty() {
+        console::line(format!("Nothing to apply: this checkout has all the work of {id}."));
+    } else {
+        changes
+            .iter()
+            .for_each(|change| console::line(format!("{:9}{}", kind(change), change.path)));
+        console::line(format!(
+            "Applied {id} to {}. Nothing was staged or committed.",
+            plural(changes.len(), "file")
+        ));
+    }
+    Ok(())
+}
+
+pub(super) async fn fetch(context: &Context, run: &str, branch: Option<String>) -> Result<()> {
+    let backend = context.backend()?;
+    let view = settled(&*backend, run).await?;
+    let (id, branch) = (&view.run_id, branch.unwrap_or_else(|| format!("hex/{}", view.run_id)));
+    let fetched = async {
+        if view.place == Place::Checkout {
+            return refuse(
+                "it worked in this checkout, so its work is here already; commit it with git",
+            );
+        }
+        let checkout = checkout(context).await?;
+        Ok(backend
+            .results(id, Some(&checkout))
+            .await?
+            .fetch(&checkout, &branch, id, view.updated_at_ms)
+            .await?)
+    };
+    let commit = fetched.await.map_err(|error| error.doing("fetch", id))?;
+
+    if context.json {
+        console::json(&json!({ "run_id": id, "branch": branch, "commit": commit }));
+    } else {
+        console::line(format!("The branch {branch} has the work of {id}, at {:.12}.", commit));
+    }
+    Ok(())
+}
+
+fn kind(change: &Change) -> &'static str {
+    match (&change.old, &change.new) {
+        (None, _) => "added",
+        (_, None) => "deleted",
+        _ => "modified",
+    }
+}
+
+fn files(changes: &[Change]) -> Vec<Value> {
+    changes.iter().map(|change| json!({ "path": change.path, "change": kind(change) })).collect()
+}

@@ -1,0 +1,169 @@
+//! Puts polls, journal changes and time in one order for the scheduler, and does what it asks.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_nats::{Message, Subject, Subscriber};
+use futures_util::StreamExt;
+use hexfleet_kernel::{Input, RunId};
+use hexfleet_protocol::dispatch::{
+    Assignment, AttemptRef, Incarnation, Orders, POLL_HOLD, Poll, Topic,
+};
+use hexfleet_protocol::journal::Actor;
+use hexfleet_protocol::{now, to_json};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::MissedTickBehavior;
+
+use crate::Shared;
+use crate::intake::read_request;
+use crate::scheduler::Due;
+use crate::store::{StoreError, unavailable};
+
+const TICK: Duration = Duration::from_millis(200);
+/// A longer gap between echoes means that runners may not have been heard either.
+const OUTAGE: Duration = Duration::from_millis(1500);
+const INLINE_INTENT_BYTES: usize = 16 * 1024;
+
+pub(crate) struct Dispatcher {
+    shared: Arc<Shared>,
+    changes: mpsc::UnboundedReceiver<RunId>,
+    polls: Subscriber,
+    /// We send ourselves a message each tick. Leases age only as those come back.
+    echo_subject: String,
+    echoes: Subscriber,
+    last_echo: Instant,
+    was_leader: bool,
+    /// Polls that wait for an answer: where to send it, and when they came.
+    parked: HashMap<Incarnation, (Subject, Instant)>,
+    acting: JoinSet<RunId>,
+}
+
+impl Dispatcher {
+    pub(crate) async fn subscribe(
+        shared: Arc<Shared>,
+        changes: mpsc::UnboundedReceiver<RunId>,
+    ) -> Result<Self, StoreError> {
+        let nats = &shared.store.nats;
+        let echo_subject = nats.new_inbox();
+        // Every replica hears every poll, so any can say what a run waits for.
+        let polls = nats.subscribe(Topic::Poll.subject("*")).await.map_err(unavailable)?;
+        let echoes = nats.subscribe(echo_subject.clone()).await.map_err(unavailable)?;
+        let (parked, acting) = (HashMap::new(), JoinSet::new());
+        Ok(Self {
+            shared,
+            changes,
+            polls,
+            echo_subject,
+            echoes,
+            last_echo: Instant::now(),
+            was_leader: false,
+            parked,
+            acting,
+        })
+    }
+
+    pub(crate) async fn run(mut self) {
+        let mut ticks = tokio::time::interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                Some(run) = self.changes.recv() => self.refresh(run),
+                Some(message) = self.polls.next() => self.handle_poll(&message),
+                Some(_) = self.echoes.next() => self.handle_echo(),
+                Some(acted) = self.acting.join_next() => {
+                    let run = acted.expect("journaling does not panic");
+                    self.refresh(run);
+                    self.shared.scheduler.lock().handle_acted(run);
+                }
+                _ = ticks.tick() => self.send(self.echo_subject.clone().into(), Vec::new()).await,
+            }
+
+            // Asked first: a replica catches up before it leads, so all its changes are queued by now.
+            let leads = self.shared.leadership.is_held();
+            while let Ok(run) = self.changes.try_recv() {
+                self.refresh(run);
+            }
+            if leads != std::mem::replace(&mut self.was_leader, leads) {
+                self.shared.scheduler.lock().handle_new_term();
+            }
+            if leads {
+                self.act();
+                self.answer_polls().await;
+            } else {
+                self.parked.retain(|_, (_, since)| since.elapsed() < POLL_HOLD);
+            }
+        }
+    }
+
+    fn refresh(&self, run: RunId) {
+        let record = self.shared.runs.current(run);
+        self.shared.scheduler.lock().handle_run(run, record.as_ref().map(|record| record.run()));
+    }
+
+    fn handle_poll(&mut self, message: &Message) {
+        if let Some((poll, reply)) = read_request::<Poll>(message) {
+            self.parked.insert(poll.offer.incarnation, (reply, Instant::now()));
+            self.shared.scheduler.lock().handle_poll(poll);
+        }
+    }
+
+    fn handle_echo(&mut self) {
+        let gap = std::mem::replace(&mut self.last_echo, Instant::now()).elapsed();
+        let mut scheduler = self.shared.scheduler.lock();
+        if gap < OUTAGE { scheduler.handle_time(gap) } else { scheduler.handle_new_term() }
+    }
+
+    fn act(&mut self) {
+        let actions = self.shared.scheduler.lock().poll_actions(now());
+        for (run, input) in actions {
+            let shared = Arc::clone(&self.shared);
+            self.acting.spawn(async move {
+                if let Input::Lost { attempt, .. } = &input {
+                    tracing::warn!("{run}.{attempt}: its lease has lapsed");
+                }
+                if let Err(error) = shared.runs.decide(run, input, Actor::Driver.into()).await {
+                    tracing::debug!("{run}: {error}");
+                    // The scheduler will ask again if it still applies.
+                    tokio::time::sleep(TICK).await;
+                }
+                run
+            });
+        }
+    }
+
+    async fn answer_polls(&mut self) {
+        for (runner, (reply, since)) in std::mem::take(&mut self.parked) {
+            let is_due = since.elapsed() + TICK >= POLL_HOLD;
+            let due = self.shared.scheduler.lock().poll_orders(runner, is_due);
+            match due {
+                Some(Due { start, stop, discard, forget }) => {
+                    let start = start.into_iter().filter_map(|id| self.assignment(id)).collect();
+                    self.send(reply, to_json(&Orders { start, stop, discard, forget })).await;
+                }
+                None if is_due => {}
+                None => drop(self.parked.insert(runner, (reply, since))),
+            }
+        }
+    }
+
+    fn assignment(&self, id: AttemptRef) -> Option<Assignment> {
+        let intent = self
+            .shared
+            .runs
+            .current(id.run)?
+            .run()
+            .intent()
+            .filter(|intent| intent.attempt == id.attempt)?;
+        let intent = (to_json(&intent).len() <= INLINE_INTENT_BYTES).then_some(intent);
+        Some(Assignment { id, token: self.shared.tokens.for_attempt(id), intent })
+    }
+
+    /// What is lost here is asked for again.
+    async fn send(&self, subject: Subject, payload: Vec<u8>) {
+        if self.shared.store.check_connected().is_ok() {
+            let _ = self.shared.store.nats.publish(subject, payload.into()).await;
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Routes under `/v1/runs`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
+use axum::extract::{Path, Query};
+use axum::http::StatusCode;
+use hexfleet_kernel::AttemptId;
+use hexfleet_protocol::api::{CommandRequest, NewRun, PageQuery, StatusQuery};
+use hexfleet_protocol::dispatch::AttemptRef;
+use hexfleet_protocol::journal::Entry;
+use hexfleet_protocol::now;
+use hexfleet_protocol::output::{Cursor, Page};
+use hexfleet_protocol::record::Record;
+use hexfleet_protocol::view::{Driving, RunFiles, RunPage, RunView};
+
+use super::access::User;
+use super::{Answer, ApiError, State};
+use crate::Shared;
+use crate::runs::RunError;
+
+const STATUS_HOLD: Duration = Duration::from_secs(1);
+
+type Name = Result<Path<String>, PathRejection>;
+
+fn view(shared: &Shared, record: &Record, skip: usize) -> Json<RunView> {
+    let held_up = match shared.store.check_connected() {
+        Ok(()) => shared.scheduler.lock().held_up(record.run()),
+        Err(_) => Some("NATS, which the coordinator cannot reach".to_owned()),
+    };
+    Json(RunView::new(record, &Driving::Driven { held_up }, skip, now()))
+}
+
+pub(super) async fn create(
+    user: User,
+    shared: State,
+    new: Result<Json<NewRun>, JsonRejection>,
+) -> Answer<Json<RunView>> {
+    let Json(new) = new?;
+    if new.files.as_ref().is_none_or(|files| files.snapshot.is_none()) {
+        return Err(ApiError::new(
+            StatusCode::BAD_REQUEST,
+            "a fleet run needs a snapshot of its files",
+        ));
+    }
+    let record = shared.runs.create(new, user.cause(None)).await?;
+    Ok(view(&shared, &record, 0))
+}
+
+pub(super) async fn list(
+    _: User,
+    shared: State,
+    query: Result<Query<PageQuery>, QueryRejection>,
+) -> Answer<Json<RunPage>> {
+    Ok(Json(shared.runs.page(query?.after.as_deref()).map_err(RunError::from)?))
+}
+
+pub(super) async fn status(
+    _: User,
+    shared: State,
+    name: Name,
+    query: Result<Query<StatusQuery>, QueryRejection>,
+) -> Answer<Json<RunView>> {
+    let (run, Query(query)) = (shared.runs.find(&name?).await?, query?);
+    let record = match shared.runs.live(run) {
+        Some(mut live) => {
+            let moved = live.wait_for(|live| Some(live.record.seq()) != query.after);
+            drop(tokio::time::timeout(STATUS_HOLD, moved).await);
+            Arc::clone(&live.borrow().record)
+        }
+        None => shared.runs.record(run).await?,
+    };
+    Ok(view(&shared, &record, query.skip))
+}
+
+pub(super) async fn command(
+    user: User,
+    shared: State,
+    name: Name,
+    body: Result<Json<CommandRequest>, JsonRejection>,
+) -> Answer<Json<RunView>> {
+    let (run, Json(body)) = (shared.runs.find(&name?).await?, body?);
+    let record = shared.runs.decide(run, body.command.into(), user.cause(body.request)).await?;
+    Ok(view(&shared, &record, 0))
+}
+
+pub(super) async fn files(_: User, shared: State, name: Name) -> Answer<Json<RunFiles>> {
+    let run = shared.runs.find(&name?).await?;
+    Ok(Json(RunFiles::new(shared.runs.record(run).await?.run())))
+}
+
+pub(super) async fn events(_: User, shared: State, name: Name) -> Answer<Json<Vec<Entry>>> {
+    let run = shared.runs.find(&name?).await?;
+    Ok(Json(shared.runs.entries(run).await?))
+}
+
+pub(super) async fn output(
+    _: User,
+    shared: State,
+    path: Result<Path<(String, AttemptId)>, PathRejection>,
+    from: Result<Query<Cursor>, QueryRejection>,
+) -> Answer<Json<Page>> {
+    let (Path((name, attempt)), Query(from)) = (path?, from?);
+    let run = shared.runs.find(&name).await?;
+    Ok(Json(shared.store.read_output(AttemptRef { run, attempt }, from).await?))
+}

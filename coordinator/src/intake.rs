@@ -1,0 +1,104 @@
+//! Stores what runners send: output and reports. Any replica may do it.
+
+use std::sync::Arc;
+
+use async_nats::{Message, Subject};
+use futures_util::StreamExt;
+use hexfleet_kernel::{End, Input, Outcome, RunnerName};
+use hexfleet_protocol::blobs::BlobError;
+use hexfleet_protocol::dispatch::{AttemptRef, Output, Receipt, Report, Topic, is_own_inbox};
+use hexfleet_protocol::journal::Actor;
+use hexfleet_protocol::record::Record;
+use hexfleet_protocol::to_json;
+use serde::de::DeserializeOwned;
+
+use crate::Shared;
+use crate::runs::RunError;
+use crate::store::{StoreError, unavailable};
+
+const AT_ONCE: usize = 64;
+
+/// Returns the task that serves `topic`.
+pub(crate) async fn subscribe(
+    shared: Arc<Shared>,
+    topic: Topic,
+) -> Result<impl Future<Output = ()>, StoreError> {
+    let requests = shared.store.nats.queue_subscribe(topic.subject("*"), "coordinators".to_owned());
+    let requests = requests.await.map_err(unavailable)?;
+    Ok(async move {
+        requests.for_each_concurrent(AT_ONCE, |message| serve(&shared, topic, message)).await
+    })
+}
+
+/// A runner's request and where to answer it, if both are in order.
+pub(crate) fn read_request<T: DeserializeOwned>(message: &Message) -> Option<(T, Subject)> {
+    let reply = message.reply.clone().filter(|reply| is_own_inbox(&message.subject, reply))?;
+    let request = serde_json::from_slice(&message.payload).inspect_err(|error| {
+        tracing::warn!("cannot read a request on {}; is the runner newer? {error}", message.subject)
+    });
+    Some((request.ok()?, reply))
+}
+
+async fn serve(shared: &Shared, topic: Topic, message: Message) {
+    let (stored, reply) = if topic == Topic::Report {
+        let Some((report, reply)) = read_request(&message) else { return };
+        (store_report(shared, report).await, reply)
+    } else {
+        let Some((output, reply)) = read_request(&message) else { return };
+        (store_output(shared, output).await, reply)
+    };
+    let receipt = match stored {
+        Ok(receipt) => receipt,
+        Err(error) if error.is_transient() => Receipt::TryAgain(error.to_string()),
+        Err(_) => Receipt::Closed,
+    };
+    let _ = shared.store.nats.publish(reply, to_json(&receipt).into()).await;
+}
+
+fn is_open_on(record: &Record, id: AttemptRef, runner: &RunnerName) -> bool {
+    record.run().open_attempt().is_some_and(|open| open.id == id.attempt && open.runner == *runner)
+}
+
+async fn store_output(
+    shared: &Shared,
+    Output { id, runner, chunks }: Output,
+) -> Result<Receipt, RunError> {
+    if shared.runs.current_if(id.run, |record| is_open_on(record, id, &runner)).await?.is_none() {
+        return Ok(Receipt::Closed);
+    }
+    shared.store.append_output(id, &chunks).await?;
+    Ok(Receipt::Stored)
+}
+
+async fn store_report(
+    shared: &Shared,
+    Report { id, runner, outcome }: Report,
+) -> Result<Receipt, RunError> {
+    let Some(record) =
+        shared.runs.current_if(id.run, |record| is_open_on(record, id, &runner)).await?
+    else {
+        return Ok(Receipt::Closed);
+    };
+    let checked = async {
+        let outcome = outcome.unpack(&shared.store.blobs()).await?;
+        let known: Vec<_> =
+            record.run().files().into_iter().flat_map(|files| files.blobs()).collect();
+        shared
+            .runs
+            .check_stored(outcome.blobs().filter(|id| !known.contains(id)).collect())
+            .await?;
+        Ok(outcome)
+    };
+    let outcome = match checked.await {
+        Ok(outcome) => outcome,
+        Err(error @ BlobError::Unavailable(_)) => return Err(error.into()),
+        Err(error) => {
+            Outcome::ended(End::Abandoned { reason: format!("its report is incomplete: {error}") })
+        }
+    };
+
+    let input =
+        Input::Report { attempt: id.attempt, runner: runner.clone(), outcome: Box::new(outcome) };
+    shared.runs.decide(id.run, input, Actor::Runner(runner).into()).await?;
+    Ok(Receipt::Stored)
+}

@@ -1,0 +1,113 @@
+//! The journal, folded: unfinished runs whole, and the rest as a row each.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use hexfleet_kernel::RunId;
+use hexfleet_protocol::journal::Entry;
+use hexfleet_protocol::record::Record;
+use hexfleet_protocol::view::{Driving, LookupError, RunRow};
+use tokio::sync::watch;
+
+/// An unfinished run, and where in the stream its last entry is.
+#[derive(Clone)]
+pub(crate) struct Live {
+    pub(crate) record: Arc<Record>,
+    pub(super) position: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Index {
+    runs: HashMap<RunId, Tracked>,
+    ids: HashMap<String, RunId>,
+}
+
+struct Tracked {
+    row: RunRow,
+    /// Of the last entry taken in. A run that is set aside takes no more.
+    seq: u64,
+    live: Option<watch::Sender<Live>>,
+}
+
+impl Index {
+    pub(super) fn has_seen(&self, run: RunId, seq: u64) -> bool {
+        self.runs.get(&run).is_some_and(|tracked| tracked.seq >= seq)
+    }
+
+    /// An entry comes twice: from its writer, and from the stream. Returns the record that it led to.
+    pub(super) fn absorb(
+        &mut self,
+        run: RunId,
+        position: u64,
+        entry: &Entry,
+    ) -> Option<Arc<Record>> {
+        if self.has_seen(run, entry.seq) {
+            return None;
+        }
+        let folded = match self.live(run) {
+            None => Record::first(entry),
+            Some(live) => {
+                let mut record = Record::clone(&live.borrow().record);
+                record.apply(entry).map(|()| record)
+            }
+        };
+        let record =
+            Arc::new(folded.map_err(|error| self.set_aside(run, &error.to_string())).ok()?);
+
+        let live = Live { record: Arc::clone(&record), position };
+        let sender = self.runs.remove(&run).and_then(|tracked| tracked.live);
+        let sender = sender.unwrap_or_else(|| watch::Sender::new(live.clone()));
+        sender.send_replace(live);
+        let row = RunRow::new(record.run(), &Driving::Driven { held_up: None });
+        self.track(
+            run,
+            Tracked { live: row.disposition.is_none().then_some(sender), row, seq: entry.seq },
+        );
+        Some(record)
+    }
+
+    pub(super) fn set_aside(&mut self, run: RunId, why: &str) {
+        if !self.has_seen(run, u64::MAX) {
+            let name = self.row(run).map_or(run.to_string(), |row| row.run_id.clone());
+            tracing::error!("the run {name} is set aside: {why}");
+            self.track(
+                run,
+                Tracked {
+                    row: RunRow::unreadable(name, why.to_owned()),
+                    seq: u64::MAX,
+                    live: None,
+                },
+            );
+        }
+    }
+
+    fn track(&mut self, run: RunId, tracked: Tracked) {
+        self.ids.insert(tracked.row.run_id.clone(), run);
+        self.runs.insert(run, tracked);
+    }
+
+    pub(super) fn live(&self, run: RunId) -> Option<watch::Receiver<Live>> {
+        Some(self.runs.get(&run)?.live.as_ref()?.subscribe())
+    }
+
+    pub(super) fn row(&self, run: RunId) -> Option<&RunRow> {
+        self.runs.get(&run).map(|tracked| &tracked.row)
+    }
+
+    pub(super) fn rows(&self) -> impl Iterator<Item = &RunRow> + Clone {
+        self.runs.values().map(|tracked| &tracked.row)
+    }
+
+    pub(super) fn id_of(&self, alias: &str) -> Option<RunId> {
+        self.ids.get(alias).copied()
+    }
+
+    /// `name` is a run's UUID, or as for [`RunRow::find`].
+    pub(super) fn find(&self, name: &str) -> Result<RunId, LookupError> {
+        let by_uuid = name.parse().ok().filter(|run| self.runs.contains_key(run));
+        match by_uuid.or_else(|| self.id_of(name)) {
+            Some(run) => Ok(run),
+            None => RunRow::find(name, self.rows()).map(|row| self.ids[&row.run_id]),
+        }
+    }
+}

@@ -1,0 +1,296 @@
+//! Matches waiting runs to runners, and keeps attempts' leases. It is pure, like the kernel.
+//!
+//! Feed it with the `handle_*` methods. Then carry out [`Scheduler::poll_actions`], and answer each
+//! runner's poll with [`Scheduler::poll_orders`].
+
+mod demand;
+#[cfg(test)]
+mod tests;
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use hexfleet_kernel::{AttemptId, Input, Loss, Run, RunId, RunnerName, Timestamp, text};
+use hexfleet_protocol::api::RunnerView;
+use hexfleet_protocol::dispatch::{AttemptRef, Incarnation, POLL_HOLD, Poll};
+
+use demand::Demand;
+
+/// A runner that has been silent for this long gets no new work.
+const PRESENCE: Duration = POLL_HOLD.saturating_mul(2).saturating_add(Duration::from_millis(500));
+/// With inline intents, this many fit in one NATS message.
+const MAX_STARTS: usize = 32;
+
+pub(crate) struct Scheduler {
+    lease: Duration,
+    /// Stands still while the coordinator cannot hear runners.
+    clock: Duration,
+    runners: BTreeMap<Incarnation, Seen>,
+    /// Every unfinished run.
+    runs: BTreeMap<RunId, Tracked>,
+}
+
+struct Seen {
+    poll: Poll,
+    at: Duration,
+}
+
+#[derive(Default)]
+struct Tracked {
+    need: Need,
+    deadline: Option<Timestamp>,
+    /// The runner that was picked for it, or that says it holds its attempt.
+    holder: Option<Incarnation>,
+    /// An action for it is being journaled.
+    acting: bool,
+}
+
+#[derive(Default)]
+enum Need {
+    #[default]
+    Nothing,
+    Runner(Demand),
+    Lease(Lease),
+}
+
+struct Lease {
+    attempt: AttemptId,
+    runner: RunnerName,
+    stop: bool,
+    renewed: Duration,
+    sent: bool,
+}
+
+/// Orders for one runner, without their intents.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct Due {
+    pub(crate) start: Vec<AttemptRef>,
+    pub(crate) stop: Vec<AttemptRef>,
+    pub(crate) discard: Vec<AttemptRef>,
+    pub(crate) forget: Vec<RunId>,
+}
+
+impl Scheduler {
+    pub(crate) fn new(lease: Duration) -> Self {
+        Self { lease, clock: Duration::ZERO, runners: BTreeMap::new(), runs: BTreeMap::new() }
+    }
+
+    /// `run` is absent once it has finished.
+    pub(crate) fn handle_run(&mut self, id: RunId, run: Option<&Run>) {
+        let Some(run) = run else { return drop(self.runs.remove(&id)) };
+        let tracked = self.runs.entry(id).or_default();
+        tracked.deadline = run.deadline();
+
+        tracked.need = match (std::mem::take(&mut tracked.need), run.open_attempt()) {
+            (Need::Lease(lease), Some(open)) if lease.attempt == open.id => {
+                Need::Lease(Lease { stop: open.stop.is_some(), ..lease })
+            }
+            (before, open) => {
+                // A pick outlives a failed append, which may yet land. A holder does not outlive its attempt.
+                let picked = tracked.holder.filter(|_| matches!(before, Need::Runner(_)));
+                tracked.holder = picked.filter(|picked| {
+                    let name = self.runners.get(picked).map(|seen| &seen.poll.offer.name);
+                    open.is_none_or(|open| name == Some(&open.runner))
+                });
+                match open {
+                    Some(open) => Need::Lease(Lease {
+                        attempt: open.id,
+                        runner: open.runner.clone(),
+                        stop: open.stop.is_some(),
+                        renewed: self.clock,
+                        sent: false,
+                    }),
+                    None => Demand::of(run).map_or(Need::Nothing, Need::Runner),
+                }
+            }
+        };
+    }
+
+    pub(crate) fn handle_poll(&mut self, poll: Poll) {
+        let incarnation = poll.offer.incarnation;
+        for held in &poll.held {
+            if let Some(Tracked { need: Need::Lease(lease), holder, .. }) =
+                self.runs.get_mut(&held.id.run)
+                && lease.attempt == held.id.attempt
+                && lease.runner == poll.offer.name
+            {
+                (lease.renewed, lease.sent, *holder) = (self.clock, true, Some(incarnation));
+            }
+        }
+        self.runners.insert(incarnation, Seen { poll, at: self.clock });
+    }
+
+    /// The coordinator has been able to hear runners for `span` longer.
+    pub(crate) fn handle_time(&mut self, span: Duration) {
+        self.clock += span;
+        self.runners.retain(|_, seen| self.clock - seen.at <= self.lease);
+    }
+
+    /// After an outage or an election, silence so far says nothing about any runner.
+    pub(crate) fn handle_new_term(&mut self) {
+        for tracked in self.runs.values_mut() {
+            if let Need::Lease(lease) = &mut tracked.need {
+                lease.renewed = self.clock;
+            }
+        }
+    }
+
+    /// The run's action has been journaled, or has failed.
+    pub(crate) fn handle_acted(&mut self, id: RunId) {
+        self.runs.entry(id).and_modify(|tracked| tracked.acting = false);
+    }
+
+    /// Inputs for the kernel. A run gets no other until [`Self::handle_acted`].
+    pub(crate) fn poll_actions(&mut self, now: Timestamp) -> Vec<(RunId, Input)> {
+        let mut actions = self.assignments();
+        for (&id, tracked) in self.runs.iter_mut().filter(|(_, tracked)| !tracked.acting) {
+            let input = match &tracked.need {
+                Need::Lease(lease) if self.clock - lease.renewed > self.lease => {
+                    Input::Lost { attempt: lease.attempt, cause: Loss::LeaseLapsed }
+                }
+                _ if tracked.deadline.is_some_and(|deadline| deadline <= now) => Input::Tick,
+                _ => continue,
+            };
+            tracked.acting = true;
+            actions.push((id, input));
+        }
+        actions
+    }
+
+    /// Oldest first. Each goes to a free runner that is warm, or else confined, or else least busy.
+    fn assignments(&mut self) -> Vec<(RunId, Input)> {
+        let mut free: BTreeMap<_, _> =
+            self.present().map(|poll| (poll.offer.incarnation, self.free_slots(poll))).collect();
+        let waiting = self.runs.iter().filter_map(|(&id, tracked)| match &tracked.need {
+            Need::Runner(demand) if !tracked.acting => Some((id, demand)),
+            _ => None,
+        });
+        let mut waiting: Vec<_> = waiting.collect();
+        waiting.sort_by_key(|(_, demand)| demand.since);
+
+        let mut picks = Vec::new();
+        for (id, demand) in waiting {
+            let available = self.suitable(demand).filter(|poll| free[&poll.offer.incarnation] > 0);
+            let preference = |poll: &&Poll| {
+                let busy = poll.offer.slots - free[&poll.offer.incarnation];
+                (
+                    poll.warm.contains(&id),
+                    poll.offer.confined,
+                    Reverse(busy),
+                    self.runners[&poll.offer.incarnation].at,
+                )
+            };
+            if let Some(Poll { offer, .. }) = available.max_by_key(preference) {
+                free.entry(offer.incarnation).and_modify(|slots| *slots -= 1);
+                picks.push((id, offer.incarnation, offer.name.clone()));
+            }
+        }
+        let reserve = |(id, incarnation, runner)| {
+            self.runs
+                .entry(id)
+                .and_modify(|tracked| (tracked.holder, tracked.acting) = (Some(incarnation), true));
+            (id, Input::Assign { runner })
+        };
+        picks.into_iter().map(reserve).collect()
+    }
+
+    /// What to tell `runner`. Unless its poll `is_due`, only news is worth an answer.
+    pub(crate) fn poll_orders(&mut self, runner: Incarnation, is_due: bool) -> Option<Due> {
+        let poll = &self.runners.get(&runner)?.poll;
+        let mut due = Due::default();
+        let mut is_news = poll.draining && poll.held.is_empty() && self.busy(runner) == 0;
+
+        for (&run, tracked) in
+            self.runs.iter_mut().filter(|(_, tracked)| tracked.holder == Some(runner))
+        {
+            let Need::Lease(lease) = &mut tracked.need else { continue };
+            let id = AttemptRef { run, attempt: lease.attempt };
+            let held = poll.held.iter().find(|held| held.id == id);
+            if held.is_none() && due.start.len() < MAX_STARTS {
+                is_news |= !std::mem::replace(&mut lease.sent, true);
+                due.start.push(id);
+            }
+            if lease.stop {
+                is_news |= held.is_some_and(|held| !held.stopping);
+                due.stop.push(id);
+            }
+        }
+        for held in &poll.held {
+            let need = self.runs.get(&held.id.run).map(|tracked| &tracked.need);
+            if !matches!(need, Some(Need::Lease(lease)) if lease.attempt == held.id.attempt) {
+                is_news |= !held.stopping;
+                due.discard.push(held.id);
+            }
+        }
+        due.forget = poll.warm.iter().filter(|run| !self.runs.contains_key(run)).copied().collect();
+        (is_due || is_news || !due.forget.is_empty()).then_some(due)
+    }
+
+    /// What a waiting run waits for, in words.
+    pub(crate) fn held_up(&self, run: &Run) -> Option<String> {
+        let demand = Demand::of(run)?;
+        let mut suitable = self.suitable(&demand).peekable();
+        Some(if self.present().next().is_none() {
+            "a runner: none is connected. Start one with `hexfleet runner`".to_owned()
+        } else if suitable.peek().is_none() {
+            let lacks = self.present().filter_map(|poll| {
+                Some(format!("{} lacks {}", poll.offer.name, demand.lack(&poll.offer)?))
+            });
+            format!("a runner that can take `{}`: {}", run.current(), text::some_of(lacks))
+        } else {
+            format!("a free slot on {}", text::some_of(suitable.map(|poll| &poll.offer.name)))
+        })
+    }
+
+    pub(crate) fn waiting(&self) -> usize {
+        self.runs.values().filter(|tracked| matches!(tracked.need, Need::Runner(_))).count()
+    }
+
+    pub(crate) fn runners(&self) -> Vec<RunnerView> {
+        let mut views: Vec<_> = self
+            .heard()
+            .map(|Poll { offer, draining, .. }| RunnerView {
+                name: offer.name.clone(),
+                version: offer.version.clone(),
+                executor: offer.executor.clone(),
+                image: offer.image.clone(),
+                labels: offer.labels.clone(),
+                secrets: offer.secrets.clone(),
+                slots: offer.slots,
+                busy: self.busy(offer.incarnation),
+                draining: *draining,
+            })
+            .collect();
+        views.sort_by(|a, b| a.name.cmp(&b.name));
+        views
+    }
+
+    fn heard(&self) -> impl Iterator<Item = &Poll> + Clone {
+        self.runners.values().filter(|seen| self.clock - seen.at <= PRESENCE).map(|seen| &seen.poll)
+    }
+
+    fn present(&self) -> impl Iterator<Item = &Poll> + Clone {
+        self.heard().filter(|poll| !poll.draining)
+    }
+
+    fn suitable<'a>(&'a self, demand: &'a Demand) -> impl Iterator<Item = &'a Poll> {
+        let able = self.present().filter(|poll| demand.lack(&poll.offer).is_none());
+        let best = able.clone().map(|poll| demand.rank(&poll.offer)).max();
+        able.filter(move |poll| Some(demand.rank(&poll.offer)) == best)
+    }
+
+    /// Counted from the journal, since a poll may be older than the latest assignment or report.
+    fn busy(&self, runner: Incarnation) -> usize {
+        let occupies = |tracked: &&Tracked| match tracked.need {
+            Need::Lease(_) => true,
+            Need::Runner(_) => tracked.acting,
+            Need::Nothing => false,
+        };
+        self.runs.values().filter(|tracked| tracked.holder == Some(runner)).filter(occupies).count()
+    }
+
+    fn free_slots(&self, poll: &Poll) -> usize {
+        poll.offer.slots.saturating_sub(self.busy(poll.offer.incarnation))
+    }
+}

@@ -1,0 +1,202 @@
+use std::collections::BTreeSet;
+
+use hexfleet_kernel::{Config, Place, Plan, RunSpec, Source};
+use hexfleet_protocol::dispatch::{Held, Offer};
+use uuid::Uuid;
+
+use super::*;
+
+const LEASE: Duration = Duration::from_secs(15);
+const SECOND: Duration = Duration::from_secs(1);
+
+/// A scheduler with real runs, and a journal that never fails.
+struct Fleet {
+    scheduler: Scheduler,
+    runs: BTreeMap<RunId, Run>,
+}
+
+impl Fleet {
+    fn new() -> Self {
+        Self { scheduler: Scheduler::new(LEASE), runs: BTreeMap::new() }
+    }
+
+    /// Later runs have smaller ids, so that id order cannot pass for age.
+    fn submit(&mut self, sandbox: &str) -> RunId {
+        let config =
+            Config::merge([&Source::new("c", "workers: { claude: { kind: claude } }")]).unwrap();
+        let graph = format!(
+            "{{name: g, entry: a, nodes: {{end: {{terminal: succeeded}}, \
+              a: {{agent: {{role: claude, prompt: p}}, on: {{done: end}}, sandbox: {sandbox}}}}}}}"
+        );
+        let at = Timestamp(self.runs.len() as u64);
+        let spec = RunSpec {
+            id: RunId(Uuid::from_u128(u128::from(1000 - at.0))),
+            alias: "run".parse().unwrap(),
+            origin: String::new(),
+            plan: Plan::resolve(&Source::new("g", graph), &config).unwrap(),
+            place: Place::Copy,
+            files: None,
+            prefix: String::new(),
+        };
+        let id = spec.id;
+        self.runs.insert(id, Run::from_events(&Run::create(spec, at, 0).unwrap(), at).unwrap());
+        self.scheduler.handle_run(id, self.runs.get(&id));
+        id
+    }
+
+    fn journal(&mut self, id: RunId, input: Input) {
+        let run = self.runs.get_mut(&id).unwrap();
+        for event in run.handle(input, Timestamp(100), 0).unwrap() {
+            run.apply(&event, Timestamp(100)).unwrap();
+        }
+        self.scheduler.handle_run(id, Some(&*run).filter(|run| run.disposition().is_none()));
+        self.scheduler.handle_acted(id);
+    }
+
+    fn act(&mut self) -> Vec<(RunId, Input)> {
+        let actions = self.scheduler.poll_actions(Timestamp(100));
+        actions.iter().for_each(|(id, input)| self.journal(*id, input.clone()));
+        actions
+    }
+}
+
+fn runner(name: &str, incarnation: u128) -> Poll {
+    let offer = Offer {
+        name: name.parse().unwrap(),
+        incarnation: Incarnation(Uuid::from_u128(incarnation)),
+        version: String::new(),
+        slots: 1,
+        executor: "docker".to_owned(),
+        confined: true,
+        image: Some("image".to_owned()),
+        labels: BTreeMap::new(),
+        secrets: BTreeSet::new(),
+    };
+    Poll { offer, held: Vec::new(), warm: BTreeSet::new(), draining: false }
+}
+
+fn first_attempt(run: RunId) -> AttemptRef {
+    AttemptRef { run, attempt: AttemptId(1) }
+}
+
+fn holding(poll: &Poll, run: RunId) -> Poll {
+    Poll { held: vec![Held { id: first_attempt(run), stopping: false }], ..poll.clone() }
+}
+
+fn assign(run: RunId, to: &Poll) -> (RunId, Input) {
+    (run, Input::Assign { runner: to.offer.name.clone() })
+}
+
+#[test]
+fn the_oldest_run_gets_the_one_slot_and_a_pick_holds_it() {
+    let mut fleet = Fleet::new();
+    let (older, _newer, only) = (fleet.submit("{}"), fleet.submit("{}"), runner("only", 1));
+    fleet.scheduler.handle_poll(only.clone());
+    assert_eq!(fleet.scheduler.poll_actions(Timestamp(100)), [assign(older, &only)]);
+    assert_eq!(fleet.scheduler.poll_actions(Timestamp(100)), []);
+}
+
+#[test]
+fn a_warm_runner_is_preferred_but_a_login_matters_more() {
+    for with_login in [false, true] {
+        let mut fleet = Fleet::new();
+        let run = fleet.submit("{}");
+        let (warm, mut cold) =
+            (Poll { warm: [run].into(), ..runner("warm", 1) }, runner("cold", 2));
+        cold.offer.secrets.extend(with_login.then(|| "ANTHROPIC_API_KEY".to_owned()));
+        fleet.scheduler.handle_poll(warm.clone());
+        fleet.scheduler.handle_poll(cold.clone());
+        assert_eq!(fleet.act(), [assign(run, if with_login { &cold } else { &warm })]);
+    }
+}
+
+#[test]
+fn a_run_that_nobody_can_take_says_why_and_blocks_no_other() {
+    let mut fleet = Fleet::new();
+    let (picky, plain) =
+        (fleet.submit("{labels: {arch: arm64}, secrets: [NPM_TOKEN]}"), fleet.submit("{}"));
+    assert!(fleet.scheduler.held_up(&fleet.runs[&picky]).unwrap().contains("none is connected"));
+
+    let (x86, mut arm) = (runner("x86", 1), Poll { warm: [plain].into(), ..runner("arm", 2) });
+    arm.offer.labels.insert("arch".into(), "arm64".into());
+    fleet.scheduler.handle_poll(x86);
+    fleet.scheduler.handle_poll(arm.clone());
+    assert_eq!(fleet.act(), [assign(plain, &arm)]);
+    assert_eq!(
+        fleet.scheduler.held_up(&fleet.runs[&picky]).unwrap(),
+        "a runner that can take `a`: x86 lacks --label arch=arm64, arm lacks --secret NPM_TOKEN"
+    );
+}
+
+#[test]
+fn a_run_that_names_an_image_never_runs_outside_a_container() {
+    let mut fleet = Fleet::new();
+    fleet.submit("{image: debian}");
+    let mut bare = runner("bare", 1);
+    bare.offer.confined = false;
+    fleet.scheduler.handle_poll(bare);
+    assert_eq!(fleet.act(), []);
+}
+
+#[test]
+fn an_assignment_is_sent_again_only_to_the_incarnation_that_was_picked() {
+    let mut fleet = Fleet::new();
+    let (run, first, restarted) = (fleet.submit("{}"), runner("r", 1), runner("r", 2));
+    fleet.scheduler.handle_poll(first.clone());
+    fleet.act();
+    let mut starts = |poll: &Poll, is_due| {
+        fleet.scheduler.handle_poll(poll.clone());
+        fleet.scheduler.poll_orders(poll.offer.incarnation, is_due).map(|due| due.start)
+    };
+    assert_eq!(starts(&first, false), Some(vec![first_attempt(run)]));
+    assert_eq!(starts(&first, false), None);
+    assert_eq!(starts(&first, true), Some(vec![first_attempt(run)]));
+    assert_eq!(starts(&restarted, true), Some(vec![]));
+    assert_eq!(starts(&holding(&first, run), true), Some(vec![]));
+}
+
+#[test]
+fn a_lease_lapses_only_after_a_whole_term_of_silence() {
+    let mut fleet = Fleet::new();
+    let (run, only) = (fleet.submit("{}"), runner("only", 1));
+    fleet.scheduler.handle_poll(only.clone());
+    fleet.act();
+
+    fleet.scheduler.handle_time(LEASE);
+    fleet.scheduler.handle_poll(holding(&only, run));
+    fleet.scheduler.handle_time(LEASE);
+    fleet.scheduler.handle_new_term();
+    fleet.scheduler.handle_time(LEASE);
+    fleet.scheduler.handle_poll(Poll { draining: true, ..holding(&runner("impostor", 2), run) });
+    assert_eq!(fleet.act(), []);
+
+    fleet.scheduler.handle_time(SECOND);
+    assert_eq!(
+        fleet.act(),
+        [(run, Input::Lost { attempt: AttemptId(1), cause: Loss::LeaseLapsed })]
+    );
+    fleet.scheduler.handle_poll(holding(&only, run));
+    assert_eq!(
+        fleet.scheduler.poll_orders(only.offer.incarnation, false).unwrap().discard,
+        [first_attempt(run)]
+    );
+}
+
+#[test]
+fn an_order_to_stop_is_pushed_at_once_and_then_repeated() {
+    let mut fleet = Fleet::new();
+    let (run, only) = (fleet.submit("{}"), runner("only", 1));
+    let incarnation = only.offer.incarnation;
+    fleet.scheduler.handle_poll(only.clone());
+    fleet.act();
+    fleet.scheduler.handle_poll(holding(&only, run));
+    fleet.journal(run, Input::Cancel);
+
+    let stop = Some(Due { stop: vec![first_attempt(run)], ..Due::default() });
+    assert_eq!(fleet.scheduler.poll_orders(incarnation, false), stop);
+    fleet
+        .scheduler
+        .handle_poll(Poll { held: vec![Held { id: first_attempt(run), stopping: true }], ..only });
+    assert_eq!(fleet.scheduler.poll_orders(incarnation, false), None);
+    assert_eq!(fleet.scheduler.poll_orders(incarnation, true), stop);
+}

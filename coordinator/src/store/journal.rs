@@ -1,0 +1,156 @@
+//! The journal's stream: appending by compare-and-set, reading one subject, and following all.
+
+use std::time::Duration;
+
+use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, pull};
+use async_nats::jetstream::message::PublishMessage;
+use bytes::Bytes;
+use futures_util::StreamExt;
+use hexfleet_kernel::{Alias, RunId};
+use hexfleet_protocol::journal::Entry;
+use hexfleet_protocol::to_json;
+use serde::Serialize;
+use serde::de::IgnoredAny;
+use tokio::time::timeout;
+
+use super::{REQUEST_BOUND, Store, StoreError, unavailable};
+
+const PREFIX: &str = "hexfleet.journal.";
+const APPEND_TRIES: usize = 3;
+const BATCH: usize = 256;
+const BATCH_WAIT: Duration = Duration::from_secs(1);
+
+/// A thing that has a history.
+pub(crate) enum Subject<'a> {
+    Run(RunId),
+    Alias(&'a Alias),
+}
+
+impl Subject<'_> {
+    fn name(&self) -> String {
+        match self {
+            Self::Run(id) => format!("{PREFIX}run.{id}"),
+            Self::Alias(alias) => format!("{PREFIX}alias.{alias}"),
+        }
+    }
+}
+
+pub(crate) enum Appended {
+    /// At this position in the stream.
+    Won(u64),
+    /// To this other entry.
+    Lost(Bytes),
+}
+
+impl Store {
+    /// Appends `entry` if the subject's last message is at `after`, or if it has none and that is 0.
+    ///
+    /// After an error the entry may still land, and then arrives like another replica's.
+    pub(crate) async fn append<E: Serialize>(
+        &self,
+        subject: &Subject<'_>,
+        after: u64,
+        entry: &Entry<E>,
+    ) -> Result<Appended, StoreError> {
+        let (subject, payload) = (subject.name(), Bytes::from(to_json(entry)));
+        let mut trouble = String::new();
+        for _ in 0..APPEND_TRIES {
+            self.check_connected()?;
+            let message = PublishMessage::build()
+                .payload(payload.clone())
+                .message_id(entry.id.to_string())
+                .expected_last_subject_sequence(after);
+            match async { self.jetstream.send_publish(subject.clone(), message).await?.await }.await
+            {
+                Ok(ack) if !ack.duplicate => return Ok(Appended::Won(ack.sequence)),
+                Ok(_) => {}
+                Err(error) => trouble = error.to_string(),
+            }
+            // A timeout, a conflict and a duplicate each mean different things on different
+            // servers. What is stored means one thing on all.
+            if let Some(next) = self.next_after(&self.journal, &subject, after).await? {
+                let is_ours = Entry::<IgnoredAny>::decode(&next.payload)
+                    .is_ok_and(|stored| stored.id == entry.id);
+                return Ok(if is_ours {
+                    Appended::Won(next.sequence)
+                } else {
+                    Appended::Lost(next.payload)
+                });
+            }
+        }
+        Err(unavailable(trouble))
+    }
+
+    pub(crate) async fn history(&self, subject: &Subject<'_>) -> Result<Vec<Bytes>, StoreError> {
+        let (subject, mut payloads, mut position) = (subject.name(), Vec::new(), 0);
+        while let Some(message) = self.next_after(&self.journal, &subject, position).await? {
+            position = message.sequence;
+            payloads.push(message.payload);
+        }
+        Ok(payloads)
+    }
+
+    /// The position of the last message that is still stored, or 0.
+    pub(crate) async fn journal_end(&self) -> Result<u64, StoreError> {
+        self.check_connected()?;
+        let last = super::found(
+            self.journal.get_last_raw_message_by_subject(&format!("{PREFIX}>")).await,
+        )?;
+        Ok(last.map_or(0, |message| message.sequence))
+    }
+
+    /// Gives `take` each message after `position`, in order, with its run if it is a run's. It ends
+    /// only with an error, after which the caller follows afresh.
+    pub(crate) async fn follow<F>(
+        &self,
+        position: u64,
+        mut take: impl FnMut(u64, Option<RunId>, Bytes) -> F,
+    ) -> Result<(), StoreError>
+    where
+        F: Future<Output = Result<(), StoreError>>,
+    {
+        self.check_connected()?;
+        let config = pull::Config {
+            deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: position + 1 },
+            ack_policy: AckPolicy::None,
+            inactive_threshold: Duration::from_secs(60),
+            memory_storage: true,
+            num_replicas: 1,
+            ..pull::Config::default()
+        };
+        let mut consumer = self.journal.create_consumer(config).await.map_err(unavailable)?;
+        let mut delivered = 0;
+        loop {
+            let before = delivered;
+            let mut batch = consumer
+                .batch()
+                .max_messages(BATCH)
+                .expires(BATCH_WAIT)
+                .messages()
+                .await
+                .map_err(unavailable)?;
+            // A consumer can fall silent after a reconnect.
+            while let Some(message) =
+                timeout(REQUEST_BOUND, batch.next()).await.map_err(unavailable)?
+            {
+                let message = message.map_err(unavailable)?;
+                let info = message.info().map_err(unavailable)?;
+                delivered += 1;
+                if info.consumer_sequence != delivered {
+                    return Err(unavailable("a delivery was lost"));
+                }
+                let run = message
+                    .subject
+                    .strip_prefix(PREFIX)
+                    .and_then(|rest| rest.strip_prefix("run.")?.parse().ok());
+                take(info.stream_sequence, run, message.payload.clone()).await?;
+            }
+            if delivered == before
+                && consumer.info().await.map_err(unavailable)?.delivered.consumer_sequence
+                    != delivered
+            {
+                return Err(unavailable("a delivery was lost"));
+            }
+        }
+    }
+}

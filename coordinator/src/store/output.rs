@@ -1,0 +1,47 @@
+//! What attempts print: a subject for each attempt, and a list of chunks in each message.
+
+use hexfleet_protocol::dispatch::AttemptRef;
+use hexfleet_protocol::output::{Chunk, Cursor, Page};
+use hexfleet_protocol::to_json;
+
+use super::{Store, StoreError, unavailable};
+
+const PAGE_BYTES: usize = 512 * 1024;
+const PAGE_MESSAGES: usize = 256;
+
+fn subject(attempt: AttemptRef) -> String {
+    format!("hexfleet.output.{attempt}")
+}
+
+impl Store {
+    pub(crate) async fn append_output(
+        &self,
+        attempt: AttemptRef,
+        chunks: &[Chunk],
+    ) -> Result<(), StoreError> {
+        self.check_connected()?;
+        let stored =
+            async { self.jetstream.publish(subject(attempt), to_json(chunks).into()).await?.await };
+        stored.await.map(drop).map_err(unavailable)
+    }
+
+    pub(crate) async fn read_output(
+        &self,
+        attempt: AttemptRef,
+        from: Cursor,
+    ) -> Result<Page, StoreError> {
+        let (subject, mut page) = (subject(attempt), Page::starting_at(from));
+        let (mut bytes, mut messages) = (0, 0);
+        // An empty page means the end, so a stretch of repeats must not make one.
+        while (page.chunks.is_empty() || (bytes < PAGE_BYTES && messages < PAGE_MESSAGES))
+            && let Some(message) =
+                self.next_after(&self.output, &subject, page.next.position).await?
+        {
+            page.next.position = message.sequence;
+            (bytes, messages) = (bytes + message.payload.len(), messages + 1);
+            let chunks: Vec<Chunk> = serde_json::from_slice(&message.payload).unwrap_or_default();
+            chunks.into_iter().for_each(|chunk| page.push(chunk));
+        }
+        Ok(page)
+    }
+}
