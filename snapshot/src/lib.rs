@@ -14,6 +14,8 @@ mod results;
 mod scan;
 mod state;
 mod store;
+#[cfg(test)]
+mod tests;
 mod workspace;
 
 use std::io;

@@ -115,7 +115,18 @@ impl Results {
         let output = merge.args([yours.as_str(), theirs.as_str()]).output().await?;
         match (output.status.code(), text_fields(&output.stdout).split_first()) {
             (Some(0), Some((tree, _))) => parse_id(tree),
-            (Some(1), Some((_, conflicts))) => Err(Error::Conflicts(conflicts.to_vec())),
+            (Some(1), Some((_, conflicts))) => {
+                // Where a file meets a folder, git names the file after the side that it came from.
+                let suffixes = [yours, theirs].map(|side| format!("~{side}"));
+                let plain = |path: &String| {
+                    suffixes
+                        .iter()
+                        .find_map(|suffix| path.strip_suffix(suffix))
+                        .unwrap_or(path)
+                        .to_owned()
+                };
+                Err(Error::Conflicts(conflicts.iter().map(plain).collect()))
+            }
             _ => Err(failure("merge-tree", &output)),
         }
     }
@@ -144,10 +155,11 @@ impl Results {
 
         // The run's files are raw bytes. The user's own `git add` gives them the repository's line
         // ends and filters.
-        let work_tree = self.scratch.path().join("work");
-        fs_err::create_dir(&work_tree)?;
-        Scanner::new(self.store.clone(), &work_tree, true).reset_to(&self.latest.tree).await?;
-        let git = checkout.git.in_work_tree(&work_tree).env("GIT_DIR", &checkout.git_dir);
+        let work_tree = tempfile::tempdir_in(&self.scratch)?;
+        Scanner::new(self.store.clone(), work_tree.path(), true)
+            .reset_to(&self.latest.tree)
+            .await?;
+        let git = checkout.git.in_work_tree(work_tree.path()).env("GIT_DIR", &checkout.git_dir);
         let git = git.with_index(&self.scratch.path().join("index"));
         git.call(&["read-tree", latest.index.as_str()]).run().await?;
         git.call(&["add", "--all"]).run().await?;

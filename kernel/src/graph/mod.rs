@@ -2,6 +2,8 @@
 
 mod lower;
 mod syntax;
+#[cfg(test)]
+mod tests;
 mod validate;
 
 use std::collections::BTreeMap;

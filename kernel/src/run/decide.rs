@@ -78,7 +78,8 @@ impl Run {
     /// A journal's first decision. `nonce` is as for [`Self::handle`].
     pub fn create(spec: RunSpec, now: Timestamp, nonce: u32) -> Result<Vec<Event>, Rejection> {
         spec.plan.check()?;
-        if !spec.prefix.is_empty() && !(spec.prefix.ends_with('/') && stays_inside(&spec.prefix)) {
+        let is_folder = spec.prefix.ends_with('/') && stays_inside(&spec.prefix);
+        if !spec.prefix.is_empty() && !is_folder {
             let problem =
                 format!("the project's folder {:?} is not inside its repository", spec.prefix);
             return Err(PlanError::Invalid(problem).into());

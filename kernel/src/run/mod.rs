@@ -9,6 +9,8 @@ mod evidence;
 mod fold;
 mod prompt;
 mod route;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

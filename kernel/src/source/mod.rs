@@ -76,6 +76,7 @@ impl Source {
         let options = serde_saphyr::options! {
             strict_booleans: true,
             with_snippet: false,
+            non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::PassThrough,
             budget: serde_saphyr::budget! { max_depth: MAX_DEPTH, enforce_alias_anchor_ratio: false },
         };
         serde_saphyr::from_str_with_options(&self.text, options).map_err(|e| self.yaml_error(&e))

@@ -1,0 +1,94 @@
+use hexfleet_kernel::Timestamp;
+
+use super::*;
+
+impl World {
+    async fn results_of(&self, script: &str) -> Results {
+        let start = self.snapshot().await;
+        let latest = self.attempt(&start, script, &RULES).await.unwrap().files;
+        Results::download(start, latest, Some(&self.checkout().await), &self.blobs).await.unwrap()
+    }
+}
+
+#[tokio::test]
+async fn apply_merges_with_later_edits_and_stages_nothing() {
+    let world = World::new("echo staged >> b; git add b");
+    let results = world
+        .results_of("sed -i 's/^1$/theirs/' a; echo new > new; chmod +x new; git commit -qam x")
+        .await;
+    sh(&world.repo(), "sed -i 's/^20$/ours/' a; echo mine > mine");
+
+    assert_eq!(results.apply(&world.checkout().await).await.unwrap().len(), 2);
+    let look = "head -1 a; tail -1 a; test -x new; git status --short; git log --format=%s";
+    assert_eq!(sh(&world.repo(), look), "theirs\nours\n M a\nM  b\n?? mine\n?? new\nfirst\n");
+    assert_eq!(results.apply(&world.checkout().await).await.unwrap(), []);
+}
+
+#[tokio::test]
+async fn a_conflict_changes_nothing_even_if_the_users_file_is_ignored() {
+    for (by_run, by_user, conflict) in [
+        ("echo theirs > b", "echo ours > b", "b"),
+        ("echo theirs > b", "rm b", "b"),
+        ("echo theirs > ignored1; git add -f ignored1", "echo ours > ignored1", "ignored1"),
+        (
+            "echo theirs > ignored1; git add -f ignored1",
+            "mkdir ignored1; echo ours > ignored1/x",
+            "ignored1",
+        ),
+    ] {
+        let world = World::new("");
+        let results = world.results_of(&format!("{by_run}; echo harmless > c")).await;
+        let look = "find . -name .git -prune -o -type f -exec cksum {} + | sort";
+        let before = sh(&world.repo(), &format!("{by_user}; {look}"));
+
+        let applied = results.apply(&world.checkout().await).await;
+        assert!(
+            matches!(&applied, Err(Error::Conflicts(paths)) if paths == &[conflict]),
+            "{by_user}: {applied:?}"
+        );
+        assert_eq!(sh(&world.repo(), look), before);
+    }
+}
+
+#[tokio::test]
+async fn another_repository_is_refused() {
+    let (world, other) = (World::new(""), World::bare("git commit -q --allow-empty -m other"));
+    let applied = world.results_of("echo new > new").await.apply(&other.checkout().await).await;
+    assert!(matches!(applied, Err(Error::OtherRepository { .. })));
+}
+
+#[tokio::test]
+async fn a_diff_needs_no_checkout_and_suits_git_apply() {
+    let world = World::new("echo mine >> a");
+    let start = world.snapshot().await;
+    let latest = world
+        .attempt(&start, "printf '\\0\\1' > binary; echo more >> a", &RULES)
+        .await
+        .unwrap()
+        .files;
+    let results = Results::download(start, latest, None, &world.blobs).await.unwrap();
+
+    fs_err::write(world.dir.path().join("patch"), results.diff(DiffStyle::Binary).await.unwrap())
+        .unwrap();
+    assert_eq!(
+        sh(&world.repo(), "git apply ../patch; tail -2 a; wc -c < binary"),
+        "mine\nmore\n2\n"
+    );
+}
+
+#[tokio::test]
+async fn fetch_keeps_commits_and_line_ends_and_never_drops_the_users_own() {
+    let world = World::new("git config core.autocrlf true; rm a; git checkout a");
+    let results = world
+        .results_of("echo 1 >> b; git commit -qam 'by the agent'; printf 'x\\r\\n' > new")
+        .await;
+    let checkout = world.checkout().await;
+    let fetch = || results.fetch(&checkout, "hex/r", "r", Timestamp(0));
+
+    assert_eq!(fetch().await.unwrap(), fetch().await.unwrap());
+    let look = "git log --format=%s hex/r; git diff --name-only main hex/r; git show hex/r:new; git status --short";
+    assert_eq!(sh(&world.repo(), look), "Work of r\nby the agent\nfirst\nb\nnew\nx\n");
+
+    sh(&world.repo(), "git branch -f hex/r $(git commit-tree -m mine -p hex/r hex/r^{tree})");
+    assert!(matches!(fetch().await, Err(Error::BranchTaken(_))));
+}

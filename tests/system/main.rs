@@ -1,0 +1,13 @@
+//! The real binary with real NATS, Docker, git, claude and codex. Only the model is scripted.
+//!
+//! `make test` fetches those parts, and names their folder in `HEXFLEET_TEST_BIN`.
+
+mod agents;
+mod api;
+mod bad_input;
+mod faults;
+mod files;
+mod local;
+mod processes;
+mod rig;
+mod sandbox;

@@ -1,0 +1,34 @@
+use std::net::{TcpListener, TcpStream};
+
+use super::eventually;
+
+/// Holds an attempt at a known point, for as long as the test likes.
+pub(crate) struct Gate(TcpListener);
+
+impl Gate {
+    pub(crate) fn new() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        listener.set_nonblocking(true).unwrap();
+        Self(listener)
+    }
+
+    /// A command that waits at the gate, in busybox on the host's network.
+    pub(crate) fn in_busybox(&self) -> String {
+        format!("nc 127.0.0.1 {} < /dev/null", self.port())
+    }
+
+    /// The same for any machine with bash.
+    pub(crate) fn in_bash(&self) -> String {
+        format!("bash -c 'cat < /dev/tcp/127.0.0.1/{}'", self.port())
+    }
+
+    fn port(&self) -> u16 {
+        self.0.local_addr().unwrap().port()
+    }
+
+    /// Waits for an attempt to arrive. Dropping the result lets it go on.
+    #[track_caller]
+    pub(crate) fn arrival(&self) -> TcpStream {
+        eventually("an attempt to reach the gate", || self.0.accept().ok()).0
+    }
+}

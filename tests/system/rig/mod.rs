@@ -1,0 +1,121 @@
+//! What the tests are built from. Everything is private to one test, and ends with it.
+
+mod fleet;
+mod gate;
+mod model;
+mod process;
+mod project;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+use serde_json::Value;
+
+pub(crate) use fleet::{Fleet, TOKEN};
+pub(crate) use gate::Gate;
+pub(crate) use model::Model;
+pub(crate) use process::{Process, processes_with};
+pub(crate) use project::Project;
+
+pub(crate) const HEXFLEET: &str = env!("CARGO_BIN_EXE_hexfleet");
+pub(crate) const BUSYBOX: &str = "hexfleet-test-busybox:1";
+pub(crate) const BASE_IMAGE: &str = "hexfleet-test-base:1";
+pub(crate) const AGENT_IMAGE: &str = "hexfleet-test-agent:1";
+
+const PATIENCE: Duration = Duration::from_secs(120);
+
+static MACHINE: RwLock<()> = RwLock::new(());
+
+/// Every test holds this or [`whole_machine`].
+pub(crate) fn shared_machine() -> RwLockReadGuard<'static, ()> {
+    MACHINE.read()
+}
+
+/// For a test that measures time, or that would starve others' heartbeats.
+pub(crate) fn whole_machine() -> RwLockWriteGuard<'static, ()> {
+    MACHINE.write()
+}
+
+pub(crate) fn in_repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(path)
+}
+
+pub(crate) fn programs() -> PathBuf {
+    std::env::var_os("HEXFLEET_TEST_BIN")
+        .expect("run `make test`, or set HEXFLEET_TEST_BIN=$(tests/rigs/setup)")
+        .into()
+}
+
+/// With none of this machine's keys, logins or settings.
+pub(crate) fn isolated(program: impl AsRef<Path>, home: &Path) -> Command {
+    let mut command = Command::new(program.as_ref());
+    let path = format!("{}:/usr/local/bin:/usr/bin:/bin", programs().display());
+    command.env_clear().env("PATH", path).env("HOME", home).env("GIT_CONFIG_NOSYSTEM", "1");
+    command
+        .envs(std::env::vars().filter(|(name, _)| name.starts_with("DOCKER_")))
+        .current_dir(home);
+    command
+}
+
+#[track_caller]
+pub(crate) fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = look() {
+            return found;
+        }
+        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(25));
+    }
+}
+
+#[track_caller]
+pub(crate) fn docker(args: &[&str]) -> String {
+    let output = Command::new("docker").args(args).output().unwrap();
+    assert!(
+        output.status.success(),
+        "docker {args:?}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    String::from_utf8_lossy(&output.stdout).trim().to_owned()
+}
+
+/// The ids of a run's containers, in any state.
+pub(crate) fn containers_of(status: &Value) -> String {
+    docker(&[
+        "ps",
+        "--all",
+        "--quiet",
+        "--filter",
+        &format!("label=hexfleet.run={}", text(&status["uuid"])),
+    ])
+}
+
+#[track_caller]
+pub(crate) fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("{value} is not text"))
+}
+
+/// One field of every attempt in a run's status.
+pub(crate) fn column(status: &Value, field: &str) -> Value {
+    status["history"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|attempt| attempt.pointer(&format!("/{field}")).cloned())
+        .collect()
+}
+
+#[track_caller]
+pub(crate) fn assert_mentions(said: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(said.contains(part), "{part:?} is not in:\n{said}");
+    }
+}
+
+/// An address on loopback that nothing listens on.
+pub(crate) fn closed_port() -> String {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string()
+}

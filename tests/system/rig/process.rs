@@ -1,0 +1,98 @@
+use std::process::{Child, Command, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::NamedTempFile;
+
+use super::eventually;
+
+/// A child that is killed when this is dropped. If the test has failed, its output is shown.
+pub(crate) struct Process {
+    name: String,
+    child: Child,
+    stdout: NamedTempFile,
+    stderr: NamedTempFile,
+}
+
+impl Process {
+    pub(crate) fn start(command: &mut Command) -> Self {
+        let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
+        command
+            .stdin(Stdio::null())
+            .stdout(stdout.reopen().unwrap())
+            .stderr(stderr.reopen().unwrap());
+        let name = format!(
+            "{:?}",
+            [command.get_program()]
+                .into_iter()
+                .chain(command.get_args().take(4))
+                .collect::<Vec<_>>()
+        );
+        Self { child: command.spawn().unwrap(), name, stdout, stderr }
+    }
+
+    pub(crate) fn stdout(&self) -> String {
+        String::from_utf8_lossy(&fs_err::read(self.stdout.path()).unwrap()).into_owned()
+    }
+
+    pub(crate) fn stderr(&self) -> String {
+        String::from_utf8_lossy(&fs_err::read(self.stderr.path()).unwrap()).into_owned()
+    }
+
+    #[track_caller]
+    pub(crate) fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout()).unwrap()
+    }
+
+    /// Waits for a line with `marker`, and returns what follows that on the line.
+    #[track_caller]
+    pub(crate) fn wait_for(&mut self, marker: &str) -> String {
+        eventually(marker, || {
+            let has_ended = self.child.try_wait().unwrap().is_some();
+            let said = self.stdout() + &self.stderr();
+            let rest = said
+                .split_once(marker)
+                .and_then(|(_, rest)| Some(rest.split_once('\n')?.0.to_owned()));
+            assert!(rest.is_some() || !has_ended, "{} ended without saying {marker:?}", self.name);
+            rest
+        })
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub(crate) fn kill(&mut self) {
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
+    }
+
+    #[track_caller]
+    pub(crate) fn exits(mut self, code: i32) -> Self {
+        let status = eventually(&self.name, || self.child.try_wait().unwrap());
+        assert_eq!(status.code(), Some(code), "{}", self.name);
+        self
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+        if std::thread::panicking() {
+            let said =
+                hexfleet_kernel::text::head_and_tail(&(self.stdout() + &self.stderr()), 6000);
+            eprintln!("--- {}\n{said}", self.name);
+        }
+    }
+}
+
+/// The command lines, containers' included, that hold `marker`.
+pub(crate) fn processes_with(marker: &str) -> Vec<String> {
+    let lines = fs_err::read_dir("/proc")
+        .unwrap()
+        .filter_map(|entry| std::fs::read(entry.ok()?.path().join("cmdline")).ok());
+    lines
+        .map(|line| String::from_utf8_lossy(&line).replace('\0', " "))
+        .filter(|line| line.contains(marker))
+        .collect()
+}

@@ -1,0 +1,129 @@
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{HEXFLEET, Process, eventually, isolated, text};
+
+/// The worker `sh` runs its prompt as a script.
+const CONFIG: &str = "workers: { sh: { command: [sh], result: text } }\ndefaults: { role: sh }\n";
+
+/// A user: a home folder, and a repository with one commit.
+pub(crate) struct Project {
+    home: TempDir,
+    env: Vec<(String, String)>,
+}
+
+impl Project {
+    pub(crate) fn new() -> Self {
+        let project = Self { home: tempfile::tempdir().unwrap(), env: Vec::new() };
+        project.write("../.gitconfig", "[user]\nname = Test\nemail = test@example.invalid\n");
+        project.write("../.config/hex/config.yaml", CONFIG);
+        project.write("notes.txt", "start\n");
+        project.sh("git init -q -b main; git add -A; git commit -qm first");
+        project
+    }
+
+    pub(crate) fn with(mut self, name: &str, value: &str) -> Self {
+        self.env.push((name.to_owned(), value.to_owned()));
+        self
+    }
+
+    pub(crate) fn home(&self) -> &Path {
+        self.home.path()
+    }
+
+    pub(crate) fn root(&self) -> PathBuf {
+        self.home().join("project")
+    }
+
+    pub(crate) fn write(&self, path: &str, content: impl AsRef<[u8]>) {
+        let path = self.root().join(path);
+        fs_err::create_dir_all(path.parent().unwrap()).unwrap();
+        fs_err::write(path, content).unwrap();
+    }
+
+    /// Makes `nodes` the graph `g`, which enters at `a` and has the success terminal `end`. It is
+    /// kept outside the repository.
+    pub(crate) fn graph(&self, nodes: &str) -> &Self {
+        let nodes: String = nodes.lines().map(|line| format!("  {}\n", line.trim())).collect();
+        self.write(
+            "../.config/hex/graphs/g.yaml",
+            format!("name: g\nentry: a\nnodes:\n  end: {{terminal: succeeded}}\n{nodes}"),
+        );
+        self
+    }
+
+    /// Makes `g` one agent, with one visit, that runs the prompt as a script.
+    pub(crate) fn one_script(&self) -> &Self {
+        self.graph("a: {agent: {prompt: '{{prompt}}'}, on: {done: end}, budget: {visits: 1}}")
+    }
+
+    pub(crate) fn command(&self, program: impl AsRef<Path>) -> Command {
+        let mut command = isolated(program, self.home());
+        command.envs(self.env.iter().cloned()).env("HEXFLEET", HEXFLEET).current_dir(self.root());
+        command
+    }
+
+    /// The script can call `$HEXFLEET`.
+    #[track_caller]
+    pub(crate) fn sh(&self, script: &str) -> String {
+        Process::start(self.command("sh").args(["-ec", script])).exits(0).stdout()
+    }
+
+    pub(crate) fn hexfleet(&self, args: &[&str]) -> Process {
+        Process::start(self.command(HEXFLEET).args(args))
+    }
+
+    #[track_caller]
+    pub(crate) fn json(&self, args: &[&str]) -> Value {
+        self.hexfleet(&[&["--json"], args].concat()).exits(0).json()
+    }
+
+    /// Starts `g`, and returns the run's id.
+    #[track_caller]
+    pub(crate) fn detach(&self, prompt: &str) -> String {
+        text(&self.json(&["run", "g", "--detach", "-p", prompt])["run_id"]).to_owned()
+    }
+
+    /// Runs `g`, which must end with `code`, and returns its status.
+    #[track_caller]
+    pub(crate) fn run(&self, prompt: &str, code: i32) -> Value {
+        self.status(text(
+            &self.hexfleet(&["run", "g", "--json", "-p", prompt]).exits(code).json()["run_id"],
+        ))
+    }
+
+    #[track_caller]
+    pub(crate) fn status(&self, run: &str) -> Value {
+        self.json(&["status", run])
+    }
+
+    #[track_caller]
+    pub(crate) fn status_when(&self, run: &str, holds: impl Fn(&Value) -> bool) -> Value {
+        eventually("a run's status", || Some(self.status(run)).filter(&holds))
+    }
+
+    /// Waits until the coordinator has `count` runners to choose from.
+    #[track_caller]
+    pub(crate) fn once_runners_number(&self, count: usize) -> &Self {
+        eventually("runners", || {
+            let list = self.json(&["runners"]);
+            (list["runners"]
+                .as_array()?
+                .iter()
+                .filter(|runner| runner["draining"] == false)
+                .count()
+                == count)
+                .then_some(self)
+        })
+    }
+
+    /// Waits for `run` to end with `code`, and returns its status.
+    #[track_caller]
+    pub(crate) fn wait(&self, run: &str, code: i32) -> Value {
+        self.hexfleet(&["wait", run]).exits(code);
+        self.status(run)
+    }
+}
