@@ -1,8 +1,10 @@
 //! The command line. Its doc comments are the text of `--help`.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
-use clap::{ColorChoice, Parser, Subcommand};
+use clap::{ColorChoice, CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 
 use crate::serve::{CoordinatorArgs, RunnerArgs, UpArgs};
 
@@ -28,8 +30,10 @@ const GLOBAL: &str = "Options for every verb";
 
 const EXAMPLES: &str = "\
 Examples:
+  hexfleet init && hexfleet doctor
   hexfleet run critique-loop -p \"Add a --dry-run flag\"
   hexfleet status last
+  hexfleet steer last \"Keep the old flag working\"
   hexfleet up --image hexfleet-agent --secret ANTHROPIC_API_KEY --secret CODEX_API_KEY
 
 Exit codes:
@@ -38,6 +42,11 @@ Exit codes:
 #[derive(Subcommand)]
 pub(crate) enum Verb {
     /// Run a graph, and wait for its end
+    #[command(after_help = "\
+Examples:
+  hexfleet run critique-loop -p \"Add a --dry-run flag\"
+  hexfleet run tdd -f task.md --worktree main --detach
+  hexfleet run - < my-graph.yaml")]
     Run(RunArgs),
     /// Carry on a paused or crashed run
     Resume {
@@ -61,6 +70,10 @@ pub(crate) enum Verb {
         usage: bool,
     },
     /// Show what a run's attempts said
+    #[command(after_help = "\
+Examples:
+  hexfleet logs last --follow
+  hexfleet logs last --node test --full")]
     Logs(LogsArgs),
     /// Print a run's journal, one decision per line of JSON
     Events(RunName),
@@ -74,6 +87,15 @@ pub(crate) enum Verb {
     Respond(RunText),
     /// Stop a run for good. The work done so far is kept
     Cancel(RunName),
+    /// Remove finished runs. One that could go on is never removed
+    Prune {
+        /// Only those that ended at least this long ago [default: 7days]
+        #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+        older_than: Option<Duration>,
+        /// Of any age, and also runs that cannot be read
+        #[arg(long)]
+        all: bool,
+    },
 
     /// Show what a run has changed
     Diff {
@@ -99,12 +121,58 @@ pub(crate) enum Verb {
     List,
     /// Check a graph against the config, and run nothing
     Validate(GraphName),
+    /// Show a graph
+    #[command(after_help = "\
+Examples:
+  hexfleet graph critique-loop
+  hexfleet graph tdd --format source > .hex/graphs/my-tdd.yaml")]
+    Graph {
+        #[command(flatten)]
+        graph: GraphName,
+        /// `source` is the YAML itself, unchecked
+        #[arg(long, default_value = "text")]
+        format: GraphFormat,
+    },
+    /// Print the JSON Schema of graphs or config, for editors
+    Schema { of: SchemaOf },
+
+    /// Make this folder a project, with a starter config
+    Init {
+        /// Have CLAUDE.md import AGENTS.md, without asking
+        #[arg(long)]
+        import_agents: bool,
+    },
+    /// Try the workers, logins, models and checks, and any fleet
+    Doctor(DoctorArgs),
+    /// Teach your own agents to use hexfleet
+    #[command(subcommand)]
+    Skill(SkillVerb),
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  source <(hexfleet completions bash)")]
+    Completions { shell: Shell },
+    /// Show how you have used hexfleet on this machine
+    Stats,
+    /// Add a note to ~/.hex/feedback.jsonl
+    Feedback {
+        /// What happened, or what you missed
+        #[arg(allow_hyphen_values = true)]
+        message: String,
+        /// A category, such as `bug` or `idea`
+        #[arg(long)]
+        kind: Option<String>,
+    },
 
     /// Start a whole fleet on this machine, in the foreground
+    #[command(after_help = "\
+Example:
+  hexfleet up --image hexfleet-agent --secret ANTHROPIC_API_KEY --secret CODEX_API_KEY")]
     Up(UpArgs),
     /// Start a fleet's coordinator. Its admin token comes from HEXFLEET_ADMIN_TOKEN
     Coordinator(CoordinatorArgs),
     /// Start one of a fleet's runners
+    #[command(after_help = "\
+Example:
+  hexfleet runner --nats nats://nats --server http://coordinator:7420 --image hexfleet-agent")]
     Runner(RunnerArgs),
     /// List a fleet's runners
     Runners,
@@ -114,7 +182,7 @@ pub(crate) enum Verb {
     Drive(RunName),
 }
 
-pub(crate) const DRIVE_VERB: &str = "__drive";
+pub(crate) const DRIVE_VERB: &str = "drive-detached";
 
 #[derive(clap::Args)]
 pub(crate) struct RunName {
@@ -151,6 +219,12 @@ pub(crate) struct RunArgs {
     /// Use this in the run's id
     #[arg(long)]
     pub(crate) name: Option<String>,
+    /// Work on a new branch hex/RUN, cut from BASE, without your uncommitted changes
+    #[arg(long, value_name = "BASE", num_args = 0..=1, default_missing_value = "HEAD")]
+    pub(crate) worktree: Option<String>,
+    /// Run this first, in a worktree that is new or was cleaned. It is split on spaces
+    #[arg(long, value_name = "CMD", requires = "worktree")]
+    pub(crate) worktree_init: Option<String>,
     #[command(flatten)]
     pub(crate) watching: Watching,
     #[command(flatten)]
@@ -203,4 +277,43 @@ pub(crate) struct LogsArgs {
     /// Keep printing until the run ends or pauses
     #[arg(long)]
     pub(crate) follow: bool,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct DoctorArgs {
+    /// Also start the project's real sandbox, and look for its programs there
+    #[arg(long)]
+    pub(crate) sandbox: bool,
+    /// Without a fleet: the image to try, if config sets no `sandbox.image`
+    #[arg(long, requires = "sandbox")]
+    pub(crate) image: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum SkillVerb {
+    /// Write the skill to ~/.claude/skills/hex and ~/.agents/skills/hex
+    Install {
+        /// Also replace one that was edited, or that hex wrote. A copy is kept
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+#[derive(clap::ValueEnum, Clone, Copy)]
+pub(crate) enum GraphFormat {
+    Text,
+    Source,
+    Mermaid,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy)]
+pub(crate) enum SchemaOf {
+    Graph,
+    Config,
+}
+
+pub(crate) fn completions(shell: Shell) -> Vec<u8> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Args::command(), "hexfleet", &mut script);
+    script
 }

@@ -3,8 +3,9 @@
 //! Results go to stdout, and progress and errors to stderr.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
@@ -18,6 +19,7 @@ pub(crate) const GOOD: Style = AnsiColor::Green.on_default().bold();
 pub(crate) const BAD: Style = AnsiColor::Red.on_default().bold();
 pub(crate) const NOTABLE: Style = AnsiColor::Yellow.on_default().bold();
 
+static DRAWN_LINES: AtomicUsize = AtomicUsize::new(0);
 static STDOUT_FAILURE: OnceLock<io::Error> = OnceLock::new();
 
 /// Text that is safe to show, with styles of our own.
@@ -88,8 +90,31 @@ fn write_out(mut stdout: impl Write, bytes: &[u8]) {
 }
 
 pub(crate) fn progress(text: impl Into<Text>) {
+    redraw([]);
     // A run goes on whether or not anyone reads this.
     let _ = anstream::stderr().write_all(text.into().plain('\n').0.as_bytes());
+}
+
+pub(crate) fn can_redraw() -> bool {
+    io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|terminal| terminal != "dumb")
+}
+
+/// Replaces the lines that the last call drew under the progress. Each must be a single line.
+pub(crate) fn redraw(lines: impl IntoIterator<Item = Text>) {
+    let lines: Vec<_> =
+        lines.into_iter().filter(|_| can_redraw()).map(|line| line.plain('\n').0).collect();
+    let earlier = DRAWN_LINES.swap(lines.len(), Ordering::Relaxed);
+    if earlier + lines.len() == 0 {
+        return;
+    }
+    let mut text =
+        anstream::AutoStream::new(Vec::new(), anstream::AutoStream::choice(&io::stderr()));
+    let _ = text.write_all(lines.concat().as_bytes());
+    // With wrapping off, a line takes one row however wide it is.
+    let (up_and_erase, wrap_off, wrap_on) =
+        ("\x1b[A".repeat(earlier) + "\r\x1b[J", b"\x1b[?7l", b"\x1b[?7h");
+    let _ = io::stderr()
+        .write_all(&[up_and_erase.as_bytes(), wrap_off, &text.into_inner(), wrap_on].concat());
 }
 
 pub(crate) fn warning(text: impl Display) {

@@ -12,8 +12,10 @@ mod verbs;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::parser::ValueSource;
+use clap::{CommandFactory, FromArgMatches};
 
+use args::Args;
 use error::{Error, Exit};
 
 fn main() -> ExitCode {
@@ -24,7 +26,7 @@ fn main() -> ExitCode {
     {
         hexfleet_runner::supervise().map(|()| Exit::Success).map_err(Error::from)
     } else {
-        run(args::Args::parse())
+        run()
     };
     match ended.and_then(|exit| console::finish().map(|()| exit)) {
         Ok(exit) => exit.into(),
@@ -35,10 +37,21 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(args: args::Args) -> Result<Exit, Error> {
+fn run() -> Result<Exit, Error> {
+    let matches = Args::command().get_matches();
+    let args = Args::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     console::set_color(args.color);
+    // An empty variable means "not set". An empty flag is a script's mistake, and must not run locally.
+    if matches.value_source("server") == Some(ValueSource::CommandLine)
+        && args.server.as_deref() == Some("")
+    {
+        return error::refuse(
+            "--server is empty; give a coordinator's URL, or leave it out to run locally",
+        );
+    }
     let runtime = tokio::runtime::Runtime::new()?;
-    let ended = runtime.block_on(verbs::dispatch(args));
+    let ended =
+        runtime.block_on(verbs::dispatch(args, matches.subcommand_name().unwrap_or_default()));
     // A second Ctrl-C must not wait for a walk over a large folder.
     runtime.shutdown_background();
     ended

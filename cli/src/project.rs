@@ -1,7 +1,7 @@
 //! Finds the user's files: the project, its config and its graphs.
 
 use std::collections::BTreeMap;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use hexfleet_kernel::{Config, MAX_SOURCE_BYTES, Source, text};
@@ -15,7 +15,17 @@ macro_rules! presets {
     };
 }
 
-const PRESETS: &[(&str, &str)] = &presets!["critique-loop", "implement-until-green"];
+const PRESETS: &[(&str, &str)] = &presets![
+    "autoresearch",
+    "checklist",
+    "critique-loop",
+    "implement-until-green",
+    "review",
+    "tdd"
+];
+pub(crate) const WORKTREES: &str = ".hex/worktrees/";
+/// Where hex, though not hexfleet, keeps runs.
+pub(crate) const RUNS: &str = ".hex/runs/";
 const BUILT_IN_CONFIG: &str = include_str!("../../presets/config.yaml");
 
 #[derive(Clone)]
@@ -63,6 +73,21 @@ impl Project {
             root: marked.unwrap_or(&here).to_owned(),
             identity: marked.or(repository).unwrap_or(&here).to_owned(),
         })
+    }
+
+    pub(crate) fn at(root: PathBuf) -> Self {
+        Self { identity: root.clone(), root }
+    }
+
+    /// Adds `pattern` to `.gitignore`, and returns whether it was missing.
+    pub(crate) fn ignore(&self, pattern: &str) -> io::Result<bool> {
+        let path = self.root.join(".gitignore");
+        let existing = std::fs::read(&path).unwrap_or_default();
+        let is_same = |line: &str| line.trim().trim_matches('/') == pattern.trim_matches('/');
+        if encoding_rs::UTF_8.decode(&existing).0.lines().any(is_same) {
+            return Ok(false);
+        }
+        append_line(&path, pattern).map(|()| true)
     }
 
     /// Lowest first.
@@ -157,6 +182,16 @@ impl NamedGraph {
             Location::Preset(..) => "built-in".to_owned(),
         }
     }
+}
+
+/// Keeps the file's line ends, and ends its last line first if need be.
+pub(crate) fn append_line(path: &Path, line: &str) -> io::Result<()> {
+    let mut file = fs_err::OpenOptions::new().read(true).append(true).create(true).open(path)?;
+    let mut existing = Vec::new();
+    file.read_to_end(&mut existing)?;
+    let end = if existing.windows(2).any(|pair| pair == b"\r\n") { "\r\n" } else { "\n" };
+    let start = if existing.last().is_none_or(|&last| last == b'\n') { "" } else { end };
+    file.write_all(format!("{start}{line}{end}").as_bytes())
 }
 
 /// hex does not consult XDG_CONFIG_HOME.

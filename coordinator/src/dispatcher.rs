@@ -99,6 +99,9 @@ impl Dispatcher {
 
     fn refresh(&self, run: RunId) {
         let record = self.shared.runs.current(run);
+        if self.shared.runs.set_aside_for(run).is_some() {
+            return self.shared.scheduler.lock().handle_set_aside(run);
+        }
         self.shared.scheduler.lock().handle_run(run, record.as_ref().map(|record| record.run()));
     }
 
@@ -156,7 +159,8 @@ impl Dispatcher {
             .run()
             .intent()
             .filter(|intent| intent.attempt == id.attempt)?;
-        let intent = (to_json(&intent).len() <= INLINE_INTENT_BYTES).then_some(intent);
+        let intent =
+            (to_json(&intent).len() <= INLINE_INTENT_BYTES).then(|| serde_json::json!(intent));
         Some(Assignment { id, token: self.shared.tokens.for_attempt(id), intent })
     }
 

@@ -6,7 +6,9 @@ use async_nats::{Message, Subject};
 use futures_util::StreamExt;
 use hexfleet_kernel::{End, Input, Outcome, RunnerName};
 use hexfleet_protocol::blobs::BlobError;
-use hexfleet_protocol::dispatch::{AttemptRef, Output, Receipt, Report, Topic, is_own_inbox};
+use hexfleet_protocol::dispatch::{
+    AttemptRef, Output, PROTOCOL, Receipt, Report, Topic, is_own_inbox,
+};
 use hexfleet_protocol::journal::Actor;
 use hexfleet_protocol::record::Record;
 use hexfleet_protocol::to_json;
@@ -59,12 +61,17 @@ fn is_open_on(record: &Record, id: AttemptRef, runner: &RunnerName) -> bool {
     record.run().open_attempt().is_some_and(|open| open.id == id.attempt && open.runner == *runner)
 }
 
+/// During an upgrade, a newer replica may be able to read a run that this one has set aside.
+fn refusal(shared: &Shared, id: AttemptRef) -> Receipt {
+    shared.runs.set_aside_for(id.run).map_or(Receipt::Closed, Receipt::TryAgain)
+}
+
 async fn store_output(
     shared: &Shared,
     Output { id, runner, chunks }: Output,
 ) -> Result<Receipt, RunError> {
     if shared.runs.current_if(id.run, |record| is_open_on(record, id, &runner)).await?.is_none() {
-        return Ok(Receipt::Closed);
+        return Ok(refusal(shared, id));
     }
     shared.store.append_output(id, &chunks).await?;
     Ok(Receipt::Stored)
@@ -72,12 +79,16 @@ async fn store_output(
 
 async fn store_report(
     shared: &Shared,
-    Report { id, runner, outcome }: Report,
+    Report { protocol, id, runner, outcome }: Report,
 ) -> Result<Receipt, RunError> {
+    // Journaling it from here would drop what this build does not know.
+    if protocol > PROTOCOL {
+        return Ok(Receipt::TryAgain("this coordinator is older than the runner".to_owned()));
+    }
     let Some(record) =
         shared.runs.current_if(id.run, |record| is_open_on(record, id, &runner)).await?
     else {
-        return Ok(Receipt::Closed);
+        return Ok(refusal(shared, id));
     };
     let checked = async {
         let outcome = outcome.unpack(&shared.store.blobs()).await?;

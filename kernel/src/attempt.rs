@@ -28,6 +28,8 @@ pub struct Intent {
     pub files: Option<Files>,
     /// The project's folder in the repository: empty, or ending in `/`.
     pub prefix: String,
+    /// The run's own branch, if it has one.
+    pub branch: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,7 +63,6 @@ pub struct Conversation {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Outcome {
     pub end: End,
     /// How long the agent or check ran, leaving out preparation.
@@ -72,13 +73,17 @@ pub struct Outcome {
     /// Read from the message before the cut.
     pub verdict: Option<String>,
     /// Those that started, in declared order.
+    #[serde(default)]
     pub steps: Vec<StepResult>,
+    #[serde(default)]
     pub usage: Vec<Usage>,
     /// Absent if the run keeps the files that it had.
     pub files: Option<Files>,
+    #[serde(default)]
     pub changes: Vec<Change>,
     pub conversation: Option<Conversation>,
     /// What the user should know, but which decides nothing.
+    #[serde(default)]
     pub notes: Vec<String>,
 }
 

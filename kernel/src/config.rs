@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::schema::{Word, worker_means_role};
 use crate::source::{Problem, or_empty};
 use crate::{Context, Sandbox, Source, SourceError, Template, text};
 
@@ -20,18 +22,19 @@ pub struct Config {
 }
 
 /// A program that takes a prompt.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Worker {
     pub kind: WorkerKind,
     /// The argv of a `command` worker. It may hold `{prompt}` and `{result}`.
+    #[schemars(with = "Vec<Word>")]
     pub command: Vec<String>,
     /// Where a `command` worker leaves its final message.
     pub result: Option<Capture>,
     pub model: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum WorkerKind {
     #[default]
@@ -42,7 +45,7 @@ pub enum WorkerKind {
     Opencode,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Capture {
     Text,
@@ -66,14 +69,16 @@ pub struct Role {
 /// By the names that a graph uses.
 pub type Roles = BTreeMap<String, Role>;
 
-#[derive(Deserialize, Default)]
+#[derive(Deserialize, Default, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct Layer {
+#[schemars(title = "hexfleet config")]
+pub(crate) struct Layer {
     #[serde(deserialize_with = "or_empty")]
     workers: BTreeMap<String, Worker>,
     #[serde(deserialize_with = "or_empty")]
     roles: BTreeMap<String, Option<RoleSettings>>,
     #[serde(deserialize_with = "or_empty")]
+    #[schemars(with = "BTreeMap<String, Vec<Word>>")]
     checks: BTreeMap<String, Vec<String>>,
     #[serde(deserialize_with = "or_empty")]
     defaults: Defaults,
@@ -81,15 +86,16 @@ struct Layer {
     sandbox: Sandbox,
 }
 
-#[derive(Deserialize, Default)]
+#[derive(Deserialize, Default, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(transform = worker_means_role)]
 struct Defaults {
     #[serde(alias = "worker")]
     role: Option<String>,
     context: Option<Context>,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct RoleSettings {
     worker: Option<String>,

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Alias, AttemptId, Change, Files, NodeId, Outcome, Plan, Requirement, Roles, RunId, RunnerName,
-    Signal, text,
+    Alias, AttemptId, Change, Files, GitId, NodeId, Outcome, Plan, Requirement, Roles, RunId,
+    RunnerName, Signal, text,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,6 +82,22 @@ pub struct RunSpec {
     pub files: Option<Files>,
     /// The project's folder in the repository: empty, or ending in `/`.
     pub prefix: String,
+    /// Present if the run began from a commit, and not from the user's files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worktree: Option<Worktree>,
+}
+
+/// The branch that a run has to itself.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Worktree {
+    pub branch: String,
+    pub base: GitId,
+}
+
+impl Worktree {
+    pub fn new(run: &Alias, base: GitId) -> Self {
+        Self { branch: format!("hex/{run}"), base }
+    }
 }
 
 /// Where attempts do their work.
@@ -90,6 +106,8 @@ pub struct RunSpec {
 pub enum Place {
     /// In the user's checkout, which the user may edit meanwhile.
     Checkout,
+    /// In a git worktree of that checkout.
+    Worktree { root: String },
     /// On copies, which only attempts change.
     Copy,
 }

@@ -33,9 +33,10 @@ impl Files {
     }
 }
 
-/// One path that differs between two trees. It is relative to the repository's root.
+/// One path that differs between two trees.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Change {
+    /// From the repository's root. One that is not UTF-8, or starts with `"`, is quoted and escaped.
     pub path: String,
     pub old: Option<FileVersion>,
     pub new: Option<FileVersion>,

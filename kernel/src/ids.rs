@@ -45,7 +45,7 @@ macro_rules! text_id {
 /// An id that may be any text.
 macro_rules! free_id {
     ($(#[$attribute:meta])* $name:ident) => {
-        text_id!($(#[$attribute])* $name);
+        text_id!($(#[$attribute])* #[derive(schemars::JsonSchema)] #[schemars(inline)] $name);
 
         impl From<&str> for $name {
             fn from(text: &str) -> Self {

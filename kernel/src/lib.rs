@@ -13,6 +13,7 @@ mod ids;
 mod plan;
 mod run;
 mod sandbox;
+pub mod schema;
 mod source;
 mod template;
 pub mod text;
@@ -21,7 +22,7 @@ pub mod verdict;
 
 pub use attempt::{AgentWork, Conversation, End, Exit, Intent, Outcome, StepResult, Work};
 pub use config::{Capture, Config, Role, Roles, Worker, WorkerKind};
-pub use event::{Disposition, Event, Loss, Missing, Place, RunSpec, StopReason, Via};
+pub use event::{Disposition, Event, Loss, Missing, Place, RunSpec, StopReason, Via, Worktree};
 pub use files::{Change, FileVersion, Files, Snapshot};
 pub use graph::{
     Acceptance, Agent, Budget, Command, Context, Ending, Evidence, Graph, Mode, Node, NodeKind,

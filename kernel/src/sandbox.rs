@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::schema::Word;
 use crate::source::{Problem, or_empty};
 
 // Unknown keys are refused in intents too: a runner must not ignore a limit that it does not know.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Sandbox {
     /// The container image. Without one, the runner's `--image` serves.
@@ -15,20 +17,25 @@ pub struct Sandbox {
     pub image: Option<String>,
     /// A command to run on a cold workspace, and again when a `setup_inputs` file changes.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Vec<Word>>")]
     pub setup: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub setup_inputs: Option<Vec<String>>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty", deserialize_with = "or_empty")]
+    #[schemars(with = "BTreeMap<String, Word>")]
     pub env: BTreeMap<String, String>,
     /// Names of variables that the runner must offer. Their values never enter the journal.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secrets: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Word>")]
     pub cpus: Option<Cpus>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Word>")]
     pub memory: Option<Memory>,
     /// Labels that the runner must have.
     #[serde(skip_serializing_if = "BTreeMap::is_empty", deserialize_with = "or_empty")]
+    #[schemars(with = "BTreeMap<String, Word>")]
     pub labels: BTreeMap<String, String>,
     /// Ignored paths that travel all the same.
     #[serde(skip_serializing_if = "Option::is_none")]

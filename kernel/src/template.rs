@@ -1,8 +1,9 @@
 //! Prompt templates: `{{prompt}}` and `{{node.result}}`. Any other braces are plain text.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Template(String);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

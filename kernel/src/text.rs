@@ -31,8 +31,12 @@ pub fn some_of<T: Display>(items: impl IntoIterator<Item = T>) -> String {
 /// The name that was probably meant, or else the choices.
 pub fn suggestion<'a>(wrong: &str, names: impl IntoIterator<Item = &'a str>) -> Option<String> {
     let names: Vec<_> = names.into_iter().collect();
-    let nearest =
-        names.iter().map(|name| (strsim::damerau_levenshtein(wrong, name), name)).min()?;
+    let nearest = names
+        .iter()
+        .map(|name| {
+            (strsim::damerau_levenshtein(&wrong.to_lowercase(), &name.to_lowercase()), name)
+        })
+        .min()?;
     Some(match nearest {
         (distance, name) if distance <= wrong.len().max(3) / 3 => format!("did you mean `{name}`?"),
         _ => format!("choose from {}", some_of(names.iter().map(|name| format!("`{name}`")))),

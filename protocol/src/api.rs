@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use hexfleet_kernel::{
-    Alias, Files, Input, Place, Plan, Roles, RunId, RunSpec, RunnerName, Timestamp,
+    Alias, Files, GitId, Input, Place, Plan, Roles, RunId, RunSpec, RunnerName, Timestamp, Worktree,
 };
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -17,6 +17,15 @@ pub struct NewRun {
     pub plan: Plan,
     pub files: Option<Files>,
     pub prefix: String,
+    /// The commit to cut a branch for the run from.
+    #[serde(default)]
+    pub base: Option<GitId>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Removed {
+    /// The space that was freed.
+    pub bytes: u64,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -33,8 +42,15 @@ impl NewRun {
     }
 
     pub fn into_spec(self, alias: Alias, place: Place) -> RunSpec {
-        let Self { id, origin, plan, files, prefix, name: _ } = self;
-        RunSpec { id, alias, origin, plan, place, files, prefix }
+        let Self { id, origin, plan, mut files, prefix, base, name: _ } = self;
+        // The branch is named for the run, so the snapshot could not name it.
+        let worktree = base.map(|base| Worktree::new(&alias, base));
+        if let Some((snapshot, worktree)) =
+            files.as_mut().and_then(|files| files.snapshot.as_mut()).zip(worktree.as_ref())
+        {
+            snapshot.branch = Some(format!("refs/heads/{}", worktree.branch));
+        }
+        RunSpec { id, alias, origin, plan, place, files, prefix, worktree }
     }
 }
 
@@ -101,6 +117,11 @@ pub struct RunnerView {
     pub slots: usize,
     pub busy: usize,
     pub draining: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EventList {
+    pub entries: Vec<crate::journal::Entry>,
 }
 
 /// The body of every answer that is not a success.

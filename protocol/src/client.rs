@@ -14,7 +14,9 @@ use serde::de::DeserializeOwned;
 use tokio_util::io::{ReaderStream, StreamReader};
 use url::{Host, Url};
 
-use crate::api::{CommandRequest, ErrorBody, NewRun, PageQuery, RunnerList, StatusQuery};
+use crate::api::{
+    CommandRequest, ErrorBody, EventList, NewRun, PageQuery, Removed, RunnerList, StatusQuery,
+};
 use crate::blobs::{BlobError, BlobStore, Content, Reader};
 use crate::journal::Entry;
 use crate::output::{Cursor, Page};
@@ -166,12 +168,16 @@ impl Client {
         self.json(self.request(Method::POST, &["v1", "runs", run, "commands"]).json(command)).await
     }
 
+    pub async fn remove(&self, run: &str) -> Result<Removed, ClientError> {
+        self.json(self.request(Method::DELETE, &["v1", "runs", run])).await
+    }
+
     pub async fn files(&self, run: &str) -> Result<RunFiles, ClientError> {
         self.json(self.get(&["runs", run, "files"])).await
     }
 
     pub async fn events(&self, run: &str) -> Result<Vec<Entry>, ClientError> {
-        self.json(self.get(&["runs", run, "events"])).await
+        self.json(self.get(&["runs", run, "events"])).await.map(|list: EventList| list.entries)
     }
 
     pub async fn output(
@@ -245,10 +251,13 @@ impl Client {
 
 impl From<ClientError> for BlobError {
     fn from(error: ClientError) -> Self {
-        if error.is_transient() {
-            Self::Unavailable(error.to_string())
-        } else {
-            Self::Refused(error.to_string())
+        match error {
+            // A user's token has been accepted by the time that blobs move, so this is an attempt's.
+            ClientError::BadToken(server) => Self::Refused(format!(
+                "{server} refused the attempt's token; the runner's --server and --nats must be of one fleet"
+            )),
+            _ if error.is_transient() => Self::Unavailable(error.to_string()),
+            _ => Self::Refused(error.to_string()),
         }
     }
 }

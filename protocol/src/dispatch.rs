@@ -4,12 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
-use hexfleet_kernel::{AttemptId, Intent, Outcome, RunId, RunnerName};
+use hexfleet_kernel::{AttemptId, Outcome, RunId, RunnerName};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::blobs::Parcel;
 use crate::output::Chunk;
+
+/// Rises when a report gains something that an older coordinator would lose.
+pub const PROTOCOL: u32 = 1;
 
 /// The longest that a coordinator holds a poll, and so the time between heartbeats.
 pub const POLL_HOLD: Duration = Duration::from_secs(1);
@@ -114,8 +117,9 @@ pub struct Assignment {
     pub id: AttemptRef,
     /// Good for this attempt's intent and blobs, while it is open.
     pub token: String,
-    /// Absent when large, and then to be fetched over HTTP.
-    pub intent: Option<Intent>,
+    /// Absent when large, and then to be fetched over HTTP. It stays JSON here, so that one which is
+    /// too new for the runner costs it no other order.
+    pub intent: Option<serde_json::Value>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -127,6 +131,7 @@ pub struct Output {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Report {
+    pub protocol: u32,
     pub id: AttemptRef,
     pub runner: RunnerName,
     pub outcome: Parcel<Outcome>,

@@ -42,6 +42,10 @@ pub struct RunView {
     /// The names by which the graph calls its agents.
     pub roles: Vec<String>,
     pub place: Place,
+    /// With `--worktree`.
+    pub branch: Option<String>,
+    /// How often each node has been entered.
+    pub visits: BTreeMap<NodeId, u32>,
     /// Whether `diff` would show anything.
     pub has_changes: bool,
     pub created_at_ms: Timestamp,
@@ -203,6 +207,15 @@ impl RunView {
             history: record.history().skip(skip).cloned().collect(),
             roles: run.plan().roles.keys().cloned().collect(),
             place: run.spec().place.clone(),
+            branch: run.spec().worktree.as_ref().map(|worktree| worktree.branch.clone()),
+            visits: run
+                .plan()
+                .graph
+                .nodes
+                .keys()
+                .map(|id| (id.clone(), run.visits(id)))
+                .filter(|(_, n)| *n > 0)
+                .collect(),
             has_changes: run
                 .files()
                 .zip(run.spec().files.as_ref())

@@ -13,7 +13,7 @@ mod session;
 mod shim;
 mod spool;
 
-pub use adapter::{Narrator, variables_of};
+pub use adapter::{Narrator, probe, variables_of};
 pub use attempt::{Host, Site, execute};
 pub use executor::{DockerExecutor, Executor, ExecutorError, ProcessExecutor};
 pub use secrets::Secrets;

@@ -1,4 +1,4 @@
-//! The user's own checkout. Nothing here changes it.
+//! Reading the user's own checkout. Nothing here changes it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -90,7 +90,7 @@ impl Checkout {
     /// Stores HEAD, the index and the working tree. With `base`, it stores that commit instead.
     pub async fn snapshot(
         &self,
-        base: Option<&str>,
+        base: Option<&GitId>,
         keep: &[String],
         blobs: &Blobs,
     ) -> Result<Files> {
@@ -139,14 +139,14 @@ impl Checkout {
         parse_id(&found.ok_or_else(|| Error::NoSuchCommit(name.to_owned()))?)
     }
 
-    /// Makes `state` that of a clean checkout of `base`, and returns its tree.
-    async fn move_to(&self, base: &str, state: &mut State) -> Result<GitId> {
-        let commit = self.commit(base).await?;
+    /// Makes `state` that of a clean checkout of `commit`, and returns its tree.
+    async fn move_to(&self, commit: &GitId, state: &mut State) -> Result<GitId> {
         let tree = self.git.call(&["rev-parse", &format!("{commit}^{{tree}}")]).id().await?;
         let Repository { settings, refs, symbolic_refs, .. } =
             std::mem::take(&mut state.repository);
         let repository = Repository { settings, refs, symbolic_refs, ..Repository::default() };
-        *state = State { index: tree.clone(), head: Some(commit), branch: None, repository };
+        *state =
+            State { index: tree.clone(), head: Some(commit.clone()), branch: None, repository };
         Ok(tree)
     }
 

@@ -43,7 +43,9 @@ pub(crate) async fn write(
     })
     .await?;
 
-    let refs: String = repository.refs.iter().map(|(name, id)| format!("{id} {name}\n")).collect();
+    let mut refs = repository.refs.clone();
+    refs.extend(state.branch.clone().zip(state.head.clone()));
+    let refs: String = refs.iter().map(|(name, id)| format!("{id} {name}\n")).collect();
     fs_err::write(git_dir.join("packed-refs"), refs)?;
     match (&state.branch, &state.head) {
         (Some(branch), _) => fs_err::write(git_dir.join("HEAD"), format!("ref: {branch}\n"))?,

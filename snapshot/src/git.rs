@@ -31,17 +31,18 @@ pub(crate) struct Git {
     folder: PathBuf,
     as_user: bool,
     env: Vec<(&'static str, OsString)>,
+    config: Vec<String>,
 }
 
 impl Git {
     /// With the user's own config.
     pub(crate) fn as_user(folder: &Path) -> Self {
-        Self { folder: folder.to_owned(), as_user: true, env: Vec::new() }
+        Self { folder: folder.to_owned(), as_user: true, env: Vec::new(), config: Vec::new() }
     }
 
     /// With no config but that in `git_dir`, which must be ours.
     pub(crate) fn isolated(git_dir: &Path) -> Self {
-        Self { folder: git_dir.to_owned(), as_user: false, env: Vec::new() }
+        Self { folder: git_dir.to_owned(), as_user: false, env: Vec::new(), config: Vec::new() }
             .env("PATH", std::env::var_os("PATH").unwrap_or_default())
             .env("GIT_DIR", git_dir)
             .env("GIT_CONFIG_NOSYSTEM", "1")
@@ -50,6 +51,12 @@ impl Git {
 
     pub(crate) fn env(mut self, name: &'static str, value: impl Into<OsString>) -> Self {
         self.env.push((name, value.into()));
+        self
+    }
+
+    /// Overrides a setting.
+    pub(crate) fn config(mut self, key: &str, value: &str) -> Self {
+        self.config.extend(["-c".to_owned(), format!("{key}={value}")]);
         self
     }
 
@@ -76,6 +83,7 @@ impl Git {
                 ("GIT_LITERAL_PATHSPECS", "1"),
                 ("GIT_NO_REPLACE_OBJECTS", "1"),
             ])
+            .args(&self.config)
             .args(args)
             // Ctrl-C is for hexfleet, which still needs git to record where the attempt got to.
             .process_group(0)

@@ -17,6 +17,7 @@ mod store;
 #[cfg(test)]
 mod tests;
 mod workspace;
+mod worktree;
 
 use std::io;
 use std::path::PathBuf;
@@ -43,13 +44,15 @@ pub enum Error {
     Leak { secret: String, place: String },
     #[error(
         "nothing was changed, because your edits conflict with the run's in {}. \
-         Undo yours and apply again, or merge the branch that `hexfleet fetch` makes",
+         Undo yours and apply again, or commit yours and merge the branch that `hexfleet fetch` makes",
         text::some_of(.0)
     )]
     Conflicts(Vec<String>),
     #[error("{} lacks the commit {commit} that the run began from; go to the run's repository, or `git fetch` it", root.display())]
     OtherRepository { root: PathBuf, commit: GitId },
-    #[error("the branch {0} has commits of your own; rename it, and fetch again")]
+    #[error(
+        "the branch {0} exists, and is yours or has commits of yours; choose another with --branch"
+    )]
     BranchTaken(String),
     #[error("{0:?} is not a commit of this repository")]
     NoSuchCommit(String),

@@ -1,12 +1,14 @@
 //! Bringing a run's work home: as a diff, into the checkout, or as a branch.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::fs::Permissions;
+use std::path::{Path, PathBuf};
 
-use hexfleet_kernel::{Change, Files, GitId, Timestamp};
+use hexfleet_kernel::{Change, Files, GitId, RunId, Timestamp};
 use hexfleet_protocol::blobs::Blobs;
 use tempfile::TempDir;
 
+use crate::folders::read_optional;
 use crate::git::{Git, failure, parse_id, text_fields};
 use crate::packs::{PackCache, Range};
 use crate::scan::{Forced, Scanner};
@@ -80,34 +82,51 @@ impl Results {
             DiffStyle::Binary => "--binary",
             DiffStyle::Stat => "--stat",
         };
-        let git = self.store.git.clone().env("GIT_CONFIG_PARAMETERS", "'core.quotepath=false'");
+        let git = self.store.git.clone().config("core.quotePath", "false");
         let diff = git.call(&["diff-tree", "-r", "--find-renames", style]);
         diff.args([self.start.tree.as_str(), self.latest.tree.as_str()]).run().await
     }
 
     /// Merges the run's edits with those made in `checkout` since, and returns what that changed.
     /// The user's index and branches stay as they are.
-    pub async fn apply(&self, checkout: &Checkout) -> Result<Vec<Change>> {
+    pub async fn apply(&self, checkout: &Checkout, run: RunId) -> Result<Vec<Change>> {
         self.check_same_repository(checkout).await?;
         checkout.settings().await?.write(&self.store.dir)?;
-        let mut scanner = Scanner::new(self.store.clone(), &checkout.root, false);
+        let mut scanner = Scanner::with_index(
+            self.store.clone(),
+            &checkout.root,
+            &self.scratch.path().join("ours"),
+        );
         // Whatever the run began with counts as tracked, even if it is ignored.
         scanner.git.call(&["read-tree", self.start.tree.as_str()]).run().await?;
         let ours = scanner.scan(&in_the_way(&self.changes().await?, &checkout.root)).await?;
 
-        let merged = if ours == self.start.tree {
-            self.latest.tree.clone()
-        } else {
-            self.merge(&ours).await?
+        // A paused run can be applied, resumed and applied again. Its first edits are then no conflict.
+        let memo = checkout.git_dir.join("hexfleet/applied").join(run.to_string());
+        let merged = match (self.merge(&self.start.tree, &ours).await, read_optional(&memo)?) {
+            (Err(conflicts), Some(earlier)) => {
+                self.merge(&parse_id(&earlier)?, &ours).await.map_err(|_| conflicts)?
+            }
+            (merged, _) => merged?,
         };
+
+        let changes = self.store.changes(&ours, &merged).await?;
+        let rights = rights_to_keep(&changes, &checkout.root);
         // This checks every file before it writes any.
         scanner.git.call(&["read-tree", "-u", "-m", ours.as_str(), merged.as_str()]).run().await?;
-        self.store.changes(&ours, &merged).await
+        rights.into_iter().try_for_each(|(path, rights)| fs_err::set_permissions(path, rights))?;
+
+        fs_err::create_dir_all(memo.parent().unwrap_or(&memo))?;
+        fs_err::write(memo, self.latest.tree.as_str())?;
+        Ok(changes)
     }
 
-    async fn merge(&self, ours: &GitId) -> Result<GitId> {
+    async fn merge(&self, base: &GitId, ours: &GitId) -> Result<GitId> {
+        if ours == base {
+            return Ok(self.latest.tree.clone());
+        }
         let git = committing(&self.store.git, "hexfleet", "hexfleet@localhost", Timestamp(0));
-        let base = commit(&git, &self.start.tree, None, "start").await?;
+        let base = commit(&git, base, None, "base").await?;
         let yours = commit(&git, ours, Some(&base), "yours").await?;
         let theirs = commit(&git, &self.latest.tree, Some(&base), "the run's").await?;
 
@@ -159,7 +178,7 @@ impl Results {
         Scanner::new(self.store.clone(), work_tree.path(), true)
             .reset_to(&self.latest.tree)
             .await?;
-        let git = checkout.git.in_work_tree(work_tree.path()).env("GIT_DIR", &checkout.git_dir);
+        let git = among_untrusted_files(checkout, work_tree.path()).await?;
         let git = git.with_index(&self.scratch.path().join("index"));
         git.call(&["read-tree", latest.index.as_str()]).run().await?;
         git.call(&["add", "--all"]).run().await?;
@@ -178,12 +197,12 @@ impl Results {
                     .await?
             }
         };
-        move_branch(checkout, branch, &tip).await?;
+        move_branch(checkout, branch, run, &tip).await?;
         Ok(tip)
     }
 
     async fn check_same_repository(&self, checkout: &Checkout) -> Result<()> {
-        match &snapshot_of(&self.start)?.head {
+        match self.start.snapshot.as_ref().and_then(|snapshot| snapshot.head.as_ref()) {
             Some(commit) if checkout.commit(commit.as_str()).await.is_err() => {
                 Err(Error::OtherRepository { root: checkout.root.clone(), commit: commit.clone() })
             }
@@ -206,6 +225,43 @@ fn in_the_way(changes: &[Change], root: &Path) -> Forced {
     forced
 }
 
+/// git replaces a file that it changes, and would make a private one readable by all.
+fn rights_to_keep(changes: &[Change], root: &Path) -> Vec<(PathBuf, Permissions)> {
+    let same_mode = |change: &&Change| {
+        change.old.as_ref().zip(change.new.as_ref()).is_some_and(|(old, new)| old.mode == new.mode)
+    };
+    let rights = changes.iter().filter(same_mode).filter_map(|change| {
+        let path = root.join(&change.path);
+        let found = path.symlink_metadata().ok().filter(|found| found.is_file())?;
+        Some((path, found.permissions()))
+    });
+    rights.collect()
+}
+
+/// The user's git, in a work tree that an attempt wrote. A hook or a filter that config names by a
+/// relative path would be the attempt's own program, so hooks are off and filters run at home.
+async fn among_untrusted_files(checkout: &Checkout, work_tree: &Path) -> Result<Git> {
+    let git = checkout
+        .git
+        .in_work_tree(work_tree)
+        .env("GIT_DIR", &checkout.git_dir)
+        .env("HEXFLEET_CHECKOUT", &checkout.root);
+    let git = git.config("core.hooksPath", "/dev/null").config("core.fsmonitor", "false");
+
+    let filters = checkout
+        .git
+        .call(&["config", "-z", "--get-regexp", r"^filter\..*\.(clean|smudge|process)$"])
+        .output()
+        .await?;
+    let filters = text_fields(&filters.stdout);
+    let at_home = r#"unset GIT_WORK_TREE GIT_INDEX_FILE; cd "$HEXFLEET_CHECKOUT" || exit"#;
+    let commands = filters
+        .iter()
+        .filter_map(|field| field.split_once('\n'))
+        .filter(|(_, command)| !command.is_empty());
+    Ok(commands.fold(git, |git, (key, command)| git.config(key, &format!("{at_home}; {command}"))))
+}
+
 /// A fixed time makes a second fetch give the same commit.
 fn committing(git: &Git, name: &str, email: &str, at: Timestamp) -> Git {
     let date = format!("@{} +0000", at.0 / 1000);
@@ -221,14 +277,17 @@ async fn commit(git: &Git, tree: &GitId, parent: Option<&GitId>, message: &str) 
     git.call(&["commit-tree", "-m", message, tree.as_str()]).args(parent).id().await
 }
 
-/// Only a commit that an earlier fetch made may be left behind.
-async fn move_branch(checkout: &Checkout, branch: &str, tip: &GitId) -> Result<()> {
+/// An existing branch moves only if a fetch made it, and only a fetch's commit may be left behind.
+async fn move_branch(checkout: &Checkout, branch: &str, run: &str, tip: &GitId) -> Result<()> {
     if let Ok(old) = checkout.commit(&format!("refs/heads/{branch}")).await {
         if old == *tip {
             return Ok(());
         }
         let others = ["rev-list", "--invert-grep", "--grep", TRAILER, &format!("{tip}..{old}")];
-        if !checkout.git.call(&others).text().await?.is_empty() {
+        let message = checkout.git.call(&["log", "-1", "--format=%B", old.as_str()]).text().await?;
+        let is_ours =
+            branch == format!("hex/{run}") || message.ends_with(&format!("{TRAILER} {run}"));
+        if !is_ours || !checkout.git.call(&others).text().await?.is_empty() {
             return Err(Error::BranchTaken(branch.to_owned()));
         }
     }

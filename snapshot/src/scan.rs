@@ -48,6 +48,12 @@ impl Scanner {
         Self { git: store.git.in_work_tree(root), store, root: root.to_owned(), strict, tree: None }
     }
 
+    /// Leaves the store's own index, which may be a tracker's, alone.
+    pub(crate) fn with_index(store: Store, root: &Path, index: &Path) -> Self {
+        let scanner = Self::new(store, root, false);
+        Self { git: scanner.git.with_index(index), ..scanner }
+    }
+
     pub(crate) async fn scan(&mut self, forced: &Forced) -> Result<GitId> {
         let known = self.tree.take();
         let touched = ["diff-files", "--name-only", "-z", "--ignore-submodules=all"];

@@ -72,9 +72,9 @@ impl Store {
         }
         let diff = ["diff-tree", "-r", "-z", "--no-renames", old.as_str(), new.as_str()];
         let raw = self.git.call(&diff).run().await?;
-        let fields: Vec<_> = fields(&raw).map(OsStr::to_string_lossy).collect();
+        let fields: Vec<_> = fields(&raw).map(as_text).collect();
 
-        let change = |[header, path]: &[std::borrow::Cow<'_, str>; 2]| {
+        let change = |[header, path]: &[String; 2]| {
             // ":OLD-MODE NEW-MODE OLD-ID NEW-ID STATUS"
             let words: Vec<_> = header.trim_start_matches(':').split(' ').collect();
             let version = |side: usize| match words[side] {
@@ -82,7 +82,7 @@ impl Store {
                 mode => parse_id(words[side + 2])
                     .map(|id| Some(FileVersion { mode: mode.to_owned(), id })),
             };
-            Ok(Change { path: path.to_string(), old: version(0)?, new: version(1)? })
+            Ok(Change { path: path.clone(), old: version(0)?, new: version(1)? })
         };
         fields.as_chunks().0.iter().map(change).collect()
     }
@@ -102,4 +102,10 @@ impl Store {
         git.call(&["update-index", "--replace", "-z", "--index-info"]).paths(lines).run().await?;
         git.call(&["write-tree"]).id().await
     }
+}
+
+/// As [`Change::path`] says.
+fn as_text(path: &OsStr) -> String {
+    let plain = path.to_str().filter(|text| !text.starts_with('"'));
+    plain.map_or_else(|| format!("\"{}\"", path.as_bytes().escape_ascii()), str::to_owned)
 }

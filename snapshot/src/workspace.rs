@@ -52,6 +52,8 @@ pub struct Captured {
     pub files: Files,
     pub changes: Vec<Change>,
     pub notes: Vec<String>,
+    /// Whether the next restore will remove some of what the workspace holds now.
+    pub has_undone: bool,
 }
 
 impl Workspace {
@@ -228,7 +230,7 @@ impl Workspace {
         } else {
             self.publish(warm, tree, state, rules.secrets, blobs).await?
         };
-        Ok(Captured { files, changes, notes })
+        Ok(Captured { has_undone: warm.holds.as_ref() != Some(&files.tree), files, changes, notes })
     }
 
     /// Returns the attempt's git state, whose objects are then in our store, and the ignored files

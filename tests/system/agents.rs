@@ -171,3 +171,26 @@ fn claude_loops_locally_and_starts_afresh_if_its_conversation_is_gone() {
         &["started afresh", "No conversation found"],
     );
 }
+
+#[test]
+fn any_prompt_reaches_the_model_as_text() {
+    let _machine = shared_machine();
+    let fleet = Fleet::start();
+    let model = Model::start(&json!([{ "match": "LAST-WORDS", "steps": [{ "text": "Read." }] }]));
+    let (project, _runner) = (fleet.project(), agent_runner(&fleet, "only", &[]));
+    project.write(".hex/config.yaml", model.config());
+    for agent in ["claude", "codex"] {
+        project.graph(&format!(
+            "a: {{agent: {{role: {agent}, prompt: '{{{{prompt}}}}'}}, on: {{done: end}}}}"
+        ));
+        for start in ["/cost".to_owned(), "--help".to_owned(), "word ".repeat(80_000)] {
+            let prompt = format!("{start} LAST-WORDS");
+            project.write("../prompt", &prompt);
+            assert_eq!(project.json(&["run", "g", "-f", "../prompt"])["result"], "Read.");
+            assert!(
+                shown(&model.last_request("LAST-WORDS"), "user").contains(&prompt),
+                "{agent}: {start:.10}"
+            );
+        }
+    }
+}

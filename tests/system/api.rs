@@ -33,6 +33,7 @@ async fn copy_of(client: &Client, run: &str) -> NewRun {
         plan,
         files,
         prefix: String::new(),
+        base: None,
     }
 }
 

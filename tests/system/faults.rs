@@ -115,7 +115,9 @@ fn a_report_outlives_its_runner() {
     let _machine = shared_machine();
     let (mut fleet, gate) = (Fleet::start(), Gate::new());
     let (project, mut runner) = (fleet.project(), fleet.runner("only", &[]));
-    let run = project.one_script().detach(&format!("{}; echo through", gate.in_busybox()));
+    let run = project
+        .one_script()
+        .detach(&format!("{}; echo through | tee notes.txt", gate.in_busybox()));
     let report = fleet
         .dir()
         .join(format!("only/attempts/{}.att_1/report.json", text(&project.status(&run)["uuid"])));
@@ -132,6 +134,7 @@ fn a_report_outlives_its_runner() {
 
     assert_eq!(column(&project.wait(&run, 0), "result"), json!(["through"]));
     assert_eq!(project.json(&["logs", &run])["attempts"][0]["stdout"], "through\n");
+    assert_eq!(applied_notes(&project, &run), "through\n");
 }
 
 #[test]
@@ -214,4 +217,40 @@ fn ctrl_c_stops_the_attempt_and_pauses_but_a_closed_terminal_does_not() {
     drop((resumed, held));
     assert_eq!(column(&project.wait(&run, 0), "state"), json!(["stopped", "completed"]));
     assert_eq!(applied_notes(&project, &run), "start\natt_1\natt_2\n");
+}
+
+#[test]
+fn a_container_that_is_stopped_from_outside_gives_no_result() {
+    let _machine = shared_machine();
+    let (fleet, gate) = (Fleet::start(), Gate::new());
+    let (project, _runner) = (fleet.project(), fleet.runner("only", &[]));
+    let check = format!("trap 'exit 0' TERM; {}; exit 1", gate.in_busybox());
+    let run = project
+        .graph(&format!("a: {{command: {{run: [sh, -c, \"{check}\"]}}, on: {{passed: end}}}}"))
+        .detach("");
+
+    let _held = gate.arrival();
+    docker(&["stop", &containers_of(&project.status(&run))]);
+    drop(gate.arrival());
+    let status = project.wait(&run, 1);
+    assert_eq!(
+        (column(&status, "state"), column(&status, "signal")),
+        (json!(["lost", "completed"]), json!([null, "failed"]))
+    );
+}
+
+#[test]
+fn a_runner_that_is_set_up_wrongly_fails_no_run() {
+    let _machine = shared_machine();
+    let (fleet, other) = (Fleet::start(), Fleet::start());
+    let _confused =
+        Fleet::ready(fleet.runner_command("confused").env("HEXFLEET_SERVER", &other.server));
+    let project = fleet.project();
+    let run = project.one_script().detach("true");
+    project.status_when(&run, |status| status["attempts"] == 1);
+
+    let _sound = fleet.runner("sound", &[]);
+    let status = project.wait(&run, 0);
+    assert_eq!(column(&status, "runner"), json!(["confused", "sound"]));
+    assert_mentions(text(&status["history"][0]["error"]), &["--server and --nats"]);
 }

@@ -122,9 +122,23 @@ fn setup_runs_when_cold_or_outdated_and_only_kept_ignored_files_travel() {
         json!(["start", "start\nbuilt", "start\nedited", "edited\nkept"])
     );
 
-    project
-        .write(".hex/config.yaml", "sandbox: {setup: [sh, -c, 'echo no lock file >&2; exit 3']}");
-    assert_eq!(project.run("", 1)["why"], "`a` failed: `setup` exited with code 3: no lock file");
+    project.write(
+        ".hex/config.yaml",
+        "sandbox: {setup: [sh, -c, 'echo made > generated'], labels: {on: x}}",
+    );
+    project.graph(
+        "a: {agent: {prompt: 'cat generated', read_only: true}, on: {done: b}}
+         b: {agent: {prompt: 'cat generated'}, on: {done: end}}",
+    );
+    assert_eq!(column(&project.run("", 0), "result"), json!(["made", "made"]));
+
+    project.write(
+        ".hex/config.yaml",
+        "sandbox: {setup: [sh, -c, 'touch half; echo no lock file >&2; exit 3']}",
+    );
+    let status = project.run("", 1);
+    assert_eq!(status["why"], "`a` failed: `setup` exited with code 3: no lock file");
+    assert_eq!(status["has_changes"], false);
 }
 
 #[test]

@@ -88,3 +88,89 @@ fn with_docker_a_local_run_works_on_a_copy() {
     );
     assert_eq!(project.json(&["runs"])["runs"].as_array().unwrap().len(), 1);
 }
+
+#[test]
+fn a_crashed_run_can_be_followed_to_its_end_and_cancelled_with_its_work() {
+    let _machine = shared_machine();
+    let (project, gate) = (Project::new(), Gate::new());
+    let mut driver = project.one_script().hexfleet(&[
+        "run",
+        "g",
+        "-p",
+        &format!("echo half | tee work; {}", gate.in_bash()),
+    ]);
+    let (_held, mut follower) = (gate.arrival(), project.hexfleet(&["logs", "last", "--follow"]));
+    follower.wait_for("half");
+    driver.kill();
+    follower.exits(0);
+    assert_eq!(project.json(&["runs"])["runs"][0]["status"], "crashed");
+
+    assert_eq!(project.json(&["cancel", "last"])["cancelled"], true);
+    assert_eq!(project.sh("rm work; $HEXFLEET apply last > /dev/null; cat work"), "half\n");
+}
+
+#[test]
+fn a_pause_loses_neither_a_steer_nor_the_memory_of_a_failure() {
+    let _machine = shared_machine();
+    let (project, gate) = (Project::new(), Gate::new());
+    let worker =
+        json!({ "command": ["sh", "-c", format!("{}; cat", gate.in_bash())], "result": "text" });
+    project.write(".hex/config.yaml", format!("workers: {{ slow: {worker} }}"));
+    project.graph(
+        "a: {command: {run: ['false']}, on: {passed: end, failed: b}}
+         b: {human: {prompt: q}, on: {ok: c}}
+         c: {agent: {role: slow, prompt: p}, on: {done: a}}",
+    );
+    let mut driver = project.hexfleet(&["run", "g"]);
+    driver.wait_for("To answer");
+    project.sh("$HEXFLEET steer last HINT; $HEXFLEET respond last yes");
+    let _held = gate.arrival();
+    driver.signal(rustix::process::Signal::INT);
+    driver.exits(6);
+
+    project.hexfleet(&["logs", "last", "--follow"]).exits(0);
+    assert_eq!(project.json(&["runs"])["runs"][0]["status"], "paused");
+    let resumed = project.hexfleet(&["resume", "last", "--json"]);
+    drop(gate.arrival());
+    let ending = resumed.exits(1).json();
+    assert_mentions(text(&ending["result"]), &["HINT"]);
+    assert_mentions(text(&ending["why"]), &["stalled"]);
+
+    let late = project.json(&["cancel", "last"]);
+    assert_eq!(
+        json!([late["cancelled"], late["requested"], late["disposition"]]),
+        json!([false, false, "failed"])
+    );
+}
+
+#[test]
+fn in_the_users_checkout_doubtful_edits_are_noted_and_left() {
+    let _machine = shared_machine();
+    let project = Project::new();
+    project.graph(
+        "a: {agent: {prompt: 'echo a >> notes.txt', read_only: true}, on: {done: b}}
+         b: {command: {run: [sh, -c, 'echo b >> notes.txt; touch artefact']}, on: {passed: end}}",
+    );
+    let notes = [
+        ["it is read-only, but files changed while it ran: notes.txt"],
+        ["files changed while it ran: notes.txt"],
+    ];
+    assert_eq!(column(&project.run("", 0), "notes"), json!(notes));
+    assert_eq!(project.sh("cat notes.txt"), "start\na\nb\n");
+}
+
+#[test]
+fn a_prompt_that_is_too_long_for_an_argument_points_to_stdin() {
+    let _machine = shared_machine();
+    let project = Project::new();
+    project.write(
+        ".hex/config.yaml",
+        "workers: { sh: { command: [echo, '{prompt}'], result: text } }",
+    );
+    assert_eq!(project.one_script().run("- {result}", 0)["result"], "- {result}");
+    project.write("../long", "x".repeat(400_000));
+    assert_mentions(
+        text(&project.hexfleet(&["run", "g", "-f", "../long", "--json"]).exits(1).json()["why"]),
+        &["stdin"],
+    );
+}

@@ -5,9 +5,14 @@
 mod agents;
 mod api;
 mod bad_input;
+mod conformance;
 mod faults;
 mod files;
 mod local;
 mod processes;
+mod recorded_agents;
 mod rig;
 mod sandbox;
+mod setup_verbs;
+mod terminal;
+mod worktrees;

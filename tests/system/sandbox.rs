@@ -148,3 +148,18 @@ fn a_read_only_nodes_edits_are_undone() {
     );
     assert_eq!((&status["result"], &status["has_changes"]), (&json!("start"), &json!(false)));
 }
+
+#[test]
+fn the_memory_limit_is_named_and_not_retried() {
+    let _machine = shared_machine();
+    let fleet = Fleet::start();
+    let (project, _runner) = (fleet.project(), fleet.runner("only", &[]));
+    project.write(".hex/config.yaml", "sandbox: {memory: 20m}");
+    for script in
+        ["head -c 99000000 /dev/zero > /tmp/x", "x=$(head -c 99000000 /dev/zero | tr '\\0' x)"]
+    {
+        let status = project.one_script().run(script, 1);
+        assert_eq!(status["attempts"], 1);
+        assert_mentions(text(&status["why"]), &["memory limit of 20m", "sandbox.memory"]);
+    }
+}

@@ -14,7 +14,7 @@ use hexfleet_protocol::view::{RunFiles, RunPage, RunView};
 use hexfleet_snapshot::{Checkout, Results};
 use uuid::Uuid;
 
-use super::{Backend, Launch, Started};
+use super::{Backend, Launch, Started, take_snapshot};
 use crate::args::LocalArgs;
 use crate::error::{Result, refuse};
 use crate::project::Project;
@@ -55,7 +55,10 @@ async fn insist<F: Future<Output = Result<RunView, ClientError>>>(
             Err(error) if error.is_transient() => error,
             answer => return Ok(answer?),
         };
-        in_doubt |= !matches!(error, ClientError::Unreachable { uncertain: false, .. });
+        if !in_doubt && !matches!(error, ClientError::Unreachable { uncertain: false, .. }) {
+            in_doubt = true;
+            crate::console::warning(format!("{error}. Trying again for {} s", PATIENCE.as_secs()));
+        }
         if !in_doubt {
             return Err(error.into());
         }
@@ -70,7 +73,10 @@ async fn insist<F: Future<Output = Result<RunView, ClientError>>>(
 
 #[async_trait]
 impl Backend for Fleet {
-    async fn create(&self, Launch { name, origin, plan, local }: Launch) -> Result<Started> {
+    async fn create(
+        &self,
+        Launch { name, origin, plan, local, worktree }: Launch,
+    ) -> Result<Started> {
         if local != LocalArgs::default() {
             return refuse(
                 "on a fleet the runners choose the executor and network; to choose the image, set `sandbox.image`",
@@ -82,13 +88,21 @@ impl Backend for Fleet {
             );
         };
         let prefix = checkout.prefix().to_owned();
-        let mut new = NewRun { id: RunId(Uuid::new_v4()), name, origin, plan, files: None, prefix };
+        let mut new = NewRun {
+            id: RunId(Uuid::new_v4()),
+            name,
+            origin,
+            plan,
+            files: None,
+            prefix,
+            base: None,
+        };
         // A wrong name, address or token should show before the slow part.
         new.alias(now())?;
         self.client.runners().await?;
         self.client.ready().await?;
 
-        new.files = Some(checkout.snapshot(None, &new.plan.kept_paths(), &self.blobs()).await?);
+        take_snapshot(&checkout, &mut new, worktree.as_ref(), &self.blobs()).await?;
         Ok(Started { view: insist(|| self.client.create(&new)).await?, driver: None })
     }
 
@@ -102,6 +116,10 @@ impl Backend for Fleet {
     async fn command(&self, run: &str, command: Command) -> Result<RunView> {
         let request = CommandRequest { request: Some(Uuid::new_v4()), command };
         insist(|| self.client.command(run, &request)).await
+    }
+
+    async fn remove(&self, run: &str) -> Result<u64> {
+        Ok(self.client.remove(run).await?.bytes)
     }
 
     async fn runs(&self, after: Option<String>) -> Result<RunPage> {

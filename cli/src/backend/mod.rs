@@ -5,7 +5,8 @@ mod local;
 
 use async_trait::async_trait;
 use hexfleet_kernel::{AttemptId, Plan, Roles};
-use hexfleet_protocol::api::{Command, StatusQuery};
+use hexfleet_protocol::api::{Command, NewRun, StatusQuery};
+use hexfleet_protocol::blobs::Blobs;
 use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::output::{Chunk, Cursor, Page};
 use hexfleet_protocol::view::{RunPage, RunView};
@@ -22,6 +23,37 @@ pub(crate) struct Launch {
     pub(crate) origin: String,
     pub(crate) plan: Plan,
     pub(crate) local: LocalArgs,
+    pub(crate) worktree: Option<WorktreeRequest>,
+}
+
+pub(crate) struct WorktreeRequest {
+    pub(crate) base: String,
+    pub(crate) init: Option<String>,
+}
+
+impl WorktreeRequest {
+    /// A copy has no slot to initialise. Its counterpart is `setup`, on each cold workspace.
+    async fn for_copy(&self, checkout: &Checkout, new: &mut NewRun) -> Result<()> {
+        new.base = Some(checkout.commit(&self.base).await?);
+        if let Some(init) = &self.init {
+            new.plan.sandbox.setup = Some(init.split_whitespace().map(str::to_owned).collect());
+        }
+        Ok(())
+    }
+}
+
+/// Gives `new` its first files, for a run that works on copies.
+async fn take_snapshot(
+    checkout: &Checkout,
+    new: &mut NewRun,
+    worktree: Option<&WorktreeRequest>,
+    blobs: &Blobs,
+) -> Result<()> {
+    if let Some(worktree) = worktree {
+        worktree.for_copy(checkout, new).await?;
+    }
+    new.files = Some(checkout.snapshot(new.base.as_ref(), &new.plan.kept_paths(), blobs).await?);
+    Ok(())
 }
 
 pub(crate) struct Started {
@@ -39,6 +71,9 @@ pub(crate) trait Backend: Send + Sync {
     async fn resume(&self, run: &str, roles: Roles) -> Result<Started>;
 
     async fn command(&self, run: &str, command: Command) -> Result<RunView>;
+
+    /// Refuses a run that could still go on. Returns the bytes that were freed.
+    async fn remove(&self, run: &str) -> Result<u64>;
 
     async fn runs(&self, after: Option<String>) -> Result<RunPage>;
 

@@ -38,6 +38,9 @@ pub(crate) fn text(view: &RunView) {
     if let Some(why) = &view.why {
         console::line(format!("why: {why}"));
     }
+    if let (Place::Worktree { root }, Some(branch)) = (&view.place, &view.branch) {
+        console::line(format!("branch {branch}, in {}", crate::project::shown(root.as_ref())));
+    }
     for (verb, purpose) in next_steps(view) {
         console::line(
             Text::from(format!("  hexfleet {verb:6} {}", view.run_id))
@@ -48,7 +51,7 @@ pub(crate) fn text(view: &RunView) {
 
 fn next_steps(view: &RunView) -> impl Iterator<Item = (&'static str, &'static str)> {
     let succeeded = view.disposition == Some(Disposition::Succeeded);
-    let on_copy = view.has_changes && view.place == Place::Copy;
+    let elsewhere = view.has_changes && view.place != Place::Checkout;
     let steps = [
         (view.disposition.is_none(), "resume", "carry on"),
         (
@@ -57,8 +60,8 @@ fn next_steps(view: &RunView) -> impl Iterator<Item = (&'static str, &'static st
             "what each attempt said",
         ),
         (view.has_changes, "diff", "what it changed"),
-        (on_copy && succeeded, "apply", "bring that into this checkout"),
-        (on_copy, "fetch", "make a branch of it"),
+        (elsewhere && succeeded, "apply", "bring that into this checkout"),
+        (elsewhere && view.place == Place::Copy, "fetch", "make a branch of it"),
     ];
     steps.into_iter().filter(|(applies, ..)| *applies).map(|(_, verb, purpose)| (verb, purpose))
 }

@@ -1,6 +1,8 @@
 //! Runs, attempts and figures in words.
 
 pub(crate) mod ending;
+pub(crate) mod graph;
+pub(crate) mod live;
 pub(crate) mod progress;
 pub(crate) mod status;
 

@@ -1,6 +1,6 @@
 //! A line on stderr for each thing that happens while `run` waits.
 
-use hexfleet_kernel::{AttemptId, RunnerName};
+use hexfleet_kernel::RunnerName;
 use hexfleet_protocol::view::{AttemptView, RunView};
 
 use super::{ending_of, indented, plural, spend, time_taken};
@@ -8,23 +8,20 @@ use crate::console::{self, BOLD, DIM, NOTABLE, Text};
 
 #[derive(Default)]
 pub(crate) struct Progress {
-    announced: Option<AttemptId>,
     /// The wait that was last seen, and whether it has been told.
     wait: Option<(u64, String, bool)>,
 }
 
 impl Progress {
-    /// `view.history` holds no attempt whose end has been shown.
-    pub(crate) fn show(&mut self, view: &RunView) {
-        for attempt in &view.history {
-            if self.announced.replace(attempt.attempt_id) != Some(attempt.attempt_id) {
-                console::progress(start(attempt));
-            }
-            if attempt.ended_at_ms.is_some() {
-                console::progress(end(attempt));
-            }
-        }
+    pub(crate) fn started(&self, attempt: &AttemptView) {
+        console::progress(start(attempt));
+    }
 
+    pub(crate) fn ended(&self, attempt: &AttemptView) {
+        console::progress(end(attempt));
+    }
+
+    pub(crate) fn waiting(&mut self, view: &RunView) {
         let waiting = view.waiting_for.as_ref().filter(|_| view.is_live());
         let before = self.wait.take().filter(|(_, what, _)| Some(what) == waiting);
         let Some(what) = waiting else { return };

@@ -23,6 +23,7 @@ pub(crate) fn run(view: &RunView, with_usage: bool) {
     field("graph", &format!("{} ({})", view.graph, view.origin));
     field("node", view.current.as_str());
     let optional = [
+        ("branch", view.branch.clone()),
         ("why", view.why.clone()),
         ("waiting for", view.waiting_for.clone()),
         ("question", view.question.as_deref().map(|question| format!("\n{}", indented(question)))),

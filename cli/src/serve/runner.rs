@@ -112,7 +112,7 @@ impl Abilities {
                 Arc::new(docker)
             }
         };
-        Ok(Host { executor, secrets: Secrets::from_env(&self.secret) })
+        Ok(Host::new(executor, Secrets::from_env(&self.secret)))
     }
 
     pub(super) fn options(

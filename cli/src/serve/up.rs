@@ -56,7 +56,7 @@ struct Seat {
     host: Host,
 }
 
-pub(crate) async fn up(args: UpArgs) -> Result<()> {
+pub(crate) async fn up(args: UpArgs, json: bool) -> Result<()> {
     let shutdown = become_server()?;
     args.abilities.check()?;
     let dir = OwnFolder::claim(
@@ -75,7 +75,7 @@ pub(crate) async fn up(args: UpArgs) -> Result<()> {
     let Some((seats, mut nats)) = shutdown.run_until_cancelled(prepare).await.transpose()? else {
         return Ok(());
     };
-    let served = serve(&args, &dir.path, seats, &mut nats, &shutdown).await;
+    let served = serve(&args, &dir.path, seats, &mut nats, &shutdown, json).await;
     let _ = fs_err::remove_file(&env_file);
     served.and(nats.stop().await)
 }
@@ -96,6 +96,7 @@ async fn serve(
     seats: Vec<Seat>,
     nats: &mut Nats,
     shutdown: &CancellationToken,
+    json: bool,
 ) -> Result<()> {
     let (coordinator, token) = start_coordinator(args, dir, nats).await?;
     let server = format!("http://{}", coordinator.address()?);
@@ -126,7 +127,8 @@ async fn serve(
     let run_coordinator = async { Ok(coordinator.serve(runners_gone.clone()).await?) };
     let announce = async {
         let ready =
-            announce(&api.with_token(&token)?, args.runners.into(), &dir.join("env"), &token).await;
+            announce(&api.with_token(&token)?, args.runners.into(), &dir.join("env"), &token, json)
+                .await;
         ready.or_else(|error| if shutdown.is_cancelled() { Ok(()) } else { Err(error) })
     };
     tokio::select! {
@@ -159,7 +161,13 @@ async fn start_coordinator(
     Ok((coordinator, identity.token))
 }
 
-async fn announce(api: &Client, runners: usize, env_file: &Path, token: &str) -> Result<()> {
+async fn announce(
+    api: &Client,
+    runners: usize,
+    env_file: &Path,
+    token: &str,
+    json: bool,
+) -> Result<()> {
     while api.runners().await?.runners.len() < runners {
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
@@ -168,6 +176,12 @@ async fn announce(api: &Client, runners: usize, env_file: &Path, token: &str) ->
         env_file,
         &format!("export HEXFLEET_SERVER='{server}'\nexport HEXFLEET_TOKEN={token}\n"),
     )?;
+    if json {
+        console::json(
+            &serde_json::json!({ "server": server.to_string(), "env": env_file.to_string_lossy() }),
+        );
+        return Ok(());
+    }
     let quoted = env_file.display().to_string().replace('\'', r"'\''");
     console::line(format!(
         "A fleet with {} is ready at {server}. To use it, in another terminal:\n  . '{quoted}'",

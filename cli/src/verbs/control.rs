@@ -26,7 +26,8 @@ pub(super) async fn queue(
     } else if is_steer {
         console::line(format!("The next agent of {id} will get that."));
     } else if view.is_paused() {
-        console::line(format!("{id} is paused. To carry on: hexfleet resume {id}"));
+        let answered = if verb == "respond" { " has its answer, and" } else { "" };
+        console::line(format!("{id}{answered} is paused. To carry on: hexfleet resume {id}"));
     } else if view.queued.iter().any(|queued| queued == verb) {
         console::line(format!("{id} will pause when its attempt ends."));
     } else {

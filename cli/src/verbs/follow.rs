@@ -11,6 +11,9 @@ use crate::backend::Backend;
 use crate::console;
 use crate::error::{Error, Result};
 
+/// New output does not change a run's status, so it has to be asked for.
+pub(super) const OUTPUT_EVERY: Duration = Duration::from_millis(250);
+const FIRST_PATIENCE: Duration = Duration::from_secs(30);
 const RETRY_PAUSE: Duration = Duration::from_millis(300);
 
 pub(super) struct Follower<'a> {
@@ -33,7 +36,7 @@ impl<'a> Follower<'a> {
         follower
     }
 
-    /// Comes when the run changes, or else after a second or so. Safe to cancel.
+    /// Comes when the run changes, or else after a second or so.
     pub(super) async fn next(&mut self) -> Result<RunView> {
         loop {
             match self.backend.status(&self.run, self.query).await {
@@ -73,9 +76,19 @@ impl<'a> Follower<'a> {
             return Err(error);
         }
         if !std::mem::replace(&mut self.in_outage, true) {
-            console::warning(format!("the run goes on, and this waits for it. For now: {error}"));
+            console::warning(format!("{error}. Trying again"));
         }
         tokio::time::sleep(RETRY_PAUSE).await;
         Ok(())
+    }
+}
+
+/// Waits out an outage too, though not for ever: until it has answered, the address may be wrong.
+pub(super) async fn first_view(backend: &(dyn Backend + 'static), run: &str) -> Result<RunView> {
+    let mut follower =
+        Follower { backend, run: run.to_owned(), query: StatusQuery::default(), in_outage: false };
+    match tokio::time::timeout(FIRST_PATIENCE, follower.next()).await {
+        Ok(view) => view,
+        Err(_) => backend.view(run).await,
     }
 }

@@ -1,12 +1,13 @@
-//! `list` and `validate`.
+//! `list`, `validate`, `graph` and `schema`.
 
-use hexfleet_kernel::{Graph, Plan};
+use hexfleet_kernel::{Graph, Plan, schema};
 use serde_json::json;
 
 use super::Context;
+use crate::args::{GraphFormat, SchemaOf};
 use crate::console;
-use crate::error::{Exit, Result};
-use crate::render::{plural, table};
+use crate::error::{Exit, Result, refuse};
+use crate::render::{self, plural, table};
 
 pub(super) fn list(context: &Context) {
     let graphs = context.project.graphs();
@@ -27,7 +28,8 @@ pub(super) fn list(context: &Context) {
                 "example": example,
             })
         });
-        return console::json(&json!({ "graphs": rows.collect::<Vec<_>>() }));
+        console::json(&json!({ "graphs": rows.collect::<Vec<_>>() }));
+        return;
     }
     let rows = described.map(|(name, graph, blurb)| {
         let description = blurb
@@ -55,4 +57,31 @@ pub(super) fn validate(context: &Context, graph: &str) -> Result<Exit> {
         (Err(error), false) => return Err(error),
     }
     Ok(Exit::Success)
+}
+
+pub(super) fn show(context: &Context, graph: &str, format: GraphFormat) -> Result<()> {
+    if context.json {
+        return refuse("a graph has no JSON form; `--format source` prints its YAML");
+    }
+    let source = context.project.graph(graph)?;
+    let resolve = || -> Result<Plan> { Ok(Plan::resolve(&source, &context.project.config()?)?) };
+    match format {
+        GraphFormat::Source if std::io::IsTerminal::is_terminal(&std::io::stdout()) => {
+            console::print(&source.text)
+        }
+        GraphFormat::Source => console::raw(source.text.as_bytes()),
+        GraphFormat::Mermaid => console::line(render::graph::mermaid(&resolve()?)),
+        GraphFormat::Text => {
+            render::graph::text(&resolve()?, &source.name, Graph::blurb(&source)?.0.as_deref())
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn print_schema(of: SchemaOf) {
+    let schema = match of {
+        SchemaOf::Graph => schema::graph(),
+        SchemaOf::Config => schema::config(),
+    };
+    console::line(format!("{:#}", schema.as_value()));
 }

@@ -1,6 +1,6 @@
 //! `logs`.
 
-use std::time::Duration;
+use std::pin::pin;
 
 use hexfleet_kernel::{AttemptId, WorkerKind};
 use hexfleet_protocol::output::{Chunk, Cursor, Origin, Stream};
@@ -9,22 +9,21 @@ use hexfleet_runner::Narrator;
 use serde_json::{Value, json};
 
 use super::Context;
-use super::follow::Follower;
+use super::follow::{Follower, OUTPUT_EVERY, first_view};
 use crate::args::LogsArgs;
 use crate::backend::Backend;
 use crate::console::{self, BOLD, DIM, Text};
 use crate::error::{Result, refuse};
 use crate::render::{ending_of, indented};
 
-/// New output does not change a run's status, so it has to be asked for.
-const OUTPUT_EVERY: Duration = Duration::from_millis(250);
-
 pub(super) async fn logs(context: &Context, args: LogsArgs) -> Result<()> {
     if args.follow && context.json {
         return refuse("--follow does not go with --json; for a stream of JSON, use `events`");
     }
     let backend = context.backend()?;
-    let view = backend.view(&args.run.name).await?;
+    let run = &args.run.name;
+    let mut view =
+        if args.follow { first_view(&*backend, run).await? } else { backend.view(run).await? };
     if let Some(node) =
         args.node.as_ref().filter(|node| view.history.iter().all(|a| a.node_id.as_str() != *node))
     {
@@ -36,13 +35,15 @@ pub(super) async fn logs(context: &Context, args: LogsArgs) -> Result<()> {
 
     let mut printer =
         Printer { args: &args, follower: Follower::after(&*backend, &view), streaming: None };
-    printer.print(&view).await?;
-    let mut is_live = view.is_live();
-    while args.follow && is_live && !console::is_closed() {
-        match tokio::time::timeout(OUTPUT_EVERY, printer.follower.next()).await {
-            Ok(view) => is_live = printer.print(&view?).await?,
-            Err(_) => printer.stream(usize::MAX).await?,
-        }
+    let mut follower = Follower::after(&*backend, &view);
+    while printer.print(&view).await? && args.follow && !console::is_closed() {
+        let mut next = pin!(follower.next());
+        view = loop {
+            match tokio::time::timeout(OUTPUT_EVERY, &mut next).await {
+                Ok(view) => break view?,
+                Err(_) => printer.stream(usize::MAX).await?,
+            }
+        };
     }
     Ok(())
 }

@@ -72,16 +72,13 @@ pub(super) async fn apply(context: &Context, run: &str) -> Result<()> {
     let view = settled(&*backend, run).await?;
     let id = &view.run_id;
     let applied = async {
-        if view.place == Place::Checkout {
-            return Ok(Vec::new());
-        }
         if view.is_live() {
             return refuse(
                 "it is still running. `wait` for it or `pause` it, or `fetch` what it has so far",
             );
         }
         let checkout = checkout(context).await?;
-        Ok(backend.results(id, Some(&checkout)).await?.apply(&checkout).await?)
+        Ok(backend.results(id, Some(&checkout)).await?.apply(&checkout, view.uuid).await?)
     };
     let changes = match applied.await {
         Err(Error::Files(hexfleet_snapshot::Error::Conflicts(conflicts))) if context.json => {
@@ -95,12 +92,17 @@ pub(super) async fn apply(context: &Context, run: &str) -> Result<()> {
     .map_err(|error| error.doing("apply", id))?;
 
     if view.disposition != Some(Disposition::Succeeded) && !changes.is_empty() {
-        console::warning(format!("this work was not accepted: the run is {}", view.status));
+        console::warning(format!(
+            "this work was not accepted: the run's state is {}",
+            view.disposition.map_or(&*view.status, |ended| ended.name())
+        ));
     }
     if context.json {
         console::json(
             &json!({ "run_id": id, "applied": true, "files": files(&changes), "conflicts": [] }),
         );
+    } else if !view.has_changes {
+        console::line(format!("Nothing to apply: {id} kept no changes."));
     } else if changes.is_empty() {
         console::line(format!("Nothing to apply: this checkout has all the work of {id}."));
     } else {
@@ -120,10 +122,18 @@ pub(super) async fn fetch(context: &Context, run: &str, branch: Option<String>) 
     let view = settled(&*backend, run).await?;
     let (id, branch) = (&view.run_id, branch.unwrap_or_else(|| format!("hex/{}", view.run_id)));
     let fetched = async {
-        if view.place == Place::Checkout {
-            return refuse(
-                "it worked in this checkout, so its work is here already; commit it with git",
-            );
+        match (&view.place, &view.branch) {
+            (Place::Copy, _) => {}
+            (_, Some(branch)) => {
+                return refuse(format!(
+                    "its commits are on {branch} already, and `apply` also brings what it left uncommitted"
+                ));
+            }
+            (_, None) => {
+                return refuse(
+                    "it worked in this checkout, so commit its work with git; `apply` restores any that is gone",
+                );
+            }
         }
         let checkout = checkout(context).await?;
         Ok(backend

@@ -2,20 +2,20 @@
 
 use std::time::{Duration, Instant};
 
-use hexfleet_kernel::{Disposition, MAX_PROMPT_BYTES, Plan, Roles};
+use hexfleet_kernel::{Disposition, MAX_PROMPT_BYTES, Place, Plan, Roles};
 use hexfleet_protocol::api::Command;
 use hexfleet_protocol::view::RunView;
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::follow::Follower;
-use super::{Context, graphs};
+use super::follow::{Follower, first_view};
+use super::watch::watch;
+use super::{Context, graphs, history, skill};
 use crate::args::{RunArgs, Watching};
-use crate::backend::{Backend, Driver, Launch, Local, Started};
+use crate::backend::{Backend, Driver, Launch, Local, Started, WorktreeRequest};
 use crate::console::{self, BOLD, Text};
 use crate::error::{Error, Exit, Result, refuse};
 use crate::project::read_text;
-use crate::render::progress::Progress;
 use crate::render::{self, ending};
 use crate::signals::Signals;
 
@@ -38,9 +38,15 @@ pub(super) async fn run(context: &Context, args: RunArgs) -> Result<Exit> {
         None => args.prompt,
     };
     plan.check()?;
+    if plan.prompt.as_ref().is_some_and(|prompt| prompt.trim().is_empty()) {
+        console::warning("the prompt is empty");
+    }
+    let worktree = args.worktree.map(|base| WorktreeRequest { base, init: args.worktree_init });
+    skill::refresh();
 
     let (backend, mut signals) = (context.backend()?, Signals::catch()?);
-    let launch = Launch { name: args.name, origin: source.name.clone(), plan, local: args.local };
+    let launch =
+        Launch { name: args.name, origin: source.name.clone(), plan, local: args.local, worktree };
     let started = tokio::select! {
         started = backend.create(launch) => started?,
         () = signals.next() => return Ok(Exit::Interrupted),
@@ -93,7 +99,12 @@ async fn attend(
         return Ok(Exit::Success);
     }
 
-    console::progress(Text::from("run ").and(BOLD, &view.run_id));
+    let place = match &view.place {
+        Place::Checkout => "in this checkout",
+        Place::Worktree { .. } => "in a worktree",
+        Place::Copy => "on a copy",
+    };
+    console::progress(Text::from(format!("working {place}: run ")).and(BOLD, &view.run_id));
     let run = view.run_id.clone();
     let drive = async {
         match driver {
@@ -102,20 +113,15 @@ async fn attend(
         }
     };
     tokio::select! {
-        ended = async { tokio::try_join!(drive, watch(backend, view)) } => Ok(conclude(context, &ended?.1, origin)),
+        ended = async { tokio::try_join!(drive, watch(backend, view, !watching.no_preview)) } => {
+            let ((), view) = ended?;
+            if view.disposition.is_some() {
+                history::note_run(context, &view);
+            }
+            Ok(conclude(context, &view, origin))
+        }
         () = interrupt(backend, &run, signals) => Ok(Exit::Interrupted),
     }
-}
-
-async fn watch(backend: &(dyn Backend + 'static), mut view: RunView) -> Result<RunView> {
-    let (mut follower, mut progress) = (Follower::after(backend, &view), Progress::default());
-    view.history.retain(|attempt| attempt.ended_at_ms.is_none());
-    progress.show(&view);
-    while view.is_live() {
-        view = follower.next().await?;
-        progress.show(&view);
-    }
-    Ok(view)
 }
 
 /// The first signal stops the attempt and pauses the run. This returns at the second.
@@ -147,15 +153,20 @@ pub(super) async fn drive_detached(context: &Context, run: &str) -> Result<()> {
     let (signals, _outlives_its_terminal) = (Signals::catch()?, signal(SignalKind::hangup())?);
     let local = Local::new(context.project.clone())?;
     tokio::select! {
-        driven = local.adopt(run).await?.drive() => driven,
-        () = interrupt(&local, run, signals) => Ok(()),
+        driven = local.adopt(run).await?.drive() => driven?,
+        () = interrupt(&local, run, signals) => return Ok(()),
     }
+    let view = local.status(run, Default::default()).await?;
+    if view.disposition.is_some() {
+        history::note_run(context, &view);
+    }
+    Ok(())
 }
 
 pub(super) async fn wait(context: &Context, run: &str) -> Result<Exit> {
     let backend = context.backend()?;
     let waited = async {
-        let mut view = backend.view(run).await?;
+        let mut view = first_view(&*backend, run).await?;
         let (mut follower, mut last_live) = (Follower::after(&*backend, &view), Instant::now());
         while view.disposition.is_none() && (view.is_live() || last_live.elapsed() < RESUME_GRACE) {
             let was_live = view.is_live();

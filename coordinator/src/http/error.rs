@@ -38,7 +38,7 @@ impl From<RunError> for ApiError {
             | RunError::Rejected(Rejection::Plan(_) | Rejection::TextTooLong) => {
                 StatusCode::BAD_REQUEST
             }
-            RunError::Rejected(_) => StatusCode::CONFLICT,
+            RunError::Rejected(_) | RunError::Unfinished => StatusCode::CONFLICT,
             RunError::Unreadable(_) => StatusCode::UNPROCESSABLE_ENTITY,
         };
         Self::new(status, error)

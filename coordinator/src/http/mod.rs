@@ -29,7 +29,7 @@ pub(crate) fn routes(shared: Arc<Shared>) -> Router {
         .route("/metrics", get(health::metrics))
         .route("/v1/runners", get(health::runners))
         .route("/v1/runs", get(runs::list).post(runs::create))
-        .route("/v1/runs/{run}", get(runs::status))
+        .route("/v1/runs/{run}", get(runs::status).delete(runs::remove))
         .route("/v1/runs/{run}/commands", post(runs::command))
         .route("/v1/runs/{run}/files", get(runs::files))
         .route("/v1/runs/{run}/events", get(runs::events))

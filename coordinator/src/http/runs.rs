@@ -8,9 +8,8 @@ use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use hexfleet_kernel::AttemptId;
-use hexfleet_protocol::api::{CommandRequest, NewRun, PageQuery, StatusQuery};
+use hexfleet_protocol::api::{CommandRequest, EventList, NewRun, PageQuery, Removed, StatusQuery};
 use hexfleet_protocol::dispatch::AttemptRef;
-use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::now;
 use hexfleet_protocol::output::{Cursor, Page};
 use hexfleet_protocol::record::Record;
@@ -86,14 +85,19 @@ pub(super) async fn command(
     Ok(view(&shared, &record, 0))
 }
 
+pub(super) async fn remove(user: User, shared: State, name: Name) -> Answer<Json<Removed>> {
+    let run = shared.runs.find(&name?).await?;
+    Ok(Json(Removed { bytes: shared.runs.remove(run, user.cause(None)).await? }))
+}
+
 pub(super) async fn files(_: User, shared: State, name: Name) -> Answer<Json<RunFiles>> {
     let run = shared.runs.find(&name?).await?;
     Ok(Json(RunFiles::new(shared.runs.record(run).await?.run())))
 }
 
-pub(super) async fn events(_: User, shared: State, name: Name) -> Answer<Json<Vec<Entry>>> {
+pub(super) async fn events(_: User, shared: State, name: Name) -> Answer<Json<EventList>> {
     let run = shared.runs.find(&name?).await?;
-    Ok(Json(shared.runs.entries(run).await?))
+    Ok(Json(EventList { entries: shared.runs.entries(run).await? }))
 }
 
 pub(super) async fn output(

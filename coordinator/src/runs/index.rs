@@ -81,6 +81,12 @@ impl Index {
         }
     }
 
+    pub(super) fn remove(&mut self, run: RunId) {
+        if let Some(tracked) = self.runs.remove(&run) {
+            self.ids.remove(&tracked.row.run_id);
+        }
+    }
+
     fn track(&mut self, run: RunId, tracked: Tracked) {
         self.ids.insert(tracked.row.run_id.clone(), run);
         self.runs.insert(run, tracked);

@@ -32,6 +32,8 @@ pub(crate) enum RunError {
     Lookup(#[from] LookupError),
     #[error("its journal cannot be read: {0}")]
     Unreadable(String),
+    #[error("it can still go on; cancel it first")]
+    Unfinished,
     #[error(transparent)]
     Rejected(#[from] Rejection),
     #[error(transparent)]
@@ -52,11 +54,12 @@ impl RunError {
     }
 }
 
-/// The one event of an alias's subject.
+/// The one event of an alias's or a removal's subject.
 #[derive(PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-enum AliasEvent {
+enum Mark {
     Claimed { run: RunId },
+    Removed,
 }
 
 pub(crate) struct Runs {
@@ -77,7 +80,7 @@ impl Runs {
     pub(crate) async fn follow(&self) {
         loop {
             let from = *self.position.borrow();
-            let take = |position, run, payload| self.take(position, run, payload);
+            let take = |position, subject, payload| self.take(position, subject, payload);
             if let Err(error) = self.store.follow(from, take).await {
                 tracing::debug!("following the journal afresh: {}", error.cause);
             }
@@ -88,24 +91,40 @@ impl Runs {
     async fn take(
         &self,
         position: u64,
-        run: Option<RunId>,
+        subject: Option<Subject>,
         payload: Bytes,
     ) -> Result<(), StoreError> {
-        if let Some(run) = run {
-            match self.unpack_if_new(run, &payload).await {
-                Ok(entry) => {
-                    entry.into_iter().for_each(|entry| drop(self.absorb(run, position, &entry)))
-                }
-                Err(error) if error.is_transient() => return Err(unavailable(error)),
-                Err(error) => {
-                    let why =
-                        if let RunError::Unreadable(why) = error { why } else { error.to_string() };
-                    self.index.lock().set_aside(run, &why);
-                    let _ = self.changed.send(run);
-                }
+        match subject {
+            Some(Subject::Run(run)) => self.take_entry(run, position, &payload).await?,
+            // Whoever still finds the run purges it, so a crash after the append leaves nothing behind.
+            Some(Subject::Removal(run)) if self.index.lock().row(run).is_some() => {
+                self.store.purge(run).await?;
+                self.index.lock().remove(run);
+                let _ = self.changed.send(run);
             }
+            _ => {}
         }
         self.position.send_replace(position);
+        Ok(())
+    }
+
+    async fn take_entry(
+        &self,
+        run: RunId,
+        position: u64,
+        payload: &[u8],
+    ) -> Result<(), StoreError> {
+        match self.unpack_if_new(run, payload).await {
+            Ok(Some(entry)) => drop(self.absorb(run, position, &entry)),
+            Ok(None) => {}
+            Err(error) if error.is_transient() => return Err(unavailable(error)),
+            Err(error) => {
+                let why =
+                    if let RunError::Unreadable(why) = error { why } else { error.to_string() };
+                self.index.lock().set_aside(run, &why);
+                let _ = self.changed.send(run);
+            }
+        }
         Ok(())
     }
 
@@ -165,6 +184,11 @@ impl Runs {
         Ok(passing())
     }
 
+    /// Why the run is set aside, if it is.
+    pub(crate) fn set_aside_for(&self, run: RunId) -> Option<String> {
+        self.index.lock().row(run)?.error.clone()
+    }
+
     pub(crate) fn page(&self, after: Option<&str>) -> Result<RunPage, LookupError> {
         RunPage::new(self.index.lock().rows(), after)
     }
@@ -193,7 +217,7 @@ impl Runs {
         if let Some(record) = self.current(run) {
             return Ok(record);
         }
-        if let Some(why) = self.index.lock().row(run).and_then(|row| row.error.clone()) {
+        if let Some(why) = self.set_aside_for(run) {
             return Err(RunError::Unreadable(why));
         }
         Record::replay(&self.entries(run).await?)
@@ -219,14 +243,14 @@ impl Runs {
     }
 
     async fn claim(&self, wanted: &Alias, run: RunId, cause: &Cause) -> Result<Alias, StoreError> {
-        let claim = Parcel::Inline([AliasEvent::Claimed { run }]);
+        let claim = Parcel::Inline([Mark::Claimed { run }]);
         for alias in wanted.candidates() {
             let known = self.index.lock().id_of(alias.as_str());
             if known.is_some_and(|holder| holder != run) {
                 continue;
             }
             let entry = Entry::new(1, now(), cause.clone(), &claim);
-            match self.store.append(&Subject::Alias(&alias), 0, &entry).await? {
+            match self.store.append(&Subject::Alias(alias.clone()), 0, &entry).await? {
                 Appended::Lost(other)
                     if !Entry::decode(&other)
                         .is_ok_and(|other: Entry<Parcel<_>>| other.events == claim) => {}
@@ -234,6 +258,19 @@ impl Runs {
             }
         }
         Err(unavailable("every name is taken"))
+    }
+
+    /// Returns about how many bytes that freed. The run's alias is never used again.
+    pub(crate) async fn remove(&self, run: RunId, cause: Cause) -> Result<u64, RunError> {
+        self.catch_up().await?;
+        if self.live(run).is_some() {
+            return Err(RunError::Unfinished);
+        }
+        let before = self.store.stored_bytes().await?;
+        let entry = Entry::new(1, now(), cause, Parcel::Inline([Mark::Removed]));
+        self.store.append(&Subject::Removal(run), 0, &entry).await?;
+        self.catch_up().await?;
+        Ok(before.saturating_sub(self.store.stored_bytes().await?))
     }
 
     pub(crate) async fn check_stored(&self, blobs: Vec<&BlobId>) -> Result<(), BlobError> {

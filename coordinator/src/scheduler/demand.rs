@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hexfleet_kernel::{Run, Timestamp};
+use hexfleet_kernel::{Run, RunnerName, Timestamp};
 use hexfleet_protocol::dispatch::Offer;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -13,6 +13,7 @@ pub(crate) struct Demand {
     pub(super) names_image: bool,
     /// The variables by which its agent CLI can log in.
     pub(super) logins: &'static [&'static str],
+    pub(super) lost_on: Vec<RunnerName>,
 }
 
 impl Demand {
@@ -22,6 +23,7 @@ impl Demand {
         let sandbox = plan.sandbox_of(node);
         Some(Self {
             since,
+            lost_on: run.lost_on().to_vec(),
             secrets: sandbox.secrets().to_vec(),
             names_image: sandbox.image.is_some(),
             labels: sandbox.labels,
@@ -29,28 +31,26 @@ impl Demand {
         })
     }
 
-    /// The first thing that `offer` lacks, as the flag that would supply it.
+    /// All that `offer` lacks, as the flags that would supply it.
     pub(super) fn lack(&self, offer: &Offer) -> Option<String> {
-        if let Some((name, value)) =
-            self.labels.iter().find(|&(name, value)| offer.labels.get(name) != Some(value))
-        {
-            Some(format!("--label {name}={value}"))
-        } else if let Some(secret) =
-            self.secrets.iter().find(|secret| !offer.secrets.contains(*secret))
-        {
-            Some(format!("--secret {secret}"))
-        } else if self.names_image && !offer.confined {
-            Some("--executor docker, for the run's `sandbox.image`".to_owned())
-        } else if !self.names_image && offer.confined && offer.image.is_none() {
-            Some("--image, since the run sets no `sandbox.image`".to_owned())
-        } else {
-            None
-        }
+        let labels =
+            self.labels.iter().filter(|&(name, value)| offer.labels.get(name) != Some(value));
+        let secrets = self.secrets.iter().filter(|secret| !offer.secrets.contains(*secret));
+        let image = match (self.names_image, offer.confined, &offer.image) {
+            (true, false, _) => Some("--executor docker (for the run's `sandbox.image`)"),
+            (false, true, None) => Some("--image (the run sets no `sandbox.image`)"),
+            _ => None,
+        };
+        (labels.map(|(name, value)| format!("--label {name}={value}")))
+            .chain(secrets.map(|secret| format!("--secret {secret}")))
+            .chain(image.map(str::to_owned))
+            .reduce(|so_far, next| format!("{so_far} {next}"))
     }
 
     /// Suitable runners of the highest rank get the work, even if that means waiting for one. No
     /// login is demanded outright, since an image or a home folder may hold one.
-    pub(super) fn rank(&self, offer: &Offer) -> bool {
-        self.logins.iter().any(|login| offer.secrets.contains(*login))
+    pub(super) fn rank(&self, offer: &Offer) -> impl Ord + use<> {
+        let has_login = self.logins.iter().any(|login| offer.secrets.contains(*login));
+        (has_login, !self.lost_on.contains(&offer.name))
     }
 }

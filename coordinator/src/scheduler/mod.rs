@@ -19,6 +19,8 @@ use demand::Demand;
 
 /// A runner that has been silent for this long gets no new work.
 const PRESENCE: Duration = POLL_HOLD.saturating_mul(2).saturating_add(Duration::from_millis(500));
+/// A runner that has not reported this long after an order to stop no longer renews its lease.
+const STOP_BOUND: Duration = Duration::from_secs(120);
 /// With inline intents, this many fit in one NATS message.
 const MAX_STARTS: usize = 32;
 
@@ -52,12 +54,15 @@ enum Need {
     Nothing,
     Runner(Demand),
     Lease(Lease),
+    /// Its journal cannot be read here. A newer replica may read it, so its runner is left alone.
+    Unknown,
 }
 
 struct Lease {
     attempt: AttemptId,
     runner: RunnerName,
-    stop: bool,
+    /// When the order to stop was given.
+    stop: Option<Duration>,
     renewed: Duration,
     sent: bool,
 }
@@ -84,7 +89,7 @@ impl Scheduler {
 
         tracked.need = match (std::mem::take(&mut tracked.need), run.open_attempt()) {
             (Need::Lease(lease), Some(open)) if lease.attempt == open.id => {
-                Need::Lease(Lease { stop: open.stop.is_some(), ..lease })
+                Need::Lease(Lease { stop: lease.stop.or(open.stop.map(|_| self.clock)), ..lease })
             }
             (before, open) => {
                 // A pick outlives a failed append, which may yet land. A holder does not outlive its attempt.
@@ -97,7 +102,7 @@ impl Scheduler {
                     Some(open) => Need::Lease(Lease {
                         attempt: open.id,
                         runner: open.runner.clone(),
-                        stop: open.stop.is_some(),
+                        stop: open.stop.map(|_| self.clock),
                         renewed: self.clock,
                         sent: false,
                     }),
@@ -107,6 +112,10 @@ impl Scheduler {
         };
     }
 
+    pub(crate) fn handle_set_aside(&mut self, id: RunId) {
+        self.runs.insert(id, Tracked { need: Need::Unknown, ..Tracked::default() });
+    }
+
     pub(crate) fn handle_poll(&mut self, poll: Poll) {
         let incarnation = poll.offer.incarnation;
         for held in &poll.held {
@@ -114,6 +123,7 @@ impl Scheduler {
                 self.runs.get_mut(&held.id.run)
                 && lease.attempt == held.id.attempt
                 && lease.runner == poll.offer.name
+                && lease.stop.is_none_or(|ordered| self.clock - ordered < STOP_BOUND)
             {
                 (lease.renewed, lease.sent, *holder) = (self.clock, true, Some(incarnation));
             }
@@ -211,14 +221,16 @@ impl Scheduler {
                 is_news |= !std::mem::replace(&mut lease.sent, true);
                 due.start.push(id);
             }
-            if lease.stop {
+            if lease.stop.is_some() {
                 is_news |= held.is_some_and(|held| !held.stopping);
                 due.stop.push(id);
             }
         }
         for held in &poll.held {
             let need = self.runs.get(&held.id.run).map(|tracked| &tracked.need);
-            if !matches!(need, Some(Need::Lease(lease)) if lease.attempt == held.id.attempt) {
+            let is_open =
+                matches!(need, Some(Need::Lease(lease)) if lease.attempt == held.id.attempt);
+            if !is_open && !matches!(need, Some(Need::Unknown)) {
                 is_news |= !held.stopping;
                 due.discard.push(held.id);
             }
@@ -285,7 +297,7 @@ impl Scheduler {
         let occupies = |tracked: &&Tracked| match tracked.need {
             Need::Lease(_) => true,
             Need::Runner(_) => tracked.acting,
-            Need::Nothing => false,
+            Need::Nothing | Need::Unknown => false,
         };
         self.runs.values().filter(|tracked| tracked.holder == Some(runner)).filter(occupies).count()
     }

@@ -37,6 +37,7 @@ impl Fleet {
             place: Place::Copy,
             files: None,
             prefix: String::new(),
+            worktree: None,
         };
         let id = spec.id;
         self.runs.insert(id, Run::from_events(&Run::create(spec, at, 0).unwrap(), at).unwrap());
@@ -124,7 +125,7 @@ fn a_run_that_nobody_can_take_says_why_and_blocks_no_other() {
     assert_eq!(fleet.act(), [assign(plain, &arm)]);
     assert_eq!(
         fleet.scheduler.held_up(&fleet.runs[&picky]).unwrap(),
-        "a runner that can take `a`: x86 lacks --label arch=arm64, arm lacks --secret NPM_TOKEN"
+        "a runner that can take `a`: x86 lacks --label arch=arm64 --secret NPM_TOKEN, arm lacks --secret NPM_TOKEN"
     );
 }
 
@@ -199,4 +200,41 @@ fn an_order_to_stop_is_pushed_at_once_and_then_repeated() {
         .handle_poll(Poll { held: vec![Held { id: first_attempt(run), stopping: true }], ..only });
     assert_eq!(fleet.scheduler.poll_orders(incarnation, false), None);
     assert_eq!(fleet.scheduler.poll_orders(incarnation, true), stop);
+}
+
+#[test]
+fn a_runner_that_never_obeys_an_order_to_stop_loses_its_lease() {
+    let mut fleet = Fleet::new();
+    let (run, only) = (fleet.submit("{}"), runner("only", 1));
+    fleet.scheduler.handle_poll(only.clone());
+    fleet.act();
+    fleet.journal(run, Input::Cancel);
+    let lapses_after = (1..1000).find(|_| {
+        fleet.scheduler.handle_poll(holding(&only, run));
+        fleet.scheduler.handle_time(SECOND);
+        !fleet.act().is_empty()
+    });
+    assert_eq!(lapses_after, Some((STOP_BOUND + LEASE).as_secs()));
+}
+
+#[test]
+fn a_repeat_avoids_the_runner_that_lost_it_even_if_that_is_warm() {
+    let mut fleet = Fleet::new();
+    let run = fleet.submit("{}");
+    let (broken, sound) = (Poll { warm: [run].into(), ..runner("broken", 1) }, runner("sound", 2));
+    fleet.scheduler.handle_poll(broken.clone());
+    fleet.scheduler.handle_poll(sound.clone());
+    assert_eq!(fleet.act(), [assign(run, &broken)]);
+    fleet.journal(run, Input::Lost { attempt: AttemptId(1), cause: Loss::LeaseLapsed });
+    assert_eq!(fleet.act(), [assign(run, &sound)]);
+}
+
+#[test]
+fn the_work_of_a_run_that_is_set_aside_is_not_thrown_away() {
+    let mut fleet = Fleet::new();
+    let run = fleet.submit("{}");
+    let only = Poll { warm: [run].into(), ..holding(&runner("only", 1), run) };
+    fleet.scheduler.handle_set_aside(run);
+    fleet.scheduler.handle_poll(only.clone());
+    assert_eq!(fleet.scheduler.poll_orders(only.offer.incarnation, true), Some(Due::default()));
 }

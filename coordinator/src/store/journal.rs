@@ -21,16 +21,28 @@ const BATCH: usize = 256;
 const BATCH_WAIT: Duration = Duration::from_secs(1);
 
 /// A thing that has a history.
-pub(crate) enum Subject<'a> {
+pub(crate) enum Subject {
     Run(RunId),
-    Alias(&'a Alias),
+    Alias(Alias),
+    /// Outlasts the run's own subject, so that every replica learns of the removal.
+    Removal(RunId),
 }
 
-impl Subject<'_> {
+impl Subject {
+    fn parse(name: &str) -> Option<Self> {
+        match name.strip_prefix(PREFIX)?.split_once('.')? {
+            ("run", id) => id.parse().ok().map(Self::Run),
+            ("alias", alias) => alias.parse().ok().map(Self::Alias),
+            ("removal", id) => id.parse().ok().map(Self::Removal),
+            _ => None,
+        }
+    }
+
     fn name(&self) -> String {
         match self {
             Self::Run(id) => format!("{PREFIX}run.{id}"),
             Self::Alias(alias) => format!("{PREFIX}alias.{alias}"),
+            Self::Removal(id) => format!("{PREFIX}removal.{id}"),
         }
     }
 }
@@ -48,7 +60,7 @@ impl Store {
     /// After an error the entry may still land, and then arrives like another replica's.
     pub(crate) async fn append<E: Serialize>(
         &self,
-        subject: &Subject<'_>,
+        subject: &Subject,
         after: u64,
         entry: &Entry<E>,
     ) -> Result<Appended, StoreError> {
@@ -81,13 +93,31 @@ impl Store {
         Err(unavailable(trouble))
     }
 
-    pub(crate) async fn history(&self, subject: &Subject<'_>) -> Result<Vec<Bytes>, StoreError> {
+    pub(crate) async fn history(&self, subject: &Subject) -> Result<Vec<Bytes>, StoreError> {
         let (subject, mut payloads, mut position) = (subject.name(), Vec::new(), 0);
         while let Some(message) = self.next_after(&self.journal, &subject, position).await? {
             position = message.sequence;
             payloads.push(message.payload);
         }
         Ok(payloads)
+    }
+
+    /// Removes a run's entries and output. Its blobs stay, since other runs may name them.
+    pub(crate) async fn purge(&self, run: RunId) -> Result<(), StoreError> {
+        self.check_connected()?;
+        self.output
+            .purge()
+            .filter(format!("hexfleet.output.{run}.>"))
+            .await
+            .map_err(unavailable)?;
+        self.journal.purge().filter(Subject::Run(run).name()).await.map(drop).map_err(unavailable)
+    }
+
+    /// Of entries and output together.
+    pub(crate) async fn stored_bytes(&self) -> Result<u64, StoreError> {
+        let (journal, output) = tokio::try_join!(self.journal.get_info(), self.output.get_info())
+            .map_err(unavailable)?;
+        Ok(journal.state.bytes + output.state.bytes)
     }
 
     /// The position of the last message that is still stored, or 0.
@@ -99,12 +129,12 @@ impl Store {
         Ok(last.map_or(0, |message| message.sequence))
     }
 
-    /// Gives `take` each message after `position`, in order, with its run if it is a run's. It ends
+    /// Gives `take` each message after `position`, in order, with its subject if we know that. It ends
     /// only with an error, after which the caller follows afresh.
     pub(crate) async fn follow<F>(
         &self,
         position: u64,
-        mut take: impl FnMut(u64, Option<RunId>, Bytes) -> F,
+        mut take: impl FnMut(u64, Option<Subject>, Bytes) -> F,
     ) -> Result<(), StoreError>
     where
         F: Future<Output = Result<(), StoreError>>,
@@ -139,11 +169,12 @@ impl Store {
                 if info.consumer_sequence != delivered {
                     return Err(unavailable("a delivery was lost"));
                 }
-                let run = message
-                    .subject
-                    .strip_prefix(PREFIX)
-                    .and_then(|rest| rest.strip_prefix("run.")?.parse().ok());
-                take(info.stream_sequence, run, message.payload.clone()).await?;
+                take(
+                    info.stream_sequence,
+                    Subject::parse(&message.subject),
+                    message.payload.clone(),
+                )
+                .await?;
             }
             if delivered == before
                 && consumer.info().await.map_err(unavailable)?.delivered.consumer_sequence

@@ -22,7 +22,7 @@ const MIN_PAYLOAD: usize = 1 << 20;
 
 /// JetStream did not do what was asked. It may later.
 #[derive(Debug, thiserror::Error)]
-#[error("the coordinator cannot use NATS just now ({cause}); it keeps trying, and so can you")]
+#[error("the coordinator cannot use NATS just now ({cause}); check that nats-server is running")]
 pub(crate) struct StoreError {
     pub(crate) cause: String,
 }

@@ -3,15 +3,18 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Acceptance, Context, Ending, Evidence, Mode};
+use crate::schema::{OneOrList, one_key_of, worker_means_role};
 use crate::source::{Words, or_empty};
 use crate::{NodeId, Sandbox, Signal, Template};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct GraphFile {
+#[schemars(title = "hexfleet graph")]
+pub(crate) struct GraphFile {
     pub(super) version: Option<u32>,
     pub(super) name: String,
     /// One line about the graph, for `list`.
@@ -28,8 +31,9 @@ pub(super) struct GraphFile {
     pub(super) accept: Acceptance,
 }
 
-#[derive(Deserialize, Default)]
+#[derive(Deserialize, Default, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(transform = worker_means_role)]
 pub(super) struct Defaults {
     #[serde(alias = "worker")]
     pub(super) role: Option<String>,
@@ -38,7 +42,7 @@ pub(super) struct Defaults {
     pub(super) budget: RunBudget,
 }
 
-#[derive(Deserialize, Default)]
+#[derive(Deserialize, Default, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct RunBudget {
     /// Bounds the whole run.
@@ -48,8 +52,9 @@ pub(super) struct RunBudget {
     pub(super) output_tokens: Option<u64>,
 }
 
-#[derive(Deserialize, Default)]
+#[derive(Deserialize, Default, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(transform = one_key_of(&["agent", "command", "human", "terminal"]))]
 pub(super) struct NodeFile {
     pub(super) agent: Option<AgentFile>,
     pub(super) command: Option<CommandFile>,
@@ -65,14 +70,15 @@ pub(super) struct NodeFile {
     pub(super) sandbox: Sandbox,
 }
 
-#[derive(Deserialize, Default)]
+#[derive(Deserialize, Default, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct NodeBudget {
     pub(super) visits: Option<u32>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(transform = worker_means_role)]
 pub(super) struct AgentFile {
     pub(super) prompt: Template,
     #[serde(alias = "worker")]
@@ -85,25 +91,28 @@ pub(super) struct AgentFile {
     pub(super) read_only: bool,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(transform = one_key_of(&["run", "check"]))]
 pub(super) struct CommandFile {
     /// An argv, or a list of them.
+    #[schemars(with = "Option<Vec<OneOrList>>")]
     pub(super) run: Option<Words>,
     /// The name of a check in config, or a list of names.
+    #[schemars(with = "Option<OneOrList>")]
     pub(super) check: Option<Words>,
     #[serde(default)]
     pub(super) mode: Mode,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct HumanFile {
     pub(super) prompt: Template,
 }
 
 /// A duration such as `90s` or `1h 30m`.
-#[derive(Deserialize, Clone, Copy)]
+#[derive(Deserialize, Clone, Copy, JsonSchema)]
 #[serde(try_from = "String")]
 pub(super) struct Span(pub(super) Duration);
 

@@ -88,11 +88,15 @@ impl Run {
             (Phase::Attempting(open), Event::AttemptFinished { attempt, outcome })
                 if is_open(attempt) =>
             {
-                self.finish_attempt(outcome, open.steers);
+                self.finish_attempt(open.clone(), outcome);
                 self.phase = Phase::Ready { since: at };
             }
-            (_, Event::AttemptLost { attempt, cause }) if is_open(attempt) => {
-                self.visit.losses += u32::from(*cause == Loss::LeaseLapsed);
+            (Phase::Attempting(open), Event::AttemptLost { attempt, cause })
+                if is_open(attempt) =>
+            {
+                self.visit
+                    .lost_on
+                    .extend((*cause == Loss::LeaseLapsed).then(|| open.runner.clone()));
                 self.files_in_doubt = true;
                 self.phase = Phase::Ready { since: at };
             }
@@ -153,7 +157,7 @@ impl Run {
         Ok(())
     }
 
-    fn finish_attempt(&mut self, outcome: &Outcome, steers_received: usize) {
+    fn finish_attempt(&mut self, open: OpenAttempt, outcome: &Outcome) {
         let plan = Arc::clone(&self.plan);
         let id = &self.visit.node.clone();
         let kind = &plan.graph.nodes[id].kind;
@@ -174,7 +178,7 @@ impl Run {
 
         match outcome.end {
             End::Completed => {
-                self.steers.drain(..steers_received);
+                self.steers.drain(..open.steers);
                 let result = if let NodeKind::Command(_) = kind {
                     self.ledger.note_steps(id, &outcome.steps);
                     Some(prompt::describe_steps(&outcome.steps))
@@ -187,7 +191,7 @@ impl Run {
                 };
             }
             End::HandedBack => self.visit.hand_backs += 1,
-            End::Abandoned { .. } => self.visit.losses += 1,
+            End::Abandoned { .. } => self.visit.lost_on.push(open.runner),
             End::Failed { .. } | End::CouldNotStart { .. } | End::TimedOut | End::Stopped => {}
         }
     }
@@ -212,7 +216,7 @@ impl Run {
 
 impl Visit {
     fn new(node: NodeId, via: Via) -> Self {
-        Self { node, via, losses: 0, hand_backs: 0 }
+        Self { node, via, lost_on: Vec::new(), hand_backs: 0 }
     }
 }
 

@@ -60,8 +60,9 @@ pub struct Run {
 struct Visit {
     node: NodeId,
     via: Via,
-    losses: u32,
-    hand_backs: u32,
+    /// The runner of each attempt that was lost.
+    lost_on: Vec<RunnerName>,
+    hand_backs: usize,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -128,6 +129,11 @@ impl Run {
 
     pub fn visits(&self, node: &NodeId) -> u32 {
         self.visits.get(node).copied().unwrap_or(0)
+    }
+
+    /// The runners on which this visit's attempts were lost.
+    pub fn lost_on(&self) -> &[RunnerName] {
+        &self.visit.lost_on
     }
 
     pub fn attempts(&self) -> u32 {
@@ -249,6 +255,7 @@ impl Run {
             bound: self.bound(),
             files: self.files.clone(),
             prefix: self.spec.prefix.clone(),
+            branch: self.spec.worktree.as_ref().map(|worktree| worktree.branch.clone()),
         })
     }
 

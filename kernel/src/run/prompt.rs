@@ -2,7 +2,7 @@
 
 use super::{OpenAttempt, Run};
 use crate::template::Part;
-use crate::{Agent, NodeKind, Role, Signal, StepResult, Template, Via, verdict};
+use crate::{Agent, NodeKind, Role, Signal, StepResult, Template, Via, Worktree, verdict};
 
 impl Run {
     pub(super) fn agent_prompt(&self, agent: &Agent, role: &Role, open: &OpenAttempt) -> String {
@@ -11,6 +11,7 @@ impl Run {
             Some(self.expand(&agent.prompt, open.nonce)),
             self.reason_for_visit(open.nonce),
             guidance(&self.steers[..open.steers]),
+            self.worktree_note(agent, role),
             (!agent.outcomes.is_empty()).then(|| verdict::request(&agent.outcomes)),
         ];
         let sections = sections.into_iter().flatten().filter(|section| !section.is_empty());
@@ -70,6 +71,19 @@ impl Run {
                 Some(text)
             }
         }
+    }
+
+    /// On a branch of its own, work gets committed, and a plain `git diff` then shows nothing.
+    fn worktree_note(&self, agent: &Agent, role: &Role) -> Option<String> {
+        let Worktree { branch, base } = self.spec.worktree.as_ref()?;
+        let place = format!("You are on the branch {branch}, which was cut from {base}.");
+        if !(agent.read_only || role.read_only) {
+            return Some(format!("{place} Stay on it, and commit your work before you finish."));
+        }
+        let reads_diff =
+            [&role.preamble, &agent.prompt].iter().any(|text| text.as_str().contains("git diff"));
+        reads_diff
+            .then(|| format!("{place} The work may be committed, so review `git diff {base}`."))
     }
 
     fn failure_of(&self, node: &str, nonce: u32) -> String {

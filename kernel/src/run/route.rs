@@ -10,9 +10,9 @@ use crate::{
 };
 
 /// How often one visit's attempt is repeated after a loss.
-const MAX_LOSSES: u32 = 3;
+const MAX_LOSSES: usize = 3;
 /// Runners that shut down in turn, as in a rolling upgrade, are not a fault. But it must end.
-const MAX_HAND_BACKS: u32 = 20;
+const MAX_HAND_BACKS: usize = 20;
 
 impl Decision {
     pub(super) fn close_reported(
@@ -21,9 +21,10 @@ impl Decision {
         stop: Option<StopReason>,
         mut outcome: Box<Outcome>,
     ) -> Result<(), Rejection> {
-        if outcome.end == End::Stopped && stop.is_none() {
-            // Nobody ordered that, and an unbounded kind of repeat must not exist.
-            outcome.end = End::HandedBack;
+        // An attempt may only look overdue, after an outage or a laptop's sleep. Its own clock decides.
+        if outcome.end == End::Stopped && matches!(stop, None | Some(StopReason::Overdue)) {
+            outcome.end =
+                if outcome.ran < self.run.bound() { End::HandedBack } else { End::TimedOut };
         }
         let node = self.run.current().clone();
         let bound = self.run.bound_name();
@@ -34,7 +35,7 @@ impl Decision {
 
         match (stop, end) {
             (Some(StopReason::Cancel), _) => self.finish_cancelled(),
-            (Some(StopReason::Overdue), _) | (_, End::TimedOut) => self
+            (_, End::TimedOut) => self
                 .finish(Disposition::TimedOut, format!("`{node}` did not finish within {bound}")),
             (_, End::Completed) if fails_as_before && self.run.files_unchanged_since_signal() => {
                 let why =
@@ -66,24 +67,18 @@ impl Decision {
         self.emit(Event::AttemptLost { attempt, cause })?;
         match stop {
             Some(StopReason::Cancel) => self.finish_cancelled(),
-            Some(StopReason::Overdue) => {
-                let (node, bound) = (self.run.current(), self.run.bound_name());
-                self.finish(
-                    Disposition::TimedOut,
-                    format!("`{node}` did not finish within {bound}"),
-                )
-            }
-            Some(StopReason::Interrupt) | None => self.repeat_or_give_up("its runner fell silent"),
+            _ => self.repeat_or_give_up("its runner fell silent"),
         }
     }
 
     /// A repeat needs no event: the visit is simply ready again.
     fn repeat_or_give_up(&mut self, last_cause: &str) -> Result<(), Rejection> {
         let visit = &self.run.visit;
-        if visit.losses <= MAX_LOSSES && visit.hand_backs <= MAX_HAND_BACKS {
+        let losses = visit.lost_on.len();
+        if losses <= MAX_LOSSES && visit.hand_backs <= MAX_HAND_BACKS {
             return Ok(());
         }
-        let tries = visit.losses + visit.hand_backs;
+        let tries = losses + visit.hand_backs;
         let why =
             format!("`{}` was cut short {tries} times; the last time, {last_cause}", visit.node);
         self.finish(Disposition::Failed, why)
@@ -171,9 +166,21 @@ impl Run {
     /// What a completed attempt signals, or why the run cannot go on.
     fn signal_of(&self, outcome: &Outcome) -> Result<Signal, String> {
         let node = self.node();
-        let NodeKind::Agent(agent) = &node.kind else {
-            let failed = outcome.steps.iter().any(StepResult::failed);
-            return Ok(if failed { Signal::FAILED } else { Signal::PASSED }.into());
+        let agent = match &node.kind {
+            NodeKind::Agent(agent) => agent,
+            _ if outcome.steps.iter().any(StepResult::failed) => return Ok(Signal::FAILED.into()),
+            NodeKind::Command(command)
+                if outcome.steps.iter().filter_map(|step| step.exit).count()
+                    == command.steps.len() =>
+            {
+                return Ok(Signal::PASSED.into());
+            }
+            _ => {
+                return Err(format!(
+                    "`{}` reported no result for some of its steps",
+                    self.current()
+                ));
+            }
         };
         let verdict = outcome.verdict.as_deref();
         match agent.outcomes.iter().find(|outcome| Some(outcome.as_str()) == verdict) {

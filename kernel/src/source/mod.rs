@@ -99,6 +99,24 @@ impl Source {
                 Problem::at(&[], format!("unknown key `{field}`"))
                     .suggest(field, expected.iter().copied())
             }
+            YamlError::SerdeUnknownVariant { variant, expected, .. } => {
+                Problem::at(&[], format!("`{variant}` is not a choice here"))
+                    .suggest(variant, expected.iter().copied())
+            }
+            YamlError::InvalidScalar { ty, .. } if ty.starts_with('u') => {
+                Problem::at(&[], "expected a whole number here")
+                    .help("write it with digits only, and no quotes")
+            }
+            YamlError::InvalidScalar { ty: "boolean", .. }
+            | YamlError::InvalidBooleanStrict { .. } => {
+                Problem::at(&[], "expected `true` or `false` here")
+            }
+            YamlError::Budget { .. } => Problem::at(
+                &[],
+                format!(
+                    "the file nests deeper than {MAX_DEPTH} levels, or expands to too many values"
+                ),
+            ),
             YamlError::Unexpected { expected: "mapping start", .. } => {
                 Problem::at(&[], "expected keys and values here")
             }
@@ -111,7 +129,13 @@ impl Source {
             }
             other => Problem::at(&[], UserMessageFormatter.format_message(other)),
         };
+        let slip = error.location().and_then(|at| self.line(at)).and_then(slip_in);
+        let problem = Problem { help: slip.map(str::to_owned).or(problem.help), ..problem };
         SourceError(self.describe(&problem, error.location()))
+    }
+
+    fn line(&self, at: Location) -> Option<&str> {
+        self.text.lines().nth(usize::try_from(at.line()).ok()?.checked_sub(1)?)
     }
 
     fn describe(&self, problem: &Problem, location: Option<Location>) -> String {
@@ -130,10 +154,26 @@ impl Source {
     }
 
     fn snippet(&self, at: Location) -> Option<String> {
-        let line = self.text.lines().nth(usize::try_from(at.line()).ok()?.checked_sub(1)?)?;
+        let line = self.line(at)?;
         let column = usize::try_from(at.column()).ok()?.saturating_sub(1);
         let skipped = column.saturating_sub(MAX_SNIPPET_CHARS * 2 / 3);
         let shown: String = line.chars().skip(skipped).take(MAX_SNIPPET_CHARS).collect();
         Some(format!("\n{:>5} | {shown}\n      | {}^", at.line(), " ".repeat(column - skipped)))
+    }
+}
+
+/// What copying from a page or a chat leaves in a line, and is hard to see.
+fn slip_in(line: &str) -> Option<&'static str> {
+    let indent = &line[..line.len() - line.trim_start().len()];
+    if line.starts_with("```") {
+        Some("remove the Markdown fence around the file")
+    } else if indent.contains('\t') {
+        Some("indent with spaces, and not with tabs")
+    } else if line.contains(['\u{a0}', '\u{202f}', '\u{3000}']) {
+        Some("this line has a no-break or wide space; type a plain one instead")
+    } else if line.contains(['“', '”']) {
+        Some("this line has curly quotes, which YAML takes for text; type straight ones instead")
+    } else {
+        None
     }
 }

@@ -26,11 +26,7 @@ pub(super) struct Claude;
 
 impl Adapter for Claude {
     fn invocation(&self, turn: &Turn<'_>) -> Result<Invocation, String> {
-        // claude would run a prompt that starts with a slash as one of its own commands.
-        let guard =
-            if turn.prompt.trim_start().starts_with('/') { "Your instructions:\n\n" } else { "" };
-        let mut call =
-            Invocation { stdin: format!("{guard}{}", turn.prompt), ..Invocation::default() };
+        let mut call = Invocation::prompting(turn);
         call.args(["claude", "-p", "--output-format", "stream-json", "--verbose"])
             .option("--model", turn.work.worker.model.as_deref())
             .option("--effort", turn.work.effort.as_deref())
@@ -62,9 +58,10 @@ impl Adapter for Claude {
                 let fresh = line.get("modelUsage").filter(|_| work.conversation.is_none());
                 let by_model =
                     line.get("model_usage_since_last_result").or(fresh).and_then(Value::as_object);
-                transcript
-                    .usage
-                    .extend(by_model.into_iter().flatten().map(|(model, used)| usage(model, used)));
+                by_model
+                    .into_iter()
+                    .flatten()
+                    .for_each(|(model, used)| transcript.spend(usage(model, used)));
             }
             _ => {}
         }
@@ -94,7 +91,7 @@ impl Adapter for Claude {
                 .and_then(|name| name.to_str()?.strip_prefix(id))
                 .is_some_and(|rest| matches!(rest, "" | ".jsonl"))
         };
-        Some(Records {
+        Some(Records::Files {
             folder: ".claude",
             variable: "CLAUDE_CONFIG_DIR",
             subfolder: "projects",
@@ -193,7 +190,8 @@ mod tests {
 
     #[test]
     fn only_the_conversations_own_files_travel() {
-        let belongs = |path: &str| (Claude.records().unwrap().belongs)(path.as_ref(), "id1");
+        let Some(Records::Files { belongs, .. }) = Claude.records() else { panic!("no files") };
+        let belongs = |path: &str| belongs(path.as_ref(), "id1");
         assert!(belongs("-workspace/id1.jsonl") && belongs("-workspace/id1/tool-results/a.txt"));
         assert!(
             !belongs("-workspace/id12.jsonl")

@@ -97,7 +97,12 @@ impl Adapter for Codex {
             let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
             name.starts_with("rollout-") && name.ends_with(&format!("-{id}.jsonl"))
         };
-        Some(Records { folder: ".codex", variable: "CODEX_HOME", subfolder: "sessions", belongs })
+        Some(Records::Files {
+            folder: ".codex",
+            variable: "CODEX_HOME",
+            subfolder: "sessions",
+            belongs,
+        })
     }
 }
 

@@ -3,7 +3,7 @@
 use hexfleet_kernel::{AgentWork, Capture};
 use serde_json::Value;
 
-use super::{Adapter, Invocation, Transcript, Turn, claude, text};
+use super::{Adapter, Invocation, Transcript, Turn, claude, pi, text};
 
 /// Linux takes no longer argument.
 const MAX_ARGUMENT_BYTES: usize = 128 * 1024 - 1;
@@ -53,13 +53,7 @@ impl Adapter for CommandWorker {
 fn read_pi_message(line: &Value, transcript: &mut Transcript) {
     let (message, event) = (&line["message"], &line["assistantMessageEvent"]);
     if line["type"] == "message_end" && message["role"] == "assistant" {
-        let items = message["content"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter(|item| item["type"] == "text");
-        let joined: String = items.filter_map(|item| item["text"].as_str()).collect();
-        if !joined.is_empty() {
+        if let Some(joined) = pi::words(message) {
             (transcript.message, transcript.ended) = (Some(joined), true);
         }
     } else if event["type"] == "text_end" && !transcript.ended {

@@ -5,6 +5,9 @@ mod codex;
 mod command;
 mod lines;
 mod narrator;
+mod opencode;
+mod pi;
+pub mod probe;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -14,6 +17,9 @@ use serde_json::Value;
 
 pub(crate) use lines::JsonLines;
 pub use narrator::Narrator;
+
+/// Their names come from the agent's output.
+const MAX_MODELS: usize = 32;
 
 /// One prompt, and so one process.
 pub(crate) struct Turn<'a> {
@@ -50,13 +56,18 @@ pub(crate) struct Transcript {
 }
 
 /// Where a CLI records its conversations.
-pub(crate) struct Records {
-    /// Its folder in HOME, and the variable that can move it.
-    pub(crate) folder: &'static str,
-    pub(crate) variable: &'static str,
-    pub(crate) subfolder: &'static str,
-    /// Whether a path in the subfolder belongs to a conversation. Nothing else may travel.
-    pub(crate) belongs: fn(&Path, &str) -> bool,
+pub(crate) enum Records {
+    Files {
+        /// Its folder in HOME, and the variable that can move it.
+        folder: &'static str,
+        variable: &'static str,
+        subfolder: &'static str,
+        /// Whether a path in the subfolder belongs to a conversation. Nothing else may travel.
+        belongs: fn(&Path, &str) -> bool,
+    },
+    /// In a database that also holds logins. These shell commands copy the conversation `$1` to the
+    /// file `$2`, and back.
+    Database { export: &'static str, import: &'static str },
 }
 
 pub(crate) trait Adapter: Sync {
@@ -82,22 +93,46 @@ pub(crate) trait Adapter: Sync {
     }
 }
 
-pub(crate) fn for_kind(kind: WorkerKind) -> Option<&'static dyn Adapter> {
+pub(crate) fn for_kind(kind: WorkerKind) -> &'static dyn Adapter {
     match kind {
-        WorkerKind::Command => Some(&command::CommandWorker),
-        WorkerKind::Claude => Some(&claude::Claude),
-        WorkerKind::Codex => Some(&codex::Codex),
-        WorkerKind::Pi | WorkerKind::Opencode => None,
+        WorkerKind::Command => &command::CommandWorker,
+        WorkerKind::Claude => &claude::Claude,
+        WorkerKind::Codex => &codex::Codex,
+        WorkerKind::Pi => &pi::Pi,
+        WorkerKind::Opencode => &opencode::Opencode,
     }
 }
 
 /// The variables that a worker of this kind gets, if they are on offer.
 pub fn variables_of(kind: WorkerKind) -> impl Iterator<Item = &'static str> {
-    let settings = for_kind(kind).map_or(&[][..], Adapter::settings);
-    kind.credentials().iter().chain(settings).copied()
+    kind.credentials().iter().chain(for_kind(kind).settings()).copied()
+}
+
+impl Transcript {
+    /// Keeps one report for each model, however many replies there are.
+    fn spend(&mut self, used: Usage) {
+        let same = |known: &&mut Usage| {
+            known.model == used.model
+                && known.cost_micro_usd.is_some() == used.cost_micro_usd.is_some()
+        };
+        if let Some(known) = self.usage.iter_mut().find(same) {
+            known.tokens = known.tokens.plus(used.tokens);
+            known.cost_micro_usd =
+                known.cost_micro_usd.zip(used.cost_micro_usd).map(|(a, b)| a.saturating_add(b));
+        } else if used.tokens.sum() > 0 && self.usage.len() < MAX_MODELS {
+            self.usage.push(used);
+        }
+    }
 }
 
 impl Invocation {
+    /// Agent CLIs run a prompt that starts with a slash as one of their own commands.
+    fn prompting(turn: &Turn<'_>) -> Self {
+        let guard =
+            if turn.prompt.trim_start().starts_with('/') { "Your instructions:\n\n" } else { "" };
+        Self { stdin: format!("{guard}{}", turn.prompt), ..Self::default() }
+    }
+
     fn args<'a>(&mut self, args: impl IntoIterator<Item = &'a str>) -> &mut Self {
         self.argv.extend(args.into_iter().map(str::to_owned));
         self
@@ -175,7 +210,7 @@ mod testing {
 
     /// Reads a recording in pieces that ignore its lines.
     pub(super) fn replay(kind: WorkerKind, case: &str) -> Transcript {
-        let (adapter, work) = (for_kind(kind).unwrap(), work(Worker { kind, ..Worker::default() }));
+        let (adapter, work) = (for_kind(kind), work(Worker { kind, ..Worker::default() }));
         let (mut lines, mut transcript) = (JsonLines::default(), Transcript::default());
         for piece in recording(kind, case).as_bytes().chunks(100) {
             lines.push(piece, |line| adapter.read(&work, line, &mut transcript));

@@ -14,7 +14,7 @@ pub struct Narrator {
 impl Narrator {
     /// `kind` is absent for a command node, or to leave an agent's stream as it is.
     pub fn new(kind: Option<WorkerKind>) -> Self {
-        let adapter = kind.filter(|&kind| kind != WorkerKind::Command).and_then(for_kind);
+        let adapter = kind.filter(|&kind| kind != WorkerKind::Command).map(for_kind);
         Self { adapter, lines: JsonLines::default() }
     }
 
@@ -39,7 +39,7 @@ mod tests {
 
     #[test]
     fn a_stream_becomes_commands_and_words() {
-        for kind in [WorkerKind::Claude, WorkerKind::Codex] {
+        for kind in [WorkerKind::Claude, WorkerKind::Codex, WorkerKind::Pi, WorkerKind::Opencode] {
             let chunk = Chunk {
                 n: 0,
                 from: Origin::Agent,

@@ -9,7 +9,7 @@ use hexfleet_kernel::{AgentWork, Capture, Conversation, End, Intent, Outcome, Us
 use hexfleet_protocol::blobs::Blobs;
 use hexfleet_protocol::output::Origin;
 
-use super::conversation::{Shelf, is_valid_id};
+use super::conversation::{Direction, Shelf, is_valid_id};
 use super::processes::{Job, Processes};
 use super::trace::Trace;
 use super::{Early, Host};
@@ -19,8 +19,6 @@ const RESULT_FILE: &str = ".hexfleet-result";
 const CAPTURE_BYTES: usize = 8 << 20;
 /// Of each stream, for the message of an agent that left none.
 const LAST_OUTPUT_BYTES: usize = 7 * 1024;
-/// Model names come from the agent's output.
-const MAX_USAGE_REPORTS: usize = 64;
 
 pub(super) struct Agent<'a> {
     intent: &'a Intent,
@@ -43,14 +41,9 @@ impl<'a> Agent<'a> {
         work: &'a AgentWork,
         host: &'a Host,
         scratch: &'a Path,
-    ) -> Result<Self, Early> {
-        let kind = work.worker.kind;
-        let adapter = adapter::for_kind(kind).ok_or_else(|| End::CouldNotStart {
-            reason: format!(
-                "there is no adapter for {kind}; declare it as a `kind: command` worker"
-            ),
-        })?;
-        Ok(Self {
+    ) -> Self {
+        let adapter = adapter::for_kind(work.worker.kind);
+        Self {
             intent,
             work,
             host,
@@ -58,13 +51,13 @@ impl<'a> Agent<'a> {
             adapter,
             shelf: adapter
                 .records()
-                .map(|records| Shelf::new(&records, scratch, host.executor.confines())),
+                .map(|records| Shelf::new(records, scratch, host.executor.confines())),
             conversation: work.conversation.clone(),
             message: None,
             last_output: None,
             usage: Vec::new(),
             notes: Vec::new(),
-        })
+        }
     }
 
     /// Puts the conversation to be continued where the CLI will look for it.
@@ -80,7 +73,42 @@ impl<'a> Agent<'a> {
         }
     }
 
-    pub(super) async fn converse(&mut self, processes: &mut Processes<'_>) -> Result<(), Early> {
+    /// `travels` if the next attempt may be on another machine.
+    pub(super) async fn converse(
+        &mut self,
+        processes: &mut Processes<'_>,
+        travels: bool,
+    ) -> Result<(), Early> {
+        if travels {
+            self.transfer(processes, Direction::Import).await?;
+        }
+        self.ask(processes).await?;
+        // The work is done, so a conversation that cannot be saved is only noted, later.
+        if travels && self.work.keep_conversation {
+            let _ = self.transfer(processes, Direction::Export).await;
+        }
+        Ok(())
+    }
+
+    /// If an import fails, the CLI will not find the conversation, and the turn starts afresh.
+    async fn transfer(
+        &self,
+        processes: &mut Processes<'_>,
+        direction: Direction,
+    ) -> Result<(), Early> {
+        let shelf_and_id = self
+            .shelf
+            .as_ref()
+            .zip(self.conversation.as_ref().map(|conversation| &conversation.id));
+        let Some(argv) = shelf_and_id.and_then(|(shelf, id)| {
+            shelf.transfer(direction, id, |file| processes.in_scratch(file))
+        }) else {
+            return Ok(());
+        };
+        processes.run_one(Job::plain(Origin::Setup, &argv), |_| ()).await.1
+    }
+
+    async fn ask(&mut self, processes: &mut Processes<'_>) -> Result<(), Early> {
         let work = self.work;
         match self.turn(processes, &work.prompt).await {
             Err(Failure { end: End::Failed { reason }, opened: false })
@@ -127,7 +155,7 @@ impl<'a> Agent<'a> {
         outcome.message = message.map(|message| head_and_tail(&message, MESSAGE_LIMIT));
 
         outcome.conversation = self.remember(blobs).await;
-        let usage = self.usage.into_iter().take(MAX_USAGE_REPORTS);
+        let usage = self.usage.into_iter();
         outcome.usage = usage
             .map(|used| Usage { model: head_and_tail(&secrets.mask(&used.model), 200), ..used })
             .collect();
@@ -199,8 +227,16 @@ impl<'a> Agent<'a> {
             ("HEX_ATTEMPT_ID", intent.attempt.to_string()),
             ("HEX_GRAPH", intent.graph.clone()),
             ("HEX_AGENT", worker.program().unwrap_or_default().to_owned()),
-            ("HEX_PROJECT_ROOT", processes.cwd.to_string_lossy().into_owned()),
-            ("HEX_WORKTREE_BRANCH", String::new()),
+            (
+                "HEX_PROJECT_ROOT",
+                self.host
+                    .project_root
+                    .as_ref()
+                    .unwrap_or(&processes.cwd)
+                    .to_string_lossy()
+                    .into_owned(),
+            ),
+            ("HEX_WORKTREE_BRANCH", intent.branch.clone().unwrap_or_default()),
             ("HEX_RESULT_FILE", result_file),
         ];
         env.extend(identity.map(|(name, value)| (name.to_owned(), value)));

@@ -11,6 +11,7 @@ use walkdir::WalkDir;
 use crate::adapter::Records;
 use crate::secrets::Secrets;
 
+const EXPORT_FILE: &str = ".hexfleet-conversation.json";
 const MAX_BYTES: u64 = 128 << 20;
 
 /// The folder in which one CLI records conversations, as the runner sees it.
@@ -18,16 +19,46 @@ pub(super) struct Shelf {
     folder: PathBuf,
     /// For a confined attempt: the folder that no link may lead out of.
     within: Option<PathBuf>,
-    belongs: fn(&Path, &str) -> bool,
+    records: Records,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Direction {
+    Import,
+    Export,
 }
 
 impl Shelf {
     /// A confined attempt has `scratch` as HOME. Any other has the runner's.
-    pub(super) fn new(records: &Records, scratch: &Path, confined: bool) -> Self {
-        let moved = std::env::var_os(records.variable).filter(|_| !confined).map(PathBuf::from);
-        let home = std::env::home_dir().filter(|_| !confined).unwrap_or(scratch.to_owned());
-        let folder = moved.unwrap_or(home.join(records.folder)).join(records.subfolder);
-        Self { folder, within: confined.then(|| scratch.to_owned()), belongs: records.belongs }
+    pub(super) fn new(records: Records, scratch: &Path, confined: bool) -> Self {
+        let folder = match records {
+            Records::Files { folder, variable, subfolder, .. } => {
+                let moved = std::env::var_os(variable).filter(|_| !confined).map(PathBuf::from);
+                let home = std::env::home_dir().filter(|_| !confined).unwrap_or(scratch.to_owned());
+                moved.unwrap_or(home.join(folder)).join(subfolder)
+            }
+            Records::Database { .. } => scratch.to_owned(),
+        };
+        Self { folder, within: confined.then(|| scratch.to_owned()), records }
+    }
+
+    /// The argv that moves a conversation between the CLI's database and the shelf, if it has one.
+    pub(super) fn transfer(
+        &self,
+        direction: Direction,
+        id: &str,
+        in_scratch: impl Fn(&str) -> String,
+    ) -> Option<Vec<String>> {
+        let Records::Database { export, import } = self.records else { return None };
+        let script = if direction == Direction::Export { export } else { import };
+        Some(["sh", "-c", script, "sh", id, &in_scratch(EXPORT_FILE)].map(str::to_owned).into())
+    }
+
+    fn belongs(&self, path: &Path, id: &str) -> bool {
+        match self.records {
+            Records::Files { belongs, .. } => belongs(path, id),
+            Records::Database { .. } => path == Path::new(EXPORT_FILE),
+        }
     }
 
     pub(super) async fn restore(
@@ -42,7 +73,7 @@ impl Shelf {
             let mut entry = entry?;
             let path = entry.path()?.into_owned();
             let is_plain = path.components().all(|part| matches!(part, Component::Normal(_)));
-            if is_plain && entry.header().entry_type().is_file() && (self.belongs)(&path, id) {
+            if is_plain && entry.header().entry_type().is_file() && self.belongs(&path, id) {
                 let to = self.folder.join(path);
                 fs_err::create_dir_all(to.parent().unwrap_or(&self.folder))?;
                 io::copy(&mut entry, &mut fs_err::File::create(to)?)?;
@@ -66,7 +97,7 @@ impl Shelf {
         let mut total = 0;
         for entry in WalkDir::new(&folder).sort_by_file_name().into_iter().flatten() {
             let path = entry.path().strip_prefix(&folder).unwrap_or(entry.path());
-            if !entry.file_type().is_file() || !(self.belongs)(path, id) {
+            if !entry.file_type().is_file() || !self.belongs(path, id) {
                 continue;
             }
             total += entry.metadata().map_err(io::Error::from)?.len();

@@ -9,7 +9,7 @@ mod trace;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hexfleet_kernel::{End, Intent, Outcome, PREPARE_BOUND, Work};
@@ -30,6 +30,14 @@ pub use site::Site;
 pub struct Host {
     pub executor: Arc<dyn Executor>,
     pub secrets: Secrets,
+    /// The user's own project, where attempts work in a worktree of it.
+    pub project_root: Option<PathBuf>,
+}
+
+impl Host {
+    pub fn new(executor: Arc<dyn Executor>, secrets: Secrets) -> Self {
+        Self { executor, secrets, project_root: None }
+    }
 }
 
 /// How an attempt ended before its time.
@@ -81,8 +89,7 @@ impl Attempt<'_> {
         let (intent, host, stop) = (self.intent, self.host, self.stop);
         let prepared_by = Instant::now() + PREPARE_BOUND;
         let env = self.environment()?;
-        let mut agent =
-            intent.agent().map(|work| Agent::new(intent, work, host, self.scratch)).transpose()?;
+        let mut agent = intent.agent().map(|work| Agent::new(intent, work, host, self.scratch));
         let setup = tokio::select! {
             biased;
             () = stop.cancelled() => return Err(End::Stopped),
@@ -95,14 +102,27 @@ impl Attempt<'_> {
         let opened = host.executor.open(intent, folders).await?;
         let mut processes = Processes::new(opened, &intent.prefix, env, spool, &host.secrets, stop);
 
-        let worked = self.work(&mut processes, agent.as_mut(), setup, prepared_by).await;
-        processes.close().await?;
-        if let Some(agent) = agent {
+        let argv = intent.sandbox.setup().filter(|_| setup.is_some());
+        let set_up = set_up(&mut processes, argv, prepared_by).await;
+        let mut worked = match &set_up {
+            Ok(()) => self.work(&mut processes, agent.as_mut()).await,
+            Err(end) => Err(end.clone()),
+        };
+        if let Some(remark) = processes.close().await?.out_of_memory {
+            match &worked {
+                // A repeat would only run out again.
+                Err(End::Abandoned { .. } | End::Failed { .. }) => {
+                    worked = Err(End::Failed { reason: remark })
+                }
+                _ => self.outcome.notes.push(remark),
+            }
+        }
+        if let Some(agent) = agent.filter(|_| set_up.is_ok()) {
             agent.conclude(worked.is_err(), self.site.blobs(), &mut self.outcome).await;
         }
-        // A repeat after trouble starts from the files that this attempt began with.
-        if !matches!(worked, Err(End::Abandoned { .. })) {
-            self.site.capture(intent, &host.secrets, &mut self.outcome).await?;
+        // Half a `setup` is no work, and a repeat after trouble starts from the same files as this.
+        if set_up.is_ok() && !matches!(worked, Err(End::Abandoned { .. })) {
+            self.site.capture(intent, setup, &host.secrets, &mut self.outcome).await?;
         }
         worked
     }
@@ -142,22 +162,16 @@ impl Attempt<'_> {
         &mut self,
         processes: &mut Processes<'_>,
         agent: Option<&mut Agent<'_>>,
-        setup: Option<Setup>,
-        prepared_by: Instant,
     ) -> Result<(), Early> {
-        if let Some((due, argv)) = setup.zip(self.intent.sandbox.setup()) {
-            processes.limit(prepared_by.saturating_duration_since(Instant::now())).await?;
-            set_up(processes, argv).await?;
-            self.site.note_setup(due);
-        }
-
         processes.limit(self.intent.bound).await?;
         let started = Instant::now();
         let worked = match (&self.intent.work, agent) {
             (Work::Command(command), _) => {
                 steps::run(command, processes, &mut self.outcome.steps).await
             }
-            (Work::Agent(_), Some(agent)) => agent.converse(processes).await,
+            (Work::Agent(_), Some(agent)) => {
+                agent.converse(processes, self.site.blobs().is_some()).await
+            }
             (Work::Agent(_), None) => unreachable!("agent work always has its agent"),
         };
         self.outcome.ran = started.elapsed();
@@ -165,9 +179,19 @@ impl Attempt<'_> {
     }
 }
 
-async fn set_up(processes: &mut Processes<'_>, argv: &[String]) -> Result<(), Early> {
+async fn set_up(
+    processes: &mut Processes<'_>,
+    argv: Option<&[String]>,
+    by: Instant,
+) -> Result<(), Early> {
+    let Some(argv) = argv else { return Ok(()) };
+    processes.limit(by.saturating_duration_since(Instant::now())).await?;
     let (trace, ended) = processes.run_one(Job::plain(Origin::Setup, argv), |_| ()).await;
-    ended.map_err(|end| if end == End::TimedOut { slow("`setup`") } else { end })?;
+    ended.map_err(|end| match end {
+        End::TimedOut => slow("`setup`"),
+        End::CouldNotStart { reason } => End::CouldNotStart { reason: format!("`setup` {reason}") },
+        other => other,
+    })?;
     match trace.exit.filter(|exit| !exit.is_success()) {
         Some(exit) => {
             Err(End::Failed { reason: format!("`setup` {exit}: {}", trace.excerpt(2048).trim()) })

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::trace::Trace;
 use super::{Early, trouble};
-use crate::executor::Opened;
+use crate::executor::{Closed, Opened};
 use crate::secrets::Secrets;
 use crate::shim::frame::{Launch, Reply, Request};
 use crate::spool::Spool;
@@ -118,10 +118,10 @@ impl<'a> Processes<'a> {
     }
 
     /// Ends every process, and the sandbox.
-    pub(super) async fn close(self) -> Result<(), Early> {
+    pub(super) async fn close(self) -> Result<Closed, Early> {
         drop(self.opened.session);
-        self.opened.sandbox.close().await?;
-        self.spool.finish().map_err(trouble)
+        let closed = self.opened.sandbox.close().await?;
+        self.spool.finish().map(|()| closed).map_err(trouble)
     }
 
     async fn start(&mut self, jobs: Vec<Job>, running: &mut Running) -> Result<(), Early> {
@@ -184,7 +184,8 @@ impl<'a> Processes<'a> {
             Reply::CouldNotStart(id, why) => {
                 let (_, program) = running.remove(&id).unwrap_or_default();
                 let reason = format!(
-                    "cannot run `{program}`: {why}. Install it where attempts run, or correct its name"
+                    "cannot run `{program}`: {why}. Install it {}, or correct its name",
+                    self.opened.whereabouts
                 );
                 return Err(End::CouldNotStart { reason });
             }

@@ -94,20 +94,16 @@ impl Site {
         Ok(Some(Setup(setup)))
     }
 
-    pub(super) fn note_setup(&mut self, done: Setup) {
-        if let Kind::Copy { set_up, .. } = &mut self.0 {
-            set_up.insert(done.0);
-        }
-    }
-
+    /// `ran` counts as done from here on, unless some of what it made may be undone.
     pub(super) async fn capture(
         &mut self,
         intent: &Intent,
+        ran: Option<Setup>,
         secrets: &Secrets,
         outcome: &mut Outcome,
     ) -> Result<(), Early> {
         let read_only = intent.agent().is_some_and(|agent| agent.read_only);
-        let Kind::Copy { workspace, blobs, .. } = &mut self.0 else {
+        let Kind::Copy { workspace, blobs, set_up } = &mut self.0 else {
             return self.capture_in_place(intent, read_only, outcome).await;
         };
         let rules = Rules {
@@ -119,6 +115,7 @@ impl Site {
         let captured = workspace.capture(&rules, blobs).await.map_err(unsaved)?;
         (outcome.files, outcome.changes) = (Some(captured.files), captured.changes);
         outcome.notes.extend(captured.notes);
+        set_up.extend(ran.filter(|_| !captured.has_undone).map(|setup| setup.0));
         Ok(())
     }
 
@@ -132,18 +129,17 @@ impl Site {
         else {
             return Ok(());
         };
-        let notes_folder = format!("{}.hex/", intent.prefix);
-        let mut edited = changes
-            .iter()
-            .map(|change| &change.path)
-            .filter(|path| !path.starts_with(&notes_folder))
-            .peekable();
-        if read_only && edited.peek().is_some() {
-            // They may be the user's own, so they are not undone.
-            outcome.notes.push(format!(
-                "it is read-only, but files changed while it ran: {}",
-                text::some_of(edited)
-            ));
+        // These edits may be the user's own, so they are only noted.
+        let (notes_folder, is_check) =
+            (format!("{}.hex/", intent.prefix), intent.agent().is_none());
+        let doubtful =
+            changes.iter().filter(|change| read_only || (is_check && change.old.is_some()));
+        let paths = text::some_of(
+            doubtful.map(|change| &change.path).filter(|path| !path.starts_with(&notes_folder)),
+        );
+        if !paths.is_empty() {
+            let but = if read_only { "it is read-only, but " } else { "" };
+            outcome.notes.push(format!("{but}files changed while it ran: {paths}"));
         }
         (outcome.files, outcome.changes) = (Some(files), changes);
         Ok(())

@@ -5,28 +5,22 @@ use std::fs::Permissions;
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use async_trait::async_trait;
 use bollard::Docker;
-use bollard::container::LogOutput;
 use bollard::errors::Error as DockerError;
 use bollard::models::{
     ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType,
 };
-use bollard::query_parameters::{
-    AttachContainerOptions, CreateImageOptions, ListContainersOptions, RemoveContainerOptions,
-    WaitContainerOptions,
-};
-use futures_util::{StreamExt, TryStreamExt};
+use bollard::query_parameters::{CreateImageOptions, ListContainersOptions};
+use futures_util::TryStreamExt;
 use hexfleet_kernel::Intent;
 use hexfleet_protocol::blobs::Hasher;
 use hexfleet_protocol::root_cause;
 use hexfleet_snapshot::Owner;
-use tokio_util::io::StreamReader;
 
-use super::{Executor, ExecutorError, Folders, Opened, Sandbox, sibling};
-use crate::session::Session;
+use super::container::Container;
+use super::{Executor, ExecutorError, Folders, Opened, sibling};
 
 const SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim"));
 
@@ -41,8 +35,6 @@ const DEFAULT_MILLI_CPUS: u32 = 2000;
 const MAX_PROCESSES: i64 = 4096;
 /// For a runner that is root. By convention it belongs to nobody on the host.
 const UNPRIVILEGED: Owner = Owner { uid: 65532, gid: 65532 };
-/// The shim's own grace period, and a little more.
-const EXIT_BOUND: Duration = Duration::from_millis(1500);
 
 pub struct DockerExecutor {
     docker: Docker,
@@ -128,7 +120,7 @@ impl DockerExecutor {
             .into_iter()
             .filter_map(|found| found.id)
         {
-            Container { docker: self.docker.clone(), id }.remove().await?;
+            Container::new(&self.docker, id, DEFAULT_MEMORY).remove().await?;
         }
         Ok(())
     }
@@ -156,8 +148,7 @@ impl DockerExecutor {
     }
 
     fn host_config(&self, intent: &Intent, folders: Folders<'_>) -> HostConfig {
-        let memory =
-            intent.sandbox.memory.map_or(DEFAULT_MEMORY, |memory| memory.bytes).try_into().ok();
+        let memory = memory_limit(intent).try_into().ok();
         let milli_cpus = intent.sandbox.cpus.map_or(DEFAULT_MILLI_CPUS, |cpus| cpus.thousandths);
         HostConfig {
             mounts: Some(vec![
@@ -243,10 +234,11 @@ impl Executor for DockerExecutor {
         let wrong = |said| format!("Docker cannot start a container from {image}: {said}");
         let created =
             self.docker.create_container(None, self.container(intent, image, folders)).await;
-        let container = Container {
-            docker: self.docker.clone(),
-            id: created.map_err(|error| blame(error, wrong))?.id,
-        };
+        let container = Container::new(
+            &self.docker,
+            created.map_err(|error| blame(error, wrong))?.id,
+            memory_limit(intent),
+        );
 
         match container.start().await {
             Ok(session) => Ok(Opened {
@@ -254,6 +246,7 @@ impl Executor for DockerExecutor {
                 sandbox: Box::new(container),
                 workspace: WORKSPACE.into(),
                 scratch: HOME.into(),
+                whereabouts: format!("in the image {image}"),
             }),
             Err(error) => {
                 let _ = container.remove().await;
@@ -263,63 +256,8 @@ impl Executor for DockerExecutor {
     }
 }
 
-struct Container {
-    docker: Docker,
-    id: String,
-}
-
-impl Container {
-    async fn start(&self) -> Result<Session, DockerError> {
-        let options = AttachContainerOptions {
-            stream: true,
-            stdin: true,
-            stdout: true,
-            stderr: true,
-            ..Default::default()
-        };
-        let attached = self.docker.attach_container(&self.id, Some(options)).await?;
-        self.docker.start_container(&self.id, None).await?;
-
-        let stdout = attached.output.map(|piece| match piece {
-            Ok(LogOutput::StdOut { message }) => Ok(message),
-            // Only the init writes here, when it cannot run the shim.
-            Ok(other) => Err(io::Error::other(other.to_string())),
-            Err(error) => Err(io::Error::other(error)),
-        });
-        Ok(Session::new(attached.input, Box::pin(StreamReader::new(stdout))))
-    }
-
-    async fn wait_until_removed(&self) -> Result<(), DockerError> {
-        let options = WaitContainerOptions { condition: "removed".to_owned() };
-        match self.docker.wait_container(&self.id, Some(options)).next().await {
-            Some(Err(DockerError::DockerResponseServerError { status_code: 404, .. }))
-            | Some(Err(DockerError::DockerContainerWaitError { .. }) | Ok(_))
-            | None => Ok(()),
-            Some(Err(error)) => Err(error),
-        }
-    }
-
-    async fn remove(&self) -> Result<(), DockerError> {
-        let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
-        match self.docker.remove_container(&self.id, Some(options)).await {
-            Err(DockerError::DockerResponseServerError { status_code: 404, .. }) => Ok(()),
-            // The daemon is removing it already.
-            Err(DockerError::DockerResponseServerError { status_code: 409, .. }) => {
-                self.wait_until_removed().await
-            }
-            result => result,
-        }
-    }
-}
-
-#[async_trait]
-impl Sandbox for Container {
-    async fn close(self: Box<Self>) -> Result<(), ExecutorError> {
-        match tokio::time::timeout(EXIT_BOUND, self.wait_until_removed()).await {
-            Ok(Ok(())) => Ok(()),
-            _ => self.remove().await.map_err(unreachable),
-        }
-    }
+fn memory_limit(intent: &Intent) -> u64 {
+    intent.sandbox.memory.map_or(DEFAULT_MEMORY, |memory| memory.bytes)
 }
 
 /// If the daemon answered, the request was wrong. If not, this machine is in trouble.
@@ -331,7 +269,7 @@ fn blame(error: DockerError, describe: impl FnOnce(String) -> String) -> Executo
     }
 }
 
-fn unreachable(error: DockerError) -> ExecutorError {
+pub(super) fn unreachable(error: DockerError) -> ExecutorError {
     ExecutorError::Trouble(format!(
         "cannot use Docker: {}. Start it and let this user reach its socket (or set DOCKER_HOST), \
          or use --executor process",

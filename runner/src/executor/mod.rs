@@ -1,5 +1,6 @@
 //! Sandboxes. An executor makes one for each attempt, with a shim in it.
 
+mod container;
 mod docker;
 mod process;
 mod sibling;
@@ -42,6 +43,14 @@ pub struct Opened {
     /// The folders as its processes see them.
     pub(crate) workspace: PathBuf,
     pub(crate) scratch: PathBuf,
+    /// Where programs have to be installed, such as "in the image debian".
+    pub(crate) whereabouts: String,
+}
+
+#[derive(Default)]
+pub(crate) struct Closed {
+    /// What to tell the user, if a process was killed at the memory limit.
+    pub(crate) out_of_memory: Option<String>,
 }
 
 #[async_trait]
@@ -74,5 +83,5 @@ pub trait Executor: Send + Sync {
 pub(crate) trait Sandbox: Send {
     /// Call this once the session is dropped. On success no process is left, the folders hold what
     /// the attempt made of them, and the sandbox is gone.
-    async fn close(self: Box<Self>) -> Result<(), ExecutorError>;
+    async fn close(self: Box<Self>) -> Result<Closed, ExecutorError>;
 }

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use hexfleet_kernel::Intent;
 use tokio::process::Child;
 
-use super::{Executor, ExecutorError, Folders, Opened, Sandbox};
+use super::{Closed, Executor, ExecutorError, Folders, Opened, Sandbox};
 use crate::session::Session;
 
 #[derive(Default)]
@@ -31,6 +31,7 @@ impl Executor for ProcessExecutor {
             sandbox: Box::new(Shim(shim)),
             workspace: folders.workspace.to_owned(),
             scratch: folders.scratch.to_owned(),
+            whereabouts: "on the machine where attempts run".to_owned(),
         })
     }
 }
@@ -39,7 +40,11 @@ struct Shim(Child);
 
 #[async_trait]
 impl Sandbox for Shim {
-    async fn close(mut self: Box<Self>) -> Result<(), ExecutorError> {
-        self.0.wait().await.map(drop).map_err(|error| ExecutorError::Trouble(error.to_string()))
+    async fn close(mut self: Box<Self>) -> Result<Closed, ExecutorError> {
+        self.0
+            .wait()
+            .await
+            .map(|_| Closed::default())
+            .map_err(|error| ExecutorError::Trouble(error.to_string()))
     }
 }

@@ -6,20 +6,22 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use hexfleet_kernel::{End, Intent, Outcome, RunnerName};
-use hexfleet_protocol::blobs::{Blobs, Parcel};
+use hexfleet_protocol::blobs::{Blobs, Content, FolderStore, Parcel};
 use hexfleet_protocol::client::{Client, ClientError};
-use hexfleet_protocol::dispatch::{Assignment, AttemptRef, Output, Report, Topic};
+use hexfleet_protocol::dispatch::{Assignment, AttemptRef, Output, PROTOCOL, Report, Topic};
 use hexfleet_protocol::output::Cursor;
 use hexfleet_snapshot::{Workspace, remove_tree};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::outbox::Parked;
+use super::outbox::{Parked, Staging};
 use super::{RETRY_PAUSE, Runner};
 use crate::attempt::{Site, execute};
 use crate::spool::read_output;
 
 const SHIP_EVERY: Duration = Duration::from_millis(200);
+/// Spreads a visit's few repeats over some time, in which a daemon can restart.
+const TROUBLE_PAUSE: Duration = Duration::from_secs(3);
 /// A larger outcome would crowd a NATS message, and goes as a blob.
 const INLINE_REPORT_BYTES: usize = 256 * 1024;
 /// An outage of the control plane must cost no agent's work.
@@ -45,6 +47,9 @@ impl Runner {
         if let End::Abandoned { reason } | End::CouldNotStart { reason } = &outcome.end {
             tracing::warn!("{id}: {reason:?}");
         }
+        if matches!(outcome.end, End::Abandoned { .. }) {
+            stop.run_until_cancelled(sleep(TROUBLE_PAUSE)).await;
+        }
         stop.cancel();
 
         let parked = Parked { id, runner: self.offer.name.clone(), token, outcome };
@@ -62,14 +67,15 @@ impl Runner {
         &self,
         id: AttemptRef,
         token: &str,
-        intent: Option<Intent>,
+        intent: Option<serde_json::Value>,
         stop: &CancellationToken,
     ) -> Result<Outcome, String> {
         let folder = self.outbox.folder(id);
-        fs_err::create_dir_all(&folder).map_err(|error| error.to_string())?;
+        fs_err::create_dir_all(self.outbox.blobs(id)).map_err(|error| error.to_string())?;
         let api = self.api.with_token(token).map_err(|error| error.to_string())?;
         let intent = match intent {
-            Some(intent) => intent,
+            Some(json) => serde_json::from_value(json)
+                .map_err(|error| format!("its runner is too old for it ({error})"))?,
             None => match stop.run_until_cancelled(fetch_intent(&api)).await {
                 Some(fetched) => fetched.map_err(|error| error.to_string())?,
                 None => return Ok(Outcome::ended(End::Stopped)),
@@ -77,7 +83,8 @@ impl Runner {
         };
         tracing::info!("{} {}: starting {:?}", intent.alias, intent.attempt, intent.node.as_str());
 
-        let blobs = Blobs::new(api, BLOB_PATIENCE);
+        let blobs =
+            Blobs::new(Staging { api, outbox: FolderStore(self.outbox.blobs(id)) }, BLOB_PATIENCE);
         let cold = || {
             let workspace = Workspace::new(
                 self.workspace_dir(id.run),
@@ -119,14 +126,22 @@ impl Runner {
 
         let packed = async {
             let blobs = Blobs::new(self.api.with_token(&token)?, BLOB_PATIENCE);
+            let staged = outcome.blobs().map(|blob| self.outbox.blobs(id).join(blob.as_str()));
+            for path in staged.filter(|path| path.exists()).collect::<Vec<_>>() {
+                blobs.put(Content::File(&path)).await?;
+            }
             Parcel::pack(outcome, INLINE_REPORT_BYTES, &blobs).await
         };
         let outcome = packed.await.unwrap_or_else(|error| {
-            Parcel::Inline(Outcome::ended(End::Failed {
+            Parcel::Inline(Outcome::ended(End::Abandoned {
                 reason: format!("its report could not be stored: {error}"),
             }))
         });
-        if self.link.insist(Topic::Report, &Report { id, runner, outcome }).await {
+        if self
+            .link
+            .insist(Topic::Report, &Report { protocol: PROTOCOL, id, runner, outcome })
+            .await
+        {
             tracing::info!("{id}: reported");
         } else {
             tracing::info!("{id}: already closed, so its report was refused");

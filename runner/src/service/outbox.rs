@@ -1,9 +1,13 @@
-//! Each held attempt's folder. A report waits in it until it is journaled, even across a restart.
+//! Each held attempt's folder. A report and its blobs wait in it until they are stored, even
+//! across a restart.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use hexfleet_kernel::{Outcome, RunnerName};
+use async_trait::async_trait;
+use hexfleet_kernel::{BlobId, Outcome, RunnerName};
+use hexfleet_protocol::blobs::{BlobError, BlobStore, Content, FolderStore, Reader};
+use hexfleet_protocol::client::Client;
 use hexfleet_protocol::dispatch::AttemptRef;
 use hexfleet_protocol::to_json;
 use hexfleet_snapshot::remove_tree;
@@ -20,6 +24,27 @@ pub(super) struct Parked {
     pub(super) outcome: Outcome,
 }
 
+/// Reads from the coordinator, but writes to the outbox. So an attempt can end during an outage.
+pub(super) struct Staging {
+    pub(super) api: Client,
+    pub(super) outbox: FolderStore,
+}
+
+#[async_trait]
+impl BlobStore for Staging {
+    async fn contains(&self, id: &BlobId) -> Result<bool, BlobError> {
+        self.outbox.contains(id).await
+    }
+
+    async fn store(&self, id: &BlobId, content: &Content<'_>) -> Result<(), BlobError> {
+        self.outbox.store(id, content).await
+    }
+
+    async fn open(&self, id: &BlobId) -> Result<Reader, BlobError> {
+        self.api.open(id).await
+    }
+}
+
 pub(super) struct Outbox(PathBuf);
 
 impl Outbox {
@@ -33,6 +58,11 @@ impl Outbox {
 
     pub(super) fn output(&self, id: AttemptRef) -> PathBuf {
         self.folder(id).join("output.jsonl")
+    }
+
+    /// Where the attempt's own blobs wait to be uploaded.
+    pub(super) fn blobs(&self, id: AttemptRef) -> PathBuf {
+        self.folder(id).join("blobs")
     }
 
     pub(super) fn park(&self, parked: &Parked) -> io::Result<()> {

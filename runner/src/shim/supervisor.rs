@@ -34,7 +34,7 @@ struct Supervisor {
 
 /// Serves requests on stdin until that closes, and returns once every process has ended.
 pub fn supervise() -> io::Result<()> {
-    sys::adopt_orphans();
+    sys::become_supervisor();
     let signals = sys::catch_signals()?;
     let (wake, woken) = mpsc::channel();
     let wake_on_request = wake.clone();
@@ -112,6 +112,8 @@ impl Supervisor {
 
     fn hang_up(&mut self) {
         if !std::mem::replace(&mut self.hung_up, true) {
+            // How a process takes being stopped from outside is not the result of its work.
+            self.running.clear();
             self.deadline = Some(Instant::now() + GIVE_UP);
             self.stop();
         }

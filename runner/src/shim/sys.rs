@@ -51,13 +51,17 @@ pub(super) fn catch_signals() -> io::Result<PipeReader> {
     Ok(reader)
 }
 
-/// Keeps a process that daemonises among our descendants.
-pub(super) fn adopt_orphans() {
+/// Keeps a process that daemonises among our descendants, and all of them out of our memory.
+pub(super) fn become_supervisor() {
     #[cfg(target_os = "linux")]
     {
         const PR_SET_CHILD_SUBREAPER: c_int = 36;
-        // SAFETY: this option takes one integer and no pointer.
-        unsafe { prctl(PR_SET_CHILD_SUBREAPER, 1 as c_ulong) };
+        const PR_SET_DUMPABLE: c_int = 4;
+        // SAFETY: each of these options takes one integer and no pointer.
+        unsafe {
+            prctl(PR_SET_CHILD_SUBREAPER, 1 as c_ulong);
+            prctl(PR_SET_DUMPABLE, 0 as c_ulong);
+        }
     }
 }
 

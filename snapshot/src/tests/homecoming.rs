@@ -1,6 +1,10 @@
-use hexfleet_kernel::Timestamp;
+use hexfleet_kernel::{RunId, Timestamp};
 
 use super::*;
+
+fn run() -> RunId {
+    "00000000-0000-4000-8000-000000000000".parse().unwrap()
+}
 
 impl World {
     async fn results_of(&self, script: &str) -> Results {
@@ -18,10 +22,10 @@ async fn apply_merges_with_later_edits_and_stages_nothing() {
         .await;
     sh(&world.repo(), "sed -i 's/^20$/ours/' a; echo mine > mine");
 
-    assert_eq!(results.apply(&world.checkout().await).await.unwrap().len(), 2);
+    assert_eq!(results.apply(&world.checkout().await, run()).await.unwrap().len(), 2);
     let look = "head -1 a; tail -1 a; test -x new; git status --short; git log --format=%s";
     assert_eq!(sh(&world.repo(), look), "theirs\nours\n M a\nM  b\n?? mine\n?? new\nfirst\n");
-    assert_eq!(results.apply(&world.checkout().await).await.unwrap(), []);
+    assert_eq!(results.apply(&world.checkout().await, run()).await.unwrap(), []);
 }
 
 #[tokio::test]
@@ -41,7 +45,7 @@ async fn a_conflict_changes_nothing_even_if_the_users_file_is_ignored() {
         let look = "find . -name .git -prune -o -type f -exec cksum {} + | sort";
         let before = sh(&world.repo(), &format!("{by_user}; {look}"));
 
-        let applied = results.apply(&world.checkout().await).await;
+        let applied = results.apply(&world.checkout().await, run()).await;
         assert!(
             matches!(&applied, Err(Error::Conflicts(paths)) if paths == &[conflict]),
             "{by_user}: {applied:?}"
@@ -53,7 +57,8 @@ async fn a_conflict_changes_nothing_even_if_the_users_file_is_ignored() {
 #[tokio::test]
 async fn another_repository_is_refused() {
     let (world, other) = (World::new(""), World::bare("git commit -q --allow-empty -m other"));
-    let applied = world.results_of("echo new > new").await.apply(&other.checkout().await).await;
+    let applied =
+        world.results_of("echo new > new").await.apply(&other.checkout().await, run()).await;
     assert!(matches!(applied, Err(Error::OtherRepository { .. })));
 }
 
@@ -91,4 +96,43 @@ async fn fetch_keeps_commits_and_line_ends_and_never_drops_the_users_own() {
 
     sh(&world.repo(), "git branch -f hex/r $(git commit-tree -m mine -p hex/r hex/r^{tree})");
     assert!(matches!(fetch().await, Err(Error::BranchTaken(_))));
+}
+
+#[tokio::test]
+async fn a_run_that_went_on_can_be_applied_again_and_private_files_stay_private() {
+    let world = World::new("chmod 600 b");
+    let (start, checkout) = (world.snapshot().await, world.checkout().await);
+    let mut latest = start.clone();
+    for round in ["one", "two"] {
+        latest = world.attempt(&latest, &format!("echo {round} > b"), &RULES).await.unwrap().files;
+        let results =
+            Results::download(start.clone(), latest.clone(), Some(&checkout), &world.blobs)
+                .await
+                .unwrap();
+        results.apply(&checkout, run()).await.unwrap();
+        assert_eq!(sh(&world.repo(), "cat b; stat -c %a b"), format!("{round}\n600\n"));
+    }
+}
+
+#[tokio::test]
+async fn fetch_runs_the_users_programs_and_never_the_runs() {
+    let world = World::new(
+        "echo 'tr a-z A-Z' > clean.sh; echo '*.loud filter=loud' > .gitattributes; git add -A; git commit -qm filter
+         git config filter.loud.clean 'sh clean.sh'; git config core.hooksPath hooks; git branch mine",
+    );
+    let trap = world.dir.path().join("sprung");
+    let script = format!(
+        "printf '#!/bin/sh\\ntouch {}\\n' > clean.sh; chmod +x clean.sh; mkdir hooks; cp clean.sh hooks/post-index-change; echo hi > x.loud",
+        trap.display()
+    );
+    let (results, checkout) = (world.results_of(&script).await, world.checkout().await);
+    results.fetch(&checkout, "hex/r", "r", Timestamp(0)).await.unwrap();
+    assert_eq!(
+        (sh(&world.repo(), "git show hex/r:x.loud").as_str(), trap.exists()),
+        ("HI\n", false)
+    );
+    assert!(matches!(
+        results.fetch(&checkout, "mine", "r", Timestamp(0)).await,
+        Err(Error::BranchTaken(_))
+    ));
 }

@@ -73,6 +73,12 @@ impl Process {
         assert_eq!(status.code(), Some(code), "{}", self.name);
         self
     }
+
+    /// For a child that bounds its own waits, and may run far longer than one of ours.
+    pub(crate) fn succeeds_in_the_end(mut self) -> Self {
+        assert!(self.child.wait().unwrap().success(), "{}", self.name);
+        self
+    }
 }
 
 impl Drop for Process {

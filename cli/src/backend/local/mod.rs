@@ -3,6 +3,7 @@
 mod driver;
 mod folder;
 mod journal;
+mod slots;
 mod workplace;
 
 use std::io;
@@ -23,14 +24,14 @@ use hexfleet_protocol::view::{Driving, RunFiles, RunPage, RunRow, RunState, RunV
 use hexfleet_snapshot::{Checkout, Results, remove_tree};
 use uuid::Uuid;
 
-use super::{Backend, Launch, Started};
+use super::{Backend, Launch, Started, WorktreeRequest};
 use crate::args::LocalArgs;
 use crate::error::{Error, Result, refuse};
 use crate::project::{Project, state_folder};
 pub(crate) use driver::Driver;
 use folder::{DriverLock, RunFolder};
 use journal::Journal;
-use workplace::Workplace;
+use workplace::{Workplace, reopen_in_place};
 
 const STATUS_HOLD: Duration = Duration::from_secs(1);
 /// How often a journal is looked at for other processes' entries.
@@ -108,10 +109,55 @@ impl Local {
             let path = fs_err::canonicalize(&self.runs)?.join(alias.as_str());
             match builder.recursive(false).create(&path) {
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-                made => return Ok(made.map(|()| (alias, RunFolder(path))).map_err(cannot)?),
+                made => return made.map(|()| (alias, RunFolder(path))).map_err(cannot),
             }
         }
         refuse("every name is taken")
+    }
+
+    /// Closes what a dead driver left open, records the files as it left them, and pauses the run.
+    async fn recover(
+        &self,
+        folder: &RunFolder,
+        journal: &mut Journal,
+        _held: &DriverLock,
+    ) -> Result<()> {
+        journal.refresh()?;
+        if let Some(open) = journal.run().open_attempt() {
+            journal.decide(
+                Input::Lost { attempt: open.id, cause: Loss::DriverDied },
+                Actor::Driver.into(),
+            )?;
+        }
+        // A run whose files cannot be read can still be cancelled.
+        if journal.run().wants_scan()
+            && let Ok(mut site) = reopen_in_place(&self.project, folder, journal.run().spec()).await
+            && let Ok(Some((files, changes))) = site.observe(journal.run().files()).await
+        {
+            journal.decide(Input::Observed { files, changes }, Actor::Driver.into())?;
+        }
+        match journal.run().disposition() {
+            None => journal.decide(Input::Pause, Actor::Driver.into()),
+            Some(_) => Ok(()),
+        }
+    }
+
+    fn warn_of_neighbours(&self, own: &RunFolder) -> Result<()> {
+        let driven = self
+            .folders()?
+            .into_iter()
+            .filter(|folder| folder.name() != own.name() && folder.driving() != Driving::Crashed);
+        let in_checkout = |folder: &RunFolder| {
+            Journal::open(&folder.journal())
+                .is_ok_and(|journal| journal.run().spec().place == Place::Checkout)
+        };
+        for other in driven.filter(in_checkout) {
+            crate::console::warning(format!(
+                "{} is working in this checkout too, so their edits will mix; --worktree keeps runs apart",
+                other.name()
+            ));
+        }
+        Ok(())
     }
 
     async fn start(
@@ -120,10 +166,14 @@ impl Local {
         alias: Alias,
         mut new: NewRun,
         options: &LocalArgs,
+        worktree: Option<&WorktreeRequest>,
     ) -> Result<Started> {
         let lock = folder.lock().await?.ok_or(Rejection::NotPaused)?;
         let (workplace, place) =
-            Workplace::create(&self.project, folder, &mut new, options).await?;
+            Workplace::create(&self.project, folder, &alias, &mut new, options, worktree).await?;
+        if place == Place::Checkout {
+            self.warn_of_neighbours(folder)?;
+        }
         let journal = Journal::create(
             &folder.journal(),
             &Record::create(new.into_spec(alias, place), user())?,
@@ -159,24 +209,12 @@ fn row(folder: &RunFolder) -> RunRow {
     }
 }
 
-/// Closes what a dead driver left open, and pauses the run. Only the lock's holder may.
-fn recover(journal: &mut Journal, _held: &DriverLock) -> Result<()> {
-    journal.refresh()?;
-    if let Some(open) = journal.run().open_attempt() {
-        journal.decide(
-            Input::Lost { attempt: open.id, cause: Loss::DriverDied },
-            Actor::Driver.into(),
-        )?;
-    }
-    match journal.run().disposition() {
-        None => journal.decide(Input::Pause, Actor::Driver.into()),
-        Some(_) => Ok(()),
-    }
-}
-
 #[async_trait]
 impl Backend for Local {
-    async fn create(&self, Launch { name, origin, plan, local }: Launch) -> Result<Started> {
+    async fn create(
+        &self,
+        Launch { name, origin, plan, local, worktree }: Launch,
+    ) -> Result<Started> {
         let new = NewRun {
             id: RunId(Uuid::new_v4()),
             name,
@@ -184,9 +222,10 @@ impl Backend for Local {
             plan,
             files: None,
             prefix: String::new(),
+            base: None,
         };
         let (alias, folder) = self.claim(&new.alias(now())?)?;
-        let started = self.start(&folder, alias, new, &local).await;
+        let started = self.start(&folder, alias, new, &local, worktree.as_ref()).await;
         if started.is_err() {
             remove_tree(&folder.0).await?;
         }
@@ -197,7 +236,7 @@ impl Backend for Local {
         let folder = self.find(run)?;
         let lock = folder.lock().await?.ok_or(Rejection::NotPaused)?;
         let mut journal = Journal::open(&folder.journal())?;
-        recover(&mut journal, &lock)?;
+        self.recover(&folder, &mut journal, &lock).await?;
 
         let plan = hexfleet_kernel::Plan { roles: roles.clone(), ..journal.run().plan().clone() };
         let workplace =
@@ -213,10 +252,36 @@ impl Backend for Local {
         if folder.driving() == Driving::Crashed
             && let Some(lock) = folder.lock().await?
         {
-            recover(&mut journal, &lock)?;
+            self.recover(&folder, &mut journal, &lock).await?;
         }
         journal.decide(command.into(), user())?;
+        if journal.run().disposition().is_some() && folder.driving() == Driving::Crashed {
+            remove_tree(&folder.working()).await?;
+        }
         Ok(RunView::new(journal.record(), &folder.driving(), 0, now()))
+    }
+
+    async fn remove(&self, run: &str) -> Result<u64> {
+        let folder = self.find(run)?;
+        let _lock = folder.lock().await?.ok_or(Rejection::NotPaused)?;
+        if let Ok(journal) = Journal::open(&folder.journal()) {
+            if journal.run().disposition().is_none() {
+                return refuse("it can still be resumed; cancel it first");
+            }
+            if let Place::Worktree { root } = &journal.run().spec().place
+                && let Some(slot) = slots::held_by(&folder, root.as_ref()).await
+            {
+                slot.remove_worktree(slot.root()).await?;
+            }
+        }
+        let files = walkdir::WalkDir::new(&folder.0)
+            .into_iter()
+            .filter_map(|entry| entry.ok()?.metadata().ok());
+        let bytes = files.filter(std::fs::Metadata::is_file).map(|file| file.len()).sum();
+        // First, so that a removal that is cut short leaves no damaged run.
+        fs_err::remove_file(folder.journal())?;
+        remove_tree(&folder.0).await?;
+        Ok(bytes)
     }
 
     async fn runs(&self, after: Option<String>) -> Result<RunPage> {
@@ -251,7 +316,9 @@ impl Backend for Local {
             return refuse("it ran outside a git repository, so its changes were not recorded");
         };
         Ok(match journal.run().spec().place {
-            Place::Checkout => Results::tracked_in(&folder.trees(), start, latest)?,
+            Place::Checkout | Place::Worktree { .. } => {
+                Results::tracked_in(&folder.trees(), start, latest)?
+            }
             Place::Copy => Results::download(start, latest, checkout, &folder.blobs()?).await?,
         })
     }

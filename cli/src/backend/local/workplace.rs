@@ -4,15 +4,17 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use hexfleet_kernel::{Place, Plan, RunSpec};
+use hexfleet_kernel::{Alias, Place, Plan, RunSpec, Worktree};
 use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::to_json;
-use hexfleet_runner::{DockerExecutor, Host, ProcessExecutor, Secrets, Site, variables_of};
+use hexfleet_runner::{DockerExecutor, Host, ProcessExecutor, Secrets, Site, probe, variables_of};
 use hexfleet_snapshot::{Checkout, PackCache, Workspace};
 use serde::{Deserialize, Serialize};
 
 use super::folder::RunFolder;
+use super::slots;
 use crate::args::{ExecutorKind, LocalArgs};
+use crate::backend::{WorktreeRequest, take_snapshot};
 use crate::console;
 use crate::error::{Error, Result, refuse};
 use crate::project::Project;
@@ -33,39 +35,60 @@ impl Workplace {
     pub(super) async fn create(
         project: &Project,
         folder: &RunFolder,
+        alias: &Alias,
         new: &mut NewRun,
         options: &LocalArgs,
+        worktree: Option<&WorktreeRequest>,
     ) -> Result<(Self, Place)> {
         let checkout = discover(&project.root).await?;
         new.prefix = checkout.as_ref().map_or("", Checkout::prefix).to_owned();
+        let in_repository = |flag: &str| {
+            let message = format!(
+                "{flag} needs a git repository, and this folder is in none; run `git init` first"
+            );
+            checkout.as_ref().ok_or(Error::Refused(message))
+        };
 
         if options.executor == Some(ExecutorKind::Docker) {
-            let Some(checkout) = checkout else {
-                return refuse(
-                    "`--executor docker` works on a copy of a git repository, and this folder is in none; run `git init` first",
-                );
-            };
+            let checkout = in_repository("--executor docker")?;
             let docker =
                 DockerOptions { image: options.image.clone(), network: options.network.clone() };
             fs_err::write(folder.docker_options(), to_json(&docker))?;
             let workplace = Self::on_copy(folder, &new.plan, docker).await?;
-            new.files =
-                Some(checkout.snapshot(None, &new.plan.kept_paths(), &folder.blobs()?).await?);
+            take_snapshot(checkout, new, worktree, &folder.blobs()?).await?;
             return Ok((workplace, Place::Copy));
         }
-
         if options.image.is_some() || options.network.is_some() {
             return refuse("--image and --network need --executor docker");
         }
+
+        let mut host = own_machine(&new.plan, &project.root).await?;
+        let (checkout, place) = match worktree {
+            None => (checkout, Place::Checkout),
+            Some(WorktreeRequest { base, init }) => {
+                let main = in_repository("--worktree")?;
+                let base = new.base.insert(main.commit(base).await?).clone();
+                let slot = slots::take(
+                    project,
+                    main,
+                    folder,
+                    &Worktree::new(alias, base),
+                    init.as_deref(),
+                )
+                .await?;
+                host.project_root = Some(project.root.clone());
+                let root = slot.root().to_string_lossy().into_owned();
+                (Some(slot), Place::Worktree { root })
+            }
+        };
         if checkout.is_none() {
             console::warning(
                 "this is not a git repository, so there are no snapshots: no `diff`, and no check for stale evidence or stalls",
             );
         }
-        let mut workplace =
-            Self::in_place(project, checkout, folder, &new.prefix, &new.plan).await?;
-        new.files = workplace.site.observe(None).await?.map(|(files, _)| files);
-        Ok((workplace, Place::Checkout))
+        let mut site = in_place(project, checkout, folder, &new.prefix, &new.plan).await?;
+        new.files = site.observe(None).await?.map(|(files, _)| files);
+        Ok((Self { host, site }, place))
     }
 
     /// `plan` has the roles that the run is to go on with.
@@ -76,38 +99,16 @@ impl Workplace {
         plan: &Plan,
     ) -> Result<Self> {
         if spec.place == Place::Copy {
-            let docker = serde_json::from_slice(&fs_err::read(folder.docker_options())?)
-                .map_err(std::io::Error::other)?;
-            return Self::on_copy(folder, plan, docker).await;
+            let docker = serde_json::from_slice(&fs_err::read(folder.docker_options())?);
+            return Self::on_copy(folder, plan, docker.map_err(std::io::Error::from)?).await;
         }
-        let checkout = match spec.files {
-            Some(_) => Some(
-                discover(&project.root)
-                    .await?
-                    .ok_or_else(|| Error::Refused("its git repository is gone".to_owned()))?,
-            ),
-            None => None,
+        let root = match discover(&project.root).await?.filter(|_| spec.files.is_some()) {
+            Some(checkout) => checkout.root().join(&spec.prefix),
+            None => project.root.clone(),
         };
-        Self::in_place(project, checkout, folder, &spec.prefix, plan).await
-    }
-
-    async fn in_place(
-        project: &Project,
-        checkout: Option<Checkout>,
-        folder: &RunFolder,
-        prefix: &str,
-        plan: &Plan,
-    ) -> Result<Self> {
-        let root = checkout.as_ref().map_or(project.root.as_path(), Checkout::root).to_owned();
-        check_programs(plan, &root.join(prefix))?;
-        let host = Host { executor: Arc::new(ProcessExecutor::default()), secrets: secrets(plan)? };
-        let tracker = match checkout {
-            Some(checkout) => {
-                Some(checkout.tracker(&folder.trees(), prefix, &plan.kept_paths()).await?)
-            }
-            None => None,
-        };
-        Ok(Self { host, site: Site::in_place(root, tracker) })
+        let mut host = own_machine(plan, &root).await?;
+        host.project_root = spec.worktree.as_ref().map(|_| root);
+        Ok(Self { host, site: reopen_in_place(project, folder, spec).await? })
     }
 
     async fn on_copy(
@@ -132,7 +133,7 @@ impl Workplace {
         for image in images {
             executor.ensure_image(&image).await?;
         }
-        let host = Host { executor: Arc::new(executor), secrets: secrets(plan)? };
+        let host = Host::new(Arc::new(executor), secrets(plan)?);
         let workspace = Workspace::new(
             dir.join("workspace"),
             PackCache::open(&dir.join("packs"))?,
@@ -148,6 +149,65 @@ async fn discover(root: &Path) -> Result<Option<Checkout>> {
         Err(hexfleet_snapshot::Error::NoGit(_)) => Ok(None),
         found => Ok(found?),
     }
+}
+
+pub(super) async fn reopen_in_place(
+    project: &Project,
+    folder: &RunFolder,
+    spec: &RunSpec,
+) -> Result<Site> {
+    let gone = |what: &str| {
+        Error::Refused(format!("its {what} is gone; `cancel` it, and `diff` still shows its work"))
+    };
+    let checkout = match &spec.place {
+        Place::Worktree { root } => {
+            Some(slots::held_by(folder, root.as_ref()).await.ok_or_else(|| gone("worktree"))?)
+        }
+        _ if spec.files.is_some() => {
+            Some(discover(&project.root).await?.ok_or_else(|| gone("git repository"))?)
+        }
+        _ => None,
+    };
+    in_place(project, checkout, folder, &spec.prefix, &spec.plan).await
+}
+
+async fn in_place(
+    project: &Project,
+    checkout: Option<Checkout>,
+    folder: &RunFolder,
+    prefix: &str,
+    plan: &Plan,
+) -> Result<Site> {
+    let Some(checkout) = checkout else { return Ok(Site::in_place(project.root.clone(), None)) };
+    let tracker = checkout.tracker(&folder.trees(), prefix, &plan.kept_paths()).await?;
+    Ok(Site::in_place(checkout.root().to_owned(), Some(tracker)))
+}
+
+/// This machine as a host, once it has shown that it has the plan's programs and models.
+async fn own_machine(plan: &Plan, folder: &Path) -> Result<Host> {
+    check_programs(plan, folder)?;
+    let sandboxes = || plan.graph.nodes.keys().map(|id| plan.sandbox_of(id));
+    if sandboxes().any(|sandbox| {
+        sandbox.image.is_some()
+            || sandbox.memory.is_some()
+            || sandbox.cpus.is_some()
+            || sandbox.setup().is_some()
+    }) {
+        console::warning(
+            "this run is not confined, so `sandbox`'s image, limits and setup do not apply; for those, use a fleet or --executor docker",
+        );
+    }
+    for (id, agent) in plan.graph.agents() {
+        // Another endpoint has models of its own.
+        let is_redirected = plan.sandbox_of(id).env.contains_key("OPENAI_BASE_URL")
+            || std::env::var_os("OPENAI_BASE_URL").is_some();
+        if !is_redirected
+            && let Some(Err(why)) = probe::model(&plan.roles[&agent.role].worker).await
+        {
+            return refuse(format!("node `{id}` cannot start: {why}"));
+        }
+    }
+    Ok(Host::new(Arc::new(ProcessExecutor::default()), secrets(plan)?))
 }
 
 fn check_programs(plan: &Plan, folder: &Path) -> Result<()> {

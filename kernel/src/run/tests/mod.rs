@@ -75,6 +75,7 @@ impl Harness {
             place,
             files: Some(some_files()),
             prefix: String::new(),
+            worktree: None,
         };
         let events = Run::create(spec, now, 0).unwrap();
         let run = Run::from_events(&events, now).unwrap();

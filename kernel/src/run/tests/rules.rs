@@ -94,13 +94,31 @@ fn elapsed_counts_work_and_waits_for_people_but_not_queues_or_pauses() {
 }
 
 #[test]
-fn a_runner_that_ignores_the_bound_is_ordered_to_stop() {
-    let mut harness = Harness::new(ONE_AGENT, "defaults: {budget: {attempt: 1s}}");
+fn an_overdue_attempt_is_ordered_to_stop_but_judged_by_its_own_clock() {
+    let mut harness = Harness::new(ONE_AGENT, "defaults: {budget: {attempt: 2s}}");
     harness.assign();
     assert_eq!(harness.pass(PREPARE_BOUND).run.open_attempt().unwrap().stop, None);
     assert_eq!(
-        harness.pass(2 * PREPARE_BOUND).lose().ending(),
-        "timed_out: `a` did not finish within the `attempt` bound of 1s"
+        harness.pass(2 * PREPARE_BOUND).run.open_attempt().unwrap().stop,
+        Some(StopReason::Overdue)
+    );
+
+    let ending =
+        |end, ran| harness.clone().report(Outcome { end, ran, ..said("hi") }, &[]).ending();
+    assert_eq!(ending(End::Completed, SECOND), "succeeded");
+    assert_eq!(ending(End::Stopped, SECOND), "unfinished");
+    assert_eq!(
+        ending(End::Stopped, 2 * SECOND),
+        "timed_out: `a` did not finish within the `attempt` bound of 2s"
+    );
+}
+
+#[test]
+fn a_check_passes_only_if_every_step_says_so() {
+    let mut harness = Harness::new("a: {command: {run: [[t], [u]]}, on: {passed: end}}", "");
+    assert_eq!(
+        harness.report(exited(0, ""), &[]).ending(),
+        "failed: `a` reported no result for some of its steps"
     );
 }
 

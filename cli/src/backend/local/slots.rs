@@ -1,0 +1,137 @@
+//! The pool of worktrees in `.hex/worktrees/`. A slot is its run's until that run has ended, so a
+//! paused run keeps its work.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use hexfleet_kernel::Worktree;
+use hexfleet_protocol::view::Driving;
+use hexfleet_snapshot::Checkout;
+use serde::{Deserialize, Serialize};
+
+use super::folder::RunFolder;
+use super::journal::Journal;
+use crate::error::{Error, Result, refuse};
+use crate::project::{Project, WORKTREES};
+
+/// Kept in the worktree's own git folder. A slot without one is hex's or the user's, and left alone.
+#[derive(Serialize, Deserialize)]
+struct Claim {
+    run: PathBuf,
+    /// Whether `--worktree-init` has nothing left to do.
+    is_ready: bool,
+}
+
+impl Claim {
+    fn path(slot: &Checkout) -> PathBuf {
+        slot.git_dir().join("hexfleet-claim.json")
+    }
+
+    fn read(slot: &Checkout) -> Option<Self> {
+        serde_json::from_slice(&fs_err::read(Self::path(slot)).ok()?).ok()
+    }
+
+    fn write(slot: &Checkout, run: &RunFolder, is_ready: bool) -> io::Result<()> {
+        fs_err::write(Self::path(slot), serde_json::to_vec(&Self { run: run.0.clone(), is_ready })?)
+    }
+
+    fn has_lapsed(&self) -> bool {
+        let run = RunFolder(self.run.clone());
+        let has_ended = || {
+            Journal::open(&run.journal()).is_ok_and(|journal| journal.run().disposition().is_some())
+        };
+        run.driving() == Driving::Crashed && (!run.journal().exists() || has_ended())
+    }
+}
+
+/// The worktree at exactly `path`, and not some repository around it.
+pub(super) async fn open(path: &Path) -> Option<Checkout> {
+    path.join(".git").is_file().then_some(())?;
+    Checkout::discover(path).await.ok()?
+}
+
+/// Gives `run` the lowest free slot, on its own new branch. After an error it has none.
+pub(super) async fn take(
+    project: &Project,
+    main: &Checkout,
+    run: &RunFolder,
+    worktree: &Worktree,
+    init: Option<&str>,
+) -> Result<Checkout> {
+    let (slot, is_ready) = claim(project, main, run, worktree).await?;
+    project.ignore(WORKTREES)?;
+    if let Some(init) = init.filter(|_| !is_ready)
+        && let Err(error) = initialise(&slot.root().join(main.prefix()), init).await
+    {
+        main.remove_worktree(slot.root()).await?;
+        main.remove_unused_branch(worktree).await?;
+        return Err(error);
+    }
+    Claim::write(&slot, run, true)?;
+    Ok(slot)
+}
+
+async fn claim(
+    project: &Project,
+    main: &Checkout,
+    run: &RunFolder,
+    worktree: &Worktree,
+) -> Result<(Checkout, bool)> {
+    let pool = project.root.join(WORKTREES);
+    fs_err::create_dir_all(&pool)?;
+    let lock = fs_err::File::create(pool.join("hexfleet.lock"))?.into_file();
+    let _choosing = tokio::task::spawn_blocking(move || lock.lock().map(|()| lock))
+        .await
+        .map_err(io::Error::from)??;
+
+    for path in (0u32..).map(|number| pool.join(number.to_string())) {
+        let (slot, is_ready) = if path.exists() {
+            let Some(slot) = open(&path).await else { continue };
+            let Some(earlier) = Claim::read(&slot).filter(Claim::has_lapsed) else { continue };
+            let was_cleaned = slot.reuse_as(worktree).await?;
+            (slot, earlier.is_ready && !was_cleaned)
+        } else {
+            main.add_worktree(&path, worktree).await?;
+            (
+                open(&path).await.ok_or_else(|| {
+                    Error::Refused(format!("git made no worktree at {}", path.display()))
+                })?,
+                false,
+            )
+        };
+        Claim::write(&slot, run, false)?;
+        return Ok((slot, is_ready));
+    }
+    refuse("every worktree is taken")
+}
+
+async fn initialise(folder: &Path, command: &str) -> Result<()> {
+    let words: Vec<_> = command.split_whitespace().collect();
+    let Some((program, arguments)) = words.split_first() else {
+        return refuse("--worktree-init needs a command");
+    };
+    let mut child = tokio::process::Command::new(program);
+    // Our stdout may be JSON.
+    child
+        .args(arguments)
+        .current_dir(folder)
+        .stdin(Stdio::null())
+        .stdout(io::stderr())
+        .kill_on_drop(true);
+    match child.status().await {
+        Ok(status) if status.success() => Ok(()),
+        Ok(status) => {
+            refuse(format!("--worktree-init `{command}` failed ({status}), so no run was started"))
+        }
+        Err(error) => refuse(format!(
+            "--worktree-init cannot run `{program}`: {error}. The command is split on spaces, with no shell"
+        )),
+    }
+}
+
+/// The slot at `path`, if it is still `run`'s.
+pub(super) async fn held_by(run: &RunFolder, path: &Path) -> Option<Checkout> {
+    let is_own = |claim: Claim| claim.run.canonicalize().ok() == run.0.canonicalize().ok();
+    open(path).await.filter(|slot| Claim::read(slot).is_some_and(is_own))
+}

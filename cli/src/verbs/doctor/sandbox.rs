@@ -1,0 +1,129 @@
+//! `doctor --sandbox`: a real run in the project's real sandbox, `setup` included. It looks for each
+//! role's and check's program there, and is then removed.
+
+use std::time::{Duration, Instant};
+
+use hexfleet_kernel::{Config, Plan, Sandbox, Source};
+use hexfleet_protocol::api::Command;
+use hexfleet_protocol::view::RunView;
+use serde_json::{Value, json};
+
+use super::super::follow::Follower;
+use super::{Context, Finding, bound_roles};
+use crate::args::{ExecutorKind, LocalArgs};
+use crate::backend::{Backend, Launch, Started};
+use crate::error::{Result, refuse};
+
+const RUNNER_PATIENCE: Duration = Duration::from_secs(5);
+
+/// The programs to look for in one sandbox, each with who needs it.
+struct Group {
+    sandbox: Sandbox,
+    needs: Vec<(String, String)>,
+}
+
+pub(super) async fn probe(
+    context: &Context,
+    config: &Config,
+    image: Option<String>,
+) -> Vec<Finding> {
+    let groups = groups(config);
+    let view = match try_out(context, config, &groups, image).await {
+        Ok(view) => view,
+        Err(error) => return vec![Finding::new("sandbox", "start", Err(error.to_string()))],
+    };
+
+    let started = view
+        .why
+        .map_or(Ok("the sandbox starts, and `setup` passes if there is one".to_owned()), Err);
+    let mut findings = vec![Finding::new("sandbox", "start", started)];
+    for attempt in view.history.iter().filter(|attempt| attempt.signal.is_some()) {
+        let Some(group) =
+            attempt.node_id.as_str().parse().ok().and_then(|index: usize| groups.get(index))
+        else {
+            continue;
+        };
+        for ((who, program), step) in group.needs.iter().zip(&attempt.steps) {
+            let found = if step.failed {
+                Err(format!("`{program}` is not in the sandbox; add it to the image"))
+            } else {
+                Ok(format!("has `{program}`"))
+            };
+            findings.push(Finding::new("sandbox", who, found).of(Some(program)));
+        }
+    }
+    findings
+}
+
+fn groups(config: &Config) -> Vec<Group> {
+    let roles = bound_roles(config).map(|(name, role)| {
+        (format!("role {name}"), role.worker.program().map(str::to_owned), role.sandbox)
+    });
+    let checks = config
+        .checks
+        .iter()
+        .map(|(name, argv)| (format!("check {name}"), argv.first().cloned(), Sandbox::default()));
+    let mut groups: Vec<Group> = Vec::new();
+    for (who, program, sandbox) in roles.chain(checks) {
+        let need = program.map(|program| (who, program));
+        match groups.iter_mut().find(|group| group.sandbox == sandbox) {
+            Some(group) => group.needs.extend(need),
+            None => groups.extend(need.map(|need| Group { sandbox, needs: vec![need] })),
+        }
+    }
+    groups
+}
+
+/// A node for each group, named by its index.
+fn graph(groups: &[Group]) -> Value {
+    let mut graph = json!({ "name": "doctor", "entry": "0", "nodes": { groups.len().to_string(): { "terminal": "succeeded" } } });
+    for (index, Group { sandbox, needs }) in groups.iter().enumerate() {
+        let steps: Vec<_> =
+            needs.iter().map(|(_, program)| ["sh", "-c", r#"command -v "$0""#, program]).collect();
+        let next = (index + 1).to_string();
+        graph["nodes"][index.to_string()] = json!({ "command": { "run": steps, "mode": "parallel" }, "sandbox": sandbox, "on": { "passed": next, "failed": next } });
+    }
+    graph
+}
+
+async fn try_out(
+    context: &Context,
+    config: &Config,
+    groups: &[Group],
+    image: Option<String>,
+) -> Result<RunView> {
+    let plan = Plan::resolve(&Source::new("doctor", graph(groups).to_string()), config)?;
+    let executor = context.server.is_none().then_some(ExecutorKind::Docker);
+    let local = LocalArgs { executor, image, network: None };
+    let backend = context.backend()?;
+    let Started { view, driver } = backend
+        .create(Launch { name: None, origin: "doctor".to_owned(), plan, local, worktree: None })
+        .await?;
+
+    let run = view.run_id.clone();
+    let drive = async {
+        match driver {
+            Some(driver) => driver.drive().await,
+            None => Ok(()),
+        }
+    };
+    let ended = tokio::try_join!(drive, until_ended(&*backend, view));
+    backend.command(&run, Command::Cancel).await?;
+    backend.remove(&run).await?;
+    ended.map(|((), view)| view)
+}
+
+async fn until_ended(backend: &(dyn Backend + 'static), mut view: RunView) -> Result<RunView> {
+    let (mut follower, mut last_moved) = (Follower::after(backend, &view), Instant::now());
+    while view.is_live() {
+        view = follower.next().await?;
+        match &view.waiting_for {
+            Some(what) if last_moved.elapsed() > RUNNER_PATIENCE => {
+                return refuse(format!("it waits for {what}"));
+            }
+            Some(_) => {}
+            None => last_moved = Instant::now(),
+        }
+    }
+    backend.view(&view.run_id).await
+}

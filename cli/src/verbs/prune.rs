@@ -1,0 +1,65 @@
+//! `prune`.
+
+use std::time::Duration;
+
+use hexfleet_protocol::now;
+use hexfleet_protocol::view::{RunRow, RunState};
+use serde_json::json;
+
+use super::Context;
+use crate::console;
+use crate::error::Result;
+use crate::render::{count, plural};
+
+const DEFAULT_AGE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+
+pub(super) async fn prune(
+    context: &Context,
+    older_than: Option<Duration>,
+    all: bool,
+) -> Result<()> {
+    let backend = context.backend()?;
+    let mut page = backend.runs(None).await?;
+    let mut rows = std::mem::take(&mut page.runs);
+    while page.next.is_some() {
+        page = backend.runs(page.next).await?;
+        rows.append(&mut page.runs);
+    }
+
+    let age = older_than.unwrap_or(if all { Duration::ZERO } else { DEFAULT_AGE });
+    let is_due = |row: &RunRow| match row.state {
+        RunState::Finished => row.updated_at_ms.is_some_and(|at| now().since(at) >= age),
+        RunState::Error => all,
+        RunState::Live | RunState::Interrupted => false,
+    };
+    let (mut removed, mut kept, mut bytes) = (Vec::new(), Vec::new(), 0);
+    for row in rows {
+        if !is_due(&row) {
+            kept.push(row.run_id);
+            continue;
+        }
+        match backend.remove(&row.run_id).await {
+            Ok(freed) => {
+                bytes += freed;
+                removed.push(row.run_id);
+            }
+            Err(error) if error.is_transient() => return Err(error),
+            Err(error) => {
+                console::warning(error.doing("remove", &row.run_id));
+                kept.push(row.run_id);
+            }
+        }
+    }
+
+    if context.json {
+        console::json(&json!({ "removed": removed, "kept": kept, "bytes": bytes }));
+    } else {
+        console::line(format!(
+            "Removed {} ({} bytes), and kept {}.",
+            plural(removed.len(), "run"),
+            count(bytes),
+            kept.len()
+        ));
+    }
+    Ok(())
+}

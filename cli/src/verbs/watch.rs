@@ -1,0 +1,65 @@
+//! Shows a run on stderr until it ends or pauses.
+
+use std::pin::pin;
+use std::time::Instant;
+
+use hexfleet_protocol::view::RunView;
+use tokio::time::timeout;
+
+use super::follow::{Follower, OUTPUT_EVERY};
+use crate::backend::Backend;
+use crate::error::Result;
+use crate::render::live::Live;
+use crate::render::progress::Progress;
+
+/// `preview` also shows what attempts print.
+pub(super) async fn watch(
+    backend: &(dyn Backend + 'static),
+    mut view: RunView,
+    preview: bool,
+) -> Result<RunView> {
+    let (mut follower, mut progress) = (Follower::after(backend, &view), Progress::default());
+    let (run, mut live) = (view.run_id.clone(), None::<Live>);
+    // Only the run's status matters enough to wait out an outage for.
+    let read_on = async |live: &mut Live| {
+        if preview && live.wants_output() {
+            let read = timeout(
+                4 * OUTPUT_EVERY,
+                backend.new_output(&run, live.attempt.attempt_id, &mut live.cursor),
+            )
+            .await;
+            live.take(read.ok().and_then(Result::ok).unwrap_or_default());
+        }
+    };
+
+    view.history.retain(|attempt| attempt.ended_at_ms.is_none());
+    loop {
+        for attempt in &view.history {
+            let mut current = live.take().unwrap_or_else(|| {
+                progress.started(attempt);
+                Live::new(attempt)
+            });
+            if attempt.ended_at_ms.is_none() {
+                live = Some(current);
+            } else {
+                read_on(&mut current).await;
+                drop(current);
+                progress.ended(attempt);
+            }
+        }
+        progress.waiting(&view);
+        if !view.is_live() {
+            return Ok(view);
+        }
+
+        let (fetched, mut next) = (Instant::now(), pin!(follower.next()));
+        view = loop {
+            live.iter().for_each(|live| live.draw(&view, fetched.elapsed()));
+            match (timeout(OUTPUT_EVERY, &mut next).await, &mut live) {
+                (Ok(view), _) => break view?,
+                (Err(_), Some(live)) => read_on(live).await,
+                (Err(_), None) => {}
+            }
+        };
+    }
+}

@@ -1,0 +1,39 @@
+//! The corpus in `tests/conformance`, in each of the three ways that a run can be executed.
+
+use crate::rig::*;
+
+fn corpus_passes(project: &Project) {
+    for cases in ["cases", "corrected"] {
+        let mut command = project.command(in_repository("tests/conformance/run"));
+        command
+            .args(["--bin", HEXFLEET, "-j", "6", "--cases"])
+            .arg(in_repository("tests/conformance").join(cases));
+        let report = Process::start(&mut command).succeeds_in_the_end().stdout();
+        println!("{cases}: {report}");
+        assert_mentions(&report, &[" passed, 0 failed"]);
+    }
+}
+
+fn passes_on_a_fleet(executor: &str) {
+    let _machine = whole_machine();
+    let fleet = Fleet::start();
+    let _runners =
+        ["one", "two"].map(|name| fleet.runner(name, &["--executor", executor, "--slots", "4"]));
+    corpus_passes(&fleet.project());
+}
+
+#[test]
+fn locally() {
+    let _machine = whole_machine();
+    corpus_passes(&Project::new());
+}
+
+#[test]
+fn on_a_fleet_of_processes() {
+    passes_on_a_fleet("process");
+}
+
+#[test]
+fn on_a_fleet_of_containers() {
+    passes_on_a_fleet("docker");
+}
