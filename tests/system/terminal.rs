@@ -100,15 +100,17 @@ fn completions_complete() {
 #[test]
 fn files_read_alike_however_an_editor_saved_them() {
     let _machine = shared_machine();
-    let utf16 = |text: &str, bytes: fn(u16) -> [u8; 2]| {
-        format!("\u{feff}{text}").encode_utf16().flat_map(bytes).collect::<Vec<_>>()
-    };
-    let forms: [&dyn Fn(&str) -> Vec<u8>; 5] = [
-        &|text| text.into(),
-        &|text| format!("\u{feff}{}", text.replace('\n', "\r\n")).into(),
-        &|text| text.replace('\n', "\r").into(),
-        &|text| utf16(&text.replace('\n', "\r\n"), u16::to_le_bytes),
-        &|text| utf16(text, u16::to_be_bytes),
+    let forms: [fn(&str) -> Vec<u8>; 5] = [
+        |text| text.into(),
+        |text| format!("\u{feff}{}", text.replace('\n', "\r\n")).into(),
+        |text| text.replace('\n', "\r").into(),
+        |text| {
+            format!("\u{feff}{}", text.replace('\n', "\r\n"))
+                .encode_utf16()
+                .flat_map(u16::to_le_bytes)
+                .collect()
+        },
+        |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_be_bytes).collect(),
     ];
     let graph = "# café\n\nname: g\nentry: a\nnodes:\n  a:\n    agent:\n      role: e\n      prompt: |\n        é {{prompt}}.\n    on: &next {done: b}\n  \
                  b: {command: {run: [test, 3.10, =, '3.10']}, on: {passed: end}}\n  end: {terminal: succeeded}\n";
