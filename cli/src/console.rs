@@ -75,7 +75,16 @@ pub(crate) fn print(text: impl Into<Text>) {
 }
 
 pub(crate) fn json(value: &impl Serialize) {
-    raw(&[hexfleet_protocol::to_json(value).as_slice(), b"\n"].concat());
+    raw(json_line(value).as_bytes());
+}
+
+/// JSON itself escapes only the first 32 control characters, and a terminal obeys the others too.
+fn json_line(value: &impl Serialize) -> String {
+    let mut line = String::new();
+    for c in String::from_utf8_lossy(&hexfleet_protocol::to_json(value)).chars() {
+        if c.is_control() { line += &format!("\\u{:04x}", u32::from(c)) } else { line.push(c) }
+    }
+    line + "\n"
 }
 
 /// For programs to read. It is not made safe for a terminal.
@@ -145,5 +154,6 @@ mod tests {
     fn no_control_sequence_gets_through() {
         let hostile = "\x1b[31mred\x1b[0m\r\x07\u{9b}2J\té\n\x1b]0;never closed\nnext\n";
         assert_eq!(printable(hostile), "red2J\té\n\nnext\n");
+        assert_eq!(json_line(&"\x1b\u{9b}é"), "\"\\u001b\\u009bé\"\n");
     }
 }

@@ -32,7 +32,7 @@ pub(crate) enum Error {
     #[error("{0}")]
     Refused(String),
     #[error("the journal {} cannot be read: {why}", path.display())]
-    Unreadable { path: PathBuf, why: String },
+    Unreadable { path: PathBuf, why: String, is_newer: bool },
     #[error("cannot {verb} {run}: {cause}")]
     Cannot { verb: &'static str, run: String, cause: Box<Error> },
     #[error(transparent)]

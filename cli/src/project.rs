@@ -32,8 +32,11 @@ const BUILT_IN_CONFIG: &str = include_str!("../../presets/config.yaml");
 pub(crate) struct Project {
     /// Where attempts work: the nearest folder with a `.hex/`, or else the current one.
     pub(crate) root: PathBuf,
-    /// The folder whose runs `runs` lists: the one with `.hex/`, or else the repository.
+    /// What local runs are filed under. It is the repository if there is one, so that it stays the
+    /// same when a `.hex/` appears.
     pub(crate) identity: PathBuf,
+    /// The part of that whose runs are listed.
+    pub(crate) scope: PathBuf,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -69,14 +72,14 @@ impl Project {
             folder.join(".hex").is_dir() && (*folder == here || Some(*folder) != home.as_deref())
         };
         let marked = here.ancestors().take_while(inside).find(is_marked);
+        let (root, identity) = (marked.unwrap_or(&here), repository.or(marked).unwrap_or(&here));
+        let scope =
+            marked.and_then(|marked| marked.strip_prefix(identity).ok()).map(Path::to_owned);
         Ok(Self {
-            root: marked.unwrap_or(&here).to_owned(),
-            identity: marked.or(repository).unwrap_or(&here).to_owned(),
+            root: root.to_owned(),
+            identity: identity.to_owned(),
+            scope: scope.unwrap_or_default(),
         })
-    }
-
-    pub(crate) fn at(root: PathBuf) -> Self {
-        Self { identity: root.clone(), root }
     }
 
     /// Adds `pattern` to `.gitignore`, and returns whether it was missing.

@@ -18,7 +18,7 @@ pub struct Config {
     roles: BTreeMap<String, RoleSettings>,
     pub(crate) default_role: Option<String>,
     pub(crate) default_context: Context,
-    pub(crate) sandbox: Sandbox,
+    pub sandbox: Sandbox,
 }
 
 /// A program that takes a prompt.

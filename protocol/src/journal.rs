@@ -48,6 +48,13 @@ pub enum DecodeError {
     Malformed(#[from] serde_json::Error),
 }
 
+impl DecodeError {
+    /// Such a run may be in good health, and even live.
+    pub fn is_newer(&self) -> bool {
+        matches!(self, Self::TooNew(_))
+    }
+}
+
 impl From<Actor> for Cause {
     fn from(actor: Actor) -> Self {
         Self { actor, request: None }

@@ -101,14 +101,12 @@ impl Results {
         scanner.git.call(&["read-tree", self.start.tree.as_str()]).run().await?;
         let ours = scanner.scan(&in_the_way(&self.changes().await?, &checkout.root)).await?;
 
-        // A paused run can be applied, resumed and applied again. Its first edits are then no conflict.
         let memo = checkout.git_dir.join("hexfleet/applied").join(run.to_string());
-        let merged = match (self.merge(&self.start.tree, &ours).await, read_optional(&memo)?) {
-            (Err(conflicts), Some(earlier)) => {
-                self.merge(&parse_id(&earlier)?, &ours).await.map_err(|_| conflicts)?
-            }
-            (merged, _) => merged?,
+        let base = match read_optional(&memo)? {
+            Some(earlier) => self.base_after(parse_id(&earlier)?, &ours).await,
+            None => self.start.tree.clone(),
         };
+        let merged = self.merge(&base, &ours, &self.latest.tree).await?;
 
         let changes = self.store.changes(&ours, &merged).await?;
         let rights = rights_to_keep(&changes, &checkout.root);
@@ -121,14 +119,24 @@ impl Results {
         Ok(changes)
     }
 
-    async fn merge(&self, base: &GitId, ours: &GitId) -> Result<GitId> {
+    /// A paused run can be applied, resumed and applied again. Then only what it has done since
+    /// `applied` is new, unless the user has taken the first part out again.
+    async fn base_after(&self, applied: GitId, ours: &GitId) -> GitId {
+        match self.merge(&self.start.tree, ours, &applied).await {
+            Ok(with_it) if with_it == *ours => applied,
+            Err(Error::Conflicts(_)) => applied,
+            _ => self.start.tree.clone(),
+        }
+    }
+
+    async fn merge(&self, base: &GitId, ours: &GitId, theirs: &GitId) -> Result<GitId> {
         if ours == base {
-            return Ok(self.latest.tree.clone());
+            return Ok(theirs.clone());
         }
         let git = committing(&self.store.git, "hexfleet", "hexfleet@localhost", Timestamp(0));
         let base = commit(&git, base, None, "base").await?;
         let yours = commit(&git, ours, Some(&base), "yours").await?;
-        let theirs = commit(&git, &self.latest.tree, Some(&base), "the run's").await?;
+        let theirs = commit(&git, theirs, Some(&base), "the run's").await?;
 
         let merge = git.call(&["merge-tree", "--write-tree", "-z", "--name-only", "--no-messages"]);
         let output = merge.args([yours.as_str(), theirs.as_str()]).output().await?;

@@ -22,6 +22,14 @@ impl Checkout {
         add.arg(path).arg(base.as_str()).run().await.map(drop)
     }
 
+    /// Whether it is on `branch`, and not in the middle of a rebase or the like.
+    pub async fn rests_on(&self, branch: &str) -> Result<bool> {
+        let operations = ["rebase-merge", "rebase-apply", "sequencer", "BISECT_LOG"];
+        let head = self.git.call(&["symbolic-ref", "-q", "HEAD"]).optional().await?;
+        Ok(head == Some(format!("refs/heads/{branch}"))
+            && !operations.iter().any(|name| self.git_dir.join(name).exists()))
+    }
+
     /// Moves this worktree to a new branch, and discards all but its ignored files. Returns whether
     /// there was anything to discard.
     pub async fn reuse_as(&self, Worktree { branch, base }: &Worktree) -> Result<bool> {

@@ -172,4 +172,6 @@ fn an_unreadable_run_is_set_aside_and_the_others_carry_on() {
         &project.hexfleet(&["wait", &damaged]).exits(1).stderr(),
         &["format 99", "newer hexfleet"],
     );
+    assert_eq!(project.json(&["prune", "--all"])["kept"], json!([damaged]));
+    assert!(block_on(client(&fleet.server).remove("last")).is_err());
 }

@@ -174,3 +174,13 @@ fn a_prompt_that_is_too_long_for_an_argument_points_to_stdin() {
         &["stdin"],
     );
 }
+
+#[test]
+fn projects_in_one_repository_list_their_own_runs() {
+    let _machine = shared_machine();
+    let project = Project::new();
+    let run = "$HEXFLEET run g -p 'mkdir .hex' > /dev/null; $HEXFLEET runs | grep -c succeeded";
+    let script =
+        format!("mkdir a b; (cd a; {run}); (cd b; {run}); $HEXFLEET runs | grep -c succeeded");
+    assert_eq!(project.one_script().sh(&script), "1\n1\n2\n");
+}

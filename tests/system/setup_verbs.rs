@@ -62,8 +62,10 @@ fn doctor_and_run_ask_the_real_clis_about_logins_and_models() {
         ),
     );
     let config = |model: &str, check: &str| {
-        let stand_ins = "workers: { pi: { command: [cat] }, opencode: { command: [cat] } }";
-        project.write(".hex/config.yaml", format!("{stand_ins}\nroles: {{ reviewer: {{ model: {model} }} }}\nchecks: {{ test: [{check}] }}"));
+        project.write(
+            ".hex/config.yaml",
+            format!("roles: {{ reviewer: {{ model: {model} }} }}\nchecks: {{ test: [{check}] }}"),
+        );
     };
     project.write("AGENTS.md", "rules");
 
@@ -71,7 +73,15 @@ fn doctor_and_run_ask_the_real_clis_about_logins_and_models() {
     let report = project.hexfleet(&["doctor", "--json"]).exits(1).json();
     assert_eq!(
         not_ok(&report),
-        ["check test", "auth claude", "auth codex", "model reviewer", "instructions AGENTS.md?"]
+        [
+            "worker opencode?",
+            "worker pi?",
+            "check test",
+            "auth claude",
+            "auth codex",
+            "model reviewer",
+            "instructions AGENTS.md?"
+        ]
     );
     assert_mentions(
         &project.hexfleet(&["run", "review", "-p", "x"]).exits(2).stderr(),
@@ -81,7 +91,10 @@ fn doctor_and_run_ask_the_real_clis_about_logins_and_models() {
     config("gpt-5.5", "true");
     let logged_in =
         Model::KEYS.iter().fold(project, |project, (name, value)| project.with(name, value));
-    assert_eq!(not_ok(&logged_in.json(&["doctor"])), ["instructions AGENTS.md?"]);
+    assert_eq!(
+        not_ok(&logged_in.json(&["doctor"])),
+        ["worker opencode?", "worker pi?", "instructions AGENTS.md?"]
+    );
 }
 
 #[test]

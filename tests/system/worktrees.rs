@@ -95,3 +95,17 @@ fn agents_are_told_of_the_branch_here_and_on_a_fleet() {
         assert_eq!(project.sh(&format!("{fetch} git log --format=%s hex/{run}")), "work\nfirst\n");
     }
 }
+
+#[test]
+fn a_slot_that_the_user_has_worked_in_is_neither_reused_nor_pruned() {
+    let _machine = shared_machine();
+    let project = Project::new();
+    // From a subfolder, where the pool makes the first `.hex/`.
+    project.one_script().sh("mkdir sub; touch sub/x; git add -A; git commit -qm sub");
+    let run = "$HEXFLEET run g --worktree --name same -p exit > /dev/null";
+    let script = format!(
+        "cd sub; {run}; echo mine > .hex/worktrees/0/mine; {run}; $HEXFLEET diff last; ls .hex/worktrees | xargs
+         $HEXFLEET prune --all > /dev/null; ls .hex/worktrees | xargs; cat .hex/worktrees/0/mine; {run}; git branch | grep -c same"
+    );
+    assert_eq!(project.sh(&script), "0 1 hexfleet.lock\n0 hexfleet.lock\nmine\n3\n");
+}

@@ -119,7 +119,10 @@ impl Backend for Fleet {
     }
 
     async fn remove(&self, run: &str) -> Result<u64> {
-        Ok(self.client.remove(run).await?.bytes)
+        match self.client.remove(run).await {
+            Err(ClientError::NotFound(_)) => Ok(0),
+            removed => Ok(removed?.bytes),
+        }
     }
 
     async fn runs(&self, after: Option<String>) -> Result<RunPage> {

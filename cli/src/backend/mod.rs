@@ -72,7 +72,8 @@ pub(crate) trait Backend: Send + Sync {
 
     async fn command(&self, run: &str, command: Command) -> Result<RunView>;
 
-    /// Refuses a run that could still go on. Returns the bytes that were freed.
+    /// Takes only a whole id, since once a run is gone its id may be a part of another's. Refuses a
+    /// run that could still go on, and returns the bytes that were freed.
     async fn remove(&self, run: &str) -> Result<u64>;
 
     async fn runs(&self, after: Option<String>) -> Result<RunPage>;

@@ -29,7 +29,13 @@ const TEST_COMMANDS: &[(&str, &str, &str)] = &[
 
 pub(super) fn init(context: &Context, import_agents: bool) -> Result<()> {
     // As in hex, it is the current folder that becomes a project.
-    let project = Project::at(std::env::current_dir()?);
+    let project = Project { root: std::env::current_dir()?, ..context.project.clone() };
+    if project.root != context.project.root {
+        console::warning(format!(
+            "this makes a project inside {}, whose config and graphs will not apply here",
+            context.project.root.display()
+        ));
+    }
     let root = &project.root;
     let test = test_command(root);
     let checks = match &test {

@@ -86,8 +86,7 @@ pub(super) async fn command(
 }
 
 pub(super) async fn remove(user: User, shared: State, name: Name) -> Answer<Json<Removed>> {
-    let run = shared.runs.find(&name?).await?;
-    Ok(Json(Removed { bytes: shared.runs.remove(run, user.cause(None)).await? }))
+    Ok(Json(Removed { bytes: shared.runs.remove(&name?, user.cause(None)).await? }))
 }
 
 pub(super) async fn files(_: User, shared: State, name: Name) -> Answer<Json<RunFiles>> {

@@ -14,6 +14,7 @@ use hexfleet_protocol::now;
 use hexfleet_protocol::record::Record;
 use hexfleet_protocol::view::{LookupError, RunPage, RunState};
 use parking_lot::Mutex;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, watch};
 
@@ -261,8 +262,22 @@ impl Runs {
     }
 
     /// Returns about how many bytes that freed. The run's alias is never used again.
-    pub(crate) async fn remove(&self, run: RunId, cause: Cause) -> Result<u64, RunError> {
+    pub(crate) async fn remove(&self, whole_id: &str, cause: Cause) -> Result<u64, RunError> {
         self.catch_up().await?;
+        let run = self
+            .index
+            .lock()
+            .id_of(whole_id)
+            .ok_or_else(|| LookupError::Unknown(whole_id.to_owned()))?;
+        if let Some(why) = self.set_aside_for(run) {
+            let entries = self.store.history(&Subject::Run(run)).await?;
+            if entries
+                .iter()
+                .any(|json| Entry::<IgnoredAny>::decode(json).is_err_and(|error| error.is_newer()))
+            {
+                return Err(RunError::Unreadable(why));
+            }
+        }
         if self.live(run).is_some() {
             return Err(RunError::Unfinished);
         }

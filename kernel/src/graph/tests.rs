@@ -107,6 +107,7 @@ fn words_are_kept_as_written() {
         ["1---x: ./x|3.10|0x1F|-5|1e3|True|no|~|null|007|.inf"]
     );
     assert_eq!(steps("{run: [&v [true, 1.50], *v]}"), ["1-true: true|1.50", "2-true: true|1.50"]);
+    assert_eq!(steps("{run: [x, 99999999999999999999999]}"), ["1-x: x|99999999999999999999999"]);
     assert_eq!(steps("{check: unit tests}"), ["1-unit-tests: make|3.10"]);
 }
 

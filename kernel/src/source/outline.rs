@@ -41,7 +41,7 @@ impl<'de> Visitor<'de> for OutlineVisitor {
     }
 
     leaves!(visit_unit(), visit_none(), visit_bool(bool), visit_str(&str));
-    leaves!(visit_i64(i64), visit_u64(u64), visit_f64(f64));
+    leaves!(visit_i64(i64), visit_u64(u64), visit_i128(i128), visit_u128(u128), visit_f64(f64));
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Outline, A::Error> {
         while items.next_element::<IgnoredAny>()?.is_some() {}

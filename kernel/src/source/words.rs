@@ -71,7 +71,7 @@ impl<'de> Visitor<'de> for ShapeVisitor {
     }
 
     literals!(visit_unit(), visit_none(), visit_bool(bool));
-    literals!(visit_i64(i64), visit_u64(u64), visit_f64(f64));
+    literals!(visit_i64(i64), visit_u64(u64), visit_i128(i128), visit_u128(u128), visit_f64(f64));
 
     fn visit_str<E>(self, text: &str) -> Result<Shape, E> {
         Ok(Shape::Text(text.to_owned()))

@@ -54,14 +54,7 @@ impl Adapter for Claude {
             }
             Some("result") => {
                 read_result(line, transcript);
-                // `modelUsage` runs on over resumes, so it serves only where nothing was resumed.
-                let fresh = line.get("modelUsage").filter(|_| work.conversation.is_none());
-                let by_model =
-                    line.get("model_usage_since_last_result").or(fresh).and_then(Value::as_object);
-                by_model
-                    .into_iter()
-                    .flatten()
-                    .for_each(|(model, used)| transcript.spend(usage(model, used)));
+                read_usage(work, line, transcript);
             }
             _ => {}
         }
@@ -111,6 +104,26 @@ pub(super) fn read_result(line: &Value, transcript: &mut Transcript) {
     });
 }
 
+/// Older versions give only `modelUsage`, which runs on over resumes, and `usage`, which has no price.
+fn read_usage(work: &AgentWork, result: &Value, transcript: &mut Transcript) {
+    let whole = result.get("modelUsage").filter(|_| !transcript.is_resumed);
+    if let Some(by_model) =
+        result.get("model_usage_since_last_result").or(whole).and_then(Value::as_object)
+    {
+        return by_model.iter().for_each(|(model, used)| transcript.spend(usage(model, used)));
+    }
+    let used = &result["usage"];
+    let tokens = Tokens {
+        input_tokens: count(&used["input_tokens"]),
+        output_tokens: count(&used["output_tokens"]),
+        cache_read_tokens: count(&used["cache_read_input_tokens"]),
+        cache_write_tokens: count(&used["cache_creation_input_tokens"]),
+        reasoning_tokens: count(&used["output_tokens_details"]["thinking_tokens"]),
+    };
+    let model = work.worker.model.clone().unwrap_or("claude".to_owned());
+    transcript.spend(Usage { model, tokens, cost_micro_usd: None });
+}
+
 fn usage(model: &str, used: &Value) -> Usage {
     let tokens = Tokens {
         input_tokens: count(&used["inputTokens"]),
@@ -126,7 +139,7 @@ fn usage(model: &str, used: &Value) -> Usage {
 mod tests {
     use hexfleet_kernel::{Totals, Worker, WorkerKind};
 
-    use super::super::testing::{turn, work};
+    use super::super::testing::{recording, turn, work};
     use super::*;
 
     fn replay(case: &str) -> Transcript {
@@ -147,6 +160,17 @@ mod tests {
             (totals.by_kind.output_tokens, totals.tokens, totals.cost_micro_usd)
         };
         assert_eq!((spent(&first), spent(&second)), ((20, 340, 1416), (10, 170, 708)));
+    }
+
+    #[test]
+    fn an_older_claudes_resumed_turn_is_counted_too() {
+        let recording =
+            recording(WorkerKind::Claude, "resume").replace("model_usage_since", "unknown");
+        let result = serde_json::from_str(recording.lines().last().unwrap()).unwrap();
+        let mut transcript = Transcript { is_resumed: true, ..Transcript::default() };
+        Claude.read(&work(Worker::default()), &result, &mut transcript);
+        let totals = Totals::of(&transcript.usage);
+        assert_eq!((totals.tokens, totals.cost_is_partial), (170, true));
     }
 
     #[test]

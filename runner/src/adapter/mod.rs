@@ -44,6 +44,8 @@ pub(crate) struct Invocation {
 /// What a turn's stdout has said so far.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Transcript {
+    /// Given, and not read: whether the turn carries a conversation on.
+    pub(crate) is_resumed: bool,
     pub(crate) message: Option<String>,
     /// The CLI's own word that the turn failed.
     pub(crate) error: Option<String>,

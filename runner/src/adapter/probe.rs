@@ -1,5 +1,7 @@
 //! Asks the agent CLIs on this machine about their logins and models. No model is called.
 
+use std::collections::BTreeMap;
+use std::path::Path;
 use std::process::{Output, Stdio};
 use std::time::Duration;
 
@@ -7,6 +9,7 @@ use hexfleet_kernel::{Worker, WorkerKind, text};
 use serde_json::Value;
 use tokio::process::Command;
 
+const BASE_URL: &str = "OPENAI_BASE_URL";
 const BOUND: Duration = Duration::from_secs(20);
 
 /// `None` if the CLI has no way to tell. Either text is for the user.
@@ -29,16 +32,20 @@ pub async fn login(kind: WorkerKind) -> Probe {
         WorkerKind::Codex => (["login", "status"], "codex login"),
         WorkerKind::Command | WorkerKind::Pi | WorkerKind::Opencode => return None,
     };
-    Some(match ask(kind, &status).await?.status.success() {
+    Some(match ask(Command::new(kind.name()).args(status)).await?.status.success() {
         true => Ok("logged in".to_owned()),
         false => Err(format!("not logged in; run `{remedy}`, or set {}", kind.credentials()[0])),
     })
 }
 
-/// Whether the worker's model is in its CLI's own list.
-pub async fn model(worker: &Worker) -> Probe {
+/// Whether the worker's model is in the list that its CLI gives in `folder`, with `env` added.
+pub async fn model(worker: &Worker, folder: &Path, env: &BTreeMap<String, String>) -> Probe {
     let (kind, model) = (worker.kind, worker.model.as_ref()?);
     let listings: &[&[&str]] = match kind {
+        // Another endpoint has models of its own.
+        WorkerKind::Codex if env.contains_key(BASE_URL) || std::env::var_os(BASE_URL).is_some() => {
+            return None;
+        }
         // The first needs no network, and usually settles it.
         WorkerKind::Codex => &[&["debug", "models", "--bundled"], &["debug", "models"]],
         WorkerKind::Opencode => &[&["models"]],
@@ -46,7 +53,9 @@ pub async fn model(worker: &Worker) -> Probe {
     };
     let mut known = Vec::new();
     for args in listings {
-        let listed = ask(kind, args).await.filter(|output| output.status.success())?;
+        let listed = ask(Command::new(kind.name()).args(*args).current_dir(folder).envs(env))
+            .await
+            .filter(|output| output.status.success())?;
         known = names(kind, &String::from_utf8_lossy(&listed.stdout));
         if known.contains(model) {
             return Some(Ok(format!("{kind} lists it")));
@@ -73,10 +82,8 @@ fn names(kind: WorkerKind, listing: &str) -> Vec<String> {
         .collect()
 }
 
-async fn ask(kind: WorkerKind, args: &[&str]) -> Option<Output> {
-    let mut command = Command::new(kind.name());
+async fn ask(command: &mut Command) -> Option<Output> {
     command
-        .args(args)
         .env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")
         .stdin(Stdio::null())
         .kill_on_drop(true);

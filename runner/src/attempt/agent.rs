@@ -5,7 +5,9 @@ use std::io::Read;
 use std::path::Path;
 
 use hexfleet_kernel::text::{MESSAGE_LIMIT, head_and_tail};
-use hexfleet_kernel::{AgentWork, Capture, Conversation, End, Intent, Outcome, Usage, verdict};
+use hexfleet_kernel::{
+    AgentWork, Capture, Conversation, End, Exit, Intent, Outcome, Usage, verdict,
+};
 use hexfleet_protocol::blobs::Blobs;
 use hexfleet_protocol::output::Origin;
 
@@ -83,19 +85,26 @@ impl<'a> Agent<'a> {
             self.transfer(processes, Direction::Import).await?;
         }
         self.ask(processes).await?;
-        // The work is done, so a conversation that cannot be saved is only noted, later.
-        if travels && self.work.keep_conversation {
-            let _ = self.transfer(processes, Direction::Export).await;
+        // The work is done by now, so nothing that goes wrong here fails it.
+        if travels
+            && self.work.keep_conversation
+            && self.transfer(processes, Direction::Export).await != Ok(true)
+        {
+            self.notes.push(
+                "its conversation could not be exported, so the next visit lacks this turn"
+                    .to_owned(),
+            );
         }
         Ok(())
     }
 
-    /// If an import fails, the CLI will not find the conversation, and the turn starts afresh.
+    /// Returns whether it worked, or was not needed. If an import fails, the CLI will not find the
+    /// conversation, and the turn starts afresh.
     async fn transfer(
         &self,
         processes: &mut Processes<'_>,
         direction: Direction,
-    ) -> Result<(), Early> {
+    ) -> Result<bool, Early> {
         let shelf_and_id = self
             .shelf
             .as_ref()
@@ -103,9 +112,10 @@ impl<'a> Agent<'a> {
         let Some(argv) = shelf_and_id.and_then(|(shelf, id)| {
             shelf.transfer(direction, id, |file| processes.in_scratch(file))
         }) else {
-            return Ok(());
+            return Ok(true);
         };
-        processes.run_one(Job::plain(Origin::Setup, &argv), |_| ()).await.1
+        let (trace, ended) = processes.run_one(Job::plain(Origin::Setup, &argv), |_| ()).await;
+        ended.map(|()| trace.exit.is_some_and(Exit::is_success))
     }
 
     async fn ask(&mut self, processes: &mut Processes<'_>) -> Result<(), Early> {
@@ -133,7 +143,14 @@ impl<'a> Agent<'a> {
         // The first message holds the substance, which later nodes may read.
         self.message =
             first.into_iter().chain(self.message.take()).reduce(|a, b| format!("{a}\n\n{b}"));
-        asked.map_err(|failure| failure.end)
+        match asked.map_err(|failure| failure.end) {
+            // The work itself went well, so the node's `unknown` edge still applies.
+            Err(End::Failed { reason }) => {
+                self.notes.push(format!("asking again failed: {reason}"))
+            }
+            other => other?,
+        }
+        Ok(())
     }
 
     /// Call this once the sandbox is closed.
@@ -187,7 +204,9 @@ impl<'a> Agent<'a> {
             .job(processes, prompt)
             .map_err(|reason| Failure { end: End::CouldNotStart { reason }, opened: false })?;
         let (adapter, work) = (self.adapter, self.work);
-        let (mut lines, mut transcript) = (JsonLines::default(), Transcript::default());
+        let mut lines = JsonLines::default();
+        let mut transcript =
+            Transcript { is_resumed: self.conversation.is_some(), ..Transcript::default() };
         let mut read = |line: &serde_json::Value| adapter.read(work, line, &mut transcript);
         let (trace, ended) = processes.run_one(job, |bytes| lines.push(bytes, &mut read)).await;
         lines.finish(read);

@@ -104,13 +104,20 @@ async fn a_run_that_went_on_can_be_applied_again_and_private_files_stay_private(
     let (start, checkout) = (world.snapshot().await, world.checkout().await);
     let mut latest = start.clone();
     for round in ["one", "two"] {
-        latest = world.attempt(&latest, &format!("echo {round} > b"), &RULES).await.unwrap().files;
+        latest = world
+            .attempt(&latest, &format!("echo {round} > b; rm -f *.tmp; touch {round}.tmp"), &RULES)
+            .await
+            .unwrap()
+            .files;
         let results =
             Results::download(start.clone(), latest.clone(), Some(&checkout), &world.blobs)
                 .await
                 .unwrap();
         results.apply(&checkout, run()).await.unwrap();
-        assert_eq!(sh(&world.repo(), "cat b; stat -c %a b"), format!("{round}\n600\n"));
+        assert_eq!(
+            sh(&world.repo(), "cat b; stat -c %a b; ls *.tmp"),
+            format!("{round}\n600\n{round}.tmp\n")
+        );
     }
 }
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use fs_err::{File, OpenOptions};
 use hexfleet_kernel::{Input, Run};
-use hexfleet_protocol::journal::{Cause, Entry};
+use hexfleet_protocol::journal::{Cause, DecodeError, Entry};
 use hexfleet_protocol::record::Record;
 use hexfleet_protocol::to_json;
 
@@ -88,11 +88,20 @@ fn read(path: &Path, offset: u64) -> Result<(Vec<Entry>, u64)> {
     file.read_to_end(&mut bytes)?;
     bytes.truncate(bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1));
 
-    let entries =
-        bytes.split_inclusive(|&byte| byte == b'\n').map(Entry::decode).collect::<Result<_, _>>();
-    Ok((entries.map_err(|error| unreadable(path, error))?, offset + bytes.len() as u64))
+    let entries = bytes
+        .split_inclusive(|&byte| byte == b'\n')
+        .map(Entry::decode)
+        .collect::<Result<_, DecodeError>>();
+    Ok((
+        entries.map_err(|error| Error::Unreadable {
+            path: path.to_owned(),
+            why: error.to_string(),
+            is_newer: error.is_newer(),
+        })?,
+        offset + bytes.len() as u64,
+    ))
 }
 
 fn unreadable(path: &Path, why: impl std::fmt::Display) -> Error {
-    Error::Unreadable { path: path.to_owned(), why: why.to_string() }
+    Error::Unreadable { path: path.to_owned(), why: why.to_string(), is_newer: false }
 }

@@ -9,7 +9,7 @@ mod workplace;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::fs::DirBuilderExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -82,21 +82,25 @@ impl Local {
             .collect())
     }
 
+    /// Those of this project, which may be one of several in its repository.
     fn rows(&self) -> Result<Vec<RunRow>> {
-        Ok(self.folders()?.iter().map(row).collect())
+        Ok(self.folders()?.iter().filter_map(|folder| row(folder, &self.project.scope)).collect())
+    }
+
+    fn exactly(&self, run: &str) -> Option<RunFolder> {
+        let alias = run.parse::<Alias>().ok()?;
+        Some(RunFolder(self.runs.join(alias.as_str()))).filter(|folder| folder.journal().exists())
     }
 
     fn find(&self, run: &str) -> Result<RunFolder> {
-        let exact =
-            run.parse::<Alias>().ok().map(|alias| RunFolder(self.runs.join(alias.as_str())));
-        match exact.filter(|folder| folder.journal().exists()) {
+        match self.exactly(run) {
             Some(folder) => Ok(folder),
             None => Ok(RunFolder(self.runs.join(&RunRow::find(run, self.rows()?.iter())?.run_id))),
         }
     }
 
     /// Making a folder claims its name. Prompts and output are nobody else's to read.
-    fn claim(&self, wanted: &Alias) -> Result<(Alias, RunFolder)> {
+    async fn claim(&self, wanted: &Alias, needs_branch: bool) -> Result<(Alias, RunFolder)> {
         let mut builder = std::fs::DirBuilder::new();
         let cannot = |error| {
             Error::Refused(format!(
@@ -105,7 +109,15 @@ impl Local {
             ))
         };
         builder.mode(0o700).recursive(true).create(&self.runs).map_err(cannot)?;
+        let checkout =
+            if needs_branch { Checkout::discover(&self.project.root).await? } else { None };
         for alias in wanted.candidates() {
+            // A branch outlasts its run.
+            if let Some(checkout) = &checkout
+                && checkout.commit(&format!("refs/heads/hex/{alias}")).await.is_ok()
+            {
+                continue;
+            }
             let path = fs_err::canonicalize(&self.runs)?.join(alias.as_str());
             match builder.recursive(false).create(&path) {
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
@@ -193,10 +205,11 @@ fn started(driver: Driver) -> Started {
     }
 }
 
-fn row(folder: &RunFolder) -> RunRow {
+fn row(folder: &RunFolder, scope: &Path) -> Option<RunRow> {
     // In this order: a driver ends its run before it lets go of the lock.
     let driving = folder.driving();
-    match Journal::open(&folder.journal()) {
+    Some(match Journal::open(&folder.journal()) {
+        Ok(journal) if !Path::new(&journal.run().spec().prefix).starts_with(scope) => return None,
         Ok(journal) => {
             let row = RunRow::new(journal.run(), &driving);
             RunRow {
@@ -206,7 +219,7 @@ fn row(folder: &RunFolder) -> RunRow {
             }
         }
         Err(error) => RunRow::unreadable(folder.name(), error.to_string()),
-    }
+    })
 }
 
 #[async_trait]
@@ -224,7 +237,7 @@ impl Backend for Local {
             prefix: String::new(),
             base: None,
         };
-        let (alias, folder) = self.claim(&new.alias(now())?)?;
+        let (alias, folder) = self.claim(&new.alias(now())?, worktree.is_some()).await?;
         let started = self.start(&folder, alias, new, &local, worktree.as_ref()).await;
         if started.is_err() {
             remove_tree(&folder.0).await?;
@@ -262,17 +275,15 @@ impl Backend for Local {
     }
 
     async fn remove(&self, run: &str) -> Result<u64> {
-        let folder = self.find(run)?;
+        let Some(folder) = self.exactly(run) else { return Ok(0) };
         let _lock = folder.lock().await?.ok_or(Rejection::NotPaused)?;
-        if let Ok(journal) = Journal::open(&folder.journal()) {
-            if journal.run().disposition().is_none() {
+        match Journal::open(&folder.journal()) {
+            Ok(journal) if journal.run().disposition().is_none() => {
                 return refuse("it can still be resumed; cancel it first");
             }
-            if let Place::Worktree { root } = &journal.run().spec().place
-                && let Some(slot) = slots::held_by(&folder, root.as_ref()).await
-            {
-                slot.remove_worktree(slot.root()).await?;
-            }
+            Ok(journal) => slots::release(&folder, journal.run()).await?,
+            Err(error @ Error::Unreadable { is_newer: true, .. }) => return Err(error),
+            Err(_damaged) => {}
         }
         let files = walkdir::WalkDir::new(&folder.0)
             .into_iter()

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
-use hexfleet_kernel::Worktree;
+use hexfleet_kernel::{Place, Run, Worktree};
 use hexfleet_protocol::view::Driving;
 use hexfleet_snapshot::Checkout;
 use serde::{Deserialize, Serialize};
@@ -36,13 +36,46 @@ impl Claim {
         fs_err::write(Self::path(slot), serde_json::to_vec(&Self { run: run.0.clone(), is_ready })?)
     }
 
-    fn has_lapsed(&self) -> bool {
-        let run = RunFolder(self.run.clone());
-        let has_ended = || {
-            Journal::open(&run.journal()).is_ok_and(|journal| journal.run().disposition().is_some())
-        };
-        run.driving() == Driving::Crashed && (!run.journal().exists() || has_ended())
+    /// Whether `slot` may be given to another run.
+    async fn has_lapsed(&self, slot: &Checkout) -> bool {
+        let folder = RunFolder(self.run.clone());
+        if !folder.0.exists() || folder.driving() != Driving::Crashed {
+            return false;
+        }
+        match Journal::open(&folder.journal()) {
+            Ok(journal) => {
+                journal.run().disposition().is_some()
+                    && is_as_left(slot, &folder, journal.run()).await
+            }
+            // The run was cut short before it began.
+            Err(_) => !folder.journal().exists(),
+        }
     }
+}
+
+/// Whether the slot holds nothing but what `run` recorded. The user may have gone on working there.
+async fn is_as_left(slot: &Checkout, folder: &RunFolder, run: &Run) -> bool {
+    let compare = async {
+        let mut tracker =
+            slot.tracker(&folder.trees(), &run.spec().prefix, &run.plan().kept_paths()).await?;
+        let (files, _) = tracker.observe(None).await?;
+        let branch = run.spec().worktree.as_ref().map_or("", |worktree| &worktree.branch);
+        Ok::<_, Error>(Some(&files) == run.files() && slot.rests_on(branch).await?)
+    };
+    compare.await.unwrap_or(false)
+}
+
+/// Removes the worktree of a run that is being removed, unless the user has taken it over.
+pub(super) async fn release(folder: &RunFolder, run: &Run) -> Result<()> {
+    let Place::Worktree { root } = &run.spec().place else { return Ok(()) };
+    let Some(slot) = held_by(folder, root.as_ref()).await else { return Ok(()) };
+    if is_as_left(&slot, folder, run).await {
+        return Ok(slot.remove_worktree(slot.root()).await?);
+    }
+    crate::console::warning(format!(
+        "{root} has changed since its run ended, so it is left to you; `git worktree remove` removes it"
+    ));
+    Ok(fs_err::remove_file(Claim::path(&slot))?)
 }
 
 /// The worktree at exactly `path`, and not some repository around it.
@@ -88,7 +121,10 @@ async fn claim(
     for path in (0u32..).map(|number| pool.join(number.to_string())) {
         let (slot, is_ready) = if path.exists() {
             let Some(slot) = open(&path).await else { continue };
-            let Some(earlier) = Claim::read(&slot).filter(Claim::has_lapsed) else { continue };
+            let Some(earlier) = Claim::read(&slot) else { continue };
+            if !earlier.has_lapsed(&slot).await {
+                continue;
+            }
             let was_cleaned = slot.reuse_as(worktree).await?;
             (slot, earlier.is_ready && !was_cleaned)
         } else {

@@ -197,12 +197,11 @@ async fn own_machine(plan: &Plan, folder: &Path) -> Result<Host> {
             "this run is not confined, so `sandbox`'s image, limits and setup do not apply; for those, use a fleet or --executor docker",
         );
     }
+    let mut asked = BTreeSet::new();
     for (id, agent) in plan.graph.agents() {
-        // Another endpoint has models of its own.
-        let is_redirected = plan.sandbox_of(id).env.contains_key("OPENAI_BASE_URL")
-            || std::env::var_os("OPENAI_BASE_URL").is_some();
-        if !is_redirected
-            && let Some(Err(why)) = probe::model(&plan.roles[&agent.role].worker).await
+        let (worker, env) = (&plan.roles[&agent.role].worker, plan.sandbox_of(id).env);
+        if asked.insert((worker.kind.name(), &worker.model, env.clone()))
+            && let Some(Err(why)) = probe::model(worker, folder, &env).await
         {
             return refuse(format!("node `{id}` cannot start: {why}"));
         }

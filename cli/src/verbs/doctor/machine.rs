@@ -33,9 +33,17 @@ pub(super) async fn probe(project: &Project, config: &Config) -> Vec<Finding> {
             }
             None => Err(config.unknown_role_help(name)),
         };
-        findings.push(
-            Finding::new("worker", name, found).of(worker.as_ref().and_then(Worker::program)),
-        );
+        let finding =
+            Finding::new("worker", name, found).of(worker.as_ref().and_then(Worker::program));
+        // Everyone has these two workers, and most people have neither program.
+        let is_spare = |worker: &Worker| {
+            matches!(name, "pi" | "opencode") && worker.kind.name() == name && !is_used(worker)
+        };
+        findings.push(if worker.as_ref().is_some_and(is_spare) {
+            finding.advisory()
+        } else {
+            finding
+        });
     }
     for (name, argv) in &config.checks {
         let program = argv.first().map(String::as_str);
@@ -50,8 +58,15 @@ pub(super) async fn probe(project: &Project, config: &Config) -> Vec<Finding> {
     let logins = kinds.into_iter().map(async |(name, kind)| {
         Some(Finding::new("auth", name, probe::login(kind).await?).of(Some(name)))
     });
+    let env_of = |name: &str| {
+        let of_role = config.role(name).into_iter().flat_map(|role| role.sandbox.env);
+        config.sandbox.env.clone().into_iter().chain(of_role).collect()
+    };
     let models = installed.iter().map(async |(name, worker)| {
-        Some(Finding::new("model", *name, probe::model(worker).await?).of(worker.program()))
+        Some(
+            Finding::new("model", *name, probe::model(worker, &project.root, &env_of(name)).await?)
+                .of(worker.program()),
+        )
     });
     let (logins, models) = tokio::join!(join_all(logins), join_all(models));
     findings.extend(logins.into_iter().chain(models).flatten());

@@ -12,9 +12,12 @@ use super::super::follow::Follower;
 use super::{Context, Finding, bound_roles};
 use crate::args::{ExecutorKind, LocalArgs};
 use crate::backend::{Backend, Launch, Started};
+use crate::console;
 use crate::error::{Result, refuse};
+use crate::signals::Signals;
 
-const RUNNER_PATIENCE: Duration = Duration::from_secs(5);
+/// A busy fleet may need a while.
+const RUNNER_PATIENCE: Duration = Duration::from_secs(30);
 
 /// The programs to look for in one sandbox, each with who needs it.
 struct Group {
@@ -100,17 +103,26 @@ async fn try_out(
         .create(Launch { name: None, origin: "doctor".to_owned(), plan, local, worktree: None })
         .await?;
 
-    let run = view.run_id.clone();
+    let (run, mut signals) = (view.run_id.clone(), Signals::catch()?);
     let drive = async {
         match driver {
             Some(driver) => driver.drive().await,
             None => Ok(()),
         }
     };
-    let ended = tokio::try_join!(drive, until_ended(&*backend, view));
-    backend.command(&run, Command::Cancel).await?;
-    backend.remove(&run).await?;
-    ended.map(|((), view)| view)
+    let tried = async { tokio::try_join!(drive, until_ended(&*backend, view)) };
+    let ended = tokio::select! {
+        ended = tried => ended.map(|((), view)| view),
+        () = signals.next() => refuse("it was interrupted"),
+    };
+    let clean_up = async {
+        until_ended(&*backend, backend.command(&run, Command::Cancel).await?).await?;
+        backend.remove(&run).await
+    };
+    if let Err(error) = clean_up.await {
+        console::warning(error.doing("remove", &run));
+    }
+    ended
 }
 
 async fn until_ended(backend: &(dyn Backend + 'static), mut view: RunView) -> Result<RunView> {
@@ -119,7 +131,7 @@ async fn until_ended(backend: &(dyn Backend + 'static), mut view: RunView) -> Re
         view = follower.next().await?;
         match &view.waiting_for {
             Some(what) if last_moved.elapsed() > RUNNER_PATIENCE => {
-                return refuse(format!("it waits for {what}"));
+                return refuse(format!("it could not be tried, since it still waits for {what}"));
             }
             Some(_) => {}
             None => last_moved = Instant::now(),
