@@ -10,7 +10,7 @@ use crate::serve::{CoordinatorArgs, RunnerArgs, UpArgs};
 
 /// Bounded, resumable, journaled loops of coding agents, on this machine or on a fleet
 #[derive(Parser)]
-#[command(name = "hexfleet", version, after_help = EXAMPLES)]
+#[command(name = "hexfleet", version, propagate_version = true, after_help = EXAMPLES)]
 pub(crate) struct Args {
     #[command(subcommand)]
     pub(crate) verb: Verb,
@@ -42,11 +42,6 @@ Exit codes:
 #[derive(Subcommand)]
 pub(crate) enum Verb {
     /// Run a graph, and wait for its end
-    #[command(after_help = "\
-Examples:
-  hexfleet run critique-loop -p \"Add a --dry-run flag\"
-  hexfleet run tdd -f task.md --worktree main --detach
-  hexfleet run - < my-graph.yaml")]
     Run(RunArgs),
     /// Carry on a paused or crashed run
     Resume {
@@ -70,10 +65,6 @@ Examples:
         usage: bool,
     },
     /// Show what a run's attempts said
-    #[command(after_help = "\
-Examples:
-  hexfleet logs last --follow
-  hexfleet logs last --node test --full")]
     Logs(LogsArgs),
     /// Print a run's journal, one decision per line of JSON
     Events(RunName),
@@ -122,10 +113,6 @@ Examples:
     /// Check a graph against the config, and run nothing
     Validate(GraphName),
     /// Show a graph
-    #[command(after_help = "\
-Examples:
-  hexfleet graph critique-loop
-  hexfleet graph tdd --format source > .hex/graphs/my-tdd.yaml")]
     Graph {
         #[command(flatten)]
         graph: GraphName,
@@ -148,7 +135,6 @@ Examples:
     #[command(subcommand)]
     Skill(SkillVerb),
     /// Print a shell's completion script
-    #[command(after_help = "Example:\n  source <(hexfleet completions bash)")]
     Completions { shell: Shell },
     /// Show how you have used hexfleet on this machine
     Stats,
@@ -163,16 +149,10 @@ Examples:
     },
 
     /// Start a whole fleet on this machine, in the foreground
-    #[command(after_help = "\
-Example:
-  hexfleet up --image hexfleet-agent --secret ANTHROPIC_API_KEY --secret CODEX_API_KEY")]
     Up(UpArgs),
     /// Start a fleet's coordinator. Its admin token comes from HEXFLEET_ADMIN_TOKEN
     Coordinator(CoordinatorArgs),
     /// Start one of a fleet's runners
-    #[command(after_help = "\
-Example:
-  hexfleet runner --nats nats://nats --server http://coordinator:7420 --image hexfleet-agent")]
     Runner(RunnerArgs),
     /// List a fleet's runners
     Runners,
@@ -180,6 +160,50 @@ Example:
     /// Drives a detached local run. Its stdin is the run's lock
     #[command(name = DRIVE_VERB, hide = true)]
     Drive(RunName),
+}
+
+/// Each appears in the help of the verb that it starts with.
+const VERB_EXAMPLES: &str = r#"run critique-loop -p "Add a --dry-run flag"
+run tdd -f task.md --worktree main --detach
+run - < my-graph.yaml
+resume last
+runs --json
+status last --usage
+logs last --follow
+logs last --node test --full
+events last
+wait last && hexfleet apply last
+pause last
+steer last "Keep the old flag working"
+respond last "Yes, ship it"
+cancel last
+prune --older-than 30days
+diff last --stat
+apply last
+fetch last --branch dry-run-flag
+list --json
+validate .hex/graphs/my-tdd.yaml
+graph critique-loop --format mermaid
+graph tdd --format source > .hex/graphs/my-tdd.yaml
+schema graph > graph.schema.json
+init --import-agents
+doctor --sandbox --image hexfleet-agent
+skill install
+completions bash > ~/.local/share/bash-completion/completions/hexfleet
+stats --json
+feedback "The reviewer needs a timeout of its own" --kind idea
+up --image hexfleet-agent --secret ANTHROPIC_API_KEY --secret CODEX_API_KEY
+coordinator --nats nats://nats --listen 0.0.0.0:7420
+runner --nats nats://nats --server http://coordinator:7420 --image hexfleet-agent
+runners"#;
+
+pub(crate) fn command() -> clap::Command {
+    Args::command().mut_subcommands(|verb| {
+        let own =
+            VERB_EXAMPLES.lines().filter(|line| line.split(' ').next() == Some(verb.get_name()));
+        let examples: String = own.map(|line| format!("\n  hexfleet {line}")).collect();
+        verb.after_help(format!("Examples:{examples}"))
+    })
 }
 
 pub(crate) const DRIVE_VERB: &str = "drive-detached";

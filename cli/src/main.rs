@@ -8,12 +8,13 @@ mod project;
 mod render;
 mod serve;
 mod signals;
+mod user_file;
 mod verbs;
 
 use std::process::ExitCode;
 
+use clap::FromArgMatches;
 use clap::parser::ValueSource;
-use clap::{CommandFactory, FromArgMatches};
 
 use args::Args;
 use error::{Error, Exit};
@@ -38,7 +39,7 @@ fn main() -> ExitCode {
 }
 
 fn run() -> Result<Exit, Error> {
-    let matches = Args::command().get_matches();
+    let matches = args::command().get_matches();
     let args = Args::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     console::set_color(args.color);
     // An empty variable means "not set". An empty flag is a script's mistake, and must not run locally.

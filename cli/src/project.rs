@@ -8,6 +8,7 @@ use hexfleet_kernel::{Config, MAX_SOURCE_BYTES, Source, text};
 use serde::Serialize;
 
 use crate::error::{Result, refuse};
+use crate::user_file::UserFile;
 
 macro_rules! presets {
     ($($name:literal),*) => {
@@ -104,7 +105,7 @@ impl Project {
         for (_, folder) in self.layers() {
             let (path, misnamed) = (folder.join("config.yaml"), folder.join("config.yml"));
             if path.symlink_metadata().is_ok() {
-                sources.push(read_source(&path)?);
+                sources.push(UserFile::open(shown(&path).as_ref(), MAX_SOURCE_BYTES)?.source()?);
             } else if misnamed.exists() {
                 crate::console::warning(format!(
                     "{} is not read; rename it to config.yaml",
@@ -115,14 +116,18 @@ impl Project {
         Ok(Config::merge(&sources)?)
     }
 
-    /// The source's name says where it came from.
     pub(crate) fn graph(&self, argument: &str) -> Result<Source> {
+        self.graph_file(argument)?.source()
+    }
+
+    /// The file's name says where the graph came from.
+    pub(crate) fn graph_file(&self, argument: &str) -> Result<UserFile> {
         let path = Path::new(argument);
         if argument == "-" {
-            return Ok(Source::new("stdin", read_text(io::stdin(), "stdin", MAX_SOURCE_BYTES)?));
+            return UserFile::read(io::stdin(), "stdin", MAX_SOURCE_BYTES);
         }
         if path.exists() && !path.is_dir() {
-            return Ok(Source { name: argument.to_owned(), ..read_source(path)? });
+            return UserFile::open(path, MAX_SOURCE_BYTES);
         }
         if argument.contains('/') || is_yaml(path) {
             return refuse(format!(
@@ -131,7 +136,7 @@ impl Project {
         }
         let graphs = self.graphs();
         match graphs.get(argument) {
-            Some(graph) => graph.source(),
+            Some(graph) => graph.file(),
             None => {
                 let help = text::suggestion(argument, graphs.keys().map(String::as_str))
                     .unwrap_or_default();
@@ -172,16 +177,18 @@ impl Project {
 }
 
 impl NamedGraph {
-    pub(crate) fn source(&self) -> Result<Source> {
+    pub(crate) fn file(&self) -> Result<UserFile> {
         match &self.location {
-            Location::File(path) => read_source(path),
-            Location::Preset(name, text) => Ok(Source::new(format!("built-in:{name}"), *text)),
+            Location::File(path) => UserFile::open(path, MAX_SOURCE_BYTES),
+            Location::Preset(name, text) => {
+                UserFile::read(text.as_bytes(), &format!("built-in:{name}"), MAX_SOURCE_BYTES)
+            }
         }
     }
 
     pub(crate) fn origin(&self) -> String {
         match &self.location {
-            Location::File(path) => shown(path),
+            Location::File(path) => path.display().to_string(),
             Location::Preset(..) => "built-in".to_owned(),
         }
     }
@@ -220,29 +227,4 @@ pub(crate) fn shown(path: &Path) -> String {
 
 fn is_yaml(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "yaml" || extension == "yml")
-}
-
-fn read_source(path: &Path) -> Result<Source> {
-    let name = shown(path);
-    Ok(Source { text: read_text(fs_err::File::open(path)?, &name, MAX_SOURCE_BYTES)?, name })
-}
-
-/// Reads text as editors save it. Line ends become `\n`.
-pub(crate) fn read_text(from: impl Read, name: &str, limit: usize) -> Result<String> {
-    let mut bytes = Vec::new();
-    from.take(limit as u64 + 1).read_to_end(&mut bytes)?;
-    if bytes.len() > limit {
-        return refuse(format!(
-            "{name} is larger than {} MiB; move long texts into files that a prompt names",
-            limit >> 20
-        ));
-    }
-    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-    match text.find(|c| c == '\0' || (is_malformed && c == char::REPLACEMENT_CHARACTER)) {
-        Some(at) => refuse(format!(
-            "{name}:{}: this is not UTF-8 text; save it as UTF-8",
-            text[..at].matches('\n').count() + 1
-        )),
-        None => Ok(text.replace("\r\n", "\n").replace('\r', "\n")),
-    }
 }

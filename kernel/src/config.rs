@@ -25,12 +25,15 @@ pub struct Config {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Worker {
+    #[serde(deserialize_with = "or_empty")]
     pub kind: WorkerKind,
     /// The argv of a `command` worker. It may hold `{prompt}` and `{result}`.
     #[schemars(with = "Vec<Word>")]
+    #[serde(deserialize_with = "or_empty")]
     pub command: Vec<String>,
     /// Where a `command` worker leaves its final message.
     pub result: Option<Capture>,
+    #[schemars(with = "Option<Word>")]
     pub model: Option<String>,
 }
 
@@ -74,12 +77,12 @@ pub type Roles = BTreeMap<String, Role>;
 #[schemars(title = "hexfleet config")]
 pub(crate) struct Layer {
     #[serde(deserialize_with = "or_empty")]
-    workers: BTreeMap<String, Worker>,
+    workers: BTreeMap<String, Option<Worker>>,
     #[serde(deserialize_with = "or_empty")]
     roles: BTreeMap<String, Option<RoleSettings>>,
     #[serde(deserialize_with = "or_empty")]
     #[schemars(with = "BTreeMap<String, Vec<Word>>")]
-    checks: BTreeMap<String, Vec<String>>,
+    checks: BTreeMap<String, Option<Vec<String>>>,
     #[serde(deserialize_with = "or_empty")]
     defaults: Defaults,
     #[serde(deserialize_with = "or_empty")]
@@ -99,6 +102,7 @@ struct Defaults {
 #[serde(default, deny_unknown_fields)]
 struct RoleSettings {
     worker: Option<String>,
+    #[schemars(with = "Option<Word>")]
     model: Option<String>,
     effort: Option<String>,
     read_only: Option<bool>,
@@ -114,7 +118,7 @@ impl Config {
     /// Merges `layers`, lowest first.
     pub fn merge<'a>(layers: impl IntoIterator<Item = &'a Source>) -> Result<Self, SourceError> {
         let mut config = Self::default();
-        for source in layers {
+        for source in layers.into_iter().map(Source::with_dashes_quoted) {
             let layer: Layer = source.parse()?.unwrap_or_default();
             let problems = layer.problems();
             if !problems.is_empty() {
@@ -126,8 +130,12 @@ impl Config {
     }
 
     fn overlay(&mut self, layer: Layer) {
-        self.workers.extend(layer.workers);
-        self.checks.extend(layer.checks);
+        // An entry whose body is commented out is empty, and an error only for a graph that uses it.
+        self.workers.extend(
+            layer.workers.into_iter().map(|(name, worker)| (name, worker.unwrap_or_default())),
+        );
+        self.checks
+            .extend(layer.checks.into_iter().map(|(name, argv)| (name, argv.unwrap_or_default())));
         for (name, settings) in layer.roles {
             self.roles.entry(name).or_default().overlay(settings.unwrap_or_default());
         }
@@ -274,9 +282,13 @@ roles: { r: { worker: w, prompt: \"base \\n\", prompt_append: one, read_only: tr
 
     #[test]
     fn a_layer_or_a_section_may_be_empty() {
-        for empty in
-            ["", "# nothing\n", "---\n", "checks:\n  # test: [make]\nroles:\n  r:\ndefaults:\n"]
-        {
+        for empty in [
+            "",
+            "# nothing\n",
+            "---\n",
+            "{checks: {lint: , cat: [cat, -]}, workers: {u: , v: {kind: , command: }}}",
+            "checks:\n  # test: [make]\nroles:\n  r:\ndefaults:\n",
+        ] {
             assert!(merged(&[BASE, empty]).unwrap().role("r").is_some(), "{empty:?}");
         }
     }

@@ -34,6 +34,7 @@ pub enum PlanError {
 impl Plan {
     /// Resolves and validates `graph`. The plan has no prompt yet.
     pub fn resolve(graph: &Source, config: &Config) -> Result<Self, SourceError> {
+        let graph = &graph.with_dashes_quoted();
         let lowered = Graph::lower(graph, config)?;
         let roles = lowered
             .agents()

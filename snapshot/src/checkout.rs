@@ -77,9 +77,24 @@ impl Checkout {
     }
 
     /// `dir` holds the tracker's objects and stat cache, and is reused if it exists.
-    pub async fn tracker(&self, dir: &Path, prefix: &str, keep: &[String]) -> Result<Tracker> {
+    ///
+    /// The files `logs` count as ignored from now on, unless the user tracks them.
+    pub async fn tracker(
+        &self,
+        dir: &Path,
+        prefix: &str,
+        keep: &[String],
+        logs: &[PathBuf],
+    ) -> Result<Tracker> {
         let store = self.store(dir)?;
-        self.settings().await?.write(&store.dir)?;
+        let listed = store.dir.join("info/logs");
+        let mut patterns = read_optional(&listed)?.unwrap_or_default();
+        let inside = logs.iter().filter_map(|log| log.strip_prefix(&self.root).ok()?.to_str());
+        patterns.extend(inside.filter(|path| !path.contains('\n')).map(exact_pattern));
+        fs_err::write(listed, &patterns)?;
+
+        let settings = self.settings().await?;
+        Settings { excludes: settings.excludes + &patterns, ..settings }.write(&store.dir)?;
         // A driver that was killed in mid-scan leaves this.
         let _ = fs_err::remove_file(store.dir.join("index.lock"));
         let files = self.reading(&store).copy_index()?.tracked_but_ignored().await?;
@@ -217,6 +232,13 @@ impl Checkout {
         queries.push(branches);
         Ok(queries)
     }
+}
+
+/// A line of an ignore file that matches this one path.
+fn exact_pattern(path: &str) -> String {
+    let escaped =
+        path.chars().flat_map(|c| r"\*?[ ".contains(c).then_some('\\').into_iter().chain([c]));
+    format!("/{}\n", escaped.collect::<String>())
 }
 
 impl Tracker {

@@ -184,3 +184,38 @@ fn projects_in_one_repository_list_their_own_runs() {
         format!("mkdir a b; (cd a; {run}); (cd b; {run}); $HEXFLEET runs | grep -c succeeded");
     assert_eq!(project.one_script().sh(&script), "1\n1\n2\n");
 }
+
+#[test]
+fn a_log_of_the_run_itself_is_not_an_edit() {
+    let _machine = shared_machine();
+    let project = Project::new();
+    project.graph(
+        "a: {command: {run: ['true']}, on: {passed: b}}
+         b: {agent: {prompt: 'until grep -qs att_2 *.log; do :; done'}, on: {done: end}}",
+    );
+    let graph = "$HEXFLEET graph g --format source; echo 'accept: {require: [a.passed]}'";
+    for redirection in ["> 'my [1].log' 2>&1", "2>&1 | tee piped.log"] {
+        project.sh(&format!("rm -f *.log; ({graph}) | $HEXFLEET run - {redirection}"));
+        let status = project.status("last");
+        assert_eq!(
+            (&status["disposition"], &status["has_changes"]),
+            (&json!("succeeded"), &json!(false))
+        );
+    }
+}
+
+#[test]
+fn parallel_steps_finish_even_if_one_cannot_start() {
+    let _machine = shared_machine();
+    let (project, gate) = (Project::new(), Gate::new());
+    let steps = json!([["absent-program"], ["sh", "-c", format!("{}; exit 3", gate.in_bash())]]);
+    let run = project
+        .graph(&format!("a: {{command: {{run: {steps}, mode: parallel}}, on: {{passed: end}}}}"))
+        .detach("");
+    drop(gate.arrival());
+    let status = project.wait(&run, 1);
+    assert_eq!(
+        (column(&status, "state"), &status["failed_steps"]),
+        (json!(["could_not_start"]), &json!(["2-sh"]))
+    );
+}

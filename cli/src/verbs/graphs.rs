@@ -1,5 +1,7 @@
 //! `list`, `validate`, `graph` and `schema`.
 
+use std::io::IsTerminal;
+
 use hexfleet_kernel::{Graph, Plan, schema};
 use serde_json::json;
 
@@ -13,7 +15,11 @@ pub(super) fn list(context: &Context) {
     let graphs = context.project.graphs();
     // A broken graph is listed all the same. `validate` says what is wrong with it.
     let described = graphs.iter().map(|(name, graph)| {
-        let blurb = graph.source().ok().and_then(|source| Graph::blurb(&source).ok());
+        let blurb = graph
+            .file()
+            .and_then(|file| file.source())
+            .ok()
+            .and_then(|source| Graph::blurb(&source).ok());
         (name, graph, blurb)
     });
     if context.json {
@@ -34,7 +40,11 @@ pub(super) fn list(context: &Context) {
     let rows = described.map(|(name, graph, blurb)| {
         let description = blurb
             .map_or(Some(format!("(broken: see `hexfleet validate {name}`)")), |blurb| blurb.0);
-        [name.clone(), graph.origin(), description.unwrap_or_default()]
+        [
+            name.clone(),
+            crate::project::shown(graph.origin().as_ref()),
+            description.unwrap_or_default(),
+        ]
     });
     table(["GRAPH", "FROM", "DESCRIPTION"], rows);
 }
@@ -63,13 +73,12 @@ pub(super) fn show(context: &Context, graph: &str, format: GraphFormat) -> Resul
     if context.json {
         return refuse("a graph has no JSON form; `--format source` prints its YAML");
     }
-    let source = context.project.graph(graph)?;
+    let file = context.project.graph_file(graph)?;
+    let source = file.source()?;
     let resolve = || -> Result<Plan> { Ok(Plan::resolve(&source, &context.project.config()?)?) };
     match format {
-        GraphFormat::Source if std::io::IsTerminal::is_terminal(&std::io::stdout()) => {
-            console::print(&source.text)
-        }
-        GraphFormat::Source => console::raw(source.text.as_bytes()),
+        GraphFormat::Source if std::io::stdout().is_terminal() => console::print(&source.text),
+        GraphFormat::Source => console::raw(&file.bytes),
         GraphFormat::Mermaid => console::line(render::graph::mermaid(&resolve()?)),
         GraphFormat::Text => {
             render::graph::text(&resolve()?, &source.name, Graph::blurb(&source)?.0.as_deref())

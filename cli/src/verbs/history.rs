@@ -31,18 +31,26 @@ fn append(name: &str, mut line: Value) -> io::Result<PathBuf> {
     file.write_all(&[to_json(&line).as_slice(), b"\n"].concat()).map(|()| path)
 }
 
+/// The same from any of its subfolders.
+fn project_name(Context { project, .. }: &Context) -> String {
+    project
+        .identity
+        .components()
+        .chain(project.scope.components())
+        .collect::<PathBuf>()
+        .display()
+        .to_string()
+}
+
 // Counting is never worth failing a verb for.
 pub(super) fn note_verb(context: &Context, verb: &str) {
-    let _ = append(
-        STATS,
-        json!({ "kind": "cli", "verb": verb, "repo": context.project.root.to_string_lossy() }),
-    );
+    let _ = append(STATS, json!({ "kind": "cli", "verb": verb, "repo": project_name(context) }));
 }
 
 pub(super) fn note_run(context: &Context, view: &RunView) {
     let line = json!({
         "kind": "run",
-        "repo": context.project.root.to_string_lossy(),
+        "repo": project_name(context),
         "graph": view.graph,
         "origin": view.origin,
         "disposition": view.disposition,

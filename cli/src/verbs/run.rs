@@ -15,9 +15,9 @@ use crate::args::{RunArgs, Watching};
 use crate::backend::{Backend, Driver, Launch, Local, Started, WorktreeRequest};
 use crate::console::{self, BOLD, Text};
 use crate::error::{Error, Exit, Result, refuse};
-use crate::project::read_text;
 use crate::render::{self, ending};
 use crate::signals::Signals;
+use crate::user_file::UserFile;
 
 /// How long `wait` gives someone to resume a run that has stopped.
 const RESUME_GRACE: Duration = Duration::from_secs(5);
@@ -30,18 +30,17 @@ pub(super) async fn run(context: &Context, args: RunArgs) -> Result<Exit> {
     let source = context.project.graph(graph)?;
     let mut plan = Plan::resolve(&source, &context.project.config()?)?;
     plan.prompt = match &args.file {
-        Some(path) => Some(read_text(
-            fs_err::File::open(path)?,
-            &path.display().to_string(),
-            MAX_PROMPT_BYTES,
-        )?),
+        Some(path) => Some(UserFile::open(path, MAX_PROMPT_BYTES)?.text()?),
         None => args.prompt,
     };
     plan.check()?;
     if plan.prompt.as_ref().is_some_and(|prompt| prompt.trim().is_empty()) {
         console::warning("the prompt is empty");
     }
-    let worktree = args.worktree.map(|base| WorktreeRequest { base, init: args.worktree_init });
+    let worktree = args.worktree.map(|base| WorktreeRequest {
+        base: if base.is_empty() { "HEAD".to_owned() } else { base },
+        init: args.worktree_init.filter(|command| !command.trim().is_empty()),
+    });
     skill::refresh();
 
     let (backend, mut signals) = (context.backend()?, Signals::catch()?);

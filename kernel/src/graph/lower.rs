@@ -32,7 +32,7 @@ impl Graph {
 
     /// A graph's `description` and `example`, which need no config.
     pub fn blurb(source: &Source) -> Result<(Option<String>, Option<String>), SourceError> {
-        parse(source).map(|file| (file.description, file.example))
+        parse(&source.with_dashes_quoted()).map(|file| (file.description, file.example))
     }
 }
 
@@ -91,7 +91,7 @@ impl Lowering<'_> {
             }
         };
         let steps = (1..).zip(named).map(|(position, (name, argv))| {
-            let name = name.replace(|c: char| !c.is_alphanumeric(), "-");
+            let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
             Step { label: format!("{position}-{name}"), argv }
         });
         Ok(Command { steps: steps.collect(), mode: command.mode })

@@ -15,6 +15,7 @@ use crate::{NodeId, Sandbox, Signal, Template};
 #[serde(deny_unknown_fields)]
 #[schemars(title = "hexfleet graph")]
 pub(crate) struct GraphFile {
+    #[schemars(range(min = 1, max = 1))]
     pub(super) version: Option<u32>,
     pub(super) name: String,
     /// One line about the graph, for `list`.
@@ -80,6 +81,7 @@ pub(super) struct NodeBudget {
 #[serde(deny_unknown_fields)]
 #[schemars(transform = worker_means_role)]
 pub(super) struct AgentFile {
+    #[serde(deserialize_with = "or_empty")]
     pub(super) prompt: Template,
     #[serde(alias = "worker")]
     pub(super) role: Option<String>,
@@ -87,7 +89,7 @@ pub(super) struct AgentFile {
     #[serde(default, deserialize_with = "or_empty")]
     pub(super) may_propose: Vec<Signal>,
     pub(super) context: Option<Context>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     pub(super) read_only: bool,
 }
 
@@ -101,13 +103,14 @@ pub(super) struct CommandFile {
     /// The name of a check in config, or a list of names.
     #[schemars(with = "Option<OneOrList>")]
     pub(super) check: Option<Words>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     pub(super) mode: Mode,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct HumanFile {
+    #[serde(deserialize_with = "or_empty")]
     pub(super) prompt: Template,
 }
 

@@ -108,6 +108,7 @@ fn words_are_kept_as_written() {
     );
     assert_eq!(steps("{run: [&v [true, 1.50], *v]}"), ["1-true: true|1.50", "2-true: true|1.50"]);
     assert_eq!(steps("{run: [x, 99999999999999999999999]}"), ["1-x: x|99999999999999999999999"]);
+    assert_eq!(steps("{run: [é, -, a-, '-]', 1.0, -], mode: }"), ["1--: é|-|a-|-]|1.0|-"]);
     assert_eq!(steps("{check: unit tests}"), ["1-unit-tests: make|3.10"]);
 }
 

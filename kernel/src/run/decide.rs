@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{FoldError, Pause, Phase, Run};
+use super::{FoldError, Pause, Run};
 use crate::sandbox::stays_inside;
 use crate::{
-    AttemptId, Change, Disposition, Event, Files, Loss, NodeKind, Outcome, Plan, PlanError, Roles,
-    RunSpec, RunnerName, StopReason, Timestamp, text::MESSAGE_LIMIT,
+    AttemptId, Change, Disposition, Event, Files, Loss, Outcome, Plan, PlanError, Roles, RunSpec,
+    RunnerName, StopReason, Timestamp, text::MESSAGE_LIMIT,
 };
 
 const MAX_OPERATOR_TEXT: usize = 64 * MESSAGE_LIMIT;
@@ -213,17 +213,12 @@ impl Decision {
     /// A run that is paused at a question takes the answer too, and routes once it is resumed.
     fn respond(&mut self, text: String) -> Result<(), Rejection> {
         let run = &self.run;
-        let unanswered = match run.phase {
-            Phase::Asking { .. } => true,
-            Phase::Ready { .. } => run.exhausted_budget().is_none(),
-            _ => false,
-        };
-        match (&run.node().kind, run.node().on.keys().next().cloned()) {
-            (NodeKind::Human { .. }, Some(signal)) if unanswered => {
+        match run.question().and(run.node().on.keys().next().cloned()) {
+            Some(signal) => {
                 self.emit(Event::Answered { text })?;
                 self.emit(Event::Signalled { signal })
             }
-            _ => Err(Rejection::NoQuestion),
+            None => Err(Rejection::NoQuestion),
         }
     }
 }

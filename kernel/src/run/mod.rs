@@ -187,14 +187,16 @@ impl Run {
         &self.steers[self.open_attempt().map_or(0, |open| open.steers)..]
     }
 
-    /// The question that waits for `respond`.
+    /// The question that `respond` would answer. A paused run may have one too.
     pub fn question(&self) -> Option<String> {
-        match (&self.phase, &self.node().kind) {
-            (Phase::Asking { nonce, .. }, NodeKind::Human { prompt }) => {
-                Some(self.expand(prompt, *nonce))
-            }
-            _ => None,
-        }
+        let NodeKind::Human { prompt } = &self.node().kind else { return None };
+        let nonce = match self.phase {
+            Phase::Asking { nonce, .. } => nonce,
+            // None has been drawn, but no agent could foresee the time either.
+            Phase::Ready { since } if self.exhausted_budget().is_none() => since.0 as u32,
+            _ => return None,
+        };
+        Some(self.expand(prompt, nonce))
     }
 
     /// Since when the run has waited for [`Input::Assign`].

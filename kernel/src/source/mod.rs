@@ -5,7 +5,7 @@ mod words;
 
 use std::fmt::Write;
 
-use serde::de::{Deserialize, DeserializeOwned, Deserializer};
+use serde::de::{Deserialize, DeserializeOwned, Deserializer, IgnoredAny};
 use serde_saphyr::{Error as YamlError, Location, MessageFormatter, UserMessageFormatter};
 
 use crate::text;
@@ -14,6 +14,7 @@ pub(crate) use words::Words;
 
 pub const MAX_SOURCE_BYTES: usize = 1024 * 1024;
 const MAX_DEPTH: usize = 32;
+const MAX_BARE_DASHES: usize = 100;
 const MAX_PROBLEMS_SHOWN: usize = 20;
 const MAX_SNIPPET_CHARS: usize = 120;
 
@@ -73,13 +74,19 @@ impl Source {
                 .help("move long texts into files that the prompt names");
             return Err(SourceError(self.describe(&problem, None)));
         }
-        let options = serde_saphyr::options! {
-            strict_booleans: true,
-            with_snippet: false,
-            non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::PassThrough,
-            budget: serde_saphyr::budget! { max_depth: MAX_DEPTH, enforce_alias_anchor_ratio: false },
-        };
-        serde_saphyr::from_str_with_options(&self.text, options).map_err(|e| self.yaml_error(&e))
+        read(&self.text).map_err(|error| self.yaml_error(&error))
+    }
+
+    /// YAML 1.2 forbids the bare dash in `[cat, -]`, but hex takes it, and argvs often end in one.
+    pub(crate) fn with_dashes_quoted(&self) -> Self {
+        let mut text = self.text.clone();
+        for _ in 0..MAX_BARE_DASHES {
+            let is_suspect =
+                text.len() <= MAX_SOURCE_BYTES && (text.contains("-]") || text.contains("-,"));
+            let Some(at) = is_suspect.then(|| bare_dash_in(&text)).flatten() else { break };
+            text.replace_range(at..=at, "'-'");
+        }
+        Self { text, name: self.name.clone() }
     }
 
     pub(crate) fn error(&self, problems: &[Problem]) -> SourceError {
@@ -160,6 +167,23 @@ impl Source {
         let shown: String = line.chars().skip(skipped).take(MAX_SNIPPET_CHARS).collect();
         Some(format!("\n{:>5} | {shown}\n      | {}^", at.line(), " ".repeat(column - skipped)))
     }
+}
+
+fn read<T: DeserializeOwned>(text: &str) -> Result<T, Box<YamlError>> {
+    let options = serde_saphyr::options! {
+        strict_booleans: true,
+        with_snippet: false,
+        non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::PassThrough,
+        budget: serde_saphyr::budget! { max_depth: MAX_DEPTH, enforce_alias_anchor_ratio: false },
+    };
+    serde_saphyr::from_str_with_options(text, options).map_err(Box::new)
+}
+
+/// Where the parser stops, if that is at such a dash.
+fn bare_dash_in(text: &str) -> Option<usize> {
+    let stop = read::<Option<IgnoredAny>>(text).err()?.location()?;
+    let (at, _) = text.char_indices().nth(usize::try_from(stop.span().offset()).ok()?)?;
+    (text[at..].starts_with("-]") || text[at..].starts_with("-,")).then_some(at)
 }
 
 /// What copying from a page or a chat leaves in a line, and is hard to see.

@@ -161,7 +161,8 @@ impl<'a> Agent<'a> {
         outcome: &mut Outcome,
     ) {
         if self.work.worker.result == Some(Capture::File) && self.shelf.is_none() {
-            self.message = read_result_file(&self.scratch.join(RESULT_FILE));
+            self.message =
+                read_result_file(&self.scratch.join(RESULT_FILE), self.host.executor.confines());
         }
         let secrets = &self.host.secrets;
         let message = self.message.as_deref().map(str::trim).filter(|message| !message.is_empty());
@@ -319,9 +320,10 @@ fn last_output(trace: &Trace) -> Option<String> {
     marked.reduce(|stdout, stderr| format!("{stdout}\n{stderr}"))
 }
 
-/// A link could name any file of the runner's, and a FIFO would block.
-fn read_result_file(path: &Path) -> Option<String> {
-    path.symlink_metadata().ok().filter(std::fs::Metadata::is_file)?;
+/// A confined attempt's link could name any file of the runner's, and a FIFO would block.
+fn read_result_file(path: &Path, confined: bool) -> Option<String> {
+    let found = if confined { path.symlink_metadata() } else { path.metadata() };
+    found.ok().filter(std::fs::Metadata::is_file)?;
     let mut bytes = Vec::new();
     std::fs::File::open(path).ok()?.take(CAPTURE_BYTES as u64).read_to_end(&mut bytes).ok()?;
     Some(encoding_rs::UTF_8.decode(&bytes).0.into_owned())

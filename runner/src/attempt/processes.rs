@@ -148,6 +148,7 @@ impl<'a> Processes<'a> {
         traces: &mut [Trace],
         on_stdout: &mut impl FnMut(&[u8]),
     ) -> Result<(), Early> {
+        let mut ended = Ok(());
         while !running.is_empty() {
             let reply = tokio::select! {
                 biased;
@@ -155,9 +156,13 @@ impl<'a> Processes<'a> {
                 () = sleep_until(self.deadline) => return Err(End::TimedOut),
                 reply = self.opened.session.next() => reply.map_err(|error| vanished(&error))?,
             };
-            self.take(reply, running, traces, on_stdout)?;
+            match self.take(reply, running, traces, on_stdout) {
+                // The others still have something to say.
+                failed @ Err(End::CouldNotStart { .. }) => ended = ended.and(failed),
+                taken => taken?,
+            }
         }
-        Ok(())
+        ended
     }
 
     fn take(

@@ -3,6 +3,7 @@
 mod driver;
 mod folder;
 mod journal;
+mod own_output;
 mod slots;
 mod workplace;
 

@@ -56,8 +56,9 @@ impl Claim {
 /// Whether the slot holds nothing but what `run` recorded. The user may have gone on working there.
 async fn is_as_left(slot: &Checkout, folder: &RunFolder, run: &Run) -> bool {
     let compare = async {
-        let mut tracker =
-            slot.tracker(&folder.trees(), &run.spec().prefix, &run.plan().kept_paths()).await?;
+        let mut tracker = slot
+            .tracker(&folder.trees(), &run.spec().prefix, &run.plan().kept_paths(), &[])
+            .await?;
         let (files, _) = tracker.observe(None).await?;
         let branch = run.spec().worktree.as_ref().map_or("", |worktree| &worktree.branch);
         Ok::<_, Error>(Some(&files) == run.files() && slot.rests_on(branch).await?)
@@ -143,10 +144,8 @@ async fn claim(
 }
 
 async fn initialise(folder: &Path, command: &str) -> Result<()> {
-    let words: Vec<_> = command.split_whitespace().collect();
-    let Some((program, arguments)) = words.split_first() else {
-        return refuse("--worktree-init needs a command");
-    };
+    let mut arguments = command.split_whitespace();
+    let program = arguments.next().unwrap_or_default();
     let mut child = tokio::process::Command::new(program);
     // Our stdout may be JSON.
     child

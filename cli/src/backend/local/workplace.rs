@@ -12,7 +12,7 @@ use hexfleet_snapshot::{Checkout, PackCache, Workspace};
 use serde::{Deserialize, Serialize};
 
 use super::folder::RunFolder;
-use super::slots;
+use super::{own_output, slots};
 use crate::args::{ExecutorKind, LocalArgs};
 use crate::backend::{WorktreeRequest, take_snapshot};
 use crate::console;
@@ -179,7 +179,8 @@ async fn in_place(
     plan: &Plan,
 ) -> Result<Site> {
     let Some(checkout) = checkout else { return Ok(Site::in_place(project.root.clone(), None)) };
-    let tracker = checkout.tracker(&folder.trees(), prefix, &plan.kept_paths()).await?;
+    let tracker =
+        checkout.tracker(&folder.trees(), prefix, &plan.kept_paths(), &own_output::files()).await?;
     Ok(Site::in_place(checkout.root().to_owned(), Some(tracker)))
 }
 

@@ -141,7 +141,8 @@ fn a_steer_survives_an_interrupted_attempt_and_is_given_once() {
 #[test]
 fn an_answer_needs_a_question_and_is_kept_over_a_pause() {
     let mut harness = Harness::new(QUESTION, "");
-    harness.feed(Input::Pause).feed(Input::Respond("EARLY".to_owned()));
+    assert_eq!(harness.feed(Input::Pause).run.question().as_deref(), Some("q"));
+    harness.feed(Input::Respond("EARLY".to_owned()));
     assert_eq!(harness.try_feed(Input::Respond("again".to_owned())), Err(Rejection::NoQuestion));
     insta::assert_snapshot!(harness.feed(Input::Resume { roles: None }).prompt(), @r"
     <<< a 00000004: the operator's answer

@@ -1,0 +1,47 @@
+//! Reads a graph, a config or a prompt, as editors save them.
+
+use std::io::Read;
+use std::path::Path;
+
+use hexfleet_kernel::Source;
+
+use crate::error::{Result, refuse};
+
+pub(crate) struct UserFile {
+    name: String,
+    pub(crate) bytes: Vec<u8>,
+}
+
+impl UserFile {
+    pub(crate) fn open(path: &Path, limit: usize) -> Result<Self> {
+        Self::read(fs_err::File::open(path)?, &path.display().to_string(), limit)
+    }
+
+    pub(crate) fn read(from: impl Read, name: &str, limit: usize) -> Result<Self> {
+        let mut bytes = Vec::new();
+        from.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+        if bytes.len() > limit {
+            return refuse(format!(
+                "{name} is larger than {} MiB; move long texts into files that a prompt names",
+                limit >> 20
+            ));
+        }
+        Ok(Self { name: name.to_owned(), bytes })
+    }
+
+    /// Line ends become `\n`.
+    pub(crate) fn text(&self) -> Result<String> {
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&self.bytes);
+        match text.find(|c| c == '\0' || (is_malformed && c == char::REPLACEMENT_CHARACTER)) {
+            Some(at) => {
+                let line = text[..at].matches('\n').count() + 1;
+                refuse(format!("{}:{line}: this is not UTF-8 text; save it as UTF-8", self.name))
+            }
+            None => Ok(text.replace("\r\n", "\n").replace('\r', "\n")),
+        }
+    }
+
+    pub(crate) fn source(&self) -> Result<Source> {
+        Ok(Source::new(&self.name, self.text()?))
+    }
+}
