@@ -41,6 +41,8 @@ pub struct CoordinatorOptions {
     pub admin_token: String,
     /// How long a runner may be silent before its attempts are repeated elsewhere.
     pub lease: Duration,
+    /// How many NATS nodes keep a copy of all that is stored.
+    pub replicas: usize,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -51,6 +53,10 @@ pub enum CoordinatorError {
         "cannot use JetStream at {0}: {1}. Start nats-server with -js, and let this user use it"
     )]
     JetStream(String, String),
+    #[error(
+        "NATS at {0} is version {1}, which can lose or mix up writes; upgrade it to 2.10.27 or later"
+    )]
+    OldNats(String, String),
     #[error("cannot listen on {0}: {1}; choose another address with --listen")]
     Listen(SocketAddr, io::Error),
     #[error("a part of the coordinator has stopped: {0}")]
@@ -79,6 +85,10 @@ impl Coordinator {
             .await
             .map_err(|e| CoordinatorError::Listen(options.listen, e))?;
         let nats = options.nats.connect("hexfleet coordinator", None).await?;
+        let version = nats.server_info().version;
+        if !is_safe(&version) {
+            return Err(CoordinatorError::OldNats(options.nats.to_string(), version));
+        }
         Self::assemble(nats, listener, &options)
             .await
             .map_err(|error| CoordinatorError::JetStream(options.nats.to_string(), error.cause))
@@ -89,7 +99,7 @@ impl Coordinator {
         listener: TcpListener,
         options: &CoordinatorOptions,
     ) -> Result<Self, StoreError> {
-        let store = Store::open(nats).await?;
+        let store = Store::open(nats, options.replicas).await?;
         let (changed, changes) = mpsc::unbounded_channel();
         let shared = Arc::new(Shared {
             runs: Runs::new(store.clone(), changed),
@@ -128,5 +138,22 @@ impl Coordinator {
         self.tasks.shutdown().await;
         self.shared.leadership.resign().await;
         stopped.map_or(Ok(()), |why| Err(CoordinatorError::Stopped(why)))
+    }
+}
+
+/// Earlier servers have lost acknowledged writes in a crash, or let several racing writers win.
+fn is_safe(nats_version: &str) -> bool {
+    let numbers = nats_version.split(['.', '-']).map_while(|number| number.parse::<u32>().ok());
+    numbers.ge([2, 10, 27])
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn versions_are_compared_as_numbers() {
+        assert_eq!(
+            ["2.9.30", "2.10.9", "2.10.27", "2.11.0-RC.1", "3.0.0"].map(super::is_safe),
+            [false, false, true, true, true]
+        );
     }
 }

@@ -12,10 +12,6 @@ use uuid::Uuid;
 
 use crate::rig::*;
 
-fn block_on<T>(work: impl Future<Output = T>) -> T {
-    tokio::runtime::Runtime::new().unwrap().block_on(work)
-}
-
 fn client(server: &str) -> Client {
     Client::new(server.parse().unwrap()).unwrap().with_token(TOKEN).unwrap()
 }
@@ -157,11 +153,7 @@ fn an_unreadable_run_is_set_aside_and_the_others_carry_on() {
     let subject = format!("hexfleet.journal.run.{}", text(&project.status(&damaged)["uuid"]));
 
     fleet.coordinator.kill();
-    block_on(async {
-        let jetstream =
-            async_nats::jetstream::new(async_nats::connect(&fleet.nats_url).await.unwrap());
-        jetstream.publish(subject, r#"{"format": 99}"#.into()).await.unwrap().await.unwrap();
-    });
+    fleet.store(&subject, r#"{"format": 99}"#.into());
     fleet.restart_coordinator();
     let _runner = fleet.runner("only", &[]);
 

@@ -5,9 +5,11 @@
 mod agents;
 mod api;
 mod bad_input;
+mod cluster;
 mod conformance;
 mod faults;
 mod files;
+mod formats;
 mod local;
 mod processes;
 mod recorded_agents;

@@ -16,6 +16,9 @@ pub(crate) struct CoordinatorArgs {
     /// Where to serve the HTTP API
     #[arg(long, env = "HEXFLEET_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7420")]
     listen: SocketAddr,
+    /// How many nodes of a NATS cluster keep a copy of the journal. It counts at the first start
+    #[arg(long, env = "HEXFLEET_REPLICAS", value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=5))]
+    replicas: u8,
     #[command(flatten)]
     lease: LeaseArg,
 }
@@ -47,6 +50,7 @@ pub(crate) async fn coordinator(args: CoordinatorArgs) -> Result<()> {
         listen: args.listen,
         admin_token,
         lease: args.lease.duration,
+        replicas: args.replicas.into(),
     };
     let shutdown = become_server()?;
     let Some(started) = shutdown.run_until_cancelled(Coordinator::start(options)).await else {

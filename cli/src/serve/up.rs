@@ -154,6 +154,7 @@ async fn start_coordinator(
         listen,
         admin_token: token.clone(),
         lease: args.lease.duration,
+        replicas: 1,
     };
     let coordinator = Coordinator::start(options).await?;
     let identity = Identity { token, port: coordinator.address()?.port() };

@@ -41,7 +41,8 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    pub(crate) async fn open(nats: Client) -> Result<Self, StoreError> {
+    /// `replicas` applies to what is made now. What exists is left as it is.
+    pub(crate) async fn open(nats: Client, replicas: usize) -> Result<Self, StoreError> {
         let server = nats.server_info();
         if !server.jetstream {
             return Err(unavailable("it is not enabled"));
@@ -56,6 +57,7 @@ impl Store {
             let config = Config {
                 name: name.to_owned(),
                 subjects: vec![subjects.to_owned()],
+                num_replicas: replicas,
                 ..Config::default()
             };
             jetstream.get_or_create_stream(config).await.map_err(unavailable)
@@ -63,6 +65,12 @@ impl Store {
         let journal = open("HEXFLEET_JOURNAL", "hexfleet.journal.>").await?;
         let blobs = open("HEXFLEET_BLOBS", "hexfleet.blob.>").await?;
         let output = open("HEXFLEET_OUTPUT", "hexfleet.output.>").await?;
+        let kept = journal.cached_info().config.num_replicas;
+        if kept < replicas {
+            tracing::warn!(
+                "the journal was made with {kept} replicas, not {replicas}; raise each stream's with `nats stream edit`"
+            );
+        }
         Ok(Self { nats, jetstream, journal, blobs, output })
     }
 
@@ -80,8 +88,13 @@ impl Store {
         if let Ok(existing) = self.jetstream.get_key_value(name).await {
             return Ok(existing);
         }
-        let config =
-            kv::Config { bucket: name.to_owned(), history: 1, max_age, ..kv::Config::default() };
+        let config = kv::Config {
+            bucket: name.to_owned(),
+            history: 1,
+            max_age,
+            num_replicas: self.journal.cached_info().config.num_replicas,
+            ..kv::Config::default()
+        };
         self.jetstream.create_key_value(config).await.map_err(unavailable)
     }
 

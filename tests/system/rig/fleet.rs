@@ -3,7 +3,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::{BUSYBOX, HEXFLEET, Process, Project, isolated};
+use super::{BUSYBOX, HEXFLEET, Process, Project, block_on, isolated};
 
 pub(crate) const TOKEN: &str = "test-admin-token";
 
@@ -50,6 +50,15 @@ impl Fleet {
     /// Another replica, and its address.
     pub(crate) fn replica(&self) -> (Process, String) {
         start_coordinator(self.dir(), &self.nats_url, "127.0.0.1:0", self.lease)
+    }
+
+    /// Puts a message into JetStream, behind the coordinator's back.
+    pub(crate) fn store(&self, subject: &str, payload: Vec<u8>) {
+        block_on(async {
+            let jetstream =
+                async_nats::jetstream::new(async_nats::connect(&self.nats_url).await.unwrap());
+            jetstream.publish(subject.to_owned(), payload.into()).await.unwrap().await.unwrap();
+        });
     }
 
     pub(crate) fn project(&self) -> Project {

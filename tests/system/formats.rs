@@ -1,0 +1,54 @@
+//! What earlier releases stored, in `tests/formats`.
+
+use serde_json::json;
+
+use crate::rig::*;
+
+const RUN: &str = "2026-12-25-paused";
+
+fn opens_whole_and_goes_on(project: &Project) {
+    let status = project.status(RUN);
+    assert_eq!(
+        json!([status["status"], status["question"], status["pending_steer"]]),
+        json!(["paused", "Ship it?", ["hint"]])
+    );
+    assert_eq!(column(&status, "signal"), json!(["done", "failed", "done", "passed"]));
+    assert_eq!(project.json(&["logs", RUN])["attempts"][1]["steps"][0]["stdout"], "start\nround\n");
+    assert_mentions(text(&project.json(&["diff", RUN])["diff"]), &[" start\n+round\n+round\n"]);
+
+    project.hexfleet(&["respond", RUN, "yes"]).exits(0);
+    assert_eq!(project.json(&["resume", RUN])["result"], "2");
+}
+
+#[test]
+fn a_local_run_of_format_1() {
+    let _machine = shared_machine();
+    let project = Project::new();
+    let stored = in_repository("tests/formats/1/local").join(RUN);
+    // A first run makes the project's folder.
+    project.one_script().sh(&format!(
+        "$HEXFLEET run g -p true; cp -r '{}' ~/.local/state/hexfleet/projects/*/",
+        stored.display()
+    ));
+    opens_whole_and_goes_on(&project);
+}
+
+#[test]
+fn a_fleet_run_of_format_1() {
+    let _machine = shared_machine();
+    let mut fleet = Fleet::start();
+    fleet.coordinator.kill();
+    let mut messages: Vec<_> = fs_err::read_dir(in_repository("tests/formats/1/fleet"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect();
+    messages.sort();
+    for path in messages {
+        let (_, subject) = path.file_name().unwrap().to_str().unwrap().split_once('-').unwrap();
+        fleet.store(subject, fs_err::read(&path).unwrap());
+    }
+
+    fleet.restart_coordinator();
+    let _runner = fleet.runner("only", &[]);
+    opens_whole_and_goes_on(&fleet.project());
+}
