@@ -1,5 +1,7 @@
 //! The command line. Its doc comments are the text of `--help`.
 
+use crate::serve::CredentialArgs;
+use hexfleet_kernel::RunnerName;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -15,7 +17,7 @@ pub(crate) struct Args {
     #[command(subcommand)]
     pub(crate) verb: Verb,
 
-    /// A coordinator's URL. Its token comes from HEXFLEET_TOKEN. Without one, runs are local
+    /// A coordinator's URL, or several with commas. The token comes from HEXFLEET_TOKEN. Without one, runs are local
     #[arg(long, global = true, env = "HEXFLEET_SERVER", value_name = "URL", hide_env_values = true, help_heading = GLOBAL)]
     pub(crate) server: Option<String>,
     /// Print the result as one line of JSON
@@ -78,7 +80,7 @@ pub(crate) enum Verb {
     Respond(RunText),
     /// Stop a run for good. The work done so far is kept
     Cancel(RunName),
-    /// Remove finished runs. One that could go on is never removed
+    /// Remove finished runs, and what only they needed. One that could go on is never removed
     Prune {
         /// Only those that ended at least this long ago [default: 7days]
         #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
@@ -107,6 +109,21 @@ pub(crate) enum Verb {
         branch: Option<String>,
     },
 
+    /// Write all of a finished or paused run to one file
+    Export {
+        #[command(flatten)]
+        run: RunName,
+        /// The file to write [default: RUN.hexrun]
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// Take in a run that `export` wrote, here or on a fleet
+    Import {
+        /// The file that `export` wrote
+        file: PathBuf,
+        #[command(flatten)]
+        local: LocalArgs,
+    },
     /// List the graphs that `run` can find
     #[command(visible_alias = "ls")]
     List,
@@ -154,8 +171,13 @@ pub(crate) enum Verb {
     Coordinator(CoordinatorArgs),
     /// Start one of a fleet's runners
     Runner(RunnerArgs),
-    /// List a fleet's runners
-    Runners,
+    /// List a fleet's runners, or drain one
+    Runners {
+        #[command(subcommand)]
+        verb: Option<RunnersVerb>,
+    },
+    /// Make a NATS credential that lets one runner do its own work, and nothing else
+    Credential(CredentialArgs),
 
     /// Drives a detached local run. Its stdin is the run's lock
     #[command(name = DRIVE_VERB, hide = true)]
@@ -181,6 +203,8 @@ prune --older-than 30days
 diff last --stat
 apply last
 fetch last --branch dry-run-flag
+export last --output run.hexrun
+import run.hexrun
 list --json
 validate .hex/graphs/my-tdd.yaml
 graph critique-loop --format mermaid
@@ -195,7 +219,9 @@ feedback "The reviewer needs a timeout of its own" --kind idea
 up --image hexfleet-agent --secret ANTHROPIC_API_KEY --secret CODEX_API_KEY
 coordinator --nats nats://nats --listen 0.0.0.0:7420
 runner --nats nats://nats --server http://coordinator:7420 --image hexfleet-agent
-runners"#;
+runners
+runners drain build-3 --wait
+credential build-3 --users /etc/nats/users.conf"#;
 
 pub(crate) fn command() -> clap::Command {
     Args::command().mut_subcommands(|verb| {
@@ -311,6 +337,22 @@ pub(crate) struct DoctorArgs {
     /// Without a fleet: the image to try, if config sets no `sandbox.image`
     #[arg(long, requires = "sandbox")]
     pub(crate) image: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum RunnersVerb {
+    /// Give a runner no more work, until `undrain`. Its attempts finish
+    Drain {
+        name: RunnerName,
+        /// Stop its attempts instead. Others carry on from their work
+        #[arg(long)]
+        now: bool,
+        /// Return only once it holds no attempt
+        #[arg(long)]
+        wait: bool,
+    },
+    /// Let a drained runner take work again
+    Undrain { name: RunnerName },
 }
 
 #[derive(Subcommand)]

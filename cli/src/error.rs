@@ -1,5 +1,7 @@
 //! What can go wrong at the command line, and hex's exit codes.
 
+use hexfleet_protocol::blobs::BlobError;
+use hexfleet_protocol::transfer::TransferError;
 use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -47,6 +49,10 @@ pub(crate) enum Error {
     Rejected(#[from] Rejection),
     #[error(transparent)]
     Files(#[from] hexfleet_snapshot::Error),
+    #[error(transparent)]
+    Blob(#[from] BlobError),
+    #[error(transparent)]
+    Transfer(#[from] TransferError),
     #[error(transparent)]
     Client(#[from] ClientError),
     #[error(transparent)]

@@ -1,5 +1,6 @@
 //! The one binary: the verbs, the local driver, and the fleet's processes.
 
+mod archive;
 mod args;
 mod backend;
 mod console;

@@ -88,6 +88,7 @@ impl Dispatcher {
             if leads != std::mem::replace(&mut self.was_leader, leads) {
                 self.shared.scheduler.lock().handle_new_term();
             }
+            self.shared.scheduler.lock().handle_settings(self.shared.pool.settings());
             if leads {
                 self.act();
                 self.answer_polls().await;
@@ -106,9 +107,10 @@ impl Dispatcher {
     }
 
     fn handle_poll(&mut self, message: &Message) {
-        if let Some((poll, reply)) = read_request::<Poll>(message) {
-            self.parked.insert(poll.offer.incarnation, (reply, Instant::now()));
-            self.shared.scheduler.lock().handle_poll(poll);
+        let Some((poll, sender, reply)) = read_request::<Poll>(message) else { return };
+        let runner = poll.offer.incarnation;
+        if self.shared.scheduler.lock().handle_poll(poll, sender) {
+            self.parked.insert(runner, (reply, Instant::now()));
         }
     }
 

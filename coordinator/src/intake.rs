@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use async_nats::{Message, Subject};
 use futures_util::StreamExt;
-use hexfleet_kernel::{End, Input, Outcome, RunnerName};
+use hexfleet_kernel::{Credential, End, Input, Outcome, RunnerName};
 use hexfleet_protocol::blobs::BlobError;
 use hexfleet_protocol::dispatch::{
-    AttemptRef, Output, PROTOCOL, Receipt, Report, Topic, is_own_inbox,
+    AttemptRef, Output, PROTOCOL, Receipt, Report, Topic, sender_of,
 };
 use hexfleet_protocol::journal::Actor;
 use hexfleet_protocol::record::Record;
@@ -32,33 +32,40 @@ pub(crate) async fn subscribe(
     })
 }
 
-/// A runner's request and where to answer it, if both are in order.
-pub(crate) fn read_request<T: DeserializeOwned>(message: &Message) -> Option<(T, Subject)> {
-    let reply = message.reply.clone().filter(|reply| is_own_inbox(&message.subject, reply))?;
+/// A runner's request, whose it is and where to answer it, if all are in order.
+pub(crate) fn read_request<T: DeserializeOwned>(
+    message: &Message,
+) -> Option<(T, Credential, Subject)> {
+    let reply = message.reply.clone()?;
+    let sender = sender_of(&message.subject, &reply)?;
     let request = serde_json::from_slice(&message.payload).inspect_err(|error| {
         tracing::warn!("cannot read a request on {}; is the runner newer? {error}", message.subject)
     });
-    Some((request.ok()?, reply))
+    Some((request.ok()?, sender, reply))
 }
 
 async fn serve(shared: &Shared, topic: Topic, message: Message) {
     let (stored, reply) = if topic == Topic::Report {
-        let Some((report, reply)) = read_request(&message) else { return };
-        (store_report(shared, report).await, reply)
+        let Some((report, sender, reply)) = read_request(&message) else { return };
+        (store_report(shared, report, &sender).await, reply)
     } else {
-        let Some((output, reply)) = read_request(&message) else { return };
-        (store_output(shared, output).await, reply)
+        let Some((output, sender, reply)) = read_request(&message) else { return };
+        (store_output(shared, output, &sender).await, reply)
     };
     let receipt = match stored {
         Ok(receipt) => receipt,
         Err(error) if error.is_transient() => Receipt::TryAgain(error.to_string()),
+        Err(RunError::Blob(error)) => Receipt::Incomplete(error.to_string()),
         Err(_) => Receipt::Closed,
     };
     let _ = shared.store.nats.publish(reply, to_json(&receipt).into()).await;
 }
 
-fn is_open_on(record: &Record, id: AttemptRef, runner: &RunnerName) -> bool {
-    record.run().open_attempt().is_some_and(|open| open.id == id.attempt && open.runner == *runner)
+fn is_open_on(record: &Record, id: AttemptRef, runner: &RunnerName, sender: &Credential) -> bool {
+    record
+        .run()
+        .open_attempt()
+        .is_some_and(|open| open.id == id.attempt && open.belongs_to(runner, Some(sender)))
 }
 
 /// During an upgrade, a newer replica may be able to read a run that this one has set aside.
@@ -69,8 +76,14 @@ fn refusal(shared: &Shared, id: AttemptRef) -> Receipt {
 async fn store_output(
     shared: &Shared,
     Output { id, runner, chunks }: Output,
+    sender: &Credential,
 ) -> Result<Receipt, RunError> {
-    if shared.runs.current_if(id.run, |record| is_open_on(record, id, &runner)).await?.is_none() {
+    if shared
+        .runs
+        .current_if(id.run, |record| is_open_on(record, id, &runner, sender))
+        .await?
+        .is_none()
+    {
         return Ok(refusal(shared, id));
     }
     shared.store.append_output(id, &chunks).await?;
@@ -80,33 +93,25 @@ async fn store_output(
 async fn store_report(
     shared: &Shared,
     Report { protocol, id, runner, outcome }: Report,
+    sender: &Credential,
 ) -> Result<Receipt, RunError> {
     // Journaling it from here would drop what this build does not know.
     if protocol > PROTOCOL {
         return Ok(Receipt::TryAgain("this coordinator is older than the runner".to_owned()));
     }
     let Some(record) =
-        shared.runs.current_if(id.run, |record| is_open_on(record, id, &runner)).await?
+        shared.runs.current_if(id.run, |record| is_open_on(record, id, &runner, sender)).await?
     else {
         return Ok(refusal(shared, id));
     };
-    let checked = async {
-        let outcome = outcome.unpack(&shared.store.blobs()).await?;
-        let known: Vec<_> =
-            record.run().files().into_iter().flat_map(|files| files.blobs()).collect();
-        shared
-            .runs
-            .check_stored(outcome.blobs().filter(|id| !known.contains(id)).collect())
-            .await?;
-        Ok(outcome)
-    };
-    let outcome = match checked.await {
-        Ok(outcome) => outcome,
-        Err(error @ BlobError::Unavailable(_)) => return Err(error.into()),
-        Err(error) => {
-            Outcome::ended(End::Abandoned { reason: format!("its report is incomplete: {error}") })
+    let outcome = match outcome.unpack(&shared.store.blobs()).await {
+        Err(BlobError::Refused(why)) => {
+            Outcome::ended(End::Abandoned { reason: format!("its report is unreadable: {why}") })
         }
+        unpacked => unpacked?,
     };
+    let known: Vec<_> = record.run().files().into_iter().flat_map(|files| files.blobs()).collect();
+    shared.runs.hold(id.run, outcome.blobs().filter(|id| !known.contains(id)).collect()).await?;
 
     let input =
         Input::Report { attempt: id.attempt, runner: runner.clone(), outcome: Box::new(outcome) };

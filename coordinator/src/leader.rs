@@ -7,7 +7,6 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
-use crate::runs::Runs;
 use crate::store::{Store, StoreError, unavailable};
 
 const KEY: &str = "leader";
@@ -46,14 +45,14 @@ impl Leadership {
         self.held.lock().is_some_and(|held| Instant::now() < held.until)
     }
 
-    pub(crate) async fn campaign(&self, runs: &Runs) {
+    pub(crate) async fn campaign(&self) {
         loop {
             // Taken before the request, so the lease ends here no later than in NATS.
             let until = Instant::now() + (TERM - MARGIN);
             let was_held = self.is_held();
             let mut revision = self.claim().await.ok().flatten();
             // A new leader must know every assignment that the last one made.
-            if revision.is_some() && !self.is_held() && runs.catch_up().await.is_err() {
+            if revision.is_some() && !self.is_held() && self.store.catch_up().await.is_err() {
                 revision = None;
             }
             *self.held.lock() = revision.map(|revision| Held { revision, until });
@@ -79,7 +78,11 @@ impl Leadership {
                 entry => entry.map_or(0, |entry| entry.revision),
             },
         };
-        self.bucket.update(KEY, self.me.clone(), revision).await.map(Some).map_err(unavailable)
+        self.bucket
+            .update(KEY, self.me.clone(), revision)
+            .await
+            .map(Some)
+            .map_err(|error| self.store.blame(&error))
     }
 
     /// Lets another replica lead at once, rather than after the term.

@@ -4,13 +4,20 @@
 //! consistent. Only the leader assigns attempts and acts on timers.
 
 mod dispatcher;
+mod follower;
 mod http;
 mod intake;
 mod leader;
+mod pool;
 mod runs;
 mod scheduler;
 mod store;
+mod sweeper;
 mod tokens;
+
+#[cfg(test)]
+#[path = "../../tests/simulation/mod.rs"]
+mod simulation;
 
 use std::io;
 use std::net::SocketAddr;
@@ -27,13 +34,16 @@ use tokio_util::sync::CancellationToken;
 
 use dispatcher::Dispatcher;
 use leader::Leadership;
+use pool::Pool;
 use runs::Runs;
 use scheduler::Scheduler;
-use store::{Store, StoreError};
+use store::{Store, StoreError, server};
 use tokens::Tokens;
 
 /// A runner may miss a poll and retry, so a shorter lease would lapse in good health.
 pub const MIN_LEASE: Duration = Duration::from_secs(3);
+
+const ELECTION_PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct CoordinatorOptions {
     pub nats: NatsAddress,
@@ -43,6 +53,8 @@ pub struct CoordinatorOptions {
     pub lease: Duration,
     /// How many NATS nodes keep a copy of all that is stored.
     pub replicas: usize,
+    /// How long finished runs are kept, if not for ever.
+    pub retention: Option<Duration>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -67,10 +79,13 @@ pub enum CoordinatorError {
 struct Shared {
     store: Store,
     runs: Runs,
+    pool: Pool,
     scheduler: Mutex<Scheduler>,
     leadership: Leadership,
     tokens: Tokens,
 }
+
+type Parts = (Arc<Shared>, JoinSet<()>);
 
 /// A replica that has read the journal, and is ready to serve.
 pub struct Coordinator {
@@ -86,23 +101,51 @@ impl Coordinator {
             .map_err(|e| CoordinatorError::Listen(options.listen, e))?;
         let nats = options.nats.connect("hexfleet coordinator", None).await?;
         let version = nats.server_info().version;
-        if !is_safe(&version) {
+        if !server::is_safe(&version) {
             return Err(CoordinatorError::OldNats(options.nats.to_string(), version));
         }
-        Self::assemble(nats, listener, &options)
+        Self::assemble_patiently(&nats, &options)
             .await
-            .map_err(|error| CoordinatorError::JetStream(options.nats.to_string(), error.cause))
+            .map(|(shared, tasks)| Self { shared, listener, tasks })
+            .map_err(|error| {
+                let cause = if let StoreError::Unavailable(cause) = error {
+                    cause
+                } else {
+                    error.to_string()
+                };
+                CoordinatorError::JetStream(options.nats.to_string(), cause)
+            })
+    }
+
+    /// A cluster answers nothing while it elects a leader, as when it has just started or lost a node.
+    async fn assemble_patiently(
+        nats: &async_nats::Client,
+        options: &CoordinatorOptions,
+    ) -> Result<Parts, StoreError> {
+        let start = std::time::Instant::now();
+        loop {
+            match Self::assemble(nats.clone(), options).await {
+                Err(error)
+                    if nats.server_info().cluster.is_some()
+                        && start.elapsed() < ELECTION_PATIENCE =>
+                {
+                    tracing::info!("waiting for JetStream: {error}");
+                    tokio::time::sleep(Duration::from_secs(1)).await;
+                }
+                assembled => return assembled,
+            }
+        }
     }
 
     async fn assemble(
         nats: async_nats::Client,
-        listener: TcpListener,
         options: &CoordinatorOptions,
-    ) -> Result<Self, StoreError> {
+    ) -> Result<Parts, StoreError> {
         let store = Store::open(nats, options.replicas).await?;
         let (changed, changes) = mpsc::unbounded_channel();
         let shared = Arc::new(Shared {
             runs: Runs::new(store.clone(), changed),
+            pool: Pool::new(store.clone()),
             scheduler: Mutex::new(Scheduler::new(options.lease)),
             leadership: Leadership::open(&store).await?,
             tokens: Tokens::new(&options.admin_token, &store.signing_key().await?),
@@ -110,17 +153,18 @@ impl Coordinator {
         });
 
         let mut tasks = JoinSet::new();
-        let follower = Arc::clone(&shared);
-        tasks.spawn(async move { follower.runs.follow().await });
-        shared.runs.recover().await?;
+        tasks.spawn(follower::follow(Arc::clone(&shared)));
+        shared.store.recover().await?;
 
         let candidate = Arc::clone(&shared);
-        tasks.spawn(async move { candidate.leadership.campaign(&candidate.runs).await });
+        tasks.spawn(async move { candidate.leadership.campaign().await });
+        tasks.spawn(sweeper::keep_tidy(Arc::clone(&shared), options.retention));
         tasks.spawn(Dispatcher::subscribe(Arc::clone(&shared), changes).await?.run());
         for topic in [Topic::Output, Topic::Report] {
             tasks.spawn(intake::subscribe(Arc::clone(&shared), topic).await?);
         }
-        Ok(Self { shared, listener, tasks })
+        tokio::spawn(server::warn_unless_flushing(shared.store.nats.clone()));
+        Ok((shared, tasks))
     }
 
     pub fn address(&self) -> io::Result<SocketAddr> {
@@ -138,22 +182,5 @@ impl Coordinator {
         self.tasks.shutdown().await;
         self.shared.leadership.resign().await;
         stopped.map_or(Ok(()), |why| Err(CoordinatorError::Stopped(why)))
-    }
-}
-
-/// Earlier servers have lost acknowledged writes in a crash, or let several racing writers win.
-fn is_safe(nats_version: &str) -> bool {
-    let numbers = nats_version.split(['.', '-']).map_while(|number| number.parse::<u32>().ok());
-    numbers.ge([2, 10, 27])
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn versions_are_compared_as_numbers() {
-        assert_eq!(
-            ["2.9.30", "2.10.9", "2.10.27", "2.11.0-RC.1", "3.0.0"].map(super::is_safe),
-            [false, false, true, true, true]
-        );
     }
 }

@@ -1,5 +1,6 @@
 //! What an attempt is asked to do, and what came of it.
 
+use crate::{Limit, Timestamp};
 use std::fmt;
 use std::time::Duration;
 
@@ -50,6 +51,9 @@ pub struct AgentWork {
     pub keep_conversation: bool,
     /// The one to carry on.
     pub conversation: Option<Conversation>,
+    /// How long it may print nothing.
+    #[serde(default, rename = "idle_ms", with = "millis::optional")]
+    pub idle: Option<Duration>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -101,6 +105,15 @@ pub enum End {
         reason: String,
     },
     TimedOut,
+    /// The agent printed nothing for as long as it may.
+    Silent,
+    /// The provider turned the agent away for now.
+    Limited {
+        limit: Limit,
+        #[serde(rename = "resets_at_ms")]
+        resets_at: Option<Timestamp>,
+        reason: String,
+    },
     /// On an order to stop.
     Stopped,
     /// The runner is shutting down. Another carries on from these files.
@@ -160,6 +173,13 @@ fn blobs<'a>(
     conversation: Option<&'a Conversation>,
 ) -> impl Iterator<Item = &'a BlobId> {
     files.into_iter().flat_map(Files::blobs).chain(conversation.and_then(|c| c.archive.as_ref()))
+}
+
+impl End {
+    /// Whether a repeat would carry on from this attempt's files and conversation.
+    pub fn is_carried_on(&self) -> bool {
+        matches!(self, Self::Silent | Self::Limited { .. } | Self::HandedBack)
+    }
 }
 
 impl StepResult {

@@ -1,5 +1,7 @@
 //! The facts that a journal holds. Their JSON is a stored format: add to it, but change nothing.
 
+use crate::{BlobId, Conversation, Credential, Deferral};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -24,6 +26,9 @@ pub enum Event {
     AttemptAssigned {
         attempt: AttemptId,
         runner: RunnerName,
+        /// Only this NATS user may speak for the attempt.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        credential: Option<Credential>,
         nonce: u32,
     },
     StopOrdered {
@@ -38,6 +43,9 @@ pub enum Event {
         attempt: AttemptId,
         cause: Loss,
     },
+    /// The visit waits for a provider's limit to pass.
+    Deferred(Deferral),
+    Woken,
     /// Ends the visit.
     Signalled {
         signal: Signal,
@@ -67,6 +75,34 @@ pub enum Event {
         disposition: Disposition,
         why: Option<String>,
     },
+    /// The run has left the user's checkout. It may have finished.
+    Moved(Box<Move>),
+}
+
+/// What a run needs to go on as a copy.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Move {
+    /// The files that it began with, now with a snapshot.
+    pub start: Files,
+    pub files: Files,
+    /// Since the files were last observed.
+    pub changes: Vec<Change>,
+    pub conversations: BTreeMap<NodeId, Conversation>,
+}
+
+impl Event {
+    /// The blobs that must be kept for as long as this is.
+    pub fn blobs(&self) -> Vec<&BlobId> {
+        match self {
+            Self::RunCreated(spec) => spec.files.iter().flat_map(Files::blobs).collect(),
+            Self::AttemptFinished { outcome, .. } => outcome.blobs().collect(),
+            Self::Moved(moved) => {
+                let archives = moved.conversations.values().filter_map(|c| c.archive.as_ref());
+                moved.start.blobs().chain(moved.files.blobs()).chain(archives).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
 }
 
 /// What a run starts from.

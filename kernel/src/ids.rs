@@ -108,6 +108,14 @@ checked_id!(RunnerName, "a runner name: use up to 100 letters, digits, '.', '_' 
         && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b))
 });
 
+checked_id!(
+    /// A NATS user's name, as it stands in subjects.
+    Credential,
+    "a credential's name: use up to 100 letters, digits, '_' and '-'",
+    |text| (1..=100).contains(&text.len())
+        && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-".contains(&b))
+);
+
 fn is_hex(text: &str) -> bool {
     text.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'))
 }
@@ -216,8 +224,16 @@ impl Timestamp {
     }
 
     fn date(self) -> String {
-        let instant = UNIX_EPOCH + Duration::from_millis(self.0);
-        humantime::format_rfc3339(instant).to_string()[.."YYYY-MM-DD".len()].to_owned()
+        self.to_string()[.."YYYY-MM-DD".len()].to_owned()
+    }
+}
+
+/// In UTC, to the second.
+impl fmt::Display for Timestamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const END_OF_YEAR_9999: u64 = 253_402_300_799_000;
+        let instant = UNIX_EPOCH + Duration::from_millis(self.0.min(END_OF_YEAR_9999));
+        humantime::format_rfc3339_seconds(instant).fmt(f)
     }
 }
 

@@ -10,6 +10,7 @@ mod event;
 mod files;
 mod graph;
 mod ids;
+mod limit;
 mod plan;
 mod run;
 mod sandbox;
@@ -22,15 +23,19 @@ pub mod verdict;
 
 pub use attempt::{AgentWork, Conversation, End, Exit, Intent, Outcome, StepResult, Work};
 pub use config::{Capture, Config, Role, Roles, Worker, WorkerKind};
-pub use event::{Disposition, Event, Loss, Missing, Place, RunSpec, StopReason, Via, Worktree};
+pub use event::{
+    Disposition, Event, Loss, Missing, Move, Place, RunSpec, StopReason, Via, Worktree,
+};
 pub use files::{Change, FileVersion, Files, Snapshot};
 pub use graph::{
     Acceptance, Agent, Budget, Command, Context, Ending, Evidence, Graph, Mode, Node, NodeKind,
     Requirement, Step,
 };
 pub use ids::{
-    Alias, AttemptId, BlobId, GitId, InvalidId, NodeId, RunId, RunnerName, Signal, Timestamp,
+    Alias, AttemptId, BlobId, Credential, GitId, InvalidId, NodeId, RunId, RunnerName, Signal,
+    Timestamp,
 };
+pub use limit::{Deferral, Limit};
 pub use plan::{MAX_PROMPT_BYTES, Plan, PlanError};
 pub use run::{FoldError, Input, OpenAttempt, PREPARE_BOUND, Rejection, Run};
 pub use sandbox::{Cpus, Memory, Sandbox};

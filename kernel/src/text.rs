@@ -18,6 +18,15 @@ pub fn head_and_tail(text: &str, limit: usize) -> String {
     format!("{head}{CUT_MARK}{tail}")
 }
 
+/// A number of bytes, for people.
+pub fn size(bytes: u64) -> String {
+    let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
+    match units.into_iter().find(|(power, _)| bytes >> power > 0) {
+        Some((power, unit)) => format!("{:.1} {unit}", bytes as f64 / f64::from(1 << power)),
+        None => format!("{bytes} bytes"),
+    }
+}
+
 /// Lists the first few of `items`, and counts the rest.
 pub fn some_of<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     let mut items = items.into_iter();

@@ -116,7 +116,26 @@ pub struct RunnerView {
     pub secrets: BTreeSet<String>,
     pub slots: usize,
     pub busy: usize,
+    /// It takes no more work, since it was drained or is shutting down.
     pub draining: bool,
+    /// Why it takes no work for now.
+    #[serde(default)]
+    pub trouble: Option<String>,
+}
+
+/// What becomes of a drained runner's attempts.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Drain {
+    /// They are stopped, and others carry on from their work. Otherwise they finish.
+    pub now: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Sweep {
+    /// Spares no recent upload. A run that is about to name one uploads it again.
+    pub all: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

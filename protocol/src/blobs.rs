@@ -32,6 +32,9 @@ pub enum BlobError {
     Unavailable(String),
     #[error("{0}")]
     Refused(String),
+    /// Trying again helps only once someone has made room.
+    #[error("{0}")]
+    Full(String),
     #[error("the blob {0} is not in the store")]
     Missing(BlobId),
     #[error("the blob {0} is damaged")]
@@ -109,6 +112,15 @@ impl Blobs {
             self.download(id, MAX_BLOB_BYTES, fs::File::create(path).await?).await
         })
         .await
+    }
+
+    pub async fn copy_to(&self, other: &Self, id: &BlobId) -> Result<(), BlobError> {
+        if !other.patiently(|| other.store.contains(id)).await? {
+            let file = tempfile::NamedTempFile::new()?;
+            self.get_file(id, file.path()).await?;
+            other.put(Content::File(file.path())).await?;
+        }
+        Ok(())
     }
 
     async fn download(

@@ -1,5 +1,6 @@
 //! Between runner and coordinator. The runner always asks, and the coordinator answers.
 
+use hexfleet_kernel::Credential;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
@@ -43,11 +44,14 @@ pub fn inbox_prefix(credential: &str) -> String {
     format!("hexfleet.inbox.{credential}")
 }
 
+/// The credential that a request came from, if it is to be answered in that one's own inbox.
+///
 /// NATS does not check a reply subject against its sender's rights. Answering elsewhere would let
 /// a runner write to the journal with the coordinator's.
-pub fn is_own_inbox(subject: &str, reply: &str) -> bool {
-    let inbox = subject.split('.').nth(2).map(inbox_prefix);
-    inbox.and_then(|inbox| reply.strip_prefix(&inbox)).is_some_and(|rest| rest.starts_with('.'))
+pub fn sender_of(subject: &str, reply: &str) -> Option<Credential> {
+    let credential = subject.split('.').nth(2)?;
+    reply.strip_prefix(&inbox_prefix(credential))?.strip_prefix('.')?;
+    credential.parse().ok()
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -90,7 +94,11 @@ pub struct Poll {
     pub held: Vec<Held>,
     /// The runs whose workspace it has.
     pub warm: BTreeSet<RunId>,
+    /// It is shutting down.
     pub draining: bool,
+    /// Why it takes no work for now.
+    #[serde(default)]
+    pub trouble: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -144,6 +152,14 @@ pub enum Receipt {
     /// The attempt is closed, perhaps by an earlier copy of this very report. Send no more.
     Closed,
     TryAgain(String),
+    /// A blob that the report names is not stored, as after a clean-up. Upload it, and try again.
+    Incomplete(String),
+}
+
+impl Receipt {
+    pub fn is_final(&self) -> bool {
+        matches!(self, Self::Stored | Self::Closed)
+    }
 }
 
 #[cfg(test)]
@@ -153,11 +169,11 @@ mod tests {
     #[test]
     fn a_reply_must_stay_in_the_senders_inbox() {
         let subject = Topic::Poll.subject("ci");
-        assert!(is_own_inbox(&subject, "hexfleet.inbox.ci.abc.1"));
+        assert_eq!(sender_of(&subject, "hexfleet.inbox.ci.abc.1"), "ci".parse().ok());
         for other in
             ["hexfleet.inbox.ci2.abc", "hexfleet.inbox.ci", "hexfleet.journal.run.x", "_INBOX.x"]
         {
-            assert!(!is_own_inbox(&subject, other), "{other}");
+            assert_eq!(sender_of(&subject, other), None, "{other}");
         }
     }
 }

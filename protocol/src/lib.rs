@@ -1,16 +1,18 @@
 //! What hexfleet's processes store and say to each other.
 //!
-//! [`journal`] and [`output`] are stored formats, [`api`] and [`view`] are the HTTP API, and
+//! [`journal`], [`output`] and [`transfer`] are stored formats, [`api`] and [`view`] are the HTTP API, and
 //! [`dispatch`] passes between coordinator and runner. All of them only ever gain fields.
 
 pub mod api;
 pub mod blobs;
 pub mod client;
 pub mod dispatch;
+pub mod holdings;
 pub mod journal;
 pub mod nats;
 pub mod output;
 pub mod record;
+pub mod transfer;
 pub mod view;
 
 use std::error::Error;

@@ -141,6 +141,12 @@ impl AttemptView {
             End::Failed { reason } => (AttemptState::Failed, Some(reason.clone())),
             End::CouldNotStart { reason } => (AttemptState::CouldNotStart, Some(reason.clone())),
             End::TimedOut => (AttemptState::TimedOut, None),
+            End::Silent => {
+                (AttemptState::Silent, Some("it printed nothing for the `idle` bound".to_owned()))
+            }
+            End::Limited { limit, reason, .. } => {
+                (AttemptState::Limited, Some(format!("{limit}: {reason}")))
+            }
             End::Stopped => (AttemptState::Stopped, None),
             End::HandedBack => (AttemptState::HandedBack, None),
             End::Abandoned { reason } => (AttemptState::Lost, Some(reason.clone())),

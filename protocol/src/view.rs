@@ -1,5 +1,6 @@
 //! Runs as users see them. These are the JSON of `status` and `runs`, and of the HTTP API.
 
+use hexfleet_kernel::Deferral;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -31,8 +32,11 @@ pub struct RunView {
     pub pending_steer: Vec<String>,
     pub waiting_for_human: Option<NodeId>,
     pub question: Option<String>,
-    /// What the run waits for, in words, whenever no attempt is in flight.
+    /// What the run waits for, in words. With an attempt in flight, only if the fleet is in trouble.
     pub waiting_for: Option<String>,
+    /// The provider's limit that it waits out.
+    #[serde(default)]
+    pub deferral: Option<Deferral>,
     pub usage: UsageView,
     /// The latest agent message.
     pub result: Option<String>,
@@ -107,6 +111,8 @@ pub enum AttemptState {
     Failed,
     CouldNotStart,
     TimedOut,
+    Silent,
+    Limited,
     Stopped,
     HandedBack,
     Lost,
@@ -153,10 +159,13 @@ fn waiting_for(run: &Run, driving: &Driving) -> Option<String> {
         _ if run.disposition().is_some() => None,
         _ if run.is_paused() => Some("`resume`".to_owned()),
         Driving::Crashed => Some("`resume`, since the process that drove it is gone".to_owned()),
-        Driving::Driven { held_up } if run.wants_runner().is_some() => held_up.clone(),
-        Driving::Driven { .. } => {
-            run.question().map(|_| format!("an answer to `{}`", run.current()))
-        }
+        Driving::Driven { held_up: Some(what) } => Some(what.clone()),
+        Driving::Driven { held_up: None } => match run.deferral() {
+            Some(Deferral { limit, until }) => Some(format!(
+                "the provider's {limit} to pass, until {until}. `resume` tries at once"
+            )),
+            None => run.question().map(|_| format!("an answer to `{}`", run.current())),
+        },
     }
 }
 
@@ -201,6 +210,7 @@ impl RunView {
             waiting_for_human: question.as_ref().map(|_| run.current().clone()),
             question,
             waiting_for: waiting_for(run, driving),
+            deferral: run.deferral(),
             usage: UsageView::new(record),
             result: record.history().rev().find_map(|attempt| attempt.result.clone()),
             failed_steps: failed_steps.map(|step| step.label.clone()).collect(),

@@ -14,10 +14,10 @@ mod shim;
 mod spool;
 
 pub use adapter::{Narrator, probe, variables_of};
-pub use attempt::{Host, Site, execute};
+pub use attempt::{Host, Site, Stop, archive_conversation, execute};
 pub use executor::{DockerExecutor, Executor, ExecutorError, ProcessExecutor};
 pub use secrets::Secrets;
-pub use service::{Runner, RunnerError, RunnerOptions};
+pub use service::{DiskLimits, Runner, RunnerError, RunnerOptions};
 pub use session::Daemon;
 pub use shim::{SHIM_ARGUMENT, supervise};
 pub use spool::read_output;

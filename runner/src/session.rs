@@ -12,7 +12,7 @@ use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
 use crate::shim::SHIM_ARGUMENT;
 use crate::shim::frame::{Launch, Reply, Request};
 
-/// An attempt can write to the shim's stdout, so replies are not trusted to be small.
+/// The shim lives in the sandbox, so its replies are not trusted to be small.
 const MAX_REPLY_BYTES: usize = 40 * 1024;
 
 type Reader = Pin<Box<dyn AsyncRead + Send>>;
@@ -32,7 +32,10 @@ impl Session {
     }
 
     /// Starts this very binary as a shim, without the `withheld` variables.
-    pub(crate) fn on_this_machine(withheld: &[String]) -> io::Result<(Self, Child)> {
+    pub(crate) fn on_this_machine(
+        withheld: &[String],
+        added: Option<(&str, &str)>,
+    ) -> io::Result<(Self, Child)> {
         // The link still works after an upgrade has replaced the file.
         let program = if cfg!(target_os = "linux") {
             "/proc/self/exe".into()
@@ -45,7 +48,7 @@ impl Session {
         ours.chain(withheld.iter().map(Into::into)).fold(&mut command, Command::env_remove);
 
         // Its own group keeps Ctrl-C away: hexfleet decides what that means.
-        command.arg0("hexfleet").arg(SHIM_ARGUMENT).process_group(0);
+        command.arg0("hexfleet").arg(SHIM_ARGUMENT).envs(added).process_group(0);
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let (stdin, stdout) = child.stdin.take().zip(child.stdout.take()).expect("both are piped");
         Ok((Self::new(Box::pin(stdin), Box::pin(stdout)), child))
@@ -71,7 +74,7 @@ pub struct Daemon {
 
 impl Daemon {
     pub async fn start(argv: Vec<String>) -> io::Result<Self> {
-        let (mut session, shim) = Session::on_this_machine(&[])?;
+        let (mut session, shim) = Session::on_this_machine(&[], None)?;
         session
             .send(&Request::Spawn(0, Launch { argv, cwd: ".".to_owned(), ..Launch::default() }))
             .await?;

@@ -1,16 +1,14 @@
 //! Reading the user's own checkout. Nothing here changes it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use hexfleet_kernel::{Change, Files, GitId, Snapshot};
-use hexfleet_protocol::blobs::Blobs;
+use hexfleet_kernel::{Change, Files, GitId};
 
 use crate::folders::read_optional;
 use crate::git::{Git, failure, parse_id, text_fields};
-use crate::packs::Range;
-use crate::scan::{Forced, Scanner};
-use crate::state::{Reading, Repository, Settings, State};
+use crate::scan::{Forced, Purpose, Scanner, exact_pattern};
+use crate::state::{Reading, Settings};
 use crate::store::{Format, Store};
 use crate::{Error, Result};
 
@@ -18,8 +16,7 @@ use crate::{Error, Result};
 const ALWAYS_EXCLUDED: &str = "**/.hex/runs/\n**/.hex/worktrees/\n";
 
 /// No key here can name a program, and none holds a URL, which may hold a password.
-const CARRIED_CONFIG: &str =
-    r"^(user\.(name|email)|core\.(autocrlf|eol)|remote\..*\.fetch|branch\..*\.(remote|merge))$";
+const CARRIED_CONFIG: &str = r"^(user\.(name|email)|core\.(autocrlf|eol|filemode|symlinks|sparsecheckout(cone)?)|remote\..*\.fetch|branch\..*\.(remote|merge))$";
 
 #[derive(Clone)]
 pub struct Checkout {
@@ -87,64 +84,20 @@ impl Checkout {
         logs: &[PathBuf],
     ) -> Result<Tracker> {
         let store = self.store(dir)?;
-        let listed = store.dir.join("info/logs");
-        let mut patterns = read_optional(&listed)?.unwrap_or_default();
-        let inside = logs.iter().filter_map(|log| log.strip_prefix(&self.root).ok()?.to_str());
-        patterns.extend(inside.filter(|path| !path.contains('\n')).map(exact_pattern));
-        fs_err::write(listed, &patterns)?;
-
-        let settings = self.settings().await?;
-        Settings { excludes: settings.excludes + &patterns, ..settings }.write(&store.dir)?;
+        store.configure(&self.settings().await?)?;
+        let inside = logs.iter().filter_map(|log| log.strip_prefix(&self.root).ok());
+        store.exclude(&inside.map(|log| exact_pattern(log) + "\n").collect::<String>())?;
         // A driver that was killed in mid-scan leaves this.
         let _ = fs_err::remove_file(store.dir.join("index.lock"));
         let files = self.reading(&store).copy_index()?.tracked_but_ignored().await?;
         let forced = Forced { files, ..Forced::keeping(prefix, keep) };
-        Ok(Tracker { scanner: Scanner::new(store, &self.root, false), forced })
+        Ok(Tracker { scanner: Scanner::new(store, &self.root, Purpose::Track), forced })
     }
 
-    /// Stores HEAD, the index and the working tree. With `base`, it stores that commit instead.
-    pub async fn snapshot(
-        &self,
-        base: Option<&GitId>,
-        keep: &[String],
-        blobs: &Blobs,
-    ) -> Result<Files> {
-        let folder = tempfile::tempdir()?;
-        let store = self.store(folder.path())?;
-        let mut settings = self.settings().await?;
-        settings.config = self.config().await?;
-        settings.write(&store.dir)?;
-
-        let reading = self.reading(&store);
-        let index = reading.copy_index()?;
-        let mut state = reading.state(&index, &self.ref_queries().await?, settings).await?;
-        let tree = match base {
-            Some(base) => self.move_to(base, &mut state).await?,
-            None => {
-                let forced = Forced {
-                    files: index.tracked_but_ignored().await?,
-                    ..Forced::keeping(&self.prefix, keep)
-                };
-                Scanner::new(store.clone(), &self.root, false).scan(&forced).await?
-            }
-        };
-
-        // The history has a pack of its own, since many runs share it.
-        let history = state.commits();
-        let mut packs = Vec::new();
-        for range in [
-            Range::new(&history, &BTreeSet::new(), None),
-            Range::new(&state.roots(&tree), &history, state.head.as_ref()),
-        ] {
-            if let Some(pack) = range.pack(&store).await? {
-                packs.push(pack.upload(blobs).await?);
-            }
-        }
-        state.repository.settings.history = history;
-
-        let repository = blobs.put_json(&state.repository).await?;
-        let State { index, head, branch, .. } = state;
-        Ok(Files { tree, snapshot: Some(Snapshot { index, head, branch, packs, repository }) })
+    /// The submodule at `path`, if it is checked out.
+    pub(crate) async fn submodule(&self, path: &str) -> Result<Option<Self>> {
+        let folder = self.root.join(path);
+        if folder.join(".git").exists() { Self::discover(&folder).await } else { Ok(None) }
     }
 
     /// The commit that `name` means.
@@ -154,36 +107,30 @@ impl Checkout {
         parse_id(&found.ok_or_else(|| Error::NoSuchCommit(name.to_owned()))?)
     }
 
-    /// Makes `state` that of a clean checkout of `commit`, and returns its tree.
-    async fn move_to(&self, commit: &GitId, state: &mut State) -> Result<GitId> {
-        let tree = self.git.call(&["rev-parse", &format!("{commit}^{{tree}}")]).id().await?;
-        let Repository { settings, refs, symbolic_refs, .. } =
-            std::mem::take(&mut state.repository);
-        let repository = Repository { settings, refs, symbolic_refs, ..Repository::default() };
-        *state =
-            State { index: tree.clone(), head: Some(commit.clone()), branch: None, repository };
-        Ok(tree)
-    }
-
     pub(crate) fn store(&self, dir: &Path) -> Result<Store> {
         Store::open(dir, self.format, Some(&self.common_dir.join("objects")))
     }
 
-    fn reading<'a>(&'a self, store: &'a Store) -> Reading<'a> {
+    pub(crate) fn reading<'a>(&'a self, store: &'a Store) -> Reading<'a> {
         Reading { git: &self.git, git_dir: &self.git_dir, work_tree: &self.root, store }
     }
 
-    pub(crate) async fn settings(&self) -> Result<Settings> {
-        let named = self.git.call(&["config", "--path", "core.excludesFile"]).optional().await?;
+    /// The file that config names by `key`, or else git's default, which is `name` among the user's.
+    pub(crate) async fn user_file(&self, key: &str, name: &str) -> Result<Option<PathBuf>> {
+        let named = self.git.call(&["config", "--path", key]).optional().await?;
         let config_home =
             std::env::var_os("XDG_CONFIG_HOME").filter(|dir| !dir.is_empty()).map(PathBuf::from);
-        let default = config_home
-            .or_else(|| Some(std::env::home_dir()?.join(".config")))
-            .map(|dir| dir.join("git/ignore"));
+        let config_home = config_home.or_else(|| Some(std::env::home_dir()?.join(".config")));
+        Ok(named
+            .map(|path| self.root.join(path))
+            .or(config_home.map(|dir| dir.join("git").join(name))))
+    }
 
+    /// Those that a scan needs.
+    pub(crate) async fn settings(&self) -> Result<Settings> {
         // In rising order of precedence, as git reads them.
         let mut excludes = ALWAYS_EXCLUDED.to_owned();
-        let global = named.map(|path| self.root.join(path)).or(default);
+        let global = self.user_file("core.excludesFile", "ignore").await?;
         for file in global.into_iter().chain([self.common_dir.join("info/exclude")]) {
             let patterns = read_optional(&file)?.unwrap_or_default();
             excludes += &format!("{}\n", patterns.trim_start_matches('\u{feff}'));
@@ -214,7 +161,7 @@ impl Checkout {
     }
 
     /// The current and default branches with their upstreams, and the tags that HEAD descends from.
-    async fn ref_queries(&self) -> Result<Vec<Vec<String>>> {
+    pub(crate) async fn ref_queries(&self) -> Result<Vec<Vec<String>>> {
         let mut branches: Vec<String> =
             ["refs/heads/main", "refs/heads/master"].map(str::to_owned).into();
         let mut queries = Vec::new();
@@ -232,13 +179,6 @@ impl Checkout {
         queries.push(branches);
         Ok(queries)
     }
-}
-
-/// A line of an ignore file that matches this one path.
-fn exact_pattern(path: &str) -> String {
-    let escaped =
-        path.chars().flat_map(|c| r"\*?[ ".contains(c).then_some('\\').into_iter().chain([c]));
-    format!("/{}\n", escaped.collect::<String>())
 }
 
 impl Tracker {

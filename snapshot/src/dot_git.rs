@@ -1,4 +1,5 @@
-//! The `.git` that an attempt is given. We write it afresh, and never run git in it.
+//! The `.git` that an attempt is given, and one for each submodule. We write them afresh, and
+//! never run git in one that an attempt has had.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
@@ -9,131 +10,161 @@ use hexfleet_kernel::BlobId;
 use walkdir::WalkDir;
 
 use crate::Result;
-use crate::folders::{in_background, remove_tree};
-use crate::packs::PackCache;
+use crate::folders::{Owner, in_background, make_folder, real_folder, remove_tree};
+use crate::packs::{self, Transfer};
 use crate::scan::Scanner;
-use crate::state::{MARKERS, State};
+use crate::state::{MARKERS, State, TEXTS, USER_ATTRIBUTES};
 
-/// Past this, a ref or an index is not one that git wrote.
-const MAX_COPIED_BYTES: u64 = 512 << 20;
+const LFS_FILTER: &str = include_str!("lfs-filter.sh");
 
 /// Tells whether anything in a `.git` was touched. No attempt can set a ctime.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Fingerprint(u64);
 
-/// `scanner` has just reset the working tree, so its index lends its stat data.
-pub(crate) async fn write(
+/// `scanner` has just reset the working tree at `root`, and its store has the packs `ids`.
+pub(crate) async fn write_all(
+    root: &Path,
+    top: &State,
+    ids: &[BlobId],
+    scanner: &Scanner,
+    owner: Option<Owner>,
+) -> Result<()> {
+    for (path, state) in top.family() {
+        // The attempt may have put a file or a link where a submodule was.
+        let Ok(folder) = make_folder(root, &path, owner) else { continue };
+        let (git_dir, is_top) = (folder.join(".git"), folder == root);
+        remove_tree(&git_dir).await?;
+        scanner.store.format.init(&git_dir)?;
+
+        // A link to our own packs would let the attempt damage them. Links among its copies cannot.
+        let (from, by): (_, Transfer) = if is_top {
+            (scanner.store.dir.clone(), packs::copy)
+        } else {
+            (root.join(".git"), packs::link)
+        };
+        let ids = ids.to_vec();
+        in_background(&git_dir, move |git_dir| packs::share(&from, git_dir, &ids, by)).await?;
+
+        let lfs_origin = top
+            .repository
+            .settings
+            .lfs_tree
+            .as_ref()
+            .map(|tree| format!("{tree}:{}", path.join("").display()));
+        write_settings(&git_dir, state, lfs_origin, scanner).await?;
+        write_refs(&git_dir, state, scanner).await?;
+        // Ours lends its stat data, which saves the attempt's first `git status` from reading every file.
+        if is_top {
+            fs_err::copy(scanner.store.dir.join("index"), git_dir.join("index"))?;
+        }
+        write_index(&folder, &path, state, scanner).await?;
+        for gitlink in state.repository.gitlinks.keys() {
+            let _ = make_folder(&folder, gitlink.as_ref(), owner);
+        }
+        if let Some(owner) = owner {
+            owner.give(&git_dir).await?;
+        }
+    }
+    Ok(())
+}
+
+async fn write_settings(
     git_dir: &Path,
     state: &State,
-    packs: &[BlobId],
-    cache: &PackCache,
+    lfs_origin: Option<String>,
     scanner: &Scanner,
 ) -> Result<()> {
-    let (store, repository) = (&scanner.store, &state.repository);
-    remove_tree(git_dir).await?;
-    store.format.init(git_dir)?;
-    repository.settings.write(git_dir)?;
-    for (key, value) in &repository.settings.config {
-        let set = store.git.call(&["config", "--file"]).arg(git_dir.join("config"));
+    let settings = &state.repository.settings;
+    let mut config = settings.config.clone();
+    let mut set = |key: &str, value: &str| config.insert(key.to_owned(), value.to_owned());
+    if settings.texts.contains_key(USER_ATTRIBUTES) {
+        set("core.attributesFile", &format!(".git/{USER_ATTRIBUTES}"));
+    }
+    if !state.repository.submodules.is_empty() {
+        set("submodule.active", ".");
+    }
+    if let Some(origin) = lfs_origin {
+        fs_err::write(git_dir.join("lfs-origin"), origin)?;
+        fs_err::write(git_dir.join("lfs-filter.sh"), LFS_FILTER)?;
+        let filter = r#"sh "$(git rev-parse --git-common-dir)/lfs-filter.sh""#;
+        set("filter.lfs.clean", &format!("{filter} clean"));
+        set("filter.lfs.smudge", &format!("{filter} smudge %f"));
+        set("filter.lfs.required", "true");
+    }
+    for (key, value) in &config {
+        let set = scanner.store.git.call(&["config", "--file"]).arg(git_dir.join("config"));
         set.args(["--", key, value]).run().await?;
     }
-    let (cache, packs) = (cache.clone(), packs.to_vec());
-    in_background(git_dir, move |git_dir| {
-        packs.iter().try_for_each(|id| cache.copy_to(git_dir, id))
-    })
-    .await?;
 
-    let mut refs = repository.refs.clone();
+    let texts = TEXTS.map(|name| (name, settings.texts.get(name)));
+    let markers = MARKERS.map(|name| (name, state.repository.markers.get(name)));
+    let others =
+        [("info/exclude", Some(&settings.excludes)), ("shallow", settings.shallow.as_ref())];
+    for (name, text) in texts.into_iter().chain(markers).chain(others) {
+        text.iter().try_for_each(|text| fs_err::write(git_dir.join(name), text))?;
+    }
+    Ok(())
+}
+
+async fn write_refs(git_dir: &Path, state: &State, scanner: &Scanner) -> Result<()> {
+    let mut refs = state.repository.refs.clone();
     refs.extend(state.branch.clone().zip(state.head.clone()));
     let refs: String = refs.iter().map(|(name, id)| format!("{id} {name}\n")).collect();
     fs_err::write(git_dir.join("packed-refs"), refs)?;
     match (&state.branch, &state.head) {
         (Some(branch), _) => fs_err::write(git_dir.join("HEAD"), format!("ref: {branch}\n"))?,
-        (None, Some(detached)) => fs_err::write(git_dir.join("HEAD"), format!("{detached}\n"))?,
+        (None, Some(head)) => {
+            fs_err::write(git_dir.join("HEAD"), format!("{head}\n"))?;
+            // `git status` reads "detached at" from the log.
+            if let Some(name) = &state.repository.settings.detached_at {
+                let line = format!(
+                    "{head} {head} hexfleet <hexfleet@localhost> 1 +0000\tcheckout: moving from HEAD to {name}\n"
+                );
+                fs_err::create_dir(git_dir.join("logs"))?;
+                fs_err::write(git_dir.join("logs/HEAD"), line)?;
+            }
+        }
         (None, None) => {}
     }
-    for (name, target) in &repository.symbolic_refs {
-        let git = store.git.clone().env("GIT_DIR", git_dir);
+    for (name, target) in &state.repository.symbolic_refs {
+        let git = scanner.store.git.clone().env("GIT_DIR", git_dir);
         git.call(&["symbolic-ref", "--", name, target]).run().await?;
     }
-    for name in MARKERS {
-        if let Some(content) = repository.markers.get(name) {
-            fs_err::write(git_dir.join(name), content)?;
-        }
-    }
-    write_index(&git_dir.join("index"), state, scanner).await
+    Ok(())
 }
 
-async fn write_index(index: &Path, state: &State, scanner: &Scanner) -> Result<()> {
-    let (git, repository) = (scanner.git.with_index(index), &state.repository);
-    fs_err::copy(scanner.store.dir.join("index"), index)?;
+/// `folder` is at `path` in the workspace.
+async fn write_index(folder: &Path, path: &Path, state: &State, scanner: &Scanner) -> Result<()> {
+    let git = scanner.store.git.in_work_tree(folder).with_index(&folder.join(".git/index"));
+    let repository = &state.repository;
     git.call(&["read-tree", "-i", "--reset", state.index.as_str()]).run().await?;
     if !repository.unmerged.is_empty() {
         git.call(&["update-index", "-z", "--index-info"]).paths(&repository.unmerged).run().await?;
     }
     let intended: Vec<_> =
-        repository.intent_to_add.iter().filter(|path| scanner.is_file(path.as_ref())).collect();
+        repository.intent_to_add.iter().filter(|file| scanner.is_file(&path.join(file))).collect();
     if !intended.is_empty() {
         let add =
             ["add", "--intent-to-add", "--force", "--pathspec-from-file=-", "--pathspec-file-nul"];
         git.call(&add).paths(intended).run().await?;
     }
-    Ok(())
+    repository.flag_paths(&git).await
 }
 
-/// `None` if it cannot be read.
-pub(crate) async fn fingerprint(git_dir: &Path) -> Option<Fingerprint> {
-    let hashed = in_background(git_dir, |git_dir| {
+/// `None` if any of them cannot be read.
+pub(crate) async fn fingerprint(root: &Path, top: &State) -> Option<Fingerprint> {
+    let folders: Option<Vec<_>> =
+        top.family().iter().map(|(path, _)| real_folder(root, &path.join(".git"))).collect();
+    let git_dirs = folders?;
+    let hashed = in_background(root, move |_| {
         let mut hasher = DefaultHasher::new();
-        for entry in WalkDir::new(git_dir).follow_root_links(false).sort_by_file_name() {
+        for entry in git_dirs.iter().flat_map(|git_dir| WalkDir::new(git_dir).sort_by_file_name()) {
             let entry = entry?;
             let found = entry.metadata()?;
             (entry.path(), found.ino(), found.size(), found.ctime(), found.ctime_nsec())
                 .hash(&mut hasher);
         }
-        Ok(Fingerprint(hasher.finish()))
+        io::Result::Ok(Fingerprint(hasher.finish()))
     });
     hashed.await.ok()
-}
-
-/// Takes the plain data of an attempt's `.git` into a git folder of ours. Its config, hooks,
-/// alternates and links stay behind.
-pub(crate) async fn quarantine(git_dir: &Path, into: &Path) -> io::Result<()> {
-    let into = into.to_owned();
-    in_background(git_dir, move |git_dir| {
-        let head = git_dir.join("HEAD").symlink_metadata();
-        if !git_dir.symlink_metadata()?.is_dir() || !head.is_ok_and(|head| head.is_file()) {
-            return Err(io::Error::other("it is not a git folder"));
-        }
-        for entry in WalkDir::new(git_dir) {
-            let entry = entry?;
-            let name = entry.path().strip_prefix(git_dir).ok().and_then(Path::to_str);
-            let Some(name) = name.filter(|_| entry.file_type().is_file()) else { continue };
-            let to = into.join(name);
-            let make_room = || fs_err::create_dir_all(to.parent().unwrap_or(&into));
-            if is_object_file(name) {
-                make_room().and_then(|()| fs_err::hard_link(entry.path(), &to))?;
-            } else if is_state_file(name) && entry.metadata()?.len() <= MAX_COPIED_BYTES {
-                make_room().and_then(|()| fs_err::copy(entry.path(), &to))?;
-            }
-        }
-        Ok(())
-    })
-    .await
-}
-
-fn is_object_file(name: &str) -> bool {
-    let is_hex = |part: &str| part.bytes().all(|byte| byte.is_ascii_hexdigit());
-    match name.split('/').collect::<Vec<_>>()[..] {
-        ["objects", "pack", file] => file.ends_with(".pack") || file.ends_with(".idx"),
-        ["objects", folder, file] => is_hex(folder) && is_hex(file),
-        _ => false,
-    }
-}
-
-fn is_state_file(name: &str) -> bool {
-    ["HEAD", "index", "packed-refs"].contains(&name)
-        || MARKERS.contains(&name)
-        || name.starts_with("refs/")
-        || name.starts_with("sharedindex.")
 }

@@ -1,9 +1,12 @@
 //! Folders that an attempt has had. Nothing here follows a symbolic link.
 
+use std::collections::HashSet;
 use std::fs::Permissions;
 use std::io;
+use std::os::unix::fs::FileTypeExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
+use std::path::{Component, PathBuf};
 
 use walkdir::WalkDir;
 
@@ -38,6 +41,70 @@ pub async fn remove_tree(path: &Path) -> io::Result<()> {
         _ => fs_err::remove_file(path),
     })
     .await
+}
+
+/// Like [`remove_tree`], but what another user owns is moved aside, so that `path` is free again.
+pub async fn discard_tree(path: &Path) -> io::Result<()> {
+    let Err(error) = remove_tree(path).await else { return Ok(()) };
+    let aside = path.with_file_name(format!(".undeletable-{}", hexfleet_protocol::nonce()));
+    fs_err::rename(path, &aside)?;
+    tracing::warn!("{error}; remove {} by hand", aside.display());
+    Ok(())
+}
+
+/// The space that is taken at and under `root`, as far as can be seen. It may be in use meanwhile.
+pub async fn disk_use(root: &Path) -> io::Result<u64> {
+    in_background(root, |root| {
+        let found = WalkDir::new(root)
+            .follow_root_links(false)
+            .into_iter()
+            .filter_map(|entry| entry.ok()?.metadata().ok());
+        let mut linked = HashSet::new();
+        Ok(found
+            .filter(|found| found.nlink() == 1 || linked.insert(found.ino()))
+            .map(|found| found.blocks() * 512)
+            .sum())
+    })
+    .await
+}
+
+/// Returns whether there were any. git would wait for ever on one that is named `.gitignore`.
+pub(crate) async fn remove_fifos(root: &Path) -> io::Result<bool> {
+    in_background(root, |root| {
+        let fifos =
+            WalkDir::new(root).into_iter().flatten().filter(|entry| entry.file_type().is_fifo());
+        Ok(fifos.filter(|fifo| fs_err::remove_file(fifo.path()).is_ok()).count() > 0)
+    })
+    .await
+}
+
+/// `path` under `root`, if there are only folders on the way to it: no link, and no `..`.
+pub(crate) fn real_folder(root: &Path, path: &Path) -> Option<PathBuf> {
+    path.components().try_fold(root.to_owned(), |folder, part| {
+        let Component::Normal(name) = part else { return None };
+        Some(folder.join(name))
+            .filter(|next| next.symlink_metadata().is_ok_and(|found| found.is_dir()))
+    })
+}
+
+/// Makes [`real_folder`] true, unless something else is in the way.
+pub(crate) fn make_folder(root: &Path, path: &Path, owner: Option<Owner>) -> io::Result<PathBuf> {
+    let mut folder = root.to_owned();
+    for part in path.components() {
+        if !matches!(part, Component::Normal(_)) {
+            return Err(io::Error::other(format!("{} leads out of the workspace", path.display())));
+        }
+        folder.push(part);
+        if !folder.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+            fs_err::create_dir(&folder)?;
+            fs_err::os::unix::fs::lchown(
+                &folder,
+                owner.map(|owner| owner.uid),
+                owner.map(|owner| owner.gid),
+            )?;
+        }
+    }
+    Ok(folder)
 }
 
 /// Gives the owner back the right to read everything, and to change every folder.

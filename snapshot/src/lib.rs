@@ -6,14 +6,18 @@
 
 mod checkout;
 mod dot_git;
+mod fetch;
 mod folders;
 mod git;
 mod leaks;
+mod limits;
 mod packs;
+mod quarantine;
 mod results;
 mod scan;
 mod state;
 mod store;
+mod take;
 #[cfg(test)]
 mod tests;
 mod workspace;
@@ -26,10 +30,11 @@ use hexfleet_kernel::{GitId, text};
 use hexfleet_protocol::blobs::BlobError;
 
 pub use checkout::{Checkout, Tracker};
-pub use folders::{Owner, remove_tree};
+pub use folders::{Owner, discard_tree, disk_use, remove_tree};
 pub use leaks::Secret;
 pub use packs::PackCache;
 pub use results::{DiffStyle, Results};
+pub use take::Taken;
 pub use workspace::{Captured, Rules, Workspace};
 
 #[derive(Debug, thiserror::Error)]
@@ -54,8 +59,16 @@ pub enum Error {
         "the branch {0} exists, and is yours or has commits of yours; choose another with --branch"
     )]
     BranchTaken(String),
+    #[error("{what} {}, and the limit is {}. The largest: {largest}. {remedy}", text::size(*bytes), text::size(limits::MAX_BYTES))]
+    TooLarge { what: &'static str, bytes: u64, largest: String, remedy: &'static str },
+    #[error("{} cannot be copied as it is: {why}", root.display())]
+    Unfit { root: PathBuf, why: String },
     #[error("{0:?} is not a commit of this repository")]
     NoSuchCommit(String),
+    #[error(
+        "the submodule {0} is not checked out here; run `git submodule update --init --recursive`"
+    )]
+    NoSubmodule(String),
     #[error("the run has no snapshot of its files")]
     NoSnapshot,
     #[error(transparent)]

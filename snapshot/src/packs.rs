@@ -14,21 +14,27 @@ use crate::Result;
 use crate::store::Store;
 
 const PACK: &str = "objects.pack";
-const UNUSED_FOR: Duration = Duration::from_secs(24 * 60 * 60);
+/// A pack that is still being fetched has no name yet, and no workspace links to it.
+const FETCH_BOUND: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// The objects that some roots reach, less those that the receiver has.
 pub(crate) struct Range(String);
 
 impl Range {
-    /// Naming a commit in `had` leaves out its history but not its files, so `head`'s tree is named too.
-    pub(crate) fn new(
+    /// Naming a commit in `had` leaves out its history but not its files, so the trees of `heads` are named too.
+    pub(crate) fn new<'a>(
         wanted: &BTreeSet<GitId>,
         had: &BTreeSet<GitId>,
-        head: Option<&GitId>,
+        heads: impl IntoIterator<Item = &'a GitId>,
     ) -> Self {
         let wanted = wanted.difference(had).map(|id| format!("{id}\n"));
         let had = had.iter().map(|id| format!("^{id}\n"));
-        Self(wanted.chain(had).chain(head.map(|head| format!("^{head}^{{tree}}\n"))).collect())
+        Self(
+            wanted
+                .chain(had)
+                .chain(heads.into_iter().map(|head| format!("^{head}^{{tree}}\n")))
+                .collect(),
+        )
     }
 
     /// Each object's id, then a space and its path if it has one. Fails if any is missing.
@@ -75,7 +81,7 @@ impl Pack {
     /// Adds an indexed pack to `store`, under a name that no blob has.
     pub(crate) fn add_to(&self, store: &Store) -> Result<()> {
         let unique = self.0.path().file_name().unwrap_or_default().to_string_lossy();
-        Ok(transfer(self.0.path(), &store.dir, &format!("new{unique}"), link)?)
+        Ok(transfer(self.0.path(), &store.dir, &format!("new{unique}"))?)
     }
 }
 
@@ -90,29 +96,37 @@ impl PackCache {
         std::path::absolute(dir).map(Self)
     }
 
-    /// Removes the packs that no workspace has used for a day.
-    pub fn sweep(&self, now: Timestamp) -> io::Result<()> {
+    /// Removes the packs that no workspace has used for `unused_for`.
+    pub fn sweep(&self, unused_for: Duration) -> io::Result<()> {
         for entry in fs_err::read_dir(&self.0)? {
-            let folder = entry?.path();
+            let entry = entry?;
+            let is_fetched =
+                entry.file_name().to_str().is_some_and(|name| name.parse::<BlobId>().is_ok());
+            let (folder, life) = (entry.path(), if is_fetched { unused_for } else { FETCH_BOUND });
+            let Ok(found) = folder.join(PACK).metadata().or_else(|_| folder.metadata()) else {
+                continue;
+            };
             // Dropping a link sets the file's ctime.
-            let found = folder.join(PACK).metadata().or_else(|_| folder.metadata())?;
-            let idle = now.since(Timestamp(found.ctime().unsigned_abs() * 1000));
-            if (found.nlink() == 1 || found.is_dir()) && idle > UNUSED_FOR {
-                fs_err::remove_dir_all(folder)?;
+            let idle =
+                hexfleet_protocol::now().since(Timestamp(found.ctime().unsigned_abs() * 1000));
+            if (found.nlink() == 1 || found.is_dir()) && idle >= life {
+                // Renamed first, so that nobody finds half of it.
+                fs_err::rename(folder, tempfile::tempdir_in(&self.0)?.path())?;
             }
         }
         Ok(())
     }
 
     pub(crate) async fn add_to(&self, store: &Store, id: &BlobId, blobs: &Blobs) -> Result<()> {
-        let folder = self.0.join(id.as_str());
-        if !folder.exists() {
+        if transfer(&self.0.join(id.as_str()), &store.dir, id.as_str()).is_err() {
             let pack = Pack::empty(&self.0)?;
             blobs.get_file(id, &pack.path()).await?;
             pack.index(store).await?;
+            // Linked first, so that no sweep takes it for unused.
+            transfer(pack.0.path(), &store.dir, id.as_str())?;
             self.keep(&pack, id)?;
         }
-        Ok(transfer(&folder, &store.dir, id.as_str(), link)?)
+        Ok(())
     }
 
     /// Takes over an indexed pack.
@@ -122,29 +136,32 @@ impl PackCache {
         fs_err::rename(pack.0.path(), &folder)
             .or_else(|error| if folder.exists() { Ok(()) } else { Err(error) })
     }
-
-    /// A link would let the attempt damage the cache.
-    pub(crate) fn copy_to(&self, git_dir: &Path, id: &BlobId) -> io::Result<()> {
-        let copy = |from: &Path, to: &Path| fs_err::copy(from, to).map(drop);
-        transfer(&self.0.join(id.as_str()), git_dir, id.as_str(), copy)
-    }
 }
 
-fn link(from: &Path, to: &Path) -> io::Result<()> {
+/// Gives `git_dir` the packs `ids` of the git folder `from`.
+pub(crate) fn share(from: &Path, git_dir: &Path, ids: &[BlobId], by: Transfer) -> io::Result<()> {
+    let names = ids
+        .iter()
+        .flat_map(|id| ["pack", "idx"].map(|end| format!("objects/pack/pack-{id}.{end}")));
+    names.into_iter().try_for_each(|name| by(&from.join(&name), &git_dir.join(&name)))
+}
+
+pub(crate) type Transfer = fn(&Path, &Path) -> io::Result<()>;
+
+pub(crate) fn copy(from: &Path, to: &Path) -> io::Result<()> {
+    fs_err::copy(from, to).map(drop)
+}
+
+pub(crate) fn link(from: &Path, to: &Path) -> io::Result<()> {
     fs_err::hard_link(from, to)
 }
 
-fn transfer(
-    folder: &Path,
-    git_dir: &Path,
-    name: &str,
-    by: fn(&Path, &Path) -> io::Result<()>,
-) -> io::Result<()> {
+fn transfer(folder: &Path, git_dir: &Path, name: &str) -> io::Result<()> {
     // The index goes last, because git finds a pack by it.
     for extension in ["pack", "idx"] {
         let to = git_dir.join(format!("objects/pack/pack-{name}.{extension}"));
         if !to.exists() {
-            by(&folder.join(PACK).with_extension(extension), &to)?;
+            link(&folder.join(PACK).with_extension(extension), &to)?;
         }
     }
     Ok(())

@@ -1,6 +1,8 @@
 //! Bringing a run's work home: as a diff, into the checkout, or as a branch.
 
-use std::collections::BTreeSet;
+use crate::packs::Range;
+use crate::state::Repository;
+use hexfleet_kernel::Snapshot;
 use std::fs::Permissions;
 use std::path::{Path, PathBuf};
 
@@ -10,20 +12,20 @@ use tempfile::TempDir;
 
 use crate::folders::read_optional;
 use crate::git::{Git, failure, parse_id, text_fields};
-use crate::packs::{PackCache, Range};
+use crate::packs::PackCache;
 use crate::scan::{Forced, Scanner};
 use crate::state::{State, snapshot_of};
 use crate::store::{Format, Store};
 use crate::{Checkout, Error, Result};
 
-const TRAILER: &str = "Hexfleet-Run:";
-
 /// A run's files at its start and now, with their objects at hand.
 pub struct Results {
-    store: Store,
+    pub(crate) store: Store,
     start: Files,
-    latest: Files,
-    scratch: TempDir,
+    pub(crate) latest: Files,
+    /// At the start and now, if the run has snapshots.
+    pub(crate) states: Option<(State, State)>,
+    pub(crate) scratch: TempDir,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -39,7 +41,7 @@ impl Results {
     /// Of a run whose [`crate::Tracker`] was given `dir`.
     pub fn tracked_in(dir: &Path, start: Files, latest: Files) -> Result<Self> {
         let store = Store::open(dir, Format::of(&start.tree), None)?;
-        Ok(Self { store, start, latest, scratch: tempfile::tempdir()? })
+        Ok(Self { store, start, latest, states: None, scratch: tempfile::tempdir()? })
     }
 
     /// Of a run with snapshots. If `checkout` has their history, that is not downloaded.
@@ -55,10 +57,10 @@ impl Results {
             Some(checkout) => checkout.store(&dir)?,
             None => Store::open(&dir, format, None)?,
         };
-        let settings = State::load(&start, blobs).await?.repository.settings;
-        settings.write(&store.dir)?;
-
-        let wanted: String = settings.history.iter().map(|id| format!("{id}\n")).collect();
+        let states = (State::load(&start, blobs).await?, State::load(&latest, blobs).await?);
+        states.0.configure(&store)?;
+        let wanted: String =
+            states.0.repository.settings.history.iter().map(|id| format!("{id}\n")).collect();
         let found =
             store.git.call(&["cat-file", "--batch-check"]).input(wanted.clone()).text().await?;
         let has_history = !wanted.is_empty() && !found.contains("missing");
@@ -69,7 +71,31 @@ impl Results {
                 cache.add_to(&store, id, blobs).await?;
             }
         }
-        Ok(Self { store, start, latest, scratch })
+        Ok(Self { store, start, latest, states: Some(states), scratch })
+    }
+
+    /// Gives a tracked run's first and latest files snapshots. A run that is to go on needs its
+    /// checkout's history, so that one's snapshot stands for the latest.
+    pub async fn portable(&self, checkout: Option<Files>, blobs: &Blobs) -> Result<[Files; 2]> {
+        let like = match &checkout {
+            Some(files) => snapshot_of(files)?.clone(),
+            None => Snapshot {
+                index: self.latest.tree.clone(),
+                head: None,
+                branch: Some("refs/heads/main".to_owned()),
+                packs: Vec::new(),
+                repository: blobs.put_json(&Repository::default()).await?,
+            },
+        };
+        let trees = [self.start.tree.clone(), self.latest.tree.clone()];
+        let mut snapshot = like.clone();
+        if let Some(pack) =
+            Range::new(&trees.clone().into(), &[].into(), &like.head).pack(&self.store).await?
+        {
+            snapshot.packs.push(pack.upload(blobs).await?);
+        }
+        let [start, latest] = trees.map(|tree| Files { tree, snapshot: Some(snapshot.clone()) });
+        Ok([start, checkout.unwrap_or(latest)])
     }
 
     pub async fn changes(&self) -> Result<Vec<Change>> {
@@ -91,7 +117,7 @@ impl Results {
     /// The user's index and branches stay as they are.
     pub async fn apply(&self, checkout: &Checkout, run: RunId) -> Result<Vec<Change>> {
         self.check_same_repository(checkout).await?;
-        checkout.settings().await?.write(&self.store.dir)?;
+        self.store.configure(&checkout.settings().await?)?;
         let mut scanner = Scanner::with_index(
             self.store.clone(),
             &checkout.root,
@@ -158,58 +184,7 @@ impl Results {
         }
     }
 
-    /// Points `branch` at the run's commits, with one more for whatever it left uncommitted.
-    pub async fn fetch(
-        &self,
-        checkout: &Checkout,
-        branch: &str,
-        run: &str,
-        at: Timestamp,
-    ) -> Result<GitId> {
-        self.check_same_repository(checkout).await?;
-        let (start, latest) = (snapshot_of(&self.start)?, snapshot_of(&self.latest)?);
-        let wanted = latest.head.iter().chain([&latest.index]).cloned().collect();
-        let had: BTreeSet<_> = start.head.iter().cloned().collect();
-        if let Some(pack) = Range::new(&wanted, &had, start.head.as_ref()).pack(&self.store).await?
-        {
-            checkout
-                .git
-                .call(&["index-pack", "--stdin", "--strict"])
-                .read_from(&pack.path())?
-                .run()
-                .await?;
-        }
-
-        // The run's files are raw bytes. The user's own `git add` gives them the repository's line
-        // ends and filters.
-        let work_tree = tempfile::tempdir_in(&self.scratch)?;
-        Scanner::new(self.store.clone(), work_tree.path(), true)
-            .reset_to(&self.latest.tree)
-            .await?;
-        let git = among_untrusted_files(checkout, work_tree.path()).await?;
-        let git = git.with_index(&self.scratch.path().join("index"));
-        git.call(&["read-tree", latest.index.as_str()]).run().await?;
-        git.call(&["add", "--all"]).run().await?;
-        let tree = git.call(&["write-tree"]).id().await?;
-
-        let config = checkout.config().await?;
-        let git = committing(&checkout.git, &config["user.name"], &config["user.email"], at);
-        let tip = match &latest.head {
-            Some(head)
-                if git.call(&["rev-parse", &format!("{head}^{{tree}}")]).id().await? == tree =>
-            {
-                head.clone()
-            }
-            head => {
-                commit(&git, &tree, head.as_ref(), &format!("Work of {run}\n\n{TRAILER} {run}"))
-                    .await?
-            }
-        };
-        move_branch(checkout, branch, run, &tip).await?;
-        Ok(tip)
-    }
-
-    async fn check_same_repository(&self, checkout: &Checkout) -> Result<()> {
+    pub(crate) async fn check_same_repository(&self, checkout: &Checkout) -> Result<()> {
         match self.start.snapshot.as_ref().and_then(|snapshot| snapshot.head.as_ref()) {
             Some(commit) if checkout.commit(commit.as_str()).await.is_err() => {
                 Err(Error::OtherRepository { root: checkout.root.clone(), commit: commit.clone() })
@@ -246,32 +221,8 @@ fn rights_to_keep(changes: &[Change], root: &Path) -> Vec<(PathBuf, Permissions)
     rights.collect()
 }
 
-/// The user's git, in a work tree that an attempt wrote. A hook or a filter that config names by a
-/// relative path would be the attempt's own program, so hooks are off and filters run at home.
-async fn among_untrusted_files(checkout: &Checkout, work_tree: &Path) -> Result<Git> {
-    let git = checkout
-        .git
-        .in_work_tree(work_tree)
-        .env("GIT_DIR", &checkout.git_dir)
-        .env("HEXFLEET_CHECKOUT", &checkout.root);
-    let git = git.config("core.hooksPath", "/dev/null").config("core.fsmonitor", "false");
-
-    let filters = checkout
-        .git
-        .call(&["config", "-z", "--get-regexp", r"^filter\..*\.(clean|smudge|process)$"])
-        .output()
-        .await?;
-    let filters = text_fields(&filters.stdout);
-    let at_home = r#"unset GIT_WORK_TREE GIT_INDEX_FILE; cd "$HEXFLEET_CHECKOUT" || exit"#;
-    let commands = filters
-        .iter()
-        .filter_map(|field| field.split_once('\n'))
-        .filter(|(_, command)| !command.is_empty());
-    Ok(commands.fold(git, |git, (key, command)| git.config(key, &format!("{at_home}; {command}"))))
-}
-
 /// A fixed time makes a second fetch give the same commit.
-fn committing(git: &Git, name: &str, email: &str, at: Timestamp) -> Git {
+pub(crate) fn committing(git: &Git, name: &str, email: &str, at: Timestamp) -> Git {
     let date = format!("@{} +0000", at.0 / 1000);
     (git.clone().env("GIT_AUTHOR_NAME", name).env("GIT_COMMITTER_NAME", name))
         .env("GIT_AUTHOR_EMAIL", email)
@@ -280,24 +231,12 @@ fn committing(git: &Git, name: &str, email: &str, at: Timestamp) -> Git {
         .env("GIT_COMMITTER_DATE", &date)
 }
 
-async fn commit(git: &Git, tree: &GitId, parent: Option<&GitId>, message: &str) -> Result<GitId> {
+pub(crate) async fn commit(
+    git: &Git,
+    tree: &GitId,
+    parent: Option<&GitId>,
+    message: &str,
+) -> Result<GitId> {
     let parent = parent.into_iter().flat_map(|parent| ["-p", parent.as_str()]);
     git.call(&["commit-tree", "-m", message, tree.as_str()]).args(parent).id().await
-}
-
-/// An existing branch moves only if a fetch made it, and only a fetch's commit may be left behind.
-async fn move_branch(checkout: &Checkout, branch: &str, run: &str, tip: &GitId) -> Result<()> {
-    if let Ok(old) = checkout.commit(&format!("refs/heads/{branch}")).await {
-        if old == *tip {
-            return Ok(());
-        }
-        let others = ["rev-list", "--invert-grep", "--grep", TRAILER, &format!("{tip}..{old}")];
-        let message = checkout.git.call(&["log", "-1", "--format=%B", old.as_str()]).text().await?;
-        let is_ours =
-            branch == format!("hex/{run}") || message.ends_with(&format!("{TRAILER} {run}"));
-        if !is_ours || !checkout.git.call(&others).text().await?.is_empty() {
-            return Err(Error::BranchTaken(branch.to_owned()));
-        }
-    }
-    checkout.git.call(&["branch", "--force", branch, tip.as_str()]).run().await.map(drop)
 }

@@ -3,6 +3,7 @@
 //! `git add` and `git status` run git inside nested repositories, and so obey their config. Only
 //! plumbing that does not is used here.
 
+use crate::{Checkout, Error, limits};
 use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -20,10 +21,19 @@ pub(crate) struct Scanner {
     pub(crate) store: Store,
     pub(crate) git: Git,
     root: PathBuf,
-    /// Whether a folder that git cannot read is an error, rather than something to pass over.
-    strict: bool,
+    purpose: Purpose,
     /// The tree that the index holds, if known.
     tree: Option<GitId>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// The user's files, which stay where they are. What cannot be read is passed over.
+    Track,
+    /// The user's files, all of which must be there in the copy.
+    Send,
+    /// An attempt's files. Nothing among them is trusted.
+    Collect,
 }
 
 /// Ignored paths to take in all the same.
@@ -44,13 +54,19 @@ impl Forced {
 }
 
 impl Scanner {
-    pub(crate) fn new(store: Store, root: &Path, strict: bool) -> Self {
-        Self { git: store.git.in_work_tree(root), store, root: root.to_owned(), strict, tree: None }
+    pub(crate) fn new(store: Store, root: &Path, purpose: Purpose) -> Self {
+        Self {
+            git: store.git.in_work_tree(root),
+            store,
+            root: root.to_owned(),
+            purpose,
+            tree: None,
+        }
     }
 
     /// Leaves the store's own index, which may be a tracker's, alone.
     pub(crate) fn with_index(store: Store, root: &Path, index: &Path) -> Self {
-        let scanner = Self::new(store, root, false);
+        let scanner = Self::new(store, root, Purpose::Track);
         Self { git: scanner.git.with_index(index), ..scanner }
     }
 
@@ -69,9 +85,16 @@ impl Scanner {
             untracked = self.untracked(forced).await?;
         }
         present.extend(self.open_nested_repositories(untracked, forced).await?);
+        if self.purpose != Purpose::Track {
+            limits::check_files(&self.root, present.iter())?;
+        }
         if !present.is_empty() {
             let add = ["update-index", "--add", "--remove", "--replace", "-z", "--stdin"];
-            self.git.call(&add).paths(&present).run().await?;
+            let added = self.git.call(&add).paths(&present).output().await?;
+            self.check_readable(&added)?;
+            if !added.status.success() {
+                return Err(failure("update-index", &added));
+            }
         }
 
         let tree = match known.filter(|_| gone.is_empty() && present.is_empty()) {
@@ -103,12 +126,7 @@ impl Scanner {
             .call(&["ls-files", "-z", "--others", "--exclude-standard"])
             .succeeded()
             .await?;
-        // git passes over an unreadable folder with a warning and exit code 0.
-        if self.strict
-            && String::from_utf8_lossy(&listed.stderr).contains("could not open directory")
-        {
-            return Err(failure("ls-files", &listed));
-        }
+        self.check_readable(&listed)?;
         let mut paths: BTreeSet<_> = fields(&listed.stdout).map(PathBuf::from).collect();
         if !forced.kept.is_empty() {
             let kept = self
@@ -120,6 +138,37 @@ impl Scanner {
             paths.extend(fields(&kept).map(PathBuf::from));
         }
         Ok(paths)
+    }
+
+    /// git passes over an unreadable folder with a warning and exit code 0.
+    fn check_readable(&self, output: &std::process::Output) -> Result<()> {
+        let said = String::from_utf8_lossy(&output.stderr);
+        let is_denial = |line: &&str| {
+            line.contains("could not open directory") || line.contains("error: open(")
+        };
+        match said.lines().find(is_denial).filter(|_| self.purpose != Purpose::Track) {
+            Some(line) => {
+                let why =
+                    format!("git says \"{line}\"; make that readable, or list it in .gitignore");
+                Err(Error::Unfit { root: self.root.clone(), why })
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// To us it is a plain folder, so its own excludes would not apply.
+    async fn heed_excludes_of(&self, nested: &Path) -> Result<()> {
+        let heeded = async {
+            let Some(checkout) = Checkout::discover(&self.root.join(nested)).await? else {
+                return Ok(());
+            };
+            self.store.exclude(&rooted_at(nested, &checkout.settings().await?.excludes))
+        };
+        match self.purpose {
+            Purpose::Track => heeded.await.or(Ok(())),
+            Purpose::Send => heeded.await,
+            Purpose::Collect => Ok(()),
+        }
     }
 
     /// git lists a nested repository as one folder, unless the index has some path under it.
@@ -136,6 +185,9 @@ impl Scanner {
             let new: Vec<_> = nested.filter(|path| placeholders.insert(path.clone())).collect();
             if new.is_empty() {
                 break;
+            }
+            for folder in new.iter().filter_map(|placeholder| placeholder.parent()) {
+                self.heed_excludes_of(folder).await?;
             }
             let empty = self.git.call(&["hash-object", "--stdin"]).id().await?;
             let entries = new.iter().map(|path| {
@@ -161,4 +213,28 @@ impl Scanner {
             .await?;
         Ok(())
     }
+}
+
+/// A pattern of an ignore file that matches this one path.
+pub(crate) fn exact_pattern(path: &Path) -> String {
+    let escape = |c| match c {
+        '\\' | '*' | '?' | '[' | ' ' => format!("\\{c}"),
+        '\n' | char::REPLACEMENT_CHARACTER => "*".to_owned(),
+        _ => c.to_string(),
+    };
+    format!("/{}", path.to_string_lossy().chars().map(escape).collect::<String>())
+}
+
+/// The ignore file of the folder at `path`, as it would be written at the root.
+fn rooted_at(path: &Path, patterns: &str) -> String {
+    let folder = exact_pattern(path);
+    let patterns =
+        patterns.lines().filter(|line| !line.trim().is_empty() && !line.starts_with('#'));
+    let rooted = patterns.map(|line| {
+        let (negation, pattern) = line.split_at(usize::from(line.starts_with('!')));
+        let any_depth =
+            if pattern.trim_end().trim_end_matches('/').contains('/') { "" } else { "**/" };
+        format!("{negation}{folder}/{any_depth}{}\n", pattern.trim_start_matches('/'))
+    });
+    rooted.collect()
 }

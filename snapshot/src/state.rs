@@ -1,5 +1,6 @@
 //! All of a repository that travels, apart from its objects and its working tree.
 
+use crate::folders::real_folder;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
@@ -16,6 +17,12 @@ use crate::{Error, Result};
 pub(crate) const MARKERS: [&str; 5] =
     ["MERGE_HEAD", "MERGE_MSG", "MERGE_MODE", "CHERRY_PICK_HEAD", "REVERT_HEAD"];
 
+/// The mode of an index entry that is a submodule.
+pub(crate) const GITLINK: &str = "160000";
+pub(crate) const USER_ATTRIBUTES: &str = "info/user-attributes";
+pub(crate) const SPARSE_PATTERNS: &str = "info/sparse-checkout";
+pub(crate) const TEXTS: [&str; 3] = ["info/attributes", USER_ATTRIBUTES, SPARSE_PATTERNS];
+
 /// Stored as a blob, so this is a format: add to it, but change nothing.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -28,6 +35,13 @@ pub(crate) struct Repository {
     /// Lines of `git ls-files --unmerged`.
     pub(crate) unmerged: Vec<String>,
     pub(crate) intent_to_add: Vec<String>,
+    /// Paths that a sparse checkout leaves out, or whose edits git is told not to see.
+    pub(crate) skip_worktree: Vec<String>,
+    pub(crate) assume_unchanged: Vec<String>,
+    /// The index's submodules that have a folder, if only an empty one.
+    pub(crate) gitlinks: BTreeMap<String, GitId>,
+    /// Those that are checked out. Their files and objects travel among this repository's own.
+    pub(crate) submodules: BTreeMap<String, State>,
 }
 
 /// Fixed when the run begins.
@@ -37,11 +51,17 @@ pub(crate) struct Settings {
     pub(crate) config: BTreeMap<String, String>,
     pub(crate) excludes: String,
     pub(crate) shallow: Option<String>,
+    /// Files in the git folder that say how to read the working tree, by their names in [`TEXTS`].
+    pub(crate) texts: BTreeMap<String, String>,
+    /// What the user had named to detach HEAD.
+    pub(crate) detached_at: Option<String>,
+    /// Present if LFS is used: the run's first tree, which has the real content of those files.
+    pub(crate) lfs_tree: Option<GitId>,
     /// What the first pack was made from.
     pub(crate) history: BTreeSet<GitId>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct State {
     pub(crate) index: GitId,
     pub(crate) head: Option<GitId>,
@@ -61,19 +81,8 @@ pub(crate) struct Reading<'a> {
 
 /// A copy of a repository's index, which is safe to change.
 pub(crate) struct IndexCopy {
-    git: Git,
-    _folder: tempfile::TempDir,
-}
-
-impl Settings {
-    /// Makes git in `git_dir` see files and history as the user's does.
-    pub(crate) fn write(&self, git_dir: &Path) -> Result<()> {
-        fs_err::write(git_dir.join("info/exclude"), &self.excludes)?;
-        if let Some(shallow) = &self.shallow {
-            fs_err::write(git_dir.join("shallow"), shallow)?;
-        }
-        Ok(())
-    }
+    pub(crate) git: Git,
+    folder: tempfile::TempDir,
 }
 
 impl State {
@@ -82,17 +91,80 @@ impl State {
         Ok(Self { index, head, branch, repository: blobs.get_json(&repository).await? })
     }
 
+    /// This repository and then all its submodules, each with its path from here.
+    pub(crate) fn family(&self) -> Vec<(PathBuf, &Self)> {
+        let below = self.repository.submodules.iter().flat_map(|(path, submodule)| {
+            submodule
+                .family()
+                .into_iter()
+                .map(move |(rest, state)| (Path::new(path).join(rest), state))
+        });
+        [(PathBuf::new(), self)].into_iter().chain(below).collect()
+    }
+
+    pub(crate) fn heads(&self) -> Vec<&GitId> {
+        self.family().into_iter().filter_map(|(_, state)| state.head.as_ref()).collect()
+    }
+
+    /// Makes `store` see files and history as the whole family does.
+    pub(crate) fn configure(&self, store: &Store) -> Result<()> {
+        store.configure(&self.repository.settings)?;
+        self.family()[1..]
+            .iter()
+            .try_for_each(|(_, state)| store.cut_history(&state.repository.settings))
+    }
+
     pub(crate) fn commits(&self) -> BTreeSet<GitId> {
-        let markers = self.repository.markers.iter().filter(|(name, _)| name.ends_with("_HEAD"));
+        let Repository { markers, refs, submodules, .. } = &self.repository;
+        let markers = markers.iter().filter(|(name, _)| name.ends_with("_HEAD"));
         let marked = markers.flat_map(|(_, ids)| ids.lines()).filter_map(|id| id.parse().ok());
-        self.head.iter().chain(self.repository.refs.values()).cloned().chain(marked).collect()
+        let own = self.head.iter().chain(refs.values()).cloned().chain(marked);
+        own.chain(submodules.values().flat_map(Self::commits)).collect()
     }
 
     /// The objects from which all that a snapshot needs can be reached.
     pub(crate) fn roots(&self, tree: &GitId) -> BTreeSet<GitId> {
-        let unmerged = self.repository.unmerged.iter().filter(|line| !line.starts_with("160000"));
-        let sides = unmerged.filter_map(|line| line.split(' ').nth(1)?.parse().ok());
-        self.commits().into_iter().chain(sides).chain([tree.clone(), self.index.clone()]).collect()
+        let mut roots = self.commits();
+        roots.insert(tree.clone());
+        for (_, Self { index, repository, .. }) in self.family() {
+            let unmerged = repository.unmerged.iter().filter(|line| !line.starts_with(GITLINK));
+            roots.extend(unmerged.filter_map(|line| line.split(' ').nth(1)?.parse().ok()));
+            roots.extend(repository.settings.lfs_tree.iter().chain([index]).cloned());
+        }
+        roots
+    }
+}
+
+impl Repository {
+    /// `entry` is from `git ls-files -v --stage`: "TAG MODE ID STAGE\tPATH".
+    fn note(&mut self, entry: &str) -> Option<()> {
+        let (tag, staged) = entry.split_once(' ')?;
+        let (facts, path) = staged.split_once('\t')?;
+        if !facts.ends_with(" 0") {
+            self.unmerged.push(staged.to_owned());
+            return None;
+        }
+        self.skip_worktree.extend(matches!(tag, "S" | "s").then(|| path.to_owned()));
+        self.assume_unchanged.extend(matches!(tag, "h" | "s").then(|| path.to_owned()));
+        let commit = facts.strip_prefix(GITLINK)?.split(' ').nth(1)?.parse().ok()?;
+        self.gitlinks.insert(path.to_owned(), commit).map(drop)
+    }
+
+    /// Sets the index's flags, in the index that `git` uses.
+    pub(crate) async fn flag_paths(&self, git: &Git) -> Result<()> {
+        for (flag, paths) in [
+            ("--skip-worktree", &self.skip_worktree),
+            ("--assume-unchanged", &self.assume_unchanged),
+        ] {
+            if !paths.is_empty() {
+                git.call(&["update-index", flag, "-z", "--stdin"]).paths(paths).run().await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn forget_absent_gitlinks(&mut self, work_tree: &Path) {
+        self.gitlinks.retain(|path, _| real_folder(work_tree, path.as_ref()).is_some());
     }
 }
 
@@ -128,8 +200,10 @@ impl Reading<'_> {
         }
 
         let git = &index.git;
-        repository.unmerged =
-            text_fields(&git.call(&["ls-files", "-z", "--unmerged"]).run().await?);
+        // A name that is not UTF-8 could not be given back to git.
+        for entry in fields(&git.call(&["ls-files", "-z", "-v", "--stage"]).run().await?) {
+            entry.to_str().and_then(|entry| repository.note(entry));
+        }
         if !repository.unmerged.is_empty() {
             let paths =
                 repository.unmerged.iter().filter_map(|line| Some(line.split_once('\t')?.1));
@@ -165,11 +239,19 @@ impl Reading<'_> {
         }
         let git =
             self.store.git.in_work_tree(self.work_tree).with_index(&folder.path().join("index"));
-        Ok(IndexCopy { git, _folder: folder })
+        Ok(IndexCopy { git, folder })
     }
 }
 
 impl IndexCopy {
+    pub(crate) fn path(&self) -> PathBuf {
+        self.folder.path().join("index")
+    }
+
+    pub(crate) async fn tracked(&self) -> Result<Vec<PathBuf>> {
+        Ok(fields(&self.git.call(&["ls-files", "-z"]).run().await?).map(PathBuf::from).collect())
+    }
+
     /// They belong to the work, though a scan would pass over them.
     pub(crate) async fn tracked_but_ignored(&self) -> Result<Vec<PathBuf>> {
         let list = ["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"];

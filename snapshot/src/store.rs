@@ -1,6 +1,9 @@
 //! A git folder of our own.
 
+use crate::folders::read_optional;
+use crate::state::Settings;
 use std::ffi::OsStr;
+use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -11,6 +14,10 @@ use crate::git::{Git, fields, parse_id};
 
 /// Files are stored byte for byte, and no filter that a repository names is ever run.
 const RAW_ATTRIBUTES: &str = "* -text -eol -filter -ident -working-tree-encoding\n";
+
+const ALTERNATES: &str = "objects/info/alternates";
+/// Excludes of our own, which outlast [`Store::configure`].
+const ADDED_EXCLUDES: &str = "info/added";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Format {
@@ -55,11 +62,60 @@ impl Store {
         if !attributes.exists() {
             format.init(&dir)?;
             if let Some(objects) = borrowed {
-                fs_err::write(dir.join("objects/info/alternates"), objects.as_os_str().as_bytes())?;
+                fs_err::write(
+                    dir.join(ALTERNATES),
+                    [objects.as_os_str().as_bytes(), b"\n"].concat(),
+                )?;
             }
             fs_err::write(attributes, RAW_ATTRIBUTES)?;
         }
         Ok(Self { git: Git::isolated(&dir), format, dir })
+    }
+
+    /// Makes it see files and history as the repository with these `settings` does.
+    pub(crate) fn configure(&self, settings: &Settings) -> Result<()> {
+        fs_err::write(
+            self.dir.join("info/exclude"),
+            settings.excludes.clone() + &self.added_excludes()?,
+        )?;
+        if let Some(shallow) = &settings.shallow {
+            fs_err::write(self.dir.join("shallow"), shallow)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn exclude(&self, patterns: &str) -> Result<()> {
+        self.append(ADDED_EXCLUDES, patterns.as_bytes())?;
+        self.append("info/exclude", patterns.as_bytes())
+    }
+
+    pub(crate) fn added_excludes(&self) -> Result<String> {
+        Ok(read_optional(&self.dir.join(ADDED_EXCLUDES))?.unwrap_or_default())
+    }
+
+    /// Adds to the commits at which history ends.
+    pub(crate) fn cut_history(&self, settings: &Settings) -> Result<()> {
+        settings.shallow.iter().try_for_each(|commits| self.append("shallow", commits.as_bytes()))
+    }
+
+    pub(crate) fn borrow(&self, objects: &Path) -> Result<()> {
+        self.append(ALTERNATES, &[objects.as_os_str().as_bytes(), b"\n"].concat())
+    }
+
+    pub(crate) fn borrowed(&self) -> Result<Vec<PathBuf>> {
+        Ok(read_optional(&self.dir.join(ALTERNATES))?
+            .unwrap_or_default()
+            .lines()
+            .map(PathBuf::from)
+            .collect())
+    }
+
+    fn append(&self, file: &str, bytes: &[u8]) -> Result<()> {
+        Ok(fs_err::OpenOptions::new()
+            .append(true)
+            .create(true)
+            .open(self.dir.join(file))?
+            .write_all(bytes)?)
     }
 
     pub(crate) fn objects(&self) -> PathBuf {

@@ -1,17 +1,19 @@
 //! A runner's copy of one run's files. It stays warm between that run's attempts.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use hexfleet_kernel::{BlobId, Change, Files, GitId, Snapshot, text};
 use hexfleet_protocol::blobs::Blobs;
 use hexfleet_protocol::to_json;
 
 use crate::dot_git::{self, Fingerprint};
-use crate::folders::{Owner, remove_tree, restore_rights};
+use crate::folders::{Owner, discard_tree, make_folder, remove_fifos, restore_rights};
 use crate::leaks::{LeakCheck, Secret};
 use crate::packs::{Pack, PackCache, Range};
-use crate::scan::{Forced, Scanner};
-use crate::state::{Reading, State, snapshot_of};
+use crate::quarantine::Quarantine;
+use crate::scan::{Forced, Purpose, Scanner};
+use crate::state::{State, snapshot_of};
 use crate::store::{Format, Store};
 use crate::{Error, Result};
 
@@ -19,6 +21,8 @@ use crate::{Error, Result};
 const MAX_PACKS: usize = 16;
 /// Undoing an edit to `.gitignore` can uncover files that the next round must remove.
 const RESET_ROUNDS: usize = 3;
+/// A scan that takes longer may be waiting on a FIFO. Looking for one costs a walk over every file.
+const SUSPECT_AFTER: Duration = Duration::from_secs(1);
 
 /// Call [`Self::restore`], let one attempt use [`Self::root`], and then call [`Self::capture`].
 pub struct Workspace {
@@ -71,47 +75,42 @@ impl Workspace {
     /// The project's folder `prefix` exists afterwards, even if git knows no file in it.
     pub async fn restore(&mut self, files: &Files, prefix: &str, blobs: &Blobs) -> Result<bool> {
         let was_warm = self.restore_files(files, blobs).await?;
-        let mut folder = self.root();
-        for name in Path::new(prefix) {
-            folder.push(name);
-            match folder.symlink_metadata() {
-                Ok(found) if found.is_dir() => {}
-                // Fails if an attempt has put a file or a link there.
-                _ => {
-                    fs_err::create_dir(&folder)?;
-                    self.give(&folder).await?;
-                }
-            }
-        }
+        make_folder(&self.root(), prefix.as_ref(), self.owner)?;
         Ok(was_warm)
     }
 
-    async fn give(&self, folder: &Path) -> std::io::Result<()> {
-        match self.owner {
-            Some(owner) => owner.give(folder).await,
-            None => Ok(()),
+    /// `None` if the work was given up because FIFOs were found. They are gone by then.
+    async fn unless_blocked<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        let find_fifos = async {
+            tokio::time::sleep(SUSPECT_AFTER).await;
+            let _ = restore_rights(&self.root()).await;
+            remove_fifos(&self.root()).await
+        };
+        tokio::select! {
+            done = work => Some(done),
+            Ok(true) = find_fifos => None,
         }
     }
 
     async fn restore_files(&mut self, files: &Files, blobs: &Blobs) -> Result<bool> {
         // Taken, so that a restore that is cut short leaves the workspace cold.
         if let Some(mut warm) = self.warm.take() {
-            match self.bring_up(&mut warm, files, blobs).await {
-                Ok(()) => {
+            match self.unless_blocked(self.bring_up(&mut warm, files, blobs)).await {
+                Some(Ok(())) => {
                     self.warm = Some(warm);
                     return Ok(true);
                 }
-                Err(error @ Error::Blob(_)) => return Err(error),
-                Err(_beyond_repair) => {}
+                Some(Err(error @ Error::Blob(_))) => return Err(error),
+                _beyond_repair => {}
             }
         }
 
-        remove_tree(&self.dir).await?;
+        discard_tree(&self.dir).await?;
         fs_err::create_dir_all(self.root())?;
         let store = Store::open(&self.dir.join("git"), Format::of(&files.tree), None)?;
         let state = State::load(files, blobs).await?;
-        state.repository.settings.write(&store.dir)?;
-        let scanner = Scanner::new(store, &self.root(), true);
+        state.configure(&store)?;
+        let scanner = Scanner::new(store, &self.root(), Purpose::Collect);
         let mut warm =
             Warm { scanner, files: files.clone(), state, fingerprint: None, holds: None };
 
@@ -153,8 +152,8 @@ impl Workspace {
     }
 
     async fn hand_over(&self, scanner: &Scanner) -> Result<()> {
-        if self.owner.is_some() {
-            self.give(&self.root()).await?;
+        if let Some(owner) = self.owner {
+            owner.give(&self.root()).await?;
             // A new owner is new stat data.
             scanner.git.call(&["update-index", "-q", "--refresh"]).run().await?;
         }
@@ -162,23 +161,27 @@ impl Workspace {
     }
 
     async fn renew_dot_git(&self, warm: &mut Warm) -> Result<()> {
-        let git_dir = self.root().join(".git");
-        let packs = &snapshot_of(&warm.files)?.packs;
-        dot_git::write(&git_dir, &warm.state, packs, &self.cache, &warm.scanner).await?;
-        self.give(&git_dir).await?;
-        warm.fingerprint = dot_git::fingerprint(&git_dir).await;
+        let (root, packs) = (self.root(), &snapshot_of(&warm.files)?.packs);
+        dot_git::write_all(&root, &warm.state, packs, &warm.scanner, self.owner).await?;
+        warm.fingerprint = dot_git::fingerprint(&root, &warm.state).await;
         Ok(())
     }
 
     async fn dot_git_is_untouched(&self, warm: &Warm) -> bool {
         warm.fingerprint.is_some()
-            && warm.fingerprint == dot_git::fingerprint(&self.root().join(".git")).await
+            && warm.fingerprint == dot_git::fingerprint(&self.root(), &warm.state).await
     }
 
     /// Stores what the attempt has changed. None of its processes may still be running.
     pub async fn capture(&mut self, rules: &Rules<'_>, blobs: &Blobs) -> Result<Captured> {
         let mut warm = self.warm.take().ok_or(Error::NoSnapshot)?;
-        let captured = self.capture_from(&mut warm, rules, blobs).await;
+        let captured = match self.unless_blocked(self.capture_from(&mut warm, rules, blobs)).await {
+            Some(captured) => captured,
+            None => {
+                let _ = fs_err::remove_file(warm.scanner.store.dir.join("index.lock"));
+                self.capture_from(&mut warm, rules, blobs).await
+            }
+        };
         // After a leak the store holds the secret, and a later attempt could name its object.
         self.warm = captured.is_ok().then_some(warm);
         captured
@@ -197,7 +200,11 @@ impl Workspace {
 
         let mut state = warm.state.clone();
         if !rules.read_only && !self.dot_git_is_untouched(warm).await {
-            match self.read_dot_git(warm).await {
+            let mut read = self.read_dot_git(warm).await;
+            if read.is_err() && restore_rights(&self.root()).await.is_ok() {
+                read = self.read_dot_git(warm).await;
+            }
+            match read {
                 Ok(read) => (state, forced.files) = read,
                 Err(error) => notes.push(format!(
                     "its files were kept, but not its commits or staging, because .git is unusable: {error}"
@@ -237,31 +244,16 @@ impl Workspace {
     /// that it tracks.
     async fn read_dot_git(&self, warm: &Warm) -> Result<(State, Vec<PathBuf>)> {
         let (ours, root) = (&warm.scanner.store, self.root());
-        let folder = tempfile::tempdir_in(&self.dir)?;
-        let store = Store::open(folder.path(), ours.format, Some(&ours.objects()))?;
-        let settings = warm.state.repository.settings.clone();
-        settings.write(&store.dir)?;
-        dot_git::quarantine(&root.join(".git"), &store.dir).await?;
-
-        let reading =
-            Reading { git: &store.git, git_dir: &store.dir, work_tree: &root, store: &store };
-        let index = reading.copy_index()?;
-        let refs =
-            ["refs/heads", "refs/tags", "refs/remotes", "refs/stash"].map(str::to_owned).to_vec();
-        let state = reading.state(&index, &[refs], settings).await?;
-        if state.head.is_none() && state.branch.is_none() {
-            return Err(std::io::Error::other("HEAD names nothing").into());
-        }
-
+        let (quarantine, state) = Quarantine::read(&root, ours, &warm.state).await?;
         if state != warm.state {
             let range = warm.range_to(&state, &warm.files.tree);
-            if let Some(pack) = range.pack(&store).await? {
+            if let Some(pack) = range.pack(&quarantine.store).await? {
                 pack.index(ours).await?;
                 pack.add_to(ours)?;
             }
             range.list(ours).await?;
         }
-        Ok((state, index.tracked_but_ignored().await?))
+        Ok((state, quarantine.tracked))
     }
 
     async fn publish(
@@ -289,8 +281,8 @@ impl Workspace {
         if packs.len() >= MAX_PACKS {
             let history = &state.repository.settings.history;
             packs.truncate(usize::from(!history.is_empty()));
-            let head = state.head.as_ref().filter(|head| history.contains(*head));
-            range = Range::new(&state.roots(&tree), history, head);
+            let heads = state.heads().into_iter().filter(|head| history.contains(*head));
+            range = Range::new(&state.roots(&tree), history, heads);
         }
         if let Some(pack) = range.pack(store).await? {
             let id = self.store_pack(&pack, store, blobs).await?;
@@ -325,11 +317,7 @@ impl Workspace {
 
 impl Warm {
     fn range_to(&self, state: &State, tree: &GitId) -> Range {
-        Range::new(
-            &state.roots(tree),
-            &self.state.roots(&self.files.tree),
-            self.state.head.as_ref(),
-        )
+        Range::new(&state.roots(tree), &self.state.roots(&self.files.tree), self.state.heads())
     }
 }
 

@@ -1,5 +1,9 @@
 //! Runs on a fleet, through its coordinator's HTTP API.
 
+use super::copy_blobs;
+use crate::error::Error;
+use hexfleet_protocol::api::Sweep;
+use hexfleet_protocol::transfer::{History, Manifest};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -45,30 +49,53 @@ impl Fleet {
     }
 }
 
-/// Repeats an idempotent request whose fate is unknown. One that never left fails at once.
-async fn insist<F: Future<Output = Result<RunView, ClientError>>>(
-    send: impl Fn() -> F,
-) -> Result<RunView> {
+/// Repeats a request through a short outage. One that reached no coordinator at all fails at once.
+pub(crate) async fn patiently<T, F>(send: impl Fn() -> F) -> Result<T, ClientError>
+where
+    F: Future<Output = Result<T, ClientError>>,
+{
     let (start, mut in_doubt) = (Instant::now(), false);
     loop {
-        let error = match send().await {
-            Err(error) if error.is_transient() => error,
-            answer => return Ok(answer?),
-        };
-        if !in_doubt && !matches!(error, ClientError::Unreachable { uncertain: false, .. }) {
-            in_doubt = true;
-            crate::console::warning(format!("{error}. Trying again for {} s", PATIENCE.as_secs()));
-        }
-        if !in_doubt {
-            return Err(error.into());
-        }
-        if start.elapsed() > PATIENCE {
-            return refuse(format!(
-                "{error}. The request may still take effect, so look at `hexfleet runs` before you repeat it"
-            ));
+        match send().await {
+            Err(error)
+                if error.is_transient()
+                    && (in_doubt || !error.never_left())
+                    && start.elapsed() < PATIENCE =>
+            {
+                in_doubt = true;
+            }
+            Err(ClientError::Unreachable { server, cause, uncertain }) => {
+                return Err(ClientError::Unreachable {
+                    server,
+                    cause,
+                    uncertain: uncertain || in_doubt,
+                });
+            }
+            answer => return answer,
         }
         tokio::time::sleep(RETRY_PAUSE).await;
     }
+}
+
+/// The same for a request that changes something, and whose fate may stay unknown.
+async fn insist<F: Future<Output = Result<RunView, ClientError>>>(
+    send: impl Fn() -> F,
+) -> Result<RunView> {
+    match patiently(send).await {
+        Err(error) if error.is_transient() && !error.never_left() => refuse(format!(
+            "{error}. The request may still take effect, so look at `hexfleet runs` before you repeat it"
+        )),
+        answer => Ok(answer?),
+    }
+}
+
+fn check_no_options(options: &LocalArgs) -> Result<()> {
+    if *options == LocalArgs::default() {
+        return Ok(());
+    }
+    refuse(
+        "on a fleet the runners choose the executor and network; to choose the image, set `sandbox.image`",
+    )
 }
 
 #[async_trait]
@@ -77,11 +104,7 @@ impl Backend for Fleet {
         &self,
         Launch { name, origin, plan, local, worktree }: Launch,
     ) -> Result<Started> {
-        if local != LocalArgs::default() {
-            return refuse(
-                "on a fleet the runners choose the executor and network; to choose the image, set `sandbox.image`",
-            );
-        }
+        check_no_options(&local)?;
         let Some(checkout) = Checkout::discover(&self.project.root).await? else {
             return refuse(
                 "a fleet works on a copy of a git repository, and this folder is in none; run `git init` first",
@@ -99,11 +122,18 @@ impl Backend for Fleet {
         };
         // A wrong name, address or token should show before the slow part.
         new.alias(now())?;
-        self.client.runners().await?;
-        self.client.ready().await?;
-
+        patiently(|| self.client.runners()).await?;
+        patiently(|| self.client.ready()).await?;
         take_snapshot(&checkout, &mut new, worktree.as_ref(), &self.blobs()).await?;
-        Ok(Started { view: insist(|| self.client.create(&new)).await?, driver: None })
+        let view = match insist(|| self.client.create(&new)).await {
+            // Someone has pruned in between.
+            Err(Error::Client(ClientError::Incomplete(_))) => {
+                take_snapshot(&checkout, &mut new, worktree.as_ref(), &self.blobs()).await?;
+                insist(|| self.client.create(&new)).await
+            }
+            created => created,
+        };
+        Ok(Started { view: view?, driver: None })
     }
 
     async fn resume(&self, run: &str, roles: Roles) -> Result<Started> {
@@ -119,30 +149,60 @@ impl Backend for Fleet {
     }
 
     async fn remove(&self, run: &str) -> Result<u64> {
-        match self.client.remove(run).await {
+        match patiently(|| self.client.remove(run)).await {
             Err(ClientError::NotFound(_)) => Ok(0),
             removed => Ok(removed?.bytes),
         }
     }
 
+    async fn sweep(&self, sweep: Sweep) -> Result<u64> {
+        Ok(patiently(|| self.client.sweep(sweep)).await?.bytes)
+    }
+
+    async fn export(&self, run: &str, into: &Blobs) -> Result<History> {
+        let history = History::new(self.events(run).await?)?;
+        copy_blobs(&history, &self.blobs(), into).await.map(|()| history)
+    }
+
+    async fn import(
+        &self,
+        manifest: &Manifest,
+        from: &Blobs,
+        options: &LocalArgs,
+    ) -> Result<RunView> {
+        check_no_options(options)?;
+        let history = History::load(manifest, from).await?;
+        patiently(|| self.client.runners()).await?;
+        copy_blobs(&history, from, &self.blobs()).await?;
+        for id in manifest.output.values().chain([&manifest.journal]) {
+            from.copy_to(&self.blobs(), id).await?;
+        }
+        insist(|| self.client.import(manifest)).await
+    }
+
     async fn runs(&self, after: Option<String>) -> Result<RunPage> {
-        Ok(self.client.runs(&PageQuery { after }).await?)
+        let query = PageQuery { after };
+        Ok(patiently(|| self.client.runs(&query)).await?)
     }
 
     async fn status(&self, run: &str, query: StatusQuery) -> Result<RunView> {
-        Ok(self.client.status(run, query).await?)
+        Ok(match query.after {
+            // A follower has patience of its own, and tells the user.
+            Some(_) => self.client.status(run, query).await?,
+            None => patiently(|| self.client.status(run, query)).await?,
+        })
     }
 
     async fn events(&self, run: &str) -> Result<Vec<Entry>> {
-        Ok(self.client.events(run).await?)
+        Ok(patiently(|| self.client.events(run)).await?)
     }
 
     async fn output(&self, run: &str, attempt: AttemptId, from: Cursor) -> Result<Page> {
-        Ok(self.client.output(run, attempt, from).await?)
+        Ok(patiently(|| self.client.output(run, attempt, from)).await?)
     }
 
     async fn results(&self, run: &str, checkout: Option<&Checkout>) -> Result<Results> {
-        let RunFiles { start, latest } = self.client.files(run).await?;
+        let RunFiles { start, latest } = patiently(|| self.client.files(run)).await?;
         let (start, latest) = start.zip(latest).ok_or(hexfleet_snapshot::Error::NoSnapshot)?;
         Ok(Results::download(start, latest, checkout, &self.blobs()).await?)
     }

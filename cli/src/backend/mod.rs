@@ -5,16 +5,18 @@ mod local;
 
 use async_trait::async_trait;
 use hexfleet_kernel::{AttemptId, Plan, Roles};
+use hexfleet_protocol::api::Sweep;
 use hexfleet_protocol::api::{Command, NewRun, StatusQuery};
 use hexfleet_protocol::blobs::Blobs;
 use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::output::{Chunk, Cursor, Page};
+use hexfleet_protocol::transfer::{History, Manifest};
 use hexfleet_protocol::view::{RunPage, RunView};
 use hexfleet_snapshot::{Checkout, Results};
 
 use crate::args::LocalArgs;
 use crate::error::Result;
-pub(crate) use fleet::Fleet;
+pub(crate) use fleet::{Fleet, patiently};
 pub(crate) use local::{Driver, Local};
 
 /// A run that is about to start.
@@ -52,7 +54,16 @@ async fn take_snapshot(
     if let Some(worktree) = worktree {
         worktree.for_copy(checkout, new).await?;
     }
-    new.files = Some(checkout.snapshot(new.base.as_ref(), &new.plan.kept_paths(), blobs).await?);
+    let taken = checkout.snapshot(new.base.as_ref(), &new.plan.kept_paths(), blobs).await?;
+    taken.warnings.iter().for_each(crate::console::warning);
+    new.files = Some(taken.files);
+    Ok(())
+}
+
+async fn copy_blobs(history: &History, from: &Blobs, to: &Blobs) -> Result<()> {
+    for id in history.blobs() {
+        from.copy_to(to, id).await?;
+    }
     Ok(())
 }
 
@@ -75,6 +86,20 @@ pub(crate) trait Backend: Send + Sync {
     /// Takes only a whole id, since once a run is gone its id may be a part of another's. Refuses a
     /// run that could still go on, and returns the bytes that were freed.
     async fn remove(&self, run: &str) -> Result<u64>;
+
+    /// Removes the blobs that no run names, and returns the bytes that were freed.
+    async fn sweep(&self, sweep: Sweep) -> Result<u64>;
+
+    /// The journal of a run that is at rest, as one that works on copies. Its blobs go `into` there.
+    async fn export(&self, run: &str, into: &Blobs) -> Result<History>;
+
+    /// After an error there is no new run. Importing the same twice changes nothing.
+    async fn import(
+        &self,
+        manifest: &Manifest,
+        from: &Blobs,
+        options: &LocalArgs,
+    ) -> Result<RunView>;
 
     async fn runs(&self, after: Option<String>) -> Result<RunPage>;
 

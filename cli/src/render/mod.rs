@@ -68,6 +68,8 @@ pub(crate) fn ending_of(attempt: &AttemptView) -> (Style, &str) {
         (AttemptState::Failed, _) => (BAD, "error"),
         (AttemptState::CouldNotStart, _) => (BAD, "could not start"),
         (AttemptState::TimedOut, _) => (BAD, "timed out"),
+        (AttemptState::Silent, _) => (NOTABLE, "silent"),
+        (AttemptState::Limited, _) => (NOTABLE, "limited"),
         (AttemptState::Stopped, _) => (NOTABLE, "stopped"),
         (AttemptState::HandedBack, _) => (NOTABLE, "handed back"),
         (AttemptState::Lost, _) => (NOTABLE, "lost"),

@@ -20,14 +20,18 @@ pub(crate) struct CoordinatorArgs {
     #[arg(long, env = "HEXFLEET_REPLICAS", value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=5))]
     replicas: u8,
     #[command(flatten)]
-    lease: LeaseArg,
+    policy: Policy,
 }
 
+/// What `up` passes on to its coordinator.
 #[derive(clap::Args)]
-pub(super) struct LeaseArg {
+pub(super) struct Policy {
     /// How long a runner may be silent before its attempts are repeated elsewhere
-    #[arg(long = "lease", env = "HEXFLEET_LEASE", value_name = "DURATION", default_value = "15s", value_parser = parse_lease)]
-    pub(super) duration: Duration,
+    #[arg(long, env = "HEXFLEET_LEASE", value_name = "DURATION", default_value = "15s", value_parser = parse_lease)]
+    pub(super) lease: Duration,
+    /// Remove runs this long after they have ended [default: keep them]
+    #[arg(long, env = "HEXFLEET_RETENTION", value_name = "DURATION", value_parser = humantime::parse_duration)]
+    pub(super) retention: Option<Duration>,
 }
 
 fn parse_lease(text: &str) -> Result<Duration, String> {
@@ -49,7 +53,8 @@ pub(crate) async fn coordinator(args: CoordinatorArgs) -> Result<()> {
         nats: args.nats.parse()?,
         listen: args.listen,
         admin_token,
-        lease: args.lease.duration,
+        lease: args.policy.lease,
+        retention: args.policy.retention,
         replicas: args.replicas.into(),
     };
     let shutdown = become_server()?;

@@ -1,6 +1,7 @@
 //! The fleet's long-running processes: `coordinator`, `runner`, and `up`, which is both and NATS.
 
 mod coordinator;
+mod credential;
 mod nats;
 mod runner;
 mod up;
@@ -17,6 +18,7 @@ use tracing_subscriber::prelude::*;
 use crate::error::{Error, Result, refuse};
 use crate::signals::Signals;
 pub(crate) use coordinator::{CoordinatorArgs, coordinator};
+pub(crate) use credential::{CredentialArgs, credential};
 pub(crate) use runner::{RunnerArgs, runner};
 pub(crate) use up::{UpArgs, up};
 

@@ -3,13 +3,15 @@
 use std::path::Path;
 use std::time::Duration;
 
-use hexfleet_protocol::dispatch::{Topic, inbox_prefix};
+use hexfleet_kernel::RunnerName;
 use hexfleet_protocol::nats::NatsAddress;
 use hexfleet_runner::Daemon;
 
-use super::up::{random_token, write_private};
+use super::credential::Users;
+use super::up::write_private;
 use crate::error::{Error, Result, refuse};
 
+const CONFIG: &str = include_str!("../../../deploy/nats.conf");
 const START_BOUND: Duration = Duration::from_secs(120);
 const LOG_BYTES: usize = 4096;
 
@@ -18,27 +20,27 @@ pub(super) struct Nats {
     /// The end of its log.
     said: String,
     pub(super) for_coordinator: NatsAddress,
-    pub(super) for_runners: NatsAddress,
+    /// In the order of their names.
+    pub(super) for_runners: Vec<NatsAddress>,
 }
 
 impl Nats {
-    pub(super) async fn start(program: &Path, dir: &Path) -> Result<Self> {
+    pub(super) async fn start(program: &Path, dir: &Path, runners: &[&RunnerName]) -> Result<Self> {
         let Ok(program) = which::which(program) else {
             return refuse(format!(
                 "cannot find {}; install nats-server 2.10.27 or later (https://nats.io/download), or give its path with --nats-server",
                 program.display()
             ));
         };
-        let (config, passwords) = (dir.join("nats.conf"), [random_token(), random_token()]);
-        write_private(&config, &config_text(&passwords))?;
-        let argv = [
-            program.as_path(),
-            "--config".as_ref(),
-            &config,
-            "--jetstream".as_ref(),
-            "--store_dir".as_ref(),
-            dir,
-        ];
+        let (config, mut users) = (dir.join("nats.conf"), Users::default());
+        let coordinator = format!("coordinator:{}", users.add_coordinator("coordinator"));
+        let runners: Vec<_> = runners
+            .iter()
+            .map(|name| format!("{name}:{}", users.add_runner(name.as_str())))
+            .collect();
+        users.write(&dir.join("users.conf"))?;
+        write_private(&config, &format!("host: 127.0.0.1\nport: -1\n{CONFIG}"))?;
+        let argv = [program.as_path(), "--config".as_ref(), &config, "--store_dir".as_ref(), dir];
         let mut daemon =
             Daemon::start(argv.map(|word| word.to_string_lossy().into_owned()).into()).await?;
 
@@ -62,12 +64,12 @@ impl Nats {
                 said.trim()
             ));
         };
-        let [coordinator, runner] = passwords;
+        let url = |login: &String| format!("nats://{login}@{address}").parse();
         Ok(Self {
             daemon,
             said: String::new(),
-            for_coordinator: format!("nats://coordinator:{coordinator}@{address}").parse()?,
-            for_runners: format!("nats://runner:{runner}@{address}").parse()?,
+            for_coordinator: url(&coordinator)?,
+            for_runners: runners.iter().map(url).collect::<Result<_, _>>()?,
         })
     }
 
@@ -87,22 +89,4 @@ impl Nats {
     pub(super) async fn stop(self) -> Result<()> {
         Ok(self.daemon.stop().await?)
     }
-}
-
-/// Runners get no JetStream rights, and every write is flushed.
-fn config_text([coordinator, runner]: &[String; 2]) -> String {
-    let requests = [Topic::Poll, Topic::Output, Topic::Report].map(|topic| topic.subject("runner"));
-    let inbox = inbox_prefix("runner");
-    format!(
-        r#"host: 127.0.0.1
-port: -1
-jetstream {{ sync_interval: always }}
-authorization {{
-  users: [
-    {{ user: coordinator, password: "{coordinator}" }}
-    {{ user: runner, password: "{runner}", permissions: {{ publish: {requests:?}, subscribe: "{inbox}.>" }} }}
-  ]
-}}
-"#
-    )
 }

@@ -1,5 +1,6 @@
 //! `runner`.
 
+use hexfleet_runner::DiskLimits;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -61,6 +62,20 @@ pub(super) struct Abilities {
         hide_env_values = true
     )]
     secret: Vec<String>,
+    /// The most that a runner's folder may hold
+    #[arg(long, env = "HEXFLEET_MAX_DISK", value_name = "SIZE", default_value = "50g", value_parser = parse_size)]
+    max_disk: u64,
+    /// A runner takes no work while its disk has less free
+    #[arg(long, env = "HEXFLEET_MIN_FREE", value_name = "SIZE", default_value = "1g", value_parser = parse_size)]
+    min_free: u64,
+    /// After SIGTERM, how long attempts may take to finish before they are handed back
+    #[arg(long, env = "HEXFLEET_GRACE", value_name = "DURATION", default_value = "0s", value_parser = humantime::parse_duration)]
+    grace: Duration,
+}
+
+fn parse_size(text: &str) -> Result<u64, &'static str> {
+    let size = hexfleet_kernel::Memory::try_from(text.to_owned());
+    size.map(|size| size.bytes).map_err(|_| "give a size of 6m or more, such as 500m or 20g")
 }
 
 fn parse_label(text: &str) -> Result<(String, String), &'static str> {
@@ -102,7 +117,9 @@ impl Abilities {
 
     pub(super) async fn host(&self, dir: &Path) -> Result<Host> {
         let executor: Arc<dyn Executor> = match self.executor {
-            ExecutorKind::Process => Arc::new(ProcessExecutor { withheld: self.secret.clone() }),
+            ExecutorKind::Process => {
+                Arc::new(ProcessExecutor::for_runner(dir, self.secret.clone()))
+            }
             ExecutorKind::Docker => {
                 let docker =
                     DockerExecutor::connect(dir, self.image.clone(), self.network.clone()).await?;
@@ -127,6 +144,8 @@ impl Abilities {
             name,
             slots: self.slots.into(),
             labels: self.label.iter().cloned().collect(),
+            disk: DiskLimits { max_used: self.max_disk, min_free: self.min_free },
+            grace: self.grace,
             dir,
             nats,
             api,

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use super::coordinator::LeaseArg;
+use super::coordinator::Policy;
 use super::nats::Nats;
 use super::runner::Abilities;
 use super::{OwnFolder, become_server};
@@ -37,7 +37,7 @@ pub(crate) struct UpArgs {
     #[arg(long, env = "HEXFLEET_LISTEN", value_name = "ADDR")]
     listen: Option<SocketAddr>,
     #[command(flatten)]
-    lease: LeaseArg,
+    policy: Policy,
     /// The nats-server program
     #[arg(long, env = "HEXFLEET_NATS_SERVER", value_name = "PATH", default_value = "nats-server")]
     nats_server: PathBuf,
@@ -67,10 +67,10 @@ pub(crate) async fn up(args: UpArgs, json: bool) -> Result<()> {
     let _ = fs_err::remove_file(&env_file);
 
     let prepare = async {
-        Ok::<_, Error>((
-            seats(&args, &dir.path).await?,
-            Nats::start(&args.nats_server, &dir.path).await?,
-        ))
+        let seats = seats(&args, &dir.path).await?;
+        let names: Vec<_> = seats.iter().map(|seat| &seat.name).collect();
+        let nats = Nats::start(&args.nats_server, &dir.path, &names).await?;
+        Ok::<_, Error>((seats, nats))
     };
     let Some((seats, mut nats)) = shutdown.run_until_cancelled(prepare).await.transpose()? else {
         return Ok(());
@@ -103,14 +103,9 @@ async fn serve(
     let api = Client::new(server.parse()?)?;
 
     let (mut runners, mut folders) = (Vec::new(), Vec::new());
-    for Seat { name, folder, host } in seats {
-        let options = args.abilities.options(
-            name,
-            folder.path.clone(),
-            host,
-            nats.for_runners.clone(),
-            api.clone(),
-        );
+    for (Seat { name, folder, host }, address) in seats.into_iter().zip(&nats.for_runners) {
+        let options =
+            args.abilities.options(name, folder.path.clone(), host, address.clone(), api.clone());
         runners.push(tokio::spawn(Runner::connect(options).await?.serve(shutdown.clone())));
         folders.push(folder);
     }
@@ -153,7 +148,8 @@ async fn start_coordinator(
         nats: nats.for_coordinator.clone(),
         listen,
         admin_token: token.clone(),
-        lease: args.lease.duration,
+        lease: args.policy.lease,
+        retention: args.policy.retention,
         replicas: 1,
     };
     let coordinator = Coordinator::start(options).await?;

@@ -11,7 +11,9 @@ mod logs;
 mod prune;
 mod results;
 mod run;
+mod runners;
 mod skill;
+mod transfer;
 mod watch;
 
 use hexfleet_protocol::api::Command;
@@ -31,6 +33,16 @@ struct Context {
 }
 
 impl Context {
+    /// For verbs that make no sense locally.
+    fn fleet(&self) -> Result<Fleet> {
+        match &self.server {
+            Some(server) => Fleet::new(server, self.project.clone()),
+            None => {
+                crate::error::refuse("that needs a fleet; give --server, or set HEXFLEET_SERVER")
+            }
+        }
+    }
+
     fn backend(&self) -> Result<Box<dyn Backend>> {
         Ok(match &self.server {
             Some(server) => Box::new(Fleet::new(server, self.project.clone())?),
@@ -64,7 +76,10 @@ pub(crate) async fn dispatch(Args { verb, server, json, .. }: Args, name: &str) 
         Verb::Runs { after } => inspect::runs(context, after).await?,
         Verb::Status { run, usage } => inspect::status(context, &run.name, usage).await?,
         Verb::Events(run) => inspect::events(context, &run.name).await?,
-        Verb::Runners => inspect::runners(context).await?,
+        Verb::Runners { verb } => runners::runners(context, verb).await?,
+        Verb::Export { run, output } => transfer::export(context, &run.name, output).await?,
+        Verb::Import { file, local } => transfer::import(context, &file, local).await?,
+        Verb::Credential(args) => serve::credential(&args, json)?,
         Verb::Logs(args) => logs::logs(context, args).await?,
 
         Verb::Pause(run) => control::queue(context, &run.name, "pause", Command::Pause).await?,

@@ -1,5 +1,6 @@
 //! `prune`.
 
+use hexfleet_protocol::api::Sweep;
 use std::time::Duration;
 
 use hexfleet_protocol::now;
@@ -50,6 +51,8 @@ pub(super) async fn prune(
             }
         }
     }
+
+    bytes += backend.sweep(Sweep { all }).await?;
 
     if context.json {
         console::json(&json!({ "removed": removed, "kept": kept, "bytes": bytes }));

@@ -23,9 +23,15 @@ pub(super) async fn intent(caller: Caller) -> Answer<Json<Intent>> {
     intent.map(Json).ok_or_else(|| forbidden("only an attempt's token has an intent"))
 }
 
-pub(super) async fn is_stored(_: Caller, shared: State, id: Id) -> Answer<StatusCode> {
+fn may_read(caller: &Caller, id: &BlobId) -> bool {
+    let Caller::Attempt(record) = caller else { return true };
+    record.run().intent().is_some_and(|intent| intent.blobs().any(|own| own == id))
+}
+
+/// An attempt does not learn what others have stored.
+pub(super) async fn is_stored(caller: Caller, shared: State, id: Id) -> Answer<StatusCode> {
     let Path(id) = id?;
-    if shared.store.contains(&id).await? {
+    if may_read(&caller, &id) && shared.store.contains(&id).await? {
         Ok(StatusCode::NO_CONTENT)
     } else {
         Err(BlobError::Missing(id).into())
@@ -34,9 +40,7 @@ pub(super) async fn is_stored(_: Caller, shared: State, id: Id) -> Answer<Status
 
 pub(super) async fn download(caller: Caller, shared: State, id: Id) -> Answer<Body> {
     let Path(id) = id?;
-    if let Caller::Attempt(record) = caller
-        && !record.run().intent().is_some_and(|intent| intent.blobs().any(|own| *own == id))
-    {
+    if !may_read(&caller, &id) {
         return Err(forbidden("that blob is not one of the attempt's"));
     }
     Ok(Body::from_stream(ReaderStream::with_capacity(shared.store.open(&id).await?, 128 * 1024)))

@@ -1,5 +1,6 @@
 //! Chooses the status code of each failure. The body is always `{"error": TEXT}`.
 
+use hexfleet_protocol::transfer::TransferError;
 use std::fmt::Display;
 
 use axum::Json;
@@ -31,7 +32,10 @@ impl IntoResponse for ApiError {
 impl From<RunError> for ApiError {
     fn from(error: RunError) -> Self {
         let status = match error {
-            RunError::Blob(BlobError::Missing(_)) | RunError::BadName(_) => StatusCode::BAD_REQUEST,
+            RunError::Transfer(TransferError::Blob(error)) => return RunError::Blob(error).into(),
+            RunError::Transfer(TransferError::OtherCopy(_)) => StatusCode::CONFLICT,
+            RunError::Transfer(_) | RunError::BadName(_) => StatusCode::BAD_REQUEST,
+            RunError::Blob(BlobError::Missing(_)) => StatusCode::GONE,
             RunError::Blob(error) => return error.into(),
             RunError::Lookup(LookupError::Unknown(_)) => StatusCode::NOT_FOUND,
             RunError::Lookup(_)
@@ -49,6 +53,7 @@ impl From<BlobError> for ApiError {
     fn from(error: BlobError) -> Self {
         let status = match error {
             BlobError::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+            BlobError::Full(_) => StatusCode::INSUFFICIENT_STORAGE,
             BlobError::Missing(_) => StatusCode::NOT_FOUND,
             BlobError::Refused(_) => StatusCode::BAD_REQUEST,
             BlobError::Damaged(_) | BlobError::Io(_) => StatusCode::INTERNAL_SERVER_ERROR,
@@ -59,7 +64,7 @@ impl From<BlobError> for ApiError {
 
 impl From<StoreError> for ApiError {
     fn from(error: StoreError) -> Self {
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, error)
+        BlobError::from(error).into()
     }
 }
 

@@ -1,11 +1,10 @@
-//! How this replica and its runners are doing.
+//! How this replica is doing.
 
 use axum::Json;
-use hexfleet_protocol::api::RunnerList;
+
 use hexfleet_protocol::view::RunState;
 use serde_json::{Value, json};
 
-use super::access::User;
 use super::{Answer, State};
 
 pub(super) async fn alive() -> Json<Value> {
@@ -13,12 +12,8 @@ pub(super) async fn alive() -> Json<Value> {
 }
 
 pub(super) async fn ready(shared: State) -> Answer<Json<Value>> {
-    shared.runs.catch_up().await?;
+    shared.store.catch_up().await?;
     Ok(Json(json!({ "leader": shared.leadership.is_held() })))
-}
-
-pub(super) async fn runners(_: User, shared: State) -> Json<RunnerList> {
-    Json(RunnerList { runners: shared.scheduler.lock().runners() })
 }
 
 /// In Prometheus's text format. It needs no token, so it holds counts and no names.

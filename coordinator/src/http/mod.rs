@@ -4,6 +4,7 @@ mod access;
 mod blobs;
 mod error;
 mod health;
+mod pool;
 mod runs;
 
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use std::sync::Arc;
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::http::StatusCode;
-use axum::routing::{get, post};
+use axum::routing::{get, post, put};
 
 use crate::Shared;
 use error::ApiError;
@@ -27,7 +28,10 @@ pub(crate) fn routes(shared: Arc<Shared>) -> Router {
         .route("/healthz", get(health::alive))
         .route("/readyz", get(health::ready))
         .route("/metrics", get(health::metrics))
-        .route("/v1/runners", get(health::runners))
+        .route("/v1/runners", get(pool::runners))
+        .route("/v1/runners/{runner}/drain", put(pool::drain).delete(pool::undrain))
+        .route("/v1/sweeps", post(pool::sweep))
+        .route("/v1/imports", post(runs::import))
         .route("/v1/runs", get(runs::list).post(runs::create))
         .route("/v1/runs/{run}", get(runs::status).delete(runs::remove))
         .route("/v1/runs/{run}/commands", post(runs::command))

@@ -1,5 +1,7 @@
 //! Routes under `/v1/runs`.
 
+use crate::store::unavailable;
+use hexfleet_protocol::transfer::Manifest;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,6 +28,10 @@ type Name = Result<Path<String>, PathRejection>;
 
 fn view(shared: &Shared, record: &Record, skip: usize) -> Json<RunView> {
     let held_up = match shared.store.check_connected() {
+        Ok(()) if shared.store.is_full() => Some(
+            "room in the fleet's store, which is full. `hexfleet prune --all` makes some"
+                .to_owned(),
+        ),
         Ok(()) => shared.scheduler.lock().held_up(record.run()),
         Err(_) => Some("NATS, which the coordinator cannot reach".to_owned()),
     };
@@ -48,11 +54,21 @@ pub(super) async fn create(
     Ok(view(&shared, &record, 0))
 }
 
+pub(super) async fn import(
+    user: User,
+    shared: State,
+    manifest: Result<Json<Manifest>, JsonRejection>,
+) -> Answer<Json<RunView>> {
+    Ok(view(&shared, &*shared.runs.import(&manifest?.0, user.cause(None)).await?, 0))
+}
+
 pub(super) async fn list(
     _: User,
     shared: State,
     query: Result<Query<PageQuery>, QueryRejection>,
 ) -> Answer<Json<RunPage>> {
+    // In an outage, what this replica knows is better than nothing.
+    let _ = shared.store.catch_up().await;
     Ok(Json(shared.runs.page(query?.after.as_deref()).map_err(RunError::from)?))
 }
 
@@ -63,14 +79,24 @@ pub(super) async fn status(
     query: Result<Query<StatusQuery>, QueryRejection>,
 ) -> Answer<Json<RunView>> {
     let (run, Query(query)) = (shared.runs.find(&name?).await?, query?);
-    let record = match shared.runs.live(run) {
-        Some(mut live) => {
-            let moved = live.wait_for(|live| Some(live.record.seq()) != query.after);
-            drop(tokio::time::timeout(STATUS_HOLD, moved).await);
-            Arc::clone(&live.borrow().record)
+    match (query.after, shared.runs.live(run)) {
+        (Some(seen), Some(mut live)) => {
+            drop(
+                tokio::time::timeout(STATUS_HOLD, live.wait_for(|live| live.record.seq() > seen))
+                    .await,
+            );
+            // A follower is better off with a replica that still hears of changes.
+            shared.store.check_connected()?;
+            if live.borrow().record.seq() < seen {
+                return Err(unavailable("behind the journal").into());
+            }
+            let record = Arc::clone(&live.borrow().record);
+            return Ok(view(&shared, &record, query.skip));
         }
-        None => shared.runs.record(run).await?,
-    };
+        (None, Some(_)) => drop(shared.store.catch_up().await),
+        (_, None) => {}
+    }
+    let record = shared.runs.record(run).await?;
     Ok(view(&shared, &record, query.skip))
 }
 

@@ -1,6 +1,7 @@
 //! The journal, folded: unfinished runs whole, and the rest as a row each.
 
 use std::collections::HashMap;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use hexfleet_kernel::RunId;
@@ -13,13 +14,14 @@ use tokio::sync::watch;
 #[derive(Clone)]
 pub(crate) struct Live {
     pub(crate) record: Arc<Record>,
-    pub(super) position: u64,
+    pub(crate) position: u64,
 }
 
 #[derive(Default)]
-pub(super) struct Index {
+pub(crate) struct Index {
     runs: HashMap<RunId, Tracked>,
     ids: HashMap<String, RunId>,
+    removed: HashSet<RunId>,
 }
 
 struct Tracked {
@@ -31,11 +33,11 @@ struct Tracked {
 
 impl Index {
     pub(super) fn has_seen(&self, run: RunId, seq: u64) -> bool {
-        self.runs.get(&run).is_some_and(|tracked| tracked.seq >= seq)
+        self.was_removed(run) || self.runs.get(&run).is_some_and(|tracked| tracked.seq >= seq)
     }
 
     /// An entry comes twice: from its writer, and from the stream. Returns the record that it led to.
-    pub(super) fn absorb(
+    pub(crate) fn absorb(
         &mut self,
         run: RunId,
         position: u64,
@@ -51,8 +53,13 @@ impl Index {
                 record.apply(entry).map(|()| record)
             }
         };
-        let record =
-            Arc::new(folded.map_err(|error| self.set_aside(run, &error.to_string())).ok()?);
+        let record = folded.map_err(|error| self.set_aside(run, &error.to_string())).ok()?;
+        Some(self.adopt(run, position, record))
+    }
+
+    /// `position` is that of the last message on the run's own subject, or 0.
+    pub(super) fn adopt(&mut self, run: RunId, position: u64, record: Record) -> Arc<Record> {
+        let record = Arc::new(record);
 
         let live = Live { record: Arc::clone(&record), position };
         let sender = self.runs.remove(&run).and_then(|tracked| tracked.live);
@@ -61,9 +68,9 @@ impl Index {
         let row = RunRow::new(record.run(), &Driving::Driven { held_up: None });
         self.track(
             run,
-            Tracked { live: row.disposition.is_none().then_some(sender), row, seq: entry.seq },
+            Tracked { live: row.disposition.is_none().then_some(sender), row, seq: record.seq() },
         );
-        Some(record)
+        record
     }
 
     pub(super) fn set_aside(&mut self, run: RunId, why: &str) {
@@ -81,7 +88,12 @@ impl Index {
         }
     }
 
+    pub(super) fn was_removed(&self, run: RunId) -> bool {
+        self.removed.contains(&run)
+    }
+
     pub(super) fn remove(&mut self, run: RunId) {
+        self.removed.insert(run);
         if let Some(tracked) = self.runs.remove(&run) {
             self.ids.remove(&tracked.row.run_id);
         }
@@ -92,7 +104,7 @@ impl Index {
         self.runs.insert(run, tracked);
     }
 
-    pub(super) fn live(&self, run: RunId) -> Option<watch::Receiver<Live>> {
+    pub(crate) fn live(&self, run: RunId) -> Option<watch::Receiver<Live>> {
         Some(self.runs.get(&run)?.live.as_ref()?.subscribe())
     }
 

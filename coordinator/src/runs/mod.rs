@@ -1,31 +1,29 @@
 //! Runs: reading them from the journal, and adding decisions to it.
 
-mod index;
+mod import;
+pub(crate) mod index;
+mod removal;
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use bytes::Bytes;
 use hexfleet_kernel::{Alias, BlobId, Event, Input, Place, Rejection, RunId};
 use hexfleet_protocol::api::{BadName, NewRun};
-use hexfleet_protocol::blobs::{BlobError, BlobStore, Parcel};
+use hexfleet_protocol::blobs::{BlobError, Parcel};
 use hexfleet_protocol::journal::{Cause, Entry};
 use hexfleet_protocol::now;
 use hexfleet_protocol::record::Record;
+use hexfleet_protocol::transfer::TransferError;
 use hexfleet_protocol::view::{LookupError, RunPage, RunState};
 use parking_lot::Mutex;
-use serde::de::IgnoredAny;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, watch};
 
 use crate::store::{Appended, Store, StoreError, Subject, unavailable};
-use index::Index;
-pub(crate) use index::Live;
+use index::{Index, Live};
 
 /// A larger decision is stored as a blob.
 const INLINE_BYTES: usize = 16 * 1024;
-const CATCH_UP_BOUND: Duration = Duration::from_secs(5);
-const FOLLOW_AGAIN: Duration = Duration::from_millis(200);
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum RunError {
@@ -40,6 +38,8 @@ pub(crate) enum RunError {
     #[error(transparent)]
     BadName(#[from] BadName),
     #[error(transparent)]
+    Transfer(#[from] TransferError),
+    #[error(transparent)]
     Blob(#[from] BlobError),
 }
 
@@ -51,7 +51,7 @@ impl From<StoreError> for RunError {
 
 impl RunError {
     pub(crate) fn is_transient(&self) -> bool {
-        matches!(self, Self::Blob(BlobError::Unavailable(_)))
+        matches!(self, Self::Blob(BlobError::Unavailable(_) | BlobError::Full(_)))
     }
 }
 
@@ -66,76 +66,64 @@ enum Mark {
 pub(crate) struct Runs {
     store: Store,
     index: Mutex<Index>,
-    /// How far the stream has been followed.
-    position: watch::Sender<u64>,
+
     changed: mpsc::UnboundedSender<RunId>,
 }
 
 impl Runs {
     /// `changed` is told of every run that may need something new of the dispatcher.
     pub(crate) fn new(store: Store, changed: mpsc::UnboundedSender<RunId>) -> Self {
-        Self { store, index: Mutex::default(), position: watch::Sender::new(0), changed }
+        Self { store, index: Mutex::default(), changed }
     }
 
-    /// Takes in the whole journal, and then whatever any replica adds, for ever.
-    pub(crate) async fn follow(&self) {
-        loop {
-            let from = *self.position.borrow();
-            let take = |position, subject, payload| self.take(position, subject, payload);
-            if let Err(error) = self.store.follow(from, take).await {
-                tracing::debug!("following the journal afresh: {}", error.cause);
-            }
-            tokio::time::sleep(FOLLOW_AGAIN).await;
-        }
-    }
-
-    async fn take(
-        &self,
-        position: u64,
-        subject: Option<Subject>,
-        payload: Bytes,
-    ) -> Result<(), StoreError> {
-        match subject {
-            Some(Subject::Run(run)) => self.take_entry(run, position, &payload).await?,
-            // Whoever still finds the run purges it, so a crash after the append leaves nothing behind.
-            Some(Subject::Removal(run)) if self.index.lock().row(run).is_some() => {
-                self.store.purge(run).await?;
-                self.index.lock().remove(run);
-                let _ = self.changed.send(run);
-            }
-            _ => {}
-        }
-        self.position.send_replace(position);
-        Ok(())
-    }
-
-    async fn take_entry(
+    pub(crate) async fn take_entry(
         &self,
         run: RunId,
         position: u64,
         payload: &[u8],
     ) -> Result<(), StoreError> {
-        match self.unpack_if_new(run, payload).await {
-            Ok(Some(entry)) => drop(self.absorb(run, position, &entry)),
-            Ok(None) => {}
-            Err(error) if error.is_transient() => return Err(unavailable(error)),
-            Err(error) => {
-                let why =
-                    if let RunError::Unreadable(why) = error { why } else { error.to_string() };
-                self.index.lock().set_aside(run, &why);
-                let _ = self.changed.send(run);
+        let taken = async {
+            let packed = decode(payload)?;
+            if !self.index.lock().has_seen(run, packed.seq) {
+                self.absorb(run, position, &self.unpack(packed).await?);
             }
-        }
+            Ok(())
+        };
+        self.set_aside_unless_taken(run, taken.await)
+    }
+
+    fn set_aside_unless_taken(
+        &self,
+        run: RunId,
+        taken: Result<(), RunError>,
+    ) -> Result<(), StoreError> {
+        let why = match taken {
+            Ok(()) => return Ok(()),
+            Err(error) if error.is_transient() => return Err(unavailable(error)),
+            Err(RunError::Unreadable(why)) => why,
+            Err(error) => error.to_string(),
+        };
+        self.index.lock().set_aside(run, &why);
+        let _ = self.changed.send(run);
         Ok(())
     }
 
-    async fn unpack_if_new(&self, run: RunId, payload: &[u8]) -> Result<Option<Entry>, RunError> {
-        let packed = decode(payload)?;
-        let is_new = !self.index.lock().has_seen(run, packed.seq);
-        Ok(if is_new { Some(self.unpack(packed).await?) } else { None })
+    async fn pack<E>(&self, run: RunId, entry: Entry<E>) -> Result<Entry<Parcel<E>>, BlobError>
+    where
+        E: Serialize + DeserializeOwned,
+    {
+        let envelope = entry.with(());
+        let parcel = Parcel::pack(entry.events, INLINE_BYTES, &self.store.blobs()).await?;
+        if let Parcel::Blob(id) = &parcel {
+            self.store.hold(id, run).await?;
+        }
+        Ok(envelope.with(parcel))
     }
 
-    async fn unpack(&self, packed: Entry<Parcel<Vec<Event>>>) -> Result<Entry, BlobError> {
+    async fn unpack<E>(&self, packed: Entry<Parcel<E>>) -> Result<Entry<E>, BlobError>
+    where
+        E: Serialize + DeserializeOwned,
+    {
         let envelope = packed.with(());
         Ok(envelope.with(packed.events.unpack(&self.store.blobs()).await?))
     }
@@ -144,23 +132,6 @@ impl Runs {
         let record = self.index.lock().absorb(run, position, entry);
         let _ = self.changed.send(run);
         record
-    }
-
-    /// Waits, however long it takes, until all that is in the journal now has been taken in.
-    pub(crate) async fn recover(&self) -> Result<(), StoreError> {
-        let end = self.store.journal_end().await?;
-        self.position
-            .subscribe()
-            .wait_for(|&position| position >= end)
-            .await
-            .map(drop)
-            .map_err(unavailable)
-    }
-
-    pub(crate) async fn catch_up(&self) -> Result<(), StoreError> {
-        tokio::time::timeout(CATCH_UP_BOUND, self.recover())
-            .await
-            .map_err(|_| unavailable("behind the journal"))?
     }
 
     pub(crate) fn live(&self, run: RunId) -> Option<watch::Receiver<Live>> {
@@ -180,7 +151,7 @@ impl Runs {
     ) -> Result<Option<Arc<Record>>, StoreError> {
         let passing = || self.current(run).filter(|record| test(record));
         if passing().is_none() {
-            self.catch_up().await?;
+            self.store.catch_up().await?;
         }
         Ok(passing())
     }
@@ -199,17 +170,18 @@ impl Runs {
     }
 
     pub(crate) async fn find(&self, name: &str) -> Result<RunId, RunError> {
-        if self.index.lock().find(name).is_err() {
+        if name == "last" || self.index.lock().find(name).is_err() {
             // Another replica may have just created it.
-            self.catch_up().await?;
+            let caught_up = self.store.catch_up().await;
+            caught_up.or_else(|error| self.index.lock().find(name).map(drop).map_err(|_| error))?;
         }
         Ok(self.index.lock().find(name)?)
     }
 
     pub(crate) async fn entries(&self, run: RunId) -> Result<Vec<Entry>, RunError> {
-        let mut entries = Vec::new();
+        let mut entries = self.imported_entries(run).await?;
         for payload in self.store.history(&Subject::Run(run)).await? {
-            entries.push(self.unpack(decode(&payload)?).await?);
+            entries.push(self.unpack::<Vec<Event>>(decode(&payload)?).await?);
         }
         Ok(entries)
     }
@@ -233,9 +205,9 @@ impl Runs {
         let mut spec = new.into_spec(wanted.clone(), Place::Copy);
         // A dry run first, so that a refused run claims no name.
         Record::create(spec.clone(), cause.clone())?;
-        self.check_stored(spec.files.iter().flat_map(|files| files.blobs()).collect()).await?;
+        self.hold(run, spec.files.iter().flat_map(|files| files.blobs()).collect()).await?;
 
-        spec.alias = self.claim(&wanted, run, &cause).await?;
+        spec.alias = self.claim(&wanted, run, &cause, |_| false).await?;
         match self.append(run, 0, &Record::create(spec, cause)?).await? {
             Some(record) => Ok(record),
             // An earlier try of the same request got there first.
@@ -243,56 +215,45 @@ impl Runs {
         }
     }
 
-    async fn claim(&self, wanted: &Alias, run: RunId, cause: &Cause) -> Result<Alias, StoreError> {
-        let claim = Parcel::Inline([Mark::Claimed { run }]);
+    /// `may_take_over` says whether an alias's last holder has no more right to it.
+    async fn claim(
+        &self,
+        wanted: &Alias,
+        run: RunId,
+        cause: &Cause,
+        may_take_over: impl Fn(RunId) -> bool,
+    ) -> Result<Alias, StoreError> {
         for alias in wanted.candidates() {
             let known = self.index.lock().id_of(alias.as_str());
-            if known.is_some_and(|holder| holder != run) {
-                continue;
-            }
-            let entry = Entry::new(1, now(), cause.clone(), &claim);
-            match self.store.append(&Subject::Alias(alias.clone()), 0, &entry).await? {
-                Appended::Lost(other)
-                    if !Entry::decode(&other)
-                        .is_ok_and(|other: Entry<Parcel<_>>| other.events == claim) => {}
-                Appended::Won(_) | Appended::Lost(_) => return Ok(alias),
+            let (mut is_free, mut seq, mut after) =
+                (known.is_none_or(|holder| holder == run), 1, 0);
+            while is_free {
+                let entry =
+                    Entry::new(seq, now(), cause.clone(), Parcel::Inline([Mark::Claimed { run }]));
+                let Appended::Lost(position, other) =
+                    self.store.append(&Subject::Alias(alias.clone()), after, &entry).await?
+                else {
+                    return Ok(alias);
+                };
+                match decode::<[Mark; 1]>(&other).map(|other| other.events) {
+                    Ok(Parcel::Inline([Mark::Claimed { run: holder }])) if holder == run => {
+                        return Ok(alias);
+                    }
+                    Ok(Parcel::Inline([Mark::Claimed { run: holder }])) => {
+                        is_free = may_take_over(holder)
+                    }
+                    _ => is_free = false,
+                }
+                (seq, after) = (seq + 1, position);
             }
         }
         Err(unavailable("every name is taken"))
     }
 
-    /// Returns about how many bytes that freed. The run's alias is never used again.
-    pub(crate) async fn remove(&self, whole_id: &str, cause: Cause) -> Result<u64, RunError> {
-        self.catch_up().await?;
-        let run = self
-            .index
-            .lock()
-            .id_of(whole_id)
-            .ok_or_else(|| LookupError::Unknown(whole_id.to_owned()))?;
-        if let Some(why) = self.set_aside_for(run) {
-            let entries = self.store.history(&Subject::Run(run)).await?;
-            if entries
-                .iter()
-                .any(|json| Entry::<IgnoredAny>::decode(json).is_err_and(|error| error.is_newer()))
-            {
-                return Err(RunError::Unreadable(why));
-            }
-        }
-        if self.live(run).is_some() {
-            return Err(RunError::Unfinished);
-        }
-        let before = self.store.stored_bytes().await?;
-        let entry = Entry::new(1, now(), cause, Parcel::Inline([Mark::Removed]));
-        self.store.append(&Subject::Removal(run), 0, &entry).await?;
-        self.catch_up().await?;
-        Ok(before.saturating_sub(self.store.stored_bytes().await?))
-    }
-
-    pub(crate) async fn check_stored(&self, blobs: Vec<&BlobId>) -> Result<(), BlobError> {
+    /// Fails unless all of `blobs` are stored. They then stay, for `run` to name.
+    pub(crate) async fn hold(&self, run: RunId, blobs: Vec<&BlobId>) -> Result<(), BlobError> {
         for id in blobs {
-            if !self.store.contains(id).await? {
-                return Err(BlobError::Missing(id.clone()));
-            }
+            self.store.hold(id, run).await?;
         }
         Ok(())
     }
@@ -319,7 +280,7 @@ impl Runs {
                     }
                 }
                 // Only an append is checked against the stream. Any other answer must be made sure of.
-                _ if !caught_up => self.catch_up().await?,
+                _ if !caught_up => self.store.catch_up().await?,
                 answer => return Ok(answer.map(|_| record)?),
             }
             caught_up = true;
@@ -333,18 +294,19 @@ impl Runs {
         after: u64,
         entry: &Entry,
     ) -> Result<Option<Arc<Record>>, RunError> {
-        let packed = entry
-            .with(Parcel::pack(entry.events.clone(), INLINE_BYTES, &self.store.blobs()).await?);
+        let packed = self.pack(run, entry.clone()).await?;
         match self.store.append(&Subject::Run(run), after, &packed).await? {
             Appended::Won(position) => match self.absorb(run, position, entry) {
                 Some(record) => Ok(Some(record)),
                 None => self.record(run).await.map(Some),
             },
-            Appended::Lost(_) => self.catch_up().await.map(|()| None).map_err(RunError::from),
+            Appended::Lost(..) => {
+                self.store.catch_up().await.map(|()| None).map_err(RunError::from)
+            }
         }
     }
 }
 
-fn decode(payload: &[u8]) -> Result<Entry<Parcel<Vec<Event>>>, RunError> {
+fn decode<E: DeserializeOwned>(payload: &[u8]) -> Result<Entry<Parcel<E>>, RunError> {
     Entry::decode(payload).map_err(|error| RunError::Unreadable(error.to_string()))
 }

@@ -4,15 +4,19 @@
 //! runner's poll with [`Scheduler::poll_orders`].
 
 mod demand;
+mod explain;
 #[cfg(test)]
 mod tests;
 
+use crate::pool::Settings;
+use hexfleet_kernel::{Credential, OpenAttempt};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use hexfleet_kernel::{AttemptId, Input, Loss, Run, RunId, RunnerName, Timestamp, text};
-use hexfleet_protocol::api::RunnerView;
+use hexfleet_kernel::{Input, Loss, Run, RunId, Timestamp};
+
 use hexfleet_protocol::dispatch::{AttemptRef, Incarnation, POLL_HOLD, Poll};
 
 use demand::Demand;
@@ -31,10 +35,12 @@ pub(crate) struct Scheduler {
     runners: BTreeMap<Incarnation, Seen>,
     /// Every unfinished run.
     runs: BTreeMap<RunId, Tracked>,
+    settings: Arc<Settings>,
 }
 
 struct Seen {
     poll: Poll,
+    credential: Credential,
     at: Duration,
 }
 
@@ -59,8 +65,7 @@ enum Need {
 }
 
 struct Lease {
-    attempt: AttemptId,
-    runner: RunnerName,
+    attempt: OpenAttempt,
     /// When the order to stop was given.
     stop: Option<Duration>,
     renewed: Duration,
@@ -78,7 +83,13 @@ pub(crate) struct Due {
 
 impl Scheduler {
     pub(crate) fn new(lease: Duration) -> Self {
-        Self { lease, clock: Duration::ZERO, runners: BTreeMap::new(), runs: BTreeMap::new() }
+        Self {
+            lease,
+            clock: Duration::ZERO,
+            runners: BTreeMap::new(),
+            runs: BTreeMap::new(),
+            settings: Arc::default(),
+        }
     }
 
     /// `run` is absent once it has finished.
@@ -88,20 +99,23 @@ impl Scheduler {
         tracked.deadline = run.deadline();
 
         tracked.need = match (std::mem::take(&mut tracked.need), run.open_attempt()) {
-            (Need::Lease(lease), Some(open)) if lease.attempt == open.id => {
+            (Need::Lease(lease), Some(open)) if lease.attempt.id == open.id => {
                 Need::Lease(Lease { stop: lease.stop.or(open.stop.map(|_| self.clock)), ..lease })
             }
             (before, open) => {
                 // A pick outlives a failed append, which may yet land. A holder does not outlive its attempt.
                 let picked = tracked.holder.filter(|_| matches!(before, Need::Runner(_)));
                 tracked.holder = picked.filter(|picked| {
-                    let name = self.runners.get(picked).map(|seen| &seen.poll.offer.name);
-                    open.is_none_or(|open| name == Some(&open.runner))
+                    let seen = self.runners.get(picked);
+                    open.is_none_or(|open| {
+                        seen.is_some_and(|seen| {
+                            open.belongs_to(&seen.poll.offer.name, Some(&seen.credential))
+                        })
+                    })
                 });
                 match open {
                     Some(open) => Need::Lease(Lease {
-                        attempt: open.id,
-                        runner: open.runner.clone(),
+                        attempt: open.clone(),
                         stop: open.stop.map(|_| self.clock),
                         renewed: self.clock,
                         sent: false,
@@ -116,19 +130,30 @@ impl Scheduler {
         self.runs.insert(id, Tracked { need: Need::Unknown, ..Tracked::default() });
     }
 
-    pub(crate) fn handle_poll(&mut self, poll: Poll) {
+    pub(crate) fn handle_settings(&mut self, settings: Arc<Settings>) {
+        self.settings = settings;
+    }
+
+    /// Returns whether to answer it. One runner may not poll in another's place.
+    pub(crate) fn handle_poll(&mut self, poll: Poll, credential: Credential) -> bool {
         let incarnation = poll.offer.incarnation;
+        let is_foreign =
+            |seen: &Seen| seen.credential != credential || seen.poll.offer.name != poll.offer.name;
+        if self.runners.get(&incarnation).is_some_and(is_foreign) {
+            return false;
+        }
         for held in &poll.held {
             if let Some(Tracked { need: Need::Lease(lease), holder, .. }) =
                 self.runs.get_mut(&held.id.run)
-                && lease.attempt == held.id.attempt
-                && lease.runner == poll.offer.name
+                && lease.attempt.id == held.id.attempt
+                && lease.attempt.belongs_to(&poll.offer.name, Some(&credential))
                 && lease.stop.is_none_or(|ordered| self.clock - ordered < STOP_BOUND)
             {
                 (lease.renewed, lease.sent, *holder) = (self.clock, true, Some(incarnation));
             }
         }
-        self.runners.insert(incarnation, Seen { poll, at: self.clock });
+        self.runners.insert(incarnation, Seen { poll, credential, at: self.clock });
+        true
     }
 
     /// The coordinator has been able to hear runners for `span` longer.
@@ -157,7 +182,7 @@ impl Scheduler {
         for (&id, tracked) in self.runs.iter_mut().filter(|(_, tracked)| !tracked.acting) {
             let input = match &tracked.need {
                 Need::Lease(lease) if self.clock - lease.renewed > self.lease => {
-                    Input::Lost { attempt: lease.attempt, cause: Loss::LeaseLapsed }
+                    Input::Lost { attempt: lease.attempt.id, cause: Loss::LeaseLapsed }
                 }
                 _ if tracked.deadline.is_some_and(|deadline| deadline <= now) => Input::Tick,
                 _ => continue,
@@ -193,21 +218,27 @@ impl Scheduler {
             };
             if let Some(Poll { offer, .. }) = available.max_by_key(preference) {
                 free.entry(offer.incarnation).and_modify(|slots| *slots -= 1);
-                picks.push((id, offer.incarnation, offer.name.clone()));
+                let credential = Some(self.runners[&offer.incarnation].credential.clone());
+                picks.push((
+                    id,
+                    offer.incarnation,
+                    Input::Assign { runner: offer.name.clone(), credential },
+                ));
             }
         }
-        let reserve = |(id, incarnation, runner)| {
+        let reserve = |(id, incarnation, assign)| {
             self.runs
                 .entry(id)
                 .and_modify(|tracked| (tracked.holder, tracked.acting) = (Some(incarnation), true));
-            (id, Input::Assign { runner })
+            (id, assign)
         };
         picks.into_iter().map(reserve).collect()
     }
 
     /// What to tell `runner`. Unless its poll `is_due`, only news is worth an answer.
     pub(crate) fn poll_orders(&mut self, runner: Incarnation, is_due: bool) -> Option<Due> {
-        let poll = &self.runners.get(&runner)?.poll;
+        let Seen { poll, credential, .. } = self.runners.get(&runner)?;
+        let hands_back = self.settings.drained.get(&poll.offer.name).is_some_and(|drain| drain.now);
         let mut due = Due::default();
         let mut is_news = poll.draining && poll.held.is_empty() && self.busy(runner) == 0;
 
@@ -215,13 +246,17 @@ impl Scheduler {
             self.runs.iter_mut().filter(|(_, tracked)| tracked.holder == Some(runner))
         {
             let Need::Lease(lease) = &mut tracked.need else { continue };
-            let id = AttemptRef { run, attempt: lease.attempt };
+            // An incarnation that was forgotten may have been taken up by another credential.
+            if !lease.attempt.belongs_to(&poll.offer.name, Some(credential)) {
+                continue;
+            }
+            let id = AttemptRef { run, attempt: lease.attempt.id };
             let held = poll.held.iter().find(|held| held.id == id);
             if held.is_none() && due.start.len() < MAX_STARTS {
                 is_news |= !std::mem::replace(&mut lease.sent, true);
                 due.start.push(id);
             }
-            if lease.stop.is_some() {
+            if lease.stop.is_some() || hands_back {
                 is_news |= held.is_some_and(|held| !held.stopping);
                 due.stop.push(id);
             }
@@ -229,7 +264,7 @@ impl Scheduler {
         for held in &poll.held {
             let need = self.runs.get(&held.id.run).map(|tracked| &tracked.need);
             let is_open =
-                matches!(need, Some(Need::Lease(lease)) if lease.attempt == held.id.attempt);
+                matches!(need, Some(Need::Lease(lease)) if lease.attempt.id == held.id.attempt);
             if !is_open && !matches!(need, Some(Need::Unknown)) {
                 is_news |= !held.stopping;
                 due.discard.push(held.id);
@@ -239,51 +274,16 @@ impl Scheduler {
         (is_due || is_news || !due.forget.is_empty()).then_some(due)
     }
 
-    /// What a waiting run waits for, in words.
-    pub(crate) fn held_up(&self, run: &Run) -> Option<String> {
-        let demand = Demand::of(run)?;
-        let mut suitable = self.suitable(&demand).peekable();
-        Some(if self.present().next().is_none() {
-            "a runner: none is connected. Start one with `hexfleet runner`".to_owned()
-        } else if suitable.peek().is_none() {
-            let lacks = self.present().filter_map(|poll| {
-                Some(format!("{} lacks {}", poll.offer.name, demand.lack(&poll.offer)?))
-            });
-            format!("a runner that can take `{}`: {}", run.current(), text::some_of(lacks))
-        } else {
-            format!("a free slot on {}", text::some_of(suitable.map(|poll| &poll.offer.name)))
-        })
-    }
-
-    pub(crate) fn waiting(&self) -> usize {
-        self.runs.values().filter(|tracked| matches!(tracked.need, Need::Runner(_))).count()
-    }
-
-    pub(crate) fn runners(&self) -> Vec<RunnerView> {
-        let mut views: Vec<_> = self
-            .heard()
-            .map(|Poll { offer, draining, .. }| RunnerView {
-                name: offer.name.clone(),
-                version: offer.version.clone(),
-                executor: offer.executor.clone(),
-                image: offer.image.clone(),
-                labels: offer.labels.clone(),
-                secrets: offer.secrets.clone(),
-                slots: offer.slots,
-                busy: self.busy(offer.incarnation),
-                draining: *draining,
-            })
-            .collect();
-        views.sort_by(|a, b| a.name.cmp(&b.name));
-        views
-    }
-
     fn heard(&self) -> impl Iterator<Item = &Poll> + Clone {
         self.runners.values().filter(|seen| self.clock - seen.at <= PRESENCE).map(|seen| &seen.poll)
     }
 
     fn present(&self) -> impl Iterator<Item = &Poll> + Clone {
-        self.heard().filter(|poll| !poll.draining)
+        self.heard().filter(|poll| !self.is_draining(poll) && poll.trouble.is_none())
+    }
+
+    fn is_draining(&self, poll: &Poll) -> bool {
+        poll.draining || self.settings.drained.contains_key(&poll.offer.name)
     }
 
     fn suitable<'a>(&'a self, demand: &'a Demand) -> impl Iterator<Item = &'a Poll> {

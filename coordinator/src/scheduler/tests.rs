@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use hexfleet_kernel::{Config, Place, Plan, RunSpec, Source};
+use hexfleet_kernel::{AttemptId, Config, Place, Plan, RunSpec, Source};
 use hexfleet_protocol::dispatch::{Held, Offer};
 use uuid::Uuid;
 
@@ -54,6 +54,10 @@ impl Fleet {
         self.scheduler.handle_acted(id);
     }
 
+    fn poll(&mut self, poll: Poll) {
+        assert!(self.scheduler.handle_poll(poll, "shared".parse().unwrap()));
+    }
+
     fn act(&mut self) -> Vec<(RunId, Input)> {
         let actions = self.scheduler.poll_actions(Timestamp(100));
         actions.iter().for_each(|(id, input)| self.journal(*id, input.clone()));
@@ -73,7 +77,7 @@ fn runner(name: &str, incarnation: u128) -> Poll {
         labels: BTreeMap::new(),
         secrets: BTreeSet::new(),
     };
-    Poll { offer, held: Vec::new(), warm: BTreeSet::new(), draining: false }
+    Poll { offer, held: Vec::new(), warm: BTreeSet::new(), draining: false, trouble: None }
 }
 
 fn first_attempt(run: RunId) -> AttemptRef {
@@ -85,14 +89,14 @@ fn holding(poll: &Poll, run: RunId) -> Poll {
 }
 
 fn assign(run: RunId, to: &Poll) -> (RunId, Input) {
-    (run, Input::Assign { runner: to.offer.name.clone() })
+    (run, Input::Assign { runner: to.offer.name.clone(), credential: "shared".parse().ok() })
 }
 
 #[test]
 fn the_oldest_run_gets_the_one_slot_and_a_pick_holds_it() {
     let mut fleet = Fleet::new();
     let (older, _newer, only) = (fleet.submit("{}"), fleet.submit("{}"), runner("only", 1));
-    fleet.scheduler.handle_poll(only.clone());
+    fleet.poll(only.clone());
     assert_eq!(fleet.scheduler.poll_actions(Timestamp(100)), [assign(older, &only)]);
     assert_eq!(fleet.scheduler.poll_actions(Timestamp(100)), []);
 }
@@ -105,8 +109,8 @@ fn a_warm_runner_is_preferred_but_a_login_matters_more() {
         let (warm, mut cold) =
             (Poll { warm: [run].into(), ..runner("warm", 1) }, runner("cold", 2));
         cold.offer.secrets.extend(with_login.then(|| "ANTHROPIC_API_KEY".to_owned()));
-        fleet.scheduler.handle_poll(warm.clone());
-        fleet.scheduler.handle_poll(cold.clone());
+        fleet.poll(warm.clone());
+        fleet.poll(cold.clone());
         assert_eq!(fleet.act(), [assign(run, if with_login { &cold } else { &warm })]);
     }
 }
@@ -120,8 +124,8 @@ fn a_run_that_nobody_can_take_says_why_and_blocks_no_other() {
 
     let (x86, mut arm) = (runner("x86", 1), Poll { warm: [plain].into(), ..runner("arm", 2) });
     arm.offer.labels.insert("arch".into(), "arm64".into());
-    fleet.scheduler.handle_poll(x86);
-    fleet.scheduler.handle_poll(arm.clone());
+    fleet.poll(x86);
+    fleet.poll(arm.clone());
     assert_eq!(fleet.act(), [assign(plain, &arm)]);
     assert_eq!(
         fleet.scheduler.held_up(&fleet.runs[&picky]).unwrap(),
@@ -135,7 +139,7 @@ fn a_run_that_names_an_image_never_runs_outside_a_container() {
     fleet.submit("{image: debian}");
     let mut bare = runner("bare", 1);
     bare.offer.confined = false;
-    fleet.scheduler.handle_poll(bare);
+    fleet.poll(bare);
     assert_eq!(fleet.act(), []);
 }
 
@@ -143,10 +147,10 @@ fn a_run_that_names_an_image_never_runs_outside_a_container() {
 fn an_assignment_is_sent_again_only_to_the_incarnation_that_was_picked() {
     let mut fleet = Fleet::new();
     let (run, first, restarted) = (fleet.submit("{}"), runner("r", 1), runner("r", 2));
-    fleet.scheduler.handle_poll(first.clone());
+    fleet.poll(first.clone());
     fleet.act();
     let mut starts = |poll: &Poll, is_due| {
-        fleet.scheduler.handle_poll(poll.clone());
+        fleet.poll(poll.clone());
         fleet.scheduler.poll_orders(poll.offer.incarnation, is_due).map(|due| due.start)
     };
     assert_eq!(starts(&first, false), Some(vec![first_attempt(run)]));
@@ -160,15 +164,15 @@ fn an_assignment_is_sent_again_only_to_the_incarnation_that_was_picked() {
 fn a_lease_lapses_only_after_a_whole_term_of_silence() {
     let mut fleet = Fleet::new();
     let (run, only) = (fleet.submit("{}"), runner("only", 1));
-    fleet.scheduler.handle_poll(only.clone());
+    fleet.poll(only.clone());
     fleet.act();
 
     fleet.scheduler.handle_time(LEASE);
-    fleet.scheduler.handle_poll(holding(&only, run));
+    fleet.poll(holding(&only, run));
     fleet.scheduler.handle_time(LEASE);
     fleet.scheduler.handle_new_term();
     fleet.scheduler.handle_time(LEASE);
-    fleet.scheduler.handle_poll(Poll { draining: true, ..holding(&runner("impostor", 2), run) });
+    fleet.poll(Poll { draining: true, ..holding(&runner("impostor", 2), run) });
     assert_eq!(fleet.act(), []);
 
     fleet.scheduler.handle_time(SECOND);
@@ -176,7 +180,7 @@ fn a_lease_lapses_only_after_a_whole_term_of_silence() {
         fleet.act(),
         [(run, Input::Lost { attempt: AttemptId(1), cause: Loss::LeaseLapsed })]
     );
-    fleet.scheduler.handle_poll(holding(&only, run));
+    fleet.poll(holding(&only, run));
     assert_eq!(
         fleet.scheduler.poll_orders(only.offer.incarnation, false).unwrap().discard,
         [first_attempt(run)]
@@ -188,16 +192,14 @@ fn an_order_to_stop_is_pushed_at_once_and_then_repeated() {
     let mut fleet = Fleet::new();
     let (run, only) = (fleet.submit("{}"), runner("only", 1));
     let incarnation = only.offer.incarnation;
-    fleet.scheduler.handle_poll(only.clone());
+    fleet.poll(only.clone());
     fleet.act();
-    fleet.scheduler.handle_poll(holding(&only, run));
+    fleet.poll(holding(&only, run));
     fleet.journal(run, Input::Cancel);
 
     let stop = Some(Due { stop: vec![first_attempt(run)], ..Due::default() });
     assert_eq!(fleet.scheduler.poll_orders(incarnation, false), stop);
-    fleet
-        .scheduler
-        .handle_poll(Poll { held: vec![Held { id: first_attempt(run), stopping: true }], ..only });
+    fleet.poll(Poll { held: vec![Held { id: first_attempt(run), stopping: true }], ..only });
     assert_eq!(fleet.scheduler.poll_orders(incarnation, false), None);
     assert_eq!(fleet.scheduler.poll_orders(incarnation, true), stop);
 }
@@ -206,11 +208,11 @@ fn an_order_to_stop_is_pushed_at_once_and_then_repeated() {
 fn a_runner_that_never_obeys_an_order_to_stop_loses_its_lease() {
     let mut fleet = Fleet::new();
     let (run, only) = (fleet.submit("{}"), runner("only", 1));
-    fleet.scheduler.handle_poll(only.clone());
+    fleet.poll(only.clone());
     fleet.act();
     fleet.journal(run, Input::Cancel);
     let lapses_after = (1..1000).find(|_| {
-        fleet.scheduler.handle_poll(holding(&only, run));
+        fleet.poll(holding(&only, run));
         fleet.scheduler.handle_time(SECOND);
         !fleet.act().is_empty()
     });
@@ -222,8 +224,8 @@ fn a_repeat_avoids_the_runner_that_lost_it_even_if_that_is_warm() {
     let mut fleet = Fleet::new();
     let run = fleet.submit("{}");
     let (broken, sound) = (Poll { warm: [run].into(), ..runner("broken", 1) }, runner("sound", 2));
-    fleet.scheduler.handle_poll(broken.clone());
-    fleet.scheduler.handle_poll(sound.clone());
+    fleet.poll(broken.clone());
+    fleet.poll(sound.clone());
     assert_eq!(fleet.act(), [assign(run, &broken)]);
     fleet.journal(run, Input::Lost { attempt: AttemptId(1), cause: Loss::LeaseLapsed });
     assert_eq!(fleet.act(), [assign(run, &sound)]);
@@ -235,6 +237,6 @@ fn the_work_of_a_run_that_is_set_aside_is_not_thrown_away() {
     let run = fleet.submit("{}");
     let only = Poll { warm: [run].into(), ..holding(&runner("only", 1), run) };
     fleet.scheduler.handle_set_aside(run);
-    fleet.scheduler.handle_poll(only.clone());
+    fleet.poll(only.clone());
     assert_eq!(fleet.scheduler.poll_orders(only.offer.incarnation, true), Some(Due::default()));
 }

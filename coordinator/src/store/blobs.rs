@@ -3,7 +3,15 @@
 //! Each has a subject of its own and is written only if that is empty. So a put never overwrites,
 //! two at once agree, and one that was cut short is completed by the next. The Object Store
 //! offers none of that.
+//!
+//! One more subject says who used the blob last. Both a run that is about to name it and a sweep
+//! that is about to remove it write there by compare-and-set, so only one of them goes ahead.
 
+use async_nats::jetstream::message::StreamMessage;
+use hexfleet_kernel::{RunId, Timestamp};
+use hexfleet_protocol::to_json;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 use std::io;
 
 use async_nats::jetstream::message::PublishMessage;
@@ -22,9 +30,32 @@ const PIECE_BYTES: u64 = 512 * 1024;
 const IN_FLIGHT: usize = 4;
 const COUNT: &str = "count";
 
+const USE: &str = "use";
+const HOLD_TRIES: usize = 4;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Use {
+    Run(RunId),
+    Doomed,
+}
+
+/// What a sweep knows of a blob.
+pub(crate) struct Standing {
+    /// Absent if it has only been uploaded.
+    pub(crate) last_use: Option<Use>,
+    pub(crate) touched: Timestamp,
+    /// Where in the stream the last use and the last message of any kind are.
+    use_position: u64,
+    end: u64,
+}
+
 impl From<StoreError> for BlobError {
     fn from(error: StoreError) -> Self {
-        Self::Unavailable(error.to_string())
+        match error {
+            StoreError::Unavailable(_) => Self::Unavailable(error.to_string()),
+            StoreError::Full => Self::Full(error.to_string()),
+        }
     }
 }
 
@@ -33,29 +64,129 @@ fn subject(id: &BlobId, part: impl std::fmt::Display) -> String {
 }
 
 impl Store {
-    async fn read_part(&self, subject: &str) -> Result<Option<Bytes>, StoreError> {
+    async fn last_message(&self, subject: &str) -> Result<Option<StreamMessage>, StoreError> {
         self.check_connected()?;
-        Ok(found(self.blobs.get_last_raw_message_by_subject(subject).await)?
-            .map(|message| message.payload))
+        found(self.blobs.get_last_raw_message_by_subject(subject).await)
+    }
+
+    async fn read_part(&self, subject: &str) -> Result<Option<Bytes>, StoreError> {
+        Ok(self.last_message(subject).await?.map(|message| message.payload))
     }
 
     async fn write_part(&self, subject: String, payload: Vec<u8>) -> Result<(), BlobError> {
-        self.check_connected()?;
         let message =
             PublishMessage::build().payload(payload.into()).expected_last_subject_sequence(0);
-        match async { self.jetstream.send_publish(subject.clone(), message).await?.await }.await {
-            Err(error) if self.read_part(&subject).await?.is_none() => {
-                Err(unavailable(error).into())
-            }
+        match self.publish(&subject, message).await {
+            Err(error) if self.read_part(&subject).await?.is_none() => Err(error.into()),
             _ => Ok(()),
+        }
+    }
+
+    async fn piece_count(&self, id: &BlobId) -> Result<Option<usize>, BlobError> {
+        let count = self.read_part(&subject(id, COUNT)).await?;
+        count
+            .map(|count| serde_json::from_slice(&count).map_err(|_| BlobError::Damaged(id.clone())))
+            .transpose()
+    }
+
+    async fn subjects(&self, filter: &str) -> Result<Vec<String>, StoreError> {
+        let listed = self.blobs.info_with_subjects(filter).await.map_err(unavailable)?;
+        listed.map_ok(|(subject, _)| subject).try_collect().await.map_err(unavailable)
+    }
+
+    /// Those of which anything at all is stored.
+    pub(crate) async fn blob_ids(&self) -> Result<BTreeSet<BlobId>, StoreError> {
+        let subjects = self.subjects("hexfleet.blob.>").await?;
+        Ok(subjects.iter().filter_map(|subject| subject.split('.').nth(2)?.parse().ok()).collect())
+    }
+
+    async fn last_use(&self, id: &BlobId) -> Result<(Option<Use>, u64), StoreError> {
+        let last = self.last_message(&subject(id, USE)).await?;
+        Ok(last
+            .map_or((None, 0), |last| (serde_json::from_slice(&last.payload).ok(), last.sequence)))
+    }
+
+    async fn record_use(&self, id: &BlobId, by: Use, after: u64) -> Result<u64, StoreError> {
+        let message = PublishMessage::build()
+            .payload(to_json(&by).into())
+            .expected_last_subject_sequence(after);
+        self.publish(&subject(id, USE), message).await.map(|ack| ack.sequence)
+    }
+
+    /// What is uploaded later is safe from a sweep that was slow to get here.
+    async fn purge_through(&self, id: &BlobId, position: u64) -> Result<(), StoreError> {
+        self.blobs
+            .purge()
+            .filter(subject(id, "*"))
+            .sequence(position + 1)
+            .await
+            .map(drop)
+            .map_err(unavailable)
+    }
+
+    /// Call this before `run` names the blob in the journal. On success it is whole, and stays.
+    pub(crate) async fn hold(&self, id: &BlobId, run: RunId) -> Result<(), BlobError> {
+        let mut trouble = None;
+        for _ in 0..HOLD_TRIES {
+            let (last_use, position) = self.last_use(id).await?;
+            let held = match last_use {
+                Some(Use::Doomed) => self.purge_through(id, position).await.map(|()| false),
+                // Another run has just got there first, which protects it as well.
+                Some(Use::Run(_))
+                    if trouble.as_ref().is_some_and(|(tried, _)| *tried < position) =>
+                {
+                    Ok(true)
+                }
+                _ => self.record_use(id, Use::Run(run), position).await.map(|_| true),
+            };
+            match held {
+                Ok(true) if self.contains(id).await? => return Ok(()),
+                Ok(true) => return Err(BlobError::Missing(id.clone())),
+                Ok(false) => {}
+                Err(error) => trouble = Some((position, error)),
+            }
+        }
+        Err(trouble
+            .map_or_else(|| unavailable("a blob is being removed"), |(_, error)| error)
+            .into())
+    }
+
+    pub(crate) async fn standing(&self, id: &BlobId) -> Result<Option<Standing>, StoreError> {
+        let (last_use, use_position) = self.last_use(id).await?;
+        Ok(self.last_message(&subject(id, "*")).await?.map(|last| Standing {
+            last_use,
+            touched: Timestamp(last.time.unix_timestamp().unsigned_abs() * 1000),
+            use_position,
+            end: last.sequence,
+        }))
+    }
+
+    /// Does nothing if the blob has been used since `standing` was read.
+    pub(crate) async fn remove_blob(
+        &self,
+        id: &BlobId,
+        standing: &Standing,
+    ) -> Result<(), StoreError> {
+        match self.record_use(id, Use::Doomed, standing.use_position).await {
+            Ok(position) => self.purge_through(id, position).await,
+            // Then no run can hold it either.
+            Err(StoreError::Full) if self.last_use(id).await?.1 == standing.use_position => {
+                self.purge_through(id, standing.end).await
+            }
+            Err(_) if self.last_use(id).await?.1 != standing.use_position => Ok(()),
+            Err(error) => Err(error),
         }
     }
 }
 
 #[async_trait]
 impl BlobStore for Store {
+    /// A sweep during an upload can take some of the pieces, so they are counted.
     async fn contains(&self, id: &BlobId) -> Result<bool, BlobError> {
-        Ok(self.read_part(&subject(id, COUNT)).await?.is_some())
+        let Some(count) = self.piece_count(id).await? else { return Ok(false) };
+        let parts = self.subjects(&subject(id, "*")).await?;
+        Ok(parts.iter().filter(|part| part.ends_with(|c: char| c.is_ascii_digit())).count()
+            == count)
     }
 
     async fn store(&self, id: &BlobId, content: &Content<'_>) -> Result<(), BlobError> {
@@ -74,13 +205,7 @@ impl BlobStore for Store {
     }
 
     async fn open(&self, id: &BlobId) -> Result<Reader, BlobError> {
-        let count = self
-            .read_part(&subject(id, COUNT))
-            .await?
-            .ok_or_else(|| BlobError::Missing(id.clone()))?;
-        let count: usize =
-            serde_json::from_slice(&count).map_err(|_| BlobError::Damaged(id.clone()))?;
-
+        let count = self.piece_count(id).await?.ok_or_else(|| BlobError::Missing(id.clone()))?;
         let (store, id) = (self.clone(), id.clone());
         let reads = stream::iter(0..count).map(move |n| {
             let (store, subject) = (store.clone(), subject(&id, n));

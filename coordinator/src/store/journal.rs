@@ -17,6 +17,7 @@ use super::{REQUEST_BOUND, Store, StoreError, unavailable};
 
 const PREFIX: &str = "hexfleet.journal.";
 const APPEND_TRIES: usize = 3;
+const CATCH_UP_BOUND: Duration = Duration::from_secs(5);
 const BATCH: usize = 256;
 const BATCH_WAIT: Duration = Duration::from_secs(1);
 
@@ -26,6 +27,19 @@ pub(crate) enum Subject {
     Alias(Alias),
     /// Outlasts the run's own subject, so that every replica learns of the removal.
     Removal(RunId),
+    /// All that a run did before it came here, in one entry.
+    Import(RunId),
+    /// What operators have said of the fleet as a whole.
+    Pool,
+}
+
+/// How much of the stream to read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Extent {
+    /// What this replica has not taken in yet, and all that is added, for ever.
+    News,
+    /// All that is stored now.
+    Whole,
 }
 
 impl Subject {
@@ -34,6 +48,8 @@ impl Subject {
             ("run", id) => id.parse().ok().map(Self::Run),
             ("alias", alias) => alias.parse().ok().map(Self::Alias),
             ("removal", id) => id.parse().ok().map(Self::Removal),
+            ("import", id) => id.parse().ok().map(Self::Import),
+            ("pool", "settings") => Some(Self::Pool),
             _ => None,
         }
     }
@@ -43,6 +59,8 @@ impl Subject {
             Self::Run(id) => format!("{PREFIX}run.{id}"),
             Self::Alias(alias) => format!("{PREFIX}alias.{alias}"),
             Self::Removal(id) => format!("{PREFIX}removal.{id}"),
+            Self::Import(id) => format!("{PREFIX}import.{id}"),
+            Self::Pool => format!("{PREFIX}pool.settings"),
         }
     }
 }
@@ -51,7 +69,7 @@ pub(crate) enum Appended {
     /// At this position in the stream.
     Won(u64),
     /// To this other entry.
-    Lost(Bytes),
+    Lost(u64, Bytes),
 }
 
 impl Store {
@@ -65,18 +83,17 @@ impl Store {
         entry: &Entry<E>,
     ) -> Result<Appended, StoreError> {
         let (subject, payload) = (subject.name(), Bytes::from(to_json(entry)));
-        let mut trouble = String::new();
+        let mut trouble = unavailable("an entry was acknowledged, and is not there");
         for _ in 0..APPEND_TRIES {
             self.check_connected()?;
             let message = PublishMessage::build()
                 .payload(payload.clone())
                 .message_id(entry.id.to_string())
                 .expected_last_subject_sequence(after);
-            match async { self.jetstream.send_publish(subject.clone(), message).await?.await }.await
-            {
+            match self.publish(&subject, message).await {
                 Ok(ack) if !ack.duplicate => return Ok(Appended::Won(ack.sequence)),
                 Ok(_) => {}
-                Err(error) => trouble = error.to_string(),
+                Err(error) => trouble = error,
             }
             // A timeout, a conflict and a duplicate each mean different things on different
             // servers. What is stored means one thing on all.
@@ -86,11 +103,11 @@ impl Store {
                 return Ok(if is_ours {
                     Appended::Won(next.sequence)
                 } else {
-                    Appended::Lost(next.payload)
+                    Appended::Lost(next.sequence, next.payload)
                 });
             }
         }
-        Err(unavailable(trouble))
+        Err(trouble)
     }
 
     pub(crate) async fn history(&self, subject: &Subject) -> Result<Vec<Bytes>, StoreError> {
@@ -110,18 +127,31 @@ impl Store {
             .filter(format!("hexfleet.output.{run}.>"))
             .await
             .map_err(unavailable)?;
-        self.journal.purge().filter(Subject::Run(run).name()).await.map(drop).map_err(unavailable)
+        for subject in [Subject::Run(run), Subject::Import(run)] {
+            self.journal.purge().filter(subject.name()).await.map_err(unavailable)?;
+        }
+        Ok(())
     }
 
-    /// Of entries and output together.
-    pub(crate) async fn stored_bytes(&self) -> Result<u64, StoreError> {
-        let (journal, output) = tokio::try_join!(self.journal.get_info(), self.output.get_info())
-            .map_err(unavailable)?;
-        Ok(journal.state.bytes + output.state.bytes)
+    /// Waits, however long it takes, until all that is in the journal now has been taken in.
+    pub(crate) async fn recover(&self) -> Result<(), StoreError> {
+        let end = self.journal_end().await?;
+        self.followed
+            .subscribe()
+            .wait_for(|&position| position >= end)
+            .await
+            .map(drop)
+            .map_err(unavailable)
+    }
+
+    pub(crate) async fn catch_up(&self) -> Result<(), StoreError> {
+        timeout(CATCH_UP_BOUND, self.recover())
+            .await
+            .map_err(|_| unavailable("behind the journal"))?
     }
 
     /// The position of the last message that is still stored, or 0.
-    pub(crate) async fn journal_end(&self) -> Result<u64, StoreError> {
+    async fn journal_end(&self) -> Result<u64, StoreError> {
         self.check_connected()?;
         let last = super::found(
             self.journal.get_last_raw_message_by_subject(&format!("{PREFIX}>")).await,
@@ -129,17 +159,17 @@ impl Store {
         Ok(last.map_or(0, |message| message.sequence))
     }
 
-    /// Gives `take` each message after `position`, in order, with its subject if we know that. It ends
-    /// only with an error, after which the caller follows afresh.
+    /// Gives `take` each message, in order, with its position, and its subject if we know that.
     pub(crate) async fn follow<F>(
         &self,
-        position: u64,
+        extent: Extent,
         mut take: impl FnMut(u64, Option<Subject>, Bytes) -> F,
     ) -> Result<(), StoreError>
     where
         F: Future<Output = Result<(), StoreError>>,
     {
         self.check_connected()?;
+        let position = if extent == Extent::News { *self.followed.borrow() } else { 0 };
         let config = pull::Config {
             deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: position + 1 },
             ack_policy: AckPolicy::None,
@@ -175,12 +205,20 @@ impl Store {
                     message.payload.clone(),
                 )
                 .await?;
+                match extent {
+                    Extent::News => drop(self.followed.send_replace(info.stream_sequence)),
+                    Extent::Whole if info.pending == 0 => return Ok(()),
+                    Extent::Whole => {}
+                }
             }
-            if delivered == before
-                && consumer.info().await.map_err(unavailable)?.delivered.consumer_sequence
-                    != delivered
-            {
-                return Err(unavailable("a delivery was lost"));
+            if delivered == before {
+                let info = consumer.info().await.map_err(unavailable)?;
+                if info.delivered.consumer_sequence != delivered {
+                    return Err(unavailable("a delivery was lost"));
+                }
+                if extent == Extent::Whole && info.num_pending == 0 {
+                    return Ok(());
+                }
             }
         }
     }

@@ -3,9 +3,18 @@
 mod blobs;
 mod journal;
 mod output;
+pub(crate) mod server;
 
+use async_nats::jetstream::ErrorCode;
+use async_nats::jetstream::message::PublishMessage;
+use async_nats::jetstream::publish::PublishAck;
+use parking_lot::Mutex;
+use std::error::Error;
 use std::fmt::Display;
+use std::sync::Arc;
 use std::time::Duration;
+use std::time::Instant;
+use tokio::sync::watch;
 
 use async_nats::Client;
 use async_nats::connection::State;
@@ -15,20 +24,28 @@ use async_nats::jetstream::{self, Context, kv};
 use hexfleet_protocol::blobs::Blobs;
 use uuid::Uuid;
 
-pub(crate) use journal::{Appended, Subject};
+pub(crate) use blobs::Use;
+pub(crate) use journal::{Appended, Extent, Subject};
 
 const REQUEST_BOUND: Duration = Duration::from_secs(3);
 const MIN_PAYLOAD: usize = 1 << 20;
 
+/// Small writes may still fit, so one success does not show that there is room.
+const FULL_FOR: Duration = Duration::from_secs(10);
+
 /// JetStream did not do what was asked. It may later.
 #[derive(Debug, thiserror::Error)]
-#[error("the coordinator cannot use NATS just now ({cause}); check that nats-server is running")]
-pub(crate) struct StoreError {
-    pub(crate) cause: String,
+pub(crate) enum StoreError {
+    #[error("the coordinator cannot use NATS just now ({0}); check that nats-server is running")]
+    Unavailable(String),
+    #[error(
+        "the fleet's store is full; make room with `hexfleet prune --all`, or raise NATS's max_file_store"
+    )]
+    Full,
 }
 
 pub(crate) fn unavailable(cause: impl Display) -> StoreError {
-    StoreError { cause: cause.to_string() }
+    StoreError::Unavailable(cause.to_string())
 }
 
 #[derive(Clone)]
@@ -38,6 +55,9 @@ pub(crate) struct Store {
     journal: Stream,
     blobs: Stream,
     output: Stream,
+    /// How far this replica has taken the journal in.
+    followed: watch::Sender<u64>,
+    last_full: Arc<Mutex<Option<Instant>>>,
 }
 
 impl Store {
@@ -53,25 +73,34 @@ impl Store {
         let mut jetstream = jetstream::new(nats.clone());
         jetstream.set_timeout(REQUEST_BOUND);
 
-        let open = async |name: &str, subjects: &str| {
+        let open = async |name: &str, subjects: &str, max_messages_per_subject| {
             let config = Config {
                 name: name.to_owned(),
                 subjects: vec![subjects.to_owned()],
                 num_replicas: replicas,
+                max_messages_per_subject,
                 ..Config::default()
             };
             jetstream.get_or_create_stream(config).await.map_err(unavailable)
         };
-        let journal = open("HEXFLEET_JOURNAL", "hexfleet.journal.>").await?;
-        let blobs = open("HEXFLEET_BLOBS", "hexfleet.blob.>").await?;
-        let output = open("HEXFLEET_OUTPUT", "hexfleet.output.>").await?;
+        let journal = open("HEXFLEET_JOURNAL", "hexfleet.journal.>", -1).await?;
+        let blobs = open("HEXFLEET_BLOBS", "hexfleet.blob.>", 1).await?;
+        let output = open("HEXFLEET_OUTPUT", "hexfleet.output.>", -1).await?;
         let kept = journal.cached_info().config.num_replicas;
         if kept < replicas {
             tracing::warn!(
                 "the journal was made with {kept} replicas, not {replicas}; raise each stream's with `nats stream edit`"
             );
         }
-        Ok(Self { nats, jetstream, journal, blobs, output })
+        Ok(Self {
+            nats,
+            jetstream,
+            journal,
+            blobs,
+            output,
+            followed: watch::Sender::new(0),
+            last_full: Arc::default(),
+        })
     }
 
     /// For use within a request, which its sender will retry.
@@ -116,6 +145,54 @@ impl Store {
         } else {
             Err(unavailable("not connected"))
         }
+    }
+
+    /// Whether a write has lately been refused for lack of room.
+    pub(crate) fn is_full(&self) -> bool {
+        self.last_full.lock().is_some_and(|at| at.elapsed() < FULL_FOR)
+    }
+
+    /// After [`StoreError::Unavailable`] the message may still land.
+    async fn publish(
+        &self,
+        subject: &str,
+        message: PublishMessage,
+    ) -> Result<PublishAck, StoreError> {
+        self.check_connected()?;
+        let stored =
+            async { self.jetstream.send_publish(subject.to_owned(), message).await?.await };
+        stored.await.map_err(|error| self.blame(&error))
+    }
+
+    pub(crate) fn blame(&self, error: &(dyn Error + 'static)) -> StoreError {
+        let mut causes = std::iter::successors(Some(error), |&error| error.source());
+        let is_full = causes
+            .find_map(|cause| cause.downcast_ref::<jetstream::Error>())
+            .is_some_and(|said| match said.error_code() {
+                ErrorCode::INSUFFICIENT_RESOURCES
+                | ErrorCode::ACCOUNT_RESOURCES_EXCEEDED
+                | ErrorCode::STORAGE_RESOURCES_EXCEEDED => true,
+                ErrorCode::STREAM_STORE_FAILED => {
+                    ["maximum bytes", "no space"].iter().any(|sign| said.to_string().contains(sign))
+                }
+                _ => false,
+            });
+        if !is_full {
+            return unavailable(error);
+        }
+        *self.last_full.lock() = Some(Instant::now());
+        StoreError::Full
+    }
+
+    /// Of all three streams.
+    pub(crate) async fn stored_bytes(&self) -> Result<u64, StoreError> {
+        let infos = tokio::try_join!(
+            self.journal.get_info(),
+            self.output.get_info(),
+            self.blobs.get_info()
+        );
+        let (journal, output, blobs) = infos.map_err(unavailable)?;
+        Ok(journal.state.bytes + output.state.bytes + blobs.state.bytes)
     }
 
     /// The subject's first message after `position`. The stream's leader answers, so it is never stale.

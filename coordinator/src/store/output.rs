@@ -1,10 +1,11 @@
 //! What attempts print: a subject for each attempt, and a list of chunks in each message.
 
+use async_nats::jetstream::message::PublishMessage;
 use hexfleet_protocol::dispatch::AttemptRef;
 use hexfleet_protocol::output::{Chunk, Cursor, Page};
 use hexfleet_protocol::to_json;
 
-use super::{Store, StoreError, unavailable};
+use super::{Store, StoreError};
 
 const PAGE_BYTES: usize = 512 * 1024;
 const PAGE_MESSAGES: usize = 256;
@@ -19,10 +20,9 @@ impl Store {
         attempt: AttemptRef,
         chunks: &[Chunk],
     ) -> Result<(), StoreError> {
-        self.check_connected()?;
-        let stored =
-            async { self.jetstream.publish(subject(attempt), to_json(chunks).into()).await?.await };
-        stored.await.map(drop).map_err(unavailable)
+        self.publish(&subject(attempt), PublishMessage::build().payload(to_json(chunks).into()))
+            .await
+            .map(drop)
     }
 
     pub(crate) async fn read_output(

@@ -26,6 +26,7 @@ impl Graph {
             elapsed: defaults.budget.elapsed.map(|span| span.0),
             attempt: defaults.budget.attempt.map_or(DEFAULT_ATTEMPT_BOUND, |span| span.0),
             output_tokens: defaults.budget.output_tokens,
+            idle: defaults.budget.idle.map(|span| span.0),
         };
         Ok(Self { name, entry, nodes, budget, accept })
     }

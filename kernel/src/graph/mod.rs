@@ -33,6 +33,8 @@ pub struct Budget {
     #[serde(rename = "attempt_ms", with = "millis")]
     pub attempt: Duration,
     pub output_tokens: Option<u64>,
+    #[serde(default, rename = "idle_ms", with = "millis::optional")]
+    pub idle: Option<Duration>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -51,6 +51,8 @@ pub(super) struct RunBudget {
     /// Bounds each attempt and each wait for a person.
     pub(super) attempt: Option<Span>,
     pub(super) output_tokens: Option<u64>,
+    /// How long an agent may print nothing. 0 means for ever.
+    pub(super) idle: Option<Span>,
 }
 
 #[derive(Deserialize, Default, JsonSchema)]

@@ -1,5 +1,6 @@
 //! Decides what an input adds to the journal.
 
+use crate::{Credential, Move};
 use std::sync::Arc;
 
 use super::{FoldError, Pause, Run};
@@ -16,6 +17,7 @@ const MAX_OPERATOR_TEXT: usize = 64 * MESSAGE_LIMIT;
 pub enum Input {
     Assign {
         runner: RunnerName,
+        credential: Option<Credential>,
     },
     Report {
         attempt: AttemptId,
@@ -42,6 +44,8 @@ pub enum Input {
         roles: Option<Roles>,
     },
     Cancel,
+    /// Only for a run that has finished or is paused.
+    Move(Box<Move>),
 }
 
 /// Why an input does not apply. Nothing is journaled.
@@ -99,6 +103,7 @@ impl Run {
         if let Some(disposition) = self.disposition() {
             return match input {
                 Input::Cancel | Input::Resume { .. } | Input::Tick => Ok(Vec::new()),
+                Input::Move(moved) => Ok(vec![Event::Moved(moved)]),
                 Input::Report { attempt, .. } | Input::Lost { attempt, .. } => {
                     Err(Rejection::AttemptClosed(attempt))
                 }
@@ -138,9 +143,9 @@ impl Decision {
         let run = &self.run;
         let open = run.open_attempt();
         match input {
-            Input::Assign { runner } if run.wants_runner().is_some() => {
+            Input::Assign { runner, credential } if run.wants_runner().is_some() => {
                 let attempt = AttemptId(run.attempts + 1);
-                self.emit(Event::AttemptAssigned { attempt, runner, nonce: self.nonce })
+                self.emit(Event::AttemptAssigned { attempt, runner, credential, nonce: self.nonce })
             }
             Input::Observed { files, changes } if run.wants_scan() => {
                 self.emit(Event::FilesObserved { files, changes })
@@ -160,6 +165,7 @@ impl Decision {
             },
 
             Input::Tick if run.deadline().is_none_or(|deadline| self.now < deadline) => Ok(()),
+            Input::Tick if run.deferral().is_some() => self.emit(Event::Woken),
             Input::Tick if open.is_some() => self.order_stop(StopReason::Overdue),
             Input::Tick => {
                 let why =
@@ -180,7 +186,12 @@ impl Decision {
                 self.request_pause().and_then(|()| self.order_stop(StopReason::Interrupt))
             }
 
-            Input::Resume { .. } if !run.is_paused() => Err(Rejection::NotPaused),
+            // Whoever has topped a quota up need not wait for its reset.
+            Input::Resume { .. } if run.deferral().is_some() => {
+                self.emit(Event::Paused).and_then(|()| self.handle(input))
+            }
+            Input::Resume { .. } | Input::Move(_) if !run.is_paused() => Err(Rejection::NotPaused),
+            Input::Move(moved) => self.emit(Event::Moved(moved)),
             Input::Resume { roles } => {
                 let roles = roles.filter(|roles| *roles != run.plan.roles);
                 if let Some(roles) = &roles {

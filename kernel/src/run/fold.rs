@@ -1,5 +1,7 @@
 //! Applies events. Nothing here decides, so a journal means the same whatever the rules become.
 
+use crate::limit::Patience;
+use crate::{Move, Place};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -63,17 +65,26 @@ impl Run {
     pub fn apply(&mut self, event: &Event, at: Timestamp) -> Result<(), FoldError> {
         let is_open = |id: &AttemptId| self.open_attempt().is_some_and(|open| open.id == *id);
         match (&self.phase, event) {
+            (Phase::Finished { .. }, Event::Moved(moved)) => {
+                self.become_copy(moved);
+                return Ok(());
+            }
+            (_, Event::Moved(moved)) if self.is_paused() => self.become_copy(moved),
             (Phase::Finished { .. }, _) => return Err(self.out_of_place()),
 
             (Phase::Ready { .. } | Phase::Signalled(_), Event::NodeEntered { node, via }) => {
                 self.enter(node, via, at)?;
             }
-            (Phase::Ready { .. }, Event::AttemptAssigned { attempt, runner, nonce }) => {
+            (
+                Phase::Ready { .. },
+                Event::AttemptAssigned { attempt, runner, credential, nonce },
+            ) => {
                 let is_agent = matches!(self.node().kind, NodeKind::Agent(_));
                 self.attempts += 1;
                 self.phase = Phase::Attempting(OpenAttempt {
                     id: *attempt,
                     runner: runner.clone(),
+                    credential: credential.clone(),
                     assigned_at: at,
                     stop: None,
                     nonce: *nonce,
@@ -100,6 +111,14 @@ impl Run {
                 self.files_in_doubt = true;
                 self.phase = Phase::Ready { since: at };
             }
+            (Phase::Ready { .. }, Event::Deferred(deferral)) => {
+                self.visit.patience.deferrals += 1;
+                self.phase = Phase::Deferred { since: at, deferral: *deferral };
+            }
+            (Phase::Deferred { .. }, Event::Woken) => {
+                self.stop_waiting(at);
+                self.files_in_doubt = true;
+            }
             (Phase::Ready { .. }, Event::Signalled { signal }) => {
                 self.ledger.note_signal(&self.visit.node, signal);
                 self.phase = Phase::Signalled(signal.clone());
@@ -108,7 +127,7 @@ impl Run {
                 self.phase = Phase::Asking { since: at, nonce: *nonce };
             }
             (Phase::Ready { .. } | Phase::Asking { .. }, Event::Answered { text }) => {
-                self.stop_asking(at);
+                self.stop_waiting(at);
                 self.results.insert(self.visit.node.clone(), text.clone());
                 self.files_in_doubt = true;
             }
@@ -119,8 +138,8 @@ impl Run {
             }
             (_, Event::Steered { text }) => self.steers.push(text.clone()),
             (Phase::Attempting(_), Event::PauseRequested) => self.pause = Pause::Requested,
-            (Phase::Ready { .. } | Phase::Asking { .. } | Phase::Signalled(_), Event::Paused) => {
-                self.stop_asking(at);
+            (_, Event::Paused) if self.open_attempt().is_none() => {
+                self.stop_waiting(at);
                 self.pause = Pause::Yes;
             }
             (_, Event::Resumed { roles }) if self.is_paused() => {
@@ -135,7 +154,7 @@ impl Run {
                 self.files_in_doubt = true;
             }
             (_, Event::RunFinished { disposition, why }) => {
-                self.stop_asking(at);
+                self.stop_waiting(at);
                 self.pause = Pause::No;
                 self.phase = Phase::Finished { disposition: *disposition, why: why.clone() };
             }
@@ -176,6 +195,13 @@ impl Run {
             self.conversations.insert(id.clone(), conversation.clone());
         }
 
+        if outcome.end.is_carried_on() {
+            self.visit.conversation =
+                outcome.conversation.clone().or(self.visit.conversation.take());
+        } else if outcome.conversation.is_some() {
+            self.visit.conversation = None;
+        }
+
         match outcome.end {
             End::Completed => {
                 self.steers.drain(..open.steers);
@@ -191,16 +217,34 @@ impl Run {
                 };
             }
             End::HandedBack => self.visit.hand_backs += 1,
+            End::Silent => self.visit.silences += 1,
             End::Abandoned { .. } => self.visit.lost_on.push(open.runner),
-            End::Failed { .. } | End::CouldNotStart { .. } | End::TimedOut | End::Stopped => {}
+            End::Failed { .. }
+            | End::CouldNotStart { .. }
+            | End::TimedOut
+            | End::Limited { .. }
+            | End::Stopped => {}
         }
     }
 
-    fn stop_asking(&mut self, at: Timestamp) {
-        if let Phase::Asking { since, .. } = self.phase {
-            self.elapsed = self.elapsed.saturating_add(at.since(since));
-            self.phase = Phase::Ready { since: at };
-        }
+    /// A wait for a person counts against `elapsed`, and one for a provider against the visit's patience.
+    fn stop_waiting(&mut self, at: Timestamp) {
+        let (total, since) = match self.phase {
+            Phase::Asking { since, .. } => (&mut self.elapsed, since),
+            Phase::Deferred { since, .. } => (&mut self.visit.patience.waited, since),
+            _ => return,
+        };
+        *total = total.saturating_add(at.since(since));
+        self.phase = Phase::Ready { since: at };
+    }
+
+    fn become_copy(&mut self, moved: &Move) {
+        let spec = Arc::make_mut(&mut self.spec);
+        (spec.place, spec.files) = (Place::Copy, Some(moved.start.clone()));
+        self.ledger.note_changes(&moved.changes, Author::AgentOrUser);
+        self.files = Some(moved.files.clone());
+        self.conversations.clone_from(&moved.conversations);
+        self.visit.conversation = None;
     }
 
     fn out_of_place(&self) -> FoldError {
@@ -208,6 +252,7 @@ impl Run {
             Phase::Ready { .. } => "between attempts",
             Phase::Attempting(_) => "in an attempt",
             Phase::Asking { .. } => "waiting for a person",
+            Phase::Deferred { .. } => "waiting for a provider",
             Phase::Signalled(_) => "between nodes",
             Phase::Finished { .. } => "finished",
         })
@@ -216,7 +261,15 @@ impl Run {
 
 impl Visit {
     fn new(node: NodeId, via: Via) -> Self {
-        Self { node, via, lost_on: Vec::new(), hand_backs: 0 }
+        Self {
+            node,
+            via,
+            lost_on: Vec::new(),
+            hand_backs: 0,
+            silences: 0,
+            patience: Patience::default(),
+            conversation: None,
+        }
     }
 }
 

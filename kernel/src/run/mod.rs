@@ -12,6 +12,8 @@ mod route;
 #[cfg(test)]
 mod tests;
 
+use crate::limit::Patience;
+use crate::{Credential, Deferral, WorkerKind};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,6 +28,9 @@ pub use fold::FoldError;
 
 /// Bounds pulling, restoring and `setup`, which an attempt's own bound leaves out.
 pub const PREPARE_BOUND: Duration = Duration::from_secs(30 * 60);
+
+/// Longer than the longest command that claude lets its model wait for.
+const DEFAULT_IDLE: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Run {
@@ -63,6 +68,10 @@ struct Visit {
     /// The runner of each attempt that was lost.
     lost_on: Vec<RunnerName>,
     hand_backs: usize,
+    silences: usize,
+    patience: Patience,
+    /// Of an attempt that was cut short, for its repeat.
+    conversation: Option<Conversation>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -72,6 +81,10 @@ enum Phase {
         since: Timestamp,
     },
     Attempting(OpenAttempt),
+    Deferred {
+        since: Timestamp,
+        deferral: Deferral,
+    },
     Asking {
         since: Timestamp,
         nonce: u32,
@@ -95,11 +108,19 @@ enum Pause {
 pub struct OpenAttempt {
     pub id: AttemptId,
     pub runner: RunnerName,
+    pub credential: Option<Credential>,
     pub assigned_at: Timestamp,
     pub stop: Option<StopReason>,
     nonce: u32,
     /// How many of the run's steers its prompt holds.
     steers: usize,
+}
+
+impl OpenAttempt {
+    /// A runner chooses its own name, but NATS vouches for its credential.
+    pub fn belongs_to(&self, runner: &RunnerName, credential: Option<&Credential>) -> bool {
+        self.runner == *runner && self.credential.as_ref().is_none_or(|own| Some(own) == credential)
+    }
 }
 
 impl Run {
@@ -182,6 +203,18 @@ impl Run {
         }
     }
 
+    pub fn deferral(&self) -> Option<Deferral> {
+        match self.phase {
+            Phase::Deferred { deferral, .. } => Some(deferral),
+            _ => None,
+        }
+    }
+
+    /// Those that later visits will carry on.
+    pub fn conversations(&self) -> &BTreeMap<NodeId, Conversation> {
+        &self.conversations
+    }
+
     /// Those that no attempt in flight has received.
     pub fn pending_steers(&self) -> &[String] {
         &self.steers[self.open_attempt().map_or(0, |open| open.steers)..]
@@ -216,6 +249,7 @@ impl Run {
     pub fn deadline(&self) -> Option<Timestamp> {
         match &self.phase {
             Phase::Asking { since, .. } => Some(*since + self.bound()),
+            Phase::Deferred { deferral, .. } => Some(deferral.until),
             // Allows for preparing, and as long again for storing the results.
             Phase::Attempting(open) if open.stop.is_none() => {
                 Some(open.assigned_at + self.bound() + PREPARE_BOUND * 2)
@@ -239,7 +273,13 @@ impl Run {
                     prompt: self.agent_prompt(agent, role, open),
                     outcomes: agent.outcomes.clone(),
                     keep_conversation: agent.context == Context::Continue,
-                    conversation: self.conversations.get(node).cloned(),
+                    conversation: self
+                        .visit
+                        .conversation
+                        .as_ref()
+                        .or(self.conversations.get(node))
+                        .cloned(),
+                    idle: self.idle_bound(),
                 }))
             }
             NodeKind::Human { .. } | NodeKind::Terminal(_) => return None,
@@ -266,6 +306,17 @@ impl Run {
             Phase::Ready { since } if self.pause == Pause::No => Some(since),
             _ => None,
         }
+    }
+
+    /// A command worker may well print nothing until its end, so it has no default.
+    fn idle_bound(&self) -> Option<Duration> {
+        let streams = self.plan.role_of(self.current())?.worker.kind != WorkerKind::Command;
+        self.plan
+            .graph
+            .budget
+            .idle
+            .or(streams.then_some(DEFAULT_IDLE))
+            .filter(|idle| !idle.is_zero())
     }
 
     /// How long the current attempt or question may last.

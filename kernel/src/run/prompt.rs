@@ -4,12 +4,15 @@ use super::{OpenAttempt, Run};
 use crate::template::Part;
 use crate::{Agent, NodeKind, Role, Signal, StepResult, Template, Via, Worktree, verdict};
 
+const CARRY_ON: &str = "You were cut off while you worked on this. The files are as you left them, so carry on from there.";
+
 impl Run {
     pub(super) fn agent_prompt(&self, agent: &Agent, role: &Role, open: &OpenAttempt) -> String {
         let sections = [
             Some(self.expand(&role.preamble, open.nonce)),
             Some(self.expand(&agent.prompt, open.nonce)),
             self.reason_for_visit(open.nonce),
+            self.visit.conversation.as_ref().map(|_| CARRY_ON.to_owned()),
             guidance(&self.steers[..open.steers]),
             self.worktree_note(agent, role),
             (!agent.outcomes.is_empty()).then(|| verdict::request(&agent.outcomes)),

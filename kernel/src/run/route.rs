@@ -1,5 +1,7 @@
 //! Where a run goes when an attempt closes or a visit ends, and the bounds that stop it.
 
+use crate::limit::LONGEST_WAIT;
+use crate::{Deferral, Limit, Timestamp};
 use humantime::format_duration;
 
 use super::decide::Decision;
@@ -14,6 +16,9 @@ const MAX_LOSSES: usize = 3;
 /// Runners that shut down in turn, as in a rolling upgrade, are not a fault. But it must end.
 const MAX_HAND_BACKS: usize = 20;
 
+/// A stream that stalls usually works the next time, but each try costs a whole idle bound.
+const MAX_SILENCES: usize = 2;
+
 impl Decision {
     pub(super) fn close_reported(
         &mut self,
@@ -26,6 +31,14 @@ impl Decision {
             outcome.end =
                 if outcome.ran < self.run.bound() { End::HandedBack } else { End::TimedOut };
         }
+        // An agent that got no reply at all spent its time waiting for the provider.
+        if matches!(outcome.end, End::Limited { .. })
+            && outcome.usage.is_empty()
+            && outcome.changes.is_empty()
+        {
+            outcome.ran = std::time::Duration::ZERO;
+        }
+
         let node = self.run.current().clone();
         let bound = self.run.bound_name();
         let fails_as_before = self.run.ledger.fails_as_before(&node, &outcome.steps);
@@ -54,7 +67,16 @@ impl Decision {
             }
             (_, End::Abandoned { reason }) => self.repeat_or_give_up(&reason),
             (_, End::HandedBack) => self.repeat_or_give_up("its runner shut down"),
-            (_, End::Stopped) => Ok(()),
+            (_, End::Limited { limit, resets_at, reason }) => self.defer(limit, resets_at, &reason),
+            (_, End::Silent) if self.run.visit.silences > MAX_SILENCES => {
+                let idle = format_duration(self.run.idle_bound().unwrap_or_default());
+                let tries = self.run.visit.silences;
+                let why = format!(
+                    "`{node}` printed nothing for the `idle` bound of {idle}, {tries} times"
+                );
+                self.finish(Disposition::TimedOut, why)
+            }
+            (_, End::Silent | End::Stopped) => Ok(()),
         }
     }
 
@@ -68,6 +90,26 @@ impl Decision {
         match stop {
             Some(StopReason::Cancel) => self.finish_cancelled(),
             _ => self.repeat_or_give_up("its runner fell silent"),
+        }
+    }
+
+    fn defer(
+        &mut self,
+        limit: Limit,
+        resets_at: Option<Timestamp>,
+        reason: &str,
+    ) -> Result<(), Rejection> {
+        let run = &self.run;
+        match run.visit.patience.wake_time(self.now, resets_at) {
+            _ if run.is_pausing() || run.exhausted_budget().is_some() => Ok(()),
+            Some(until) => self.emit(Event::Deferred(Deferral { limit, until })),
+            None => {
+                let (node, waited) = (run.current(), format_duration(LONGEST_WAIT));
+                let why = format!(
+                    "`{node}` waited {waited} for its provider's {limit} to pass: {reason}"
+                );
+                self.finish(Disposition::TimedOut, why)
+            }
         }
     }
 
@@ -90,7 +132,13 @@ impl Run {
     pub(super) fn next_move(&self, nonce: u32) -> Option<Event> {
         let (id, node) = (self.current(), self.node());
         match (&self.phase, self.pause) {
-            (Phase::Attempting(_) | Phase::Asking { .. } | Phase::Finished { .. }, _)
+            (
+                Phase::Attempting(_)
+                | Phase::Asking { .. }
+                | Phase::Deferred { .. }
+                | Phase::Finished { .. },
+                _,
+            )
             | (_, Pause::Yes) => None,
             (Phase::Signalled(signal), _) => Some(match node.on.get(signal) {
                 Some(next) => Event::NodeEntered {

@@ -1,5 +1,7 @@
 //! Claude Code: `claude -p`, with its stream of JSON events.
 
+use super::Refusal;
+use hexfleet_kernel::{Limit, Timestamp, verdict};
 use std::path::Path;
 
 use hexfleet_kernel::{AgentWork, Tokens, Usage};
@@ -21,6 +23,9 @@ const DISALLOWED_COMMANDS: [&str; 9] = [
     "curl",
     "wget",
 ];
+
+/// Its retries go on for three minutes. From this delay on, the slot is better used elsewhere.
+const SLOW_RETRY_MS: u64 = 10_000;
 
 pub(super) struct Claude;
 
@@ -52,8 +57,28 @@ impl Adapter for Claude {
             Some("system") if line["subtype"] == "init" => {
                 transcript.conversation = text(&line["session_id"])
             }
+            Some("system") if line["subtype"] == "api_retry" => {
+                let said = format!("API error {} {}", line["error_status"], line["error"]);
+                let refusal = Refusal::of(line["error_status"].as_u64(), &said);
+                transcript.retry(refusal, said, count(&line["retry_delay_ms"]) > SLOW_RETRY_MS);
+            }
+            Some("rate_limit_event") if line["rate_limit_info"]["status"] == "rejected" => {
+                let seconds = line["rate_limit_info"]["resetsAt"].as_u64();
+                transcript.resets_at =
+                    seconds.map(|seconds| Timestamp(seconds.saturating_mul(1000)));
+            }
+            // A reply shows that whatever was retried has passed.
+            Some("assistant") if line["error"].is_null() => transcript.refusal = None,
             Some("result") => {
+                // A late remark, as on a background command, must not cost the verdict.
+                let has_verdict = |message: &String| verdict::read(message).is_some();
+                let earlier = transcript.message.take().filter(has_verdict);
                 read_result(line, transcript);
+                if !transcript.message.as_ref().is_some_and(has_verdict) {
+                    transcript.message = earlier.or(transcript.message.take());
+                }
+                transcript.results += 1;
+                transcript.refusal = refusal(line);
                 read_usage(work, line, transcript);
             }
             _ => {}
@@ -102,6 +127,17 @@ pub(super) fn read_result(line: &Value, transcript: &mut Transcript) {
             [&line["result"], &line["errors"][0], &line["subtype"]].into_iter().find_map(text);
         said.unwrap_or_else(|| "it reported an error".to_owned())
     });
+}
+
+fn refusal(result: &Value) -> Option<Refusal> {
+    let said = result["result"].as_str().unwrap_or_default();
+    if result["api_error"] == "usage_limit_reached" {
+        Some(Refusal::Limit(Limit::Quota))
+    } else if said.starts_with("Not logged in") || said.starts_with("Invalid API key") {
+        Some(Refusal::Credentials)
+    } else {
+        Refusal::of(result["api_error_status"].as_u64(), said)
+    }
 }
 
 /// Older versions give only `modelUsage`, which runs on over resumes, and `usage`, which has no price.
@@ -183,6 +219,13 @@ mod tests {
         assert_eq!(Totals::of(&replay("fails-midway").usage).cost_micro_usd, 708);
         assert_eq!(replay("recovers").error, None);
         assert!(!replay("sigterm").ended);
+    }
+
+    #[test]
+    fn a_second_result_adds_its_cost_and_keeps_the_verdict() {
+        let transcript = replay("background-task");
+        assert_eq!((transcript.results, transcript.message.as_deref()), (2, Some("VERDICT: pass")));
+        assert_eq!(Totals::of(&transcript.usage).by_kind.output_tokens, 30);
     }
 
     #[test]

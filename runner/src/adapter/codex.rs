@@ -1,5 +1,8 @@
 //! OpenAI's codex: `codex exec --json`.
 
+use super::{Refusal, Zone};
+use chrono::{Local, NaiveDateTime, NaiveTime, TimeZone, Utc};
+use hexfleet_kernel::Timestamp;
 use std::path::Path;
 
 use hexfleet_kernel::{AgentWork, Tokens};
@@ -49,12 +52,11 @@ impl Adapter for Codex {
         Ok(call)
     }
 
-    // `error` events are left alone, since they also carry retries and warnings.
     fn read(&self, _work: &AgentWork, line: &Value, transcript: &mut Transcript) {
         match line["type"].as_str() {
             Some("thread.started") => transcript.conversation = text(&line["thread_id"]),
             Some("item.completed") if line["item"]["type"] == "agent_message" => {
-                transcript.message = text(&line["item"]["text"]);
+                (transcript.message, transcript.refusal) = (text(&line["item"]["text"]), None);
             }
             Some("turn.completed") => {
                 transcript.ended = true;
@@ -62,8 +64,19 @@ impl Adapter for Codex {
             }
             Some("turn.failed") => {
                 transcript.ended = true;
-                transcript.error =
-                    text(&line["error"]["message"]).or(Some("its turn failed".to_owned()));
+                let said = text(&line["error"]["message"]).unwrap_or("its turn failed".to_owned());
+                transcript.refusal = Refusal::in_prose(&said);
+                transcript.resets_at = match transcript.zone {
+                    Zone::Utc => reset_time(&said, Utc),
+                    Zone::OfThisMachine => reset_time(&said, Local),
+                    Zone::Unknown => None,
+                };
+                transcript.error = Some(said);
+            }
+            // These carry retries and warnings. Only a failed turn is final.
+            Some("error") => {
+                let said = text(&line["message"]).unwrap_or_default();
+                transcript.retry(Refusal::in_prose(&said), said, false);
             }
             _ => {}
         }
@@ -104,6 +117,20 @@ impl Adapter for Codex {
             belongs,
         })
     }
+}
+
+/// Reads "try again at Mar 17th, 2030 5:46 PM", which for today has no date.
+fn reset_time(said: &str, zone: impl TimeZone) -> Option<Timestamp> {
+    let (_, when) = said.split_once("ry again at ")?;
+    let when = ["st,", "nd,", "rd,", "th,"]
+        .iter()
+        .fold(when.to_owned(), |when, suffix| when.replace(suffix, ","));
+    let when = match NaiveTime::parse_and_remainder(&when, "%I:%M %p") {
+        Ok((time, _)) => Utc::now().with_timezone(&zone).date_naive().and_time(time),
+        Err(_) => NaiveDateTime::parse_and_remainder(&when, "%b %d, %Y %I:%M %p").ok()?.0,
+    };
+    let end_of_minute = zone.from_local_datetime(&when).latest()?.timestamp_millis() + 60_000;
+    end_of_minute.try_into().ok().map(Timestamp)
 }
 
 fn tokens(usage: &Value) -> Tokens {

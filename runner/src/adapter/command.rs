@@ -37,6 +37,10 @@ impl Adapter for CommandWorker {
         Ok(Invocation { argv, ..Invocation::default() })
     }
 
+    fn reads_json(&self, work: &AgentWork) -> bool {
+        !matches!(work.worker.result, None | Some(Capture::Text | Capture::File))
+    }
+
     fn read(&self, work: &AgentWork, line: &Value, transcript: &mut Transcript) {
         match (work.worker.result, line["type"].as_str()) {
             (Some(Capture::JsonlResult), Some("result")) => claude::read_result(line, transcript),

@@ -8,7 +8,9 @@ mod narrator;
 mod opencode;
 mod pi;
 pub mod probe;
+mod provider;
 
+use hexfleet_kernel::Timestamp;
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -17,6 +19,7 @@ use serde_json::Value;
 
 pub(crate) use lines::JsonLines;
 pub use narrator::Narrator;
+pub(crate) use provider::Refusal;
 
 /// Their names come from the agent's output.
 const MAX_MODELS: usize = 32;
@@ -46,15 +49,33 @@ pub(crate) struct Invocation {
 pub(crate) struct Transcript {
     /// Given, and not read: whether the turn carries a conversation on.
     pub(crate) is_resumed: bool,
+    /// Given too.
+    pub(crate) zone: Zone,
     pub(crate) message: Option<String>,
     /// The CLI's own word that the turn failed.
     pub(crate) error: Option<String>,
+    /// What `error` means, if it is the provider's doing.
+    pub(crate) refusal: Option<Refusal>,
+    pub(crate) resets_at: Option<Timestamp>,
+    /// The CLI is retrying an `error` that is not worth holding a slot for.
+    pub(crate) is_futile: bool,
+    /// How many closing events came, from a CLI that may give several.
+    pub(crate) results: usize,
     /// Whether its closing event came.
     pub(crate) ended: bool,
     pub(crate) conversation: Option<String>,
     pub(crate) usage: Vec<Usage>,
     /// From a CLI that counts the whole conversation rather than the turn.
     pub(crate) running_total: Option<Tokens>,
+}
+
+/// The time zone in which a CLI gives times.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Zone {
+    #[default]
+    Utc,
+    OfThisMachine,
+    Unknown,
 }
 
 /// Where a CLI records its conversations.
@@ -75,6 +96,10 @@ pub(crate) enum Records {
 pub(crate) trait Adapter: Sync {
     /// An error says why this turn cannot start.
     fn invocation(&self, turn: &Turn<'_>) -> Result<Invocation, String>;
+
+    fn reads_json(&self, _work: &AgentWork) -> bool {
+        true
+    }
 
     /// Takes in one line of stdout.
     fn read(&self, work: &AgentWork, line: &Value, transcript: &mut Transcript);
@@ -111,6 +136,15 @@ pub fn variables_of(kind: WorkerKind) -> impl Iterator<Item = &'static str> {
 }
 
 impl Transcript {
+    /// Takes note of a retry that the CLI announces. A login that it renews fails only once.
+    fn retry(&mut self, refusal: Option<Refusal>, said: String, is_slow: bool) {
+        let is_refused_again = refusal == Some(Refusal::Credentials) && self.refusal == refusal;
+        self.refusal = refusal;
+        if is_refused_again || (is_slow && refusal.is_some()) {
+            (self.error, self.is_futile) = (Some(said), true);
+        }
+    }
+
     /// Keeps one report for each model, however many replies there are.
     fn spend(&mut self, used: Usage) {
         let same = |known: &&mut Usage| {
@@ -190,6 +224,7 @@ mod testing {
             outcomes: Vec::new(),
             keep_conversation: false,
             conversation: None,
+            idle: None,
         }
     }
 

@@ -1,7 +1,9 @@
 //! opencode: `opencode run --format json`. Its stream has no closing event, and names no model.
 
+use super::Refusal;
 use hexfleet_kernel::{AgentWork, Tokens, Usage};
 use serde_json::Value;
+use std::time::Duration;
 
 use super::{Adapter, Invocation, Records, Transcript, Turn, count, micro_usd, text, tool_call};
 
@@ -37,7 +39,19 @@ impl Adapter for Opencode {
                     cut.map(|reason| format!("the model's reply was cut off ({reason})"));
                 transcript.spend(usage(work, part));
             }
-            Some("error") => transcript.error = Some(describe(&line["error"])),
+            Some("error") => {
+                let (error, data) = (describe(&line["error"]), &line["error"]["data"]);
+                transcript.refusal = match line["error"]["name"].as_str() {
+                    Some("ProviderAuthError") => Some(Refusal::Credentials),
+                    _ => Refusal::of(data["statusCode"].as_u64(), &error),
+                };
+                let wait = data["responseHeaders"]["retry-after"]
+                    .as_str()
+                    .and_then(|seconds| seconds.parse().ok());
+                transcript.resets_at =
+                    wait.map(|seconds| hexfleet_protocol::now() + Duration::from_secs(seconds));
+                transcript.error = Some(error);
+            }
             _ => {}
         }
     }

@@ -1,5 +1,6 @@
 //! pi: `pi -p --mode json`. It exits 0 after a provider's error, so only its stream can tell.
 
+use super::Refusal;
 use std::path::Path;
 
 use hexfleet_kernel::{AgentWork, Tokens, Usage};
@@ -35,6 +36,7 @@ impl Adapter for Pi {
                 transcript.error = failed.then(|| {
                     text(&message["errorMessage"]).unwrap_or("its turn failed".to_owned())
                 });
+                transcript.refusal = transcript.error.as_deref().and_then(Refusal::in_prose);
                 transcript.message = words(message).or(transcript.message.take());
                 transcript.spend(usage(message));
             }

@@ -14,8 +14,9 @@ use hexfleet_protocol::output::Origin;
 use super::conversation::{Direction, Shelf, is_valid_id};
 use super::processes::{Job, Processes};
 use super::trace::Trace;
+use super::turn::Watch;
 use super::{Early, Host};
-use crate::adapter::{self, Adapter, JsonLines, Transcript, Turn};
+use crate::adapter::{self, Adapter, Transcript, Turn, Zone};
 
 const RESULT_FILE: &str = ".hexfleet-result";
 const CAPTURE_BYTES: usize = 8 << 20;
@@ -84,18 +85,17 @@ impl<'a> Agent<'a> {
         if travels {
             self.transfer(processes, Direction::Import).await?;
         }
-        self.ask(processes).await?;
+        let asked = self.ask(processes).await;
+        let is_wanted =
+            asked.as_ref().map_or_else(End::is_carried_on, |()| self.work.keep_conversation);
         // The work is done by now, so nothing that goes wrong here fails it.
-        if travels
-            && self.work.keep_conversation
-            && self.transfer(processes, Direction::Export).await != Ok(true)
-        {
+        if travels && is_wanted && self.transfer(processes, Direction::Export).await != Ok(true) {
             self.notes.push(
                 "its conversation could not be exported, so the next visit lacks this turn"
                     .to_owned(),
             );
         }
-        Ok(())
+        asked
     }
 
     /// Returns whether it worked, or was not needed. If an import fails, the CLI will not find the
@@ -114,7 +114,7 @@ impl<'a> Agent<'a> {
         }) else {
             return Ok(true);
         };
-        let (trace, ended) = processes.run_one(Job::plain(Origin::Setup, &argv), |_| ()).await;
+        let (trace, ended) = processes.run_one(Job::plain(Origin::Setup, &argv), &mut ()).await;
         ended.map(|()| trace.exit.is_some_and(Exit::is_success))
     }
 
@@ -156,7 +156,7 @@ impl<'a> Agent<'a> {
     /// Call this once the sandbox is closed.
     pub(super) async fn conclude(
         mut self,
-        cut_short: bool,
+        cut_short: Option<&End>,
         blobs: Option<&Blobs>,
         outcome: &mut Outcome,
     ) {
@@ -165,14 +165,20 @@ impl<'a> Agent<'a> {
                 read_result_file(&self.scratch.join(RESULT_FILE), self.host.executor.confines());
         }
         let secrets = &self.host.secrets;
+        let is_mystery = cut_short.is_some_and(|end| !matches!(end, End::Limited { .. }));
         let message = self.message.as_deref().map(str::trim).filter(|message| !message.is_empty());
         let message = message
-            .or(self.last_output.as_deref().filter(|_| cut_short))
+            .or(self.last_output.as_deref().filter(|_| is_mystery))
             .map(|text| secrets.mask(text));
         outcome.verdict = message.as_deref().and_then(verdict::read).map(str::to_owned);
         outcome.message = message.map(|message| head_and_tail(&message, MESSAGE_LIMIT));
 
-        outcome.conversation = self.remember(blobs).await;
+        // Only the kernel knows whether an order to stop hands the attempt on.
+        let may_be_repeated =
+            cut_short.is_some_and(|end| end.is_carried_on() || *end == End::Stopped);
+        if self.work.keep_conversation || may_be_repeated {
+            outcome.conversation = self.remember(blobs).await;
+        }
         let usage = self.usage.into_iter();
         outcome.usage = usage
             .map(|used| Usage { model: head_and_tail(&secrets.mask(&used.model), 200), ..used })
@@ -181,7 +187,7 @@ impl<'a> Agent<'a> {
     }
 
     async fn remember(&mut self, blobs: Option<&Blobs>) -> Option<Conversation> {
-        let conversation = self.conversation.take().filter(|_| self.work.keep_conversation)?;
+        let conversation = self.conversation.take()?;
         let Some((shelf, blobs)) = self.shelf.as_ref().zip(blobs) else {
             return Some(conversation);
         };
@@ -204,18 +210,18 @@ impl<'a> Agent<'a> {
         let job = self
             .job(processes, prompt)
             .map_err(|reason| Failure { end: End::CouldNotStart { reason }, opened: false })?;
-        let (adapter, work) = (self.adapter, self.work);
-        let mut lines = JsonLines::default();
-        let mut transcript =
-            Transcript { is_resumed: self.conversation.is_some(), ..Transcript::default() };
-        let mut read = |line: &serde_json::Value| adapter.read(work, line, &mut transcript);
-        let (trace, ended) = processes.run_one(job, |bytes| lines.push(bytes, &mut read)).await;
-        lines.finish(read);
+        let zone = match self.host.executor.confines() {
+            _ if processes.env.contains_key("TZ") => Zone::Unknown,
+            true => Zone::Utc,
+            false => Zone::OfThisMachine,
+        };
+        let given =
+            Transcript { is_resumed: self.conversation.is_some(), zone, ..Transcript::default() };
+        let (mut watch, login) = (Watch::new(self.work, given), self.login(processes));
+        let (trace, ended) = processes.run_one(job, &mut watch).await;
+        let (transcript, ended) = watch.judge(&trace, ended, &login, &mut self.notes);
 
         let opened = transcript.conversation.is_some();
-        let ended = ended.and_then(|()| {
-            self.fault(&transcript, &trace).map_or(Ok(()), |reason| Err(End::Failed { reason }))
-        });
         self.absorb(transcript, &trace);
         ended.map_err(|end| Failure { end, opened })
     }
@@ -266,20 +272,20 @@ impl<'a> Agent<'a> {
         Ok(Job { origin: Origin::Agent, argv: call.argv, env, stdin: call.stdin, stdout_bytes })
     }
 
-    /// Why a turn that ran to its end has failed, if it has.
-    fn fault(&self, transcript: &Transcript, trace: &Trace) -> Option<String> {
-        let program = self.work.worker.program().unwrap_or_default();
-        let said = match trace.stderr().trim() {
-            "" => String::new(),
-            stderr => format!(": {}", head_and_tail(stderr, 1000)),
-        };
-        match (&transcript.error, trace.exit) {
-            (Some(error), _) => Some(format!("{program} reported: {error}")),
-            (None, Some(exit)) if !exit.is_success() => Some(format!("{program} {exit}{said}")),
-            _ if self.shelf.is_some() && !transcript.ended => {
-                Some(format!("{program} ended without a result{said}"))
+    /// What to put right if the provider does not let the agent in.
+    fn login(&self, processes: &Processes<'_>) -> String {
+        let names = self.work.worker.kind.credentials();
+        let given = names.iter().filter(|&&name| {
+            self.host.secrets.get(name).is_some() || processes.env.contains_key(name)
+        });
+        match given.copied().collect::<Vec<_>>().join(" or ") {
+            given if !given.is_empty() => {
+                format!("the secret {given}; replace it where the attempt ran")
             }
-            _ => None,
+            _ => format!(
+                "its login, and the attempt had no secret; log in again, or give it {}",
+                names.join(" or ")
+            ),
         }
     }
 

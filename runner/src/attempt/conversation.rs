@@ -1,5 +1,6 @@
 //! Carries a conversation between runners, as a tar of the few files that record it.
 
+use hexfleet_kernel::Conversation;
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
@@ -122,4 +123,32 @@ pub(super) fn is_valid_id(id: &str) -> bool {
     (8..=128).contains(&id.len())
         && !id.starts_with('-')
         && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+}
+
+/// Stores a conversation that was held on this machine, so that it can go on elsewhere.
+pub async fn archive_conversation(
+    conversation: &Conversation,
+    secrets: &Secrets,
+    blobs: &Blobs,
+) -> Result<Conversation, BlobError> {
+    let (scratch, id) = (tempfile::tempdir()?, &conversation.id);
+    let records = crate::adapter::for_kind(conversation.kind).records().filter(|_| is_valid_id(id));
+    let shelf = Shelf::new(
+        records.ok_or_else(|| io::Error::other("it has no record"))?,
+        scratch.path(),
+        false,
+    );
+    let in_scratch = |file: &str| scratch.path().join(file).to_string_lossy().into_owned();
+    if let Some([program, args @ ..]) = shelf.transfer(Direction::Export, id, in_scratch).as_deref()
+    {
+        tokio::process::Command::new(program)
+            .args(args)
+            .stdin(std::process::Stdio::null())
+            .output()
+            .await?;
+    }
+    Ok(Conversation {
+        archive: Some(shelf.save(id, secrets, blobs).await?),
+        ..conversation.clone()
+    })
 }

@@ -5,7 +5,9 @@ mod conversation;
 mod processes;
 mod site;
 mod steps;
+mod stop;
 mod trace;
+mod turn;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -16,15 +18,16 @@ use hexfleet_kernel::{End, Intent, Outcome, PREPARE_BOUND, Work};
 use hexfleet_protocol::output::Origin;
 use hexfleet_snapshot::remove_tree;
 use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
 
 use crate::executor::{Executor, ExecutorError, Folders};
 use crate::secrets::Secrets;
 use crate::spool::Spool;
 use agent::Agent;
+pub use conversation::archive_conversation;
 use processes::{Job, Processes};
 use site::Setup;
 pub use site::Site;
+pub use stop::Stop;
 
 /// What a machine brings to every attempt.
 pub struct Host {
@@ -48,7 +51,7 @@ struct Attempt<'a> {
     host: &'a Host,
     site: &'a mut Site,
     scratch: &'a Path,
-    stop: &'a CancellationToken,
+    stop: &'a Stop,
     outcome: Outcome,
 }
 
@@ -61,7 +64,7 @@ pub async fn execute(
     site: &mut Site,
     scratch: &Path,
     output: &Path,
-    stop: &CancellationToken,
+    stop: &Stop,
 ) -> Outcome {
     let mut attempt = Attempt { intent, host, site, scratch, stop, outcome: Outcome::default() };
     if let Err(end) = attempt.run(output).await {
@@ -73,10 +76,11 @@ pub async fn execute(
 
     let mut outcome = attempt.outcome;
     let reason = match &mut outcome.end {
-        End::Failed { reason } | End::CouldNotStart { reason } | End::Abandoned { reason } => {
-            Some(reason)
-        }
-        End::Completed | End::TimedOut | End::Stopped | End::HandedBack => None,
+        End::Failed { reason }
+        | End::CouldNotStart { reason }
+        | End::Limited { reason, .. }
+        | End::Abandoned { reason } => Some(reason),
+        End::Completed | End::TimedOut | End::Silent | End::Stopped | End::HandedBack => None,
     };
     for text in reason.into_iter().chain(&mut outcome.notes) {
         *text = hexfleet_kernel::text::head_and_tail(&host.secrets.mask(text), 4096);
@@ -92,7 +96,7 @@ impl Attempt<'_> {
         let mut agent = intent.agent().map(|work| Agent::new(intent, work, host, self.scratch));
         let setup = tokio::select! {
             biased;
-            () = stop.cancelled() => return Err(End::Stopped),
+            end = stop.given() => return Err(end),
             () = tokio::time::sleep_until(prepared_by) => return Err(slow("pulling the image and restoring the files")),
             prepared = self.prepare(agent.as_mut()) => prepared?,
         };
@@ -109,21 +113,40 @@ impl Attempt<'_> {
             Err(end) => Err(end.clone()),
         };
         if let Some(remark) = processes.close().await?.out_of_memory {
-            match &worked {
-                // A repeat would only run out again.
-                Err(End::Abandoned { .. } | End::Failed { .. }) => {
-                    worked = Err(End::Failed { reason: remark })
-                }
-                _ => self.outcome.notes.push(remark),
-            }
+            worked = self.after_memory_kill(worked, remark);
         }
+
         if let Some(agent) = agent.filter(|_| set_up.is_ok()) {
-            agent.conclude(worked.is_err(), self.site.blobs(), &mut self.outcome).await;
+            agent.conclude(worked.as_ref().err(), self.site.blobs(), &mut self.outcome).await;
         }
         // Half a `setup` is no work, and a repeat after trouble starts from the same files as this.
         if set_up.is_ok() && !matches!(worked, Err(End::Abandoned { .. })) {
             self.site.capture(intent, setup, &host.secrets, &mut self.outcome).await?;
         }
+        worked
+    }
+
+    /// The kill may have hit a child alone, whose parent then carried on.
+    fn after_memory_kill(
+        &mut self,
+        worked: Result<(), Early>,
+        remark: String,
+    ) -> Result<(), Early> {
+        let failed_step = self.outcome.steps.iter_mut().find(|step| step.failed());
+        match (&worked, failed_step) {
+            // The work may be what takes the memory, so this is a counterexample like any other.
+            (Ok(()), Some(step)) => step.excerpt += &format!("\n[{remark}]"),
+            // A check that passes without a part of itself proves nothing.
+            (Ok(()), None) if self.intent.agent().is_none() => {
+                return Err(End::Failed { reason: remark });
+            }
+            // A repeat would only run out again.
+            (Err(End::Abandoned { .. } | End::Failed { .. }), _) => {
+                return Err(End::Failed { reason: remark });
+            }
+            _ => {}
+        }
+        self.outcome.notes.push(remark);
         worked
     }
 
@@ -186,7 +209,7 @@ async fn set_up(
 ) -> Result<(), Early> {
     let Some(argv) = argv else { return Ok(()) };
     processes.limit(by.saturating_duration_since(Instant::now())).await?;
-    let (trace, ended) = processes.run_one(Job::plain(Origin::Setup, argv), |_| ()).await;
+    let (trace, ended) = processes.run_one(Job::plain(Origin::Setup, argv), &mut ()).await;
     ended.map_err(|end| match end {
         End::TimedOut => slow("`setup`"),
         End::CouldNotStart { reason } => End::CouldNotStart { reason: format!("`setup` {reason}") },

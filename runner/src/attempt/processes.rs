@@ -9,10 +9,9 @@ use std::time::Duration;
 use hexfleet_kernel::{End, Exit};
 use hexfleet_protocol::output::{Origin, Stream};
 use tokio::time::{Instant, sleep_until};
-use tokio_util::sync::CancellationToken;
 
 use super::trace::Trace;
-use super::{Early, trouble};
+use super::{Early, Stop, trouble};
 use crate::executor::{Closed, Opened};
 use crate::secrets::Secrets;
 use crate::shim::frame::{Launch, Reply, Request};
@@ -40,6 +39,18 @@ impl Job {
     }
 }
 
+/// Hears what processes print, unmasked, and says how long they are worth waiting for.
+pub(super) trait Listener {
+    fn hear(&mut self, _stream: Stream, _bytes: &[u8]) {}
+
+    /// When they are to be stopped, with [`End::Silent`], unless more is heard.
+    fn gives_up_at(&self) -> Option<Instant> {
+        None
+    }
+}
+
+impl Listener for () {}
+
 pub(super) struct Processes<'a> {
     opened: Opened,
     /// The project's folder, as the processes see it.
@@ -47,7 +58,7 @@ pub(super) struct Processes<'a> {
     pub(super) env: BTreeMap<String, String>,
     spool: Spool,
     secrets: &'a Secrets,
-    stop: &'a CancellationToken,
+    stop: &'a Stop,
     deadline: Instant,
     started: u32,
 }
@@ -59,7 +70,7 @@ impl<'a> Processes<'a> {
         env: BTreeMap<String, String>,
         spool: Spool,
         secrets: &'a Secrets,
-        stop: &'a CancellationToken,
+        stop: &'a Stop,
     ) -> Self {
         let cwd = opened.workspace.join(prefix).components().collect();
         Self { opened, cwd, env, spool, secrets, stop, deadline: Instant::now(), started: 0 }
@@ -80,23 +91,23 @@ impl<'a> Processes<'a> {
     pub(super) async fn run_one(
         &mut self,
         job: Job,
-        on_stdout: impl FnMut(&[u8]),
+        listener: &mut impl Listener,
     ) -> (Trace, Result<(), Early>) {
-        let (mut traces, ended) = self.run(vec![job], on_stdout).await;
+        let (mut traces, ended) = self.run(vec![job], listener).await;
         (traces.remove(0), ended)
     }
 
-    /// Runs `jobs` side by side, and gives a trace for each. `on_stdout` sees it unmasked.
+    /// Runs `jobs` side by side, and gives a trace for each.
     pub(super) async fn run(
         &mut self,
         jobs: Vec<Job>,
-        mut on_stdout: impl FnMut(&[u8]),
+        listener: &mut impl Listener,
     ) -> (Vec<Trace>, Result<(), Early>) {
         let mut traces: Vec<_> =
             jobs.iter().map(|job| Trace::new(job.origin.clone(), job.stdout_bytes)).collect();
         let mut running = BTreeMap::new();
         let ended = match self.start(jobs, &mut running).await {
-            Ok(()) => self.follow(&mut running, &mut traces, &mut on_stdout).await,
+            Ok(()) => self.follow(&mut running, &mut traces, listener).await,
             Err(end) => Err(end),
         };
 
@@ -106,7 +117,7 @@ impl<'a> Processes<'a> {
                 while !running.is_empty()
                     && let Ok(reply) = self.opened.session.next().await
                 {
-                    let _ = self.take(reply, &mut running, &mut traces, &mut on_stdout);
+                    let _ = self.take(reply, &mut running, &mut traces, listener);
                 }
             };
             let _ = tokio::time::timeout(STOP_BOUND, last_words).await;
@@ -125,9 +136,7 @@ impl<'a> Processes<'a> {
     }
 
     async fn start(&mut self, jobs: Vec<Job>, running: &mut Running) -> Result<(), Early> {
-        if self.stop.is_cancelled() {
-            return Err(End::Stopped);
-        }
+        self.stop.check()?;
         for (index, Job { argv, env, stdin, .. }) in jobs.into_iter().enumerate() {
             self.started += 1;
             running.insert(self.started, (index, argv.first().cloned().unwrap_or_default()));
@@ -146,17 +155,21 @@ impl<'a> Processes<'a> {
         &mut self,
         running: &mut Running,
         traces: &mut [Trace],
-        on_stdout: &mut impl FnMut(&[u8]),
+        listener: &mut impl Listener,
     ) -> Result<(), Early> {
         let mut ended = Ok(());
         while !running.is_empty() {
+            let (until, end) = match listener.gives_up_at() {
+                Some(at) if at < self.deadline => (at, End::Silent),
+                _ => (self.deadline, End::TimedOut),
+            };
             let reply = tokio::select! {
                 biased;
-                () = self.stop.cancelled() => return Err(End::Stopped),
-                () = sleep_until(self.deadline) => return Err(End::TimedOut),
+                end = self.stop.given() => return Err(end),
+                () = sleep_until(until) => return Err(end),
                 reply = self.opened.session.next() => reply.map_err(|error| vanished(&error))?,
             };
-            match self.take(reply, running, traces, on_stdout) {
+            match self.take(reply, running, traces, listener) {
                 // The others still have something to say.
                 failed @ Err(End::CouldNotStart { .. }) => ended = ended.and(failed),
                 taken => taken?,
@@ -170,7 +183,7 @@ impl<'a> Processes<'a> {
         reply: Reply,
         running: &mut Running,
         traces: &mut [Trace],
-        on_stdout: &mut impl FnMut(&[u8]),
+        listener: &mut impl Listener,
     ) -> Result<(), Early> {
         let (id, stream, bytes) = match reply {
             Reply::Stdout(id, bytes) => (id, Stream::Stdout, bytes),
@@ -196,9 +209,7 @@ impl<'a> Processes<'a> {
             }
         };
         let Some(&(index, _)) = running.get(&id) else { return Ok(()) };
-        if stream == Stream::Stdout {
-            on_stdout(&bytes);
-        }
+        listener.hear(stream, &bytes);
         traces[index].push(stream, &bytes, self.secrets, &mut self.spool).map_err(trouble)
     }
 

@@ -22,7 +22,7 @@ pub(super) async fn run(
         let jobs = batch
             .iter()
             .map(|step| Job::plain(Origin::Step { label: step.label.clone() }, &step.argv));
-        let (traces, ended) = processes.run(jobs.collect(), |_| ()).await;
+        let (traces, ended) = processes.run(jobs.collect(), &mut ()).await;
 
         let passed =
             |exit: Option<hexfleet_kernel::Exit>| exit.is_some_and(|exit| exit.is_success());

@@ -45,7 +45,7 @@ impl Container {
 
         let stdout = attached.output.map(|piece| match piece {
             Ok(LogOutput::StdOut { message }) => Ok(message),
-            // Only the init writes here, when it cannot run the shim.
+            // Only the runtime writes here, when it cannot run the shim.
             Ok(other) => Err(io::Error::other(other.to_string())),
             Err(error) => Err(io::Error::other(error)),
         });

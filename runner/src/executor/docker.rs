@@ -33,6 +33,7 @@ const OWNER_LABEL: &str = "hexfleet.dir";
 const DEFAULT_MEMORY: u64 = 4 << 30;
 const DEFAULT_MILLI_CPUS: u32 = 2000;
 const MAX_PROCESSES: i64 = 4096;
+const CHECK_BOUND: std::time::Duration = std::time::Duration::from_secs(10);
 /// For a runner that is root. By convention it belongs to nobody on the host.
 const UNPRIVILEGED: Owner = Owner { uid: 65532, gid: 65532 };
 
@@ -60,14 +61,10 @@ impl DockerExecutor {
         }
         let docker = Docker::connect_with_defaults().map_err(unreachable)?;
         let host_cpus = docker.info().await.map_err(unreachable)?.ncpu.unwrap_or(1);
-        if let Some(network) = &network {
-            docker.inspect_network(network, None).await.map_err(|error| {
-                blame(error, |said| format!("cannot use the network {network:?} ({said}); create it, or correct --network"))
-            })?;
-        }
         let dir_for_daemon = sibling::path_for_daemon(&docker, dir).await?;
         let executor =
             Self { docker, dir: dir.to_owned(), dir_for_daemon, image, network, host_cpus };
+        executor.check().await?;
         executor.remove_leftovers().await.map_err(unreachable)?;
         executor.install_shim().map_err(|error| ExecutorError::Trouble(error.to_string()))?;
         Ok(executor)
@@ -158,7 +155,9 @@ impl DockerExecutor {
             ]),
             tmpfs: Some(HashMap::from([("/tmp".to_owned(), "rw,exec,mode=1777".to_owned())])),
             network_mode: self.network.clone(),
-            init: Some(true),
+            // The shim is the init. As process 1 it cannot be stopped or killed from inside, and no
+            // other process holds its pipes.
+            init: Some(false),
             cap_drop: Some(vec!["ALL".to_owned()]),
             security_opt: Some(vec!["no-new-privileges".to_owned()]),
             memory,
@@ -225,20 +224,43 @@ impl Executor for DockerExecutor {
         rustix::process::getuid().is_root().then_some(UNPRIVILEGED)
     }
 
+    async fn check(&self) -> Result<(), ExecutorError> {
+        let docker = self.docker.clone().with_timeout(CHECK_BOUND);
+        let Some(network) = &self.network else {
+            return docker.ping().await.map(drop).map_err(unreachable);
+        };
+        let wrong = |said| {
+            format!("cannot use the network {network:?} ({said}); create it, or correct --network")
+        };
+        docker.inspect_network(network, None).await.map(drop).map_err(|error| blame(error, wrong))
+    }
+
     async fn prepare(&self, intent: &Intent) -> Result<(), ExecutorError> {
-        self.ensure_image(self.image_for(intent)?).await
+        let pulled = self.ensure_image(self.image_for(intent)?).await;
+        // The runner's own choice of image is not the run's mistake.
+        pulled.map_err(|error| match &intent.sandbox.image {
+            Some(_) => error,
+            None => ExecutorError::Trouble(error.to_string()),
+        })
     }
 
     async fn open(&self, intent: &Intent, folders: Folders<'_>) -> Result<Opened, ExecutorError> {
         let image = self.image_for(intent)?;
-        let wrong = |said| format!("Docker cannot start a container from {image}: {said}");
+        // Only a bad request would be as bad on another machine.
+        let judge = |error| {
+            let is_bad_request =
+                matches!(error, DockerError::DockerResponseServerError { status_code: 400, .. });
+            match blame(error, |said| {
+                format!("Docker cannot start a container from {image}: {said}")
+            }) {
+                ExecutorError::Refused(why) if !is_bad_request => ExecutorError::Trouble(why),
+                other => other,
+            }
+        };
         let created =
             self.docker.create_container(None, self.container(intent, image, folders)).await;
-        let container = Container::new(
-            &self.docker,
-            created.map_err(|error| blame(error, wrong))?.id,
-            memory_limit(intent),
-        );
+        let container =
+            Container::new(&self.docker, created.map_err(judge)?.id, memory_limit(intent));
 
         match container.start().await {
             Ok(session) => Ok(Opened {
@@ -250,7 +272,7 @@ impl Executor for DockerExecutor {
             }),
             Err(error) => {
                 let _ = container.remove().await;
-                Err(blame(error, wrong))
+                Err(judge(error))
             }
         }
     }

@@ -70,6 +70,11 @@ pub trait Executor: Send + Sync {
         None
     }
 
+    /// Whether this machine can make sandboxes just now.
+    async fn check(&self) -> Result<(), ExecutorError> {
+        Ok(())
+    }
+
     /// Gets whatever is slow to get, such as an image. It may be cancelled at any point.
     async fn prepare(&self, _intent: &Intent) -> Result<(), ExecutorError> {
         Ok(())

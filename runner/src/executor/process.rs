@@ -2,15 +2,40 @@
 
 use async_trait::async_trait;
 use hexfleet_kernel::Intent;
+use hexfleet_protocol::blobs::Hasher;
+use rustix::process::{Pid, Signal, kill_process};
+use std::path::Path;
 use tokio::process::Child;
 
 use super::{Closed, Executor, ExecutorError, Folders, Opened, Sandbox};
 use crate::session::Session;
 
+/// Tells one runner's processes from all others.
+const MARK: &str = "HEX_RUNNER_MARK";
+
 #[derive(Default)]
 pub struct ProcessExecutor {
     /// Variables that an attempt does not inherit, besides `HEXFLEET_*`.
-    pub withheld: Vec<String>,
+    withheld: Vec<String>,
+    mark: Option<String>,
+}
+
+impl ProcessExecutor {
+    /// For the runner that has `dir` to itself. Processes that an earlier one left behind are killed:
+    /// there are such only if their shim was killed too.
+    pub fn for_runner(dir: &Path, withheld: Vec<String>) -> Self {
+        let mark = Hasher::of(dir.as_os_str().as_encoded_bytes()).to_string();
+        let variable = format!("{MARK}={mark}");
+        let leftover = |process: std::fs::DirEntry| {
+            let environment = std::fs::read(process.path().join("environ")).ok()?;
+            environment.split(|&byte| byte == 0).find(|set| *set == variable.as_bytes())?;
+            Pid::from_raw(process.file_name().to_str()?.parse().ok()?)
+        };
+        for pid in std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(leftover) {
+            let _ = kill_process(pid, Signal::KILL);
+        }
+        Self { withheld, mark: Some(mark) }
+    }
 }
 
 #[async_trait]
@@ -24,7 +49,8 @@ impl Executor for ProcessExecutor {
     }
 
     async fn open(&self, _intent: &Intent, folders: Folders<'_>) -> Result<Opened, ExecutorError> {
-        let (session, shim) = Session::on_this_machine(&self.withheld)
+        let mark = self.mark.as_deref().map(|mark| (MARK, mark));
+        let (session, shim) = Session::on_this_machine(&self.withheld, mark)
             .map_err(|error| ExecutorError::Trouble(format!("cannot start a process: {error}")))?;
         Ok(Opened {
             session,

@@ -11,8 +11,6 @@ use hexfleet_protocol::to_json;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::RETRY_PAUSE;
-
 /// Short, since a lost poll is a missed heartbeat.
 const POLL_BOUND: Duration = POLL_HOLD.saturating_mul(2);
 const STORE_BOUND: Duration = Duration::from_secs(5);
@@ -38,17 +36,9 @@ impl Link {
         self.ask(Topic::Poll, poll, POLL_BOUND).await
     }
 
-    /// Sends `message` until it is stored or refused. Returns whether it was stored.
-    pub(super) async fn insist(&self, topic: Topic, message: &impl Serialize) -> bool {
-        loop {
-            match self.ask(topic, message, STORE_BOUND).await {
-                Some(Receipt::Stored) => return true,
-                Some(Receipt::Closed) => return false,
-                Some(Receipt::TryAgain(why)) => tracing::debug!("sending again: {why}"),
-                None => {}
-            }
-            tokio::time::sleep(RETRY_PAUSE).await;
-        }
+    /// `None` if no answer came.
+    pub(super) async fn store(&self, topic: Topic, message: &impl Serialize) -> Option<Receipt> {
+        self.ask(topic, message, STORE_BOUND).await
     }
 
     async fn ask<T: DeserializeOwned>(

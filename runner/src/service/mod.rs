@@ -1,33 +1,40 @@
 //! A fleet's runner: it polls for attempts, and holds each until its report is journaled.
 
+mod delivery;
+mod disk;
+mod health;
 mod job;
 mod link;
 mod outbox;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hexfleet_kernel::{RunId, RunnerName};
 use hexfleet_protocol::client::Client;
-use hexfleet_protocol::dispatch::{AttemptRef, Held, Incarnation, Offer, Orders, Poll};
+use hexfleet_protocol::dispatch::{AttemptRef, Incarnation, Offer, Orders, Poll};
+use hexfleet_protocol::holdings::{Duty, Holdings};
 use hexfleet_protocol::nats::{NatsAddress, NatsError};
-use hexfleet_snapshot::{PackCache, remove_tree};
+use hexfleet_snapshot::{PackCache, discard_tree};
 use parking_lot::Mutex;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
-use crate::attempt::{Host, Site};
+use crate::attempt::{Host, Site, Stop};
+use health::Health;
 use link::Link;
 use outbox::Outbox;
 
+pub use disk::DiskLimits;
+
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
-/// How long a runner that is told to stop tries to hand its attempts back.
-const HAND_BACK_BOUND: Duration = Duration::from_secs(20);
-/// A repeated assignment follows its original within moments.
-const REMEMBERED_ATTEMPTS: usize = 1024;
+/// How long a runner that is shutting down tries to hand its attempts back.
+const HAND_BACK_BOUND: Duration = Duration::from_secs(60);
 
 pub struct RunnerOptions {
     pub name: RunnerName,
@@ -35,6 +42,9 @@ pub struct RunnerOptions {
     pub labels: BTreeMap<String, String>,
     /// Canonical, and this runner's alone.
     pub dir: PathBuf,
+    pub disk: DiskLimits,
+    /// How long attempts may take to finish at a shutdown, before they are handed back.
+    pub grace: Duration,
     pub nats: NatsAddress,
     pub api: Client,
     pub host: Host,
@@ -54,6 +64,8 @@ pub struct Runner {
     link: Link,
     api: Client,
     dir: PathBuf,
+    disk: DiskLimits,
+    grace: Duration,
     cache: PackCache,
     outbox: Outbox,
     state: Mutex<State>,
@@ -61,19 +73,27 @@ pub struct Runner {
 
 #[derive(Default)]
 struct State {
-    /// With the token that stops each.
-    held: BTreeMap<AttemptRef, CancellationToken>,
-    seen: VecDeque<AttemptRef>,
-    /// The lock keeps a run's next attempt out until a discarded one has gone.
-    sites: BTreeMap<RunId, Arc<tokio::sync::Mutex<Site>>>,
+    holdings: Holdings,
+    /// The attempts that are executing.
+    working: BTreeMap<AttemptRef, Stop>,
+    sites: BTreeMap<RunId, WarmSite>,
+    health: Health,
+}
+
+#[derive(Clone)]
+struct WarmSite {
+    /// The lock keeps a run's next attempt out until a discarded one has gone. It is empty once the
+    /// workspace has been removed.
+    site: Arc<tokio::sync::Mutex<Option<Site>>>,
+    last_used: Instant,
 }
 
 impl Runner {
     pub async fn connect(options: RunnerOptions) -> Result<Arc<Self>, RunnerError> {
-        let RunnerOptions { name, slots, labels, dir, nats, api, host } = options;
+        let RunnerOptions { name, slots, labels, dir, disk, grace, nats, api, host } = options;
         let link = Link::connect(&nats, &name).await?;
         // Nothing is known of what they hold.
-        remove_tree(&dir.join("workspaces")).await?;
+        discard_tree(&dir.join("workspaces")).await?;
         let offer = Offer {
             name,
             incarnation: Incarnation(Uuid::new_v4()),
@@ -87,20 +107,23 @@ impl Runner {
         };
         let (cache, outbox) =
             (PackCache::open(&dir.join("packs"))?, Outbox::open(&dir.join("attempts"))?);
-        Ok(Arc::new(Self { offer, host, link, api, dir, cache, outbox, state: Mutex::default() }))
+        let state = Mutex::default();
+        Ok(Arc::new(Self { offer, host, link, api, dir, disk, grace, cache, outbox, state }))
     }
 
-    /// Works until `shutdown`. Then it stops its attempts and reports them, so their work is kept.
+    /// Works until `shutdown`. Then it finishes or stops its attempts and reports them, so their
+    /// work is kept.
     pub async fn serve(self: Arc<Self>, shutdown: CancellationToken) -> Result<(), RunnerError> {
         for parked in self.outbox.recover().await? {
-            let stopped = CancellationToken::new();
-            stopped.cancel();
-            self.state.lock().held.insert(parked.id, stopped);
+            self.state.lock().holdings.handle_report(parked.id);
             tokio::spawn(Arc::clone(&self).deliver_parked(parked));
         }
+        // Before the first poll, so that a runner in trouble gets no work at all.
+        self.check_health().await;
+        let _watching = AbortOnDropHandle::new(tokio::spawn(Arc::clone(&self).watch_health()));
 
         let mut in_touch = true;
-        while let Some(answered) = shutdown.run_until_cancelled(self.poll(&shutdown)).await {
+        while let Some(answered) = shutdown.run_until_cancelled(self.poll(false)).await {
             match (answered, std::mem::replace(&mut in_touch, answered)) {
                 (false, true) => tracing::warn!(
                     "no coordinator answers over NATS; carrying on, and trying again"
@@ -110,71 +133,74 @@ impl Runner {
             }
         }
 
-        // At least one more poll, which tells the coordinator to send no more work.
-        let hand_back = async {
-            self.poll(&shutdown).await;
-            while !self.state.lock().held.is_empty() {
-                self.poll(&shutdown).await;
-            }
-        };
-        if tokio::time::timeout(HAND_BACK_BOUND, hand_back).await.is_err() {
-            tracing::warn!("some attempts could not be handed back; they will be repeated");
+        if timeout(self.grace, self.drain(|_| ())).await.is_err()
+            && timeout(HAND_BACK_BOUND, self.drain(Stop::order)).await.is_err()
+        {
+            tracing::warn!(
+                "some reports are not delivered. They wait for this runner's next start"
+            );
         }
         Ok(())
     }
 
+    /// Polls until nothing is held, and at least once: that tells the coordinator to send no more.
+    async fn drain(self: &Arc<Self>, treat: fn(&Stop)) {
+        loop {
+            self.state.lock().working.values().for_each(treat);
+            self.poll(true).await;
+            if self.state.lock().holdings.held().is_empty() {
+                return;
+            }
+        }
+    }
+
     /// Returns whether a coordinator answered.
-    async fn poll(self: &Arc<Self>, shutdown: &CancellationToken) -> bool {
+    async fn poll(self: &Arc<Self>, draining: bool) -> bool {
         let poll = {
             let state = self.state.lock();
-            let held =
-                state.held.iter().map(|(&id, stop)| Held { id, stopping: stop.is_cancelled() });
-            let warm = state.sites.keys().copied().collect();
             Poll {
                 offer: self.offer.clone(),
-                held: held.collect(),
-                warm,
-                draining: shutdown.is_cancelled(),
+                held: state.holdings.held(),
+                warm: state.sites.keys().copied().collect(),
+                draining,
+                trouble: state.health.trouble(Instant::now()),
             }
         };
         let orders = self.link.poll(&poll).await;
-        match orders {
-            Some(orders) => self.obey(orders, shutdown),
-            None => {
-                tokio::time::sleep(RETRY_PAUSE).await;
-                return false;
-            }
+        match &orders {
+            Some(orders) => self.obey(orders),
+            None => sleep(RETRY_PAUSE).await,
         }
-        true
+        orders.is_some()
     }
 
-    fn obey(self: &Arc<Self>, orders: Orders, shutdown: &CancellationToken) {
+    fn obey(self: &Arc<Self>, orders: &Orders) {
         let mut state = self.state.lock();
-        for assignment in orders.start {
-            if state.seen.contains(&assignment.id) {
-                continue;
+        for duty in state.holdings.handle_orders(orders) {
+            match duty {
+                Duty::Start(assignment) => {
+                    let stop = state.working.entry(assignment.id).or_default().clone();
+                    tokio::spawn(Arc::clone(self).work(assignment, stop));
+                }
+                Duty::Stop(id) => state.working.get(&id).into_iter().for_each(Stop::order),
+                Duty::Discard(id) => {
+                    state.working.get(&id).inspect(|stop| stop.abandon("it was closed".to_owned()));
+                }
             }
-            state.seen.push_front(assignment.id);
-            state.seen.truncate(REMEMBERED_ATTEMPTS);
-            let stop = shutdown.child_token();
-            state.held.insert(assignment.id, stop.clone());
-            tokio::spawn(Arc::clone(self).work(assignment, stop));
         }
-        // A discarded attempt ends like a stopped one, and then finds its report refused.
-        for id in orders.stop.iter().chain(&orders.discard) {
-            state.held.get(id).into_iter().for_each(CancellationToken::cancel);
-        }
-        for run in orders.forget {
-            if let Some(site) = state.sites.remove(&run) {
-                tokio::spawn(Arc::clone(self).forget(run, site));
+        for &run in &orders.forget {
+            if let Some(WarmSite { site, .. }) = state.sites.remove(&run) {
+                let runner = Arc::clone(self);
+                tokio::spawn(
+                    async move { runner.remove_workspace(run, &mut *site.lock().await).await },
+                );
             }
         }
     }
 
-    async fn forget(self: Arc<Self>, run: RunId, site: Arc<tokio::sync::Mutex<Site>>) {
-        let _unused = site.lock().await;
-        let removed = remove_tree(&self.workspace_dir(run)).await;
-        if let Err(error) = removed.and_then(|()| self.cache.sweep(hexfleet_protocol::now())) {
+    async fn remove_workspace(&self, run: RunId, site: &mut Option<Site>) {
+        *site = None;
+        if let Err(error) = discard_tree(&self.workspace_dir(run)).await {
             tracing::warn!("cannot clean up after a run: {error}");
         }
     }

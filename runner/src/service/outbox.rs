@@ -10,7 +10,7 @@ use hexfleet_protocol::blobs::{BlobError, BlobStore, Content, FolderStore, Reade
 use hexfleet_protocol::client::Client;
 use hexfleet_protocol::dispatch::AttemptRef;
 use hexfleet_protocol::to_json;
-use hexfleet_snapshot::remove_tree;
+use hexfleet_snapshot::discard_tree;
 use serde::{Deserialize, Serialize};
 
 const REPORT: &str = "report.json";
@@ -81,7 +81,7 @@ impl Outbox {
                 .and_then(|json| serde_json::from_slice(&json).ok())
             {
                 Some(parked) => found.push(parked),
-                None => remove_tree(&folder).await?,
+                None => discard_tree(&folder).await?,
             }
         }
         Ok(found)

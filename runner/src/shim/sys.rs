@@ -84,6 +84,11 @@ pub(super) fn reap() -> Reaped {
 
 /// Signals every descendant. Without /proc, the process `groups` are all that can be reached.
 pub(super) fn signal_all(groups: &[Pid], signal: c_int) {
+    // In a container this reaches all others at one stroke, which no fork can outrun.
+    if std::process::id() == 1 {
+        kill(-1, signal);
+        return;
+    }
     let targets = descendants().unwrap_or_else(|| groups.iter().map(|group| -group).collect());
     for target in targets {
         kill(target, signal);

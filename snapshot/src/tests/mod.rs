@@ -1,5 +1,6 @@
 //! Real git, a folder for a blob store, and `sh` for an attempt.
 
+mod awkward;
 mod homecoming;
 mod travel;
 
@@ -14,7 +15,7 @@ use tempfile::TempDir;
 use crate::*;
 
 /// What a reviewer would look at.
-const LOOK: &str = "git status --short --branch -uall; git log --all --format='%H %s %d'; git diff; git diff --cached";
+const LOOK: &str = "git status; git status --short --branch -uall; git log --all --format='%H %s %d'; git diff; git diff --cached";
 
 struct World {
     dir: TempDir,
@@ -59,7 +60,7 @@ impl World {
     }
 
     async fn snapshot(&self) -> Files {
-        self.checkout().await.snapshot(None, &[], &self.blobs).await.unwrap()
+        self.checkout().await.snapshot(None, &[], &self.blobs).await.unwrap().files
     }
 
     /// On a runner of its own.

@@ -15,6 +15,10 @@ async fn a_checkout_looks_the_same_on_a_runner() {
         "git update-index --split-index; echo x >> a; git add a",
         "git worktree add -q ../linked; cd ..; mv repo main; git -C main worktree repair; git -C main worktree move ../linked ../repo",
         conflict,
+        "mkdir in out; touch in/x out/x; git add -A; git commit -qm more; git sparse-checkout set in",
+        "git update-index --skip-worktree a; git update-index --assume-unchanged b; echo x | tee -a a >> b",
+        "echo '* text' > .git/info/attributes; printf 'b\\r\\n' > b; git add b",
+        "git config core.filemode false; chmod +x a b",
     ];
     for script in cases {
         let world = World::new(script);
@@ -50,7 +54,8 @@ async fn ignored_and_excluded_files_stay_home_unless_kept() {
         .await
         .snapshot(None, &["ignored2".to_owned()], &world.blobs)
         .await
-        .unwrap();
+        .unwrap()
+        .files;
     assert_eq!(
         world.seen_elsewhere(&files, "ls . ignored2 | xargs; git status --short").await,
         ".: a b ignored2 ignored2: x\n"

@@ -8,10 +8,10 @@ use hexfleet_kernel::{Input, Intent, Rejection, RunnerName};
 use hexfleet_protocol::journal::Actor;
 use hexfleet_protocol::now;
 use hexfleet_protocol::record::Record;
+use hexfleet_runner::Stop;
 use hexfleet_runner::execute;
 use hexfleet_snapshot::remove_tree;
 use tokio::time::sleep;
-use tokio_util::sync::CancellationToken;
 
 use super::WATCH_EVERY;
 use super::folder::{DriverLock, RunFolder};
@@ -78,7 +78,7 @@ impl Driver {
             let input = if let Some(intent) = run.intent() {
                 self.attempt(&intent).await?
             } else if run.wants_runner().is_some() {
-                Input::Assign { runner: RunnerName::local() }
+                Input::Assign { runner: RunnerName::local(), credential: None }
             } else if run.wants_scan() {
                 let observed = self.workplace.site.observe(run.files()).await?;
                 let (files, changes) = observed.ok_or(hexfleet_snapshot::Error::NoSnapshot)?;
@@ -100,12 +100,12 @@ impl Driver {
         let Self { folder, journal, workplace: Workplace { host, site }, .. } = self;
         fs_err::create_dir_all(folder.working())?;
         let scratch = fs_err::canonicalize(folder.working())?.join(intent.attempt.to_string());
-        let (output, stop) = (folder.output(intent.attempt), CancellationToken::new());
+        let (output, stop) = (folder.output(intent.attempt), Stop::default());
 
         let heed_orders = async {
             loop {
                 if journal.run().open_attempt().is_none_or(|open| open.stop.is_some()) {
-                    stop.cancel();
+                    stop.order();
                 }
                 if let Err(error) = wait_a_moment(journal).await {
                     return error;

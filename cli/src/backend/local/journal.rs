@@ -23,9 +23,9 @@ pub(super) struct Journal {
 
 impl Journal {
     /// The file appears whole, or not at all.
-    pub(super) fn create(path: &Path, first: &Entry) -> Result<Self> {
+    pub(super) fn create(path: &Path, entries: &[Entry]) -> Result<Self> {
         let partial = path.with_extension("partial");
-        write_line(&mut File::create(&partial)?, first)?;
+        write_lines(&mut File::create(&partial)?, entries)?;
         fs_err::rename(partial, path)?;
         for folder in path.ancestors().skip(1).take(2) {
             File::open(folder)?.sync_all()?;
@@ -68,7 +68,7 @@ impl Journal {
         let decided = self.refresh().and_then(|()| {
             let Some(entry) = self.record.decide(input, cause)? else { return Ok(()) };
             file.set_len(self.folded)?;
-            write_line(&mut file, &entry)
+            write_lines(&mut file, &[entry])
         });
         // Closing is not enough: a child that is being started holds the file for a moment too.
         file.file().unlock()?;
@@ -76,8 +76,9 @@ impl Journal {
     }
 }
 
-fn write_line(file: &mut File, entry: &Entry) -> Result<()> {
-    file.write_all(&[to_json(entry).as_slice(), b"\n"].concat())?;
+pub(super) fn write_lines(file: &mut File, values: &[impl serde::Serialize]) -> Result<()> {
+    let lines = values.iter().flat_map(|value| [to_json(value), b"\n".to_vec()]);
+    file.write_all(&lines.collect::<Vec<_>>().concat())?;
     Ok(file.sync_data()?)
 }
 

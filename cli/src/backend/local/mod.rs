@@ -5,8 +5,12 @@ mod folder;
 mod journal;
 mod own_output;
 mod slots;
+mod transfer;
 mod workplace;
 
+use hexfleet_protocol::api::Sweep;
+use hexfleet_protocol::blobs::Blobs;
+use hexfleet_protocol::transfer::{History, Manifest};
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::fs::DirBuilderExt;
@@ -189,7 +193,7 @@ impl Local {
         }
         let journal = Journal::create(
             &folder.journal(),
-            &Record::create(new.into_spec(alias, place), user())?,
+            &[Record::create(new.into_spec(alias, place), user())?],
         )?;
         Ok(started(Driver::new(folder.clone(), journal, workplace, lock)))
     }
@@ -248,8 +252,13 @@ impl Backend for Local {
 
     async fn resume(&self, run: &str, roles: Roles) -> Result<Started> {
         let folder = self.find(run)?;
-        let lock = folder.lock().await?.ok_or(Rejection::NotPaused)?;
-        let mut journal = Journal::open(&folder.journal())?;
+        let (lock, mut journal) = (folder.lock().await?, Journal::open(&folder.journal())?);
+        let Some(lock) = lock else {
+            // Its own driver will see this.
+            journal.run().deferral().ok_or(Rejection::NotPaused)?;
+            let view = self.command(run, Command::Resume { roles: None }).await?;
+            return Ok(Started { view, driver: None });
+        };
         self.recover(&folder, &mut journal, &lock).await?;
 
         let plan = hexfleet_kernel::Plan { roles: roles.clone(), ..journal.run().plan().clone() };
@@ -294,6 +303,24 @@ impl Backend for Local {
         fs_err::remove_file(folder.journal())?;
         remove_tree(&folder.0).await?;
         Ok(bytes)
+    }
+
+    /// A local run's blobs go with its folder.
+    async fn sweep(&self, _: Sweep) -> Result<u64> {
+        Ok(0)
+    }
+
+    async fn export(&self, run: &str, into: &Blobs) -> Result<History> {
+        self.export_run(&self.find(run)?, into).await
+    }
+
+    async fn import(
+        &self,
+        manifest: &Manifest,
+        from: &Blobs,
+        options: &LocalArgs,
+    ) -> Result<RunView> {
+        self.import_run(manifest, from, options).await
     }
 
     async fn runs(&self, after: Option<String>) -> Result<RunPage> {

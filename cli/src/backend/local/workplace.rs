@@ -25,9 +25,35 @@ pub(super) struct Workplace {
 }
 
 #[derive(Serialize, Deserialize)]
-struct DockerOptions {
+pub(super) struct DockerOptions {
     image: Option<String>,
     network: Option<String>,
+}
+
+impl DockerOptions {
+    /// `None` for the process executor.
+    pub(super) fn chosen(
+        LocalArgs { executor, image, network }: &LocalArgs,
+    ) -> Result<Option<Self>> {
+        match executor {
+            Some(ExecutorKind::Docker) => {
+                Ok(Some(Self { image: image.clone(), network: network.clone() }))
+            }
+            _ if image.is_some() || network.is_some() => {
+                refuse("--image and --network need --executor docker")
+            }
+            _ => Ok(None),
+        }
+    }
+
+    pub(super) fn save(&self, folder: &RunFolder) -> std::io::Result<()> {
+        fs_err::write(folder.docker_options(), to_json(self))
+    }
+
+    fn load(folder: &RunFolder) -> std::io::Result<Option<Self>> {
+        let path = folder.docker_options();
+        Ok(if path.exists() { Some(serde_json::from_slice(&fs_err::read(path)?)?) } else { None })
+    }
 }
 
 impl Workplace {
@@ -49,17 +75,12 @@ impl Workplace {
             checkout.as_ref().ok_or(Error::Refused(message))
         };
 
-        if options.executor == Some(ExecutorKind::Docker) {
+        if let Some(docker) = DockerOptions::chosen(options)? {
             let checkout = in_repository("--executor docker")?;
-            let docker =
-                DockerOptions { image: options.image.clone(), network: options.network.clone() };
-            fs_err::write(folder.docker_options(), to_json(&docker))?;
-            let workplace = Self::on_copy(folder, &new.plan, docker).await?;
+            docker.save(folder)?;
+            let workplace = Self::on_copy(folder, in_docker(folder, &new.plan, docker).await?)?;
             take_snapshot(checkout, new, worktree, &folder.blobs()?).await?;
             return Ok((workplace, Place::Copy));
-        }
-        if options.image.is_some() || options.network.is_some() {
-            return refuse("--image and --network need --executor docker");
         }
 
         let mut host = own_machine(&new.plan, &project.root).await?;
@@ -99,8 +120,16 @@ impl Workplace {
         plan: &Plan,
     ) -> Result<Self> {
         if spec.place == Place::Copy {
-            let docker = serde_json::from_slice(&fs_err::read(folder.docker_options())?);
-            return Self::on_copy(folder, plan, docker.map_err(std::io::Error::from)?).await;
+            let host = match DockerOptions::load(folder)? {
+                Some(docker) => in_docker(folder, plan, docker).await?,
+                None => {
+                    console::warning(
+                        "this run was imported without --executor docker, so it goes on unconfined",
+                    );
+                    Host::new(Arc::new(ProcessExecutor::default()), secrets(plan)?)
+                }
+            };
+            return Self::on_copy(folder, host);
         }
         let root = match discover(&project.root).await?.filter(|_| spec.files.is_some()) {
             Some(checkout) => checkout.root().join(&spec.prefix),
@@ -111,29 +140,8 @@ impl Workplace {
         Ok(Self { host, site: reopen_in_place(project, folder, spec).await? })
     }
 
-    async fn on_copy(
-        folder: &RunFolder,
-        plan: &Plan,
-        DockerOptions { image, network }: DockerOptions,
-    ) -> Result<Self> {
-        fs_err::create_dir_all(folder.working())?;
-        let dir = fs_err::canonicalize(folder.working())?;
-        let attempted = plan.graph.nodes.iter().filter(|(_, node)| node.is_attempted());
-        let mut images = BTreeSet::new();
-        for (id, _) in attempted {
-            let Some(image) = plan.sandbox_of(id).image.or(image.clone()) else {
-                return refuse(format!(
-                    "node `{id}` has no image; give --image, or set `sandbox.image`"
-                ));
-            };
-            images.insert(image);
-        }
-
-        let executor = DockerExecutor::connect(&dir, image, network).await?;
-        for image in images {
-            executor.ensure_image(&image).await?;
-        }
-        let host = Host::new(Arc::new(executor), secrets(plan)?);
+    fn on_copy(folder: &RunFolder, host: Host) -> Result<Self> {
+        let dir = working_folder(folder)?;
         let workspace = Workspace::new(
             dir.join("workspace"),
             PackCache::open(&dir.join("packs"))?,
@@ -141,6 +149,34 @@ impl Workplace {
         );
         Ok(Self { host, site: Site::copy(workspace, folder.blobs()?) })
     }
+}
+
+fn working_folder(folder: &RunFolder) -> std::io::Result<std::path::PathBuf> {
+    fs_err::create_dir_all(folder.working())?;
+    fs_err::canonicalize(folder.working())
+}
+
+async fn in_docker(
+    folder: &RunFolder,
+    plan: &Plan,
+    DockerOptions { image, network }: DockerOptions,
+) -> Result<Host> {
+    let attempted = plan.graph.nodes.iter().filter(|(_, node)| node.is_attempted());
+    let mut images = BTreeSet::new();
+    for (id, _) in attempted {
+        let Some(image) = plan.sandbox_of(id).image.or(image.clone()) else {
+            return refuse(format!(
+                "node `{id}` has no image; give --image, or set `sandbox.image`"
+            ));
+        };
+        images.insert(image);
+    }
+
+    let executor = DockerExecutor::connect(&working_folder(folder)?, image, network).await?;
+    for image in images {
+        executor.ensure_image(&image).await?;
+    }
+    Ok(Host::new(Arc::new(executor), secrets(plan)?))
 }
 
 /// A machine without git can still run a loop.
@@ -156,10 +192,20 @@ pub(super) async fn reopen_in_place(
     folder: &RunFolder,
     spec: &RunSpec,
 ) -> Result<Site> {
+    in_place(project, checkout_of(project, folder, spec).await?, folder, &spec.prefix, &spec.plan)
+        .await
+}
+
+/// `None` for a run outside a git repository.
+pub(super) async fn checkout_of(
+    project: &Project,
+    folder: &RunFolder,
+    spec: &RunSpec,
+) -> Result<Option<Checkout>> {
     let gone = |what: &str| {
         Error::Refused(format!("its {what} is gone; `cancel` it, and `diff` still shows its work"))
     };
-    let checkout = match &spec.place {
+    Ok(match &spec.place {
         Place::Worktree { root } => {
             Some(slots::held_by(folder, root.as_ref()).await.ok_or_else(|| gone("worktree"))?)
         }
@@ -167,8 +213,7 @@ pub(super) async fn reopen_in_place(
             Some(discover(&project.root).await?.ok_or_else(|| gone("git repository"))?)
         }
         _ => None,
-    };
-    in_place(project, checkout, folder, &spec.prefix, &spec.plan).await
+    })
 }
 
 async fn in_place(
@@ -231,14 +276,18 @@ fn check_programs(plan: &Plan, folder: &Path) -> Result<()> {
 }
 
 /// Here the user's environment stands in for a runner's `--secret`s.
-fn secrets(plan: &Plan) -> Result<Secrets> {
-    let named: BTreeSet<_> =
-        plan.graph.nodes.keys().flat_map(|id| plan.sandbox_of(id).secrets().to_vec()).collect();
+pub(super) fn secrets_at_hand(plan: &Plan) -> Secrets {
     let of_agents = plan.roles.values().flat_map(|role| variables_of(role.worker.kind));
-    let secrets = Secrets::from_env(
-        named.iter().map(String::as_str).chain(of_agents.map(|name| -> &str { name })),
-    );
-    match named.iter().find(|name| !secrets.names().any(|set| set == *name)) {
+    Secrets::from_env(named_secrets(plan).chain(of_agents.map(str::to_owned)))
+}
+
+fn named_secrets(plan: &Plan) -> impl Iterator<Item = String> {
+    plan.graph.nodes.keys().flat_map(|id| plan.sandbox_of(id).secrets().to_vec())
+}
+
+fn secrets(plan: &Plan) -> Result<Secrets> {
+    let secrets = secrets_at_hand(plan);
+    match named_secrets(plan).find(|name| !secrets.names().any(|set| set == name)) {
         Some(name) => {
             refuse(format!("`sandbox.secrets` names {name}, which is not set; export it first"))
         }

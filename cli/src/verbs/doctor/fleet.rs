@@ -62,7 +62,11 @@ fn runners(runners: &[RunnerView], config: &Config) -> Vec<Finding> {
     let mut findings = Vec::new();
     for runner in runners {
         let detail = format!("{} executor, {}", runner.executor, plural(runner.slots, "slot"));
-        findings.push(Finding::new("runner", runner.name.as_str(), Ok(detail)));
+        findings.push(Finding::new(
+            "runner",
+            runner.name.as_str(),
+            runner.trouble.clone().map_or(Ok(detail), Err),
+        ));
         findings.extend(
             Some(same_version(runner.name.as_str(), &runner.version)).filter(|finding| !finding.ok),
         );

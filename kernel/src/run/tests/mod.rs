@@ -1,6 +1,7 @@
 //! A driver with a virtual clock and virtual files, for the tests beside this file.
 
 mod evidence;
+mod limits;
 mod properties;
 mod rules;
 
@@ -13,6 +14,8 @@ use crate::*;
 
 const CONFIG: &str = "{workers: {w: {command: [cat], result: text}}, defaults: {role: w}}";
 const SECOND: Duration = Duration::from_secs(1);
+
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 #[derive(Clone)]
 struct Harness {
@@ -39,6 +42,11 @@ fn some_files() -> Files {
 fn said(message: &str) -> Outcome {
     let verdict = verdict::read(message).map(str::to_owned);
     Outcome { message: Some(message.to_owned()), verdict, ..Outcome::default() }
+}
+
+fn limited(resets_at: Option<Timestamp>) -> Outcome {
+    let end = End::Limited { limit: Limit::Quota, resets_at, reason: "no more".to_owned() };
+    Outcome { ran: SECOND, ..Outcome::ended(end) }
 }
 
 fn exited(code: i32, output: &str) -> Outcome {
@@ -100,7 +108,10 @@ impl Harness {
     }
 
     fn assign(&mut self) -> Intent {
-        self.feed(Input::Assign { runner: RunnerName::local() }).run.intent().unwrap()
+        self.feed(Input::Assign { runner: RunnerName::local(), credential: None })
+            .run
+            .intent()
+            .unwrap()
     }
 
     fn prompt(&mut self) -> String {

@@ -8,8 +8,9 @@ use proptest::test_runner::{Config as Settings, RngAlgorithm, TestRng, TestRunne
 
 use super::*;
 
-/// One visit's attempts: the first, and one after each loss or hand-back that is allowed.
-const ATTEMPTS_PER_VISIT: u32 = 1 + 3 + 20;
+/// One visit's attempts: the first, and one after each loss, hand-back, silence and wait of a day
+/// that is allowed.
+const ATTEMPTS_PER_VISIT: u32 = 1 + 3 + 20 + 2 + 7;
 
 /// What the world does next. The numbers choose among whatever is possible at the time.
 type Move = [u8; 3];
@@ -91,13 +92,18 @@ impl Harness {
                     Outcome { end: End::Failed { reason: String::new() }, ..outcome },
                     edits,
                 ),
+                66..76 => self.report(Outcome { end: End::Silent, ..outcome }, edits),
+                76..96 => {
+                    let end = limited(Some(self.now + DAY)).end;
+                    self.report(Outcome { end, ..outcome }, edits)
+                }
                 _ => self.report(outcome, edits),
             };
         } else {
             let deadline =
                 self.run.deadline().expect("an unfinished run always waits for something");
             let left = deadline.since(self.now);
-            if how < 20 {
+            if how < 20 || self.run.deferral().is_some() {
                 self.pass(left)
             } else {
                 self.pass(left / 4).feed(Input::Respond("answer".to_owned()))

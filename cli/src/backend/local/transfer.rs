@@ -1,0 +1,125 @@
+//! A local run's way out of its folder, and another's way in.
+
+use std::collections::BTreeMap;
+
+use hexfleet_kernel::{Input, Move, Place, Run};
+use hexfleet_protocol::blobs::Blobs;
+use hexfleet_protocol::now;
+use hexfleet_protocol::output::Chunk;
+use hexfleet_protocol::transfer::{History, Manifest, TransferError};
+use hexfleet_protocol::view::{Driving, RunFiles, RunView};
+use hexfleet_runner::archive_conversation;
+use hexfleet_snapshot::{Results, remove_tree};
+
+use super::folder::RunFolder;
+use super::journal::{Journal, write_lines};
+use super::workplace::{self, DockerOptions};
+use super::{Local, user};
+use crate::args::LocalArgs;
+use crate::backend::copy_blobs;
+use crate::console;
+use crate::error::Result;
+
+impl Local {
+    pub(super) async fn export_run(&self, folder: &RunFolder, into: &Blobs) -> Result<History> {
+        let lock = folder.lock().await?.ok_or(TransferError::Live)?;
+        let mut journal = Journal::open(&folder.journal())?;
+        self.recover(folder, &mut journal, &lock).await?;
+
+        let mut entries = Journal::entries(&folder.journal())?;
+        if let Some(moved) = self.leave_checkout(folder, journal.run(), into).await? {
+            entries.extend(journal.record().decide(Input::Move(Box::new(moved)), user())?);
+        }
+        let history = History::new(entries)?;
+        copy_blobs(&history, &folder.blobs()?, into).await.map(|()| history)
+    }
+
+    /// `None` for a run that is on a copy already, or has no record of its files.
+    async fn leave_checkout(
+        &self,
+        folder: &RunFolder,
+        run: &Run,
+        into: &Blobs,
+    ) -> Result<Option<Move>> {
+        let RunFiles { start: Some(start), latest: Some(latest) } = RunFiles::new(run) else {
+            return Ok(None);
+        };
+        if run.spec().place == Place::Copy {
+            return Ok(None);
+        }
+
+        let (mut current, mut changes, mut conversations) = (None, Vec::new(), BTreeMap::new());
+        if run.is_paused() {
+            let mut site = workplace::reopen_in_place(&self.project, folder, run.spec()).await?;
+            changes.extend(
+                site.observe(Some(&latest)).await?.into_iter().flat_map(|(_, changes)| changes),
+            );
+            if let Some(checkout) =
+                workplace::checkout_of(&self.project, folder, run.spec()).await?
+            {
+                let taken = checkout.snapshot(None, &run.plan().kept_paths(), into).await?;
+                taken.warnings.iter().for_each(console::warning);
+                current = Some(taken.files);
+            }
+            for (node, conversation) in run.conversations() {
+                match archive_conversation(
+                    conversation,
+                    &workplace::secrets_at_hand(run.plan()),
+                    into,
+                )
+                .await
+                {
+                    Ok(archived) => drop(conversations.insert(node.clone(), archived)),
+                    Err(error) => console::warning(format!(
+                        "`{node}` will start afresh, since its conversation cannot be read: {error}"
+                    )),
+                }
+            }
+        }
+        let [start, files] =
+            Results::tracked_in(&folder.trees(), start, latest)?.portable(current, into).await?;
+        Ok(Some(Move { start, files, changes, conversations }))
+    }
+
+    pub(super) async fn import_run(
+        &self,
+        manifest: &Manifest,
+        from: &Blobs,
+        options: &LocalArgs,
+    ) -> Result<RunView> {
+        let (history, docker) =
+            (History::load(manifest, from).await?, DockerOptions::chosen(options)?);
+        let spec = history.run().spec().clone();
+        for folder in
+            self.folders()?.iter().filter(|folder| folder.name().starts_with(spec.alias.as_str()))
+        {
+            if let Ok(here) = Journal::open(&folder.journal())
+                && here.run().spec().id == spec.id
+            {
+                history.check_within(
+                    &Journal::entries(&folder.journal())?,
+                    &here.run().spec().alias,
+                )?;
+                return Ok(RunView::new(here.record(), &folder.driving(), 0, now()));
+            }
+        }
+
+        let (alias, folder) = self.claim(&spec.alias, false).await?;
+        let filled = async {
+            copy_blobs(&history, from, &folder.blobs()?).await?;
+            for (&attempt, output) in &manifest.output {
+                let chunks: Vec<Chunk> = from.get_json(output).await?;
+                write_lines(&mut fs_err::File::create(folder.output(attempt))?, &chunks)?;
+            }
+            docker.iter().try_for_each(|docker| docker.save(&folder))?;
+            Journal::create(&folder.journal(), &history.renamed(spec.id, alias))
+        };
+        match filled.await {
+            Ok(journal) => Ok(RunView::new(journal.record(), &Driving::Crashed, 0, now())),
+            Err(error) => {
+                remove_tree(&folder.0).await?;
+                Err(error)
+            }
+        }
+    }
+}

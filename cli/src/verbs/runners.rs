@@ -1,0 +1,83 @@
+//! `runners`, with `drain` and `undrain`.
+
+use std::time::Duration;
+
+use hexfleet_kernel::RunnerName;
+use hexfleet_protocol::api::{Drain, RunnerList, RunnerView};
+
+use super::Context;
+use crate::args::RunnersVerb;
+use crate::backend::patiently;
+use crate::console;
+use crate::error::Result;
+use crate::render::{plural, table};
+
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+
+pub(super) async fn runners(context: &Context, verb: Option<RunnersVerb>) -> Result<()> {
+    let client = context.fleet()?.client;
+    let (list, said) = match verb {
+        None => (patiently(|| client.runners()).await?, None),
+        Some(RunnersVerb::Undrain { name }) => (
+            patiently(|| client.drain(&name, None)).await?,
+            Some(format!("{name} takes work again.")),
+        ),
+        Some(RunnersVerb::Drain { name, now, wait }) => {
+            let mut list = patiently(|| client.drain(&name, Some(Drain { now }))).await?;
+            while wait && busy(&list, &name) > 0 {
+                tokio::time::sleep(LOOK_EVERY).await;
+                list = patiently(|| client.runners()).await?;
+            }
+            let holds = plural(busy(&list, &name), "attempt");
+            (
+                list,
+                Some(format!(
+                    "{name} takes no more work, and holds {holds}. To undo: hexfleet runners undrain {name}"
+                )),
+            )
+        }
+    };
+
+    match said {
+        _ if context.json => console::json(&list),
+        Some(said) => console::line(said),
+        None if list.runners.is_empty() => {
+            console::line("No runner is connected. Start one with `hexfleet runner`.")
+        }
+        None => show(&list.runners),
+    }
+    Ok(())
+}
+
+fn busy(list: &RunnerList, name: &RunnerName) -> usize {
+    list.runners.iter().filter(|runner| runner.name == *name).map(|runner| runner.busy).sum()
+}
+
+fn show(runners: &[RunnerView]) {
+    let rows = runners.iter().map(|runner| {
+        let labels: Vec<_> =
+            runner.labels.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        let state = match (runner.draining, runner.busy, &runner.trouble) {
+            (true, 0, _) => "drained",
+            (true, ..) => "draining",
+            (false, _, Some(_)) => "in trouble",
+            (false, _, None) => "ready",
+        };
+        [
+            runner.name.to_string(),
+            state.to_owned(),
+            format!("{}/{}", runner.busy, runner.slots),
+            runner.executor.clone(),
+            runner.image.clone().unwrap_or_default(),
+            labels.join(","),
+            Vec::from_iter(runner.secrets.iter().cloned()).join(","),
+        ]
+    });
+    table(["RUNNER", "STATE", "BUSY", "EXECUTOR", "IMAGE", "LABELS", "SECRETS"], rows);
+    for runner in runners {
+        runner
+            .trouble
+            .iter()
+            .for_each(|trouble| console::line(format!("{} takes no work: {trouble}", runner.name)));
+    }
+}

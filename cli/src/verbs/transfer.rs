@@ -1,0 +1,86 @@
+//! `export` and `import`.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use hexfleet_kernel::{AttemptId, text};
+use hexfleet_protocol::journal::FORMAT;
+use hexfleet_protocol::output::Cursor;
+use hexfleet_protocol::transfer::Manifest;
+use serde_json::json;
+
+use super::Context;
+use crate::archive::Archive;
+use crate::args::LocalArgs;
+use crate::backend::Backend;
+use crate::console;
+use crate::error::{Result, refuse};
+
+/// Puts all of a run into `archive`.
+pub(super) async fn gather(
+    backend: &(dyn Backend + 'static),
+    run: &str,
+    archive: &Archive,
+) -> Result<Manifest> {
+    let history = backend.export(run, &archive.blobs).await?;
+    let mut output = BTreeMap::new();
+    for attempt in (1..=history.run().attempts()).map(AttemptId) {
+        let chunks = backend.new_output(run, attempt, &mut Cursor::default()).await?;
+        if !chunks.is_empty() {
+            output.insert(attempt, archive.blobs.put_json(&chunks).await?);
+        }
+    }
+    Ok(Manifest {
+        format: FORMAT,
+        journal: archive.blobs.put_json(&history.entries()).await?,
+        output,
+    })
+}
+
+pub(super) async fn export(context: &Context, run: &str, output: Option<PathBuf>) -> Result<()> {
+    let backend = context.backend()?;
+    let id = backend.view(run).await?.run_id;
+    let default = PathBuf::from(format!("{id}.hexrun"));
+    let path = output.as_ref().unwrap_or(&default);
+    let exported = async {
+        if output.is_none() && path.exists() {
+            return refuse(format!(
+                "{} exists; name it with --output to replace it",
+                path.display()
+            ));
+        }
+        let archive = Archive::empty()?;
+        Ok(archive.write(&gather(&*backend, &id, &archive).await?, path)?)
+    };
+    let bytes = exported.await.map_err(|error| error.doing("export", &id))?;
+
+    if context.json {
+        console::json(&json!({ "run_id": id, "path": path.to_string_lossy(), "bytes": bytes }));
+    } else {
+        console::line(format!(
+            "Wrote {} ({}). It holds the run's files, prompts and output.",
+            path.display(),
+            text::size(bytes)
+        ));
+    }
+    Ok(())
+}
+
+pub(super) async fn import(context: &Context, path: &Path, options: LocalArgs) -> Result<()> {
+    let imported = async {
+        let (archive, manifest) = Archive::read(path)?;
+        context.backend()?.import(&manifest, &archive.blobs, &options).await
+    };
+    let view =
+        imported.await.map_err(|error| error.doing("import", &path.display().to_string()))?;
+
+    let id = &view.run_id;
+    if context.json {
+        console::json(&json!({ "run_id": id, "status": view.status }));
+    } else if view.is_paused() {
+        console::line(format!("{id} is here, and paused. To carry on: hexfleet resume {id}"));
+    } else {
+        console::line(format!("{id} is here. To see it: hexfleet status {id}"));
+    }
+    Ok(())
+}

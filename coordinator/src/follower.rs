@@ -1,0 +1,37 @@
+//! Takes in the whole journal, and then whatever any replica adds, for ever.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use crate::Shared;
+use crate::store::{Extent, StoreError, Subject};
+
+const FOLLOW_AGAIN: Duration = Duration::from_millis(200);
+
+pub(crate) async fn follow(shared: Arc<Shared>) {
+    loop {
+        let take = |position, subject, payload| take(&shared, position, subject, payload);
+        if let Err(error) = shared.store.follow(Extent::News, take).await {
+            tracing::debug!("following the journal afresh: {error}");
+        }
+        tokio::time::sleep(FOLLOW_AGAIN).await;
+    }
+}
+
+async fn take(
+    shared: &Shared,
+    position: u64,
+    subject: Option<Subject>,
+    payload: Bytes,
+) -> Result<(), StoreError> {
+    match subject {
+        Some(Subject::Run(run)) => shared.runs.take_entry(run, position, &payload).await?,
+        Some(Subject::Import(run)) => shared.runs.take_import(run, &payload).await?,
+        Some(Subject::Removal(run)) => shared.runs.take_removal(run).await?,
+        Some(Subject::Pool) => shared.pool.take_entry(position, &payload),
+        Some(Subject::Alias(_)) | None => {}
+    }
+    Ok(())
+}

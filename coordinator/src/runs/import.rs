@@ -1,0 +1,87 @@
+//! Runs that began elsewhere. All their past is one entry, so nobody ever acts on a part of it.
+
+use std::sync::Arc;
+
+use hexfleet_kernel::{PlanError, Rejection, RunId};
+use hexfleet_protocol::dispatch::AttemptRef;
+use hexfleet_protocol::journal::{Cause, Entry};
+use hexfleet_protocol::now;
+use hexfleet_protocol::output::Chunk;
+use hexfleet_protocol::record::Record;
+use hexfleet_protocol::transfer::{History, Manifest};
+use uuid::Uuid;
+
+use super::{RunError, Runs, decode};
+use crate::store::{StoreError, Subject};
+
+/// So many fit in one NATS message, however they are escaped.
+const CHUNKS_AT_ONCE: usize = 4;
+
+impl Runs {
+    /// Safe to repeat.
+    pub(crate) async fn import(
+        &self,
+        manifest: &Manifest,
+        cause: Cause,
+    ) -> Result<Arc<Record>, RunError> {
+        let blobs = self.store.blobs();
+        let history = History::load(manifest, &blobs).await?;
+        if history.run().is_paused()
+            && history.run().files().is_none_or(|files| files.snapshot.is_none())
+        {
+            let why =
+                "it ran outside a git repository, so a fleet has no files to go on from".to_owned();
+            return Err(Rejection::Plan(PlanError::Invalid(why)).into());
+        }
+
+        self.store.catch_up().await?;
+        // A removal is for good, so a run that comes back is a new one.
+        let mut run = history.run().spec().id;
+        while self.was_removed(run) {
+            run = RunId(Uuid::from_u128(run.0.as_u128().wrapping_add(1)));
+        }
+        if self.index.lock().row(run).is_some() {
+            let record = self.record(run).await?;
+            history.check_within(&self.entries(run).await?, &record.run().spec().alias)?;
+            return Ok(record);
+        }
+
+        self.hold(run, history.blobs().into_iter().collect()).await?;
+        for (&attempt, output) in &manifest.output {
+            for chunks in blobs.get_json::<Vec<Chunk>>(output).await?.chunks(CHUNKS_AT_ONCE) {
+                self.store.append_output(AttemptRef { run, attempt }, chunks).await?;
+            }
+        }
+        let alias = self
+            .claim(&history.run().spec().alias, run, &cause, |holder| self.was_removed(holder))
+            .await?;
+        let entry =
+            self.pack(run, Entry::new(1, now(), cause, history.renamed(run, alias))).await?;
+        self.store.append(&Subject::Import(run), 0, &entry).await?;
+        self.store.catch_up().await?;
+        // These were only its wrapping. Marked as the run's, they go with it at the latest.
+        for id in manifest.output.values().chain([&manifest.journal]) {
+            let _ = self.store.hold(id, run).await;
+        }
+        self.record(run).await
+    }
+
+    pub(crate) async fn take_import(&self, run: RunId, payload: &[u8]) -> Result<(), StoreError> {
+        let taken = async {
+            let entries: Vec<Entry> = self.unpack(decode(payload)?).await?.events;
+            let record = Record::replay(&entries)
+                .map_err(|error| RunError::Unreadable(error.to_string()))?;
+            self.index.lock().adopt(run, 0, record);
+            let _ = self.changed.send(run);
+            Ok(())
+        };
+        self.set_aside_unless_taken(run, taken.await)
+    }
+
+    pub(super) async fn imported_entries(&self, run: RunId) -> Result<Vec<Entry>, RunError> {
+        match self.store.history(&Subject::Import(run)).await?.first() {
+            Some(payload) => Ok(self.unpack(decode(payload)?).await?.events),
+            None => Ok(Vec::new()),
+        }
+    }
+}

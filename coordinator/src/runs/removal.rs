@@ -1,0 +1,71 @@
+//! Removing runs that have ended. Their blobs are left to the sweeper.
+
+use std::time::Duration;
+
+use hexfleet_kernel::{RunId, Timestamp};
+use hexfleet_protocol::blobs::Parcel;
+use hexfleet_protocol::journal::{Cause, Entry};
+use hexfleet_protocol::now;
+use hexfleet_protocol::view::{LookupError, RunRow, RunState};
+use serde::de::IgnoredAny;
+
+use super::{Mark, RunError, Runs};
+use crate::store::{StoreError, Subject};
+
+impl Runs {
+    /// Returns about how many bytes that freed. No new run ever gets the same alias.
+    pub(crate) async fn remove(&self, whole_id: &str, cause: Cause) -> Result<u64, RunError> {
+        self.store.catch_up().await?;
+        let run = self
+            .index
+            .lock()
+            .id_of(whole_id)
+            .ok_or_else(|| LookupError::Unknown(whole_id.to_owned()))?;
+        if let Some(why) = self.set_aside_for(run) {
+            let entries = self.store.history(&Subject::Run(run)).await?;
+            if entries
+                .iter()
+                .any(|json| Entry::<IgnoredAny>::decode(json).is_err_and(|error| error.is_newer()))
+            {
+                return Err(RunError::Unreadable(why));
+            }
+        }
+        if self.live(run).is_some() {
+            return Err(RunError::Unfinished);
+        }
+
+        let before = self.store.stored_bytes().await?;
+        let (subject, entry) =
+            (Subject::Removal(run), Entry::new(1, now(), cause, Parcel::Inline([Mark::Removed])));
+        if let Err(error) = self.store.append(&subject, 0, &entry).await {
+            let StoreError::Full = error else { return Err(error.into()) };
+            // Purging needs no room, and makes some.
+            self.store.purge(run).await?;
+            self.store.append(&subject, 0, &entry).await?;
+        }
+        self.store.catch_up().await?;
+        Ok(before.saturating_sub(self.store.stored_bytes().await?))
+    }
+
+    /// Whoever still finds the run purges it, so a crash after the append leaves nothing behind.
+    pub(crate) async fn take_removal(&self, run: RunId) -> Result<(), StoreError> {
+        if self.index.lock().row(run).is_some() {
+            self.store.purge(run).await?;
+        }
+        self.index.lock().remove(run);
+        let _ = self.changed.send(run);
+        Ok(())
+    }
+
+    pub(crate) fn was_removed(&self, run: RunId) -> bool {
+        self.index.lock().was_removed(run)
+    }
+
+    pub(crate) fn finished_before(&self, now: Timestamp, age: Duration) -> Vec<String> {
+        let is_old = |row: &&RunRow| {
+            row.state == RunState::Finished
+                && row.updated_at_ms.is_some_and(|at| now.since(at) >= age)
+        };
+        self.index.lock().rows().filter(is_old).map(|row| row.run_id.clone()).collect()
+    }
+}

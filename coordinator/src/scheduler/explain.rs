@@ -1,0 +1,51 @@
+//! The scheduler's state, as users are told it.
+
+use hexfleet_kernel::{Run, text};
+use hexfleet_protocol::api::RunnerView;
+use hexfleet_protocol::dispatch::Poll;
+
+use super::{Demand, Need, Scheduler};
+
+impl Scheduler {
+    /// What a waiting run waits for, in words.
+    pub(crate) fn held_up(&self, run: &Run) -> Option<String> {
+        let demand = Demand::of(run)?;
+        let mut suitable = self.suitable(&demand).peekable();
+        Some(if self.heard().next().is_none() {
+            "a runner: none is connected. Start one with `hexfleet runner`".to_owned()
+        } else if suitable.peek().is_none() {
+            let obstacles = self.heard().map(|Poll { offer, trouble, .. }| {
+                match (demand.lack(offer), trouble) {
+                    (Some(lack), _) => format!("{} lacks {lack}", offer.name),
+                    (None, Some(trouble)) => format!("{} takes no work ({trouble})", offer.name),
+                    (None, None) => format!("{} is draining", offer.name),
+                }
+            });
+            format!("a runner that can take `{}`: {}", run.current(), text::some_of(obstacles))
+        } else {
+            format!("a free slot on {}", text::some_of(suitable.map(|poll| &poll.offer.name)))
+        })
+    }
+
+    pub(crate) fn waiting(&self) -> usize {
+        self.runs.values().filter(|tracked| matches!(tracked.need, Need::Runner(_))).count()
+    }
+
+    pub(crate) fn runners(&self) -> Vec<RunnerView> {
+        let view = |poll @ Poll { offer, trouble, .. }: &Poll| RunnerView {
+            name: offer.name.clone(),
+            version: offer.version.clone(),
+            executor: offer.executor.clone(),
+            image: offer.image.clone(),
+            labels: offer.labels.clone(),
+            secrets: offer.secrets.clone(),
+            slots: offer.slots,
+            busy: self.busy(offer.incarnation),
+            draining: self.is_draining(poll),
+            trouble: trouble.clone(),
+        };
+        let mut views: Vec<_> = self.heard().map(view).collect();
+        views.sort_by(|a, b| a.name.cmp(&b.name));
+        views
+    }
+}

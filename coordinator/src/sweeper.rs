@@ -1,0 +1,94 @@
+//! Removes runs that have been kept long enough, and the blobs that nothing names.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use hexfleet_kernel::BlobId;
+use hexfleet_protocol::api::Sweep;
+use hexfleet_protocol::blobs::{BlobError, Parcel};
+use hexfleet_protocol::journal::Actor;
+use hexfleet_protocol::now;
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
+
+use crate::Shared;
+use crate::runs::RunError;
+use crate::store::{Extent, StoreError, Use, unavailable};
+
+const SWEEP_EVERY: Duration = Duration::from_secs(60 * 60);
+/// How long a blob is spared for an entry that may be about to name it.
+const GRACE: Duration = Duration::from_secs(24 * 60 * 60);
+
+pub(crate) async fn keep_tidy(shared: Arc<Shared>, retention: Option<Duration>) {
+    let pause = retention.map_or(SWEEP_EVERY, |retention| {
+        (retention / 2).clamp(Duration::from_secs(1), SWEEP_EVERY)
+    });
+    loop {
+        tokio::time::sleep(pause).await;
+        if shared.leadership.is_held()
+            && let Err(error) = tidy(&shared, retention).await
+        {
+            tracing::warn!("cleaning up will be tried again: {error}");
+        }
+    }
+}
+
+async fn tidy(shared: &Shared, retention: Option<Duration>) -> Result<(), RunError> {
+    for run in retention.into_iter().flat_map(|age| shared.runs.finished_before(now(), age)) {
+        shared.runs.remove(&run, Actor::Driver.into()).await?;
+        tracing::info!("removed {run}, which was past --retention");
+    }
+    Ok(sweep(shared, Sweep::default()).await.map(drop)?)
+}
+
+/// Returns about how many bytes that freed.
+pub(crate) async fn sweep(shared: &Shared, Sweep { all }: Sweep) -> Result<u64, StoreError> {
+    let store = &shared.store;
+    store.catch_up().await?;
+    let (before, unnamed) = (store.stored_bytes().await?, Mutex::new(store.blob_ids().await?));
+    store.follow(Extent::Whole, |_, _, payload| strike_named(shared, payload, &unnamed)).await?;
+
+    for id in unnamed.into_inner() {
+        let Some(standing) = store.standing(&id).await? else { continue };
+        let is_due = match standing.last_use {
+            Some(Use::Run(run)) => shared.runs.was_removed(run),
+            Some(Use::Doomed) => true,
+            None => all,
+        };
+        if is_due || now().since(standing.touched) > GRACE {
+            store.remove_blob(&id, &standing).await?;
+        }
+    }
+    Ok(before.saturating_sub(store.stored_bytes().await?))
+}
+
+/// Whatever looks like a blob's id counts as one. So an entry that is damaged, or too new to be
+/// understood here, keeps its blobs too.
+async fn strike_named(
+    shared: &Shared,
+    entry: Bytes,
+    unnamed: &Mutex<BTreeSet<BlobId>>,
+) -> Result<(), StoreError> {
+    #[derive(Deserialize)]
+    struct Envelope {
+        events: Parcel<IgnoredAny>,
+    }
+    let strike = |json: &str| {
+        let mut unnamed = unnamed.lock();
+        json.split('"').filter(|text| text.len() == 64).for_each(|text| _ = unnamed.remove(text));
+    };
+
+    strike(&String::from_utf8_lossy(&entry));
+    if let Ok(Envelope { events: Parcel::Blob(id) }) = serde_json::from_slice(&entry) {
+        match shared.store.blobs().get_json::<Box<RawValue>>(&id).await {
+            Ok(spilled) => strike(spilled.get()),
+            Err(BlobError::Unavailable(why)) => return Err(unavailable(why)),
+            Err(_gone) => {}
+        }
+    }
+    Ok(())
+}

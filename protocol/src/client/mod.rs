@@ -1,0 +1,167 @@
+//! A client of the coordinator's HTTP API. Each call is one try at each address; callers decide
+//! about retries.
+
+mod error;
+mod transport;
+
+use std::io;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::stream;
+use hexfleet_kernel::{AttemptId, BlobId, Intent, RunnerName};
+use reqwest::{Body, Method, RequestBuilder};
+use tokio::time::timeout;
+use tokio_util::io::{ReaderStream, StreamReader};
+
+use crate::api::{
+    CommandRequest, Drain, EventList, NewRun, PageQuery, Removed, RunnerList, StatusQuery, Sweep,
+};
+use crate::blobs::{BlobError, BlobStore, Content, Reader};
+use crate::journal::Entry;
+use crate::output::{Cursor, Page};
+use crate::transfer::Manifest;
+use crate::view::{RunFiles, RunPage, RunView};
+
+pub use error::ClientError;
+pub use transport::{Client, Server};
+
+const TRANSFER_BOUND: Duration = Duration::from_secs(30 * 60);
+const STALL_BOUND: Duration = Duration::from_secs(15);
+
+impl Client {
+    /// The coordinator's version. It needs no token.
+    pub async fn health(&self) -> Result<String, ClientError> {
+        #[derive(serde::Deserialize)]
+        struct Health {
+            hexfleet: String,
+        }
+        self.json::<Health>(self.request(Method::GET, &["healthz"]))
+            .await
+            .map(|health| health.hexfleet)
+    }
+
+    /// Whether the coordinator can use its journal.
+    pub async fn ready(&self) -> Result<(), ClientError> {
+        self.send(self.request(Method::GET, &["readyz"])).await.map(drop)
+    }
+
+    pub async fn create(&self, run: &NewRun) -> Result<RunView, ClientError> {
+        self.json(self.request(Method::POST, &["v1", "runs"]).json(run)).await
+    }
+
+    pub async fn runs(&self, query: &PageQuery) -> Result<RunPage, ClientError> {
+        self.json(self.get(&["runs"]).query(query)).await
+    }
+
+    pub async fn status(&self, run: &str, query: StatusQuery) -> Result<RunView, ClientError> {
+        self.json(self.get(&["runs", run]).query(&query)).await
+    }
+
+    pub async fn command(
+        &self,
+        run: &str,
+        command: &CommandRequest,
+    ) -> Result<RunView, ClientError> {
+        self.json(self.request(Method::POST, &["v1", "runs", run, "commands"]).json(command)).await
+    }
+
+    pub async fn remove(&self, run: &str) -> Result<Removed, ClientError> {
+        self.json(self.request(Method::DELETE, &["v1", "runs", run])).await
+    }
+
+    pub async fn files(&self, run: &str) -> Result<RunFiles, ClientError> {
+        self.json(self.get(&["runs", run, "files"])).await
+    }
+
+    pub async fn events(&self, run: &str) -> Result<Vec<Entry>, ClientError> {
+        self.json(self.get(&["runs", run, "events"])).await.map(|list: EventList| list.entries)
+    }
+
+    pub async fn output(
+        &self,
+        run: &str,
+        attempt: AttemptId,
+        from: Cursor,
+    ) -> Result<Page, ClientError> {
+        self.json(self.get(&["runs", run, "attempts", &attempt.to_string(), "output"]).query(&from))
+            .await
+    }
+
+    pub async fn runners(&self) -> Result<RunnerList, ClientError> {
+        self.json(self.get(&["runners"])).await
+    }
+
+    /// `None` lets the runner take work again.
+    pub async fn drain(
+        &self,
+        runner: &RunnerName,
+        drain: Option<Drain>,
+    ) -> Result<RunnerList, ClientError> {
+        let path = ["v1", "runners", runner.as_str(), "drain"];
+        self.json(match drain {
+            Some(drain) => self.request(Method::PUT, &path).json(&drain),
+            None => self.request(Method::DELETE, &path),
+        })
+        .await
+    }
+
+    /// Its blobs must be stored first.
+    pub async fn import(&self, manifest: &Manifest) -> Result<RunView, ClientError> {
+        self.json(
+            self.request(Method::POST, &["v1", "imports"]).timeout(TRANSFER_BOUND).json(manifest),
+        )
+        .await
+    }
+
+    /// Removes the blobs that no run names.
+    pub async fn sweep(&self, sweep: Sweep) -> Result<Removed, ClientError> {
+        self.json(
+            self.request(Method::POST, &["v1", "sweeps"]).timeout(TRANSFER_BOUND).json(&sweep),
+        )
+        .await
+    }
+
+    /// Needs an attempt's token.
+    pub async fn intent(&self) -> Result<Intent, ClientError> {
+        self.json(self.get(&["intent"])).await
+    }
+
+    fn get(&self, path: &[&str]) -> RequestBuilder {
+        self.request(Method::GET, &[&["v1"], path].concat())
+    }
+}
+
+#[async_trait]
+impl BlobStore for Client {
+    async fn contains(&self, id: &BlobId) -> Result<bool, BlobError> {
+        match self.send(self.get(&["blobs", id.as_str(), "stored"])).await {
+            Ok(_) => Ok(true),
+            Err(ClientError::NotFound(_)) => Ok(false),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn store(&self, id: &BlobId, content: &Content<'_>) -> Result<(), BlobError> {
+        let body =
+            Body::wrap_stream(ReaderStream::with_capacity(content.open().await?, 128 * 1024));
+        let request = self.request(Method::PUT, &["v1", "blobs", id.as_str()]);
+        self.send(request.timeout(TRANSFER_BOUND).body(body)).await?;
+        Ok(())
+    }
+
+    async fn open(&self, id: &BlobId) -> Result<Reader, BlobError> {
+        match self.send(self.get(&["blobs", id.as_str()]).timeout(TRANSFER_BOUND)).await {
+            Ok(response) => {
+                let pieces = stream::try_unfold(response, |mut response| async {
+                    let piece =
+                        timeout(STALL_BOUND, response.chunk()).await.map_err(io::Error::other)?;
+                    io::Result::Ok(piece.map_err(io::Error::other)?.map(|piece| (piece, response)))
+                });
+                Ok(Box::pin(StreamReader::new(pieces)))
+            }
+            Err(ClientError::NotFound(_)) => Err(BlobError::Missing(id.clone())),
+            Err(error) => Err(error.into()),
+        }
+    }
+}

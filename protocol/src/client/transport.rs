@@ -1,0 +1,182 @@
+//! Gets a request to one of a fleet's coordinators. It stays with one until that fails.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use reqwest::header::{AUTHORIZATION, HeaderValue};
+use reqwest::{Method, Request, RequestBuilder, Response, StatusCode, redirect};
+use serde::de::DeserializeOwned;
+use url::{Host, Url};
+
+use super::ClientError;
+use crate::api::ErrorBody;
+use crate::root_cause;
+
+const CONNECT_BOUND: Duration = Duration::from_secs(5);
+const CALL_BOUND: Duration = Duration::from_secs(30);
+/// A coordinator that is frozen or cut off keeps its connections open, so it has to be asked.
+const PROBE_BOUND: Duration = Duration::from_secs(2);
+
+/// A coordinator's address, or those of several with commas between them.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Server(Arc<[Url]>);
+
+impl FromStr for Server {
+    type Err = ClientError;
+
+    fn from_str(text: &str) -> Result<Self, ClientError> {
+        let parse = |one: &str| {
+            Url::parse(one.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
+        };
+        text.split(',')
+            .map(parse)
+            .collect::<Option<_>>()
+            .map(Self)
+            .ok_or_else(|| ClientError::BadAddress(text.to_owned()))
+    }
+}
+
+impl fmt::Display for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let plain =
+            |url: &Url| url.origin().ascii_serialization() + url.path().trim_end_matches('/');
+        f.write_str(&self.0.iter().map(plain).collect::<Vec<_>>().join(","))
+    }
+}
+
+fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(ip)) => ip.is_loopback(),
+        Some(Host::Ipv6(ip)) => ip.is_loopback(),
+        Some(Host::Domain(name)) => name == "localhost",
+        None => false,
+    }
+}
+
+#[derive(Clone)]
+pub struct Client {
+    http: reqwest::Client,
+    server: Server,
+    /// Which of its addresses is in use.
+    current: Arc<AtomicUsize>,
+    authorization: Option<HeaderValue>,
+}
+
+impl Client {
+    pub fn new(server: Server) -> Result<Self, ClientError> {
+        let http = reqwest::Client::builder()
+            .connect_timeout(CONNECT_BOUND)
+            .tcp_keepalive(CALL_BOUND)
+            .redirect(redirect::Policy::none())
+            // Reading the system's certificates takes longer than a whole call.
+            .tls_built_in_root_certs(server.0.iter().any(|url| url.scheme() == "https"));
+        let http = if server.0.iter().all(is_loopback) { http.no_proxy() } else { http };
+        let http = http.build().map_err(|error| ClientError::Refused(root_cause(&error)))?;
+        Ok(Self { http, server, current: Arc::default(), authorization: None })
+    }
+
+    pub fn with_token(&self, token: &str) -> Result<Self, ClientError> {
+        let mut header = HeaderValue::try_from(format!("Bearer {}", token.trim()))
+            .map_err(|_| ClientError::BadToken(self.server.clone()))?;
+        header.set_sensitive(true);
+        Ok(Self { authorization: Some(header), ..self.clone() })
+    }
+
+    pub fn server(&self) -> &Server {
+        &self.server
+    }
+
+    /// [`Self::send`] fills in the address.
+    pub(super) fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
+        let mut url = Url::parse("http://coordinator").expect("a valid URL");
+        url.path_segments_mut().expect("an HTTP URL has a path").clear().extend(path);
+        let request = self.http.request(method, url).timeout(CALL_BOUND);
+        self.authorization
+            .iter()
+            .fold(request, |request, value| request.header(AUTHORIZATION, value))
+    }
+
+    pub(super) async fn json<T: DeserializeOwned>(
+        &self,
+        request: RequestBuilder,
+    ) -> Result<T, ClientError> {
+        let body = self.send(request).await?.bytes().await.map_err(|e| self.unreachable(&e))?;
+        serde_json::from_slice(&body).map_err(|error| self.stranger(error.to_string()))
+    }
+
+    /// Tries each address once, unless the body is a stream. Every request is safe to repeat.
+    pub(super) async fn send(&self, request: RequestBuilder) -> Result<Response, ClientError> {
+        let mut next =
+            Some(request.build().map_err(|error| ClientError::Refused(root_cause(&error)))?);
+        let (addresses, first) = (&self.server.0, self.current.load(Ordering::Relaxed));
+        let mut failures = Vec::new();
+        for index in (0..addresses.len()).cycle().skip(first).take(addresses.len()) {
+            let Some(request) = next.take() else { break };
+            next = request.try_clone();
+            match self.send_to(&addresses[index], request).await {
+                Err(error) if error.is_transient() => failures.push(error),
+                answer => return answer,
+            }
+            self.current.store((index + 1) % addresses.len(), Ordering::Relaxed);
+        }
+        Err(failures.into_iter().min_by_key(ClientError::never_left).expect("there is an address"))
+    }
+
+    async fn send_to(&self, address: &Url, mut request: Request) -> Result<Response, ClientError> {
+        let at = |path: &str| {
+            let mut url = address.clone();
+            url.set_path(&format!("{}{path}", address.path().trim_end_matches('/')));
+            url
+        };
+        let mut url = at(request.url().path());
+        url.set_query(request.url().query());
+        *request.url_mut() = url;
+
+        let find_frozen = async {
+            loop {
+                tokio::time::sleep(PROBE_BOUND).await;
+                self.http.get(at("/healthz")).timeout(PROBE_BOUND).send().await?;
+            }
+        };
+        let response: reqwest::Result<_> = tokio::select! {
+            response = self.http.execute(request) => response,
+            frozen = find_frozen, if self.server.0.len() > 1 => frozen,
+        };
+        self.check(response.map_err(|error| self.unreachable(&error))?).await
+    }
+
+    async fn check(&self, response: Response) -> Result<Response, ClientError> {
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let said = response.json::<ErrorBody>().await.ok().map(|body| body.error);
+        Err(match (status, said) {
+            (StatusCode::UNAUTHORIZED, Some(_)) => ClientError::BadToken(self.server.clone()),
+            (StatusCode::NOT_FOUND, Some(error)) => ClientError::NotFound(error),
+            (
+                StatusCode::BAD_GATEWAY
+                | StatusCode::SERVICE_UNAVAILABLE
+                | StatusCode::GATEWAY_TIMEOUT,
+                said,
+            ) => ClientError::Unavailable(said.unwrap_or(format!("{} says {status}", self.server))),
+            (StatusCode::UNPROCESSABLE_ENTITY, Some(error)) => ClientError::Unreadable(error),
+            (StatusCode::GONE, Some(error)) => ClientError::Incomplete(error),
+            (StatusCode::INSUFFICIENT_STORAGE, Some(error)) => ClientError::Full(error),
+            (_, Some(error)) => ClientError::Refused(error),
+            (_, None) => self.stranger(status.to_string()),
+        })
+    }
+
+    fn unreachable(&self, error: &reqwest::Error) -> ClientError {
+        let (server, cause) = (self.server.clone(), root_cause(error));
+        ClientError::Unreachable { server, cause, uncertain: !error.is_connect() }
+    }
+
+    fn stranger(&self, what: String) -> ClientError {
+        ClientError::Stranger { server: self.server.clone(), what }
+    }
+}

@@ -1,0 +1,75 @@
+//! A runner's side of the protocol: which attempts it holds, and what each answer means for them.
+//! It is pure, so a simulation runs the very same logic.
+//!
+//! An attempt is held from its assignment until its report has a final [`Receipt`].
+
+use std::collections::{BTreeMap, VecDeque};
+
+use crate::dispatch::{Assignment, AttemptRef, Held, Orders, Receipt};
+
+/// A repeated assignment follows its original within moments.
+const REMEMBERED: usize = 1024;
+
+#[derive(Default)]
+pub struct Holdings {
+    /// With whether each is ending already.
+    held: BTreeMap<AttemptRef, bool>,
+    seen: VecDeque<AttemptRef>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Duty {
+    Start(Assignment),
+    /// End it, and report what it has done.
+    Stop(AttemptRef),
+    /// End it. Its report will be refused, so its work need not be recorded.
+    Discard(AttemptRef),
+}
+
+impl Holdings {
+    /// For the next poll, which renews their leases.
+    pub fn held(&self) -> Vec<Held> {
+        self.held.iter().map(|(&id, &stopping)| Held { id, stopping }).collect()
+    }
+
+    pub fn handle_orders(&mut self, orders: &Orders) -> Vec<Duty> {
+        let mut duties = Vec::new();
+        for assignment in &orders.start {
+            if self.take(assignment.id) {
+                duties.push(Duty::Start(assignment.clone()));
+            }
+        }
+        let stops = orders.stop.iter().map(|&id| (id, Duty::Stop(id)));
+        for (id, duty) in stops.chain(orders.discard.iter().map(|&id| (id, Duty::Discard(id)))) {
+            if self.held.get_mut(&id).is_some_and(|stopping| !std::mem::replace(stopping, true)) {
+                duties.push(duty);
+            }
+        }
+        duties
+    }
+
+    /// A report is ready to send. It may be one that an earlier incarnation left on disk.
+    pub fn handle_report(&mut self, id: AttemptRef) {
+        self.take(id);
+        self.held.insert(id, true);
+    }
+
+    /// Returns whether to send the report again.
+    pub fn handle_receipt(&mut self, id: AttemptRef, receipt: Option<&Receipt>) -> bool {
+        if receipt.is_some_and(Receipt::is_final) {
+            self.held.remove(&id);
+        }
+        self.held.contains_key(&id)
+    }
+
+    /// Returns whether it is new.
+    fn take(&mut self, id: AttemptRef) -> bool {
+        if self.held.contains_key(&id) || self.seen.contains(&id) {
+            return false;
+        }
+        self.seen.push_front(id);
+        self.seen.truncate(REMEMBERED);
+        self.held.insert(id, false);
+        true
+    }
+}

@@ -1,0 +1,93 @@
+//! A whole run as blobs, on its way from one journal to another.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use hexfleet_kernel::{Alias, AttemptId, BlobId, Event, Run, RunId};
+use serde::{Deserialize, Serialize};
+
+use crate::blobs::{BlobError, Blobs};
+use crate::journal::{DecodeError, Entry, FORMAT};
+use crate::record::Record;
+
+/// Names all the rest. It is a stored format.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Manifest {
+    /// That of the journal.
+    pub format: u32,
+    /// A list of entries.
+    pub journal: BlobId,
+    /// Lists of chunks.
+    pub output: BTreeMap<AttemptId, BlobId>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum TransferError {
+    #[error("its journal cannot be read: {0}")]
+    Unreadable(String),
+    #[error("it is still going; `pause` it first")]
+    Live,
+    #[error("another copy of it is here, as {0}; `cancel` and `prune` that first")]
+    OtherCopy(Alias),
+    #[error(transparent)]
+    Blob(#[from] BlobError),
+}
+
+/// The journal of a run that is at rest. It has been checked as a new run's would be.
+pub struct History {
+    entries: Vec<Entry>,
+    record: Record,
+}
+
+impl History {
+    pub fn new(entries: Vec<Entry>) -> Result<Self, TransferError> {
+        let unreadable = |why: &dyn ToString| TransferError::Unreadable(why.to_string());
+        // First, since the fold relies on a valid graph.
+        if let Some(Event::RunCreated(spec)) =
+            entries.first().and_then(|first| first.events.first())
+        {
+            Run::create((**spec).clone(), entries[0].at, 0).map_err(|error| unreadable(&error))?;
+        }
+        let record = Record::replay(&entries).map_err(|error| unreadable(&error))?;
+        record.run().plan().check().map_err(|error| unreadable(&error))?;
+        let is_at_rest = record.run().disposition().is_some() || record.run().is_paused();
+        if is_at_rest { Ok(Self { entries, record }) } else { Err(TransferError::Live) }
+    }
+
+    pub async fn load(manifest: &Manifest, blobs: &Blobs) -> Result<Self, TransferError> {
+        if manifest.format != FORMAT {
+            return Err(TransferError::Unreadable(
+                DecodeError::TooNew(manifest.format).to_string(),
+            ));
+        }
+        Self::new(blobs.get_json(&manifest.journal).await?)
+    }
+
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    pub fn run(&self) -> &Run {
+        self.record.run()
+    }
+
+    pub fn blobs(&self) -> BTreeSet<&BlobId> {
+        self.entries.iter().flat_map(|entry| &entry.events).flat_map(Event::blobs).collect()
+    }
+
+    /// Succeeds if `here`, which is a copy of the same run, has all of this already.
+    pub fn check_within(&self, here: &[Entry], called: &Alias) -> Result<(), TransferError> {
+        let has_all = here.get(self.entries.len() - 1).map(|entry| entry.id)
+            == self.entries.last().map(|last| last.id);
+        if has_all { Ok(()) } else { Err(TransferError::OtherCopy(called.clone())) }
+    }
+
+    /// For a journal in which its own names are taken.
+    pub fn renamed(mut self, id: RunId, alias: Alias) -> Vec<Entry> {
+        if let Event::RunCreated(spec) = &mut self.entries[0].events[0] {
+            let spec = Arc::make_mut(spec);
+            (spec.id, spec.alias) = (id, alias);
+        }
+        self.entries
+    }
+}

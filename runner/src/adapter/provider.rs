@@ -1,0 +1,93 @@
+//! Tells a provider's refusals apart, from the status and the words that a CLI passes on.
+
+use hexfleet_kernel::Limit;
+
+/// Providers give a spent quota the status of a rate limit, or of a bad request.
+const QUOTA_PHRASES: [&str; 6] = [
+    "usage limit",
+    "usage_limit",
+    "insufficient_quota",
+    "quota exceeded",
+    "exceeded your current quota",
+    "credit balance",
+];
+const OVERLOAD_PHRASES: [&str; 3] = ["high demand", "overloaded", "at capacity"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Refusal {
+    Credentials,
+    Limit(Limit),
+}
+
+impl Refusal {
+    pub(super) fn of(status: Option<u64>, words: &str) -> Option<Self> {
+        let words = words.to_lowercase();
+        let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
+        Some(match status {
+            Some(401) => Self::Credentials,
+            _ if status == Some(402) || mentions(&QUOTA_PHRASES) => Self::Limit(Limit::Quota),
+            Some(429) => Self::Limit(Limit::Rate),
+            Some(500 | 502..=504 | 529) => Self::Limit(Limit::Overload),
+            None if words.contains("rate limit") => Self::Limit(Limit::Rate),
+            None if mentions(&OVERLOAD_PHRASES) => Self::Limit(Limit::Overload),
+            _ => return None,
+        })
+    }
+
+    /// For a CLI that gives only prose: `429 …`, `… status 429 …` or `… status: 429 …`.
+    pub(super) fn in_prose(words: &str) -> Option<Self> {
+        let status = words.split("status").find_map(|part| {
+            let number = part.trim_start_matches([':', ' ']).split([' ', ':', ',']).next()?;
+            number.parse().ok().filter(|status| (400..600).contains(status))
+        });
+        Self::of(status, words)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hexfleet_kernel::{Timestamp, WorkerKind};
+
+    use super::super::testing::replay;
+    use super::*;
+
+    #[test]
+    fn every_recorded_refusal_is_told_apart() {
+        for kind in [WorkerKind::Claude, WorkerKind::Codex, WorkerKind::Pi, WorkerKind::Opencode] {
+            for (case, expected) in [
+                ("auth-failure", Some(Refusal::Credentials)),
+                ("rate-limit", Some(Refusal::Limit(Limit::Rate))),
+                ("overloaded", Some(Refusal::Limit(Limit::Overload))),
+                ("fails-midway", None),
+                ("recovers", None),
+            ] {
+                let transcript = replay(kind, case);
+                assert_eq!(transcript.error.and(transcript.refusal), expected, "{kind} {case}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_spent_quota_comes_with_its_reset_time() {
+        // codex names the minute, so its end is the first safe moment.
+        for (kind, reset) in
+            [(WorkerKind::Claude, 1_900_000_000), (WorkerKind::Codex, 1_900_000_020)]
+        {
+            let transcript = replay(kind, "usage-limit");
+            assert_eq!(transcript.refusal, Some(Refusal::Limit(Limit::Quota)));
+            assert_eq!(transcript.resets_at, Some(Timestamp(reset * 1000)));
+        }
+    }
+
+    #[test]
+    fn a_bad_request_is_no_refusal_whatever_it_quotes() {
+        assert_eq!(
+            Refusal::in_prose("unexpected status 400: the tool `rate limit` is overloaded"),
+            None
+        );
+        assert_eq!(
+            Refusal::of(Some(400), "Your credit balance is too low"),
+            Some(Refusal::Limit(Limit::Quota))
+        );
+    }
+}

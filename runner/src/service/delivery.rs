@@ -1,0 +1,102 @@
+//! Gets an attempt's output, blobs and report stored, in that order, however long it takes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use hexfleet_kernel::{End, Outcome, RunnerName};
+use hexfleet_protocol::blobs::{BlobError, Blobs, Content, Parcel};
+use hexfleet_protocol::dispatch::{AttemptRef, Output, PROTOCOL, Receipt, Report, Topic};
+use hexfleet_protocol::output::Cursor;
+use hexfleet_snapshot::discard_tree;
+use tokio::time::sleep;
+
+use super::outbox::Parked;
+use super::{RETRY_PAUSE, Runner};
+use crate::spool::read_output;
+
+/// An outage of the control plane must cost no agent's work.
+pub(super) const BLOB_PATIENCE: Duration = Duration::from_secs(24 * 60 * 60);
+/// Nor must a store that is full, where each try uploads everything again.
+const FULL_PAUSE: Duration = Duration::from_secs(5);
+/// A larger outcome would crowd a NATS message, and goes as a blob.
+const INLINE_REPORT_BYTES: usize = 256 * 1024;
+const MAX_UPLOADS: usize = 3;
+
+impl Runner {
+    /// Safe to cancel: `shipped` moves only past what is stored, and readers drop what comes twice.
+    pub(super) async fn ship(&self, id: AttemptRef, runner: &RunnerName, shipped: &mut Cursor) {
+        while let Ok(page) = read_output(&self.outbox.output(id), *shipped)
+            && !page.chunks.is_empty()
+        {
+            let output = Output { id, runner: runner.clone(), chunks: page.chunks };
+            match self.link.store(Topic::Output, &output).await {
+                Some(Receipt::Stored) => *shipped = page.next,
+                Some(Receipt::Closed) => return,
+                _ => sleep(RETRY_PAUSE).await,
+            }
+        }
+    }
+
+    pub(super) async fn deliver_parked(self: Arc<Self>, parked: Parked) {
+        self.deliver(parked, Cursor::default()).await;
+    }
+
+    pub(super) async fn deliver(&self, parked: Parked, mut shipped: Cursor) {
+        let (id, runner) = (parked.id, parked.runner.clone());
+        self.ship(id, &runner, &mut shipped).await;
+        let mut report =
+            Report { protocol: PROTOCOL, id, runner, outcome: self.upload(&parked).await };
+        let mut uploads = 1;
+        loop {
+            let receipt = self.link.store(Topic::Report, &report).await;
+            match &receipt {
+                Some(Receipt::Stored) => tracing::info!("{id}: reported"),
+                Some(Receipt::Closed) => {
+                    tracing::info!("{id}: already closed, so its report was refused")
+                }
+                Some(Receipt::TryAgain(why)) => tracing::debug!("{id}: sending again: {why}"),
+                Some(Receipt::Incomplete(why)) if uploads == MAX_UPLOADS => {
+                    report.outcome = unstored(why)
+                }
+                Some(Receipt::Incomplete(_)) => {
+                    (report.outcome, uploads) = (self.upload(&parked).await, uploads + 1)
+                }
+                None => {}
+            }
+            // First, since a runner that holds nothing may exit.
+            if receipt.as_ref().is_some_and(Receipt::is_final)
+                && let Err(error) = discard_tree(&self.outbox.folder(id)).await
+            {
+                tracing::warn!("{id}: {error}");
+            }
+            if !self.state.lock().holdings.handle_receipt(id, receipt.as_ref()) {
+                return;
+            }
+            sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    async fn upload(&self, Parked { id, token, outcome, .. }: &Parked) -> Parcel<Outcome> {
+        let try_once = || async {
+            let blobs = Blobs::new(self.api.with_token(token)?, BLOB_PATIENCE);
+            let staged = outcome.blobs().map(|blob| self.outbox.blobs(*id).join(blob.as_str()));
+            for path in staged.filter(|path| path.exists()).collect::<Vec<_>>() {
+                blobs.put(Content::File(&path)).await?;
+            }
+            Parcel::pack(outcome.clone(), INLINE_REPORT_BYTES, &blobs).await
+        };
+        loop {
+            match try_once().await {
+                Err(BlobError::Full(why)) => tracing::warn!("{id}: its report waits: {why}"),
+                packed => return packed.unwrap_or_else(unstored),
+            }
+            sleep(FULL_PAUSE).await;
+        }
+    }
+}
+
+fn unstored(why: impl std::fmt::Display) -> Parcel<Outcome> {
+    Parcel::Inline(Outcome::ended(End::Abandoned {
+        reason: format!("its report could not be stored: {why}"),
+    }))
+}

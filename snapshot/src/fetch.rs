@@ -1,0 +1,168 @@
+//! Makes a branch of a run's work, in the user's repository and in each submodule that it changed.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use hexfleet_kernel::{GitId, Timestamp};
+
+use crate::folders::real_folder;
+use crate::git::{Git, text_fields};
+use crate::packs::Range;
+use crate::results::{commit, committing};
+use crate::scan::{Purpose, Scanner};
+use crate::state::{GITLINK, State};
+use crate::{Checkout, Error, Result, Results};
+
+const TRAILER: &str = "Hexfleet-Run:";
+
+struct Fetch<'a> {
+    results: &'a Results,
+    branch: &'a str,
+    run: &'a str,
+    at: Timestamp,
+}
+
+impl Results {
+    /// Points `branch` at the run's commits, with one more for whatever it left uncommitted.
+    pub async fn fetch(
+        &self,
+        checkout: &Checkout,
+        branch: &str,
+        run: &str,
+        at: Timestamp,
+    ) -> Result<GitId> {
+        self.check_same_repository(checkout).await?;
+        let (start, latest) = self.states.as_ref().ok_or(Error::NoSnapshot)?;
+        let work_tree = tempfile::tempdir_in(&self.scratch)?;
+        Scanner::new(self.store.clone(), work_tree.path(), Purpose::Collect)
+            .reset_to(&self.latest.tree)
+            .await?;
+
+        let tip = Fetch { results: self, branch, run, at }
+            .commit(checkout, work_tree.path(), start, latest)
+            .await?;
+        move_branch(checkout, branch, run, &tip).await?;
+        Ok(tip)
+    }
+}
+
+impl Fetch<'_> {
+    /// Returns a commit in `checkout` that holds the files at `work_tree`.
+    async fn commit(
+        &self,
+        checkout: &Checkout,
+        work_tree: &Path,
+        start: &State,
+        latest: &State,
+    ) -> Result<GitId> {
+        let wanted = latest.head.iter().chain([&latest.index]).cloned().collect();
+        let had: BTreeSet<_> = start.head.iter().cloned().collect();
+        if let Some(pack) = Range::new(&wanted, &had, &start.head).pack(&self.results.store).await?
+        {
+            checkout
+                .git
+                .call(&["index-pack", "--stdin", "--strict"])
+                .read_from(&pack.path())?
+                .run()
+                .await?;
+        }
+
+        // The run's files are raw bytes. The user's own `git add` gives them the repository's line
+        // ends and filters.
+        let index = tempfile::tempdir_in(&self.results.scratch)?;
+        let git = among_untrusted_files(checkout, work_tree)
+            .await?
+            .with_index(&index.path().join("index"));
+        git.call(&["read-tree", latest.index.as_str()]).run().await?;
+        latest.repository.flag_paths(&git).await?;
+        git.call(&["add", "--all"]).run().await?;
+        for (path, recorded) in &latest.repository.gitlinks {
+            let tip = self.commit_submodule(checkout, work_tree, path, start, latest).await?;
+            let entry = format!("{GITLINK} {}\t{path}", tip.as_ref().unwrap_or(recorded));
+            git.call(&["update-index", "-z", "--index-info"]).paths([entry]).run().await?;
+        }
+        let tree = git.call(&["write-tree"]).id().await?;
+
+        let (config, run) = (checkout.config().await?, self.run);
+        let git = committing(&checkout.git, &config["user.name"], &config["user.email"], self.at);
+        match &latest.head {
+            Some(head)
+                if git.call(&["rev-parse", &format!("{head}^{{tree}}")]).id().await? == tree =>
+            {
+                Ok(head.clone())
+            }
+            head => {
+                commit(&git, &tree, head.as_ref(), &format!("Work of {run}\n\n{TRAILER} {run}"))
+                    .await
+            }
+        }
+    }
+
+    /// `None` if the run has not had it checked out.
+    async fn commit_submodule(
+        &self,
+        parent: &Checkout,
+        work_tree: &Path,
+        path: &str,
+        start: &State,
+        latest: &State,
+    ) -> Result<Option<GitId>> {
+        let states =
+            start.repository.submodules.get(path).zip(latest.repository.submodules.get(path));
+        let (Some((start, latest)), Some(work_tree)) =
+            (states, real_folder(work_tree, path.as_ref()))
+        else {
+            return Ok(None);
+        };
+        let checkout =
+            parent.submodule(path).await?.ok_or_else(|| Error::NoSubmodule(path.to_owned()))?;
+        let tip = Box::pin(self.commit(&checkout, &work_tree, start, latest)).await?;
+        if start.head.as_ref() != Some(&tip) {
+            move_branch(&checkout, self.branch, self.run, &tip).await?;
+        }
+        Ok(Some(tip))
+    }
+}
+
+/// The user's git, in a work tree that an attempt wrote. A hook or a filter that config names by a
+/// relative path would be the attempt's own program, so hooks are off and filters run at home.
+async fn among_untrusted_files(checkout: &Checkout, work_tree: &Path) -> Result<Git> {
+    let git = checkout
+        .git
+        .in_work_tree(work_tree)
+        .env("GIT_DIR", &checkout.git_dir)
+        .env("HEXFLEET_CHECKOUT", &checkout.root);
+    let git = git.config("core.hooksPath", "/dev/null").config("core.fsmonitor", "false");
+    // The flags in the index say what is absent. Its patterns would refuse new files.
+    let git = git.config("core.sparseCheckout", "false");
+
+    let filters = checkout
+        .git
+        .call(&["config", "-z", "--get-regexp", r"^filter\..*\.(clean|smudge|process)$"])
+        .output()
+        .await?;
+    let filters = text_fields(&filters.stdout);
+    let at_home = r#"unset GIT_WORK_TREE GIT_INDEX_FILE; cd "$HEXFLEET_CHECKOUT" || exit"#;
+    let commands = filters
+        .iter()
+        .filter_map(|field| field.split_once('\n'))
+        .filter(|(_, command)| !command.is_empty());
+    Ok(commands.fold(git, |git, (key, command)| git.config(key, &format!("{at_home}; {command}"))))
+}
+
+/// An existing branch moves only if a fetch made it, and only a fetch's commit may be left behind.
+async fn move_branch(checkout: &Checkout, branch: &str, run: &str, tip: &GitId) -> Result<()> {
+    if let Ok(old) = checkout.commit(&format!("refs/heads/{branch}")).await {
+        if old == *tip {
+            return Ok(());
+        }
+        let others = ["rev-list", "--invert-grep", "--grep", TRAILER, &format!("{tip}..{old}")];
+        let message = checkout.git.call(&["log", "-1", "--format=%B", old.as_str()]).text().await?;
+        let is_ours =
+            branch == format!("hex/{run}") || message.ends_with(&format!("{TRAILER} {run}"));
+        if !is_ours || !checkout.git.call(&others).text().await?.is_empty() {
+            return Err(Error::BranchTaken(branch.to_owned()));
+        }
+    }
+    checkout.git.call(&["branch", "--force", branch, tip.as_str()]).run().await.map(drop)
+}

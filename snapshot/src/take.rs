@@ -1,0 +1,262 @@
+//! Takes a snapshot of the user's checkout, or refuses one that would not look the same elsewhere.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use hexfleet_kernel::{Files, GitId, Snapshot, text};
+use hexfleet_protocol::blobs::Blobs;
+
+use crate::folders::read_optional;
+use crate::git::text_fields;
+use crate::packs::Range;
+use crate::scan::{Forced, Purpose, Scanner};
+use crate::state::{IndexCopy, Repository, SPARSE_PATTERNS, Settings, State, USER_ATTRIBUTES};
+use crate::store::Store;
+use crate::{Checkout, Error, Result, limits};
+
+pub struct Taken {
+    pub files: Files,
+    /// How the copy differs from the checkout.
+    pub warnings: Vec<String>,
+}
+
+/// A walk over a repository and its submodules.
+struct Taking {
+    store: Store,
+    /// Where a commit's files are written out, if its tree will not do.
+    export: PathBuf,
+    /// From the top repository's root.
+    tracked_but_ignored: Vec<PathBuf>,
+    uses_lfs: bool,
+    warnings: Vec<String>,
+}
+
+impl Checkout {
+    /// Stores HEAD, the index and the working tree. With `base`, it stores that commit instead.
+    pub async fn snapshot(
+        &self,
+        base: Option<&GitId>,
+        keep: &[String],
+        blobs: &Blobs,
+    ) -> Result<Taken> {
+        let folder = tempfile::tempdir()?;
+        let (store, export) =
+            (self.store(&folder.path().join("git"))?, folder.path().join("export"));
+        store.configure(&self.settings().await?)?;
+        let mut taking = Taking {
+            store,
+            export,
+            tracked_but_ignored: Vec::new(),
+            uses_lfs: false,
+            warnings: Vec::new(),
+        };
+        let mut state = taking.read(self, Path::new(""), base).await?;
+        let Taking { store, export, tracked_but_ignored, uses_lfs, warnings } = taking;
+
+        let history = state.commits();
+        let of_history = Range::new(&history, &BTreeSet::new(), None);
+        state.configure(&store)?;
+        limits::check_history(&store, &of_history).await?;
+        let tree = if base.is_some() && !export.exists() {
+            state.index.clone()
+        } else {
+            let root = if base.is_some() { &export } else { &self.root };
+            let forced =
+                Forced { files: tracked_but_ignored, ..Forced::keeping(self.prefix(), keep) };
+            Scanner::new(store.clone(), root, Purpose::Send).scan(&forced).await?
+        };
+        let settings = &mut state.repository.settings;
+        settings.excludes += &store.added_excludes()?;
+        (settings.lfs_tree, settings.history) = (uses_lfs.then(|| tree.clone()), history.clone());
+
+        // The history has a pack of its own, since many runs share it.
+        let mut packs = Vec::new();
+        for range in [of_history, Range::new(&state.roots(&tree), &history, state.heads())] {
+            if let Some(pack) = range.pack(&store).await? {
+                packs.push(pack.upload(blobs).await?);
+            }
+        }
+        let repository = blobs.put_json(&state.repository).await?;
+        let State { index, head, branch, .. } = state;
+        let snapshot = Some(Snapshot { index, head, branch, packs, repository });
+        Ok(Taken { files: Files { tree, snapshot }, warnings })
+    }
+
+    fn unfit(&self, why: &str) -> Error {
+        Error::Unfit { root: self.root.clone(), why: why.to_owned() }
+    }
+
+    /// All that an attempt's git needs to read the files as the user's does.
+    async fn travelling_settings(&self, is_as_found: bool) -> Result<Settings> {
+        let mut settings = Settings { config: self.config().await?, ..self.settings().await? };
+        let texts = [
+            ("info/attributes", Some(self.common_dir.join("info/attributes"))),
+            (USER_ATTRIBUTES, self.user_file("core.attributesFile", "attributes").await?),
+            (SPARSE_PATTERNS, is_as_found.then(|| self.git_dir.join(SPARSE_PATTERNS))),
+        ];
+        for (name, path) in texts {
+            let text = path.map(|path| read_optional(&path)).transpose()?.flatten();
+            settings.texts.extend(text.map(|text| (name.to_owned(), text)));
+        }
+        settings.config.retain(|key, _| is_as_found || !key.starts_with("core.sparse"));
+
+        let log = read_optional(&self.git_dir.join("logs/HEAD"))?.unwrap_or_default();
+        let last_move = log.lines().rfind(|line| line.contains("\tcheckout: moving from "));
+        settings.detached_at =
+            last_move.and_then(|line| line.rsplit(' ').next()).map(str::to_owned);
+        Ok(settings)
+    }
+
+    fn is_partial(&self) -> bool {
+        let packs =
+            std::fs::read_dir(self.common_dir.join("objects/pack")).into_iter().flatten().flatten();
+        packs.into_iter().any(|pack| pack.path().extension().is_some_and(|end| end == "promisor"))
+    }
+}
+
+impl Taking {
+    /// `path` is that of `checkout` in the top repository.
+    async fn read(
+        &mut self,
+        checkout: &Checkout,
+        path: &Path,
+        base: Option<&GitId>,
+    ) -> Result<State> {
+        let store = self.store.clone();
+        self.check_fit(checkout, base).await?;
+        let reading = checkout.reading(&store);
+        let index = reading.copy_index()?;
+        if let Some(base) = base {
+            index.git.call(&["read-tree", "--empty"]).run().await?;
+            index.git.call(&["read-tree", base.as_str()]).run().await?;
+        }
+        let settings = checkout.travelling_settings(base.is_none()).await?;
+        let mut state = reading.state(&index, &checkout.ref_queries().await?, settings).await?;
+        match base {
+            Some(base) => {
+                (state.head, state.branch, state.repository.markers) =
+                    (Some(base.clone()), None, [].into())
+            }
+            None => state.repository.forget_absent_gitlinks(&checkout.root),
+        }
+        if checkout.is_partial() {
+            self.cut_to_what_is_here(checkout, &mut state).await?;
+        }
+        self.note_filters(checkout, &index).await?;
+
+        let is_top = path.as_os_str().is_empty();
+        let is_exported =
+            base.is_some() && (!is_top || self.uses_lfs || !state.repository.gitlinks.is_empty());
+        if is_exported {
+            let folder = self.export.join(path);
+            fs_err::create_dir_all(&folder)?;
+            let git = checkout.git.in_work_tree(&folder).env("GIT_DIR", &checkout.git_dir);
+            git.with_index(&index.path())
+                .config("core.sparseCheckout", "false")
+                .call(&["checkout-index", "--all"])
+                .run()
+                .await?;
+        }
+        // A submodule's files are scanned under the rules of all that is around it.
+        let forced = if is_top && !is_exported {
+            index.tracked_but_ignored().await?
+        } else {
+            index.tracked().await?
+        };
+        self.tracked_but_ignored.extend(forced.into_iter().map(|file| path.join(file)));
+
+        let Repository { gitlinks, submodules, .. } = &mut state.repository;
+        for (name, commit) in &*gitlinks {
+            if let Some(submodule) = checkout.submodule(name).await? {
+                store.borrow(&submodule.common_dir.join("objects"))?;
+                let (path, base) = (path.join(name), base.map(|_| commit));
+                submodules
+                    .insert(name.clone(), Box::pin(self.read(&submodule, &path, base)).await?);
+            }
+        }
+        Ok(state)
+    }
+
+    async fn check_fit(&self, checkout: &Checkout, base: Option<&GitId>) -> Result<()> {
+        if checkout.format != self.store.format {
+            return Err(checkout.unfit(
+                "it uses another hash than the repository around it; `git submodule deinit` it",
+            ));
+        }
+        if base.is_none()
+            && ["rebase-merge", "rebase-apply"]
+                .iter()
+                .any(|name| checkout.git_dir.join(name).exists())
+        {
+            return Err(checkout.unfit("it is in the middle of a rebase or `git am`; finish or abort that, or use --worktree"));
+        }
+        let commit = match base {
+            Some(base) => Some(checkout.commit(base.as_str()).await.map_err(|_| {
+                checkout.unfit(&format!("it lacks the commit {base}; `git fetch` in it"))
+            })?),
+            None => checkout.commit("HEAD").await.ok(),
+        };
+        match commit.filter(|_| checkout.is_partial()) {
+            Some(commit) if self.lacks_objects(&[commit.as_str(), "--no-walk"]).await? => Err(checkout.unfit(
+                "it is a partial clone, and lacks files of the commit to start from; check all of that commit out once",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Our own git knows no remote, so it fetches nothing.
+    async fn lacks_objects(&self, revisions: &[&str]) -> Result<bool> {
+        let list = self.store.git.call(&["rev-list", "--objects", "--quiet", "--missing=print"]);
+        Ok(list.args(revisions).optional().await?.is_none_or(|missing| !missing.is_empty()))
+    }
+
+    /// A partial clone lacks old files, so it travels as a shallow one.
+    async fn cut_to_what_is_here(&mut self, checkout: &Checkout, state: &mut State) -> Result<()> {
+        self.store.cut_history(&state.repository.settings)?;
+        let commits = state.commits();
+        if !self.lacks_objects(&commits.iter().map(GitId::as_str).collect::<Vec<_>>()).await? {
+            return Ok(());
+        }
+        for (name, tip) in std::mem::take(&mut state.repository.refs) {
+            if !name.starts_with("refs/tags/")
+                && !self.lacks_objects(&[tip.as_str(), "--no-walk"]).await?
+            {
+                state.repository.refs.insert(name, tip);
+            }
+        }
+        state.repository.settings.shallow =
+            Some(state.commits().iter().map(|id| format!("{id}\n")).collect());
+        self.warnings.push(format!(
+            "{} is a partial clone, so attempts see only the latest commit of each branch",
+            checkout.root.display()
+        ));
+        Ok(())
+    }
+
+    /// A filter is a program on the user's machine. Only LFS's has a stand-in.
+    async fn note_filters(&mut self, checkout: &Checkout, index: &IndexCopy) -> Result<()> {
+        let query =
+            ["config", "-z", "--name-only", "--get-regexp", r"^filter\..*\.(clean|process)$"];
+        let keys = text_fields(&checkout.git.call(&query).output().await?.stdout);
+        let names: BTreeSet<_> = keys
+            .iter()
+            .filter_map(|key| Some(key.strip_prefix("filter.")?.rsplit_once('.')?.0))
+            .collect();
+        for name in names {
+            let list =
+                ["--no-literal-pathspecs", "ls-files", "-z", &format!(":(attr:filter={name})")];
+            let paths = text_fields(
+                &checkout.git.with_index(&index.path()).call(&list).output().await?.stdout,
+            );
+            match name {
+                _ if paths.is_empty() => {}
+                "lfs" => self.uses_lfs = true,
+                _ => self.warnings.push(format!(
+                    "attempts lack the git filter `{name}`, so they may see these as modified, and commit them unfiltered: {}",
+                    text::some_of(paths)
+                )),
+            }
+        }
+        Ok(())
+    }
+}
