@@ -1,5 +1,6 @@
 //! Puts polls, journal changes and time in one order for the scheduler, and does what it asks.
 
+use hexfleet_kernel::Incarnation;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -7,9 +8,7 @@ use std::time::{Duration, Instant};
 use async_nats::{Message, Subject, Subscriber};
 use futures_util::StreamExt;
 use hexfleet_kernel::{Input, RunId};
-use hexfleet_protocol::dispatch::{
-    Assignment, AttemptRef, Incarnation, Orders, POLL_HOLD, Poll, Topic,
-};
+use hexfleet_protocol::dispatch::{Assignment, AttemptRef, Orders, POLL_HOLD, Poll, Topic};
 use hexfleet_protocol::journal::Actor;
 use hexfleet_protocol::{now, to_json};
 use tokio::sync::mpsc;
@@ -21,9 +20,9 @@ use crate::intake::read_request;
 use crate::scheduler::Due;
 use crate::store::{StoreError, unavailable};
 
-const TICK: Duration = Duration::from_millis(200);
+pub(crate) const TICK: Duration = Duration::from_millis(200);
 /// A longer gap between echoes means that runners may not have been heard either.
-const OUTAGE: Duration = Duration::from_millis(1500);
+pub(crate) const OUTAGE: Duration = Duration::from_millis(1500);
 const INLINE_INTENT_BYTES: usize = 16 * 1024;
 
 pub(crate) struct Dispatcher {

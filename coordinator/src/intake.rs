@@ -65,7 +65,7 @@ fn is_open_on(record: &Record, id: AttemptRef, runner: &RunnerName, sender: &Cre
     record
         .run()
         .open_attempt()
-        .is_some_and(|open| open.id == id.attempt && open.belongs_to(runner, Some(sender)))
+        .is_some_and(|open| open.id == id.attempt && open.belongs_to(runner, sender))
 }
 
 /// During an upgrade, a newer replica may be able to read a run that this one has set aside.

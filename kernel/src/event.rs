@@ -1,5 +1,6 @@
 //! The facts that a journal holds. Their JSON is a stored format: add to it, but change nothing.
 
+use crate::Incarnation;
 use crate::{BlobId, Conversation, Credential, Deferral};
 use std::collections::BTreeMap;
 use std::fmt;
@@ -26,9 +27,9 @@ pub enum Event {
     AttemptAssigned {
         attempt: AttemptId,
         runner: RunnerName,
-        /// Only this NATS user may speak for the attempt.
+        /// Absent in a local run.
         #[serde(default, skip_serializing_if = "Option::is_none")]
-        credential: Option<Credential>,
+        assignee: Option<Assignee>,
         nonce: u32,
     },
     StopOrdered {
@@ -77,6 +78,15 @@ pub enum Event {
     },
     /// The run has left the user's checkout. It may have finished.
     Moved(Box<Move>),
+}
+
+/// The process of a fleet that an attempt is given to.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Assignee {
+    /// Only this NATS user may speak for the attempt.
+    pub credential: Credential,
+    /// Only this one may start it. A later one cannot know whether it has been started.
+    pub incarnation: Incarnation,
 }
 
 /// What a run needs to go on as a copy.

@@ -24,7 +24,7 @@ pub mod verdict;
 pub use attempt::{AgentWork, Conversation, End, Exit, Intent, Outcome, StepResult, Work};
 pub use config::{Capture, Config, Role, Roles, Worker, WorkerKind};
 pub use event::{
-    Disposition, Event, Loss, Missing, Move, Place, RunSpec, StopReason, Via, Worktree,
+    Assignee, Disposition, Event, Loss, Missing, Move, Place, RunSpec, StopReason, Via, Worktree,
 };
 pub use files::{Change, FileVersion, Files, Snapshot};
 pub use graph::{
@@ -32,8 +32,8 @@ pub use graph::{
     Requirement, Step,
 };
 pub use ids::{
-    Alias, AttemptId, BlobId, Credential, GitId, InvalidId, NodeId, RunId, RunnerName, Signal,
-    Timestamp,
+    Alias, AttemptId, BlobId, Credential, GitId, Incarnation, InvalidId, NodeId, RunId, RunnerName,
+    Signal, Timestamp,
 };
 pub use limit::{Deferral, Limit};
 pub use plan::{MAX_PROMPT_BYTES, Plan, PlanError};

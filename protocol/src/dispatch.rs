@@ -1,13 +1,13 @@
 //! Between runner and coordinator. The runner always asks, and the coordinator answers.
 
 use hexfleet_kernel::Credential;
+use hexfleet_kernel::Incarnation;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
 use hexfleet_kernel::{AttemptId, Outcome, RunId, RunnerName};
 use serde::{Deserialize, Serialize};
-use uuid::Uuid;
 
 use crate::blobs::Parcel;
 use crate::output::Chunk;
@@ -65,10 +65,6 @@ impl fmt::Display for AttemptRef {
         write!(f, "{}.{}", self.run, self.attempt)
     }
 }
-
-/// New at each start of a runner.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Incarnation(pub Uuid);
 
 /// What a runner can do. It does not change within an incarnation.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

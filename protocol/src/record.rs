@@ -38,11 +38,21 @@ impl Record {
 
     /// The entry that `input` adds. There is none if it changes nothing, or was seen before.
     pub fn decide(&self, input: Input, cause: Cause) -> Result<Option<Entry>, Rejection> {
+        self.decide_at(now(), nonce(), input, cause)
+    }
+
+    /// The same with no clock or chance of its own.
+    pub fn decide_at(
+        &self,
+        at: Timestamp,
+        nonce: u32,
+        input: Input,
+        cause: Cause,
+    ) -> Result<Option<Entry>, Rejection> {
         if cause.request.is_some_and(|request| self.requests.contains(&request)) {
             return Ok(None);
         }
-        let at = now();
-        let events = self.run.handle(input, at, nonce())?;
+        let events = self.run.handle(input, at, nonce)?;
         Ok((!events.is_empty()).then(|| Entry::new(self.seq + 1, at, cause, events)))
     }
 

@@ -18,7 +18,7 @@ fn a_container_has_no_privileges_and_the_limits_that_were_asked_for() {
     );
     let script = format!(
         "test $(id -u) != 0 || echo root; grep -E 'CapEff|CapBnd|NoNewPrivs' /proc/self/status; \
-         env | grep HEXFLEET_; touch /workspace/x $HOME/x /tmp/x; echo $VERSION $PWD; {}",
+         env | grep HEXFLEET_; cat /proc/1/comm; touch /workspace/x $HOME/x /tmp/x; echo $VERSION $PWD; {}",
         gate.in_busybox()
     );
     let run = project.one_script().detach(&script);
@@ -29,7 +29,7 @@ fn a_container_has_no_privileges_and_the_limits_that_were_asked_for() {
     let container = &serde_json::from_str::<Value>(&inspected).unwrap()[0];
     let limits = ["Init", "NanoCpus", "Memory", "PidsLimit", "Privileged"]
         .map(|key| &container["HostConfig"][key]);
-    assert_eq!(json!(limits), json!([true, 500_000_000, 64 << 20, 4096, false]));
+    assert_eq!(json!(limits), json!([false, 500_000_000, 64 << 20, 4096, false]));
     let mut mounts: Vec<_> = container["Mounts"]
         .as_array()
         .unwrap()
@@ -43,7 +43,7 @@ fn a_container_has_no_privileges_and_the_limits_that_were_asked_for() {
     let none = "0".repeat(16);
     assert_eq!(
         project.wait(&run, 0)["result"],
-        format!("CapEff:\t{none}\nCapBnd:\t{none}\nNoNewPrivs:\t1\n3.10 /workspace")
+        format!("CapEff:\t{none}\nCapBnd:\t{none}\nNoNewPrivs:\t1\nshim\n3.10 /workspace")
     );
 }
 

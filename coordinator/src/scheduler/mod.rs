@@ -9,6 +9,8 @@ mod explain;
 mod tests;
 
 use crate::pool::Settings;
+use hexfleet_kernel::Assignee;
+use hexfleet_kernel::Incarnation;
 use hexfleet_kernel::{Credential, OpenAttempt};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -17,7 +19,7 @@ use std::time::Duration;
 
 use hexfleet_kernel::{Input, Loss, Run, RunId, Timestamp};
 
-use hexfleet_protocol::dispatch::{AttemptRef, Incarnation, POLL_HOLD, Poll};
+use hexfleet_protocol::dispatch::{AttemptRef, POLL_HOLD, Poll};
 
 use demand::Demand;
 
@@ -48,7 +50,7 @@ struct Seen {
 struct Tracked {
     need: Need,
     deadline: Option<Timestamp>,
-    /// The runner that was picked for it, or that says it holds its attempt.
+    /// The runner whose slot it takes: the one that was picked, or that says it holds its attempt.
     holder: Option<Incarnation>,
     /// An action for it is being journaled.
     acting: bool,
@@ -102,26 +104,18 @@ impl Scheduler {
             (Need::Lease(lease), Some(open)) if lease.attempt.id == open.id => {
                 Need::Lease(Lease { stop: lease.stop.or(open.stop.map(|_| self.clock)), ..lease })
             }
-            (before, open) => {
-                // A pick outlives a failed append, which may yet land. A holder does not outlive its attempt.
-                let picked = tracked.holder.filter(|_| matches!(before, Need::Runner(_)));
-                tracked.holder = picked.filter(|picked| {
-                    let seen = self.runners.get(picked);
-                    open.is_none_or(|open| {
-                        seen.is_some_and(|seen| {
-                            open.belongs_to(&seen.poll.offer.name, Some(&seen.credential))
-                        })
-                    })
-                });
-                match open {
-                    Some(open) => Need::Lease(Lease {
-                        attempt: open.clone(),
-                        stop: open.stop.map(|_| self.clock),
-                        renewed: self.clock,
-                        sent: false,
-                    }),
-                    None => Demand::of(run).map_or(Need::Nothing, Need::Runner),
-                }
+            (_, Some(open)) => {
+                tracked.holder = open.assignee.as_ref().map(|assignee| assignee.incarnation);
+                Need::Lease(Lease {
+                    attempt: open.clone(),
+                    stop: open.stop.map(|_| self.clock),
+                    renewed: self.clock,
+                    sent: false,
+                })
+            }
+            (before, None) => {
+                tracked.holder = tracked.holder.filter(|_| matches!(before, Need::Runner(_)));
+                Demand::of(run).map_or(Need::Nothing, Need::Runner)
             }
         };
     }
@@ -146,7 +140,7 @@ impl Scheduler {
             if let Some(Tracked { need: Need::Lease(lease), holder, .. }) =
                 self.runs.get_mut(&held.id.run)
                 && lease.attempt.id == held.id.attempt
-                && lease.attempt.belongs_to(&poll.offer.name, Some(&credential))
+                && lease.attempt.belongs_to(&poll.offer.name, &credential)
                 && lease.stop.is_none_or(|ordered| self.clock - ordered < STOP_BOUND)
             {
                 (lease.renewed, lease.sent, *holder) = (self.clock, true, Some(incarnation));
@@ -218,12 +212,12 @@ impl Scheduler {
             };
             if let Some(Poll { offer, .. }) = available.max_by_key(preference) {
                 free.entry(offer.incarnation).and_modify(|slots| *slots -= 1);
-                let credential = Some(self.runners[&offer.incarnation].credential.clone());
-                picks.push((
-                    id,
-                    offer.incarnation,
-                    Input::Assign { runner: offer.name.clone(), credential },
-                ));
+                let (runner, incarnation) = (offer.name.clone(), offer.incarnation);
+                let assignee = Some(Assignee {
+                    credential: self.runners[&incarnation].credential.clone(),
+                    incarnation,
+                });
+                picks.push((id, incarnation, Input::Assign { runner, assignee }));
             }
         }
         let reserve = |(id, incarnation, assign)| {
@@ -247,12 +241,14 @@ impl Scheduler {
         {
             let Need::Lease(lease) = &mut tracked.need else { continue };
             // An incarnation that was forgotten may have been taken up by another credential.
-            if !lease.attempt.belongs_to(&poll.offer.name, Some(credential)) {
+            if !lease.attempt.belongs_to(&poll.offer.name, credential) {
                 continue;
             }
             let id = AttemptRef { run, attempt: lease.attempt.id };
             let held = poll.held.iter().find(|held| held.id == id);
-            if held.is_none() && due.start.len() < MAX_STARTS {
+            let may_start =
+                lease.attempt.assignee.as_ref().is_some_and(|to| to.incarnation == runner);
+            if may_start && held.is_none() && due.start.len() < MAX_STARTS {
                 is_news |= !std::mem::replace(&mut lease.sent, true);
                 due.start.push(id);
             }

@@ -89,7 +89,9 @@ fn holding(poll: &Poll, run: RunId) -> Poll {
 }
 
 fn assign(run: RunId, to: &Poll) -> (RunId, Input) {
-    (run, Input::Assign { runner: to.offer.name.clone(), credential: "shared".parse().ok() })
+    let assignee =
+        Assignee { credential: "shared".parse().unwrap(), incarnation: to.offer.incarnation };
+    (run, Input::Assign { runner: to.offer.name.clone(), assignee: Some(assignee) })
 }
 
 #[test]
@@ -158,6 +160,20 @@ fn an_assignment_is_sent_again_only_to_the_incarnation_that_was_picked() {
     assert_eq!(starts(&first, true), Some(vec![first_attempt(run)]));
     assert_eq!(starts(&restarted, true), Some(vec![]));
     assert_eq!(starts(&holding(&first, run), true), Some(vec![]));
+}
+
+#[test]
+fn a_new_leader_sends_an_assignment_that_the_last_one_did_not() {
+    let mut fleet = Fleet::new();
+    let (run, only) = (fleet.submit("{}"), runner("only", 1));
+    fleet.poll(only.clone());
+    fleet.act();
+
+    fleet.scheduler = Scheduler::new(LEASE);
+    fleet.scheduler.handle_run(run, fleet.runs.get(&run));
+    fleet.poll(only.clone());
+    let due = fleet.scheduler.poll_orders(only.offer.incarnation, false).unwrap();
+    assert_eq!(due.start, [first_attempt(run)]);
 }
 
 #[test]

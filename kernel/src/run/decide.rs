@@ -1,6 +1,6 @@
 //! Decides what an input adds to the journal.
 
-use crate::{Credential, Move};
+use crate::{Assignee, Move};
 use std::sync::Arc;
 
 use super::{FoldError, Pause, Run};
@@ -17,7 +17,7 @@ const MAX_OPERATOR_TEXT: usize = 64 * MESSAGE_LIMIT;
 pub enum Input {
     Assign {
         runner: RunnerName,
-        credential: Option<Credential>,
+        assignee: Option<Assignee>,
     },
     Report {
         attempt: AttemptId,
@@ -143,9 +143,9 @@ impl Decision {
         let run = &self.run;
         let open = run.open_attempt();
         match input {
-            Input::Assign { runner, credential } if run.wants_runner().is_some() => {
+            Input::Assign { runner, assignee } if run.wants_runner().is_some() => {
                 let attempt = AttemptId(run.attempts + 1);
-                self.emit(Event::AttemptAssigned { attempt, runner, credential, nonce: self.nonce })
+                self.emit(Event::AttemptAssigned { attempt, runner, assignee, nonce: self.nonce })
             }
             Input::Observed { files, changes } if run.wants_scan() => {
                 self.emit(Event::FilesObserved { files, changes })

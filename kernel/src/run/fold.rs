@@ -75,16 +75,13 @@ impl Run {
             (Phase::Ready { .. } | Phase::Signalled(_), Event::NodeEntered { node, via }) => {
                 self.enter(node, via, at)?;
             }
-            (
-                Phase::Ready { .. },
-                Event::AttemptAssigned { attempt, runner, credential, nonce },
-            ) => {
+            (Phase::Ready { .. }, Event::AttemptAssigned { attempt, runner, assignee, nonce }) => {
                 let is_agent = matches!(self.node().kind, NodeKind::Agent(_));
                 self.attempts += 1;
                 self.phase = Phase::Attempting(OpenAttempt {
                     id: *attempt,
                     runner: runner.clone(),
-                    credential: credential.clone(),
+                    assignee: assignee.clone(),
                     assigned_at: at,
                     stop: None,
                     nonce: *nonce,

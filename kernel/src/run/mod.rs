@@ -12,6 +12,7 @@ mod route;
 #[cfg(test)]
 mod tests;
 
+use crate::Assignee;
 use crate::limit::Patience;
 use crate::{Credential, Deferral, WorkerKind};
 use std::collections::BTreeMap;
@@ -108,7 +109,7 @@ enum Pause {
 pub struct OpenAttempt {
     pub id: AttemptId,
     pub runner: RunnerName,
-    pub credential: Option<Credential>,
+    pub assignee: Option<Assignee>,
     pub assigned_at: Timestamp,
     pub stop: Option<StopReason>,
     nonce: u32,
@@ -118,8 +119,9 @@ pub struct OpenAttempt {
 
 impl OpenAttempt {
     /// A runner chooses its own name, but NATS vouches for its credential.
-    pub fn belongs_to(&self, runner: &RunnerName, credential: Option<&Credential>) -> bool {
-        self.runner == *runner && self.credential.as_ref().is_none_or(|own| Some(own) == credential)
+    pub fn belongs_to(&self, runner: &RunnerName, credential: &Credential) -> bool {
+        self.runner == *runner
+            && self.assignee.as_ref().is_none_or(|own| own.credential == *credential)
     }
 }
 

@@ -7,6 +7,7 @@ mod job;
 mod link;
 mod outbox;
 
+use hexfleet_kernel::Incarnation;
 use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
@@ -15,7 +16,7 @@ use std::time::{Duration, Instant};
 
 use hexfleet_kernel::{RunId, RunnerName};
 use hexfleet_protocol::client::Client;
-use hexfleet_protocol::dispatch::{AttemptRef, Incarnation, Offer, Orders, Poll};
+use hexfleet_protocol::dispatch::{AttemptRef, Offer, Orders, Poll};
 use hexfleet_protocol::holdings::{Duty, Holdings};
 use hexfleet_protocol::nats::{NatsAddress, NatsError};
 use hexfleet_snapshot::{PackCache, discard_tree};

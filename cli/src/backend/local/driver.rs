@@ -78,7 +78,7 @@ impl Driver {
             let input = if let Some(intent) = run.intent() {
                 self.attempt(&intent).await?
             } else if run.wants_runner().is_some() {
-                Input::Assign { runner: RunnerName::local(), credential: None }
+                Input::Assign { runner: RunnerName::local(), assignee: None }
             } else if run.wants_scan() {
                 let observed = self.workplace.site.observe(run.files()).await?;
                 let (files, changes) = observed.ok_or(hexfleet_snapshot::Error::NoSnapshot)?;

@@ -108,7 +108,7 @@ impl Harness {
     }
 
     fn assign(&mut self) -> Intent {
-        self.feed(Input::Assign { runner: RunnerName::local(), credential: None })
+        self.feed(Input::Assign { runner: RunnerName::local(), assignee: None })
             .run
             .intent()
             .unwrap()

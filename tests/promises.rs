@@ -1,0 +1,154 @@
+//! What must hold once the faults are over. The simulation and the chaos test both check this.
+//!
+//! In both, an agent adds its attempt's id to a file as one line, and says that id.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hexfleet_kernel::{AttemptId, End, Event, NodeId};
+use hexfleet_protocol::journal::Entry;
+use hexfleet_protocol::record::Record;
+use uuid::Uuid;
+
+/// The first try, and three repeats.
+const MAX_LOSSES_PER_VISIT: usize = 4;
+
+/// All that is known of one run, from inside and from outside.
+#[derive(Debug, Default, Clone)]
+pub(crate) struct Trail {
+    pub(crate) journal: Vec<Entry>,
+    /// The ids of entries and of requests that somebody was told are stored.
+    pub(crate) acknowledged: BTreeSet<Uuid>,
+    /// Each time that an agent was started.
+    pub(crate) executions: Vec<AttemptId>,
+    /// Those of its final files.
+    pub(crate) lines: Vec<String>,
+    pub(crate) waiting_for: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Promise {
+    NothingAcknowledgedIsLost,
+    OneResultPerAttempt,
+    NoBoundIsExceeded,
+    FilesAreThoseOfAcceptedAttempts,
+    EveryRunEndsOrSaysWhy,
+    NothingIsLeftRunning,
+}
+
+/// A promise, and how it was broken.
+pub(crate) type Breach = (Promise, String);
+
+pub(crate) fn require(
+    holds: bool,
+    promise: Promise,
+    how: impl FnOnce() -> String,
+) -> Result<(), Breach> {
+    if holds { Ok(()) } else { Err((promise, how())) }
+}
+
+/// `running` names whatever is still going on.
+pub(crate) fn check<'a>(
+    trails: impl IntoIterator<Item = &'a Trail>,
+    running: &[String],
+) -> Result<(), Breach> {
+    for trail in trails {
+        let record = Record::replay(&trail.journal)
+            .map_err(|error| (Promise::NothingAcknowledgedIsLost, error.to_string()))?;
+        let checks =
+            [Trail::acknowledgements, Trail::results, Trail::bounds, Trail::files, Trail::ending];
+        let checked = checks.iter().try_for_each(|check| check(trail, &record));
+        checked
+            .map_err(|(promise, how)| (promise, format!("{}: {how}", record.run().spec().alias)))?;
+    }
+    require(running.is_empty(), Promise::NothingIsLeftRunning, || running.join(", "))
+}
+
+impl Trail {
+    fn events(&self) -> impl Iterator<Item = &Event> {
+        self.journal.iter().flat_map(|entry| &entry.events)
+    }
+
+    fn acknowledgements(&self, _: &Record) -> Result<(), Breach> {
+        self.acknowledged.iter().try_for_each(|&id| {
+            let is_it = |entry: &&Entry| entry.id == id || entry.cause.request == Some(id);
+            let times = self.journal.iter().filter(is_it).count();
+            require(times == 1, Promise::NothingAcknowledgedIsLost, || {
+                format!("{id} is stored {times} times")
+            })
+        })
+    }
+
+    fn results(&self, record: &Record) -> Result<(), Breach> {
+        record.history().try_for_each(|view| {
+            let id = view.attempt_id;
+            let closes = |event: &&Event| {
+                matches!(event, Event::AttemptFinished { attempt, .. } | Event::AttemptLost { attempt, .. } if *attempt == id)
+            };
+            let results = self.events().filter(closes).count();
+            let executions = self.executions.iter().filter(|&&executed| executed == id).count();
+            let is_its_own = view.signal.is_none()
+                || view.result.as_ref().and_then(|said| said.lines().next()) == Some(&id.to_string());
+            require(results <= 1 && executions <= 1 && is_its_own, Promise::OneResultPerAttempt, || {
+                format!("{id} ran {executions} times, has {results} results, and said {:?}", view.result)
+            })
+        })
+    }
+
+    fn bounds(&self, record: &Record) -> Result<(), Breach> {
+        let graph = &record.run().plan().graph;
+        let (mut node, mut losses, mut signals) =
+            (&graph.entry, 0, BTreeMap::<&NodeId, u32>::new());
+        for event in self.events() {
+            match event {
+                Event::NodeEntered { node: next, .. } => (node, losses) = (next, 0),
+                Event::Signalled { .. } => *signals.entry(node).or_default() += 1,
+                Event::AttemptLost { .. } => losses += 1,
+                Event::AttemptFinished { outcome, .. } => {
+                    losses += usize::from(matches!(outcome.end, End::Abandoned { .. }));
+                }
+                Event::AttemptAssigned { attempt, .. } => {
+                    let done = signals.get(node).copied().unwrap_or(0);
+                    let is_allowed =
+                        done < graph.nodes[node].visits && losses < MAX_LOSSES_PER_VISIT;
+                    require(is_allowed, Promise::NoBoundIsExceeded, || {
+                        format!(
+                            "{attempt} came after {done} visits to `{node}`, and {losses} losses"
+                        )
+                    })?;
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn files(&self, _: &Record) -> Result<(), Breach> {
+        // One that was stopped may not have got as far as writing.
+        let accepted = self.events().filter_map(|event| match event {
+            Event::AttemptFinished { attempt, outcome } => (outcome.end == End::Completed
+                || !outcome.changes.is_empty())
+            .then(|| attempt.to_string()),
+            _ => None,
+        });
+        let accepted: Vec<_> = accepted.collect();
+        require(self.lines == accepted, Promise::FilesAreThoseOfAcceptedAttempts, || {
+            format!("it has the work of {:?}, and accepted {accepted:?}", self.lines)
+        })
+    }
+
+    /// On a fleet in good health, only a person or a runner of another kind is worth waiting for.
+    fn ending(&self, record: &Record) -> Result<(), Breach> {
+        let run = record.run();
+        let cause = match run.plan().sandbox_of(run.current()).labels.into_keys().next() {
+            _ if run.disposition().is_some() => return Ok(()),
+            _ if run.is_paused() => Some("`resume`".to_owned()),
+            _ if run.question().is_some() => Some("an answer".to_owned()),
+            label => label.map(|label| format!("lacks --label {label}")),
+        };
+        let says_why =
+            cause.zip(self.waiting_for.as_ref()).is_some_and(|(cause, said)| said.contains(&cause));
+        require(says_why, Promise::EveryRunEndsOrSaysWhy, || {
+            format!("it is at `{}`, and waits for {:?}", run.current(), self.waiting_for)
+        })
+    }
+}
