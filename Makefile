@@ -7,10 +7,13 @@ BASE =
 DOCKER_BUILD_FLAGS =
 docker_build = docker build $(DOCKER_BUILD_FLAGS) $(if $(BASE),--build-arg BASE=$(BASE))
 
-.PHONY: test lint demo images
+.PHONY: test chaos lint demo images
 
 test:
 	bin=$$(tests/rigs/setup) && HEXFLEET_TEST_BIN=$$bin cargo test --workspace --locked
+
+chaos:
+	bin=$$(tests/rigs/setup) && HEXFLEET_TEST_BIN=$$bin cargo test --workspace --locked --test system -- --ignored --nocapture a_long_storm
 
 lint:
 	cargo fmt --all --check

@@ -5,12 +5,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use hexfleet_kernel::BlobId;
-use hexfleet_protocol::blobs::{Blobs, FolderStore};
+use hexfleet_protocol::blobs::{BlobError, Blobs, FolderStore};
 use hexfleet_protocol::to_json;
-use hexfleet_protocol::transfer::Manifest;
+use hexfleet_protocol::transfer::{History, Manifest, TransferError};
 use tempfile::{NamedTempFile, TempDir};
 
-use crate::error::{Error, Result};
+use crate::error::{Result, refuse};
 
 const MANIFEST: &str = "hexfleet-run.json";
 const BLOBS: &str = "blobs/";
@@ -53,17 +53,25 @@ impl Archive {
         Ok(file.persist(path)?.metadata()?.len())
     }
 
-    /// A blob that is damaged or missing shows when it is read.
-    pub(crate) fn read(path: &Path) -> Result<(Self, Manifest)> {
+    pub(crate) async fn read(path: &Path) -> Result<(Self, Manifest)> {
         let (archive, file) = (Self::empty()?, fs_err::File::open(path)?);
-        match archive.unpack(file) {
-            Ok(Some(manifest)) => Ok((archive, manifest)),
-            Err(error) if error.kind() == io::ErrorKind::StorageFull => Err(error.into()),
-            _ => Err(Error::Refused(
-                "it is cut short, or `hexfleet export` did not make it; export the run again"
-                    .to_owned(),
-            )),
+        let manifest = match archive.unpack(file) {
+            Ok(Some(manifest)) => manifest,
+            Err(error) if error.kind() == io::ErrorKind::StorageFull => return Err(error.into()),
+            _ => return damaged(),
+        };
+        match archive.verify(&manifest).await {
+            Err(TransferError::Blob(BlobError::Missing(_) | BlobError::Damaged(_))) => damaged(),
+            verified => Ok(verified.map(|()| (archive, manifest))?),
         }
+    }
+
+    async fn verify(&self, manifest: &Manifest) -> Result<(), TransferError> {
+        let history = History::load(manifest, &self.blobs).await?;
+        for id in history.blobs().into_iter().chain(manifest.output.values()) {
+            self.blobs.verify(id).await?;
+        }
+        Ok(())
     }
 
     fn unpack(&self, file: impl Read) -> io::Result<Option<Manifest>> {
@@ -84,4 +92,8 @@ impl Archive {
         }
         Ok(manifest)
     }
+}
+
+fn damaged<T>() -> Result<T> {
+    refuse("it is damaged or cut short, or `hexfleet export` did not make it; export the run again")
 }

@@ -29,7 +29,8 @@ pub(crate) async fn keep_tidy(shared: Arc<Shared>, retention: Option<Duration>) 
     });
     loop {
         tokio::time::sleep(pause).await;
-        if shared.leadership.is_held()
+        // In a full store nobody can renew the lease.
+        if (shared.leadership.is_held() || shared.store.is_full())
             && let Err(error) = tidy(&shared, retention).await
         {
             tracing::warn!("cleaning up will be tried again: {error}");
@@ -63,6 +64,7 @@ pub(crate) async fn sweep(shared: &Shared, Sweep { all }: Sweep) -> Result<u64, 
             store.remove_blob(&id, &standing).await?;
         }
     }
+    shared.runs.announce_removals().await;
     Ok(before.saturating_sub(store.stored_bytes().await?))
 }
 

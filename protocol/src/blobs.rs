@@ -114,6 +114,11 @@ impl Blobs {
         .await
     }
 
+    /// Succeeds if the blob is there, and whole.
+    pub async fn verify(&self, id: &BlobId) -> Result<(), BlobError> {
+        self.patiently(|| self.download(id, MAX_BLOB_BYTES, tokio::io::sink())).await
+    }
+
     pub async fn copy_to(&self, other: &Self, id: &BlobId) -> Result<(), BlobError> {
         if !other.patiently(|| other.store.contains(id)).await? {
             let file = tempfile::NamedTempFile::new()?;

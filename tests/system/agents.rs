@@ -1,21 +1,9 @@
 //! The real claude and codex, with a scripted model.
 
 use rustix::process::Signal;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::rig::*;
-
-fn agent_runner(fleet: &Fleet, name: &str, args: &[&str]) -> Process {
-    let mut runner = fleet.runner_command(name);
-    runner.args(["--image", AGENT_IMAGE, "--secret", "ANTHROPIC_API_KEY,CODEX_API_KEY"]).args(args);
-    Fleet::ready(runner.envs(Model::KEYS))
-}
-
-/// All that the model was shown of one kind, such as `tool_result`.
-fn shown(request: &Value, kind: &str) -> String {
-    let items = request["history"].as_array().unwrap().iter().filter(|item| item["kind"] == kind);
-    items.map(|item| text(&item["text"])).collect::<Vec<_>>().join("\n")
-}
 
 #[test]
 fn claude_implements_and_codex_reviews_across_three_runners() {
@@ -51,14 +39,14 @@ fn claude_implements_and_codex_reviews_across_three_runners() {
     project.write(".hex/config.yaml", model.config() + roles);
     project.sh("git add -A; git commit -qm 'Add numbers'");
 
-    let first = agent_runner(&fleet, "first", &["--label", "for=claude"]);
-    let _second = agent_runner(&fleet, "second", &["--label", "for=codex"]);
+    let first = fleet.agent_runner("first", &["--label", "for=claude"]);
+    let _second = fleet.agent_runner("second", &["--label", "for=codex"]);
     let running = project.hexfleet(&["run", "critique-loop", "-p", "Make test.sh pass", "--json"]);
     let review = gate.arrival();
     first.signal(Signal::TERM);
     first.exits(0);
     fs_err::remove_dir_all(fleet.dir().join("first")).unwrap();
-    let _third = agent_runner(&fleet, "third", &["--label", "for=claude"]);
+    let _third = fleet.agent_runner("third", &["--label", "for=claude"]);
     drop(review);
 
     assert_eq!(running.exits(0).json()["usage"]["output_tokens"], 80);
@@ -110,14 +98,14 @@ fn codex_continues_on_another_runner_and_is_reminded_of_its_verdict() {
         "a: {agent: {role: codex, context: continue, prompt: 'FIRST-VISIT {{a.result}}', may_propose: [again, stop]}, on: {again: b, stop: end}}
          b: {agent: {prompt: '{{prompt}}'}, on: {done: a}, sandbox: {labels: {for: gate}}}",
     );
-    let first = agent_runner(&fleet, "first", &[]);
+    let first = fleet.agent_runner("first", &[]);
     let _gatekeeper = fleet.runner("gatekeeper", &["--label", "for=gate"]);
     project.once_runners_number(2).detach(&gate.in_busybox());
 
     let between = gate.arrival();
     first.signal(Signal::TERM);
     first.exits(0);
-    let _second = agent_runner(&fleet, "second", &[]);
+    let _second = fleet.agent_runner("second", &[]);
     project.once_runners_number(2);
     drop(between);
 
@@ -138,7 +126,7 @@ fn a_providers_error_fails_the_run_and_takes_no_edge() {
     let model = Model::start(
         &json!([{ "match": "DOOMED", "steps": [{ "text": "unreached" }], "error": { "status": 400 } }]),
     );
-    let (project, _runner) = (fleet.project(), agent_runner(&fleet, "only", &[]));
+    let (project, _runner) = (fleet.project(), fleet.agent_runner("only", &[]));
     project.write(".hex/config.yaml", model.config());
     for agent in ["claude", "codex"] {
         project.graph(&format!("a: {{agent: {{role: {agent}, prompt: DOOMED, may_propose: [ok]}}, on: {{ok: end, unknown: end}}}}"));
@@ -177,7 +165,7 @@ fn any_prompt_reaches_the_model_as_text() {
     let _machine = shared_machine();
     let fleet = Fleet::start();
     let model = Model::start(&json!([{ "match": "LAST-WORDS", "steps": [{ "text": "Read." }] }]));
-    let (project, _runner) = (fleet.project(), agent_runner(&fleet, "only", &[]));
+    let (project, _runner) = (fleet.project(), fleet.agent_runner("only", &[]));
     project.write(".hex/config.yaml", model.config());
     for agent in ["claude", "codex"] {
         project.graph(&format!(

@@ -12,10 +12,6 @@ use uuid::Uuid;
 
 use crate::rig::*;
 
-fn client(server: &str) -> Client {
-    Client::new(server.parse().unwrap()).unwrap().with_token(TOKEN).unwrap()
-}
-
 /// A request for another run like `run`.
 async fn copy_of(client: &Client, run: &str) -> NewRun {
     let Event::RunCreated(spec) = &client.events(run).await.unwrap()[0].events[0] else {
@@ -109,13 +105,8 @@ fn only_health_and_metrics_need_no_token() {
     let _machine = shared_machine();
     let fleet = Fleet::start();
     let run = fleet.project().one_script().detach("true");
-    let get = |path: &str| {
-        block_on(async {
-            let http = reqwest::Client::builder().no_proxy().build().unwrap();
-            let response = http.get(format!("{}{path}", fleet.server)).send().await.unwrap();
-            (response.status().as_u16(), response.text().await.unwrap())
-        })
-    };
+    let get = |path: &str| get(&format!("{}{path}", fleet.server)).unwrap();
+
     let blob = format!("blobs/{}", Hasher::of(b""));
     let of_run =
         ["", "/files", "/events", "/attempts/att_1/output"].map(|rest| format!("runs/{run}{rest}"));

@@ -1,70 +1,106 @@
-//! Two coordinators on three JetStream nodes.
+//! Two coordinators on three JetStream nodes, and how soon work goes on when one process fails.
 
+use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
 
 use crate::rig::*;
 
+const LEASE: (&str, Duration) = ("15s", Duration::from_secs(15));
+
+/// Lets the attempt that is `held` end just after a fault. Returns how long the next took to start.
+fn time_to_go_on(
+    cluster: &Cluster,
+    gate: &Gate,
+    held: &mut TcpStream,
+    node: Node,
+    fault: Fault,
+) -> Duration {
+    cluster.strike(node, fault);
+    let struck = Instant::now();
+    held.shutdown(std::net::Shutdown::Both).unwrap();
+    *held = gate.arrival();
+    let took = struck.elapsed();
+    cluster.heal(node, fault);
+    took
+}
+
 #[test]
-fn a_run_outlives_the_leader_and_then_the_journals_node() {
+fn work_goes_on_whichever_process_fails_and_a_follower_misses_nothing() {
     let _machine = whole_machine();
-    let (host, gate) = (Project::new(), Gate::new());
-    let [clients, routes] = [(); 2].map(|()| [(); 3].map(|()| closed_port()));
-    let urls = |addresses: &[String]| {
-        addresses.iter().map(|address| format!("nats://{address}")).collect::<Vec<_>>().join(",")
-    };
-    let mut nodes = [0, 1, 2].map(|n| {
-        let (name, port) = (format!("n{n}"), clients[n].rsplit(':').next().unwrap());
-        let mut node = host.command("nats-server");
-        node.args([
-            "-a",
-            "127.0.0.1",
-            "-p",
-            port,
-            "-js",
-            "-sd",
-            &format!("../{name}"),
-            "--name",
-            &name,
-            "--cluster_name",
-            "test",
-        ]);
-        Process::start(node.args(["--cluster", &urls(&routes[n..=n]), "--routes", &urls(&routes)]))
-    });
-    nodes.iter_mut().for_each(|node| drop(node.wait_for("metadata leader")));
+    let (cluster, gate) = (Cluster::start(LEASE.0), Gate::new());
+    let project = cluster.project();
+    project.graph("a: {agent: {prompt: '{{prompt}}', may_propose: [again, stop]}, on: {again: a, stop: end}, budget: {visits: 7}}");
+    let run = project.detach(&format!(
+        "echo $HEX_ATTEMPT_ID >> notes.txt; {}; echo through $HEX_ATTEMPT_ID
+         test $(wc -l < notes.txt) = 8 && echo VERDICT: stop || echo VERDICT: again; exit",
+        gate.in_busybox()
+    ));
+    let (mut held, follower) = (gate.arrival(), project.hexfleet(&["logs", &run, "--follow"]));
 
-    let host = host.with("HEXFLEET_NATS", &urls(&clients)).with("HEXFLEET_ADMIN_TOKEN", TOKEN);
-    let coordinator =
-        || host.hexfleet(&["coordinator", "--listen", "127.0.0.1:0", "--replicas", "3"]);
-    let mut leader = coordinator();
-    leader.wait_for("this coordinator leads");
-    let mut standby = coordinator();
-    let server = standby.wait_for("listening on ");
-    let _runner = Fleet::ready(host.command(HEXFLEET).args([
-        "runner",
-        "--server",
-        &server,
-        "--executor",
-        "process",
+    for fault in [Fault::Kill, Fault::Pause, Fault::Partition, Fault::Restart] {
+        let took = time_to_go_on(&cluster, &gate, &mut held, cluster.await_health(), fault);
+        println!("{fault:?} of the leading coordinator: {took:.1?}");
+        assert!(took < Duration::from_secs(10));
+    }
+    for fault in [Fault::Kill, Fault::Partition] {
+        cluster.await_health();
+        let took = time_to_go_on(&cluster, &gate, &mut held, cluster.journal_leader(), fault);
+        println!("{fault:?} of the journal's NATS node: {took:.1?}");
+    }
+
+    cluster.await_health();
+    let runner = project.status(&run)["in_flight"]["runner"].clone();
+    let node = Node(text(&runner)["runner-".len()..].parse().unwrap());
+    let took = time_to_go_on(&cluster, &gate, &mut held, node, Fault::Kill);
+    println!("Kill of a runner: {took:.1?}");
+    assert!(took < LEASE.1 + Duration::from_secs(5));
+    drop(held);
+
+    let mut states = vec!["completed"; 8];
+    states[6] = "lost";
+    assert_eq!(column(&project.wait(&run, 0), "state"), json!(states));
+    let accepted = [1, 2, 3, 4, 5, 6, 8].map(|n| format!("att_{n}"));
+    let followed = follower.exits(0).stdout();
+    assert_eq!(
+        followed.lines().filter_map(|line| line.strip_prefix("through ")).collect::<Vec<_>>(),
+        accepted
+    );
+    assert_eq!(
+        project.after_apply(&run, "xargs < notes.txt"),
+        format!("start {}\n", accepted.join(" "))
+    );
+}
+
+#[test]
+fn a_nats_that_is_too_old_is_refused() {
+    let _machine = shared_machine();
+    let host = Project::new().with("HEXFLEET_ADMIN_TOKEN", TOKEN);
+    let mut nats = Process::start(host.command("old-nats-server").args([
+        "-a",
+        "127.0.0.1",
+        "-p",
+        "-1",
+        "-js",
+        "-sd",
+        "..",
     ]));
+    let address = nats.wait_for("Listening for client connections on ");
+    let refused = host.hexfleet(&["coordinator", "--nats", &address, "--listen", "127.0.0.1:0"]);
+    assert_mentions(&refused.exits(2).stderr(), &["version 2.9.", "upgrade it to 2.10.27"]);
+}
 
-    let project = Project::new().with("HEXFLEET_SERVER", &server).with("HEXFLEET_TOKEN", TOKEN);
-    project.graph("a: {agent: {prompt: '{{prompt}}'}, on: {done: b}}\nb: {agent: {prompt: '{{prompt}}'}, on: {done: end}}");
-    let run = project.detach(&format!("echo $HEX_NODE_ID >> notes.txt; {}", gate.in_bash()));
-
-    let held = gate.arrival();
-    leader.kill();
-    let lost = Instant::now();
-    drop(held);
-    let held = gate.arrival();
-    println!("dispatch was back after {:?}", lost.elapsed());
-    assert!(lost.elapsed() < Duration::from_secs(10));
-
-    let leads_journal =
-        |node: &Process| node.stderr().contains("new stream leader for '$G > HEXFLEET_JOURNAL'");
-    nodes.iter_mut().find(|node| leads_journal(node)).unwrap().kill();
-    drop(held);
-    assert_eq!(column(&project.wait(&run, 0), "state"), json!(["completed", "completed"]));
-    assert_eq!(project.sh("$HEXFLEET apply last > /dev/null; cat notes.txt"), "start\na\nb\n");
+#[test]
+fn a_nats_that_may_not_flush_is_warned_of() {
+    let _machine = shared_machine();
+    let sound = Fleet::as_shipped(|config| config);
+    let mut careless =
+        Fleet::as_shipped(|config| config.replace("sync_interval: always", "sync_interval: 2m"));
+    assert_mentions(
+        &careless.coordinator.wait_for("does not flush every write"),
+        &["sync_interval: always"],
+    );
+    Fleet::start().coordinator.wait_for("does not say whether it flushes");
+    assert!(!sound.coordinator.stderr().contains("WARN"));
 }

@@ -22,7 +22,7 @@ fn start_gated_run(project: &Project, gate: &Gate) -> String {
 }
 
 fn applied_notes(project: &Project, run: &str) -> String {
-    project.sh(&format!("$HEXFLEET apply {run} > /dev/null; cat notes.txt"))
+    project.after_apply(run, "cat notes.txt")
 }
 
 #[track_caller]

@@ -71,13 +71,12 @@ fn a_runner_in_the_hexfleet_image_starts_siblings() {
         dockerfile.display()
     ));
 
-    let socket = docker(&["context", "inspect", "--format", "{{.Endpoints.docker.Host}}"])
-        .replace("unix://", "");
+    let socket = docker_socket();
     let group = fs_err::metadata(&socket).unwrap().gid().to_string();
     let mut command = project.command("docker");
     command.args(["run", "--name", name, "--network", "host", "--group-add", &group]);
     command.args(["--volume", &format!("{socket}:/var/run/docker.sock"), name]);
-    let _runner = Fleet::ready(command.args([
+    let mut runner = Fleet::ready(command.args([
         "runner",
         "--nats",
         &fleet.nats_url,
@@ -85,6 +84,8 @@ fn a_runner_in_the_hexfleet_image_starts_siblings() {
         &fleet.server,
         "--image",
         BUSYBOX,
+        "--network",
+        "host",
     ]));
 
     // The runner is not root here, so it must cope with what it cannot read or remove at first.
@@ -93,6 +94,30 @@ fn a_runner_in_the_hexfleet_image_starts_siblings() {
          b: {agent: {prompt: 'cat d/x; test ! -e /var/run/docker.sock; chmod 500 d'}, on: {done: end}}",
     );
     assert_eq!(column(&project.run("", 0), "result"), json!(["start\n10001", "x"]));
+    // Nor can it remove what root has left, as through a service that an attempt had called.
+    let gate = Gate::new();
+    let gated =
+        project.one_script().detach(&format!("echo work >> notes.txt; {}", gate.in_busybox()));
+    let (held, uuid) = (gate.arrival(), project.status(&gated)["uuid"].clone());
+    let plant = format!(
+        "cd /var/lib/hexfleet/workspaces/{}/work; mkdir roots; echo x > roots/x",
+        text(&uuid)
+    );
+    docker(&["exec", "--user", "0", name, "sh", "-ec", &plant]);
+    drop(held);
+    project.wait(&gated, 0);
+    assert_eq!(project.after_apply(&gated, "cat notes.txt roots/x"), "start\nwork\nx\n");
+    runner.wait_for("by hand");
+    docker(&[
+        "exec",
+        "--user",
+        "0",
+        name,
+        "sh",
+        "-ec",
+        "rm -r /var/lib/hexfleet/workspaces/.undeletable-*",
+    ]);
+
     let left = || {
         docker(&[
             "exec",

@@ -41,18 +41,10 @@ fn pi_and_opencode_continue_in_a_fresh_container_and_report_usage() {
         ),
     ] {
         let project = fleet.project();
-        project.write(&format!("bin/{kind}"), format!("#!/bin/sh{stand_in}"));
-        project.sh(&format!(
-            "chmod +x bin/*; cp -r '{}' .",
-            in_repository("tests/transcripts").join(kind).display()
-        ));
         let role = format!("{{ worker: {kind}, model: p/m, effort: high }}");
-        project.write(
-            ".hex/config.yaml",
-            format!(
-                "roles: {{ r: {role} }}\nsandbox: {{ env: {{ PATH: '/workspace/bin:/bin' }} }}"
-            ),
-        );
+        project
+            .stand_in(kind, stand_in)
+            .write(".hex/config.yaml", format!("roles: {{ r: {role} }}"));
         project.graph("a: {agent: {role: r, prompt: TASK, context: continue, may_propose: [pass, again]}, on: {pass: a, again: end}}");
 
         let status = project.run("", 0);
@@ -62,8 +54,7 @@ fn pi_and_opencode_continue_in_a_fresh_container_and_report_usage() {
             "{kind}"
         );
         assert_eq!(status["usage"]["total"]["cost_micro_usd"], 1611);
-        let calls =
-            project.sh("$HEXFLEET apply last > /dev/null; grep -v -e '^$' -e VERDICT calls");
+        let calls = project.after_apply("last", "grep -v -e '^$' -e VERDICT calls");
         assert_eq!(calls, format!("{first} TASK\n{first} {resumed} TASK\nremembered\n"));
     }
 }

@@ -12,6 +12,7 @@ use super::up::write_private;
 use crate::error::{Error, Result, refuse};
 
 const CONFIG: &str = include_str!("../../../deploy/nats.conf");
+const STORE_DIR: &str = r#""/var/lib/nats""#;
 const START_BOUND: Duration = Duration::from_secs(120);
 const LOG_BYTES: usize = 4096;
 
@@ -39,8 +40,10 @@ impl Nats {
             .map(|name| format!("{name}:{}", users.add_runner(name.as_str())))
             .collect();
         users.write(&dir.join("users.conf"))?;
-        write_private(&config, &format!("host: 127.0.0.1\nport: -1\n{CONFIG}"))?;
-        let argv = [program.as_path(), "--config".as_ref(), &config, "--store_dir".as_ref(), dir];
+        let settings =
+            CONFIG.replace(STORE_DIR, &serde_json::json!(dir.to_string_lossy()).to_string());
+        write_private(&config, &format!("host: 127.0.0.1\nport: -1\n{settings}"))?;
+        let argv = [program.as_path(), "--config".as_ref(), &config];
         let mut daemon =
             Daemon::start(argv.map(|word| word.to_string_lossy().into_owned()).into()).await?;
 

@@ -68,7 +68,8 @@ pub(super) async fn export(context: &Context, run: &str, output: Option<PathBuf>
 
 pub(super) async fn import(context: &Context, path: &Path, options: LocalArgs) -> Result<()> {
     let imported = async {
-        let (archive, manifest) = Archive::read(path)?;
+        let (archive, manifest) = Archive::read(path).await?;
+
         context.backend()?.import(&manifest, &archive.blobs, &options).await
     };
     let view =

@@ -68,12 +68,14 @@ pub(crate) struct Runs {
     index: Mutex<Index>,
 
     changed: mpsc::UnboundedSender<RunId>,
+    /// Runs that were removed while the store was full.
+    unannounced: Mutex<Vec<(RunId, Cause)>>,
 }
 
 impl Runs {
     /// `changed` is told of every run that may need something new of the dispatcher.
     pub(crate) fn new(store: Store, changed: mpsc::UnboundedSender<RunId>) -> Self {
-        Self { store, index: Mutex::default(), changed }
+        Self { store, index: Mutex::default(), changed, unannounced: Mutex::default() }
     }
 
     pub(crate) async fn take_entry(

@@ -35,16 +35,31 @@ impl Runs {
         }
 
         let before = self.store.stored_bytes().await?;
-        let (subject, entry) =
-            (Subject::Removal(run), Entry::new(1, now(), cause, Parcel::Inline([Mark::Removed])));
-        if let Err(error) = self.store.append(&subject, 0, &entry).await {
-            let StoreError::Full = error else { return Err(error.into()) };
-            // Purging needs no room, and makes some.
-            self.store.purge(run).await?;
-            self.store.append(&subject, 0, &entry).await?;
+        match self.announce_removal(run, cause.clone()).await {
+            // Purging needs no room. The sweep that follows makes some for telling the others.
+            Err(StoreError::Full) => {
+                self.take_removal(run).await?;
+                self.unannounced.lock().push((run, cause));
+            }
+            announced => announced?,
         }
-        self.store.catch_up().await?;
         Ok(before.saturating_sub(self.store.stored_bytes().await?))
+    }
+
+    async fn announce_removal(&self, run: RunId, cause: Cause) -> Result<(), StoreError> {
+        let entry = Entry::new(1, now(), cause, Parcel::Inline([Mark::Removed]));
+        self.store.append(&Subject::Removal(run), 0, &entry).await?;
+        self.store.catch_up().await
+    }
+
+    /// Those for which there is still no room wait for the next call.
+    pub(crate) async fn announce_removals(&self) {
+        let waiting = std::mem::take(&mut *self.unannounced.lock());
+        for (run, cause) in waiting {
+            if self.announce_removal(run, cause.clone()).await.is_err() {
+                self.unannounced.lock().push((run, cause));
+            }
+        }
     }
 
     /// Whoever still finds the run purges it, so a crash after the append leaves nothing behind.

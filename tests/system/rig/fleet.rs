@@ -1,9 +1,13 @@
 use std::path::Path;
 use std::process::Command;
 
+use rustix::process::Signal;
 use tempfile::TempDir;
 
-use super::{BUSYBOX, HEXFLEET, Process, Project, block_on, isolated};
+use super::{
+    AGENT_IMAGE, BUSYBOX, HEXFLEET, Model, Process, Project, block_on, eventually, in_repository,
+    isolated, text,
+};
 
 pub(crate) const TOKEN: &str = "test-admin-token";
 
@@ -12,21 +16,44 @@ pub(crate) struct Fleet {
     pub(crate) coordinator: Process,
     pub(crate) nats: Process,
     pub(crate) server: String,
+    /// With the coordinator's credential, if there is one.
     pub(crate) nats_url: String,
-    lease: &'static str,
+    flags: Vec<&'static str>,
     dir: TempDir,
 }
 
 impl Fleet {
     pub(crate) fn start() -> Self {
-        Self::with_lease("15s")
+        Self::with("", &[])
     }
 
     pub(crate) fn with_lease(lease: &'static str) -> Self {
+        Self::with("", &["--lease", lease])
+    }
+
+    /// `jetstream` has settings for NATS, and `flags` are the coordinator's.
+    pub(crate) fn with(jetstream: &str, flags: &[&'static str]) -> Self {
         let dir = tempfile::tempdir().unwrap();
-        let (nats, nats_url) = start_nats(dir.path(), "-1");
-        let (coordinator, server) = start_coordinator(dir.path(), &nats_url, "127.0.0.1:0", lease);
-        Self { coordinator, nats, server, nats_url, lease, dir }
+        let config = format!("jetstream {{ store_dir: \".\"\n{jetstream} }}");
+        fs_err::write(dir.path().join("nats.conf"), config).unwrap();
+        Self::start_in(dir, "", flags)
+    }
+
+    /// With `deploy/nats.conf`, as `edit` leaves it. A runner then needs a [`Self::credential`].
+    pub(crate) fn as_shipped(edit: fn(String) -> String) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        let config = fs_err::read_to_string(in_repository("deploy/nats.conf")).unwrap();
+        fs_err::write(dir.path().join("nats.conf"), edit(config).replace("/var/lib/nats", "."))
+            .unwrap();
+        let url = credential(dir.path(), &["coordinator", "--coordinator"]);
+        Self::start_in(dir, &url["nats://".len()..=url.find('@').unwrap()], &[])
+    }
+
+    fn start_in(dir: TempDir, login: &str, flags: &[&'static str]) -> Self {
+        let (nats, address) = start_nats(dir.path(), "-1");
+        let nats_url = format!("nats://{login}{address}");
+        let (coordinator, server) = start_coordinator(dir.path(), &nats_url, "127.0.0.1:0", flags);
+        Self { coordinator, nats, server, nats_url, flags: flags.to_vec(), dir }
     }
 
     pub(crate) fn dir(&self) -> &Path {
@@ -38,18 +65,22 @@ impl Fleet {
     }
 
     pub(crate) fn restart_coordinator(&mut self) {
-        self.coordinator = start_coordinator(
-            self.dir(),
-            &self.nats_url,
-            self.server.trim_start_matches("http://"),
-            self.lease,
-        )
-        .0;
+        let listen = self.server.trim_start_matches("http://");
+        self.coordinator = start_coordinator(self.dir(), &self.nats_url, listen, &self.flags).0;
     }
 
     /// Another replica, and its address.
     pub(crate) fn replica(&self) -> (Process, String) {
-        start_coordinator(self.dir(), &self.nats_url, "127.0.0.1:0", self.lease)
+        start_coordinator(self.dir(), &self.nats_url, "127.0.0.1:0", &self.flags)
+    }
+
+    /// Runs `hexfleet credential`, and has NATS heed it. Returns the URL, if one was made.
+    pub(crate) fn credential(&self, args: &[&str]) -> String {
+        let url = credential(self.dir(), &[args, &["--nats", &self.nats_url]].concat());
+        let reloads = || self.nats.stderr().matches("Reloaded server configuration").count();
+        let before = reloads();
+        self.nats.signal(Signal::HUP);
+        eventually("NATS to reload", || (reloads() > before).then_some(url.clone()))
     }
 
     /// Puts a message into JetStream, behind the coordinator's back.
@@ -59,6 +90,15 @@ impl Fleet {
                 async_nats::jetstream::new(async_nats::connect(&self.nats_url).await.unwrap());
             jetstream.publish(subject.to_owned(), payload.into()).await.unwrap().await.unwrap();
         });
+    }
+
+    /// How many messages a stream holds.
+    pub(crate) fn messages_in(&self, stream: &str) -> u64 {
+        block_on(async {
+            let jetstream =
+                async_nats::jetstream::new(async_nats::connect(&self.nats_url).await.unwrap());
+            jetstream.get_stream(stream).await.unwrap().cached_info().state.messages
+        })
     }
 
     pub(crate) fn project(&self) -> Project {
@@ -78,6 +118,13 @@ impl Fleet {
         Self::ready(self.runner_command(name).args(args))
     }
 
+    /// With claude and codex, and dummy keys for both.
+    pub(crate) fn agent_runner(&self, name: &str, args: &[&str]) -> Process {
+        let mut runner = self.runner_command(name);
+        runner.args(["--image", AGENT_IMAGE, "--secret", "ANTHROPIC_API_KEY,CODEX_API_KEY"]);
+        Self::ready(runner.args(args).envs(Model::KEYS))
+    }
+
     pub(crate) fn ready(runner: &mut Command) -> Process {
         let mut runner = Process::start(runner);
         runner.wait_for("is ready");
@@ -85,27 +132,25 @@ impl Fleet {
     }
 }
 
-fn start_nats(dir: &Path, port: &str) -> (Process, String) {
-    let mut nats = Process::start(isolated("nats-server", dir).args([
-        "-a",
-        "127.0.0.1",
-        "-p",
-        port,
-        "-js",
-        "-sd",
-        ".",
-    ]));
-    let address = nats.wait_for("Listening for client connections on ");
-    nats.wait_for("Server is ready");
-    (nats, format!("nats://{address}"))
+/// Runs `hexfleet credential` in `dir`. Returns the URL, if one was made.
+pub(super) fn credential(dir: &Path, args: &[&str]) -> String {
+    let mut command = isolated(HEXFLEET, dir);
+    let made = Process::start(command.args(["credential", "--json"]).args(args)).exits(0).json();
+    if made["nats"].is_null() { String::new() } else { text(&made["nats"]).to_owned() }
 }
 
-fn start_coordinator(dir: &Path, nats: &str, listen: &str, lease: &str) -> (Process, String) {
+fn start_nats(dir: &Path, port: &str) -> (Process, String) {
+    let args = ["-a", "127.0.0.1", "-p", port, "--config", "nats.conf"];
+    let mut nats = Process::start(isolated("nats-server", dir).args(args));
+    let address = nats.wait_for("Listening for client connections on ");
+    nats.wait_for("Server is ready");
+    (nats, address)
+}
+
+fn start_coordinator(dir: &Path, nats: &str, listen: &str, flags: &[&str]) -> (Process, String) {
     let mut command = isolated(HEXFLEET, dir);
-    command
-        .args(["coordinator", "--nats", nats, "--listen", listen, "--lease", lease])
-        .env("HEXFLEET_ADMIN_TOKEN", TOKEN);
-    let mut coordinator = Process::start(&mut command);
+    command.args(["coordinator", "--nats", nats, "--listen", listen]).args(flags);
+    let mut coordinator = Process::start(command.env("HEXFLEET_ADMIN_TOKEN", TOKEN));
     let server = coordinator.wait_for("listening on ");
     (coordinator, server)
 }

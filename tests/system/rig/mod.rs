@@ -1,5 +1,6 @@
 //! What the tests are built from. Everything is private to one test, and ends with it.
 
+mod cluster;
 mod fleet;
 mod gate;
 mod model;
@@ -10,12 +11,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use hexfleet_protocol::client::Client;
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use serde_json::Value;
 
+pub(crate) use cluster::{Cluster, Fault, Node};
 pub(crate) use fleet::{Fleet, TOKEN};
 pub(crate) use gate::Gate;
-pub(crate) use model::Model;
+pub(crate) use model::{Model, shown};
 pub(crate) use process::{Process, processes_with};
 pub(crate) use project::Project;
 
@@ -122,4 +125,21 @@ pub(crate) fn assert_mentions(said: &str, parts: &[&str]) {
 /// An address on loopback that nothing listens on.
 pub(crate) fn closed_port() -> String {
     std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string()
+}
+
+pub(crate) fn docker_socket() -> String {
+    docker(&["context", "inspect", "--format", "{{.Endpoints.docker.Host}}"]).replace("unix://", "")
+}
+
+pub(crate) fn client(server: &str) -> Client {
+    Client::new(server.parse().unwrap()).unwrap().with_token(TOKEN).unwrap()
+}
+
+/// The status and the body, if an answer comes. No token is sent.
+pub(crate) fn get(url: &str) -> Option<(u16, String)> {
+    block_on(async {
+        let http = reqwest::Client::builder().no_proxy().timeout(Duration::from_secs(10));
+        let response = http.build().unwrap().get(url).send().await.ok()?;
+        Some((response.status().as_u16(), response.text().await.ok()?))
+    })
 }

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{Process, in_repository};
+use super::{Process, in_repository, text};
 
 /// `tests/rigs/mock-model`, which says how rules are written.
 pub(crate) struct Model {
@@ -44,4 +44,10 @@ impl Model {
             .rfind(|request| request["rule"] == phrase)
             .unwrap_or_else(|| panic!("no request matched {phrase:?}"))
     }
+}
+
+/// All that the model was shown of one kind, such as `tool_result`.
+pub(crate) fn shown(request: &Value, kind: &str) -> String {
+    let items = request["history"].as_array().unwrap().iter().filter(|item| item["kind"] == kind);
+    items.map(|item| text(&item["text"])).collect::<Vec<_>>().join("\n")
 }

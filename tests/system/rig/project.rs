@@ -4,7 +4,7 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{HEXFLEET, Process, eventually, isolated, text};
+use super::{HEXFLEET, Process, eventually, in_repository, isolated, text};
 
 /// The worker `sh` runs its prompt as a script.
 const CONFIG: &str = "workers: { sh: { command: [sh], result: text } }\ndefaults: { role: sh }\n";
@@ -58,6 +58,47 @@ impl Project {
     /// Makes `g` one agent, with one visit, that runs the prompt as a script.
     pub(crate) fn one_script(&self) -> &Self {
         self.graph("a: {agent: {prompt: '{{prompt}}'}, on: {done: end}, budget: {visits: 1}}")
+    }
+
+    /// Gives `g` the default budget `bounds`, such as `idle: 2s`.
+    pub(crate) fn budget(&self, bounds: &str) -> &Self {
+        self.sh(&format!(
+            "echo 'defaults: {{budget: {{{bounds}}}}}' >> ~/.config/hex/graphs/g.yaml"
+        ));
+        self
+    }
+
+    /// Has `script` stand in for the agent CLI `name`, in busybox.
+    pub(crate) fn stand_in(&self, name: &str, script: &str) -> &Self {
+        self.write(&format!("bin/{name}"), format!("#!/bin/sh\n{script}"));
+        self.write(
+            "../.config/hex/config.yaml",
+            format!("{CONFIG}sandbox: {{env: {{PATH: '/workspace/bin:/bin'}}}}"),
+        );
+        self.sh(&format!(
+            "chmod +x bin/*; cp -r '{}' .",
+            in_repository("tests/transcripts").join(name).display()
+        ));
+        self
+    }
+
+    /// Brings the work of `run` home, and then runs `script`.
+    #[track_caller]
+    pub(crate) fn after_apply(&self, run: &str, script: &str) -> String {
+        self.sh(&format!("$HEXFLEET apply {run} > /dev/null; {script}"))
+    }
+
+    /// The entry of `runners` for `name`, once it satisfies `holds`.
+    #[track_caller]
+    pub(crate) fn runner_when(&self, name: &str, holds: impl Fn(&Value) -> bool) -> Value {
+        eventually("a runner's state", || {
+            let list = self.json(&["runners"]);
+            list["runners"]
+                .as_array()?
+                .iter()
+                .find(|runner| runner["name"] == name && holds(runner))
+                .cloned()
+        })
     }
 
     pub(crate) fn command(&self, program: impl AsRef<Path>) -> Command {
