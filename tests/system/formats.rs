@@ -33,12 +33,10 @@ fn a_local_run_of_format_1() {
     opens_whole_and_goes_on(&project);
 }
 
-#[test]
-fn a_fleet_run_of_format_1() {
-    let _machine = shared_machine();
+fn fleet_with(messages: &str) -> Fleet {
     let mut fleet = Fleet::start();
     fleet.coordinator.kill();
-    let mut messages: Vec<_> = fs_err::read_dir(in_repository("tests/formats/1/fleet"))
+    let mut messages: Vec<_> = fs_err::read_dir(in_repository(messages))
         .unwrap()
         .map(|entry| entry.unwrap().path())
         .collect();
@@ -47,8 +45,36 @@ fn a_fleet_run_of_format_1() {
         let (_, subject) = path.file_name().unwrap().to_str().unwrap().split_once('-').unwrap();
         fleet.store(subject, fs_err::read(&path).unwrap());
     }
-
     fleet.restart_coordinator();
+    fleet
+}
+
+#[test]
+fn a_fleet_run_of_format_1() {
+    let _machine = shared_machine();
+    let fleet = fleet_with("tests/formats/1/fleet");
     let _runner = fleet.runner("only", &[]);
     opens_whole_and_goes_on(&fleet.project());
+}
+
+#[test]
+fn an_import_a_limit_a_drain_and_a_removal_of_format_1() {
+    let _machine = shared_machine();
+    let fleet = fleet_with("tests/formats/1/fleet-upkeep");
+    let (project, _runners) =
+        (fleet.project(), ["retired", "new"].map(|name| fleet.runner(name, &[])));
+    assert_eq!(project.runner_when("retired", |_| true)["draining"], true);
+    assert_eq!(project.json(&["runs"])["runs"].as_array().unwrap().len(), 2);
+    assert_eq!(column(&project.status("limited"), "state"), json!(["limited", "completed"]));
+    opens_whole_and_goes_on(&project);
+}
+
+#[test]
+fn an_export_of_format_1() {
+    let _machine = shared_machine();
+    let (project, file) = (Project::new(), in_repository("tests/formats/1/paused.hexrun"));
+    project
+        .hexfleet(&["import", file.to_str().unwrap(), "--executor", "docker", "--image", BUSYBOX])
+        .exits(0);
+    opens_whole_and_goes_on(&project);
 }
