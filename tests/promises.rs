@@ -3,14 +3,16 @@
 //! In both, an agent adds its attempt's id to a file as one line, and says that id.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-use hexfleet_kernel::{AttemptId, End, Event, NodeId};
+use hexfleet_kernel::{AttemptId, Disposition, End, Event, NodeId};
 use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::record::Record;
 use uuid::Uuid;
 
 /// The first try, and three repeats.
 const MAX_LOSSES_PER_VISIT: usize = 4;
+const MAX_SILENCES_PER_VISIT: usize = 3;
 
 /// All that is known of one run, from inside and from outside.
 #[derive(Debug, Default, Clone)]
@@ -96,23 +98,27 @@ impl Trail {
 
     fn bounds(&self, record: &Record) -> Result<(), Breach> {
         let graph = &record.run().plan().graph;
-        let (mut node, mut losses, mut signals) =
-            (&graph.entry, 0, BTreeMap::<&NodeId, u32>::new());
+        let (mut node, mut signals) = (&graph.entry, BTreeMap::<&NodeId, u32>::new());
+        let (mut losses, mut silences, mut elapsed) = (0, 0, Duration::ZERO);
         for event in self.events() {
             match event {
-                Event::NodeEntered { node: next, .. } => (node, losses) = (next, 0),
+                Event::NodeEntered { node: next, .. } => (node, losses, silences) = (next, 0, 0),
                 Event::Signalled { .. } => *signals.entry(node).or_default() += 1,
                 Event::AttemptLost { .. } => losses += 1,
                 Event::AttemptFinished { outcome, .. } => {
                     losses += usize::from(matches!(outcome.end, End::Abandoned { .. }));
+                    silences += usize::from(outcome.end == End::Silent);
+                    elapsed += outcome.ran;
                 }
                 Event::AttemptAssigned { attempt, .. } => {
                     let done = signals.get(node).copied().unwrap_or(0);
-                    let is_allowed =
-                        done < graph.nodes[node].visits && losses < MAX_LOSSES_PER_VISIT;
+                    let is_allowed = done < graph.nodes[node].visits
+                        && losses < MAX_LOSSES_PER_VISIT
+                        && silences < MAX_SILENCES_PER_VISIT
+                        && graph.budget.elapsed.is_none_or(|bound| elapsed < bound);
                     require(is_allowed, Promise::NoBoundIsExceeded, || {
                         format!(
-                            "{attempt} came after {done} visits to `{node}`, and {losses} losses"
+                            "{attempt} came after {done} visits to `{node}`, {losses} losses, {silences} silences and {elapsed:?}"
                         )
                     })?;
                 }
@@ -123,11 +129,13 @@ impl Trail {
     }
 
     fn files(&self, _: &Record) -> Result<(), Breach> {
-        // One that was stopped may not have got as far as writing.
+        // One that was stopped may not have got as far as its agent.
         let accepted = self.events().filter_map(|event| match event {
-            Event::AttemptFinished { attempt, outcome } => (outcome.end == End::Completed
-                || !outcome.changes.is_empty())
-            .then(|| attempt.to_string()),
+            Event::AttemptFinished { attempt, outcome } => {
+                let has_worked = self.executions.contains(attempt) || !outcome.changes.is_empty();
+                (has_worked && !matches!(outcome.end, End::Abandoned { .. }))
+                    .then(|| attempt.to_string())
+            }
             _ => None,
         });
         let accepted: Vec<_> = accepted.collect();
@@ -140,6 +148,15 @@ impl Trail {
     fn ending(&self, record: &Record) -> Result<(), Breach> {
         let run = record.run();
         let cause = match run.plan().sandbox_of(run.current()).labels.into_keys().next() {
+            // These agents never fail, so only repeated losses may fail their run.
+            _ if run.disposition() == Some(Disposition::Failed) => {
+                let why = run.why().unwrap_or_default();
+                return require(
+                    why.contains("was cut short"),
+                    Promise::EveryRunEndsOrSaysWhy,
+                    || why.to_owned(),
+                );
+            }
             _ if run.disposition().is_some() => return Ok(()),
             _ if run.is_paused() => Some("`resume`".to_owned()),
             _ if run.question().is_some() => Some("an answer".to_owned()),

@@ -50,13 +50,14 @@ async fn tidy(shared: &Shared, retention: Option<Duration>) -> Result<(), RunErr
 pub(crate) async fn sweep(shared: &Shared, Sweep { all }: Sweep) -> Result<u64, StoreError> {
     let store = &shared.store;
     store.catch_up().await?;
+    let removed = shared.runs.removed();
     let (before, unnamed) = (store.stored_bytes().await?, Mutex::new(store.blob_ids().await?));
     store.follow(Extent::Whole, |_, _, payload| strike_named(shared, payload, &unnamed)).await?;
 
     for id in unnamed.into_inner() {
         let Some(standing) = store.standing(&id).await? else { continue };
         let is_due = match standing.last_use {
-            Some(Use::Run(run)) => shared.runs.was_removed(run),
+            Some(Use::Run(run)) => removed.contains(&run),
             Some(Use::Doomed) => true,
             None => all,
         };

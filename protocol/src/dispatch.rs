@@ -97,11 +97,22 @@ pub struct Poll {
     pub trouble: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Held {
     pub id: AttemptRef,
-    /// It is ending already, so an order to stop is no reason to answer early.
-    pub stopping: bool,
+    pub stage: Stage,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    Working,
+    Stopping,
+    /// It has ended, and its report is on its way.
+    Reporting {
+        /// Why that is not stored yet.
+        obstacle: Option<String>,
+    },
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,15 +5,14 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use crate::dispatch::{Assignment, AttemptRef, Held, Orders, Receipt};
+use crate::dispatch::{Assignment, AttemptRef, Held, Orders, Receipt, Stage};
 
 /// A repeated assignment follows its original within moments.
 const REMEMBERED: usize = 1024;
 
 #[derive(Default)]
 pub struct Holdings {
-    /// With whether each is ending already.
-    held: BTreeMap<AttemptRef, bool>,
+    held: BTreeMap<AttemptRef, Stage>,
     seen: VecDeque<AttemptRef>,
 }
 
@@ -29,7 +28,7 @@ pub enum Duty {
 impl Holdings {
     /// For the next poll, which renews their leases.
     pub fn held(&self) -> Vec<Held> {
-        self.held.iter().map(|(&id, &stopping)| Held { id, stopping }).collect()
+        self.held.iter().map(|(&id, stage)| Held { id, stage: stage.clone() }).collect()
     }
 
     pub fn handle_orders(&mut self, orders: &Orders) -> Vec<Duty> {
@@ -41,7 +40,8 @@ impl Holdings {
         }
         let stops = orders.stop.iter().map(|&id| (id, Duty::Stop(id)));
         for (id, duty) in stops.chain(orders.discard.iter().map(|&id| (id, Duty::Discard(id)))) {
-            if self.held.get_mut(&id).is_some_and(|stopping| !std::mem::replace(stopping, true)) {
+            if let Some(stage @ Stage::Working) = self.held.get_mut(&id) {
+                *stage = Stage::Stopping;
                 duties.push(duty);
             }
         }
@@ -51,7 +51,13 @@ impl Holdings {
     /// A report is ready to send. It may be one that an earlier incarnation left on disk.
     pub fn handle_report(&mut self, id: AttemptRef) {
         self.take(id);
-        self.held.insert(id, true);
+        self.held.insert(id, Stage::Reporting { obstacle: None });
+    }
+
+    pub fn handle_obstacle(&mut self, id: AttemptRef, why: String) {
+        if let Some(Stage::Reporting { obstacle }) = self.held.get_mut(&id) {
+            *obstacle = Some(why);
+        }
     }
 
     /// Returns whether to send the report again.
@@ -69,7 +75,7 @@ impl Holdings {
         }
         self.seen.push_front(id);
         self.seen.truncate(REMEMBERED);
-        self.held.insert(id, false);
+        self.held.insert(id, Stage::Working);
         true
     }
 }

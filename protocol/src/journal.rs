@@ -51,7 +51,11 @@ pub enum DecodeError {
 impl DecodeError {
     /// Such a run may be in good health, and even live.
     pub fn is_newer(&self) -> bool {
-        matches!(self, Self::TooNew(_))
+        match self {
+            Self::TooNew(_) => true,
+            // A format may gain events and settings. serde tells of those only in words.
+            Self::Malformed(error) => error.is_data() && error.to_string().starts_with("unknown "),
+        }
     }
 }
 

@@ -39,7 +39,13 @@ impl Secrets {
         let spellings = guarded.iter().flat_map(|Secret { name, value }| {
             let spellings =
                 std::iter::successors(Some(value.clone()), |text| Some(json_escaped(text)));
-            spellings.take(3).map(move |spelling| (spelling, format!("[secret {name}]")))
+            // A value of several lines may be printed with something between them.
+            let lines =
+                value.lines().map(str::trim).filter(|line| is_telling(line)).map(str::to_owned);
+            spellings
+                .take(3)
+                .chain(lines)
+                .map(move |spelling| (spelling, format!("[secret {name}]")))
         });
         let (spellings, masks): (Vec<_>, _) = spellings.unzip();
         let matcher =
@@ -77,6 +83,11 @@ impl Secrets {
     pub(crate) fn mask_bytes(&self, bytes: &[u8]) -> Vec<u8> {
         self.matcher.replace_all_bytes(bytes, &self.masks)
     }
+}
+
+/// Braces and PEM's headings stand in many logs, and say nothing of a secret.
+fn is_telling(line: &str) -> bool {
+    line.len() >= 2 * MIN_GUARDED_LEN && !line.starts_with("-----")
 }
 
 fn json_escaped(text: &str) -> String {
@@ -141,6 +152,17 @@ mod tests {
             let masked = mask.push(&secrets, first, false) + &mask.push(&secrets, second, true);
             assert_eq!(masked, expected, "split at {split}");
         }
+    }
+
+    #[test]
+    fn a_value_of_several_lines_is_masked_line_by_line_too() {
+        let key = "-----BEGIN KEY-----\n{\n  MIIEvQIBADANBgkq\n}\n-----END KEY-----";
+        let secrets = Secrets::new([("KEY".to_owned(), key.to_owned())].into());
+        assert_eq!(secrets.mask(&format!("got {key}.")), "got [secret KEY].");
+        assert_eq!(
+            secrets.mask(&key.replace('\n', "\r\n> ")),
+            "-----BEGIN KEY-----\r\n> {\r\n>   [secret KEY]\r\n> }\r\n> -----END KEY-----"
+        );
     }
 
     #[test]

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use hexfleet_kernel::{Change, End, Files, GitId, Incarnation, Input, Limit, Outcome, RunnerName};
+use hexfleet_kernel::{
+    Change, End, Files, GitId, Incarnation, Input, Limit, Outcome, RunnerName, Timestamp,
+};
 use hexfleet_protocol::dispatch::{
     Assignment, AttemptRef, Offer, Orders, POLL_HOLD, Poll, Receipt,
 };
@@ -21,8 +23,8 @@ const RETRY_PAUSE: Duration = Duration::from_millis(250);
 #[derive(Default)]
 pub(super) struct Runner {
     holdings: Holdings,
-    /// With the tree that each began from.
-    working: BTreeMap<AttemptRef, GitId>,
+    /// With the tree that each began from, and when.
+    working: BTreeMap<AttemptRef, (GitId, Timestamp)>,
     /// On disk, so it outlasts a crash.
     outbox: BTreeMap<AttemptRef, Outcome>,
     pub(super) is_shutting_down: bool,
@@ -111,12 +113,13 @@ fn obey(world: &mut World, n: usize, orders: &Orders) {
 
 fn start(world: &mut World, n: usize, Assignment { id, intent, .. }: Assignment) {
     let files: Files = serde_json::from_value(intent.unwrap()).unwrap();
-    world.runners[n].working.insert(id, files.tree);
+    world.runners[n].working.insert(id, (files.tree, world.now));
     world.seen.entry(id.run).or_default().executions.push(id.attempt);
     let (end, takes) = match world.rng.u8(..16) {
         0 => (End::Limited { limit: Limit::Rate, resets_at: None, reason: String::new() }, 1..1000),
         1 => (End::Abandoned { reason: "its sandbox broke".to_owned() }, 1..1000),
-        2..5 => (End::Completed, 5000..15_000),
+        2 | 3 => (End::Silent, 1..1000),
+        4..7 => (End::Completed, 5000..15_000),
         _ => (End::Completed, 1..2000),
     };
     let takes = world.millis(takes);
@@ -125,8 +128,8 @@ fn start(world: &mut World, n: usize, Assignment { id, intent, .. }: Assignment)
 
 /// Does nothing if the attempt has ended already.
 fn finish(world: &mut World, n: usize, id: AttemptRef, end: End) {
-    let Some(tree) = world.runners[n].working.remove(&id) else { return };
-    let mut outcome = Outcome::ended(end);
+    let Some((tree, started)) = world.runners[n].working.remove(&id) else { return };
+    let mut outcome = Outcome { ran: world.now.since(started), ..Outcome::ended(end) };
     if !matches!(outcome.end, End::Abandoned { .. }) {
         let lines = [world.trees[&tree].clone(), vec![id.attempt.to_string()]].concat();
         outcome.files = Some(store_files(world, lines));

@@ -27,7 +27,7 @@ static PLANS: LazyLock<[Plan; 3]> = LazyLock::new(|| {
     ]
     .map(|rest| {
         let a = "a: {agent: {prompt: p, may_propose: [again, stop]}, on: {again: a, stop: b}, budget: {visits: 3}}";
-        let graph = Source::new("graph", format!("{{name: g, entry: a, nodes: {{{a}, {rest}}}}}"));
+        let graph = Source::new("graph", format!("{{name: g, entry: a, defaults: {{budget: {{elapsed: 30s}}}}, nodes: {{{a}, {rest}}}}}"));
         Plan::resolve(&graph, &config).unwrap()
     })
 });

@@ -136,7 +136,18 @@ fn a_blob_is_stored_only_under_its_own_hash() {
 }
 
 #[test]
-fn an_unreadable_run_is_set_aside_and_the_others_carry_on() {
+fn a_run_of_a_newer_format_is_set_aside_and_the_others_carry_on() {
+    assert_set_aside(&json!({ "format": 99 }), "format 99");
+}
+
+#[test]
+fn so_is_a_run_with_an_event_that_is_unknown() {
+    let events = json!({ "inline": [{ "type": "from_the_future" }] });
+    let entry = json!({ "format": 1, "seq": 2, "id": Uuid::new_v4(), "at_ms": 1, "actor": "driver", "events": events });
+    assert_set_aside(&entry, "from_the_future");
+}
+
+fn assert_set_aside(entry: &Value, reason: &str) {
     let _machine = shared_machine();
     let mut fleet = Fleet::start();
     let project = fleet.project();
@@ -144,7 +155,7 @@ fn an_unreadable_run_is_set_aside_and_the_others_carry_on() {
     let subject = format!("hexfleet.journal.run.{}", text(&project.status(&damaged)["uuid"]));
 
     fleet.coordinator.kill();
-    fleet.store(&subject, r#"{"format": 99}"#.into());
+    fleet.store(&subject, entry.to_string().into());
     fleet.restart_coordinator();
     let _runner = fleet.runner("only", &[]);
 
@@ -153,7 +164,7 @@ fn an_unreadable_run_is_set_aside_and_the_others_carry_on() {
     assert_eq!((text(&row["run_id"]), text(&row["state"])), (damaged.as_str(), "error"));
     assert_mentions(
         &project.hexfleet(&["wait", &damaged]).exits(1).stderr(),
-        &["format 99", "newer hexfleet"],
+        &[reason, "newer hexfleet"],
     );
     assert_eq!(project.json(&["prune", "--all"])["kept"], json!([damaged]));
     assert!(block_on(client(&fleet.server).remove("last")).is_err());

@@ -87,6 +87,9 @@ fn storm(runs: usize, faults: usize) {
         statuses.iter().flat_map(|status| column(status, "state").as_array().unwrap().clone());
     println!("attempts: {:?}", tally(attempts));
     assert_eq!(promises::check(trails.values(), &running), Ok(()));
+    assert!(
+        statuses.iter().filter(|status| status["disposition"] == "failed").count() <= runs / 10
+    );
 }
 
 struct Incident {

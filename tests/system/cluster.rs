@@ -48,6 +48,7 @@ fn work_goes_on_whichever_process_fails_and_a_follower_misses_nothing() {
         cluster.await_health();
         let took = time_to_go_on(&cluster, &gate, &mut held, cluster.journal_leader(), fault);
         println!("{fault:?} of the journal's NATS node: {took:.1?}");
+        assert!(took < Duration::from_secs(30));
     }
 
     cluster.await_health();

@@ -102,18 +102,21 @@ fn a_full_store_refuses_new_runs_loses_no_work_and_recovers() {
 
     project.sh(&random_file(6));
     let refused = project.hexfleet(&["run", "g", "-p", "true"]).exits(2).stderr();
-    assert_mentions(&refused, &["store is full", "hexfleet prune --all"]);
-    drop(held);
-    project.status_when(&run, |status| status["waiting_for"].to_string().contains("is full"));
-
-    assert_eq!(project.json(&["prune", "--all"])["removed"], json!([old["run_id"]]));
-    assert_eq!(column(&project.wait(&run, 0), "result"), json!(["through"]));
+    assert_mentions(&refused, &["store is full", "hexfleet prune"]);
     project.sh("rm random");
+    project.run("true", 0);
+    drop(held);
+    project.status_when(&run, |status| {
+        status["waiting_for"].to_string().contains("result to be stored: the fleet's store is full")
+    });
+
+    assert_eq!(project.json(&["prune", "--older-than", "0s"])["removed"][1], old["run_id"]);
+    assert_eq!(column(&project.wait(&run, 0), "result"), json!(["through"]));
     assert_eq!(project.after_apply(&run, "wc -c < random"), "5000000\n");
     project.run("true", 0);
 }
 
-/// This is the procedure in `docs/resilience.md`.
+/// This is the procedure in `docs/data.md`.
 #[test]
 fn a_backup_restores_every_run_on_another_fleet() {
     let _machine = shared_machine();

@@ -211,3 +211,15 @@ fn a_runner_that_keeps_failing_to_start_attempts_rests() {
         json!(["confused", "confused", "confused", "sound"])
     );
 }
+
+#[test]
+fn a_runner_that_hears_nats_but_cannot_reach_its_coordinator_takes_no_work() {
+    let _machine = shared_machine();
+    let fleet = Fleet::start();
+    let (project, (mut replica, server)) = (fleet.project(), fleet.replica());
+    let _runner = Fleet::ready(fleet.runner_command("only").env("HEXFLEET_SERVER", &server));
+    replica.kill();
+    project.runner_when("only", |runner| runner["trouble"].is_string());
+    let run = project.one_script().detach("true");
+    assert_mentions(&trouble_of(&project, "only", &run), &["cannot reach the coordinator"]);
+}

@@ -49,12 +49,12 @@ pub(super) async fn download(caller: Caller, shared: State, id: Id) -> Answer<Bo
 /// The body is checked whole before any of it is stored, or a wrong piece would stay for ever.
 pub(super) async fn upload(_: Caller, shared: State, id: Id, body: Body) -> Answer<StatusCode> {
     let Path(id) = id?;
-    let spooled = tempfile::NamedTempFile::new().map_err(BlobError::from)?;
-    let file = tokio::fs::File::from_std(spooled.reopen().map_err(BlobError::from)?);
+    let spooled = tempfile::NamedTempFile::new().map_err(cannot_spool)?;
+    let file = tokio::fs::File::from_std(spooled.reopen().map_err(cannot_spool)?);
     let body = StreamReader::new(body.into_data_stream().map_err(io::Error::other))
         .take(MAX_BLOB_BYTES + 1);
 
-    match copy_hashing(body, file).await.map_err(BlobError::from)? {
+    match copy_hashing(body, file).await.map_err(cannot_spool)? {
         (_, len) if len > MAX_BLOB_BYTES => {
             Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "a blob holds up to 2 GiB"))
         }
@@ -66,4 +66,11 @@ pub(super) async fn upload(_: Caller, shared: State, id: Id, body: Body) -> Answ
             Ok(StatusCode::NO_CONTENT)
         }
     }
+}
+
+/// Another replica may have the room, or this one later.
+fn cannot_spool(error: io::Error) -> BlobError {
+    BlobError::Unavailable(format!(
+        "the coordinator cannot take the upload into its TMPDIR: {error}"
+    ))
 }

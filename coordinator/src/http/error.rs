@@ -43,7 +43,7 @@ impl From<RunError> for ApiError {
                 StatusCode::BAD_REQUEST
             }
             RunError::Rejected(_) | RunError::Unfinished => StatusCode::CONFLICT,
-            RunError::Unreadable(_) => StatusCode::UNPROCESSABLE_ENTITY,
+            RunError::Unreadable(_) | RunError::Undecodable(_) => StatusCode::UNPROCESSABLE_ENTITY,
         };
         Self::new(status, error)
     }

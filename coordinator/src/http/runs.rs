@@ -1,6 +1,6 @@
 //! Routes under `/v1/runs`.
 
-use crate::store::unavailable;
+use crate::store::{StoreError, unavailable};
 use hexfleet_protocol::transfer::Manifest;
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,10 +28,7 @@ type Name = Result<Path<String>, PathRejection>;
 
 fn view(shared: &Shared, record: &Record, skip: usize) -> Json<RunView> {
     let held_up = match shared.store.check_connected() {
-        Ok(()) if shared.store.is_full() => Some(
-            "room in the fleet's store, which is full. `hexfleet prune --all` makes some"
-                .to_owned(),
-        ),
+        Ok(()) if shared.store.is_full() => Some(format!("room: {}", StoreError::Full)),
         Ok(()) => shared.scheduler.lock().held_up(record.run()),
         Err(_) => Some("NATS, which the coordinator cannot reach".to_owned()),
     };

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use hexfleet_kernel::{PlanError, Rejection, RunId};
+use hexfleet_protocol::blobs::BlobError;
 use hexfleet_protocol::dispatch::AttemptRef;
 use hexfleet_protocol::journal::{Cause, Entry};
 use hexfleet_protocol::now;
@@ -24,8 +25,7 @@ impl Runs {
         manifest: &Manifest,
         cause: Cause,
     ) -> Result<Arc<Record>, RunError> {
-        let blobs = self.store.blobs();
-        let history = History::load(manifest, &blobs).await?;
+        let history = History::load(manifest, &self.store.blobs()).await?;
         if history.run().is_paused()
             && history.run().files().is_none_or(|files| files.snapshot.is_none())
         {
@@ -46,18 +46,12 @@ impl Runs {
             return Ok(record);
         }
 
-        self.hold(run, history.blobs().into_iter().collect()).await?;
-        for (&attempt, output) in &manifest.output {
-            for chunks in blobs.get_json::<Vec<Chunk>>(output).await?.chunks(CHUNKS_AT_ONCE) {
-                self.store.append_output(AttemptRef { run, attempt }, chunks).await?;
-            }
+        let stored = self.store_import(run, history, manifest, cause).await;
+        // After any other error the entry may still land, and a retry will find it.
+        if let Err(RunError::Blob(BlobError::Full(_))) = stored {
+            self.store.purge(run).await?;
         }
-        let alias = self
-            .claim(&history.run().spec().alias, run, &cause, |holder| self.was_removed(holder))
-            .await?;
-        let entry =
-            self.pack(run, Entry::new(1, now(), cause, history.renamed(run, alias))).await?;
-        self.store.append(&Subject::Import(run), 0, &entry).await?;
+        stored?;
         self.store.catch_up().await?;
         // These were only its wrapping. Marked as the run's, they go with it at the latest.
         for id in manifest.output.values().chain([&manifest.journal]) {
@@ -66,12 +60,36 @@ impl Runs {
         self.record(run).await
     }
 
+    async fn store_import(
+        &self,
+        run: RunId,
+        history: History,
+        manifest: &Manifest,
+        cause: Cause,
+    ) -> Result<(), RunError> {
+        self.hold(run, history.blobs().into_iter().collect()).await?;
+        for (&attempt, output) in &manifest.output {
+            for chunks in
+                self.store.blobs().get_json::<Vec<Chunk>>(output).await?.chunks(CHUNKS_AT_ONCE)
+            {
+                self.store.append_output(AttemptRef { run, attempt }, chunks).await?;
+            }
+        }
+        let alias = self
+            .claim(&history.run().spec().alias, run, &cause, |holder| self.was_removed(holder))
+            .await?;
+        let entry =
+            self.pack(run, Entry::new(1, now(), cause, history.renamed(run, alias))).await?;
+        Ok(self.store.append(&Subject::Import(run), 0, &entry).await.map(drop)?)
+    }
+
     pub(crate) async fn take_import(&self, run: RunId, payload: &[u8]) -> Result<(), StoreError> {
         let taken = async {
-            let entries: Vec<Entry> = self.unpack(decode(payload)?).await?.events;
+            let Entry { events: entries, at, .. } =
+                self.unpack::<Vec<Entry>>(decode(payload)?).await?;
             let record = Record::replay(&entries)
                 .map_err(|error| RunError::Unreadable(error.to_string()))?;
-            self.index.lock().adopt(run, 0, record);
+            self.index.lock().adopt_import(run, record, at);
             let _ = self.changed.send(run);
             Ok(())
         };

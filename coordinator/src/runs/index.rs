@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use hexfleet_kernel::RunId;
+use hexfleet_kernel::{RunId, Timestamp};
 use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::record::Record;
 use hexfleet_protocol::view::{Driving, LookupError, RunRow};
@@ -21,7 +21,7 @@ pub(crate) struct Live {
 pub(crate) struct Index {
     runs: HashMap<RunId, Tracked>,
     ids: HashMap<String, RunId>,
-    removed: HashSet<RunId>,
+    pub(super) removed: HashSet<RunId>,
 }
 
 struct Tracked {
@@ -58,7 +58,7 @@ impl Index {
     }
 
     /// `position` is that of the last message on the run's own subject, or 0.
-    pub(super) fn adopt(&mut self, run: RunId, position: u64, record: Record) -> Arc<Record> {
+    fn adopt(&mut self, run: RunId, position: u64, record: Record) -> Arc<Record> {
         let record = Arc::new(record);
 
         let live = Live { record: Arc::clone(&record), position };
@@ -71,6 +71,12 @@ impl Index {
             Tracked { live: row.disposition.is_none().then_some(sender), row, seq: record.seq() },
         );
         record
+    }
+
+    /// Its arrival counts as activity, so retention starts from there.
+    pub(super) fn adopt_import(&mut self, run: RunId, record: Record, at: Timestamp) {
+        self.adopt(run, 0, record);
+        self.runs.entry(run).and_modify(|tracked| tracked.row.updated_at_ms = Some(at));
     }
 
     pub(super) fn set_aside(&mut self, run: RunId, why: &str) {
@@ -94,7 +100,10 @@ impl Index {
 
     pub(super) fn remove(&mut self, run: RunId) {
         self.removed.insert(run);
-        if let Some(tracked) = self.runs.remove(&run) {
+        // An import may have taken its alias over.
+        if let Some(tracked) = self.runs.remove(&run)
+            && self.id_of(&tracked.row.run_id) == Some(run)
+        {
             self.ids.remove(&tracked.row.run_id);
         }
     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use hexfleet_kernel::{Alias, BlobId, Event, Input, Place, Rejection, RunId};
 use hexfleet_protocol::api::{BadName, NewRun};
 use hexfleet_protocol::blobs::{BlobError, Parcel};
-use hexfleet_protocol::journal::{Cause, Entry};
+use hexfleet_protocol::journal::{Cause, DecodeError, Entry};
 use hexfleet_protocol::now;
 use hexfleet_protocol::record::Record;
 use hexfleet_protocol::transfer::TransferError;
@@ -17,6 +17,7 @@ use hexfleet_protocol::view::{LookupError, RunPage, RunState};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use tokio::sync::{mpsc, watch};
 
 use crate::store::{Appended, Store, StoreError, Subject, unavailable};
@@ -31,6 +32,8 @@ pub(crate) enum RunError {
     Lookup(#[from] LookupError),
     #[error("its journal cannot be read: {0}")]
     Unreadable(String),
+    #[error("its journal cannot be read: {0}")]
+    Undecodable(#[from] DecodeError),
     #[error("it can still go on; cancel it first")]
     Unfinished,
     #[error(transparent)]
@@ -103,6 +106,7 @@ impl Runs {
             Ok(()) => return Ok(()),
             Err(error) if error.is_transient() => return Err(unavailable(error)),
             Err(RunError::Unreadable(why)) => why,
+            Err(RunError::Undecodable(error)) => error.to_string(),
             Err(error) => error.to_string(),
         };
         self.index.lock().set_aside(run, &why);
@@ -122,12 +126,18 @@ impl Runs {
         Ok(envelope.with(parcel))
     }
 
-    async fn unpack<E>(&self, packed: Entry<Parcel<E>>) -> Result<Entry<E>, BlobError>
-    where
-        E: Serialize + DeserializeOwned,
-    {
+    async fn unpack<E: DeserializeOwned>(
+        &self,
+        packed: Entry<Parcel<E>>,
+    ) -> Result<Entry<E>, RunError> {
         let envelope = packed.with(());
-        Ok(envelope.with(packed.events.unpack(&self.store.blobs()).await?))
+        Ok(envelope.with(match packed.events {
+            Parcel::Inline(events) => events,
+            Parcel::Blob(id) => {
+                let json: Box<RawValue> = self.store.blobs().get_json(&id).await?;
+                serde_json::from_str(json.get()).map_err(DecodeError::from)?
+            }
+        }))
     }
 
     fn absorb(&self, run: RunId, position: u64, entry: &Entry) -> Option<Arc<Record>> {
@@ -310,5 +320,5 @@ impl Runs {
 }
 
 fn decode<E: DeserializeOwned>(payload: &[u8]) -> Result<Entry<Parcel<E>>, RunError> {
-    Entry::decode(payload).map_err(|error| RunError::Unreadable(error.to_string()))
+    Ok(Entry::decode(payload)?)
 }

@@ -1,5 +1,6 @@
 //! Removing runs that have ended. Their blobs are left to the sweeper.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use hexfleet_kernel::{RunId, Timestamp};
@@ -7,7 +8,6 @@ use hexfleet_protocol::blobs::Parcel;
 use hexfleet_protocol::journal::{Cause, Entry};
 use hexfleet_protocol::now;
 use hexfleet_protocol::view::{LookupError, RunRow, RunState};
-use serde::de::IgnoredAny;
 
 use super::{Mark, RunError, Runs};
 use crate::store::{StoreError, Subject};
@@ -21,13 +21,11 @@ impl Runs {
             .lock()
             .id_of(whole_id)
             .ok_or_else(|| LookupError::Unknown(whole_id.to_owned()))?;
-        if let Some(why) = self.set_aside_for(run) {
-            let entries = self.store.history(&Subject::Run(run)).await?;
-            if entries
-                .iter()
-                .any(|json| Entry::<IgnoredAny>::decode(json).is_err_and(|error| error.is_newer()))
-            {
-                return Err(RunError::Unreadable(why));
+        if self.set_aside_for(run).is_some() {
+            match self.entries(run).await {
+                Err(RunError::Undecodable(error)) if error.is_newer() => return Err(error.into()),
+                Err(error) if error.is_transient() => return Err(error),
+                _damaged => {}
             }
         }
         if self.live(run).is_some() {
@@ -72,7 +70,11 @@ impl Runs {
         Ok(())
     }
 
-    pub(crate) fn was_removed(&self, run: RunId) -> bool {
+    pub(crate) fn removed(&self) -> HashSet<RunId> {
+        self.index.lock().removed.clone()
+    }
+
+    pub(super) fn was_removed(&self, run: RunId) -> bool {
         self.index.lock().was_removed(run)
     }
 

@@ -2,14 +2,14 @@
 
 use hexfleet_kernel::{Run, text};
 use hexfleet_protocol::api::RunnerView;
-use hexfleet_protocol::dispatch::Poll;
+use hexfleet_protocol::dispatch::{AttemptRef, Poll, Stage};
 
 use super::{Demand, Need, Scheduler};
 
 impl Scheduler {
     /// What a waiting run waits for, in words.
     pub(crate) fn held_up(&self, run: &Run) -> Option<String> {
-        let demand = Demand::of(run)?;
+        let Some(demand) = Demand::of(run) else { return self.obstacle(run) };
         let mut suitable = self.suitable(&demand).peekable();
         Some(if self.heard().next().is_none() {
             "a runner: none is connected. Start one with `hexfleet runner`".to_owned()
@@ -25,6 +25,17 @@ impl Scheduler {
         } else {
             format!("a free slot on {}", text::some_of(suitable.map(|poll| &poll.offer.name)))
         })
+    }
+
+    fn obstacle(&self, run: &Run) -> Option<String> {
+        let id = AttemptRef { run: run.spec().id, attempt: run.open_attempt()?.id };
+        let holder = self.runners.get(&self.runs.get(&id.run)?.holder?)?;
+        match &holder.poll.held.iter().find(|held| held.id == id)?.stage {
+            Stage::Reporting { obstacle: Some(why) } => {
+                Some(format!("its result to be stored: {why}"))
+            }
+            _ => None,
+        }
     }
 
     pub(crate) fn waiting(&self) -> usize {

@@ -17,9 +17,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hexfleet_kernel::{Input, Loss, Run, RunId, Timestamp};
+use hexfleet_kernel::{Input, Loss, Run, RunId, StopReason, Timestamp};
 
-use hexfleet_protocol::dispatch::{AttemptRef, POLL_HOLD, Poll};
+use hexfleet_protocol::dispatch::{AttemptRef, POLL_HOLD, Poll, Stage};
 
 use demand::Demand;
 
@@ -74,6 +74,15 @@ struct Lease {
     sent: bool,
 }
 
+impl Lease {
+    /// Finished work may wait for as long as the store keeps it waiting, unless it is not wanted.
+    fn is_renewable(&self, stage: &Stage, clock: Duration) -> bool {
+        let has_obeyed = matches!(stage, Stage::Reporting { .. })
+            && self.attempt.stop != Some(StopReason::Cancel);
+        has_obeyed || self.stop.is_none_or(|ordered| clock - ordered < STOP_BOUND)
+    }
+}
+
 /// Orders for one runner, without their intents.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Due {
@@ -101,9 +110,11 @@ impl Scheduler {
         tracked.deadline = run.deadline();
 
         tracked.need = match (std::mem::take(&mut tracked.need), run.open_attempt()) {
-            (Need::Lease(lease), Some(open)) if lease.attempt.id == open.id => {
-                Need::Lease(Lease { stop: lease.stop.or(open.stop.map(|_| self.clock)), ..lease })
-            }
+            (Need::Lease(lease), Some(open)) if lease.attempt.id == open.id => Need::Lease(Lease {
+                attempt: open.clone(),
+                stop: lease.stop.or(open.stop.map(|_| self.clock)),
+                ..lease
+            }),
             (_, Some(open)) => {
                 tracked.holder = open.assignee.as_ref().map(|assignee| assignee.incarnation);
                 Need::Lease(Lease {
@@ -141,7 +152,7 @@ impl Scheduler {
                 self.runs.get_mut(&held.id.run)
                 && lease.attempt.id == held.id.attempt
                 && lease.attempt.belongs_to(&poll.offer.name, &credential)
-                && lease.stop.is_none_or(|ordered| self.clock - ordered < STOP_BOUND)
+                && lease.is_renewable(&held.stage, self.clock)
             {
                 (lease.renewed, lease.sent, *holder) = (self.clock, true, Some(incarnation));
             }
@@ -253,7 +264,7 @@ impl Scheduler {
                 due.start.push(id);
             }
             if lease.stop.is_some() || hands_back {
-                is_news |= held.is_some_and(|held| !held.stopping);
+                is_news |= held.is_some_and(|held| held.stage == Stage::Working);
                 due.stop.push(id);
             }
         }
@@ -262,7 +273,7 @@ impl Scheduler {
             let is_open =
                 matches!(need, Some(Need::Lease(lease)) if lease.attempt.id == held.id.attempt);
             if !is_open && !matches!(need, Some(Need::Unknown)) {
-                is_news |= !held.stopping;
+                is_news |= held.stage == Stage::Working;
                 due.discard.push(held.id);
             }
         }

@@ -85,7 +85,7 @@ fn first_attempt(run: RunId) -> AttemptRef {
 }
 
 fn holding(poll: &Poll, run: RunId) -> Poll {
-    Poll { held: vec![Held { id: first_attempt(run), stopping: false }], ..poll.clone() }
+    Poll { held: vec![Held { id: first_attempt(run), stage: Stage::Working }], ..poll.clone() }
 }
 
 fn assign(run: RunId, to: &Poll) -> (RunId, Input) {
@@ -215,7 +215,8 @@ fn an_order_to_stop_is_pushed_at_once_and_then_repeated() {
 
     let stop = Some(Due { stop: vec![first_attempt(run)], ..Due::default() });
     assert_eq!(fleet.scheduler.poll_orders(incarnation, false), stop);
-    fleet.poll(Poll { held: vec![Held { id: first_attempt(run), stopping: true }], ..only });
+    fleet
+        .poll(Poll { held: vec![Held { id: first_attempt(run), stage: Stage::Stopping }], ..only });
     assert_eq!(fleet.scheduler.poll_orders(incarnation, false), None);
     assert_eq!(fleet.scheduler.poll_orders(incarnation, true), stop);
 }
@@ -255,4 +256,25 @@ fn the_work_of_a_run_that_is_set_aside_is_not_thrown_away() {
     fleet.scheduler.handle_set_aside(run);
     fleet.poll(only.clone());
     assert_eq!(fleet.scheduler.poll_orders(only.offer.incarnation, true), Some(Due::default()));
+}
+
+#[test]
+fn a_report_that_waits_for_room_keeps_its_lease_and_says_so() {
+    let mut fleet = Fleet::new();
+    let (run, only) = (fleet.submit("{}"), runner("only", 1));
+    fleet.poll(only.clone());
+    fleet.act();
+    fleet.journal(run, Input::Interrupt);
+
+    let stage = Stage::Reporting { obstacle: Some("no room".to_owned()) };
+    let waiting = Poll { held: vec![Held { id: first_attempt(run), stage }], ..only };
+    for _ in 0..1000 {
+        fleet.poll(waiting.clone());
+        fleet.scheduler.handle_time(SECOND);
+        assert_eq!(fleet.act(), []);
+    }
+    assert_eq!(
+        fleet.scheduler.held_up(&fleet.runs[&run]).unwrap(),
+        "its result to be stored: no room"
+    );
 }

@@ -82,6 +82,21 @@ impl Store {
         }
     }
 
+    async fn write_pieces(&self, id: &BlobId, content: &Content<'_>) -> Result<(), BlobError> {
+        let pieces = stream::try_unfold(content.open().await?, |mut reader| async move {
+            let mut piece = Vec::new();
+            (&mut reader).take(PIECE_BYTES).read_to_end(&mut piece).await?;
+            Ok::<_, BlobError>((!piece.is_empty()).then_some((piece, reader)))
+        });
+        let writes = pieces
+            .boxed()
+            .enumerate()
+            .map(|(n, piece)| async move { self.write_part(subject(id, n), piece?).await })
+            .boxed();
+        let count = writes.buffered(IN_FLIGHT).try_collect::<Vec<()>>().await?.len();
+        self.write_part(subject(id, COUNT), count.to_string().into_bytes()).await
+    }
+
     async fn piece_count(&self, id: &BlobId) -> Result<Option<usize>, BlobError> {
         let count = self.read_part(&subject(id, COUNT)).await?;
         count
@@ -190,18 +205,15 @@ impl BlobStore for Store {
     }
 
     async fn store(&self, id: &BlobId, content: &Content<'_>) -> Result<(), BlobError> {
-        let pieces = stream::try_unfold(content.open().await?, |mut reader| async move {
-            let mut piece = Vec::new();
-            (&mut reader).take(PIECE_BYTES).read_to_end(&mut piece).await?;
-            Ok::<_, BlobError>((!piece.is_empty()).then_some((piece, reader)))
-        });
-        let writes = pieces
-            .boxed()
-            .enumerate()
-            .map(|(n, piece)| async move { self.write_part(subject(id, n), piece?).await })
-            .boxed();
-        let count = writes.buffered(IN_FLIGHT).try_collect::<Vec<()>>().await?.len();
-        self.write_part(subject(id, COUNT), count.to_string().into_bytes()).await
+        let stored = self.write_pieces(id, content).await;
+        // One upload that is too large must not keep the store full for everyone.
+        if let Err(BlobError::Full(_)) = stored
+            && let Some(standing @ Standing { last_use: None, .. }) = self.standing(id).await?
+        {
+            self.remove_blob(id, &standing).await?;
+            *self.last_full.lock() = None;
+        }
+        stored
     }
 
     async fn open(&self, id: &BlobId) -> Result<Reader, BlobError> {

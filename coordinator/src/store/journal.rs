@@ -169,7 +169,14 @@ impl Store {
         F: Future<Output = Result<(), StoreError>>,
     {
         self.check_connected()?;
-        let position = if extent == Extent::News { *self.followed.borrow() } else { 0 };
+        // The consumer may be on a node that is behind, so the stream's leader says where the end is.
+        let (position, end) = match extent {
+            Extent::News => (*self.followed.borrow(), u64::MAX),
+            Extent::Whole => (0, self.journal_end().await?),
+        };
+        if end == 0 {
+            return Ok(());
+        }
         let config = pull::Config {
             deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: position + 1 },
             ack_policy: AckPolicy::None,
@@ -207,7 +214,7 @@ impl Store {
                 .await?;
                 match extent {
                     Extent::News => drop(self.followed.send_replace(info.stream_sequence)),
-                    Extent::Whole if info.pending == 0 => return Ok(()),
+                    Extent::Whole if info.stream_sequence >= end => return Ok(()),
                     Extent::Whole => {}
                 }
             }
@@ -217,7 +224,7 @@ impl Store {
                     return Err(unavailable("a delivery was lost"));
                 }
                 if extent == Extent::Whole && info.num_pending == 0 {
-                    return Ok(());
+                    return Err(unavailable("a node is behind the journal"));
                 }
             }
         }

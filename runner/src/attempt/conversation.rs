@@ -1,7 +1,7 @@
 //! Carries a conversation between runners, as a tar of the few files that record it.
 
 use hexfleet_kernel::Conversation;
-use std::io;
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Component, Path, PathBuf};
 
 use hexfleet_kernel::BlobId;
@@ -14,6 +14,8 @@ use crate::secrets::Secrets;
 
 const EXPORT_FILE: &str = ".hexfleet-conversation.json";
 const MAX_BYTES: u64 = 128 << 20;
+/// It is masked a line at a time.
+const MAX_LINE_BYTES: u64 = 32 << 20;
 
 /// The folder in which one CLI records conversations, as the runner sees it.
 pub(super) struct Shelf {
@@ -105,11 +107,20 @@ impl Shelf {
             if total > MAX_BYTES {
                 return Err(io::Error::other("it is larger than 128 MiB").into());
             }
-            let content = secrets.mask_bytes(&fs_err::read(entry.path())?);
             let mut header = Header::new_gnu();
-            header.set_size(content.len() as u64);
             header.set_mode(0o600);
-            tar.append_data(&mut header, path, content.as_slice())?;
+            let (mut from, mut to) = (
+                BufReader::new(fs_err::File::open(entry.path())?),
+                tar.append_writer(&mut header, path)?,
+            );
+            let mut line = Vec::new();
+            while (&mut from).take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? > 0 {
+                if line.len() as u64 == MAX_LINE_BYTES {
+                    return Err(io::Error::other("it has a line of 32 MiB or more").into());
+                }
+                to.write_all(&secrets.mask_bytes(&std::mem::take(&mut line)))?;
+            }
+            to.finish()?;
         }
         if total == 0 {
             return Err(io::Error::other("the agent left no record of it").into());

@@ -97,7 +97,7 @@ impl Attempt<'_> {
         let setup = tokio::select! {
             biased;
             end = stop.given() => return Err(end),
-            () = tokio::time::sleep_until(prepared_by) => return Err(slow("pulling the image and restoring the files")),
+            () = tokio::time::sleep_until(prepared_by) => return Err(End::Abandoned { reason: slow("pulling the image and restoring the files") }),
             prepared = self.prepare(agent.as_mut()) => prepared?,
         };
 
@@ -141,8 +141,11 @@ impl Attempt<'_> {
                 return Err(End::Failed { reason: remark });
             }
             // A repeat would only run out again.
-            (Err(End::Abandoned { .. } | End::Failed { .. }), _) => {
+            (Err(End::Abandoned { .. }), _) if self.stop.check().is_ok() => {
                 return Err(End::Failed { reason: remark });
+            }
+            (Err(End::Failed { reason }), _) => {
+                return Err(End::Failed { reason: format!("{reason}; {remark}") });
             }
             _ => {}
         }
@@ -211,7 +214,7 @@ async fn set_up(
     processes.limit(by.saturating_duration_since(Instant::now())).await?;
     let (trace, ended) = processes.run_one(Job::plain(Origin::Setup, argv), &mut ()).await;
     ended.map_err(|end| match end {
-        End::TimedOut => slow("`setup`"),
+        End::TimedOut => End::CouldNotStart { reason: slow("`setup`") },
         End::CouldNotStart { reason } => End::CouldNotStart { reason: format!("`setup` {reason}") },
         other => other,
     })?;
@@ -223,10 +226,8 @@ async fn set_up(
     }
 }
 
-fn slow(what: &str) -> End {
-    End::CouldNotStart {
-        reason: format!("{what} took more than {} minutes", PREPARE_BOUND.as_secs() / 60),
-    }
+fn slow(what: &str) -> String {
+    format!("{what} took more than {} minutes", PREPARE_BOUND.as_secs() / 60)
 }
 
 fn trouble(error: io::Error) -> End {

@@ -155,6 +155,9 @@ fn unsaved(error: Error) -> End {
             End::Failed { reason: format!("{error}; none of the attempt's edits were kept") }
         }
         Error::Io(error) | Error::Blob(BlobError::Io(error)) => trouble(error),
+        Error::Git { ref said, .. } if said.contains("No space left") => {
+            End::Abandoned { reason: error.to_string() }
+        }
         other => End::Failed { reason: format!("its files could not be recorded: {other}") },
     }
 }

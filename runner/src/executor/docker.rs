@@ -5,6 +5,7 @@ use std::fs::Permissions;
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bollard::Docker;
@@ -33,7 +34,9 @@ const OWNER_LABEL: &str = "hexfleet.dir";
 const DEFAULT_MEMORY: u64 = 4 << 30;
 const DEFAULT_MILLI_CPUS: u32 = 2000;
 const MAX_PROCESSES: i64 = 4096;
-const CHECK_BOUND: std::time::Duration = std::time::Duration::from_secs(10);
+const CHECK_BOUND: Duration = Duration::from_secs(10);
+/// A registry may fail for a moment.
+const PULL_PAUSES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(5)];
 /// For a runner that is root. By convention it belongs to nobody on the host.
 const UNPRIVILEGED: Owner = Owner { uid: 65532, gid: 65532 };
 
@@ -87,8 +90,26 @@ impl DockerExecutor {
         let tag = (!has_version).then(|| "latest".to_owned());
         let options =
             CreateImageOptions { from_image: Some(image.to_owned()), tag, ..Default::default() };
-        let progress = self.docker.create_image(Some(options), None, None);
-        progress.try_for_each(|_| async { Ok(()) }).await.map_err(|error| blame(error, wrong))
+        let mut pauses = PULL_PAUSES.into_iter();
+        loop {
+            let progress = self.docker.create_image(Some(options.clone()), None, None);
+            let Err(error) = progress.try_for_each(|_| async { Ok(()) }).await else {
+                return Ok(());
+            };
+            let is_unknown = matches!(
+                error,
+                DockerError::DockerResponseServerError { status_code: 400..500, .. }
+            );
+            match (blame(error, wrong), pauses.next()) {
+                (ExecutorError::Refused(why), _) if why.contains("no space left") => {
+                    return Err(ExecutorError::Trouble(why));
+                }
+                (ExecutorError::Refused(_), Some(pause)) if !is_unknown => {
+                    tokio::time::sleep(pause).await
+                }
+                (error, _) => return Err(error),
+            }
+        }
     }
 
     fn install_shim(&self) -> io::Result<()> {

@@ -32,6 +32,7 @@ impl Runner {
             match self.link.store(Topic::Output, &output).await {
                 Some(Receipt::Stored) => *shipped = page.next,
                 Some(Receipt::Closed) => return,
+                Some(Receipt::TryAgain(why)) => self.wait_for_store(id, why, RETRY_PAUSE).await,
                 _ => sleep(RETRY_PAUSE).await,
             }
         }
@@ -54,7 +55,9 @@ impl Runner {
                 Some(Receipt::Closed) => {
                     tracing::info!("{id}: already closed, so its report was refused")
                 }
-                Some(Receipt::TryAgain(why)) => tracing::debug!("{id}: sending again: {why}"),
+                Some(Receipt::TryAgain(why)) => {
+                    self.wait_for_store(id, why.clone(), Duration::ZERO).await
+                }
                 Some(Receipt::Incomplete(why)) if uploads == MAX_UPLOADS => {
                     report.outcome = unstored(why)
                 }
@@ -87,11 +90,16 @@ impl Runner {
         };
         loop {
             match try_once().await {
-                Err(BlobError::Full(why)) => tracing::warn!("{id}: its report waits: {why}"),
+                Err(BlobError::Full(why)) => self.wait_for_store(*id, why, FULL_PAUSE).await,
                 packed => return packed.unwrap_or_else(unstored),
             }
-            sleep(FULL_PAUSE).await;
         }
+    }
+
+    async fn wait_for_store(&self, id: AttemptRef, why: String, pause: Duration) {
+        tracing::debug!("{id}: sending again: {why}");
+        self.state.lock().holdings.handle_obstacle(id, why);
+        sleep(pause).await;
     }
 }
 

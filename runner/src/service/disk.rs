@@ -70,6 +70,10 @@ impl Runner {
     /// A disk that others have filled is no reason to end a modest attempt.
     async fn abandon_largest(&self, usage: Usage) -> io::Result<()> {
         let (working, mut sized) = (self.state.lock().working.clone(), Vec::new());
+        // One that is on its way out will make room.
+        if working.values().any(|stop| stop.check().is_err()) {
+            return Ok(());
+        }
         for (id, stop) in working {
             let bytes = disk_use(&self.workspace_dir(id.run)).await?
                 + disk_use(&self.outbox.folder(id)).await?;

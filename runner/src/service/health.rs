@@ -9,6 +9,7 @@ use hexfleet_kernel::{End, Outcome};
 use super::Runner;
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 /// On a large folder, checking takes no more than a tenth of the time.
 const REST_FACTOR: u32 = 10;
 const MAX_FAILED_STARTS: u32 = 3;
@@ -19,6 +20,7 @@ const LONGEST_REST: Duration = Duration::from_secs(15 * 60);
 pub(super) struct Health {
     executor: Option<String>,
     disk: Option<String>,
+    api: Option<String>,
     /// How many attempts in a row could not be started.
     failed_starts: u32,
     /// When the last of those ended, and why.
@@ -39,7 +41,12 @@ impl Health {
     }
 
     pub(super) fn trouble(&self, now: Instant) -> Option<String> {
-        self.executor.clone().or_else(|| self.disk.clone()).or_else(|| self.resting(now))
+        self.executor
+            .as_ref()
+            .or(self.disk.as_ref())
+            .or(self.api.as_ref())
+            .cloned()
+            .or_else(|| self.resting(now))
     }
 
     /// Nothing shows that the cause has passed, except another try.
@@ -59,7 +66,21 @@ impl Health {
 impl Runner {
     /// Each check has a loop of its own, so that a daemon which hangs does not let the disk fill.
     pub(super) async fn watch_health(self: Arc<Self>) {
-        tokio::join!(repeat(|| self.check_executor()), repeat(|| self.check_disk()));
+        tokio::join!(
+            repeat(|| self.check_executor()),
+            repeat(|| self.check_disk()),
+            self.watch_api()
+        );
+    }
+
+    /// Work comes over NATS and its files over HTTP, and either can fail alone.
+    async fn watch_api(&self) {
+        loop {
+            let found = self.api.health().await.err().map(|error| error.to_string());
+            let pause = if found.is_some() { CHECK_EVERY } else { LONGEST_PAUSE };
+            update(&mut self.state.lock().health.api, found);
+            tokio::time::sleep(pause).await;
+        }
     }
 
     pub(super) async fn check_health(&self) {
@@ -84,8 +105,7 @@ async fn repeat<F: Future<Output = ()>>(check: impl Fn() -> F) {
     loop {
         let start = Instant::now();
         check().await;
-        tokio::time::sleep((start.elapsed() * REST_FACTOR).clamp(CHECK_EVERY, CHECK_EVERY * 15))
-            .await;
+        tokio::time::sleep((start.elapsed() * REST_FACTOR).clamp(CHECK_EVERY, LONGEST_PAUSE)).await;
     }
 }
 
