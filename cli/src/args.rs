@@ -1,14 +1,13 @@
 //! The command line. Its doc comments are the text of `--help`.
 
-use crate::serve::CredentialArgs;
-use hexfleet_kernel::RunnerName;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ColorChoice, CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
+use hexfleet_kernel::RunnerName;
 
-use crate::serve::{CoordinatorArgs, RunnerArgs, UpArgs};
+use crate::serve::{CoordinatorArgs, CredentialArgs, RunnerArgs, UpArgs};
 
 /// Bounded, resumable, journaled loops of coding agents, on this machine or on a fleet
 #[derive(Parser)]

@@ -1,7 +1,5 @@
 //! What can go wrong at the command line, and hex's exit codes.
 
-use hexfleet_protocol::blobs::BlobError;
-use hexfleet_protocol::transfer::TransferError;
 use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -9,8 +7,10 @@ use std::process::ExitCode;
 use hexfleet_coordinator::CoordinatorError;
 use hexfleet_kernel::{Disposition, PlanError, Rejection, SourceError};
 use hexfleet_protocol::api::BadName;
+use hexfleet_protocol::blobs::BlobError;
 use hexfleet_protocol::client::ClientError;
 use hexfleet_protocol::nats::NatsError;
+use hexfleet_protocol::transfer::TransferError;
 use hexfleet_protocol::view::LookupError;
 use hexfleet_runner::{ExecutorError, RunnerError};
 

@@ -1,13 +1,12 @@
 //! Puts polls, journal changes and time in one order for the scheduler, and does what it asks.
 
-use hexfleet_kernel::Incarnation;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_nats::{Message, Subject, Subscriber};
 use futures_util::StreamExt;
-use hexfleet_kernel::{Input, RunId};
+use hexfleet_kernel::{Incarnation, Input, RunId};
 use hexfleet_protocol::dispatch::{Assignment, AttemptRef, Orders, POLL_HOLD, Poll, Topic};
 use hexfleet_protocol::journal::Actor;
 use hexfleet_protocol::{now, to_json};

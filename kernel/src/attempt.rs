@@ -1,6 +1,5 @@
 //! What an attempt is asked to do, and what came of it.
 
-use crate::{Limit, Timestamp};
 use std::fmt;
 use std::time::Duration;
 
@@ -8,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::millis;
 use crate::{
-    Alias, AttemptId, BlobId, Change, Command, Files, NodeId, RunId, Sandbox, Signal, Tokens,
-    Usage, Worker, WorkerKind,
+    Alias, AttemptId, BlobId, Change, Command, Files, Limit, NodeId, RunId, Sandbox, Signal,
+    Timestamp, Tokens, Usage, Worker, WorkerKind,
 };
 
 /// All that an attempt needs.

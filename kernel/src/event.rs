@@ -1,7 +1,5 @@
 //! The facts that a journal holds. Their JSON is a stored format: add to it, but change nothing.
 
-use crate::Incarnation;
-use crate::{BlobId, Conversation, Credential, Deferral};
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
@@ -9,8 +7,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Alias, AttemptId, Change, Files, GitId, NodeId, Outcome, Plan, Requirement, Roles, RunId,
-    RunnerName, Signal, text,
+    Alias, AttemptId, BlobId, Change, Conversation, Credential, Deferral, Files, GitId,
+    Incarnation, NodeId, Outcome, Plan, Requirement, Roles, RunId, RunnerName, Signal, text,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,12 +1,10 @@
 //! Between runner and coordinator. The runner always asks, and the coordinator answers.
 
-use hexfleet_kernel::Credential;
-use hexfleet_kernel::Incarnation;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
-use hexfleet_kernel::{AttemptId, Outcome, RunId, RunnerName};
+use hexfleet_kernel::{AttemptId, Credential, Incarnation, Outcome, RunId, RunnerName};
 use serde::{Deserialize, Serialize};
 
 use crate::blobs::Parcel;

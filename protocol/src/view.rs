@@ -1,12 +1,11 @@
 //! Runs as users see them. These are the JSON of `status` and `runs`, and of the HTTP API.
 
-use hexfleet_kernel::Deferral;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use hexfleet_kernel::{
-    AttemptId, Disposition, Files, NodeId, Place, Run, RunId, RunnerName, Signal, StopReason,
-    Timestamp, Totals, WorkerKind, text,
+    AttemptId, Deferral, Disposition, Files, NodeId, Place, Run, RunId, RunnerName, Signal,
+    StopReason, Timestamp, Totals, WorkerKind, text,
 };
 use serde::{Deserialize, Serialize};
 

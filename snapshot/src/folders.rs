@@ -3,10 +3,8 @@
 use std::collections::HashSet;
 use std::fs::Permissions;
 use std::io;
-use std::os::unix::fs::FileTypeExt;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::Path;
-use std::path::{Component, PathBuf};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
+use std::path::{Component, Path, PathBuf};
 
 use walkdir::WalkDir;
 

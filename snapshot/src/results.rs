@@ -1,20 +1,17 @@
 //! Bringing a run's work home: as a diff, into the checkout, or as a branch.
 
-use crate::packs::Range;
-use crate::state::Repository;
-use hexfleet_kernel::Snapshot;
 use std::fs::Permissions;
 use std::path::{Path, PathBuf};
 
-use hexfleet_kernel::{Change, Files, GitId, RunId, Timestamp};
+use hexfleet_kernel::{Change, Files, GitId, RunId, Snapshot, Timestamp};
 use hexfleet_protocol::blobs::Blobs;
 use tempfile::TempDir;
 
 use crate::folders::read_optional;
 use crate::git::{Git, failure, parse_id, text_fields};
-use crate::packs::PackCache;
+use crate::packs::{PackCache, Range};
 use crate::scan::{Forced, Scanner};
-use crate::state::{State, snapshot_of};
+use crate::state::{Repository, State, snapshot_of};
 use crate::store::{Format, Store};
 use crate::{Checkout, Error, Result};
 

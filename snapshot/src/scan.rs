@@ -3,16 +3,15 @@
 //! `git add` and `git status` run git inside nested repositories, and so obey their config. Only
 //! plumbing that does not is used here.
 
-use crate::{Checkout, Error, limits};
 use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use hexfleet_kernel::GitId;
 
-use crate::Result;
 use crate::git::{Git, failure, fields};
 use crate::store::Store;
+use crate::{Checkout, Error, Result, limits};
 
 const PLACEHOLDER: &str = ".hexfleet-placeholder";
 

@@ -1,6 +1,5 @@
 //! All of a repository that travels, apart from its objects and its working tree.
 
-use crate::folders::real_folder;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
@@ -8,7 +7,7 @@ use hexfleet_kernel::{Files, GitId, Snapshot};
 use hexfleet_protocol::blobs::Blobs;
 use serde::{Deserialize, Serialize};
 
-use crate::folders::read_optional;
+use crate::folders::{read_optional, real_folder};
 use crate::git::{Git, fields, parse_id, text_fields};
 use crate::store::Store;
 use crate::{Error, Result};

@@ -1,7 +1,5 @@
 //! A git folder of our own.
 
-use crate::folders::read_optional;
-use crate::state::Settings;
 use std::ffi::OsStr;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
@@ -10,7 +8,9 @@ use std::path::{Path, PathBuf};
 use hexfleet_kernel::{Change, FileVersion, GitId};
 
 use crate::Result;
+use crate::folders::read_optional;
 use crate::git::{Git, fields, parse_id};
+use crate::state::Settings;
 
 /// Files are stored byte for byte, and no filter that a repository names is ever run.
 const RAW_ATTRIBUTES: &str = "* -text -eol -filter -ident -working-tree-encoding\n";

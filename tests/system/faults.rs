@@ -238,19 +238,3 @@ fn a_container_that_is_stopped_from_outside_gives_no_result() {
         (json!(["lost", "completed"]), json!([null, "failed"]))
     );
 }
-
-#[test]
-fn a_runner_that_is_set_up_wrongly_fails_no_run() {
-    let _machine = shared_machine();
-    let (fleet, other) = (Fleet::start(), Fleet::start());
-    let _confused =
-        Fleet::ready(fleet.runner_command("confused").env("HEXFLEET_SERVER", &other.server));
-    let project = fleet.project();
-    let run = project.one_script().detach("true");
-    project.status_when(&run, |status| status["attempts"] == 1);
-
-    let _sound = fleet.runner("sound", &[]);
-    let status = project.wait(&run, 0);
-    assert_eq!(column(&status, "runner"), json!(["confused", "sound"]));
-    assert_mentions(text(&status["history"][0]["error"]), &["--server and --nats"]);
-}

@@ -1,26 +1,23 @@
 //! Runs on a fleet, through its coordinator's HTTP API.
 
-use super::copy_blobs;
-use crate::error::Error;
-use hexfleet_protocol::api::Sweep;
-use hexfleet_protocol::transfer::{History, Manifest};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use hexfleet_kernel::{AttemptId, Roles, RunId};
-use hexfleet_protocol::api::{Command, CommandRequest, NewRun, PageQuery, StatusQuery};
+use hexfleet_protocol::api::{Command, CommandRequest, NewRun, PageQuery, StatusQuery, Sweep};
 use hexfleet_protocol::blobs::Blobs;
 use hexfleet_protocol::client::{Client, ClientError};
 use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::now;
 use hexfleet_protocol::output::{Cursor, Page};
+use hexfleet_protocol::transfer::{History, Manifest};
 use hexfleet_protocol::view::{RunFiles, RunPage, RunView};
 use hexfleet_snapshot::{Checkout, Results};
 use uuid::Uuid;
 
-use super::{Backend, Launch, Started, take_snapshot};
+use super::{Backend, Launch, Started, copy_blobs, take_snapshot};
 use crate::args::LocalArgs;
-use crate::error::{Result, refuse};
+use crate::error::{Error, Result, refuse};
 use crate::project::Project;
 
 /// Long enough for a coordinator or NATS to restart.

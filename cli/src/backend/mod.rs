@@ -5,8 +5,7 @@ mod local;
 
 use async_trait::async_trait;
 use hexfleet_kernel::{AttemptId, Plan, Roles};
-use hexfleet_protocol::api::Sweep;
-use hexfleet_protocol::api::{Command, NewRun, StatusQuery};
+use hexfleet_protocol::api::{Command, NewRun, StatusQuery, Sweep};
 use hexfleet_protocol::blobs::Blobs;
 use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::output::{Chunk, Cursor, Page};

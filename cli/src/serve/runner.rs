@@ -1,6 +1,5 @@
 //! `runner`.
 
-use hexfleet_runner::DiskLimits;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,7 +8,7 @@ use hexfleet_kernel::RunnerName;
 use hexfleet_protocol::client::Client;
 use hexfleet_protocol::nats::NatsAddress;
 use hexfleet_runner::{
-    DockerExecutor, Executor, Host, ProcessExecutor, Runner, RunnerOptions, Secrets,
+    DiskLimits, DockerExecutor, Executor, Host, ProcessExecutor, Runner, RunnerOptions, Secrets,
 };
 
 use super::{OwnFolder, become_server};

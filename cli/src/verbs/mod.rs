@@ -20,10 +20,9 @@ use hexfleet_protocol::api::Command;
 
 use crate::args::{self, Args, RunText, SkillVerb, Verb};
 use crate::backend::{Backend, Fleet, Local};
-use crate::console;
 use crate::error::{Exit, Result};
 use crate::project::Project;
-use crate::serve;
+use crate::{console, serve};
 
 /// What every verb may need.
 struct Context {

@@ -1,8 +1,8 @@
 //! `prune`.
 
-use hexfleet_protocol::api::Sweep;
 use std::time::Duration;
 
+use hexfleet_protocol::api::Sweep;
 use hexfleet_protocol::now;
 use hexfleet_protocol::view::{RunRow, RunState};
 use serde_json::json;

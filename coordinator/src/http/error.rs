@@ -1,6 +1,5 @@
 //! Chooses the status code of each failure. The body is always `{"error": TEXT}`.
 
-use hexfleet_protocol::transfer::TransferError;
 use std::fmt::Display;
 
 use axum::Json;
@@ -10,6 +9,7 @@ use axum::response::{IntoResponse, Response};
 use hexfleet_kernel::Rejection;
 use hexfleet_protocol::api::ErrorBody;
 use hexfleet_protocol::blobs::BlobError;
+use hexfleet_protocol::transfer::TransferError;
 use hexfleet_protocol::view::LookupError;
 
 use crate::runs::RunError;

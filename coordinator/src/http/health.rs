@@ -1,7 +1,6 @@
 //! How this replica is doing.
 
 use axum::Json;
-
 use hexfleet_protocol::view::RunState;
 use serde_json::{Value, json};
 

@@ -1,7 +1,5 @@
 //! Routes under `/v1/runs`.
 
-use crate::store::{StoreError, unavailable};
-use hexfleet_protocol::transfer::Manifest;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,12 +13,14 @@ use hexfleet_protocol::dispatch::AttemptRef;
 use hexfleet_protocol::now;
 use hexfleet_protocol::output::{Cursor, Page};
 use hexfleet_protocol::record::Record;
+use hexfleet_protocol::transfer::Manifest;
 use hexfleet_protocol::view::{Driving, RunFiles, RunPage, RunView};
 
 use super::access::User;
 use super::{Answer, ApiError, State};
 use crate::Shared;
 use crate::runs::RunError;
+use crate::store::{StoreError, unavailable};
 
 const STATUS_HOLD: Duration = Duration::from_secs(1);
 

@@ -1,7 +1,6 @@
 //! The journal, folded: unfinished runs whole, and the rest as a row each.
 
-use std::collections::HashMap;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use hexfleet_kernel::{RunId, Timestamp};

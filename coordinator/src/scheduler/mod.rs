@@ -8,19 +8,17 @@ mod explain;
 #[cfg(test)]
 mod tests;
 
-use crate::pool::Settings;
-use hexfleet_kernel::Assignee;
-use hexfleet_kernel::Incarnation;
-use hexfleet_kernel::{Credential, OpenAttempt};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hexfleet_kernel::{Input, Loss, Run, RunId, StopReason, Timestamp};
-
+use hexfleet_kernel::{
+    Assignee, Credential, Incarnation, Input, Loss, OpenAttempt, Run, RunId, StopReason, Timestamp,
+};
 use hexfleet_protocol::dispatch::{AttemptRef, POLL_HOLD, Poll, Stage};
 
+use crate::pool::Settings;
 use demand::Demand;
 
 /// A runner that has been silent for this long gets no new work.

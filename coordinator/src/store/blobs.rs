@@ -7,19 +7,17 @@
 //! One more subject says who used the blob last. Both a run that is about to name it and a sweep
 //! that is about to remove it write there by compare-and-set, so only one of them goes ahead.
 
-use async_nats::jetstream::message::StreamMessage;
-use hexfleet_kernel::{RunId, Timestamp};
-use hexfleet_protocol::to_json;
-use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::io;
 
-use async_nats::jetstream::message::PublishMessage;
+use async_nats::jetstream::message::{PublishMessage, StreamMessage};
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use hexfleet_kernel::BlobId;
+use hexfleet_kernel::{BlobId, RunId, Timestamp};
 use hexfleet_protocol::blobs::{BlobError, BlobStore, Content, Reader};
+use hexfleet_protocol::to_json;
+use serde::{Deserialize, Serialize};
 use tokio::io::AsyncReadExt;
 use tokio_util::io::StreamReader;
 

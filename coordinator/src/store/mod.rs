@@ -5,23 +5,20 @@ mod journal;
 mod output;
 pub(crate) mod server;
 
-use async_nats::jetstream::ErrorCode;
-use async_nats::jetstream::message::PublishMessage;
-use async_nats::jetstream::publish::PublishAck;
-use parking_lot::Mutex;
 use std::error::Error;
 use std::fmt::Display;
 use std::sync::Arc;
-use std::time::Duration;
-use std::time::Instant;
-use tokio::sync::watch;
+use std::time::{Duration, Instant};
 
 use async_nats::Client;
 use async_nats::connection::State;
-use async_nats::jetstream::message::StreamMessage;
+use async_nats::jetstream::message::{PublishMessage, StreamMessage};
+use async_nats::jetstream::publish::PublishAck;
 use async_nats::jetstream::stream::{Config, RawMessageError, RawMessageErrorKind, Stream};
-use async_nats::jetstream::{self, Context, kv};
+use async_nats::jetstream::{self, Context, ErrorCode, kv};
 use hexfleet_protocol::blobs::Blobs;
+use parking_lot::Mutex;
+use tokio::sync::watch;
 use uuid::Uuid;
 
 pub(crate) use blobs::Use;

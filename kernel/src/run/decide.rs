@@ -1,13 +1,12 @@
 //! Decides what an input adds to the journal.
 
-use crate::{Assignee, Move};
 use std::sync::Arc;
 
 use super::{FoldError, Pause, Run};
 use crate::sandbox::stays_inside;
 use crate::{
-    AttemptId, Change, Disposition, Event, Files, Loss, Outcome, Plan, PlanError, Roles, RunSpec,
-    RunnerName, StopReason, Timestamp, text::MESSAGE_LIMIT,
+    Assignee, AttemptId, Change, Disposition, Event, Files, Loss, Move, Outcome, Plan, PlanError,
+    Roles, RunSpec, RunnerName, StopReason, Timestamp, text::MESSAGE_LIMIT,
 };
 
 const MAX_OPERATOR_TEXT: usize = 64 * MESSAGE_LIMIT;

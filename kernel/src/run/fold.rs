@@ -1,16 +1,15 @@
 //! Applies events. Nothing here decides, so a journal means the same whatever the rules become.
 
-use crate::limit::Patience;
-use crate::{Move, Place};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::evidence::{Author, Ledger};
 use super::{OpenAttempt, Pause, Phase, Run, Visit, prompt};
+use crate::limit::Patience;
 use crate::{
-    AttemptId, Context, End, Ending, Event, Loss, NodeId, NodeKind, Outcome, Plan, RunSpec, Spend,
-    Timestamp, Via,
+    AttemptId, Context, End, Ending, Event, Loss, Move, NodeId, NodeKind, Outcome, Place, Plan,
+    RunSpec, Spend, Timestamp, Via,
 };
 
 /// A journal that this kernel did not write.

@@ -12,16 +12,15 @@ mod route;
 #[cfg(test)]
 mod tests;
 
-use crate::Assignee;
-use crate::limit::Patience;
-use crate::{Credential, Deferral, WorkerKind};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::limit::Patience;
 use crate::{
-    AgentWork, AttemptId, Context, Conversation, Disposition, Files, Intent, Node, NodeId,
-    NodeKind, Place, Plan, RunSpec, RunnerName, Signal, Spend, StopReason, Timestamp, Via, Work,
+    AgentWork, Assignee, AttemptId, Context, Conversation, Credential, Deferral, Disposition,
+    Files, Intent, Node, NodeId, NodeKind, Place, Plan, RunSpec, RunnerName, Signal, Spend,
+    StopReason, Timestamp, Via, Work, WorkerKind,
 };
 pub use decide::{Input, Rejection};
 use evidence::Ledger;

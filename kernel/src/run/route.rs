@@ -1,14 +1,13 @@
 //! Where a run goes when an attempt closes or a visit ends, and the bounds that stop it.
 
-use crate::limit::LONGEST_WAIT;
-use crate::{Deferral, Limit, Timestamp};
 use humantime::format_duration;
 
 use super::decide::Decision;
 use super::{Pause, Phase, Rejection, Run};
+use crate::limit::LONGEST_WAIT;
 use crate::{
-    AttemptId, Disposition, End, Ending, Event, Loss, NodeKind, Outcome, Signal, StepResult,
-    StopReason, Via, text,
+    AttemptId, Deferral, Disposition, End, Ending, Event, Limit, Loss, NodeKind, Outcome, Signal,
+    StepResult, StopReason, Timestamp, Via, text,
 };
 
 /// How often one visit's attempt is repeated after a loss.

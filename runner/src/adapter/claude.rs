@@ -1,13 +1,13 @@
 //! Claude Code: `claude -p`, with its stream of JSON events.
 
-use super::Refusal;
-use hexfleet_kernel::{Limit, Timestamp, verdict};
 use std::path::Path;
 
-use hexfleet_kernel::{AgentWork, Tokens, Usage};
+use hexfleet_kernel::{AgentWork, Limit, Timestamp, Tokens, Usage, verdict};
 use serde_json::Value;
 
-use super::{Adapter, Invocation, Records, Transcript, Turn, count, micro_usd, text, tool_call};
+use super::{
+    Adapter, Invocation, Records, Refusal, Transcript, Turn, count, micro_usd, text, tool_call,
+};
 
 /// Outside a container nobody is there to approve a tool, so the usual ones are allowed in advance.
 const ALLOWED_TOOLS: &str = "Read,Grep,Glob,Edit,Write,Bash,WebSearch";

@@ -1,14 +1,14 @@
 //! OpenAI's codex: `codex exec --json`.
 
-use super::{Refusal, Zone};
-use chrono::{Local, NaiveDateTime, NaiveTime, TimeZone, Utc};
-use hexfleet_kernel::Timestamp;
 use std::path::Path;
 
-use hexfleet_kernel::{AgentWork, Tokens};
+use chrono::{Local, NaiveDateTime, NaiveTime, TimeZone, Utc};
+use hexfleet_kernel::{AgentWork, Timestamp, Tokens};
 use serde_json::Value;
 
-use super::{Adapter, Invocation, Records, Transcript, Turn, count, text, tool_call};
+use super::{
+    Adapter, Invocation, Records, Refusal, Transcript, Turn, Zone, count, text, tool_call,
+};
 
 const MAX_PROMPT_CHARS: usize = 1 << 20;
 

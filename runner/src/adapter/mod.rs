@@ -10,11 +10,10 @@ mod pi;
 pub mod probe;
 mod provider;
 
-use hexfleet_kernel::Timestamp;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use hexfleet_kernel::{AgentWork, Tokens, Usage, WorkerKind};
+use hexfleet_kernel::{AgentWork, Timestamp, Tokens, Usage, WorkerKind};
 use serde_json::Value;
 
 pub(crate) use lines::JsonLines;

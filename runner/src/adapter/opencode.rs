@@ -1,11 +1,13 @@
 //! opencode: `opencode run --format json`. Its stream has no closing event, and names no model.
 
-use super::Refusal;
-use hexfleet_kernel::{AgentWork, Tokens, Usage};
-use serde_json::Value;
 use std::time::Duration;
 
-use super::{Adapter, Invocation, Records, Transcript, Turn, count, micro_usd, text, tool_call};
+use hexfleet_kernel::{AgentWork, Tokens, Usage};
+use serde_json::Value;
+
+use super::{
+    Adapter, Invocation, Records, Refusal, Transcript, Turn, count, micro_usd, text, tool_call,
+};
 
 pub(super) struct Opencode;
 

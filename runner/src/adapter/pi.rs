@@ -1,12 +1,13 @@
 //! pi: `pi -p --mode json`. It exits 0 after a provider's error, so only its stream can tell.
 
-use super::Refusal;
 use std::path::Path;
 
 use hexfleet_kernel::{AgentWork, Tokens, Usage};
 use serde_json::Value;
 
-use super::{Adapter, Invocation, Records, Transcript, Turn, count, micro_usd, text, tool_call};
+use super::{
+    Adapter, Invocation, Records, Refusal, Transcript, Turn, count, micro_usd, text, tool_call,
+};
 
 pub(super) struct Pi;
 

@@ -1,10 +1,9 @@
 //! Carries a conversation between runners, as a tar of the few files that record it.
 
-use hexfleet_kernel::Conversation;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Component, Path, PathBuf};
 
-use hexfleet_kernel::BlobId;
+use hexfleet_kernel::{BlobId, Conversation};
 use hexfleet_protocol::blobs::{BlobError, Blobs, Content};
 use tar::{Archive, Builder, Header};
 use walkdir::WalkDir;

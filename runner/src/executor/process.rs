@@ -1,10 +1,11 @@
 //! Runs attempts as plain processes. It confines nothing.
 
+use std::path::Path;
+
 use async_trait::async_trait;
 use hexfleet_kernel::Intent;
 use hexfleet_protocol::blobs::Hasher;
 use rustix::process::{Pid, Signal, kill_process};
-use std::path::Path;
 use tokio::process::Child;
 
 use super::{Closed, Executor, ExecutorError, Folders, Opened, Sandbox};

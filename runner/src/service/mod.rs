@@ -7,14 +7,13 @@ mod job;
 mod link;
 mod outbox;
 
-use hexfleet_kernel::Incarnation;
 use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hexfleet_kernel::{RunId, RunnerName};
+use hexfleet_kernel::{Incarnation, RunId, RunnerName};
 use hexfleet_protocol::client::Client;
 use hexfleet_protocol::dispatch::{AttemptRef, Offer, Orders, Poll};
 use hexfleet_protocol::holdings::{Duty, Holdings};

@@ -8,8 +8,7 @@ use hexfleet_kernel::{Input, Intent, Rejection, RunnerName};
 use hexfleet_protocol::journal::Actor;
 use hexfleet_protocol::now;
 use hexfleet_protocol::record::Record;
-use hexfleet_runner::Stop;
-use hexfleet_runner::execute;
+use hexfleet_runner::{Stop, execute};
 use hexfleet_snapshot::remove_tree;
 use tokio::time::sleep;
 

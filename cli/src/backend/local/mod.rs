@@ -8,9 +8,6 @@ mod slots;
 mod transfer;
 mod workplace;
 
-use hexfleet_protocol::api::Sweep;
-use hexfleet_protocol::blobs::Blobs;
-use hexfleet_protocol::transfer::{History, Manifest};
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::fs::DirBuilderExt;
@@ -19,12 +16,13 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use hexfleet_kernel::{Alias, AttemptId, Input, Loss, Place, Rejection, Roles, RunId};
-use hexfleet_protocol::api::{Command, NewRun, StatusQuery};
-use hexfleet_protocol::blobs::Hasher;
+use hexfleet_protocol::api::{Command, NewRun, StatusQuery, Sweep};
+use hexfleet_protocol::blobs::{Blobs, Hasher};
 use hexfleet_protocol::journal::{Actor, Cause, Entry};
 use hexfleet_protocol::now;
 use hexfleet_protocol::output::{Cursor, Page};
 use hexfleet_protocol::record::Record;
+use hexfleet_protocol::transfer::{History, Manifest};
 use hexfleet_protocol::view::{Driving, RunFiles, RunPage, RunRow, RunState, RunView};
 use hexfleet_snapshot::{Checkout, Results, remove_tree};
 use uuid::Uuid;
