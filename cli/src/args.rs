@@ -81,6 +81,9 @@ pub(crate) enum Verb {
     Cancel(RunName),
     /// Remove finished runs, and what only they needed. One that could go on is never removed
     Prune {
+        /// Only these runs, of any age
+        #[arg(value_name = "RUN", conflicts_with_all = ["older_than", "all"])]
+        runs: Vec<String>,
         /// Only those that ended at least this long ago [default: 7days]
         #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
         older_than: Option<Duration>,

@@ -22,6 +22,8 @@ pub(crate) struct Leadership {
     bucket: kv::Store,
     me: Bytes,
     held: Mutex<Option<Held>>,
+    /// When some replica was last known to hold it.
+    last_led: Mutex<Instant>,
 }
 
 #[derive(Clone, Copy)]
@@ -38,6 +40,7 @@ impl Leadership {
             bucket,
             me: Uuid::new_v4().to_string().into(),
             held: Mutex::default(),
+            last_led: Mutex::new(Instant::now()),
         })
     }
 
@@ -45,12 +48,21 @@ impl Leadership {
         self.held.lock().is_some_and(|held| Instant::now() < held.until)
     }
 
+    /// Whether JetStream has, for a whole term, neither shown a leader nor let this replica be one.
+    pub(crate) fn is_vacant(&self) -> bool {
+        self.last_led.lock().elapsed() > TERM
+    }
+
     pub(crate) async fn campaign(&self) {
         loop {
             // Taken before the request, so the lease ends here no later than in NATS.
             let until = Instant::now() + (TERM - MARGIN);
             let was_held = self.is_held();
-            let mut revision = self.claim().await.ok().flatten();
+            let claimed = self.claim().await;
+            if claimed.is_ok() {
+                *self.last_led.lock() = Instant::now();
+            }
+            let mut revision = claimed.ok().flatten();
             // A new leader must know every assignment that the last one made.
             if revision.is_some() && !self.is_held() && self.store.catch_up().await.is_err() {
                 revision = None;

@@ -159,11 +159,13 @@ impl Coordinator {
         let candidate = Arc::clone(&shared);
         tasks.spawn(async move { candidate.leadership.campaign().await });
         tasks.spawn(sweeper::keep_tidy(Arc::clone(&shared), options.retention));
+        tasks.spawn(sweeper::keep_announcing(Arc::clone(&shared)));
         tasks.spawn(Dispatcher::subscribe(Arc::clone(&shared), changes).await?.run());
         for topic in [Topic::Output, Topic::Report] {
             tasks.spawn(intake::subscribe(Arc::clone(&shared), topic).await?);
         }
         tokio::spawn(server::warn_unless_flushing(shared.store.nats.clone()));
+        tokio::spawn(server::warn_unless_limited(shared.store.nats.clone()));
         Ok((shared, tasks))
     }
 

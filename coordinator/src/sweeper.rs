@@ -20,6 +20,7 @@ use crate::runs::RunError;
 use crate::store::{Extent, StoreError, Use, unavailable};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(60 * 60);
+const ANNOUNCE_EVERY: Duration = Duration::from_secs(2);
 /// How long a blob is spared for an entry that may be about to name it.
 const GRACE: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -35,6 +36,14 @@ pub(crate) async fn keep_tidy(shared: Arc<Shared>, retention: Option<Duration>) 
         {
             tracing::warn!("cleaning up will be tried again: {error}");
         }
+    }
+}
+
+/// A cluster notices a moment late that a sweep has made room.
+pub(crate) async fn keep_announcing(shared: Arc<Shared>) {
+    loop {
+        tokio::time::sleep(ANNOUNCE_EVERY).await;
+        shared.runs.announce_removals().await;
     }
 }
 

@@ -96,6 +96,9 @@ pub struct Move {
     /// Since the files were last observed.
     pub changes: Vec<Change>,
     pub conversations: BTreeMap<NodeId, Conversation>,
+    /// That of a visit which was cut short, and is to be carried on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unfinished: Option<Conversation>,
 }
 
 impl Event {
@@ -105,7 +108,8 @@ impl Event {
             Self::RunCreated(spec) => spec.files.iter().flat_map(Files::blobs).collect(),
             Self::AttemptFinished { outcome, .. } => outcome.blobs().collect(),
             Self::Moved(moved) => {
-                let archives = moved.conversations.values().filter_map(|c| c.archive.as_ref());
+                let conversations = moved.conversations.values().chain(&moved.unfinished);
+                let archives = conversations.filter_map(|c| c.archive.as_ref());
                 moved.start.blobs().chain(moved.files.blobs()).chain(archives).collect()
             }
             _ => Vec::new(),

@@ -8,6 +8,9 @@ use hexfleet_kernel::{
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+/// Marks the answer of a coordinator that could not make sure that it has all of the journal.
+pub const STALE_HEADER: &str = "hexfleet-stale";
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NewRun {
     /// Chosen by the client, so that a retry starts no second run.

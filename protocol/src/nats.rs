@@ -2,9 +2,10 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use async_nats::{Client, ConnectErrorKind, ConnectOptions, Event};
+use async_nats::{Client, ClientError, ConnectErrorKind, ConnectOptions, Event};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
@@ -87,17 +88,15 @@ impl NatsAddress {
         if let Some(prefix) = inbox_prefix {
             options = options.custom_inbox_prefix(prefix);
         }
+        let has_said_why = AtomicBool::new(false);
         let options = options
             .name(name)
             // The defaults take minutes to notice a vanished server, and seconds to find it again.
             .ping_interval(Duration::from_secs(2))
             .reconnect_delay_callback(|tries| Duration::from_millis(50 * tries.min(10) as u64))
-            .event_callback(|event| async move {
-                match event {
-                    Event::Disconnected => tracing::warn!("lost NATS; reconnecting"),
-                    Event::ServerError(error) => tracing::warn!("NATS says: {error}"),
-                    _ => {}
-                }
+            .event_callback(move |event| {
+                log(event, &has_said_why);
+                std::future::ready(())
             });
 
         let client = options.connect(&self.servers).await.map_err(|error| match error.kind() {
@@ -112,6 +111,24 @@ impl NatsAddress {
             );
         }
         Ok(client)
+    }
+}
+
+/// Reconnecting is tried twice a second, so a refusal is logged only once in each outage.
+fn log(event: Event, has_said_why: &AtomicBool) {
+    match event {
+        Event::Connected => has_said_why.store(false, Ordering::Relaxed),
+        Event::Disconnected => tracing::warn!("lost NATS; reconnecting"),
+        Event::ServerError(error) => tracing::warn!("NATS says: {error}"),
+        Event::ClientError(ClientError::Other(why))
+            if why == ConnectErrorKind::AuthorizationViolation.to_string()
+                && !has_said_why.swap(true, Ordering::Relaxed) =>
+        {
+            tracing::error!(
+                "NATS no longer takes the credential in --nats; it may have been revoked"
+            );
+        }
+        _ => {}
     }
 }
 

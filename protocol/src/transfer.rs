@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use hexfleet_kernel::{Alias, AttemptId, BlobId, Event, Run, RunId};
+use hexfleet_kernel::{Alias, AttemptId, BlobId, Event, Place, Run, RunId};
 use serde::{Deserialize, Serialize};
 
 use crate::blobs::{BlobError, Blobs};
@@ -27,7 +27,13 @@ pub enum TransferError {
     Unreadable(String),
     #[error("it is still going; `pause` it first")]
     Live,
-    #[error("another copy of it is here, as {0}; `cancel` and `prune` that first")]
+    #[error(
+        "it works outside a git repository, so its files cannot travel; `resume` it where it began, or `cancel` it first"
+    )]
+    NoFiles,
+    #[error(
+        "another copy of it is here, as {0}; `cancel` that, and remove it with `hexfleet prune {0}`"
+    )]
     OtherCopy(Alias),
     #[error(transparent)]
     Blob(#[from] BlobError),
@@ -50,8 +56,16 @@ impl History {
         }
         let record = Record::replay(&entries).map_err(|error| unreadable(&error))?;
         record.run().plan().check().map_err(|error| unreadable(&error))?;
-        let is_at_rest = record.run().disposition().is_some() || record.run().is_paused();
-        if is_at_rest { Ok(Self { entries, record }) } else { Err(TransferError::Live) }
+        let run = record.run();
+        if run.disposition().is_none() && !run.is_paused() {
+            return Err(TransferError::Live);
+        }
+        let has_copy = run.spec().place == Place::Copy
+            && run.files().is_some_and(|files| files.snapshot.is_some());
+        if run.is_paused() && !has_copy {
+            return Err(TransferError::NoFiles);
+        }
+        Ok(Self { entries, record })
     }
 
     pub async fn load(manifest: &Manifest, blobs: &Blobs) -> Result<Self, TransferError> {

@@ -156,6 +156,11 @@ async fn move_branch(checkout: &Checkout, branch: &str, run: &str, tip: &GitId) 
         if old == *tip {
             return Ok(());
         }
+        let place = ["for-each-ref", "--format=%(worktreepath)", &format!("refs/heads/{branch}")];
+        let worktree = checkout.git.call(&place).text().await?;
+        if !worktree.is_empty() {
+            return Err(Error::BranchInUse { branch: branch.to_owned(), worktree });
+        }
         let others = ["rev-list", "--invert-grep", "--grep", TRAILER, &format!("{tip}..{old}")];
         let message = checkout.git.call(&["log", "-1", "--format=%B", old.as_str()]).text().await?;
         let is_ours =

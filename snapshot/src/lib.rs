@@ -59,6 +59,8 @@ pub enum Error {
         "the branch {0} exists, and is yours or has commits of yours; choose another with --branch"
     )]
     BranchTaken(String),
+    #[error("the branch {branch} is checked out in {worktree}; choose another with --branch")]
+    BranchInUse { branch: String, worktree: String },
     #[error("{what} {}, and the limit is {}. The largest: {largest}. {remedy}", text::size(*bytes), text::size(limits::MAX_BYTES))]
     TooLarge { what: &'static str, bytes: u64, largest: String, remedy: &'static str },
     #[error("{} cannot be copied as it is: {why}", root.display())]

@@ -124,8 +124,7 @@ impl Results {
         scanner.git.call(&["read-tree", self.start.tree.as_str()]).run().await?;
         let ours = scanner.scan(&in_the_way(&self.changes().await?, &checkout.root)).await?;
 
-        let memo = checkout.git_dir.join("hexfleet/applied").join(run.to_string());
-        let base = match read_optional(&memo)? {
+        let base = match read_optional(&checkout.applied_memo(run))? {
             Some(earlier) => self.base_after(parse_id(&earlier)?, &ours).await,
             None => self.start.tree.clone(),
         };
@@ -137,8 +136,7 @@ impl Results {
         scanner.git.call(&["read-tree", "-u", "-m", ours.as_str(), merged.as_str()]).run().await?;
         rights.into_iter().try_for_each(|(path, rights)| fs_err::set_permissions(path, rights))?;
 
-        fs_err::create_dir_all(memo.parent().unwrap_or(&memo))?;
-        fs_err::write(memo, self.latest.tree.as_str())?;
+        checkout.note_applied(run, &self.latest)?;
         Ok(changes)
     }
 
@@ -188,6 +186,19 @@ impl Results {
             }
             _ => Ok(()),
         }
+    }
+}
+
+impl Checkout {
+    /// Notes that this has the work of `run` up to `files`, so that `apply` brings only the rest.
+    pub fn note_applied(&self, run: RunId, files: &Files) -> Result<()> {
+        let memo = self.applied_memo(run);
+        fs_err::create_dir_all(memo.parent().unwrap_or(&memo))?;
+        Ok(fs_err::write(memo, files.tree.as_str())?)
+    }
+
+    fn applied_memo(&self, run: RunId) -> PathBuf {
+        self.git_dir.join("hexfleet/applied").join(run.to_string())
     }
 }
 

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use hexfleet_kernel::Worktree;
 
-use crate::{Checkout, Result};
+use crate::git::fields;
+use crate::{Checkout, Result, remove_tree};
 
 impl Checkout {
     /// Where this checkout's own files of git are, which `git clean` leaves alone.
@@ -30,17 +31,42 @@ impl Checkout {
             && !operations.iter().any(|name| self.git_dir.join(name).exists()))
     }
 
+    /// Whether a submodule has commits that came from no remote. Each worktree has its own clone of
+    /// a submodule, so those exist nowhere else.
+    pub async fn has_own_submodule_commits(&self) -> Result<bool> {
+        let list = "git rev-list -1 --branches --reflog HEAD --not --remotes --tags";
+        let each = self.git.call(&["submodule", "foreach", "--quiet", "--recursive", list]);
+        Ok(!each.run().await?.is_empty())
+    }
+
     /// Moves this worktree to a new branch, and discards all but its ignored files. Returns whether
     /// there was anything to discard.
     pub async fn reuse_as(&self, Worktree { branch, base }: &Worktree) -> Result<bool> {
-        let status =
-            self.git.call(&["status", "--porcelain", "--untracked-files=normal"]).run().await?;
+        let was_dirty = self.is_dirty().await?;
         self.git
             .call(&["checkout", "--quiet", "--force", "-b", branch, base.as_str()])
             .run()
             .await?;
         self.git.call(&["clean", "--quiet", "--force", "--force", "-d"]).run().await?;
-        Ok(!status.is_empty())
+        if !self.is_dirty().await? {
+            return Ok(was_dirty);
+        }
+        // What is left is in submodules, which a new worktree has empty. `deinit` would also change
+        // the config that all worktrees share.
+        let paths =
+            self.git.call(&["submodule", "foreach", "--quiet", r#"printf '%s\0' "$sm_path""#]);
+        for path in fields(&paths.run().await?) {
+            remove_tree(&self.root.join(path)).await?;
+            fs_err::create_dir(self.root.join(path))?;
+        }
+        remove_tree(&self.git_dir.join("modules")).await?;
+        Ok(true)
+    }
+
+    async fn is_dirty(&self) -> Result<bool> {
+        let status =
+            ["status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=none"];
+        Ok(!self.git.call(&status).run().await?.is_empty())
     }
 
     /// Its branch stays.

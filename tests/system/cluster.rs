@@ -3,7 +3,7 @@
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::rig::*;
 
@@ -72,6 +72,62 @@ fn work_goes_on_whichever_process_fails_and_a_follower_misses_nothing() {
         project.after_apply(&run, "xargs < notes.txt"),
         format!("start {}\n", accepted.join(" "))
     );
+}
+
+#[test]
+fn a_cluster_heeds_a_revocation_recovers_when_full_and_says_when_it_has_no_quorum() {
+    let _machine = whole_machine();
+    let cluster =
+        Cluster::with(LEASE.0, |config| config.replace("max_file: 20GB", "max_file: 30MB"));
+    let (project, revoked) = (cluster.project(), Node(Cluster::RUNNERS.start));
+    assert!(!cluster.log(Node(Cluster::COORDINATORS.start)).contains("no limit on storage"));
+    cluster.revoke(revoked);
+    project.once_runners_number(2);
+    eventually("the runner to say why", || {
+        cluster.log(revoked).contains("may have been revoked").then_some(())
+    });
+
+    // A cluster counts its use a moment late, so either this result is held back or all after it is.
+    let fill = "head -c 6000000 /dev/urandom > random";
+    project.one_script().run(fill, 0);
+    let run = project.detach(fill);
+    let is_refused =
+        || project.sh("$HEXFLEET run g --detach -p true 2>&1 || true").contains("store is full");
+    let waits_for = |status: &Value, cause: &str| status["waiting_for"].to_string().contains(cause);
+    let when_full = project.status_when(&run, |status| {
+        waits_for(status, "store is full") || (status["disposition"].is_string() && is_refused())
+    });
+    project.hexfleet(&["prune", "--older-than", "0s"]).exits(0);
+    if when_full["disposition"].is_null() {
+        assert_eq!(column(&project.wait(&run, 0), "state"), json!(["completed"]));
+    }
+    eventually("room", || (!is_refused()).then_some(()));
+
+    let gate = Gate::new();
+    let (run, held) = (project.detach(&gate.in_busybox()), gate.arrival());
+    let most = || Cluster::NATS.skip(1).map(Node);
+    most().for_each(|node| cluster.strike(node, Fault::Kill));
+    project.status_when(&run, |status| waits_for(status, "takes no writes"));
+    drop(held);
+    most().for_each(|node| cluster.heal(node, Fault::Kill));
+    assert_eq!(column(&project.wait(&run, 0), "state"), json!(["completed"]));
+}
+
+#[test]
+fn a_coordinator_that_may_be_behind_is_believed_only_if_no_other_answers() {
+    let _machine = shared_machine();
+    let (mut cut_off, sound) = (Fleet::start(), Fleet::start());
+    let [old, new] = [&cut_off, &sound].map(|fleet| fleet.project().one_script().detach("true"));
+    cut_off.nats.kill();
+    cut_off.coordinator.wait_for("lost NATS");
+
+    let both = format!("{},{}", cut_off.server, sound.server);
+    for (server, run) in [(&cut_off.server, old), (&both, new)] {
+        let project = sound.project().with("HEXFLEET_SERVER", server);
+        assert_eq!(project.json(&["runs"])["runs"][0]["run_id"], run);
+        assert_eq!(project.status("last")["run_id"], run);
+    }
+    cut_off.project().hexfleet(&["diff", "last"]).exits(2);
 }
 
 #[test]

@@ -36,7 +36,7 @@ fn a_drained_runner_finishes_and_takes_no_more_even_after_restarts() {
 
     assert_mentions(
         &project.hexfleet(&["runners", "drain", "onyl"]).exits(2).stderr(),
-        &["did you mean `only`"],
+        &["these are: only"],
     );
     let draining = project.hexfleet(&["runners", "drain", "only", "--wait"]);
     project.runner_when("only", |runner| runner["draining"] == true);
@@ -56,6 +56,18 @@ fn a_drained_runner_finishes_and_takes_no_more_even_after_restarts() {
     assert_eq!(waiting["attempts"], 0);
     project.hexfleet(&["runners", "undrain", "only"]).exits(0);
     project.wait(&second, 0);
+}
+
+#[test]
+fn a_drain_waits_for_the_attempts_of_a_runner_that_has_fallen_silent() {
+    let _machine = shared_machine();
+    let (fleet, gate) = (Fleet::with_lease("8s"), Gate::new());
+    let (project, mut runner) = (fleet.project(), fleet.runner("only", &[]));
+    let (run, _held) = (project.one_script().detach(&gate.in_busybox()), gate.arrival());
+    runner.kill();
+    project.runner_when("only", |runner| runner["trouble"].to_string().contains("silent for"));
+    project.hexfleet(&["runners", "drain", "only", "--wait"]).exits(0);
+    project.status_when(&run, |status| status["history"][0]["state"] == "lost");
 }
 
 #[test]

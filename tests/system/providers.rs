@@ -107,6 +107,23 @@ fn a_run_wakes_at_the_reset_time_though_its_coordinator_was_restarted() {
 }
 
 #[test]
+fn a_local_run_whose_quota_is_spent_carries_on_from_an_export() {
+    let _machine = shared_machine();
+    let model = model_that_stops_midway(&quota_error("claude", now().0 / 1000 + FAR_OFF));
+    let [here, there] =
+        [(); 2].map(|()| Project::new().with("CLAUDE_CODE_OAUTH_TOKEN", "dummy-token"));
+    here.write(".hex/config.yaml", model.config());
+    one_visit(&here, "claude");
+    let run = here.detach("THE-TASK");
+    here.status_when(&run, |status| status["deferral"].is_object());
+
+    let file = there.home().join("run.hexrun").display().to_string();
+    here.sh(&format!("$HEXFLEET pause {run}; $HEXFLEET export {run} --output {file}"));
+    there.sh(&format!("$HEXFLEET import {file}; $HEXFLEET resume {run}"));
+    assert_carried_on(&there.status(&run), &model);
+}
+
+#[test]
 fn locally_a_rate_limit_and_an_overload_are_waited_out() {
     let _machine = shared_machine();
     for (code, name) in [(429, "rate limit"), (529, "overload")] {
@@ -141,6 +158,7 @@ fn bad_credentials_fail_at_once_and_name_the_secret() {
         assert!(start.elapsed() < Duration::from_secs(60));
         assert_eq!(column(&status, "state"), json!(["failed"]));
         assert_mentions(text(&status["why"]), &[&format!("refused the secret {secret}")]);
+        assert!(!status.to_string().contains("no final message"), "{status}");
     }
 }
 

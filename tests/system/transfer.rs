@@ -71,6 +71,68 @@ fn a_paused_local_run_goes_on_on_a_fleet_with_its_files_and_conversation() {
     assert_mentions(&shown(&request, "tool_result"), &["start\nagent\nuser"]);
 }
 
+/// A run that has added the line A, and adds B once it is resumed.
+fn paused_halfway(project: &Project, flags: &[&str]) -> String {
+    project.graph(
+        "a: {agent: {prompt: 'echo A >> notes.txt; exit'}, on: {done: b}}
+         b: {human: {prompt: 'Go on?'}, on: {yes: c}}
+         c: {agent: {prompt: 'echo B >> notes.txt; pwd; exit'}, on: {done: end}}",
+    );
+    let run =
+        text(&project.json(&[&["run", "g", "--detach"], flags].concat())["run_id"]).to_owned();
+    project.status_when(&run, |status| status["question"].is_string());
+    project.sh(&format!("$HEXFLEET pause {run}; $HEXFLEET respond {run} yes"));
+    run
+}
+
+#[test]
+fn a_run_that_left_its_checkout_comes_home_to_it() {
+    let _machine = shared_machine();
+    let fleet = Fleet::start();
+    let _runner = fleet.runner("only", &[]);
+    for flags in [&[][..], &["--worktree"]] {
+        let project = Project::new().with("HEXFLEET_TOKEN", TOKEN);
+        let run = paused_halfway(&project, flags);
+        let file = exported(&project, &run);
+        let project = project.with("HEXFLEET_SERVER", &fleet.server);
+        project
+            .sh(&format!("$HEXFLEET import {file}; $HEXFLEET resume last; $HEXFLEET apply last"));
+        assert_eq!(project.sh("cat notes.txt"), "start\nA\nB\n");
+        if !flags.is_empty() {
+            let refused = project.hexfleet(&["fetch", "last"]).exits(2).stderr();
+            assert_mentions(&refused, &["is checked out in", "--branch"]);
+        }
+        project.hexfleet(&["prune", "last"]).exits(0);
+    }
+}
+
+#[test]
+fn an_import_is_confined_as_asked_or_refused() {
+    let _machine = shared_machine();
+    let (origin, other, no_git) = (Project::new(), Project::new(), Project::new());
+    let run = paused_halfway(&origin, &[]);
+    let file = exported(&origin, &run);
+    let in_docker = ["import", &file, "--executor", "docker", "--image", BUSYBOX];
+
+    assert_mentions(&other.hexfleet(&in_docker[..4]).exits(2).stderr(), &["give --image"]);
+    other.hexfleet(&in_docker[..2]).exits(0);
+    other.hexfleet(&in_docker).exits(0);
+    assert_eq!(other.json(&["resume", &run])["result"], "/workspace");
+
+    let finished = exported(&other, &run);
+    let remedy = format!("hexfleet prune {run}");
+    assert_mentions(&origin.hexfleet(&["import", &finished]).exits(2).stderr(), &[&remedy]);
+    assert_mentions(&origin.hexfleet(&["prune", &run]).exits(2).stderr(), &["`cancel` it first"]);
+    origin.one_script().run("true", 0);
+    origin
+        .sh(&format!("$HEXFLEET cancel {run}; $HEXFLEET prune {run}; $HEXFLEET import {finished}"));
+    assert_eq!(origin.json(&["runs"])["runs"].as_array().unwrap().len(), 2);
+
+    no_git.sh("rm -rf .git");
+    let refused = no_git.hexfleet(&["export", &paused_halfway(&no_git, &[])]).exits(2).stderr();
+    assert_mentions(&refused, &["its files cannot travel"]);
+}
+
 #[test]
 fn a_damaged_file_is_refused_and_leaves_no_run() {
     let _machine = shared_machine();

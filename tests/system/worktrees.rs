@@ -109,3 +109,28 @@ fn a_slot_that_the_user_has_worked_in_is_neither_reused_nor_pruned() {
     );
     assert_eq!(project.sh(&script), "0 1 hexfleet.lock\n0 hexfleet.lock\nmine\n3\n");
 }
+
+#[test]
+fn work_in_a_submodule_is_neither_inherited_nor_pruned() {
+    let _machine = shared_machine();
+    let project = Project::new();
+    project.one_script().sh("git config --global protocol.file.allow always; git clone -q . ../lib
+         git submodule -q add ../lib lib; git commit -qm lib");
+    let in_worktree = |script: &str| {
+        let script = format!("git submodule -q update --init; {script}; exit");
+        project.json(&["run", "g", "--worktree", "-p", &script])
+    };
+    let look = "basename $PWD; git status --short; cat lib/notes.txt";
+
+    in_worktree("echo edit > lib/notes.txt; touch lib/new");
+    assert_eq!(in_worktree(look)["result"], "0\nstart");
+    let committed = in_worktree("git -C lib commit -q --allow-empty -m mine; git commit -qam bump");
+    assert_eq!(in_worktree(look)["result"], "1\nstart");
+
+    project.hexfleet(&["prune", "--all"]).exits(0);
+    let commit = format!("$(git rev-parse hex/{}:lib)", text(&committed["run_id"]));
+    assert_eq!(
+        project.sh(&format!("git -C .hex/worktrees/0/lib log -1 --format=%s {commit}")),
+        "mine\n"
+    );
+}

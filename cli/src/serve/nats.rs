@@ -13,6 +13,8 @@ use crate::error::{Error, Result, refuse};
 
 const CONFIG: &str = include_str!("../../../deploy/nats.conf");
 const STORE_DIR: &str = r#""/var/lib/nats""#;
+/// One node recovers from NATS's own limit, which follows the disk's size.
+const LIMITS: [(&str, &str); 2] = [("max_file_store: 30GB", ""), ("{ max_file: 20GB }", "enabled")];
 const START_BOUND: Duration = Duration::from_secs(120);
 const LOG_BYTES: usize = 4096;
 
@@ -42,6 +44,8 @@ impl Nats {
         users.write(&dir.join("users.conf"))?;
         let settings =
             CONFIG.replace(STORE_DIR, &serde_json::json!(dir.to_string_lossy()).to_string());
+        let settings =
+            LIMITS.iter().fold(settings, |text, (limit, none)| text.replace(limit, none));
         write_private(&config, &format!("host: 127.0.0.1\nport: -1\n{settings}"))?;
         let argv = [program.as_path(), "--config".as_ref(), &config];
         let mut daemon =
@@ -91,5 +95,17 @@ impl Nats {
 
     pub(super) async fn stop(self) -> Result<()> {
         Ok(self.daemon.stop().await?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_shipped_config_has_all_that_is_replaced() {
+        for text in [STORE_DIR, LIMITS[0].0, LIMITS[1].0] {
+            assert!(CONFIG.contains(text), "{text}");
+        }
     }
 }

@@ -89,7 +89,10 @@ pub(crate) async fn dispatch(Args { verb, server, json, .. }: Args, name: &str) 
             control::queue(context, &run.name, "respond", Command::Respond { text }).await?
         }
         Verb::Cancel(run) => control::cancel(context, &run.name).await?,
-        Verb::Prune { older_than, all } => prune::prune(context, older_than, all).await?,
+        Verb::Prune { runs, older_than, all } if runs.is_empty() => {
+            prune::by_age(context, older_than, all).await?
+        }
+        Verb::Prune { runs, .. } => prune::by_name(context, &runs).await?,
 
         Verb::Diff { run, stat } => results::diff(context, &run.name, stat).await?,
         Verb::Apply(run) => results::apply(context, &run.name).await?,

@@ -9,12 +9,35 @@ use serde_json::json;
 
 use super::Context;
 use crate::console;
-use crate::error::Result;
+use crate::error::{Result, refuse};
 use crate::render::{count, plural};
 
 const DEFAULT_AGE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
-pub(super) async fn prune(
+pub(super) async fn by_name(context: &Context, runs: &[String]) -> Result<()> {
+    let (backend, mut ids, mut bytes) = (context.backend()?, Vec::new(), 0);
+    // All first, since a removal changes what `last` means.
+    for run in runs {
+        let view = backend.view(run).await?;
+        if view.disposition.is_none() {
+            return refuse(format!(
+                "{} can still go on, so nothing was removed; `cancel` it first",
+                view.run_id
+            ));
+        }
+        if !ids.contains(&view.run_id) {
+            ids.push(view.run_id);
+        }
+    }
+    for id in &ids {
+        bytes += backend.remove(id).await.map_err(|error| error.doing("remove", id))?;
+    }
+    bytes += backend.sweep(Sweep { all: false }).await?;
+    report(context, &ids, &[], bytes);
+    Ok(())
+}
+
+pub(super) async fn by_age(
     context: &Context,
     older_than: Option<Duration>,
     all: bool,
@@ -53,16 +76,18 @@ pub(super) async fn prune(
     }
 
     bytes += backend.sweep(Sweep { all }).await?;
-
-    if context.json {
-        console::json(&json!({ "removed": removed, "kept": kept, "bytes": bytes }));
-    } else {
-        console::line(format!(
-            "Removed {} ({} bytes), and kept {}.",
-            plural(removed.len(), "run"),
-            count(bytes),
-            kept.len()
-        ));
-    }
+    report(context, &removed, &kept, bytes);
     Ok(())
+}
+
+fn report(context: &Context, removed: &[String], kept: &[String], bytes: u64) {
+    if context.json {
+        return console::json(&json!({ "removed": removed, "kept": kept, "bytes": bytes }));
+    }
+    let kept = if kept.is_empty() { String::new() } else { format!(", and kept {}", kept.len()) };
+    console::line(format!(
+        "Removed {} ({} bytes){kept}.",
+        plural(removed.len(), "run"),
+        count(bytes)
+    ));
 }

@@ -126,7 +126,7 @@ async fn attend(
 /// The first signal stops the attempt and pauses the run. This returns at the second.
 async fn interrupt(backend: &dyn Backend, run: &str, mut signals: Signals) {
     signals.next().await;
-    console::progress("stopping the attempt, and pausing; Ctrl-C again leaves at once");
+    console::progress("stopping any attempt, and pausing; Ctrl-C again leaves at once");
     let ask = async {
         if let Err(error) = backend.command(run, Command::Interrupt).await {
             console::error(&error.doing("pause", run));

@@ -43,6 +43,9 @@ pub(super) async fn export(context: &Context, run: &str, output: Option<PathBuf>
     let default = PathBuf::from(format!("{id}.hexrun"));
     let path = output.as_ref().unwrap_or(&default);
     let exported = async {
+        if path == Path::new("-") {
+            return refuse("an export cannot go to stdout; give --output a file");
+        }
         if output.is_none() && path.exists() {
             return refuse(format!(
                 "{} exists; name it with --output to replace it",
@@ -58,7 +61,7 @@ pub(super) async fn export(context: &Context, run: &str, output: Option<PathBuf>
         console::json(&json!({ "run_id": id, "path": path.to_string_lossy(), "bytes": bytes }));
     } else {
         console::line(format!(
-            "Wrote {} ({}). It holds the run's files, prompts and output.",
+            "Wrote {} ({}). It holds all that the run recorded: prompts, output and files.",
             path.display(),
             text::size(bytes)
         ));

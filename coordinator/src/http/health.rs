@@ -19,7 +19,7 @@ pub(super) async fn ready(shared: State) -> Answer<Json<Value>> {
 pub(super) async fn metrics(shared: State) -> String {
     let (runners, waiting) = {
         let scheduler = shared.scheduler.lock();
-        (scheduler.runners(), scheduler.waiting())
+        (scheduler.connected(), scheduler.waiting())
     };
     let gauges = [
         ("leader", "Whether this replica leads.", usize::from(shared.leadership.is_held())),

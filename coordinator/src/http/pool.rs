@@ -49,13 +49,18 @@ async fn change(
 ) -> Answer<Json<RunnerList>> {
     let connected = list(shared).0.runners;
     let decided = shared.pool.decide(user.cause(None), |settings| {
-        let known = connected.iter().map(|view| &view.name).chain(settings.drained.keys());
-        if known.clone().any(|name| name == runner) {
+        let mut known = connected.iter().map(|view| &view.name).chain(settings.drained.keys());
+        if known.any(|name| name == runner) {
             return Ok(Some(event.clone()));
         }
-        let help = text::suggestion(runner.as_str(), known.map(RunnerName::as_str));
-        let help = help.unwrap_or("none is connected".to_owned());
-        Err(ApiError::new(StatusCode::NOT_FOUND, format!("no runner is called `{runner}`; {help}")))
+        let others = match &connected[..] {
+            [] => "none is".to_owned(),
+            all => format!("these are: {}", text::some_of(all.iter().map(|view| &view.name))),
+        };
+        Err(ApiError::new(
+            StatusCode::NOT_FOUND,
+            format!("no runner called `{runner}` is connected; {others}"),
+        ))
     });
     decided.await.map(|()| list(shared))
 }

@@ -8,7 +8,9 @@ use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use hexfleet_kernel::AttemptId;
-use hexfleet_protocol::api::{CommandRequest, EventList, NewRun, PageQuery, Removed, StatusQuery};
+use hexfleet_protocol::api::{
+    CommandRequest, EventList, NewRun, PageQuery, Removed, STALE_HEADER, StatusQuery,
+};
 use hexfleet_protocol::dispatch::AttemptRef;
 use hexfleet_protocol::now;
 use hexfleet_protocol::output::{Cursor, Page};
@@ -26,10 +28,18 @@ const STATUS_HOLD: Duration = Duration::from_secs(1);
 
 type Name = Result<Path<String>, PathRejection>;
 
+type Freshness = Option<[(&'static str, &'static str); 1]>;
+
+/// In an outage, what this replica knows is better than nothing, but another may know more.
+async fn freshness(shared: &Shared) -> Freshness {
+    shared.store.catch_up().await.err().map(|_| [(STALE_HEADER, "true")])
+}
+
 fn view(shared: &Shared, record: &Record, skip: usize) -> Json<RunView> {
     let held_up = match shared.store.check_connected() {
         Ok(()) if shared.store.is_full() => Some(format!("room: {}", StoreError::Full)),
-        Ok(()) => shared.scheduler.lock().held_up(record.run()),
+        Ok(()) if shared.leadership.is_vacant() => Some("JetStream, which takes no writes: most of its nodes are down, or full. See nats-server's log".to_owned()),
+Ok(()) => shared.scheduler.lock().held_up(record.run()),
         Err(_) => Some("NATS, which the coordinator cannot reach".to_owned()),
     };
     Json(RunView::new(record, &Driving::Driven { held_up }, skip, now()))
@@ -63,10 +73,9 @@ pub(super) async fn list(
     _: User,
     shared: State,
     query: Result<Query<PageQuery>, QueryRejection>,
-) -> Answer<Json<RunPage>> {
-    // In an outage, what this replica knows is better than nothing.
-    let _ = shared.store.catch_up().await;
-    Ok(Json(shared.runs.page(query?.after.as_deref()).map_err(RunError::from)?))
+) -> Answer<(Freshness, Json<RunPage>)> {
+    let freshness = freshness(&shared).await;
+    Ok((freshness, Json(shared.runs.page(query?.after.as_deref()).map_err(RunError::from)?)))
 }
 
 pub(super) async fn status(
@@ -74,27 +83,24 @@ pub(super) async fn status(
     shared: State,
     name: Name,
     query: Result<Query<StatusQuery>, QueryRejection>,
-) -> Answer<Json<RunView>> {
-    let (run, Query(query)) = (shared.runs.find(&name?).await?, query?);
-    match (query.after, shared.runs.live(run)) {
-        (Some(seen), Some(mut live)) => {
-            drop(
-                tokio::time::timeout(STATUS_HOLD, live.wait_for(|live| live.record.seq() > seen))
-                    .await,
-            );
+) -> Answer<(Freshness, Json<RunView>)> {
+    let (name, Query(query)) = (name?, query?);
+    let freshness = if query.after.is_none() { freshness(&shared).await } else { None };
+    let run = shared.runs.find(&name).await?;
+    let record = match query.after.zip(shared.runs.live(run)) {
+        Some((seen, mut live)) => {
+            let news = live.wait_for(|live| live.record.seq() > seen);
+            drop(tokio::time::timeout(STATUS_HOLD, news).await);
             // A follower is better off with a replica that still hears of changes.
             shared.store.check_connected()?;
             if live.borrow().record.seq() < seen {
                 return Err(unavailable("behind the journal").into());
             }
-            let record = Arc::clone(&live.borrow().record);
-            return Ok(view(&shared, &record, query.skip));
+            Arc::clone(&live.borrow().record)
         }
-        (None, Some(_)) => drop(shared.store.catch_up().await),
-        (_, None) => {}
-    }
-    let record = shared.runs.record(run).await?;
-    Ok(view(&shared, &record, query.skip))
+        None => shared.runs.record(run).await?,
+    };
+    Ok((freshness, view(&shared, &record, query.skip)))
 }
 
 pub(super) async fn command(
@@ -103,6 +109,8 @@ pub(super) async fn command(
     name: Name,
     body: Result<Json<CommandRequest>, JsonRejection>,
 ) -> Answer<Json<RunView>> {
+    // Otherwise `last` could mean an earlier run.
+    shared.store.catch_up().await?;
     let (run, Json(body)) = (shared.runs.find(&name?).await?, body?);
     let record = shared.runs.decide(run, body.command.into(), user.cause(body.request)).await?;
     Ok(view(&shared, &record, 0))
@@ -114,6 +122,8 @@ pub(super) async fn remove(user: User, shared: State, name: Name) -> Answer<Json
 
 pub(super) async fn files(_: User, shared: State, name: Name) -> Answer<Json<RunFiles>> {
     let run = shared.runs.find(&name?).await?;
+    // These may be applied, so older ones will not do.
+    shared.store.catch_up().await?;
     Ok(Json(RunFiles::new(shared.runs.record(run).await?.run())))
 }
 

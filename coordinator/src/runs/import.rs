@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hexfleet_kernel::{PlanError, Rejection, RunId};
+use hexfleet_kernel::RunId;
 use hexfleet_protocol::blobs::BlobError;
 use hexfleet_protocol::dispatch::AttemptRef;
 use hexfleet_protocol::journal::{Cause, Entry};
@@ -26,14 +26,6 @@ impl Runs {
         cause: Cause,
     ) -> Result<Arc<Record>, RunError> {
         let history = History::load(manifest, &self.store.blobs()).await?;
-        if history.run().is_paused()
-            && history.run().files().is_none_or(|files| files.snapshot.is_none())
-        {
-            let why =
-                "it ran outside a git repository, so a fleet has no files to go on from".to_owned();
-            return Err(Rejection::Plan(PlanError::Invalid(why)).into());
-        }
-
         self.store.catch_up().await?;
         // A removal is for good, so a run that comes back is a new one.
         let mut run = history.run().spec().id;

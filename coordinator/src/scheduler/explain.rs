@@ -4,7 +4,7 @@ use hexfleet_kernel::{Run, text};
 use hexfleet_protocol::api::RunnerView;
 use hexfleet_protocol::dispatch::{AttemptRef, Poll, Stage};
 
-use super::{Demand, Need, Scheduler};
+use super::{Demand, Need, PRESENCE, Scheduler};
 
 impl Scheduler {
     /// What a waiting run waits for, in words.
@@ -42,8 +42,26 @@ impl Scheduler {
         self.runs.values().filter(|tracked| matches!(tracked.need, Need::Runner(_))).count()
     }
 
+    pub(crate) fn connected(&self) -> Vec<RunnerView> {
+        self.heard().map(|poll| self.view(poll)).collect()
+    }
+
+    /// Also lists one that has fallen silent, for as long as it holds attempts.
     pub(crate) fn runners(&self) -> Vec<RunnerView> {
-        let view = |poll @ Poll { offer, trouble, .. }: &Poll| RunnerView {
+        let mut views = self.connected();
+        for (&id, seen) in &self.runners {
+            let silence = self.clock - seen.at;
+            if silence > PRESENCE && self.busy(id) > 0 {
+                let trouble = Some(format!("it has been silent for {} s", silence.as_secs()));
+                views.push(RunnerView { trouble, ..self.view(&seen.poll) });
+            }
+        }
+        views.sort_by(|a, b| a.name.cmp(&b.name));
+        views
+    }
+
+    fn view(&self, poll @ Poll { offer, trouble, .. }: &Poll) -> RunnerView {
+        RunnerView {
             name: offer.name.clone(),
             version: offer.version.clone(),
             executor: offer.executor.clone(),
@@ -54,9 +72,6 @@ impl Scheduler {
             busy: self.busy(offer.incarnation),
             draining: self.is_draining(poll),
             trouble: trouble.clone(),
-        };
-        let mut views: Vec<_> = self.heard().map(view).collect();
-        views.sort_by(|a, b| a.name.cmp(&b.name));
-        views
+        }
     }
 }

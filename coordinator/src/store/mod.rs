@@ -36,7 +36,7 @@ pub(crate) enum StoreError {
     #[error("the coordinator cannot use NATS just now ({0}); check that nats-server is running")]
     Unavailable(String),
     #[error(
-        "the fleet's store is full; make room with `hexfleet prune --older-than DURATION`, or raise NATS's max_file_store"
+        "the fleet's store is full; make room with `hexfleet prune --older-than DURATION`, or raise NATS's limit on storage"
     )]
     Full,
 }

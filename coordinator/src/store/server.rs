@@ -41,6 +41,21 @@ pub(crate) async fn warn_unless_flushing(nats: Client) {
     }
 }
 
+/// At an account's limit, writes are refused. At a node's own, streams have no leader, and nothing
+/// can be removed either.
+pub(crate) async fn warn_unless_limited(nats: Client) {
+    if nats.server_info().cluster.is_some()
+        && let Ok(account) = async_nats::jetstream::new(nats).query_account().await
+        && account.limits.max_storage.is_none()
+        && account.tiers.is_empty()
+    {
+        tracing::warn!(
+            "the NATS account has no limit on storage, and a cluster stops altogether once a node is full; \
+             give the account `jetstream {{ max_file: SIZE }}`, as hexfleet's deploy/nats.conf does",
+        );
+    }
+}
+
 #[cfg(test)]
 mod tests {
     #[test]

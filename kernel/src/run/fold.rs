@@ -240,7 +240,7 @@ impl Run {
         self.ledger.note_changes(&moved.changes, Author::AgentOrUser);
         self.files = Some(moved.files.clone());
         self.conversations.clone_from(&moved.conversations);
-        self.visit.conversation = None;
+        self.visit.conversation.clone_from(&moved.unfinished);
     }
 
     fn out_of_place(&self) -> FoldError {

@@ -216,6 +216,11 @@ impl Run {
         &self.conversations
     }
 
+    /// That of the current visit, if an attempt at it was cut short.
+    pub fn unfinished_conversation(&self) -> Option<&Conversation> {
+        self.visit.conversation.as_ref()
+    }
+
     /// Those that no attempt in flight has received.
     pub fn pending_steers(&self) -> &[String] {
         &self.steers[self.open_attempt().map_or(0, |open| open.steers)..]

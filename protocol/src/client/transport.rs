@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use url::{Host, Url};
 
 use super::ClientError;
-use crate::api::ErrorBody;
+use crate::api::{ErrorBody, STALE_HEADER};
 use crate::root_cause;
 
 const CONNECT_BOUND: Duration = Duration::from_secs(5);
@@ -112,17 +112,20 @@ impl Client {
         let mut next =
             Some(request.build().map_err(|error| ClientError::Refused(root_cause(&error)))?);
         let (addresses, first) = (&self.server.0, self.current.load(Ordering::Relaxed));
-        let mut failures = Vec::new();
+        let (mut stale, mut failures) = (None, Vec::new());
         for index in (0..addresses.len()).cycle().skip(first).take(addresses.len()) {
             let Some(request) = next.take() else { break };
             next = request.try_clone();
             match self.send_to(&addresses[index], request).await {
                 Err(error) if error.is_transient() => failures.push(error),
+                Ok(answer) if answer.headers().contains_key(STALE_HEADER) => stale = Some(answer),
                 answer => return answer,
             }
             self.current.store((index + 1) % addresses.len(), Ordering::Relaxed);
         }
-        Err(failures.into_iter().min_by_key(ClientError::never_left).expect("there is an address"))
+        stale.ok_or_else(|| {
+            failures.into_iter().min_by_key(ClientError::never_left).expect("there is an address")
+        })
     }
 
     async fn send_to(&self, address: &Url, mut request: Request) -> Result<Response, ClientError> {

@@ -21,7 +21,8 @@ pub(crate) enum Refusal {
 
 impl Refusal {
     pub(super) fn of(status: Option<u64>, words: &str) -> Option<Self> {
-        let words = words.to_lowercase();
+        // claude says this of a rate limit.
+        let words = words.to_lowercase().replace("not your usage limit", "");
         let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
         Some(match status {
             Some(401) => Self::Credentials,
@@ -77,6 +78,12 @@ mod tests {
             assert_eq!(transcript.refusal, Some(Refusal::Limit(Limit::Quota)));
             assert_eq!(transcript.resets_at, Some(Timestamp(reset * 1000)));
         }
+    }
+
+    #[test]
+    fn a_rate_limit_that_denies_being_a_quota_is_none() {
+        let said = "API Error: Server is temporarily limiting requests (not your usage limit)";
+        assert_eq!(Refusal::of(Some(429), said), Some(Refusal::Limit(Limit::Rate)));
     }
 
     #[test]

@@ -165,10 +165,10 @@ impl<'a> Agent<'a> {
                 read_result_file(&self.scratch.join(RESULT_FILE), self.host.executor.confines());
         }
         let secrets = &self.host.secrets;
-        let is_mystery = cut_short.is_some_and(|end| !matches!(end, End::Limited { .. }));
+
         let message = self.message.as_deref().map(str::trim).filter(|message| !message.is_empty());
         let message = message
-            .or(self.last_output.as_deref().filter(|_| is_mystery))
+            .or(self.last_output.as_deref().filter(|_| cut_short.is_some()))
             .map(|text| secrets.mask(text));
         outcome.verdict = message.as_deref().and_then(verdict::read).map(str::to_owned);
         outcome.message = message.map(|message| head_and_tail(&message, MESSAGE_LIMIT));
@@ -293,7 +293,7 @@ impl<'a> Agent<'a> {
         let worker = &self.work.worker;
         let is_text = worker.result == Some(Capture::Text) && self.shelf.is_none();
         self.message = if is_text { Some(trace.stdout().to_owned()) } else { transcript.message };
-        self.last_output = last_output(trace);
+        self.last_output = last_output(trace).filter(|_| transcript.refusal.is_none());
         self.usage.extend(transcript.usage);
 
         let Some(id) = transcript.conversation.filter(|id| is_valid_id(id)) else { return };

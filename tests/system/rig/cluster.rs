@@ -22,8 +22,8 @@ pub(crate) enum Fault {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Node(pub(crate) u8);
 
-/// A fleet as it is deployed, with `deploy/nats.conf`. Each process has a container, on a network
-/// of their own. Attempts run in busybox, on the host's network.
+/// A fleet as it is deployed, with `deploy/nats-cluster.conf`. Each process has a container, on a
+/// network of their own. Attempts run in busybox, on the host's network.
 pub(crate) struct Cluster {
     name: String,
     subnet: String,
@@ -36,6 +36,11 @@ impl Cluster {
     pub(crate) const RUNNERS: Range<u8> = 15..18;
 
     pub(crate) fn start(lease: &str) -> Self {
+        Self::with(lease, |config| config)
+    }
+
+    /// With `deploy/nats.conf` as `edit` leaves it.
+    pub(crate) fn with(lease: &str, edit: fn(String) -> String) -> Self {
         let name = format!("hexfleet-test-{:08x}", fastrand::u32(..));
         let subnet = eventually("a free subnet", || {
             let subnet = format!("10.213.{}", fastrand::u8(..));
@@ -49,16 +54,20 @@ impl Cluster {
             |args: &[&str]| credential(cluster.config.path(), &[args, &["--nats", &nats]].concat());
         let for_coordinators = login(&["coordinator", "--coordinator"]);
         let for_runners: Vec<_> = Self::RUNNERS.map(|n| login(&[&format!("runner-{n}")])).collect();
-        fs_err::copy(in_repository("deploy/nats.conf"), cluster.config.path().join("nats.conf"))
-            .unwrap();
+        for file in ["nats.conf", "nats-cluster.conf"] {
+            let config = fs_err::read_to_string(in_repository("deploy").join(file)).unwrap();
+            fs_err::write(cluster.config.path().join(file), edit(config)).unwrap();
+        }
 
-        let routes = cluster.addresses("nats", Self::NATS, 6222);
+        let routes: Vec<_> = Self::NATS
+            .map(|n| format!(r#""nats://route:1pw@{}:6222""#, cluster.address(Node(n))))
+            .collect();
+        let variables = format!(r#"NATS_ROUTE_PASSWORD="1pw" NATS_ROUTES=[{}]"#, routes.join(","));
         for n in Self::NATS {
             cluster.run(
                 n,
                 &format!(
-                    "/nats-server --config /config/nats.conf --name n{n} \
-                 --cluster_name hexfleet --cluster nats://0.0.0.0:6222 --routes {routes}"
+                    "env NATS_NAME=n{n} {variables} /nats-server --config /config/nats-cluster.conf"
                 ),
             );
         }
@@ -95,6 +104,14 @@ impl Cluster {
         );
         let args = volumes.iter().map(String::as_str).chain(options.split(' '));
         docker(&["run"].into_iter().chain(args).collect::<Vec<_>>());
+    }
+
+    /// Removes a runner's credential, and has every NATS node heed that.
+    pub(crate) fn revoke(&self, Node(n): Node) {
+        credential(self.config.path(), &[&format!("runner-{n}"), "--revoke"]);
+        for n in Self::NATS {
+            docker(&["kill", "--signal", "HUP", &self.container(Node(n))]);
+        }
     }
 
     pub(crate) fn container(&self, Node(n): Node) -> String {
@@ -146,7 +163,7 @@ impl Cluster {
         Node(said.max().unwrap().1)
     }
 
-    fn log(&self, node: Node) -> String {
+    pub(crate) fn log(&self, node: Node) -> String {
         let output = Command::new("docker").args(["logs", &self.container(node)]).output().unwrap();
         String::from_utf8_lossy(&output.stderr).into_owned()
     }

@@ -61,7 +61,11 @@ async fn is_as_left(slot: &Checkout, folder: &RunFolder, run: &Run) -> bool {
             .await?;
         let (files, _) = tracker.observe(None).await?;
         let branch = run.spec().worktree.as_ref().map_or("", |worktree| &worktree.branch);
-        Ok::<_, Error>(Some(&files) == run.files() && slot.rests_on(branch).await?)
+        Ok::<_, Error>(
+            Some(&files) == run.files()
+                && slot.rests_on(branch).await?
+                && !slot.has_own_submodule_commits().await?,
+        )
     };
     compare.await.unwrap_or(false)
 }
@@ -74,7 +78,7 @@ pub(super) async fn release(folder: &RunFolder, run: &Run) -> Result<()> {
         return Ok(slot.remove_worktree(slot.root()).await?);
     }
     crate::console::warning(format!(
-        "{root} has changed since its run ended, so it is left to you; `git worktree remove` removes it"
+        "{root} has changed since its run ended, or has the only copy of commits in a submodule. It is left to you, and `git worktree remove --force` removes it"
     ));
     Ok(fs_err::remove_file(Claim::path(&slot))?)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hexfleet_kernel::{Input, Move, Place, Run};
+use hexfleet_kernel::{Conversation, Input, Move, NodeId, Place, Run};
 use hexfleet_protocol::blobs::Blobs;
 use hexfleet_protocol::now;
 use hexfleet_protocol::output::Chunk;
@@ -48,7 +48,8 @@ impl Local {
             return Ok(None);
         }
 
-        let (mut current, mut changes, mut conversations) = (None, Vec::new(), BTreeMap::new());
+        let (mut current, mut changes) = (None, Vec::new());
+        let (mut conversations, mut unfinished) = (BTreeMap::new(), None);
         if run.is_paused() {
             let mut site = workplace::reopen_in_place(&self.project, folder, run.spec()).await?;
             changes.extend(
@@ -59,26 +60,20 @@ impl Local {
             {
                 let taken = checkout.snapshot(None, &run.plan().kept_paths(), into).await?;
                 taken.warnings.iter().for_each(console::warning);
+                checkout.note_applied(run.spec().id, &taken.files)?;
                 current = Some(taken.files);
             }
             for (node, conversation) in run.conversations() {
-                match archive_conversation(
-                    conversation,
-                    &workplace::secrets_at_hand(run.plan()),
-                    into,
-                )
-                .await
-                {
-                    Ok(archived) => drop(conversations.insert(node.clone(), archived)),
-                    Err(error) => console::warning(format!(
-                        "`{node}` will start afresh, since its conversation cannot be read: {error}"
-                    )),
-                }
+                let packed = pack(run, node, conversation, into).await;
+                conversations.extend(packed.map(|packed| (node.clone(), packed)));
+            }
+            if let Some(conversation) = run.unfinished_conversation() {
+                unfinished = pack(run, run.current(), conversation, into).await;
             }
         }
         let [start, files] =
             Results::tracked_in(&folder.trees(), start, latest)?.portable(current, into).await?;
-        Ok(Some(Move { start, files, changes, conversations }))
+        Ok(Some(Move { start, files, changes, conversations, unfinished }))
     }
 
     pub(super) async fn import_run(
@@ -90,6 +85,9 @@ impl Local {
         let (history, docker) =
             (History::load(manifest, from).await?, DockerOptions::chosen(options)?);
         let spec = history.run().spec().clone();
+        if let Some(docker) = docker.as_ref().filter(|_| history.run().is_paused()) {
+            docker.images_for(history.run().plan())?;
+        }
         for folder in
             self.folders()?.iter().filter(|folder| folder.name().starts_with(spec.alias.as_str()))
         {
@@ -100,6 +98,7 @@ impl Local {
                     &Journal::entries(&folder.journal())?,
                     &here.run().spec().alias,
                 )?;
+                docker.iter().try_for_each(|docker| docker.save(folder))?;
                 return Ok(RunView::new(here.record(), &folder.driving(), 0, now()));
             }
         }
@@ -122,4 +121,19 @@ impl Local {
             }
         }
     }
+}
+
+async fn pack(
+    run: &Run,
+    node: &NodeId,
+    conversation: &Conversation,
+    into: &Blobs,
+) -> Option<Conversation> {
+    let secrets = workplace::secrets_at_hand(run.plan());
+    let warn = |error: &_| {
+        console::warning(format!(
+            "`{node}` will start afresh, since its conversation cannot be read: {error}"
+        ));
+    };
+    archive_conversation(conversation, &secrets, into).await.inspect_err(warn).ok()
 }

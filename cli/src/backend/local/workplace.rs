@@ -46,6 +46,17 @@ impl DockerOptions {
         }
     }
 
+    pub(super) fn images_for(&self, plan: &Plan) -> Result<BTreeSet<String>> {
+        let attempted = plan.graph.nodes.iter().filter(|(_, node)| node.is_attempted());
+        let image_of = |id| match plan.sandbox_of(id).image.or(self.image.clone()) {
+            Some(image) => Ok(image),
+            None => {
+                refuse(format!("node `{id}` has no image; give --image, or set `sandbox.image`"))
+            }
+        };
+        attempted.map(|(id, _)| image_of(id)).collect()
+    }
+
     pub(super) fn save(&self, folder: &RunFolder) -> std::io::Result<()> {
         fs_err::write(folder.docker_options(), to_json(self))
     }
@@ -156,23 +167,10 @@ fn working_folder(folder: &RunFolder) -> std::io::Result<std::path::PathBuf> {
     fs_err::canonicalize(folder.working())
 }
 
-async fn in_docker(
-    folder: &RunFolder,
-    plan: &Plan,
-    DockerOptions { image, network }: DockerOptions,
-) -> Result<Host> {
-    let attempted = plan.graph.nodes.iter().filter(|(_, node)| node.is_attempted());
-    let mut images = BTreeSet::new();
-    for (id, _) in attempted {
-        let Some(image) = plan.sandbox_of(id).image.or(image.clone()) else {
-            return refuse(format!(
-                "node `{id}` has no image; give --image, or set `sandbox.image`"
-            ));
-        };
-        images.insert(image);
-    }
-
-    let executor = DockerExecutor::connect(&working_folder(folder)?, image, network).await?;
+async fn in_docker(folder: &RunFolder, plan: &Plan, options: DockerOptions) -> Result<Host> {
+    let images = options.images_for(plan)?;
+    let executor =
+        DockerExecutor::connect(&working_folder(folder)?, options.image, options.network).await?;
     for image in images {
         executor.ensure_image(&image).await?;
     }
