@@ -3,7 +3,10 @@
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
+use futures_util::StreamExt;
+use hexfleet_protocol::blobs::{BlobStore, Hasher};
 use serde_json::{Value, json};
+use tokio::io::AsyncReadExt;
 
 use crate::rig::*;
 
@@ -39,6 +42,13 @@ fn work_goes_on_whichever_process_fails_and_a_follower_misses_nothing() {
     ));
     let (mut held, follower) = (gate.arrival(), project.hexfleet(&["logs", &run, "--follow"]));
 
+    // First, since a NATS node that rejoins holds an election, which starts every lease afresh.
+    let runner = project.status(&run)["in_flight"]["runner"].clone();
+    let node = Node(text(&runner)["runner-".len()..].parse().unwrap());
+    let took = time_to_go_on(&cluster, &gate, &mut held, node, Fault::Kill);
+    println!("Kill of a runner: {took:.1?}");
+    assert!(took < LEASE.1 + Duration::from_secs(5));
+
     for fault in [Fault::Kill, Fault::Pause, Fault::Partition, Fault::Restart] {
         let took = time_to_go_on(&cluster, &gate, &mut held, cluster.await_health(), fault);
         println!("{fault:?} of the leading coordinator: {took:.1?}");
@@ -51,18 +61,12 @@ fn work_goes_on_whichever_process_fails_and_a_follower_misses_nothing() {
         assert!(took < Duration::from_secs(30));
     }
 
-    cluster.await_health();
-    let runner = project.status(&run)["in_flight"]["runner"].clone();
-    let node = Node(text(&runner)["runner-".len()..].parse().unwrap());
-    let took = time_to_go_on(&cluster, &gate, &mut held, node, Fault::Kill);
-    println!("Kill of a runner: {took:.1?}");
-    assert!(took < LEASE.1 + Duration::from_secs(5));
     drop(held);
 
     let mut states = vec!["completed"; 8];
-    states[6] = "lost";
+    states[0] = "lost";
     assert_eq!(column(&project.wait(&run, 0), "state"), json!(states));
-    let accepted = [1, 2, 3, 4, 5, 6, 8].map(|n| format!("att_{n}"));
+    let accepted = [2, 3, 4, 5, 6, 7, 8].map(|n| format!("att_{n}"));
     let followed = follower.exits(0).stdout();
     assert_eq!(
         followed.lines().filter_map(|line| line.strip_prefix("through ")).collect::<Vec<_>>(),
@@ -128,6 +132,41 @@ fn a_coordinator_that_may_be_behind_is_believed_only_if_no_other_answers() {
         assert_eq!(project.status("last")["run_id"], run);
     }
     cut_off.project().hexfleet(&["diff", "last"]).exits(2);
+}
+
+/// A message that is stored late, or taken away, stands in for one that a deposed leader denies.
+#[test]
+fn a_denial_by_nats_is_taken_for_neither_damage_nor_a_journals_end() {
+    let _machine = shared_machine();
+    let fleet = Fleet::start();
+    let (project, id) = (fleet.project(), Hasher::of(b"piece"));
+    let run = project.one_script().detach("true");
+    project.hexfleet(&["cancel", &run]).exits(0);
+    let journal = format!("hexfleet.journal.run.{}", text(&project.status(&run)["uuid"]));
+    fleet.store(&format!("hexfleet.blob.{id}.count"), b"1".into());
+
+    block_on(async {
+        let (api, nats) =
+            (client(&fleet.server), async_nats::connect(&fleet.nats_url).await.unwrap());
+        let reads = nats.subscribe("$JS.API.STREAM.MSG.GET.HEXFLEET_BLOBS").await.unwrap();
+        let jetstream = async_nats::jetstream::new(nats);
+        let stream = jetstream.get_stream("HEXFLEET_JOURNAL").await.unwrap();
+        let store_late = async {
+            // The count, the piece, and the piece again.
+            reads.skip(2).next().await;
+            jetstream.publish(format!("hexfleet.blob.{id}.0"), "piece".into()).await.unwrap();
+        };
+        let read = async {
+            let mut content = String::new();
+            api.open(&id).await.unwrap().read_to_string(&mut content).await.unwrap();
+            assert_eq!(content, "piece");
+        };
+        tokio::join!(store_late, read);
+
+        let last = stream.get_last_raw_message_by_subject(&journal).await.unwrap();
+        stream.delete_message(last.sequence).await.unwrap();
+        assert!(api.events(&run).await.unwrap_err().is_transient());
+    });
 }
 
 #[test]

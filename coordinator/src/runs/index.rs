@@ -116,6 +116,11 @@ impl Index {
         Some(self.runs.get(&run)?.live.as_ref()?.subscribe())
     }
 
+    /// How many entries the run is known to have. `None` if it is set aside.
+    pub(super) fn seq(&self, run: RunId) -> Option<u64> {
+        self.runs.get(&run).map(|tracked| tracked.seq).filter(|&seq| seq != u64::MAX)
+    }
+
     pub(super) fn row(&self, run: RunId) -> Option<&RunRow> {
         self.runs.get(&run).map(|tracked| &tracked.row)
     }

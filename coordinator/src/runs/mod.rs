@@ -191,9 +191,13 @@ impl Runs {
     }
 
     pub(crate) async fn entries(&self, run: RunId) -> Result<Vec<Entry>, RunError> {
+        let known = self.index.lock().seq(run);
         let mut entries = self.imported_entries(run).await?;
         for payload in self.store.history(&Subject::Run(run)).await? {
             entries.push(self.unpack::<Vec<Event>>(decode(&payload)?).await?);
+        }
+        if known.is_some_and(|seq| (entries.len() as u64) < seq) {
+            return Err(unavailable("a node is behind the journal").into());
         }
         Ok(entries)
     }

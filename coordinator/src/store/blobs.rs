@@ -9,6 +9,7 @@
 
 use std::collections::BTreeSet;
 use std::io;
+use std::time::Duration;
 
 use async_nats::jetstream::message::{PublishMessage, StreamMessage};
 use async_trait::async_trait;
@@ -30,6 +31,8 @@ const COUNT: &str = "count";
 
 const USE: &str = "use";
 const HOLD_TRIES: usize = 4;
+const DENIALS: usize = 4;
+const DENIAL_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -61,6 +64,10 @@ fn subject(id: &BlobId, part: impl std::fmt::Display) -> String {
     format!("hexfleet.blob.{id}.{part}")
 }
 
+fn piece_count(id: &BlobId, count: &[u8]) -> Result<usize, BlobError> {
+    serde_json::from_slice(count).map_err(|_| BlobError::Damaged(id.clone()))
+}
+
 impl Store {
     async fn last_message(&self, subject: &str) -> Result<Option<StreamMessage>, StoreError> {
         self.check_connected()?;
@@ -69,6 +76,17 @@ impl Store {
 
     async fn read_part(&self, subject: &str) -> Result<Option<Bytes>, StoreError> {
         Ok(self.last_message(subject).await?.map(|message| message.payload))
+    }
+
+    /// For a part that should be there. A deposed leader may deny it; see [`Store::next_after`].
+    async fn read_expected(&self, subject: &str) -> Result<Option<Bytes>, StoreError> {
+        for _ in 0..DENIALS {
+            if let Some(part) = self.read_part(subject).await? {
+                return Ok(Some(part));
+            }
+            tokio::time::sleep(DENIAL_PAUSE).await;
+        }
+        self.read_part(subject).await
     }
 
     async fn write_part(&self, subject: String, payload: Vec<u8>) -> Result<(), BlobError> {
@@ -93,13 +111,6 @@ impl Store {
             .boxed();
         let count = writes.buffered(IN_FLIGHT).try_collect::<Vec<()>>().await?.len();
         self.write_part(subject(id, COUNT), count.to_string().into_bytes()).await
-    }
-
-    async fn piece_count(&self, id: &BlobId) -> Result<Option<usize>, BlobError> {
-        let count = self.read_part(&subject(id, COUNT)).await?;
-        count
-            .map(|count| serde_json::from_slice(&count).map_err(|_| BlobError::Damaged(id.clone())))
-            .transpose()
     }
 
     async fn subjects(&self, filter: &str) -> Result<Vec<String>, StoreError> {
@@ -196,10 +207,10 @@ impl Store {
 impl BlobStore for Store {
     /// A sweep during an upload can take some of the pieces, so they are counted.
     async fn contains(&self, id: &BlobId) -> Result<bool, BlobError> {
-        let Some(count) = self.piece_count(id).await? else { return Ok(false) };
+        let Some(count) = self.read_part(&subject(id, COUNT)).await? else { return Ok(false) };
         let parts = self.subjects(&subject(id, "*")).await?;
         Ok(parts.iter().filter(|part| part.ends_with(|c: char| c.is_ascii_digit())).count()
-            == count)
+            == piece_count(id, &count)?)
     }
 
     async fn store(&self, id: &BlobId, content: &Content<'_>) -> Result<(), BlobError> {
@@ -215,14 +226,15 @@ impl BlobStore for Store {
     }
 
     async fn open(&self, id: &BlobId) -> Result<Reader, BlobError> {
-        let count = self.piece_count(id).await?.ok_or_else(|| BlobError::Missing(id.clone()))?;
+        let count = self.read_expected(&subject(id, COUNT)).await?;
+        let count = piece_count(id, &count.ok_or_else(|| BlobError::Missing(id.clone()))?)?;
         let (store, id) = (self.clone(), id.clone());
         let reads = stream::iter(0..count).map(move |n| {
             let (store, subject) = (store.clone(), subject(&id, n));
             // A missing piece reads as empty, and the reader's check of the hash reports the damage.
             async move {
                 store
-                    .read_part(&subject)
+                    .read_expected(&subject)
                     .await
                     .map(Option::unwrap_or_default)
                     .map_err(io::Error::other)

@@ -192,7 +192,8 @@ impl Store {
         Ok(journal.state.bytes + output.state.bytes + blobs.state.bytes)
     }
 
-    /// The subject's first message after `position`. The stream's leader answers, so it is never stale.
+    /// The subject's first message after `position`. The stream's leader answers, and what it finds
+    /// is true. But a deposed leader answers too for a moment after a partition, so `None` may be stale.
     async fn next_after(
         &self,
         stream: &Stream,

@@ -1,4 +1,4 @@
-//! Gets an attempt's output, blobs and report stored, in that order, however long it takes.
+//! Gets an attempt's output and blobs stored, and then its report, however long it takes.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -44,9 +44,10 @@ impl Runner {
 
     pub(super) async fn deliver(&self, parked: Parked, mut shipped: Cursor) {
         let (id, runner) = (parked.id, parked.runner.clone());
-        self.ship(id, &runner, &mut shipped).await;
-        let mut report =
-            Report { protocol: PROTOCOL, id, runner, outcome: self.upload(&parked).await };
+        // Side by side, since each may take seconds to find that its coordinator is gone.
+        let ((), outcome) =
+            tokio::join!(self.ship(id, &runner, &mut shipped), self.upload(&parked));
+        let mut report = Report { protocol: PROTOCOL, id, runner, outcome };
         let mut uploads = 1;
         loop {
             let receipt = self.link.store(Topic::Report, &report).await;

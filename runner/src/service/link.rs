@@ -13,7 +13,8 @@ use serde::de::DeserializeOwned;
 
 /// Short, since a lost poll is a missed heartbeat.
 const POLL_BOUND: Duration = POLL_HOLD.saturating_mul(2);
-const STORE_BOUND: Duration = Duration::from_secs(5);
+/// The first is short, since NATS may have picked a replica that is frozen. The second suits a slow disk.
+const STORE_BOUNDS: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(5)];
 
 pub(super) struct Link {
     nats: Client,
@@ -38,7 +39,12 @@ impl Link {
 
     /// `None` if no answer came.
     pub(super) async fn store(&self, topic: Topic, message: &impl Serialize) -> Option<Receipt> {
-        self.ask(topic, message, STORE_BOUND).await
+        for bound in STORE_BOUNDS {
+            if let Some(receipt) = self.ask(topic, message, bound).await {
+                return Some(receipt);
+            }
+        }
+        None
     }
 
     async fn ask<T: DeserializeOwned>(
