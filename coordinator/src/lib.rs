@@ -155,6 +155,7 @@ impl Coordinator {
         let mut tasks = JoinSet::new();
         tasks.spawn(follower::follow(Arc::clone(&shared)));
         shared.store.recover().await?;
+        tasks.spawn(shared.store.listen_for_appends().await?);
 
         let candidate = Arc::clone(&shared);
         tasks.spawn(async move { candidate.leadership.campaign().await });

@@ -140,7 +140,7 @@ fn a_denial_by_nats_is_taken_for_neither_damage_nor_a_journals_end() {
     let _machine = shared_machine();
     let fleet = Fleet::start();
     let (project, id) = (fleet.project(), Hasher::of(b"piece"));
-    let run = project.one_script().detach("true");
+    let [run, waiting] = [(); 2].map(|()| project.one_script().detach("true"));
     project.hexfleet(&["cancel", &run]).exits(0);
     let journal = format!("hexfleet.journal.run.{}", text(&project.status(&run)["uuid"]));
     fleet.store(&format!("hexfleet.blob.{id}.count"), b"1".into());
@@ -149,7 +149,7 @@ fn a_denial_by_nats_is_taken_for_neither_damage_nor_a_journals_end() {
         let (api, nats) =
             (client(&fleet.server), async_nats::connect(&fleet.nats_url).await.unwrap());
         let reads = nats.subscribe("$JS.API.STREAM.MSG.GET.HEXFLEET_BLOBS").await.unwrap();
-        let jetstream = async_nats::jetstream::new(nats);
+        let jetstream = async_nats::jetstream::new(nats.clone());
         let stream = jetstream.get_stream("HEXFLEET_JOURNAL").await.unwrap();
         let store_late = async {
             // The count, the piece, and the piece again.
@@ -166,6 +166,10 @@ fn a_denial_by_nats_is_taken_for_neither_damage_nor_a_journals_end() {
         let last = stream.get_last_raw_message_by_subject(&journal).await.unwrap();
         stream.delete_message(last.sequence).await.unwrap();
         assert!(api.events(&run).await.unwrap_err().is_transient());
+
+        nats.publish("hexfleet.appends", (last.sequence + 1).to_string().into()).await.unwrap();
+        stream.get_info().await.unwrap();
+        assert!(api.files(&waiting).await.unwrap_err().to_string().contains("behind the journal"));
     });
 }
 

@@ -1,5 +1,7 @@
 //! The journal's stream: appending by compare-and-set, reading one subject, and following all.
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, pull};
@@ -16,6 +18,8 @@ use tokio::time::timeout;
 use super::{REQUEST_BOUND, Store, StoreError, unavailable};
 
 const PREFIX: &str = "hexfleet.journal.";
+/// Where replicas tell each other the position of each append. It is not stored.
+const APPENDS: &str = "hexfleet.appends";
 const APPEND_TRIES: usize = 3;
 const CATCH_UP_BOUND: Duration = Duration::from_secs(5);
 const BATCH: usize = 256;
@@ -91,7 +95,10 @@ impl Store {
                 .message_id(entry.id.to_string())
                 .expected_last_subject_sequence(after);
             match self.publish(&subject, message).await {
-                Ok(ack) if !ack.duplicate => return Ok(Appended::Won(ack.sequence)),
+                Ok(ack) if !ack.duplicate => {
+                    let _ = self.nats.publish(APPENDS, ack.sequence.to_string().into()).await;
+                    return Ok(Appended::Won(ack.sequence));
+                }
                 Ok(_) => {}
                 Err(error) => trouble = error,
             }
@@ -135,7 +142,7 @@ impl Store {
 
     /// Waits, however long it takes, until all that is in the journal now has been taken in.
     pub(crate) async fn recover(&self) -> Result<(), StoreError> {
-        let end = self.journal_end().await?;
+        let end = self.journal_end().await?.max(self.heard_end.load(Ordering::Relaxed));
         self.followed
             .subscribe()
             .wait_for(|&position| position >= end)
@@ -148,6 +155,22 @@ impl Store {
         timeout(CATCH_UP_BOUND, self.recover())
             .await
             .map_err(|_| unavailable("behind the journal"))?
+    }
+
+    /// Returns the task that hears of every replica's appends, which a deposed leader would deny.
+    pub(crate) async fn listen_for_appends(
+        &self,
+    ) -> Result<impl Future<Output = ()> + use<>, StoreError> {
+        let mut appends = self.nats.subscribe(APPENDS).await.map_err(unavailable)?;
+        let heard_end = Arc::clone(&self.heard_end);
+        Ok(async move {
+            while let Some(message) = appends.next().await {
+                heard_end.fetch_max(
+                    serde_json::from_slice(&message.payload).unwrap_or(0),
+                    Ordering::Relaxed,
+                );
+            }
+        })
     }
 
     /// The position of the last message that is still stored, or 0.

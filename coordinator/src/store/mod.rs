@@ -8,6 +8,7 @@ pub(crate) mod server;
 use std::error::Error;
 use std::fmt::Display;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
 use async_nats::Client;
@@ -54,6 +55,8 @@ pub(crate) struct Store {
     output: Stream,
     /// How far this replica has taken the journal in.
     followed: watch::Sender<u64>,
+    /// How far it goes, by what replicas say of their appends.
+    heard_end: Arc<AtomicU64>,
     last_full: Arc<Mutex<Option<Instant>>>,
 }
 
@@ -96,6 +99,7 @@ impl Store {
             blobs,
             output,
             followed: watch::Sender::new(0),
+            heard_end: Arc::default(),
             last_full: Arc::default(),
         })
     }
