@@ -118,6 +118,14 @@ fn a_cluster_heeds_a_revocation_recovers_when_full_and_says_when_it_has_no_quoru
 }
 
 #[test]
+fn a_cluster_with_no_limit_on_its_account_is_warned_of() {
+    let _machine = whole_machine();
+    let cluster = Cluster::with(LEASE.0, |config| config.replace("{ max_file: 20GB }", "enabled"));
+    let log = || cluster.log(Node(Cluster::COORDINATORS.start));
+    eventually("the warning", || log().contains("no limit on storage").then_some(()));
+}
+
+#[test]
 fn a_coordinator_that_may_be_behind_is_believed_only_if_no_other_answers() {
     let _machine = shared_machine();
     let (mut cut_off, sound) = (Fleet::start(), Fleet::start());

@@ -36,11 +36,14 @@ async fn freshness(shared: &Shared) -> Freshness {
 }
 
 fn view(shared: &Shared, record: &Record, skip: usize) -> Json<RunView> {
-    let held_up = match shared.store.check_connected() {
-        Ok(()) if shared.store.is_full() => Some(format!("room: {}", StoreError::Full)),
-        Ok(()) if shared.leadership.is_vacant() => Some("JetStream, which takes no writes: most of its nodes are down, or full. See nats-server's log".to_owned()),
-Ok(()) => shared.scheduler.lock().held_up(record.run()),
-        Err(_) => Some("NATS, which the coordinator cannot reach".to_owned()),
+    let held_up = if shared.store.check_connected().is_err() {
+        Some("NATS, which the coordinator cannot reach".to_owned())
+    } else if shared.store.is_full() {
+        Some(format!("room: {}", StoreError::Full))
+    } else if shared.leadership.is_vacant() {
+        Some("JetStream, which takes no writes; see whether its nodes are down or full".to_owned())
+    } else {
+        shared.scheduler.lock().held_up(record.run())
     };
     Json(RunView::new(record, &Driving::Driven { held_up }, skip, now()))
 }
@@ -109,9 +112,7 @@ pub(super) async fn command(
     name: Name,
     body: Result<Json<CommandRequest>, JsonRejection>,
 ) -> Answer<Json<RunView>> {
-    // Otherwise `last` could mean an earlier run.
-    shared.store.catch_up().await?;
-    let (run, Json(body)) = (shared.runs.find(&name?).await?, body?);
+    let (run, Json(body)) = (shared.runs.find_afresh(&name?).await?, body?);
     let record = shared.runs.decide(run, body.command.into(), user.cause(body.request)).await?;
     Ok(view(&shared, &record, 0))
 }
@@ -121,9 +122,7 @@ pub(super) async fn remove(user: User, shared: State, name: Name) -> Answer<Json
 }
 
 pub(super) async fn files(_: User, shared: State, name: Name) -> Answer<Json<RunFiles>> {
-    let run = shared.runs.find(&name?).await?;
-    // These may be applied, so older ones will not do.
-    shared.store.catch_up().await?;
+    let run = shared.runs.find_afresh(&name?).await?;
     Ok(Json(RunFiles::new(shared.runs.record(run).await?.run())))
 }
 

@@ -181,13 +181,22 @@ impl Runs {
         self.index.lock().rows().filter(|row| row.state == state).count()
     }
 
-    pub(crate) async fn find(&self, name: &str) -> Result<RunId, RunError> {
-        if name == "last" || self.index.lock().find(name).is_err() {
-            // Another replica may have just created it.
-            let caught_up = self.store.catch_up().await;
-            caught_up.or_else(|error| self.index.lock().find(name).map(drop).map_err(|_| error))?;
-        }
+    /// For whatever will be acted on, where an earlier `last` or older files would not do.
+    pub(crate) async fn find_afresh(&self, name: &str) -> Result<RunId, RunError> {
+        self.store.catch_up().await?;
         Ok(self.index.lock().find(name)?)
+    }
+
+    /// For reading, so in an outage it makes do with what this replica knows.
+    pub(crate) async fn find(&self, name: &str) -> Result<RunId, RunError> {
+        let known = self.index.lock().find(name).ok();
+        if let Some(run) = known.filter(|_| name != "last") {
+            return Ok(run);
+        }
+        match self.find_afresh(name).await {
+            Err(error) if error.is_transient() => known.ok_or(error),
+            found => found,
+        }
     }
 
     pub(crate) async fn entries(&self, run: RunId) -> Result<Vec<Entry>, RunError> {
