@@ -5,10 +5,14 @@ mod args;
 mod backend;
 mod console;
 mod error;
+mod follow;
+mod logging;
+mod login;
 mod project;
 mod render;
 mod serve;
 mod signals;
+mod tasks;
 mod user_file;
 mod verbs;
 
@@ -26,7 +30,9 @@ fn main() -> ExitCode {
         .nth(1)
         .is_some_and(|first| first == hexfleet_runner::SHIM_ARGUMENT)
     {
-        hexfleet_runner::supervise().map(|()| Exit::Success).map_err(Error::from)
+        hexfleet_runner::run_shim(std::env::args().skip(2))
+            .map(|()| Exit::Success)
+            .map_err(Error::from)
     } else {
         run()
     };
@@ -54,6 +60,7 @@ fn run() -> Result<Exit, Error> {
     let runtime = tokio::runtime::Runtime::new()?;
     let ended =
         runtime.block_on(verbs::dispatch(args, matches.subcommand_name().unwrap_or_default()));
+    runtime.block_on(hexfleet_telemetry::finish());
     // A second Ctrl-C must not wait for a walk over a large folder.
     runtime.shutdown_background();
     ended

@@ -38,6 +38,8 @@ pub(crate) struct Project {
     pub(crate) identity: PathBuf,
     /// The part of that whose runs are listed.
     pub(crate) scope: PathBuf,
+    /// What messages call `root`, if that is only a copy of a remote repository's `.hex/`.
+    label: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -80,7 +82,22 @@ impl Project {
             root: root.to_owned(),
             identity: identity.to_owned(),
             scope: scope.unwrap_or_default(),
+            label: None,
         })
+    }
+
+    pub(crate) fn at(&self, root: PathBuf, label: Option<String>) -> Self {
+        Self { root, label, ..self.clone() }
+    }
+
+    fn labelled(&self, source: Source) -> Source {
+        let inside = std::path::absolute(&source.name)
+            .ok()
+            .and_then(|path| Some(path.strip_prefix(&self.root).ok()?.to_owned()));
+        match self.label.as_ref().zip(inside) {
+            Some((label, path)) => Source { name: format!("{label}:{}", path.display()), ..source },
+            None => source,
+        }
     }
 
     /// Adds `pattern` to `.gitignore`, and returns whether it was missing.
@@ -105,7 +122,11 @@ impl Project {
         for (_, folder) in self.layers() {
             let (path, misnamed) = (folder.join("config.yaml"), folder.join("config.yml"));
             if path.symlink_metadata().is_ok() {
-                sources.push(UserFile::open(shown(&path).as_ref(), MAX_SOURCE_BYTES)?.source()?);
+                sources.push(
+                    self.labelled(
+                        UserFile::open(shown(&path).as_ref(), MAX_SOURCE_BYTES)?.source()?,
+                    ),
+                );
             } else if misnamed.exists() {
                 crate::console::warning(format!(
                     "{} is not read; rename it to config.yaml",
@@ -117,7 +138,7 @@ impl Project {
     }
 
     pub(crate) fn graph(&self, argument: &str) -> Result<Source> {
-        self.graph_file(argument)?.source()
+        Ok(self.labelled(self.graph_file(argument)?.source()?))
     }
 
     /// The file's name says where the graph came from.

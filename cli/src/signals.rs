@@ -5,7 +5,8 @@ use std::io;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::error::Exit;
+use crate::console;
+use crate::error::{Exit, Result};
 
 /// Once this exists, neither signal ends the process by itself.
 pub(crate) struct Signals([Signal; 2]);
@@ -20,6 +21,19 @@ impl Signals {
         tokio::select! {
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}
+        }
+    }
+
+    /// Does `between` at the first signal, and returns at the second.
+    pub(crate) async fn twice(mut self, between: impl Future<Output = Result<()>>) {
+        self.next().await;
+        let act = async {
+            between.await.unwrap_or_else(|error| console::error(&error));
+            std::future::pending().await
+        };
+        tokio::select! {
+            () = self.next() => {}
+            () = act => {}
         }
     }
 

@@ -1,6 +1,6 @@
-//! Reads a graph, a config or a prompt, as editors save them.
+//! The user's own files: reading them as editors save them, and writing private ones.
 
-use std::io::Read;
+use std::io::{self, Read, Write};
 use std::path::Path;
 
 use hexfleet_kernel::Source;
@@ -44,4 +44,11 @@ impl UserFile {
     pub(crate) fn source(&self) -> Result<Source> {
         Ok(Source::new(&self.name, self.text()?))
     }
+}
+
+/// The file appears whole, with mode 0600.
+pub(crate) fn write_private(path: &Path, content: &str) -> io::Result<()> {
+    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    file.write_all(content.as_bytes())?;
+    file.persist(path).map(drop).map_err(io::Error::from)
 }

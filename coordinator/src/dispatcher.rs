@@ -86,7 +86,7 @@ impl Dispatcher {
             if leads != std::mem::replace(&mut self.was_leader, leads) {
                 self.shared.scheduler.lock().handle_new_term();
             }
-            self.shared.scheduler.lock().handle_settings(self.shared.pool.settings());
+
             if leads {
                 self.act();
                 self.answer_polls().await;
@@ -119,7 +119,7 @@ impl Dispatcher {
     }
 
     fn act(&mut self) {
-        let actions = self.shared.scheduler.lock().poll_actions(now());
+        let actions = self.shared.briefed_scheduler().poll_actions(now());
         for (run, input) in actions {
             let shared = Arc::clone(&self.shared);
             self.acting.spawn(async move {
@@ -152,16 +152,12 @@ impl Dispatcher {
     }
 
     fn assignment(&self, id: AttemptRef) -> Option<Assignment> {
-        let intent = self
-            .shared
-            .runs
-            .current(id.run)?
-            .run()
-            .intent()
-            .filter(|intent| intent.attempt == id.attempt)?;
+        let record = self.shared.runs.current(id.run)?;
+        let intent = record.run().intent().filter(|intent| intent.attempt == id.attempt)?;
+        let has_secrets = !self.shared.personal_secrets(record.run()).is_empty();
         let intent =
             (to_json(&intent).len() <= INLINE_INTENT_BYTES).then(|| serde_json::json!(intent));
-        Some(Assignment { id, token: self.shared.tokens.for_attempt(id), intent })
+        Some(Assignment { id, token: self.shared.tokens.for_attempt(id), intent, has_secrets })
     }
 
     /// What is lost here is asked for again.

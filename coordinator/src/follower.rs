@@ -29,7 +29,8 @@ async fn take(
     match subject {
         Some(Subject::Run(run)) => shared.runs.take_entry(run, position, &payload).await?,
         Some(Subject::Import(run)) => shared.runs.take_import(run, &payload).await?,
-        Some(Subject::Removal(run)) => shared.runs.take_removal(run).await?,
+        Some(Subject::Removal(run)) => shared.runs.take_removal(run, &payload).await?,
+        Some(Subject::Batch(batch)) => shared.batches.take_entry(batch, position, &payload).await?,
         Some(Subject::Pool) => shared.pool.take_entry(position, &payload),
         Some(Subject::Alias(_)) | None => {}
     }

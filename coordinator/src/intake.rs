@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 
 use crate::Shared;
 use crate::runs::RunError;
-use crate::store::{StoreError, unavailable};
+use crate::store::{StoreError, Use, unavailable};
 
 const AT_ONCE: usize = 64;
 
@@ -111,7 +111,10 @@ async fn store_report(
         unpacked => unpacked?,
     };
     let known: Vec<_> = record.run().files().into_iter().flat_map(|files| files.blobs()).collect();
-    shared.runs.hold(id.run, outcome.blobs().filter(|id| !known.contains(id)).collect()).await?;
+    shared
+        .store
+        .hold_all(outcome.blobs().filter(|id| !known.contains(id)).collect(), Use::Run(id.run))
+        .await?;
 
     let input =
         Input::Report { attempt: id.attempt, runner: runner.clone(), outcome: Box::new(outcome) };

@@ -3,14 +3,19 @@
 //! Every replica follows the journal and may append to it, since compare-and-set keeps each run
 //! consistent. Only the leader assigns attempts and acts on timers.
 
+mod batches;
 mod dispatcher;
 mod follower;
 mod http;
 mod intake;
 mod leader;
+mod listener;
+mod metrics;
+mod outbound;
 mod pool;
 mod runs;
 mod scheduler;
+mod shared;
 mod store;
 mod sweeper;
 mod tokens;
@@ -21,13 +26,14 @@ mod simulation;
 
 use std::io;
 use std::net::SocketAddr;
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
 use hexfleet_protocol::dispatch::Topic;
 use hexfleet_protocol::nats::{NatsAddress, NatsError};
 use parking_lot::Mutex;
-use tokio::net::TcpListener;
+
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -39,6 +45,16 @@ use runs::Runs;
 use scheduler::Scheduler;
 use store::{Store, StoreError, server};
 use tokens::Tokens;
+
+use crate::batches::Batches;
+use crate::http::Throttle;
+use crate::listener::Listener;
+use crate::outbound::{traces, webhook};
+use crate::pool::Vault;
+use crate::shared::Shared;
+
+pub use crate::listener::Tls;
+pub use crate::outbound::webhook::Webhook;
 
 /// A runner may miss a poll and retry, so a shorter lease would lapse in good health.
 pub const MIN_LEASE: Duration = Duration::from_secs(3);
@@ -55,6 +71,12 @@ pub struct CoordinatorOptions {
     pub replicas: usize,
     /// How long finished runs are kept, if not for ever.
     pub retention: Option<Duration>,
+    pub tls: Option<Tls>,
+    /// The first encrypts people's secrets, and any decrypts them. The admin token comes last.
+    pub secrets_keys: Vec<String>,
+    /// Requests a second, for each person.
+    pub rate_limit: NonZeroU32,
+    pub webhook: Option<Webhook>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -71,18 +93,12 @@ pub enum CoordinatorError {
     OldNats(String, String),
     #[error("cannot listen on {0}: {1}; choose another address with --listen")]
     Listen(SocketAddr, io::Error),
+    #[error(
+        "cannot use --tls-cert and --tls-key: {0}; give PEM files of a certificate and its unencrypted key"
+    )]
+    Tls(io::Error),
     #[error("a part of the coordinator has stopped: {0}")]
     Stopped(String),
-}
-
-/// What the parts of one replica share.
-struct Shared {
-    store: Store,
-    runs: Runs,
-    pool: Pool,
-    scheduler: Mutex<Scheduler>,
-    leadership: Leadership,
-    tokens: Tokens,
 }
 
 type Parts = (Arc<Shared>, JoinSet<()>);
@@ -90,15 +106,13 @@ type Parts = (Arc<Shared>, JoinSet<()>);
 /// A replica that has read the journal, and is ready to serve.
 pub struct Coordinator {
     shared: Arc<Shared>,
-    listener: TcpListener,
+    listener: Listener,
     tasks: JoinSet<()>,
 }
 
 impl Coordinator {
     pub async fn start(options: CoordinatorOptions) -> Result<Self, CoordinatorError> {
-        let listener = TcpListener::bind(options.listen)
-            .await
-            .map_err(|e| CoordinatorError::Listen(options.listen, e))?;
+        let listener = Listener::bind(options.listen, options.tls.clone()).await?;
         let nats = options.nats.connect("hexfleet coordinator", None).await?;
         let version = nats.server_info().version;
         if !server::is_safe(&version) {
@@ -146,6 +160,13 @@ impl Coordinator {
         let shared = Arc::new(Shared {
             runs: Runs::new(store.clone(), changed),
             pool: Pool::new(store.clone()),
+            batches: Batches::new(store.clone()),
+            vault: Vault::open(
+                &store,
+                options.secrets_keys.iter().chain([&options.admin_token]).map(String::as_str),
+            )
+            .await?,
+            throttle: Throttle::new(options.rate_limit),
             scheduler: Mutex::new(Scheduler::new(options.lease)),
             leadership: Leadership::open(&store).await?,
             tokens: Tokens::new(&options.admin_token, &store.signing_key().await?),
@@ -159,6 +180,17 @@ impl Coordinator {
 
         let candidate = Arc::clone(&shared);
         tasks.spawn(async move { candidate.leadership.campaign().await });
+        if hexfleet_telemetry::is_exporting() {
+            tasks.spawn(traces::export(Arc::clone(&shared), shared.store.feed("traces").await?));
+        }
+        if let Some(webhook) = options.webhook.clone() {
+            tasks.spawn(webhook::deliver(
+                Arc::clone(&shared),
+                shared.store.feed("webhook").await?,
+                webhook,
+            ));
+        }
+        tasks.spawn(batches::keep(Arc::clone(&shared)));
         tasks.spawn(sweeper::keep_tidy(Arc::clone(&shared), options.retention));
         tasks.spawn(sweeper::keep_announcing(Arc::clone(&shared)));
         tasks.spawn(Dispatcher::subscribe(Arc::clone(&shared), changes).await?.run());
@@ -171,15 +203,19 @@ impl Coordinator {
     }
 
     pub fn address(&self) -> io::Result<SocketAddr> {
-        self.listener.local_addr()
+        self.listener.address()
+    }
+
+    pub fn url(&self) -> io::Result<String> {
+        Ok(format!("{}://{}", self.listener.scheme(), self.address()?))
     }
 
     pub async fn serve(mut self, shutdown: CancellationToken) -> Result<(), CoordinatorError> {
-        let api = axum::serve(self.listener, http::routes(Arc::clone(&self.shared)));
+        let api = self.listener.serve(http::routes(Arc::clone(&self.shared)));
         // Requests in flight are dropped: clients must survive a kill anyway.
         let stopped = tokio::select! {
             () = shutdown.cancelled() => None,
-            ended = api.into_future() => Some(format!("{ended:?}")),
+            ended = api => Some(format!("{ended:?}")),
             ended = self.tasks.join_next() => Some(format!("{ended:?}")),
         };
         self.tasks.shutdown().await;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use hexfleet_kernel::BlobId;
-use hexfleet_protocol::api::Sweep;
+use hexfleet_protocol::api::pool::Sweep;
 use hexfleet_protocol::blobs::{BlobError, Parcel};
 use hexfleet_protocol::journal::Actor;
 use hexfleet_protocol::now;
@@ -15,9 +15,9 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
-use crate::Shared;
 use crate::runs::RunError;
 use crate::store::{Extent, StoreError, Use, unavailable};
+use crate::{Shared, batches};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(60 * 60);
 const ANNOUNCE_EVERY: Duration = Duration::from_secs(2);
@@ -48,9 +48,9 @@ pub(crate) async fn keep_announcing(shared: Arc<Shared>) {
 }
 
 async fn tidy(shared: &Shared, retention: Option<Duration>) -> Result<(), RunError> {
-    for run in retention.into_iter().flat_map(|age| shared.runs.finished_before(now(), age)) {
-        shared.runs.remove(&run, Actor::Driver.into()).await?;
-        tracing::info!("removed {run}, which was past --retention");
+    for run in shared.runs.expired(now(), retention) {
+        shared.runs.remove(shared.runs.find_exactly(&run).await?, Actor::Driver.into()).await?;
+        tracing::info!("removed {run}, which had been kept long enough");
     }
     Ok(sweep(shared, Sweep::default()).await.map(drop)?)
 }
@@ -59,6 +59,7 @@ async fn tidy(shared: &Shared, retention: Option<Duration>) -> Result<(), RunErr
 pub(crate) async fn sweep(shared: &Shared, Sweep { all }: Sweep) -> Result<u64, StoreError> {
     let store = &shared.store;
     store.catch_up().await?;
+    batches::remove_emptied(shared).await;
     let removed = shared.runs.removed();
     let (before, unnamed) = (store.stored_bytes().await?, Mutex::new(store.blob_ids().await?));
     store.follow(Extent::Whole, |_, _, payload| strike_named(shared, payload, &unnamed)).await?;
@@ -67,6 +68,7 @@ pub(crate) async fn sweep(shared: &Shared, Sweep { all }: Sweep) -> Result<u64, 
         let Some(standing) = store.standing(&id).await? else { continue };
         let is_due = match standing.last_use {
             Some(Use::Run(run)) => removed.contains(&run),
+            Some(Use::Batch(batch)) => shared.batches.was_removed(batch),
             Some(Use::Doomed) => true,
             None => all,
         };

@@ -1,8 +1,27 @@
-//! Bearer tokens: the admin's, and those that are good for one attempt.
+//! Bearer tokens: the admin's, people's, and those that are good for one attempt.
 
-use hexfleet_kernel::AttemptId;
+use hexfleet_kernel::{AttemptId, BlobId};
+use hexfleet_protocol::blobs::Hasher;
 use hexfleet_protocol::dispatch::AttemptRef;
 use ring::hmac::{self, HMAC_SHA256, Key, Tag};
+use ring::rand::{SystemRandom, generate};
+
+/// Lets a scanner for leaked secrets recognise a person's token.
+const PREFIX: &str = "hexfleet_";
+
+/// A new token for a person, and the digest that is stored in its place.
+pub(crate) fn personal() -> (String, BlobId) {
+    let random: [u8; 32] =
+        generate(&SystemRandom::new()).expect("the system has randomness").expose();
+    let token = format!("{PREFIX}{}", hex::encode(random));
+    let digest = Hasher::of(token.as_bytes());
+    (token, digest)
+}
+
+/// `None` if it is not even in the form of a person's token.
+pub(crate) fn digest_of(token: &str) -> Option<BlobId> {
+    token.starts_with(PREFIX).then(|| Hasher::of(token.as_bytes()))
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Bearer {

@@ -1,18 +1,20 @@
 //! What an attempt is asked to do, and what came of it.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::ids::millis;
 use crate::{
-    Alias, AttemptId, BlobId, Change, Command, Files, Limit, NodeId, RunId, Sandbox, Signal,
-    Timestamp, Tokens, Usage, Worker, WorkerKind,
+    Alias, AttemptId, BlobId, Change, Command, Files, Limit, NodeId, Remote, RunId, Sandbox,
+    Signal, Timestamp, Tokens, Usage, Worker, WorkerKind,
 };
 
 /// All that an attempt needs.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Intent {
     pub run: RunId,
     pub alias: Alias,
@@ -23,6 +25,7 @@ pub struct Intent {
     pub sandbox: Sandbox,
     /// Counts from the start of the agent's or check's process.
     #[serde(rename = "bound_ms", with = "millis")]
+    #[schemars(with = "u64")]
     pub bound: Duration,
     /// Absent outside a git repository.
     pub files: Option<Files>,
@@ -32,14 +35,16 @@ pub struct Intent {
     pub branch: Option<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Work {
     Agent(Box<AgentWork>),
     Command(Command),
+    /// The runner does this itself, in no sandbox.
+    Clone(Remote),
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct AgentWork {
     pub worker: Worker,
     pub effort: Option<String>,
@@ -52,10 +57,11 @@ pub struct AgentWork {
     pub conversation: Option<Conversation>,
     /// How long it may print nothing.
     #[serde(default, rename = "idle_ms", with = "millis::optional")]
+    #[schemars(with = "Option<u64>")]
     pub idle: Option<Duration>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Conversation {
     pub kind: WorkerKind,
     pub id: String,
@@ -65,11 +71,12 @@ pub struct Conversation {
     pub tokens: Tokens,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Outcome {
     pub end: End,
     /// How long the agent or check ran, leaving out preparation.
     #[serde(rename = "ran_ms", with = "millis")]
+    #[schemars(with = "u64")]
     pub ran: Duration,
     /// The agent's final message, cut to [`crate::text::MESSAGE_LIMIT`].
     pub message: Option<String>,
@@ -88,9 +95,12 @@ pub struct Outcome {
     /// What the user should know, but which decides nothing.
     #[serde(default)]
     pub notes: Vec<String>,
+    /// Of a clone: the config and graphs in its `.hex/`, by their paths there.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub settings: BTreeMap<String, BlobId>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum End {
     /// The agent ended cleanly, or the steps ran, whether or not they passed.
@@ -123,7 +133,7 @@ pub enum End {
     },
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct StepResult {
     pub label: String,
     /// Absent if it was cut off.
@@ -134,7 +144,7 @@ pub struct StepResult {
     pub digest: BlobId,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Exit {
     Code(i32),
@@ -151,7 +161,7 @@ impl Intent {
     pub fn agent(&self) -> Option<&AgentWork> {
         match &self.work {
             Work::Agent(agent) => Some(agent),
-            Work::Command(_) => None,
+            Work::Command(_) | Work::Clone(_) => None,
         }
     }
 }
@@ -163,7 +173,7 @@ impl Outcome {
 
     /// The blobs that must be stored before this is journaled.
     pub fn blobs(&self) -> impl Iterator<Item = &BlobId> {
-        blobs(self.files.as_ref(), self.conversation.as_ref())
+        blobs(self.files.as_ref(), self.conversation.as_ref()).chain(self.settings.values())
     }
 }
 

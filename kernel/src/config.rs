@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::schema::{Word, worker_means_role};
 use crate::source::{Problem, or_empty};
-use crate::{Context, Sandbox, Source, SourceError, Template, text};
+use crate::{Context, Graph, Override, Sandbox, Source, SourceError, Template, text};
 
 /// The merged layers.
 #[derive(Debug, Clone, Default)]
@@ -19,6 +19,8 @@ pub struct Config {
     pub(crate) default_role: Option<String>,
     pub(crate) default_context: Context,
     pub sandbox: Sandbox,
+    budget: Vec<Override>,
+    graph_budgets: BTreeMap<String, Vec<Override>>,
 }
 
 /// A program that takes a prompt.
@@ -59,7 +61,7 @@ pub enum Capture {
 }
 
 /// A worker with all that a role adds to it.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Role {
     /// Carries the role's model, if it has one.
     pub worker: Worker,
@@ -87,7 +89,23 @@ pub(crate) struct Layer {
     defaults: Defaults,
     #[serde(deserialize_with = "or_empty")]
     sandbox: Sandbox,
+    /// Bounds that replace those of every graph, with the keys of `--budget`.
+    #[serde(deserialize_with = "or_empty")]
+    budget: Bounds,
+    /// Settings for one graph, by the `name` in it.
+    #[serde(deserialize_with = "or_empty")]
+    graphs: BTreeMap<String, Option<GraphSettings>>,
 }
+
+#[derive(Deserialize, Default, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct GraphSettings {
+    #[serde(deserialize_with = "or_empty")]
+    budget: Bounds,
+}
+
+#[derive(Deserialize, Default, JsonSchema)]
+struct Bounds(#[schemars(with = "BTreeMap<String, Word>")] BTreeMap<String, String>);
 
 #[derive(Deserialize, Default, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -142,6 +160,19 @@ impl Config {
         self.default_role = layer.defaults.role.or(self.default_role.take());
         self.default_context = layer.defaults.context.unwrap_or(self.default_context);
         self.sandbox.overlay(&layer.sandbox);
+        self.budget.extend(layer.budget.overrides());
+        for (name, settings) in layer.graphs {
+            let overrides = settings.iter().flat_map(|settings| settings.budget.overrides());
+            self.graph_budgets.entry(name).or_default().extend(overrides);
+        }
+    }
+
+    /// A bound for every graph may name a node that this one lacks.
+    pub(crate) fn override_bounds(&self, graph: &mut Graph) -> Result<(), String> {
+        let mut general = self.budget.clone();
+        general.retain(|one| one.node().is_none_or(|node| graph.nodes.contains_key(node)));
+        graph.override_bounds(&general)?;
+        graph.override_bounds(self.graph_budgets.get(&graph.name).map_or(&[], Vec::as_slice))
     }
 
     pub fn role_names(&self) -> impl Iterator<Item = &str> {
@@ -178,7 +209,28 @@ impl Layer {
         for (name, role) in &self.roles {
             problems.extend(role.iter().flat_map(|role| role.sandbox.problems(&["roles", name])));
         }
+        problems.extend(self.budget.problems(&[]));
+        for (name, graph) in &self.graphs {
+            problems
+                .extend(graph.iter().flat_map(|graph| graph.budget.problems(&["graphs", name])));
+        }
         problems
+    }
+}
+
+impl Bounds {
+    fn overrides(&self) -> impl Iterator<Item = Override> {
+        self.0.iter().filter_map(|(key, value)| Override::parse(key, value).ok())
+    }
+
+    fn problems(&self, owner: &[&str]) -> Vec<Problem> {
+        let wrong = |(key, value): (&String, &String)| {
+            Some(Problem::at(
+                &[owner, &["budget", key]].concat(),
+                Override::parse(key, value).err()?,
+            ))
+        };
+        self.0.iter().filter_map(wrong).collect()
     }
 }
 

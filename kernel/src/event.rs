@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Alias, AttemptId, BlobId, Change, Conversation, Credential, Deferral, Files, GitId,
+    Alias, AttemptId, BlobId, Change, Conversation, Credential, Deferral, Files, Filing, GitId,
     Incarnation, NodeId, Outcome, Plan, Requirement, Roles, RunId, RunnerName, Signal, text,
 };
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Event {
     /// Also enters the graph's entry node.
@@ -79,7 +80,7 @@ pub enum Event {
 }
 
 /// The process of a fleet that an attempt is given to.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Assignee {
     /// Only this NATS user may speak for the attempt.
     pub credential: Credential,
@@ -88,7 +89,7 @@ pub struct Assignee {
 }
 
 /// What a run needs to go on as a copy.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Move {
     /// The files that it began with, now with a snapshot.
     pub start: Files,
@@ -118,7 +119,7 @@ impl Event {
 }
 
 /// What a run starts from.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct RunSpec {
     pub id: RunId,
     pub alias: Alias,
@@ -133,10 +134,12 @@ pub struct RunSpec {
     /// Present if the run began from a commit, and not from the user's files.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub worktree: Option<Worktree>,
+    #[serde(flatten)]
+    pub filing: Filing,
 }
 
 /// The branch that a run has to itself.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Worktree {
     pub branch: String,
     pub base: GitId,
@@ -149,7 +152,7 @@ impl Worktree {
 }
 
 /// Where attempts do their work.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Place {
     /// In the user's checkout, which the user may edit meanwhile.
@@ -161,7 +164,7 @@ pub enum Place {
 }
 
 /// How a node was reached.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Via {
     Entry,
@@ -170,7 +173,7 @@ pub enum Via {
 }
 
 /// A requirement that does not hold.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Missing {
     pub requirement: Requirement,
     /// The node's latest signal.
@@ -179,7 +182,9 @@ pub struct Missing {
     pub changed: Vec<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum StopReason {
     // In rising order of finality: a later order replaces an earlier one only if it is greater.
@@ -189,7 +194,7 @@ pub enum StopReason {
     Cancel,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Loss {
     LeaseLapsed,
@@ -197,7 +202,7 @@ pub enum Loss {
     DriverDied,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Disposition {
     Succeeded,

@@ -1,10 +1,11 @@
 //! A run's files at one moment, described without git.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{BlobId, GitId};
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Files {
     /// The working tree, with its untracked, unignored files.
     pub tree: GitId,
@@ -13,7 +14,7 @@ pub struct Files {
 }
 
 /// What it takes to rebuild a checkout elsewhere.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Snapshot {
     /// The staged tree.
     pub index: GitId,
@@ -34,7 +35,7 @@ impl Files {
 }
 
 /// One path that differs between two trees.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Change {
     /// From the repository's root. One that is not UTF-8, or starts with `"`, is quoted and escaped.
     pub path: String,
@@ -42,7 +43,7 @@ pub struct Change {
     pub new: Option<FileVersion>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct FileVersion {
     /// In git's octal, such as `100644`.
     pub mode: String,

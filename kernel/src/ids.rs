@@ -6,6 +6,7 @@ use std::ops::Add;
 use std::str::FromStr;
 use std::time::{Duration, UNIX_EPOCH};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -45,7 +46,7 @@ macro_rules! text_id {
 /// An id that may be any text.
 macro_rules! free_id {
     ($(#[$attribute:meta])* $name:ident) => {
-        text_id!($(#[$attribute])* #[derive(schemars::JsonSchema)] #[schemars(inline)] $name);
+        text_id!($(#[$attribute])* #[derive(JsonSchema)] #[schemars(inline)] $name);
 
         impl From<&str> for $name {
             fn from(text: &str) -> Self {
@@ -58,7 +59,7 @@ macro_rules! free_id {
 /// An id that ends up in paths, subjects or argument lists, so its form is checked on the way in.
 macro_rules! checked_id {
     ($(#[$attribute:meta])* $name:ident, $expected:literal, $is_valid:expr) => {
-        text_id!($(#[$attribute])* #[serde(try_from = "String")] $name);
+        text_id!($(#[$attribute])* #[derive(JsonSchema)] #[serde(try_from = "String")] $name);
 
         impl TryFrom<String> for $name {
             type Error = InvalidId;
@@ -116,6 +117,27 @@ checked_id!(
         && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-".contains(&b))
 );
 
+checked_id!(
+    /// Someone who uses a fleet. It is also the name of their token.
+    Person,
+    "a person's name: use up to 100 lower-case letters, digits, '.', '_', '-' and '@'",
+    |text| (1..=100).contains(&text.len())
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'_' | b'-' | b'@'))
+);
+checked_id!(
+    /// The variable in which an attempt finds a person's secret.
+    SecretName,
+    "a secret's name: use up to 100 letters, digits and '_', and do not start with a digit or HEXFLEET_",
+    |text| text.len() <= 100 && crate::sandbox::is_variable_name(text) && !text.starts_with("HEXFLEET_")
+);
+checked_id!(
+    /// A date in UTC.
+    Day,
+    "a date such as 2026-12-25",
+    |text| text.len() == 10 && humantime::parse_rfc3339(&format!("{text}T00:00:00Z")).is_ok()
+);
+
 fn is_hex(text: &str) -> bool {
     text.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'))
 }
@@ -140,6 +162,13 @@ impl RunnerName {
     }
 }
 
+impl Person {
+    /// Whoever has the coordinator's own token.
+    pub fn admin() -> Self {
+        Self("admin".to_owned())
+    }
+}
+
 impl Alias {
     const MAX_LEN: usize = 160;
     const MAX_SLUG_LEN: usize = 120;
@@ -147,12 +176,12 @@ impl Alias {
     /// The id of a run that was given no name.
     pub fn generated(graph_name: &str, run: RunId, now: Timestamp) -> Self {
         let slug = Self::slug(graph_name).unwrap_or_else(|| "run".to_owned());
-        Self(format!("{}-{slug}-{:08x}", now.date(), run.0.as_fields().0))
+        Self(format!("{}-{slug}-{:08x}", now.day(), run.0.as_fields().0))
     }
 
     /// The id of a named run, unless the name has no ASCII letter or digit.
     pub fn named(name: &str, now: Timestamp) -> Option<Self> {
-        Some(Self(format!("{}-{}", now.date(), Self::slug(name)?)))
+        Some(Self(format!("{}-{}", now.day(), Self::slug(name)?)))
     }
 
     /// This id, and then those to try when it is taken.
@@ -170,14 +199,29 @@ impl Alias {
 }
 
 /// A run's identity in subjects, tokens and labels.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 pub struct RunId(pub Uuid);
 
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
+pub struct BatchId(pub Uuid);
+
 /// New at each start of a runner.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 pub struct Incarnation(pub Uuid);
 
 impl fmt::Display for RunId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl fmt::Display for BatchId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
     }
@@ -192,7 +236,9 @@ impl FromStr for RunId {
 }
 
 /// Counts from 1 across a run, and is written `att_1`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(try_from = "String", into = "String")]
 pub struct AttemptId(pub u32);
 
@@ -218,7 +264,9 @@ impl TryFrom<String> for AttemptId {
 }
 
 /// Milliseconds since the Unix epoch.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 pub struct Timestamp(pub u64);
 
 impl Timestamp {
@@ -227,8 +275,8 @@ impl Timestamp {
         Duration::from_millis(self.0.saturating_sub(earlier.0))
     }
 
-    fn date(self) -> String {
-        self.to_string()[.."YYYY-MM-DD".len()].to_owned()
+    pub fn day(self) -> Day {
+        Day(self.to_string()[.."YYYY-MM-DD".len()].to_owned())
     }
 }
 

@@ -5,13 +5,16 @@
 //! for, is left to a driver.
 
 mod attempt;
+mod budget;
 mod config;
 mod event;
 mod files;
+mod filing;
 mod graph;
 mod ids;
 mod limit;
 mod plan;
+mod remote;
 mod run;
 mod sandbox;
 pub mod schema;
@@ -22,23 +25,26 @@ mod usage;
 pub mod verdict;
 
 pub use attempt::{AgentWork, Conversation, End, Exit, Intent, Outcome, StepResult, Work};
+pub use budget::{Cap, CapSetting, Override, Usd};
 pub use config::{Capture, Config, Role, Roles, Worker, WorkerKind};
 pub use event::{
     Assignee, Disposition, Event, Loss, Missing, Move, Place, RunSpec, StopReason, Via, Worktree,
 };
 pub use files::{Change, FileVersion, Files, Snapshot};
+pub use filing::{Filing, Seat};
 pub use graph::{
     Acceptance, Agent, Budget, Command, Context, Ending, Evidence, Graph, Mode, Node, NodeKind,
     Requirement, Step,
 };
 pub use ids::{
-    Alias, AttemptId, BlobId, Credential, GitId, Incarnation, InvalidId, NodeId, RunId, RunnerName,
-    Signal, Timestamp,
+    Alias, AttemptId, BatchId, BlobId, Credential, Day, GitId, Incarnation, InvalidId, NodeId,
+    Person, RunId, RunnerName, SecretName, Signal, Timestamp,
 };
 pub use limit::{Deferral, Limit};
 pub use plan::{MAX_PROMPT_BYTES, Plan, PlanError};
+pub use remote::{Remote, RemoteError};
 pub use run::{FoldError, Input, OpenAttempt, PREPARE_BOUND, Rejection, Run};
-pub use sandbox::{Cpus, Memory, Sandbox};
+pub use sandbox::{Cpus, Memory, Network, Sandbox, Service};
 pub use source::{MAX_SOURCE_BYTES, Source, SourceError};
 pub use template::Template;
 pub use usage::{Spend, Tokens, Totals, Usage};

@@ -1,5 +1,6 @@
 //! All that is frozen before a run's first attempt. Resolving it is a pure function of texts.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::source::Problem;
@@ -10,7 +11,7 @@ use crate::{
 
 pub const MAX_PROMPT_BYTES: usize = 4 * 1024 * 1024;
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Plan {
     pub graph: Graph,
     /// Only those that the graph names.

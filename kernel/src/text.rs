@@ -27,6 +27,13 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
+/// With commas between the thousands.
+pub fn count(number: u64) -> String {
+    let digits = number.to_string();
+    let groups = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy);
+    groups.collect::<Vec<_>>().join(",")
+}
+
 /// Lists the first few of `items`, and counts the rest.
 pub fn some_of<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     let mut items = items.into_iter();
@@ -37,19 +44,24 @@ pub fn some_of<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     }
 }
 
+/// The one of `names` that is only a slip away from `wrong`.
+pub fn near_miss<'a>(wrong: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let distance =
+        |name: &str| strsim::damerau_levenshtein(&wrong.to_lowercase(), &name.to_lowercase());
+    let (distance, name) = names.into_iter().map(|name| (distance(name), name)).min()?;
+    (distance <= wrong.len().max(3) / 3).then_some(name)
+}
+
 /// The name that was probably meant, or else the choices.
 pub fn suggestion<'a>(wrong: &str, names: impl IntoIterator<Item = &'a str>) -> Option<String> {
     let names: Vec<_> = names.into_iter().collect();
-    let nearest = names
-        .iter()
-        .map(|name| {
-            (strsim::damerau_levenshtein(&wrong.to_lowercase(), &name.to_lowercase()), name)
-        })
-        .min()?;
-    Some(match nearest {
-        (distance, name) if distance <= wrong.len().max(3) / 3 => format!("did you mean `{name}`?"),
-        _ => format!("choose from {}", some_of(names.iter().map(|name| format!("`{name}`")))),
-    })
+    match near_miss(wrong, names.iter().copied()) {
+        Some(name) => Some(format!("did you mean `{name}`?")),
+        None if names.is_empty() => None,
+        None => {
+            Some(format!("choose from {}", some_of(names.iter().map(|name| format!("`{name}`")))))
+        }
+    }
 }
 
 #[cfg(test)]

@@ -79,6 +79,10 @@ impl Blobs {
         Self { store: Arc::new(store), patience }
     }
 
+    pub async fn contains(&self, id: &BlobId) -> Result<bool, BlobError> {
+        self.patiently(|| self.store.contains(id)).await
+    }
+
     pub async fn put(&self, content: Content<'_>) -> Result<BlobId, BlobError> {
         let (id, len) = copy_hashing(content.open().await?, tokio::io::sink()).await?;
         if len > MAX_BLOB_BYTES {
@@ -87,7 +91,7 @@ impl Blobs {
                 len >> 20
             )));
         }
-        if !self.patiently(|| self.store.contains(&id)).await? {
+        if !self.contains(&id).await? {
             self.patiently(|| self.store.store(&id, &content)).await?;
         }
         Ok(id)
@@ -120,7 +124,7 @@ impl Blobs {
     }
 
     pub async fn copy_to(&self, other: &Self, id: &BlobId) -> Result<(), BlobError> {
-        if !other.patiently(|| other.store.contains(id)).await? {
+        if !other.contains(id).await? {
             let file = tempfile::NamedTempFile::new()?;
             self.get_file(id, file.path()).await?;
             other.put(Content::File(file.path())).await?;

@@ -8,10 +8,17 @@ use hexfleet_kernel::{AttemptId, Credential, Incarnation, Outcome, RunId, Runner
 use serde::{Deserialize, Serialize};
 
 use crate::blobs::Parcel;
+use crate::limits::Limits;
 use crate::output::Chunk;
 
-/// Rises when a report gains something that an older coordinator would lose.
-pub const PROTOCOL: u32 = 1;
+/// Rises when a request or a report gains something that an older coordinator would lose. A
+/// coordinator serves every protocol up to its own.
+pub const PROTOCOL: u32 = 2;
+
+/// That of a process which names none.
+pub(crate) fn first_protocol() -> u32 {
+    1
+}
 
 /// The longest that a coordinator holds a poll, and so the time between heartbeats.
 pub const POLL_HOLD: Duration = Duration::from_secs(1);
@@ -79,6 +86,10 @@ pub struct Offer {
     pub labels: BTreeMap<String, String>,
     /// Names only.
     pub secrets: BTreeSet<String>,
+    #[serde(default = "first_protocol")]
+    pub protocol: u32,
+    #[serde(default)]
+    pub limits: Limits,
 }
 
 /// A request for work, and the heartbeat that renews the leases of the attempts held.
@@ -133,6 +144,9 @@ pub struct Assignment {
     /// Absent when large, and then to be fetched over HTTP. It stays JSON here, so that one which is
     /// too new for the runner costs it no other order.
     pub intent: Option<serde_json::Value>,
+    /// Whether some of its owner's secrets are to be fetched over HTTP.
+    #[serde(default)]
+    pub has_secrets: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,6 +1,9 @@
 //! The envelope of one decision, in JetStream and in a local journal alike.
 
+use std::fmt;
+
 use hexfleet_kernel::{Event, RunnerName, Timestamp};
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -8,7 +11,7 @@ use uuid::Uuid;
 pub const FORMAT: u32 = 1;
 
 /// `E` is a list of events, or a [`crate::blobs::Parcel`] of one.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Entry<E = Vec<Event>> {
     pub format: u32,
     /// Counts from 1 within its subject, so that a gap shows.
@@ -23,7 +26,7 @@ pub struct Entry<E = Vec<Event>> {
 }
 
 /// Who brought a decision about.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Cause {
     pub actor: Actor,
     /// The client's idempotency id.
@@ -31,7 +34,7 @@ pub struct Cause {
     pub request: Option<Uuid>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Actor {
     User(String),
@@ -55,6 +58,16 @@ impl DecodeError {
             Self::TooNew(_) => true,
             // A format may gain events and settings. serde tells of those only in words.
             Self::Malformed(error) => error.is_data() && error.to_string().starts_with("unknown "),
+        }
+    }
+}
+
+impl fmt::Display for Actor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::User(name) => f.pad(name),
+            Self::Runner(name) => name.fmt(f),
+            Self::Driver => f.pad("hexfleet"),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Connecting to NATS, for coordinators and runners alike.
 
 use std::fmt;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -9,7 +10,7 @@ use async_nats::{Client, ClientError, ConnectErrorKind, ConnectOptions, Event};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use crate::root_cause;
+use crate::{is_distrust, root_cause};
 
 /// One or more `nats://[user:password@]host[:port]`, with commas between them.
 #[derive(Clone)]
@@ -18,6 +19,8 @@ pub struct NatsAddress {
     servers: Vec<String>,
     user: Option<String>,
     password: Option<String>,
+    /// Trusted for TLS in place of the system's authorities.
+    authority: Option<PathBuf>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -31,13 +34,17 @@ pub enum NatsError {
         "cannot reach NATS at {0}: {1}. Start nats-server with JetStream (-js), or correct --nats"
     )]
     Unreachable(String, String),
+    #[error(
+        "NATS at {0} has a certificate that is not trusted ({1}); give its authority's with --ca, and use a host name that it covers"
+    )]
+    Untrusted(String, String),
 }
 
 impl FromStr for NatsAddress {
     type Err = NatsError;
 
     fn from_str(text: &str) -> Result<Self, NatsError> {
-        let mut address = Self { servers: Vec::new(), user: None, password: None };
+        let mut address = Self { servers: Vec::new(), user: None, password: None, authority: None };
         for server in text.split(',').map(str::trim) {
             let scheme = if server.contains("://") { "" } else { "nats://" };
             let url =
@@ -67,6 +74,11 @@ impl fmt::Display for NatsAddress {
 }
 
 impl NatsAddress {
+    /// `authority` is a file of PEM certificates.
+    pub fn trusting(self, authority: Option<&Path>) -> Self {
+        Self { authority: authority.map(Path::to_owned), ..self }
+    }
+
     /// The token that stands for this credential in subjects.
     pub fn credential(&self) -> String {
         let user = self.user.as_ref().filter(|_| self.password.is_some());
@@ -88,6 +100,9 @@ impl NatsAddress {
         if let Some(prefix) = inbox_prefix {
             options = options.custom_inbox_prefix(prefix);
         }
+        if let Some(authority) = &self.authority {
+            options = options.add_root_certificates(authority.clone());
+        }
         let has_said_why = AtomicBool::new(false);
         let options = options
             .name(name)
@@ -103,6 +118,7 @@ impl NatsAddress {
             ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
                 NatsError::Refused(self.to_string())
             }
+            _ if is_distrust(&error) => NatsError::Untrusted(self.to_string(), root_cause(&error)),
             _ => NatsError::Unreachable(self.to_string(), root_cause(&error)),
         })?;
         if !client.server_info().auth_required {

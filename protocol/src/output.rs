@@ -1,8 +1,9 @@
 //! What attempts print. It is stored outside the journal, as numbered chunks.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Chunk {
     /// Counts from 0 within the attempt, so that one stored twice is read once.
     pub n: u64,
@@ -13,7 +14,7 @@ pub struct Chunk {
 }
 
 /// The process that printed.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "from", rename_all = "snake_case")]
 pub enum Origin {
     Setup,
@@ -21,7 +22,7 @@ pub enum Origin {
     Step { label: String },
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Stream {
     Stdout,
@@ -29,7 +30,7 @@ pub enum Stream {
 }
 
 /// Where to read on from. The default is the start.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Cursor {
     /// Means something only to the store.
@@ -38,7 +39,7 @@ pub struct Cursor {
 }
 
 /// A page with no chunks is the end of what has been stored so far.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Page {
     pub chunks: Vec<Chunk>,
     pub next: Cursor,

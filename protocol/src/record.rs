@@ -77,8 +77,9 @@ impl Record {
             return Err(RecordError::Gap { expected: self.seq + 1 });
         }
         for event in &entry.events {
+            let queued_at = self.run.wants_runner();
             self.run.apply(event, entry.at)?;
-            self.note(event, entry.at);
+            self.note(event, entry.at, queued_at);
         }
         self.requests.extend(entry.cause.request);
         self.seq = entry.seq;
@@ -97,7 +98,7 @@ impl Record {
         self.history.iter().map(Arc::as_ref)
     }
 
-    fn note(&mut self, event: &Event, at: Timestamp) {
+    fn note(&mut self, event: &Event, at: Timestamp, queued_at: Option<Timestamp>) {
         if let Event::AttemptAssigned { attempt, runner, .. } = event {
             let (run, node) = (&self.run, self.run.current());
             let worker = match &run.node().kind {
@@ -112,6 +113,7 @@ impl Record {
                 worker_kind: run.plan().role_of(node).map(|role| role.worker.kind),
                 runner: runner.clone(),
                 state: AttemptState::Running,
+                queued_at_ms: queued_at,
                 started_at_ms: at,
                 ended_at_ms: None,
                 signal: None,

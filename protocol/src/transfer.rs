@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use hexfleet_kernel::{Alias, AttemptId, BlobId, Event, Place, Run, RunId};
+use hexfleet_kernel::{Alias, AttemptId, BlobId, Event, Person, Place, Run, RunId};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::blobs::{BlobError, Blobs};
@@ -11,7 +12,7 @@ use crate::journal::{DecodeError, Entry, FORMAT};
 use crate::record::Record;
 
 /// Names all the rest. It is a stored format.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Manifest {
     /// That of the journal.
     pub format: u32,
@@ -96,11 +97,12 @@ impl History {
         if has_all { Ok(()) } else { Err(TransferError::OtherCopy(called.clone())) }
     }
 
-    /// For a journal in which its own names are taken.
-    pub fn renamed(mut self, id: RunId, alias: Alias) -> Vec<Entry> {
+    /// For another journal, in which its own names may be taken, and its batch is unknown.
+    pub fn renamed(mut self, id: RunId, alias: Alias, owner: Option<Person>) -> Vec<Entry> {
         if let Event::RunCreated(spec) = &mut self.entries[0].events[0] {
             let spec = Arc::make_mut(spec);
             (spec.id, spec.alias) = (id, alias);
+            (spec.filing.owner, spec.filing.batch) = (owner.or(spec.filing.owner.take()), None);
         }
         self.entries
     }

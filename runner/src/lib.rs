@@ -15,9 +15,11 @@ mod spool;
 
 pub use adapter::{Narrator, probe, variables_of};
 pub use attempt::{Host, Site, Stop, archive_conversation, execute};
-pub use executor::{DockerExecutor, Executor, ExecutorError, ProcessExecutor};
+pub use executor::{
+    DockerExecutor, DockerSettings, Executor, ExecutorError, ProcessExecutor, Proxy,
+};
 pub use secrets::Secrets;
 pub use service::{DiskLimits, Runner, RunnerError, RunnerOptions};
 pub use session::Daemon;
-pub use shim::{SHIM_ARGUMENT, supervise};
+pub use shim::{SHIM_ARGUMENT, run_shim};
 pub use spool::read_output;

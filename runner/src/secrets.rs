@@ -3,10 +3,8 @@
 use std::collections::BTreeMap;
 
 use aho_corasick::{AhoCorasick, MatchKind};
+use hexfleet_protocol::api::people::{MIN_SECRET_BYTES, unshareable_login};
 use hexfleet_snapshot::Secret;
-
-/// Masking a shorter value would garble ordinary text.
-const MIN_GUARDED_LEN: usize = 6;
 
 pub struct Secrets {
     values: BTreeMap<String, String>,
@@ -28,12 +26,38 @@ impl Secrets {
     }
 
     fn new(values: BTreeMap<String, String>) -> Self {
+        Self::guarding(values, Vec::new())
+    }
+
+    /// With a person's own on top. Their login withholds each of `logins` that the runner has,
+    /// since a CLI that finds two would choose by rules of its own.
+    pub(crate) fn with_personal(
+        &self,
+        personal: BTreeMap<String, String>,
+        logins: &[&str],
+    ) -> Self {
+        let has_login = logins.iter().any(|&login| personal.contains_key(login));
+        let mut values = self.values.clone();
+        values.retain(|name, _| !(has_login && logins.contains(&name.as_str())));
+        values.extend(personal);
+        Self::guarding(values, self.guarded.clone())
+    }
+
+    /// `value` reaches attempts in some other way.
+    pub fn also_masking(mut self, name: &str, value: &str) -> Self {
+        self.guarded.push(Secret { name: name.to_owned(), value: value.to_owned() });
+        Self::guarding(self.values, self.guarded)
+    }
+
+    /// `others` are masked, and not offered.
+    fn guarding(values: BTreeMap<String, String>, others: Vec<Secret>) -> Self {
         // A value read from a file often ends in a newline that is not printed with it.
         let guarded = values
             .iter()
             .map(|(name, value)| Secret { name: name.clone(), value: value.trim().to_owned() });
+        let guarded = guarded.chain(others);
         let guarded: Vec<_> =
-            guarded.filter(|secret| secret.value.len() >= MIN_GUARDED_LEN).collect();
+            guarded.filter(|secret| secret.value.len() >= MIN_SECRET_BYTES).collect();
 
         // Agent CLIs print JSON, sometimes with JSON inside it.
         let spellings = guarded.iter().flat_map(|Secret { name, value }| {
@@ -42,9 +66,12 @@ impl Secrets {
             // A value of several lines may be printed with something between them.
             let lines =
                 value.lines().map(str::trim).filter(|line| is_telling(line)).map(str::to_owned);
+            let passwords =
+                passwords_in(value).filter(|password| password.len() >= MIN_SECRET_BYTES);
             spellings
                 .take(3)
                 .chain(lines)
+                .chain(passwords)
                 .map(move |spelling| (spelling, format!("[secret {name}]")))
         });
         let (spellings, masks): (Vec<_>, _) = spellings.unzip();
@@ -61,6 +88,11 @@ impl Secrets {
 
     pub fn names(&self) -> impl Iterator<Item = &String> {
         self.values.keys()
+    }
+
+    /// The first that several attempts could not use at once, with the reason.
+    pub fn unshareable(&self) -> Option<(&String, &'static str)> {
+        self.values.iter().find_map(|(name, value)| Some((name, unshareable_login(value)?)))
     }
 
     /// Those that are too short to mask.
@@ -87,7 +119,12 @@ impl Secrets {
 
 /// Braces and PEM's headings stand in many logs, and say nothing of a secret.
 fn is_telling(line: &str) -> bool {
-    line.len() >= 2 * MIN_GUARDED_LEN && !line.starts_with("-----")
+    line.len() >= 2 * MIN_SECRET_BYTES && !line.starts_with("-----")
+}
+
+/// Of lines that are URLs with a login. Tools print those alone.
+fn passwords_in(value: &str) -> impl Iterator<Item = String> {
+    value.lines().filter_map(|line| Some(url::Url::parse(line.trim()).ok()?.password()?.to_owned()))
 }
 
 fn json_escaped(text: &str) -> String {

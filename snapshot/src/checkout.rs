@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use hexfleet_kernel::{Change, Files, GitId};
+use hexfleet_kernel::{Change, Files, GitId, Remote};
 
 use crate::folders::read_optional;
 use crate::git::{Git, failure, parse_id, text_fields};
@@ -71,6 +71,20 @@ impl Checkout {
     /// The project's folder in the repository: empty, or ending in `/`.
     pub fn prefix(&self) -> &str {
         &self.prefix
+    }
+
+    /// Its `origin`, as [`Remote::name_of`] writes that, or else its folder's name.
+    pub async fn name(&self) -> Result<String> {
+        let origin = self.git.call(&["config", "remote.origin.url"]).optional().await?;
+        let main = self.common_dir.parent().filter(|_| self.common_dir.ends_with(".git"));
+        let folder = || {
+            main.unwrap_or(&self.root)
+                .file_name()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into_owned()
+        };
+        Ok(origin.map_or_else(folder, |url| Remote::name_of(&url)))
     }
 
     /// `dir` holds the tracker's objects and stat cache, and is reused if it exists.

@@ -60,8 +60,12 @@ impl Git {
         self
     }
 
+    pub(crate) fn inside(&self, folder: &Path) -> Self {
+        Self { folder: folder.to_owned(), ..self.clone() }
+    }
+
     pub(crate) fn in_work_tree(&self, root: &Path) -> Self {
-        Self { folder: root.to_owned(), ..self.clone() }.env("GIT_WORK_TREE", root)
+        self.inside(root).env("GIT_WORK_TREE", root)
     }
 
     pub(crate) fn with_index(&self, index: &Path) -> Self {

@@ -5,10 +5,12 @@
 //! own, so the user's are never written and an attempt's are never obeyed.
 
 mod checkout;
+mod clone;
 mod dot_git;
 mod fetch;
 mod folders;
 mod git;
+mod history;
 mod leaks;
 mod limits;
 mod packs;
@@ -71,6 +73,16 @@ pub enum Error {
         "the submodule {0} is not checked out here; run `git submodule update --init --recursive`"
     )]
     NoSubmodule(String),
+    #[error(
+        "cannot clone {url} ({cause}); check the URL, and for a private one `hexfleet secret set GIT_CREDENTIALS`"
+    )]
+    Uncloneable { url: String, cause: Box<Error> },
+    #[error(
+        "{url} has no branch, tag or commit {reference:?}; check the ref, and that it is pushed"
+    )]
+    NoSuchRef { url: String, reference: String },
+    #[error("the submodule at {0} is not among the runner's --allow-repo")]
+    ForbiddenSubmodule(String),
     #[error("the run has no snapshot of its files")]
     NoSnapshot,
     #[error(transparent)]

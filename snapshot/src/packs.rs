@@ -42,6 +42,11 @@ impl Range {
         store.git.call(&["rev-list", "--objects", "--stdin"]).input(self.0.clone()).text().await
     }
 
+    pub(crate) async fn count_commits(&self, store: &Store) -> Result<usize> {
+        let count = store.git.call(&["rev-list", "--count", "--stdin"]).input(self.0.clone());
+        Ok(count.text().await?.parse().unwrap_or(usize::MAX))
+    }
+
     /// `None` if the range is empty.
     pub(crate) async fn pack(&self, store: &Store) -> Result<Option<Pack>> {
         let pack = Pack::empty(&store.dir)?;

@@ -9,6 +9,7 @@ use tempfile::TempDir;
 
 use crate::folders::read_optional;
 use crate::git::{Git, failure, parse_id, text_fields};
+use crate::history::present;
 use crate::packs::{PackCache, Range};
 use crate::scan::{Forced, Scanner};
 use crate::state::{Repository, State, snapshot_of};
@@ -56,12 +57,8 @@ impl Results {
         };
         let states = (State::load(&start, blobs).await?, State::load(&latest, blobs).await?);
         states.0.configure(&store)?;
-        let wanted: String =
-            states.0.repository.settings.history.iter().map(|id| format!("{id}\n")).collect();
-        let found =
-            store.git.call(&["cat-file", "--batch-check"]).input(wanted.clone()).text().await?;
-        let has_history = !wanted.is_empty() && !found.contains("missing");
-
+        let history = &states.0.repository.settings.history;
+        let has_history = !history.is_empty() && present(&store, history.iter()).await? == *history;
         let cache = PackCache::open(&scratch.path().join("packs"))?;
         for files in [&start, &latest] {
             for id in snapshot_of(files)?.packs.iter().skip(usize::from(has_history)) {

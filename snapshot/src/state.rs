@@ -58,6 +58,9 @@ pub(crate) struct Settings {
     pub(crate) lfs_tree: Option<GitId>,
     /// What the first pack was made from.
     pub(crate) history: BTreeSet<GitId>,
+    /// The same for each later pack of the run's first snapshot that holds only history.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) layers: Vec<BTreeSet<GitId>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

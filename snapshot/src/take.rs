@@ -1,6 +1,6 @@
 //! Takes a snapshot of the user's checkout, or refuses one that would not look the same elsewhere.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
 
 use hexfleet_kernel::{Files, GitId, Snapshot, text};
@@ -8,6 +8,7 @@ use hexfleet_protocol::blobs::Blobs;
 
 use crate::folders::read_optional;
 use crate::git::text_fields;
+use crate::history::store_history;
 use crate::packs::Range;
 use crate::scan::{Forced, Purpose, Scanner};
 use crate::state::{IndexCopy, Repository, SPARSE_PATTERNS, Settings, State, USER_ATTRIBUTES};
@@ -33,10 +34,13 @@ struct Taking {
 
 impl Checkout {
     /// Stores HEAD, the index and the working tree. With `base`, it stores that commit instead.
+    ///
+    /// `known` are earlier snapshots in `blobs`. The history that one of them holds is not sent again.
     pub async fn snapshot(
         &self,
         base: Option<&GitId>,
         keep: &[String],
+        known: &[Files],
         blobs: &Blobs,
     ) -> Result<Taken> {
         let folder = tempfile::tempdir()?;
@@ -65,16 +69,20 @@ impl Checkout {
                 Forced { files: tracked_but_ignored, ..Forced::keeping(self.prefix(), keep) };
             Scanner::new(store.clone(), root, Purpose::Send).scan(&forced).await?
         };
+        // The history has packs of its own, since many runs share it.
+        let layers = store_history(&store, &state, known, blobs).await?;
+        let (mut packs, mut commits): (Vec<_>, VecDeque<_>) =
+            layers.into_iter().map(|layer| (layer.pack, layer.commits)).unzip();
         let settings = &mut state.repository.settings;
         settings.excludes += &store.added_excludes()?;
-        (settings.lfs_tree, settings.history) = (uses_lfs.then(|| tree.clone()), history.clone());
+        settings.lfs_tree = uses_lfs.then(|| tree.clone());
+        (settings.history, settings.layers) =
+            (commits.pop_front().unwrap_or_default(), commits.into());
 
-        // The history has a pack of its own, since many runs share it.
-        let mut packs = Vec::new();
-        for range in [of_history, Range::new(&state.roots(&tree), &history, state.heads())] {
-            if let Some(pack) = range.pack(&store).await? {
-                packs.push(pack.upload(blobs).await?);
-            }
+        if let Some(pack) =
+            Range::new(&state.roots(&tree), &history, state.heads()).pack(&store).await?
+        {
+            packs.push(pack.upload(blobs).await?);
         }
         let repository = blobs.put_json(&state.repository).await?;
         let State { index, head, branch, .. } = state;

@@ -195,6 +195,7 @@ fn answer_polls(world: &mut World, n: usize) {
             Some(Assignment {
                 id,
                 token: String::new(),
+                has_secrets: false,
                 intent: Some(serde_json::json!(intent.files)),
             })
         };

@@ -50,6 +50,8 @@ pub(super) fn boot(world: &mut World, n: usize) {
         park(world, n, id, outcome);
     }
     let offer = Offer {
+        protocol: hexfleet_protocol::dispatch::PROTOCOL,
+        limits: Default::default(),
         name: name(n),
         incarnation: Incarnation(world.uuid()),
         version: String::new(),

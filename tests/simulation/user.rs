@@ -56,6 +56,7 @@ fn create(world: &mut World, run: RunId, number: usize) {
         files: Some(runner::store_files(world, Vec::new())),
         prefix: String::new(),
         worktree: None,
+        filing: Default::default(),
     };
     let handler: Handler = Rc::new(move |world, n, done| {
         let entry = Entry::new(

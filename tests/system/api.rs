@@ -26,6 +26,7 @@ async fn copy_of(client: &Client, run: &str) -> NewRun {
         files,
         prefix: String::new(),
         base: None,
+        filing: Default::default(),
     }
 }
 

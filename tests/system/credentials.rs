@@ -138,7 +138,7 @@ fn an_attempts_token_opens_only_its_own_blobs_and_only_while_it_is_open() {
 
     block_on(async {
         let (rogue, admin) = (Impostor::connect(&url, "rogue").await, client(&fleet.server));
-        let Assignment { id, token, intent } = rogue.take_work().await;
+        let Assignment { id, token, intent, .. } = rogue.take_work().await;
         let (attempt, intent) = (
             admin.with_token(&token).unwrap(),
             serde_json::from_value::<Intent>(intent.unwrap()).unwrap(),

@@ -2,21 +2,28 @@
 //!
 //! `make test` fetches those parts, and names their folder in `HEXFLEET_TEST_BIN`.
 
+mod access;
 mod agents;
 mod api;
 mod bad_input;
+mod batches;
+mod budgets;
 mod chaos;
+mod clones;
 mod cluster;
 mod conformance;
 mod credentials;
+mod fair_share;
 mod faults;
 mod files;
 mod floods;
 mod formats;
 mod hostile;
+mod isolation;
 mod keeping;
 mod life_cycle;
 mod local;
+mod metrics;
 mod misbehaving;
 mod processes;
 mod providers;
@@ -24,9 +31,13 @@ mod recorded_agents;
 mod repositories;
 mod rig;
 mod sandbox;
+mod secrets;
 mod setup_verbs;
 mod terminal;
+mod tls;
+mod traces;
 mod transfer;
+mod webhooks;
 mod worktrees;
 
 #[path = "../promises.rs"]

@@ -35,7 +35,10 @@ fn a_finished_run_moves_whole_between_fleets_and_laptops() {
         }
         destination.hexfleet(&["prune"]).exits(0);
         let mut found = everything(destination, &run);
-        found[0]["uuid"] = expected[0]["uuid"].clone();
+        // A run that was pruned comes back with a new UUID, and so a new trace.
+        for id in ["uuid", "trace_id"] {
+            found[0][id] = expected[0][id].clone();
+        }
         assert!(found == expected, "{}", found[0]);
         assert_eq!(destination.json(&["runs"])["runs"].as_array().unwrap().len(), 1);
         file = exported(destination, &run);

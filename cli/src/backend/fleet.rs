@@ -3,21 +3,27 @@
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use hexfleet_kernel::{AttemptId, Roles, RunId};
-use hexfleet_protocol::api::{Command, CommandRequest, NewRun, PageQuery, StatusQuery, Sweep};
+use hexfleet_kernel::{AttemptId, Person, Roles};
+use hexfleet_protocol::api::people::Rank;
+use hexfleet_protocol::api::pool::Sweep;
+use hexfleet_protocol::api::{
+    Command, CommandRequest, NewRun, PageQuery, SnapshotQuery, StatusQuery,
+};
 use hexfleet_protocol::blobs::Blobs;
 use hexfleet_protocol::client::{Client, ClientError};
 use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::now;
 use hexfleet_protocol::output::{Cursor, Page};
 use hexfleet_protocol::transfer::{History, Manifest};
+use hexfleet_protocol::usage::{UsageQuery, UsageReport};
 use hexfleet_protocol::view::{RunFiles, RunPage, RunView};
 use hexfleet_snapshot::{Checkout, Results};
 use uuid::Uuid;
 
-use super::{Backend, Launch, Started, copy_blobs, take_snapshot};
+use super::{Backend, Launch, Started, WorktreeRequest, copy_blobs, take_snapshot};
 use crate::args::LocalArgs;
 use crate::error::{Error, Result, refuse};
+use crate::login::Endpoint;
 use crate::project::Project;
 
 /// Long enough for a coordinator or NATS to restart.
@@ -26,23 +32,58 @@ const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 pub(crate) struct Fleet {
     pub(crate) client: Client,
-    project: Project,
+    pub(super) project: Project,
 }
 
 impl Fleet {
-    pub(crate) fn new(server: &str, project: Project) -> Result<Self> {
-        let client = Client::new(server.parse()?)?;
-        match std::env::var("HEXFLEET_TOKEN").ok().filter(|token| !token.trim().is_empty()) {
-            Some(token) => Ok(Self { client: client.with_token(&token)?, project }),
-            None => refuse(format!(
-                "the fleet at {} needs a token; set HEXFLEET_TOKEN, or unset HEXFLEET_SERVER to run locally",
-                client.server()
-            )),
-        }
+    pub(crate) fn new(endpoint: &Endpoint, project: Project) -> Result<Self> {
+        Ok(Self { client: endpoint.client()?, project })
     }
 
-    fn blobs(&self) -> Blobs {
+    pub(super) fn blobs(&self) -> Blobs {
         Blobs::new(self.client.clone(), PATIENCE)
+    }
+
+    /// Whose token is in use.
+    pub(crate) async fn name(&self) -> Result<Person> {
+        Ok(patiently(|| self.client.me()).await?.name)
+    }
+
+    /// A wrong address, version, token or role should show before any slow work.
+    pub(crate) async fn check_may_start(&self) -> Result<()> {
+        let me = patiently(|| self.client.me()).await?;
+        if me.role < Rank::Member {
+            return refuse(format!(
+                "{} is a viewer, and cannot start runs; ask an admin for a member's token",
+                me.name
+            ));
+        }
+        Ok(patiently(|| self.client.ready()).await?)
+    }
+
+    pub(crate) async fn checkout(&self) -> Result<Checkout> {
+        Checkout::discover(&self.project.root).await?.ok_or_else(|| {
+            Error::Refused("a fleet works on a copy of a git repository, and this folder is in none; run `git init` first, or give --repo".to_owned())
+        })
+    }
+
+    /// Gives `new` the files of `checkout`, and uploads what the fleet lacks of those.
+    pub(crate) async fn upload(
+        &self,
+        checkout: &Checkout,
+        new: &mut NewRun,
+        worktree: Option<&WorktreeRequest>,
+    ) -> Result<()> {
+        let query = SnapshotQuery { repository: checkout.name().await? };
+        let known = patiently(|| self.client.snapshots(&query)).await?.snapshots;
+        (new.prefix, new.filing.repository) =
+            (checkout.prefix().to_owned(), Some(query.repository));
+        take_snapshot(checkout, new, worktree, &known, &self.blobs()).await
+    }
+
+    /// `new` has its files.
+    pub(crate) async fn start(&self, new: &NewRun) -> Result<RunView> {
+        insist(|| self.client.create(new)).await
     }
 }
 
@@ -75,9 +116,9 @@ where
 }
 
 /// The same for a request that changes something, and whose fate may stay unknown.
-async fn insist<F: Future<Output = Result<RunView, ClientError>>>(
+pub(crate) async fn insist<T, F: Future<Output = Result<T, ClientError>>>(
     send: impl Fn() -> F,
-) -> Result<RunView> {
+) -> Result<T> {
     match patiently(send).await {
         Err(error) if error.is_transient() && !error.never_left() => refuse(format!(
             "{error}. The request may still take effect, so look at `hexfleet runs` before you repeat it"
@@ -91,53 +132,31 @@ fn check_no_options(options: &LocalArgs) -> Result<()> {
         return Ok(());
     }
     refuse(
-        "on a fleet the runners choose the executor and network; to choose the image, set `sandbox.image`",
+        "on a fleet the runners choose the executor and network; to choose the image, set `sandbox.image`. To run here, give --local",
     )
 }
 
 #[async_trait]
 impl Backend for Fleet {
-    async fn create(
-        &self,
-        Launch { name, origin, plan, local, worktree }: Launch,
-    ) -> Result<Started> {
+    async fn create(&self, Launch { mut new, local, worktree }: Launch) -> Result<Started> {
         check_no_options(&local)?;
-        let Some(checkout) = Checkout::discover(&self.project.root).await? else {
-            return refuse(
-                "a fleet works on a copy of a git repository, and this folder is in none; run `git init` first",
-            );
-        };
-        let prefix = checkout.prefix().to_owned();
-        let mut new = NewRun {
-            id: RunId(Uuid::new_v4()),
-            name,
-            origin,
-            plan,
-            files: None,
-            prefix,
-            base: None,
-        };
-        // A wrong name, address or token should show before the slow part.
+        let checkout = self.checkout().await?;
         new.alias(now())?;
-        patiently(|| self.client.runners()).await?;
-        patiently(|| self.client.ready()).await?;
-        take_snapshot(&checkout, &mut new, worktree.as_ref(), &self.blobs()).await?;
-        let view = match insist(|| self.client.create(&new)).await {
+        self.check_may_start().await?;
+        self.upload(&checkout, &mut new, worktree.as_ref()).await?;
+        let view = match self.start(&new).await {
             // Someone has pruned in between.
             Err(Error::Client(ClientError::Incomplete(_))) => {
-                take_snapshot(&checkout, &mut new, worktree.as_ref(), &self.blobs()).await?;
-                insist(|| self.client.create(&new)).await
+                self.upload(&checkout, &mut new, worktree.as_ref()).await?;
+                self.start(&new).await
             }
             created => created,
         };
         Ok(Started { view: view?, driver: None })
     }
 
-    async fn resume(&self, run: &str, roles: Roles) -> Result<Started> {
-        Ok(Started {
-            view: self.command(run, Command::Resume { roles: Some(roles) }).await?,
-            driver: None,
-        })
+    async fn resume(&self, run: &str, roles: Option<Roles>) -> Result<Started> {
+        Ok(Started { view: self.command(run, Command::Resume { roles }).await?, driver: None })
     }
 
     async fn command(&self, run: &str, command: Command) -> Result<RunView> {
@@ -169,7 +188,7 @@ impl Backend for Fleet {
     ) -> Result<RunView> {
         check_no_options(options)?;
         let history = History::load(manifest, from).await?;
-        patiently(|| self.client.runners()).await?;
+        self.check_may_start().await?;
         copy_blobs(&history, from, &self.blobs()).await?;
         for id in manifest.output.values().chain([&manifest.journal]) {
             from.copy_to(&self.blobs(), id).await?;
@@ -177,9 +196,12 @@ impl Backend for Fleet {
         insist(|| self.client.import(manifest)).await
     }
 
-    async fn runs(&self, after: Option<String>) -> Result<RunPage> {
-        let query = PageQuery { after };
-        Ok(patiently(|| self.client.runs(&query)).await?)
+    async fn runs(&self, query: &PageQuery) -> Result<RunPage> {
+        Ok(patiently(|| self.client.runs(query)).await?)
+    }
+
+    async fn usage(&self, query: &UsageQuery) -> Result<UsageReport> {
+        Ok(patiently(|| self.client.usage(query)).await?)
     }
 
     async fn status(&self, run: &str, query: StatusQuery) -> Result<RunView> {

@@ -1,28 +1,31 @@
 //! Where runs live: on this machine or on a fleet. Each verb is written once, against [`Backend`].
 
+mod cloned;
 mod fleet;
 mod local;
 
 use async_trait::async_trait;
-use hexfleet_kernel::{AttemptId, Plan, Roles};
-use hexfleet_protocol::api::{Command, NewRun, StatusQuery, Sweep};
+use hexfleet_kernel::{AttemptId, Files, Roles};
+use hexfleet_protocol::api::pool::Sweep;
+use hexfleet_protocol::api::{Command, NewRun, PageQuery, StatusQuery};
 use hexfleet_protocol::blobs::Blobs;
 use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::output::{Chunk, Cursor, Page};
 use hexfleet_protocol::transfer::{History, Manifest};
+use hexfleet_protocol::usage::{UsageQuery, UsageReport};
 use hexfleet_protocol::view::{RunPage, RunView};
 use hexfleet_snapshot::{Checkout, Results};
 
 use crate::args::LocalArgs;
 use crate::error::Result;
-pub(crate) use fleet::{Fleet, patiently};
+pub(crate) use cloned::Cloned;
+pub(crate) use fleet::{Fleet, insist, patiently};
 pub(crate) use local::{Driver, Local};
 
 /// A run that is about to start.
 pub(crate) struct Launch {
-    pub(crate) name: Option<String>,
-    pub(crate) origin: String,
-    pub(crate) plan: Plan,
+    /// It has no files yet.
+    pub(crate) new: NewRun,
     pub(crate) local: LocalArgs,
     pub(crate) worktree: Option<WorktreeRequest>,
 }
@@ -48,12 +51,13 @@ async fn take_snapshot(
     checkout: &Checkout,
     new: &mut NewRun,
     worktree: Option<&WorktreeRequest>,
+    known: &[Files],
     blobs: &Blobs,
 ) -> Result<()> {
     if let Some(worktree) = worktree {
         worktree.for_copy(checkout, new).await?;
     }
-    let taken = checkout.snapshot(new.base.as_ref(), &new.plan.kept_paths(), blobs).await?;
+    let taken = checkout.snapshot(new.base.as_ref(), &new.plan.kept_paths(), known, blobs).await?;
     taken.warnings.iter().for_each(crate::console::warning);
     new.files = Some(taken.files);
     Ok(())
@@ -78,7 +82,8 @@ pub(crate) trait Backend: Send + Sync {
     /// After an error there is no run.
     async fn create(&self, launch: Launch) -> Result<Started>;
 
-    async fn resume(&self, run: &str, roles: Roles) -> Result<Started>;
+    /// With no `roles`, the run keeps its own.
+    async fn resume(&self, run: &str, roles: Option<Roles>) -> Result<Started>;
 
     async fn command(&self, run: &str, command: Command) -> Result<RunView>;
 
@@ -100,7 +105,9 @@ pub(crate) trait Backend: Send + Sync {
         options: &LocalArgs,
     ) -> Result<RunView>;
 
-    async fn runs(&self, after: Option<String>) -> Result<RunPage>;
+    async fn runs(&self, query: &PageQuery) -> Result<RunPage>;
+
+    async fn usage(&self, query: &UsageQuery) -> Result<UsageReport>;
 
     async fn status(&self, run: &str, query: StatusQuery) -> Result<RunView>;
 

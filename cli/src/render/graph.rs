@@ -41,6 +41,7 @@ fn summary(plan: &Plan, node: &Node) -> String {
                 command.steps.iter().map(|step| step.argv.join(" ").replace('\n', " ")).collect();
             format!("$ {}", steps.join(if command.mode == Mode::Parallel { " & " } else { " && " }))
         }
+        NodeKind::Clone(remote) => format!("clones {}", remote.url()),
         NodeKind::Human { .. } => "asks a person".to_owned(),
         NodeKind::Terminal(Ending::Succeeded) => "succeeds".to_owned(),
         NodeKind::Terminal(Ending::Failed) => "fails".to_owned(),
@@ -57,6 +58,7 @@ pub(crate) fn text(plan: &Plan, origin: &str, description: Option<&str>) {
         budget.elapsed.map(|elapsed| format!("{} in all", span(elapsed))),
         Some(format!("{} for each attempt", span(budget.attempt))),
         budget.output_tokens.map(|tokens| format!("{} output tokens", super::count(tokens))),
+        Some(budget.spend.to_string()).filter(|cap| !cap.is_empty()),
     ];
     console::line(
         Text::styled(DIM, "\nbounds    ").plain(text::some_of(bounds.into_iter().flatten())),
@@ -91,7 +93,7 @@ pub(crate) fn mermaid(plan: &Plan) -> String {
     for (n, (id, node)) in nodes.iter().enumerate() {
         let (open, close) = match node.kind {
             NodeKind::Agent(_) => ("[", "]"),
-            NodeKind::Command(_) => ("[[", "]]"),
+            NodeKind::Command(_) | NodeKind::Clone(_) => ("[[", "]]"),
             NodeKind::Human { .. } => ("{{", "}}"),
             NodeKind::Terminal(_) => ("([", "])"),
         };

@@ -1,5 +1,6 @@
 //! Runs, attempts and figures in words.
 
+pub(crate) mod batch;
 pub(crate) mod ending;
 pub(crate) mod graph;
 pub(crate) mod live;
@@ -9,7 +10,9 @@ pub(crate) mod status;
 use std::time::Duration;
 
 use anstyle::Style;
-use hexfleet_kernel::{Disposition, Signal, Totals};
+pub(crate) use hexfleet_kernel::text::count;
+use hexfleet_kernel::{Disposition, Signal, Timestamp, Totals, Usd};
+use hexfleet_protocol::usage::Spent;
 use hexfleet_protocol::view::{AttemptState, AttemptView};
 
 use crate::console::{self, BAD, DIM, GOOD, NOTABLE, PLAIN, Text, printable};
@@ -24,22 +27,34 @@ pub(crate) fn duration(span: Duration) -> String {
     }
 }
 
-pub(crate) fn count(number: u64) -> String {
-    let digits = number.to_string();
-    let groups = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy);
-    groups.collect::<Vec<_>>().join(",")
-}
-
 pub(crate) fn plural(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// Prices are never estimated, so a total may be only a lower bound.
+/// Prices are never estimated, so what has none is said to be unpriced, and never shown as zero.
+fn price(micro_usd: Option<u64>, has_unpriced: bool) -> Option<String> {
+    let parts = micro_usd
+        .map(|cost| Usd(cost).to_string())
+        .into_iter()
+        .chain(has_unpriced.then(|| "unpriced".to_owned()));
+    parts.reduce(|priced, rest| format!("{priced} + {rest}"))
+}
+
 pub(crate) fn cost(totals: &Totals) -> Option<String> {
-    let dollars = totals.cost_micro_usd as f64 / 1e6;
-    let decimals = if dollars < 0.1 { 4 } else { 2 };
-    let more = if totals.cost_is_partial { "+" } else { "" };
-    (totals.cost_micro_usd > 0).then(|| format!("${dollars:.decimals$}{more}"))
+    price(
+        Some(totals.cost_micro_usd).filter(|&cost| cost > 0),
+        totals.cost_is_partial && totals.tokens > 0,
+    )
+}
+
+/// Its tokens and its cost. Both are empty if no agent has reported.
+pub(crate) fn spent_cells(spent: &Spent) -> [String; 2] {
+    let tokens = (spent.tokens > 0).then(|| count(spent.tokens));
+    [tokens, price(spent.cost_micro_usd, spent.unpriced_tokens > 0)].map(Option::unwrap_or_default)
+}
+
+pub(crate) fn ago(at: Timestamp) -> String {
+    format!("{} ago", duration(hexfleet_protocol::now().since(at)))
 }
 
 pub(crate) fn spend(totals: &Totals) -> Option<String> {

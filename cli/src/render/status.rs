@@ -1,12 +1,10 @@
 //! `status` and `runs`, for people.
 
 use hexfleet_kernel::{RunnerName, Totals};
-use hexfleet_protocol::now;
+
 use hexfleet_protocol::view::{AttemptView, RunPage, RunView, UsageView};
 
-use super::{
-    cost, count, disposition_style, duration, ending_of, indented, spend, table, time_taken,
-};
+use super::{ago, cost, count, disposition_style, ending_of, indented, spend, table, time_taken};
 use crate::console::{self, BOLD, DIM, Text};
 
 pub(crate) fn run(view: &RunView, with_usage: bool) {
@@ -23,12 +21,23 @@ pub(crate) fn run(view: &RunView, with_usage: bool) {
     field("graph", &format!("{} ({})", view.graph, view.origin));
     field("node", view.current.as_str());
     let optional = [
+        ("owner", view.filing.owner.as_ref().map(ToString::to_string)),
+        (
+            "cloned",
+            view.filing
+                .repository
+                .as_ref()
+                .zip(view.filing.reference.as_ref())
+                .map(|(name, at)| format!("{name} at {at}")),
+        ),
+        ("batch", view.filing.batch.map(|seat| seat.id.to_string())),
         ("branch", view.branch.clone()),
         ("why", view.why.clone()),
         ("waiting for", view.waiting_for.clone()),
         ("question", view.question.as_deref().map(|question| format!("\n{}", indented(question)))),
         ("queued", (!view.queued.is_empty()).then(|| view.queued.join(", "))),
         ("spent", spend(&view.usage.total)),
+        ("trace", Some(view.trace_id.clone()).filter(|id| !id.is_empty())),
     ];
     optional
         .iter()
@@ -89,25 +98,28 @@ fn usage(usage: &UsageView) {
     table(["", "INPUT", "OUTPUT", "CACHE READ", "CACHE WRITE", "COST"], rows);
 }
 
-pub(crate) fn page(page: &RunPage) {
+pub(crate) fn page(page: &RunPage, everyone: bool) {
     if page.runs.is_empty() {
         return console::line("No runs yet. Start one with `hexfleet run`.");
     }
+    let is_mixed = everyone || page.runs.iter().any(|row| row.owner != page.runs[0].owner);
     let rows = page.runs.iter().map(|row| {
         let status = row.status.as_deref().unwrap_or("unreadable").trim_start_matches("finished:");
         [
             row.run_id.clone(),
+            row.owner.as_ref().filter(|_| is_mixed).map(ToString::to_string).unwrap_or_default(),
             if row.hung { "hung" } else { status }.to_owned(),
             row.current.as_ref().map(ToString::to_string).unwrap_or_default(),
             row.attempts.to_string(),
-            row.updated_at_ms
-                .map(|at| format!("{} ago", duration(now().since(at))))
-                .unwrap_or_default(),
+            row.updated_at_ms.map(ago).unwrap_or_default(),
             row.error.clone().unwrap_or_default(),
         ]
     });
-    table(["RUN", "STATE", "NODE", "ATTEMPTS", "ACTIVE", "ERROR"], rows);
+    table(["RUN", "OWNER", "STATE", "NODE", "ATTEMPTS", "ACTIVE", "ERROR"], rows);
     if let Some(next) = &page.next {
-        console::line(format!("For more: hexfleet runs --after {next}"));
+        console::line(format!(
+            "For more: hexfleet runs --after {next}{}",
+            if everyone { " --everyone" } else { "" }
+        ));
     }
 }

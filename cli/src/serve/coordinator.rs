@@ -1,12 +1,16 @@
 //! `coordinator`.
 
 use std::net::SocketAddr;
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use hexfleet_coordinator::{Coordinator, CoordinatorOptions, MIN_LEASE};
+use hexfleet_coordinator::{Coordinator, CoordinatorOptions, MIN_LEASE, Tls, Webhook};
+use hexfleet_protocol::nats::NatsAddress;
 
 use super::become_server;
-use crate::error::{Result, refuse};
+use crate::error::{Error, Result, refuse};
+use crate::login::variable;
 
 #[derive(clap::Args)]
 pub(crate) struct CoordinatorArgs {
@@ -19,6 +23,12 @@ pub(crate) struct CoordinatorArgs {
     /// How many nodes of a NATS cluster keep a copy of the journal. It counts at the first start
     #[arg(long, env = "HEXFLEET_REPLICAS", value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=5))]
     replicas: u8,
+    /// Serve HTTPS with this PEM certificate. It is read again each minute
+    #[arg(long, env = "HEXFLEET_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, env = "HEXFLEET_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
     #[command(flatten)]
     policy: Policy,
 }
@@ -28,10 +38,49 @@ pub(crate) struct CoordinatorArgs {
 pub(super) struct Policy {
     /// How long a runner may be silent before its attempts are repeated elsewhere
     #[arg(long, env = "HEXFLEET_LEASE", value_name = "DURATION", default_value = "15s", value_parser = parse_lease)]
-    pub(super) lease: Duration,
+    lease: Duration,
     /// Remove runs this long after they have ended [default: keep them]
     #[arg(long, env = "HEXFLEET_RETENTION", value_name = "DURATION", value_parser = humantime::parse_duration)]
-    pub(super) retention: Option<Duration>,
+    retention: Option<Duration>,
+    /// Requests a second for each person, with bursts of five times that
+    #[arg(long, env = "HEXFLEET_RATE_LIMIT", value_name = "N", default_value = "200")]
+    rate_limit: NonZeroU32,
+    /// Tell this URL when a run ends or needs a person. HEXFLEET_WEBHOOK_SECRET signs that
+    #[arg(long, env = "HEXFLEET_WEBHOOK", value_name = "URL", hide_env_values = true)]
+    webhook: Option<String>,
+}
+
+impl Policy {
+    /// For one replica, without TLS.
+    pub(super) fn options(
+        &self,
+        nats: NatsAddress,
+        listen: SocketAddr,
+        admin_token: String,
+        ca: Option<&Path>,
+    ) -> Result<CoordinatorOptions> {
+        let webhook = self.webhook.as_ref().filter(|url| !url.is_empty()).map(|url| {
+            let lacking = "--webhook needs HEXFLEET_WEBHOOK_SECRET; set it, to `whsec_` and the output of `openssl rand -base64 32` for one";
+            Webhook::new(url, &variable("HEXFLEET_WEBHOOK_SECRET").ok_or(lacking)?, ca)
+        });
+        let keys = variable("HEXFLEET_SECRETS_KEY").unwrap_or_default();
+        Ok(CoordinatorOptions {
+            nats,
+            listen,
+            admin_token,
+            lease: self.lease,
+            retention: self.retention,
+            replicas: 1,
+            tls: None,
+            secrets_keys: keys
+                .split(',')
+                .filter(|key| !key.trim().is_empty())
+                .map(str::to_owned)
+                .collect(),
+            rate_limit: self.rate_limit,
+            webhook: webhook.transpose().map_err(Error::Refused)?,
+        })
+    }
 }
 
 fn parse_lease(text: &str) -> Result<Duration, String> {
@@ -41,27 +90,23 @@ fn parse_lease(text: &str) -> Result<Duration, String> {
     })
 }
 
-pub(crate) async fn coordinator(args: CoordinatorArgs) -> Result<()> {
-    let Some(admin_token) =
-        std::env::var("HEXFLEET_ADMIN_TOKEN").ok().filter(|token| !token.trim().is_empty())
-    else {
+pub(crate) async fn coordinator(args: CoordinatorArgs, ca: Option<&Path>) -> Result<()> {
+    let Some(admin_token) = variable("HEXFLEET_ADMIN_TOKEN") else {
         return refuse(
             "the coordinator needs an admin token; set HEXFLEET_ADMIN_TOKEN, to the output of `openssl rand -hex 32` for one",
         );
     };
+    let nats = args.nats.parse::<NatsAddress>()?.trusting(ca);
     let options = CoordinatorOptions {
-        nats: args.nats.parse()?,
-        listen: args.listen,
-        admin_token,
-        lease: args.policy.lease,
-        retention: args.policy.retention,
         replicas: args.replicas.into(),
+        tls: args.tls_cert.zip(args.tls_key).map(|(certificate, key)| Tls { certificate, key }),
+        ..args.policy.options(nats, args.listen, admin_token, ca)?
     };
     let shutdown = become_server()?;
     let Some(started) = shutdown.run_until_cancelled(Coordinator::start(options)).await else {
         return Ok(());
     };
     let coordinator = started?;
-    tracing::info!("listening on http://{}", coordinator.address()?);
+    tracing::info!("listening on {}", coordinator.url()?);
     Ok(coordinator.serve(shutdown).await?)
 }

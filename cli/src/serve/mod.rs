@@ -11,9 +11,6 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use tokio_util::sync::CancellationToken;
-use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 use crate::error::{Error, Result, refuse};
 use crate::signals::Signals;
@@ -24,17 +21,7 @@ pub(crate) use up::{UpArgs, up};
 
 /// Starts logging to stderr, and returns the token that a signal cancels.
 fn become_server() -> Result<CancellationToken> {
-    let targets = match std::env::var("HEXFLEET_LOG") {
-        Ok(wanted) => wanted.parse().map_err(|_| {
-            Error::Refused("HEXFLEET_LOG must look like `hexfleet=debug`".to_owned())
-        })?,
-        Err(_) => Targets::new().with_target("hexfleet", Level::INFO),
-    };
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .log_internal_errors(false);
-    tracing_subscriber::registry().with(lines).with(targets).init();
+    crate::logging::start_for_server()?;
     Ok(Signals::catch()?.into_shutdown())
 }
 

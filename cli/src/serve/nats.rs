@@ -8,8 +8,8 @@ use hexfleet_protocol::nats::NatsAddress;
 use hexfleet_runner::Daemon;
 
 use super::credential::Users;
-use super::up::write_private;
 use crate::error::{Error, Result, refuse};
+use crate::user_file::write_private;
 
 const CONFIG: &str = include_str!("../../../deploy/nats.conf");
 const STORE_DIR: &str = r#""/var/lib/nats""#;

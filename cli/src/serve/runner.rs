@@ -4,11 +4,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hexfleet_kernel::RunnerName;
+use hexfleet_kernel::{Cpus, Memory, RunnerName};
 use hexfleet_protocol::client::Client;
+use hexfleet_protocol::limits::Limits;
 use hexfleet_protocol::nats::NatsAddress;
 use hexfleet_runner::{
-    DiskLimits, DockerExecutor, Executor, Host, ProcessExecutor, Runner, RunnerOptions, Secrets,
+    DiskLimits, DockerExecutor, DockerSettings, Executor, Host, ProcessExecutor, Proxy, Runner,
+    RunnerOptions, Secrets,
 };
 
 use super::{OwnFolder, become_server};
@@ -61,6 +63,21 @@ pub(super) struct Abilities {
         hide_env_values = true
     )]
     secret: Vec<String>,
+    /// An HTTP proxy for attempts: http://[user:password@]host:port
+    #[arg(long, env = "HEXFLEET_PROXY", value_name = "URL", hide_env_values = true)]
+    proxy: Option<String>,
+    /// The most that `sandbox.cpus` may ask for
+    #[arg(long, env = "HEXFLEET_MAX_CPUS", value_name = "N", value_parser = |text: &str| Cpus::try_from(text.to_owned()))]
+    max_cpus: Option<Cpus>,
+    /// The most that `sandbox.memory` may ask for
+    #[arg(long, env = "HEXFLEET_MAX_MEMORY", value_name = "SIZE", value_parser = parse_size)]
+    max_memory: Option<u64>,
+    /// Take only these images, for attempts and services. `*` stands for any text. May be repeated
+    #[arg(long, env = "HEXFLEET_ALLOW_IMAGE", value_name = "PATTERN", value_delimiter = ',')]
+    allow_image: Vec<String>,
+    /// Clone only these URLs. `*` stands for any text. May be repeated
+    #[arg(long, env = "HEXFLEET_ALLOW_REPO", value_name = "PATTERN", value_delimiter = ',')]
+    allow_repo: Vec<String>,
     /// The most that a runner's folder may hold
     #[arg(long, env = "HEXFLEET_MAX_DISK", value_name = "SIZE", default_value = "50g", value_parser = parse_size)]
     max_disk: u64,
@@ -73,7 +90,7 @@ pub(super) struct Abilities {
 }
 
 fn parse_size(text: &str) -> Result<u64, &'static str> {
-    let size = hexfleet_kernel::Memory::try_from(text.to_owned());
+    let size = Memory::try_from(text.to_owned());
     size.map(|size| size.bytes).map_err(|_| "give a size of 6m or more, such as 500m or 20g")
 }
 
@@ -98,6 +115,18 @@ impl Abilities {
                 ));
             }
         }
+        if let Some((name, why)) = secrets.unshareable() {
+            return refuse(format!("--secret {name} cannot be shared between attempts: {why}"));
+        }
+        let needs_containers = self.max_cpus.is_some()
+            || self.max_memory.is_some()
+            || !self.allow_image.is_empty()
+            || self.proxy.is_some();
+        if needs_containers && self.executor == ExecutorKind::Process {
+            return refuse(
+                "the process executor cannot enforce --max-cpus, --max-memory, --allow-image or --proxy; use --executor docker",
+            );
+        }
         secrets
             .unguarded()
             .for_each(|name| tracing::warn!("the secret {name} is too short to be masked"));
@@ -115,20 +144,41 @@ impl Abilities {
     }
 
     pub(super) async fn host(&self, dir: &Path) -> Result<Host> {
+        let proxy = self
+            .proxy
+            .as_deref()
+            .filter(|url| !url.is_empty())
+            .map(str::parse::<Proxy>)
+            .transpose()
+            .or_else(refuse)?;
+        let mut secrets = Secrets::from_env(&self.secret);
+        if let Some(password) = proxy.as_ref().and_then(Proxy::password) {
+            secrets = secrets.also_masking("--proxy", password);
+        }
+        let limits = Limits {
+            max_cpus: self.max_cpus,
+            max_memory: self.max_memory.map(|bytes| Memory { bytes }),
+            allowed_images: self.allow_image.clone(),
+            allowed_repositories: self.allow_repo.clone(),
+        };
         let executor: Arc<dyn Executor> = match self.executor {
             ExecutorKind::Process => {
                 Arc::new(ProcessExecutor::for_runner(dir, self.secret.clone()))
             }
             ExecutorKind::Docker => {
-                let docker =
-                    DockerExecutor::connect(dir, self.image.clone(), self.network.clone()).await?;
+                let (image, network) = (self.image.clone(), self.network.clone());
+                let docker = DockerExecutor::connect(
+                    dir,
+                    DockerSettings { image, network, proxy, limits: limits.clone() },
+                )
+                .await?;
                 if let Some(image) = &self.image {
                     docker.ensure_image(image).await?;
                 }
                 Arc::new(docker)
             }
         };
-        Ok(Host::new(executor, Secrets::from_env(&self.secret)))
+        Ok(Host { limits, ..Host::new(executor, secrets) })
     }
 
     pub(super) fn options(
@@ -153,13 +203,18 @@ impl Abilities {
     }
 }
 
-pub(crate) async fn runner(args: RunnerArgs, server: Option<&str>) -> Result<()> {
+pub(crate) async fn runner(
+    args: RunnerArgs,
+    server: Option<&str>,
+    ca: Option<&Path>,
+) -> Result<()> {
     let Some(server) = server else {
         return refuse(
             "a runner needs its coordinator's address; give --server, or set HEXFLEET_SERVER",
         );
     };
-    let (nats, api) = (args.nats.parse()?, Client::new(server.parse()?)?);
+    let (nats, api) =
+        (args.nats.parse::<NatsAddress>()?.trusting(ca), Client::trusting(server.parse()?, ca)?);
     let name = match args.name {
         Some(name) => name,
         None => rustix::system::uname()

@@ -1,12 +1,12 @@
 //! `up`: NATS as a child, and a coordinator and runners in this process.
 
-use std::io::{self, Write};
+use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use hexfleet_coordinator::{Coordinator, CoordinatorOptions};
+use hexfleet_coordinator::Coordinator;
 use hexfleet_kernel::RunnerName;
 use hexfleet_protocol::client::Client;
 use hexfleet_runner::{Host, Runner};
@@ -22,6 +22,7 @@ use crate::console;
 use crate::error::{Error, Result};
 use crate::project::state_folder;
 use crate::render::plural;
+use crate::user_file::write_private;
 
 #[derive(clap::Args)]
 pub(crate) struct UpArgs {
@@ -41,6 +42,9 @@ pub(crate) struct UpArgs {
     /// The nats-server program
     #[arg(long, env = "HEXFLEET_NATS_SERVER", value_name = "PATH", default_value = "nats-server")]
     nats_server: PathBuf,
+    /// The global flag's, for the webhook.
+    #[arg(from_global)]
+    ca: Option<PathBuf>,
 }
 
 /// Kept between starts, so that a shell which has read `env` stays right.
@@ -99,7 +103,7 @@ async fn serve(
     json: bool,
 ) -> Result<()> {
     let (coordinator, token) = start_coordinator(args, dir, nats).await?;
-    let server = format!("http://{}", coordinator.address()?);
+    let server = coordinator.url()?;
     let api = Client::new(server.parse()?)?;
 
     let (mut runners, mut folders) = (Vec::new(), Vec::new());
@@ -144,14 +148,12 @@ async fn start_coordinator(
     let port = if TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok() { port } else { 0 };
 
     let listen = args.listen.unwrap_or((Ipv4Addr::LOCALHOST, port).into());
-    let options = CoordinatorOptions {
-        nats: nats.for_coordinator.clone(),
+    let options = args.policy.options(
+        nats.for_coordinator.clone(),
         listen,
-        admin_token: token.clone(),
-        lease: args.policy.lease,
-        retention: args.policy.retention,
-        replicas: 1,
-    };
+        token.clone(),
+        args.ca.as_deref(),
+    )?;
     let coordinator = Coordinator::start(options).await?;
     let identity = Identity { token, port: coordinator.address()?.port() };
     write_private(&path, &serde_json::json!(identity).to_string())?;
@@ -189,11 +191,4 @@ async fn announce(
 
 pub(super) fn random_token() -> String {
     format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple())
-}
-
-/// The file appears whole, with mode 0600.
-pub(super) fn write_private(path: &Path, content: &str) -> io::Result<()> {
-    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-    file.write_all(content.as_bytes())?;
-    file.persist(path).map(drop).map_err(io::Error::from)
 }

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::Context;
 use crate::console::{self, DIM, Text};
 use crate::error::Result;
-use crate::project::{Project, RUNS, WORKTREES, append_line, user_folder};
+use crate::project::{RUNS, WORKTREES, append_line, user_folder};
 
 const STARTER: &str = include_str!("../../../presets/starter-config.yaml");
 pub(super) const IMPORT: &str = "@AGENTS.md";
@@ -29,7 +29,7 @@ const TEST_COMMANDS: &[(&str, &str, &str)] = &[
 
 pub(super) fn init(context: &Context, import_agents: bool) -> Result<()> {
     // As in hex, it is the current folder that becomes a project.
-    let project = Project { root: std::env::current_dir()?, ..context.project.clone() };
+    let project = context.project.at(std::env::current_dir()?, None);
     if project.root != context.project.root {
         console::warning(format!(
             "this makes a project inside {}, whose config and graphs will not apply here",

@@ -1,16 +1,18 @@
 //! `runs`, `status` and `events`.
 
+use hexfleet_protocol::api::PageQuery;
+
 use super::Context;
 use crate::console;
 use crate::error::Result;
 use crate::render::status;
 
-pub(super) async fn runs(context: &Context, after: Option<String>) -> Result<()> {
-    let page = context.backend()?.runs(after).await?;
+pub(super) async fn runs(context: &Context, query: PageQuery) -> Result<()> {
+    let page = context.backend()?.runs(&query).await?;
     if context.json {
         console::json(&page)
     } else {
-        status::page(&page)
+        status::page(&page, query.everyone)
     }
     Ok(())
 }

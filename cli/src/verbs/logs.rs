@@ -9,11 +9,11 @@ use hexfleet_runner::Narrator;
 use serde_json::{Value, json};
 
 use super::Context;
-use super::follow::{Follower, OUTPUT_EVERY, first_view};
 use crate::args::LogsArgs;
 use crate::backend::Backend;
 use crate::console::{self, BOLD, DIM, Text};
 use crate::error::{Result, refuse};
+use crate::follow::{Follower, OUTPUT_EVERY, first_view};
 use crate::render::{ending_of, indented};
 
 pub(super) async fn logs(context: &Context, args: LogsArgs) -> Result<()> {

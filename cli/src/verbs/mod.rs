@@ -1,33 +1,43 @@
 //! The verbs.
 
+mod batch;
 mod control;
 mod doctor;
-mod follow;
+
 mod graphs;
 mod history;
 mod init;
 mod inspect;
 mod logs;
+mod people;
+mod plan;
+mod pool;
 mod prune;
 mod results;
 mod run;
 mod runners;
 mod skill;
 mod transfer;
+mod usage;
 mod watch;
 
-use hexfleet_protocol::api::Command;
+use std::path::PathBuf;
+
+use hexfleet_protocol::api::{Command, PageQuery};
 
 use crate::args::{self, Args, RunText, SkillVerb, Verb};
 use crate::backend::{Backend, Fleet, Local};
 use crate::error::{Exit, Result};
+use crate::login::{Endpoint, Logins};
 use crate::project::Project;
 use crate::{console, serve};
 
 /// What every verb may need.
 struct Context {
     project: Project,
-    server: Option<String>,
+    /// Absent for local runs.
+    server: Option<Endpoint>,
+    ca: Option<PathBuf>,
     json: bool,
 }
 
@@ -36,9 +46,9 @@ impl Context {
     fn fleet(&self) -> Result<Fleet> {
         match &self.server {
             Some(server) => Fleet::new(server, self.project.clone()),
-            None => {
-                crate::error::refuse("that needs a fleet; give --server, or set HEXFLEET_SERVER")
-            }
+            None => crate::error::refuse(
+                "that needs a fleet; give --server, set HEXFLEET_SERVER or `hexfleet login`. `hexfleet up` starts one here",
+            ),
         }
     }
 
@@ -51,28 +61,41 @@ impl Context {
 }
 
 /// `name` is the verb as `--help` spells it.
-pub(crate) async fn dispatch(Args { verb, server, json, .. }: Args, name: &str) -> Result<Exit> {
-    let server = server.filter(|server| !server.trim().is_empty());
-    let context = &Context { project: Project::find()?, server, json };
-    if !matches!(
-        verb,
-        Verb::Stats
-            | Verb::Completions { .. }
-            | Verb::Drive(_)
-            | Verb::Up(_)
-            | Verb::Coordinator(_)
-            | Verb::Runner(_)
-    ) {
+pub(crate) async fn dispatch(
+    Args { verb, server, local, ca, json, .. }: Args,
+    name: &str,
+) -> Result<Exit> {
+    let is_server = matches!(verb, Verb::Up(_) | Verb::Coordinator(_) | Verb::Runner(_));
+    let server = match server.filter(|server| !server.trim().is_empty()) {
+        _ if local || matches!(verb, Verb::Drive(_)) => None,
+        None if !is_server => Logins::read()?.default,
+        named => named,
+    };
+    let server = server.map(|server| Endpoint { server, ca: ca.clone() });
+    let context = &Context { project: Project::find()?, server, ca, json };
+    if !is_server && context.server.is_none() {
+        crate::logging::start_for_local_runs();
+    }
+    if !is_server && !matches!(verb, Verb::Stats | Verb::Completions { .. } | Verb::Drive(_)) {
         history::note_verb(context, name);
     }
-
     match verb {
         Verb::Run(args) => return run::run(context, args).await,
         Verb::Resume { run, watching } => return run::resume(context, &run.name, watching).await,
         Verb::Wait(run) => return run::wait(context, &run.name).await,
         Verb::Drive(run) => run::drive_detached(context, &run.name).await?,
 
-        Verb::Runs { after } => inspect::runs(context, after).await?,
+        Verb::Batch(args) => return batch::batch(context, args).await,
+        Verb::Queue { after } => pool::queue(context, after).await?,
+        Verb::Pool { verb } => pool::pool(context, verb).await?,
+        Verb::Usage(args) => usage::usage(context, args).await?,
+        Verb::Login { url } => people::login(context, url).await?,
+        Verb::Logout { url } => people::logout(context, url)?,
+        Verb::Token(verb) => people::token(context, verb).await?,
+        Verb::Secret(verb) => people::secret(context, verb).await?,
+        Verb::Runs { after, everyone } => {
+            inspect::runs(context, PageQuery { after, everyone }).await?
+        }
         Verb::Status { run, usage } => inspect::status(context, &run.name, usage).await?,
         Verb::Events(run) => inspect::events(context, &run.name).await?,
         Verb::Runners { verb } => runners::runners(context, verb).await?,
@@ -89,8 +112,8 @@ pub(crate) async fn dispatch(Args { verb, server, json, .. }: Args, name: &str) 
             control::queue(context, &run.name, "respond", Command::Respond { text }).await?
         }
         Verb::Cancel(run) => control::cancel(context, &run.name).await?,
-        Verb::Prune { runs, older_than, all } if runs.is_empty() => {
-            prune::by_age(context, older_than, all).await?
+        Verb::Prune { runs, older_than, all, everyone } if runs.is_empty() => {
+            prune::by_age(context, older_than, all, everyone).await?
         }
         Verb::Prune { runs, .. } => prune::by_name(context, &runs).await?,
 
@@ -111,8 +134,11 @@ pub(crate) async fn dispatch(Args { verb, server, json, .. }: Args, name: &str) 
         Verb::Feedback { message, kind } => history::feedback(context, &message, kind)?,
 
         Verb::Up(args) => serve::up(args, json).await?,
-        Verb::Coordinator(args) => serve::coordinator(args).await?,
-        Verb::Runner(args) => serve::runner(args, context.server.as_deref()).await?,
+        Verb::Coordinator(args) => serve::coordinator(args, context.ca.as_deref()).await?,
+        Verb::Runner(args) => {
+            let server = context.server.as_ref().map(|endpoint| endpoint.server.as_str());
+            serve::runner(args, server, context.ca.as_deref()).await?
+        }
     }
     Ok(Exit::Success)
 }

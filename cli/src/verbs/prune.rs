@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use hexfleet_protocol::api::Sweep;
+use hexfleet_protocol::api::PageQuery;
+use hexfleet_protocol::api::pool::Sweep;
 use hexfleet_protocol::now;
 use hexfleet_protocol::view::{RunRow, RunState};
 use serde_json::json;
@@ -41,12 +42,13 @@ pub(super) async fn by_age(
     context: &Context,
     older_than: Option<Duration>,
     all: bool,
+    everyone: bool,
 ) -> Result<()> {
     let backend = context.backend()?;
-    let mut page = backend.runs(None).await?;
+    let mut page = backend.runs(&PageQuery { after: None, everyone }).await?;
     let mut rows = std::mem::take(&mut page.runs);
     while page.next.is_some() {
-        page = backend.runs(page.next).await?;
+        page = backend.runs(&PageQuery { after: page.next, everyone }).await?;
         rows.append(&mut page.runs);
     }
 

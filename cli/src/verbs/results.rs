@@ -8,10 +8,10 @@ use hexfleet_snapshot::{Checkout, DiffStyle};
 use serde_json::{Value, json};
 
 use super::Context;
-use super::follow::Follower;
 use crate::backend::Backend;
 use crate::console::{self, BAD, BOLD, DIM, GOOD, PLAIN, Text};
 use crate::error::{Error, Result, refuse};
+use crate::follow::Follower;
 use crate::render::plural;
 
 /// A cancelled attempt's work arrives a moment after `cancel` returns.

@@ -2,19 +2,20 @@
 
 use std::time::{Duration, Instant};
 
-use hexfleet_kernel::{Disposition, MAX_PROMPT_BYTES, Place, Plan, Roles};
-use hexfleet_protocol::api::Command;
+use hexfleet_kernel::{Cap, Disposition, MAX_PROMPT_BYTES, Place, Remote, Roles};
+use hexfleet_protocol::api::{Command, NewRun};
 use hexfleet_protocol::view::RunView;
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::follow::{Follower, first_view};
 use super::watch::watch;
-use super::{Context, graphs, history, skill};
-use crate::args::{RunArgs, Watching};
-use crate::backend::{Backend, Driver, Launch, Local, Started, WorktreeRequest};
+use super::{Context, graphs, history, plan, skill, transfer};
+use crate::args::{LocalArgs, RunArgs, StartArgs, Watching};
+use crate::backend::{Backend, Driver, Fleet, Launch, Local, Started, WorktreeRequest};
 use crate::console::{self, BOLD, Text};
 use crate::error::{Error, Exit, Result, refuse};
+use crate::follow::{Follower, first_view};
+use crate::project::Project;
 use crate::render::{self, ending};
 use crate::signals::Signals;
 use crate::user_file::UserFile;
@@ -27,40 +28,101 @@ pub(super) async fn run(context: &Context, args: RunArgs) -> Result<Exit> {
         graphs::list(context);
         return Ok(Exit::Success);
     };
-    let source = context.project.graph(graph)?;
-    let mut plan = Plan::resolve(&source, &context.project.config()?)?;
-    plan.prompt = match &args.file {
+    let StartArgs { budget, repo, reference, priority } = &args.start;
+    let prompt = match &args.file {
         Some(path) => Some(UserFile::open(path, MAX_PROMPT_BYTES)?.text()?),
         None => args.prompt,
     };
-    plan.check()?;
-    if plan.prompt.as_ref().is_some_and(|prompt| prompt.trim().is_empty()) {
-        console::warning("the prompt is empty");
-    }
+    let prepare = |project: &Project| {
+        let mut new = plan::resolve(project, graph, budget)?;
+        (new.name, new.plan.prompt, new.filing.priority) =
+            (args.name.clone(), prompt.clone(), *priority);
+        new.plan.check()?;
+        if prompt.as_ref().is_some_and(|prompt| prompt.trim().is_empty()) {
+            console::warning("the prompt is empty");
+        }
+        plan::warn_of_unpriced([&new.plan], Cap::default());
+        Ok(new)
+    };
     let worktree = args.worktree.map(|base| WorktreeRequest {
         base: if base.is_empty() { "HEAD".to_owned() } else { base },
         init: args.worktree_init.filter(|command| !command.trim().is_empty()),
     });
+    let from = match (repo, reference) {
+        (None, None) => Start::Checkout(Box::new(Launch {
+            new: prepare(&context.project)?,
+            local: args.local,
+            worktree,
+        })),
+        (None, Some(_)) => {
+            return refuse(
+                "--ref needs --repo; to start from a commit of this checkout, give --worktree REF",
+            );
+        }
+        (Some(_), _) if worktree.is_some() || args.local != LocalArgs::default() => {
+            return refuse(
+                "--repo uses no checkout and no executor of this machine, so leave out --worktree and --executor",
+            );
+        }
+        (Some(url), _) => Start::Clone(plan::remote(url, reference.as_deref())?),
+    };
     skill::refresh();
-
     let (backend, mut signals) = (context.backend()?, Signals::catch()?);
-    let launch =
-        Launch { name: args.name, origin: source.name.clone(), plan, local: args.local, worktree };
+    let start = async {
+        match from {
+            Start::Checkout(launch) => backend.create(*launch).await,
+            Start::Clone(remote) => {
+                start_from_clone(&context.fleet()?, remote, *priority, prepare).await
+            }
+        }
+    };
     let started = tokio::select! {
-        started = backend.create(launch) => started?,
+        started = start => started?,
         () = signals.next() => return Ok(Exit::Interrupted),
     };
-    attend(context, &*backend, started, &source.name, args.watching, signals).await
+    let origin = started.view.origin.clone();
+    attend(context, &*backend, started, &origin, args.watching, signals).await
+}
+
+enum Start {
+    Checkout(Box<Launch>),
+    Clone(Remote),
+}
+
+async fn start_from_clone(
+    fleet: &Fleet,
+    remote: Remote,
+    priority: i32,
+    prepare: impl Fn(&Project) -> Result<NewRun>,
+) -> Result<Started> {
+    fleet.check_may_start().await?;
+    let cloned = fleet.clone_repository(remote, priority).await?;
+    let start = async {
+        let mut new = prepare(&cloned.project)?;
+        cloned.give_files_to(&mut new);
+        fleet.start(&new).await
+    };
+    let view = start.await;
+    fleet.release(&cloned).await;
+    Ok(Started { view: view?, driver: None })
 }
 
 pub(super) async fn resume(context: &Context, run: &str, watching: Watching) -> Result<Exit> {
     let backend = context.backend()?;
-    let view = backend.view(run).await?;
+    let view = transfer::find_or_move(context, &*backend, run).await?;
     let origin = format!("resume:{}", view.run_id);
     if view.disposition.is_some() {
         return Ok(conclude(context, &view, &origin));
     }
-    let (roles, signals) = (current_roles(context, &view)?, Signals::catch()?);
+    // The config of a clone, or of someone else's run, is not that of this folder.
+    let is_own = match &context.server {
+        Some(_) => context.fleet()?.name().await? == view.filing.owner(),
+        None => true,
+    };
+    let roles = (is_own && view.filing.reference.is_none())
+        .then(|| current_roles(context, &view))
+        .transpose()?;
+    let signals = Signals::catch()?;
     let started = backend
         .resume(&view.run_id, roles)
         .await
@@ -124,19 +186,16 @@ async fn attend(
 }
 
 /// The first signal stops the attempt and pauses the run. This returns at the second.
-async fn interrupt(backend: &dyn Backend, run: &str, mut signals: Signals) {
-    signals.next().await;
-    console::progress("stopping any attempt, and pausing; Ctrl-C again leaves at once");
-    let ask = async {
-        if let Err(error) = backend.command(run, Command::Interrupt).await {
-            console::error(&error.doing("pause", run));
-        }
-        std::future::pending().await
+async fn interrupt(backend: &dyn Backend, run: &str, signals: Signals) {
+    let pause = async {
+        console::progress("stopping any attempt, and pausing; Ctrl-C again leaves at once");
+        backend
+            .command(run, Command::Interrupt)
+            .await
+            .map(drop)
+            .map_err(|error| error.doing("pause", run))
     };
-    tokio::select! {
-        () = signals.next() => {}
-        () = ask => {}
-    }
+    signals.twice(pause).await;
 }
 
 fn conclude(context: &Context, view: &RunView, origin: &str) -> Exit {

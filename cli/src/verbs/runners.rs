@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use hexfleet_kernel::RunnerName;
-use hexfleet_protocol::api::{Drain, RunnerList, RunnerView};
+use hexfleet_kernel::{RunnerName, text};
+use hexfleet_protocol::api::pool::{Drain, RunnerList, RunnerView};
 
 use super::Context;
 use crate::args::RunnersVerb;
@@ -46,6 +46,9 @@ pub(super) async fn runners(context: &Context, verb: Option<RunnersVerb>) -> Res
         }
         None => show(&list.runners),
     }
+    if list.paused && !context.json {
+        console::line("The pool is paused. To undo: hexfleet pool resume");
+    }
     Ok(())
 }
 
@@ -67,13 +70,14 @@ fn show(runners: &[RunnerView]) {
             runner.name.to_string(),
             state.to_owned(),
             format!("{}/{}", runner.busy, runner.slots),
+            text::some_of(runner.used_by.iter().map(|(person, slots)| format!("{person} {slots}"))),
             runner.executor.clone(),
             runner.image.clone().unwrap_or_default(),
             labels.join(","),
             Vec::from_iter(runner.secrets.iter().cloned()).join(","),
         ]
     });
-    table(["RUNNER", "STATE", "BUSY", "EXECUTOR", "IMAGE", "LABELS", "SECRETS"], rows);
+    table(["RUNNER", "STATE", "BUSY", "USED BY", "EXECUTOR", "IMAGE", "LABELS", "SECRETS"], rows);
     for runner in runners {
         runner
             .trouble

@@ -1,20 +1,23 @@
-//! `export` and `import`.
+//! `export`, `import`, and moving a local run to a fleet.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use hexfleet_kernel::{AttemptId, text};
+use hexfleet_protocol::api::StatusQuery;
+use hexfleet_protocol::client::ClientError;
 use hexfleet_protocol::journal::FORMAT;
 use hexfleet_protocol::output::Cursor;
 use hexfleet_protocol::transfer::Manifest;
+use hexfleet_protocol::view::RunView;
 use serde_json::json;
 
 use super::Context;
 use crate::archive::Archive;
 use crate::args::LocalArgs;
-use crate::backend::Backend;
+use crate::backend::{Backend, Local};
 use crate::console;
-use crate::error::{Result, refuse};
+use crate::error::{Error, Result, refuse};
 
 /// Puts all of a run into `archive`.
 pub(super) async fn gather(
@@ -87,4 +90,38 @@ pub(super) async fn import(context: &Context, path: &Path, options: LocalArgs) -
         console::line(format!("{id} is here. To see it: hexfleet status {id}"));
     }
     Ok(())
+}
+
+/// The run to resume. If that is a local one and `backend` is a fleet, it moves there first.
+pub(super) async fn find_or_move(
+    context: &Context,
+    backend: &(dyn Backend + 'static),
+    run: &str,
+) -> Result<RunView> {
+    let found = backend.view(run).await;
+    let (Some(endpoint), Ok(local)) = (&context.server, Local::new(context.project.clone())) else {
+        return found;
+    };
+    let Ok(here) = local.status(run, StatusQuery::default()).await else { return found };
+    let is_meant = match &found {
+        _ if here.disposition.is_some() => false,
+        Ok(there) if there.uuid == here.uuid => false,
+        Ok(there) if run == "last" => there.created_at_ms < here.created_at_ms,
+        Ok(there) => there.disposition.is_some(),
+        Err(error) => matches!(error, Error::Client(ClientError::NotFound(_))),
+    };
+    if !is_meant {
+        return found;
+    }
+    let (id, fleet) = (&here.run_id, endpoint.anonymous()?.server().to_string());
+    let moved = async {
+        context.fleet()?.check_may_start().await?;
+        console::progress(format!("moving {id} to the fleet at {fleet}"));
+        let archive = Archive::empty()?;
+        let view = backend
+            .import(&gather(&local, id, &archive).await?, &archive.blobs, &LocalArgs::default())
+            .await?;
+        local.hand_over(id, fleet).await.map(|()| view)
+    };
+    moved.await.map_err(|error| error.doing("move", id))
 }

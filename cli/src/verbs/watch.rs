@@ -6,9 +6,9 @@ use std::time::Instant;
 use hexfleet_protocol::view::RunView;
 use tokio::time::timeout;
 
-use super::follow::{Follower, OUTPUT_EVERY};
 use crate::backend::Backend;
 use crate::error::Result;
+use crate::follow::{Follower, OUTPUT_EVERY};
 use crate::render::live::Live;
 use crate::render::progress::Progress;
 

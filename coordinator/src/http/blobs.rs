@@ -2,53 +2,78 @@
 
 use std::io;
 
-use axum::Json;
 use axum::body::Body;
-use axum::extract::Path;
-use axum::extract::rejection::PathRejection;
 use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, NoContent, Response};
 use futures_util::TryStreamExt;
 use hexfleet_kernel::{BlobId, Intent};
+use hexfleet_protocol::api::{SnapshotList, SnapshotQuery};
 use hexfleet_protocol::blobs::{BlobError, BlobStore, Content, MAX_BLOB_BYTES, copy_hashing};
+use serde_json::json;
 use tokio::io::AsyncReadExt;
 use tokio_util::io::{ReaderStream, StreamReader};
 
-use super::access::{Caller, forbidden};
+use super::access::{Attempt, Member, Reader, Writer, forbidden};
+use super::openapi::{Described, Operation};
+use super::typed::{Json, Path, Query};
 use super::{Answer, ApiError, State};
 
-type Id = Result<Path<BlobId>, PathRejection>;
+const BYTES: &str = "application/octet-stream";
 
-pub(super) async fn intent(caller: Caller) -> Answer<Json<Intent>> {
-    let intent = if let Caller::Attempt(record) = caller { record.run().intent() } else { None };
-    intent.map(Json).ok_or_else(|| forbidden("only an attempt's token has an intent"))
+pub(super) struct Download(Body);
+
+pub(super) async fn intent(Attempt(record): Attempt) -> Answer<Json<Intent>> {
+    record.run().intent().map(Json).ok_or_else(|| forbidden("the attempt is closed"))
 }
 
-fn may_read(caller: &Caller, id: &BlobId) -> bool {
-    let Caller::Attempt(record) = caller else { return true };
+pub(super) async fn snapshots(
+    _: Member,
+    shared: State,
+    Query(query): Query<SnapshotQuery>,
+) -> Json<SnapshotList> {
+    Json(SnapshotList { snapshots: shared.runs.index().starts_of(&query.repository) })
+}
+
+fn may_read(reader: &Reader, id: &BlobId) -> bool {
+    let Some(Attempt(record)) = &reader.0 else { return true };
     record.run().intent().is_some_and(|intent| intent.blobs().any(|own| own == id))
 }
 
 /// An attempt does not learn what others have stored.
-pub(super) async fn is_stored(caller: Caller, shared: State, id: Id) -> Answer<StatusCode> {
-    let Path(id) = id?;
-    if may_read(&caller, &id) && shared.store.contains(&id).await? {
-        Ok(StatusCode::NO_CONTENT)
+pub(super) async fn is_stored(
+    reader: Reader,
+    shared: State,
+    Path(id): Path<BlobId>,
+) -> Answer<NoContent> {
+    if may_read(&reader, &id) && shared.store.contains(&id).await? {
+        Ok(NoContent)
     } else {
         Err(BlobError::Missing(id).into())
     }
 }
 
-pub(super) async fn download(caller: Caller, shared: State, id: Id) -> Answer<Body> {
-    let Path(id) = id?;
-    if !may_read(&caller, &id) {
+pub(super) async fn download(
+    reader: Reader,
+    shared: State,
+    Path(id): Path<BlobId>,
+) -> Answer<Download> {
+    if !may_read(&reader, &id) {
         return Err(forbidden("that blob is not one of the attempt's"));
     }
-    Ok(Body::from_stream(ReaderStream::with_capacity(shared.store.open(&id).await?, 128 * 1024)))
+    Ok(Download(Body::from_stream(ReaderStream::with_capacity(
+        shared.store.open(&id).await?,
+        128 * 1024,
+    ))))
 }
 
 /// The body is checked whole before any of it is stored, or a wrong piece would stay for ever.
-pub(super) async fn upload(_: Caller, shared: State, id: Id, body: Body) -> Answer<StatusCode> {
-    let Path(id) = id?;
+pub(super) async fn upload(
+    _: Writer,
+    shared: State,
+    Path(id): Path<BlobId>,
+    body: Body,
+) -> Answer<NoContent> {
     let spooled = tempfile::NamedTempFile::new().map_err(cannot_spool)?;
     let file = tokio::fs::File::from_std(spooled.reopen().map_err(cannot_spool)?);
     let body = StreamReader::new(body.into_data_stream().map_err(io::Error::other))
@@ -63,7 +88,7 @@ pub(super) async fn upload(_: Caller, shared: State, id: Id, body: Body) -> Answ
         }
         _ => {
             shared.store.store(&id, &Content::File(spooled.path())).await?;
-            Ok(StatusCode::NO_CONTENT)
+            Ok(NoContent)
         }
     }
 }
@@ -73,4 +98,23 @@ fn cannot_spool(error: io::Error) -> BlobError {
     BlobError::Unavailable(format!(
         "the coordinator cannot take the upload into its TMPDIR: {error}"
     ))
+}
+
+impl IntoResponse for Download {
+    fn into_response(self) -> Response {
+        ([(CONTENT_TYPE, BYTES)], self.0).into_response()
+    }
+}
+
+impl Described for Download {
+    fn describe(operation: &mut Operation) {
+        operation.succeeds(json!({ BYTES: {} }));
+    }
+}
+
+impl Described for Body {
+    fn describe(operation: &mut Operation) {
+        let content = json!({ BYTES: { "schema": { "type": "string", "format": "binary" } } });
+        operation.json["requestBody"] = json!({ "content": content });
+    }
 }

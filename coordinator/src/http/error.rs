@@ -3,8 +3,8 @@
 use std::fmt::Display;
 
 use axum::Json;
-use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
 use axum::http::StatusCode;
+use axum::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::response::{IntoResponse, Response};
 use hexfleet_kernel::Rejection;
 use hexfleet_protocol::api::ErrorBody;
@@ -12,6 +12,8 @@ use hexfleet_protocol::blobs::BlobError;
 use hexfleet_protocol::transfer::TransferError;
 use hexfleet_protocol::view::LookupError;
 
+use crate::batches::BatchError;
+use crate::pool::VaultError;
 use crate::runs::RunError;
 use crate::store::StoreError;
 
@@ -25,7 +27,12 @@ impl ApiError {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        (self.0, Json(ErrorBody { error: self.1 })).into_response()
+        let advice = match self.0 {
+            StatusCode::UNAUTHORIZED => Some([(WWW_AUTHENTICATE, "Bearer")]),
+            StatusCode::TOO_MANY_REQUESTS => Some([(RETRY_AFTER, "1")]),
+            _ => None,
+        };
+        (self.0, advice, Json(ErrorBody { error: self.1 })).into_response()
     }
 }
 
@@ -34,7 +41,9 @@ impl From<RunError> for ApiError {
         let status = match error {
             RunError::Transfer(TransferError::Blob(error)) => return RunError::Blob(error).into(),
             RunError::Transfer(TransferError::OtherCopy(_)) => StatusCode::CONFLICT,
-            RunError::Transfer(_) | RunError::BadName(_) => StatusCode::BAD_REQUEST,
+            RunError::Transfer(_) | RunError::BadName(_) | RunError::Refused(_) => {
+                StatusCode::BAD_REQUEST
+            }
             RunError::Blob(BlobError::Missing(_)) => StatusCode::GONE,
             RunError::Blob(error) => return error.into(),
             RunError::Lookup(LookupError::Unknown(_)) => StatusCode::NOT_FOUND,
@@ -68,14 +77,22 @@ impl From<StoreError> for ApiError {
     }
 }
 
-macro_rules! from_rejections {
-    ($($rejection:ty),*) => {$(
-        impl From<$rejection> for ApiError {
-            fn from(rejection: $rejection) -> Self {
-                Self(StatusCode::BAD_REQUEST, rejection.body_text())
-            }
+impl From<BatchError> for ApiError {
+    fn from(error: BatchError) -> Self {
+        match error {
+            BatchError::Unknown(_) => Self::new(StatusCode::NOT_FOUND, error),
+            BatchError::Ambiguous(..) => Self::new(StatusCode::BAD_REQUEST, error),
+            BatchError::Rejected(_) => Self::new(StatusCode::CONFLICT, error),
+            BatchError::Run(error) => error.into(),
         }
-    )*};
+    }
 }
 
-from_rejections!(JsonRejection, PathRejection, QueryRejection);
+impl From<VaultError> for ApiError {
+    fn from(error: VaultError) -> Self {
+        match error {
+            VaultError::Locked(..) => Self::new(StatusCode::UNPROCESSABLE_ENTITY, error),
+            VaultError::Store(error) => error.into(),
+        }
+    }
+}

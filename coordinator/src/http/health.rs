@@ -1,50 +1,46 @@
 //! How this replica is doing.
 
-use axum::Json;
-use hexfleet_protocol::view::RunState;
-use serde_json::{Value, json};
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use hexfleet_protocol::api::Health;
+use hexfleet_protocol::dispatch::PROTOCOL;
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::json;
 
+use super::openapi::{Described, Operation};
+use super::typed::Json;
 use super::{Answer, State};
+use crate::metrics;
 
-pub(super) async fn alive() -> Json<Value> {
-    Json(json!({ "hexfleet": env!("CARGO_PKG_VERSION") }))
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Readiness {
+    leader: bool,
 }
 
-pub(super) async fn ready(shared: State) -> Answer<Json<Value>> {
+pub(super) struct Metrics(String);
+
+pub(super) async fn alive() -> Json<Health> {
+    Json(Health { hexfleet: env!("CARGO_PKG_VERSION").to_owned(), protocol: PROTOCOL })
+}
+
+pub(super) async fn ready(shared: State) -> Answer<Json<Readiness>> {
     shared.store.catch_up().await?;
-    Ok(Json(json!({ "leader": shared.leadership.is_held() })))
+    Ok(Json(Readiness { leader: shared.leadership.is_held() }))
 }
 
-/// In Prometheus's text format. It needs no token, so it holds counts and no names.
-pub(super) async fn metrics(shared: State) -> String {
-    let (runners, waiting) = {
-        let scheduler = shared.scheduler.lock();
-        (scheduler.connected(), scheduler.waiting())
-    };
-    let gauges = [
-        ("leader", "Whether this replica leads.", usize::from(shared.leadership.is_held())),
-        ("runners", "Runners that are polling.", runners.len()),
-        (
-            "slots",
-            "Attempts that those runners can hold.",
-            runners.iter().map(|runner| runner.slots).fold(0, usize::saturating_add),
-        ),
-        (
-            "slots_busy",
-            "Attempts that those runners hold.",
-            runners.iter().map(|runner| runner.busy).sum(),
-        ),
-        ("runs_waiting", "Runs that wait for a runner.", waiting),
-    ];
-    let heading =
-        |name, help| format!("# HELP hexfleet_{name} {help}\n# TYPE hexfleet_{name} gauge\n");
-    let mut text: String = gauges
-        .map(|(name, help, value)| format!("{}hexfleet_{name} {value}\n", heading(name, help)))
-        .concat();
+pub(super) async fn metrics(shared: State) -> Metrics {
+    Metrics(metrics::render(&shared))
+}
 
-    text += &heading("runs", "Runs in the journal.");
-    for state in [RunState::Live, RunState::Interrupted, RunState::Finished, RunState::Error] {
-        text += &format!("hexfleet_runs{{state={}}} {}\n", json!(state), shared.runs.count(state));
+impl IntoResponse for Metrics {
+    fn into_response(self) -> Response {
+        ([(CONTENT_TYPE, metrics::CONTENT_TYPE)], self.0).into_response()
     }
-    text
+}
+
+impl Described for Metrics {
+    fn describe(operation: &mut Operation) {
+        operation.succeeds(json!({ "application/openmetrics-text": {} }));
+    }
 }

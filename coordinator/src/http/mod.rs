@@ -1,21 +1,31 @@
-//! The HTTP API. `docs/api.md` describes it.
+//! The HTTP API. Its OpenAPI document is made from this table and the handlers' own types.
 
 mod access;
+mod batches;
 mod blobs;
 mod error;
 mod health;
+mod live;
+mod openapi;
+mod people;
 mod pool;
 mod runs;
+mod typed;
 
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::DefaultBodyLimit;
+use axum::extract::{DefaultBodyLimit, Request};
 use axum::http::StatusCode;
-use axum::routing::{get, post, put};
+use axum::middleware::{Next, from_fn};
+use axum::response::{IntoResponse, Response};
+use hexfleet_protocol::api::PROTOCOL_HEADER;
+use hexfleet_protocol::dispatch::PROTOCOL;
 
+pub(crate) use self::access::Throttle;
+use self::error::ApiError;
+use self::openapi::Api;
 use crate::Shared;
-use error::ApiError;
 
 /// Room for the largest prompt and graph, with JSON's escapes.
 const MAX_JSON_BYTES: usize = 32 << 20;
@@ -23,30 +33,82 @@ const MAX_JSON_BYTES: usize = 32 << 20;
 type State = axum::extract::State<Arc<Shared>>;
 type Answer<T> = Result<T, ApiError>;
 
+#[rustfmt::skip]
+fn table() -> Api {
+    Api::default()
+        .route("GET /healthz", health::alive, "Give the coordinator's version")
+        .route("GET /readyz", health::ready, "Say whether it can use its journal")
+        .route("GET /metrics", health::metrics, "Give Prometheus metrics")
+        .route("GET /v1/runs", runs::list, "List runs, latest activity first")
+        .route("POST /v1/runs", runs::create, "Start a run. Store its blobs first")
+        .route("GET /v1/runs/{run}", runs::status, "Show a run")
+        .route("DELETE /v1/runs/{run}", runs::remove, "Remove a finished run, by its whole id")
+        .route("POST /v1/runs/{run}/commands", runs::command, "Control a run")
+        .route("GET /v1/runs/{run}/files", runs::files, "Name a run's first and latest files")
+        .route("GET /v1/runs/{run}/events", runs::events, "Read a run's journal")
+        .route("GET /v1/runs/{run}/attempts/{attempt}/output", runs::output, "Read output")
+        .route("POST /v1/imports", runs::import, "Take in an exported run")
+        .route("GET /v1/events", live::events, "Follow runs' journals, as server-sent events")
+        .route("GET /v1/batches", batches::list, "List batches, latest first")
+        .route("POST /v1/batches", batches::create, "Start a run for each task")
+        .route("GET /v1/batches/{batch}", batches::status, "Show a batch")
+        .route("GET /v1/batches/{batch}/tasks", batches::tasks, "List a batch's tasks")
+        .route("POST /v1/batches/{batch}/commands", batches::command, "Control a batch")
+        .route("GET /v1/me", people::me, "Say whose token this is")
+        .route("GET /v1/tokens", people::tokens, "List tokens")
+        .route("POST /v1/tokens", people::create_token, "Make a person's token")
+        .route("DELETE /v1/tokens/{name}", people::revoke_token, "Revoke a person's token")
+        .route("GET /v1/secrets", people::secrets, "List the names of the caller's secrets")
+        .route("PUT /v1/secrets/{name}", people::set_secret, "Store a secret of the caller's")
+        .route("DELETE /v1/secrets/{name}", people::remove_secret, "Remove one")
+        .route("GET /v1/pool", pool::status, "Show each person's share and spend today")
+        .route("POST /v1/pool/commands", pool::command, "Pause the pool, or set a share")
+        .route("GET /v1/pool/events", pool::events, "Read the pool's own journal")
+        .route("GET /v1/queue", pool::queue, "List waiting runs, with what each waits for")
+        .route("GET /v1/usage", pool::usage, "Report tokens, cost and time")
+        .route("GET /v1/runners", pool::runners, "List runners")
+        .route("PUT /v1/runners/{runner}/drain", pool::drain, "Give a runner no more work")
+        .route("DELETE /v1/runners/{runner}/drain", pool::undrain, "Give it work again")
+        .route("POST /v1/sweeps", pool::sweep, "Remove the blobs that nothing names")
+        .route("GET /v1/snapshots", blobs::snapshots, "List snapshots to build on")
+        .route("GET /v1/blobs/{id}", blobs::download, "Read a blob")
+        .route("PUT /v1/blobs/{id}", blobs::upload, "Store a blob under its SHA-256")
+        .route("GET /v1/blobs/{id}/stored", blobs::is_stored, "Say whether a blob is stored")
+        .route("GET /v1/intent", blobs::intent, "Give an attempt its intent")
+        .route("GET /v1/intent/secrets", people::attempt_secrets, "Give it its owner's secrets")
+}
+
 pub(crate) fn routes(shared: Arc<Shared>) -> Router {
-    Router::new()
-        .route("/healthz", get(health::alive))
-        .route("/readyz", get(health::ready))
-        .route("/metrics", get(health::metrics))
-        .route("/v1/runners", get(pool::runners))
-        .route("/v1/runners/{runner}/drain", put(pool::drain).delete(pool::undrain))
-        .route("/v1/sweeps", post(pool::sweep))
-        .route("/v1/imports", post(runs::import))
-        .route("/v1/runs", get(runs::list).post(runs::create))
-        .route("/v1/runs/{run}", get(runs::status).delete(runs::remove))
-        .route("/v1/runs/{run}/commands", post(runs::command))
-        .route("/v1/runs/{run}/files", get(runs::files))
-        .route("/v1/runs/{run}/events", get(runs::events))
-        .route("/v1/runs/{run}/attempts/{attempt}/output", get(runs::output))
-        .route("/v1/intent", get(blobs::intent))
-        .route("/v1/blobs/{id}", get(blobs::download).put(blobs::upload))
-        .route("/v1/blobs/{id}/stored", get(blobs::is_stored))
+    table()
+        .with_document_at("/v1/openapi.json")
         .fallback(|| async {
             ApiError::new(
                 StatusCode::NOT_FOUND,
                 "no such route; check the server's address and version",
             )
         })
+        .method_not_allowed_fallback(|| async {
+            ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "this route has no such method")
+        })
         .layer(DefaultBodyLimit::max(MAX_JSON_BYTES))
+        .layer(from_fn(agree_on_protocol))
         .with_state(shared)
+}
+
+/// A newer client may ask for a bound that this coordinator would not even see.
+async fn agree_on_protocol(request: Request, next: Next) -> Response {
+    let theirs =
+        request.headers().get(PROTOCOL_HEADER).and_then(|value| value.to_str().ok()?.parse().ok());
+    let mut response = if theirs > Some(PROTOCOL) {
+        let why = concat!(
+            "the coordinator is hexfleet ",
+            env!("CARGO_PKG_VERSION"),
+            ", which is too old for this client; upgrade coordinators first"
+        );
+        ApiError::new(StatusCode::UPGRADE_REQUIRED, why).into_response()
+    } else {
+        next.run(request).await
+    };
+    response.headers_mut().insert(PROTOCOL_HEADER, PROTOCOL.into());
+    response
 }

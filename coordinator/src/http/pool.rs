@@ -1,43 +1,152 @@
 //! Routes about the fleet as a whole.
 
-use axum::Json;
-use axum::extract::Path;
-use axum::extract::rejection::{JsonRejection, PathRejection};
-use axum::http::StatusCode;
-use hexfleet_kernel::{RunnerName, text};
-use hexfleet_protocol::api::{Drain, Removed, RunnerList, Sweep};
+use std::collections::BTreeSet;
 
-use super::access::User;
+use axum::http::StatusCode;
+use hexfleet_kernel::{Person, RunnerName, text};
+use hexfleet_protocol::api::people::{Rank, TokenState};
+use hexfleet_protocol::api::pool::{
+    Drain, PoolCommand, PoolLog, PoolView, QueueView, RunnerList, ShareView, Sweep,
+};
+use hexfleet_protocol::api::{Removed, Slice};
+use hexfleet_protocol::now;
+use hexfleet_protocol::usage::{UsageQuery, UsageReport};
+use hexfleet_protocol::view::PAGE_SIZE;
+use serde_json::{Value, json};
+
+use super::access::{Admin, Member, User, Viewer};
+use super::typed::{Given, Json, Path, Query};
 use super::{Answer, ApiError, State};
 use crate::pool::PoolEvent;
+use crate::scheduler::Scheduler;
+use crate::store::Subject;
 use crate::{Shared, sweeper};
 
-type Name = Result<Path<RunnerName>, PathRejection>;
-
-fn list(shared: &Shared) -> Json<RunnerList> {
-    let mut scheduler = shared.scheduler.lock();
-    scheduler.handle_settings(shared.pool.settings());
-    Json(RunnerList { runners: scheduler.runners() })
+fn view(shared: &Shared, scheduler: &Scheduler) -> PoolView {
+    let (settings, shares, runners) =
+        (shared.pool.settings(), scheduler.shares(), scheduler.connected());
+    let may_run = settings.tokens().filter(|token| {
+        token.state(now()) == TokenState::Active && token.identity.role > Rank::Viewer
+    });
+    let people: BTreeSet<_> =
+        may_run.map(|token| &token.identity.name).chain(shares.keys()).collect();
+    let share = |name: &Person| {
+        let (running, waiting) = shares.get(name).copied().unwrap_or_default();
+        let today = shared.runs.index().ledger.spent_on(name, &now().day());
+        ShareView {
+            name: name.clone(),
+            weight: settings.weight_of(name),
+            running,
+            waiting,
+            daily_budget: settings.daily_budget_of(name),
+            today,
+        }
+    };
+    PoolView {
+        paused_by: settings.paused_by.clone(),
+        slots: runners.iter().map(|runner| runner.slots).fold(0, usize::saturating_add),
+        busy: runners.iter().map(|runner| runner.busy).sum(),
+        daily_budget: settings.daily_budget,
+        people: people.into_iter().map(share).collect(),
+    }
 }
 
-pub(super) async fn runners(_: User, shared: State) -> Answer<Json<RunnerList>> {
+pub(super) async fn status(_: Viewer, shared: State) -> Answer<Json<PoolView>> {
+    shared.store.catch_up().await?;
+    Ok(Json(view(&shared, &shared.briefed_scheduler())))
+}
+
+pub(super) async fn queue(
+    _: Viewer,
+    shared: State,
+    Query(slice): Query<Slice>,
+) -> Answer<Json<QueueView>> {
+    shared.store.catch_up().await?;
+    let scheduler = shared.briefed_scheduler();
+    let (queue, next) = scheduler.queue(slice);
+    Ok(Json(QueueView { pool: view(&shared, &scheduler), queue, next }))
+}
+
+pub(super) async fn command(
+    user: Admin,
+    shared: State,
+    Given(command): Given<PoolCommand>,
+) -> Answer<Json<PoolView>> {
+    let decided = shared.pool.decide(user.cause(None), |settings| match command.clone() {
+        PoolCommand::Pause => Ok(settings.paused_by.is_none().then_some(PoolEvent::Paused)),
+        PoolCommand::Resume => Ok(settings.paused_by.is_some().then_some(PoolEvent::Resumed)),
+        PoolCommand::Set { person: None, weight: Some(_), .. } => {
+            Err(ApiError::new(StatusCode::BAD_REQUEST, "a weight is one person's; name them"))
+        }
+        PoolCommand::Set { daily_budget, .. } if daily_budget.len() > 2 => Err(ApiError::new(
+            StatusCode::BAD_REQUEST,
+            "a daily budget has two bounds; give each once",
+        )),
+        PoolCommand::Set { person: Some(person), .. }
+            if person != Person::admin() && settings.token_of(&person).is_none() =>
+        {
+            Err(ApiError::new(
+                StatusCode::NOT_FOUND,
+                format!("nobody is called {person}; `hexfleet token list` lists people"),
+            ))
+        }
+        PoolCommand::Set { person, weight, daily_budget } => {
+            Ok(Some(PoolEvent::ShareSet { person, weight, daily_budget }))
+        }
+    });
+    decided.await?;
+    Ok(Json(view(&shared, &shared.briefed_scheduler())))
+}
+
+pub(super) async fn events(
+    _: Admin,
+    shared: State,
+    Query(slice): Query<Slice>,
+) -> Answer<Json<PoolLog>> {
+    let (page, next) = slice.of(shared.store.history(&Subject::Pool).await?, PAGE_SIZE);
+    let mut entries = Vec::new();
+    for payload in page {
+        entries.push(json!(shared.runs.unpack::<Value>(&payload).await?));
+    }
+    Ok(Json(PoolLog { entries, next }))
+}
+
+pub(super) async fn usage(
+    _: Viewer,
+    shared: State,
+    Query(query): Query<UsageQuery>,
+) -> Answer<Json<UsageReport>> {
+    shared.store.catch_up().await?;
+    Ok(Json(UsageReport::new(shared.runs.index().ledger.accounts(), &query)))
+}
+
+fn list(shared: &Shared) -> Json<RunnerList> {
+    Json(RunnerList {
+        runners: shared.briefed_scheduler().runners(),
+        paused: shared.pool.settings().paused_by.is_some(),
+    })
+}
+
+pub(super) async fn runners(_: Viewer, shared: State) -> Answer<Json<RunnerList>> {
     // Without NATS no runner is heard, which is not to say that there is none.
     shared.store.check_connected()?;
     Ok(list(&shared))
 }
 
 pub(super) async fn drain(
-    user: User,
+    user: Admin,
     shared: State,
-    name: Name,
-    drain: Result<Json<Drain>, JsonRejection>,
+    Path(runner): Path<RunnerName>,
+    Given(drain): Given<Drain>,
 ) -> Answer<Json<RunnerList>> {
-    let (Path(runner), Json(drain)) = (name?, drain?);
     change(&user, &shared, &runner, PoolEvent::Drained { runner: runner.clone(), drain }).await
 }
 
-pub(super) async fn undrain(user: User, shared: State, name: Name) -> Answer<Json<RunnerList>> {
-    let Path(runner) = name?;
+pub(super) async fn undrain(
+    user: Admin,
+    shared: State,
+    Path(runner): Path<RunnerName>,
+) -> Answer<Json<RunnerList>> {
     change(&user, &shared, &runner, PoolEvent::Undrained { runner: runner.clone() }).await
 }
 
@@ -65,10 +174,13 @@ async fn change(
     decided.await.map(|()| list(shared))
 }
 
+/// Only an admin's sweep may take others' recent uploads.
 pub(super) async fn sweep(
-    _: User,
+    user: Member,
     shared: State,
-    sweep: Result<Json<Sweep>, JsonRejection>,
+    Given(Sweep { all }): Given<Sweep>,
 ) -> Answer<Json<Removed>> {
-    Ok(Json(Removed { bytes: sweeper::sweep(&shared, sweep?.0).await? }))
+    Ok(Json(Removed {
+        bytes: sweeper::sweep(&shared, Sweep { all: all && user.is_admin() }).await?,
+    }))
 }

@@ -3,13 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Json;
-use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
-use axum::extract::{Path, Query};
-use axum::http::StatusCode;
-use hexfleet_kernel::AttemptId;
+use hexfleet_kernel::{AttemptId, Plan};
 use hexfleet_protocol::api::{
-    CommandRequest, EventList, NewRun, PageQuery, Removed, STALE_HEADER, StatusQuery,
+    Command, CommandRequest, EventList, NewRun, PageQuery, Removed, Slice, StatusQuery,
 };
 use hexfleet_protocol::dispatch::AttemptRef;
 use hexfleet_protocol::now;
@@ -18,24 +14,16 @@ use hexfleet_protocol::record::Record;
 use hexfleet_protocol::transfer::Manifest;
 use hexfleet_protocol::view::{Driving, RunFiles, RunPage, RunView};
 
-use super::access::User;
-use super::{Answer, ApiError, State};
+use super::access::{Member, User, Viewer};
+use super::typed::{Dated, Freshness, Given, Json, Path, Query};
+use super::{Answer, State};
 use crate::Shared;
 use crate::runs::RunError;
 use crate::store::{StoreError, unavailable};
 
 const STATUS_HOLD: Duration = Duration::from_secs(1);
 
-type Name = Result<Path<String>, PathRejection>;
-
-type Freshness = Option<[(&'static str, &'static str); 1]>;
-
-/// In an outage, what this replica knows is better than nothing, but another may know more.
-async fn freshness(shared: &Shared) -> Freshness {
-    shared.store.catch_up().await.err().map(|_| [(STALE_HEADER, "true")])
-}
-
-fn view(shared: &Shared, record: &Record, skip: usize) -> Json<RunView> {
+fn view(shared: &Shared, record: &Record, skip: usize) -> RunView {
     let held_up = if shared.store.check_connected().is_err() {
         Some("NATS, which the coordinator cannot reach".to_owned())
     } else if shared.store.is_full() {
@@ -43,53 +31,60 @@ fn view(shared: &Shared, record: &Record, skip: usize) -> Json<RunView> {
     } else if shared.leadership.is_vacant() {
         Some("JetStream, which takes no writes; see whether its nodes are down or full".to_owned())
     } else {
-        shared.scheduler.lock().held_up(record.run())
+        shared.scheduler_briefed_on(Some(record.run())).held_up(record.run())
     };
-    Json(RunView::new(record, &Driving::Driven { held_up }, skip, now()))
+    RunView::new(record, &Driving::Driven { held_up }, skip, now())
+}
+
+/// A run that no connected runner would ever take is better refused than left to wait.
+pub(super) fn check_takeable(shared: &Shared, plan: &Plan, user: &User) -> Result<(), RunError> {
+    shared
+        .briefed_scheduler()
+        .refusal(plan, user.name())
+        .map_or(Ok(()), |why| Err(RunError::Refused(why)))
 }
 
 pub(super) async fn create(
-    user: User,
+    user: Member,
     shared: State,
-    new: Result<Json<NewRun>, JsonRejection>,
+    Given(mut new): Given<NewRun>,
 ) -> Answer<Json<RunView>> {
-    let Json(new) = new?;
-    if new.files.as_ref().is_none_or(|files| files.snapshot.is_none()) {
-        return Err(ApiError::new(
-            StatusCode::BAD_REQUEST,
-            "a fleet run needs a snapshot of its files",
-        ));
-    }
-    let record = shared.runs.create(new, user.cause(None)).await?;
-    Ok(view(&shared, &record, 0))
+    (new.filing.owner, new.filing.batch) = (Some(user.name().clone()), None);
+    check_takeable(&shared, &new.plan, &user)?;
+    Ok(Json(view(&shared, &*shared.runs.create(new, user.cause(None)).await?, 0)))
 }
 
 pub(super) async fn import(
-    user: User,
+    user: Member,
     shared: State,
-    manifest: Result<Json<Manifest>, JsonRejection>,
+    Given(manifest): Given<Manifest>,
 ) -> Answer<Json<RunView>> {
-    Ok(view(&shared, &*shared.runs.import(&manifest?.0, user.cause(None)).await?, 0))
+    Ok(Json(view(
+        &shared,
+        &*shared.runs.import(&manifest, user.name(), user.cause(None)).await?,
+        0,
+    )))
 }
 
 pub(super) async fn list(
-    _: User,
+    user: Viewer,
     shared: State,
-    query: Result<Query<PageQuery>, QueryRejection>,
-) -> Answer<(Freshness, Json<RunPage>)> {
-    let freshness = freshness(&shared).await;
-    Ok((freshness, Json(shared.runs.page(query?.after.as_deref()).map_err(RunError::from)?)))
+    Query(query): Query<PageQuery>,
+) -> Answer<Dated<RunPage>> {
+    let (freshness, owner) =
+        (Freshness::check(&shared).await, user.scope().filter(|_| !query.everyone));
+    Ok(freshness.of(shared.runs.page(query.after.as_deref(), owner).map_err(RunError::from)?))
 }
 
 pub(super) async fn status(
-    _: User,
+    user: Viewer,
     shared: State,
-    name: Name,
-    query: Result<Query<StatusQuery>, QueryRejection>,
-) -> Answer<(Freshness, Json<RunView>)> {
-    let (name, Query(query)) = (name?, query?);
-    let freshness = if query.after.is_none() { freshness(&shared).await } else { None };
-    let run = shared.runs.find(&name).await?;
+    Path(name): Path<String>,
+    Query(query): Query<StatusQuery>,
+) -> Answer<Dated<RunView>> {
+    let freshness =
+        if query.after.is_none() { Freshness::check(&shared).await } else { Freshness::ASSUMED };
+    let run = shared.runs.find(&name, user.scope()).await?;
     let record = match query.after.zip(shared.runs.live(run)) {
         Some((seen, mut live)) => {
             let news = live.wait_for(|live| live.record.seq() > seen);
@@ -103,41 +98,66 @@ pub(super) async fn status(
         }
         None => shared.runs.record(run).await?,
     };
-    Ok((freshness, view(&shared, &record, query.skip)))
+    Ok(freshness.of(view(&shared, &record, query.skip)))
 }
 
 pub(super) async fn command(
-    user: User,
+    user: Member,
     shared: State,
-    name: Name,
-    body: Result<Json<CommandRequest>, JsonRejection>,
+    Path(name): Path<String>,
+    Given(body): Given<CommandRequest>,
 ) -> Answer<Json<RunView>> {
-    let (run, Json(body)) = (shared.runs.find_afresh(&name?).await?, body?);
-    let record = shared.runs.decide(run, body.command.into(), user.cause(body.request)).await?;
-    Ok(view(&shared, &record, 0))
+    let run = shared.runs.find_afresh(&name, user.scope()).await?;
+    let is_own = shared.runs.belongs_to(run, user.name());
+    user.may_control(is_own)?;
+    let command = match body.command {
+        // An admin's own workers must not run with the owner's secrets.
+        Command::Resume { .. } if !is_own => Command::Resume { roles: None },
+        other => other,
+    };
+    Ok(Json(view(
+        &shared,
+        &*shared.runs.decide(run, command.into(), user.cause(body.request)).await?,
+        0,
+    )))
 }
 
-pub(super) async fn remove(user: User, shared: State, name: Name) -> Answer<Json<Removed>> {
-    Ok(Json(Removed { bytes: shared.runs.remove(&name?, user.cause(None)).await? }))
+pub(super) async fn remove(
+    user: Member,
+    shared: State,
+    Path(name): Path<String>,
+) -> Answer<Json<Removed>> {
+    let run = shared.runs.find_exactly(&name).await?;
+    user.may_control(shared.runs.belongs_to(run, user.name()))?;
+    Ok(Json(Removed { bytes: shared.runs.remove(run, user.cause(None)).await? }))
 }
 
-pub(super) async fn files(_: User, shared: State, name: Name) -> Answer<Json<RunFiles>> {
-    let run = shared.runs.find_afresh(&name?).await?;
+pub(super) async fn files(
+    user: Viewer,
+    shared: State,
+    Path(name): Path<String>,
+) -> Answer<Json<RunFiles>> {
+    let run = shared.runs.find_afresh(&name, user.scope()).await?;
     Ok(Json(RunFiles::new(shared.runs.record(run).await?.run())))
 }
 
-pub(super) async fn events(_: User, shared: State, name: Name) -> Answer<Json<EventList>> {
-    let run = shared.runs.find(&name?).await?;
-    Ok(Json(EventList { entries: shared.runs.entries(run).await? }))
+pub(super) async fn events(
+    user: Viewer,
+    shared: State,
+    Path(name): Path<String>,
+    Query(slice): Query<Slice>,
+) -> Answer<Json<EventList>> {
+    let run = shared.runs.find(&name, user.scope()).await?;
+    let (entries, next) = slice.of(shared.runs.entries(run).await?, usize::MAX);
+    Ok(Json(EventList { entries, next }))
 }
 
 pub(super) async fn output(
-    _: User,
+    user: Viewer,
     shared: State,
-    path: Result<Path<(String, AttemptId)>, PathRejection>,
-    from: Result<Query<Cursor>, QueryRejection>,
+    Path((name, attempt)): Path<(String, AttemptId)>,
+    Query(from): Query<Cursor>,
 ) -> Answer<Json<Page>> {
-    let (Path((name, attempt)), Query(from)) = (path?, from?);
-    let run = shared.runs.find(&name).await?;
+    let run = shared.runs.find(&name, user.scope()).await?;
     Ok(Json(shared.store.read_output(AttemptRef { run, attempt }, from).await?))
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hexfleet_kernel::RunId;
+use hexfleet_kernel::{Person, RunId};
 use hexfleet_protocol::blobs::BlobError;
 use hexfleet_protocol::dispatch::AttemptRef;
 use hexfleet_protocol::journal::{Cause, Entry};
@@ -12,8 +12,8 @@ use hexfleet_protocol::record::Record;
 use hexfleet_protocol::transfer::{History, Manifest};
 use uuid::Uuid;
 
-use super::{RunError, Runs, decode};
-use crate::store::{StoreError, Subject};
+use super::{RunError, Runs};
+use crate::store::{StoreError, Subject, Use};
 
 /// So many fit in one NATS message, however they are escaped.
 const CHUNKS_AT_ONCE: usize = 4;
@@ -23,6 +23,7 @@ impl Runs {
     pub(crate) async fn import(
         &self,
         manifest: &Manifest,
+        owner: &Person,
         cause: Cause,
     ) -> Result<Arc<Record>, RunError> {
         let history = History::load(manifest, &self.store.blobs()).await?;
@@ -38,7 +39,7 @@ impl Runs {
             return Ok(record);
         }
 
-        let stored = self.store_import(run, history, manifest, cause).await;
+        let stored = self.store_import(run, history, manifest, owner, cause).await;
         // After any other error the entry may still land, and a retry will find it.
         if let Err(RunError::Blob(BlobError::Full(_))) = stored {
             self.store.purge(run).await?;
@@ -47,7 +48,7 @@ impl Runs {
         self.store.catch_up().await?;
         // These were only its wrapping. Marked as the run's, they go with it at the latest.
         for id in manifest.output.values().chain([&manifest.journal]) {
-            let _ = self.store.hold(id, run).await;
+            let _ = self.store.hold(id, Use::Run(run)).await;
         }
         self.record(run).await
     }
@@ -57,9 +58,10 @@ impl Runs {
         run: RunId,
         history: History,
         manifest: &Manifest,
+        owner: &Person,
         cause: Cause,
     ) -> Result<(), RunError> {
-        self.hold(run, history.blobs().into_iter().collect()).await?;
+        self.store.hold_all(history.blobs().into_iter().collect(), Use::Run(run)).await?;
         for (&attempt, output) in &manifest.output {
             for chunks in
                 self.store.blobs().get_json::<Vec<Chunk>>(output).await?.chunks(CHUNKS_AT_ONCE)
@@ -70,15 +72,14 @@ impl Runs {
         let alias = self
             .claim(&history.run().spec().alias, run, &cause, |holder| self.was_removed(holder))
             .await?;
-        let entry =
-            self.pack(run, Entry::new(1, now(), cause, history.renamed(run, alias))).await?;
+        let entry = Entry::new(1, now(), cause, history.renamed(run, alias, Some(owner.clone())));
+        let entry = self.store.pack(entry, Use::Run(run)).await?;
         Ok(self.store.append(&Subject::Import(run), 0, &entry).await.map(drop)?)
     }
 
     pub(crate) async fn take_import(&self, run: RunId, payload: &[u8]) -> Result<(), StoreError> {
         let taken = async {
-            let Entry { events: entries, at, .. } =
-                self.unpack::<Vec<Entry>>(decode(payload)?).await?;
+            let Entry { events: entries, at, .. } = self.unpack::<Vec<Entry>>(payload).await?;
             let record = Record::replay(&entries)
                 .map_err(|error| RunError::Unreadable(error.to_string()))?;
             self.index.lock().adopt_import(run, record, at);
@@ -90,7 +91,7 @@ impl Runs {
 
     pub(super) async fn imported_entries(&self, run: RunId) -> Result<Vec<Entry>, RunError> {
         match self.store.history(&Subject::Import(run)).await?.first() {
-            Some(payload) => Ok(self.unpack(decode(payload)?).await?.events),
+            Some(payload) => Ok(self.unpack(payload).await?.events),
             None => Ok(Vec::new()),
         }
     }

@@ -1,13 +1,17 @@
 //! The journal, folded: unfinished runs whole, and the rest as a row each.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
-use hexfleet_kernel::{RunId, Timestamp};
+use hexfleet_kernel::{Files, Person, RunId, RunSpec, Timestamp};
 use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::record::Record;
 use hexfleet_protocol::view::{Driving, LookupError, RunRow};
 use tokio::sync::watch;
+
+use super::ledger::{Ledger, Summary};
+
+const STARTS_KEPT: usize = 8;
 
 /// An unfinished run, and where in the stream its last entry is.
 #[derive(Clone)]
@@ -21,6 +25,9 @@ pub(crate) struct Index {
     runs: HashMap<RunId, Tracked>,
     ids: HashMap<String, RunId>,
     pub(super) removed: HashSet<RunId>,
+    pub(crate) ledger: Ledger,
+    /// What recent runs of each repository began from, latest first.
+    starts: HashMap<String, VecDeque<Files>>,
 }
 
 struct Tracked {
@@ -28,6 +35,8 @@ struct Tracked {
     /// Of the last entry taken in. A run that is set aside takes no more.
     seq: u64,
     live: Option<watch::Sender<Live>>,
+    /// It only clones, for runs that follow. No list shows it.
+    is_errand: bool,
 }
 
 impl Index {
@@ -53,7 +62,27 @@ impl Index {
             }
         };
         let record = folded.map_err(|error| self.set_aside(run, &error.to_string())).ok()?;
+        self.ledger.note(record.run(), Some(entry));
+        if entry.seq == 1 {
+            self.note_start(record.run().spec());
+        }
         Some(self.adopt(run, position, record))
+    }
+
+    fn note_start(&mut self, spec: &RunSpec) {
+        let Some((repository, files)) = spec.filing.repository.clone().zip(spec.files.as_ref())
+        else {
+            return;
+        };
+        let head = |files: &Files| files.snapshot.as_ref().map(|snapshot| snapshot.head.clone());
+        let starts = self.starts.entry(repository).or_default();
+        starts.retain(|earlier| head(earlier) != head(files));
+        starts.push_front(files.clone());
+        starts.truncate(STARTS_KEPT);
+    }
+
+    pub(crate) fn starts_of(&self, repository: &str) -> Vec<Files> {
+        self.starts.get(repository).cloned().unwrap_or_default().into()
     }
 
     /// `position` is that of the last message on the run's own subject, or 0.
@@ -67,13 +96,19 @@ impl Index {
         let row = RunRow::new(record.run(), &Driving::Driven { held_up: None });
         self.track(
             run,
-            Tracked { live: row.disposition.is_none().then_some(sender), row, seq: record.seq() },
+            Tracked {
+                live: row.disposition.is_none().then_some(sender),
+                row,
+                seq: record.seq(),
+                is_errand: record.run().plan().is_cloning(),
+            },
         );
         record
     }
 
     /// Its arrival counts as activity, so retention starts from there.
     pub(super) fn adopt_import(&mut self, run: RunId, record: Record, at: Timestamp) {
+        self.ledger.note(record.run(), None);
         self.adopt(run, 0, record);
         self.runs.entry(run).and_modify(|tracked| tracked.row.updated_at_ms = Some(at));
     }
@@ -85,19 +120,25 @@ impl Index {
             self.track(
                 run,
                 Tracked {
-                    row: RunRow::unreadable(name, why.to_owned()),
+                    row: RunRow {
+                        owner: self.row(run).and_then(|row| row.owner.clone()),
+                        ..RunRow::unreadable(name, why.to_owned())
+                    },
                     seq: u64::MAX,
                     live: None,
+                    is_errand: false,
                 },
             );
         }
     }
 
-    pub(super) fn was_removed(&self, run: RunId) -> bool {
+    pub(crate) fn was_removed(&self, run: RunId) -> bool {
         self.removed.contains(&run)
     }
 
-    pub(super) fn remove(&mut self, run: RunId) {
+    pub(super) fn remove(&mut self, run: RunId, summary: Option<Summary>) {
+        let summary = summary.or_else(|| self.ledger.summary(run).cloned());
+        self.ledger.settle(run, summary.unwrap_or_default());
         self.removed.insert(run);
         // An import may have taken its alias over.
         if let Some(tracked) = self.runs.remove(&run)
@@ -121,24 +162,46 @@ impl Index {
         self.runs.get(&run).map(|tracked| tracked.seq).filter(|&seq| seq != u64::MAX)
     }
 
-    pub(super) fn row(&self, run: RunId) -> Option<&RunRow> {
+    pub(crate) fn row(&self, run: RunId) -> Option<&RunRow> {
         self.runs.get(&run).map(|tracked| &tracked.row)
     }
 
-    pub(super) fn rows(&self) -> impl Iterator<Item = &RunRow> + Clone {
-        self.runs.values().map(|tracked| &tracked.row)
+    pub(crate) fn listed_row(&self, run: RunId) -> Option<&RunRow> {
+        self.runs.get(&run).filter(|tracked| !tracked.is_errand).map(|tracked| &tracked.row)
+    }
+
+    /// Those of `owner`, or everyone's.
+    pub(super) fn rows<'a>(
+        &'a self,
+        owner: Option<&'a Person>,
+    ) -> impl Iterator<Item = &'a RunRow> + Clone {
+        let listed =
+            self.runs.values().filter(|tracked| !tracked.is_errand).map(|tracked| &tracked.row);
+        listed.filter(move |row| owner.is_none_or(|owner| is_owner(owner, row)))
+    }
+
+    pub(super) fn errands(&self) -> impl Iterator<Item = &RunRow> {
+        self.runs.values().filter(|tracked| tracked.is_errand).map(|tracked| &tracked.row)
     }
 
     pub(super) fn id_of(&self, alias: &str) -> Option<RunId> {
         self.ids.get(alias).copied()
     }
 
-    /// `name` is a run's UUID, or as for [`RunRow::find`].
-    pub(super) fn find(&self, name: &str) -> Result<RunId, LookupError> {
+    /// `name` is a run's UUID, or as for [`RunRow::find`]. The runs of `caller` are looked at first.
+    pub(super) fn find(&self, name: &str, caller: Option<&Person>) -> Result<RunId, LookupError> {
         let by_uuid = name.parse().ok().filter(|run| self.runs.contains_key(run));
-        match by_uuid.or_else(|| self.id_of(name)) {
-            Some(run) => Ok(run),
-            None => RunRow::find(name, self.rows()).map(|row| self.ids[&row.run_id]),
+        if let Some(run) = by_uuid.or_else(|| self.id_of(name)) {
+            return Ok(run);
         }
+        let row = match RunRow::find(name, self.rows(caller)) {
+            Err(LookupError::Unknown(_)) if name != "last" => RunRow::find(name, self.rows(None)),
+            found => found,
+        };
+        row.map(|row| self.ids[&row.run_id])
     }
+}
+
+pub(super) fn is_owner(person: &Person, row: &RunRow) -> bool {
+    row.owner.as_ref().map_or_else(|| *person == Person::admin(), |owner| owner == person)
 }

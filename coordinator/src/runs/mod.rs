@@ -2,29 +2,31 @@
 
 mod import;
 pub(crate) mod index;
+pub(crate) mod ledger;
 mod removal;
 
 use std::sync::Arc;
 
-use hexfleet_kernel::{Alias, BlobId, Event, Input, Place, Rejection, RunId};
+use hexfleet_kernel::{Alias, Event, Files, Input, Person, Place, Rejection, RunId, RunSpec};
 use hexfleet_protocol::api::{BadName, NewRun};
 use hexfleet_protocol::blobs::{BlobError, Parcel};
-use hexfleet_protocol::journal::{Cause, DecodeError, Entry};
+use hexfleet_protocol::journal::{Actor, Cause, DecodeError, Entry};
 use hexfleet_protocol::now;
 use hexfleet_protocol::record::Record;
 use hexfleet_protocol::transfer::TransferError;
 use hexfleet_protocol::view::{LookupError, RunPage, RunState};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+
 use tokio::sync::{mpsc, watch};
 
-use crate::store::{Appended, Store, StoreError, Subject, unavailable};
+use self::ledger::Summary;
+use crate::metrics::Counters;
+use crate::store::{Appended, Store, StoreError, Subject, Use, unavailable};
 use index::{Index, Live};
 
-/// A larger decision is stored as a blob.
-const INLINE_BYTES: usize = 16 * 1024;
+const MAX_LABEL_BYTES: usize = 1000;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum RunError {
@@ -36,6 +38,9 @@ pub(crate) enum RunError {
     Undecodable(#[from] DecodeError),
     #[error("it can still go on; cancel it first")]
     Unfinished,
+    /// The request is wrong.
+    #[error("{0}")]
+    Refused(String),
     #[error(transparent)]
     Rejected(#[from] Rejection),
     #[error(transparent)]
@@ -62,8 +67,13 @@ impl RunError {
 #[derive(PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Mark {
-    Claimed { run: RunId },
-    Removed,
+    Claimed {
+        run: RunId,
+    },
+    Removed {
+        #[serde(default)]
+        summary: Option<Summary>,
+    },
 }
 
 pub(crate) struct Runs {
@@ -73,12 +83,19 @@ pub(crate) struct Runs {
     changed: mpsc::UnboundedSender<RunId>,
     /// Runs that were removed while the store was full.
     unannounced: Mutex<Vec<(RunId, Cause)>>,
+    pub(crate) counters: Counters,
 }
 
 impl Runs {
     /// `changed` is told of every run that may need something new of the dispatcher.
     pub(crate) fn new(store: Store, changed: mpsc::UnboundedSender<RunId>) -> Self {
-        Self { store, index: Mutex::default(), changed, unannounced: Mutex::default() }
+        Self {
+            store,
+            index: Mutex::default(),
+            changed,
+            unannounced: Mutex::default(),
+            counters: Counters::default(),
+        }
     }
 
     pub(crate) async fn take_entry(
@@ -90,7 +107,7 @@ impl Runs {
         let taken = async {
             let packed = decode(payload)?;
             if !self.index.lock().has_seen(run, packed.seq) {
-                self.absorb(run, position, &self.unpack(packed).await?);
+                self.absorb(run, position, &self.store.unpack::<_, RunError>(packed).await?);
             }
             Ok(())
         };
@@ -114,30 +131,16 @@ impl Runs {
         Ok(())
     }
 
-    async fn pack<E>(&self, run: RunId, entry: Entry<E>) -> Result<Entry<Parcel<E>>, BlobError>
-    where
-        E: Serialize + DeserializeOwned,
-    {
-        let envelope = entry.with(());
-        let parcel = Parcel::pack(entry.events, INLINE_BYTES, &self.store.blobs()).await?;
-        if let Parcel::Blob(id) = &parcel {
-            self.store.hold(id, run).await?;
-        }
-        Ok(envelope.with(parcel))
+    pub(crate) async fn unpack<E: DeserializeOwned>(
+        &self,
+        payload: &[u8],
+    ) -> Result<Entry<E>, RunError> {
+        self.store.unpack(decode(payload)?).await
     }
 
-    async fn unpack<E: DeserializeOwned>(
-        &self,
-        packed: Entry<Parcel<E>>,
-    ) -> Result<Entry<E>, RunError> {
-        let envelope = packed.with(());
-        Ok(envelope.with(match packed.events {
-            Parcel::Inline(events) => events,
-            Parcel::Blob(id) => {
-                let json: Box<RawValue> = self.store.blobs().get_json(&id).await?;
-                serde_json::from_str(json.get()).map_err(DecodeError::from)?
-            }
-        }))
+    /// Hold it only for a moment.
+    pub(crate) fn index(&self) -> MutexGuard<'_, Index> {
+        self.index.lock()
     }
 
     fn absorb(&self, run: RunId, position: u64, entry: &Entry) -> Option<Arc<Record>> {
@@ -173,27 +176,43 @@ impl Runs {
         self.index.lock().row(run)?.error.clone()
     }
 
-    pub(crate) fn page(&self, after: Option<&str>) -> Result<RunPage, LookupError> {
-        RunPage::new(self.index.lock().rows(), after)
+    pub(crate) fn page(
+        &self,
+        after: Option<&str>,
+        owner: Option<&Person>,
+    ) -> Result<RunPage, LookupError> {
+        RunPage::new(self.index.lock().rows(owner), after)
     }
 
     pub(crate) fn count(&self, state: RunState) -> usize {
-        self.index.lock().rows().filter(|row| row.state == state).count()
+        self.index.lock().rows(None).filter(|row| row.state == state).count()
+    }
+
+    pub(crate) fn belongs_to(&self, run: RunId, person: &Person) -> bool {
+        self.index.lock().row(run).is_some_and(|row| index::is_owner(person, row))
     }
 
     /// For whatever will be acted on, where an earlier `last` or older files would not do.
-    pub(crate) async fn find_afresh(&self, name: &str) -> Result<RunId, RunError> {
+    pub(crate) async fn find_afresh(
+        &self,
+        name: &str,
+        caller: Option<&Person>,
+    ) -> Result<RunId, RunError> {
         self.store.catch_up().await?;
-        Ok(self.index.lock().find(name)?)
+        Ok(self.index.lock().find(name, caller)?)
     }
 
     /// For reading, so in an outage it makes do with what this replica knows.
-    pub(crate) async fn find(&self, name: &str) -> Result<RunId, RunError> {
-        let known = self.index.lock().find(name).ok();
+    pub(crate) async fn find(
+        &self,
+        name: &str,
+        caller: Option<&Person>,
+    ) -> Result<RunId, RunError> {
+        let known = self.index.lock().find(name, caller).ok();
         if let Some(run) = known.filter(|_| name != "last") {
             return Ok(run);
         }
-        match self.find_afresh(name).await {
+        match self.find_afresh(name, caller).await {
             Err(error) if error.is_transient() => known.ok_or(error),
             found => found,
         }
@@ -203,7 +222,7 @@ impl Runs {
         let known = self.index.lock().seq(run);
         let mut entries = self.imported_entries(run).await?;
         for payload in self.store.history(&Subject::Run(run)).await? {
-            entries.push(self.unpack::<Vec<Event>>(decode(&payload)?).await?);
+            entries.push(self.unpack::<Vec<Event>>(&payload).await?);
         }
         if known.is_some_and(|seq| (entries.len() as u64) < seq) {
             return Err(unavailable("a node is behind the journal").into());
@@ -226,18 +245,42 @@ impl Runs {
     /// A crash part-way leaves at most an alias that names nothing.
     pub(crate) async fn create(&self, new: NewRun, cause: Cause) -> Result<Arc<Record>, RunError> {
         let run = new.id;
-        let wanted = new.alias(now())?;
-        let mut spec = new.into_spec(wanted.clone(), Place::Copy);
-        // A dry run first, so that a refused run claims no name.
-        Record::create(spec.clone(), cause.clone())?;
-        self.hold(run, spec.files.iter().flat_map(|files| files.blobs()).collect()).await?;
-
-        spec.alias = self.claim(&wanted, run, &cause, |_| false).await?;
+        let mut spec = Self::check(new)?;
+        // A batch holds its runs' files itself.
+        if spec.filing.batch.is_none() {
+            self.store
+                .hold_all(spec.files.iter().flat_map(Files::blobs).collect(), Use::Run(run))
+                .await?;
+        }
+        spec.alias = self.claim(&spec.alias, run, &cause, |_| false).await?;
         match self.append(run, 0, &Record::create(spec, cause)?).await? {
             Some(record) => Ok(record),
             // An earlier try of the same request got there first.
             None => self.record(run).await,
         }
+    }
+
+    /// A dry run, so that a refused run claims no name.
+    pub(crate) fn check(new: NewRun) -> Result<RunSpec, RunError> {
+        if new.files.as_ref().is_none_or(|files| files.snapshot.is_none()) && !new.plan.is_cloning()
+        {
+            return Err(RunError::Refused("a fleet run needs a snapshot of its files".to_owned()));
+        }
+        if new
+            .filing
+            .repository
+            .iter()
+            .chain(&new.filing.reference)
+            .any(|name| name.len() > MAX_LABEL_BYTES)
+        {
+            return Err(RunError::Refused(format!(
+                "`repository` and `ref` hold up to {MAX_LABEL_BYTES} bytes each"
+            )));
+        }
+        let wanted = new.alias(now())?;
+        let spec = new.into_spec(wanted, Place::Copy);
+        Record::create(spec.clone(), Actor::Driver.into())?;
+        Ok(spec)
     }
 
     /// `may_take_over` says whether an alias's last holder has no more right to it.
@@ -273,14 +316,6 @@ impl Runs {
             }
         }
         Err(unavailable("every name is taken"))
-    }
-
-    /// Fails unless all of `blobs` are stored. They then stay, for `run` to name.
-    pub(crate) async fn hold(&self, run: RunId, blobs: Vec<&BlobId>) -> Result<(), BlobError> {
-        for id in blobs {
-            self.store.hold(id, run).await?;
-        }
-        Ok(())
     }
 
     /// Journals what `input` leads to, and returns the run as it then is, or later.
@@ -319,12 +354,16 @@ impl Runs {
         after: u64,
         entry: &Entry,
     ) -> Result<Option<Arc<Record>>, RunError> {
-        let packed = self.pack(run, entry.clone()).await?;
+        let packed = self.store.pack(entry.clone(), Use::Run(run)).await?;
         match self.store.append(&Subject::Run(run), after, &packed).await? {
-            Appended::Won(position) => match self.absorb(run, position, entry) {
-                Some(record) => Ok(Some(record)),
-                None => self.record(run).await.map(Some),
-            },
+            Appended::Won(position) => {
+                let record = match self.absorb(run, position, entry) {
+                    Some(record) => record,
+                    None => self.record(run).await?,
+                };
+                self.counters.note(entry, &record);
+                Ok(Some(record))
+            }
             Appended::Lost(..) => {
                 self.store.catch_up().await.map(|()| None).map_err(RunError::from)
             }

@@ -9,18 +9,25 @@ use hexfleet_protocol::journal::{Cause, Entry};
 use hexfleet_protocol::now;
 use hexfleet_protocol::view::{LookupError, RunRow, RunState};
 
-use super::{Mark, RunError, Runs};
+use super::{Mark, RunError, Runs, decode};
 use crate::store::{StoreError, Subject};
 
+/// Whoever asked for a clone removes it. This is for those who could not.
+const ERRAND_LIFE: Duration = Duration::from_secs(6 * 60 * 60);
+
 impl Runs {
-    /// Returns about how many bytes that freed. No new run ever gets the same alias.
-    pub(crate) async fn remove(&self, whole_id: &str, cause: Cause) -> Result<u64, RunError> {
+    /// Once a run is gone, its id may be a part of another's, so a repeated removal needs this.
+    pub(crate) async fn find_exactly(&self, whole_id: &str) -> Result<RunId, RunError> {
         self.store.catch_up().await?;
-        let run = self
+        Ok(self
             .index
             .lock()
             .id_of(whole_id)
-            .ok_or_else(|| LookupError::Unknown(whole_id.to_owned()))?;
+            .ok_or_else(|| LookupError::Unknown(whole_id.to_owned()))?)
+    }
+
+    /// Returns about how many bytes that freed. No new run ever gets the same alias.
+    pub(crate) async fn remove(&self, run: RunId, cause: Cause) -> Result<u64, RunError> {
         if self.set_aside_for(run).is_some() {
             match self.entries(run).await {
                 Err(RunError::Undecodable(error)) if error.is_newer() => return Err(error.into()),
@@ -36,7 +43,7 @@ impl Runs {
         match self.announce_removal(run, cause.clone()).await {
             // Purging needs no room. The sweep that follows makes some for telling the others.
             Err(StoreError::Full) => {
-                self.take_removal(run).await?;
+                self.take_removal(run, &[]).await?;
                 self.unannounced.lock().push((run, cause));
             }
             announced => announced?,
@@ -45,7 +52,8 @@ impl Runs {
     }
 
     async fn announce_removal(&self, run: RunId, cause: Cause) -> Result<(), StoreError> {
-        let entry = Entry::new(1, now(), cause, Parcel::Inline([Mark::Removed]));
+        let summary = self.index.lock().ledger.summary(run).cloned();
+        let entry = Entry::new(1, now(), cause, Parcel::Inline([Mark::Removed { summary }]));
         self.store.append(&Subject::Removal(run), 0, &entry).await?;
         self.store.catch_up().await
     }
@@ -61,11 +69,15 @@ impl Runs {
     }
 
     /// Whoever still finds the run purges it, so a crash after the append leaves nothing behind.
-    pub(crate) async fn take_removal(&self, run: RunId) -> Result<(), StoreError> {
+    pub(crate) async fn take_removal(&self, run: RunId, payload: &[u8]) -> Result<(), StoreError> {
         if self.index.lock().row(run).is_some() {
             self.store.purge(run).await?;
         }
-        self.index.lock().remove(run);
+        let summary = match decode::<[Mark; 1]>(payload).map(|entry| entry.events) {
+            Ok(Parcel::Inline([Mark::Removed { summary }])) => summary,
+            _ => None,
+        };
+        self.index.lock().remove(run, summary);
         let _ = self.changed.send(run);
         Ok(())
     }
@@ -78,11 +90,15 @@ impl Runs {
         self.index.lock().was_removed(run)
     }
 
-    pub(crate) fn finished_before(&self, now: Timestamp, age: Duration) -> Vec<String> {
-        let is_old = |row: &&RunRow| {
+    /// The finished runs that have been kept long enough.
+    pub(crate) fn expired(&self, now: Timestamp, retention: Option<Duration>) -> Vec<String> {
+        let index = self.index.lock();
+        let lives = index.errands().map(|row| (row, ERRAND_LIFE));
+        let lives = lives.chain(index.rows(None).filter_map(|row| Some((row, retention?))));
+        let is_old = |(row, life): &(&RunRow, Duration)| {
             row.state == RunState::Finished
-                && row.updated_at_ms.is_some_and(|at| now.since(at) >= age)
+                && row.updated_at_ms.is_some_and(|at| now.since(at) >= *life)
         };
-        self.index.lock().rows().filter(is_old).map(|row| row.run_id.clone()).collect()
+        lives.filter(is_old).map(|(row, _)| row.run_id.clone()).collect()
     }
 }

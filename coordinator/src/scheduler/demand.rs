@@ -1,56 +1,138 @@
 //! What a waiting visit asks of a runner.
 
-use std::collections::BTreeMap;
-
-use hexfleet_kernel::{Run, RunnerName, Timestamp};
+use hexfleet_kernel::{
+    NodeId, NodeKind, Person, Plan, Remote, Run, RunnerName, Sandbox, Timestamp,
+};
 use hexfleet_protocol::dispatch::Offer;
+
+use crate::pool::Settings;
+
+/// Runners before this know of no clones, services, lists of hosts or people's secrets.
+const TEAM_PROTOCOL: u32 = 2;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Demand {
     pub(super) since: Timestamp,
-    pub(super) labels: BTreeMap<String, String>,
-    pub(super) secrets: Vec<String>,
-    pub(super) names_image: bool,
-    /// The variables by which its agent CLI can log in.
-    pub(super) logins: &'static [&'static str],
-    pub(super) lost_on: Vec<RunnerName>,
+    pub(super) node: NodeId,
+    pub(super) is_agent: bool,
+    owner: Person,
+    sandbox: Sandbox,
+    remote: Option<Remote>,
+    /// The variables by which its agent CLI, or git, can log in.
+    logins: &'static [&'static str],
+    lost_on: Vec<RunnerName>,
 }
 
 impl Demand {
     pub(super) fn of(run: &Run) -> Option<Self> {
         let since = run.wants_runner()?;
-        let (plan, node) = (run.plan(), run.current());
-        let sandbox = plan.sandbox_of(node);
         Some(Self {
             since,
             lost_on: run.lost_on().to_vec(),
-            secrets: sandbox.secrets().to_vec(),
-            names_image: sandbox.image.is_some(),
-            labels: sandbox.labels,
-            logins: plan.role_of(node).map_or(&[], |role| role.worker.kind.credentials()),
+            ..Self::at(run.plan(), run.current(), run.spec().filing.owner())
         })
     }
 
+    pub(crate) fn at(plan: &Plan, node: &NodeId, owner: Person) -> Self {
+        let (remote, logins) = match (&plan.graph.nodes[node].kind, plan.role_of(node)) {
+            (NodeKind::Clone(remote), _) => (Some(remote.clone()), &[Remote::CREDENTIALS][..]),
+            (_, role) => (None, role.map_or(&[][..], |role| role.worker.kind.credentials())),
+        };
+        Self {
+            since: Timestamp(0),
+            node: node.clone(),
+            is_agent: plan.role_of(node).is_some(),
+            owner,
+            sandbox: plan.sandbox_of(node),
+            remote,
+            logins,
+            lost_on: Vec::new(),
+        }
+    }
+
+    /// The names of those of its owner's secrets that the attempt gets.
+    pub(crate) fn personal_secrets<'a>(
+        &'a self,
+        settings: &'a Settings,
+    ) -> impl Iterator<Item = &'a str> {
+        let wanted =
+            self.sandbox.secrets().iter().map(String::as_str).chain(self.logins.iter().copied());
+        wanted.filter(|name| settings.has_secret(&self.owner, name))
+    }
+
+    /// Why `offer` cannot take this, in words that follow the runner's name.
+    pub(super) fn obstacle(&self, offer: &Offer, settings: &Settings) -> Option<String> {
+        self.refusal(offer, settings)
+            .or_else(|| Some(format!("lacks {}", self.lack(offer, settings)?)))
+    }
+
+    /// What `offer` cannot enforce, or does not allow.
+    pub(super) fn refusal(&self, offer: &Offer, settings: &Settings) -> Option<String> {
+        let needs_containers = self.sandbox.needs_containers();
+        if offer.protocol < TEAM_PROTOCOL
+            && (needs_containers.is_some()
+                || self.remote.is_some()
+                || self.personal_secrets(settings).next().is_some())
+        {
+            return Some(format!(
+                "is version {}, which is too old for this; upgrade it",
+                offer.version
+            ));
+        }
+        if let Some(key) = needs_containers.filter(|_| !offer.confined) {
+            return Some(format!("cannot enforce `{key}` with the {} executor", offer.executor));
+        }
+        if let Some(remote) = &self.remote {
+            // The runner's disk holds other people's runs.
+            let is_private = remote.is_local() && offer.confined && !settings.is_admin(&self.owner);
+            if !offer.limits.allows_repository(remote.url())
+                || (is_private && offer.limits.allowed_repositories.is_empty())
+            {
+                return Some(format!("has no --allow-repo for {}", remote.url()));
+            }
+        }
+        offer.limits.refusal(&self.sandbox, offer.image.as_deref())
+    }
+
     /// All that `offer` lacks, as the flags that would supply it.
-    pub(super) fn lack(&self, offer: &Offer) -> Option<String> {
-        let labels =
-            self.labels.iter().filter(|&(name, value)| offer.labels.get(name) != Some(value));
-        let secrets = self.secrets.iter().filter(|secret| !offer.secrets.contains(*secret));
-        let image = match (self.names_image, offer.confined, &offer.image) {
+    fn lack(&self, offer: &Offer, settings: &Settings) -> Option<String> {
+        let labels = self
+            .sandbox
+            .labels
+            .iter()
+            .filter(|&(name, value)| offer.labels.get(name) != Some(value));
+        let is_missing = |name: &&String| {
+            !offer.secrets.contains(*name) && !settings.has_secret(&self.owner, name)
+        };
+        let image = match (self.sandbox.image.is_some(), offer.confined, &offer.image) {
             (true, false, _) => Some("--executor docker (for the run's `sandbox.image`)"),
-            (false, true, None) => Some("--image (the run sets no `sandbox.image`)"),
+            (false, true, None) if self.remote.is_none() => {
+                Some("--image (the run sets no `sandbox.image`)")
+            }
             _ => None,
         };
         (labels.map(|(name, value)| format!("--label {name}={value}")))
-            .chain(secrets.map(|secret| format!("--secret {secret}")))
+            .chain(
+                self.sandbox
+                    .secrets()
+                    .iter()
+                    .filter(is_missing)
+                    .map(|name| format!("--secret {name}")),
+            )
             .chain(image.map(str::to_owned))
             .reduce(|so_far, next| format!("{so_far} {next}"))
     }
 
     /// Suitable runners of the highest rank get the work, even if that means waiting for one. No
     /// login is demanded outright, since an image or a home folder may hold one.
-    pub(super) fn rank(&self, offer: &Offer) -> impl Ord + use<> {
-        let has_login = self.logins.iter().any(|login| offer.secrets.contains(*login));
-        (has_login, !self.lost_on.contains(&offer.name))
+    pub(super) fn rank(&self, offer: &Offer, settings: &Settings) -> impl Ord + use<> {
+        let has_login = self
+            .logins
+            .iter()
+            .any(|login| offer.secrets.contains(*login) || settings.has_secret(&self.owner, login));
+        let wants_walls = self.personal_secrets(settings).next().is_some()
+            || self.sandbox.cpus.is_some()
+            || self.sandbox.memory.is_some();
+        (has_login, offer.confined && wants_walls, !self.lost_on.contains(&offer.name))
     }
 }

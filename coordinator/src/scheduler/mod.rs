@@ -5,21 +5,25 @@
 
 mod demand;
 mod explain;
+mod fairness;
 #[cfg(test)]
 mod tests;
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use hexfleet_kernel::{
-    Assignee, Credential, Incarnation, Input, Loss, OpenAttempt, Run, RunId, StopReason, Timestamp,
+    Assignee, BatchId, Credential, Incarnation, Input, Loss, OpenAttempt, Person, Run, RunId,
+    StopReason, Timestamp,
 };
-use hexfleet_protocol::dispatch::{AttemptRef, POLL_HOLD, Poll, Stage};
+use hexfleet_protocol::dispatch::{AttemptRef, POLL_HOLD, PROTOCOL, Poll, Stage};
 
+pub(crate) use self::demand::Demand;
+pub(crate) use self::fairness::{BatchGate, Gates};
+use self::fairness::{Claim, Queues, Tally};
 use crate::pool::Settings;
-use demand::Demand;
 
 /// A runner that has been silent for this long gets no new work.
 const PRESENCE: Duration = POLL_HOLD.saturating_mul(2).saturating_add(Duration::from_millis(500));
@@ -36,6 +40,10 @@ pub(crate) struct Scheduler {
     /// Every unfinished run.
     runs: BTreeMap<RunId, Tracked>,
     settings: Arc<Settings>,
+    gates: Gates,
+    /// How many slots have been given out, and which of those each person got last.
+    turns: u64,
+    served: BTreeMap<Person, u64>,
 }
 
 struct Seen {
@@ -47,6 +55,8 @@ struct Seen {
 #[derive(Default)]
 struct Tracked {
     need: Need,
+    /// Absent if its journal cannot be read.
+    claim: Option<Claim>,
     deadline: Option<Timestamp>,
     /// The runner whose slot it takes: the one that was picked, or that says it holds its attempt.
     holder: Option<Incarnation>,
@@ -54,11 +64,22 @@ struct Tracked {
     acting: bool,
 }
 
+impl Tracked {
+    /// Counted from the journal, since a poll may be older than the latest assignment or report.
+    fn occupies(&self) -> bool {
+        match self.need {
+            Need::Lease(_) => true,
+            Need::Runner(_) => self.acting && self.holder.is_some(),
+            Need::Nothing | Need::Unknown => false,
+        }
+    }
+}
+
 #[derive(Default)]
 enum Need {
     #[default]
     Nothing,
-    Runner(Demand),
+    Runner(Box<Demand>),
     Lease(Lease),
     /// Its journal cannot be read here. A newer replica may read it, so its runner is left alone.
     Unknown,
@@ -98,6 +119,9 @@ impl Scheduler {
             runners: BTreeMap::new(),
             runs: BTreeMap::new(),
             settings: Arc::default(),
+            gates: Gates::default(),
+            turns: 0,
+            served: BTreeMap::new(),
         }
     }
 
@@ -105,7 +129,7 @@ impl Scheduler {
     pub(crate) fn handle_run(&mut self, id: RunId, run: Option<&Run>) {
         let Some(run) = run else { return drop(self.runs.remove(&id)) };
         let tracked = self.runs.entry(id).or_default();
-        tracked.deadline = run.deadline();
+        (tracked.deadline, tracked.claim) = (run.deadline(), Some(Claim::of(run)));
 
         tracked.need = match (std::mem::take(&mut tracked.need), run.open_attempt()) {
             (Need::Lease(lease), Some(open)) if lease.attempt.id == open.id => Need::Lease(Lease {
@@ -124,7 +148,7 @@ impl Scheduler {
             }
             (before, None) => {
                 tracked.holder = tracked.holder.filter(|_| matches!(before, Need::Runner(_)));
-                Demand::of(run).map_or(Need::Nothing, Need::Runner)
+                Demand::of(run).map(Box::new).map_or(Need::Nothing, Need::Runner)
             }
         };
     }
@@ -135,6 +159,19 @@ impl Scheduler {
 
     pub(crate) fn handle_settings(&mut self, settings: Arc<Settings>) {
         self.settings = settings;
+    }
+
+    /// The people and batches whose gates matter now.
+    pub(crate) fn claimants(&self) -> (BTreeSet<Person>, BTreeSet<BatchId>) {
+        let people: BTreeSet<_> = self.claims().map(|(_, claim)| &claim.owner).collect();
+        (
+            people.into_iter().cloned().collect(),
+            self.claims().filter_map(|(_, claim)| Some(claim.seat?.id)).collect(),
+        )
+    }
+
+    pub(crate) fn handle_gates(&mut self, gates: Gates) {
+        self.gates = gates;
     }
 
     /// Returns whether to answer it. One runner may not poll in another's place.
@@ -196,24 +233,27 @@ impl Scheduler {
         actions
     }
 
-    /// Oldest first. Each goes to a free runner that is warm, or else confined, or else least busy.
+    /// Each goes to a free runner that is warm, or else confined, or else least busy. A run that
+    /// cannot start is passed over, so no slot stays idle for fairness.
     fn assignments(&mut self) -> Vec<(RunId, Input)> {
         let mut free: BTreeMap<_, _> =
             self.present().map(|poll| (poll.offer.incarnation, self.free_slots(poll))).collect();
-        let waiting = self.runs.iter().filter_map(|(&id, tracked)| match &tracked.need {
-            Need::Runner(demand) if !tracked.acting => Some((id, demand)),
-            _ => None,
-        });
-        let mut waiting: Vec<_> = waiting.collect();
-        waiting.sort_by_key(|(_, demand)| demand.since);
-
-        let mut picks = Vec::new();
-        for (id, demand) in waiting {
-            let available = self.suitable(demand).filter(|poll| free[&poll.offer.incarnation] > 0);
+        if free.values().all(|&slots| slots == 0) {
+            return Vec::new();
+        }
+        let (mut tally, mut queues, mut picks) = (Tally::new(self), Queues::new(self), Vec::new());
+        while free.values().any(|&slots| slots > 0)
+            && let Some(waiting) = queues.next(&tally)
+        {
+            if tally.hold_on(waiting).is_some() {
+                continue;
+            }
+            let available =
+                self.suitable(waiting.demand).filter(|poll| free[&poll.offer.incarnation] > 0);
             let preference = |poll: &&Poll| {
                 let busy = poll.offer.slots - free[&poll.offer.incarnation];
                 (
-                    poll.warm.contains(&id),
+                    poll.warm.contains(&waiting.id),
                     poll.offer.confined,
                     Reverse(busy),
                     self.runners[&poll.offer.incarnation].at,
@@ -221,21 +261,22 @@ impl Scheduler {
             };
             if let Some(Poll { offer, .. }) = available.max_by_key(preference) {
                 free.entry(offer.incarnation).and_modify(|slots| *slots -= 1);
-                let (runner, incarnation) = (offer.name.clone(), offer.incarnation);
-                let assignee = Some(Assignee {
-                    credential: self.runners[&incarnation].credential.clone(),
-                    incarnation,
-                });
-                picks.push((id, incarnation, Input::Assign { runner, assignee }));
+                tally.give_slot(waiting.claim);
+                picks.push((waiting.id, waiting.claim.owner.clone(), offer.incarnation));
             }
         }
-        let reserve = |(id, incarnation, assign)| {
-            self.runs
-                .entry(id)
-                .and_modify(|tracked| (tracked.holder, tracked.acting) = (Some(incarnation), true));
-            (id, assign)
-        };
-        picks.into_iter().map(reserve).collect()
+        picks.into_iter().map(|(id, owner, runner)| (id, self.reserve(id, owner, runner))).collect()
+    }
+
+    fn reserve(&mut self, id: RunId, owner: Person, incarnation: Incarnation) -> Input {
+        self.turns += 1;
+        self.served.insert(owner, self.turns);
+        self.runs
+            .entry(id)
+            .and_modify(|tracked| (tracked.holder, tracked.acting) = (Some(incarnation), true));
+        let Seen { poll, credential, .. } = &self.runners[&incarnation];
+        let assignee = Some(Assignee { credential: credential.clone(), incarnation });
+        Input::Assign { runner: poll.offer.name.clone(), assignee }
     }
 
     /// What to tell `runner`. Unless its poll `is_due`, only news is worth an answer.
@@ -284,7 +325,7 @@ impl Scheduler {
     }
 
     fn present(&self) -> impl Iterator<Item = &Poll> + Clone {
-        self.heard().filter(|poll| !self.is_draining(poll) && poll.trouble.is_none())
+        self.heard().filter(|poll| !self.is_draining(poll) && trouble_of(poll).is_none())
     }
 
     fn is_draining(&self, poll: &Poll) -> bool {
@@ -292,22 +333,38 @@ impl Scheduler {
     }
 
     fn suitable<'a>(&'a self, demand: &'a Demand) -> impl Iterator<Item = &'a Poll> {
-        let able = self.present().filter(|poll| demand.lack(&poll.offer).is_none());
-        let best = able.clone().map(|poll| demand.rank(&poll.offer)).max();
-        able.filter(move |poll| Some(demand.rank(&poll.offer)) == best)
+        let able =
+            self.present().filter(|poll| demand.obstacle(&poll.offer, &self.settings).is_none());
+        let best = able.clone().map(|poll| demand.rank(&poll.offer, &self.settings)).max();
+        able.filter(move |poll| Some(demand.rank(&poll.offer, &self.settings)) == best)
     }
 
-    /// Counted from the journal, since a poll may be older than the latest assignment or report.
+    fn claims(&self) -> impl Iterator<Item = (&Tracked, &Claim)> {
+        self.runs.values().filter_map(|tracked| Some((tracked, tracked.claim.as_ref()?)))
+    }
+
+    fn tenants(&self, runner: Incarnation) -> impl Iterator<Item = &Claim> {
+        let is_there =
+            move |tracked: &Tracked| tracked.holder == Some(runner) && tracked.occupies();
+        self.claims().filter(move |(tracked, _)| is_there(tracked)).map(|(_, claim)| claim)
+    }
+
     fn busy(&self, runner: Incarnation) -> usize {
-        let occupies = |tracked: &&Tracked| match tracked.need {
-            Need::Lease(_) => true,
-            Need::Runner(_) => tracked.acting,
-            Need::Nothing | Need::Unknown => false,
-        };
-        self.runs.values().filter(|tracked| tracked.holder == Some(runner)).filter(occupies).count()
+        self.tenants(runner).count()
     }
 
     fn free_slots(&self, poll: &Poll) -> usize {
         poll.offer.slots.saturating_sub(self.busy(poll.offer.incarnation))
     }
+}
+
+/// Why a runner takes no work for now.
+fn trouble_of(Poll { offer, trouble, .. }: &Poll) -> Option<String> {
+    let too_new = || {
+        format!(
+            "it is version {}, and newer than this coordinator; upgrade coordinators first",
+            offer.version
+        )
+    };
+    (offer.protocol > PROTOCOL).then(too_new).or_else(|| trouble.clone())
 }

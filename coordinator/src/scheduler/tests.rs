@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use hexfleet_kernel::{AttemptId, Config, Place, Plan, RunSpec, Source};
+use hexfleet_kernel::{AttemptId, Config, Filing, Place, Plan, RunSpec, Seat, Source};
 use hexfleet_protocol::dispatch::{Held, Offer};
 use uuid::Uuid;
 
@@ -22,6 +22,33 @@ impl Fleet {
 
     /// Later runs have smaller ids, so that id order cannot pass for age.
     fn submit(&mut self, sandbox: &str) -> RunId {
+        self.file(sandbox, Filing::default())
+    }
+
+    fn submit_as(&mut self, owner: &str, priority: i32, task: Option<usize>) -> RunId {
+        let batch = task.map(|task| Seat { id: BatchId(Uuid::nil()), task });
+        self.file("{}", Filing { owner: owner.parse().ok(), priority, batch, ..Filing::default() })
+    }
+
+    /// Ends each attempt as soon as it has the one slot.
+    fn order_of_service(&mut self) -> Vec<RunId> {
+        self.poll(runner("only", 1));
+        let serve = || {
+            let (run, _) = self.act().pop()?;
+            self.journal(
+                run,
+                Input::Report {
+                    attempt: AttemptId(1),
+                    runner: "only".parse().unwrap(),
+                    outcome: Box::default(),
+                },
+            );
+            Some(run)
+        };
+        std::iter::from_fn(serve).collect()
+    }
+
+    fn file(&mut self, sandbox: &str, filing: Filing) -> RunId {
         let config =
             Config::merge([&Source::new("c", "workers: { claude: { kind: claude } }")]).unwrap();
         let graph = format!(
@@ -38,6 +65,7 @@ impl Fleet {
             files: None,
             prefix: String::new(),
             worktree: None,
+            filing,
         };
         let id = spec.id;
         self.runs.insert(id, Run::from_events(&Run::create(spec, at, 0).unwrap(), at).unwrap());
@@ -67,6 +95,8 @@ impl Fleet {
 
 fn runner(name: &str, incarnation: u128) -> Poll {
     let offer = Offer {
+        protocol: hexfleet_protocol::dispatch::PROTOCOL,
+        limits: Default::default(),
         name: name.parse().unwrap(),
         incarnation: Incarnation(Uuid::from_u128(incarnation)),
         version: String::new(),
@@ -277,4 +307,33 @@ fn a_report_that_waits_for_room_keeps_its_lease_and_says_so() {
         fleet.scheduler.held_up(&fleet.runs[&run]).unwrap(),
         "its result to be stored: no room"
     );
+}
+
+#[test]
+fn people_take_turns_and_priority_orders_only_their_own_runs() {
+    let mut fleet = Fleet::new();
+    let [low, high, higher] = [0, 5, 9].map(|priority| fleet.submit_as("alice", priority, None));
+    let [first, second] = [0, 0].map(|priority| fleet.submit_as("bob", priority, None));
+    assert_eq!(fleet.order_of_service(), [higher, first, high, second, low]);
+}
+
+#[test]
+fn a_single_run_goes_before_its_owners_batch_and_a_spent_budget_holds_back_nobody_else() {
+    let mut fleet = Fleet::new();
+    let spent = fleet.submit_as("bob", 0, None);
+    let [second, first, single] =
+        [Some(1), Some(0), None].map(|task| fleet.submit_as("alice", 0, task));
+    let batch = BatchGate {
+        alias: "batch".parse().unwrap(),
+        created_at: Timestamp(0),
+        max: None,
+        closed: None,
+        spent: None,
+    };
+    fleet.scheduler.handle_gates(Gates {
+        people: [("bob".parse().unwrap(), "all of it".to_owned())].into(),
+        batches: [(BatchId(Uuid::nil()), batch)].into(),
+    });
+    assert_eq!(fleet.order_of_service(), [single, first, second]);
+    assert!(fleet.scheduler.held_up(&fleet.runs[&spent]).unwrap().contains("daily budget for bob"));
 }

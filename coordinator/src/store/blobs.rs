@@ -15,7 +15,7 @@ use async_nats::jetstream::message::{PublishMessage, StreamMessage};
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use hexfleet_kernel::{BlobId, RunId, Timestamp};
+use hexfleet_kernel::{BatchId, BlobId, RunId, Timestamp};
 use hexfleet_protocol::blobs::{BlobError, BlobStore, Content, Reader};
 use hexfleet_protocol::to_json;
 use serde::{Deserialize, Serialize};
@@ -38,6 +38,7 @@ const DENIAL_PAUSE: Duration = Duration::from_millis(500);
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Use {
     Run(RunId),
+    Batch(BatchId),
     Doomed,
 }
 
@@ -148,20 +149,16 @@ impl Store {
             .map_err(unavailable)
     }
 
-    /// Call this before `run` names the blob in the journal. On success it is whole, and stays.
-    pub(crate) async fn hold(&self, id: &BlobId, run: RunId) -> Result<(), BlobError> {
+    /// Call this before `user` names the blob in the journal. On success it is whole, and stays.
+    pub(crate) async fn hold(&self, id: &BlobId, user: Use) -> Result<(), BlobError> {
         let mut trouble = None;
         for _ in 0..HOLD_TRIES {
             let (last_use, position) = self.last_use(id).await?;
             let held = match last_use {
                 Some(Use::Doomed) => self.purge_through(id, position).await.map(|()| false),
                 // Another run has just got there first, which protects it as well.
-                Some(Use::Run(_))
-                    if trouble.as_ref().is_some_and(|(tried, _)| *tried < position) =>
-                {
-                    Ok(true)
-                }
-                _ => self.record_use(id, Use::Run(run), position).await.map(|_| true),
+                Some(_) if trouble.as_ref().is_some_and(|(tried, _)| *tried < position) => Ok(true),
+                _ => self.record_use(id, user, position).await.map(|_| true),
             };
             match held {
                 Ok(true) if self.contains(id).await? => return Ok(()),
@@ -173,6 +170,13 @@ impl Store {
         Err(trouble
             .map_or_else(|| unavailable("a blob is being removed"), |(_, error)| error)
             .into())
+    }
+
+    pub(crate) async fn hold_all(&self, blobs: Vec<&BlobId>, user: Use) -> Result<(), BlobError> {
+        for id in BTreeSet::from_iter(blobs) {
+            self.hold(id, user).await?;
+        }
+        Ok(())
     }
 
     pub(crate) async fn standing(&self, id: &BlobId) -> Result<Option<Standing>, StoreError> {

@@ -8,7 +8,7 @@ use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, pull};
 use async_nats::jetstream::message::PublishMessage;
 use bytes::Bytes;
 use futures_util::StreamExt;
-use hexfleet_kernel::{Alias, RunId};
+use hexfleet_kernel::{Alias, BatchId, RunId};
 use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::to_json;
 use serde::Serialize;
@@ -28,6 +28,7 @@ const BATCH_WAIT: Duration = Duration::from_secs(1);
 /// A thing that has a history.
 pub(crate) enum Subject {
     Run(RunId),
+    Batch(BatchId),
     Alias(Alias),
     /// Outlasts the run's own subject, so that every replica learns of the removal.
     Removal(RunId),
@@ -44,16 +45,19 @@ pub(crate) enum Extent {
     News,
     /// All that is stored now.
     Whole,
+    /// All that follows this position, for ever.
+    After(u64),
 }
 
 impl Subject {
-    fn parse(name: &str) -> Option<Self> {
+    pub(super) fn parse(name: &str) -> Option<Self> {
         match name.strip_prefix(PREFIX)?.split_once('.')? {
             ("run", id) => id.parse().ok().map(Self::Run),
             ("alias", alias) => alias.parse().ok().map(Self::Alias),
             ("removal", id) => id.parse().ok().map(Self::Removal),
             ("import", id) => id.parse().ok().map(Self::Import),
             ("pool", "settings") => Some(Self::Pool),
+            ("batch", id) => id.parse().ok().map(|id| Self::Batch(BatchId(id))),
             _ => None,
         }
     }
@@ -61,6 +65,7 @@ impl Subject {
     fn name(&self) -> String {
         match self {
             Self::Run(id) => format!("{PREFIX}run.{id}"),
+            Self::Batch(id) => format!("{PREFIX}batch.{id}"),
             Self::Alias(alias) => format!("{PREFIX}alias.{alias}"),
             Self::Removal(id) => format!("{PREFIX}removal.{id}"),
             Self::Import(id) => format!("{PREFIX}import.{id}"),
@@ -140,9 +145,24 @@ impl Store {
         Ok(())
     }
 
+    /// Leaves only the last entry, which says that the rest is gone.
+    pub(crate) async fn purge_batch(&self, batch: BatchId) -> Result<(), StoreError> {
+        self.journal
+            .purge()
+            .filter(Subject::Batch(batch).name())
+            .keep(1)
+            .await
+            .map(drop)
+            .map_err(unavailable)
+    }
+
     /// Waits, however long it takes, until all that is in the journal now has been taken in.
     pub(crate) async fn recover(&self) -> Result<(), StoreError> {
         let end = self.journal_end().await?.max(self.heard_end.load(Ordering::Relaxed));
+        self.await_position(end).await
+    }
+
+    pub(crate) async fn await_position(&self, end: u64) -> Result<(), StoreError> {
         self.followed
             .subscribe()
             .wait_for(|&position| position >= end)
@@ -174,7 +194,7 @@ impl Store {
     }
 
     /// The position of the last message that is still stored, or 0.
-    async fn journal_end(&self) -> Result<u64, StoreError> {
+    pub(crate) async fn journal_end(&self) -> Result<u64, StoreError> {
         self.check_connected()?;
         let last = super::found(
             self.journal.get_last_raw_message_by_subject(&format!("{PREFIX}>")).await,
@@ -196,6 +216,7 @@ impl Store {
         let (position, end) = match extent {
             Extent::News => (*self.followed.borrow(), u64::MAX),
             Extent::Whole => (0, self.journal_end().await?),
+            Extent::After(position) => (position, u64::MAX),
         };
         if end == 0 {
             return Ok(());
@@ -238,7 +259,7 @@ impl Store {
                 match extent {
                     Extent::News => drop(self.followed.send_replace(info.stream_sequence)),
                     Extent::Whole if info.stream_sequence >= end => return Ok(()),
-                    Extent::Whole => {}
+                    Extent::Whole | Extent::After(_) => {}
                 }
             }
             if delivered == before {

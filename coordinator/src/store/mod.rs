@@ -1,8 +1,10 @@
 //! All that the coordinator keeps in JetStream.
 
 mod blobs;
+mod feed;
 mod journal;
 mod output;
+mod parcels;
 pub(crate) mod server;
 
 use std::error::Error;
@@ -17,12 +19,14 @@ use async_nats::jetstream::message::{PublishMessage, StreamMessage};
 use async_nats::jetstream::publish::PublishAck;
 use async_nats::jetstream::stream::{Config, RawMessageError, RawMessageErrorKind, Stream};
 use async_nats::jetstream::{self, Context, ErrorCode, kv};
+use bytes::Bytes;
 use hexfleet_protocol::blobs::Blobs;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use uuid::Uuid;
 
 pub(crate) use blobs::Use;
+pub(crate) use feed::{Feed, Offered};
 pub(crate) use journal::{Appended, Extent, Subject};
 
 const REQUEST_BOUND: Duration = Duration::from_secs(3);
@@ -126,6 +130,18 @@ impl Store {
             ..kv::Config::default()
         };
         self.jetstream.create_key_value(config).await.map_err(unavailable)
+    }
+
+    /// Asks the bucket's leader. A plain `get` may be answered by a node that is behind.
+    pub(crate) async fn read_key(
+        &self,
+        bucket: &kv::Store,
+        key: &str,
+    ) -> Result<Option<Bytes>, StoreError> {
+        self.check_connected()?;
+        let last =
+            bucket.stream.get_last_raw_message_by_subject(&format!("{}{key}", bucket.prefix)).await;
+        Ok(found(last)?.map(|message| message.payload))
     }
 
     /// Made by whichever replica starts first.

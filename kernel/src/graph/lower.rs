@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::syntax::{AgentFile, CommandFile, Defaults, GraphFile, NodeFile};
 use super::{Agent, Budget, Command, Graph, Node, NodeKind, Step};
 use crate::source::{Problem, Words};
-use crate::{Config, NodeId, Source, SourceError};
+use crate::{Cap, Config, NodeId, Source, SourceError};
 
 const DEFAULT_VISITS: u32 = 5;
 const DEFAULT_ATTEMPT_BOUND: Duration = Duration::from_secs(30 * 60);
@@ -27,8 +27,15 @@ impl Graph {
             attempt: defaults.budget.attempt.map_or(DEFAULT_ATTEMPT_BOUND, |span| span.0),
             output_tokens: defaults.budget.output_tokens,
             idle: defaults.budget.idle.map(|span| span.0),
+            spend: Cap {
+                micro_usd: defaults.budget.usd.map(|usd| usd.0),
+                tokens: defaults.budget.tokens.map(Into::into),
+            },
         };
-        Ok(Self { name, entry, nodes, budget, accept })
+        let mut graph = Self { name, entry, nodes, budget, accept };
+        let wrong = |why| source.error(&[Problem::at(&[], format!("in config's `graphs`, {why}"))]);
+        config.override_bounds(&mut graph).map_err(wrong)?;
+        Ok(graph)
     }
 
     /// A graph's `description` and `example`, which need no config.

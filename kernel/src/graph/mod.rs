@@ -15,9 +15,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::millis;
 use crate::source::or_empty;
-use crate::{NodeId, Sandbox, Signal, Template};
+use crate::{Cap, NodeId, Remote, Sandbox, Signal, Template};
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Graph {
     pub name: String,
     pub entry: NodeId,
@@ -26,15 +26,20 @@ pub struct Graph {
     pub accept: Acceptance,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Budget {
     #[serde(rename = "elapsed_ms", with = "millis::optional")]
+    #[schemars(with = "Option<u64>")]
     pub elapsed: Option<Duration>,
     #[serde(rename = "attempt_ms", with = "millis")]
+    #[schemars(with = "u64")]
     pub attempt: Duration,
     pub output_tokens: Option<u64>,
     #[serde(default, rename = "idle_ms", with = "millis::optional")]
+    #[schemars(with = "Option<u64>")]
     pub idle: Option<Duration>,
+    #[serde(flatten)]
+    pub spend: Cap,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -54,7 +59,7 @@ pub struct Requirement {
     pub signal: Signal,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Node {
     #[serde(flatten)]
     pub kind: NodeKind,
@@ -64,16 +69,20 @@ pub struct Node {
     pub sandbox: Sandbox,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum NodeKind {
     Agent(Agent),
     Command(Command),
-    Human { prompt: Template },
+    Human {
+        prompt: Template,
+    },
     Terminal(Ending),
+    /// No graph file can hold this. It is the one step of [`crate::Plan::cloning`].
+    Clone(Remote),
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Agent {
     pub role: String,
     pub prompt: Template,
@@ -83,13 +92,13 @@ pub struct Agent {
     pub read_only: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Command {
     pub steps: Vec<Step>,
     pub mode: Mode,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Step {
     pub label: String,
     pub argv: Vec<String>,
@@ -143,13 +152,13 @@ impl Node {
     pub fn prompt(&self) -> Option<&Template> {
         match &self.kind {
             NodeKind::Agent(Agent { prompt, .. }) | NodeKind::Human { prompt } => Some(prompt),
-            NodeKind::Command(_) | NodeKind::Terminal(_) => None,
+            NodeKind::Command(_) | NodeKind::Terminal(_) | NodeKind::Clone(_) => None,
         }
     }
 
     /// Whether its visits are attempts, which a runner executes.
     pub fn is_attempted(&self) -> bool {
-        matches!(self.kind, NodeKind::Agent(_) | NodeKind::Command(_))
+        matches!(self.kind, NodeKind::Agent(_) | NodeKind::Command(_) | NodeKind::Clone(_))
     }
 
     pub fn is_terminal(&self) -> bool {

@@ -1,15 +1,16 @@
 //! A graph as users write it.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU64;
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Acceptance, Context, Ending, Evidence, Mode};
-use crate::schema::{OneOrList, one_key_of, worker_means_role};
+use crate::schema::{OneOrList, Word, one_key_of, worker_means_role};
 use crate::source::{Words, or_empty};
-use crate::{NodeId, Sandbox, Signal, Template};
+use crate::{NodeId, Sandbox, Signal, Template, Usd};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -51,6 +52,11 @@ pub(super) struct RunBudget {
     /// Bounds each attempt and each wait for a person.
     pub(super) attempt: Option<Span>,
     pub(super) output_tokens: Option<u64>,
+    /// Dollars, as the agent CLIs price them.
+    #[schemars(with = "Option<Word>")]
+    pub(super) usd: Option<Usd>,
+    /// Of every kind, cached ones included.
+    pub(super) tokens: Option<NonZeroU64>,
     /// How long an agent may print nothing. 0 means for ever.
     pub(super) idle: Option<Span>,
 }
@@ -119,7 +125,7 @@ pub(super) struct HumanFile {
 /// A duration such as `90s` or `1h 30m`.
 #[derive(Deserialize, Clone, Copy, JsonSchema)]
 #[serde(try_from = "String")]
-pub(super) struct Span(pub(super) Duration);
+pub(crate) struct Span(pub(crate) Duration);
 
 impl TryFrom<String> for Span {
     type Error = String;

@@ -149,6 +149,7 @@ fn is_success(node: &Node) -> bool {
 /// Every signal that `node` can give.
 fn signals(node: &Node) -> Vec<&str> {
     match &node.kind {
+        NodeKind::Clone(_) => vec![Signal::DONE],
         NodeKind::Agent(agent) if agent.outcomes.is_empty() => vec![Signal::DONE],
         NodeKind::Agent(agent) => {
             let unknown = node.on.contains_key(Signal::UNKNOWN).then_some(Signal::UNKNOWN);
@@ -216,7 +217,7 @@ impl NodeCheck<'_> {
         match (&node.kind, node.on.len()) {
             (NodeKind::Agent(agent), _) => self.agent(agent),
             (NodeKind::Command(command), _) => self.command(command),
-            (NodeKind::Human { .. }, 1) | (NodeKind::Terminal(_), 0) => {}
+            (NodeKind::Human { .. }, 1) | (NodeKind::Terminal(_), 0) | (NodeKind::Clone(_), _) => {}
             (NodeKind::Human { .. }, 0) => {
                 self.report("E-human-no-edge", &[], "has no edge", "add `on: { done: NODE }`");
             }

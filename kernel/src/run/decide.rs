@@ -45,6 +45,10 @@ pub enum Input {
     Cancel,
     /// Only for a run that has finished or is paused.
     Move(Box<Move>),
+    /// Ends a paused run, which goes on at this fleet instead.
+    Leave {
+        fleet: String,
+    },
 }
 
 /// Why an input does not apply. Nothing is journaled.
@@ -189,7 +193,12 @@ impl Decision {
             Input::Resume { .. } if run.deferral().is_some() => {
                 self.emit(Event::Paused).and_then(|()| self.handle(input))
             }
-            Input::Resume { .. } | Input::Move(_) if !run.is_paused() => Err(Rejection::NotPaused),
+            Input::Resume { .. } | Input::Move(_) | Input::Leave { .. } if !run.is_paused() => {
+                Err(Rejection::NotPaused)
+            }
+            Input::Leave { fleet } => {
+                self.finish(Disposition::Cancelled, format!("it has moved to the fleet at {fleet}"))
+            }
             Input::Move(moved) => self.emit(Event::Moved(moved)),
             Input::Resume { roles } => {
                 let roles = roles.filter(|roles| *roles != run.plan.roles);

@@ -75,7 +75,7 @@ impl Run {
                 self.enter(node, via, at)?;
             }
             (Phase::Ready { .. }, Event::AttemptAssigned { attempt, runner, assignee, nonce }) => {
-                let is_agent = matches!(self.node().kind, NodeKind::Agent(_));
+                let is_agent = self.is_at_agent();
                 self.attempts += 1;
                 self.phase = Phase::Attempting(OpenAttempt {
                     id: *attempt,

@@ -149,6 +149,11 @@ impl Run {
         &self.plan.graph.nodes[self.current()]
     }
 
+    /// Only agents spend, so a cap holds nothing else back.
+    pub fn is_at_agent(&self) -> bool {
+        matches!(self.node().kind, NodeKind::Agent(_))
+    }
+
     pub fn visits(&self, node: &NodeId) -> u32 {
         self.visits.get(node).copied().unwrap_or(0)
     }
@@ -181,6 +186,10 @@ impl Run {
 
     pub fn is_pausing(&self) -> bool {
         self.pause == Pause::Requested
+    }
+
+    pub fn is_cancelling(&self) -> bool {
+        self.open_attempt().is_some_and(|open| open.stop == Some(StopReason::Cancel))
     }
 
     pub fn disposition(&self) -> Option<Disposition> {
@@ -270,6 +279,7 @@ impl Run {
         let node = self.current();
         let work = match &self.node().kind {
             NodeKind::Command(command) => Work::Command(command.clone()),
+            NodeKind::Clone(remote) => Work::Clone(remote.clone()),
             NodeKind::Agent(agent) => {
                 let role = &self.plan.roles[&agent.role];
                 Work::Agent(Box::new(AgentWork {

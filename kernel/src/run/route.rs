@@ -161,7 +161,9 @@ impl Run {
                 NodeKind::Human { .. } => {
                     self.exhausted_budget().or(Some(Event::QuestionAsked { nonce }))
                 }
-                NodeKind::Agent(_) | NodeKind::Command(_) => self.exhausted_budget(),
+                NodeKind::Agent(_) | NodeKind::Command(_) | NodeKind::Clone(_) => {
+                    self.exhausted_budget()
+                }
             },
         }
     }
@@ -194,6 +196,10 @@ impl Run {
         } else if let Some(bound) = budget.output_tokens.filter(|&bound| tokens >= bound) {
             let why = format!("{tokens} output tokens were used, and `output_tokens` is {bound}");
             (Disposition::BudgetExhausted, why)
+        } else if let Some(why) =
+            budget.spend.reached_by(&self.spend.total).filter(|_| self.is_at_agent())
+        {
+            (Disposition::BudgetExhausted, why)
         } else {
             let bound = format_duration(budget.elapsed.filter(|&bound| self.elapsed >= bound)?);
             (Disposition::TimedOut, format!("the `elapsed` bound of {bound} ran out before `{id}`"))
@@ -215,6 +221,7 @@ impl Run {
         let node = self.node();
         let agent = match &node.kind {
             NodeKind::Agent(agent) => agent,
+            NodeKind::Clone(_) => return Ok(Signal::DONE.into()),
             _ if outcome.steps.iter().any(StepResult::failed) => return Ok(Signal::FAILED.into()),
             NodeKind::Command(command)
                 if outcome.steps.iter().filter_map(|step| step.exit).count()

@@ -1,5 +1,7 @@
 //! Why a call failed, and whether it may work later.
 
+use std::path::PathBuf;
+
 use super::Server;
 use crate::blobs::BlobError;
 
@@ -22,8 +24,18 @@ pub enum ClientError {
         "{server} does not answer as a hexfleet coordinator ({what}); check --server or HEXFLEET_SERVER"
     )]
     Stranger { server: Server, what: String },
-    #[error("the coordinator at {0} refused the token; check HEXFLEET_TOKEN")]
-    BadToken(Server),
+    #[error(
+        "the coordinator at {0} refused the token ({1}); check HEXFLEET_TOKEN, or `hexfleet login` again"
+    )]
+    BadToken(Server, String),
+    #[error(
+        "{0} has a certificate that is not trusted ({1}); give its authority's with --ca, and use a host name that it covers"
+    )]
+    Untrusted(Server, String),
+    #[error("cannot use {} as --ca: {why}; give a file of PEM certificates", path.display())]
+    BadAuthority { path: PathBuf, why: String },
+    #[error("the coordinator at {0} is older than this hexfleet {version}, and would ignore some of what it asks; upgrade coordinators first", version = env!("CARGO_PKG_VERSION"))]
+    OldCoordinator(Server),
     #[error("{0}")]
     Unavailable(String),
     #[error("{0}")]
@@ -55,7 +67,7 @@ impl From<ClientError> for BlobError {
     fn from(error: ClientError) -> Self {
         match error {
             // A user's token has been accepted by the time that blobs move, so this is an attempt's.
-            ClientError::BadToken(server) => Self::Refused(format!(
+            ClientError::BadToken(server, _) => Self::Refused(format!(
                 "{server} refused the attempt's token; the runner's --server and --nats must be of one fleet"
             )),
             ClientError::Full(why) => Self::Full(why),

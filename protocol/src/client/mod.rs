@@ -2,6 +2,7 @@
 //! about retries.
 
 mod error;
+mod team;
 mod transport;
 
 use std::io;
@@ -14,31 +15,35 @@ use reqwest::{Body, Method, RequestBuilder};
 use tokio::time::timeout;
 use tokio_util::io::{ReaderStream, StreamReader};
 
+use crate::api::people::AttemptSecrets;
+use crate::api::pool::{Drain, RunnerList, Sweep};
 use crate::api::{
-    CommandRequest, Drain, EventList, NewRun, PageQuery, Removed, RunnerList, StatusQuery, Sweep,
+    CommandRequest, EventList, Health, NewRun, PageQuery, Removed, SnapshotList, SnapshotQuery,
+    StatusQuery,
 };
 use crate::blobs::{BlobError, BlobStore, Content, Reader};
+use crate::dispatch::PROTOCOL;
 use crate::journal::Entry;
 use crate::output::{Cursor, Page};
 use crate::transfer::Manifest;
 use crate::view::{RunFiles, RunPage, RunView};
 
 pub use error::ClientError;
-pub use transport::{Client, Server};
+pub use transport::{Client, Server, authorities};
 
 const TRANSFER_BOUND: Duration = Duration::from_secs(30 * 60);
 const STALL_BOUND: Duration = Duration::from_secs(15);
 
 impl Client {
-    /// The coordinator's version. It needs no token.
+    /// The coordinator's version, if that fits this one. It needs no token.
     pub async fn health(&self) -> Result<String, ClientError> {
-        #[derive(serde::Deserialize)]
-        struct Health {
-            hexfleet: String,
+        let Health { hexfleet, protocol } =
+            self.json(self.request(Method::GET, &["healthz"])).await?;
+        if protocol < PROTOCOL {
+            Err(ClientError::OldCoordinator(self.server().clone()))
+        } else {
+            Ok(hexfleet)
         }
-        self.json::<Health>(self.request(Method::GET, &["healthz"]))
-            .await
-            .map(|health| health.hexfleet)
     }
 
     /// Whether the coordinator can use its journal.
@@ -125,6 +130,15 @@ impl Client {
     /// Needs an attempt's token.
     pub async fn intent(&self) -> Result<Intent, ClientError> {
         self.json(self.get(&["intent"])).await
+    }
+
+    /// So does this.
+    pub async fn attempt_secrets(&self) -> Result<AttemptSecrets, ClientError> {
+        self.json(self.get(&["intent", "secrets"])).await
+    }
+
+    pub async fn snapshots(&self, query: &SnapshotQuery) -> Result<SnapshotList, ClientError> {
+        self.json(self.get(&["snapshots"]).query(query)).await
     }
 
     fn get(&self, path: &[&str]) -> RequestBuilder {

@@ -1,19 +1,23 @@
 //! Gets a request to one of a fleet's coordinators. It stays with one until that fails.
 
 use std::fmt;
+use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use reqwest::header::{AUTHORIZATION, HeaderValue};
-use reqwest::{Method, Request, RequestBuilder, Response, StatusCode, redirect};
+use reqwest::{
+    Certificate, ClientBuilder, Method, Request, RequestBuilder, Response, StatusCode, redirect,
+};
 use serde::de::DeserializeOwned;
 use url::{Host, Url};
 
 use super::ClientError;
-use crate::api::{ErrorBody, STALE_HEADER};
-use crate::root_cause;
+use crate::api::{ErrorBody, PROTOCOL_HEADER, STALE_HEADER};
+use crate::dispatch::PROTOCOL;
+use crate::{is_distrust, root_cause};
 
 const CONNECT_BOUND: Duration = Duration::from_secs(5);
 const CALL_BOUND: Duration = Duration::from_secs(30);
@@ -47,6 +51,13 @@ impl fmt::Display for Server {
     }
 }
 
+impl Server {
+    /// Whether what is sent there crosses a network without TLS.
+    pub fn is_exposed(&self) -> bool {
+        self.0.iter().any(|url| url.scheme() == "http" && !is_loopback(url))
+    }
+}
+
 fn is_loopback(url: &Url) -> bool {
     match url.host() {
         Some(Host::Ipv4(ip)) => ip.is_loopback(),
@@ -54,6 +65,15 @@ fn is_loopback(url: &Url) -> bool {
         Some(Host::Domain(name)) => name == "localhost",
         None => false,
     }
+}
+
+/// The certificates in a PEM file.
+pub fn authorities(path: Option<&Path>) -> Result<Vec<Certificate>, ClientError> {
+    let Some(path) = path else { return Ok(Vec::new()) };
+    let bad = |why: String| ClientError::BadAuthority { path: path.to_owned(), why };
+    let pem = std::fs::read(path).map_err(|error| bad(error.to_string()))?;
+    let found = Certificate::from_pem_bundle(&pem).map_err(|error| bad(root_cause(&error)))?;
+    if found.is_empty() { Err(bad("it holds no certificate".to_owned())) } else { Ok(found) }
 }
 
 #[derive(Clone)]
@@ -67,6 +87,11 @@ pub struct Client {
 
 impl Client {
     pub fn new(server: Server) -> Result<Self, ClientError> {
+        Self::trusting(server, None)
+    }
+
+    /// `authority` is a file of PEM certificates, to trust besides the system's.
+    pub fn trusting(server: Server, authority: Option<&Path>) -> Result<Self, ClientError> {
         let http = reqwest::Client::builder()
             .connect_timeout(CONNECT_BOUND)
             .tcp_keepalive(CALL_BOUND)
@@ -74,13 +99,17 @@ impl Client {
             // Reading the system's certificates takes longer than a whole call.
             .tls_built_in_root_certs(server.0.iter().any(|url| url.scheme() == "https"));
         let http = if server.0.iter().all(is_loopback) { http.no_proxy() } else { http };
+        let http =
+            authorities(authority)?.into_iter().fold(http, ClientBuilder::add_root_certificate);
         let http = http.build().map_err(|error| ClientError::Refused(root_cause(&error)))?;
         Ok(Self { http, server, current: Arc::default(), authorization: None })
     }
 
     pub fn with_token(&self, token: &str) -> Result<Self, ClientError> {
-        let mut header = HeaderValue::try_from(format!("Bearer {}", token.trim()))
-            .map_err(|_| ClientError::BadToken(self.server.clone()))?;
+        let mut header =
+            HeaderValue::try_from(format!("Bearer {}", token.trim())).map_err(|_| {
+                ClientError::BadToken(self.server.clone(), "it is not one line".to_owned())
+            })?;
         header.set_sensitive(true);
         Ok(Self { authorization: Some(header), ..self.clone() })
     }
@@ -93,7 +122,8 @@ impl Client {
     pub(super) fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
         let mut url = Url::parse("http://coordinator").expect("a valid URL");
         url.path_segments_mut().expect("an HTTP URL has a path").clear().extend(path);
-        let request = self.http.request(method, url).timeout(CALL_BOUND);
+        let request =
+            self.http.request(method, url).timeout(CALL_BOUND).header(PROTOCOL_HEADER, PROTOCOL);
         self.authorization
             .iter()
             .fold(request, |request, value| request.header(AUTHORIZATION, value))
@@ -156,12 +186,19 @@ impl Client {
         if status.is_success() {
             return Ok(response);
         }
+        let is_current = response.headers().contains_key(PROTOCOL_HEADER);
         let said = response.json::<ErrorBody>().await.ok().map(|body| body.error);
         Err(match (status, said) {
-            (StatusCode::UNAUTHORIZED, Some(_)) => ClientError::BadToken(self.server.clone()),
+            (StatusCode::UNAUTHORIZED, Some(why)) => {
+                ClientError::BadToken(self.server.clone(), why)
+            }
+            (StatusCode::NOT_FOUND, Some(_)) if !is_current => {
+                ClientError::OldCoordinator(self.server.clone())
+            }
             (StatusCode::NOT_FOUND, Some(error)) => ClientError::NotFound(error),
             (
-                StatusCode::BAD_GATEWAY
+                StatusCode::TOO_MANY_REQUESTS
+                | StatusCode::BAD_GATEWAY
                 | StatusCode::SERVICE_UNAVAILABLE
                 | StatusCode::GATEWAY_TIMEOUT,
                 said,
@@ -176,6 +213,9 @@ impl Client {
 
     fn unreachable(&self, error: &reqwest::Error) -> ClientError {
         let (server, cause) = (self.server.clone(), root_cause(error));
+        if is_distrust(error) {
+            return ClientError::Untrusted(server, cause);
+        }
         ClientError::Unreachable { server, cause, uncertain: !error.is_connect() }
     }
 

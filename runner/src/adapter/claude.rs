@@ -6,7 +6,8 @@ use hexfleet_kernel::{AgentWork, Limit, Timestamp, Tokens, Usage, verdict};
 use serde_json::Value;
 
 use super::{
-    Adapter, Invocation, Records, Refusal, Transcript, Turn, count, micro_usd, text, tool_call,
+    Adapter, Invocation, Records, Refusal, ToolUse, Transcript, Turn, count, micro_usd, text,
+    tool_call,
 };
 
 /// Outside a container nobody is there to approve a tool, so the usual ones are allowed in advance.
@@ -95,6 +96,18 @@ impl Adapter for Claude {
             None => text(&block["text"]),
         });
         told.collect()
+    }
+
+    fn tool_uses<'a>(&self, line: &'a Value) -> Vec<ToolUse<'a>> {
+        let blocks = line["message"]["content"].as_array().into_iter().flatten();
+        let uses = blocks.filter_map(|block| match block["type"].as_str()? {
+            "tool_use" => ToolUse::began(&block["id"], &block["name"], &block["input"]),
+            "tool_result" => {
+                ToolUse::ended(&block["tool_use_id"], block["is_error"] == true, &block["content"])
+            }
+            _ => None,
+        });
+        uses.collect()
     }
 
     fn settings(&self) -> &'static [&'static str] {

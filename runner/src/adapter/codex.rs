@@ -7,7 +7,7 @@ use hexfleet_kernel::{AgentWork, Timestamp, Tokens};
 use serde_json::Value;
 
 use super::{
-    Adapter, Invocation, Records, Refusal, Transcript, Turn, Zone, count, text, tool_call,
+    Adapter, Invocation, Records, Refusal, ToolUse, Transcript, Turn, Zone, count, text, tool_call,
 };
 
 const MAX_PROMPT_CHARS: usize = 1 << 20;
@@ -98,6 +98,22 @@ impl Adapter for Codex {
             (Some("error"), _) => text(&line["message"]).into_iter().collect(),
             _ => Vec::new(),
         }
+    }
+
+    fn tool_uses<'a>(&self, line: &'a Value) -> Vec<ToolUse<'a>> {
+        let item = &line["item"];
+        let input = match item["type"].as_str() {
+            Some("command_execution") => &item["command"],
+            Some("file_change") => &item["changes"],
+            Some("mcp_tool_call") => &item["arguments"],
+            Some("web_search") => &item["query"],
+            _ => return Vec::new(),
+        };
+        // Some kinds are told of only once they are complete.
+        let began = ToolUse::began(&item["id"], item.get("tool").unwrap_or(&item["type"]), input);
+        let ended =
+            ToolUse::ended(&item["id"], item["status"] == "failed", &item["aggregated_output"]);
+        began.into_iter().chain(ended.filter(|_| line["type"] == "item.completed")).collect()
     }
 
     fn settings(&self) -> &'static [&'static str] {

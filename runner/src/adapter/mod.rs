@@ -77,6 +77,21 @@ pub(crate) enum Zone {
     Unknown,
 }
 
+pub(crate) enum ToolUse<'a> {
+    Began { id: &'a str, tool: &'a str, input: &'a Value },
+    Ended { id: &'a str, failed: bool, output: &'a Value },
+}
+
+impl<'a> ToolUse<'a> {
+    fn began(id: &'a Value, tool: &'a Value, input: &'a Value) -> Option<Self> {
+        Some(Self::Began { id: id.as_str()?, tool: tool.as_str()?, input })
+    }
+
+    fn ended(id: &'a Value, failed: bool, output: &'a Value) -> Option<Self> {
+        Some(Self::Ended { id: id.as_str()?, failed, output })
+    }
+}
+
 /// Where a CLI records its conversations.
 pub(crate) enum Records {
     Files {
@@ -105,6 +120,11 @@ pub(crate) trait Adapter: Sync {
 
     /// What a line of stdout shows the agent doing, for a person who watches.
     fn narrate(&self, _line: &Value) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// The calls of tools that a line of stdout begins or ends.
+    fn tool_uses<'a>(&self, _line: &'a Value) -> Vec<ToolUse<'a>> {
         Vec::new()
     }
 
@@ -252,5 +272,30 @@ mod testing {
             lines.push(piece, |line| adapter.read(&work, line, &mut transcript));
         }
         transcript
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::testing::recording;
+    use super::*;
+
+    #[test]
+    fn every_cli_tells_where_a_tool_call_begins_and_ends() {
+        for kind in [WorkerKind::Claude, WorkerKind::Codex, WorkerKind::Pi, WorkerKind::Opencode] {
+            let (mut began, mut ended) = (Vec::new(), Vec::new());
+            JsonLines::default().push(recording(kind, "success").as_bytes(), |line| {
+                for used in for_kind(kind).tool_uses(line) {
+                    match used {
+                        ToolUse::Began { id, input, .. } => {
+                            began.push((id.to_owned(), input.to_string()))
+                        }
+                        ToolUse::Ended { id, failed, .. } => ended.push((id.to_owned(), failed)),
+                    }
+                }
+            });
+            assert!(began[0].1.contains("echo hello"), "{kind}");
+            assert_eq!(ended, [(began[0].0.clone(), false)], "{kind}");
+        }
     }
 }

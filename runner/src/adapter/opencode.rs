@@ -6,7 +6,8 @@ use hexfleet_kernel::{AgentWork, Tokens, Usage};
 use serde_json::Value;
 
 use super::{
-    Adapter, Invocation, Records, Refusal, Transcript, Turn, count, micro_usd, text, tool_call,
+    Adapter, Invocation, Records, Refusal, ToolUse, Transcript, Turn, count, micro_usd, text,
+    tool_call,
 };
 
 pub(super) struct Opencode;
@@ -68,6 +69,16 @@ impl Adapter for Opencode {
             _ => None,
         };
         told.into_iter().collect()
+    }
+
+    /// It tells of a call only once that has ended.
+    fn tool_uses<'a>(&self, line: &'a Value) -> Vec<ToolUse<'a>> {
+        let (part, state) = (&line["part"], &line["part"]["state"]);
+        let began = ToolUse::began(&part["callID"], &part["tool"], &state["input"]);
+        began
+            .into_iter()
+            .chain(ToolUse::ended(&part["callID"], state["status"] == "error", &state["output"]))
+            .collect()
     }
 
     fn records(&self) -> Option<Records> {

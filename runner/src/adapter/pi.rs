@@ -6,7 +6,8 @@ use hexfleet_kernel::{AgentWork, Tokens, Usage};
 use serde_json::Value;
 
 use super::{
-    Adapter, Invocation, Records, Refusal, Transcript, Turn, count, micro_usd, text, tool_call,
+    Adapter, Invocation, Records, Refusal, ToolUse, Transcript, Turn, count, micro_usd, text,
+    tool_call,
 };
 
 pub(super) struct Pi;
@@ -60,6 +61,17 @@ impl Adapter for Pi {
             _ => None,
         };
         told.into_iter().collect()
+    }
+
+    fn tool_uses<'a>(&self, line: &'a Value) -> Vec<ToolUse<'a>> {
+        let id = &line["toolCallId"];
+        Vec::from_iter(match line["type"].as_str() {
+            Some("tool_execution_start") => ToolUse::began(id, &line["toolName"], &line["args"]),
+            Some("tool_execution_end") => {
+                ToolUse::ended(id, line["isError"] == true, &line["result"])
+            }
+            _ => None,
+        })
     }
 
     fn records(&self) -> Option<Records> {

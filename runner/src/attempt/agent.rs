@@ -10,9 +10,11 @@ use hexfleet_kernel::{
 };
 use hexfleet_protocol::blobs::Blobs;
 use hexfleet_protocol::output::Origin;
+use tracing::Span;
 
 use super::conversation::{Direction, Shelf, is_valid_id};
 use super::processes::{Job, Processes};
+use super::tools::Tools;
 use super::trace::Trace;
 use super::turn::Watch;
 use super::{Early, Host};
@@ -36,6 +38,8 @@ pub(super) struct Agent<'a> {
     last_output: Option<String>,
     usage: Vec<Usage>,
     notes: Vec<String>,
+    /// Holds the spans of its tool calls.
+    span: Span,
 }
 
 impl<'a> Agent<'a> {
@@ -60,6 +64,7 @@ impl<'a> Agent<'a> {
             last_output: None,
             usage: Vec::new(),
             notes: Vec::new(),
+            span: Span::none(),
         }
     }
 
@@ -81,11 +86,15 @@ impl<'a> Agent<'a> {
         &mut self,
         processes: &mut Processes<'_>,
         travels: bool,
+        span: &Span,
     ) -> Result<(), Early> {
         if travels {
             self.transfer(processes, Direction::Import).await?;
         }
+        self.span = span.clone();
         let asked = self.ask(processes).await;
+        // A handle that is kept would hold the span open.
+        self.span = Span::none();
         let is_wanted =
             asked.as_ref().map_or_else(End::is_carried_on, |()| self.work.keep_conversation);
         // The work is done by now, so nothing that goes wrong here fails it.
@@ -217,7 +226,8 @@ impl<'a> Agent<'a> {
         };
         let given =
             Transcript { is_resumed: self.conversation.is_some(), zone, ..Transcript::default() };
-        let (mut watch, login) = (Watch::new(self.work, given), self.login(processes));
+        let tools = Tools::new(self.span.clone(), &self.host.secrets);
+        let (mut watch, login) = (Watch::new(self.work, given, tools), self.login(processes));
         let (trace, ended) = processes.run_one(job, &mut watch).await;
         let (transcript, ended) = watch.judge(&trace, ended, &login, &mut self.notes);
 
@@ -280,7 +290,9 @@ impl<'a> Agent<'a> {
         });
         match given.copied().collect::<Vec<_>>().join(" or ") {
             given if !given.is_empty() => {
-                format!("the secret {given}; replace it where the attempt ran")
+                format!(
+                    "the secret {given}; replace it with `hexfleet secret set` if it is yours, or else where the attempt ran"
+                )
             }
             _ => format!(
                 "its login, and the attempt had no secret; log in again, or give it {}",

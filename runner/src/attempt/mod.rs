@@ -1,11 +1,13 @@
 //! One attempt, from its intent to its outcome.
 
 mod agent;
+mod clone;
 mod conversation;
 mod processes;
 mod site;
 mod steps;
 mod stop;
+mod tools;
 mod trace;
 mod turn;
 
@@ -14,7 +16,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use hexfleet_kernel::{End, Intent, Outcome, PREPARE_BOUND, Work};
+use hexfleet_kernel::{End, Intent, Network, Outcome, PREPARE_BOUND, Work};
 use hexfleet_protocol::output::Origin;
 use hexfleet_snapshot::remove_tree;
 use tokio::time::Instant;
@@ -24,10 +26,13 @@ use crate::secrets::Secrets;
 use crate::spool::Spool;
 use agent::Agent;
 pub use conversation::archive_conversation;
+use hexfleet_protocol::limits::Limits;
+use hexfleet_telemetry::Phase;
 use processes::{Job, Processes};
 use site::Setup;
 pub use site::Site;
 pub use stop::Stop;
+use tracing::Span;
 
 /// What a machine brings to every attempt.
 pub struct Host {
@@ -35,11 +40,27 @@ pub struct Host {
     pub secrets: Secrets,
     /// The user's own project, where attempts work in a worktree of it.
     pub project_root: Option<PathBuf>,
+    pub limits: Limits,
 }
 
 impl Host {
     pub fn new(executor: Arc<dyn Executor>, secrets: Secrets) -> Self {
-        Self { executor, secrets, project_root: None }
+        Self { executor, secrets, project_root: None, limits: Limits::default() }
+    }
+
+    /// For one attempt, which also has these secrets of its owner's.
+    pub(crate) fn with_personal(
+        &self,
+        personal: BTreeMap<String, String>,
+        intent: &Intent,
+    ) -> Self {
+        let logins = intent.agent().map_or(&[][..], |agent| agent.worker.kind.credentials());
+        Self {
+            executor: Arc::clone(&self.executor),
+            secrets: self.secrets.with_personal(personal, logins),
+            project_root: self.project_root.clone(),
+            limits: self.limits.clone(),
+        }
     }
 }
 
@@ -67,7 +88,11 @@ pub async fn execute(
     stop: &Stop,
 ) -> Outcome {
     let mut attempt = Attempt { intent, host, site, scratch, stop, outcome: Outcome::default() };
-    if let Err(end) = attempt.run(output).await {
+    let ended = match &intent.work {
+        Work::Clone(remote) => attempt.clone_repository(remote).await,
+        Work::Agent(_) | Work::Command(_) => attempt.run(output).await,
+    };
+    if let Err(end) = ended {
         attempt.outcome.end = end;
     }
     if let Err(error) = remove_tree(scratch).await {
@@ -94,6 +119,7 @@ impl Attempt<'_> {
         let prepared_by = Instant::now() + PREPARE_BOUND;
         let env = self.environment()?;
         let mut agent = intent.agent().map(|work| Agent::new(intent, work, host, self.scratch));
+        let restoring = Phase::Restore.begin(intent);
         let setup = tokio::select! {
             biased;
             end = stop.given() => return Err(end),
@@ -101,6 +127,9 @@ impl Attempt<'_> {
             prepared = self.prepare(agent.as_mut()) => prepared?,
         };
 
+        drop(restoring);
+
+        let executing = Phase::Execute.begin(intent);
         let spool = Spool::create(output).map_err(trouble)?;
         let folders = Folders { workspace: &self.site.root(), scratch: self.scratch };
         let opened = host.executor.open(intent, folders).await?;
@@ -109,12 +138,27 @@ impl Attempt<'_> {
         let argv = intent.sandbox.setup().filter(|_| setup.is_some());
         let set_up = set_up(&mut processes, argv, prepared_by).await;
         let mut worked = match &set_up {
-            Ok(()) => self.work(&mut processes, agent.as_mut()).await,
+            Ok(()) => self.work(&mut processes, agent.as_mut(), &executing).await,
             Err(end) => Err(end.clone()),
         };
-        if let Some(remark) = processes.close().await?.out_of_memory {
+        let closed = processes.close().await?;
+        self.outcome.notes.extend(closed.notes);
+        if let Some(remark) = closed.out_of_memory {
             worked = self.after_memory_kill(worked, remark);
         }
+        if matches!(worked, Err(End::Failed { .. } | End::Silent))
+            && *intent.sandbox.network() == Network::None
+        {
+            self.outcome
+                .notes
+                .push("it had no network, since `sandbox.network` is `none`".to_owned());
+        }
+        if worked.is_err() {
+            hexfleet_telemetry::fail(&executing, "cut_short");
+        }
+        drop(executing);
+
+        let _recording = Phase::Snapshot.begin(intent);
 
         if let Some(agent) = agent.filter(|_| set_up.is_ok()) {
             agent.conclude(worked.as_ref().err(), self.site.blobs(), &mut self.outcome).await;
@@ -156,6 +200,7 @@ impl Attempt<'_> {
     /// What every process of the attempt gets, on top of the sandbox's own.
     fn environment(&self) -> Result<BTreeMap<String, String>, Early> {
         let mut env = self.intent.sandbox.env.clone();
+        env.insert("TRACEPARENT".to_owned(), hexfleet_telemetry::traceparent(self.intent));
         for name in self.intent.sandbox.secrets() {
             let value = self.host.secrets.get(name).ok_or_else(|| End::CouldNotStart {
                 reason: format!("the secret {name} is not set where the attempt runs"),
@@ -188,6 +233,7 @@ impl Attempt<'_> {
         &mut self,
         processes: &mut Processes<'_>,
         agent: Option<&mut Agent<'_>>,
+        span: &Span,
     ) -> Result<(), Early> {
         processes.limit(self.intent.bound).await?;
         let started = Instant::now();
@@ -196,9 +242,9 @@ impl Attempt<'_> {
                 steps::run(command, processes, &mut self.outcome.steps).await
             }
             (Work::Agent(_), Some(agent)) => {
-                agent.converse(processes, self.site.blobs().is_some()).await
+                agent.converse(processes, self.site.blobs().is_some(), span).await
             }
-            (Work::Agent(_), None) => unreachable!("agent work always has its agent"),
+            (Work::Agent(_) | Work::Clone(_), _) => unreachable!("it has an agent, or no sandbox"),
         };
         self.outcome.ran = started.elapsed();
         worked
@@ -210,6 +256,7 @@ async fn set_up(
     argv: Option<&[String]>,
     by: Instant,
 ) -> Result<(), Early> {
+    processes.await_sandbox().await?;
     let Some(argv) = argv else { return Ok(()) };
     processes.limit(by.saturating_duration_since(Instant::now())).await?;
     let (trace, ended) = processes.run_one(Job::plain(Origin::Setup, argv), &mut ()).await;

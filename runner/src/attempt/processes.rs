@@ -73,12 +73,22 @@ impl<'a> Processes<'a> {
         stop: &'a Stop,
     ) -> Self {
         let cwd = opened.workspace.join(prefix).components().collect();
+        let env = opened.env.iter().cloned().chain(env).collect();
         Self { opened, cwd, env, spool, secrets, stop, deadline: Instant::now(), started: 0 }
     }
 
     /// A path in the scratch folder, as the processes see it.
     pub(super) fn in_scratch(&self, name: &str) -> String {
         self.opened.scratch.join(name).to_string_lossy().into_owned()
+    }
+
+    /// Waits for the services that the sandbox has started.
+    pub(super) async fn await_sandbox(&mut self) -> Result<(), Early> {
+        tokio::select! {
+            biased;
+            end = self.stop.given() => Err(end),
+            ready = self.opened.sandbox.ready() => Ok(ready?),
+        }
     }
 
     /// Bounds all that is run from now on.

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use super::Early;
 use super::processes::Listener;
+use super::tools::Tools;
 use super::trace::Trace;
 use crate::adapter::{self, JsonLines, Refusal, Transcript};
 
@@ -19,14 +20,22 @@ pub(super) struct Watch<'a> {
     work: &'a AgentWork,
     lines: JsonLines,
     transcript: Transcript,
+    tools: Tools<'a>,
     last_output: Instant,
     last_event: Instant,
 }
 
 impl<'a> Watch<'a> {
-    pub(super) fn new(work: &'a AgentWork, transcript: Transcript) -> Self {
+    pub(super) fn new(work: &'a AgentWork, transcript: Transcript, tools: Tools<'a>) -> Self {
         let now = Instant::now();
-        Self { work, lines: JsonLines::default(), transcript, last_output: now, last_event: now }
+        Self {
+            work,
+            lines: JsonLines::default(),
+            transcript,
+            tools,
+            last_output: now,
+            last_event: now,
+        }
     }
 
     /// `ended` is how the process did. `login` says where the agent's credentials came from.
@@ -91,6 +100,7 @@ impl Listener for Watch<'_> {
             self.lines.push(bytes, |line| {
                 self.last_event = self.last_output;
                 adapter.read(self.work, line, &mut self.transcript);
+                adapter.tool_uses(line).into_iter().for_each(|used| self.tools.note(used));
             });
         }
     }

@@ -1,9 +1,7 @@
 //! Sandboxes. An executor makes one for each attempt, with a shim in it.
 
-mod container;
 mod docker;
 mod process;
-mod sibling;
 
 use std::path::{Path, PathBuf};
 
@@ -12,7 +10,7 @@ use hexfleet_kernel::Intent;
 use hexfleet_snapshot::Owner;
 
 use crate::session::Session;
-pub use docker::DockerExecutor;
+pub use docker::{DockerExecutor, DockerSettings, Proxy};
 pub use process::ProcessExecutor;
 
 #[derive(Debug, thiserror::Error)]
@@ -45,12 +43,15 @@ pub struct Opened {
     pub(crate) scratch: PathBuf,
     /// Where programs have to be installed, such as "in the image debian".
     pub(crate) whereabouts: String,
+    /// What its processes need, to find their way out.
+    pub(crate) env: Vec<(String, String)>,
 }
 
 #[derive(Default)]
 pub(crate) struct Closed {
     /// What to tell the user, if a process was killed at the memory limit.
     pub(crate) out_of_memory: Option<String>,
+    pub(crate) notes: Vec<String>,
 }
 
 #[async_trait]
@@ -86,6 +87,11 @@ pub trait Executor: Send + Sync {
 
 #[async_trait]
 pub(crate) trait Sandbox: Send {
+    /// Waits for what was started beside the attempt. It may be cancelled at any point.
+    async fn ready(&mut self) -> Result<(), ExecutorError> {
+        Ok(())
+    }
+
     /// Call this once the session is dropped. On success no process is left, the folders hold what
     /// the attempt made of them, and the sandbox is gone.
     async fn close(self: Box<Self>) -> Result<Closed, ExecutorError>;

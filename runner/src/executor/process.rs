@@ -49,7 +49,12 @@ impl Executor for ProcessExecutor {
         false
     }
 
-    async fn open(&self, _intent: &Intent, folders: Folders<'_>) -> Result<Opened, ExecutorError> {
+    async fn open(&self, intent: &Intent, folders: Folders<'_>) -> Result<Opened, ExecutorError> {
+        if let Some(key) = intent.sandbox.needs_containers() {
+            return Err(ExecutorError::Refused(format!(
+                "the process executor cannot enforce `{key}`; use --executor docker"
+            )));
+        }
         let mark = self.mark.as_deref().map(|mark| (MARK, mark));
         let (session, shim) = Session::on_this_machine(&self.withheld, mark)
             .map_err(|error| ExecutorError::Trouble(format!("cannot start a process: {error}")))?;
@@ -59,6 +64,7 @@ impl Executor for ProcessExecutor {
             workspace: folders.workspace.to_owned(),
             scratch: folders.scratch.to_owned(),
             whereabouts: "on the machine where attempts run".to_owned(),
+            env: Vec::new(),
         })
     }
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use hexfleet_kernel::{End, Intent, Outcome};
+use hexfleet_protocol::api::people::AttemptSecrets;
 use hexfleet_protocol::blobs::{Blobs, FolderStore};
 use hexfleet_protocol::client::{Client, ClientError};
 use hexfleet_protocol::dispatch::{Assignment, AttemptRef};
@@ -25,10 +26,11 @@ const TROUBLE_PAUSE: Duration = Duration::from_secs(3);
 
 impl Runner {
     pub(super) async fn work(self: Arc<Self>, assignment: Assignment, stop: Stop) {
-        let Assignment { id, token, intent } = assignment;
+        let Assignment { id, token, intent, has_secrets } = assignment;
         let mut shipped = Cursor::default();
         // Without this, a bug would leave the attempt held, and its lease renewed, for ever.
-        let attempt = AssertUnwindSafe(self.attempt(id, &token, intent, &stop)).catch_unwind();
+        let attempt =
+            AssertUnwindSafe(self.attempt(id, &token, intent, has_secrets, &stop)).catch_unwind();
         let ship_meanwhile = async {
             loop {
                 sleep(SHIP_EVERY).await;
@@ -69,18 +71,22 @@ impl Runner {
         id: AttemptRef,
         token: &str,
         intent: Option<serde_json::Value>,
+        has_secrets: bool,
         stop: &Stop,
     ) -> Result<Outcome, String> {
         fs_err::create_dir_all(self.outbox.blobs(id)).map_err(|error| error.to_string())?;
         let api = self.api.with_token(token).map_err(|error| error.to_string())?;
-        let intent = match intent {
-            Some(json) => serde_json::from_value(json)
-                .map_err(|error| format!("its runner is too old for it ({error})"))?,
-            None => tokio::select! {
-                fetched = fetch_intent(&api) => fetched.map_err(|error| error.to_string())?,
-                end = stop.given() => return Ok(Outcome::ended(end)),
+        let inline = intent.map(serde_json::from_value).transpose();
+        let inline = inline.map_err(|error| format!("its runner is too old for it ({error})"))?;
+        let (intent, personal) = tokio::select! {
+            fetched = fetch_rest(&api, inline, has_secrets) => match fetched {
+                Err(ClientError::Unreadable(reason)) => return Ok(Outcome::ended(End::CouldNotStart { reason })),
+                fetched => fetched.map_err(|error| error.to_string())?,
             },
+            end = stop.given() => return Ok(Outcome::ended(end)),
         };
+        let own_host = personal.map(|personal| self.host.with_personal(personal.values, &intent));
+        let host = own_host.as_ref().unwrap_or(&self.host);
         tracing::info!("{} {}: starting {:?}", intent.alias, intent.attempt, intent.node.as_str());
 
         let warm = {
@@ -103,7 +109,14 @@ impl Runner {
         });
         site.use_blobs(blobs);
         let (scratch, output) = (self.outbox.folder(id).join("scratch"), self.outbox.output(id));
-        let outcome = execute(&intent, &self.host, site, &scratch, &output, stop).await;
+        let mut outcome = execute(&intent, host, site, &scratch, &output, stop).await;
+        if !self.offer.confined
+            && (intent.sandbox.cpus.is_some() || intent.sandbox.memory.is_some())
+        {
+            outcome.notes.push(
+                "its runner has no containers, so `cpus` and `memory` did not apply".to_owned(),
+            );
+        }
         // It may be what has filled the disk.
         if matches!(outcome.end, End::Abandoned { .. }) {
             self.remove_workspace(id.run, &mut warm).await;
@@ -112,9 +125,27 @@ impl Runner {
     }
 }
 
-async fn fetch_intent(api: &Client) -> Result<Intent, ClientError> {
+/// What an assignment leaves out.
+async fn fetch_rest(
+    api: &Client,
+    inline: Option<Intent>,
+    has_secrets: bool,
+) -> Result<(Intent, Option<AttemptSecrets>), ClientError> {
+    let intent = match inline {
+        Some(intent) => intent,
+        None => persistently(|| api.intent()).await?,
+    };
+    Ok((
+        intent,
+        if has_secrets { Some(persistently(|| api.attempt_secrets()).await?) } else { None },
+    ))
+}
+
+async fn persistently<T, F: Future<Output = Result<T, ClientError>>>(
+    call: impl Fn() -> F,
+) -> Result<T, ClientError> {
     loop {
-        match api.intent().await {
+        match call().await {
             Err(error) if error.is_transient() => sleep(RETRY_PAUSE).await,
             result => return result,
         }

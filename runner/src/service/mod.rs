@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use hexfleet_kernel::{Incarnation, RunId, RunnerName};
 use hexfleet_protocol::client::Client;
-use hexfleet_protocol::dispatch::{AttemptRef, Offer, Orders, Poll};
+use hexfleet_protocol::dispatch::{AttemptRef, Offer, Orders, PROTOCOL, Poll};
 use hexfleet_protocol::holdings::{Duty, Holdings};
 use hexfleet_protocol::nats::{NatsAddress, NatsError};
 use hexfleet_snapshot::{PackCache, discard_tree};
@@ -104,6 +104,8 @@ impl Runner {
             image: host.executor.default_image().map(str::to_owned),
             labels,
             secrets: host.secrets.names().cloned().collect(),
+            protocol: PROTOCOL,
+            limits: host.limits.clone(),
         };
         let (cache, outbox) =
             (PackCache::open(&dir.join("packs"))?, Outbox::open(&dir.join("attempts"))?);

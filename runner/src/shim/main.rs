@@ -1,10 +1,12 @@
 //! The shim as a program of its own. Only `build.rs` compiles this file.
 
 mod frame;
+mod modes;
+mod network;
 mod relay;
 mod supervisor;
 mod sys;
 
 fn main() -> std::io::Result<()> {
-    supervisor::supervise()
+    modes::run(std::env::args().skip(1))
 }

@@ -5,11 +5,13 @@
 //! program that runs in any image.
 
 pub(crate) mod frame;
+pub(crate) mod modes;
+pub(crate) mod network;
 mod relay;
 mod supervisor;
 mod sys;
 
-pub use supervisor::supervise;
+pub use modes::run as run_shim;
 
 /// Makes the hexfleet binary act as the shim.
 pub const SHIM_ARGUMENT: &str = "__shim";

@@ -33,7 +33,7 @@ struct Supervisor {
 }
 
 /// Serves requests on stdin until that closes, and returns once every process has ended.
-pub fn supervise() -> io::Result<()> {
+pub(super) fn supervise() -> io::Result<()> {
     sys::become_supervisor();
     let signals = sys::catch_signals()?;
     let (wake, woken) = mpsc::channel();

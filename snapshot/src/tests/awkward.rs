@@ -20,7 +20,8 @@ const LOOK_INSIDE: &str = "git status --short; git submodule status --recursive 
 
 async fn refusal(script: &str) -> String {
     let world = World::new(script);
-    let refused = world.checkout().await.snapshot(None, &[], &world.blobs).await.err().unwrap();
+    let refused =
+        world.checkout().await.snapshot(None, &[], &[], &world.blobs).await.err().unwrap();
     assert_eq!(sh(world.dir.path(), "ls blobs"), "", "nothing may be uploaded");
     refused.to_string()
 }
@@ -63,7 +64,7 @@ async fn a_run_from_a_commit_has_its_submodules_without_their_edits() {
     let world = World::new(&format!("{SUBMODULES}; echo edit >> lib/inner/file"));
     let checkout = world.checkout().await;
     let base = checkout.commit("HEAD").await.unwrap();
-    let files = checkout.snapshot(Some(&base), &[], &world.blobs).await.unwrap().files;
+    let files = checkout.snapshot(Some(&base), &[], &[], &world.blobs).await.unwrap().files;
     assert_eq!(
         world.seen_elsewhere(&files, "git status --short; cat lib/inner/file").await,
         "inner\n"
@@ -93,7 +94,7 @@ const PARTIAL: &str = "mkdir out; echo x > out/x; echo newer > b; git add -A; gi
 async fn a_partial_clone_travels_as_a_shallow_one_and_says_so() {
     let world =
         World::new(&format!("{PARTIAL}; git clone -q --filter=blob:none file://$PWD/origin repo"));
-    let taken = world.checkout().await.snapshot(None, &[], &world.blobs).await.unwrap();
+    let taken = world.checkout().await.snapshot(None, &[], &[], &world.blobs).await.unwrap();
     assert!(taken.warnings[0].contains("only the latest commit"));
     let look = "git status --short; git log --format=%s; git diff origin/main; cat b";
     assert_eq!(world.seen_elsewhere(&taken.files, look).await, "second\nnewer\n");

@@ -60,7 +60,7 @@ impl World {
     }
 
     async fn snapshot(&self) -> Files {
-        self.checkout().await.snapshot(None, &[], &self.blobs).await.unwrap().files
+        self.checkout().await.snapshot(None, &[], &[], &self.blobs).await.unwrap().files
     }
 
     /// On a runner of its own.

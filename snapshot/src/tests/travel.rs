@@ -52,7 +52,7 @@ async fn ignored_and_excluded_files_stay_home_unless_kept() {
     let files = world
         .checkout()
         .await
-        .snapshot(None, &["ignored2".to_owned()], &world.blobs)
+        .snapshot(None, &["ignored2".to_owned()], &[], &world.blobs)
         .await
         .unwrap()
         .files;

@@ -2,11 +2,12 @@ use std::path::Path;
 use std::process::Command;
 
 use rustix::process::Signal;
+use serde_json::Value;
 use tempfile::TempDir;
 
 use super::{
-    AGENT_IMAGE, BUSYBOX, HEXFLEET, Model, Process, Project, block_on, eventually, in_repository,
-    isolated, text,
+    AGENT_IMAGE, BUSYBOX, HEXFLEET, Model, Process, Project, block_on, eventually, http,
+    in_repository, isolated, text,
 };
 
 pub(crate) const TOKEN: &str = "test-admin-token";
@@ -19,6 +20,8 @@ pub(crate) struct Fleet {
     /// With the coordinator's credential, if there is one.
     pub(crate) nats_url: String,
     flags: Vec<&'static str>,
+    /// For the coordinator and the runners.
+    env: Vec<(String, String)>,
     dir: TempDir,
 }
 
@@ -36,7 +39,18 @@ impl Fleet {
         let dir = tempfile::tempdir().unwrap();
         let config = format!("jetstream {{ store_dir: \".\"\n{jetstream} }}");
         fs_err::write(dir.path().join("nats.conf"), config).unwrap();
-        Self::start_in(dir, "", flags)
+        Self::start_in(dir, "", flags, &[])
+    }
+
+    /// `nats` is added to its config, and hexfleet's own processes get `env`.
+    pub(crate) fn with_env(nats: &str, env: &[(&str, &str)]) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        fs_err::write(
+            dir.path().join("nats.conf"),
+            format!("jetstream {{ store_dir: \".\" }}\n{nats}"),
+        )
+        .unwrap();
+        Self::start_in(dir, "", &[], env)
     }
 
     /// With `deploy/nats.conf`, as `edit` leaves it. A runner then needs a [`Self::credential`].
@@ -46,14 +60,17 @@ impl Fleet {
         fs_err::write(dir.path().join("nats.conf"), edit(config).replace("/var/lib/nats", "."))
             .unwrap();
         let url = credential(dir.path(), &["coordinator", "--coordinator"]);
-        Self::start_in(dir, &url["nats://".len()..=url.find('@').unwrap()], &[])
+        Self::start_in(dir, &url["nats://".len()..=url.find('@').unwrap()], &[], &[])
     }
 
-    fn start_in(dir: TempDir, login: &str, flags: &[&'static str]) -> Self {
+    fn start_in(dir: TempDir, login: &str, flags: &[&'static str], env: &[(&str, &str)]) -> Self {
+        let env: Vec<_> =
+            env.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect();
         let (nats, address) = start_nats(dir.path(), "-1");
         let nats_url = format!("nats://{login}{address}");
-        let (coordinator, server) = start_coordinator(dir.path(), &nats_url, "127.0.0.1:0", flags);
-        Self { coordinator, nats, server, nats_url, flags: flags.to_vec(), dir }
+        let (coordinator, server) =
+            start_coordinator(dir.path(), &nats_url, "127.0.0.1:0", flags, &env);
+        Self { coordinator, nats, server, nats_url, flags: flags.to_vec(), env, dir }
     }
 
     pub(crate) fn dir(&self) -> &Path {
@@ -66,12 +83,13 @@ impl Fleet {
 
     pub(crate) fn restart_coordinator(&mut self) {
         let listen = self.server.trim_start_matches("http://");
-        self.coordinator = start_coordinator(self.dir(), &self.nats_url, listen, &self.flags).0;
+        self.coordinator =
+            start_coordinator(self.dir(), &self.nats_url, listen, &self.flags, &self.env).0;
     }
 
     /// Another replica, and its address.
     pub(crate) fn replica(&self) -> (Process, String) {
-        start_coordinator(self.dir(), &self.nats_url, "127.0.0.1:0", &self.flags)
+        start_coordinator(self.dir(), &self.nats_url, "127.0.0.1:0", &self.flags, &self.env)
     }
 
     /// Runs `hexfleet credential`, and has NATS heed it. Returns the URL, if one was made.
@@ -105,12 +123,59 @@ impl Fleet {
         Project::new().with("HEXFLEET_SERVER", &self.server).with("HEXFLEET_TOKEN", TOKEN)
     }
 
+    pub(crate) fn token(&self, name: &str, role: &str) -> String {
+        text(&self.project().json(&["token", "create", name, "--role", role])["token"]).to_owned()
+    }
+
+    /// Someone with a token of their own, and the graph of [`Project::one_script`].
+    pub(crate) fn person(&self, name: &str, role: &str) -> Project {
+        let project = self.project().with("HEXFLEET_TOKEN", &self.token(name, role));
+        project.one_script();
+        project
+    }
+
+    /// It takes effect when the coordinator is next started.
+    pub(crate) fn set(&mut self, name: &str, value: &str) {
+        self.env.push((name.to_owned(), value.to_owned()));
+    }
+
+    /// A runner without containers, whose attempts start at once.
+    pub(crate) fn quick_runner(&self, name: &str, slots: &str) -> Process {
+        self.runner(name, &["--executor", "process", "--slots", slots])
+    }
+
+    /// The data of the live events after `after`, with their ids, until `is_enough`.
+    pub(crate) fn live_events(
+        &self,
+        after: &str,
+        mut is_enough: impl FnMut(&Value) -> bool,
+    ) -> Vec<(String, Value)> {
+        block_on(async {
+            let request = http().get(format!("{}/v1/events", self.server)).bearer_auth(TOKEN);
+            let mut stream = request.header("last-event-id", after).send().await.unwrap();
+            let (mut events, mut pending) = (Vec::new(), String::new());
+            loop {
+                pending += str::from_utf8(&stream.chunk().await.unwrap().unwrap()).unwrap();
+                while let Some(end) = pending.find("\n\n") {
+                    let event: String = pending.drain(..end + 2).collect();
+                    let (id, data) =
+                        event.strip_prefix("id: ").unwrap().split_once("\ndata: ").unwrap();
+                    events.push((id.to_owned(), serde_json::from_str(data).unwrap()));
+                    if is_enough(&events[events.len() - 1].1) {
+                        return events;
+                    }
+                }
+            }
+        })
+    }
+
     /// A Docker runner with busybox, on the host's network. Variables override that.
     pub(crate) fn runner_command(&self, name: &str) -> Command {
         let mut command = isolated(HEXFLEET, self.dir());
         command.args(["runner", "--name", name, "--dir", name]);
         command.envs([("HEXFLEET_NATS", &self.nats_url), ("HEXFLEET_SERVER", &self.server)]);
         command.envs([("HEXFLEET_IMAGE", BUSYBOX), ("HEXFLEET_NETWORK", "host")]);
+        command.envs(self.env.iter().cloned());
         command
     }
 
@@ -147,10 +212,17 @@ fn start_nats(dir: &Path, port: &str) -> (Process, String) {
     (nats, address)
 }
 
-fn start_coordinator(dir: &Path, nats: &str, listen: &str, flags: &[&str]) -> (Process, String) {
+fn start_coordinator(
+    dir: &Path,
+    nats: &str,
+    listen: &str,
+    flags: &[&str],
+    env: &[(String, String)],
+) -> (Process, String) {
     let mut command = isolated(HEXFLEET, dir);
     command.args(["coordinator", "--nats", nats, "--listen", listen]).args(flags);
-    let mut coordinator = Process::start(command.env("HEXFLEET_ADMIN_TOKEN", TOKEN));
+    let mut coordinator =
+        Process::start(command.env("HEXFLEET_ADMIN_TOKEN", TOKEN).envs(env.iter().cloned()));
     let server = coordinator.wait_for("listening on ");
     (coordinator, server)
 }

@@ -1,11 +1,13 @@
 //! What the tests are built from. Everything is private to one test, and ends with it.
 
 mod cluster;
+mod collector;
 mod fleet;
 mod gate;
 mod model;
 mod process;
 mod project;
+mod site;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -16,11 +18,13 @@ use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use serde_json::Value;
 
 pub(crate) use cluster::{Cluster, Fault, Node};
+pub(crate) use collector::Collector;
 pub(crate) use fleet::{Fleet, TOKEN};
 pub(crate) use gate::Gate;
 pub(crate) use model::{Model, shown};
 pub(crate) use process::{Process, processes_with};
 pub(crate) use project::Project;
+pub(crate) use site::Site;
 
 pub(crate) const HEXFLEET: &str = env!("CARGO_BIN_EXE_hexfleet");
 pub(crate) const BUSYBOX: &str = "hexfleet-test-busybox:1";
@@ -107,12 +111,7 @@ pub(crate) fn text(value: &Value) -> &str {
 
 /// One field of every attempt in a run's status.
 pub(crate) fn column(status: &Value, field: &str) -> Value {
-    status["history"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|attempt| attempt.pointer(&format!("/{field}")).cloned())
-        .collect()
+    each(&status["history"], field)
 }
 
 #[track_caller]
@@ -138,8 +137,21 @@ pub(crate) fn client(server: &str) -> Client {
 /// The status and the body, if an answer comes. No token is sent.
 pub(crate) fn get(url: &str) -> Option<(u16, String)> {
     block_on(async {
-        let http = reqwest::Client::builder().no_proxy().timeout(Duration::from_secs(10));
-        let response = http.build().unwrap().get(url).send().await.ok()?;
+        let response = http().get(url).send().await.ok()?;
         Some((response.status().as_u16(), response.text().await.ok()?))
     })
+}
+
+pub(crate) fn http() -> reqwest::Client {
+    let http = reqwest::Client::builder().no_proxy().tls_built_in_root_certs(false);
+    http.read_timeout(Duration::from_secs(10)).build().unwrap()
+}
+
+/// One field of every item of a list.
+pub(crate) fn each(list: &Value, field: &str) -> Value {
+    list.as_array()
+        .unwrap()
+        .iter()
+        .map(|item| item.pointer(&format!("/{field}")).cloned())
+        .collect()
 }

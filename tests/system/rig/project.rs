@@ -122,6 +122,28 @@ impl Project {
         self.hexfleet(&[&["--json"], args].concat()).exits(0).json()
     }
 
+    /// What a verb says that must be refused.
+    #[track_caller]
+    pub(crate) fn refusal(&self, args: &[&str]) -> String {
+        self.hexfleet(args).exits(2).stderr()
+    }
+
+    /// Starts `g` for each of `prompts`, and returns the batch's id.
+    #[track_caller]
+    pub(crate) fn detach_batch(&self, prompts: &[impl AsRef<str>], flags: &[&str]) -> String {
+        self.write(
+            "../tasks.txt",
+            prompts.iter().map(|prompt| format!("{}\n", prompt.as_ref())).collect::<String>(),
+        );
+        text(&self.json(&[&["batch", "g", "--tasks", "../tasks.txt", "--detach"], flags].concat())["batch_id"]).to_owned()
+    }
+
+    /// Waits for `batch` to come to rest with `code`, and returns its status.
+    #[track_caller]
+    pub(crate) fn wait_batch(&self, batch: &str, code: i32) -> Value {
+        self.hexfleet(&["batch", "wait", batch, "--json"]).exits(code).json()
+    }
+
     /// Starts `g`, and returns the run's id.
     #[track_caller]
     pub(crate) fn detach(&self, prompt: &str) -> String {

@@ -63,16 +63,24 @@ impl Journal {
 
     /// On success, what `input` leads to is on disk.
     pub(super) fn decide(&mut self, input: Input, cause: Cause) -> Result<()> {
+        // Its trace goes on at the fleet, which will end it.
+        let is_traced = !matches!(input, Input::Leave { .. });
         let mut file = OpenOptions::new().append(true).open(&self.path)?;
         file.file().lock()?;
         let decided = self.refresh().and_then(|()| {
-            let Some(entry) = self.record.decide(input, cause)? else { return Ok(()) };
+            let Some(entry) = self.record.decide(input, cause)? else { return Ok(None) };
             file.set_len(self.folded)?;
-            write_lines(&mut file, &[entry])
+            write_lines(&mut file, &[&entry]).map(|()| Some(entry))
         });
         // Closing is not enough: a child that is being started holds the file for a moment too.
         file.file().unlock()?;
-        decided.and_then(|()| self.refresh())
+        let entry = decided?;
+        self.refresh()?;
+        entry
+            .iter()
+            .filter(|_| is_traced)
+            .for_each(|entry| hexfleet_telemetry::export_entry(&self.record, entry));
+        Ok(())
     }
 }
 

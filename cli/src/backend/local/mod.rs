@@ -15,8 +15,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use hexfleet_kernel::{Alias, AttemptId, Input, Loss, Place, Rejection, Roles, RunId};
-use hexfleet_protocol::api::{Command, NewRun, StatusQuery, Sweep};
+use hexfleet_kernel::{Alias, AttemptId, Input, Loss, Place, Rejection, Roles};
+use hexfleet_protocol::api::pool::Sweep;
+use hexfleet_protocol::api::{Command, NewRun, PageQuery, StatusQuery};
 use hexfleet_protocol::blobs::{Blobs, Hasher};
 use hexfleet_protocol::journal::{Actor, Cause, Entry};
 use hexfleet_protocol::now;
@@ -25,7 +26,6 @@ use hexfleet_protocol::record::Record;
 use hexfleet_protocol::transfer::{History, Manifest};
 use hexfleet_protocol::view::{Driving, RunFiles, RunPage, RunRow, RunState, RunView};
 use hexfleet_snapshot::{Checkout, Results, remove_tree};
-use uuid::Uuid;
 
 use super::{Backend, Launch, Started, WorktreeRequest};
 use crate::args::LocalArgs;
@@ -33,6 +33,7 @@ use crate::error::{Error, Result, refuse};
 use crate::project::{Project, state_folder};
 pub(crate) use driver::Driver;
 use folder::{DriverLock, RunFolder};
+use hexfleet_protocol::usage::{Account, UsageQuery, UsageReport};
 use journal::Journal;
 use workplace::{Workplace, reopen_in_place};
 
@@ -189,10 +190,9 @@ impl Local {
         if place == Place::Checkout {
             self.warn_of_neighbours(folder)?;
         }
-        let journal = Journal::create(
-            &folder.journal(),
-            &[Record::create(new.into_spec(alias, place), user())?],
-        )?;
+        let first = [Record::create(new.into_spec(alias, place), user())?];
+        let journal = Journal::create(&folder.journal(), &first)?;
+        hexfleet_telemetry::export_entry(journal.record(), &first[0]);
         Ok(started(Driver::new(folder.clone(), journal, workplace, lock)))
     }
 }
@@ -227,19 +227,7 @@ fn row(folder: &RunFolder, scope: &Path) -> Option<RunRow> {
 
 #[async_trait]
 impl Backend for Local {
-    async fn create(
-        &self,
-        Launch { name, origin, plan, local, worktree }: Launch,
-    ) -> Result<Started> {
-        let new = NewRun {
-            id: RunId(Uuid::new_v4()),
-            name,
-            origin,
-            plan,
-            files: None,
-            prefix: String::new(),
-            base: None,
-        };
+    async fn create(&self, Launch { new, local, worktree }: Launch) -> Result<Started> {
         let (alias, folder) = self.claim(&new.alias(now())?, worktree.is_some()).await?;
         let started = self.start(&folder, alias, new, &local, worktree.as_ref()).await;
         if started.is_err() {
@@ -248,7 +236,7 @@ impl Backend for Local {
         started
     }
 
-    async fn resume(&self, run: &str, roles: Roles) -> Result<Started> {
+    async fn resume(&self, run: &str, roles: Option<Roles>) -> Result<Started> {
         let folder = self.find(run)?;
         let (lock, mut journal) = (folder.lock().await?, Journal::open(&folder.journal())?);
         let Some(lock) = lock else {
@@ -259,10 +247,11 @@ impl Backend for Local {
         };
         self.recover(&folder, &mut journal, &lock).await?;
 
-        let plan = hexfleet_kernel::Plan { roles: roles.clone(), ..journal.run().plan().clone() };
+        let mut plan = journal.run().plan().clone();
+        plan.roles = roles.clone().unwrap_or(plan.roles);
         let workplace =
             Workplace::reopen(&self.project, &folder, journal.run().spec(), &plan).await?;
-        journal.decide(Input::Resume { roles: Some(roles) }, user())?;
+        journal.decide(Input::Resume { roles }, user())?;
         Ok(started(Driver::new(folder, journal, workplace, lock)))
     }
 
@@ -321,8 +310,19 @@ impl Backend for Local {
         self.import_run(manifest, from, options).await
     }
 
-    async fn runs(&self, after: Option<String>) -> Result<RunPage> {
-        Ok(RunPage::new(self.rows()?.iter(), after.as_deref())?)
+    async fn runs(&self, query: &PageQuery) -> Result<RunPage> {
+        Ok(RunPage::new(self.rows()?.iter(), query.after.as_deref())?)
+    }
+
+    async fn usage(&self, query: &UsageQuery) -> Result<UsageReport> {
+        let account = |folder: &RunFolder| {
+            let entries = Journal::entries(&folder.journal()).ok()?;
+            let mut account =
+                Account::new(Record::first(entries.first()?).ok()?.run().spec().filing.clone());
+            entries.iter().for_each(|entry| drop(account.note(entry)));
+            Some(account)
+        };
+        Ok(UsageReport::new(&self.folders()?.iter().filter_map(account).collect::<Vec<_>>(), query))
     }
 
     async fn status(&self, run: &str, query: StatusQuery) -> Result<RunView> {

@@ -34,6 +34,13 @@ impl Local {
         copy_blobs(&history, &folder.blobs()?, into).await.map(|()| history)
     }
 
+    /// Ends a paused run that `fleet` has taken over, so that it cannot go on twice.
+    pub(crate) async fn hand_over(&self, run: &str, fleet: String) -> Result<()> {
+        let folder = self.find(run)?;
+        Journal::open(&folder.journal())?.decide(Input::Leave { fleet }, user())?;
+        Ok(remove_tree(&folder.working()).await?)
+    }
+
     /// `None` for a run that is on a copy already, or has no record of its files.
     async fn leave_checkout(
         &self,
@@ -58,7 +65,7 @@ impl Local {
             if let Some(checkout) =
                 workplace::checkout_of(&self.project, folder, run.spec()).await?
             {
-                let taken = checkout.snapshot(None, &run.plan().kept_paths(), into).await?;
+                let taken = checkout.snapshot(None, &run.plan().kept_paths(), &[], into).await?;
                 taken.warnings.iter().for_each(console::warning);
                 checkout.note_applied(run.spec().id, &taken.files)?;
                 current = Some(taken.files);
@@ -111,7 +118,7 @@ impl Local {
                 write_lines(&mut fs_err::File::create(folder.output(attempt))?, &chunks)?;
             }
             docker.iter().try_for_each(|docker| docker.save(&folder))?;
-            Journal::create(&folder.journal(), &history.renamed(spec.id, alias))
+            Journal::create(&folder.journal(), &history.renamed(spec.id, alias, None))
         };
         match filled.await {
             Ok(journal) => Ok(RunView::new(journal.record(), &Driving::Crashed, 0, now())),

@@ -7,7 +7,9 @@ use std::sync::Arc;
 use hexfleet_kernel::{Alias, Place, Plan, RunSpec, Worktree};
 use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::to_json;
-use hexfleet_runner::{DockerExecutor, Host, ProcessExecutor, Secrets, Site, probe, variables_of};
+use hexfleet_runner::{
+    DockerExecutor, DockerSettings, Host, ProcessExecutor, Secrets, Site, probe, variables_of,
+};
 use hexfleet_snapshot::{Checkout, PackCache, Workspace};
 use serde::{Deserialize, Serialize};
 
@@ -79,6 +81,9 @@ impl Workplace {
     ) -> Result<(Self, Place)> {
         let checkout = discover(&project.root).await?;
         new.prefix = checkout.as_ref().map_or("", Checkout::prefix).to_owned();
+        if let Some(checkout) = &checkout {
+            new.filing.repository = Some(checkout.name().await?);
+        }
         let in_repository = |flag: &str| {
             let message = format!(
                 "{flag} needs a git repository, and this folder is in none; run `git init` first"
@@ -90,7 +95,7 @@ impl Workplace {
             let checkout = in_repository("--executor docker")?;
             docker.save(folder)?;
             let workplace = Self::on_copy(folder, in_docker(folder, &new.plan, docker).await?)?;
-            take_snapshot(checkout, new, worktree, &folder.blobs()?).await?;
+            take_snapshot(checkout, new, worktree, &[], &folder.blobs()?).await?;
             return Ok((workplace, Place::Copy));
         }
 
@@ -134,6 +139,7 @@ impl Workplace {
             let host = match DockerOptions::load(folder)? {
                 Some(docker) => in_docker(folder, plan, docker).await?,
                 None => {
+                    check_unconfined(plan)?;
                     console::warning(
                         "this run was imported without --executor docker, so it goes on unconfined",
                     );
@@ -169,8 +175,12 @@ fn working_folder(folder: &RunFolder) -> std::io::Result<std::path::PathBuf> {
 
 async fn in_docker(folder: &RunFolder, plan: &Plan, options: DockerOptions) -> Result<Host> {
     let images = options.images_for(plan)?;
-    let executor =
-        DockerExecutor::connect(&working_folder(folder)?, options.image, options.network).await?;
+    let settings = DockerSettings {
+        image: options.image,
+        network: options.network,
+        ..DockerSettings::default()
+    };
+    let executor = DockerExecutor::connect(&working_folder(folder)?, settings).await?;
     for image in images {
         executor.ensure_image(&image).await?;
     }
@@ -229,6 +239,7 @@ async fn in_place(
 
 /// This machine as a host, once it has shown that it has the plan's programs and models.
 async fn own_machine(plan: &Plan, folder: &Path) -> Result<Host> {
+    check_unconfined(plan)?;
     check_programs(plan, folder)?;
     let sandboxes = || plan.graph.nodes.keys().map(|id| plan.sandbox_of(id));
     if sandboxes().any(|sandbox| {
@@ -251,6 +262,16 @@ async fn own_machine(plan: &Plan, folder: &Path) -> Result<Host> {
         }
     }
     Ok(Host::new(Arc::new(ProcessExecutor::default()), secrets(plan)?))
+}
+
+fn check_unconfined(plan: &Plan) -> Result<()> {
+    let mut attempted = plan.graph.nodes.iter().filter(|(_, node)| node.is_attempted());
+    match attempted.find_map(|(id, _)| Some((id, plan.sandbox_of(id).needs_containers()?))) {
+        Some((id, key)) => refuse(format!(
+            "node `{id}` has `{key}`, which the process executor cannot enforce; use --executor docker, or a fleet"
+        )),
+        None => Ok(()),
+    }
 }
 
 fn check_programs(plan: &Plan, folder: &Path) -> Result<()> {

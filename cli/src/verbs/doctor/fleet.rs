@@ -3,24 +3,25 @@
 use std::collections::BTreeMap;
 
 use hexfleet_kernel::{Config, text};
-use hexfleet_protocol::api::RunnerView;
-use hexfleet_protocol::client::{Client, ClientError};
+use hexfleet_protocol::api::people::{Rank, SecretView};
+use hexfleet_protocol::api::pool::RunnerView;
 
-use super::{Context, Finding, bound_roles};
-use crate::backend::Fleet;
-use crate::error::Result;
+use super::{Finding, bound_roles};
+use crate::error::Error;
+use crate::login::Endpoint;
 use crate::render::plural;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Each step needs the one before, so it ends at the first that fails.
-pub(super) async fn probe(context: &Context, server: &str, config: &Config) -> Vec<Finding> {
+pub(super) async fn probe(server: &Endpoint, config: &Config) -> Vec<Finding> {
     let reach = async {
-        let client = Client::new(server.parse()?)?;
+        let client = server.anonymous()?;
         let version = client.health().await?;
-        client.ready().await.map(|()| (client.server().to_string(), version))
+        client.ready().await?;
+        Ok((client.server().to_string(), version))
     };
-    let (address, version) = match reach.await.map_err(|error: ClientError| error.to_string()) {
+    let (address, version) = match reach.await.map_err(|error: Error| error.to_string()) {
         Ok(reached) => reached,
         Err(why) => return vec![Finding::new("server", "coordinator", Err(why))],
     };
@@ -29,15 +30,17 @@ pub(super) async fn probe(context: &Context, server: &str, config: &Config) -> V
         same_version("coordinator", &version),
     ];
 
-    let list: Result<_> =
-        async { Ok(Fleet::new(server, context.project.clone())?.client.runners().await?) }.await;
-    findings.push(Finding::new(
-        "token",
-        "HEXFLEET_TOKEN",
-        list.as_ref().map(|_| "accepted".to_owned()).map_err(ToString::to_string),
-    ));
-    if let Ok(list) = list {
-        findings.extend(runners(&list.runners, config));
+    let ask = async {
+        let client = server.client()?;
+        let me = client.me().await?;
+        let own = if me.role > Rank::Viewer { client.secrets().await?.secrets } else { Vec::new() };
+        Ok::<_, Error>((me, own, client.runners().await?))
+    };
+    let asked = ask.await;
+    let accepted = asked.as_ref().map(|(me, ..)| format!("accepted, as {} ({})", me.name, me.role));
+    findings.push(Finding::new("token", "HEXFLEET_TOKEN", accepted.map_err(ToString::to_string)));
+    if let Ok((_, own, list)) = asked {
+        findings.extend(runners(&list.runners, &own, config));
     }
     findings
 }
@@ -51,7 +54,7 @@ fn same_version(name: &str, version: &str) -> Finding {
     Finding::new("version", name, found).advisory()
 }
 
-fn runners(runners: &[RunnerView], config: &Config) -> Vec<Finding> {
+fn runners(runners: &[RunnerView], own: &[SecretView], config: &Config) -> Vec<Finding> {
     if runners.is_empty() {
         return vec![Finding::new(
             "runner",
@@ -81,9 +84,12 @@ fn runners(runners: &[RunnerView], config: &Config) -> Vec<Finding> {
             .iter()
             .filter(|runner| credentials.iter().any(|name| runner.secrets.contains(*name)));
         let found = match text::some_of(offering.map(|runner| &runner.name)) {
-            names if names.is_empty() => {
-                Err(format!("no runner offers a login; start one with --secret {usual}"))
+            _ if own.iter().any(|secret| credentials.contains(&secret.name.as_str())) => {
+                Ok("you have a secret of your own".to_owned())
             }
+            names if names.is_empty() => Err(format!(
+                "no runner offers a login; start one with --secret {usual}, or `hexfleet secret set {usual}`"
+            )),
             names => Ok(format!("offered by {names}")),
         };
         findings.push(

@@ -55,7 +55,7 @@ pub(super) async fn doctor(context: &Context, args: DoctorArgs) -> Result<Exit> 
         findings = findings.into_iter().map(Finding::advisory).collect();
     }
     if let Some(server) = &context.server {
-        findings.extend(fleet::probe(context, server, &config).await);
+        findings.extend(fleet::probe(server, &config).await);
     }
     if args.sandbox {
         findings.extend(sandbox::probe(context, &config, args.image).await);

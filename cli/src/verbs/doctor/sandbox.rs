@@ -4,16 +4,16 @@
 use std::time::{Duration, Instant};
 
 use hexfleet_kernel::{Config, Plan, Sandbox, Source};
-use hexfleet_protocol::api::Command;
+use hexfleet_protocol::api::{Command, NewRun};
 use hexfleet_protocol::view::RunView;
 use serde_json::{Value, json};
 
-use super::super::follow::Follower;
 use super::{Context, Finding, bound_roles};
 use crate::args::{ExecutorKind, LocalArgs};
 use crate::backend::{Backend, Launch, Started};
 use crate::console;
 use crate::error::{Result, refuse};
+use crate::follow::Follower;
 use crate::signals::Signals;
 
 /// A busy fleet may need a while.
@@ -100,7 +100,7 @@ async fn try_out(
     let local = LocalArgs { executor, image, network: None };
     let backend = context.backend()?;
     let Started { view, driver } = backend
-        .create(Launch { name: None, origin: "doctor".to_owned(), plan, local, worktree: None })
+        .create(Launch { new: NewRun::new("doctor".to_owned(), plan), local, worktree: None })
         .await?;
 
     let (run, mut signals) = (view.run_id.clone(), Signals::catch()?);

@@ -84,6 +84,7 @@ impl Harness {
             files: Some(some_files()),
             prefix: String::new(),
             worktree: None,
+            filing: Default::default(),
         };
         let events = Run::create(spec, now, 0).unwrap();
         let run = Run::from_events(&events, now).unwrap();

@@ -1,19 +1,21 @@
 //! Runs as users see them. These are the JSON of `status` and `runs`, and of the HTTP API.
 
-use std::cmp::Reverse;
+mod list;
+
 use std::collections::BTreeMap;
 
 use hexfleet_kernel::{
-    AttemptId, Deferral, Disposition, Files, NodeId, Place, Run, RunId, RunnerName, Signal,
-    StopReason, Timestamp, Totals, WorkerKind, text,
+    AttemptId, Deferral, Disposition, Files, Filing, NodeId, Place, Run, RunId, RunnerName, Signal,
+    Timestamp, Totals, WorkerKind,
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::record::Record;
 
-pub const PAGE_SIZE: usize = 200;
+pub use list::{LookupError, PAGE_SIZE, RunPage, RunRow, RunState};
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct RunView {
     pub run_id: String,
     pub uuid: RunId,
@@ -55,9 +57,14 @@ pub struct RunView {
     pub updated_at_ms: Timestamp,
     /// The journal's length. It grows with every change.
     pub seq: u64,
+    #[serde(flatten)]
+    pub filing: Filing,
+    /// Of its OpenTelemetry trace, whether or not that is exported.
+    #[serde(default)]
+    pub trace_id: String,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct InFlight {
     pub attempt_id: AttemptId,
     pub node_id: NodeId,
@@ -67,21 +74,21 @@ pub struct InFlight {
     pub elapsed_ms: u64,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct UsageView {
     pub total: Totals,
     pub by_model: BTreeMap<String, Totals>,
     pub by_node: BTreeMap<NodeId, NodeUsage>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct NodeUsage {
     #[serde(flatten)]
     pub totals: Totals,
     pub attempts: usize,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct AttemptView {
     pub attempt_id: AttemptId,
     pub node_id: NodeId,
@@ -91,6 +98,9 @@ pub struct AttemptView {
     pub worker_kind: Option<WorkerKind>,
     pub runner: RunnerName,
     pub state: AttemptState,
+    /// Since when it had waited for a runner.
+    #[serde(default)]
+    pub queued_at_ms: Option<Timestamp>,
     pub started_at_ms: Timestamp,
     pub ended_at_ms: Option<Timestamp>,
     pub signal: Option<Signal>,
@@ -102,7 +112,7 @@ pub struct AttemptView {
     pub notes: Vec<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum AttemptState {
     Running,
@@ -117,7 +127,7 @@ pub enum AttemptState {
     Lost,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct StepView {
     pub label: String,
     /// The exit code, or `signal`. Absent if the step was cut off.
@@ -126,7 +136,7 @@ pub struct StepView {
 }
 
 /// What `diff`, `apply` and `fetch` work from.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct RunFiles {
     pub start: Option<Files>,
     pub latest: Option<Files>,
@@ -184,8 +194,8 @@ impl RunView {
                 started_at_ms: attempt.started_at_ms,
                 elapsed_ms: now.0.saturating_sub(attempt.started_at_ms.0),
             });
-        let cancelling = open.is_some_and(|open| open.stop == Some(StopReason::Cancel));
-        let queued = [(run.is_pausing(), "pause"), (cancelling, "cancel")];
+
+        let queued = [(run.is_pausing(), "pause"), (run.is_cancelling(), "cancel")];
         let failed_steps =
             last.iter().flat_map(|attempt| &attempt.steps).filter(|step| step.failed);
 
@@ -232,6 +242,8 @@ impl RunView {
             created_at_ms: run.created_at(),
             updated_at_ms: run.updated_at(),
             seq: record.seq(),
+            filing: run.spec().filing.clone(),
+            trace_id: crate::trace::trace_id(run.spec().id),
         }
     }
 
@@ -264,175 +276,5 @@ impl UsageView {
 impl RunFiles {
     pub fn new(run: &Run) -> Self {
         Self { start: run.spec().files.clone(), latest: run.files().cloned() }
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RunRow {
-    pub run_id: String,
-    pub graph: Option<String>,
-    pub state: RunState,
-    /// As in `status`, which tells paused from crashed.
-    pub status: Option<String>,
-    /// Live, but its driver has shown no sign of life for 30 s.
-    pub hung: bool,
-    pub disposition: Option<Disposition>,
-    pub current: Option<NodeId>,
-    pub attempts: u32,
-    pub created_at_ms: Option<Timestamp>,
-    pub updated_at_ms: Option<Timestamp>,
-    pub error: Option<String>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum RunState {
-    Live,
-    /// Paused or crashed.
-    Interrupted,
-    Finished,
-    /// Its journal cannot be read.
-    Error,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RunPage {
-    pub runs: Vec<RunRow>,
-    /// Give this as `after` for the next page. Absent on the last.
-    pub next: Option<String>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum LookupError {
-    #[error("no run is called {0:?}; `hexfleet runs` lists them")]
-    Unknown(String),
-    #[error("{0:?} could be {1}; give more of the id")]
-    Ambiguous(String, String),
-    #[error("{0:?} is not the `next` of a page of runs")]
-    BadCursor(String),
-}
-
-impl RunRow {
-    pub fn new(run: &Run, driving: &Driving) -> Self {
-        let state = match run.disposition() {
-            Some(_) => RunState::Finished,
-            None if run.is_paused() || *driving == Driving::Crashed => RunState::Interrupted,
-            None => RunState::Live,
-        };
-        Self {
-            run_id: run.spec().alias.to_string(),
-            graph: Some(run.plan().graph.name.clone()),
-            state,
-            status: Some(status(run, driving)),
-            hung: false,
-            disposition: run.disposition(),
-            current: Some(run.current().clone()),
-            attempts: run.attempts(),
-            created_at_ms: Some(run.created_at()),
-            updated_at_ms: Some(run.updated_at()),
-            error: None,
-        }
-    }
-
-    pub fn unreadable(run_id: String, error: String) -> Self {
-        Self {
-            run_id,
-            graph: None,
-            state: RunState::Error,
-            status: None,
-            hung: false,
-            disposition: None,
-            current: None,
-            attempts: 0,
-            created_at_ms: None,
-            updated_at_ms: None,
-            error: Some(error),
-        }
-    }
-
-    /// The row that `name` means: a whole id, `last`, or a part of exactly one id.
-    pub fn find<'a>(
-        name: &str,
-        rows: impl Iterator<Item = &'a Self> + Clone,
-    ) -> Result<&'a Self, LookupError> {
-        let unknown = || LookupError::Unknown(name.to_owned());
-        if name == "last" {
-            return rows.max_by_key(|row| (row.created_at_ms, &row.run_id)).ok_or_else(unknown);
-        }
-        if let Some(exact) = rows.clone().find(|row| row.run_id == name) {
-            return Ok(exact);
-        }
-        let matches: Vec<_> =
-            rows.filter(|row| !name.is_empty() && row.run_id.contains(name)).collect();
-        match matches[..] {
-            [] => Err(unknown()),
-            [only] => Ok(only),
-            _ => Err(LookupError::Ambiguous(
-                name.to_owned(),
-                text::some_of(matches.iter().map(|row| &row.run_id)),
-            )),
-        }
-    }
-
-    fn position(&self) -> (Reverse<u64>, &str) {
-        (Reverse(self.updated_at_ms.map_or(0, |at| at.0)), &self.run_id)
-    }
-}
-
-impl RunPage {
-    /// Latest activity first.
-    pub fn new<'a>(
-        rows: impl Iterator<Item = &'a RunRow>,
-        after: Option<&str>,
-    ) -> Result<Self, LookupError> {
-        let after = after.map(|cursor| {
-            let parsed =
-                cursor.split_once('.').and_then(|(at, id)| Some((Reverse(at.parse().ok()?), id)));
-            parsed.ok_or_else(|| LookupError::BadCursor(cursor.to_owned()))
-        });
-        let after = after.transpose()?;
-        let mut rows: Vec<_> = rows.filter(|row| Some(row.position()) > after).collect();
-        rows.sort_unstable_by_key(|row| row.position());
-
-        let next = (rows.len() > PAGE_SIZE).then(|| {
-            let (Reverse(at), id) = rows[PAGE_SIZE - 1].position();
-            format!("{at}.{id}")
-        });
-        Ok(Self { runs: rows.into_iter().take(PAGE_SIZE).cloned().collect(), next })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn row(id: &str, at: u64) -> RunRow {
-        let at = Some(Timestamp(at));
-        RunRow {
-            created_at_ms: at,
-            updated_at_ms: at,
-            ..RunRow::unreadable(id.to_owned(), String::new())
-        }
-    }
-
-    #[test]
-    fn pages_cover_every_run_once_even_when_times_tie() {
-        let rows: Vec<_> = (0..400).map(|n| row(&format!("run-{n:03}"), 1000 - n / 7)).collect();
-        let first = RunPage::new(rows.iter().rev(), None).unwrap();
-        let second = RunPage::new(rows.iter().rev(), first.next.as_deref()).unwrap();
-        assert_eq!((first.runs.len(), &second.next), (200, &None));
-        assert_eq!([first.runs, second.runs].concat(), rows);
-        assert!(RunPage::new(rows.iter(), Some("page two")).is_err());
-    }
-
-    #[test]
-    fn an_exact_id_wins_over_the_ids_that_contain_it() {
-        let rows = [row("x-fix", 1), row("x-fix-2", 3), row("x-other", 2)];
-        let find = |name| RunRow::find(name, rows.iter()).map(|row| row.run_id.as_str());
-        assert_eq!(find("x-fix"), Ok("x-fix"));
-        assert_eq!(find("oth"), Ok("x-other"));
-        assert_eq!(find("last"), Ok("x-fix-2"));
-        assert!(matches!(find("fix"), Err(LookupError::Ambiguous(..))));
-        assert!(matches!(find(""), Err(LookupError::Unknown(_))));
     }
 }

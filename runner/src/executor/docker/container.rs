@@ -3,10 +3,10 @@
 use std::io;
 use std::time::Duration;
 
-use async_trait::async_trait;
 use bollard::Docker;
 use bollard::container::LogOutput;
 use bollard::errors::Error as DockerError;
+use bollard::models::ContainerCreateBody;
 use bollard::query_parameters::{
     AttachContainerOptions, EventsOptions, RemoveContainerOptions, WaitContainerOptions,
 };
@@ -14,8 +14,8 @@ use futures_util::StreamExt;
 use tokio::time::timeout;
 use tokio_util::io::StreamReader;
 
-use super::docker::unreachable;
-use super::{Closed, ExecutorError, Sandbox};
+use super::{blame, unreachable};
+use crate::executor::ExecutorError;
 use crate::session::Session;
 
 /// The shim's own grace period, and a little more.
@@ -23,16 +23,54 @@ const EXIT_BOUND: Duration = Duration::from_millis(1500);
 
 pub(super) struct Container {
     docker: Docker,
-    id: String,
-    memory_limit: u64,
+    pub(super) id: String,
 }
 
 impl Container {
-    pub(super) fn new(docker: &Docker, id: String, memory_limit: u64) -> Self {
-        Self { docker: docker.clone(), id, memory_limit }
+    pub(super) fn new(docker: &Docker, id: String) -> Self {
+        Self { docker: docker.clone(), id }
     }
 
-    pub(super) async fn start(&self) -> Result<Session, DockerError> {
+    /// It ends, and is removed, once the session is dropped.
+    pub(super) async fn run(
+        docker: &Docker,
+        body: ContainerCreateBody,
+    ) -> Result<(Self, Session), ExecutorError> {
+        let image = body.image.clone().unwrap_or_default();
+        // Only a bad request would be as bad on another machine.
+        let judge = |error| {
+            let is_bad_request =
+                matches!(error, DockerError::DockerResponseServerError { status_code: 400, .. });
+            match blame(error, |said| {
+                format!("Docker cannot start a container from {image}: {said}")
+            }) {
+                ExecutorError::Refused(why) if !is_bad_request => ExecutorError::Trouble(why),
+                other => other,
+            }
+        };
+        let container =
+            Self::new(docker, docker.create_container(None, body).await.map_err(judge)?.id);
+        match container.start().await {
+            Ok(session) => Ok((container, session)),
+            Err(error) => {
+                let _ = container.remove().await;
+                Err(judge(error))
+            }
+        }
+    }
+
+    /// Its address on the first network that gives it one.
+    pub(super) async fn address(&self) -> Result<Option<String>, ExecutorError> {
+        let found = self.docker.inspect_container(&self.id, None).await.map_err(unreachable)?;
+        let networks =
+            found.network_settings.and_then(|settings| settings.networks).unwrap_or_default();
+        Ok(networks
+            .into_values()
+            .filter_map(|network| network.ip_address)
+            .find(|address| !address.is_empty()))
+    }
+
+    async fn start(&self) -> Result<Session, DockerError> {
         let options = AttachContainerOptions {
             stream: true,
             stdin: true,
@@ -63,7 +101,7 @@ impl Container {
     }
 
     /// The container's own record is gone with it, but the daemon remembers recent events.
-    async fn ran_out_of_memory(&self) -> bool {
+    pub(super) async fn ran_out_of_memory(&self) -> bool {
         let filters = [("container", self.id.as_str()), ("event", "oom")]
             .map(|(key, value)| (key.to_owned(), vec![value.to_owned()]));
         let now = hexfleet_protocol::now().0;
@@ -90,20 +128,12 @@ impl Container {
             result => result,
         }
     }
-}
 
-#[async_trait]
-impl Sandbox for Container {
-    async fn close(self: Box<Self>) -> Result<Closed, ExecutorError> {
-        if !matches!(timeout(EXIT_BOUND, self.wait_until_removed()).await, Ok(Ok(()))) {
-            self.remove().await.map_err(unreachable)?;
+    /// Call this once its session is dropped.
+    pub(super) async fn close(&self) -> Result<(), ExecutorError> {
+        match timeout(EXIT_BOUND, self.wait_until_removed()).await {
+            Ok(Ok(())) => Ok(()),
+            _ => self.remove().await.map_err(unreachable),
         }
-        let remark = || {
-            format!(
-                "a process was killed at the memory limit of {}m; raise `sandbox.memory`",
-                self.memory_limit >> 20
-            )
-        };
-        Ok(Closed { out_of_memory: self.ran_out_of_memory().await.then(remark) })
     }
 }

@@ -12,51 +12,57 @@ use crate::console;
 use crate::error::{Error, Result};
 
 /// New output does not change a run's status, so it has to be asked for.
-pub(super) const OUTPUT_EVERY: Duration = Duration::from_millis(250);
+pub(crate) const OUTPUT_EVERY: Duration = Duration::from_millis(250);
 const FIRST_PATIENCE: Duration = Duration::from_secs(30);
 const RETRY_PAUSE: Duration = Duration::from_millis(300);
 
-pub(super) struct Follower<'a> {
+pub(crate) struct Follower<'a> {
     backend: &'a (dyn Backend + 'static),
     run: String,
     query: StatusQuery,
-    in_outage: bool,
+    outage: Outage,
+}
+
+/// Tells the user once when a fleet stops answering, and once when it is back.
+#[derive(Default)]
+pub(crate) struct Outage {
+    is_on: bool,
 }
 
 impl<'a> Follower<'a> {
     /// Later views' histories leave out every attempt that had ended in `seen`.
-    pub(super) fn after(backend: &'a (dyn Backend + 'static), seen: &RunView) -> Self {
+    pub(crate) fn after(backend: &'a (dyn Backend + 'static), seen: &RunView) -> Self {
         let mut follower = Self {
             backend,
             run: seen.run_id.clone(),
             query: StatusQuery::default(),
-            in_outage: false,
+            outage: Outage::default(),
         };
         follower.note(seen);
         follower
     }
 
     /// Comes when the run changes, or else after a second or so.
-    pub(super) async fn next(&mut self) -> Result<RunView> {
+    pub(crate) async fn next(&mut self) -> Result<RunView> {
         loop {
             match self.backend.status(&self.run, self.query).await {
                 Ok(view) => {
                     self.note(&view);
                     return Ok(view);
                 }
-                Err(error) => self.endure(error).await?,
+                Err(error) => self.outage.endure(error).await?,
             }
         }
     }
 
-    pub(super) async fn new_output(
+    pub(crate) async fn new_output(
         &mut self,
         attempt: AttemptId,
         cursor: &mut Cursor,
     ) -> Result<Vec<Chunk>> {
         loop {
             match self.backend.new_output(&self.run, attempt, cursor).await {
-                Err(error) => self.endure(error).await?,
+                Err(error) => self.outage.endure(error).await?,
                 chunks => return chunks,
             }
         }
@@ -66,16 +72,22 @@ impl<'a> Follower<'a> {
         let open = view.history.last().is_some_and(|attempt| attempt.ended_at_ms.is_none());
         self.query =
             StatusQuery { after: Some(view.seq), skip: view.attempts as usize - usize::from(open) };
-        if std::mem::take(&mut self.in_outage) {
+        self.outage.end();
+    }
+}
+
+impl Outage {
+    pub(crate) fn end(&mut self) {
+        if std::mem::take(&mut self.is_on) {
             console::progress("the fleet answers again");
         }
     }
 
-    async fn endure(&mut self, error: Error) -> Result<()> {
+    pub(crate) async fn endure(&mut self, error: Error) -> Result<()> {
         if !error.is_transient() {
             return Err(error);
         }
-        if !std::mem::replace(&mut self.in_outage, true) {
+        if !std::mem::replace(&mut self.is_on, true) {
             console::warning(format!("{error}. Trying again"));
         }
         tokio::time::sleep(RETRY_PAUSE).await;
@@ -84,9 +96,13 @@ impl<'a> Follower<'a> {
 }
 
 /// Waits out an outage too, though not for ever: until it has answered, the address may be wrong.
-pub(super) async fn first_view(backend: &(dyn Backend + 'static), run: &str) -> Result<RunView> {
-    let mut follower =
-        Follower { backend, run: run.to_owned(), query: StatusQuery::default(), in_outage: false };
+pub(crate) async fn first_view(backend: &(dyn Backend + 'static), run: &str) -> Result<RunView> {
+    let mut follower = Follower {
+        backend,
+        run: run.to_owned(),
+        query: StatusQuery::default(),
+        outage: Outage::default(),
+    };
     match tokio::time::timeout(FIRST_PATIENCE, follower.next()).await {
         Ok(view) => view,
         Err(_) => backend.view(run).await,

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use bollard::Docker;
 use bollard::models::MountPoint;
 
-use super::ExecutorError;
+use crate::executor::ExecutorError;
 
 pub(super) async fn path_for_daemon(docker: &Docker, dir: &Path) -> Result<PathBuf, ExecutorError> {
     let mount_table = std::fs::read_to_string("/proc/self/mountinfo").unwrap_or_default();

@@ -1,12 +1,19 @@
 //! The command line. Its doc comments are the text of `--help`.
 
+mod help;
+mod team;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{ColorChoice, CommandFactory, Parser, Subcommand};
+use clap::{ColorChoice, Parser, Subcommand};
 use clap_complete::Shell;
-use hexfleet_kernel::RunnerName;
+use hexfleet_kernel::{Override, RunnerName};
 
+pub(crate) use self::help::{command, completions};
+pub(crate) use self::team::{
+    BatchArgs, BatchLimits, BatchVerb, PoolVerb, SecretVerb, TokenVerb, UsageArgs,
+};
 use crate::serve::{CoordinatorArgs, CredentialArgs, RunnerArgs, UpArgs};
 
 /// Bounded, resumable, journaled loops of coding agents, on this machine or on a fleet
@@ -16,9 +23,17 @@ pub(crate) struct Args {
     #[command(subcommand)]
     pub(crate) verb: Verb,
 
-    /// A coordinator's URL, or several with commas. The token comes from HEXFLEET_TOKEN. Without one, runs are local
+    /// A coordinator's URL, or several with commas. The token comes from HEXFLEET_TOKEN or `login`. With no fleet, runs are local
     #[arg(long, global = true, env = "HEXFLEET_SERVER", value_name = "URL", hide_env_values = true, help_heading = GLOBAL)]
     pub(crate) server: Option<String>,
+    /// Run on this machine, whatever fleet is set or logged in to
+    #[arg(long, global = true, help_heading = GLOBAL)]
+    pub(crate) local: bool,
+
+    /// A private authority's PEM certificate, for TLS to the coordinator and to NATS
+    #[arg(long, global = true, env = "HEXFLEET_CA", value_name = "FILE", help_heading = GLOBAL)]
+    pub(crate) ca: Option<PathBuf>,
+
     /// Print the result as one line of JSON
     #[arg(long, global = true, help_heading = GLOBAL)]
     pub(crate) json: bool,
@@ -44,7 +59,9 @@ Exit codes:
 pub(crate) enum Verb {
     /// Run a graph, and wait for its end
     Run(RunArgs),
-    /// Carry on a paused or crashed run
+    /// Start a run for each task in a file, on a fleet, and control them as one
+    Batch(BatchArgs),
+    /// Carry on a paused or crashed run. With a fleet, a local one moves there
     Resume {
         #[command(flatten)]
         run: RunName,
@@ -56,6 +73,9 @@ pub(crate) enum Verb {
         /// Start after an earlier page: give its `next`
         #[arg(long, value_name = "NEXT")]
         after: Option<String>,
+        /// On a fleet: not only your own
+        #[arg(long)]
+        everyone: bool,
     },
     /// Show where a run is, and its attempts
     Status {
@@ -90,6 +110,9 @@ pub(crate) enum Verb {
         /// Of any age, and also runs that cannot be read
         #[arg(long)]
         all: bool,
+        /// On a fleet: not only your own. It needs an admin
+        #[arg(long, conflicts_with = "runs")]
+        everyone: bool,
     },
 
     /// Show what a run has changed
@@ -178,60 +201,41 @@ pub(crate) enum Verb {
         #[command(subcommand)]
         verb: Option<RunnersVerb>,
     },
+    /// Show who is using a fleet, and why each waiting run waits
+    Queue {
+        /// Start after an earlier page: give its `next`
+        #[arg(long, value_name = "NEXT", default_value_t = 0, hide_default_value = true)]
+        after: u32,
+    },
+    /// Show or set people's shares and daily budgets, or pause a fleet
+    Pool {
+        #[command(subcommand)]
+        verb: Option<PoolVerb>,
+    },
+    /// Report tokens, cost and time by person, repository, model and day
+    Usage(UsageArgs),
+    /// Keep your token for a fleet, and use that fleet from now on
+    Login {
+        /// The coordinator's. The token comes from stdin, HEXFLEET_TOKEN or a prompt
+        url: String,
+    },
+    /// Forget your token for a fleet
+    Logout {
+        /// The coordinator's [default: the one in use]
+        url: Option<String>,
+    },
+    /// Make, list and revoke people's tokens
+    #[command(subcommand)]
+    Token(TokenVerb),
+    /// Keep secrets on a fleet, for your own attempts alone
+    #[command(subcommand)]
+    Secret(SecretVerb),
     /// Make a NATS credential that lets one runner do its own work, and nothing else
     Credential(CredentialArgs),
 
     /// Drives a detached local run. Its stdin is the run's lock
     #[command(name = DRIVE_VERB, hide = true)]
     Drive(RunName),
-}
-
-/// Each appears in the help of the verb that it starts with.
-const VERB_EXAMPLES: &str = r#"run critique-loop -p "Add a --dry-run flag"
-run tdd -f task.md --worktree main --detach
-run - < my-graph.yaml
-resume last
-runs --json
-status last --usage
-logs last --follow
-logs last --node test --full
-events last
-wait last && hexfleet apply last
-pause last
-steer last "Keep the old flag working"
-respond last "Yes, ship it"
-cancel last
-prune --older-than 30days
-diff last --stat
-apply last
-fetch last --branch dry-run-flag
-export last --output run.hexrun
-import run.hexrun
-list --json
-validate .hex/graphs/my-tdd.yaml
-graph critique-loop --format mermaid
-graph tdd --format source > .hex/graphs/my-tdd.yaml
-schema graph > graph.schema.json
-init --import-agents
-doctor --sandbox --image hexfleet-agent
-skill install
-completions bash > ~/.local/share/bash-completion/completions/hexfleet
-stats --json
-feedback "The reviewer needs a timeout of its own" --kind idea
-up --image hexfleet-agent --secret ANTHROPIC_API_KEY --secret CODEX_API_KEY
-coordinator --nats nats://nats --listen 0.0.0.0:7420
-runner --nats nats://nats --server http://coordinator:7420 --image hexfleet-agent
-runners
-runners drain build-3 --wait
-credential build-3 --users /etc/nats/users.conf"#;
-
-pub(crate) fn command() -> clap::Command {
-    Args::command().mut_subcommands(|verb| {
-        let own =
-            VERB_EXAMPLES.lines().filter(|line| line.split(' ').next() == Some(verb.get_name()));
-        let examples: String = own.map(|line| format!("\n  hexfleet {line}")).collect();
-        verb.after_help(format!("Examples:{examples}"))
-    })
 }
 
 pub(crate) const DRIVE_VERB: &str = "drive-detached";
@@ -278,9 +282,28 @@ pub(crate) struct RunArgs {
     #[arg(long, value_name = "CMD", requires = "worktree")]
     pub(crate) worktree_init: Option<String>,
     #[command(flatten)]
+    pub(crate) start: StartArgs,
+    #[command(flatten)]
     pub(crate) watching: Watching,
     #[command(flatten)]
     pub(crate) local: LocalArgs,
+}
+
+/// What `run` and `batch` have in common.
+#[derive(clap::Args)]
+pub(crate) struct StartArgs {
+    /// Replace a bound of the graph: usd, tokens, output_tokens, elapsed, attempt, idle, visits or NODE.visits. May be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub(crate) budget: Vec<Override>,
+    /// On a fleet: have a runner clone this, and take the project's config from there
+    #[arg(long, value_name = "URL")]
+    pub(crate) repo: Option<String>,
+    /// The branch, tag or commit of --repo [default: its default branch]
+    #[arg(long = "ref", value_name = "REF")]
+    pub(crate) reference: Option<String>,
+    /// On a fleet: of your own runs, the highest goes first
+    #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
+    pub(crate) priority: i32,
 }
 
 #[derive(clap::Args, Clone, Copy)]
@@ -378,10 +401,4 @@ pub(crate) enum GraphFormat {
 pub(crate) enum SchemaOf {
     Graph,
     Config,
-}
-
-pub(crate) fn completions(shell: Shell) -> Vec<u8> {
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Args::command(), "hexfleet", &mut script);
-    script
 }

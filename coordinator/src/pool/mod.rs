@@ -1,42 +1,18 @@
-//! What operators have said of the fleet as a whole. Like a run, it is a fold of one subject.
+//! The pool's own journal, and people's secrets.
 
-use std::collections::BTreeMap;
+mod settings;
+mod vault;
+
 use std::sync::Arc;
 
-use hexfleet_kernel::RunnerName;
-use hexfleet_protocol::api::Drain;
 use hexfleet_protocol::blobs::Parcel;
 use hexfleet_protocol::journal::{Cause, Entry};
 use hexfleet_protocol::now;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 
+pub(crate) use self::settings::{PoolEvent, Settings};
+pub(crate) use self::vault::{Vault, VaultError};
 use crate::store::{Appended, Store, StoreError, Subject};
-
-/// A stored format: add to it, but change nothing.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(tag = "type", rename_all = "snake_case")]
-pub(crate) enum PoolEvent {
-    Drained { runner: RunnerName, drain: Drain },
-    Undrained { runner: RunnerName },
-}
-
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Settings {
-    pub(crate) drained: BTreeMap<RunnerName, Drain>,
-    /// Of the last entry: its number, and where it is in the stream.
-    seq: u64,
-    position: u64,
-}
-
-impl Settings {
-    fn apply(&mut self, event: PoolEvent) {
-        match event {
-            PoolEvent::Drained { runner, drain } => drop(self.drained.insert(runner, drain)),
-            PoolEvent::Undrained { runner } => drop(self.drained.remove(&runner)),
-        }
-    }
-}
 
 pub(crate) struct Pool {
     store: Store,
@@ -56,9 +32,11 @@ impl Pool {
         let mut settings = self.settings.lock();
         let settings = Arc::make_mut(&mut settings);
         (settings.seq, settings.position) = (settings.seq + 1, position);
-        match Entry::<Parcel<Vec<PoolEvent>>>::decode(payload).map(|entry| entry.events) {
-            Ok(Parcel::Inline(events)) => {
-                events.into_iter().for_each(|event| settings.apply(event))
+        match Entry::<Parcel<Vec<PoolEvent>>>::decode(payload)
+            .map(|entry| (entry.with(()), entry.events))
+        {
+            Ok((envelope, Parcel::Inline(events))) => {
+                events.into_iter().for_each(|event| settings.apply(event, &envelope))
             }
             _ => {
                 tracing::error!("a setting of the pool is ignored, since it needs a newer hexfleet")

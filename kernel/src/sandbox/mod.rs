@@ -1,5 +1,8 @@
 //! The `sandbox:` key, which may stand in config, a role or a node.
 
+mod network;
+mod service;
+
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
@@ -7,6 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::schema::Word;
 use crate::source::{Problem, or_empty};
+
+pub use network::Network;
+pub use service::Service;
 
 // Unknown keys are refused in intents too: a runner must not ignore a limit that it does not know.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -40,13 +46,30 @@ pub struct Sandbox {
     /// Ignored paths that travel all the same.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub keep: Option<Vec<String>>,
+    /// `open`, `none`, or the hosts that an attempt may reach.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub network: Option<Network>,
+    /// Containers that are started beside the attempt, and reached by name. `null` removes one.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty", deserialize_with = "or_empty")]
+    pub services: BTreeMap<String, Option<Service>>,
 }
 
 impl Sandbox {
-    /// Lets each key of `nearer` win. `env` and `labels` merge by name.
+    /// Lets each key of `nearer` win. `env`, `labels` and `services` merge by name.
     pub(crate) fn overlay(&mut self, nearer: &Self) {
-        let Self { image, setup, setup_inputs, env, secrets, cpus, memory, labels, keep } =
-            nearer.clone();
+        let Self {
+            image,
+            setup,
+            setup_inputs,
+            env,
+            secrets,
+            cpus,
+            memory,
+            labels,
+            keep,
+            network,
+            services,
+        } = nearer.clone();
         self.image = image.or(self.image.take());
         self.setup = setup.or(self.setup.take());
         self.setup_inputs = setup_inputs.or(self.setup_inputs.take());
@@ -56,6 +79,30 @@ impl Sandbox {
         self.memory = memory.or(self.memory);
         self.labels.extend(labels);
         self.keep = keep.or(self.keep.take());
+        self.network = network.or(self.network.take());
+        self.services.extend(services);
+    }
+
+    pub fn network(&self) -> &Network {
+        self.network.as_ref().unwrap_or(&Network::Open)
+    }
+
+    pub fn services(&self) -> impl Iterator<Item = (&str, &Service)> + Clone {
+        self.services.iter().filter_map(|(name, service)| Some((name.as_str(), service.as_ref()?)))
+    }
+
+    /// A key that only an executor with containers can honour, and that none may pass over.
+    pub fn needs_containers(&self) -> Option<&'static str> {
+        let closed = (*self.network() != Network::Open).then_some("sandbox.network");
+        closed.or(self.services().next().map(|_| "sandbox.services"))
+    }
+
+    /// The attempt's own, if it names one, and its services'.
+    pub fn images(&self) -> impl Iterator<Item = &str> {
+        self.image
+            .iter()
+            .chain(self.services().map(|(_, service)| &service.image))
+            .map(String::as_str)
     }
 
     pub fn setup(&self) -> Option<&[String]> {
@@ -100,6 +147,7 @@ impl Sandbox {
                 problems.push(problem.help("make it relative, with no `..` or `.git` in it"));
             }
         }
+        problems.extend(service::problems(self, owner));
         problems
     }
 }
@@ -110,7 +158,7 @@ fn is_image_name(name: &str) -> bool {
         && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-/:@".contains(&b))
 }
 
-fn is_variable_name(name: &str) -> bool {
+pub(crate) fn is_variable_name(name: &str) -> bool {
     name.starts_with(|c: char| !c.is_ascii_digit())
         && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_')
 }
@@ -123,7 +171,9 @@ pub(crate) fn stays_inside(path: &str) -> bool {
 }
 
 /// A share of CPU time, written as a number of CPUs.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(try_from = "String", into = "String")]
 pub struct Cpus {
     pub thousandths: u32,
@@ -149,7 +199,9 @@ impl From<Cpus> for String {
 }
 
 /// An amount of memory, written as for Docker: `512m` or `4g`, in powers of 1024.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(try_from = "String", into = "String")]
 pub struct Memory {
     pub bytes: u64,

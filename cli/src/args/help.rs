@@ -1,0 +1,72 @@
+//! Examples for `--help`, and completion scripts.
+
+use clap::CommandFactory;
+use clap_complete::Shell;
+
+use super::Args;
+
+/// Each appears in the help of the verb that it starts with.
+const VERB_EXAMPLES: &str = r#"run critique-loop -p "Add a --dry-run flag"
+run tdd -f task.md --worktree main --detach
+run - < my-graph.yaml
+run tdd -p "Fix the parser" --repo https://git.example.com/team/app.git --ref main --budget usd=5
+batch critique-loop --tasks tasks.csv --max 8 --budget usd=3 --batch-budget usd=200
+batch wait last
+batch last --retry-failed
+resume last
+runs --json
+status last --usage
+logs last --follow
+logs last --node test --full
+events last
+wait last && hexfleet apply last
+pause last
+steer last "Keep the old flag working"
+respond last "Yes, ship it"
+cancel last
+prune --older-than 30days
+diff last --stat
+apply last
+fetch last --branch dry-run-flag
+export last --output run.hexrun
+import run.hexrun
+list --json
+validate .hex/graphs/my-tdd.yaml
+graph critique-loop --format mermaid
+graph tdd --format source > .hex/graphs/my-tdd.yaml
+schema graph > graph.schema.json
+init --import-agents
+doctor --sandbox --image hexfleet-agent
+skill install
+completions bash > ~/.local/share/bash-completion/completions/hexfleet
+stats --json
+feedback "The reviewer needs a timeout of its own" --kind idea
+up --image hexfleet-agent --secret ANTHROPIC_API_KEY --secret CODEX_API_KEY
+coordinator --nats nats://nats --listen 0.0.0.0:7420
+runner --nats nats://nats --server http://coordinator:7420 --image hexfleet-agent
+runners
+runners drain build-3 --wait
+queue
+pool set alice --weight 2 --daily-budget usd=50
+pool pause
+usage --since 7days
+login https://fleet.example.com --ca team-ca.pem
+logout
+token create alice --role member --expires 30days
+secret set CLAUDE_CODE_OAUTH_TOKEN
+credential build-3 --users /etc/nats/users.conf"#;
+
+pub(crate) fn command() -> clap::Command {
+    Args::command().mut_subcommands(|verb| {
+        let own =
+            VERB_EXAMPLES.lines().filter(|line| line.split(' ').next() == Some(verb.get_name()));
+        let examples: String = own.map(|line| format!("\n  hexfleet {line}")).collect();
+        verb.after_help(format!("Examples:{examples}"))
+    })
+}
+
+pub(crate) fn completions(shell: Shell) -> Vec<u8> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Args::command(), "hexfleet", &mut script);
+    script
+}

@@ -1,0 +1,178 @@
+//! The arguments of the verbs for a shared fleet.
+
+use std::num::{NonZeroU16, NonZeroU32};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Subcommand;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use hexfleet_kernel::{CapSetting, Day, Person, SecretName, Timestamp};
+use hexfleet_protocol::api::people::Rank;
+
+use super::StartArgs;
+
+#[derive(clap::Args)]
+pub(crate) struct BatchArgs {
+    #[command(subcommand)]
+    pub(crate) verb: Option<BatchVerb>,
+    /// For tasks that name none. With --retry-failed and no --tasks, it is a batch instead
+    pub(crate) graph: Option<String>,
+    /// JSON lines, CSV, or one prompt per line. `-` is stdin. A task has `prompt`, and may have `name`, `repo`, `ref`, `graph` and `priority`
+    #[arg(long, value_name = "FILE")]
+    pub(crate) tasks: Option<PathBuf>,
+    /// Use this in the batch's id [default: the file's name]
+    #[arg(long, conflicts_with = "retry_failed")]
+    pub(crate) name: Option<String>,
+    /// Start a batch's failures again. With --tasks it is your latest batch of those, and the files and config are read afresh
+    #[arg(long)]
+    pub(crate) retry_failed: bool,
+    /// Check and list the tasks, and start nothing. No repository is cloned
+    #[arg(long, requires = "tasks")]
+    pub(crate) dry_run: bool,
+    #[command(flatten)]
+    pub(crate) start: StartArgs,
+    #[command(flatten)]
+    pub(crate) limits: BatchLimits,
+}
+
+#[derive(clap::Args, Default)]
+pub(crate) struct BatchLimits {
+    /// How many of its runs may be under way at a time
+    #[arg(long, value_name = "N")]
+    pub(crate) max: Option<NonZeroU32>,
+    /// The most that all its runs may spend: usd=DOLLARS or tokens=COUNT. May be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub(crate) batch_budget: Vec<CapSetting>,
+    /// Print the batch's id, and leave it going
+    #[arg(long)]
+    pub(crate) detach: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum BatchVerb {
+    /// List batches, latest first
+    List {
+        /// Start after an earlier page: give its `next`
+        #[arg(long, value_name = "NEXT")]
+        after: Option<String>,
+        /// Not only your own
+        #[arg(long)]
+        everyone: bool,
+    },
+    /// Show a batch and all its tasks
+    Status(BatchName),
+    /// Wait until a batch has ended or paused, and exit with its code
+    Wait(BatchName),
+    /// Start no more of its attempts. Those in flight finish
+    Pause(BatchName),
+    /// Carry on a paused batch, or change its limits
+    Resume {
+        #[command(flatten)]
+        batch: BatchName,
+        #[command(flatten)]
+        limits: BatchLimits,
+    },
+    /// Cancel all its runs that have not ended
+    Cancel(BatchName),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct BatchName {
+    /// A batch's id, any part of it that no other has, or `last`
+    #[arg(id = "batch", value_name = "BATCH")]
+    pub(crate) name: String,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum PoolVerb {
+    /// Start no new attempt anywhere. Those in flight finish
+    Pause,
+    /// Let attempts start again
+    Resume,
+    /// Set a person's weight or daily budget
+    #[command(group = clap::ArgGroup::new("what").required(true).multiple(true))]
+    Set {
+        /// Without one, the budget is for everyone who has none of their own
+        person: Option<Person>,
+        /// Someone of weight 2 gets twice the slots of someone of weight 1, which is the default
+        #[arg(long, value_name = "N", requires = "person", group = "what")]
+        weight: Option<NonZeroU16>,
+        /// For each day, in UTC: usd=DOLLARS or tokens=COUNT. `none` lifts either. May be repeated
+        #[arg(long, value_name = "KEY=VALUE", group = "what")]
+        daily_budget: Vec<CapSetting>,
+    },
+    /// Print the pool's own journal: who changed which token, secret, share or runner
+    Events,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct UsageArgs {
+    /// The first day to count, in UTC: a date, or a duration back from now such as 7days
+    #[arg(long, value_name = "WHEN", value_parser = parse_day)]
+    pub(crate) since: Option<Day>,
+    /// The last day to count
+    #[arg(long, value_name = "WHEN", value_parser = parse_day)]
+    pub(crate) until: Option<Day>,
+    /// Only this person's runs
+    #[arg(long, value_name = "NAME")]
+    pub(crate) person: Option<Person>,
+    /// Only this repository's, by the name that the report gives it
+    #[arg(long, value_name = "NAME")]
+    pub(crate) repository: Option<String>,
+}
+
+fn parse_day(text: &str) -> Result<Day, &'static str> {
+    let ago = |span: Duration| Timestamp(0) + hexfleet_protocol::now().since(Timestamp(0) + span);
+    let day = text.parse().ok().or_else(|| Some(ago(humantime::parse_duration(text).ok()?).day()));
+    day.ok_or("give a date such as 2026-12-25, or a duration such as 7days")
+}
+
+#[derive(Subcommand)]
+pub(crate) enum TokenVerb {
+    /// Make a person's token, and show it this once
+    Create {
+        /// The person's. Their runs, secrets and budget go by it
+        name: Person,
+        /// A viewer reads. A member also starts runs, and controls their own. An admin does everything
+        #[arg(long, default_value = "member", value_parser = PossibleValuesParser::new(["admin", "member", "viewer"]).try_map(|role| serde_json::from_value::<Rank>(role.into())))]
+        role: Rank,
+        /// How long it lasts, or `never`
+        #[arg(long, value_name = "DURATION", default_value = "90days", value_parser = parse_lifetime)]
+        expires: Lifetime,
+    },
+    /// List tokens, without their secrets
+    List,
+    /// End a person's token. Their runs go on
+    Revoke {
+        name: Person,
+        /// Also remove their secrets
+        #[arg(long)]
+        secrets: bool,
+    },
+}
+
+/// `None` for ever.
+#[derive(Clone, Copy)]
+pub(crate) struct Lifetime(pub(crate) Option<Duration>);
+
+fn parse_lifetime(text: &str) -> Result<Lifetime, &'static str> {
+    let span = || humantime::parse_duration(text).ok().filter(|span| !span.is_zero());
+    let given =
+        (text != "never").then(|| span().ok_or("give a duration such as 30days, or `never`"));
+    given.transpose().map(Lifetime)
+}
+
+#[derive(Subcommand)]
+pub(crate) enum SecretVerb {
+    /// Store or replace one. The value comes from stdin, the variable NAME or a prompt
+    Set {
+        /// The variable that attempts find it in
+        // Checked later, since clap would repeat a NAME=value that was pasted.
+        name: String,
+    },
+    /// List the names of yours
+    List,
+    /// Remove one
+    #[command(visible_alias = "rm")]
+    Remove { name: SecretName },
+}

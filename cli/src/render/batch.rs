@@ -1,0 +1,178 @@
+//! Batches, for people: a progress bar, a table of tasks, and a list.
+
+use hexfleet_kernel::Disposition;
+use hexfleet_protocol::api::batches::{
+    BatchPage, BatchState, BatchView, Counts, TaskState, TaskView,
+};
+
+use super::{ago, count, spent_cells, table};
+use crate::console::{self, BAD, BOLD, DIM, GOOD, NOTABLE, Text};
+
+const BAR_WIDTH: usize = 30;
+/// A closing table leaves the rest to `batch status`.
+const CLOSING_ROWS: usize = 50;
+const WHY_CHARS: usize = 120;
+
+fn state(view: &BatchView) -> &'static str {
+    match view.state {
+        BatchState::Running => "running",
+        BatchState::Paused => "paused",
+        BatchState::OutOfBudget => "out of budget",
+        BatchState::Cancelled => "cancelled",
+        BatchState::Finished => "finished",
+    }
+}
+
+fn tally(counts: &Counts) -> String {
+    let parts = [
+        (counts.succeeded, "succeeded"),
+        (counts.failed, "failed"),
+        (counts.cancelled, "cancelled"),
+        (counts.running, "running"),
+        (counts.need_a_person, "waiting for a person"),
+        (counts.waiting, "waiting"),
+    ];
+    let told = parts
+        .iter()
+        .filter(|(number, _)| *number > 0)
+        .map(|(number, what)| format!("{} {what}", count(*number as u64)));
+    told.collect::<Vec<_>>().join(", ")
+}
+
+fn figures(view: &BatchView) -> String {
+    match spent_cells(&view.spent) {
+        [tokens, _] if tokens.is_empty() => tally(&view.counts),
+        [tokens, cost] => format!("{}; {tokens} tokens, {cost}", tally(&view.counts)),
+    }
+}
+
+/// On a terminal it is redrawn in place. Elsewhere it is a line for each tenth of the way.
+#[derive(Default)]
+pub(crate) struct Bar {
+    told: Option<(usize, usize)>,
+}
+
+impl Bar {
+    pub(crate) fn show(&mut self, view: &BatchView) {
+        let counts = &view.counts;
+        let width = |number: usize| (number * BAR_WIDTH).checked_div(counts.total).unwrap_or(0);
+        let (good, ended) = (width(counts.succeeded), width(counts.ended()));
+        let bar = Text::from("[")
+            .and(GOOD, "#".repeat(good))
+            .and(BAD, "x".repeat(ended - good))
+            .and(DIM, ".".repeat(BAR_WIDTH - ended));
+        let bar = bar.plain(format!("] {}/{}  {}", counts.ended(), counts.total, figures(view)));
+        let stage = Some((ended * 10 / BAR_WIDTH, counts.need_a_person));
+        if console::can_redraw() {
+            console::redraw([bar]);
+        } else if std::mem::replace(&mut self.told, stage) != stage {
+            console::progress(bar);
+        }
+    }
+}
+
+impl Drop for Bar {
+    fn drop(&mut self) {
+        console::redraw([]);
+    }
+}
+
+pub(crate) fn status(view: &BatchView, tasks: &[TaskView]) {
+    task_table(tasks.iter());
+    summary(view);
+}
+
+/// Of a large batch, only the first tasks that someone must look at.
+pub(crate) fn closing(view: &BatchView, tasks: &[TaskView]) {
+    let needs_a_look = |task: &&TaskView| {
+        task.disposition
+            .is_some_and(|ended| !matches!(ended, Disposition::Succeeded | Disposition::Cancelled))
+    };
+    let shown: Vec<_> = tasks
+        .iter()
+        .filter(|task| tasks.len() <= CLOSING_ROWS || needs_a_look(task))
+        .take(CLOSING_ROWS)
+        .collect();
+    task_table(shown.iter().copied());
+    summary(view);
+    if shown.len() < tasks.len() {
+        hint(&format!("status {}", view.batch_id), "every task");
+    }
+}
+
+fn task_table<'a>(tasks: impl ExactSizeIterator<Item = &'a TaskView>) {
+    if tasks.len() == 0 {
+        return;
+    }
+    let row = |task: &TaskView| {
+        let state = match (task.disposition, task.state) {
+            (Some(ended), _) => ended.name(),
+            (None, TaskState::Running) => "running",
+            (None, TaskState::NeedsAPerson) => "needs a person",
+            (None, TaskState::Waiting | TaskState::Finished) => "waiting",
+        };
+        let (run, [tokens, cost]) =
+            (task.run_id.clone().or(task.name.clone()), spent_cells(&task.spent));
+        let why = task.why.iter().flat_map(|why| why.chars()).take(WHY_CHARS).collect();
+        [task.row.to_string(), run.unwrap_or_default(), state.to_owned(), tokens, cost, why]
+    };
+    table(["ROW", "RUN", "STATE", "TOKENS", "COST", "WHY"], tasks.map(row));
+    console::line("");
+}
+
+fn summary(view: &BatchView) {
+    let (id, counts) = (&view.batch_id, &view.counts);
+    let style = match view.state {
+        BatchState::Finished if counts.succeeded == counts.total => GOOD,
+        BatchState::Finished | BatchState::OutOfBudget => BAD,
+        BatchState::Running => BOLD,
+        BatchState::Paused | BatchState::Cancelled => NOTABLE,
+    };
+    console::line(
+        Text::styled(style, state(view))
+            .plain(format!(" {id}"))
+            .and(DIM, format!(" ({})", figures(view))),
+    );
+    view.why.iter().for_each(|why| console::line(format!("why: {why}")));
+    match view.state {
+        BatchState::Paused => {
+            hint(&format!("resume {id}"), "carry on");
+            hint(
+                &format!("cancel {id}"),
+                "give up. The same command with --retry-failed then reads files and config afresh",
+            );
+        }
+        BatchState::OutOfBudget => {
+            hint(&format!("resume {id} --batch-budget KEY=VALUE"), "raise it, and carry on")
+        }
+        _ if counts.failed > 0 => hint(&format!("{id} --retry-failed"), "start the failures again"),
+        _ => {}
+    }
+}
+
+fn hint(rest: &str, purpose: &str) {
+    console::line(
+        Text::from(format!("  hexfleet batch {rest}")).and(DIM, format!("  # {purpose}")),
+    );
+}
+
+pub(crate) fn list(page: &BatchPage) {
+    if page.batches.is_empty() {
+        return console::line(
+            "No batches yet. Start one with `hexfleet batch GRAPH --tasks FILE`.",
+        );
+    }
+    let row = |view: &BatchView| {
+        let [_, cost] = spent_cells(&view.spent);
+        [
+            view.batch_id.clone(),
+            view.owner.to_string(),
+            state(view).to_owned(),
+            tally(&view.counts),
+            cost,
+            ago(view.created_at_ms),
+        ]
+    };
+    table(["BATCH", "OWNER", "STATE", "TASKS", "COST", "STARTED"], page.batches.iter().map(row));
+    page.next.iter().for_each(|next| console::line(format!("For more, add --after {next}")));
+}

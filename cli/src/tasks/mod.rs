@@ -1,0 +1,243 @@
+//! Reads a batch's tasks: JSON lines, CSV as spreadsheets save it, or one prompt per line.
+
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+
+use hexfleet_kernel::{Alias, MAX_PROMPT_BYTES, Timestamp, text};
+use hexfleet_protocol::api::batches::MAX_TASKS;
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::error::{Error, Result};
+
+pub(crate) const MAX_FILE_BYTES: usize = 16 << 20;
+const FIELDS: [&str; 6] = ["prompt", "name", "repo", "ref", "graph", "priority"];
+/// Left out without a word, these would send a task to the wrong place.
+const OTHER_NAMES: [(&str, &str); 5] =
+    [("repository", "repo"), ("url", "repo"), ("branch", "ref"), ("commit", "ref"), ("tag", "ref")];
+const MAX_PROBLEMS_SHOWN: usize = 20;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+pub(crate) struct Row {
+    /// As an editor or a spreadsheet counts it.
+    pub(crate) row: u32,
+    pub(crate) prompt: String,
+    pub(crate) name: Option<String>,
+    pub(crate) repo: Option<String>,
+    #[serde(rename = "ref")]
+    pub(crate) reference: Option<String>,
+    pub(crate) graph: Option<String>,
+    pub(crate) priority: Option<i32>,
+}
+
+/// All that is wrong with one file, so that it can be put right in one go.
+pub(crate) struct Problems {
+    file: String,
+    found: Vec<(u32, String)>,
+}
+
+impl Problems {
+    pub(crate) fn new(file: &str) -> Self {
+        Self { file: file.to_owned(), found: Vec::new() }
+    }
+
+    pub(crate) fn add(&mut self, row: u32, what: impl Display) {
+        self.found.push((row, what.to_string()));
+    }
+
+    pub(crate) fn check(&mut self) -> Result<()> {
+        if self.found.is_empty() {
+            return Ok(());
+        }
+        self.found.sort_by_key(|(row, _)| *row);
+        let shown = self
+            .found
+            .iter()
+            .take(MAX_PROBLEMS_SHOWN)
+            .map(|(row, what)| format!("\n  row {row}: {what}"));
+        let more = self
+            .found
+            .len()
+            .checked_sub(MAX_PROBLEMS_SHOWN + 1)
+            .map(|rest| format!("\n  and {} more", rest + 1));
+        Err(Error::Refused(format!(
+            "nothing was started, because of {}:{}",
+            self.file,
+            shown.chain(more).collect::<String>()
+        )))
+    }
+}
+
+struct Reader {
+    rows: Vec<Row>,
+    problems: Problems,
+    /// Fields that are the user's own, such as notes.
+    ignored: BTreeSet<String>,
+}
+
+/// Also returns the names of the fields that were left out. `text` has `\n` for line ends.
+pub(crate) fn parse(file: &str, text: &str) -> Result<(Vec<Row>, BTreeSet<String>)> {
+    let mut reader =
+        Reader { rows: Vec::new(), problems: Problems::new(file), ignored: BTreeSet::new() };
+    let extension =
+        file.rsplit_once('.').map_or(String::new(), |(_, end)| end.to_ascii_lowercase());
+    let is_table = matches!(extension.as_str(), "csv" | "tsv");
+    let start: String = text.chars().filter(|c| !c.is_whitespace()).take(3).collect();
+    if start.starts_with("{\"")
+        || start == "[{\""
+        || matches!(extension.as_str(), "json" | "jsonl" | "ndjson")
+    {
+        reader.read_json(text);
+    } else if let Some(header) = table::find_header(text, is_table) {
+        table::read(text, &header, &mut reader);
+    } else if is_table && !start.is_empty() {
+        reader.problems.add(1, "no header has a `prompt` column; add one above the tasks");
+    } else {
+        numbered_lines(text).for_each(|(row, line)| reader.add(row, [("prompt", line)]));
+    }
+    reader.problems.check()?;
+    match reader.rows.len() {
+        0 => Err(Error::Refused(format!("{file} has no tasks; give each a row with its prompt"))),
+        1..=MAX_TASKS => Ok((reader.rows, reader.ignored)),
+        count => Err(Error::Refused(format!(
+            "{file} has {count} tasks, and a batch holds {MAX_TASKS}; split it"
+        ))),
+    }
+}
+
+fn numbered_lines(text: &str) -> impl Iterator<Item = (u32, &str)> {
+    // Files that were joined each bring their byte order mark.
+    let lines = text.lines().map(|line| line.trim_start_matches('\u{feff}'));
+    (1..).zip(lines).filter(|(_, line)| !line.trim().is_empty())
+}
+
+/// The field that a heading or a key names, in any case.
+fn field_of(heading: &str) -> Option<&'static str> {
+    FIELDS.into_iter().find(|field| heading.trim().eq_ignore_ascii_case(field))
+}
+
+impl Reader {
+    fn read_json(&mut self, text: &str) {
+        match serde_json::from_str(text) {
+            Ok(Value::Array(tasks)) => {
+                (1..).zip(tasks).for_each(|(row, task)| self.add_json(row, task))
+            }
+            Ok(task @ Value::Object(_)) => self.add_json(1, task),
+            Err(error) if text.trim_start().starts_with('[') => {
+                self.problems.add(error.line() as u32, format!("this is not JSON: {error}"))
+            }
+            _ => {
+                for (row, line) in numbered_lines(text) {
+                    match serde_json::from_str(line.trim().trim_end_matches(',')) {
+                        Ok(task) => self.add_json(row, task),
+                        Err(error) => {
+                            let why = format!(
+                                "this is not JSON, from column {}; write each task on one line, as {{\"prompt\": \"...\"}}",
+                                error.column()
+                            );
+                            self.problems.add(row, why);
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    fn add_json(&mut self, row: u32, task: Value) {
+        let Value::Object(task) = task else {
+            return self.problems.add(row, "a task is an object, such as {\"prompt\": \"...\"}");
+        };
+        let mut cells = Vec::new();
+        for (field, value) in
+            self.fields(row, task.keys().map(String::as_str)).into_iter().zip(task.values())
+        {
+            match (field, value) {
+                (None, _) | (_, Value::Null) => {}
+                (Some(field), Value::String(text)) => cells.push((field, text.clone())),
+                (Some(field), Value::Number(number)) => cells.push((field, number.to_string())),
+                (Some(field), _) => {
+                    return self.problems.add(row, format!("`{field}` must be text or a number"));
+                }
+            }
+        }
+        self.add(row, cells.iter().map(|(field, text)| (*field, text.as_str())));
+    }
+
+    /// For each of `headings`, the field that it names.
+    fn fields<'a>(
+        &mut self,
+        row: u32,
+        headings: impl Iterator<Item = &'a str>,
+    ) -> Vec<Option<&'static str>> {
+        let headings: Vec<_> = headings.map(str::trim).collect();
+        let fields: Vec<_> = headings.iter().map(|heading| field_of(heading)).collect();
+        for (position, (heading, field)) in headings.into_iter().zip(&fields).enumerate() {
+            let other_name = OTHER_NAMES
+                .iter()
+                .find(|(name, _)| heading.eq_ignore_ascii_case(name))
+                .map(|(_, field)| *field);
+            let meant = other_name
+                .or_else(|| text::near_miss(heading, FIELDS))
+                .filter(|meant| !fields.contains(&Some(meant)));
+            match (field, meant) {
+                (Some(field), _) if fields[..position].contains(&Some(field)) => {
+                    self.problems.add(row, format!("`{field}` is there twice; keep one"))
+                }
+                (None, Some(meant)) => self.problems.add(
+                    row,
+                    format!(
+                        "`{heading}` is not a field; call it `{meant}`, or something less like that"
+                    ),
+                ),
+                (None, None) if !heading.is_empty() => _ = self.ignored.insert(heading.to_owned()),
+                _ => {}
+            }
+        }
+        fields
+    }
+
+    fn add<'a>(&mut self, number: u32, cells: impl IntoIterator<Item = (&'static str, &'a str)>) {
+        let mut row = Row { row: number, ..Row::default() };
+        for (field, text) in cells
+            .into_iter()
+            .map(|(field, text)| (field, text.trim()))
+            .filter(|(_, text)| !text.is_empty())
+        {
+            let given = Some(text.to_owned());
+            match field {
+                "name" if Alias::named(text, Timestamp(0)).is_none() => self
+                    .problems
+                    .add(number, format!("the name {text:?} needs an ASCII letter or digit")),
+                "name" => row.name = given,
+                "repo" => row.repo = given,
+                "ref" => row.reference = given,
+                "graph" => row.graph = given,
+                "priority" => match whole_number(text) {
+                    None => self.problems.add(
+                        number,
+                        format!(
+                            "the priority {text:?} is not a whole number; higher ones go first"
+                        ),
+                    ),
+                    priority => row.priority = priority,
+                },
+                _ => text.clone_into(&mut row.prompt),
+            }
+        }
+        match row.prompt.len() {
+            0 => self.problems.add(number, "it has no `prompt`; give it one, or remove it"),
+            1..=MAX_PROMPT_BYTES => self.rows.push(row),
+            _ => self.problems.add(number, hexfleet_kernel::PlanError::PromptTooLarge),
+        }
+    }
+}
+
+/// A spreadsheet may write 2 as `2.0` or `2,00`.
+fn whole_number(text: &str) -> Option<i32> {
+    let (whole, decimals) = text.split_once(['.', ',']).unwrap_or((text, ""));
+    whole.parse().ok().filter(|_| matches!(decimals, "" | "0" | "00"))
+}

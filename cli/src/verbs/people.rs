@@ -1,0 +1,216 @@
+//! `login`, `logout`, `token` and `secret`.
+
+use std::io::{self, IsTerminal};
+
+use hexfleet_kernel::{Remote, SecretName, Timestamp, WorkerKind, text};
+use hexfleet_protocol::api::people::{
+    MAX_SECRET_BYTES, NewSecret, NewToken, Revocation, TokenState, TokenView,
+};
+use hexfleet_protocol::client::Server;
+use serde_json::json;
+use uuid::Uuid;
+
+use super::Context;
+use crate::args::{SecretVerb, TokenVerb};
+use crate::backend::{insist, patiently};
+use crate::console;
+use crate::error::{Result, refuse};
+use crate::login::{Endpoint, Login, Logins, variable};
+use crate::render::{ago, table};
+use crate::user_file::UserFile;
+
+/// Never from an argument, which `ps` and the shell's history would show.
+fn read_secret(what: &str, variable_name: &str) -> Result<String> {
+    let is_terminal = io::stdin().is_terminal();
+    let piped = if is_terminal {
+        String::new()
+    } else {
+        UserFile::read(io::stdin(), "stdin", 16 * MAX_SECRET_BYTES)?.text()?
+    };
+    let value = match variable(variable_name) {
+        _ if !piped.trim().is_empty() => piped,
+        Some(value) => {
+            console::progress(format!("Taking {what} from the variable {variable_name}."));
+            value
+        }
+        None if is_terminal => rpassword::prompt_password(format!("Paste {what}: "))?,
+        None => return refuse(format!("{what} is missing; pipe it in, or set {variable_name}")),
+    };
+    // A file of several lines, such as a key, may need its last line end.
+    Ok(if value.trim().contains('\n') { value } else { value.trim().to_owned() })
+}
+
+fn expiry(at: Option<Timestamp>) -> String {
+    at.map_or("never".to_owned(), |at| at.to_string())
+}
+
+pub(super) async fn login(context: &Context, url: String) -> Result<()> {
+    let ca = context.ca.as_ref().map(std::path::absolute).transpose()?;
+    let client = Endpoint { server: url, ca: ca.clone() }.anonymous()?;
+    let server = client.server().to_string();
+    client.health().await?;
+    let token = read_secret("the token", "HEXFLEET_TOKEN")?;
+    let me = client.with_token(&token)?.me().await?;
+    if client.server().is_exposed() {
+        console::warning("this address has no TLS, so the token crosses the network as plain text");
+    }
+    let mut logins = Logins::read()?;
+    let ca = ca.or_else(|| logins.fleets.remove(&server)?.ca);
+    logins.fleets.insert(server.clone(), Login { token, ca });
+    logins.default = Some(server.clone());
+    let path = logins.write()?;
+    if context.json {
+        console::json(
+            &json!({ "server": server, "name": me.name, "role": me.role, "expires_at_ms": me.expires_at_ms }),
+        );
+    } else {
+        console::line(format!(
+            "Logged in to {server} as {} ({}). The token is in {}.",
+            me.name,
+            me.role,
+            path.display()
+        ));
+        console::line("Verbs now use this fleet, unless you give --local or `hexfleet logout`.");
+    }
+    Ok(())
+}
+
+pub(super) fn logout(context: &Context, url: Option<String>) -> Result<()> {
+    let mut logins = Logins::read()?;
+    let named = url.or(context.server.as_ref().map(|endpoint| endpoint.server.clone()));
+    let server =
+        named.map(|url| url.parse::<Server>()).transpose()?.map(|server| server.to_string());
+    let server = server.filter(|server| logins.fleets.remove(server).is_some());
+    if server.is_some() {
+        logins.default.take_if(|default| Some(&*default) == server.as_ref());
+        logins.write()?;
+    }
+    match server {
+        _ if context.json => console::json(&json!({ "server": server })),
+        Some(server) => console::line(format!(
+            "Forgot the token for {server}. It stays valid until it expires or is revoked."
+        )),
+        None => console::line("You are not logged in there."),
+    }
+    Ok(())
+}
+
+pub(super) async fn token(context: &Context, verb: TokenVerb) -> Result<()> {
+    let client = context.fleet()?.client;
+    let (list, said) = match verb {
+        TokenVerb::Create { name, role, expires } => {
+            let lifetime_ms = expires.0.map(|life| life.as_millis().try_into().unwrap_or(u64::MAX));
+            let new = NewToken { name, role, lifetime_ms, request: Some(Uuid::new_v4()) };
+            let created = insist(|| client.create_token(&new)).await?;
+            if context.json {
+                console::json(&created)
+            } else {
+                console::line(&created.token)
+            }
+            let (name, expiry, server) =
+                (new.name, expiry(created.identity.expires_at_ms), client.server());
+            console::progress(format!(
+                "That is the token of {name} ({role}, expires {expiry}), shown only now. To use it: hexfleet login {server}"
+            ));
+            return Ok(());
+        }
+        TokenVerb::List => (patiently(|| client.tokens()).await?, None),
+        TokenVerb::Revoke { name, secrets } => {
+            let list = insist(|| client.revoke_token(&name, Revocation { secrets })).await?;
+            let fate = if secrets { "are removed" } else { "stay, unless you add --secrets" };
+            (
+                list,
+                Some(format!(
+                    "The token of {name} is revoked. Their runs go on, and their secrets {fate}."
+                )),
+            )
+        }
+    };
+    let row = |TokenView { identity, state, created_at_ms, created_by }: &TokenView| {
+        let state = match state {
+            TokenState::Active => "active",
+            TokenState::Expired => "expired",
+            TokenState::Revoked => "revoked",
+        };
+        [
+            identity.name.to_string(),
+            identity.role.to_string(),
+            state.to_owned(),
+            expiry(identity.expires_at_ms),
+            format!("{} by {created_by}", ago(*created_at_ms)),
+        ]
+    };
+    match said {
+        _ if context.json => console::json(&list),
+        Some(said) => console::line(said),
+        None if list.tokens.is_empty() => {
+            console::line("No tokens yet. Make one with `hexfleet token create NAME`.")
+        }
+        None => table(["NAME", "ROLE", "STATE", "EXPIRES", "CREATED"], list.tokens.iter().map(row)),
+    }
+    Ok(())
+}
+
+pub(super) async fn secret(context: &Context, verb: SecretVerb) -> Result<()> {
+    let client = context.fleet()?.client;
+    let (list, said) = match verb {
+        SecretVerb::List => (patiently(|| client.secrets()).await?, None),
+        SecretVerb::Set { name } => {
+            if name.contains('=') {
+                return refuse(
+                    "give the name alone, and the value on stdin; the shell's history now holds that value",
+                );
+            }
+            let name: SecretName = name.parse().or_else(|error| refuse(format!("{error}")))?;
+            let new = NewSecret { value: read_secret("the value", name.as_str())? };
+            let list = insist(|| client.set_secret(&name, &new))
+                .await
+                .map_err(|error| error.doing("store", name.as_str()))?;
+            let mut open = patiently(|| client.runners()).await?.runners;
+            open.retain(|runner| runner.executor == "process");
+            if !open.is_empty() {
+                let names = text::some_of(open.iter().map(|runner| &runner.name));
+                console::warning(format!(
+                    "attempts on {names} are not confined, so there others' can read what yours are given"
+                ));
+            }
+            (list, Some(format!("Stored {name}. {}", who_gets(name.as_str()))))
+        }
+        SecretVerb::Remove { name } => {
+            if !patiently(|| client.secrets())
+                .await?
+                .secrets
+                .iter()
+                .any(|secret| secret.name == name)
+            {
+                return refuse(format!(
+                    "you have no secret {name}; `hexfleet secret list` lists yours"
+                ));
+            }
+            (insist(|| client.remove_secret(&name)).await?, Some(format!("Removed {name}.")))
+        }
+    };
+    match said {
+        _ if context.json => console::json(&list),
+        Some(said) => console::line(said),
+        None if list.secrets.is_empty() => {
+            console::line("You have no secrets here. Store one with `hexfleet secret set NAME`.")
+        }
+        None => table(
+            ["NAME", "SET"],
+            list.secrets.iter().map(|secret| [secret.name.to_string(), ago(secret.set_at_ms)]),
+        ),
+    }
+    Ok(())
+}
+
+fn who_gets(name: &str) -> String {
+    let kinds = [WorkerKind::Claude, WorkerKind::Codex, WorkerKind::Pi, WorkerKind::Opencode];
+    match text::some_of(kinds.into_iter().filter(|kind| kind.credentials().contains(&name))) {
+        _ if name == Remote::CREDENTIALS => "Your clones log in with it.".to_owned(),
+        agents if agents.is_empty() => {
+            "Your attempts get it where `sandbox.secrets` names it.".to_owned()
+        }
+        agents => format!("Your attempts with {agents} log in with it, and not with a runner's."),
+    }
+}

@@ -1,0 +1,139 @@
+//! Has the leader bring each batch's runs into line with its entries. Every step is safe to repeat.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use hexfleet_kernel::{Input, RunId};
+use hexfleet_protocol::api::batches::TaskState;
+use hexfleet_protocol::journal::Actor;
+
+use super::{Batch, BatchError, BatchEvent};
+use crate::Shared;
+use crate::runs::RunError;
+
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+/// A deposed leader may make a run in a batch that was done with.
+const LOOK_AGAIN_EVERY: Duration = Duration::from_secs(30);
+/// Batches take turns, so that a small one need not wait for a large one.
+const AT_ONCE: usize = 16;
+
+enum Duty {
+    Make(Vec<usize>),
+    Cancel(Vec<RunId>, Actor),
+    Pause(String),
+    Wait,
+    /// Only a new entry could bring more to do.
+    Done,
+}
+
+pub(crate) async fn keep(shared: Arc<Shared>) {
+    let (mut done_at, mut since) = (HashMap::new(), Instant::now());
+    loop {
+        if since.elapsed() > LOOK_AGAIN_EVERY {
+            (done_at, since) = (HashMap::new(), Instant::now());
+        }
+        let mut has_progressed = false;
+        for batch in shared.batches.list(None) {
+            if done_at.get(&batch.id) == Some(&batch.seq) || !shared.leadership.is_held() {
+                continue;
+            }
+            let carried_out = match duty(&shared, &batch) {
+                Duty::Make(tasks) => make(&shared, &batch, tasks).await,
+                Duty::Cancel(runs, actor) => cancel(&shared, runs, &actor).await,
+                Duty::Pause(why) => pause(&shared, &batch, why).await,
+                Duty::Wait => continue,
+                Duty::Done => {
+                    done_at.insert(batch.id, batch.seq);
+                    continue;
+                }
+            };
+            match carried_out {
+                Ok(()) => has_progressed = true,
+                Err(error) => tracing::debug!("the batch {}: {error}", batch.alias),
+            }
+        }
+        if !has_progressed {
+            let _ = tokio::time::timeout(LOOK_EVERY, shared.batches.changed.notified()).await;
+        }
+    }
+}
+
+fn duty(shared: &Shared, batch: &Batch) -> Duty {
+    let index = shared.runs.index();
+    let is_open = |run: RunId| batch.standing(run, &index).0 != TaskState::Finished;
+    if let Some(actor) = &batch.cancelled_by {
+        let is_told =
+            |run| index.live(run).is_some_and(|live| live.borrow().record.run().is_cancelling());
+        let runs: Vec<_> =
+            batch.runs().filter(|&run| is_open(run) && !is_told(run)).take(AT_ONCE).collect();
+        return if runs.is_empty() { Duty::Done } else { Duty::Cancel(runs, actor.clone()) };
+    }
+    if batch.paused.is_some() || !batch.runs().any(is_open) {
+        return Duty::Done;
+    }
+    if let Some(why) = batch.common_failure(&index) {
+        return Duty::Pause(why);
+    }
+    let unmade = batch
+        .runs()
+        .enumerate()
+        .filter(|&(_, run)| index.ledger.summary(run).is_none() && is_open(run));
+    let mut tasks: Vec<_> = unmade.map(|(task, _)| task).collect();
+    tasks.sort_by_key(|&task| Reverse(batch.work.tasks[task].priority));
+    tasks.truncate(AT_ONCE);
+    if tasks.is_empty() { Duty::Wait } else { Duty::Make(tasks) }
+}
+
+async fn make(shared: &Shared, batch: &Batch, tasks: Vec<usize>) -> Result<(), BatchError> {
+    let create = |task| shared.runs.create(batch.new_run(task), batch.started_by.clone().into());
+    match join_all(tasks.into_iter().map(create)).await.into_iter().find_map(Result::err) {
+        Some(error) if !error.is_transient() => {
+            pause(shared, batch, format!("a run could not be made: {error}")).await
+        }
+        failure => Ok(failure.map_or(Ok(()), Err)?),
+    }
+}
+
+async fn cancel(shared: &Shared, runs: Vec<RunId>, actor: &Actor) -> Result<(), BatchError> {
+    let cancel = |run| shared.runs.decide(run, Input::Cancel, actor.clone().into());
+    Ok(join_all(runs.into_iter().map(cancel))
+        .await
+        .into_iter()
+        .try_for_each(|done| done.map(drop))?)
+}
+
+/// Does nothing if someone has acted on the batch meanwhile.
+async fn pause(shared: &Shared, seen: &Batch, why: String) -> Result<(), BatchError> {
+    let paused = BatchEvent::Paused { why: Some(why) };
+    let decide =
+        |batch: &Batch| Ok(Vec::from_iter((batch.seq == seen.seq).then(|| paused.clone())));
+    shared.batches.decide(seen.id, Actor::Driver.into(), decide).await
+}
+
+/// Removes each batch whose runs have all been pruned, so that its files can go too.
+pub(crate) async fn remove_emptied(shared: &Shared) {
+    let is_emptied = |batch: &Batch| {
+        let index = shared.runs.index();
+        let is_gone =
+            |run| index.row(run).is_none() && batch.standing(run, &index).0 == TaskState::Finished;
+        batch.runs().all(is_gone)
+    };
+    for batch in shared.batches.list(None).into_iter().filter(|batch| is_emptied(batch)) {
+        let removal = async {
+            let decide = |batch: &Batch| {
+                Ok(Vec::from_iter(is_emptied(batch).then_some(BatchEvent::Removed)))
+            };
+            shared.batches.decide(batch.id, Actor::Driver.into(), decide).await?;
+            if shared.batches.was_removed(batch.id) {
+                shared.store.purge_batch(batch.id).await.map_err(RunError::from)?;
+            }
+            Ok::<_, BatchError>(())
+        };
+        if let Err(error) = removal.await {
+            tracing::warn!("the batch {} is not removed yet: {error}", batch.alias);
+        }
+    }
+}

@@ -1,0 +1,295 @@
+//! Batches: reading them from the journal, and adding decisions to it.
+//!
+//! One entry holds all of a batch, so it starts whole or not at all. The leader then makes its runs.
+
+mod keeper;
+mod state;
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use hexfleet_kernel::{BatchId, Disposition, Files, MAX_PROMPT_BYTES, Person, Seat, text};
+use hexfleet_protocol::api::batches::{BatchCommand, BatchRequest, MAX_TASKS, NewBatch, Workload};
+use hexfleet_protocol::journal::{Cause, Entry};
+use hexfleet_protocol::now;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+pub(crate) use self::keeper::{keep, remove_emptied};
+pub(crate) use self::state::{Batch, BatchEvent};
+use crate::runs::index::Index;
+use crate::runs::{RunError, Runs};
+use crate::scheduler::BatchGate;
+use crate::store::{Appended, Store, StoreError, Subject, Use, unavailable};
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum BatchError {
+    #[error("no batch is called {0:?}; `hexfleet batch list` lists them")]
+    Unknown(String),
+    #[error("{0:?} could be {1}; give more of the id")]
+    Ambiguous(String, String),
+    /// The command does not apply to the batch as it is now.
+    #[error("{0}")]
+    Rejected(String),
+    #[error(transparent)]
+    Run(#[from] RunError),
+}
+
+impl From<StoreError> for BatchError {
+    fn from(error: StoreError) -> Self {
+        Self::Run(error.into())
+    }
+}
+
+pub(crate) struct Batches {
+    store: Store,
+    known: Mutex<HashMap<BatchId, Arc<Batch>>>,
+    removed: Mutex<HashSet<BatchId>>,
+    changed: Notify,
+}
+
+impl Batches {
+    pub(crate) fn new(store: Store) -> Self {
+        Self { store, known: Mutex::default(), removed: Mutex::default(), changed: Notify::new() }
+    }
+
+    pub(crate) async fn take_entry(
+        &self,
+        id: BatchId,
+        position: u64,
+        payload: &[u8],
+    ) -> Result<(), StoreError> {
+        let unpacked =
+            async { self.store.unpack::<Vec<BatchEvent>, RunError>(Entry::decode(payload)?).await };
+        let entry = match unpacked.await {
+            Ok(entry) => entry,
+            Err(error) if error.is_transient() => return Err(unavailable(error)),
+            Err(error) => {
+                tracing::error!("the batch {id} is set aside, and its runs wait: {error}");
+                self.known.lock().remove(&id);
+                return Ok(());
+            }
+        };
+        let (envelope, mut known) = (entry.with(()), self.known.lock());
+        for event in entry.events {
+            match (event, known.get_mut(&id)) {
+                (BatchEvent::Created { batch, owner }, _) => {
+                    drop(known.insert(id, Arc::new(Batch::new(*batch, owner, &envelope))))
+                }
+                (BatchEvent::Removed, _) => {
+                    known.remove(&id);
+                    self.removed.lock().insert(id);
+                }
+                (event, Some(batch)) => Arc::make_mut(batch).apply(event, &envelope),
+                (_, None) => {}
+            }
+        }
+        if let Some(batch) = known.get_mut(&id).map(Arc::make_mut) {
+            (batch.seq, batch.position) = (envelope.seq, position);
+            batch.requests.extend(envelope.cause.request);
+        }
+        self.changed.notify_one();
+        Ok(())
+    }
+
+    pub(crate) fn get(&self, id: BatchId) -> Option<Arc<Batch>> {
+        self.known.lock().get(&id).cloned()
+    }
+
+    pub(crate) fn was_removed(&self, id: BatchId) -> bool {
+        self.removed.lock().contains(&id)
+    }
+
+    /// Those of `owner`, or everyone's, latest first.
+    pub(crate) fn list(&self, owner: Option<&Person>) -> Vec<Arc<Batch>> {
+        let mut batches: Vec<_> = self.known.lock().values().cloned().collect();
+        batches.retain(|batch| owner.is_none_or(|owner| batch.owner == *owner));
+        batches.sort_by_key(|batch| std::cmp::Reverse((batch.created_at, batch.id)));
+        batches
+    }
+
+    /// `name` is `last`, a UUID, or a part of one id. The batches of `caller` are looked at first.
+    pub(crate) async fn find(
+        &self,
+        name: &str,
+        caller: Option<&Person>,
+    ) -> Result<Arc<Batch>, BatchError> {
+        self.store.catch_up().await?;
+        let unknown = || BatchError::Unknown(name.to_owned());
+        if name == "last" {
+            return self.list(caller).into_iter().next().ok_or_else(unknown);
+        }
+        for mut batches in [self.list(caller), self.list(None)] {
+            batches.retain(|batch| {
+                batch.alias.as_str().contains(name) || batch.id.to_string() == name
+            });
+            match &batches[..] {
+                [] => {}
+                [only] => return Ok(Arc::clone(only)),
+                several => {
+                    let ids = text::some_of(several.iter().map(|batch| &batch.alias));
+                    return Err(BatchError::Ambiguous(name.to_owned(), ids));
+                }
+            }
+        }
+        Err(unknown())
+    }
+
+    pub(crate) fn gate(&self, id: BatchId, runs: &Runs) -> Option<BatchGate> {
+        Some(self.get(id)?.gate(&runs.index()))
+    }
+
+    /// Safe to repeat.
+    pub(crate) async fn create(
+        &self,
+        new: NewBatch,
+        owner: Person,
+        cause: Cause,
+    ) -> Result<Arc<Batch>, BatchError> {
+        let id = new.id;
+        self.admit(&new.work, id, &owner).await?;
+        self.append(
+            id,
+            0,
+            Entry::new(1, now(), cause, vec![BatchEvent::Created { batch: Box::new(new), owner }]),
+        )
+        .await?;
+        self.get(id).ok_or_else(|| {
+            BatchError::Rejected("that id is a removed batch's; choose another".to_owned())
+        })
+    }
+
+    /// Checks every task as its run will be checked, and keeps its files.
+    async fn admit(&self, work: &Workload, id: BatchId, owner: &Person) -> Result<(), RunError> {
+        if !(1..=MAX_TASKS).contains(&work.tasks.len()) {
+            return Err(RunError::Refused(format!("a batch has 1 to {MAX_TASKS} tasks")));
+        }
+        let mut checked = BTreeSet::new();
+        for (position, task) in work.tasks.iter().enumerate() {
+            let wrong =
+                |why: &dyn std::fmt::Display| RunError::Refused(format!("row {}: {why}", task.row));
+            work.templates.get(task.template).ok_or_else(|| wrong(&"there is no such template"))?;
+            let has_plain_name = task
+                .name
+                .as_ref()
+                .is_none_or(|name| name.contains(|c: char| c.is_ascii_alphanumeric()));
+            // Tasks of one template differ in nothing else that could be wrong.
+            if checked.insert(task.template)
+                || !has_plain_name
+                || task.prompt.len() > MAX_PROMPT_BYTES
+            {
+                Runs::check(state::new_run(work, owner, Seat { id, task: position }))
+                    .map_err(|error| wrong(&error))?;
+            }
+        }
+        let files = work.templates.iter().flat_map(|template| &template.files);
+        Ok(self.store.hold_all(files.flat_map(Files::blobs).collect(), Use::Batch(id)).await?)
+    }
+
+    pub(crate) async fn command(
+        &self,
+        batch: &Batch,
+        request: &BatchRequest,
+        runs: &Runs,
+        cause: Cause,
+    ) -> Result<Arc<Batch>, BatchError> {
+        if let BatchCommand::Retry { work: Some(work) } = &request.command {
+            self.admit(work, batch.id, &batch.owner).await?;
+        }
+        self.decide(batch.id, cause, |batch| events_for(request, batch, &runs.index())).await?;
+        self.get(batch.id).ok_or_else(|| BatchError::Unknown(batch.alias.to_string()))
+    }
+
+    /// Journals the events that `decide` gives for the latest state, and returns once they hold here.
+    async fn decide(
+        &self,
+        id: BatchId,
+        cause: Cause,
+        decide: impl Fn(&Batch) -> Result<Vec<BatchEvent>, BatchError>,
+    ) -> Result<(), BatchError> {
+        loop {
+            let batch = self.get(id).ok_or_else(|| BatchError::Unknown(id.to_string()))?;
+            let is_repeat = cause.request.is_some_and(|request| batch.requests.contains(&request));
+            let events = if is_repeat { Vec::new() } else { decide(&batch)? };
+            if events.is_empty()
+                || self
+                    .append(
+                        id,
+                        batch.position,
+                        Entry::new(batch.seq + 1, now(), cause.clone(), events),
+                    )
+                    .await?
+            {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Returns whether it came first. Either way, the winner has been taken in.
+    async fn append(
+        &self,
+        id: BatchId,
+        after: u64,
+        entry: Entry<Vec<BatchEvent>>,
+    ) -> Result<bool, RunError> {
+        let packed = self.store.pack(entry, Use::Batch(id)).await?;
+        let appended = self.store.append(&Subject::Batch(id), after, &packed).await?;
+        self.store.catch_up().await?;
+        Ok(matches!(appended, Appended::Won(_)))
+    }
+}
+
+fn events_for(
+    request: &BatchRequest,
+    batch: &Batch,
+    index: &Index,
+) -> Result<Vec<BatchEvent>, BatchError> {
+    let reject = |why: &str| Err(BatchError::Rejected(why.to_owned()));
+    let (counts, is_cancelled) = (batch.counts(index), batch.cancelled_by.is_some());
+    let has_ended = counts.ended() == counts.total;
+    let limited = (request.max.is_some() || !request.budget.is_empty())
+        .then(|| BatchEvent::Limited { max: request.max, budget: request.budget.clone() });
+    let event = match &request.command {
+        BatchCommand::Cancel if is_cancelled || has_ended => return Ok(Vec::new()),
+        BatchCommand::Cancel => return Ok(vec![BatchEvent::Cancelled]),
+        BatchCommand::Pause | BatchCommand::Resume if is_cancelled || has_ended => {
+            return reject(
+                "it has ended; `batch --retry-failed` starts what did not succeed again",
+            );
+        }
+        BatchCommand::Pause => {
+            return Ok(Vec::from_iter(
+                batch.paused.is_none().then_some(BatchEvent::Paused { why: None }),
+            ));
+        }
+        BatchCommand::Resume if batch.gate(index).closed.is_none() => None,
+        BatchCommand::Resume => Some(BatchEvent::Resumed),
+        BatchCommand::Retry { .. } if is_cancelled && !has_ended => {
+            return reject("it is still being cancelled; `batch wait` for it first");
+        }
+        BatchCommand::Retry { work: Some(work) } if work.tasks.len() != counts.total => {
+            return reject("it has other tasks than these");
+        }
+        BatchCommand::Retry { work } => {
+            let is_due = |run| match batch.standing(run, index).1 {
+                None | Some(Disposition::Succeeded) => false,
+                Some(Disposition::Cancelled) => is_cancelled,
+                Some(_) => true,
+            };
+            let tasks: Vec<_> = batch
+                .runs()
+                .enumerate()
+                .filter(|&(_, run)| is_due(run))
+                .map(|(task, _)| task)
+                .collect();
+            if tasks.is_empty() {
+                return reject("none of its runs has failed");
+            }
+            Some(BatchEvent::Retried { tasks, work: work.clone() })
+        }
+    };
+    match index.ledger.spent_by(batch.id).reaches(batch.budget.with(&request.budget)) {
+        Some(why) => reject(&format!("{why}; raise that with --batch-budget")),
+        None => Ok(limited.into_iter().chain(event).collect()),
+    }
+}

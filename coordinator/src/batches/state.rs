@@ -1,0 +1,281 @@
+//! One batch: a fold of its own entries, seen together with its runs. It is pure.
+
+use std::collections::BTreeSet;
+use std::num::NonZeroU32;
+use std::sync::Arc;
+
+use hexfleet_kernel::{
+    Alias, BatchId, BlobId, Cap, CapSetting, Disposition, Filing, Person, RunId, Seat, Timestamp,
+};
+use hexfleet_protocol::api::NewRun;
+use hexfleet_protocol::api::batches::{
+    BatchAction, BatchState, BatchView, Counts, NewBatch, TaskState, TaskView, Workload,
+};
+use hexfleet_protocol::blobs::Hasher;
+use hexfleet_protocol::journal::{Actor, Entry};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::runs::index::Index;
+use crate::runs::ledger::{Activity, Summary};
+use crate::scheduler::BatchGate;
+
+/// So many runs must fail alike, with none ending otherwise before, for a batch to pause.
+const ALIKE_FAILURES: usize = 3;
+
+/// A stored format: add to it, but change nothing.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub(crate) enum BatchEvent {
+    Created {
+        batch: Box<NewBatch>,
+        owner: Person,
+    },
+    /// With the reason, if no person asked for it.
+    Paused {
+        why: Option<String>,
+    },
+    Resumed,
+    Limited {
+        max: Option<NonZeroU32>,
+        budget: Vec<CapSetting>,
+    },
+    Cancelled,
+    Retried {
+        tasks: Vec<usize>,
+        work: Option<Box<Workload>>,
+    },
+    /// All its runs have been pruned. The entries before this one are gone.
+    Removed,
+}
+
+#[derive(Clone)]
+pub(crate) struct Batch {
+    pub(crate) id: BatchId,
+    pub(crate) alias: Alias,
+    pub(crate) owner: Person,
+    pub(super) work: Arc<Workload>,
+    pub(super) created_at: Timestamp,
+    /// For each task: its latest run, and how many it had before that.
+    runs: Vec<(RunId, u32)>,
+    max: Option<NonZeroU32>,
+    pub(super) budget: Cap,
+    digest: Option<BlobId>,
+    /// With the reason.
+    pub(super) paused: Option<String>,
+    pub(super) cancelled_by: Option<Actor>,
+    /// Who asked for its latest runs.
+    pub(super) started_by: Actor,
+    /// Failures from this time on may pause it. Absent once a person has said to go on.
+    watched_since: Option<Timestamp>,
+    actions: Vec<BatchAction>,
+    pub(super) requests: BTreeSet<Uuid>,
+    pub(super) seq: u64,
+    pub(super) position: u64,
+}
+
+impl Batch {
+    pub(super) fn new(new: NewBatch, owner: Person, entry: &Entry<()>) -> Self {
+        let NewBatch { id, name, work, max, budget, digest } = new;
+        let mut batch = Self {
+            id,
+            alias: Alias::generated(&name, RunId(id.0), entry.at),
+            owner,
+            runs: (0..work.tasks.len()).map(|task| (run_id(id, task, 0), 0)).collect(),
+            work: Arc::new(work),
+            created_at: entry.at,
+            max,
+            budget,
+            digest,
+            paused: None,
+            cancelled_by: None,
+            started_by: entry.cause.actor.clone(),
+            watched_since: Some(Timestamp(0)),
+            actions: Vec::new(),
+            requests: BTreeSet::new(),
+            seq: 0,
+            position: 0,
+        };
+        batch.log("created", entry);
+        batch
+    }
+
+    pub(super) fn apply(&mut self, event: BatchEvent, entry: &Entry<()>) {
+        let actor = &entry.cause.actor;
+        let action = match event {
+            BatchEvent::Created { .. } | BatchEvent::Removed => return,
+            BatchEvent::Paused { why } => {
+                self.paused = Some(why.unwrap_or_else(|| format!("{actor} paused it")));
+                "paused"
+            }
+            BatchEvent::Resumed => {
+                (self.paused, self.watched_since) = (None, None);
+                "resumed"
+            }
+            BatchEvent::Limited { max, budget } => {
+                (self.max, self.budget) = (max.or(self.max), self.budget.with(&budget));
+                "limited"
+            }
+            BatchEvent::Cancelled => {
+                self.cancelled_by = Some(actor.clone());
+                "cancelled"
+            }
+            BatchEvent::Retried { tasks, work } => {
+                for task in tasks {
+                    let retries = self.runs[task].1 + 1;
+                    self.runs[task] = (run_id(self.id, task, retries), retries);
+                }
+                work.into_iter().for_each(|work| self.work = work.into());
+                (self.paused, self.cancelled_by, self.started_by) = (None, None, actor.clone());
+                self.watched_since = Some(entry.at);
+                "retried"
+            }
+        };
+        self.log(action, entry);
+    }
+
+    fn log(&mut self, action: &str, entry: &Entry<()>) {
+        self.actions.push(BatchAction {
+            at_ms: entry.at,
+            actor: entry.cause.actor.to_string(),
+            action: action.to_owned(),
+        });
+    }
+
+    pub(super) fn runs(&self) -> impl Iterator<Item = RunId> {
+        self.runs.iter().map(|(run, _)| *run)
+    }
+
+    pub(super) fn new_run(&self, task: usize) -> NewRun {
+        let seat = Seat { id: self.id, task };
+        NewRun { id: self.runs[task].0, ..new_run(&self.work, &self.owner, seat) }
+    }
+
+    /// A task that was cancelled before its run was made has only a disposition.
+    pub(super) fn standing(&self, run: RunId, index: &Index) -> (TaskState, Option<Disposition>) {
+        let state = match index.ledger.summary(run) {
+            None if self.cancelled_by.is_some() => {
+                return (TaskState::Finished, Some(Disposition::Cancelled));
+            }
+            Some(Summary { disposition: Some(ended), .. }) => {
+                return (TaskState::Finished, Some(*ended));
+            }
+            // It is set aside, and so will never end.
+            _ if index.row(run).is_some_and(|row| row.error.is_some()) => {
+                return (TaskState::Finished, Some(Disposition::Failed));
+            }
+            Some(Summary { activity: Activity::Attempting, .. }) => TaskState::Running,
+            Some(Summary { activity: Activity::BeforeCheck, .. }) if self.paused.is_none() => {
+                TaskState::Running
+            }
+            Some(Summary { activity: Activity::NeedsAPerson, .. }) => TaskState::NeedsAPerson,
+            _ => TaskState::Waiting,
+        };
+        (state, None)
+    }
+
+    /// Why it should pause, if its first runs have all failed in the same way.
+    pub(super) fn common_failure(&self, index: &Index) -> Option<String> {
+        let first: Vec<_> =
+            index.ledger.endings(self.id, self.watched_since?).take(ALIKE_FAILURES).collect();
+        let whys: Vec<_> = first.iter().map(|ended| ended.why.as_deref()).collect::<Option<_>>()?;
+        let is_alike = whys.len() == ALIKE_FAILURES
+            && whys.iter().all(|why| pattern(why).eq(pattern(whys[0])));
+        is_alike.then(|| {
+            format!("its first {ALIKE_FAILURES} runs all failed in the same way: {}", whys[0])
+        })
+    }
+
+    pub(super) fn gate(&self, index: &Index) -> BatchGate {
+        let cancelled = self.cancelled_by.as_ref().map(|actor| format!("{actor} cancelled it"));
+        BatchGate {
+            alias: self.alias.clone(),
+            created_at: self.created_at,
+            max: self.max,
+            closed: cancelled.or(self.paused.clone()).or_else(|| self.common_failure(index)),
+            spent: index.ledger.spent_by(self.id).reaches(self.budget),
+        }
+    }
+
+    pub(super) fn counts(&self, index: &Index) -> Counts {
+        let mut counts = Counts { total: self.runs.len(), ..Counts::default() };
+        for run in self.runs() {
+            *match self.standing(run, index) {
+                (TaskState::Waiting, _) => &mut counts.waiting,
+                (TaskState::Running, _) => &mut counts.running,
+                (TaskState::NeedsAPerson, _) => &mut counts.need_a_person,
+                (_, Some(Disposition::Succeeded)) => &mut counts.succeeded,
+                (_, Some(Disposition::Cancelled)) => &mut counts.cancelled,
+                (TaskState::Finished, _) => &mut counts.failed,
+            } += 1;
+        }
+        counts
+    }
+
+    pub(crate) fn view(&self, index: &Index) -> BatchView {
+        let (counts, BatchGate { closed, spent, .. }) = (self.counts(index), self.gate(index));
+        let (state, why) = match (closed, spent) {
+            _ if self.cancelled_by.is_some() => (BatchState::Cancelled, None),
+            _ if counts.ended() == counts.total => (BatchState::Finished, None),
+            (Some(why), _) => (BatchState::Paused, Some(why)),
+            (_, Some(why)) if counts.waiting > 0 => (BatchState::OutOfBudget, Some(why)),
+            _ => (BatchState::Running, None),
+        };
+        BatchView {
+            batch_id: self.alias.to_string(),
+            uuid: self.id,
+            owner: self.owner.clone(),
+            state,
+            why,
+            counts,
+            max: self.max,
+            budget: self.budget,
+            spent: index.ledger.spent_by(self.id),
+            digest: self.digest.clone(),
+            created_at_ms: self.created_at,
+            actions: self.actions.clone(),
+        }
+    }
+
+    pub(crate) fn tasks(&self, index: &Index) -> impl Iterator<Item = TaskView> {
+        self.work.tasks.iter().zip(&self.runs).map(|(task, &(run, retries))| {
+            let ((state, disposition), summary) =
+                (self.standing(run, index), index.ledger.summary(run));
+            TaskView {
+                row: task.row,
+                name: task.name.clone(),
+                run_id: index.row(run).map(|row| row.run_id.clone()),
+                state,
+                disposition,
+                why: summary.and_then(|summary| summary.why.clone()),
+                retries,
+                spent: summary.map(|summary| summary.account.total()).unwrap_or_default(),
+            }
+        })
+    }
+}
+
+/// It still has its template's id.
+pub(super) fn new_run(work: &Workload, owner: &Person, seat: Seat) -> NewRun {
+    let task = &work.tasks[seat.task];
+    let mut new = work.templates[task.template].clone();
+    (new.name, new.plan.prompt) = (task.name.clone(), Some(task.prompt.clone()));
+    new.filing = Filing {
+        owner: Some(owner.clone()),
+        priority: task.priority,
+        batch: Some(seat),
+        ..new.filing
+    };
+    new
+}
+
+/// Whoever makes a task's run gives it this id, so a crash starts none twice.
+fn run_id(batch: BatchId, task: usize, retries: u32) -> RunId {
+    let digest = Hasher::of(format!("{batch} {task} {retries}").as_bytes());
+    RunId(digest.as_str()[..32].parse().expect("32 hex digits"))
+}
+
+/// Leaves out words with digits, which are ids, times and counts.
+fn pattern(why: &str) -> impl Iterator<Item = &str> {
+    why.split_whitespace().filter(|word| !word.contains(|c: char| c.is_ascii_digit()))
+}

@@ -1,0 +1,93 @@
+//! Routes under `/v1/batches`.
+
+use axum::http::StatusCode;
+use hexfleet_protocol::api::batches::{
+    BatchCommand, BatchPage, BatchRequest, BatchView, NewBatch, TaskPage,
+};
+use hexfleet_protocol::api::{PageQuery, Slice};
+use hexfleet_protocol::view::PAGE_SIZE;
+
+use super::access::{Member, Viewer, forbidden};
+use super::runs::check_takeable;
+use super::typed::{Given, Json, Path, Query};
+use super::{Answer, ApiError, State};
+
+const TASKS_PER_PAGE: usize = 1000;
+
+pub(super) async fn create(
+    user: Member,
+    shared: State,
+    Given(new): Given<NewBatch>,
+) -> Answer<Json<BatchView>> {
+    new.work
+        .templates
+        .iter()
+        .try_for_each(|template| check_takeable(&shared, &template.plan, &user))?;
+    let batch = shared.batches.create(new, user.name().clone(), user.cause(None)).await?;
+    Ok(Json(batch.view(&shared.runs.index())))
+}
+
+pub(super) async fn list(
+    user: Viewer,
+    shared: State,
+    Query(query): Query<PageQuery>,
+) -> Answer<Json<BatchPage>> {
+    shared.store.catch_up().await?;
+    let all = shared.batches.list(user.scope().filter(|_| !query.everyone));
+    let start = query.after.map_or(Some(0), |after| {
+        Some(all.iter().position(|batch| batch.alias.as_str() == after)? + 1)
+    });
+    let rest = &all[start.ok_or_else(|| {
+        ApiError::new(StatusCode::BAD_REQUEST, "`after` is not the `next` of a page of batches")
+    })?..];
+    let batches =
+        rest.iter().take(PAGE_SIZE).map(|batch| batch.view(&shared.runs.index())).collect();
+    Ok(Json(BatchPage {
+        batches,
+        next: (rest.len() > PAGE_SIZE).then(|| rest[PAGE_SIZE - 1].alias.to_string()),
+    }))
+}
+
+pub(super) async fn status(
+    user: Viewer,
+    shared: State,
+    Path(name): Path<String>,
+) -> Answer<Json<BatchView>> {
+    let batch = shared.batches.find(&name, user.scope()).await?;
+    Ok(Json(batch.view(&shared.runs.index())))
+}
+
+pub(super) async fn tasks(
+    user: Viewer,
+    shared: State,
+    Path(name): Path<String>,
+    Query(slice): Query<Slice>,
+) -> Answer<Json<TaskPage>> {
+    let batch = shared.batches.find(&name, user.scope()).await?;
+    let (tasks, next) = slice.of(batch.tasks(&shared.runs.index()), TASKS_PER_PAGE);
+    Ok(Json(TaskPage { tasks, next }))
+}
+
+pub(super) async fn command(
+    user: Member,
+    shared: State,
+    Path(name): Path<String>,
+    Given(request): Given<BatchRequest>,
+) -> Answer<Json<BatchView>> {
+    let batch = shared.batches.find(&name, user.scope()).await?;
+    let is_own = batch.owner == *user.name();
+    user.may_control(is_own)?;
+    if let BatchCommand::Retry { work: Some(work) } = &request.command {
+        if !is_own {
+            return Err(forbidden(
+                "only its owner may give a batch other work, since that runs with their secrets",
+            ));
+        }
+        work.templates
+            .iter()
+            .try_for_each(|template| check_takeable(&shared, &template.plan, &user))?;
+    }
+    let batch =
+        shared.batches.command(&batch, &request, &shared.runs, user.cause(request.request)).await?;
+    Ok(Json(batch.view(&shared.runs.index())))
+}

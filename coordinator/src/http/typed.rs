@@ -1,0 +1,135 @@
+//! Handlers' arguments and results. Each describes itself, and is refused with the API's own error.
+
+use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
+use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, NoContent, Response};
+use hexfleet_protocol::api::STALE_HEADER;
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use super::openapi::{Described, Operation};
+use super::{Answer, ApiError, MAX_JSON_BYTES, State};
+use crate::Shared;
+
+pub(super) struct Path<T>(pub(super) T);
+pub(super) struct Query<T>(pub(super) T);
+/// A request's JSON.
+pub(super) struct Given<T>(pub(super) T);
+/// An answer's JSON.
+pub(super) struct Json<T>(pub(super) T);
+
+/// In an outage, what this replica knows is better than nothing, but another may know more.
+pub(super) struct Freshness {
+    is_stale: bool,
+}
+
+impl Freshness {
+    pub(super) const ASSUMED: Self = Self { is_stale: false };
+
+    pub(super) async fn check(shared: &Shared) -> Self {
+        Self { is_stale: shared.store.catch_up().await.is_err() }
+    }
+
+    pub(super) fn of<T>(self, value: T) -> Dated<T> {
+        Dated(self, Json(value))
+    }
+}
+
+pub(super) struct Dated<T>(Freshness, Json<T>);
+
+fn malformed(why: String) -> ApiError {
+    ApiError::new(StatusCode::BAD_REQUEST, why)
+}
+
+impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Path<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Answer<Self> {
+        let read: Result<_, PathRejection> =
+            axum::extract::Path::from_request_parts(parts, state).await;
+        read.map(|path| Self(path.0)).map_err(|why| malformed(why.body_text()))
+    }
+}
+
+impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Answer<Self> {
+        let read: Result<_, QueryRejection> =
+            axum::extract::Query::from_request_parts(parts, state).await;
+        read.map(|query| Self(query.0)).map_err(|why| malformed(why.body_text()))
+    }
+}
+
+impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Given<T> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, state: &S) -> Answer<Self> {
+        let read: Result<_, JsonRejection> = axum::Json::from_request(request, state).await;
+        read.map(|json| Self(json.0)).map_err(|why| match why.status() {
+            status @ StatusCode::PAYLOAD_TOO_LARGE => ApiError::new(
+                status,
+                format!("a request holds up to {} MiB; send less at a time", MAX_JSON_BYTES >> 20),
+            ),
+            _ => malformed(why.body_text()),
+        })
+    }
+}
+
+impl<T: Serialize> IntoResponse for Json<T> {
+    fn into_response(self) -> Response {
+        axum::Json(self.0).into_response()
+    }
+}
+
+impl<T: Serialize> IntoResponse for Dated<T> {
+    fn into_response(self) -> Response {
+        (self.0.is_stale.then_some([(STALE_HEADER, "true")]), self.1).into_response()
+    }
+}
+
+impl Described for State {}
+
+impl<T> Described for Path<T> {}
+
+impl<T: JsonSchema> Described for Query<T> {
+    fn describe(operation: &mut Operation) {
+        operation.add_query::<T>();
+    }
+}
+
+impl<T: JsonSchema> Described for Given<T> {
+    fn describe(operation: &mut Operation) {
+        operation.json["requestBody"] =
+            json!({ "required": true, "content": operation.json_content::<T>() });
+    }
+}
+
+impl<T: JsonSchema> Described for Json<T> {
+    fn describe(operation: &mut Operation) {
+        let content = operation.json_content::<T>();
+        operation.succeeds(content);
+    }
+}
+
+impl<T: JsonSchema> Described for Dated<T> {
+    fn describe(operation: &mut Operation) {
+        Json::<T>::describe(operation);
+    }
+}
+
+impl<T: Described> Described for Answer<T> {
+    fn describe(operation: &mut Operation) {
+        T::describe(operation);
+    }
+}
+
+impl Described for NoContent {
+    fn describe(operation: &mut Operation) {
+        operation.json["responses"]["204"] = json!({ "description": "Success" });
+    }
+}

@@ -1,0 +1,32 @@
+//! What the coordinator tells the outside world. Nothing in a run waits for it.
+
+pub(crate) mod traces;
+pub(crate) mod webhook;
+
+use std::sync::Arc;
+
+use hexfleet_protocol::journal::Entry;
+use hexfleet_protocol::record::Record;
+
+use crate::Shared;
+use crate::runs::RunError;
+use crate::store::{Offered, Subject};
+
+/// An entry of a run that `is_wanted`, and that run as it is now. `None` too if the run is gone or
+/// cannot be read. An error means that it may work later.
+async fn run_entry(
+    shared: &Shared,
+    offered: &Offered,
+    is_wanted: fn(&Entry) -> bool,
+) -> Result<Option<(Entry, Arc<Record>)>, RunError> {
+    let Some(Subject::Run(run)) = offered.subject() else { return Ok(None) };
+    let read = async {
+        let entry = shared.runs.unpack(offered.payload()).await?;
+        if !is_wanted(&entry) {
+            return Ok(None);
+        }
+        shared.store.catch_up().await?;
+        Ok::<_, RunError>(Some((entry, shared.runs.record(run).await?)))
+    };
+    read.await.or_else(|error| if error.is_transient() { Err(error) } else { Ok(None) })
+}

@@ -1,0 +1,126 @@
+//! What every run has spent and how far it got. Unlike the rest of the index, this outlasts `prune`.
+
+use std::collections::HashMap;
+
+use hexfleet_kernel::{BatchId, Day, Disposition, Filing, Person, Run, RunId, Timestamp};
+use hexfleet_protocol::journal::Entry;
+use hexfleet_protocol::usage::{Account, Line, Spent};
+use serde::{Deserialize, Serialize};
+
+#[derive(Default)]
+pub(crate) struct Ledger {
+    runs: HashMap<RunId, Summary>,
+    sums: Sums,
+    /// Those that were not cancelled, in the order of their ends.
+    endings: HashMap<BatchId, Vec<(Timestamp, RunId)>>,
+}
+
+#[derive(Default)]
+struct Sums {
+    days: HashMap<(Person, Day), Spent>,
+    batches: HashMap<BatchId, Spent>,
+}
+
+/// It is journaled with the run's removal, so it is a stored format.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Summary {
+    pub(crate) account: Account,
+    pub(crate) disposition: Option<Disposition>,
+    #[serde(skip)]
+    pub(crate) why: Option<String>,
+    #[serde(skip)]
+    pub(crate) activity: Activity,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Activity {
+    #[default]
+    Waiting,
+    /// It has begun, and its next attempt spends nothing.
+    BeforeCheck,
+    Attempting,
+    NeedsAPerson,
+}
+
+impl Ledger {
+    /// `run` has taken `entry` in. What a run spent before it was imported was not the pool's.
+    pub(super) fn note(&mut self, run: &Run, entry: Option<&Entry>) {
+        let (id, filing) = (run.spec().id, &run.spec().filing);
+        let summary = self.runs.entry(id).or_insert_with(|| Summary {
+            account: Account::new(Filing { owner: Some(filing.owner()), ..filing.clone() }),
+            ..Summary::default()
+        });
+        let added = entry.map(|entry| summary.account.note(entry)).unwrap_or_default();
+        self.sums.add(filing, &added);
+        (summary.disposition, summary.why) = (run.disposition(), run.why().map(str::to_owned));
+        summary.activity = match run.open_attempt() {
+            Some(_) => Activity::Attempting,
+            None if run.is_paused()
+                || (run.deferral().is_none() && run.wants_runner().is_none()) =>
+            {
+                Activity::NeedsAPerson
+            }
+            None if run.attempts() > 0 && !run.is_at_agent() => Activity::BeforeCheck,
+            None => Activity::Waiting,
+        };
+        if let Some(seat) = filing
+            .batch
+            .filter(|_| run.disposition().is_some_and(|ended| ended != Disposition::Cancelled))
+        {
+            self.endings.entry(seat.id).or_default().push((run.updated_at(), id));
+        }
+    }
+
+    /// Takes the word of a run's removal, since its own entries may have gone unseen.
+    pub(super) fn settle(&mut self, run: RunId, mut summary: Summary) {
+        let known = self.runs.remove(&run);
+        match &known {
+            None => self.sums.add(&summary.account.filing, &summary.account.lines),
+            Some(known) if known.account.lines == summary.account.lines => {}
+            Some(_) => {
+                self.sums = Sums::default();
+                let accounts = self.runs.values().chain([&summary]).map(|summary| &summary.account);
+                accounts.for_each(|account| self.sums.add(&account.filing, &account.lines));
+            }
+        }
+        summary.disposition.get_or_insert(Disposition::Failed);
+        self.runs.insert(run, summary);
+    }
+
+    pub(crate) fn summary(&self, run: RunId) -> Option<&Summary> {
+        self.runs.get(&run)
+    }
+
+    pub(crate) fn accounts(&self) -> impl Iterator<Item = &Account> {
+        self.runs.values().map(|summary| &summary.account)
+    }
+
+    pub(crate) fn spent_on(&self, person: &Person, day: &Day) -> Spent {
+        self.sums.days.get(&(person.clone(), day.clone())).copied().unwrap_or_default()
+    }
+
+    pub(crate) fn spent_by(&self, batch: BatchId) -> Spent {
+        self.sums.batches.get(&batch).copied().unwrap_or_default()
+    }
+
+    pub(crate) fn endings(
+        &self,
+        batch: BatchId,
+        since: Timestamp,
+    ) -> impl Iterator<Item = &Summary> {
+        let endings = self.endings.get(&batch).into_iter().flatten();
+        endings.filter(move |(at, _)| *at >= since).filter_map(|(_, run)| self.runs.get(run))
+    }
+}
+
+impl Sums {
+    fn add(&mut self, filing: &Filing, lines: &[Line]) {
+        for Line { day, spent, .. } in lines {
+            self.days.entry((filing.owner(), day.clone())).or_default().add(spent);
+            filing
+                .batch
+                .iter()
+                .for_each(|seat| self.batches.entry(seat.id).or_default().add(spent));
+        }
+    }
+}

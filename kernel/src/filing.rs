@@ -1,0 +1,39 @@
+//! Whose a run is, and where it belongs. No rule of the kernel looks at this.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{BatchId, Person};
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Filing {
+    /// Absent in a local run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<Person>,
+    /// Among its owner's runs, the highest goes first.
+    pub priority: i32,
+    /// What `usage` calls its repository.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repository: Option<String>,
+    /// Present if it began from a clone of this ref, whose config it then keeps.
+    #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
+    pub reference: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub batch: Option<Seat>,
+}
+
+/// A run's place in its batch.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Seat {
+    pub id: BatchId,
+    /// Counts from 0.
+    pub task: usize,
+}
+
+impl Filing {
+    /// On a fleet, a run that names no owner is the admin's.
+    pub fn owner(&self) -> Person {
+        self.owner.clone().unwrap_or_else(Person::admin)
+    }
+}

@@ -1,0 +1,182 @@
+//! Batches: many runs, started and controlled as one.
+
+use std::num::NonZeroU32;
+
+use hexfleet_kernel::{BatchId, BlobId, Cap, CapSetting, Disposition, Person, Timestamp};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::NewRun;
+use crate::usage::Spent;
+
+pub const MAX_TASKS: usize = 10_000;
+
+/// It is journaled as it is, so it is a stored format.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct NewBatch {
+    /// Chosen by the client, so that a retry starts no second batch.
+    pub id: BatchId,
+    /// For its readable id.
+    pub name: String,
+    #[serde(flatten)]
+    pub work: Workload,
+    /// How many of its runs may be under way at a time.
+    pub max: Option<NonZeroU32>,
+    #[serde(default)]
+    pub budget: Cap,
+    /// Tells batches of the same tasks from others.
+    pub digest: Option<BlobId>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Workload {
+    /// What tasks have in common. A task replaces the id, name, prompt and priority.
+    pub templates: Vec<NewRun>,
+    pub tasks: Vec<Task>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Task {
+    /// Its place in `templates`, from 0.
+    pub template: usize,
+    /// Where it stands in the user's file.
+    pub row: u32,
+    pub prompt: String,
+    pub name: Option<String>,
+    #[serde(default)]
+    pub priority: i32,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct BatchRequest {
+    /// A request that repeats an earlier id changes nothing.
+    #[serde(default)]
+    pub request: Option<Uuid>,
+    #[serde(flatten)]
+    pub command: BatchCommand,
+    /// Replaces the batch's own, on `resume` and `retry`.
+    pub max: Option<NonZeroU32>,
+    /// So do these.
+    #[serde(default)]
+    pub budget: Vec<CapSetting>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "verb", rename_all = "snake_case")]
+pub enum BatchCommand {
+    /// Lets the attempts in flight finish.
+    Pause,
+    Resume,
+    Cancel,
+    /// Starts the failures again. After `cancel`, also the tasks that were cancelled.
+    Retry {
+        /// The same tasks with fresh files and config.
+        work: Option<Box<Workload>>,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct BatchView {
+    pub batch_id: String,
+    pub uuid: BatchId,
+    pub owner: Person,
+    pub state: BatchState,
+    /// Why it is paused, or out of budget.
+    pub why: Option<String>,
+    pub counts: Counts,
+    pub max: Option<NonZeroU32>,
+    pub budget: Cap,
+    pub spent: Spent,
+    pub digest: Option<BlobId>,
+    pub created_at_ms: Timestamp,
+    /// What has been done to it, and by whom.
+    pub actions: Vec<BatchAction>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum BatchState {
+    Running,
+    Paused,
+    OutOfBudget,
+    Cancelled,
+    Finished,
+}
+
+/// Of its tasks, each by its latest run.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Counts {
+    pub total: usize,
+    pub waiting: usize,
+    pub running: usize,
+    /// Paused by themselves, or at a question.
+    pub need_a_person: usize,
+    pub succeeded: usize,
+    /// Those that timed out or ran out of budget too.
+    pub failed: usize,
+    pub cancelled: usize,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct BatchAction {
+    pub at_ms: Timestamp,
+    pub actor: String,
+    pub action: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct BatchPage {
+    /// Latest first.
+    pub batches: Vec<BatchView>,
+    pub next: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct TaskView {
+    pub row: u32,
+    pub name: Option<String>,
+    /// Absent until its run is made, and once that is pruned.
+    pub run_id: Option<String>,
+    pub state: TaskState,
+    pub disposition: Option<Disposition>,
+    pub why: Option<String>,
+    /// How often it has been started again.
+    pub retries: u32,
+    /// By its latest run.
+    pub spent: Spent,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum TaskState {
+    Waiting,
+    Running,
+    NeedsAPerson,
+    Finished,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct TaskPage {
+    pub tasks: Vec<TaskView>,
+    pub next: Option<u32>,
+}
+
+impl Counts {
+    pub fn ended(&self) -> usize {
+        self.succeeded + self.failed + self.cancelled
+    }
+}
+
+impl BatchView {
+    /// Whether nothing more will happen in it unless someone acts on the batch.
+    pub fn is_at_rest(&self) -> bool {
+        match self.state {
+            BatchState::Running => false,
+            BatchState::Paused | BatchState::OutOfBudget => self.counts.running == 0,
+            BatchState::Cancelled | BatchState::Finished => {
+                self.counts.ended() == self.counts.total
+            }
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! Requests and answers of the HTTP API. A coordinator describes its routes at `/v1/openapi.json`.
+
+pub mod batches;
+pub mod people;
+pub mod pool;
+
+use std::num::NonZeroU32;
+
+use hexfleet_kernel::{
+    Alias, Files, Filing, GitId, Input, Place, Plan, Roles, RunId, RunSpec, Timestamp, Worktree,
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+/// Marks the answer of a coordinator that could not make sure that it has all of the journal.
+pub const STALE_HEADER: &str = "hexfleet-stale";
+/// Holds [`crate::dispatch::PROTOCOL`], in requests and answers alike.
+pub const PROTOCOL_HEADER: &str = "hexfleet-protocol";
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct NewRun {
+    /// Chosen by the client, so that a retry starts no second run.
+    pub id: RunId,
+    pub name: Option<String>,
+    pub origin: String,
+    pub plan: Plan,
+    pub files: Option<Files>,
+    pub prefix: String,
+    /// The commit to cut a branch for the run from.
+    #[serde(default)]
+    pub base: Option<GitId>,
+    /// A coordinator fills in `owner` and `batch` itself.
+    #[serde(flatten)]
+    pub filing: Filing,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Removed {
+    /// The space that was freed.
+    pub bytes: u64,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the name {0:?} needs at least one ASCII letter or digit")]
+pub struct BadName(String);
+
+impl NewRun {
+    /// It has no files yet.
+    pub fn new(origin: String, plan: Plan) -> Self {
+        let (id, prefix, filing) = (RunId(Uuid::new_v4()), String::new(), Filing::default());
+        Self { id, name: None, origin, plan, files: None, prefix, base: None, filing }
+    }
+
+    /// The run's id, unless that turns out to be taken.
+    pub fn alias(&self, now: Timestamp) -> Result<Alias, BadName> {
+        match &self.name {
+            Some(name) => Alias::named(name, now).ok_or_else(|| BadName(name.clone())),
+            None => Ok(Alias::generated(&self.plan.graph.name, self.id, now)),
+        }
+    }
+
+    pub fn into_spec(self, alias: Alias, place: Place) -> RunSpec {
+        let Self { id, origin, plan, mut files, prefix, base, filing, name: _ } = self;
+        // The branch is named for the run, so the snapshot could not name it.
+        let worktree = base.map(|base| Worktree::new(&alias, base));
+        if let Some((snapshot, worktree)) =
+            files.as_mut().and_then(|files| files.snapshot.as_mut()).zip(worktree.as_ref())
+        {
+            snapshot.branch = Some(format!("refs/heads/{}", worktree.branch));
+        }
+        RunSpec { id, alias, origin, plan, place, files, prefix, worktree, filing }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct CommandRequest {
+    /// A request that repeats an earlier id changes nothing.
+    #[serde(default)]
+    pub request: Option<Uuid>,
+    #[serde(flatten)]
+    pub command: Command,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "verb", rename_all = "snake_case")]
+pub enum Command {
+    Steer { text: String },
+    Respond { text: String },
+    Pause,
+    Interrupt,
+    Resume { roles: Option<Roles> },
+    Cancel,
+}
+
+impl From<Command> for Input {
+    fn from(command: Command) -> Self {
+        match command {
+            Command::Steer { text } => Self::Steer(text),
+            Command::Respond { text } => Self::Respond(text),
+            Command::Pause => Self::Pause,
+            Command::Interrupt => Self::Interrupt,
+            Command::Resume { roles } => Self::Resume { roles },
+            Command::Cancel => Self::Cancel,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct StatusQuery {
+    /// Holds the answer back, for a second at most, while the run's `seq` is still this.
+    pub after: Option<u64>,
+    /// How many attempts to leave out of `history`.
+    pub skip: usize,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct PageQuery {
+    /// The `next` of the page before.
+    pub after: Option<String>,
+    /// Not only the caller's own. A viewer always gets everyone's.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub everyone: bool,
+}
+
+/// For a list that keeps its order.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Slice {
+    /// How many to leave out: the `next` of the page before.
+    pub after: u32,
+    /// The most to give.
+    pub limit: Option<NonZeroU32>,
+}
+
+impl Slice {
+    /// The page, and the `after` of the next one if there is one.
+    pub fn of<T>(
+        self,
+        all: impl IntoIterator<Item = T>,
+        default_limit: usize,
+    ) -> (Vec<T>, Option<u32>) {
+        let mut rest = all.into_iter().skip(self.after as usize);
+        let limit = self.limit.map_or(default_limit, |limit| limit.get() as usize);
+        let page: Vec<_> = rest.by_ref().take(limit).collect();
+        let next = rest.next().map(|_| self.after + page.len() as u32);
+        (page, next)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct SnapshotQuery {
+    /// As in a run's `repository`.
+    pub repository: String,
+}
+
+/// What recent runs of one repository began from, latest first.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct SnapshotList {
+    pub snapshots: Vec<Files>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Health {
+    /// The coordinator's version.
+    pub hexfleet: String,
+    #[serde(default = "crate::dispatch::first_protocol")]
+    pub protocol: u32,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct EventList {
+    pub entries: Vec<crate::journal::Entry>,
+    /// Give this as `after` for the next page. Absent on the last.
+    #[serde(default)]
+    pub next: Option<u32>,
+}
+
+/// The body of every answer that is not a success.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ErrorBody {
+    pub error: String,
+}

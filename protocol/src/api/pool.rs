@@ -1,0 +1,120 @@
+//! The fleet as a whole: its runners, its queue, and each person's share of it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroU16;
+
+use hexfleet_kernel::{Cap, CapSetting, NodeId, Person, RunnerName, Timestamp};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::limits::Limits;
+use crate::usage::Spent;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct RunnerList {
+    pub runners: Vec<RunnerView>,
+    /// Whether `pool pause` holds all new attempts back.
+    #[serde(default)]
+    pub paused: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct RunnerView {
+    pub name: RunnerName,
+    pub version: String,
+    pub executor: String,
+    pub image: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    pub secrets: BTreeSet<String>,
+    pub slots: usize,
+    pub busy: usize,
+    /// How many of those slots each person has.
+    #[serde(default)]
+    pub used_by: BTreeMap<Person, usize>,
+    #[serde(flatten)]
+    pub limits: Limits,
+    /// It takes no more work, since it was drained or is shutting down.
+    pub draining: bool,
+    /// Why it takes no work for now.
+    #[serde(default)]
+    pub trouble: Option<String>,
+}
+
+/// What becomes of a drained runner's attempts.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Drain {
+    /// They are stopped, and others carry on from their work. Otherwise they finish.
+    pub now: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Sweep {
+    /// Spares no recent upload. A run that is about to name one uploads it again.
+    pub all: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct PoolView {
+    /// Who has stopped new attempts, if anyone has.
+    pub paused_by: Option<String>,
+    pub slots: usize,
+    pub busy: usize,
+    /// For those who have none of their own.
+    pub daily_budget: Cap,
+    pub people: Vec<ShareView>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ShareView {
+    pub name: Person,
+    pub weight: NonZeroU16,
+    /// The slots that they hold.
+    pub running: usize,
+    pub waiting: usize,
+    pub daily_budget: Cap,
+    /// Since midnight, UTC.
+    pub today: Spent,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "verb", rename_all = "snake_case")]
+pub enum PoolCommand {
+    Pause,
+    Resume,
+    /// What is left out stays as it is.
+    Set {
+        /// Absent for the budget of all who have none of their own.
+        person: Option<Person>,
+        weight: Option<NonZeroU16>,
+        #[serde(default)]
+        daily_budget: Vec<CapSetting>,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct QueueView {
+    #[serde(flatten)]
+    pub pool: PoolView,
+    /// In the order in which fair share would serve them, if no attempt ended meanwhile.
+    pub queue: Vec<QueuedRun>,
+    pub next: Option<u32>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct QueuedRun {
+    pub run_id: String,
+    pub owner: Person,
+    pub priority: i32,
+    pub node: NodeId,
+    pub since_ms: Timestamp,
+    pub waiting_for: String,
+}
+
+/// Entries of the pool's own journal: tokens, secrets' names, shares, pauses and drains.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct PoolLog {
+    pub entries: Vec<serde_json::Value>,
+    pub next: Option<u32>,
+}

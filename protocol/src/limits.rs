@@ -1,0 +1,43 @@
+//! What an operator lets runs ask of one runner.
+
+use hexfleet_kernel::{Cpus, Memory, Sandbox, text};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use wildmatch::WildMatch;
+
+/// An empty list allows everything. In a pattern, `*` stands for any text.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Limits {
+    pub max_cpus: Option<Cpus>,
+    pub max_memory: Option<Memory>,
+    pub allowed_images: Vec<String>,
+    pub allowed_repositories: Vec<String>,
+}
+
+impl Limits {
+    /// What of `sandbox` goes too far. `own_image` is always allowed.
+    pub fn refusal(&self, sandbox: &Sandbox, own_image: Option<&str>) -> Option<String> {
+        if let Some(max) = self.max_cpus.filter(|&max| sandbox.cpus > Some(max)) {
+            return Some(format!("allows `sandbox.cpus` up to {}", String::from(max)));
+        }
+        if let Some(max) = self.max_memory.filter(|&max| sandbox.memory > Some(max)) {
+            return Some(format!("allows `sandbox.memory` up to {}", text::size(max.bytes)));
+        }
+        let image = sandbox
+            .images()
+            .find(|&image| Some(image) != own_image && !allows(&self.allowed_images, image))?;
+        Some(format!(
+            "does not allow the image {image}, only {}",
+            text::some_of(&self.allowed_images)
+        ))
+    }
+
+    pub fn allows_repository(&self, url: &str) -> bool {
+        allows(&self.allowed_repositories, url)
+    }
+}
+
+fn allows(patterns: &[String], name: &str) -> bool {
+    patterns.is_empty() || patterns.iter().any(|pattern| WildMatch::new(pattern).matches(name))
+}

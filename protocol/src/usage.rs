@@ -1,0 +1,163 @@
+//! Where time and money went. A run's account outlasts the run, so it is a stored format.
+
+use std::collections::BTreeMap;
+
+use hexfleet_kernel::{Cap, Day, Event, Filing, Person, Timestamp, Tokens, Usage};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::journal::Entry;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Spent {
+    #[serde(flatten)]
+    pub by_kind: Tokens,
+    pub tokens: u64,
+    /// Of the tokens that were priced. Absent if none was.
+    pub cost_micro_usd: Option<u64>,
+    /// Those for which the agent CLI gave no price.
+    pub unpriced_tokens: u64,
+    pub attempts: u64,
+    /// How long those attempts held slots.
+    pub slot_ms: u64,
+}
+
+impl Spent {
+    pub fn add(&mut self, other: &Self) {
+        self.by_kind = self.by_kind.plus(other.by_kind);
+        self.tokens = self.by_kind.sum();
+        self.cost_micro_usd =
+            self.cost_micro_usd.into_iter().chain(other.cost_micro_usd).reduce(u64::saturating_add);
+        self.unpriced_tokens = self.unpriced_tokens.saturating_add(other.unpriced_tokens);
+        self.attempts += other.attempts;
+        self.slot_ms = self.slot_ms.saturating_add(other.slot_ms);
+    }
+
+    /// Says which bound of `cap` this has used up, if any.
+    pub fn reaches(&self, cap: Cap) -> Option<String> {
+        cap.reached(self.cost_micro_usd.unwrap_or(0), self.tokens)
+    }
+}
+
+impl From<&Usage> for Spent {
+    fn from(&Usage { tokens: by_kind, cost_micro_usd, .. }: &Usage) -> Self {
+        let tokens = by_kind.sum();
+        let unpriced_tokens = if cost_micro_usd.is_some() { 0 } else { tokens };
+        Self { by_kind, tokens, cost_micro_usd, unpriced_tokens, ..Self::default() }
+    }
+}
+
+/// What one run has spent.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Account {
+    #[serde(flatten)]
+    pub filing: Filing,
+    pub lines: Vec<Line>,
+    #[serde(skip)]
+    assigned_at: Option<Timestamp>,
+}
+
+/// An attempt counts on the day that it ends.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Line {
+    pub day: Day,
+    /// Absent in the line that counts attempts and their time.
+    pub model: Option<String>,
+    pub spent: Spent,
+}
+
+impl Account {
+    pub fn new(filing: Filing) -> Self {
+        Self { filing, ..Self::default() }
+    }
+
+    /// Returns what `entry` has added.
+    pub fn note(&mut self, entry: &Entry) -> Vec<Line> {
+        let mut added = Vec::new();
+        for event in &entry.events {
+            let usage = match event {
+                Event::AttemptAssigned { .. } => {
+                    self.assigned_at = Some(entry.at);
+                    continue;
+                }
+                Event::AttemptFinished { outcome, .. } => &outcome.usage[..],
+                Event::AttemptLost { .. } => &[],
+                _ => continue,
+            };
+            let line = |model, spent| Line { day: entry.at.day(), model, spent };
+            let slot_ms = self.assigned_at.map_or(0, |at| entry.at.0.saturating_sub(at.0));
+            added.push(line(None, Spent { attempts: 1, slot_ms, ..Spent::default() }));
+            added.extend(usage.iter().map(|used| line(Some(used.model.clone()), used.into())));
+        }
+        for line in &added {
+            match self
+                .lines
+                .iter_mut()
+                .find(|known| (&known.day, &known.model) == (&line.day, &line.model))
+            {
+                Some(known) => known.spent.add(&line.spent),
+                None => self.lines.push(line.clone()),
+            }
+        }
+        added
+    }
+
+    pub fn total(&self) -> Spent {
+        let mut total = Spent::default();
+        self.lines.iter().for_each(|line| total.add(&line.spent));
+        total
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct UsageQuery {
+    /// The first day to count.
+    pub since: Option<Day>,
+    /// The last day to count.
+    pub until: Option<Day>,
+    pub person: Option<Person>,
+    pub repository: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct UsageReport {
+    pub total: Spent,
+    /// A local run has no owner.
+    pub by_person: BTreeMap<Person, Spent>,
+    pub by_repository: BTreeMap<String, Spent>,
+    /// These count no attempts or time, since one attempt may use several.
+    pub by_model: BTreeMap<String, Spent>,
+    pub by_day: BTreeMap<Day, Spent>,
+}
+
+impl UsageReport {
+    pub fn new<'a>(accounts: impl IntoIterator<Item = &'a Account>, query: &UsageQuery) -> Self {
+        let mut report = Self::default();
+        for Account { filing, lines, .. } in accounts {
+            let repository = filing.repository.as_deref().unwrap_or("unknown");
+            if query.person.as_ref().is_some_and(|person| Some(person) != filing.owner.as_ref())
+                || query.repository.as_ref().is_some_and(|name| name != repository)
+            {
+                continue;
+            }
+            for Line { day, model, spent } in lines.iter().filter(|line| query.covers(&line.day)) {
+                let sums = [
+                    Some(&mut report.total),
+                    filing.owner.clone().map(|owner| report.by_person.entry(owner).or_default()),
+                    Some(report.by_repository.entry(repository.to_owned()).or_default()),
+                    model.clone().map(|model| report.by_model.entry(model).or_default()),
+                    Some(report.by_day.entry(day.clone()).or_default()),
+                ];
+                sums.into_iter().flatten().for_each(|sum| sum.add(spent));
+            }
+        }
+        report
+    }
+}
+
+impl UsageQuery {
+    fn covers(&self, day: &Day) -> bool {
+        self.since.as_ref().is_none_or(|since| since <= day)
+            && self.until.as_ref().is_none_or(|until| day <= until)
+    }
+}

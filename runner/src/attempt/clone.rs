@@ -1,0 +1,43 @@
+//! The attempt that clones a repository. It runs only git, so it needs no sandbox.
+
+use std::time::Instant;
+
+use hexfleet_kernel::{End, Remote};
+use hexfleet_snapshot::{Checkout, Error};
+use hexfleet_telemetry::Phase;
+
+use super::{Attempt, Early, trouble};
+
+impl Attempt<'_> {
+    pub(super) async fn clone_repository(&mut self, remote: &Remote) -> Result<(), Early> {
+        let (started, _span) = (Instant::now(), Phase::Execute.begin(self.intent));
+        let (host, blobs) =
+            (self.host, self.site.blobs().ok_or(Error::NoSnapshot).map_err(failed)?);
+        let logins = host.secrets.get(Remote::CREDENTIALS).map(String::as_str);
+        let clone = async {
+            let checkout = Checkout::clone_from(remote, logins, &host.limits, self.scratch).await?;
+            Ok((
+                checkout.snapshot(None, &[], &[], blobs).await?,
+                checkout.store_settings(blobs).await?,
+            ))
+        };
+        let cloned = tokio::select! {
+            end = self.stop.given() => Err(end),
+            cloned = tokio::time::timeout(self.intent.bound, clone) => {
+                cloned.map_or(Err(End::TimedOut), |cloned| cloned.map_err(failed))
+            }
+        };
+        self.outcome.ran = started.elapsed();
+        let (taken, settings) = cloned?;
+        (self.outcome.files, self.outcome.notes) = (Some(taken.files), taken.warnings);
+        self.outcome.settings = settings;
+        Ok(())
+    }
+}
+
+fn failed(error: Error) -> End {
+    match error {
+        Error::Io(error) | Error::NoGit(error) => trouble(error),
+        other => End::Failed { reason: other.to_string() },
+    }
+}

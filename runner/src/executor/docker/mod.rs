@@ -1,0 +1,177 @@
+//! Runs each attempt in a fresh container. It uses nothing newer than Engine API 1.41.
+
+mod container;
+mod images;
+mod layout;
+mod proxy;
+mod sibling;
+mod sidecar;
+
+use std::collections::HashMap;
+use std::fs::Permissions;
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bollard::Docker;
+use bollard::errors::Error as DockerError;
+use bollard::query_parameters::ListContainersOptions;
+use hexfleet_kernel::Intent;
+use hexfleet_protocol::blobs::Hasher;
+use hexfleet_protocol::limits::Limits;
+use hexfleet_protocol::root_cause;
+use hexfleet_snapshot::Owner;
+
+use self::container::Container;
+pub use self::proxy::Proxy;
+use super::{Executor, ExecutorError, Folders, Opened};
+
+const SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim"));
+const SHIM_PATH: &str = "/hexfleet/shim";
+/// Tells one runner's containers from those of others on the same daemon.
+const OWNER_LABEL: &str = "hexfleet.dir";
+const CHECK_BOUND: Duration = Duration::from_secs(10);
+/// For a runner that is root. By convention it belongs to nobody on the host.
+const UNPRIVILEGED: Owner = Owner { uid: 65532, gid: 65532 };
+
+#[derive(Clone, Default)]
+pub struct DockerSettings {
+    /// For runs that name none.
+    pub image: Option<String>,
+    pub network: Option<String>,
+    pub proxy: Option<Proxy>,
+    pub limits: Limits,
+}
+
+pub struct DockerExecutor {
+    docker: Docker,
+    dir: PathBuf,
+    dir_for_daemon: PathBuf,
+    settings: DockerSettings,
+    host_cpus: i64,
+}
+
+impl DockerExecutor {
+    /// Every folder of an attempt must lie in `dir`, which is canonical and this process's alone.
+    /// Containers that an earlier user of `dir` left behind are removed.
+    pub async fn connect(dir: &Path, settings: DockerSettings) -> Result<Self, ExecutorError> {
+        if SHIM.is_empty() {
+            return Err(ExecutorError::Refused(
+                "the Docker executor needs Linux; use --executor process".to_owned(),
+            ));
+        }
+        let docker = Docker::connect_with_defaults().map_err(unreachable)?;
+        let host_cpus = docker.info().await.map_err(unreachable)?.ncpu.unwrap_or(1);
+        let dir_for_daemon = sibling::path_for_daemon(&docker, dir).await?;
+        let executor = Self { docker, dir: dir.to_owned(), dir_for_daemon, settings, host_cpus };
+        executor.check().await?;
+        executor.remove_leftovers().await.map_err(unreachable)?;
+        executor.install_shim().map_err(|error| ExecutorError::Trouble(error.to_string()))?;
+        Ok(executor)
+    }
+
+    fn install_shim(&self) -> io::Result<()> {
+        // A container that is still ending may have the old file open.
+        let fresh = tempfile::NamedTempFile::new_in(&self.dir)?;
+        fs_err::write(fresh.path(), SHIM)?;
+        fs_err::set_permissions(fresh.path(), Permissions::from_mode(0o755))?;
+        Ok(fresh.into_temp_path().persist(self.dir.join("shim"))?)
+    }
+
+    fn owner_label(&self) -> String {
+        Hasher::of(self.dir_for_daemon.as_os_str().as_encoded_bytes()).to_string()
+    }
+
+    async fn remove_leftovers(&self) -> Result<(), DockerError> {
+        let filters = HashMap::from([(
+            "label".to_owned(),
+            vec![format!("{OWNER_LABEL}={}", self.owner_label())],
+        )]);
+        let options =
+            ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
+        for id in self
+            .docker
+            .list_containers(Some(options))
+            .await?
+            .into_iter()
+            .filter_map(|found| found.id)
+        {
+            Container::new(&self.docker, id).remove().await?;
+        }
+        Ok(())
+    }
+
+    fn image_for<'a>(&'a self, intent: &'a Intent) -> Result<&'a str, ExecutorError> {
+        let missing = || {
+            ExecutorError::Refused(
+                "no image is named; set `sandbox.image`, or give --image".to_owned(),
+            )
+        };
+        intent.sandbox.image.as_deref().or(self.default_image()).ok_or_else(missing)
+    }
+}
+
+#[async_trait]
+impl Executor for DockerExecutor {
+    fn name(&self) -> &'static str {
+        "docker"
+    }
+
+    fn confines(&self) -> bool {
+        true
+    }
+
+    fn default_image(&self) -> Option<&str> {
+        self.settings.image.as_deref()
+    }
+
+    fn owner(&self) -> Option<Owner> {
+        rustix::process::getuid().is_root().then_some(UNPRIVILEGED)
+    }
+
+    async fn check(&self) -> Result<(), ExecutorError> {
+        let docker = self.docker.clone().with_timeout(CHECK_BOUND);
+        let Some(network) = &self.settings.network else {
+            return docker.ping().await.map(drop).map_err(unreachable);
+        };
+        let wrong = |said| {
+            format!("cannot use the network {network:?} ({said}); create it, or correct --network")
+        };
+        docker.inspect_network(network, None).await.map(drop).map_err(|error| blame(error, wrong))
+    }
+
+    async fn prepare(&self, intent: &Intent) -> Result<(), ExecutorError> {
+        // The runner's own choice of image is not the run's mistake.
+        if intent.sandbox.image.is_none() {
+            let pulled = self.ensure_image(self.image_for(intent)?).await;
+            pulled.map_err(|error| ExecutorError::Trouble(error.to_string()))?;
+        }
+        for image in intent.sandbox.images() {
+            self.ensure_image(image).await?;
+        }
+        Ok(())
+    }
+
+    async fn open(&self, intent: &Intent, folders: Folders<'_>) -> Result<Opened, ExecutorError> {
+        self.lay_out(intent, self.image_for(intent)?, folders).await
+    }
+}
+
+/// If the daemon answered, the request was wrong. If not, this machine is in trouble.
+fn blame(error: DockerError, describe: impl FnOnce(String) -> String) -> ExecutorError {
+    match error {
+        DockerError::DockerResponseServerError { message: said, .. }
+        | DockerError::DockerStreamError { error: said } => ExecutorError::Refused(describe(said)),
+        other => unreachable(other),
+    }
+}
+
+fn unreachable(error: DockerError) -> ExecutorError {
+    ExecutorError::Trouble(format!(
+        "cannot use Docker: {}. Start it and let this user reach its socket (or set DOCKER_HOST), \
+         or use --executor process",
+        root_cause(&error)
+    ))
+}

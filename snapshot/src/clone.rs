@@ -1,0 +1,119 @@
+//! Clones a repository, for a run that has no checkout. Nothing in the repository is executed.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use hexfleet_kernel::{BlobId, MAX_SOURCE_BYTES, Remote};
+use hexfleet_protocol::blobs::{Blobs, Content};
+use hexfleet_protocol::limits::Limits;
+
+use crate::git::{Git, text_fields};
+use crate::{Checkout, Error, Result};
+
+const MAX_SETTINGS: usize = 200;
+
+impl Checkout {
+    /// Clones into `scratch`, with this machine's git config. `logins` are tried before its own.
+    pub async fn clone_from(
+        remote: &Remote,
+        logins: Option<&str>,
+        limits: &Limits,
+        scratch: &Path,
+    ) -> Result<Self> {
+        let (root, url, reference) = (scratch.join("clone"), remote.url(), remote.reference());
+        fs_err::create_dir_all(&root)?;
+        let protocols =
+            if remote.is_local() { "https:http:ssh:git:file" } else { "https:http:ssh:git" };
+        let mut git = Git::as_user(&root)
+            .env("GIT_ALLOW_PROTOCOL", protocols)
+            .env("GIT_TERMINAL_PROMPT", "0")
+            .env("SSH_ASKPASS_REQUIRE", "force")
+            .env("SSH_ASKPASS", "false")
+            .config("core.hooksPath", "/dev/null");
+        if let Some(logins) = logins {
+            let file = scratch.join("logins");
+            fs_err::write(&file, format!("{}\n", logins.trim()))?;
+            // The empty one drops this machine's helpers, which would store the login.
+            git = git.env("HEXFLEET_LOGINS", file).config("credential.helper", "");
+            git = git.config("credential.helper", r#"store --file="$HEXFLEET_LOGINS""#);
+        }
+
+        let cloned = git
+            .call(&["clone", "--quiet", "--no-local", "--no-checkout", "--", url, "."])
+            .run()
+            .await;
+        cloned
+            .map_err(|error| Error::Uncloneable { url: url.to_owned(), cause: Box::new(error) })?;
+        let checkout = Self::discover(&root).await?.ok_or(Error::NoSnapshot)?;
+        // `checkout` makes a local branch of a remote one, and takes a tag or a commit too.
+        if git.call(&["checkout", "--quiet", reference, "--"]).optional().await?.is_none() {
+            let fetched =
+                git.call(&["fetch", "--quiet", "--", "origin", reference]).optional().await?;
+            fetched.ok_or_else(|| Error::NoSuchRef {
+                url: url.to_owned(),
+                reference: reference.to_owned(),
+            })?;
+            git.call(&["checkout", "--quiet", "--detach", "FETCH_HEAD"]).run().await?;
+        }
+        clone_submodules(&git, &root, limits).await?;
+        Ok(checkout)
+    }
+
+    /// Stores the config and graphs that HEAD has in `.hex/`. A link is followed only within HEAD.
+    pub async fn store_settings(&self, blobs: &Blobs) -> Result<BTreeMap<String, BlobId>> {
+        let listed = self
+            .git
+            .call(&["ls-tree", "-z", "--name-only", "HEAD", ".hex/", ".hex/graphs/"])
+            .run()
+            .await?;
+        let paths = text_fields(&listed)
+            .into_iter()
+            .filter(|path| path.ends_with(".yaml") || path.ends_with(".yml"));
+        let mut settings = BTreeMap::new();
+        for path in paths.take(MAX_SETTINGS) {
+            let ask = self.git.call(&[
+                "cat-file",
+                "--batch-check=%(objecttype) %(objectname)",
+                "--follow-symlinks",
+            ]);
+            let found = ask.input(format!("HEAD:{path}\n")).text().await?;
+            let Some(id) = found.strip_prefix("blob ").and_then(|rest| rest.lines().next()) else {
+                continue;
+            };
+            let mut text = self.git.call(&["cat-file", "blob", id]).run().await?;
+            // Enough for its reader to refuse it.
+            text.truncate(MAX_SOURCE_BYTES + 1);
+            settings.insert(
+                path[".hex/".len()..].to_owned(),
+                blobs.put(Content::Bytes(text.into())).await?,
+            );
+        }
+        Ok(settings)
+    }
+}
+
+/// A level at a time, so that each URL is checked before git goes there.
+async fn clone_submodules(git: &Git, root: &Path, limits: &Limits) -> Result<()> {
+    let git = git.inside(root);
+    if !root.join(".gitmodules").exists() {
+        return Ok(());
+    }
+    git.call(&["submodule", "--quiet", "init"]).run().await?;
+    let urls = git
+        .call(&["config", "--local", "-z", "--get-regexp", r"^submodule\..*\.url$"])
+        .output()
+        .await?;
+    for field in text_fields(&urls.stdout) {
+        let url = field.split_once('\n').map_or("", |(_, url)| url);
+        if !limits.allows_repository(url) || url.split('/').any(|part| part == "..") {
+            return Err(Error::ForbiddenSubmodule(url.to_owned()));
+        }
+    }
+    git.call(&["submodule", "--quiet", "update", "--checkout"]).run().await?;
+    let paths =
+        git.call(&["submodule", "foreach", "--quiet", r#"printf '%s\0' "$sm_path""#]).run().await?;
+    for path in text_fields(&paths) {
+        Box::pin(clone_submodules(&git, &root.join(path), limits)).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,98 @@
+//! Spans of what an attempt does, timed as it happens.
+
+use hexfleet_kernel::text::{MESSAGE_LIMIT, head_and_tail};
+use hexfleet_kernel::{AttemptId, Intent, RunId};
+use opentelemetry::trace::Status;
+use serde_json::json;
+use tracing::{Span, info_span};
+use tracing_opentelemetry::OpenTelemetrySpanExt;
+
+use crate::export::{exporter, is_exporting};
+use crate::ids::Known;
+use crate::names;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    /// Pulling images and restoring files.
+    Restore,
+    /// From the sandbox's start to its end.
+    Execute,
+    Snapshot,
+}
+
+impl Phase {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Restore => "restore",
+            Self::Execute => "execute",
+            Self::Snapshot => "snapshot",
+        }
+    }
+
+    pub(crate) fn ids(self, run: RunId, attempt: AttemptId) -> Known {
+        Known::new(run, &format!("{attempt} {}", self.name()))
+    }
+
+    /// The span ends when it is dropped.
+    pub fn begin(self, &Intent { run, attempt, .. }: &Intent) -> Span {
+        let span = info_span!(parent: None, "phase", otel.name = self.name());
+        if span.set_parent(attempt_ids(run, attempt).as_parent()).is_ok() {
+            // Asking for its context starts it.
+            self.ids(run, attempt).give(|| span.context());
+        }
+        span
+    }
+}
+
+pub(crate) fn attempt_ids(run: RunId, attempt: AttemptId) -> Known {
+    Known::new(run, &attempt.to_string())
+}
+
+/// The `TRACEPARENT` of an attempt's processes.
+pub fn traceparent(&Intent { run, attempt, .. }: &Intent) -> String {
+    if is_exporting() { Phase::Execute.ids(run, attempt) } else { attempt_ids(run, attempt) }
+        .traceparent()
+}
+
+/// Whether spans are to hold prompts and output.
+pub fn captures_content() -> bool {
+    exporter().is_some_and(|exporter| exporter.captures_content)
+}
+
+/// `kind` must be one of a few fixed words.
+pub fn fail(span: &Span, kind: &'static str) {
+    span.set_attribute(names::ERROR_TYPE, kind);
+    span.set_status(Status::error(kind));
+}
+
+pub(crate) fn messages(role: &str, text: &str) -> String {
+    json!([{ "role": role, "parts": [{ "type": "text", "content": head_and_tail(text, MESSAGE_LIMIT) }] }]).to_string()
+}
+
+/// An agent's call of a tool. Every text given to it must be masked already.
+pub struct ToolSpan(Span);
+
+impl ToolSpan {
+    pub fn begin(parent: &Span, tool: &str, id: &str, arguments: Option<String>) -> Self {
+        let [tool, id] = [tool, id].map(|text| head_and_tail(text, 200));
+        let span = info_span!(parent: parent, "tool", otel.name = format!("execute_tool {tool}"));
+        span.set_attribute(names::OPERATION, "execute_tool");
+        span.set_attribute(names::TOOL_NAME, tool);
+        span.set_attribute(names::TOOL_CALL_ID, id);
+        let call = Self(span);
+        call.add_content(names::TOOL_ARGUMENTS, arguments);
+        call
+    }
+
+    pub fn end(self, failed: bool, result: Option<String>) {
+        self.add_content(names::TOOL_RESULT, result);
+        if failed {
+            fail(&self.0, "tool_error");
+        }
+    }
+
+    fn add_content(&self, name: &'static str, text: Option<String>) {
+        text.into_iter()
+            .for_each(|text| self.0.set_attribute(name, head_and_tail(&text, MESSAGE_LIMIT)));
+    }
+}

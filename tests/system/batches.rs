@@ -1,0 +1,160 @@
+//! `batch`.
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::rig::*;
+
+#[test]
+fn a_spreadsheets_tasks_run_by_priority_on_one_snapshot_and_failures_are_retried() {
+    let _machine = shared_machine();
+    let fleet = Fleet::start();
+    let (project, _runner) = (fleet.project(), fleet.quick_runner("only", "2"));
+    let (log, fixed) = (project.home().join("log"), project.home().join("fixed"));
+    let [log, fixed] = [&log, &fixed].map(|path| path.display());
+    project.one_script().write(
+        "../.config/hex/graphs/other.yaml",
+        "{name: other, entry: end, nodes: {end: {terminal: succeeded}}}",
+    );
+    project.write("../night.csv", format!(
+        "\u{feff}Tonight;;;\r\n;;;\r\nName;PROMPT;Priority;Graph\r\nlow;\"echo low >> {log}; cat notes.txt\";;\r\n;;;\r\n\
+         high;echo high >> {log};5;\r\nflaky;test -e {fixed};;\r\nidle;unused;;other\r\n"
+    ));
+
+    let first = project.hexfleet(&["batch", "g", "--tasks", "../night.csv", "--max", "1"]).exits(1);
+    assert_mentions(&first.stderr(), &["-night-", "4 tasks", "] 0/4"]);
+    assert_mentions(
+        &first.stdout(),
+        &["ROW", "-flaky", "exited with code 1", "3 succeeded, 1 failed", "--retry-failed"],
+    );
+    assert_eq!(
+        (project.sh("cat ~/log"), project.status("low")["result"].clone()),
+        ("high\nlow\n".to_owned(), json!("start"))
+    );
+    // A piece, a count and a user, for the history and for the repository's settings.
+    assert_eq!(fleet.messages_in("HEXFLEET_BLOBS"), 6);
+
+    project.write("../fixed", "");
+    let tasks = &project.json(&["batch", "--retry-failed"])["tasks"];
+    assert_eq!(
+        (each(tasks, "row"), each(tasks, "retries")),
+        (json!([4, 6, 7, 8]), json!([0, 0, 1, 0]))
+    );
+    assert_mentions(
+        &project.refusal(&["batch", "last", "--retry-failed"]),
+        &["none of its runs has failed"],
+    );
+
+    assert_eq!(project.json(&["prune", "--all"])["removed"].as_array().unwrap().len(), 5);
+    assert_eq!(
+        (project.json(&["batch", "list"])["batches"].clone(), fleet.messages_in("HEXFLEET_BLOBS")),
+        (json!([]), 0)
+    );
+}
+
+#[test]
+fn one_wrong_row_starts_nothing() {
+    let _machine = shared_machine();
+    let fleet = Fleet::start();
+    let project = fleet.project();
+    project.one_script().write(
+        "tasks.csv",
+        "prompt,graph,repo,ref\ntrue,,,\ntrue,tddd,,\ntrue,,https://me:pw@host/a,\n",
+    );
+    let said = project.refusal(&["batch", "g", "--tasks", "tasks.csv"]);
+    assert_mentions(
+        &said,
+        &[
+            "row 3: no graph is called `tddd`; did you mean `tdd`?",
+            "row 4: the repository's URL holds a login",
+        ],
+    );
+    assert!(!said.contains("pw@"));
+    project.write("tasks.csv", "prompt,ref\ntrue,\ntrue,nowhere\n");
+    assert_mentions(
+        &project.refusal(&["batch", "g", "--tasks", "tasks.csv"]),
+        &["row 3: \"nowhere\" is not a commit"],
+    );
+    assert_eq!(
+        (&project.json(&["batch", "list"])["batches"], &project.json(&["runs"])["runs"]),
+        (&json!([]), &json!([]))
+    );
+}
+
+#[test]
+fn it_is_paused_resumed_and_cancelled_as_one() {
+    let _machine = shared_machine();
+    let (fleet, gate) = (Fleet::start(), Gate::new());
+    let (project, _runner) = (fleet.project(), fleet.quick_runner("only", "4"));
+    project.one_script().write("../tasks.txt", format!("{}\n", gate.in_bash()).repeat(6));
+    let mut attending =
+        project.hexfleet(&["batch", "g", "--tasks", "../tasks.txt", "--max", "2", "--json"]);
+    let held = [gate.arrival(), gate.arrival()];
+    assert_mentions(text(&project.json(&["queue"])["queue"][0]["waiting_for"]), &["--max 2"]);
+
+    attending.wait_for("6 tasks");
+    attending.signal(Signal::INT);
+    eventually("the pause", || {
+        (project.json(&["batch", "status", "last"])["state"] == "paused").then_some(())
+    });
+    drop(held);
+    let counts = &attending.exits(6).json()["counts"];
+    assert_eq!((&counts["succeeded"], &counts["waiting"]), (&json!(2), &json!(4)));
+
+    project.json(&["batch", "resume", "last", "--max", "3", "--detach"]);
+    let _held = [gate.arrival(), gate.arrival(), gate.arrival()];
+    project.json(&["batch", "cancel", "last"]);
+    let ended = project.wait_batch("last", 5);
+    assert_eq!(
+        (&ended["counts"]["cancelled"], &ended["spent"]["attempts"]),
+        (&json!(4), &json!(5))
+    );
+    assert_eq!(
+        each(&ended["actions"], "action"),
+        json!(["created", "paused", "limited", "resumed", "cancelled"])
+    );
+}
+
+#[test]
+fn it_pauses_when_its_first_runs_fail_alike_and_is_retried_with_the_cause_put_right() {
+    let _machine = shared_machine();
+    let fleet = Fleet::start();
+    let (project, _runner) = (fleet.project(), fleet.quick_runner("only", "1"));
+    let tasks: Vec<_> =
+        (0..8).map(|n| format!("cat missing || {{ echo request req_{n} >&2; exit 1; }}")).collect();
+    let paused = project.wait_batch(&project.one_script().detach_batch(&tasks, &[]), 6);
+    assert_mentions(text(&paused["why"]), &["first 3 runs all failed in the same way", "missing"]);
+    assert_eq!(paused["spent"]["attempts"], 3);
+
+    project.json(&["batch", "cancel", "last"]);
+    project.wait_batch("last", 5);
+    project.write("missing", "found");
+    assert_eq!(
+        project.json(&["batch", "g", "--tasks", "../tasks.txt", "--retry-failed"])["counts"]["succeeded"],
+        8
+    );
+
+    let mixed = ["exit 1", "true", "exit 1", "exit 1", "exit 1", "true"];
+    assert_eq!(project.wait_batch(&project.detach_batch(&mixed, &[]), 1)["counts"]["failed"], 4);
+}
+
+#[test]
+fn a_coordinator_that_is_killed_while_it_makes_the_runs_makes_each_once() {
+    let _machine = shared_machine();
+    let mut fleet = Fleet::start();
+    let project = fleet.project();
+    project.write(
+        "../.config/hex/graphs/g.yaml",
+        "{name: g, entry: end, nodes: {end: {terminal: succeeded}}}",
+    );
+    let batch = project.detach_batch(&["unused"; 600], &[]);
+    fleet.coordinator.kill();
+    // Each run has an entry, and so has its name.
+    assert!(fleet.messages_in("HEXFLEET_JOURNAL") < 1200);
+    fleet.restart_coordinator();
+    assert_eq!(project.wait_batch(&batch, 0)["counts"]["succeeded"], 600);
+    assert_mentions(
+        &get(&format!("{}/metrics", fleet.server)).unwrap().1,
+        &["hexfleet_runs{state=\"finished\"} 600\n"],
+    );
+}
