@@ -8,7 +8,7 @@ use crate::rig::*;
 fn a_runner_clones_a_private_repository_and_its_config_comes_from_the_ref() {
     let _machine = shared_machine();
     let fleet = Fleet::start();
-    let (_runner, author) = (fleet.runner("only", &[]), Project::new());
+    let (_runner, author) = (fleet.runner("only", &["--image", BASE_IMAGE]), Project::new());
     author.write(".hex/graphs/own.yaml", "{name: own, entry: a, nodes: {a: {command: {check: which}, on: {passed: end}}, end: {terminal: succeeded}}}");
     author.sh(
         "for branch in main next; do git checkout -qB $branch

@@ -72,9 +72,8 @@ fn a_coordinator_names_clients_and_runners_that_do_not_fit() {
     let _machine = shared_machine();
     let fleet = Fleet::start();
     let project = fleet.project();
-    let newer = block_on(
-        http().get(format!("{}/v1/runs", fleet.server)).header("hexfleet-protocol", 99).send(),
-    );
+    let newer = http().get(format!("{}/v1/runs", fleet.server)).header("hexfleet-protocol", 99);
+    let newer = block_on(async { newer.send().await });
     assert_eq!(newer.unwrap().status(), 426);
 
     project.one_script().write(".hex/config.yaml", "sandbox: {network: none}");
