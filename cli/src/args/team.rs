@@ -134,7 +134,7 @@ pub(crate) enum TokenVerb {
         /// The person's. Their runs, secrets and budget go by it
         name: Person,
         /// A viewer reads. A member also starts runs, and controls their own. An admin does everything
-        #[arg(long, default_value = "member", value_parser = PossibleValuesParser::new(["admin", "member", "viewer"]).try_map(|role| serde_json::from_value::<Rank>(role.into())))]
+        #[arg(long, default_value = "member", value_parser = roles())]
         role: Rank,
         /// How long it lasts, or `never`
         #[arg(long, value_name = "DURATION", default_value = "90days", value_parser = parse_lifetime)]
@@ -149,6 +149,11 @@ pub(crate) enum TokenVerb {
         #[arg(long)]
         secrets: bool,
     },
+}
+
+fn roles() -> impl TypedValueParser<Value = Rank> {
+    PossibleValuesParser::new(["admin", "member", "viewer"])
+        .try_map(|role| serde_json::from_value(role.into()))
 }
 
 /// `None` for ever.

@@ -62,9 +62,15 @@ impl Fleet {
     }
 
     pub(crate) async fn checkout(&self) -> Result<Checkout> {
-        Checkout::discover(&self.project.root).await?.ok_or_else(|| {
-            Error::Refused("a fleet works on a copy of a git repository, and this folder is in none; run `git init` first, or give --repo".to_owned())
-        })
+        Checkout::discover(&self.project.root).await?.map_or_else(
+            || {
+                refuse(
+                    "a fleet works on a copy of a git repository, and this folder is in none; \
+            run `git init` first, or give --repo",
+                )
+            },
+            Ok,
+        )
     }
 
     /// Gives `new` the files of `checkout`, and uploads what the fleet lacks of those.

@@ -111,12 +111,12 @@ fn task_table<'a>(tasks: impl ExactSizeIterator<Item = &'a TaskView>) {
             (None, TaskState::NeedsAPerson) => "needs a person",
             (None, TaskState::Waiting | TaskState::Finished) => "waiting",
         };
-        let (run, [tokens, cost]) =
-            (task.run_id.clone().or(task.name.clone()), spent_cells(&task.spent));
+        let [name, run] = [&task.name, &task.run_id].map(|cell| cell.clone().unwrap_or_default());
+        let [tokens, cost] = spent_cells(&task.spent);
         let why = task.why.iter().flat_map(|why| why.chars()).take(WHY_CHARS).collect();
-        [task.row.to_string(), run.unwrap_or_default(), state.to_owned(), tokens, cost, why]
+        [task.row.to_string(), name, run, state.to_owned(), tokens, cost, why]
     };
-    table(["ROW", "RUN", "STATE", "TOKENS", "COST", "WHY"], tasks.map(row));
+    table(["ROW", "NAME", "RUN", "STATE", "TOKENS", "COST", "WHY"], tasks.map(row));
     console::line("");
 }
 

@@ -7,7 +7,7 @@ mod tests;
 use std::collections::BTreeSet;
 use std::fmt::Display;
 
-use hexfleet_kernel::{Alias, MAX_PROMPT_BYTES, Timestamp, text};
+use hexfleet_kernel::{MAX_PROMPT_BYTES, text};
 use hexfleet_protocol::api::batches::MAX_TASKS;
 use serde::Serialize;
 use serde_json::Value;
@@ -209,9 +209,6 @@ impl Reader {
         {
             let given = Some(text.to_owned());
             match field {
-                "name" if Alias::named(text, Timestamp(0)).is_none() => self
-                    .problems
-                    .add(number, format!("the name {text:?} needs an ASCII letter or digit")),
                 "name" => row.name = given,
                 "repo" => row.repo = given,
                 "ref" => row.reference = given,
@@ -236,8 +233,9 @@ impl Reader {
     }
 }
 
-/// A spreadsheet may write 2 as `2.0` or `2,00`.
+/// A spreadsheet may write -2 as `-2.0`, `−2,00` or `-2E+00`. `2,000` could be either of two numbers.
 fn whole_number(text: &str) -> Option<i32> {
-    let (whole, decimals) = text.split_once(['.', ',']).unwrap_or((text, ""));
-    whole.parse().ok().filter(|_| matches!(decimals, "" | "0" | "00"))
+    let plain = text.replace('−', "-").replace(',', ".");
+    let number: f64 = plain.parse().ok().filter(|_| !plain.ends_with(".000"))?;
+    Some(number as i32).filter(|&whole| f64::from(whole) == number)
 }

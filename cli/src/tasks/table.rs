@@ -68,7 +68,8 @@ pub(super) fn read(text: &str, header: &Header, reader: &mut Reader) {
             .any(|(column, cell)| !is_blank(cell) && !has_heading(column))
         {
             let delimiter = char::from(header.delimiter);
-            reader.problems.add(row, format!("it has more cells than the header; put quotes around a cell that holds {delimiter:?}"));
+            let remedy = format!("put quotes around a cell that holds {delimiter:?}");
+            reader.problems.add(row, format!("it has more cells than the header; {remedy}"));
         } else {
             reader.add(
                 row,

@@ -41,6 +41,7 @@ fn plain_lines_stay_whole() {
     let lines = ["[bug] fix login, prompt, and exit", "#12 {x}; \"quoted", "-p"];
     assert_eq!(read("t.txt", &lines.join("\n\n")).unwrap(), lines.map(|line| format!("|{line}|0")));
     assert_eq!(read("t.csv", "Prompt\none, two; three\n").unwrap(), ["|one, two; three|0"]);
+    assert_eq!(read("t.csv", "name,prompt,priority\n名前,x,−3E+00").unwrap(), ["名前|x|-3"]);
 }
 
 #[test]
@@ -63,7 +64,7 @@ fn every_mistake_is_told_with_its_row() {
         ("t.csv", "prompt,Branch\na,b", "row 1: `Branch` is not a field; call it `ref`"),
         ("t.csv", "prompt,priorty\na,1", "call it `priority`"),
         ("t.csv", "prompt,Prompt\na,b", "there twice"),
-        ("t.csv", "prompt,name\na,???", "row 2: the name"),
+        ("t.csv", "prompt;priority\na;2,000", "row 2: the priority"),
         ("t.csv", "prompt\n\n", "has no tasks"),
         ("t.jsonl", "{\"prompt\":\"a\"}\n\n{\"prompt\":", "row 3: this is not JSON"),
         ("t.jsonl", "{\"prompt\":[1]}", "row 1: `prompt` must be text"),

@@ -169,15 +169,8 @@ impl Batches {
             let wrong =
                 |why: &dyn std::fmt::Display| RunError::Refused(format!("row {}: {why}", task.row));
             work.templates.get(task.template).ok_or_else(|| wrong(&"there is no such template"))?;
-            let has_plain_name = task
-                .name
-                .as_ref()
-                .is_none_or(|name| name.contains(|c: char| c.is_ascii_alphanumeric()));
             // Tasks of one template differ in nothing else that could be wrong.
-            if checked.insert(task.template)
-                || !has_plain_name
-                || task.prompt.len() > MAX_PROMPT_BYTES
-            {
+            if checked.insert(task.template) || task.prompt.len() > MAX_PROMPT_BYTES {
                 Runs::check(state::new_run(work, owner, Seat { id, task: position }))
                     .map_err(|error| wrong(&error))?;
             }

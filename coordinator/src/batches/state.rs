@@ -259,7 +259,9 @@ impl Batch {
 pub(super) fn new_run(work: &Workload, owner: &Person, seat: Seat) -> NewRun {
     let task = &work.tasks[seat.task];
     let mut new = work.templates[task.template].clone();
-    (new.name, new.plan.prompt) = (task.name.clone(), Some(task.prompt.clone()));
+    // A name in another script still labels its task, though it cannot be part of an id.
+    new.name = task.name.clone().filter(|name| Alias::named(name, Timestamp(0)).is_some());
+    new.plan.prompt = Some(task.prompt.clone());
     new.filing = Filing {
         owner: Some(owner.clone()),
         priority: task.priority,

@@ -46,7 +46,8 @@ impl Throttle {
 
     fn admit(&self, person: Option<&Person>) -> Answer<()> {
         self.limiter.check_key(&person.cloned()).map_err(|_| {
-            let why = format!("that is more than {} requests a second; slow down, or raise the coordinator's --rate-limit", self.rate);
+            let remedy = "slow down, or raise the coordinator's --rate-limit";
+            let why = format!("that is more than {} requests a second; {remedy}", self.rate);
             ApiError::new(StatusCode::TOO_MANY_REQUESTS, why)
         })
     }

@@ -121,9 +121,10 @@ impl Api {
         }
         <H as Signature<A>>::describe(&mut operation);
         let failure = operation.json_content::<ErrorBody>();
-        operation.json["responses"]["4XX"] =
-            json!({ "description": "Refused", "content": failure });
-        operation.json["responses"]["5XX"] = json!({ "description": "After 503 or 507, the same request may work later", "content": failure });
+        for (statuses, meaning) in [("4XX", "Refused"), ("5XX", "After 503 or 507, try again")] {
+            operation.json["responses"][statuses] =
+                json!({ "description": meaning, "content": failure });
+        }
         self.paths[path][method.to_ascii_lowercase()] = operation.json;
 
         let filter = method.parse::<Method>().ok().and_then(|method| method.try_into().ok());
