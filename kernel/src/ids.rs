@@ -190,7 +190,8 @@ impl Alias {
         std::iter::once(first.clone()).chain((2u32..).map(move |n| Self(format!("{first}-{n}"))))
     }
 
-    fn slug(text: &str) -> Option<String> {
+    /// How `text` appears in an id, if it can.
+    pub fn slug(text: &str) -> Option<String> {
         let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|w| !w.is_empty());
         let mut slug = words.collect::<Vec<_>>().join("-").to_ascii_lowercase();
         slug.truncate(Self::MAX_SLUG_LEN);

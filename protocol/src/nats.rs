@@ -101,7 +101,8 @@ impl NatsAddress {
             options = options.custom_inbox_prefix(prefix);
         }
         if let Some(authority) = &self.authority {
-            options = options.add_root_certificates(authority.clone());
+            // It may be meant for the coordinator alone. A tls:// address still insists on TLS.
+            options = options.add_root_certificates(authority.clone()).tls_optional();
         }
         let has_said_why = AtomicBool::new(false);
         let options = options

@@ -1,10 +1,11 @@
 //! The secret values that a runner offers, and keeping them out of all that it stores.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use aho_corasick::{AhoCorasick, MatchKind};
 use hexfleet_protocol::api::people::{MIN_SECRET_BYTES, unshareable_login};
 use hexfleet_snapshot::Secret;
+use serde_json::Value;
 
 pub struct Secrets {
     values: BTreeMap<String, String>,
@@ -13,6 +14,39 @@ pub struct Secrets {
     /// The matcher's patterns, and what replaces each.
     spellings: Vec<String>,
     masks: Vec<String>,
+}
+
+/// The secrets of one run's owner that have been in its workspace.
+#[derive(Default)]
+pub(crate) struct Personal {
+    /// To the current attempt.
+    given: BTreeMap<String, String>,
+    /// To any. One may have left a value in an ignored file, for the next to print.
+    so_far: BTreeSet<(String, String)>,
+}
+
+impl Personal {
+    pub(crate) fn give(&mut self, values: BTreeMap<String, String>) {
+        self.so_far.extend(values.clone());
+        self.given = values;
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.so_far.is_empty()
+    }
+
+    /// Those of `logins` that are for a provider for which the person has brought their own. A CLI
+    /// that found two would choose by rules of its own.
+    pub(crate) fn replaces(&self, logins: &[&'static str]) -> Vec<&'static str> {
+        let is_anthropics =
+            |login: &str| login.starts_with("ANTHROPIC_") || login.starts_with("CLAUDE_");
+        let own: Vec<_> = logins
+            .iter()
+            .filter(|&&login| self.given.contains_key(login))
+            .map(|login| is_anthropics(login))
+            .collect();
+        logins.iter().copied().filter(|login| own.contains(&is_anthropics(login))).collect()
+    }
 }
 
 impl Secrets {
@@ -29,18 +63,16 @@ impl Secrets {
         Self::guarding(values, Vec::new())
     }
 
-    /// With a person's own on top. Their login withholds each of `logins` that the runner has,
-    /// since a CLI that finds two would choose by rules of its own.
-    pub(crate) fn with_personal(
-        &self,
-        personal: BTreeMap<String, String>,
-        logins: &[&str],
-    ) -> Self {
-        let has_login = logins.iter().any(|&login| personal.contains_key(login));
+    /// With a person's own on top, and without the runner's own that are `withheld`.
+    pub(crate) fn with_personal(&self, personal: &Personal, withheld: &[&str]) -> Self {
         let mut values = self.values.clone();
-        values.retain(|name, _| !(has_login && logins.contains(&name.as_str())));
-        values.extend(personal);
-        Self::guarding(values, self.guarded.clone())
+        values.retain(|name, _| !withheld.contains(&name.as_str()));
+        values.extend(personal.given.clone());
+        let earlier = personal
+            .so_far
+            .iter()
+            .map(|(name, value)| Secret { name: name.clone(), value: value.trim().to_owned() });
+        Self::guarding(values, self.guarded.iter().cloned().chain(earlier).collect())
     }
 
     /// `value` reaches attempts in some other way.
@@ -59,20 +91,11 @@ impl Secrets {
         let guarded: Vec<_> =
             guarded.filter(|secret| secret.value.len() >= MIN_SECRET_BYTES).collect();
 
-        // Agent CLIs print JSON, sometimes with JSON inside it.
         let spellings = guarded.iter().flat_map(|Secret { name, value }| {
-            let spellings =
-                std::iter::successors(Some(value.clone()), |text| Some(json_escaped(text)));
-            // A value of several lines may be printed with something between them.
-            let lines =
-                value.lines().map(str::trim).filter(|line| is_telling(line)).map(str::to_owned);
-            let passwords =
-                passwords_in(value).filter(|password| password.len() >= MIN_SECRET_BYTES);
-            spellings
-                .take(3)
-                .chain(lines)
-                .chain(passwords)
-                .map(move |spelling| (spelling, format!("[secret {name}]")))
+            let parts =
+                telling_parts(value).into_iter().filter(|part| part.len() >= MIN_SECRET_BYTES);
+            let spellings = [value.clone()].into_iter().chain(parts).flat_map(spellings_of);
+            spellings.map(move |spelling| (spelling, format!("[secret {name}]")))
         });
         let (spellings, masks): (Vec<_>, _) = spellings.unzip();
         let matcher =
@@ -122,13 +145,52 @@ fn is_telling(line: &str) -> bool {
     line.len() >= 2 * MIN_SECRET_BYTES && !line.starts_with("-----")
 }
 
-/// Of lines that are URLs with a login. Tools print those alone.
-fn passwords_in(value: &str) -> impl Iterator<Item = String> {
-    value.lines().filter_map(|line| Some(url::Url::parse(line.trim()).ok()?.password()?.to_owned()))
+fn spellings_of(value: String) -> Vec<String> {
+    // A value of several lines may be printed with something between them.
+    let lines: Vec<_> =
+        value.lines().map(str::trim).filter(|line| is_telling(line)).map(str::to_owned).collect();
+    // Agent CLIs print JSON, sometimes with JSON inside it.
+    std::iter::successors(Some(value), |text| Some(json_escaped(text)))
+        .take(3)
+        .chain(lines)
+        .collect()
+}
+
+/// What a program would take out of a value that is a whole file, and might print alone.
+fn telling_parts(value: &str) -> Vec<String> {
+    if let Ok(json @ (Value::Object(_) | Value::Array(_))) = serde_json::from_str(value) {
+        return telling_fields(&json);
+    }
+    let of_line = |line: &str| {
+        let password =
+            url::Url::parse(line.trim()).ok().and_then(|url| Some(url.password()?.to_owned()));
+        let setting = line
+            .split_once('=')
+            .or_else(|| line.split_once(':'))
+            .filter(|(key, _)| names_a_secret(key));
+        password.or(setting.map(|(_, value)| value.trim().trim_matches(['"', '\'']).to_owned()))
+    };
+    value.lines().filter_map(of_line).collect()
+}
+
+fn telling_fields(json: &Value) -> Vec<String> {
+    let of_field = |(key, value): (&String, &Value)| match value.as_str() {
+        Some(text) if names_a_secret(key) => vec![text.trim().to_owned()],
+        _ => telling_fields(value),
+    };
+    let fields = json.as_object().into_iter().flatten().flat_map(of_field);
+    fields.chain(json.as_array().into_iter().flatten().flat_map(telling_fields)).collect()
+}
+
+/// Masking a user's or a project's name as well would garble the log.
+fn names_a_secret(key: &str) -> bool {
+    let key = key.trim().to_ascii_lowercase();
+    !key.ends_with("uri")
+        && ["key", "secret", "token", "pass", "auth"].iter().any(|word| key.contains(word))
 }
 
 fn json_escaped(text: &str) -> String {
-    let quoted = serde_json::Value::from(text).to_string();
+    let quoted = Value::from(text).to_string();
     quoted[1..quoted.len() - 1].to_owned()
 }
 
@@ -206,5 +268,21 @@ mod tests {
     fn ordinary_output_is_not_held_back() {
         assert_eq!(StreamMask::default().push(&secrets(), "working…\n", false), "working…\n");
         assert_eq!(secrets().unguarded().collect::<Vec<_>>(), ["PIN"]);
+    }
+
+    #[test]
+    fn the_secret_parts_of_a_file_are_masked_on_their_own() {
+        let account = r#"{"project_id": "my-project", "private_key": "-----BEGIN-----\nline-of-the-dummy-key\n"}"#;
+        let files = [
+            ("ENV", "DB_USER=postgres\nDB_PASSWORD='hunter2'"),
+            ("JSON", account),
+            ("GIT", "https://me:hunter3@host"),
+        ];
+        let secrets =
+            Secrets::new(files.map(|(name, value)| (name.to_owned(), value.to_owned())).into());
+        assert_eq!(
+            secrets.mask("postgres hunter2 my-project 2 line-of-the-dummy-key hunter3"),
+            "postgres [secret ENV] my-project 2 [secret JSON] [secret GIT]"
+        );
     }
 }

@@ -13,7 +13,7 @@ use crate::{Checkout, Error, Result};
 const MAX_SETTINGS: usize = 200;
 
 impl Checkout {
-    /// Clones into `scratch`, with this machine's git config. `logins` are tried before its own.
+    /// Clones into `scratch`, with this machine's git config. `logins` replace its credential helpers.
     pub async fn clone_from(
         remote: &Remote,
         logins: Option<&str>,

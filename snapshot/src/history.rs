@@ -31,8 +31,16 @@ pub(crate) async fn store_history(
     let (mut layers, mut had, mut fewest) = (Vec::new(), BTreeSet::new(), usize::MAX);
     for files in known {
         // One that cannot be read is merely of no help.
-        let Ok(usable) = usable_layers(files, state, blobs).await else { continue };
+        let Ok(mut usable) = usable_layers(files, state, blobs).await else { continue };
         let shared = present(store, usable.iter().flat_map(|layer| &layer.commits)).await?;
+        // What only someone else has committed should not travel on with this run.
+        while let [earlier @ .., _] = &usable[..]
+            && shared
+                .iter()
+                .all(|commit| earlier.iter().any(|layer| layer.commits.contains(commit)))
+        {
+            usable.pop();
+        }
         let lacking = Range::new(&wanted, &shared, None).count_commits(store).await?;
         if !shared.is_empty() && lacking < fewest {
             (layers, had, fewest) = (usable, shared, lacking);

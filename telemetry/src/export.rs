@@ -1,6 +1,7 @@
 //! The exporter, as the standard `OTEL_*` variables set it up. It sends from a thread of its own.
 
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -13,7 +14,8 @@ use opentelemetry_otlp::{
     Protocol, SpanExporter, WithExportConfig, WithHttpConfig, WithTonicConfig,
 };
 use opentelemetry_sdk::Resource;
-use opentelemetry_sdk::trace::{Config, SdkTracer, SdkTracerProvider, ShouldSample};
+use opentelemetry_sdk::error::OTelSdkResult;
+use opentelemetry_sdk::trace::{Config, SdkTracer, SdkTracerProvider, ShouldSample, SpanData};
 use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 use tracing::Subscriber;
@@ -28,6 +30,7 @@ const EXIT_BOUND: Duration = Duration::from_secs(1);
 const DEFAULT_TIMEOUT_MS: u64 = 10_000;
 
 static EXPORTER: OnceLock<Exporter> = OnceLock::new();
+static FAILURES: AtomicU64 = AtomicU64::new(0);
 
 pub type SetupError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -65,11 +68,11 @@ where
         .with_attributes((!is_named).then(|| KeyValue::new("service.name", "hexfleet")))
         .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")));
     let provider = SdkTracerProvider::builder()
-        .with_batch_exporter(if otlp("PROTOCOL").as_deref() == Some("grpc") {
+        .with_batch_exporter(Counted(if otlp("PROTOCOL").as_deref() == Some("grpc") {
             over_grpc()?
         } else {
             over_http()?
-        })
+        }))
         .with_id_generator(Generator::default())
         .with_resource(resource.build())
         .build();
@@ -94,11 +97,38 @@ where
     }))))
 }
 
-/// Succeeds once the collector has every span so far.
-pub async fn flush() -> Result<(), String> {
-    let Some(exporter) = exporter() else { return Ok(()) };
-    let flushed = spawn_blocking(|| exporter.provider.force_flush()).await;
-    flushed.map_err(|error| error.to_string())?.map_err(|error| error.to_string())
+/// The spans that end from now on.
+pub struct Delivery {
+    failures: u64,
+}
+
+impl Delivery {
+    pub fn begin() -> Self {
+        Self { failures: FAILURES.load(Ordering::SeqCst) }
+    }
+
+    /// Succeeds once the collector has them all.
+    pub async fn confirm(self) -> Result<(), String> {
+        let Some(exporter) = exporter() else { return Ok(()) };
+        let flushed = spawn_blocking(|| exporter.provider.force_flush()).await;
+        flushed.map_err(|error| error.to_string())?.map_err(|error| error.to_string())?;
+        let is_whole = FAILURES.load(Ordering::SeqCst) == self.failures;
+        if is_whole { Ok(()) } else { Err("an export failed".to_owned()) }
+    }
+}
+
+/// The SDK tells nobody of a failed export, unless a flush has asked for that one.
+#[derive(Debug)]
+struct Counted(SpanExporter);
+
+impl opentelemetry_sdk::trace::SpanExporter for Counted {
+    async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
+        self.0.export(batch).await.inspect_err(|_| _ = FAILURES.fetch_add(1, Ordering::SeqCst))
+    }
+
+    fn set_resource(&mut self, resource: &Resource) {
+        self.0.set_resource(resource);
+    }
 }
 
 /// Call this before the process exits.

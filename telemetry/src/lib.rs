@@ -11,6 +11,6 @@ mod journal;
 mod live;
 mod names;
 
-pub use export::{SetupError, finish, flush, is_exporting, start};
+pub use export::{Delivery, SetupError, finish, is_exporting, start};
 pub use journal::{export_entry, has_spans};
 pub use live::{Phase, ToolSpan, captures_content, fail, traceparent};

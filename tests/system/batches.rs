@@ -119,23 +119,72 @@ fn it_is_paused_resumed_and_cancelled_as_one() {
 fn it_pauses_when_its_first_runs_fail_alike_and_is_retried_with_the_cause_put_right() {
     let _machine = shared_machine();
     let fleet = Fleet::start();
-    let (project, _runner) = (fleet.project(), fleet.quick_runner("only", "1"));
-    let tasks: Vec<_> =
-        (0..8).map(|n| format!("cat missing || {{ echo request req_{n} >&2; exit 1; }}")).collect();
-    let paused = project.wait_batch(&project.one_script().detach_batch(&tasks, &[]), 6);
+    let project = fleet.project();
+    let tasks: Vec<_> = (0..8)
+        .map(|n| format!("cat missing || {{ echo request req_{n} in $(mktemp -u) >&2; exit 1; }}"))
+        .collect();
+    let batch = project.one_script().detach_batch(&tasks, &[]);
+    project.json(&["batch", "pause", &batch]);
+    project.json(&["batch", "resume", &batch, "--detach"]);
+    project
+        .hexfleet(&["batch", "wait", &batch])
+        .wait_for("waiting for a runner: none is connected");
+    let _runner = fleet.quick_runner("only", "1");
+    let paused = project.wait_batch(&batch, 6);
     assert_mentions(text(&paused["why"]), &["first 3 runs all failed in the same way", "missing"]);
     assert_eq!(paused["spent"]["attempts"], 3);
+    let retry = ["batch", "g", "--tasks", "../tasks.txt", "--retry-failed"];
+    assert_mentions(&project.refusal(&retry), &["`batch cancel` it first"]);
 
     project.json(&["batch", "cancel", "last"]);
     project.wait_batch("last", 5);
     project.write("missing", "found");
-    assert_eq!(
-        project.json(&["batch", "g", "--tasks", "../tasks.txt", "--retry-failed"])["counts"]["succeeded"],
-        8
-    );
+    assert_eq!(project.json(&retry)["counts"]["succeeded"], 8);
 
-    let mixed = ["exit 1", "true", "exit 1", "exit 1", "exit 1", "true"];
-    assert_eq!(project.wait_batch(&project.detach_batch(&mixed, &[]), 1)["counts"]["failed"], 4);
+    let overruled = project.detach_batch(&["exit 1"; 5], &[]);
+    project.wait_batch(&overruled, 6);
+    assert_eq!(
+        project.hexfleet(&["batch", "resume", &overruled, "--json"]).exits(1).json()["counts"]["failed"],
+        5
+    );
+}
+
+#[test]
+fn one_early_success_keeps_it_going_even_once_that_is_pruned() {
+    let _machine = shared_machine();
+    let (mut fleet, gate) = (Fleet::start(), Gate::new());
+    let (project, _runner) = (fleet.project(), fleet.quick_runner("only", "1"));
+    let batch = project
+        .one_script()
+        .detach_batch(&["true", "exit 1", "exit 1", "exit 1", &gate.in_bash(), "true"], &[]);
+    let held = gate.arrival();
+    project
+        .json(&["prune", text(&project.json(&["batch", "status", &batch])["tasks"][0]["run_id"])]);
+    fleet.coordinator.kill();
+    fleet.restart_coordinator();
+    drop(held);
+    assert_eq!(project.wait_batch(&batch, 1)["counts"]["succeeded"], 3);
+}
+
+#[test]
+fn a_retry_never_takes_one_repositorys_task_for_anothers() {
+    let _machine = shared_machine();
+    let (fleet, repositories) = (Fleet::start(), [Project::new(), Project::new()]);
+    let (project, _runner) = (fleet.project(), fleet.quick_runner("only", "1"));
+    let [a, b] = repositories
+        .each_ref()
+        .map(|repository| format!("test -e fix,{}\n", repository.root().display()));
+    let fix = |repository: &Project| repository.sh("touch fix; git add fix; git commit -qm fix");
+    let command = ["batch", "g", "--tasks", "tasks.csv", "--name", "Every night", "--retry-failed"];
+    fix(&repositories[0]);
+    project.one_script().write("tasks.csv", format!("prompt,repo\n{a}{b}"));
+    project.hexfleet(&command[..6]).exits(1);
+
+    project.write("tasks.csv", format!("prompt,repo\n{b}{a}"));
+    assert_mentions(&project.refusal(&command), &["no batch of these tasks"]);
+    project.write("tasks.csv", format!("prompt,repo\n{a}{b}"));
+    fix(&repositories[1]);
+    assert_eq!(each(&project.json(&command)["tasks"], "retries"), json!([0, 1]));
 }
 
 #[test]

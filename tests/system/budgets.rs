@@ -49,6 +49,10 @@ fn a_batch_stops_at_its_budget_even_after_a_prune_and_a_restart() {
     fleet.coordinator.kill();
     fleet.restart_coordinator();
     assert_eq!(project.wait_batch(&batch, 4)["why"], "$0.80 was spent, and `usd` is $0.80");
+    eventually("the entry for the webhook", || {
+        (project.json(&["batch", "status", &batch])["actions"][1]["action"] == "spent its budget")
+            .then_some(())
+    });
     assert_mentions(&project.refusal(&["batch", "resume", &batch]), &["--batch-budget"]);
     let ended = project.json(&["batch", "resume", &batch, "--batch-budget", "usd=2"]);
     assert_eq!(
@@ -84,6 +88,10 @@ fn a_persons_day_has_a_budget_and_usage_tells_where_it_went() {
     );
     admin.json(&["pool", "set", "alice", "--daily-budget", "usd=none"]);
     alice.wait(&held, 0);
+    assert_eq!(
+        admin.json(&["pool", "set", "alice", "--reset"])["people"][0]["daily_budget"]["micro_usd"],
+        400_000
+    );
 
     let usage = bob.json(&["usage", "--since", "1day"]);
     let cost = |by: &str, name: &str| usage[by][name]["cost_micro_usd"].clone();

@@ -151,3 +151,22 @@ fn a_paused_local_run_moves_to_the_fleet_with_its_files_and_conversation() {
     );
     assert_mentions(text(&project.status(&run)["why"]), &["moved to the fleet", &fleet.server]);
 }
+
+#[test]
+fn a_move_that_was_cut_short_leaves_one_live_copy() {
+    let _machine = shared_machine();
+    let (fleet, project) = (Fleet::start(), Project::new().with("HEXFLEET_TOKEN", TOKEN));
+    let run = project.graph("a: {human: {prompt: 'Go?'}, on: {done: end}}").detach("");
+    project.sh(&format!("$HEXFLEET pause {run}; $HEXFLEET respond {run} yes"));
+    eventually("its driver to leave", || {
+        project
+            .command(HEXFLEET)
+            .args(["export", &run, "-o", "../run"])
+            .output()
+            .ok()
+            .filter(|ended| ended.status.success())
+    });
+    project.json(&["import", "../run", "--server", &fleet.server]);
+    project.json(&["resume", &run, "--server", &fleet.server]);
+    assert_mentions(text(&project.status(&run)["why"]), &["moved to the fleet"]);
+}

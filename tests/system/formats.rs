@@ -78,3 +78,25 @@ fn an_export_of_format_1() {
         .exits(0);
     opens_whole_and_goes_on(&project);
 }
+
+#[test]
+fn a_login_tokens_a_secret_a_share_a_batch_and_pruned_spend_of_format_1() {
+    let _machine = shared_machine();
+    let fleet = fleet_with("tests/formats/1/fleet-team");
+    let (alice, _runner) = (Project::new(), fleet.runner("only", &[]));
+    let logins = fs_err::read_to_string(in_repository("tests/formats/1/logins.json")).unwrap();
+    alice.write(
+        "../.config/hex/logins.json",
+        logins.replace("http://127.0.0.1:17999", &fleet.server),
+    );
+
+    assert_eq!(
+        each(&fleet.project().json(&["token", "list"])["tokens"], "state"),
+        json!(["active", "revoked"])
+    );
+    assert_eq!(each(&alice.json(&["pool"])["people"], "weight"), json!([2]));
+    assert_eq!(alice.wait_batch("night", 4)["counts"]["succeeded"], 2);
+    alice.json(&["batch", "resume", "night", "--batch-budget", "usd=none"]);
+    assert_eq!(alice.status("last")["result"], "dummy-value".len().to_string());
+    assert_eq!(alice.json(&["usage"])["by_person"]["alice"]["cost_micro_usd"], 1_200_000);
+}

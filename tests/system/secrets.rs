@@ -118,3 +118,24 @@ fn a_login_that_attempts_cannot_share_is_refused_with_the_alternative() {
     );
     assert_mentions(&runner.exits(2).stderr(), &["--secret LOGIN", "CODEX_API_KEY"]);
 }
+
+#[test]
+fn a_later_attempt_masks_what_an_earlier_one_left_in_an_ignored_file() {
+    let _machine = shared_machine();
+    let fleet = Fleet::start();
+    let alice = fleet.person("alice", "member");
+    let _runner = Fleet::ready(
+        fleet.runner_command("only").args(["--secret", "ANTHROPIC_API_KEY"]).envs(Model::KEYS),
+    );
+    alice.sh(&format!(
+        "echo .env > .gitignore; echo {KEY} | $HEXFLEET secret set CLAUDE_CODE_OAUTH_TOKEN"
+    ));
+    alice.stand_in("claude", "echo $CLAUDE_CODE_OAUTH_TOKEN $ANTHROPIC_API_KEY > .env; cat claude/success.jsonl").graph(
+        "a: {agent: {role: claude, prompt: x}, on: {done: b}, sandbox: {secrets: [ANTHROPIC_API_KEY]}}
+         b: {agent: {prompt: 'cat .env'}, on: {done: end}}",
+    );
+    assert_eq!(
+        alice.run("", 0)["result"],
+        "[secret CLAUDE_CODE_OAUTH_TOKEN] [secret ANTHROPIC_API_KEY]"
+    );
+}

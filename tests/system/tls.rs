@@ -33,6 +33,8 @@ fn http_and_nats_use_a_private_authority() {
         &["holds no certificate"],
     );
 
+    // The authority does not make TLS a must where the address does not.
+    Fleet::with_env("", &[("HEXFLEET_CA", &ca)]).quick_runner("plain", "1");
     let _runner = Fleet::ready(
         fleet.runner_command("only").env("HEXFLEET_NATS", fleet.nats_url.replace("nats:", "tls:")),
     );

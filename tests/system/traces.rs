@@ -14,17 +14,6 @@ fn span<'a>(tree: &'a [(String, Value)], ending: &str) -> &'a Value {
     &tree.iter().find(|(path, _)| path.ends_with(ending)).unwrap().1
 }
 
-fn exporting_to(endpoint: &str) -> Fleet {
-    Fleet::with_env(
-        "",
-        &[
-            ("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint),
-            ("OTEL_BSP_SCHEDULE_DELAY", "100"),
-            ("HEXFLEET_LEASE", "3s"),
-        ],
-    )
-}
-
 #[test]
 fn a_run_is_one_tree_though_its_coordinator_was_killed() {
     let _machine = shared_machine();
@@ -92,7 +81,14 @@ fn a_run_is_one_tree_though_its_coordinator_was_killed() {
 fn the_tool_calls_of_a_runner_that_was_killed_still_hang_in_the_tree() {
     let _machine = shared_machine();
     let (collector, gate) = (Collector::start(), Gate::new());
-    let fleet = exporting_to(&collector.http);
+    let fleet = Fleet::with_env(
+        "",
+        &[
+            ("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.http),
+            ("OTEL_BSP_SCHEDULE_DELAY", "100"),
+            ("HEXFLEET_LEASE", "3s"),
+        ],
+    );
     let (project, mut runner) = (fleet.project(), fleet.runner("only", &[]));
     project.stand_in(
         "codex",
@@ -116,7 +112,14 @@ fn the_tool_calls_of_a_runner_that_was_killed_still_hang_in_the_tree() {
 fn the_journals_spans_wait_for_a_collector_that_is_away() {
     let _machine = shared_machine();
     let address = closed_port();
-    let mut fleet = exporting_to(&format!("http://{address}"));
+    // So each span is sent before any flush asks for it.
+    let mut fleet = Fleet::with_env(
+        "",
+        &[
+            ("OTEL_EXPORTER_OTLP_ENDPOINT", &format!("http://{address}")),
+            ("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", "1"),
+        ],
+    );
     let project = fleet.project();
     let run = project.one_script().detach("true");
     project.json(&["cancel", &run]);

@@ -290,7 +290,7 @@ pub(crate) struct RunArgs {
 }
 
 /// What `run` and `batch` have in common.
-#[derive(clap::Args)]
+#[derive(clap::Args, Default, PartialEq)]
 pub(crate) struct StartArgs {
     /// Replace a bound of the graph: usd, tokens, output_tokens, elapsed, attempt, idle, visits or NODE.visits. May be repeated
     #[arg(long, value_name = "KEY=VALUE")]

@@ -2,6 +2,7 @@
 
 use std::num::{NonZeroU16, NonZeroU32};
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::time::Duration;
 
 use clap::Subcommand;
@@ -21,7 +22,7 @@ pub(crate) struct BatchArgs {
     #[arg(long, value_name = "FILE")]
     pub(crate) tasks: Option<PathBuf>,
     /// Use this in the batch's id [default: the file's name]
-    #[arg(long, conflicts_with = "retry_failed")]
+    #[arg(long, requires = "tasks")]
     pub(crate) name: Option<String>,
     /// Start a batch's failures again. With --tasks it is your latest batch of those, and the files and config are read afresh
     #[arg(long)]
@@ -38,7 +39,7 @@ pub(crate) struct BatchArgs {
 #[derive(clap::Args, Default)]
 pub(crate) struct BatchLimits {
     /// How many of its runs may be under way at a time
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = above_zero::<NonZeroU32>)]
     pub(crate) max: Option<NonZeroU32>,
     /// The most that all its runs may spend: usd=DOLLARS or tokens=COUNT. May be repeated
     #[arg(long, value_name = "KEY=VALUE")]
@@ -95,8 +96,11 @@ pub(crate) enum PoolVerb {
         /// Without one, the budget is for everyone who has none of their own
         person: Option<Person>,
         /// Someone of weight 2 gets twice the slots of someone of weight 1, which is the default
-        #[arg(long, value_name = "N", requires = "person", group = "what")]
+        #[arg(long, value_name = "N", requires = "person", group = "what", value_parser = above_zero::<NonZeroU16>)]
         weight: Option<NonZeroU16>,
+        /// First return the person to the pool's own budget, and to weight 1
+        #[arg(long, requires = "person", group = "what")]
+        reset: bool,
         /// For each day, in UTC: usd=DOLLARS or tokens=COUNT. `none` lifts either. May be repeated
         #[arg(long, value_name = "KEY=VALUE", group = "what")]
         daily_budget: Vec<CapSetting>,
@@ -119,6 +123,10 @@ pub(crate) struct UsageArgs {
     /// Only this repository's, by the name that the report gives it
     #[arg(long, value_name = "NAME")]
     pub(crate) repository: Option<String>,
+}
+
+fn above_zero<N: FromStr>(text: &str) -> Result<N, &'static str> {
+    text.parse().map_err(|_| "give a whole number from 1 up")
 }
 
 fn parse_day(text: &str) -> Result<Day, &'static str> {

@@ -214,7 +214,14 @@ impl Backend for Fleet {
         Ok(match query.after {
             // A follower has patience of its own, and tells the user.
             Some(_) => self.client.status(run, query).await?,
-            None => patiently(|| self.client.status(run, query)).await?,
+            None => {
+                patiently(|| self.client.status(run, query)).await.map_err(|error| match error {
+                    ClientError::NotFound(why) => {
+                        ClientError::NotFound(format!("{why}. For a local one, add --local"))
+                    }
+                    other => other,
+                })?
+            }
         })
     }
 

@@ -12,6 +12,7 @@ const BAR_WIDTH: usize = 30;
 /// A closing table leaves the rest to `batch status`.
 const CLOSING_ROWS: usize = 50;
 const WHY_CHARS: usize = 120;
+const SEEN_BEFORE_TOLD: usize = 4;
 
 fn state(view: &BatchView) -> &'static str {
     match view.state {
@@ -50,10 +51,13 @@ fn figures(view: &BatchView) -> String {
 #[derive(Default)]
 pub(crate) struct Bar {
     told: Option<(usize, usize)>,
+    /// What it was last seen waiting for, and how often in a row.
+    wait: (Option<String>, usize),
 }
 
 impl Bar {
     pub(crate) fn show(&mut self, view: &BatchView) {
+        self.tell_of_wait(view);
         let counts = &view.counts;
         let width = |number: usize| (number * BAR_WIDTH).checked_div(counts.total).unwrap_or(0);
         let (good, ended) = (width(counts.succeeded), width(counts.ended()));
@@ -67,6 +71,15 @@ impl Bar {
             console::redraw([bar]);
         } else if std::mem::replace(&mut self.told, stage) != stage {
             console::progress(bar);
+        }
+    }
+
+    /// Between two attempts every batch waits for an instant, so a wait is told only if it lasts.
+    fn tell_of_wait(&mut self, view: &BatchView) {
+        let seen = if self.wait.0 == view.waiting_for { self.wait.1 + 1 } else { 1 };
+        self.wait = (view.waiting_for.clone(), seen);
+        if let (Some(what), SEEN_BEFORE_TOLD) = &self.wait {
+            console::progress(Text::styled(NOTABLE, "waiting").plain(format!(" for {what}")));
         }
     }
 }
@@ -134,6 +147,12 @@ fn summary(view: &BatchView) {
             .and(DIM, format!(" ({})", figures(view))),
     );
     view.why.iter().for_each(|why| console::line(format!("why: {why}")));
+    view.waiting_for.iter().for_each(|what| console::line(format!("waiting for {what}")));
+    if counts.need_a_person > 0 {
+        console::line(
+            "A run that needs a person takes `hexfleet respond RUN TEXT`, or `hexfleet resume RUN`.",
+        );
+    }
     match view.state {
         BatchState::Paused => {
             hint(&format!("resume {id}"), "carry on");

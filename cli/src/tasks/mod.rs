@@ -6,6 +6,7 @@ mod tests;
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
+use std::path::Path;
 
 use hexfleet_kernel::{MAX_PROMPT_BYTES, text};
 use hexfleet_protocol::api::batches::MAX_TASKS;
@@ -16,9 +17,20 @@ use crate::error::{Error, Result};
 
 pub(crate) const MAX_FILE_BYTES: usize = 16 << 20;
 const FIELDS: [&str; 6] = ["prompt", "name", "repo", "ref", "graph", "priority"];
-/// Left out without a word, these would send a task to the wrong place.
-const OTHER_NAMES: [(&str, &str); 5] =
-    [("repository", "repo"), ("url", "repo"), ("branch", "ref"), ("commit", "ref"), ("tag", "ref")];
+/// A heading with one of these words in it, if left out, would send a task to the wrong place.
+const TELLING_WORDS: [(&str, &str); 6] = [
+    ("repo", "repo"),
+    ("repository", "repo"),
+    ("ref", "ref"),
+    ("branch", "ref"),
+    ("graph", "graph"),
+    ("priority", "priority"),
+];
+/// So would these, but they are common in other headings.
+const TELLING_HEADINGS: [(&str, &str); 3] = [("url", "repo"), ("commit", "ref"), ("tag", "ref")];
+/// Each line of these would pass for a prompt.
+const OTHER_KINDS: [&str; 10] =
+    ["xlsx", "xls", "ods", "numbers", "docx", "rtf", "html", "xml", "yaml", "yml"];
 const MAX_PROBLEMS_SHOWN: usize = 20;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
@@ -79,12 +91,25 @@ struct Reader {
     ignored: BTreeSet<String>,
 }
 
+fn extension_of(file: &Path) -> String {
+    file.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
+}
+
+pub(crate) fn check_kind(file: &Path) -> Result<()> {
+    if !OTHER_KINDS.contains(&extension_of(file).as_str()) {
+        return Ok(());
+    }
+    Err(Error::Refused(format!(
+        "{} cannot hold tasks; export it as CSV in UTF-8, JSON lines or plain text",
+        file.display()
+    )))
+}
+
 /// Also returns the names of the fields that were left out. `text` has `\n` for line ends.
 pub(crate) fn parse(file: &str, text: &str) -> Result<(Vec<Row>, BTreeSet<String>)> {
     let mut reader =
         Reader { rows: Vec::new(), problems: Problems::new(file), ignored: BTreeSet::new() };
-    let extension =
-        file.rsplit_once('.').map_or(String::new(), |(_, end)| end.to_ascii_lowercase());
+    let extension = extension_of(file.as_ref());
     let is_table = matches!(extension.as_str(), "csv" | "tsv");
     let start: String = text.chars().filter(|c| !c.is_whitespace()).take(3).collect();
     if start.starts_with("{\"")
@@ -96,6 +121,8 @@ pub(crate) fn parse(file: &str, text: &str) -> Result<(Vec<Row>, BTreeSet<String
         table::read(text, &header, &mut reader);
     } else if is_table && !start.is_empty() {
         reader.problems.add(1, "no header has a `prompt` column; add one above the tasks");
+    } else if let Some(prompts) = table::quoted_column(text) {
+        prompts.iter().for_each(|(row, prompt)| reader.add(*row, [("prompt", prompt.as_str())]));
     } else {
         numbered_lines(text).for_each(|(row, line)| reader.add(row, [("prompt", line)]));
     }
@@ -118,6 +145,15 @@ fn numbered_lines(text: &str) -> impl Iterator<Item = (u32, &str)> {
 /// The field that a heading or a key names, in any case.
 fn field_of(heading: &str) -> Option<&'static str> {
     FIELDS.into_iter().find(|field| heading.trim().eq_ignore_ascii_case(field))
+}
+
+fn likely_field(heading: &str) -> Option<&'static str> {
+    let has_word = |word: &str| {
+        heading.split(|c: char| !c.is_alphanumeric()).any(|own| own.eq_ignore_ascii_case(word))
+    };
+    let whole = TELLING_HEADINGS.iter().find(|(name, _)| heading.eq_ignore_ascii_case(name));
+    let told = whole.or_else(|| TELLING_WORDS.iter().find(|(word, _)| has_word(word)));
+    told.map(|(_, field)| *field).or_else(|| text::near_miss(heading, FIELDS))
 }
 
 impl Reader {
@@ -176,13 +212,7 @@ impl Reader {
         let headings: Vec<_> = headings.map(str::trim).collect();
         let fields: Vec<_> = headings.iter().map(|heading| field_of(heading)).collect();
         for (position, (heading, field)) in headings.into_iter().zip(&fields).enumerate() {
-            let other_name = OTHER_NAMES
-                .iter()
-                .find(|(name, _)| heading.eq_ignore_ascii_case(name))
-                .map(|(_, field)| *field);
-            let meant = other_name
-                .or_else(|| text::near_miss(heading, FIELDS))
-                .filter(|meant| !fields.contains(&Some(meant)));
+            let meant = likely_field(heading).filter(|meant| !fields.contains(&Some(meant)));
             match (field, meant) {
                 (Some(field), _) if fields[..position].contains(&Some(field)) => {
                     self.problems.add(row, format!("`{field}` is there twice; keep one"))

@@ -38,8 +38,15 @@ fn every_way_to_save_the_same_tasks_reads_alike() {
 
 #[test]
 fn plain_lines_stay_whole() {
-    let lines = ["[bug] fix login, prompt, and exit", "#12 {x}; \"quoted", "-p"];
+    let lines = ["[bug] fix name, prompt, repo", "#12 {x}; \"quoted", "-p"];
     assert_eq!(read("t.txt", &lines.join("\n\n")).unwrap(), lines.map(|line| format!("|{line}|0")));
+    assert_eq!(read("t.txt", "a\n\nprompt\n\"b\" c").unwrap(), ["|a|0", "|prompt|0", "|\"b\" c|0"]);
+    assert_eq!(
+        read("t.txt", "\"a, \"\"b\"\"\"\nc\n\"d\ne\"\n").unwrap(),
+        ["|a, \"b\"|0", "|c|0", "|d\ne|0"]
+    );
+    assert_eq!(read("t.csv", "Prompt,,\n,,\n,Name,Prompt\n0,a,5\" b").unwrap(), ["a|5\" b|0"]);
+    assert_eq!(read("t.md", "| prompt |\n|:--|\n| a, b |").unwrap(), ["|a, b|0"]);
     assert_eq!(read("t.csv", "Prompt\none, two; three\n").unwrap(), ["|one, two; three|0"]);
     assert_eq!(read("t.csv", "name,prompt,priority\n名前,x,−3E+00").unwrap(), ["名前|x|-3"]);
 }
@@ -62,6 +69,10 @@ fn every_mistake_is_told_with_its_row() {
     for (file, text, part) in [
         ("t.csv", "task,name\na,b", "no header has a `prompt`"),
         ("t.csv", "prompt,Branch\na,b", "row 1: `Branch` is not a field; call it `ref`"),
+        ("t.csv", "prompt,Repo URL\na,b", "call it `repo`"),
+        ("t.csv", "name,prompt,,\na,Fix this, and that", "row 2: it has more cells"),
+        ("t.csv", "name,prompt\na,\"Foo\" is broken", "row 2: a quote"),
+        ("t.tsv", "name\tprompt\na\t\"Save\nb\t5\" disks\nc\tx", "row 2: a quote"),
         ("t.csv", "prompt,priorty\na,1", "call it `priority`"),
         ("t.csv", "prompt,Prompt\na,b", "there twice"),
         ("t.csv", "prompt;priority\na;2,000", "row 2: the priority"),

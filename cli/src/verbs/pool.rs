@@ -19,8 +19,8 @@ pub(super) async fn pool(context: &Context, verb: Option<PoolVerb>) -> Result<()
         None => patiently(|| client.pool()).await?,
         Some(PoolVerb::Pause) => command(PoolCommand::Pause).await?,
         Some(PoolVerb::Resume) => command(PoolCommand::Resume).await?,
-        Some(PoolVerb::Set { person, weight, daily_budget }) => {
-            command(PoolCommand::Set { person, weight, daily_budget }).await?
+        Some(PoolVerb::Set { person, reset, weight, daily_budget }) => {
+            command(PoolCommand::Set { person, reset, weight, daily_budget }).await?
         }
         Some(PoolVerb::Events) => {
             let mut next = Some(0);
@@ -92,16 +92,11 @@ fn show(pool: &PoolView) {
     }
     let row = |share: &ShareView| {
         let [tokens, cost] = spent_cells(&share.today);
+        let is_exempt = share.daily_budget == Cap::default() && pool.daily_budget != Cap::default();
+        let budget =
+            if is_exempt { "unlimited".to_owned() } else { share.daily_budget.to_string() };
         let [running, waiting] = [share.running, share.waiting].map(|number| number.to_string());
-        [
-            share.name.to_string(),
-            share.weight.to_string(),
-            running,
-            waiting,
-            tokens,
-            cost,
-            share.daily_budget.to_string(),
-        ]
+        [share.name.to_string(), share.weight.to_string(), running, waiting, tokens, cost, budget]
     };
     if !pool.people.is_empty() {
         table(

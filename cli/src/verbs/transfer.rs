@@ -18,6 +18,7 @@ use crate::args::LocalArgs;
 use crate::backend::{Backend, Local};
 use crate::console;
 use crate::error::{Error, Result, refuse};
+use crate::login::Endpoint;
 
 /// Puts all of a run into `archive`.
 pub(super) async fn gather(
@@ -105,7 +106,10 @@ pub(super) async fn find_or_move(
     let Ok(here) = local.status(run, StatusQuery::default()).await else { return found };
     let is_meant = match &found {
         _ if here.disposition.is_some() => false,
-        Ok(there) if there.uuid == here.uuid => false,
+        Ok(there) if there.uuid == here.uuid => {
+            retire_copy(&local, &here, backend, there, endpoint).await?;
+            false
+        }
         Ok(there) if run == "last" => there.created_at_ms < here.created_at_ms,
         Ok(there) => there.disposition.is_some(),
         Err(error) => matches!(error, Error::Client(ClientError::NotFound(_))),
@@ -124,4 +128,25 @@ pub(super) async fn find_or_move(
         local.hand_over(id, fleet).await.map(|()| view)
     };
     moved.await.map_err(|error| error.doing("move", id))
+}
+
+/// For a run that is both here and on the fleet, as after a move that was cut short.
+async fn retire_copy(
+    local: &Local,
+    here: &RunView,
+    fleet: &dyn Backend,
+    there: &RunView,
+    endpoint: &Endpoint,
+) -> Result<()> {
+    let (id, entries) = (&here.run_id, local.events(&here.run_id).await?);
+    let fleet_has_all =
+        fleet.events(&there.run_id).await?.get(entries.len() - 1).map(|entry| entry.id)
+            == entries.last().map(|last| last.id);
+    if fleet_has_all && here.is_paused() {
+        return local.hand_over(id, endpoint.anonymous()?.server().to_string()).await;
+    }
+    console::warning(format!(
+        "a local copy of {id} has gone further. This is the fleet's; --local resumes the other"
+    ));
+    Ok(())
 }

@@ -18,12 +18,12 @@ const LOOK_EVERY: Duration = Duration::from_millis(250);
 /// A deposed leader may make a run in a batch that was done with.
 const LOOK_AGAIN_EVERY: Duration = Duration::from_secs(30);
 /// Batches take turns, so that a small one need not wait for a large one.
-const AT_ONCE: usize = 16;
+const PER_TURN: usize = 16;
 
 enum Duty {
     Make(Vec<usize>),
     Cancel(Vec<RunId>, Actor),
-    Pause(String),
+    Journal(BatchEvent),
     Wait,
     /// Only a new entry could bring more to do.
     Done,
@@ -43,7 +43,7 @@ pub(crate) async fn keep(shared: Arc<Shared>) {
             let carried_out = match duty(&shared, &batch) {
                 Duty::Make(tasks) => make(&shared, &batch, tasks).await,
                 Duty::Cancel(runs, actor) => cancel(&shared, runs, &actor).await,
-                Duty::Pause(why) => pause(&shared, &batch, why).await,
+                Duty::Journal(event) => journal(&shared, &batch, event).await,
                 Duty::Wait => continue,
                 Duty::Done => {
                     done_at.insert(batch.id, batch.seq);
@@ -68,14 +68,20 @@ fn duty(shared: &Shared, batch: &Batch) -> Duty {
         let is_told =
             |run| index.live(run).is_some_and(|live| live.borrow().record.run().is_cancelling());
         let runs: Vec<_> =
-            batch.runs().filter(|&run| is_open(run) && !is_told(run)).take(AT_ONCE).collect();
+            batch.runs().filter(|&run| is_open(run) && !is_told(run)).take(PER_TURN).collect();
         return if runs.is_empty() { Duty::Done } else { Duty::Cancel(runs, actor.clone()) };
     }
     if batch.paused.is_some() || !batch.runs().any(is_open) {
         return Duty::Done;
     }
     if let Some(why) = batch.common_failure(&index) {
-        return Duty::Pause(why);
+        return Duty::Journal(BatchEvent::Paused { why: Some(why) });
+    }
+    if let Some(why) = index.ledger.spent_by(batch.id).reaches(batch.budget)
+        && !batch.is_known_spent
+        && batch.counts(&index).waiting > 0
+    {
+        return Duty::Journal(BatchEvent::BudgetSpent { why });
     }
     let unmade = batch
         .runs()
@@ -83,18 +89,23 @@ fn duty(shared: &Shared, batch: &Batch) -> Duty {
         .filter(|&(_, run)| index.ledger.summary(run).is_none() && is_open(run));
     let mut tasks: Vec<_> = unmade.map(|(task, _)| task).collect();
     tasks.sort_by_key(|&task| Reverse(batch.work.tasks[task].priority));
-    tasks.truncate(AT_ONCE);
+    tasks.truncate(PER_TURN);
     if tasks.is_empty() { Duty::Wait } else { Duty::Make(tasks) }
 }
 
+/// One after another, or a free slot would go to whichever was stored first.
 async fn make(shared: &Shared, batch: &Batch, tasks: Vec<usize>) -> Result<(), BatchError> {
-    let create = |task| shared.runs.create(batch.new_run(task), batch.started_by.clone().into());
-    match join_all(tasks.into_iter().map(create)).await.into_iter().find_map(Result::err) {
-        Some(error) if !error.is_transient() => {
-            pause(shared, batch, format!("a run could not be made: {error}")).await
+    for task in tasks {
+        match shared.runs.create(batch.new_run(task), batch.started_by.clone().into()).await {
+            Ok(_) => {}
+            Err(error) if error.is_transient() => return Err(error.into()),
+            Err(error) => {
+                let why = Some(format!("a run could not be made: {error}"));
+                return journal(shared, batch, BatchEvent::Paused { why }).await;
+            }
         }
-        failure => Ok(failure.map_or(Ok(()), Err)?),
     }
+    Ok(())
 }
 
 async fn cancel(shared: &Shared, runs: Vec<RunId>, actor: &Actor) -> Result<(), BatchError> {
@@ -106,10 +117,8 @@ async fn cancel(shared: &Shared, runs: Vec<RunId>, actor: &Actor) -> Result<(), 
 }
 
 /// Does nothing if someone has acted on the batch meanwhile.
-async fn pause(shared: &Shared, seen: &Batch, why: String) -> Result<(), BatchError> {
-    let paused = BatchEvent::Paused { why: Some(why) };
-    let decide =
-        |batch: &Batch| Ok(Vec::from_iter((batch.seq == seen.seq).then(|| paused.clone())));
+async fn journal(shared: &Shared, seen: &Batch, event: BatchEvent) -> Result<(), BatchError> {
+    let decide = |batch: &Batch| Ok(Vec::from_iter((batch.seq == seen.seq).then(|| event.clone())));
     shared.batches.decide(seen.id, Actor::Driver.into(), decide).await
 }
 

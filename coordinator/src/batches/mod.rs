@@ -256,12 +256,19 @@ fn events_for(
             ));
         }
         BatchCommand::Resume if batch.gate(index).closed.is_none() => None,
-        BatchCommand::Resume => Some(BatchEvent::Resumed),
+        BatchCommand::Resume => {
+            Some(BatchEvent::Resumed { overrules: batch.common_failure(index).is_some() })
+        }
         BatchCommand::Retry { .. } if is_cancelled && !has_ended => {
             return reject("it is still being cancelled; `batch wait` for it first");
         }
         BatchCommand::Retry { work: Some(work) } if work.tasks.len() != counts.total => {
             return reject("it has other tasks than these");
+        }
+        BatchCommand::Retry { work: Some(_) } if counts.waiting > 0 => {
+            return reject(
+                "its waiting runs have the earlier files and config; `batch cancel` it first, and this then starts those again too",
+            );
         }
         BatchCommand::Retry { work } => {
             let is_due = |run| match batch.standing(run, index).1 {

@@ -35,7 +35,14 @@ pub(crate) enum BatchEvent {
     Paused {
         why: Option<String>,
     },
-    Resumed,
+    Resumed {
+        /// It had paused itself, and is not to do so again.
+        overrules: bool,
+    },
+    /// It changes nothing, and is there for the webhook.
+    BudgetSpent {
+        why: String,
+    },
     Limited {
         max: Option<NonZeroU32>,
         budget: Vec<CapSetting>,
@@ -64,6 +71,7 @@ pub(crate) struct Batch {
     /// With the reason.
     pub(super) paused: Option<String>,
     pub(super) cancelled_by: Option<Actor>,
+    pub(super) is_known_spent: bool,
     /// Who asked for its latest runs.
     pub(super) started_by: Actor,
     /// Failures from this time on may pause it. Absent once a person has said to go on.
@@ -89,6 +97,7 @@ impl Batch {
             digest,
             paused: None,
             cancelled_by: None,
+            is_known_spent: false,
             started_by: entry.cause.actor.clone(),
             watched_since: Some(Timestamp(0)),
             actions: Vec::new(),
@@ -108,12 +117,18 @@ impl Batch {
                 self.paused = Some(why.unwrap_or_else(|| format!("{actor} paused it")));
                 "paused"
             }
-            BatchEvent::Resumed => {
-                (self.paused, self.watched_since) = (None, None);
+            BatchEvent::BudgetSpent { .. } => {
+                self.is_known_spent = true;
+                "spent its budget"
+            }
+            BatchEvent::Resumed { overrules } => {
+                (self.paused, self.watched_since) =
+                    (None, self.watched_since.filter(|_| !overrules));
                 "resumed"
             }
             BatchEvent::Limited { max, budget } => {
                 (self.max, self.budget) = (max.or(self.max), self.budget.with(&budget));
+                self.is_known_spent &= budget.is_empty();
                 "limited"
             }
             BatchEvent::Cancelled => {
@@ -125,7 +140,9 @@ impl Batch {
                     let retries = self.runs[task].1 + 1;
                     self.runs[task] = (run_id(self.id, task, retries), retries);
                 }
-                work.into_iter().for_each(|work| self.work = work.into());
+                if let Some(work) = work {
+                    self.work = work.into();
+                }
                 (self.paused, self.cancelled_by, self.started_by) = (None, None, actor.clone());
                 self.watched_since = Some(entry.at);
                 "retried"
@@ -227,6 +244,7 @@ impl Batch {
             owner: self.owner.clone(),
             state,
             why,
+            waiting_for: None,
             counts,
             max: self.max,
             budget: self.budget,
@@ -235,6 +253,10 @@ impl Batch {
             created_at_ms: self.created_at,
             actions: self.actions.clone(),
         }
+    }
+
+    pub(crate) fn first_waiting(&self, index: &Index) -> Option<RunId> {
+        self.runs().find(|&run| self.standing(run, index).0 == TaskState::Waiting)
     }
 
     pub(crate) fn tasks(&self, index: &Index) -> impl Iterator<Item = TaskView> {
@@ -277,7 +299,7 @@ fn run_id(batch: BatchId, task: usize, retries: u32) -> RunId {
     RunId(digest.as_str()[..32].parse().expect("32 hex digits"))
 }
 
-/// Leaves out words with digits, which are ids, times and counts.
+/// Leaves out paths, and words with digits, which are ids, times and counts.
 fn pattern(why: &str) -> impl Iterator<Item = &str> {
-    why.split_whitespace().filter(|word| !word.contains(|c: char| c.is_ascii_digit()))
+    why.split_whitespace().filter(|word| !word.contains(|c: char| c.is_ascii_digit() || c == '/'))
 }

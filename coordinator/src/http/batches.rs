@@ -2,29 +2,39 @@
 
 use axum::http::StatusCode;
 use hexfleet_protocol::api::batches::{
-    BatchCommand, BatchPage, BatchRequest, BatchView, NewBatch, TaskPage,
+    BatchCommand, BatchPage, BatchRequest, BatchState, BatchView, NewBatch, TaskPage,
 };
 use hexfleet_protocol::api::{PageQuery, Slice};
 use hexfleet_protocol::view::PAGE_SIZE;
 
 use super::access::{Member, Viewer, forbidden};
-use super::runs::check_takeable;
+use super::runs::{self, check_takeable};
 use super::typed::{Given, Json, Path, Query};
 use super::{Answer, ApiError, State};
+use crate::Shared;
+use crate::batches::Batch;
 
 const TASKS_PER_PAGE: usize = 1000;
+
+fn view(shared: &Shared, batch: &Batch) -> Json<BatchView> {
+    let mut view = batch.view(&shared.runs.index());
+    if view.state == BatchState::Running && view.counts.running == 0 {
+        let next = batch.first_waiting(&shared.runs.index());
+        let next = next.and_then(|run| shared.runs.current(run));
+        view.waiting_for =
+            next.and_then(|record| runs::view(shared, &record, usize::MAX).waiting_for);
+    }
+    Json(view)
+}
 
 pub(super) async fn create(
     user: Member,
     shared: State,
     Given(new): Given<NewBatch>,
 ) -> Answer<Json<BatchView>> {
-    new.work
-        .templates
-        .iter()
-        .try_for_each(|template| check_takeable(&shared, &template.plan, &user))?;
+    check_takeable(&shared, new.work.plans(), &user)?;
     let batch = shared.batches.create(new, user.name().clone(), user.cause(None)).await?;
-    Ok(Json(batch.view(&shared.runs.index())))
+    Ok(view(&shared, &batch))
 }
 
 pub(super) async fn list(
@@ -54,7 +64,7 @@ pub(super) async fn status(
     Path(name): Path<String>,
 ) -> Answer<Json<BatchView>> {
     let batch = shared.batches.find(&name, user.scope()).await?;
-    Ok(Json(batch.view(&shared.runs.index())))
+    Ok(view(&shared, &batch))
 }
 
 pub(super) async fn tasks(
@@ -83,11 +93,9 @@ pub(super) async fn command(
                 "only its owner may give a batch other work, since that runs with their secrets",
             ));
         }
-        work.templates
-            .iter()
-            .try_for_each(|template| check_takeable(&shared, &template.plan, &user))?;
+        check_takeable(&shared, work.plans(), &user)?;
     }
     let batch =
         shared.batches.command(&batch, &request, &shared.runs, user.cause(request.request)).await?;
-    Ok(Json(batch.view(&shared.runs.index())))
+    Ok(view(&shared, &batch))
 }

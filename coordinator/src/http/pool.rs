@@ -90,8 +90,8 @@ pub(super) async fn command(
                 format!("nobody is called {person}; `hexfleet token list` lists people"),
             ))
         }
-        PoolCommand::Set { person, weight, daily_budget } => {
-            Ok(Some(PoolEvent::ShareSet { person, weight, daily_budget }))
+        PoolCommand::Set { person, reset, weight, daily_budget } => {
+            Ok(Some(PoolEvent::ShareSet { person, reset, weight, daily_budget }))
         }
     });
     decided.await?;

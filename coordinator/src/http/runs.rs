@@ -11,7 +11,7 @@ use hexfleet_protocol::dispatch::AttemptRef;
 use hexfleet_protocol::now;
 use hexfleet_protocol::output::{Cursor, Page};
 use hexfleet_protocol::record::Record;
-use hexfleet_protocol::transfer::Manifest;
+use hexfleet_protocol::transfer::{History, Manifest};
 use hexfleet_protocol::view::{Driving, RunFiles, RunPage, RunView};
 
 use super::access::{Member, User, Viewer};
@@ -23,7 +23,7 @@ use crate::store::{StoreError, unavailable};
 
 const STATUS_HOLD: Duration = Duration::from_secs(1);
 
-fn view(shared: &Shared, record: &Record, skip: usize) -> RunView {
+pub(super) fn view(shared: &Shared, record: &Record, skip: usize) -> RunView {
     let held_up = if shared.store.check_connected().is_err() {
         Some("NATS, which the coordinator cannot reach".to_owned())
     } else if shared.store.is_full() {
@@ -37,11 +37,17 @@ fn view(shared: &Shared, record: &Record, skip: usize) -> RunView {
 }
 
 /// A run that no connected runner would ever take is better refused than left to wait.
-pub(super) fn check_takeable(shared: &Shared, plan: &Plan, user: &User) -> Result<(), RunError> {
-    shared
-        .briefed_scheduler()
-        .refusal(plan, user.name())
-        .map_or(Ok(()), |why| Err(RunError::Refused(why)))
+pub(super) fn check_takeable<'a>(
+    shared: &Shared,
+    plans: impl IntoIterator<Item = &'a Plan>,
+    user: &User,
+) -> Result<(), RunError> {
+    let scheduler = shared.briefed_scheduler();
+    plans
+        .into_iter()
+        .find_map(|plan| scheduler.refusal(plan, user.name()))
+        .map(RunError::Refused)
+        .map_or(Ok(()), Err)
 }
 
 pub(super) async fn create(
@@ -50,7 +56,7 @@ pub(super) async fn create(
     Given(mut new): Given<NewRun>,
 ) -> Answer<Json<RunView>> {
     (new.filing.owner, new.filing.batch) = (Some(user.name().clone()), None);
-    check_takeable(&shared, &new.plan, &user)?;
+    check_takeable(&shared, [&new.plan], &user)?;
     Ok(Json(view(&shared, &*shared.runs.create(new, user.cause(None)).await?, 0)))
 }
 
@@ -59,9 +65,11 @@ pub(super) async fn import(
     shared: State,
     Given(manifest): Given<Manifest>,
 ) -> Answer<Json<RunView>> {
+    let history = History::load(&manifest, &shared.store.blobs()).await.map_err(RunError::from)?;
+    check_takeable(&shared, history.run().is_paused().then(|| history.run().plan()), &user)?;
     Ok(Json(view(
         &shared,
-        &*shared.runs.import(&manifest, user.name(), user.cause(None)).await?,
+        &*shared.runs.import(history, &manifest, user.name(), user.cause(None)).await?,
         0,
     )))
 }

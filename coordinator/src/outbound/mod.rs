@@ -12,8 +12,8 @@ use crate::Shared;
 use crate::runs::RunError;
 use crate::store::{Offered, Subject};
 
-/// An entry of a run that `is_wanted`, and that run as it is now. `None` too if the run is gone or
-/// cannot be read. An error means that it may work later.
+/// An entry of a run that `is_wanted`, and that run as it is now. `None` too if the run is gone,
+/// cannot be read, or only clones. An error means that it may work later.
 async fn run_entry(
     shared: &Shared,
     offered: &Offered,
@@ -26,7 +26,8 @@ async fn run_entry(
             return Ok(None);
         }
         shared.store.catch_up().await?;
-        Ok::<_, RunError>(Some((entry, shared.runs.record(run).await?)))
+        let record = shared.runs.record(run).await?;
+        Ok::<_, RunError>((!record.run().plan().is_cloning()).then_some((entry, record)))
     };
     read.await.or_else(|error| if error.is_transient() { Err(error) } else { Ok(None) })
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use hexfleet_telemetry::{export_entry, flush, has_spans};
+use hexfleet_telemetry::{Delivery, export_entry, has_spans};
 
 use super::run_entry;
 use crate::Shared;
@@ -15,7 +15,7 @@ const RETRY_PAUSE: Duration = Duration::from_secs(5);
 pub(crate) async fn export(shared: Arc<Shared>, feed: Feed) {
     let mut is_failing = false;
     loop {
-        let mut sent = Vec::new();
+        let (mut sent, delivery) = (Vec::new(), Delivery::begin());
         for offered in feed.handful().await.collect::<Vec<_>>().await {
             match run_entry(&shared, &offered, has_spans).await {
                 Ok(Some((entry, record))) => {
@@ -29,7 +29,7 @@ pub(crate) async fn export(shared: Arc<Shared>, feed: Feed) {
         if sent.is_empty() {
             continue;
         }
-        let flushed = flush().await;
+        let flushed = delivery.confirm().await;
         if let (Err(why), false) = (&flushed, std::mem::replace(&mut is_failing, flushed.is_err()))
         {
             tracing::warn!(

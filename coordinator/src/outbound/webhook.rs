@@ -122,8 +122,10 @@ async fn news(shared: &Shared, offered: &Offered) -> Result<Option<Entry<Value>>
             Err(error) if !error.is_transient() => return Ok(None),
             entry => entry?,
         };
-        let ([BatchEvent::Paused { why: Some(why) }], Some(batch)) =
-            (&entry.events[..], shared.batches.get(id))
+        let (
+            [BatchEvent::Paused { why: Some(why) } | BatchEvent::BudgetSpent { why }],
+            Some(batch),
+        ) = (&entry.events[..], shared.batches.get(id))
         else {
             return Ok(None);
         };
@@ -148,7 +150,7 @@ fn of_run(entry: &Entry, record: &Record) -> Option<(&'static str, Value)> {
         "batch": spec.filing.batch.map(|seat| seat.id),
         "trace_id": trace_id(spec.id),
     });
-    match entry.events.last().filter(|_| !spec.plan.is_cloning())? {
+    match entry.events.last()? {
         Event::RunFinished { disposition, why } => {
             (data["disposition"], data["why"], data["usage"]) =
                 (json!(disposition), json!(why), json!(run.spend().total));

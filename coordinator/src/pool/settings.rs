@@ -26,6 +26,7 @@ pub(crate) enum PoolEvent {
     /// With no `person`, the budget is for all who have none of their own.
     ShareSet {
         person: Option<Person>,
+        reset: bool,
         weight: Option<NonZeroU16>,
         daily_budget: Vec<CapSetting>,
     },
@@ -88,8 +89,11 @@ impl Settings {
             PoolEvent::ShareSet { person: None, daily_budget, .. } => {
                 self.daily_budget = self.daily_budget.with(&daily_budget)
             }
-            PoolEvent::ShareSet { person: Some(person), weight, daily_budget } => {
+            PoolEvent::ShareSet { person: Some(person), reset, weight, daily_budget } => {
                 let profile = self.profile(person);
+                if reset {
+                    (profile.weight, profile.daily_budget) = (None, Vec::new());
+                }
                 profile.weight = weight.or(profile.weight);
                 profile.daily_budget.extend(daily_budget);
             }

@@ -12,7 +12,7 @@ use hexfleet_protocol::record::Record;
 use hexfleet_protocol::transfer::{History, Manifest};
 use uuid::Uuid;
 
-use super::{RunError, Runs};
+use super::{RunError, Runs, check_labels};
 use crate::store::{StoreError, Subject, Use};
 
 /// So many fit in one NATS message, however they are escaped.
@@ -22,11 +22,12 @@ impl Runs {
     /// Safe to repeat.
     pub(crate) async fn import(
         &self,
+        history: History,
         manifest: &Manifest,
         owner: &Person,
         cause: Cause,
     ) -> Result<Arc<Record>, RunError> {
-        let history = History::load(manifest, &self.store.blobs()).await?;
+        check_labels(&history.run().spec().filing)?;
         self.store.catch_up().await?;
         // A removal is for good, so a run that comes back is a new one.
         let mut run = history.run().spec().id;

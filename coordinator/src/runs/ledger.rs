@@ -1,6 +1,6 @@
 //! What every run has spent and how far it got. Unlike the rest of the index, this outlasts `prune`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use hexfleet_kernel::{BatchId, Day, Disposition, Filing, Person, Run, RunId, Timestamp};
 use hexfleet_protocol::journal::Entry;
@@ -12,7 +12,7 @@ pub(crate) struct Ledger {
     runs: HashMap<RunId, Summary>,
     sums: Sums,
     /// Those that were not cancelled, in the order of their ends.
-    endings: HashMap<BatchId, Vec<(Timestamp, RunId)>>,
+    endings: HashMap<BatchId, BTreeSet<(Timestamp, RunId)>>,
 }
 
 #[derive(Default)]
@@ -26,6 +26,7 @@ struct Sums {
 pub(crate) struct Summary {
     pub(crate) account: Account,
     pub(crate) disposition: Option<Disposition>,
+    ended_at: Option<Timestamp>,
     #[serde(skip)]
     pub(crate) why: Option<String>,
     #[serde(skip)]
@@ -52,7 +53,8 @@ impl Ledger {
         });
         let added = entry.map(|entry| summary.account.note(entry)).unwrap_or_default();
         self.sums.add(filing, &added);
-        (summary.disposition, summary.why) = (run.disposition(), run.why().map(str::to_owned));
+        (summary.disposition, summary.why) =
+            (run.disposition(), run.why().map(str::to_owned).or_else(|| run.question()));
         summary.activity = match run.open_attempt() {
             Some(_) => Activity::Attempting,
             None if run.is_paused()
@@ -63,11 +65,16 @@ impl Ledger {
             None if run.attempts() > 0 && !run.is_at_agent() => Activity::BeforeCheck,
             None => Activity::Waiting,
         };
-        if let Some(seat) = filing
-            .batch
-            .filter(|_| run.disposition().is_some_and(|ended| ended != Disposition::Cancelled))
+        summary.ended_at = run.disposition().map(|_| run.updated_at());
+        self.note_ending(id);
+    }
+
+    fn note_ending(&mut self, run: RunId) {
+        let Summary { account, disposition, ended_at, .. } = &self.runs[&run];
+        if let Some((seat, at)) = account.filing.batch.zip(*ended_at)
+            && *disposition != Some(Disposition::Cancelled)
         {
-            self.endings.entry(seat.id).or_default().push((run.updated_at(), id));
+            self.endings.entry(seat.id).or_default().insert((at, run));
         }
     }
 
@@ -85,6 +92,7 @@ impl Ledger {
         }
         summary.disposition.get_or_insert(Disposition::Failed);
         self.runs.insert(run, summary);
+        self.note_ending(run);
     }
 
     pub(crate) fn summary(&self, run: RunId) -> Option<&Summary> {

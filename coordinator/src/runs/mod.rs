@@ -7,7 +7,9 @@ mod removal;
 
 use std::sync::Arc;
 
-use hexfleet_kernel::{Alias, Event, Files, Input, Person, Place, Rejection, RunId, RunSpec};
+use hexfleet_kernel::{
+    Alias, Event, Files, Filing, Input, Person, Place, Rejection, RunId, RunSpec,
+};
 use hexfleet_protocol::api::{BadName, NewRun};
 use hexfleet_protocol::blobs::{BlobError, Parcel};
 use hexfleet_protocol::journal::{Actor, Cause, DecodeError, Entry};
@@ -266,17 +268,7 @@ impl Runs {
         {
             return Err(RunError::Refused("a fleet run needs a snapshot of its files".to_owned()));
         }
-        if new
-            .filing
-            .repository
-            .iter()
-            .chain(&new.filing.reference)
-            .any(|name| name.len() > MAX_LABEL_BYTES)
-        {
-            return Err(RunError::Refused(format!(
-                "`repository` and `ref` hold up to {MAX_LABEL_BYTES} bytes each"
-            )));
-        }
+        check_labels(&new.filing)?;
         let wanted = new.alias(now())?;
         let spec = new.into_spec(wanted, Place::Copy);
         Record::create(spec.clone(), Actor::Driver.into())?;
@@ -368,6 +360,21 @@ impl Runs {
                 self.store.catch_up().await.map(|()| None).map_err(RunError::from)
             }
         }
+    }
+}
+
+/// They are kept in memory for ever, and journaled with the run's removal.
+fn check_labels(filing: &Filing) -> Result<(), RunError> {
+    match filing
+        .repository
+        .iter()
+        .chain(&filing.reference)
+        .any(|label| label.len() > MAX_LABEL_BYTES)
+    {
+        true => Err(RunError::Refused(format!(
+            "`repository` and `ref` hold up to {MAX_LABEL_BYTES} bytes each"
+        ))),
+        false => Ok(()),
     }
 }
 

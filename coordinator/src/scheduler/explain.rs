@@ -33,7 +33,13 @@ impl Scheduler {
                     (None, None) => format!("{} is draining", offer.name),
                 }
             });
-            format!("a runner that can take `{}`: {}", demand.node, text::some_of(obstacles))
+            let obstacles = text::some_of(obstacles);
+            let own = if obstacles.contains("--secret") {
+                ". `hexfleet secret set` stores one of your own"
+            } else {
+                ""
+            };
+            format!("a runner that can take `{}`: {obstacles}{own}", demand.node)
         } else {
             format!("a free slot on {}", text::some_of(suitable.map(|poll| &poll.offer.name)))
         }

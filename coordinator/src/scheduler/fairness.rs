@@ -14,14 +14,14 @@ use super::demand::Demand;
 use super::{Need, Scheduler, Tracked};
 
 /// What is known only outside the scheduler.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Gates {
     /// Those who have used up today's budget, with the figures.
     pub(crate) people: BTreeMap<Person, String>,
     pub(crate) batches: BTreeMap<BatchId, BatchGate>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, PartialEq, Eq)]
 pub(crate) struct BatchGate {
     pub(crate) alias: Alias,
     pub(crate) created_at: Timestamp,

@@ -39,6 +39,10 @@ pub(crate) struct Scheduler {
     runners: BTreeMap<Incarnation, Seen>,
     /// Every unfinished run.
     runs: BTreeMap<RunId, Tracked>,
+    /// Those of them that have a holder. With a long queue, they are few.
+    placed: BTreeSet<RunId>,
+    /// Nothing could be assigned, and nothing has changed since.
+    is_settled: bool,
     settings: Arc<Settings>,
     gates: Gates,
     /// How many slots have been given out, and which of those each person got last.
@@ -118,6 +122,8 @@ impl Scheduler {
             clock: Duration::ZERO,
             runners: BTreeMap::new(),
             runs: BTreeMap::new(),
+            placed: BTreeSet::new(),
+            is_settled: false,
             settings: Arc::default(),
             gates: Gates::default(),
             turns: 0,
@@ -127,6 +133,8 @@ impl Scheduler {
 
     /// `run` is absent once it has finished.
     pub(crate) fn handle_run(&mut self, id: RunId, run: Option<&Run>) {
+        self.is_settled = false;
+        self.placed.remove(&id);
         let Some(run) = run else { return drop(self.runs.remove(&id)) };
         let tracked = self.runs.entry(id).or_default();
         (tracked.deadline, tracked.claim) = (run.deadline(), Some(Claim::of(run)));
@@ -151,13 +159,17 @@ impl Scheduler {
                 Demand::of(run).map(Box::new).map_or(Need::Nothing, Need::Runner)
             }
         };
+        self.placed.extend(tracked.holder.map(|_| id));
     }
 
     pub(crate) fn handle_set_aside(&mut self, id: RunId) {
+        self.is_settled = false;
+        self.placed.remove(&id);
         self.runs.insert(id, Tracked { need: Need::Unknown, ..Tracked::default() });
     }
 
     pub(crate) fn handle_settings(&mut self, settings: Arc<Settings>) {
+        self.is_settled &= Arc::ptr_eq(&self.settings, &settings);
         self.settings = settings;
     }
 
@@ -171,6 +183,7 @@ impl Scheduler {
     }
 
     pub(crate) fn handle_gates(&mut self, gates: Gates) {
+        self.is_settled &= self.gates == gates;
         self.gates = gates;
     }
 
@@ -190,15 +203,20 @@ impl Scheduler {
                 && lease.is_renewable(&held.stage, self.clock)
             {
                 (lease.renewed, lease.sent, *holder) = (self.clock, true, Some(incarnation));
+                self.placed.insert(held.id.run);
             }
         }
+        let is_as_before = self.heard().any(|earlier| *earlier == poll);
+        self.is_settled &= is_as_before;
         self.runners.insert(incarnation, Seen { poll, credential, at: self.clock });
         true
     }
 
     /// The coordinator has been able to hear runners for `span` longer.
     pub(crate) fn handle_time(&mut self, span: Duration) {
+        let before = self.heard().count();
         self.clock += span;
+        self.is_settled &= self.heard().count() == before;
         self.runners.retain(|_, seen| self.clock - seen.at <= self.lease);
     }
 
@@ -213,12 +231,14 @@ impl Scheduler {
 
     /// The run's action has been journaled, or has failed.
     pub(crate) fn handle_acted(&mut self, id: RunId) {
+        self.is_settled = false;
         self.runs.entry(id).and_modify(|tracked| tracked.acting = false);
     }
 
     /// Inputs for the kernel. A run gets no other until [`Self::handle_acted`].
     pub(crate) fn poll_actions(&mut self, now: Timestamp) -> Vec<(RunId, Input)> {
-        let mut actions = self.assignments();
+        let mut actions = if self.is_settled { Vec::new() } else { self.assignments() };
+        self.is_settled = actions.is_empty();
         for (&id, tracked) in self.runs.iter_mut().filter(|(_, tracked)| !tracked.acting) {
             let input = match &tracked.need {
                 Need::Lease(lease) if self.clock - lease.renewed > self.lease => {
@@ -269,6 +289,7 @@ impl Scheduler {
     }
 
     fn reserve(&mut self, id: RunId, owner: Person, incarnation: Incarnation) -> Input {
+        self.placed.insert(id);
         self.turns += 1;
         self.served.insert(owner, self.turns);
         self.runs
@@ -286,10 +307,9 @@ impl Scheduler {
         let mut due = Due::default();
         let mut is_news = poll.draining && poll.held.is_empty() && self.busy(runner) == 0;
 
-        for (&run, tracked) in
-            self.runs.iter_mut().filter(|(_, tracked)| tracked.holder == Some(runner))
-        {
-            let Need::Lease(lease) = &mut tracked.need else { continue };
+        for &run in &self.placed {
+            let tracked = self.runs.get_mut(&run).filter(|tracked| tracked.holder == Some(runner));
+            let Some(Tracked { need: Need::Lease(lease), .. }) = tracked else { continue };
             // An incarnation that was forgotten may have been taken up by another credential.
             if !lease.attempt.belongs_to(&poll.offer.name, credential) {
                 continue;
@@ -344,9 +364,10 @@ impl Scheduler {
     }
 
     fn tenants(&self, runner: Incarnation) -> impl Iterator<Item = &Claim> {
-        let is_there =
-            move |tracked: &Tracked| tracked.holder == Some(runner) && tracked.occupies();
-        self.claims().filter(move |(tracked, _)| is_there(tracked)).map(|(_, claim)| claim)
+        let placed = self.placed.iter().filter_map(|run| self.runs.get(run));
+        placed
+            .filter(move |tracked| tracked.holder == Some(runner) && tracked.occupies())
+            .flat_map(|tracked| &tracked.claim)
     }
 
     fn busy(&self, runner: Incarnation) -> usize {

@@ -161,7 +161,8 @@ fn a_run_that_nobody_can_take_says_why_and_blocks_no_other() {
     assert_eq!(fleet.act(), [assign(plain, &arm)]);
     assert_eq!(
         fleet.scheduler.held_up(&fleet.runs[&picky]).unwrap(),
-        "a runner that can take `a`: x86 lacks --label arch=arm64 --secret NPM_TOKEN, arm lacks --secret NPM_TOKEN"
+        "a runner that can take `a`: x86 lacks --label arch=arm64 --secret NPM_TOKEN, arm lacks --secret NPM_TOKEN. \
+         `hexfleet secret set` stores one of your own"
     );
 }
 

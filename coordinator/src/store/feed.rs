@@ -67,7 +67,20 @@ impl Feed {
         // Keeps a failure that comes at once from making a busy loop.
         let pause =
             futures_util::stream::once(sleep(HANDFUL_WAIT / 20)).filter_map(async |()| None);
-        offered.filter_map(async |message| message.ok().map(Offered)).chain(pause)
+        let (store, name) = (self.store.clone(), self.name);
+        let offered = offered.filter_map(move |message| {
+            let store = store.clone();
+            async move {
+                // An operator may have deleted the consumer.
+                if message.is_err()
+                    && let Err(error) = store.feed(name).await
+                {
+                    tracing::debug!("the feed {name}: {error}");
+                }
+                message.ok().map(Offered)
+            }
+        });
+        offered.chain(pause)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU32;
 
-use hexfleet_kernel::{BatchId, BlobId, Cap, CapSetting, Disposition, Person, Timestamp};
+use hexfleet_kernel::{BatchId, BlobId, Cap, CapSetting, Disposition, Person, Plan, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -84,6 +84,8 @@ pub struct BatchView {
     pub state: BatchState,
     /// Why it is paused, or out of budget.
     pub why: Option<String>,
+    /// What its next run waits for, while none of them is running.
+    pub waiting_for: Option<String>,
     pub counts: Counts,
     pub max: Option<NonZeroU32>,
     pub budget: Cap,
@@ -140,6 +142,7 @@ pub struct TaskView {
     pub run_id: Option<String>,
     pub state: TaskState,
     pub disposition: Option<Disposition>,
+    /// Or else its question.
     pub why: Option<String>,
     /// How often it has been started again.
     pub retries: u32,
@@ -160,6 +163,12 @@ pub enum TaskState {
 pub struct TaskPage {
     pub tasks: Vec<TaskView>,
     pub next: Option<u32>,
+}
+
+impl Workload {
+    pub fn plans(&self) -> impl Iterator<Item = &Plan> {
+        self.templates.iter().map(|template| &template.plan)
+    }
 }
 
 impl Counts {

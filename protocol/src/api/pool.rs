@@ -87,6 +87,9 @@ pub enum PoolCommand {
     Set {
         /// Absent for the budget of all who have none of their own.
         person: Option<Person>,
+        /// First forgets the person's own weight and budget.
+        #[serde(default)]
+        reset: bool,
         weight: Option<NonZeroU16>,
         #[serde(default)]
         daily_budget: Vec<CapSetting>,

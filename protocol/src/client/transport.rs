@@ -213,6 +213,9 @@ impl Client {
 
     fn unreachable(&self, error: &reqwest::Error) -> ClientError {
         let (server, cause) = (self.server.clone(), root_cause(error));
+        if cause.contains("invalid HTTP version") {
+            return self.stranger("it may want https://".to_owned());
+        }
         if is_distrust(error) {
             return ClientError::Untrusted(server, cause);
         }

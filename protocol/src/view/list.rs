@@ -113,8 +113,13 @@ impl RunRow {
         if let Some(exact) = rows.clone().find(|row| row.run_id == name) {
             return Ok(exact);
         }
-        let matches: Vec<_> =
+        let mut matches: Vec<_> =
             rows.filter(|row| !name.is_empty() && row.run_id.contains(name)).collect();
+        // A run's whole name would otherwise be of no use beside a longer one.
+        let is_named = |row: &&Self| row.run_id.get("YYYY-MM-DD-".len()..) == Some(name);
+        if matches.iter().any(is_named) {
+            matches.retain(is_named);
+        }
         match matches[..] {
             [] => Err(unknown()),
             [only] => Ok(only),

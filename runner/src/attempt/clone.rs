@@ -4,13 +4,12 @@ use std::time::Instant;
 
 use hexfleet_kernel::{End, Remote};
 use hexfleet_snapshot::{Checkout, Error};
-use hexfleet_telemetry::Phase;
 
 use super::{Attempt, Early, trouble};
 
 impl Attempt<'_> {
     pub(super) async fn clone_repository(&mut self, remote: &Remote) -> Result<(), Early> {
-        let (started, _span) = (Instant::now(), Phase::Execute.begin(self.intent));
+        let started = Instant::now();
         let (host, blobs) =
             (self.host, self.site.blobs().ok_or(Error::NoSnapshot).map_err(failed)?);
         let logins = host.secrets.get(Remote::CREDENTIALS).map(String::as_str);

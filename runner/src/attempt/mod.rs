@@ -22,7 +22,7 @@ use hexfleet_snapshot::remove_tree;
 use tokio::time::Instant;
 
 use crate::executor::{Executor, ExecutorError, Folders};
-use crate::secrets::Secrets;
+use crate::secrets::{Personal, Secrets};
 use crate::spool::Spool;
 use agent::Agent;
 pub use conversation::archive_conversation;
@@ -49,15 +49,13 @@ impl Host {
     }
 
     /// For one attempt, which also has these secrets of its owner's.
-    pub(crate) fn with_personal(
-        &self,
-        personal: BTreeMap<String, String>,
-        intent: &Intent,
-    ) -> Self {
-        let logins = intent.agent().map_or(&[][..], |agent| agent.worker.kind.credentials());
+    pub(crate) fn with_personal(&self, personal: &Personal, intent: &Intent) -> Self {
+        let mut withheld =
+            personal.replaces(intent.agent().map_or(&[], |agent| agent.worker.kind.credentials()));
+        withheld.retain(|login| !intent.sandbox.secrets().iter().any(|named| named == login));
         Self {
             executor: Arc::clone(&self.executor),
-            secrets: self.secrets.with_personal(personal, logins),
+            secrets: self.secrets.with_personal(personal, &withheld),
             project_root: self.project_root.clone(),
             limits: self.limits.clone(),
         }

@@ -16,8 +16,9 @@ use tokio::time::{sleep, timeout};
 
 use super::delivery::BLOB_PATIENCE;
 use super::outbox::{Parked, Staging};
-use super::{RETRY_PAUSE, Runner, WarmSite};
+use super::{Kept, RETRY_PAUSE, Runner, WarmSite};
 use crate::attempt::{Site, Stop, execute};
+use crate::secrets::Personal;
 
 const SHIP_EVERY: Duration = Duration::from_millis(200);
 /// Lets a poll tell of the runner's trouble before the report frees its slot, and spreads a visit's
@@ -85,8 +86,6 @@ impl Runner {
             },
             end = stop.given() => return Ok(Outcome::ended(end)),
         };
-        let own_host = personal.map(|personal| self.host.with_personal(personal.values, &intent));
-        let host = own_host.as_ref().unwrap_or(&self.host);
         tracing::info!("{} {}: starting {:?}", intent.alias, intent.attempt, intent.node.as_str());
 
         let warm = {
@@ -100,14 +99,15 @@ impl Runner {
         let blobs =
             Blobs::new(Staging { api, outbox: FolderStore(self.outbox.blobs(id)) }, BLOB_PATIENCE);
         let mut warm = warm.lock().await;
-        let site = warm.get_or_insert_with(|| {
+        let Kept { site, secrets } = warm.get_or_insert_with(|| {
             let owner = self.host.executor.owner();
-            Site::copy(
-                Workspace::new(self.workspace_dir(id.run), self.cache.clone(), owner),
-                blobs.clone(),
-            )
+            let workspace = Workspace::new(self.workspace_dir(id.run), self.cache.clone(), owner);
+            Kept { site: Site::copy(workspace, blobs.clone()), secrets: Personal::default() }
         });
         site.use_blobs(blobs);
+        secrets.give(personal.values);
+        let own_host = (!secrets.is_empty()).then(|| self.host.with_personal(secrets, &intent));
+        let host = own_host.as_ref().unwrap_or(&self.host);
         let (scratch, output) = (self.outbox.folder(id).join("scratch"), self.outbox.output(id));
         let mut outcome = execute(&intent, host, site, &scratch, &output, stop).await;
         if !self.offer.confined
@@ -130,14 +130,18 @@ async fn fetch_rest(
     api: &Client,
     inline: Option<Intent>,
     has_secrets: bool,
-) -> Result<(Intent, Option<AttemptSecrets>), ClientError> {
+) -> Result<(Intent, AttemptSecrets), ClientError> {
     let intent = match inline {
         Some(intent) => intent,
         None => persistently(|| api.intent()).await?,
     };
     Ok((
         intent,
-        if has_secrets { Some(persistently(|| api.attempt_secrets()).await?) } else { None },
+        if has_secrets {
+            persistently(|| api.attempt_secrets()).await?
+        } else {
+            AttemptSecrets::default()
+        },
     ))
 }
 

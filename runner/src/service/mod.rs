@@ -26,6 +26,7 @@ use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
 use crate::attempt::{Host, Site, Stop};
+use crate::secrets::Personal;
 use health::Health;
 use link::Link;
 use outbox::Outbox;
@@ -84,8 +85,14 @@ struct State {
 struct WarmSite {
     /// The lock keeps a run's next attempt out until a discarded one has gone. It is empty once the
     /// workspace has been removed.
-    site: Arc<tokio::sync::Mutex<Option<Site>>>,
+    site: Arc<tokio::sync::Mutex<Option<Kept>>>,
     last_used: Instant,
+}
+
+/// A run's workspace, and the secrets that may lie in it.
+struct Kept {
+    site: Site,
+    secrets: Personal,
 }
 
 impl Runner {
@@ -200,7 +207,7 @@ impl Runner {
         }
     }
 
-    async fn remove_workspace(&self, run: RunId, site: &mut Option<Site>) {
+    async fn remove_workspace(&self, run: RunId, site: &mut Option<Kept>) {
         *site = None;
         if let Err(error) = discard_tree(&self.workspace_dir(run)).await {
             tracing::warn!("cannot clean up after a run: {error}");

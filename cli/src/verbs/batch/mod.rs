@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use hexfleet_kernel::{BatchId, BlobId, Cap};
+use hexfleet_kernel::{Alias, BatchId, BlobId, Cap};
 use hexfleet_protocol::api::batches::{
     BatchCommand, BatchRequest, BatchState, BatchView, NewBatch, TaskView,
 };
@@ -17,7 +17,7 @@ use uuid::Uuid;
 
 use self::workload::Checked;
 use super::{Context, plan};
-use crate::args::{BatchArgs, BatchLimits, BatchVerb};
+use crate::args::{BatchArgs, BatchLimits, BatchVerb, StartArgs};
 use crate::backend::{insist, patiently};
 use crate::console::{self, BOLD, Text};
 use crate::error::{Exit, Result, refuse};
@@ -46,9 +46,9 @@ pub(super) async fn batch(context: &Context, mut args: BatchArgs) -> Result<Exit
             }
             start(context, checked, path, &args).await?
         }
-        (None, None) if args.retry_failed && !args.start.budget.is_empty() => {
+        (None, None) if args.retry_failed && args.start != StartArgs::default() => {
             return refuse(
-                "a batch's own bounds are frozen; to change --budget, repeat the first command with --retry-failed",
+                "a batch's tasks are frozen; to change --budget or --priority, repeat the first command with --retry-failed",
             );
         }
         (None, None) if args.retry_failed => {
@@ -101,14 +101,17 @@ async fn start(
 ) -> Result<BatchView> {
     let (fleet, digest, mut clones) = (context.fleet()?, checked.digest(), BTreeMap::new());
     fleet.check_may_start().await?;
-    let earlier =
-        if args.retry_failed { Some(latest_of(&fleet.client, &digest).await?) } else { None };
+    let earlier = if args.retry_failed {
+        Some(latest_of(&fleet.client, &digest, args.name.as_deref()).await?)
+    } else {
+        None
+    };
     let submit = async {
         let (work, budget) = (
             checked.furnish(&fleet, &mut clones).await?,
             Cap::default().with(&args.limits.batch_budget),
         );
-        plan::warn_of_unpriced(work.templates.iter().map(|template| &template.plan), budget);
+        plan::warn_of_unpriced(work.plans(), budget);
         if let Some(batch) = earlier {
             return command(
                 &fleet.client,
@@ -141,19 +144,20 @@ async fn start(
     view
 }
 
-async fn latest_of(client: &Client, digest: &BlobId) -> Result<String> {
+async fn latest_of(client: &Client, digest: &BlobId, name: Option<&str>) -> Result<String> {
+    let slug = name.and_then(Alias::slug).unwrap_or_default();
+    let is_it =
+        |batch: &BatchView| batch.digest.as_ref() == Some(digest) && batch.batch_id.contains(&slug);
     let mut query = PageQuery::default();
     loop {
         let page = patiently(|| client.batches(&query)).await?;
-        if let Some(batch) =
-            page.batches.into_iter().find(|batch| batch.digest.as_ref() == Some(digest))
-        {
+        if let Some(batch) = page.batches.into_iter().find(is_it) {
             return Ok(batch.batch_id);
         }
         query.after = page.next;
         if query.after.is_none() {
             return refuse(
-                "you have no batch with these names and prompts; leave out --retry-failed to start one",
+                "you have no batch of these tasks in this order; leave out --retry-failed to start one",
             );
         }
     }

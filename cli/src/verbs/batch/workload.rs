@@ -23,7 +23,7 @@ use crate::verbs::plan;
 
 const CLONES_AT_ONCE: usize = 16;
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 enum Source {
     /// As it is, or else at this commit.
     Checkout(Option<String>),
@@ -56,6 +56,7 @@ impl<'a> Checked<'a> {
         graph: Option<&str>,
         args: &'a StartArgs,
     ) -> Result<Self> {
+        tasks::check_kind(path)?;
         let (file, name) = match path.to_str() {
             Some("-") => {
                 (UserFile::read(std::io::stdin(), "stdin", MAX_FILE_BYTES)?, "stdin".to_owned())
@@ -132,11 +133,13 @@ impl<'a> Checked<'a> {
         self.problems.check()
     }
 
-    /// It is the same if only repositories, refs, graphs or priorities have been corrected.
+    /// Of what each task is and where it works, in order. Its graph and priority may be corrected.
     pub(super) fn digest(&self) -> BlobId {
-        Hasher::of(&to_json(
-            &self.rows.iter().map(|row| (&row.name, &row.prompt)).collect::<Vec<_>>(),
-        ))
+        let tasks = self
+            .tasks
+            .iter()
+            .map(|task| (&task.name, &task.prompt, &self.groups[task.template].source));
+        Hasher::of(&to_json(&tasks.collect::<Vec<_>>()))
     }
 
     /// `clones` gets the clones that were made, which the caller must release in the end.
