@@ -24,7 +24,6 @@ spec:
   cooldownPeriod: {{ include "hexfleet.seconds" .scaleDownAfter }}
   advanced:
     horizontalPodAutoscalerConfig:
-      name: {{ $name }}-runner-{{ $poolName }}
       behavior:
         scaleDown:
           stabilizationWindowSeconds: {{ include "hexfleet.seconds" .scaleDownAfter | min 3600 }}

@@ -101,9 +101,10 @@ spec:
             periodSeconds: 2
             timeoutSeconds: 5
             failureThreshold: 900
-          # These two ask about this node alone: an election elsewhere is no reason to drop it.
+          # These two ask about this node alone. In NATS 2.10 the other checks also need a leader,
+          # so an election would take every node out of the Service.
           readinessProbe:
-            httpGet: { port: monitor, path: "/healthz?js-server-only=true" }
+            httpGet: { port: monitor, path: "/healthz?js-enabled-only=true" }
             periodSeconds: 5
             timeoutSeconds: 5
           livenessProbe:
