@@ -85,6 +85,18 @@ impl Error {
         matches!(self, Self::Client(error) if error.is_transient())
     }
 
+    /// Whether something that a server needs may only be starting too.
+    pub(crate) fn is_absence(&self) -> bool {
+        match self {
+            Self::Runner(RunnerError::Nats(error))
+            | Self::Coordinator(CoordinatorError::Nats(error)) => {
+                matches!(error, NatsError::Unreachable(..))
+            }
+            Self::Coordinator(CoordinatorError::JetStream(..)) => true,
+            other => other.is_transient(),
+        }
+    }
+
     pub(crate) fn doing(self, verb: &'static str, run: &str) -> Self {
         Self::Cannot { verb, run: run.to_owned(), cause: Box::new(self) }
     }

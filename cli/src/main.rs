@@ -23,18 +23,15 @@ use clap::parser::ValueSource;
 
 use args::Args;
 use error::{Error, Exit};
+use hexfleet_runner::{CONTROL_ARGUMENT, SHIM_ARGUMENT};
 
 fn main() -> ExitCode {
     // Before any thread or signal handler exists.
-    let ended = if std::env::args_os()
-        .nth(1)
-        .is_some_and(|first| first == hexfleet_runner::SHIM_ARGUMENT)
-    {
-        hexfleet_runner::run_shim(std::env::args().skip(2))
-            .map(|()| Exit::Success)
-            .map_err(Error::from)
-    } else {
-        run()
+    let part = |ended: std::io::Result<()>| ended.map(|()| Exit::Success).map_err(Error::from);
+    let ended = match std::env::args_os().nth(1).as_ref().and_then(|first| first.to_str()) {
+        Some(SHIM_ARGUMENT) => part(hexfleet_runner::run_shim(std::env::args().skip(2))),
+        Some(CONTROL_ARGUMENT) => part(hexfleet_runner::run_control(std::env::args().nth(2))),
+        _ => run(),
     };
     match ended.and_then(|exit| console::finish().map(|()| exit)) {
         Ok(exit) => exit.into(),

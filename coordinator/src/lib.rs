@@ -61,6 +61,7 @@ pub const MIN_LEASE: Duration = Duration::from_secs(3);
 
 const ELECTION_PATIENCE: Duration = Duration::from_secs(60);
 
+#[derive(Clone)]
 pub struct CoordinatorOptions {
     pub nats: NatsAddress,
     pub listen: SocketAddr,

@@ -6,6 +6,7 @@
 
 mod adapter;
 mod attempt;
+mod control;
 mod executor;
 mod secrets;
 mod service;
@@ -15,11 +16,16 @@ mod spool;
 
 pub use adapter::{Narrator, probe, variables_of};
 pub use attempt::{Host, Site, Stop, archive_conversation, execute};
+pub use control::{CONTROL_ARGUMENT, run_control};
 pub use executor::{
-    DockerExecutor, DockerSettings, Executor, ExecutorError, ProcessExecutor, Proxy,
+    DockerExecutor, DockerSettings, Executor, ExecutorError, KubernetesExecutor,
+    KubernetesSettings, ProcessExecutor, Proxy,
 };
 pub use secrets::Secrets;
 pub use service::{DiskLimits, Runner, RunnerError, RunnerOptions};
 pub use session::Daemon;
 pub use shim::{SHIM_ARGUMENT, run_shim};
 pub use spool::read_output;
+
+/// The shim as a static program. It is empty where there are no containers.
+const SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim"));

@@ -7,6 +7,7 @@ use hexfleet_protocol::api::people::{MIN_SECRET_BYTES, unshareable_login};
 use hexfleet_snapshot::Secret;
 use serde_json::Value;
 
+#[derive(Clone)]
 pub struct Secrets {
     values: BTreeMap<String, String>,
     guarded: Vec<Secret>,

@@ -13,7 +13,7 @@ use crate::shim::SHIM_ARGUMENT;
 use crate::shim::frame::{Launch, Reply, Request};
 
 /// The shim lives in the sandbox, so its replies are not trusted to be small.
-const MAX_REPLY_BYTES: usize = 40 * 1024;
+pub(crate) const MAX_REPLY_BYTES: usize = 40 * 1024;
 
 type Reader = Pin<Box<dyn AsyncRead + Send>>;
 type Writer = Pin<Box<dyn AsyncWrite + Send>>;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use hexfleet_coordinator::{Coordinator, CoordinatorOptions, MIN_LEASE, Tls, Webhook};
 use hexfleet_protocol::nats::NatsAddress;
 
-use super::become_server;
+use super::{Patience, become_server};
 use crate::error::{Error, Result, refuse};
 use crate::login::variable;
 
@@ -29,6 +29,8 @@ pub(crate) struct CoordinatorArgs {
     /// Its private key
     #[arg(long, env = "HEXFLEET_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
+    #[command(flatten)]
+    patience: Patience,
     #[command(flatten)]
     policy: Policy,
 }
@@ -103,7 +105,8 @@ pub(crate) async fn coordinator(args: CoordinatorArgs, ca: Option<&Path>) -> Res
         ..args.policy.options(nats, args.listen, admin_token, ca)?
     };
     let shutdown = become_server()?;
-    let Some(started) = shutdown.run_until_cancelled(Coordinator::start(options)).await else {
+    let start = args.patience.wait(async || Ok(Coordinator::start(options.clone()).await?));
+    let Some(started) = shutdown.run_until_cancelled(start).await else {
         return Ok(());
     };
     let coordinator = started?;

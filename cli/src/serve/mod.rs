@@ -3,12 +3,14 @@
 mod coordinator;
 mod credential;
 mod nats;
+mod pods;
 mod runner;
 mod up;
 
 use std::fs::{DirBuilder, File, TryLockError};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
@@ -23,6 +25,31 @@ pub(crate) use up::{UpArgs, up};
 fn become_server() -> Result<CancellationToken> {
     crate::logging::start_for_server()?;
     Ok(Signals::catch()?.into_shutdown())
+}
+
+#[derive(clap::Args)]
+struct Patience {
+    /// How long to wait at the start for NATS, and a runner for its coordinator, before giving up
+    #[arg(long, env = "HEXFLEET_PATIENCE", value_name = "DURATION", default_value = "0s", value_parser = humantime::parse_duration)]
+    patience: Duration,
+}
+
+impl Patience {
+    /// Tries `start` again for as long as what it needs is merely not there yet.
+    async fn wait<T>(&self, start: impl AsyncFn() -> Result<T>) -> Result<T> {
+        let (began, mut told) = (Instant::now(), String::new());
+        loop {
+            match start().await {
+                Err(error) if error.is_absence() && began.elapsed() < self.patience => {
+                    if std::mem::replace(&mut told, error.to_string()) != told {
+                        tracing::info!("waiting: {error}");
+                    }
+                    tokio::time::sleep(Duration::from_millis(500)).await;
+                }
+                started => return started,
+            }
+        }
+    }
 }
 
 /// A private folder that no other process is using.

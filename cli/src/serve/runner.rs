@@ -9,12 +9,13 @@ use hexfleet_protocol::client::Client;
 use hexfleet_protocol::limits::Limits;
 use hexfleet_protocol::nats::NatsAddress;
 use hexfleet_runner::{
-    DiskLimits, DockerExecutor, DockerSettings, Executor, Host, ProcessExecutor, Proxy, Runner,
-    RunnerOptions, Secrets,
+    DiskLimits, DockerExecutor, DockerSettings, Executor, Host, KubernetesExecutor,
+    ProcessExecutor, Proxy, Runner, RunnerOptions, Secrets,
 };
 
-use super::{OwnFolder, become_server};
-use crate::args::ExecutorKind;
+use super::{OwnFolder, Patience, become_server};
+
+use super::pods::PodArgs;
 use crate::error::{Result, refuse};
 use crate::project::state_folder;
 
@@ -33,6 +34,8 @@ pub(crate) struct RunnerArgs {
     #[arg(long, env = "HEXFLEET_DIR")]
     dir: Option<PathBuf>,
     #[command(flatten)]
+    patience: Patience,
+    #[command(flatten)]
     abilities: Abilities,
 }
 
@@ -42,7 +45,7 @@ pub(super) struct Abilities {
     /// How many attempts a runner holds at once
     #[arg(long, env = "HEXFLEET_SLOTS", value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u16).range(1..=1024))]
     slots: u16,
-    /// `docker` gives each attempt a container. `process` confines nothing
+    /// `docker` gives each attempt a container, and `kubernetes` a pod. `process` confines nothing
     #[arg(long, env = "HEXFLEET_EXECUTOR", default_value = "docker")]
     executor: ExecutorKind,
     /// The image for runs that set no `sandbox.image`
@@ -87,6 +90,15 @@ pub(super) struct Abilities {
     /// After SIGTERM, how long attempts may take to finish before they are handed back
     #[arg(long, env = "HEXFLEET_GRACE", value_name = "DURATION", default_value = "0s", value_parser = humantime::parse_duration)]
     grace: Duration,
+    #[command(flatten)]
+    pods: PodArgs,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, PartialEq, Eq)]
+enum ExecutorKind {
+    Docker,
+    Kubernetes,
+    Process,
 }
 
 fn parse_size(text: &str) -> Result<u64, &'static str> {
@@ -127,6 +139,9 @@ impl Abilities {
                 "the process executor cannot enforce --max-cpus, --max-memory, --allow-image or --proxy; use --executor docker",
             );
         }
+        if self.network.is_some() && self.executor == ExecutorKind::Kubernetes {
+            return refuse("--network is Docker's; for pods, use NetworkPolicies");
+        }
         secrets
             .unguarded()
             .for_each(|name| tracing::warn!("the secret {name} is too short to be masked"));
@@ -135,15 +150,15 @@ impl Abilities {
             (ExecutorKind::Process, _) => tracing::warn!(
                 "the process executor confines nothing: attempts can do all that this user can"
             ),
-            (ExecutorKind::Docker, None) => {
+            (_, None) => {
                 tracing::warn!("with no --image, only runs that set `sandbox.image` are taken")
             }
-            (ExecutorKind::Docker, Some(_)) => {}
+            (_, Some(_)) => {}
         }
         Ok(())
     }
 
-    pub(super) async fn host(&self, dir: &Path) -> Result<Host> {
+    pub(super) async fn host(&self, name: &RunnerName, dir: &Path) -> Result<Host> {
         let proxy = self
             .proxy
             .as_deref()
@@ -164,6 +179,11 @@ impl Abilities {
         let executor: Arc<dyn Executor> = match self.executor {
             ExecutorKind::Process => {
                 Arc::new(ProcessExecutor::for_runner(dir, self.secret.clone()))
+            }
+            ExecutorKind::Kubernetes => {
+                let settings =
+                    self.pods.settings(name.clone(), self.image.clone(), proxy, limits.clone())?;
+                Arc::new(KubernetesExecutor::connect(settings).await?)
             }
             ExecutorKind::Docker => {
                 let (image, network) = (self.image.clone(), self.network.clone());
@@ -231,16 +251,18 @@ pub(crate) async fn runner(
     )?)?;
 
     let start = async {
-        let host = args.abilities.host(&dir.path).await?;
-        let runner = Runner::connect(args.abilities.options(
-            name.clone(),
-            dir.path.clone(),
-            host,
-            nats,
-            api.clone(),
-        ))
-        .await?;
-        find_coordinator(&api).await.map(|()| runner)
+        let host = args.abilities.host(&name, &dir.path).await?;
+        let options = || {
+            args.abilities.options(
+                name.clone(),
+                dir.path.clone(),
+                host.clone(),
+                nats.clone(),
+                api.clone(),
+            )
+        };
+        let runner = args.patience.wait(async || Ok(Runner::connect(options()).await?)).await?;
+        args.patience.wait(async || find_coordinator(&api).await).await.map(|()| runner)
     };
     let Some(runner) = shutdown.run_until_cancelled(start).await.transpose()? else {
         return Ok(());

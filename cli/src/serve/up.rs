@@ -89,7 +89,7 @@ async fn seats(args: &UpArgs, dir: &Path) -> Result<Vec<Seat>> {
     for number in 1..=args.runners {
         let name: RunnerName = format!("runner-{number}").parse().expect("a valid name");
         let folder = OwnFolder::claim(&dir.join(name.as_str()))?;
-        seats.push(Seat { host: args.abilities.host(&folder.path).await?, name, folder });
+        seats.push(Seat { host: args.abilities.host(&name, &folder.path).await?, name, folder });
     }
     Ok(seats)
 }

@@ -23,6 +23,9 @@ pub struct Service {
     #[serde(default, deserialize_with = "or_empty")]
     #[schemars(with = "Vec<Word>")]
     pub command: Vec<String>,
+    /// A uid, in place of the image's own user. Kubernetes runs no service as root.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<u32>,
     /// Run in the service's container until it passes. Only then does the attempt begin.
     #[serde(default, deserialize_with = "or_empty")]
     #[schemars(with = "Vec<Word>")]

@@ -35,6 +35,7 @@ pub use stop::Stop;
 use tracing::Span;
 
 /// What a machine brings to every attempt.
+#[derive(Clone)]
 pub struct Host {
     pub executor: Arc<dyn Executor>,
     pub secrets: Secrets,

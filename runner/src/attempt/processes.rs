@@ -73,7 +73,7 @@ impl<'a> Processes<'a> {
         stop: &'a Stop,
     ) -> Self {
         let cwd = opened.workspace.join(prefix).components().collect();
-        let env = opened.env.iter().cloned().chain(env).collect();
+
         Self { opened, cwd, env, spool, secrets, stop, deadline: Instant::now(), started: 0 }
     }
 
@@ -82,13 +82,15 @@ impl<'a> Processes<'a> {
         self.opened.scratch.join(name).to_string_lossy().into_owned()
     }
 
-    /// Waits for the services that the sandbox has started.
+    /// Waits for the sandbox itself, and for its services.
     pub(super) async fn await_sandbox(&mut self) -> Result<(), Early> {
-        tokio::select! {
+        let way_out = tokio::select! {
             biased;
-            end = self.stop.given() => Err(end),
-            ready = self.opened.sandbox.ready() => Ok(ready?),
-        }
+            end = self.stop.given() => return Err(end),
+            ready = self.opened.sandbox.ready() => ready?,
+        };
+        self.env = way_out.into_iter().chain(std::mem::take(&mut self.env)).collect();
+        Ok(())
     }
 
     /// Bounds all that is run from now on.

@@ -1,17 +1,35 @@
 //! Sandboxes. An executor makes one for each attempt, with a shim in it.
 
 mod docker;
+mod kubernetes;
 mod process;
+mod proxy;
+mod sidecar;
 
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
-use hexfleet_kernel::Intent;
+use hexfleet_kernel::{Cpus, Intent, Memory};
+use hexfleet_protocol::limits::Limits;
 use hexfleet_snapshot::Owner;
 
 use crate::session::Session;
-pub use docker::{DockerExecutor, DockerSettings, Proxy};
+pub use docker::{DockerExecutor, DockerSettings};
+pub use kubernetes::{KubernetesExecutor, KubernetesSettings};
 pub use process::ProcessExecutor;
+pub use proxy::Proxy;
+
+// Where things are in a container.
+const WORKSPACE: &str = "/workspace";
+const HOME: &str = "/hexfleet/home";
+const SHIM_PATH: &str = "/hexfleet/shim";
+const EGRESS: &str = "/hexfleet/egress";
+/// By convention it belongs to nobody on the host.
+const UNPRIVILEGED: Owner = Owner { uid: 65532, gid: 65532 };
+const DEFAULT_MEMORY: Memory = Memory { bytes: 4 << 30 };
+const DEFAULT_CPUS: Cpus = Cpus { thousandths: 2000 };
+
+type Variables = Vec<(String, String)>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ExecutorError {
@@ -43,8 +61,6 @@ pub struct Opened {
     pub(crate) scratch: PathBuf,
     /// Where programs have to be installed, such as "in the image debian".
     pub(crate) whereabouts: String,
-    /// What its processes need, to find their way out.
-    pub(crate) env: Vec<(String, String)>,
 }
 
 #[derive(Default)]
@@ -87,12 +103,44 @@ pub trait Executor: Send + Sync {
 
 #[async_trait]
 pub(crate) trait Sandbox: Send {
-    /// Waits for what was started beside the attempt. It may be cancelled at any point.
-    async fn ready(&mut self) -> Result<(), ExecutorError> {
-        Ok(())
+    /// Waits until processes can start, and gives the variables by which they find their way out.
+    /// It may be cancelled at any point.
+    async fn ready(&mut self) -> Result<Variables, ExecutorError> {
+        Ok(Variables::new())
     }
 
     /// Call this once the session is dropped. On success no process is left, the folders hold what
     /// the attempt made of them, and the sandbox is gone.
     async fn close(self: Box<Self>) -> Result<Closed, ExecutorError>;
+}
+
+/// The most that each container of an attempt may use.
+fn resources(intent: &Intent, limits: &Limits) -> (Cpus, Memory) {
+    let (cpus, memory) = (
+        intent.sandbox.cpus.unwrap_or(DEFAULT_CPUS),
+        intent.sandbox.memory.unwrap_or(DEFAULT_MEMORY),
+    );
+    (cpus.min(limits.max_cpus.unwrap_or(cpus)), memory.min(limits.max_memory.unwrap_or(memory)))
+}
+
+fn image_for<'a>(
+    intent: &'a Intent,
+    executor: &'a impl Executor,
+) -> Result<&'a str, ExecutorError> {
+    let missing = || {
+        ExecutorError::Refused("no image is named; set `sandbox.image`, or give --image".to_owned())
+    };
+    intent.sandbox.image.as_deref().or(executor.default_image()).ok_or_else(missing)
+}
+
+fn memory_kill(limit: Memory) -> String {
+    format!(
+        "a process was killed at the memory limit of {}m; raise `sandbox.memory`",
+        limit.bytes >> 20
+    )
+}
+
+/// The argv that runs the shim in another mode.
+fn shim(mode: &str, arguments: &[String]) -> Vec<String> {
+    [&[SHIM_PATH.to_owned(), mode.to_owned()], arguments].concat()
 }

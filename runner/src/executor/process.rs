@@ -64,7 +64,6 @@ impl Executor for ProcessExecutor {
             workspace: folders.workspace.to_owned(),
             scratch: folders.scratch.to_owned(),
             whereabouts: "on the machine where attempts run".to_owned(),
-            env: Vec::new(),
         })
     }
 }

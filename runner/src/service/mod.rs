@@ -33,6 +33,7 @@ use outbox::Outbox;
 
 pub use disk::DiskLimits;
 
+const ALIVE: &str = "alive";
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 /// How long a runner that is shutting down tries to hand its attempts back.
 const HAND_BACK_BOUND: Duration = Duration::from_secs(60);
@@ -99,6 +100,7 @@ impl Runner {
     pub async fn connect(options: RunnerOptions) -> Result<Arc<Self>, RunnerError> {
         let RunnerOptions { name, slots, labels, dir, disk, grace, nats, api, host } = options;
         let link = Link::connect(&nats, &name).await?;
+        let _ = std::fs::remove_file(dir.join(ALIVE));
         // Nothing is known of what they hold.
         discard_tree(&dir.join("workspaces")).await?;
         let offer = Offer {
@@ -175,6 +177,8 @@ impl Runner {
                 trouble: state.health.trouble(Instant::now()),
             }
         };
+        // For a container's health check, since a runner listens on no port.
+        let _ = std::fs::File::create(self.dir.join(ALIVE));
         let orders = self.link.poll(&poll).await;
         match &orders {
             Some(orders) => self.obey(orders),

@@ -2,6 +2,7 @@
 //!
 //! The sandbox has only a loopback interface. There [`relay`] passes each connection on to a Unix
 //! socket, and behind that, in another container, [`serve_proxy`] connects to the listed hosts.
+//! On Kubernetes both are in a pod of their own, which is all that the attempt's pod can reach.
 
 use std::collections::BTreeSet;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -18,12 +19,14 @@ pub(crate) const DENIED: &str = "denied ";
 /// A proxy of the team's own, as `host:port`, and the header line that it wants, if any.
 pub(crate) const UPSTREAM: &str = "UPSTREAM";
 pub(crate) const UPSTREAM_HEADER: &str = "UPSTREAM_HEADER";
+/// If this is set, a request must have it as one of its lines.
+pub(crate) const LOGIN_HEADER: &str = "LOGIN_HEADER";
 const MAX_HEAD_BYTES: u64 = 64 * 1024;
 const MAX_TOLD: usize = 50;
 
 /// Listens before it returns, so that no process can be too early.
 pub(super) fn relay() -> io::Result<()> {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, PROXY_PORT))?;
+    let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, PROXY_PORT))?;
     thread::spawn(move || {
         for inside in listener.incoming().flatten() {
             let _ = thread::Builder::new().spawn(move || {
@@ -85,6 +88,13 @@ impl Proxy {
         else {
             return refuse(client, "400 Bad Request", "this proxy takes CONNECT, and http:// URLs");
         };
+        if env::var(LOGIN_HEADER)
+            .is_ok_and(|wanted| !head.iter().any(|line| line.eq_ignore_ascii_case(&wanted)))
+        {
+            let status =
+                "407 Proxy Authentication Required\r\nProxy-Authenticate: Basic realm=\"hexfleet\"";
+            return refuse(client, status, "use the login in HTTPS_PROXY");
+        }
         if !self.allowed.iter().any(|pattern| covers(pattern, &host, port)) {
             self.tell(format!("{host}:{port}"));
             return refuse(client, "403 Forbidden", &format!("{host} is not in `sandbox.network`"));

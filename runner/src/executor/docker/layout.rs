@@ -9,24 +9,23 @@ use async_trait::async_trait;
 use bollard::models::{
     ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType,
 };
-use hexfleet_kernel::{Intent, Network, Service};
+use futures_util::future::try_join_all;
+use hexfleet_kernel::{Intent, Memory, Network, Service};
 use hexfleet_snapshot::Owner;
 use tempfile::TempDir;
 
 use super::container::Container;
-use super::sidecar::{Program, Sidecar};
-use super::{DockerExecutor, OWNER_LABEL, SHIM_PATH, proxy, unreachable};
-use crate::executor::{Closed, Executor, ExecutorError, Folders, Opened, Sandbox};
+use super::{DockerExecutor, OWNER_LABEL, unreachable};
+use crate::executor::sidecar::{Program, Sidecar};
+use crate::executor::{
+    Closed, EGRESS, Executor, ExecutorError, Folders, HOME, Opened, SHIM_PATH, Sandbox, Variables,
+    WORKSPACE, memory_kill, proxy, resources, shim,
+};
 use crate::shim::frame::Launch;
 use crate::shim::modes;
-use crate::shim::network::{DENIED, PROXY_PORT};
+use crate::shim::network::PROXY_PORT;
 
-const WORKSPACE: &str = "/workspace";
-const HOME: &str = "/hexfleet/home";
-const EGRESS: &str = "/hexfleet/egress";
 const LOOPBACK: &str = "127.0.0.1";
-const DEFAULT_MEMORY: u64 = 4 << 30;
-const DEFAULT_MILLI_CPUS: u32 = 2000;
 const MAX_PROCESSES: i64 = 4096;
 /// Images of servers start as root, hand their files to a user, and become that one.
 const SERVICE_CAPABILITIES: [&str; 6] =
@@ -41,10 +40,11 @@ struct Link {
 
 struct Containers {
     attempt: Container,
-    services: Vec<Sidecar>,
+    services: Vec<(Container, Sidecar)>,
     /// With the folder of its socket.
-    proxy: Option<(Sidecar, TempDir)>,
-    memory_limit: u64,
+    proxy: Option<(Container, Sidecar, TempDir)>,
+    way_out: Variables,
+    memory: Memory,
 }
 
 impl DockerExecutor {
@@ -63,40 +63,33 @@ impl DockerExecutor {
         self.mount(&mut body, folders.workspace, WORKSPACE, false);
         self.mount(&mut body, folders.scratch, HOME, false);
 
-        let mut direct = vec!["localhost", LOOPBACK];
-        direct.extend(intent.sandbox.services().map(|(name, _)| name));
-        let (proxy, way_out) = match intent.sandbox.network() {
-            Network::Open => {
-                (None, self.settings.proxy.as_ref().map(|proxy| proxy.url().to_owned()))
-            }
-            Network::None => (None, None),
-            Network::Hosts(hosts) => {
-                let (proxy, folder) = self.start_proxy(intent, image, hosts).await?;
-                self.mount(&mut body, folder.path(), EGRESS, true);
-                body.cmd = Some(vec![modes::RELAY.to_owned()]);
-                direct
-                    .retain(|&name| !hosts.iter().any(|host| host.split(':').next() == Some(name)));
-                (Some((proxy, folder)), Some(format!("http://{LOOPBACK}:{PROXY_PORT}")))
-            }
+        let (proxy, way_out) = if let Network::Hosts(hosts) = intent.sandbox.network() {
+            let proxy = self.start_proxy(intent, image, hosts).await?;
+            self.mount(&mut body, proxy.2.path(), EGRESS, true);
+            body.cmd = Some(vec![modes::RELAY.to_owned()]);
+            (
+                Some(proxy),
+                proxy::variables(&format!("http://{LOOPBACK}:{PROXY_PORT}"), &intent.sandbox),
+            )
+        } else {
+            (None, proxy::unlisted_variables(self.settings.proxy.as_ref(), &intent.sandbox))
         };
         let (attempt, session) = Container::run(&self.docker, body).await?;
+        let (_, memory) = resources(intent, &self.settings.limits);
         Ok(Opened {
             session,
-            sandbox: Box::new(Containers {
-                attempt,
-                services,
-                proxy,
-                memory_limit: self.memory_limit(intent),
-            }),
+            sandbox: Box::new(Containers { attempt, services, proxy, way_out, memory }),
             workspace: WORKSPACE.into(),
             scratch: HOME.into(),
             whereabouts: format!("in the image {image}"),
-            env: way_out.map(|url| proxy::variables(&url, &direct)).unwrap_or_default(),
         })
     }
 
     /// Also returns the link that the attempt needs.
-    async fn start_services(&self, intent: &Intent) -> Result<(Vec<Sidecar>, Link), ExecutorError> {
+    async fn start_services(
+        &self,
+        intent: &Intent,
+    ) -> Result<(Vec<(Container, Sidecar)>, Link), ExecutorError> {
         let mode = match intent.sandbox.network() {
             Network::Open => self.settings.network.clone(),
             Network::None | Network::Hosts(_) => Some("none".to_owned()),
@@ -108,16 +101,15 @@ impl DockerExecutor {
         let is_on_host = mode.as_deref() == Some("host");
         let mut link =
             Link { mode: mode.clone().filter(|_| !is_on_host), hosts: names_at(LOOPBACK) };
-        let mut services = Vec::<Sidecar>::new();
+        let mut services = Vec::new();
         for (name, service) in intent.sandbox.services() {
             services.push(self.start_service(intent, name, service, link).await?);
-            link =
-                Link { mode: Some(format!("container:{}", services[0].container.id)), hosts: None };
+            link = Link { mode: Some(format!("container:{}", services[0].0.id)), hosts: None };
         }
         let link = match services.first() {
             None => Link { mode, hosts: None },
-            Some(first) if is_on_host => {
-                Link { mode, hosts: first.container.address().await?.as_deref().and_then(names_at) }
+            Some((first, _)) if is_on_host => {
+                Link { mode, hosts: first.address().await?.as_deref().and_then(names_at) }
             }
             Some(_) => link,
         };
@@ -130,7 +122,7 @@ impl DockerExecutor {
         name: &str,
         service: &Service,
         link: Link,
-    ) -> Result<Sidecar, ExecutorError> {
+    ) -> Result<(Container, Sidecar), ExecutorError> {
         let image = self
             .docker
             .inspect_image(&service.image)
@@ -164,7 +156,9 @@ impl DockerExecutor {
         let mut body = self.body(intent, &service.image, link);
         body.host_config.get_or_insert_default().cap_add =
             Some(SERVICE_CAPABILITIES.map(str::to_owned).into());
-        Ok(Sidecar::start(Container::run(&self.docker, body).await?, program))
+        body.user = service.user.map(|uid| uid.to_string());
+        let (container, session) = Container::run(&self.docker, body).await?;
+        Ok((container, Sidecar::start(session, program)))
     }
 
     /// It needs only the shim, so any image does.
@@ -173,26 +167,19 @@ impl DockerExecutor {
         intent: &Intent,
         image: &str,
         hosts: &[String],
-    ) -> Result<(Sidecar, TempDir), ExecutorError> {
+    ) -> Result<(Container, Sidecar, TempDir), ExecutorError> {
         let trouble = |error: std::io::Error| ExecutorError::Trouble(error.to_string());
         let folder = TempDir::with_prefix_in("egress-", &self.dir).map_err(trouble)?;
         self.attempts_user().give(folder.path()).await.map_err(trouble)?;
         let link = Link { mode: self.settings.network.clone(), hosts: None };
         let mut body = self.unprivileged(self.body(intent, image, link));
         self.mount(&mut body, folder.path(), EGRESS, false);
-        let env = self.settings.proxy.iter().flat_map(proxy::Proxy::as_upstream).collect();
-        let program = Program {
-            called: "the proxy for `sandbox.network`".to_owned(),
-            main: Launch {
-                argv: shim(modes::PROXY, hosts),
-                env,
-                cwd: "/".to_owned(),
-                stdin: String::new(),
-            },
-            probe: shim(modes::AWAIT_PROXY, &[]),
-            hint: Vec::new(),
-        };
-        Ok((Sidecar::start(Container::run(&self.docker, body).await?, program), folder))
+        let (container, session) = Container::run(&self.docker, body).await?;
+        Ok((
+            container,
+            Sidecar::start(session, proxy::program(hosts, self.settings.proxy.as_ref(), None)),
+            folder,
+        ))
     }
 
     fn attempts_user(&self) -> Owner {
@@ -203,11 +190,6 @@ impl DockerExecutor {
     fn unprivileged(&self, body: ContainerCreateBody) -> ContainerCreateBody {
         let Owner { uid, gid } = self.attempts_user();
         ContainerCreateBody { user: Some(format!("{uid}:{gid}")), ..body }
-    }
-
-    fn memory_limit(&self, intent: &Intent) -> u64 {
-        let wanted = intent.sandbox.memory.map_or(DEFAULT_MEMORY, |memory| memory.bytes);
-        self.settings.limits.max_memory.map_or(wanted, |max| wanted.min(max.bytes))
     }
 
     fn mount(&self, body: &mut ContainerCreateBody, source: &Path, target: &str, read_only: bool) {
@@ -251,10 +233,8 @@ impl DockerExecutor {
     }
 
     fn host_config(&self, intent: &Intent, link: Link) -> HostConfig {
-        let memory = self.memory_limit(intent).try_into().ok();
-        let wanted = intent.sandbox.cpus.map_or(DEFAULT_MILLI_CPUS, |cpus| cpus.thousandths);
-        let milli_cpus =
-            self.settings.limits.max_cpus.map_or(wanted, |max| wanted.min(max.thousandths));
+        let (cpus, memory) = resources(intent, &self.settings.limits);
+        let memory = memory.bytes.try_into().ok();
         HostConfig {
             tmpfs: Some(HashMap::from([("/tmp".to_owned(), "rw,exec,mode=1777".to_owned())])),
             network_mode: link.mode,
@@ -267,7 +247,7 @@ impl DockerExecutor {
             memory,
             memory_swap: memory,
             // Docker refuses more CPUs than the machine has.
-            nano_cpus: Some(i64::from(milli_cpus).min(self.host_cpus * 1000) * 1_000_000),
+            nano_cpus: Some(i64::from(cpus.thousandths).min(self.host_cpus * 1000) * 1_000_000),
             pids_limit: Some(MAX_PROCESSES),
             auto_remove: Some(true),
             // The shim's stdout is not masked yet, and must not reach the daemon's disk.
@@ -277,45 +257,35 @@ impl DockerExecutor {
     }
 }
 
-fn shim(mode: &str, arguments: &[String]) -> Vec<String> {
-    [&[SHIM_PATH.to_owned(), mode.to_owned()], arguments].concat()
-}
-
 #[async_trait]
 impl Sandbox for Containers {
-    async fn ready(&mut self) -> Result<(), ExecutorError> {
-        let sidecars = self.services.iter_mut().chain(self.proxy.as_mut().map(|(proxy, _)| proxy));
-        futures_util::future::try_join_all(sidecars.map(Sidecar::ready)).await.map(drop)
+    async fn ready(&mut self) -> Result<Variables, ExecutorError> {
+        let services = self.services.iter_mut().map(|(_, service)| service);
+        try_join_all(
+            services.chain(self.proxy.as_mut().map(|(_, proxy, _)| proxy)).map(Sidecar::ready),
+        )
+        .await?;
+        Ok(self.way_out.clone())
     }
 
     async fn close(self: Box<Self>) -> Result<Closed, ExecutorError> {
-        let Self { attempt, mut services, proxy, memory_limit } = *self;
+        let Self { attempt, services, proxy, memory, .. } = &*self;
         attempt.close().await?;
-        let mut notes: Vec<_> = services
+        let ended = services
             .iter()
-            .filter(|service| service.was_ready())
-            .filter_map(Sidecar::trouble)
-            .collect();
-        let (proxy, _folder) = proxy.unzip();
-        if let Some(proxy) = proxy {
-            let output = proxy.output();
-            let denied = output
-                .lines()
-                .filter_map(|line| line.strip_prefix(DENIED))
-                .collect::<Vec<_>>()
-                .join(", ");
-            notes
-                .extend((!denied.is_empty()).then(|| format!("`sandbox.network` denied {denied}")));
-            services.push(proxy);
-        }
-        futures_util::future::try_join_all(services.into_iter().map(Sidecar::remove)).await?;
-
-        let remark = || {
-            format!(
-                "a process was killed at the memory limit of {}m; raise `sandbox.memory`",
-                memory_limit >> 20
-            )
-        };
-        Ok(Closed { out_of_memory: attempt.ran_out_of_memory().await.then(remark), notes })
+            .filter(|(_, service)| service.was_ready())
+            .filter_map(|(_, service)| service.trouble());
+        let notes =
+            ended.chain(proxy.as_ref().and_then(|(_, proxy, _)| proxy::denials(proxy))).collect();
+        // Nothing in them is kept, so they get no time to shut down.
+        let beside = services
+            .iter()
+            .map(|(container, _)| container)
+            .chain(proxy.as_ref().map(|(container, ..)| container));
+        try_join_all(beside.map(Container::remove)).await.map_err(unreachable)?;
+        Ok(Closed {
+            out_of_memory: attempt.ran_out_of_memory().await.then(|| memory_kill(*memory)),
+            notes,
+        })
     }
 }

@@ -3,9 +3,8 @@
 mod container;
 mod images;
 mod layout;
-mod proxy;
+
 mod sibling;
-mod sidecar;
 
 use std::collections::HashMap;
 use std::fs::Permissions;
@@ -25,16 +24,13 @@ use hexfleet_protocol::root_cause;
 use hexfleet_snapshot::Owner;
 
 use self::container::Container;
-pub use self::proxy::Proxy;
-use super::{Executor, ExecutorError, Folders, Opened};
 
-const SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim"));
-const SHIM_PATH: &str = "/hexfleet/shim";
+use super::{Executor, ExecutorError, Folders, Opened, Proxy, UNPRIVILEGED, image_for};
+use crate::SHIM;
+
 /// Tells one runner's containers from those of others on the same daemon.
 const OWNER_LABEL: &str = "hexfleet.dir";
 const CHECK_BOUND: Duration = Duration::from_secs(10);
-/// For a runner that is root. By convention it belongs to nobody on the host.
-const UNPRIVILEGED: Owner = Owner { uid: 65532, gid: 65532 };
 
 #[derive(Clone, Default)]
 pub struct DockerSettings {
@@ -102,15 +98,6 @@ impl DockerExecutor {
         }
         Ok(())
     }
-
-    fn image_for<'a>(&'a self, intent: &'a Intent) -> Result<&'a str, ExecutorError> {
-        let missing = || {
-            ExecutorError::Refused(
-                "no image is named; set `sandbox.image`, or give --image".to_owned(),
-            )
-        };
-        intent.sandbox.image.as_deref().or(self.default_image()).ok_or_else(missing)
-    }
 }
 
 #[async_trait]
@@ -145,7 +132,7 @@ impl Executor for DockerExecutor {
     async fn prepare(&self, intent: &Intent) -> Result<(), ExecutorError> {
         // The runner's own choice of image is not the run's mistake.
         if intent.sandbox.image.is_none() {
-            let pulled = self.ensure_image(self.image_for(intent)?).await;
+            let pulled = self.ensure_image(image_for(intent, self)?).await;
             pulled.map_err(|error| ExecutorError::Trouble(error.to_string()))?;
         }
         for image in intent.sandbox.images() {
@@ -155,7 +142,7 @@ impl Executor for DockerExecutor {
     }
 
     async fn open(&self, intent: &Intent, folders: Folders<'_>) -> Result<Opened, ExecutorError> {
-        self.lay_out(intent, self.image_for(intent)?, folders).await
+        self.lay_out(intent, image_for(intent, self)?, folders).await
     }
 }
 

@@ -1,4 +1,4 @@
-//! A container beside an attempt: a service, or the proxy. Its shim ends it if the runner dies.
+//! A program beside an attempt, under a shim of its own: a service, or the proxy.
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -8,7 +8,6 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::container::Container;
 use crate::executor::ExecutorError;
 use crate::session::Session;
 use crate::shim::frame::{Launch, Reply, Request};
@@ -33,10 +32,9 @@ pub(super) struct Program {
 }
 
 pub(super) struct Sidecar {
-    pub(super) container: Container,
     called: String,
     state: watch::Receiver<State>,
-    attending: AbortOnDropHandle<()>,
+    _attending: AbortOnDropHandle<()>,
 }
 
 #[derive(Default)]
@@ -49,13 +47,13 @@ struct State {
 }
 
 impl Sidecar {
-    pub(super) fn start((container, session): (Container, Session), program: Program) -> Self {
+    pub(super) fn start(session: Session, program: Program) -> Self {
         let (told, state) = watch::channel(State::default());
         let called = program.called.clone();
         let attending = AbortOnDropHandle::new(tokio::spawn(
             Attendant { session, told, probes: 0 }.attend(program),
         ));
-        Self { container, called, state, attending }
+        Self { called, state, _attending: attending }
     }
 
     pub(super) async fn ready(&mut self) -> Result<(), ExecutorError> {
@@ -78,12 +76,6 @@ impl Sidecar {
 
     pub(super) fn output(&self) -> String {
         self.state.borrow().tail.clone()
-    }
-
-    /// Nothing in it is kept, so it gets no time to shut down.
-    pub(super) async fn remove(self) -> Result<(), ExecutorError> {
-        drop(self.attending);
-        self.container.remove().await.map_err(super::unreachable)
     }
 }
 

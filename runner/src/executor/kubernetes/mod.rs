@@ -1,0 +1,224 @@
+//! Runs each attempt in a fresh pod. It needs no privilege, and shares no disk with the runner.
+
+mod pod;
+mod spec;
+mod status;
+mod stream;
+
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use hexfleet_kernel::{Intent, Memory, Network, RunnerName};
+use hexfleet_protocol::limits::Limits;
+use hexfleet_protocol::root_cause;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{Api, ListParams};
+use parking_lot::Mutex;
+use serde_json::Value;
+use tempfile::TempDir;
+use uuid::Uuid;
+
+use self::pod::{Started, delete};
+use super::sidecar::{Program, Sidecar};
+use super::{
+    Closed, Executor, ExecutorError, Folders, HOME, Opened, Proxy, Sandbox, Variables, WORKSPACE,
+    image_for, memory_kill, proxy, resources,
+};
+use crate::session::Session;
+use crate::shim::network::PROXY_PORT;
+
+const CHECK_EVERY: Duration = Duration::from_secs(15);
+const CALL_BOUND: Duration = Duration::from_secs(15);
+
+pub struct KubernetesSettings {
+    /// Tells this runner's pods from others'.
+    pub runner: RunnerName,
+    /// For runs that name none.
+    pub image: Option<String>,
+    /// The runner's own.
+    pub control_image: String,
+    /// A part of a pod, on which every one is based.
+    pub template: Value,
+    /// The name and UID of the runner's own pod. Its pods are deleted with that.
+    pub owner: Option<(String, String)>,
+    /// How long a pod may wait for a node, or for room in a quota.
+    pub schedule_timeout: Duration,
+    pub proxy: Option<Proxy>,
+    pub limits: Limits,
+}
+
+pub struct KubernetesExecutor {
+    pods: Api<Pod>,
+    settings: KubernetesSettings,
+    last_answered: Mutex<Instant>,
+}
+
+impl KubernetesExecutor {
+    /// It uses the service account, or else the current kubeconfig, and that one's namespace. Pods
+    /// that an earlier runner of this name left behind are deleted.
+    pub async fn connect(settings: KubernetesSettings) -> Result<Self, ExecutorError> {
+        let pods = Api::default_namespaced(kube::Client::try_default().await.map_err(unreachable)?);
+        let executor = Self { pods, settings, last_answered: Mutex::new(Instant::now()) };
+        for name in executor.own_pods().await? {
+            delete(&executor.pods, &name).await?;
+        }
+        Ok(executor)
+    }
+
+    async fn own_pods(&self) -> Result<Vec<String>, ExecutorError> {
+        let own = ListParams::default().labels(&format!(
+            "{}={}",
+            spec::RUNNER_LABEL,
+            spec::runner_label(&self.settings)
+        ));
+        let listed = call(self.pods.list(&own)).await.map_err(unreachable)?;
+        Ok(listed.items.into_iter().filter_map(|pod| pod.metadata.name).collect())
+    }
+
+    fn start(&self, pod: Value, folders: Folders<'_>) -> Result<(Started, Session), ExecutorError> {
+        let wrong = |error| {
+            ExecutorError::Trouble(format!("--pod-template is not a part of a pod: {error}"))
+        };
+        let pod = serde_json::from_value(pod).map_err(wrong)?;
+        Ok(Started::start(self.pods.clone(), pod, folders, self.settings.schedule_timeout))
+    }
+
+    fn start_proxy(&self, intent: &Intent, hosts: &[String]) -> Result<ProxyPod, ExecutorError> {
+        let empty =
+            tempfile::tempdir().map_err(|error| ExecutorError::Trouble(error.to_string()))?;
+        let folders = Folders { workspace: empty.path(), scratch: empty.path() };
+        let (pod, session) = self.start(spec::proxy_pod(intent, &self.settings), folders)?;
+        // Every closed pod can reach every proxy's.
+        let login = format!("attempt:{}", Uuid::new_v4().simple());
+        let program = proxy::program(hosts, self.settings.proxy.as_ref(), Some(&login));
+        Ok(ProxyPod {
+            pod,
+            login,
+            unstarted: Some((session, program)),
+            sidecar: None,
+            _empty: empty,
+        })
+    }
+}
+
+#[async_trait]
+impl Executor for KubernetesExecutor {
+    fn name(&self) -> &'static str {
+        "kubernetes"
+    }
+
+    fn confines(&self) -> bool {
+        true
+    }
+
+    fn default_image(&self) -> Option<&str> {
+        self.settings.image.as_deref()
+    }
+
+    async fn check(&self) -> Result<(), ExecutorError> {
+        if self.last_answered.lock().elapsed() > CHECK_EVERY {
+            self.own_pods().await?;
+            *self.last_answered.lock() = Instant::now();
+        }
+        Ok(())
+    }
+
+    async fn open(&self, intent: &Intent, folders: Folders<'_>) -> Result<Opened, ExecutorError> {
+        let image = image_for(intent, self)?;
+        let proxy = match intent.sandbox.network() {
+            Network::Hosts(hosts) => Some(self.start_proxy(intent, hosts)?),
+            Network::Open | Network::None => None,
+        };
+        let (attempt, session) =
+            self.start(spec::attempt_pod(intent, image, &self.settings), folders)?;
+        let (_, memory) = resources(intent, &self.settings.limits);
+        let way_out = proxy::unlisted_variables(self.settings.proxy.as_ref(), &intent.sandbox);
+        Ok(Opened {
+            session,
+            sandbox: Box::new(Pods {
+                attempt,
+                proxy,
+                way_out,
+                sandbox: intent.sandbox.clone(),
+                memory,
+            }),
+            workspace: WORKSPACE.into(),
+            scratch: HOME.into(),
+            whereabouts: format!("in the image {image}"),
+        })
+    }
+}
+
+struct Pods {
+    attempt: Started,
+    proxy: Option<ProxyPod>,
+    /// Unless there is a proxy of its own.
+    way_out: Variables,
+    sandbox: hexfleet_kernel::Sandbox,
+    memory: Memory,
+}
+
+struct ProxyPod {
+    pod: Started,
+    login: String,
+    unstarted: Option<(Session, Program)>,
+    sidecar: Option<Sidecar>,
+    _empty: TempDir,
+}
+
+impl ProxyPod {
+    /// Gives its URL.
+    async fn ready(&mut self) -> Result<String, ExecutorError> {
+        self.pod.ready().await?;
+        if let Some((session, program)) = self.unstarted.take() {
+            self.sidecar.insert(Sidecar::start(session, program)).ready().await?;
+        }
+        Ok(format!(
+            "http://{}@{}",
+            self.login,
+            std::net::SocketAddr::new(self.pod.address().await?, PROXY_PORT)
+        ))
+    }
+}
+
+#[async_trait]
+impl Sandbox for Pods {
+    async fn ready(&mut self) -> Result<Variables, ExecutorError> {
+        let Some(proxy) = &mut self.proxy else {
+            return self.attempt.ready().await.map(|()| self.way_out.clone());
+        };
+        let ((), url) = tokio::try_join!(self.attempt.ready(), proxy.ready())?;
+        Ok(proxy::variables(&url, &self.sandbox))
+    }
+
+    async fn close(mut self: Box<Self>) -> Result<Closed, ExecutorError> {
+        let ended = self.attempt.finish().await;
+        let denials = self.proxy.as_ref().and_then(|pod| proxy::denials(pod.sidecar.as_ref()?));
+        self.attempt.delete().await;
+        if let Some(proxy) = &mut self.proxy {
+            proxy.pod.delete().await;
+        }
+        let Some(pod) = ended? else { return Ok(Closed::default()) };
+        Ok(Closed {
+            out_of_memory: status::ran_out_of_memory(&pod).then(|| memory_kill(self.memory)),
+            notes: status::ended_services(&pod).chain(denials).collect(),
+        })
+    }
+}
+
+/// The client itself waits for an answer for ever.
+async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
+    let answered = tokio::time::timeout(CALL_BOUND, request).await;
+    answered.unwrap_or_else(|elapsed| Err(kube::Error::Service(elapsed.into())))
+}
+
+fn unreachable(error: kube::Error) -> ExecutorError {
+    let said = if let kube::Error::Api(status) = &error {
+        status.message.clone()
+    } else {
+        root_cause(&error)
+    };
+    ExecutorError::Trouble(format!(
+        "cannot use Kubernetes: {said}. The runner needs a service account or a kubeconfig that may manage pods"
+    ))
+}

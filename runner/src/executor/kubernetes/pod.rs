@@ -1,0 +1,253 @@
+//! One pod, from its creation to its deletion.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use hexfleet_kernel::PREPARE_BOUND;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{Api, AttachParams, DeleteParams, PostParams};
+use tokio::io::DuplexStream;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::status::{self, Delay};
+use super::stream::{BUFFER_BYTES, converse};
+use super::{call, spec, unreachable};
+use crate::control;
+use crate::executor::{ExecutorError, Folders};
+use crate::session::Session;
+
+const LOOK_OFTEN: Duration = Duration::from_millis(200);
+const LOOK_SELDOM: Duration = Duration::from_secs(2);
+/// Time for the node to try a pull a second time.
+const PULL_PATIENCE: Duration = Duration::from_secs(20);
+/// A node takes a moment to report what has become of a pod.
+const REPORT_BOUND: Duration = Duration::from_secs(10);
+
+/// A pod that has been asked for. It is deleted at the latest when this is dropped.
+pub(super) struct Started {
+    handle: Handle,
+    joined: watch::Receiver<bool>,
+    /// Absent once its result has been taken.
+    driving: Option<AbortOnDropHandle<Result<Pod, ExecutorError>>>,
+    is_deleted: bool,
+}
+
+#[derive(Clone)]
+struct Handle {
+    pods: Api<Pod>,
+    name: String,
+    schedule_timeout: Duration,
+}
+
+impl Started {
+    pub(super) fn start(
+        pods: Api<Pod>,
+        pod: Pod,
+        folders: Folders<'_>,
+        schedule_timeout: Duration,
+    ) -> (Self, Session) {
+        let handle =
+            Handle { pods, name: pod.metadata.name.clone().unwrap_or_default(), schedule_timeout };
+        let ((ours, theirs), (join, joined)) =
+            (tokio::io::duplex(BUFFER_BYTES), watch::channel(false));
+        let folders = [folders.workspace.to_owned(), folders.scratch.to_owned()];
+        let driving = Some(AbortOnDropHandle::new(tokio::spawn(
+            handle.clone().drive(pod, theirs, folders, join),
+        )));
+        let (replies, requests) = tokio::io::split(ours);
+        (
+            Self { handle, joined, driving, is_deleted: false },
+            Session::new(Box::pin(requests), Box::pin(replies)),
+        )
+    }
+
+    pub(super) async fn ready(&mut self) -> Result<(), ExecutorError> {
+        let is_joined = self.joined.wait_for(|&joined| joined).await.is_ok();
+        if is_joined { Ok(()) } else { self.result().await.map(drop) }
+    }
+
+    pub(super) async fn address(&self) -> Result<IpAddr, ExecutorError> {
+        let address = self.handle.look().await?.and_then(|pod| pod.status?.pod_ip?.parse().ok());
+        address.ok_or_else(|| ExecutorError::Trouble("its proxy's pod has no address".to_owned()))
+    }
+
+    /// Call this once the session is dropped. Gives the pod's last status, if it ever got ready.
+    pub(super) async fn finish(&mut self) -> Result<Option<Pod>, ExecutorError> {
+        if !*self.joined.borrow() {
+            return Ok(None);
+        }
+        let stuck =
+            |_| Err(ExecutorError::Trouble("its files did not come back from its pod".to_owned()));
+        timeout(PREPARE_BOUND, self.result()).await.unwrap_or_else(stuck)
+    }
+
+    async fn result(&mut self) -> Result<Option<Pod>, ExecutorError> {
+        let Some(driving) = self.driving.take() else { return Ok(None) };
+        driving.await.map_err(|error| ExecutorError::Trouble(error.to_string()))?.map(Some)
+    }
+
+    /// The attempt's work is home by now, so a failure must not cost it.
+    pub(super) async fn delete(&mut self) {
+        self.driving = None;
+        self.is_deleted = delete(&self.handle.pods, &self.handle.name).await.is_ok();
+    }
+}
+
+impl Drop for Started {
+    fn drop(&mut self) {
+        let (Handle { pods, name, .. }, was_made) = (self.handle.clone(), *self.joined.borrow());
+        // A request to make it may still be on its way.
+        if !(self.is_deleted && was_made) {
+            tokio::spawn(async move {
+                sleep(LOOK_SELDOM).await;
+                while let Err(error) = delete(&pods, &name).await {
+                    tracing::warn!("the pod {name} is not deleted yet: {error}");
+                    sleep(REPORT_BOUND).await;
+                }
+            });
+        }
+    }
+}
+
+pub(super) async fn delete(pods: &Api<Pod>, name: &str) -> Result<(), ExecutorError> {
+    match call(pods.delete(name, &DeleteParams::default())).await {
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
+        deleted => deleted.map(drop).map_err(unreachable),
+    }
+}
+
+impl Handle {
+    async fn drive(
+        self,
+        pod: Pod,
+        session: DuplexStream,
+        folders: [PathBuf; 2],
+        joined: watch::Sender<bool>,
+    ) -> Result<Pod, ExecutorError> {
+        self.create(&pod).await?;
+        let can_exec = watch::Sender::new(false);
+        let work = async {
+            drop(can_exec.subscribe().wait_for(|&can| can).await);
+            self.exec(session, folders, &joined).await
+        };
+        let worked = tokio::select! {
+            worked = work => worked,
+            Err(error) = self.supervise(&can_exec, &joined) => return Err(error),
+        };
+        // The status says why a stream broke, and whether memory ran out.
+        let start = Instant::now();
+        loop {
+            let pod = self.look().await?;
+            let has_ended = worked.is_ok()
+                && pod.as_ref().is_some_and(|pod| status::attempt_end(pod).is_some());
+            if has_ended || start.elapsed() > REPORT_BOUND {
+                let broke =
+                    |why| ExecutorError::Trouble(format!("the stream to its pod broke: {why}"));
+                return worked.map(|()| pod.unwrap_or_default()).map_err(broke);
+            }
+            sleep(LOOK_OFTEN).await;
+        }
+    }
+
+    async fn create(&self, pod: &Pod) -> Result<(), ExecutorError> {
+        let start = Instant::now();
+        loop {
+            let has_time = start.elapsed() < self.schedule_timeout;
+            match call(self.pods.create(&PostParams::default(), pod)).await {
+                Ok(_) => return Ok(()),
+                // Its name is new, so an earlier try made it.
+                Err(kube::Error::Api(status)) if status.reason == "AlreadyExists" => return Ok(()),
+                Err(kube::Error::Api(status))
+                    if has_time && status.message.contains("exceeded quota") => {}
+                Err(kube::Error::Api(status)) if matches!(status.code, 400 | 403 | 422) => {
+                    return Err(ExecutorError::Refused(format!(
+                        "Kubernetes refuses its pod: {}",
+                        status.message
+                    )));
+                }
+                Err(_) if has_time => {}
+                Err(error) => return Err(unreachable(error)),
+            }
+            sleep(LOOK_SELDOM).await;
+        }
+    }
+
+    /// `None` while the API server does not answer. An error means that the pod was taken away.
+    async fn look(&self) -> Result<Option<Pod>, ExecutorError> {
+        match call(self.pods.get_opt(&self.name)).await {
+            Ok(Some(pod)) => status::disruption(&pod).map_or(Ok(Some(pod)), Err),
+            Ok(None) => Err(ExecutorError::Trouble("its pod was deleted".to_owned())),
+            Err(_) => Ok(None),
+        }
+    }
+
+    /// Returns only if the pod is lost, or will not start.
+    async fn supervise(
+        &self,
+        can_exec: &watch::Sender<bool>,
+        joined: &watch::Sender<bool>,
+    ) -> Result<(), ExecutorError> {
+        let (start, mut failing_since) = (Instant::now(), None);
+        while !*joined.borrow() {
+            let pod = self.look().await?.unwrap_or_default();
+            can_exec.send_modify(|can| *can |= status::control_is_running(&pod));
+            // Once the shim has joined, a failure is the attempt's own.
+            status::failure_to_start(&pod).filter(|_| !*joined.borrow()).map_or(Ok(()), Err)?;
+            match status::delay(&pod) {
+                Some(Delay::Unscheduled(why)) if start.elapsed() > self.schedule_timeout => {
+                    let remedy = "lower `sandbox.cpus` or `sandbox.memory`, or add a node";
+                    return Err(ExecutorError::Refused(format!(
+                        "no node takes its pod ({why}); {remedy}"
+                    )));
+                }
+                Some(Delay::Unpulled { why, is_control_image })
+                    if failing_since.get_or_insert_with(Instant::now).elapsed() > PULL_PATIENCE =>
+                {
+                    let why =
+                        format!("{why}; correct its name, or give the pool an image pull secret");
+                    return Err(if is_control_image {
+                        ExecutorError::Trouble(why)
+                    } else {
+                        ExecutorError::Refused(why)
+                    });
+                }
+                _ if start.elapsed() > PREPARE_BOUND => {
+                    return Err(ExecutorError::Trouble(format!(
+                        "its pod {} did not start; see its events",
+                        self.name
+                    )));
+                }
+                _ => {
+                    sleep(if start.elapsed() < REPORT_BOUND { LOOK_OFTEN } else { LOOK_SELDOM / 2 })
+                        .await
+                }
+            }
+        }
+        loop {
+            sleep(LOOK_SELDOM).await;
+            self.look().await?;
+        }
+    }
+
+    async fn exec(
+        &self,
+        session: DuplexStream,
+        folders: [PathBuf; 2],
+        joined: &watch::Sender<bool>,
+    ) -> Result<(), String> {
+        let streams = AttachParams::default().container(spec::CONTROL).stdin(true).stderr(false);
+        let streams = streams.max_stdin_buf_size(BUFFER_BYTES).max_stdout_buf_size(BUFFER_BYTES);
+        let opened =
+            call(self.pods.exec(&self.name, spec::control_command(control::SERVE), &streams)).await;
+        let mut process = opened.map_err(|error| unreachable(error).to_string())?;
+        let (down, up) = process.stdin().zip(process.stdout()).expect("both were asked for");
+        tokio::select! {
+            done = converse(down, up, session, folders, joined) => done.map_err(|error| error.to_string()),
+            // Writing to a stream that has closed would wait for ever.
+            _ = process.take_status().expect("it is taken once") => Err("the connection closed".to_owned()),
+        }
+    }
+}
