@@ -7,10 +7,16 @@ BASE =
 DOCKER_BUILD_FLAGS =
 docker_build = docker build $(DOCKER_BUILD_FLAGS) $(if $(BASE),--build-arg BASE=$(BASE))
 
-.PHONY: test chaos lint demo images
+.PHONY: test test-kube test-install chaos lint demo images
 
 test:
 	bin=$$(tests/rigs/setup) && HEXFLEET_TEST_BIN=$$bin cargo test --workspace --locked
+
+test-kube:
+	tests/deploy/kube
+
+test-install:
+	tests/deploy/install
 
 chaos:
 	bin=$$(tests/rigs/setup) && HEXFLEET_TEST_BIN=$$bin cargo test --workspace --locked --test system -- --ignored --nocapture a_long_storm

@@ -1,8 +1,8 @@
-//! The corpus in `tests/conformance`, in each of the three ways that a run can be executed.
+//! The corpus in `tests/conformance`, locally and on a fleet.
 
 use crate::rig::*;
 
-fn corpus_passes(project: &Project) {
+pub(crate) fn corpus_passes(project: &Project) {
     for cases in ["cases", "corrected"] {
         let mut command = project.command(in_repository("tests/conformance/run"));
         command

@@ -7,23 +7,27 @@ pub(crate) struct Gate(TcpListener);
 
 impl Gate {
     pub(crate) fn new() -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        Self::at("127.0.0.1")
+    }
+
+    pub(crate) fn at(host: &str) -> Self {
+        let listener = TcpListener::bind((host, 0)).unwrap();
         listener.set_nonblocking(true).unwrap();
         Self(listener)
     }
 
     /// A command that waits at the gate, in busybox on the host's network.
     pub(crate) fn in_busybox(&self) -> String {
-        format!("nc 127.0.0.1 {} < /dev/null", self.port())
+        format!("nc {} < /dev/null", self.address(" "))
     }
 
     /// The same for any machine with bash.
     pub(crate) fn in_bash(&self) -> String {
-        format!("bash -c 'cat < /dev/tcp/127.0.0.1/{}'", self.port())
+        format!("bash -c 'cat < /dev/tcp/{}'", self.address("/"))
     }
 
-    fn port(&self) -> u16 {
-        self.0.local_addr().unwrap().port()
+    fn address(&self, separator: &str) -> String {
+        self.0.local_addr().unwrap().to_string().replace(':', separator)
     }
 
     /// Waits for an attempt to arrive. Dropping the result lets it go on.

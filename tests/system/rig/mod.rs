@@ -7,6 +7,7 @@ mod gate;
 mod model;
 mod process;
 mod project;
+mod release;
 mod site;
 
 use std::path::{Path, PathBuf};
@@ -24,6 +25,7 @@ pub(crate) use gate::Gate;
 pub(crate) use model::{Model, shown};
 pub(crate) use process::{Process, processes_with};
 pub(crate) use project::Project;
+pub(crate) use release::{NODE, Release};
 pub(crate) use site::Site;
 
 pub(crate) const HEXFLEET: &str = env!("CARGO_BIN_EXE_hexfleet");

@@ -15,12 +15,21 @@ impl Model {
         [("ANTHROPIC_API_KEY", "dummy-anthropic-key"), ("CODEX_API_KEY", "dummy-openai-key")];
 
     pub(crate) fn start(rules: &Value) -> Self {
+        Self::at("127.0.0.1", rules)
+    }
+
+    pub(crate) fn at(host: &str, rules: &Value) -> Self {
         let dir = tempfile::tempdir().unwrap();
         fs_err::write(dir.path().join("script.json"), json!({ "rules": rules }).to_string())
             .unwrap();
         let mut command = std::process::Command::new(in_repository("tests/rigs/mock-model"));
-        let mut server =
-            Process::start(command.current_dir(&dir).args(["script.json", "--log", "log.jsonl"]));
+        let mut server = Process::start(command.current_dir(&dir).args([
+            "script.json",
+            "--log",
+            "log.jsonl",
+            "--bind",
+            host,
+        ]));
         Self { url: format!("http://{}", server.wait_for("http://")), _server: server, dir }
     }
 

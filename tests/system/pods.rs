@@ -1,0 +1,152 @@
+//! What an attempt's pod is given, and what becomes of it. `make test-kube` runs these.
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+
+use crate::rig::*;
+
+fn one_runner(namespace: &str) -> Release {
+    let runner = json!({ "replicas": 1, "scheduleTimeout": "5s", "secrets": { "CODEX_API_KEY": { "name": "keys" } } });
+    Release::install(
+        namespace,
+        &json!({ "coordinator": { "replicas": 1 }, "runnerDefaults": runner }),
+    )
+}
+
+fn sandbox(project: &Project, keys: &str) {
+    project.one_script().write(".hex/config.yaml", format!("sandbox: {{{keys}}}"));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_pod_has_its_services_and_limits_and_shows_no_secret() {
+    let _machine = whole_machine();
+    let (release, gate) = (one_runner("given"), Gate::at(NODE));
+    let project = release.project();
+    let web = "{image: hexfleet-test-busybox:1, command: [httpd, -f, -p, '8080', -h, /etc], ready: [nc, -z, localhost, '8080']}";
+    sandbox(
+        &project,
+        &format!("cpus: 0.5, memory: 200m, secrets: [CODEX_API_KEY], services: {{web: {web}}}"),
+    );
+    let run = project.detach(&format!(
+        "{}; id -u; echo $CODEX_API_KEY; wget -qO- http://web:8080/hostname | cut -c1-16; ls /var/run/secrets || echo no token",
+        gate.in_busybox()
+    ));
+    let held = gate.arrival();
+    let pod = release.pod_of(&project.status(&run));
+    assert!(!pod.to_string().contains("dummy-"));
+    let wanted = json!({ "cpu": "500m", "memory": "200Mi" });
+    assert_eq!(
+        pod["spec"]["containers"][1]["resources"],
+        json!({ "requests": wanted, "limits": wanted })
+    );
+    drop(held);
+    assert_eq!(
+        project.wait(&run, 0)["result"],
+        "65532\n[secret CODEX_API_KEY]\nhexfleet-attempt\nno token"
+    );
+    release.has_no_attempts_left();
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_pod_that_cannot_work_names_the_cause() {
+    let _machine = whole_machine();
+    let (release, gate) = (one_runner("causes"), Gate::at(NODE));
+    let project = release.project();
+    let broken = "{image: hexfleet-test-busybox:1, command: [sh, -c, 'echo no disk; exit 3'], ready: ['false']}";
+    for (keys, script, causes) in [
+        ("memory: 900g", "true", &["no node takes its pod", "Insufficient memory"][..]),
+        ("image: 'localhost:1/absent:1'", "true", &["cannot get the image localhost:1/absent:1"]),
+        ("memory: 32m", "head -c 200m /dev/zero | tail", &["memory limit of 32m"]),
+        (&format!("services: {{db: {broken}}}"), "true", &["the service `db` ended", "no disk"]),
+        ("network: none", "true", &["no NetworkPolicy cuts the pod off"]),
+    ] {
+        sandbox(&project, keys);
+        assert_mentions(text(&project.run(script, 1)["why"]), causes);
+    }
+
+    sandbox(&project, "");
+    let run = project.detach(&gate.in_busybox());
+    let _first = gate.arrival();
+    let name = release.pod_of(&project.status(&run))["metadata"]["name"].clone();
+    let eviction =
+        json!({ "apiVersion": "policy/v1", "kind": "Eviction", "metadata": { "name": name } });
+    release.kubectl(&format!(
+        "create --raw /api/v1/namespaces/causes/pods/{}/eviction -f - <<END\n{eviction}\nEND",
+        text(&name)
+    ));
+    drop(gate.arrival());
+    assert_mentions(&project.wait(&run, 0)["history"][0].to_string(), &["was evicted"]);
+    release.has_no_attempts_left();
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_pod_ends_by_itself_when_its_runner_freezes() {
+    let _machine = whole_machine();
+    let (release, gate) = (one_runner("frozen"), Gate::at(NODE));
+    let project = release.project();
+    let run = project.one_script().detach(&gate.in_busybox());
+    let _first = gate.arrival();
+
+    let uid = release.pods("runner")[0]["metadata"]["uid"].clone();
+    let found = project.sh(&format!(
+        "grep -l {} $(pgrep -xf 'hexfleet runner' | sed 's|.*|/proc/&/cgroup|') | cut -d/ -f3",
+        text(&uid)
+    ));
+    let runner = Pid::from_raw(found.trim().parse().unwrap()).unwrap();
+    kill_process(runner, Signal::STOP).unwrap();
+    let has_ended = |pod: &Value| ["Succeeded", "Failed"].contains(&text(&pod["status"]["phase"]));
+    eventually("the pod to end", || release.pods("attempt").iter().all(has_ended).then_some(()));
+
+    // Its successor deletes what it finds.
+    kill_process(runner, Signal::KILL).unwrap();
+    drop(gate.arrival());
+    project.wait(&run, 0);
+    release.has_no_attempts_left();
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_closed_pod_reaches_only_its_listed_hosts() {
+    let _machine = whole_machine();
+    let release = one_runner("closed");
+    let (project, model) = (release.project(), Model::at(NODE, &json!([])));
+    sandbox(&project, &format!("image: '{BASE_IMAGE}', network: ['{NODE}']"));
+    let run = project.detach(&format!(
+        "for url in {} http://elsewhere.invalid; do git ls-remote $url 2>&1 | grep -o 'not found\\|403'; done",
+        model.url
+    ));
+    // This cluster enforces no policy, so a route cuts the pod off from all but other pods.
+    let address = release.pod_of(&project.status(&run))["status"]["podIP"].clone();
+    project.sh(&format!("PATH=$PATH:/usr/sbin; ip route add blackhole {}", text(&address)));
+    let status = project.wait(&run, 0);
+    assert_eq!(status["result"], "not found\n403");
+    assert_mentions(&column(&status, "notes").to_string(), &["denied elsewhere.invalid"]);
+    release.has_no_attempts_left();
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_later_pod_finds_the_build_of_an_earlier_one() {
+    let _machine = whole_machine();
+    let release = one_runner("warm");
+    let project = release.project();
+    project.write(".gitignore", "out\n");
+    project.write(
+        "build",
+        "mkdir -p out; for n in $(seq 10); do
+           [ out/$n -nt build ] || { seq $n 2000000 | bzip2 > out/$n; echo $n >> built; }
+         done",
+    );
+    project.graph(
+        "a: {command: {run: [sh, build]}, on: {passed: b}}
+         b: {command: {run: [sh, build]}, on: {passed: end}}",
+    );
+    let status = project.run("", 0);
+    let time = |attempt: usize, field: &str| status["history"][attempt][field].as_u64().unwrap();
+    let [cold, warm] = [0, 1].map(|n| time(n, "ended_at_ms") - time(n, "started_at_ms"));
+    println!("a cold attempt took {cold} ms, and a warm one {warm} ms");
+    assert_eq!(project.after_apply("last", "wc -l < built"), "10\n");
+}
