@@ -15,7 +15,6 @@ metadata:
 rules:
   - { apiGroups: [""], resources: [pods], verbs: [create, get, list, delete] }
   - { apiGroups: [""], resources: [pods/exec], verbs: [create, get] }
-  - { apiGroups: [""], resources: [pods/log], verbs: [get] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -2,10 +2,11 @@
 
 use crate::rig::*;
 
-pub(crate) fn corpus_passes(project: &Project) {
+pub(crate) fn corpus_passes(project: &Project, flags: &[&str]) {
     for cases in ["cases", "corrected"] {
         let mut command = project.command(in_repository("tests/conformance/run"));
         command
+            .args(flags)
             .args(["--bin", HEXFLEET, "-j", "6", "--cases"])
             .arg(in_repository("tests/conformance").join(cases));
         let report = Process::start(&mut command).succeeds_in_the_end().stdout();
@@ -19,13 +20,13 @@ fn passes_on_a_fleet(executor: &str) {
     let fleet = Fleet::start();
     let _runners =
         ["one", "two"].map(|name| fleet.runner(name, &["--executor", executor, "--slots", "4"]));
-    corpus_passes(&fleet.project());
+    corpus_passes(&fleet.project(), &[]);
 }
 
 #[test]
 fn locally() {
     let _machine = whole_machine();
-    corpus_passes(&Project::new());
+    corpus_passes(&Project::new(), &[]);
 }
 
 #[test]

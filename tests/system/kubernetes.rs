@@ -129,7 +129,8 @@ fn twenty_runs_outlive_lost_pods_and_an_upgrade() {
 fn the_conformance_cases_pass_in_pods() {
     let _machine = whole_machine();
     let release = Release::install("conformance", &json!({ "runnerDefaults": { "slots": 4 } }));
-    crate::conformance::corpus_passes(&release.project());
+    // A case may need ten pods in a row, at some seconds each.
+    crate::conformance::corpus_passes(&release.project(), &["--timeout", "120"]);
     release.has_no_attempts_left();
 }
 
