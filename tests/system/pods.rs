@@ -23,7 +23,7 @@ fn a_pod_has_its_services_and_limits_and_shows_no_secret() {
     let _machine = whole_machine();
     let (release, gate) = (one_runner("given"), Gate::at(NODE));
     let project = release.project();
-    let web = "{image: hexfleet-test-busybox:1, command: [httpd, -f, -p, '8080', -h, /etc], ready: [nc, -z, localhost, '8080']}";
+    let web = "{image: hexfleet-test-busybox:1, command: [httpd, -f, -p, '8080', -h, /etc], ready: [wget, -qO-, 'http://localhost:8080/hostname']}";
     sandbox(
         &project,
         &format!("cpus: 0.5, memory: 200m, secrets: [CODEX_API_KEY], services: {{web: {web}}}"),
