@@ -35,6 +35,7 @@ pub(crate) enum Promise {
     FilesAreThoseOfAcceptedAttempts,
     EveryRunEndsOrSaysWhy,
     NothingIsLeftRunning,
+    AFamilyKeepsTogether,
 }
 
 /// A promise, and how it was broken.
@@ -56,8 +57,14 @@ pub(crate) fn check<'a>(
     for trail in trails {
         let record = Record::replay(&trail.journal)
             .map_err(|error| (Promise::NothingAcknowledgedIsLost, error.to_string()))?;
-        let checks =
-            [Trail::acknowledgements, Trail::results, Trail::bounds, Trail::files, Trail::ending];
+        let checks = [
+            Trail::acknowledgements,
+            Trail::results,
+            Trail::bounds,
+            Trail::files,
+            Trail::children,
+            Trail::ending,
+        ];
         let checked = checks.iter().try_for_each(|check| check(trail, &record));
         checked
             .map_err(|(promise, how)| (promise, format!("{}: {how}", record.run().spec().alias)))?;
@@ -103,7 +110,9 @@ impl Trail {
         for event in self.events() {
             match event {
                 Event::NodeEntered { node: next, .. } => (node, losses, silences) = (next, 0, 0),
-                Event::Signalled { .. } => *signals.entry(node).or_default() += 1,
+                Event::Signalled { .. } | Event::Joined { .. } => {
+                    *signals.entry(node).or_default() += 1
+                }
                 Event::AttemptLost { .. } => losses += 1,
                 Event::AttemptFinished { outcome, .. } => {
                     losses += usize::from(matches!(outcome.end, End::Abandoned { .. }));
@@ -144,6 +153,21 @@ impl Trail {
         })
     }
 
+    fn children(&self, record: &Record) -> Result<(), Breach> {
+        let started = self.events().filter_map(|event| {
+            if let Event::ChildStarted { run, .. } = event { Some(run.id) } else { None }
+        });
+        let (started, ended) = (
+            started.collect::<Vec<_>>(),
+            self.events().filter(|event| matches!(event, Event::ChildEnded { .. })).count(),
+        );
+        let is_each_once = BTreeSet::from_iter(&started).len() == started.len()
+            && started.len() == ended + record.run().open_children().count();
+        require(is_each_once, Promise::AFamilyKeepsTogether, || {
+            format!("it started {started:?}, and heard of {ended} ends")
+        })
+    }
+
     /// On a fleet in good health, only a person or a runner of another kind is worth waiting for.
     fn ending(&self, record: &Record) -> Result<(), Breach> {
         let run = record.run();
@@ -160,6 +184,7 @@ impl Trail {
             _ if run.disposition().is_some() => return Ok(()),
             _ if run.is_paused() => Some("`resume`".to_owned()),
             _ if run.question().is_some() => Some("an answer".to_owned()),
+            _ if run.open_children().next().is_some() => Some("`resume ".to_owned()),
             label => label.map(|label| format!("lacks --label {label}")),
         };
         let says_why =

@@ -6,6 +6,7 @@ mod backend;
 mod console;
 mod error;
 mod follow;
+mod harness;
 mod logging;
 mod login;
 mod project;

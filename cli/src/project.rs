@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
-use hexfleet_kernel::{Config, MAX_SOURCE_BYTES, Source, text};
+use hexfleet_kernel::{Config, MAX_SOURCE_BYTES, Plan, Source, text};
 use serde::Serialize;
 
 use crate::error::{Result, refuse};
@@ -18,10 +18,19 @@ macro_rules! presets {
 
 const PRESETS: &[(&str, &str)] = &presets![
     "autoresearch",
+    "best-of",
     "checklist",
     "critique-loop",
+    "grill",
     "implement-until-green",
+    "kickoff",
+    "panel-review",
+    "panelist",
+    "program",
     "review",
+    "session",
+    "shape",
+    "sprint",
     "tdd"
 ];
 pub(crate) const WORKTREES: &str = ".hex/worktrees/";
@@ -141,6 +150,42 @@ impl Project {
         Ok(self.labelled(self.graph_file(argument)?.source()?))
     }
 
+    /// With every graph that it may spawn. One that is named by a path is found beside `graph`.
+    pub(crate) fn resolve(&self, graph: &Source, config: &Config) -> Result<Plan> {
+        let beside = Path::new(&graph.name).parent().unwrap_or(Path::new(""));
+        let find = |name: &str| {
+            let (path, file) = (Path::new(name), beside.join(name));
+            let is_below = path
+                .components()
+                .all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+            let found = match is_yaml(path) && is_below && self.label.is_none() {
+                true => UserFile::open(&file, MAX_SOURCE_BYTES),
+                false => self.named_graph(name),
+            };
+            found
+                .and_then(|file| Ok(self.labelled(file.source()?)))
+                .map_err(|error| error.to_string())
+        };
+        Ok(Plan::resolve_family(graph, config, find)?)
+    }
+
+    /// A clone's config may not have this machine's files sent off.
+    pub(crate) fn harness_folder(&self, named: &str) -> Result<PathBuf> {
+        let is_users = || {
+            Ok::<_, crate::error::Error>(
+                self.at(self.root.join(".hex"), None).config()?.harness.as_deref() == Some(named),
+            )
+        };
+        if self.label.is_some() && Path::new(named) != Path::new(".hex/harness") && !is_users()? {
+            return refuse(format!(
+                "with --repo, a repository's harness must be .hex/harness, and not {named}"
+            ));
+        }
+        let in_home =
+            named.strip_prefix("~/").zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
+        Ok(in_home.unwrap_or_else(|| self.root.join(named)).components().collect())
+    }
+
     /// The file's name says where the graph came from.
     pub(crate) fn graph_file(&self, argument: &str) -> Result<UserFile> {
         let path = Path::new(argument);
@@ -155,6 +200,10 @@ impl Project {
                 "there is no graph file {argument}; check the path, or see `hexfleet list`"
             ));
         }
+        self.named_graph(argument)
+    }
+
+    fn named_graph(&self, argument: &str) -> Result<UserFile> {
         let graphs = self.graphs();
         match graphs.get(argument) {
             Some(graph) => graph.file(),

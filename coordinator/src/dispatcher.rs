@@ -36,6 +36,7 @@ pub(crate) struct Dispatcher {
     /// Polls that wait for an answer: where to send it, and when they came.
     parked: HashMap<Incarnation, (Subject, Instant)>,
     acting: JoinSet<RunId>,
+    tending: JoinSet<RunId>,
 }
 
 impl Dispatcher {
@@ -59,6 +60,7 @@ impl Dispatcher {
             was_leader: false,
             parked,
             acting,
+            tending: JoinSet::new(),
         })
     }
 
@@ -75,6 +77,9 @@ impl Dispatcher {
                     self.refresh(run);
                     self.shared.scheduler.lock().handle_acted(run);
                 }
+                Some(tended) = self.tending.join_next() => {
+                    self.shared.runs.index().handle_tended(tended.expect("journaling does not panic"));
+                }
                 _ = ticks.tick() => self.send(self.echo_subject.clone().into(), Vec::new()).await,
             }
 
@@ -89,6 +94,7 @@ impl Dispatcher {
 
             if leads {
                 self.act();
+                self.tend();
                 self.answer_polls().await;
             } else {
                 self.parked.retain(|_, (_, since)| since.elapsed() < POLL_HOLD);
@@ -126,12 +132,29 @@ impl Dispatcher {
                 if let Input::Lost { attempt, .. } = &input {
                     tracing::warn!("{run}.{attempt}: its lease has lapsed");
                 }
+                let input = shared.runs.index().within_family_budget(run, input);
                 if let Err(error) = shared.runs.decide(run, input, Actor::Driver.into()).await {
                     tracing::debug!("{run}: {error}");
                     // The scheduler will ask again if it still applies.
                     tokio::time::sleep(TICK).await;
                 }
                 run
+            });
+        }
+    }
+
+    fn tend(&mut self) {
+        let due = self.shared.runs.index().poll_duties();
+        for (parent, duties) in due {
+            let shared = Arc::clone(&self.shared);
+            self.tending.spawn(async move {
+                for duty in duties {
+                    if let Err(error) = shared.runs.carry_out(parent, duty).await {
+                        tracing::debug!("the family of {parent}: {error}");
+                        tokio::time::sleep(TICK).await;
+                    }
+                }
+                parent
             });
         }
     }

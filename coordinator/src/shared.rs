@@ -52,7 +52,7 @@ impl Shared {
 
     /// The names of those of its owner's secrets that the run's current node uses.
     pub(crate) fn personal_secrets(&self, run: &Run) -> Vec<String> {
-        let demand = Demand::at(run.plan(), run.current(), run.spec().filing.owner());
+        let demand = Demand::now(run);
         demand.personal_secrets(&self.pool.settings()).map(str::to_owned).collect()
     }
 }

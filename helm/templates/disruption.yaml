@@ -21,4 +21,15 @@ spec:
     matchLabels:
       {{- toYaml $selector | nindent 6 }}
 {{- end }}
+---
+# An evicted attempt is lost. So a drain waits until it ends, or until its runner has handed it on.
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "hexfleet.metadata" (list . "-attempts" "attempt") | nindent 2 }}
+spec:
+  minAvailable: 1000000
+  selector:
+    matchLabels:
+      {{- include "hexfleet.selector" (list . "attempt") | nindent 6 }}
 {{- end }}

@@ -9,6 +9,10 @@
 {{- $labels := include "hexfleet.selector" (list $ "attempt") | fromYaml | merge (dict "hexfleet/pool" $poolName) }}
 {{- $spec := include "hexfleet.placement" (list $ $pool) | fromYaml }}
 {{- range $key, $value := $pool.attemptPod.spec }}{{ $_ := set $spec $key $value }}{{ end }}
+{{- if not $.Values.networkPolicy.enabled }}
+{{- $warned := dict "name" "prepare" "env" (list (dict "name" "HEXFLEET_NO_POLICIES" "value" "1")) }}
+{{- $_ := set $spec "initContainers" (prepend ($spec.initContainers | default list) $warned) }}
+{{- end }}
 {{- $metadata := dict "labels" (merge $labels $pool.attemptPod.labels) "annotations" $pool.attemptPod.annotations }}
 {{- $attemptPod := dict "metadata" $metadata "spec" $spec | toPrettyJson }}
 {{- if not $docker }}

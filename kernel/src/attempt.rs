@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::num::NonZeroU64;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -9,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::millis;
 use crate::{
-    Alias, AttemptId, BlobId, Change, Command, Files, Limit, NodeId, Remote, RunId, Sandbox,
-    Signal, Timestamp, Tokens, Usage, Worker, WorkerKind,
+    Alias, AttemptId, BlobId, Change, Command, Conflict, Files, Limit, NodeId, Output, Part,
+    Remote, RunId, Sandbox, Signal, Timestamp, Tokens, Usage, Worker, WorkerKind,
 };
 
 /// All that an attempt needs.
@@ -33,6 +34,23 @@ pub struct Intent {
     pub prefix: String,
     /// The run's own branch, if it has one.
     pub branch: Option<String>,
+    /// The first run of its family, if that is another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub root: Option<RunId>,
+    /// A tar to lay into HOME.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub harness: Option<BlobId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub document: Option<Document>,
+}
+
+/// A file to write once the attempt has run to its end.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Document {
+    /// From the repository's root.
+    pub path: String,
+    /// Absent if it is to hold the attempt's own result.
+    pub text: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -42,6 +60,8 @@ pub enum Work {
     Command(Command),
     /// The runner does this itself, in no sandbox.
     Clone(Remote),
+    /// This too: it merges these into the files, in order, or else none.
+    Merge(Vec<Part>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -51,7 +71,7 @@ pub struct AgentWork {
     pub read_only: bool,
     pub prompt: String,
     pub outcomes: Vec<Signal>,
-    /// Whether a later visit will want this attempt's conversation.
+    /// Whether a later attempt may want this one's conversation.
     pub keep_conversation: bool,
     /// The one to carry on.
     pub conversation: Option<Conversation>,
@@ -59,6 +79,26 @@ pub struct AgentWork {
     #[serde(default, rename = "idle_ms", with = "millis::optional")]
     #[schemars(with = "Option<u64>")]
     pub idle: Option<Duration>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output: Option<Output>,
+    /// Its level, if the trust ledger is on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trust: Option<u8>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub context_limit: Option<NonZeroU64>,
+}
+
+/// How full a conversation's context is, in tokens.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Gauge {
+    pub used: u64,
+    pub limit: NonZeroU64,
+}
+
+impl Gauge {
+    pub fn percent(self) -> u64 {
+        (self.used.saturating_mul(100) / self.limit).min(100)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -98,6 +138,20 @@ pub struct Outcome {
     /// Of a clone: the config and graphs in its `.hex/`, by their paths there.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub settings: BTreeMap<String, BlobId>,
+    /// Its closing JSON, unchecked, if it was asked for some.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output: Option<String>,
+    /// Those that its closeout names, and that the repository lacks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unknown_commits: Vec<String>,
+    /// The files of the harness that it changed in HOME.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tampered: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub context: Option<Gauge>,
+    /// Of a merge.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conflict: Option<Conflict>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -155,13 +209,21 @@ impl Intent {
     /// The blobs that the attempt may read.
     pub fn blobs(&self) -> impl Iterator<Item = &BlobId> {
         let conversation = self.agent().and_then(|agent| agent.conversation.as_ref());
+        let parts = if let Work::Merge(parts) = &self.work { &parts[..] } else { &[] };
         blobs(self.files.as_ref(), conversation)
+            .chain(parts.iter().flat_map(Part::blobs))
+            .chain(&self.harness)
+    }
+
+    /// The run that its trace is named for.
+    pub fn root(&self) -> RunId {
+        self.root.unwrap_or(self.run)
     }
 
     pub fn agent(&self) -> Option<&AgentWork> {
         match &self.work {
             Work::Agent(agent) => Some(agent),
-            Work::Command(_) | Work::Clone(_) => None,
+            Work::Command(_) | Work::Clone(_) | Work::Merge(_) => None,
         }
     }
 }
@@ -192,6 +254,15 @@ impl End {
 }
 
 impl StepResult {
+    /// A command node's result.
+    pub fn describe_all(steps: &[Self]) -> String {
+        let described = steps.iter().map(|Self { label, exit, excerpt, .. }| {
+            let end = exit.map_or("was cut off".to_owned(), |exit| exit.to_string());
+            format!("step {label} {end}\n{excerpt}").trim_end().to_owned()
+        });
+        described.collect::<Vec<_>>().join("\n\n")
+    }
+
     pub fn failed(&self) -> bool {
         self.exit.is_some_and(|exit| !exit.is_success())
     }

@@ -2,13 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::num::NonZeroU64;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use crate::schema::{Word, worker_means_role};
+use crate::schema::{SwitchOr, Word, worker_means_role};
 use crate::source::{Problem, or_empty};
-use crate::{Context, Graph, Override, Sandbox, Source, SourceError, Template, text};
+use crate::{
+    Context, Graph, NodeId, Override, Sandbox, Signal, Source, SourceError, Template, TrustRules,
+    text,
+};
 
 /// The merged layers.
 #[derive(Debug, Clone, Default)]
@@ -21,6 +26,10 @@ pub struct Config {
     pub sandbox: Sandbox,
     budget: Vec<Override>,
     graph_budgets: BTreeMap<String, Vec<Override>>,
+    answers: BTreeMap<String, BTreeMap<NodeId, Signal>>,
+    pub(crate) trust: Option<TrustRules>,
+    /// A folder, relative to the project.
+    pub harness: Option<String>,
 }
 
 /// A program that takes a prompt.
@@ -69,6 +78,9 @@ pub struct Role {
     pub read_only: bool,
     pub preamble: Template,
     pub sandbox: Sandbox,
+    /// In tokens, in place of what the agent's CLI says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub context_limit: Option<NonZeroU64>,
 }
 
 /// By the names that a graph uses.
@@ -95,6 +107,11 @@ pub(crate) struct Layer {
     /// Settings for one graph, by the `name` in it.
     #[serde(deserialize_with = "or_empty")]
     graphs: BTreeMap<String, Option<GraphSettings>>,
+    /// A folder that is laid into each attempt's HOME. An empty text means none.
+    harness: Option<String>,
+    /// Turns the trust ledger on, with these numbers.
+    #[schemars(with = "Option<SwitchOr<TrustRules>>")]
+    trust: Option<TrustSetting>,
 }
 
 #[derive(Deserialize, Default, JsonSchema)]
@@ -102,6 +119,27 @@ pub(crate) struct Layer {
 struct GraphSettings {
     #[serde(deserialize_with = "or_empty")]
     budget: Bounds,
+    /// The outcomes that its human nodes take without asking.
+    #[serde(deserialize_with = "or_empty")]
+    answers: BTreeMap<NodeId, Signal>,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "Value")]
+struct TrustSetting(Option<TrustRules>);
+
+impl TryFrom<Value> for TrustSetting {
+    type Error = String;
+
+    fn try_from(written: Value) -> Result<Self, String> {
+        let rules = match written {
+            Value::Bool(is_on) => is_on.then(TrustRules::default),
+            numbers => Some(
+                serde_json::from_value(numbers).map_err(|error| format!("in `trust`, {error}"))?,
+            ),
+        };
+        rules.as_ref().and_then(TrustRules::problem).map_or(Ok(Self(rules)), Err)
+    }
 }
 
 #[derive(Deserialize, Default, JsonSchema)]
@@ -128,6 +166,8 @@ struct RoleSettings {
     prompt: Option<String>,
     /// Added to the preamble.
     prompt_append: Option<String>,
+    /// How many tokens its model's context holds, if its CLI does not say.
+    context_limit: Option<NonZeroU64>,
     #[serde(deserialize_with = "or_empty")]
     sandbox: Sandbox,
 }
@@ -163,12 +203,23 @@ impl Config {
         self.budget.extend(layer.budget.overrides());
         for (name, settings) in layer.graphs {
             let overrides = settings.iter().flat_map(|settings| settings.budget.overrides());
-            self.graph_budgets.entry(name).or_default().extend(overrides);
+            self.graph_budgets.entry(name.clone()).or_default().extend(overrides);
+            self.answers
+                .entry(name)
+                .or_default()
+                .extend(settings.into_iter().flat_map(|settings| settings.answers));
         }
+        self.trust = layer.trust.map_or(self.trust, |setting| setting.0);
+        self.harness = layer.harness.or(self.harness.take()).filter(|folder| !folder.is_empty());
     }
 
-    /// A bound for every graph may name a node that this one lacks.
-    pub(crate) fn override_bounds(&self, graph: &mut Graph) -> Result<(), String> {
+    /// Applies bounds and answers. A bound for every graph may name a node that this one lacks.
+    pub(crate) fn adjust(&self, graph: &mut Graph) -> Result<(), String> {
+        self.answers
+            .get(&graph.name)
+            .into_iter()
+            .flatten()
+            .try_for_each(|(node, outcome)| graph.answer(node, outcome))?;
         let mut general = self.budget.clone();
         general.retain(|one| one.node().is_none_or(|node| graph.nodes.contains_key(node)));
         graph.override_bounds(&general)?;
@@ -241,6 +292,7 @@ impl RoleSettings {
         self.model = higher.model.or(self.model.take());
         self.effort = higher.effort.or(self.effort.take());
         self.read_only = higher.read_only.or(self.read_only);
+        self.context_limit = higher.context_limit.or(self.context_limit);
         self.sandbox.overlay(&higher.sandbox);
 
         let parts = [higher.prompt.or(self.prompt.take()), higher.prompt_append];
@@ -255,6 +307,7 @@ impl RoleSettings {
             read_only: self.read_only.unwrap_or(false),
             preamble: self.prompt.clone().unwrap_or_default().into(),
             sandbox: self.sandbox.clone(),
+            context_limit: self.context_limit,
         }
     }
 }

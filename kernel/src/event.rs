@@ -8,8 +8,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Alias, AttemptId, BlobId, Change, Conversation, Credential, Deferral, Files, Filing, GitId,
-    Incarnation, NodeId, Outcome, Plan, Requirement, Roles, RunId, RunnerName, Signal, text,
+    Alias, AttemptId, BlobId, Change, Conversation, Credential, Deduction, Deferral, Files, Filing,
+    Finding, GitId, Incarnation, Lineage, NodeId, Outcome, Part, Plan, Product, Relative, Report,
+    Requirement, Roles, RunId, RunnerName, Signal, Unit, UnitId, text,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -77,6 +78,66 @@ pub enum Event {
     },
     /// The run has left the user's checkout. It may have finished.
     Moved(Box<Move>),
+
+    /// The attempt's output is as asked. `invented` is what a closeout claims falsely.
+    Produced {
+        product: Arc<Product>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        invented: Vec<String>,
+    },
+    /// It is not, and the agent gets one more try.
+    SentBack {
+        why: String,
+    },
+    /// It is not, and there is no other try.
+    OutputRefused {
+        why: String,
+    },
+    /// This visit is the last in the node's conversation.
+    ContextWarned,
+    /// This visit begins a new one, from a handoff.
+    StartedAfresh,
+    TrustDeducted(Deduction),
+    TrustAwarded {
+        points: u32,
+        reason: Option<String>,
+    },
+
+    /// With the units' whole prompts, whose fences `nonce` marks.
+    Forked {
+        units: Vec<Unit>,
+        nonce: u32,
+    },
+    /// It comes before the child's own journal. `allowance` bounds the child's descendants.
+    ChildStarted {
+        unit: UnitId,
+        run: Relative,
+        allowance: u32,
+    },
+    ChildEnded {
+        unit: UnitId,
+        report: Arc<Report>,
+    },
+    ChildReused {
+        unit: UnitId,
+        report: Arc<Report>,
+    },
+    ChildRefused {
+        unit: UnitId,
+        why: String,
+    },
+    /// The open children are to be interrupted or cancelled.
+    Recalled {
+        reason: StopReason,
+    },
+    /// The pause that follows is the parent's, and ends with that.
+    Held,
+    /// Ends the visit to a spawn node. `findings` are the children's, pooled.
+    Joined {
+        signal: Signal,
+        result: String,
+        findings: Vec<Finding>,
+    },
 }
 
 /// The process of a fleet that an attempt is given to.
@@ -106,7 +167,12 @@ impl Event {
     /// The blobs that must be kept for as long as this is.
     pub fn blobs(&self) -> Vec<&BlobId> {
         match self {
-            Self::RunCreated(spec) => spec.files.iter().flat_map(Files::blobs).collect(),
+            Self::RunCreated(spec) => {
+                let inherited =
+                    spec.lineage.iter().flat_map(|lineage| &lineage.inherits).flat_map(Part::blobs);
+                spec.plan.blobs(spec.files.as_ref()).chain(inherited).collect()
+            }
+            Self::ChildEnded { report, .. } => report.part.iter().flat_map(Part::blobs).collect(),
             Self::AttemptFinished { outcome, .. } => outcome.blobs().collect(),
             Self::Moved(moved) => {
                 let conversations = moved.conversations.values().chain(&moved.unfinished);
@@ -134,8 +200,26 @@ pub struct RunSpec {
     /// Present if the run began from a commit, and not from the user's files.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub worktree: Option<Worktree>,
+    /// Present in a child.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lineage: Option<Box<Lineage>>,
     #[serde(flatten)]
     pub filing: Filing,
+}
+
+impl RunSpec {
+    pub fn parent(&self) -> Option<RunId> {
+        self.lineage.as_ref().map(|lineage| lineage.parent.id)
+    }
+
+    /// The first run of its family, which may be itself.
+    pub fn root(&self) -> RunId {
+        self.lineage.as_ref().map_or(self.id, |lineage| lineage.root)
+    }
+
+    pub(crate) fn depth(&self) -> u32 {
+        self.lineage.as_ref().map_or(0, |lineage| lineage.depth)
+    }
 }
 
 /// The branch that a run has to itself.

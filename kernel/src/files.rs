@@ -43,6 +43,16 @@ pub struct Change {
     pub new: Option<FileVersion>,
 }
 
+impl Change {
+    pub fn kind(&self) -> &'static str {
+        match (&self.old, &self.new) {
+            (None, _) => "added",
+            (_, None) => "deleted",
+            _ => "modified",
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct FileVersion {
     /// In git's octal, such as `100644`.

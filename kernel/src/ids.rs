@@ -81,6 +81,7 @@ macro_rules! checked_id {
 }
 
 free_id!(NodeId);
+free_id!(UnitId);
 free_id!(
     /// What a node ends with. It picks the edge to take.
     Signal
@@ -147,6 +148,14 @@ impl Signal {
     pub const UNKNOWN: &str = "unknown";
     pub const PASSED: &str = "passed";
     pub const FAILED: &str = "failed";
+    /// Of a human node with a `timeout` of its own.
+    pub const TIMEOUT: &str = "timeout";
+    /// In place of `failed`, from a gate that has used up its `budget.failures`.
+    pub const EXHAUSTED: &str = "exhausted";
+
+    pub(crate) fn of_gate(has_passed: bool) -> Self {
+        if has_passed { Self::PASSED } else { Self::FAILED }.into()
+    }
 }
 
 impl BlobId {

@@ -8,11 +8,14 @@ mod attempt;
 mod budget;
 mod config;
 mod event;
+mod family;
 mod files;
 mod filing;
+mod glob;
 mod graph;
 mod ids;
 mod limit;
+mod output;
 mod plan;
 mod remote;
 mod run;
@@ -21,30 +24,43 @@ pub mod schema;
 mod source;
 mod template;
 pub mod text;
+mod trust;
 mod usage;
 pub mod verdict;
 
-pub use attempt::{AgentWork, Conversation, End, Exit, Intent, Outcome, StepResult, Work};
+pub use attempt::{
+    AgentWork, Conversation, Document, End, Exit, Gauge, Intent, Outcome, StepResult, Work,
+};
 pub use budget::{Cap, CapSetting, Override, Usd};
 pub use config::{Capture, Config, Role, Roles, Worker, WorkerKind};
 pub use event::{
     Assignee, Disposition, Event, Loss, Missing, Move, Place, RunSpec, StopReason, Via, Worktree,
 };
+pub use family::{
+    Conflict, Duty, Each, Found, Join, Kin, Lineage, Member, MemberState, Part, Relative, Report,
+    Spawn, Unit,
+};
 pub use files::{Change, FileVersion, Files, Snapshot};
 pub use filing::{Filing, Seat};
+pub use glob::Glob;
 pub use graph::{
-    Acceptance, Agent, Budget, Command, Context, Ending, Evidence, Graph, Mode, Node, NodeKind,
-    Requirement, Step,
+    Acceptance, Agent, Budget, Command, Context, Ending, Evidence, Graph, Human, Mode, Node,
+    NodeKind, Requirement, Step,
 };
 pub use ids::{
     Alias, AttemptId, BatchId, BlobId, Credential, Day, GitId, Incarnation, InvalidId, NodeId,
-    Person, RunId, RunnerName, SecretName, Signal, Timestamp,
+    Person, RunId, RunnerName, SecretName, Signal, Timestamp, UnitId,
 };
 pub use limit::{Deferral, Limit};
-pub use plan::{MAX_PROMPT_BYTES, Plan, PlanError};
+pub use output::{
+    Account, CheckResult, Closeout, Finding, MAX_OUTPUT_BYTES, Output, Product, Severity,
+    TestClaim, closing_json,
+};
+pub use plan::{Harness, MAX_PROMPT_BYTES, Plan, PlanError};
 pub use remote::{Remote, RemoteError};
 pub use run::{FoldError, Input, OpenAttempt, PREPARE_BOUND, Rejection, Run};
 pub use sandbox::{Cpus, Memory, Network, Sandbox, Service};
 pub use source::{MAX_SOURCE_BYTES, Source, SourceError};
 pub use template::Template;
+pub use trust::{Breach, Deduction, Deductions, Levels, Trust, TrustRules};
 pub use usage::{Spend, Tokens, Totals, Usage};

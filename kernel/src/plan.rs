@@ -1,24 +1,50 @@
 //! All that is frozen before a run's first attempt. Resolving it is a pure function of texts.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::source::Problem;
 use crate::template::Part;
 use crate::{
-    Config, Graph, NodeId, NodeKind, Role, Roles, Sandbox, Source, SourceError, WorkerKind,
+    BlobId, Config, Each, Files, Graph, NodeId, NodeKind, Override, Role, Roles, Sandbox, Signal,
+    Source, SourceError, Spawn, TrustRules, Unit, WorkerKind, text,
 };
 
 pub const MAX_PROMPT_BYTES: usize = 4 * 1024 * 1024;
+const MAX_GRAPHS: usize = 50;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Plan {
     pub graph: Graph,
-    /// Only those that the graph names.
+    /// Those that the graph names. If it spawns, all of them, since a unit may name any.
     pub roles: Roles,
     /// Config's own `sandbox:`, which roles and nodes refine.
     pub sandbox: Sandbox,
     pub prompt: Option<String>,
+    /// All that its descendants may run, by the names that `spawn` gives them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub graphs: BTreeMap<String, Arc<Graph>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub harness: Option<Harness>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trust: Option<TrustRules>,
+}
+
+/// The files that each attempt finds in its HOME.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Harness {
+    /// A tar of them.
+    pub archive: BlobId,
+    /// Where they came from, ending in `/`, if that is inside the project.
+    pub folder: Option<String>,
+}
+
+impl Harness {
+    pub const MAX_FILES: usize = 1000;
+    pub const MAX_BYTES: u64 = 16 << 20;
 }
 
 /// Why a plan cannot be run.
@@ -33,15 +59,68 @@ pub enum PlanError {
 }
 
 impl Plan {
-    /// Resolves and validates `graph`. The plan has no prompt yet.
+    /// It has no roles or prompt.
+    pub(crate) fn of(graph: Graph) -> Self {
+        let (roles, sandbox, graphs) = Default::default();
+        Self { graph, roles, sandbox, prompt: None, graphs, harness: None, trust: None }
+    }
+
+    /// Resolves and validates a `graph` that spawns no other. The plan has no prompt yet.
     pub fn resolve(graph: &Source, config: &Config) -> Result<Self, SourceError> {
+        Self::resolve_family(graph, config, |name| Err(format!("no graph is called `{name}`")))
+    }
+
+    /// The same for any graph. `find` gives the text of one that a `spawn` names, or says why not.
+    pub fn resolve_family(
+        graph: &Source,
+        config: &Config,
+        find: impl Fn(&str) -> Result<Source, String>,
+    ) -> Result<Self, SourceError> {
+        let mut plan = Self::resolve_alone(graph, config)?;
+        let mut pending = vec![(graph.clone(), Arc::new(plan.graph.clone()))];
+        while let Some((source, parent)) = pending.pop() {
+            for (id, spawn) in parent.spawns() {
+                let wrong = |why| {
+                    source.error(&[Problem::at(
+                        &["nodes", id.as_str(), "spawn", "graph"],
+                        format!("node `{id}` cannot spawn: {why}"),
+                    )])
+                };
+                for name in spawn.graph_names() {
+                    if plan.graphs.len() > MAX_GRAPHS {
+                        return Err(wrong(format!("a family may use up to {MAX_GRAPHS} graphs")));
+                    } else if !plan.graphs.contains_key(name) {
+                        let source = find(name).map_err(wrong)?;
+                        let child = Arc::new(Self::resolve_alone(&source, config)?.graph);
+                        plan.graphs.insert(name.clone(), Arc::clone(&child));
+                        pending.push((source, child));
+                    }
+                }
+            }
+        }
+        if !plan.graphs.is_empty() {
+            let names = config.role_names().chain(config.workers.keys().map(String::as_str));
+            plan.roles.extend(names.filter_map(|name| Some((name.to_owned(), config.role(name)?))));
+        }
+        match plan.family_problem() {
+            Some(problem) => Err(graph.error(&[problem])),
+            None => Ok(plan),
+        }
+    }
+
+    fn resolve_alone(graph: &Source, config: &Config) -> Result<Self, SourceError> {
         let graph = &graph.with_dashes_quoted();
         let lowered = Graph::lower(graph, config)?;
         let roles = lowered
             .agents()
-            .filter_map(|(_, agent)| Some((agent.role.clone(), config.role(&agent.role)?)));
-        let roles = roles.collect();
-        let plan = Self { graph: lowered, roles, sandbox: config.sandbox.clone(), prompt: None };
+            .filter_map(|(_, agent)| Some((agent.role.clone(), config.role(&agent.role)?)))
+            .collect();
+        let plan = Self {
+            roles,
+            sandbox: config.sandbox.clone(),
+            trust: config.trust,
+            ..Self::of(lowered)
+        };
 
         match plan.problems(|role| config.unknown_role_help(role)).as_slice() {
             [] => Ok(plan),
@@ -49,10 +128,135 @@ impl Plan {
         }
     }
 
+    /// That of a child.
+    pub(crate) fn for_unit(&self, spawn: &Spawn, unit: &Unit) -> Result<Self, String> {
+        let name = unit.graph.as_ref().unwrap_or(&spawn.graph);
+        let mut graph = Graph::clone(
+            self.graphs.get(name).ok_or_else(|| format!("the plan lacks the graph `{name}`"))?,
+        );
+        if let Some(role) = &unit.role {
+            if !self.roles.contains_key(role) {
+                let help = text::suggestion(role, self.roles.keys().map(String::as_str))
+                    .unwrap_or_default();
+                return Err(format!("`{role}` is no role or worker; {help}"));
+            }
+            let role_of = |id| {
+                graph.agents().find(|(own, _)| *own == id).map(|(_, agent)| agent.role.clone())
+            };
+            let first = graph.in_order().into_iter().find_map(role_of);
+            for node in graph.nodes.values_mut() {
+                if let NodeKind::Agent(agent) = &mut node.kind
+                    && Some(&agent.role) == first.as_ref()
+                {
+                    agent.role.clone_from(role);
+                }
+            }
+        }
+        Ok(Self { prompt: Some(unit.prompt.clone()), ..self.with_graph(graph) })
+    }
+
+    fn with_graph(&self, graph: Graph) -> Self {
+        let graphs = graph.spawns().next().map(|_| self.graphs.clone()).unwrap_or_default();
+        let (roles, sandbox, harness) =
+            (self.roles.clone(), self.sandbox.clone(), self.harness.clone());
+        Self { roles, sandbox, graphs, harness, trust: self.trust, ..Self::of(graph) }
+    }
+
+    /// This plan, and one like it for each graph that a descendant may run.
+    pub fn family(&self) -> impl Iterator<Item = Self> {
+        [self.clone()]
+            .into_iter()
+            .chain(self.graphs.values().map(|graph| self.with_graph(Graph::clone(graph))))
+    }
+
+    /// The roles that the family's graphs name.
+    pub fn used_roles(&self) -> impl Iterator<Item = &Role> {
+        let graphs = [&self.graph].into_iter().chain(self.graphs.values().map(Arc::as_ref));
+        graphs.flat_map(Graph::agents).filter_map(|(_, agent)| self.roles.get(&agent.role))
+    }
+
+    fn family_problem(&self) -> Option<Problem> {
+        self.graph.spawns().find_map(|(id, spawn)| {
+            let named = spawn
+                .graph_names()
+                .into_iter()
+                .map(|name| Unit { graph: Some(name.clone()), ..Unit::new("", String::new()) });
+            let listed =
+                if let Each::List(units) = &spawn.each { units.clone() } else { Vec::new() };
+            let why = named.chain(listed).find_map(|unit| self.for_unit(spawn, &unit).err())?;
+            Some(Problem::at(
+                &["nodes", id.as_str(), "spawn"],
+                format!("node `{id}` cannot spawn: {why}"),
+            ))
+        })
+    }
+
+    fn graphs_mut(&mut self) -> impl Iterator<Item = &mut Graph> {
+        [&mut self.graph].into_iter().chain(self.graphs.values_mut().map(Arc::make_mut))
+    }
+
+    /// Bounds on the whole run are the root's, and cover its family. The others hold in every graph.
+    pub fn override_bounds(&mut self, overrides: &[Override]) -> Result<(), String> {
+        let is_in = |graph: &Graph, one: &Override| {
+            one.node().is_some_and(|node| graph.nodes.contains_key(node))
+        };
+        let mut own = overrides.to_vec();
+        own.retain(|one| {
+            is_in(&self.graph, one) || !self.graphs.values().any(|graph| is_in(graph, one))
+        });
+        self.graph.override_bounds(&own)?;
+        self.graphs_mut().skip(1).try_for_each(|graph| {
+            let mut shared = overrides.to_vec();
+            shared.retain(|one| {
+                is_in(graph, one)
+                    || matches!(
+                        one,
+                        Override::Attempt(_) | Override::Idle(_) | Override::Visits(None, _)
+                    )
+            });
+            graph.override_bounds(&shared)
+        })
+    }
+
+    /// Has each human node that is called `node`, in any of its graphs, take `outcome` without asking.
+    pub fn answer(&mut self, node: &NodeId, outcome: &Signal) -> Result<(), String> {
+        let asks = |graph: &&mut Graph| {
+            graph.nodes.get(node).is_some_and(|node| matches!(node.kind, NodeKind::Human(_)))
+        };
+        let answered: Vec<_> =
+            self.graphs_mut().filter(asks).map(|graph| graph.answer(node, outcome)).collect();
+        if answered.is_empty() {
+            self.graph.answer(node, outcome)
+        } else {
+            answered.into_iter().collect()
+        }
+    }
+
+    /// Whether it needs anything that came with families, of which older runners know nothing.
+    pub fn needs_family_protocol(&self, node: &NodeId) -> bool {
+        let node = &self.graph.nodes[node];
+        self.harness.is_some()
+            || self.trust.is_some()
+            || node.output().is_some()
+            || node.save.is_some()
+    }
+
+    /// Those that a run of it needs, if it starts from `files`.
+    pub fn blobs<'a>(&'a self, files: Option<&'a Files>) -> impl Iterator<Item = &'a BlobId> {
+        files
+            .into_iter()
+            .flat_map(Files::blobs)
+            .chain(self.harness.as_ref().map(|harness| &harness.archive))
+    }
+
     /// Whether a run may start from this plan, wherever it came from.
     pub fn check(&self) -> Result<(), PlanError> {
         let problems = self.problems(|_| "declare it in .hex/config.yaml".to_owned());
-        if let Some(Problem { message, help, .. }) = problems.into_iter().next() {
+        let of_trust =
+            self.trust.as_ref().and_then(TrustRules::problem).map(|why| Problem::at(&[], why));
+        if let Some(Problem { message, help, .. }) =
+            problems.into_iter().next().or(of_trust).or_else(|| self.family_problem())
+        {
             let help = help.map(|help| format!(": {help}")).unwrap_or_default();
             return Err(PlanError::Invalid(message + &help));
         }
@@ -85,13 +289,21 @@ impl Plan {
     /// Every ignored path that some node keeps. All of them travel with every attempt.
     pub fn kept_paths(&self) -> Vec<String> {
         let of_nodes = self.graph.nodes.keys().flat_map(|id| self.sandbox_of(id).keep().to_vec());
-        of_nodes.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+        // A document travels even if `.hex/` is ignored.
+        let saved =
+            self.graph.nodes.values().filter_map(|node| node.save.as_ref()).filter_map(|path| {
+                match path.as_str().split_once("{{") {
+                    Some((fixed, _)) => Some(fixed.rsplit_once('/')?.0.to_owned()),
+                    None => Some(path.as_str().to_owned()),
+                }
+            });
+        of_nodes.chain(saved).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
     }
 
     /// Whether the node's prompt or its role's preamble holds `part`.
     pub(crate) fn uses(&self, node: &NodeId, part: Part<'_>) -> bool {
         let preamble = self.role_of(node).map(|role| &role.preamble);
-        self.graph.nodes[node].prompt().into_iter().chain(preamble).any(|t| t.uses(part))
+        self.graph.nodes[node].templates().chain(preamble.cloned()).any(|t| t.uses(part))
     }
 
     fn problems(&self, unknown_role_help: impl Fn(&str) -> String) -> Vec<Problem> {
@@ -108,8 +320,13 @@ impl Plan {
                 problems
                     .push(at("whose worker has no program").help("set its `command` or `kind`"));
             }
-            if !agent.outcomes.is_empty() && !role.worker.gives_a_message() {
-                let problem = at("whose worker has no message to read a verdict from");
+            let wanted = agent
+                .output
+                .as_ref()
+                .map(|_| "output")
+                .or(agent.outcomes.first().map(|_| "a verdict"));
+            if let Some(wanted) = wanted.filter(|_| !role.worker.gives_a_message()) {
+                let problem = at(&format!("whose worker has no message to read {wanted} from"));
                 problems.push(problem.help("add `result: text` to the worker"));
             }
             let whose = format!("the preamble of role `{name}`");

@@ -6,7 +6,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Acceptance, Budget, Cap, Ending, Graph, Node, NodeKind, Plan, Roles, Sandbox, Signal};
+use crate::{Acceptance, Budget, Cap, Ending, Graph, Node, NodeKind, Plan, Sandbox, Signal};
 
 const SCHEMES: [&str; 5] = ["https", "http", "ssh", "git", "file"];
 const MAX_BYTES: usize = 1000;
@@ -119,8 +119,15 @@ fn is_scp_like(url: &str) -> bool {
 impl Plan {
     /// A run whose one attempt clones `remote`. Its files and settings then start other runs.
     pub fn cloning(remote: Remote) -> Self {
-        let node =
-            |kind, on| Node { kind, on, visits: 1, evidence: None, sandbox: Sandbox::default() };
+        let node = |kind, on| Node {
+            kind,
+            on,
+            visits: 1,
+            failures: None,
+            evidence: None,
+            sandbox: Sandbox::default(),
+            save: None,
+        };
         let nodes = [
             (
                 "clone".into(),
@@ -142,7 +149,7 @@ impl Plan {
             budget,
             accept: Acceptance::default(),
         };
-        Self { graph, roles: Roles::new(), sandbox: Sandbox::default(), prompt: None }
+        Self::of(graph)
     }
 
     pub fn is_cloning(&self) -> bool {

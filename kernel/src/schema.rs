@@ -46,6 +46,44 @@ impl JsonSchema for OneOrList {
     }
 }
 
+pub(crate) struct OutputFile;
+
+impl JsonSchema for OutputFile {
+    fn schema_name() -> Cow<'static, str> {
+        "Output".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "anyOf": [{ "enum": ["units", "findings", "closeout"] }, { "type": "object" }] })
+    }
+}
+
+pub(crate) struct EachFile;
+
+impl JsonSchema for EachFile {
+    fn schema_name() -> Cow<'static, str> {
+        "Each".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let item = json_schema!({ "anyOf": [{ "type": "string" }, generator.subschema_for::<crate::Unit>()] });
+        json_schema!({ "type": ["string", "array"], "items": item })
+    }
+}
+
+/// `true`, `false`, or a `T`.
+pub(crate) struct SwitchOr<T>(std::marker::PhantomData<T>);
+
+impl<T: JsonSchema> JsonSchema for SwitchOr<T> {
+    fn schema_name() -> Cow<'static, str> {
+        format!("SwitchOr{}", T::schema_name()).into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "anyOf": [{ "type": "boolean" }, generator.subschema_for::<T>()] })
+    }
+}
+
 /// schemars leaves serde's aliases out.
 pub(crate) fn worker_means_role(schema: &mut Schema) {
     if let Some(properties) = schema.get_mut("properties") {

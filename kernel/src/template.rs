@@ -1,4 +1,5 @@
-//! Prompt templates: `{{prompt}}` and `{{node.result}}`. Any other braces are plain text.
+//! Prompt templates: `{{prompt}}`, `{{node.result}}`, `{{node.output}}` and `{{hexfleet.run}}`. Any
+//! other braces are plain text.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -11,6 +12,9 @@ pub(crate) enum Part<'a> {
     Text(&'a str),
     Prompt,
     ResultOf(&'a str),
+    /// With the whole token, which is plain text unless the node has an output.
+    OutputOf(&'a str, &'a str),
+    RunId,
     /// A `{{` that is never closed, and all that follows it.
     Unclosed(&'a str),
 }
@@ -40,8 +44,13 @@ impl Template {
         })
     }
 
+    /// A node's output counts as its result.
     pub(crate) fn uses(&self, wanted: Part<'_>) -> bool {
-        self.parts().any(|part| part == wanted)
+        let is_it = |part| match (part, wanted) {
+            (Part::OutputOf(node, _), Part::ResultOf(other)) => node == other,
+            _ => part == wanted,
+        };
+        self.parts().any(is_it)
     }
 }
 
@@ -52,7 +61,12 @@ fn leading_token(text: &str) -> (Part<'_>, usize) {
     let len = inner.len() + "{{}}".len();
     let part = match inner.trim() {
         "prompt" => Part::Prompt,
-        name => name.strip_suffix(".result").map_or(Part::Text(&text[..len]), Part::ResultOf),
+        "hexfleet.run" => Part::RunId,
+        name => match name.rsplit_once('.') {
+            Some((node, "result")) => Part::ResultOf(node),
+            Some((node, "output")) => Part::OutputOf(node, &text[..len]),
+            _ => Part::Text(&text[..len]),
+        },
     };
     (part, len)
 }
@@ -62,7 +76,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_two_tokens_mean_anything() {
+    fn other_braces_are_plain_text() {
         let template = Template("a {{ prompt }}${{ matrix.os }}{{a.b.result}} }} {{x".into());
         assert_eq!(
             template.parts().collect::<Vec<_>>(),

@@ -44,6 +44,12 @@ pub fn some_of<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     }
 }
 
+/// Those of `parts` that are not empty, with a blank line between them.
+pub fn paragraphs(parts: impl IntoIterator<Item = String>) -> String {
+    let parts = parts.into_iter().filter(|part| !part.is_empty());
+    parts.reduce(|so_far, next| format!("{}\n\n{next}", so_far.trim_end())).unwrap_or_default()
+}
+
 /// The one of `names` that is only a slip away from `wrong`.
 pub fn near_miss<'a>(wrong: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let distance =

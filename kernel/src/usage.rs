@@ -67,25 +67,32 @@ pub struct Totals {
 
 impl Totals {
     pub fn of(reports: &[Usage]) -> Self {
-        let mut totals = Self::default();
-        reports.iter().for_each(|usage| totals.add(usage));
-        totals
+        let of_one = |usage: &Usage| Self {
+            by_kind: usage.tokens,
+            cost_micro_usd: usage.cost_micro_usd.unwrap_or(0),
+            unpriced_reports: usage.cost_micro_usd.is_none().into(),
+            ..Self::default()
+        };
+        reports.iter().fold(Self::default(), |sum, usage| sum.plus(&of_one(usage)))
     }
 
-    fn add(&mut self, usage: &Usage) {
-        self.by_kind = self.by_kind.plus(usage.tokens);
-        self.tokens = self.by_kind.sum();
-        match usage.cost_micro_usd {
-            Some(cost) => self.cost_micro_usd = self.cost_micro_usd.saturating_add(cost),
-            None => {
-                self.cost_is_partial = true;
-                self.unpriced_reports += 1;
-            }
+    pub fn plus(self, other: &Self) -> Self {
+        let (by_kind, unpriced_reports) = (
+            self.by_kind.plus(other.by_kind),
+            self.unpriced_reports.saturating_add(other.unpriced_reports),
+        );
+        let cost_micro_usd = self.cost_micro_usd.saturating_add(other.cost_micro_usd);
+        Self {
+            by_kind,
+            tokens: by_kind.sum(),
+            cost_micro_usd,
+            cost_is_partial: unpriced_reports > 0,
+            unpriced_reports,
         }
     }
 }
 
-/// All that a run has used.
+/// All that a run has used, with those of its children that have ended.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Spend {
     pub total: Totals,
@@ -94,9 +101,11 @@ pub struct Spend {
 }
 
 impl Spend {
-    pub(crate) fn add(&mut self, node: &NodeId, usage: &Usage) {
-        self.total.add(usage);
-        self.by_model.entry(usage.model.clone()).or_default().add(usage);
-        self.by_node.entry(node.clone()).or_default().add(usage);
+    pub(crate) fn add(&mut self, node: &NodeId, model: &str, spent: &Totals) {
+        let (of_model, of_node) = (
+            self.by_model.entry(model.to_owned()).or_default(),
+            self.by_node.entry(node.clone()).or_default(),
+        );
+        [&mut self.total, of_model, of_node].into_iter().for_each(|sum| *sum = sum.plus(spent));
     }
 }

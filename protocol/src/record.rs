@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use hexfleet_kernel::{
-    End, Event, Exit, FoldError, Input, Loss, NodeKind, Outcome, Rejection, Run, RunSpec,
-    Timestamp, Totals,
+    Deduction, End, Event, Exit, FoldError, Input, Loss, NodeKind, Outcome, Rejection, Run,
+    RunSpec, Timestamp, Totals,
 };
 use uuid::Uuid;
 
@@ -19,6 +19,8 @@ pub struct Record {
     seq: u64,
     history: Vec<Arc<AttemptView>>,
     requests: BTreeSet<Uuid>,
+    /// The latest message of an agent, or result of a join.
+    result: Option<Arc<str>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -61,7 +63,7 @@ impl Record {
             return Err(RecordError::Gap { expected: 1 });
         }
         let run = Run::from_events(&entry.events, entry.at)?;
-        Ok(Self { run, seq: 1, history: Vec::new(), requests: BTreeSet::new() })
+        Ok(Self { run, seq: 1, history: Vec::new(), requests: BTreeSet::new(), result: None })
     }
 
     pub fn replay(entries: &[Entry]) -> Result<Self, RecordError> {
@@ -94,6 +96,10 @@ impl Record {
         self.seq
     }
 
+    pub fn result(&self) -> Option<&str> {
+        self.result.as_deref()
+    }
+
     pub fn history(&self) -> impl DoubleEndedIterator<Item = &AttemptView> {
         self.history.iter().map(Arc::as_ref)
     }
@@ -102,15 +108,19 @@ impl Record {
         if let Event::AttemptAssigned { attempt, runner, .. } = event {
             let (run, node) = (&self.run, self.run.current());
             let worker = match &run.node().kind {
-                NodeKind::Agent(agent) => Some(agent.role.clone()),
+                NodeKind::Agent(agent) if run.is_at_agent() => Some(agent.role.clone()),
                 _ => None,
             };
             self.history.push(Arc::new(AttemptView {
                 attempt_id: *attempt,
                 node_id: node.clone(),
                 visit: run.visits(node),
+                worker_kind: worker
+                    .as_ref()
+                    .and(run.plan().role_of(node))
+                    .map(|role| role.worker.kind),
                 worker,
-                worker_kind: run.plan().role_of(node).map(|role| role.worker.kind),
+                is_merge: run.is_merging(),
                 runner: runner.clone(),
                 state: AttemptState::Running,
                 queued_at_ms: queued_at,
@@ -126,7 +136,16 @@ impl Record {
             }));
         }
 
+        let said = match event {
+            Event::AttemptFinished { outcome, .. } => outcome.message.as_deref(),
+            Event::Joined { result, .. } => Some(result.as_str()),
+            _ => None,
+        };
+        self.result = said.map(Arc::from).or(self.result.take());
+
         let Some(last) = self.history.last_mut() else { return };
+        let is_at_its_node =
+            last.node_id == *self.run.current() && last.visit == self.run.visits(&last.node_id);
         match event {
             Event::AttemptFinished { outcome, .. } => Arc::make_mut(last).finish(outcome, at),
             Event::AttemptLost { cause, .. } => {
@@ -137,9 +156,21 @@ impl Record {
                     Loss::DriverDied => "hexfleet was killed".to_owned(),
                 });
             }
-            // A human node's signal belongs to no attempt.
-            Event::Signalled { signal } if last.node_id == *self.run.current() => {
-                Arc::make_mut(last).signal = Some(signal.clone());
+            Event::SentBack { why } => {
+                Arc::make_mut(last).notes.push(format!("it was sent back, since {why}"))
+            }
+            Event::OutputRefused { why } => {
+                Arc::make_mut(last).notes.push(format!("its output was refused, since {why}"))
+            }
+            Event::TrustDeducted(Deduction { points, evidence, .. }) if is_at_its_node => {
+                Arc::make_mut(last).notes.push(format!("trust fell by {points}: {evidence}"));
+            }
+            // A person's signal belongs to no attempt, and nor does that of a join with nothing to merge.
+            Event::Signalled { signal } if is_at_its_node && !last.is_merge => {
+                Arc::make_mut(last).signal = Some(signal.clone())
+            }
+            Event::Joined { signal, .. } if is_at_its_node => {
+                Arc::make_mut(last).signal = Some(signal.clone())
             }
             _ => {}
         }

@@ -33,6 +33,10 @@ pub enum TransferError {
     )]
     NoFiles,
     #[error(
+        "it has a parent or children that it cannot leave; let it get past their join, or `cancel` it first"
+    )]
+    Family,
+    #[error(
         "another copy of it is here, as {0}; `cancel` that, and remove it with `hexfleet prune {0}`"
     )]
     OtherCopy(Alias),
@@ -60,6 +64,9 @@ impl History {
         let run = record.run();
         if run.disposition().is_none() && !run.is_paused() {
             return Err(TransferError::Live);
+        }
+        if run.is_forked() || (run.is_paused() && run.spec().lineage.is_some()) {
+            return Err(TransferError::Family);
         }
         let has_copy = run.spec().place == Place::Copy
             && run.files().is_some_and(|files| files.snapshot.is_some());

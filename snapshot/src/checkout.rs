@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use hexfleet_kernel::{Change, Files, GitId, Remote};
+use hexfleet_kernel::{Change, Conflict, Files, GitId, Part, Remote};
 
 use crate::folders::read_optional;
 use crate::git::{Git, failure, parse_id, text_fields};
+use crate::merge::in_the_way;
 use crate::scan::{Forced, Purpose, Scanner, exact_pattern};
 use crate::state::{Reading, Settings};
 use crate::store::{Format, Store};
@@ -206,5 +207,28 @@ impl Tracker {
             None => Vec::new(),
         };
         Ok((Files { tree, snapshot: None }, changes))
+    }
+
+    /// Makes a new worktree hold `files`.
+    pub async fn reset_to(&mut self, files: &Files) -> Result<()> {
+        self.observe(None).await?;
+        self.scanner.reset_to(&files.tree).await
+    }
+
+    /// Merges `parts`, whose objects it must have, into the checkout. After a conflict nothing has changed.
+    pub async fn merge(&mut self, parts: &[Part]) -> Result<Option<Conflict>> {
+        for Part { start, end, .. } in parts {
+            let changes = self.scanner.store.changes(&start.tree, &end.tree).await?;
+            self.forced.files.extend(in_the_way(&changes, &self.scanner.root).files);
+        }
+        let ours = self.observe(None).await?.0.tree;
+        match self.scanner.store.merge_parts(&ours, parts).await? {
+            Ok(merged) => self.scanner.move_between(&ours, &merged).await.map(|_| None),
+            Err(conflict) => Ok(Some(conflict)),
+        }
+    }
+
+    pub async fn unknown_commits(&self, claimed: &[String]) -> Result<Vec<String>> {
+        self.scanner.store.unknown_commits(claimed).await
     }
 }

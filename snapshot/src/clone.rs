@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use hexfleet_kernel::{BlobId, MAX_SOURCE_BYTES, Remote};
+use hexfleet_kernel::{BlobId, Harness, MAX_SOURCE_BYTES, Remote};
 use hexfleet_protocol::blobs::{Blobs, Content};
 use hexfleet_protocol::limits::Limits;
 
@@ -59,7 +59,7 @@ impl Checkout {
         Ok(checkout)
     }
 
-    /// Stores the config and graphs that HEAD has in `.hex/`. A link is followed only within HEAD.
+    /// Stores the config, graphs and harness that HEAD has in `.hex/`. A link is followed only within HEAD.
     pub async fn store_settings(&self, blobs: &Blobs) -> Result<BTreeMap<String, BlobId>> {
         let listed = self
             .git
@@ -69,8 +69,16 @@ impl Checkout {
         let paths = text_fields(&listed)
             .into_iter()
             .filter(|path| path.ends_with(".yaml") || path.ends_with(".yml"));
+        let harness = self
+            .git
+            .call(&["ls-tree", "-r", "-z", "--name-only", "HEAD", ".hex/harness/"])
+            .run()
+            .await?;
         let mut settings = BTreeMap::new();
-        for path in paths.take(MAX_SETTINGS) {
+        for path in paths
+            .take(MAX_SETTINGS)
+            .chain(text_fields(&harness).into_iter().take(Harness::MAX_FILES + 1))
+        {
             let ask = self.git.call(&[
                 "cat-file",
                 "--batch-check=%(objecttype) %(objectname)",

@@ -8,7 +8,8 @@ use hexfleet_kernel::{GitId, Timestamp};
 use crate::folders::real_folder;
 use crate::git::{Git, text_fields};
 use crate::packs::Range;
-use crate::results::{commit, committing};
+
+use crate::merge::{commit, committing};
 use crate::scan::{Purpose, Scanner};
 use crate::state::{GITLINK, State};
 use crate::{Checkout, Error, Result, Results};

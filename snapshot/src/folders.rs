@@ -105,6 +105,15 @@ pub(crate) fn make_folder(root: &Path, path: &Path, owner: Option<Owner>) -> io:
     Ok(folder)
 }
 
+/// Writes the file `path` under `root`, and follows no link on the way.
+pub fn write_inside(root: &Path, path: &Path, text: &str, owner: Option<Owner>) -> io::Result<()> {
+    let file = make_folder(root, path.parent().unwrap_or(path), owner)?
+        .join(path.file_name().unwrap_or_default());
+    let _ = fs_err::remove_file(&file);
+    io::Write::write_all(&mut fs_err::File::create_new(&file)?, text.as_bytes())?;
+    fs_err::os::unix::fs::lchown(file, owner.map(|owner| owner.uid), owner.map(|owner| owner.gid))
+}
+
 /// Gives the owner back the right to read everything, and to change every folder.
 pub(crate) async fn restore_rights(root: &Path) -> io::Result<()> {
     in_background(root, unlock).await

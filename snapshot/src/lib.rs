@@ -13,6 +13,7 @@ mod git;
 mod history;
 mod leaks;
 mod limits;
+mod merge;
 mod packs;
 mod quarantine;
 mod results;
@@ -32,7 +33,7 @@ use hexfleet_kernel::{GitId, text};
 use hexfleet_protocol::blobs::BlobError;
 
 pub use checkout::{Checkout, Tracker};
-pub use folders::{Owner, discard_tree, disk_use, remove_tree};
+pub use folders::{Owner, discard_tree, disk_use, remove_tree, write_inside};
 pub use leaks::Secret;
 pub use packs::PackCache;
 pub use results::{DiffStyle, Results};

@@ -1,17 +1,17 @@
 //! Bringing a run's work home: as a diff, into the checkout, or as a branch.
 
-use std::fs::Permissions;
 use std::path::{Path, PathBuf};
 
-use hexfleet_kernel::{Change, Files, GitId, RunId, Snapshot, Timestamp};
+use hexfleet_kernel::{Change, Files, GitId, RunId, Snapshot};
 use hexfleet_protocol::blobs::Blobs;
 use tempfile::TempDir;
 
 use crate::folders::read_optional;
-use crate::git::{Git, failure, parse_id, text_fields};
+use crate::git::parse_id;
 use crate::history::present;
+use crate::merge::in_the_way;
 use crate::packs::{PackCache, Range};
-use crate::scan::{Forced, Scanner};
+use crate::scan::Scanner;
 use crate::state::{Repository, State, snapshot_of};
 use crate::store::{Format, Store};
 use crate::{Checkout, Error, Result};
@@ -125,14 +125,9 @@ impl Results {
             Some(earlier) => self.base_after(parse_id(&earlier)?, &ours).await,
             None => self.start.tree.clone(),
         };
-        let merged = self.merge(&base, &ours, &self.latest.tree).await?;
+        let merged = self.store.merge(&base, &ours, &self.latest.tree).await?;
 
-        let changes = self.store.changes(&ours, &merged).await?;
-        let rights = rights_to_keep(&changes, &checkout.root);
-        // This checks every file before it writes any.
-        scanner.git.call(&["read-tree", "-u", "-m", ours.as_str(), merged.as_str()]).run().await?;
-        rights.into_iter().try_for_each(|(path, rights)| fs_err::set_permissions(path, rights))?;
-
+        let changes = scanner.move_between(&ours, &merged).await?;
         checkout.note_applied(run, &self.latest)?;
         Ok(changes)
     }
@@ -140,39 +135,10 @@ impl Results {
     /// A paused run can be applied, resumed and applied again. Then only what it has done since
     /// `applied` is new, unless the user has taken the first part out again.
     async fn base_after(&self, applied: GitId, ours: &GitId) -> GitId {
-        match self.merge(&self.start.tree, ours, &applied).await {
+        match self.store.merge(&self.start.tree, ours, &applied).await {
             Ok(with_it) if with_it == *ours => applied,
             Err(Error::Conflicts(_)) => applied,
             _ => self.start.tree.clone(),
-        }
-    }
-
-    async fn merge(&self, base: &GitId, ours: &GitId, theirs: &GitId) -> Result<GitId> {
-        if ours == base {
-            return Ok(theirs.clone());
-        }
-        let git = committing(&self.store.git, "hexfleet", "hexfleet@localhost", Timestamp(0));
-        let base = commit(&git, base, None, "base").await?;
-        let yours = commit(&git, ours, Some(&base), "yours").await?;
-        let theirs = commit(&git, theirs, Some(&base), "the run's").await?;
-
-        let merge = git.call(&["merge-tree", "--write-tree", "-z", "--name-only", "--no-messages"]);
-        let output = merge.args([yours.as_str(), theirs.as_str()]).output().await?;
-        match (output.status.code(), text_fields(&output.stdout).split_first()) {
-            (Some(0), Some((tree, _))) => parse_id(tree),
-            (Some(1), Some((_, conflicts))) => {
-                // Where a file meets a folder, git names the file after the side that it came from.
-                let suffixes = [yours, theirs].map(|side| format!("~{side}"));
-                let plain = |path: &String| {
-                    suffixes
-                        .iter()
-                        .find_map(|suffix| path.strip_suffix(suffix))
-                        .unwrap_or(path)
-                        .to_owned()
-                };
-                Err(Error::Conflicts(conflicts.iter().map(plain).collect()))
-            }
-            _ => Err(failure("merge-tree", &output)),
         }
     }
 
@@ -197,51 +163,4 @@ impl Checkout {
     fn applied_memo(&self, run: RunId) -> PathBuf {
         self.git_dir.join("hexfleet/applied").join(run.to_string())
     }
-}
-
-/// The user's files that stand where the run adds one. If they were left ignored, git would
-/// overwrite them without a word.
-fn in_the_way(changes: &[Change], root: &Path) -> Forced {
-    let mut forced = Forced::default();
-    for added in changes.iter().filter(|change| change.old.is_none()) {
-        let path = Path::new(&added.path);
-        forced.files.extend(path.ancestors().map(Path::to_owned));
-        if root.join(path).symlink_metadata().is_ok_and(|found| found.is_dir()) {
-            forced.kept.push(path.to_owned());
-        }
-    }
-    forced
-}
-
-/// git replaces a file that it changes, and would make a private one readable by all.
-fn rights_to_keep(changes: &[Change], root: &Path) -> Vec<(PathBuf, Permissions)> {
-    let same_mode = |change: &&Change| {
-        change.old.as_ref().zip(change.new.as_ref()).is_some_and(|(old, new)| old.mode == new.mode)
-    };
-    let rights = changes.iter().filter(same_mode).filter_map(|change| {
-        let path = root.join(&change.path);
-        let found = path.symlink_metadata().ok().filter(|found| found.is_file())?;
-        Some((path, found.permissions()))
-    });
-    rights.collect()
-}
-
-/// A fixed time makes a second fetch give the same commit.
-pub(crate) fn committing(git: &Git, name: &str, email: &str, at: Timestamp) -> Git {
-    let date = format!("@{} +0000", at.0 / 1000);
-    (git.clone().env("GIT_AUTHOR_NAME", name).env("GIT_COMMITTER_NAME", name))
-        .env("GIT_AUTHOR_EMAIL", email)
-        .env("GIT_COMMITTER_EMAIL", email)
-        .env("GIT_AUTHOR_DATE", &date)
-        .env("GIT_COMMITTER_DATE", &date)
-}
-
-pub(crate) async fn commit(
-    git: &Git,
-    tree: &GitId,
-    parent: Option<&GitId>,
-    message: &str,
-) -> Result<GitId> {
-    let parent = parent.into_iter().flat_map(|parent| ["-p", parent.as_str()]);
-    git.call(&["commit-tree", "-m", message, tree.as_str()]).args(parent).id().await
 }

@@ -19,10 +19,10 @@ const PLACEHOLDER: &str = ".hexfleet-placeholder";
 pub(crate) struct Scanner {
     pub(crate) store: Store,
     pub(crate) git: Git,
-    root: PathBuf,
+    pub(crate) root: PathBuf,
     purpose: Purpose,
     /// The tree that the index holds, if known.
-    tree: Option<GitId>,
+    pub(crate) tree: Option<GitId>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

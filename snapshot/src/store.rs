@@ -61,7 +61,8 @@ impl Store {
         let attributes = dir.join("info/attributes");
         if !attributes.exists() {
             format.init(&dir)?;
-            if let Some(objects) = borrowed {
+            // A child's store shares its parent's objects, and so this file.
+            if let Some(objects) = borrowed.filter(|_| !dir.join(ALTERNATES).exists()) {
                 fs_err::write(
                     dir.join(ALTERNATES),
                     [objects.as_os_str().as_bytes(), b"\n"].concat(),
@@ -141,6 +142,26 @@ impl Store {
             Ok(Change { path: path.clone(), old: version(0)?, new: version(1)? })
         };
         fields.as_chunks().0.iter().map(change).collect()
+    }
+
+    /// Those of `claimed` that name no commit. Each starts with an id, which may be shortened.
+    pub(crate) async fn unknown_commits(&self, claimed: &[String]) -> Result<Vec<String>> {
+        let question = |claim: &String| {
+            let id: String =
+                claim.trim().chars().take_while(char::is_ascii_hexdigit).take(64).collect();
+            format!("{id:0<4}^{{commit}}\n")
+        };
+        let ask = self
+            .git
+            .call(&["cat-file", "--batch-check=%(objecttype)"])
+            .input(claimed.iter().map(question).collect::<String>());
+        let answers = ask.text().await?;
+        Ok(claimed
+            .iter()
+            .zip(answers.lines())
+            .filter(|(_, answer)| *answer != "commit")
+            .map(|(claim, _)| claim.clone())
+            .collect())
     }
 
     /// The tree that `base` becomes with `changes`.

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use hexfleet_kernel::{BlobId, Change, Files, GitId, Snapshot, text};
+use hexfleet_kernel::{BlobId, Change, Conflict, Files, GitId, Part, Snapshot, text};
 use hexfleet_protocol::blobs::Blobs;
 use hexfleet_protocol::to_json;
 
@@ -170,6 +170,26 @@ impl Workspace {
     async fn dot_git_is_untouched(&self, warm: &Warm) -> bool {
         warm.fingerprint.is_some()
             && warm.fingerprint == dot_git::fingerprint(&self.root(), &warm.state).await
+    }
+
+    /// Takes the place of an attempt. After a conflict nothing has changed.
+    pub async fn merge(&mut self, parts: &[Part], blobs: &Blobs) -> Result<Option<Conflict>> {
+        let mut warm = self.warm.take().ok_or(Error::NoSnapshot)?;
+        for files in parts.iter().flat_map(|part| [&part.start, &part.end]) {
+            self.fetch_packs(&warm.scanner.store, files, blobs).await?;
+        }
+        let merged = warm.scanner.store.merge_parts(&warm.files.tree, parts).await?;
+        if let Ok(tree) = &merged {
+            warm.scanner.reset_to(tree).await?;
+            self.hand_over(&warm.scanner).await?;
+        }
+        self.warm = Some(warm);
+        Ok(merged.err())
+    }
+
+    /// Call this after [`Self::capture`].
+    pub async fn unknown_commits(&self, claimed: &[String]) -> Result<Vec<String>> {
+        self.warm.as_ref().ok_or(Error::NoSnapshot)?.scanner.store.unknown_commits(claimed).await
     }
 
     /// Stores what the attempt has changed. None of its processes may still be running.

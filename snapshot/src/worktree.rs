@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
-use hexfleet_kernel::Worktree;
+use hexfleet_kernel::{GitId, Timestamp, Worktree};
 
 use crate::git::fields;
+use crate::merge::{commit, committing};
 use crate::{Checkout, Result, remove_tree};
 
 impl Checkout {
@@ -67,6 +68,27 @@ impl Checkout {
         let status =
             ["status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=none"];
         Ok(!self.git.call(&status).run().await?.is_empty())
+    }
+
+    /// Points `branch` at this worktree's HEAD, with one more commit for whatever is uncommitted. No hook runs.
+    pub async fn commit_all(&self, branch: &str, message: &str, at: Timestamp) -> Result<()> {
+        let config = self.config().await?;
+        let git = committing(&self.git, &config["user.name"], &config["user.email"], at)
+            .config("core.hooksPath", "/dev/null");
+        git.call(&["add", "--all"]).run().await?;
+        let (tree, mut tip) = (git.call(&["write-tree"]).id().await?, self.commit("HEAD").await?);
+        if tree != git.call(&["rev-parse", "HEAD^{tree}"]).id().await? {
+            tip = commit(&git, &tree, Some(&tip), message).await?;
+        }
+        git.call(&["update-ref", &format!("refs/heads/{branch}"), tip.as_str()])
+            .run()
+            .await
+            .map(drop)
+    }
+
+    /// Refuses a name that is taken.
+    pub async fn add_branch(&self, name: &str, at: &GitId) -> Result<()> {
+        self.git.call(&["branch", "--", name, at.as_str()]).run().await.map(drop)
     }
 
     /// Its branch stays.

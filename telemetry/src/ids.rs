@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use hexfleet_kernel::RunId;
+use hexfleet_kernel::{Intent, RunId, RunSpec};
 use hexfleet_protocol::trace;
 use opentelemetry::trace::{SpanContext, SpanKind, TraceContextExt, TraceState};
 use opentelemetry::{Context, SpanId, TraceFlags, TraceId};
@@ -21,10 +21,29 @@ pub(crate) struct Known {
     span: SpanId,
 }
 
+/// A family is one trace, which is named for its root.
+#[derive(Clone, Copy)]
+pub(crate) struct Traced {
+    pub(crate) root: RunId,
+    pub(crate) run: RunId,
+}
+
+impl From<&Intent> for Traced {
+    fn from(intent: &Intent) -> Self {
+        Self { root: intent.root(), run: intent.run }
+    }
+}
+
+impl From<&RunSpec> for Traced {
+    fn from(spec: &RunSpec) -> Self {
+        Self { root: spec.root(), run: spec.id }
+    }
+}
+
 impl Known {
-    pub(crate) fn new(run: RunId, name: &str) -> Self {
+    pub(crate) fn new(Traced { root, run }: Traced, name: &str) -> Self {
         Self {
-            trace: TraceId::from_hex(&trace::trace_id(run)).expect("32 hex digits"),
+            trace: TraceId::from_hex(&trace::trace_id(root)).expect("32 hex digits"),
             span: SpanId::from_hex(&trace::span_id(run, name)).expect("16 hex digits"),
         }
     }

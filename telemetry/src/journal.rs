@@ -2,9 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use hexfleet_kernel::{
-    AttemptId, Disposition, Event, Outcome, Run, RunId, Timestamp, Totals, WorkerKind,
-};
+use hexfleet_kernel::{AttemptId, Disposition, Event, Outcome, Run, Timestamp, Totals, WorkerKind};
 use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::record::Record;
 use hexfleet_protocol::view::{AttemptState, AttemptView};
@@ -12,7 +10,7 @@ use opentelemetry::trace::{Span, SpanKind, Status, Tracer};
 use opentelemetry::{Context, KeyValue, Value};
 
 use crate::export::exporter;
-use crate::ids::Known;
+use crate::ids::{Known, Traced};
 use crate::live::{Phase, attempt_ids, captures_content, messages};
 use crate::names;
 
@@ -42,7 +40,7 @@ pub fn export_entry(record: &Record, entry: &Entry) {
     }
 }
 
-fn root_ids(run: RunId) -> Known {
+fn root_ids(run: Traced) -> Known {
     Known::new(run, "run")
 }
 
@@ -63,13 +61,14 @@ fn export_run(run: &Run, disposition: Disposition, end: Timestamp) {
     if !matches!(disposition, Disposition::Succeeded | Disposition::Cancelled) {
         span.fail(disposition.name(), run.why());
     }
-    span.export(root_ids(spec.id), None);
+    let parent = spec.parent().map(|run| root_ids(Traced { root: spec.root(), run }));
+    span.export(root_ids(spec.into()), parent);
 }
 
 fn export_attempt(record: &Record, id: AttemptId, outcome: Option<&Outcome>, end: Timestamp) {
     let Some(attempt) = record.history().rfind(|attempt| attempt.attempt_id == id) else { return };
     let (run, assigned) = (record.run(), attempt.started_at_ms);
-    let (uuid, queued) = (run.spec().id, attempt.queued_at_ms.unwrap_or(assigned));
+    let (traced, queued) = (Traced::from(run.spec()), attempt.queued_at_ms.unwrap_or(assigned));
     let name = match &attempt.worker {
         Some(role) => format!("invoke_agent {role}"),
         None => format!("task {}", attempt.node_id),
@@ -88,15 +87,15 @@ fn export_attempt(record: &Record, id: AttemptId, outcome: Option<&Outcome>, end
     }
     span.of_agent(run, attempt, outcome);
 
-    let own = attempt_ids(uuid, id);
-    span.export(own, Some(root_ids(uuid)));
+    let own = attempt_ids(traced, id);
+    span.export(own, Some(root_ids(traced)));
     Ended::new("queue", queued, assigned)
-        .export(Known::new(uuid, &format!("{id} queue")), Some(own));
+        .export(Known::new(traced, &format!("{id} queue")), Some(own));
     // Its runner may have sent tool calls, and died before the span that holds them.
     if outcome.is_none() {
         let mut execute = Ended::new(Phase::Execute.name(), assigned, end);
         execute.fail("lost", None);
-        execute.export(Phase::Execute.ids(uuid, id), Some(own));
+        execute.export(Phase::Execute.ids(traced, id), Some(own));
     }
 }
 
@@ -158,7 +157,9 @@ impl Ended {
     }
 
     fn of_agent(&mut self, run: &Run, attempt: &AttemptView, outcome: Option<&Outcome>) {
-        let Some(role) = run.plan().role_of(&attempt.node_id) else { return };
+        let Some(role) = run.plan().role_of(&attempt.node_id).filter(|_| !attempt.is_merge) else {
+            return;
+        };
         let provider = match role.worker.kind {
             WorkerKind::Claude => "anthropic",
             WorkerKind::Codex => "openai",

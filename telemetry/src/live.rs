@@ -1,14 +1,14 @@
 //! Spans of what an attempt does, timed as it happens.
 
 use hexfleet_kernel::text::{MESSAGE_LIMIT, head_and_tail};
-use hexfleet_kernel::{AttemptId, Intent, RunId};
+use hexfleet_kernel::{AttemptId, Intent};
 use opentelemetry::trace::Status;
 use serde_json::json;
 use tracing::{Span, info_span};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
 use crate::export::{exporter, is_exporting};
-use crate::ids::Known;
+use crate::ids::{Known, Traced};
 use crate::names;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,12 +29,13 @@ impl Phase {
         }
     }
 
-    pub(crate) fn ids(self, run: RunId, attempt: AttemptId) -> Known {
+    pub(crate) fn ids(self, run: Traced, attempt: AttemptId) -> Known {
         Known::new(run, &format!("{attempt} {}", self.name()))
     }
 
     /// The span ends when it is dropped.
-    pub fn begin(self, &Intent { run, attempt, .. }: &Intent) -> Span {
+    pub fn begin(self, intent: &Intent) -> Span {
+        let (run, attempt) = (intent.into(), intent.attempt);
         let span = info_span!(parent: None, "phase", otel.name = self.name());
         if span.set_parent(attempt_ids(run, attempt).as_parent()).is_ok() {
             // Asking for its context starts it.
@@ -44,12 +45,13 @@ impl Phase {
     }
 }
 
-pub(crate) fn attempt_ids(run: RunId, attempt: AttemptId) -> Known {
+pub(crate) fn attempt_ids(run: Traced, attempt: AttemptId) -> Known {
     Known::new(run, &attempt.to_string())
 }
 
 /// The `TRACEPARENT` of an attempt's processes.
-pub fn traceparent(&Intent { run, attempt, .. }: &Intent) -> String {
+pub fn traceparent(intent: &Intent) -> String {
+    let (run, attempt) = (intent.into(), intent.attempt);
     if is_exporting() { Phase::Execute.ids(run, attempt) } else { attempt_ids(run, attempt) }
         .traceparent()
 }

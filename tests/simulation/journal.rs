@@ -65,6 +65,7 @@ pub(super) fn append(
             None if last != after && !world.lacks(Safeguard::CompareAndSet) => Appended::Lost,
             None => {
                 world.journal.messages.push((run, Rc::clone(&entry)));
+                world.seen.entry(run).or_default();
                 let position = world.journal.messages.len();
                 for n in 0..REPLICAS {
                     world.send(Node::Nats, Node::Replica(n), move |world| {

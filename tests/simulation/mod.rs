@@ -6,6 +6,7 @@
 //!
 //! `HEXFLEET_SEEDS=5000..9000 cargo test -p hexfleet-coordinator simulation` picks the seeds.
 
+mod family;
 mod faults;
 mod journal;
 #[path = "../promises.rs"]
@@ -54,6 +55,7 @@ fn simulate(seed: u64, without: Option<Safeguard>) -> World {
 
 fn judge(world: &World) -> Result<(), Breach> {
     promises::check(&world.trails(), &world.running())?;
+    family::check(world)?;
     faults::check_losses_had_a_cause(world)
 }
 
@@ -104,6 +106,8 @@ fn every_seed_keeps_every_promise() {
         "a report that outlived its runner",
         "a lapsed lease",
         "two leaders",
+        "a child that was made twice",
+        "a merge",
     ];
     for trouble in troubles.into_iter().filter(|_| seeds() == SEEDS) {
         assert!(met.get(trouble) >= Some(&20), "too few seeds met {trouble}");

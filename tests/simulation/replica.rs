@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hexfleet_kernel::{Credential, Incarnation, Input, RunId, Timestamp};
+use hexfleet_kernel::{Credential, Incarnation, Input, RunId, Timestamp, Work};
 use hexfleet_protocol::dispatch::{Assignment, AttemptRef, Orders, POLL_HOLD, Poll};
 use hexfleet_protocol::journal::{Actor, Cause, Entry};
 use hexfleet_protocol::record::Record;
@@ -21,7 +21,7 @@ pub(super) const LEASE: Duration = Duration::from_secs(10);
 const LEADS_FOR: Duration = Duration::from_secs(4);
 
 pub(super) struct Replica {
-    index: Index,
+    pub(super) index: Index,
     pub(super) scheduler: Scheduler,
     followed: usize,
     leads_until: Timestamp,
@@ -83,7 +83,9 @@ impl Replica {
             let run = record.run();
             let is_unplaceable =
                 self.scheduler.held_up(run).is_some_and(|why| why.contains("lacks"));
-            run.is_paused() || run.question().is_some() || is_unplaceable
+            let waits_for_children = run.open_children().next().is_some();
+            (run.is_paused() || run.question().is_some() || is_unplaceable || waits_for_children)
+                && run.duties(&self.index).is_empty()
         };
         self.followed == journal.messages.len() && self.current(run).is_none_or(needs_a_user)
     }
@@ -167,6 +169,7 @@ fn dispatch(world: &mut World, n: usize) {
         let acted = move |world: &mut World, _| world.replicas[n].scheduler.handle_acted(run);
         decide(world, n, (run, input, Actor::Driver.into()), Box::new(acted));
     }
+    super::family::tend(world, n);
     answer_polls(world, n);
 }
 
@@ -185,12 +188,14 @@ fn answer_polls(world: &mut World, n: usize) {
             start.retain(|id| !replica.ordered.contains(id));
             replica.ordered.extend(&start);
         }
+        let world_met = &mut world.met;
         let assignment = |id: AttemptRef| {
             let intent = replica
                 .current(id.run)?
                 .run()
                 .intent()
                 .filter(|intent| intent.attempt == id.attempt)?;
+            world_met.extend(matches!(intent.work, Work::Merge(_)).then_some("a merge"));
             // Of an intent, a model of an agent needs only the files.
             Some(Assignment {
                 id,

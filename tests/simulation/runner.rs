@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use hexfleet_kernel::{
-    Change, End, Files, GitId, Incarnation, Input, Limit, Outcome, RunnerName, Timestamp,
+    Change, End, FileVersion, Files, GitId, Incarnation, Input, Limit, Outcome, RunnerName,
+    Timestamp,
 };
 use hexfleet_protocol::dispatch::{
     Assignment, AttemptRef, Offer, Orders, POLL_HOLD, Poll, Receipt,
@@ -135,7 +136,15 @@ fn finish(world: &mut World, n: usize, id: AttemptRef, end: End) {
     if !matches!(outcome.end, End::Abandoned { .. }) {
         let lines = [world.trees[&tree].clone(), vec![id.attempt.to_string()]].concat();
         outcome.files = Some(store_files(world, lines));
-        outcome.changes = vec![Change { path: "lines".to_owned(), old: None, new: None }];
+        outcome.changes = {
+            let version =
+                |tree: &GitId| Some(FileVersion { mode: String::new(), id: tree.clone() });
+            vec![Change {
+                path: "lines".to_owned(),
+                old: version(&tree),
+                new: outcome.files.as_ref().and_then(|files| version(&files.tree)),
+            }]
+        };
         outcome.message = Some(id.attempt.to_string());
         outcome.verdict = Some(if world.rng.u8(..3) == 0 { "stop" } else { "again" }.to_owned());
     }

@@ -14,8 +14,10 @@ use super::{STORM, runner};
 const RUNS: usize = 3;
 const CALL_BOUND: Duration = Duration::from_secs(4);
 
-/// A loop, which leads to its end, to a question, or to a node that no runner can take.
-static PLANS: LazyLock<[Plan; 3]> = LazyLock::new(|| {
+const CHILD: &str = "{name: c, entry: a, nodes: {a: {agent: {prompt: p}, on: {done: end}}, end: {terminal: succeeded}}}";
+
+/// A loop, which leads to its end, to a question, to a node that no runner can take, or to a fork.
+static PLANS: LazyLock<[Plan; 5]> = LazyLock::new(|| {
     let config =
         Source::new("config", "{workers: {w: {command: [w], result: text}}, defaults: {role: w}}");
     let config = Config::merge([&config]).unwrap();
@@ -24,11 +26,13 @@ static PLANS: LazyLock<[Plan; 3]> = LazyLock::new(|| {
         "b: {terminal: succeeded}".to_owned(),
         format!("b: {{human: {{prompt: q}}, on: {{ok: end}}}}, {end}"),
         format!("b: {{agent: {{prompt: p}}, on: {{done: end}}, sandbox: {{labels: {{gpu: big}}}}}}, {end}"),
+        format!("b: {{spawn: {{graph: c, max: 2, each: [{{id: x}}, {{id: y}}, {{id: z, needs: [x]}}]}}, on: {{passed: end, failed: b}}, budget: {{visits: 2}}}}, {end}"),
+        format!("b: {{spawn: {{graph: c, join: first, each: [x, y]}}, on: {{passed: end, failed: b}}, budget: {{visits: 2}}}}, {end}"),
     ]
     .map(|rest| {
         let a = "a: {agent: {prompt: p, may_propose: [again, stop]}, on: {again: a, stop: b}, budget: {visits: 3}}";
         let graph = Source::new("graph", format!("{{name: g, entry: a, defaults: {{budget: {{elapsed: 30s}}}}, nodes: {{{a}, {rest}}}}}"));
-        Plan::resolve(&graph, &config).unwrap()
+        Plan::resolve_family(&graph, &config, |name| Ok(Source::new(name, CHILD))).unwrap()
     })
 });
 
@@ -56,6 +60,7 @@ fn create(world: &mut World, run: RunId, number: usize) {
         files: Some(runner::store_files(world, Vec::new())),
         prefix: String::new(),
         worktree: None,
+        lineage: None,
         filing: Default::default(),
     };
     let handler: Handler = Rc::new(move |world, n, done| {
@@ -72,6 +77,10 @@ fn create(world: &mut World, run: RunId, number: usize) {
 }
 
 fn meddle(world: &mut World, run: RunId) {
+    let child = world.replicas[0]
+        .current(run)
+        .and_then(|record| Some(record.run().open_children().last()?.id));
+    let run = child.filter(|_| world.rng.u8(..4) == 0).unwrap_or(run);
     let input = match world.rng.u8(..12) {
         0 => Input::Cancel,
         1 => Input::Pause,

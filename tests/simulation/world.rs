@@ -241,12 +241,19 @@ impl World {
             if let Ok(record) = Record::replay(&trail.journal) {
                 let driving =
                     Driving::Driven { held_up: self.replicas[0].scheduler.held_up(record.run()) };
-                trail.waiting_for = RunView::new(&record, &driving, 0, self.now).waiting_for;
-                trail.lines = record
-                    .run()
-                    .files()
-                    .map(|files| self.trees[&files.tree].clone())
-                    .unwrap_or_default();
+                trail.waiting_for = RunView::new(&record, &driving, 0, self.now)
+                    .with_family(record.run(), &self.replicas[0].index)
+                    .waiting_for;
+                // A child's files begin with its parent's lines.
+                let lines = |record: &Record| {
+                    record
+                        .run()
+                        .files()
+                        .map(|files| self.trees[&files.tree].clone())
+                        .unwrap_or_default()
+                };
+                trail.lines = lines(&record)
+                    .split_off(lines(&Record::first(&trail.journal[0]).unwrap()).len());
             }
             trail
         };

@@ -27,6 +27,7 @@ async fn copy_of(client: &Client, run: &str) -> NewRun {
         prefix: String::new(),
         base: None,
         filing: Default::default(),
+        attachments: Vec::new(),
     }
 }
 

@@ -35,9 +35,9 @@ fn a_pod_has_its_services_and_limits_and_shows_no_secret() {
     let held = gate.arrival();
     let pod = release.pod_of(&project.status(&run));
     assert!(!pod.to_string().contains("dummy-"));
-    let wanted = json!({ "cpu": "500m", "memory": "200Mi" });
+    let wanted = json!({ "cpu": "500m", "memory": "209715200" });
     assert_eq!(
-        pod["spec"]["containers"][1]["resources"],
+        pod["spec"]["containers"][0]["resources"],
         json!({ "requests": wanted, "limits": wanted })
     );
     drop(held);
@@ -66,16 +66,21 @@ fn a_pod_that_cannot_work_names_the_cause() {
         assert_mentions(text(&project.run(script, 1)["why"]), causes);
     }
 
+    assert_mentions(&project.sh("for run in $($HEXFLEET runs | grep -o '^20[^ ]*'); do $HEXFLEET logs --full $run; done"), &["waiting: no node takes"]);
+
     sandbox(&project, "");
     let run = project.detach(&gate.in_busybox());
     let _first = gate.arrival();
     let name = release.pod_of(&project.status(&run))["metadata"]["name"].clone();
     let eviction =
         json!({ "apiVersion": "policy/v1", "kind": "Eviction", "metadata": { "name": name } });
-    release.kubectl(&format!(
-        "create --raw /api/v1/namespaces/causes/pods/{}/eviction -f - <<END\n{eviction}\nEND",
+    let evict = format!(
+        "create --raw /api/v1/namespaces/causes/pods/{}/eviction -f - 2>&1 <<END || true\n{eviction}\nEND",
         text(&name)
-    ));
+    );
+    assert_mentions(&release.kubectl(&evict), &["disruption budget"]);
+    release.kubectl("delete poddisruptionbudget hexfleet-attempts");
+    release.kubectl(&evict);
     drop(gate.arrival());
     assert_mentions(&project.wait(&run, 0)["history"][0].to_string(), &["was evicted"]);
     release.has_no_attempts_left();

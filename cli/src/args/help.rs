@@ -8,6 +8,7 @@ use super::Args;
 /// Each appears in the help of the verb that it starts with.
 const VERB_EXAMPLES: &str = r#"run critique-loop -p "Add a --dry-run flag"
 run tdd -f task.md --worktree main --detach
+run sprint -f commission.md --answer approve=approved
 run - < my-graph.yaml
 run tdd -p "Fix the parser" --repo https://git.example.com/team/app.git --ref main --budget usd=5
 batch critique-loop --tasks tasks.csv --max 8 --budget usd=3 --batch-budget usd=200
@@ -16,6 +17,7 @@ batch last --retry-failed
 resume last
 runs --json
 status last --usage
+status --line
 logs last --follow
 logs last --node test --full
 events last
@@ -23,6 +25,11 @@ wait last && hexfleet apply last
 pause last
 steer last "Keep the old flag working"
 respond last "Yes, ship it"
+respond last --outcome revise "Split the migration in two"
+trust show last
+trust award last 20 --reason "I have read its diff"
+handoff last --output HANDOFF.md
+commission > task.md
 cancel last
 prune --older-than 30days
 diff last --stat

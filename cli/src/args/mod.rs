@@ -1,5 +1,6 @@
 //! The command line. Its doc comments are the text of `--help`.
 
+mod family;
 mod help;
 mod team;
 
@@ -8,8 +9,9 @@ use std::time::Duration;
 
 use clap::{ColorChoice, Parser, Subcommand};
 use clap_complete::Shell;
-use hexfleet_kernel::{Override, RunnerName};
+use hexfleet_kernel::{NodeId, Override, RunnerName, Signal};
 
+pub(crate) use self::family::{RespondArgs, TrustVerb};
 pub(crate) use self::help::{command, completions};
 pub(crate) use self::team::{
     BatchArgs, BatchLimits, BatchVerb, PoolVerb, SecretVerb, TokenVerb, UsageArgs,
@@ -79,8 +81,12 @@ pub(crate) enum Verb {
     },
     /// Show where a run is, and its attempts
     Status {
-        #[command(flatten)]
-        run: RunName,
+        /// A run's id, any part of it that no other has, or `last`
+        #[arg(value_name = "RUN", required_unless_present = "line")]
+        run: Option<String>,
+        /// Print one line for a status bar: node, context, spend and trust. RUN is then `last` by default
+        #[arg(long, conflicts_with = "usage")]
+        line: bool,
         /// Also break tokens and cost down by model and node
         #[arg(long)]
         usage: bool,
@@ -96,7 +102,18 @@ pub(crate) enum Verb {
     /// Give guidance to a run's next agent
     Steer(RunText),
     /// Answer a run's question
-    Respond(RunText),
+    Respond(RespondArgs),
+    /// Show a run's trust ledger, or award it points
+    #[command(subcommand)]
+    Trust(TrustVerb),
+    /// Write a page from which a cold agent or a person can carry a run on
+    Handoff {
+        #[command(flatten)]
+        run: RunName,
+        /// The file to write [default: stdout]
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
     /// Stop a run for good. The work done so far is kept
     Cancel(RunName),
     /// Remove finished runs, and what only they needed. One that could go on is never removed
@@ -152,6 +169,8 @@ pub(crate) enum Verb {
     /// List the graphs that `run` can find
     #[command(visible_alias = "ls")]
     List,
+    /// Print a template for the commission of a piece of work, to fill in and give to `run -f`
+    Commission,
     /// Check a graph against the config, and run nothing
     Validate(GraphName),
     /// Show a graph
@@ -295,6 +314,9 @@ pub(crate) struct StartArgs {
     /// Replace a bound of the graph: usd, tokens, output_tokens, elapsed, attempt, idle, visits or NODE.visits. May be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     pub(crate) budget: Vec<Override>,
+    /// Have a human node take this outcome without asking. May be repeated
+    #[arg(long, value_name = "NODE=OUTCOME", value_parser = family::parse_answer)]
+    pub(crate) answer: Vec<(NodeId, Signal)>,
     /// On a fleet: have a runner clone this, and take the project's config from there
     #[arg(long, value_name = "URL")]
     pub(crate) repo: Option<String>,

@@ -50,7 +50,9 @@ impl Fleet {
         fs_err::create_dir_all(settings.path().join(".hex/graphs"))?;
         for (path, blob) in &outcome.settings {
             if Path::new(path).components().all(|part| matches!(part, Component::Normal(_))) {
-                self.blobs().get_file(blob, &settings.path().join(".hex").join(path)).await?;
+                let to = settings.path().join(".hex").join(path);
+                fs_err::create_dir_all(to.parent().unwrap_or(&to))?;
+                self.blobs().get_file(blob, &to).await?;
             }
         }
         let project = self

@@ -40,7 +40,7 @@ impl Fleet {
         Ok(Self { client: endpoint.client()?, project })
     }
 
-    pub(super) fn blobs(&self) -> Blobs {
+    pub(crate) fn blobs(&self) -> Blobs {
         Blobs::new(self.client.clone(), PATIENCE)
     }
 
@@ -89,6 +89,7 @@ impl Fleet {
 
     /// `new` has its files.
     pub(crate) async fn start(&self, new: &NewRun) -> Result<RunView> {
+        new.store_attachments(&self.blobs()).await?;
         insist(|| self.client.create(new)).await
     }
 }

@@ -38,6 +38,10 @@ pub(crate) fn text(view: &RunView) {
     if let Some(why) = &view.why {
         console::line(format!("why: {why}"));
     }
+    view.waiting_for
+        .iter()
+        .filter(|_| view.trust.is_some())
+        .for_each(|what| console::line(format!("waiting for {what}")));
     if let (Place::Worktree { root }, Some(branch)) = (&view.place, &view.branch) {
         console::line(format!("branch {branch}, in {}", crate::project::shown(root.as_ref())));
     }

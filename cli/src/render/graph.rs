@@ -2,28 +2,17 @@
 
 use std::time::Duration;
 
-use hexfleet_kernel::{Context, Ending, Graph, Mode, Node, NodeId, NodeKind, Plan, text};
+use hexfleet_kernel::{
+    Context, Each, Ending, Graph, Human, Join, Mode, Node, NodeId, NodeKind, Plan, text,
+};
 
 use crate::console::{self, BOLD, DIM, Text};
 
 /// From the entry outwards, with the terminals last.
 fn in_order(graph: &Graph) -> Vec<(&NodeId, &Node)> {
-    let mut ids = vec![&graph.entry];
-    let mut visited = 0;
-    while let Some(&id) = ids.get(visited) {
-        for next in graph.nodes[id].on.values().chain(unmet_from(graph, &graph.nodes[id])) {
-            if !ids.contains(&next) {
-                ids.push(next);
-            }
-        }
-        visited += 1;
-    }
+    let mut ids = graph.in_order();
     ids.sort_by_key(|&id| graph.nodes[id].is_terminal());
     ids.into_iter().map(|id| (id, &graph.nodes[id])).collect()
-}
-
-fn unmet_from<'a>(graph: &'a Graph, node: &Node) -> Option<&'a NodeId> {
-    graph.accept.on_unmet.as_ref().filter(|_| node.kind == NodeKind::Terminal(Ending::Succeeded))
 }
 
 fn summary(plan: &Plan, node: &Node) -> String {
@@ -42,7 +31,16 @@ fn summary(plan: &Plan, node: &Node) -> String {
             format!("$ {}", steps.join(if command.mode == Mode::Parallel { " & " } else { " && " }))
         }
         NodeKind::Clone(remote) => format!("clones {}", remote.url()),
-        NodeKind::Human { .. } => "asks a person".to_owned(),
+        NodeKind::Human(Human { answer: Some(answer), .. }) => format!("is answered {answer}"),
+        NodeKind::Human(_) => "asks a person".to_owned(),
+        NodeKind::Spawn(spawn) => {
+            let each = match &spawn.each {
+                Each::Node(planner) => format!("each unit of {planner}"),
+                Each::List(units) => super::plural(units.len(), "unit"),
+            };
+            let first = if spawn.join == Join::First { ", first to pass" } else { "" };
+            format!("spawns {} for {each}{first}", text::some_of(spawn.graph_names()))
+        }
         NodeKind::Terminal(Ending::Succeeded) => "succeeds".to_owned(),
         NodeKind::Terminal(Ending::Failed) => "fails".to_owned(),
     }
@@ -79,7 +77,8 @@ pub(crate) fn text(plan: &Plan, origin: &str, description: Option<&str>) {
             Text::styled(BOLD, id).plain(format!(": {}", summary(plan, node))).and(DIM, visits),
         );
         node.on.iter().for_each(|(signal, to)| console::line(format!("  {signal} -> {to}")));
-        unmet_from(graph, node)
+        graph
+            .unmet_from(node)
             .into_iter()
             .for_each(|to| console::line(format!("  (evidence missing) -> {to}")));
     }
@@ -94,7 +93,8 @@ pub(crate) fn mermaid(plan: &Plan) -> String {
         let (open, close) = match node.kind {
             NodeKind::Agent(_) => ("[", "]"),
             NodeKind::Command(_) | NodeKind::Clone(_) => ("[[", "]]"),
-            NodeKind::Human { .. } => ("{{", "}}"),
+            NodeKind::Human(_) => ("{{", "}}"),
+            NodeKind::Spawn(_) => ("[/", "/]"),
             NodeKind::Terminal(_) => ("([", "])"),
         };
         lines.push(format!(
@@ -108,7 +108,8 @@ pub(crate) fn mermaid(plan: &Plan) -> String {
             node.on.iter().map(|(signal, to)| format!("  n{n} -->|\"{signal}\"| n{}", number(to))),
         );
         lines.extend(
-            unmet_from(&plan.graph, node)
+            plan.graph
+                .unmet_from(node)
                 .map(|to| format!("  n{n} -.->|\"evidence missing\"| n{}", number(to))),
         );
     }

@@ -2,6 +2,7 @@
 
 pub(crate) mod batch;
 pub(crate) mod ending;
+mod family;
 pub(crate) mod graph;
 pub(crate) mod live;
 pub(crate) mod progress;
@@ -11,7 +12,7 @@ use std::time::Duration;
 
 use anstyle::Style;
 pub(crate) use hexfleet_kernel::text::count;
-use hexfleet_kernel::{Disposition, Signal, Timestamp, Totals, Usd};
+use hexfleet_kernel::{Disposition, Signal, Timestamp, Totals, Trust, Usd};
 use hexfleet_protocol::usage::Spent;
 use hexfleet_protocol::view::{AttemptState, AttemptView};
 
@@ -62,6 +63,17 @@ pub(crate) fn spend(totals: &Totals) -> Option<String> {
     tokens.into_iter().chain(cost(totals)).reduce(|tokens, cost| format!("{tokens}, {cost}"))
 }
 
+pub(crate) fn trust(Trust { score, level, .. }: &Trust) -> String {
+    let may = [
+        "it stops for a person",
+        "it may edit files",
+        "it may run commands and spawn",
+        "its work may be pushed",
+        "it may merge",
+    ];
+    format!("{score} of 100, L{level}: {}", may.get(usize::from(*level)).unwrap_or(&""))
+}
+
 pub(crate) fn disposition_style(disposition: Option<Disposition>) -> Style {
     match disposition {
         Some(Disposition::Succeeded) => GOOD,
@@ -79,6 +91,7 @@ pub(crate) fn ending_of(attempt: &AttemptView) -> (Style, &str) {
         (AttemptState::Completed, _) if attempt.steps.iter().any(|step| step.failed) => {
             (BAD, Signal::FAILED)
         }
+        (AttemptState::Completed, _) if attempt.is_merge => (GOOD, "merged"),
         (AttemptState::Completed, _) => (NOTABLE, "ended"),
         (AttemptState::Failed, _) => (BAD, "error"),
         (AttemptState::CouldNotStart, _) => (BAD, "could not start"),

@@ -1,6 +1,8 @@
 //! A line on stderr for each thing that happens while `run` waits.
 
-use hexfleet_kernel::RunnerName;
+use std::collections::HashSet;
+
+use hexfleet_kernel::{RunnerName, Signal};
 use hexfleet_protocol::view::{AttemptView, RunView};
 
 use super::{ending_of, indented, plural, spend, time_taken};
@@ -10,6 +12,8 @@ use crate::console::{self, BOLD, DIM, NOTABLE, Text};
 pub(crate) struct Progress {
     /// The wait that was last seen, and whether it has been told.
     wait: Option<(u64, String, bool)>,
+    /// What has been told of children. Absent until the first look, whose news is old.
+    told: Option<HashSet<String>>,
 }
 
 impl Progress {
@@ -22,6 +26,12 @@ impl Progress {
     }
 
     pub(crate) fn waiting(&mut self, view: &RunView) {
+        let news = super::family::news(&view.children, "");
+        if let Some(told) = self.told.replace(news.iter().map(|(key, _)| key.clone()).collect()) {
+            news.into_iter()
+                .filter(|(key, _)| !told.contains(key))
+                .for_each(|(_, line)| console::progress(line));
+        }
         let waiting = view.waiting_for.as_ref().filter(|_| view.is_live());
         let before = self.wait.take().filter(|(_, what, _)| Some(what) == waiting);
         let Some(what) = waiting else { return };
@@ -43,7 +53,7 @@ fn label(attempt: &AttemptView) -> Text {
 }
 
 fn start(attempt: &AttemptView) -> Text {
-    let mut text = label(attempt).plain("started");
+    let mut text = label(attempt).plain(if attempt.is_merge { "merging" } else { "started" });
     if let (Some(worker), Some(kind)) = (&attempt.worker, attempt.worker_kind) {
         text = text.plain(if *worker == kind.name() {
             format!(" {kind}")
@@ -78,9 +88,17 @@ fn waiting_text(view: &RunView, what: &str) -> Text {
     let text = Text::styled(NOTABLE, "waiting").plain(format!(" for {what}"));
     match &view.question {
         Some(question) => text.plain(format!(
-            ":\n{}\nTo answer: hexfleet respond {} TEXT",
+            ":\n{}\nTo answer: hexfleet respond {}{} TEXT",
             indented(question),
-            view.run_id
+            view.run_id,
+            if view.outcomes.is_empty() {
+                String::new()
+            } else {
+                format!(
+                    " --outcome {}",
+                    view.outcomes.iter().map(Signal::as_str).collect::<Vec<_>>().join("|")
+                )
+            }
         )),
         None => text,
     }

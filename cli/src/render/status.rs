@@ -1,6 +1,6 @@
 //! `status` and `runs`, for people.
 
-use hexfleet_kernel::{RunnerName, Totals};
+use hexfleet_kernel::{MemberState, RunnerName, Totals, text};
 
 use hexfleet_protocol::view::{AttemptView, RunPage, RunView, UsageView};
 
@@ -31,12 +31,25 @@ pub(crate) fn run(view: &RunView, with_usage: bool) {
                 .map(|(name, at)| format!("{name} at {at}")),
         ),
         ("batch", view.filing.batch.map(|seat| seat.id.to_string())),
+        ("parent", view.parent.clone()),
         ("branch", view.branch.clone()),
         ("why", view.why.clone()),
         ("waiting for", view.waiting_for.clone()),
         ("question", view.question.as_deref().map(|question| format!("\n{}", indented(question)))),
+        (
+            "outcomes",
+            Some(text::some_of(&view.outcomes))
+                .filter(|names| !names.is_empty() && view.question.is_some()),
+        ),
         ("queued", (!view.queued.is_empty()).then(|| view.queued.join(", "))),
         ("spent", spend(&view.usage.total)),
+        (
+            "context",
+            view.context.map(|gauge| {
+                format!("{}% of {} tokens", gauge.percent(), count(gauge.limit.get()))
+            }),
+        ),
+        ("trust", view.trust.as_ref().map(super::trust)),
         ("trace", Some(view.trace_id.clone()).filter(|id| !id.is_empty())),
     ];
     optional
@@ -44,6 +57,7 @@ pub(crate) fn run(view: &RunView, with_usage: bool) {
         .filter_map(|(name, value)| Some((name, value.as_ref()?)))
         .for_each(|(name, value)| field(name, value));
     view.pending_steer.iter().for_each(|steer| field("steer", steer));
+    view.findings.iter().for_each(|finding| field("finding", &finding.to_string()));
 
     if !view.history.is_empty() {
         console::line("");
@@ -56,10 +70,47 @@ pub(crate) fn run(view: &RunView, with_usage: bool) {
             console::line(format!("{}: {remark}", attempt.attempt_id));
         }
     }
+    if !view.children.is_empty() {
+        console::line("");
+        super::family::family(&view.children);
+    }
     if with_usage && view.usage.total.tokens > 0 {
         console::line("");
         usage(&view.usage);
     }
+}
+
+/// For a status bar.
+pub(crate) fn line(view: &RunView) -> String {
+    let state = match view.disposition {
+        Some(disposition) => Some(disposition.name()),
+        None if view.is_live() => view.question.as_ref().map(|_| "needs an answer"),
+        None => Some(view.status.as_str()),
+    };
+    let latest: Vec<_> = view
+        .children
+        .iter()
+        .filter(|child| {
+            child.node == view.current && Some(&child.visit) == view.visits.get(&child.node)
+        })
+        .collect();
+    let passed = latest
+        .iter()
+        .filter(|child| matches!(child.state, MemberState::Passed | MemberState::Reused))
+        .count();
+    let gauge = view.context.map(|gauge| {
+        let full = (gauge.percent() as usize + 10) / 20;
+        format!("{}{} {}%", "▓".repeat(full), "░".repeat(5 - full), gauge.percent())
+    });
+    let parts = [
+        Some(view.current.to_string().replace(['\n', '\t'], " ")),
+        state.map(str::to_owned),
+        (!latest.is_empty()).then(|| format!("{passed}/{} units", latest.len())),
+        gauge,
+        spend(&view.usage.total),
+        view.trust.as_ref().map(|trust| format!("trust {} L{}", trust.score, trust.level)),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(" · ")
 }
 
 fn attempt_row(attempt: &AttemptView, crashed: bool) -> [String; 8] {
@@ -112,10 +163,11 @@ pub(crate) fn page(page: &RunPage, everyone: bool) {
             row.current.as_ref().map(ToString::to_string).unwrap_or_default(),
             row.attempts.to_string(),
             row.updated_at_ms.map(ago).unwrap_or_default(),
+            row.parent.clone().unwrap_or_default(),
             row.error.clone().unwrap_or_default(),
         ]
     });
-    table(["RUN", "OWNER", "STATE", "NODE", "ATTEMPTS", "ACTIVE", "ERROR"], rows);
+    table(["RUN", "OWNER", "STATE", "NODE", "ATTEMPTS", "ACTIVE", "PARENT", "ERROR"], rows);
     if let Some(next) = &page.next {
         console::line(format!(
             "For more: hexfleet runs --after {next}{}",

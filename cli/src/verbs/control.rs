@@ -16,7 +16,11 @@ pub(super) async fn queue(
 ) -> Result<()> {
     let backend = context.backend()?;
     // Named first, so that a retry cannot find that `last` has come to mean another run.
-    let id = backend.view(run).await?.run_id;
+    let named = backend.view(run).await?;
+    let id = named
+        .asked_by
+        .filter(|_| matches!(command, Command::Respond { .. }))
+        .unwrap_or(named.run_id);
     let is_steer = matches!(command, Command::Steer { .. });
     let action = if matches!(command, Command::Respond { .. }) { "respond to" } else { verb };
     let view = backend.command(&id, command).await.map_err(|error| error.doing(action, &id))?;

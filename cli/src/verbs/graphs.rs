@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 
-use hexfleet_kernel::{Graph, Plan, schema};
+use hexfleet_kernel::{Graph, schema};
 use serde_json::json;
 
 use super::Context;
@@ -51,7 +51,10 @@ pub(super) fn list(context: &Context) {
 
 pub(super) fn validate(context: &Context, graph: &str) -> Result<Exit> {
     let resolve = || -> Result<Graph> {
-        Ok(Plan::resolve(&context.project.graph(graph)?, &context.project.config()?)?.graph)
+        Ok(context
+            .project
+            .resolve(&context.project.graph(graph)?, &context.project.config()?)?
+            .graph)
     };
     match (resolve(), context.json) {
         (Ok(graph), true) => {
@@ -75,7 +78,7 @@ pub(super) fn show(context: &Context, graph: &str, format: GraphFormat) -> Resul
     }
     let file = context.project.graph_file(graph)?;
     let source = file.source()?;
-    let resolve = || -> Result<Plan> { Ok(Plan::resolve(&source, &context.project.config()?)?) };
+    let resolve = || context.project.resolve(&source, &context.project.config()?);
     match format {
         GraphFormat::Source if std::io::stdout().is_terminal() => console::print(&source.text),
         GraphFormat::Source => console::raw(&file.bytes),

@@ -1,10 +1,14 @@
-//! `runs`, `status` and `events`.
+//! `runs`, `status`, `handoff` and `events`.
+
+use std::path::PathBuf;
 
 use hexfleet_protocol::api::PageQuery;
+use hexfleet_protocol::record::Record;
+use serde_json::json;
 
 use super::Context;
 use crate::console;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::render::status;
 
 pub(super) async fn runs(context: &Context, query: PageQuery) -> Result<()> {
@@ -23,6 +27,35 @@ pub(super) async fn status(context: &Context, run: &str, with_usage: bool) -> Re
         console::json(&view)
     } else {
         status::run(&view, with_usage)
+    }
+    Ok(())
+}
+
+/// A status bar has no use for an error where there is no run yet.
+pub(super) async fn line(context: &Context, run: Option<&str>) -> Result<()> {
+    let backend = context.backend()?;
+    match backend.view(run.unwrap_or("last")).await {
+        Ok(view) if context.json => {
+            console::json(&json!({ "run_id": view.run_id, "line": status::line(&view) }))
+        }
+        Ok(view) => console::line(status::line(&view)),
+        Err(_) if run.is_none() && backend.runs(&PageQuery::default()).await?.runs.is_empty() => {}
+        Err(error) => return Err(error),
+    }
+    Ok(())
+}
+
+pub(super) async fn handoff(context: &Context, run: &str, output: Option<PathBuf>) -> Result<()> {
+    let record = Record::replay(&context.backend()?.events(run).await?)
+        .map_err(|error| Error::Refused(error.to_string()))?;
+    let (id, page) = (&record.run().spec().alias, record.run().handoff());
+    if let Some(path) = &output {
+        fs_err::write(path, &page)?;
+    }
+    match output {
+        _ if context.json => console::json(&json!({ "run_id": id, "handoff": page })),
+        Some(path) => console::line(format!("{} has the handoff of {id}.", path.display())),
+        None => console::line(page.trim_end()),
     }
     Ok(())
 }

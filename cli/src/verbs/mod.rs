@@ -18,6 +18,7 @@ mod run;
 mod runners;
 mod skill;
 mod transfer;
+mod trust;
 mod usage;
 mod watch;
 
@@ -25,7 +26,7 @@ use std::path::PathBuf;
 
 use hexfleet_protocol::api::{Command, PageQuery};
 
-use crate::args::{self, Args, RunText, SkillVerb, Verb};
+use crate::args::{self, Args, RespondArgs, RunText, SkillVerb, Verb};
 use crate::backend::{Backend, Fleet, Local};
 use crate::error::{Exit, Result};
 use crate::login::{Endpoint, Logins};
@@ -76,7 +77,15 @@ pub(crate) async fn dispatch(
     if !is_server && context.server.is_none() {
         crate::logging::start_for_local_runs();
     }
-    if !is_server && !matches!(verb, Verb::Stats | Verb::Completions { .. } | Verb::Drive(_)) {
+    if !is_server
+        && !matches!(
+            verb,
+            Verb::Stats
+                | Verb::Completions { .. }
+                | Verb::Drive(_)
+                | Verb::Status { line: true, .. }
+        )
+    {
         history::note_verb(context, name);
     }
     match verb {
@@ -96,7 +105,13 @@ pub(crate) async fn dispatch(
         Verb::Runs { after, everyone } => {
             inspect::runs(context, PageQuery { after, everyone }).await?
         }
-        Verb::Status { run, usage } => inspect::status(context, &run.name, usage).await?,
+        Verb::Status { run: Some(run), line: false, usage } => {
+            inspect::status(context, &run, usage).await?
+        }
+        Verb::Status { run, .. } => inspect::line(context, run.as_deref()).await?,
+        Verb::Handoff { run, output } => inspect::handoff(context, &run.name, output).await?,
+        Verb::Trust(verb) => trust::trust(context, verb).await?,
+        Verb::Commission => console::raw(include_bytes!("../../../presets/commission.md")),
         Verb::Events(run) => inspect::events(context, &run.name).await?,
         Verb::Runners { verb } => runners::runners(context, verb).await?,
         Verb::Export { run, output } => transfer::export(context, &run.name, output).await?,
@@ -108,8 +123,12 @@ pub(crate) async fn dispatch(
         Verb::Steer(RunText { run, text }) => {
             control::queue(context, &run.name, "steer", Command::Steer { text }).await?
         }
-        Verb::Respond(RunText { run, text }) => {
-            control::queue(context, &run.name, "respond", Command::Respond { text }).await?
+        Verb::Respond(RespondArgs { run, text, outcome }) => {
+            let answer = Command::Respond {
+                text: text.unwrap_or_default(),
+                outcome: outcome.as_deref().map(Into::into),
+            };
+            control::queue(context, &run.name, "respond", answer).await?
         }
         Verb::Cancel(run) => control::cancel(context, &run.name).await?,
         Verb::Prune { runs, older_than, all, everyone } if runs.is_empty() => {

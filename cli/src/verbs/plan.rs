@@ -2,21 +2,29 @@
 
 use std::path::Path;
 
-use hexfleet_kernel::{Cap, Override, Plan, Remote, WorkerKind};
+use hexfleet_kernel::{Cap, Plan, Remote, WorkerKind};
 use hexfleet_protocol::api::NewRun;
 
-use crate::console;
+use crate::args::StartArgs;
 use crate::error::{Error, Result};
 use crate::project::Project;
+use crate::{console, harness};
 
 /// It has no prompt yet.
-pub(super) fn resolve(project: &Project, graph: &str, bounds: &[Override]) -> Result<NewRun> {
-    let source = project.graph(graph)?;
-    let mut plan = Plan::resolve(&source, &project.config()?)?;
-    plan.graph
-        .override_bounds(bounds)
+pub(super) fn resolve(project: &Project, graph: &str, args: &StartArgs) -> Result<NewRun> {
+    let (source, config) = (project.graph(graph)?, project.config()?);
+    let mut plan = project.resolve(&source, &config)?;
+    plan.override_bounds(&args.budget)
         .map_err(|why| Error::Refused(format!("in --budget, {why}")))?;
-    Ok(NewRun::new(source.name, plan))
+    for (node, outcome) in &args.answer {
+        plan.answer(node, outcome).map_err(|why| Error::Refused(format!("in --answer, {why}")))?;
+    }
+    let mut new = NewRun::new(source.name, plan);
+    if let Some(named) = &config.harness {
+        let (frozen, archive) = harness::freeze(&project.harness_folder(named)?, &project.root)?;
+        (new.plan.harness, new.attachments) = (Some(frozen), vec![archive.into()]);
+    }
+    Ok(new)
 }
 
 /// A folder of this machine serves if the runners have it at the same path.
@@ -31,7 +39,7 @@ pub(super) fn warn_of_unpriced<'a>(plans: impl IntoIterator<Item = &'a Plan>, sh
     let has_only_dollars = |cap: Cap| cap.micro_usd.is_some() && cap.tokens.is_none();
     let is_exposed = |plan: &Plan| {
         (has_only_dollars(shared) || has_only_dollars(plan.graph.budget.spend))
-            && plan.roles.values().any(|role| role.worker.kind == WorkerKind::Codex)
+            && plan.used_roles().any(|role| role.worker.kind == WorkerKind::Codex)
     };
     if plans.into_iter().any(is_exposed) {
         console::warning("codex gives no prices, so `usd` does not count its spend; `tokens` does");

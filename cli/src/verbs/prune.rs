@@ -1,5 +1,6 @@
 //! `prune`.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use hexfleet_protocol::api::PageQuery;
@@ -59,7 +60,12 @@ pub(super) async fn by_age(
         RunState::Live | RunState::Interrupted => false,
     };
     let (mut removed, mut kept, mut bytes) = (Vec::new(), Vec::new(), 0);
-    for row in rows {
+    // A child goes, or stays, with its parent.
+    let listed: HashSet<_> = rows.iter().map(|row| row.run_id.clone()).collect();
+    for row in rows
+        .into_iter()
+        .filter(|row| row.parent.as_ref().is_none_or(|parent| !listed.contains(parent)))
+    {
         if !is_due(&row) {
             kept.push(row.run_id);
             continue;

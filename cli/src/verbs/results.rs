@@ -108,7 +108,7 @@ pub(super) async fn apply(context: &Context, run: &str) -> Result<()> {
     } else {
         changes
             .iter()
-            .for_each(|change| console::line(format!("{:9}{}", kind(change), change.path)));
+            .for_each(|change| console::line(format!("{:9}{}", change.kind(), change.path)));
         console::line(format!(
             "Applied {id} to {}. Nothing was staged or committed.",
             plural(changes.len(), "file")
@@ -124,6 +124,18 @@ pub(super) async fn fetch(context: &Context, run: &str, branch: Option<String>) 
     let fetched = async {
         match (&view.place, &view.branch) {
             (Place::Copy, _) => {}
+            // A local child's work is committed on its branch when it ends.
+            (_, Some(own)) if view.parent.is_some() && view.disposition.is_some() => {
+                if !view.has_changes {
+                    return refuse("it changed nothing");
+                }
+                let checkout = checkout(context).await?;
+                let tip = checkout.commit(&format!("refs/heads/{own}")).await?;
+                if branch != *own {
+                    checkout.add_branch(&branch, &tip).await?;
+                }
+                return Ok(tip);
+            }
             (_, Some(branch)) => {
                 return refuse(format!(
                     "its commits are on {branch} already, and `apply` also brings what it left uncommitted"
@@ -152,14 +164,6 @@ pub(super) async fn fetch(context: &Context, run: &str, branch: Option<String>) 
     Ok(())
 }
 
-fn kind(change: &Change) -> &'static str {
-    match (&change.old, &change.new) {
-        (None, _) => "added",
-        (_, None) => "deleted",
-        _ => "modified",
-    }
-}
-
 fn files(changes: &[Change]) -> Vec<Value> {
-    changes.iter().map(|change| json!({ "path": change.path, "change": kind(change) })).collect()
+    changes.iter().map(|change| json!({ "path": change.path, "change": change.kind() })).collect()
 }

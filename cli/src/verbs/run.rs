@@ -28,13 +28,13 @@ pub(super) async fn run(context: &Context, args: RunArgs) -> Result<Exit> {
         graphs::list(context);
         return Ok(Exit::Success);
     };
-    let StartArgs { budget, repo, reference, priority } = &args.start;
+    let StartArgs { repo, reference, priority, .. } = &args.start;
     let prompt = match &args.file {
         Some(path) => Some(UserFile::open(path, MAX_PROMPT_BYTES)?.text()?),
         None => args.prompt,
     };
     let prepare = |project: &Project| {
-        let mut new = plan::resolve(project, graph, budget)?;
+        let mut new = plan::resolve(project, graph, &args.start)?;
         (new.name, new.plan.prompt, new.filing.priority) =
             (args.name.clone(), prompt.clone(), *priority);
         new.plan.check()?;

@@ -8,7 +8,7 @@ mod state;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use hexfleet_kernel::{BatchId, Disposition, Files, MAX_PROMPT_BYTES, Person, Seat, text};
+use hexfleet_kernel::{BatchId, Disposition, MAX_PROMPT_BYTES, Person, Seat, text};
 use hexfleet_protocol::api::batches::{BatchCommand, BatchRequest, MAX_TASKS, NewBatch, Workload};
 use hexfleet_protocol::journal::{Cause, Entry};
 use hexfleet_protocol::now;
@@ -175,8 +175,9 @@ impl Batches {
                     .map_err(|error| wrong(&error))?;
             }
         }
-        let files = work.templates.iter().flat_map(|template| &template.files);
-        Ok(self.store.hold_all(files.flat_map(Files::blobs).collect(), Use::Batch(id)).await?)
+        let blobs =
+            work.templates.iter().flat_map(|template| template.plan.blobs(template.files.as_ref()));
+        Ok(self.store.hold_all(blobs.collect(), Use::Batch(id)).await?)
     }
 
     pub(crate) async fn command(

@@ -34,6 +34,7 @@ pub(super) fn view(shared: &Shared, record: &Record, skip: usize) -> RunView {
         shared.scheduler_briefed_on(Some(record.run())).held_up(record.run())
     };
     RunView::new(record, &Driving::Driven { held_up }, skip, now())
+        .with_family(record.run(), &*shared.runs.index())
 }
 
 /// A run that no connected runner would ever take is better refused than left to wait.
@@ -45,7 +46,8 @@ pub(super) fn check_takeable<'a>(
     let scheduler = shared.briefed_scheduler();
     plans
         .into_iter()
-        .find_map(|plan| scheduler.refusal(plan, user.name()))
+        .flat_map(Plan::family)
+        .find_map(|plan| scheduler.refusal(&plan, user.name()))
         .map(RunError::Refused)
         .map_or(Ok(()), Err)
 }

@@ -133,7 +133,10 @@ async fn news(shared: &Shared, offered: &Offered) -> Result<Option<Entry<Value>>
         return Ok(Some(told(entry.with(()), ("batch.needs_person", data))));
     }
     let is_news = |entry: &Entry| {
-        matches!(entry.events.last(), Some(Event::RunFinished { .. } | Event::QuestionAsked { .. }))
+        matches!(
+            entry.events.last(),
+            Some(Event::RunFinished { .. } | Event::QuestionAsked { .. } | Event::Paused)
+        )
     };
     let found = run_entry(shared, offered, is_news).await?;
     Ok(found.and_then(|(entry, record)| Some(told(entry.with(()), of_run(&entry, &record)?))))
@@ -148,13 +151,18 @@ fn of_run(entry: &Entry, record: &Record) -> Option<(&'static str, Value)> {
         "graph": spec.plan.graph.name,
         "repository": spec.filing.repository,
         "batch": spec.filing.batch.map(|seat| seat.id),
-        "trace_id": trace_id(spec.id),
+        "parent": spec.lineage.as_ref().map(|lineage| &lineage.parent.alias),
+        "trace_id": trace_id(spec.root()),
     });
     match entry.events.last()? {
         Event::RunFinished { disposition, why } => {
             (data["disposition"], data["why"], data["usage"]) =
                 (json!(disposition), json!(why), json!(run.spend().total));
             Some(("run.finished", data))
+        }
+        Event::Paused => {
+            (data["why"], data["node"]) = (json!(run.withheld()?), json!(run.current()));
+            Some(("run.needs_person", data))
         }
         // One that has been answered meanwhile needs nobody.
         _ => {

@@ -9,6 +9,7 @@ use hexfleet_protocol::record::Record;
 use hexfleet_protocol::view::{Driving, LookupError, RunRow};
 use tokio::sync::watch;
 
+use super::families::Families;
 use super::ledger::{Ledger, Summary};
 
 const STARTS_KEPT: usize = 8;
@@ -26,6 +27,7 @@ pub(crate) struct Index {
     ids: HashMap<String, RunId>,
     pub(super) removed: HashSet<RunId>,
     pub(crate) ledger: Ledger,
+    pub(super) families: Families,
     /// What recent runs of each repository began from, latest first.
     starts: HashMap<String, VecDeque<Files>>,
 }
@@ -37,6 +39,7 @@ struct Tracked {
     live: Option<watch::Sender<Live>>,
     /// It only clones, for runs that follow. No list shows it.
     is_errand: bool,
+    children: Vec<RunId>,
 }
 
 impl Index {
@@ -63,7 +66,7 @@ impl Index {
         };
         let record = folded.map_err(|error| self.set_aside(run, &error.to_string())).ok()?;
         self.ledger.note(record.run(), Some(entry));
-        if entry.seq == 1 {
+        if entry.seq == 1 && record.run().spec().lineage.is_none() {
             self.note_start(record.run().spec());
         }
         Some(self.adopt(run, position, record))
@@ -88,9 +91,19 @@ impl Index {
     /// `position` is that of the last message on the run's own subject, or 0.
     fn adopt(&mut self, run: RunId, position: u64, record: Record) -> Arc<Record> {
         let record = Arc::new(record);
+        self.families.note(&record);
 
         let live = Live { record: Arc::clone(&record), position };
-        let sender = self.runs.remove(&run).and_then(|tracked| tracked.live);
+        let (sender, children) = self
+            .runs
+            .remove(&run)
+            .map(|tracked| (tracked.live, tracked.children))
+            .unwrap_or_default();
+        let parent = record.run().spec().parent().and_then(|parent| self.runs.get_mut(&parent));
+        parent
+            .filter(|_| sender.is_none())
+            .into_iter()
+            .for_each(|parent| parent.children.push(run));
         let sender = sender.unwrap_or_else(|| watch::Sender::new(live.clone()));
         sender.send_replace(live);
         let row = RunRow::new(record.run(), &Driving::Driven { held_up: None });
@@ -101,6 +114,7 @@ impl Index {
                 row,
                 seq: record.seq(),
                 is_errand: record.run().plan().is_cloning(),
+                children,
             },
         );
         record
@@ -117,6 +131,7 @@ impl Index {
         if !self.has_seen(run, u64::MAX) {
             let name = self.row(run).map_or(run.to_string(), |row| row.run_id.clone());
             tracing::error!("the run {name} is set aside: {why}");
+            self.families.note_loss(run);
             self.track(
                 run,
                 Tracked {
@@ -127,6 +142,11 @@ impl Index {
                     seq: u64::MAX,
                     live: None,
                     is_errand: false,
+                    children: self
+                        .runs
+                        .get(&run)
+                        .map(|tracked| tracked.children.clone())
+                        .unwrap_or_default(),
                 },
             );
         }
@@ -155,6 +175,28 @@ impl Index {
 
     pub(crate) fn live(&self, run: RunId) -> Option<watch::Receiver<Live>> {
         Some(self.runs.get(&run)?.live.as_ref()?.subscribe())
+    }
+
+    /// The record of an unfinished run.
+    pub(crate) fn current(&self, run: RunId) -> Option<Arc<Record>> {
+        Some(Arc::clone(&self.runs.get(&run)?.live.as_ref()?.borrow().record))
+    }
+
+    pub(super) fn children_of(&self, run: RunId) -> Vec<RunId> {
+        let is_ours =
+            |child: &RunId| self.row(*child).and_then(|row| self.parent_of(row)) == self.row(run);
+        self.runs
+            .get(&run)
+            .into_iter()
+            .flat_map(|tracked| &tracked.children)
+            .copied()
+            .filter(is_ours)
+            .collect()
+    }
+
+    /// The row of its parent, while that is kept.
+    pub(super) fn parent_of(&self, child: &RunRow) -> Option<&RunRow> {
+        self.row(self.id_of(child.parent.as_ref()?)?).filter(|parent| parent.owner == child.owner)
     }
 
     /// How many entries the run is known to have. `None` if it is set aside.
@@ -189,7 +231,11 @@ impl Index {
     }
 
     /// `name` is a run's UUID, or as for [`RunRow::find`]. The runs of `caller` are looked at first.
-    pub(super) fn find(&self, name: &str, caller: Option<&Person>) -> Result<RunId, LookupError> {
+    pub(super) fn find_named(
+        &self,
+        name: &str,
+        caller: Option<&Person>,
+    ) -> Result<RunId, LookupError> {
         let by_uuid = name.parse().ok().filter(|run| self.runs.contains_key(run));
         if let Some(run) = by_uuid.or_else(|| self.id_of(name)) {
             return Ok(run);

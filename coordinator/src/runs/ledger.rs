@@ -57,6 +57,7 @@ impl Ledger {
             (run.disposition(), run.why().map(str::to_owned).or_else(|| run.question()));
         summary.activity = match run.open_attempt() {
             Some(_) => Activity::Attempting,
+            None if run.is_forked() && !run.is_paused() => Activity::Attempting,
             None if run.is_paused()
                 || (run.deferral().is_none() && run.wants_runner().is_none()) =>
             {
@@ -65,7 +66,9 @@ impl Ledger {
             None if run.attempts() > 0 && !run.is_at_agent() => Activity::BeforeCheck,
             None => Activity::Waiting,
         };
-        summary.ended_at = run.disposition().map(|_| run.updated_at());
+        // A child spends for its batch, but its end is not that of a task.
+        summary.ended_at =
+            run.disposition().filter(|_| run.spec().lineage.is_none()).map(|_| run.updated_at());
         self.note_ending(id);
     }
 

@@ -1,5 +1,6 @@
 //! Runs: reading them from the journal, and adding decisions to it.
 
+mod families;
 mod import;
 pub(crate) mod index;
 pub(crate) mod ledger;
@@ -8,7 +9,7 @@ mod removal;
 use std::sync::Arc;
 
 use hexfleet_kernel::{
-    Alias, Event, Files, Filing, Input, Person, Place, Rejection, RunId, RunSpec,
+    Alias, Duty, Event, Filing, Input, Person, Place, Rejection, Report, RunId, RunSpec,
 };
 use hexfleet_protocol::api::{BadName, NewRun};
 use hexfleet_protocol::blobs::{BlobError, Parcel};
@@ -157,7 +158,7 @@ impl Runs {
 
     /// The record of an unfinished run, as far as this replica knows.
     pub(crate) fn current(&self, run: RunId) -> Option<Arc<Record>> {
-        self.live(run).map(|live| Arc::clone(&live.borrow().record))
+        self.index.lock().current(run)
     }
 
     /// The same, if it satisfies `test`. Before it says no, it catches up with the journal.
@@ -201,7 +202,7 @@ impl Runs {
         caller: Option<&Person>,
     ) -> Result<RunId, RunError> {
         self.store.catch_up().await?;
-        Ok(self.index.lock().find(name, caller)?)
+        Ok(self.index.lock().find_named(name, caller)?)
     }
 
     /// For reading, so in an outage it makes do with what this replica knows.
@@ -210,7 +211,7 @@ impl Runs {
         name: &str,
         caller: Option<&Person>,
     ) -> Result<RunId, RunError> {
-        let known = self.index.lock().find(name, caller).ok();
+        let known = self.index.lock().find_named(name, caller).ok();
         if let Some(run) = known.filter(|_| name != "last") {
             return Ok(run);
         }
@@ -246,20 +247,42 @@ impl Runs {
 
     /// A crash part-way leaves at most an alias that names nothing.
     pub(crate) async fn create(&self, new: NewRun, cause: Cause) -> Result<Arc<Record>, RunError> {
-        let run = new.id;
-        let mut spec = Self::check(new)?;
+        let spec = Self::check(new)?;
         // A batch holds its runs' files itself.
         if spec.filing.batch.is_none() {
             self.store
-                .hold_all(spec.files.iter().flat_map(Files::blobs).collect(), Use::Run(run))
+                .hold_all(spec.plan.blobs(spec.files.as_ref()).collect(), Use::Run(spec.id))
                 .await?;
         }
+        self.begin(spec, cause).await
+    }
+
+    async fn begin(&self, mut spec: RunSpec, cause: Cause) -> Result<Arc<Record>, RunError> {
+        let run = spec.id;
         spec.alias = self.claim(&spec.alias, run, &cause, |_| false).await?;
         match self.append(run, 0, &Record::create(spec, cause)?).await? {
             Some(record) => Ok(record),
             // An earlier try of the same request got there first.
             None => self.record(run).await,
         }
+    }
+
+    /// It is safe to repeat. A child's blobs are its parent's, so they are held already.
+    pub(crate) async fn carry_out(&self, parent: RunId, duty: Duty) -> Result<(), RunError> {
+        let (run, input) = match duty {
+            Duty::Tell(run, input) => (run.id, input),
+            Duty::Create(spec) => match (spec.id, self.begin(*spec, Actor::Driver.into()).await) {
+                (child, Err(error)) if !error.is_transient() => (
+                    parent,
+                    Input::child_ended(
+                        child,
+                        Report::lost(format!("it could not be made: {error}")),
+                    ),
+                ),
+                (_, made) => return made.map(drop),
+            },
+        };
+        self.decide(run, input, Actor::Driver.into()).await.map(drop)
     }
 
     /// A dry run, so that a refused run claims no name.

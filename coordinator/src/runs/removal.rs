@@ -28,6 +28,20 @@ impl Runs {
 
     /// Returns about how many bytes that freed. No new run ever gets the same alias.
     pub(crate) async fn remove(&self, run: RunId, cause: Cause) -> Result<u64, RunError> {
+        let parent = {
+            let index = self.index.lock();
+            index.row(run).and_then(|row| Some(index.parent_of(row)?.run_id.clone()))
+        };
+        match parent {
+            Some(parent) => {
+                Err(RunError::Refused(format!("it goes with its parent; remove {parent}")))
+            }
+            None => self.remove_family(run, cause).await,
+        }
+    }
+
+    /// Children go first, so that a removal which is cut short can be repeated.
+    async fn remove_family(&self, run: RunId, cause: Cause) -> Result<u64, RunError> {
         if self.set_aside_for(run).is_some() {
             match self.entries(run).await {
                 Err(RunError::Undecodable(error)) if error.is_newer() => return Err(error.into()),
@@ -40,6 +54,10 @@ impl Runs {
         }
 
         let before = self.store.stored_bytes().await?;
+        let children = self.index.lock().children_of(run);
+        for child in children {
+            Box::pin(self.remove_family(child, cause.clone())).await?;
+        }
         match self.announce_removal(run, cause.clone()).await {
             // Purging needs no room. The sweep that follows makes some for telling the others.
             Err(StoreError::Full) => {
@@ -97,6 +115,7 @@ impl Runs {
         let lives = lives.chain(index.rows(None).filter_map(|row| Some((row, retention?))));
         let is_old = |(row, life): &(&RunRow, Duration)| {
             row.state == RunState::Finished
+                && index.parent_of(row).is_none()
                 && row.updated_at_ms.is_some_and(|at| now.since(at) >= *life)
         };
         lives.filter(is_old).map(|(row, _)| row.run_id.clone()).collect()

@@ -9,6 +9,8 @@ use crate::pool::Settings;
 
 /// Runners before this know of no clones, services, lists of hosts or people's secrets.
 const TEAM_PROTOCOL: u32 = 2;
+/// And before this, of no merges, output, harness or trust.
+const FAMILY_PROTOCOL: u32 = 3;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Demand {
@@ -16,6 +18,10 @@ pub(crate) struct Demand {
     pub(super) node: NodeId,
     pub(super) is_agent: bool,
     owner: Person,
+    /// The runner does it itself, with git alone.
+    is_task: bool,
+    /// Whatever else it needs, no runner below this will do.
+    protocol: u32,
     sandbox: Sandbox,
     remote: Option<Remote>,
     /// The variables by which its agent CLI, or git, can log in.
@@ -26,11 +32,29 @@ pub(crate) struct Demand {
 impl Demand {
     pub(super) fn of(run: &Run) -> Option<Self> {
         let since = run.wants_runner()?;
-        Some(Self {
-            since,
-            lost_on: run.lost_on().to_vec(),
-            ..Self::at(run.plan(), run.current(), run.spec().filing.owner())
-        })
+        Some(Self { since, lost_on: run.lost_on().to_vec(), ..Self::now(run) })
+    }
+
+    /// That of its open attempt, or of its next.
+    pub(crate) fn now(run: &Run) -> Self {
+        let of_node = Self::at(run.plan(), run.current(), run.spec().filing.owner());
+        // An older runner would start a child's trace anew.
+        let protocol = if run.spec().lineage.is_some() || run.is_merging() {
+            FAMILY_PROTOCOL
+        } else {
+            of_node.protocol
+        };
+        match run.is_merging() {
+            true => Self {
+                protocol,
+                is_task: true,
+                is_agent: false,
+                sandbox: Sandbox::default(),
+                logins: &[],
+                ..of_node
+            },
+            false => Self { protocol, ..of_node },
+        }
     }
 
     pub(crate) fn at(plan: &Plan, node: &NodeId, owner: Person) -> Self {
@@ -43,6 +67,8 @@ impl Demand {
             node: node.clone(),
             is_agent: plan.role_of(node).is_some(),
             owner,
+            is_task: remote.is_some(),
+            protocol: if plan.needs_family_protocol(node) { FAMILY_PROTOCOL } else { 0 },
             sandbox: plan.sandbox_of(node),
             remote,
             logins,
@@ -69,11 +95,12 @@ impl Demand {
     /// What `offer` cannot enforce, or does not allow.
     pub(super) fn refusal(&self, offer: &Offer, settings: &Settings) -> Option<String> {
         let needs_containers = self.sandbox.needs_containers();
-        if offer.protocol < TEAM_PROTOCOL
-            && (needs_containers.is_some()
-                || self.remote.is_some()
-                || self.personal_secrets(settings).next().is_some())
-        {
+        let is_for_teams = || {
+            needs_containers.is_some()
+                || self.is_task
+                || self.personal_secrets(settings).next().is_some()
+        };
+        if offer.protocol < self.protocol || (offer.protocol < TEAM_PROTOCOL && is_for_teams()) {
             return Some(format!(
                 "is version {}, which is too old for this; upgrade it",
                 offer.version
@@ -106,7 +133,7 @@ impl Demand {
         };
         let image = match (self.sandbox.image.is_some(), offer.confined, &offer.image) {
             (true, false, _) => Some("--executor docker (for the run's `sandbox.image`)"),
-            (false, true, None) if self.remote.is_none() => {
+            (false, true, None) if !self.is_task => {
                 Some("--image (the run sets no `sandbox.image`)")
             }
             _ => None,

@@ -65,6 +65,7 @@ impl Fleet {
             files: None,
             prefix: String::new(),
             worktree: None,
+            lineage: None,
             filing,
         };
         let id = spec.id;

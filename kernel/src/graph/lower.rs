@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
-use super::syntax::{AgentFile, CommandFile, Defaults, GraphFile, NodeFile};
-use super::{Agent, Budget, Command, Graph, Node, NodeKind, Step};
+use serde_json::Value;
+
+use super::syntax::{AgentFile, CommandFile, Defaults, GraphFile, HumanFile, NodeFile, SpawnFile};
+use super::{Agent, Budget, Command, Graph, Human, Node, NodeKind, Step};
 use crate::source::{Problem, Words};
-use crate::{Cap, Config, NodeId, Source, SourceError};
+use crate::{Alias, Cap, Config, Each, NodeId, Output, Source, SourceError, Spawn, Unit};
 
 const DEFAULT_VISITS: u32 = 5;
+const DEFAULT_MAX: u32 = 8;
 const DEFAULT_ATTEMPT_BOUND: Duration = Duration::from_secs(30 * 60);
 
 impl Graph {
@@ -34,7 +37,7 @@ impl Graph {
         };
         let mut graph = Self { name, entry, nodes, budget, accept };
         let wrong = |why| source.error(&[Problem::at(&[], format!("in config's `graphs`, {why}"))]);
-        config.override_bounds(&mut graph).map_err(wrong)?;
+        config.adjust(&mut graph).map_err(wrong)?;
         Ok(graph)
     }
 
@@ -51,6 +54,48 @@ fn parse(source: &Source) -> Result<GraphFile, SourceError> {
     })
 }
 
+fn lower_output(
+    id: &NodeId,
+    kind: &str,
+    written: Option<Value>,
+) -> Result<Option<Output>, Problem> {
+    written
+        .map(Output::parse)
+        .transpose()
+        .map_err(|why| Problem::at(&["nodes", id.as_str(), kind, "output"], why))
+}
+
+fn lower_spawn(id: &NodeId, file: SpawnFile) -> Result<Spawn, Problem> {
+    let wrong = |why: String| {
+        Problem::at(
+            &["nodes", id.as_str(), "spawn", "each"],
+            format!("in `each` of node `{id}`, {why}"),
+        )
+    };
+    let unit = |(n, item): (u32, Value)| match item {
+        Value::String(prompt) => Ok(Unit::new(&n.to_string(), prompt)),
+        other => serde_json::from_value(other)
+            .map_err(|error| wrong(format!("unit {n} is wrong: {error}"))),
+    };
+    let prompt = file
+        .prompt
+        .or_else(|| file.each.is_none().then(|| "{{prompt}}".to_owned().into()))
+        .unwrap_or_default();
+    let each = match file.each {
+        None => Each::List(vec![Unit::new(
+            &Alias::slug(id.as_str()).unwrap_or("1".to_owned()),
+            String::new(),
+        )]),
+        Some(Value::String(node)) => Each::Node(node.as_str().into()),
+        Some(Value::Array(items)) => {
+            Each::List((1..).zip(items).map(unit).collect::<Result<_, _>>()?)
+        }
+        Some(_) => return Err(wrong("name a node, or give a list of units".to_owned())),
+    };
+    let (merge, max) = (file.merge.unwrap_or(true), file.max.map_or(DEFAULT_MAX, u32::from));
+    Ok(Spawn { graph: file.graph, graphs: file.graphs, each, prompt, join: file.join, merge, max })
+}
+
 struct Lowering<'a> {
     source: &'a Source,
     config: &'a Config,
@@ -59,19 +104,37 @@ struct Lowering<'a> {
 
 impl Lowering<'_> {
     fn node(&self, id: &NodeId, node: NodeFile) -> Result<Node, Problem> {
-        let kind = match (node.agent, node.command, node.human, node.terminal) {
-            (Some(agent), None, None, None) => NodeKind::Agent(self.agent(id, agent)?),
-            (None, Some(command), None, None) => NodeKind::Command(self.command(id, &command)?),
-            (None, None, Some(human), None) => NodeKind::Human { prompt: human.prompt },
-            (None, None, None, Some(ending)) => NodeKind::Terminal(ending),
+        let kind = match (node.agent, node.command, node.human, node.spawn, node.terminal) {
+            (Some(agent), None, None, None, None) => NodeKind::Agent(self.agent(id, agent)?),
+            (None, Some(command), None, None, None) => {
+                NodeKind::Command(self.command(id, &command)?)
+            }
+            (None, None, Some(HumanFile { prompt, outcomes, timeout }), None, None) => {
+                NodeKind::Human(Human {
+                    prompt,
+                    outcomes,
+                    timeout: timeout.map(|span| span.0),
+                    answer: None,
+                })
+            }
+            (None, None, None, Some(spawn), None) => NodeKind::Spawn(lower_spawn(id, spawn)?),
+            (None, None, None, None, Some(ending)) => NodeKind::Terminal(ending),
             _ => {
-                let kinds = "`agent`, `command`, `human` and `terminal`";
+                let kinds = "`agent`, `command`, `human`, `spawn` and `terminal`";
                 let message = format!("node `{id}` needs exactly one of {kinds}");
                 return Err(Problem::at(&["nodes", id.as_str()], message));
             }
         };
         let visits = node.budget.visits.unwrap_or(DEFAULT_VISITS);
-        Ok(Node { kind, on: node.on, visits, evidence: node.evidence, sandbox: node.sandbox })
+        Ok(Node {
+            kind,
+            on: node.on,
+            visits,
+            failures: node.budget.failures.map(u32::from),
+            evidence: node.evidence,
+            sandbox: node.sandbox,
+            save: node.save,
+        })
     }
 
     fn agent(&self, id: &NodeId, agent: AgentFile) -> Result<Agent, Problem> {
@@ -86,6 +149,7 @@ impl Lowering<'_> {
             outcomes: agent.may_propose,
             context: agent.context.or(self.defaults.context).unwrap_or(self.config.default_context),
             read_only: agent.read_only,
+            output: lower_output(id, "agent", agent.output)?,
         })
     }
 
@@ -102,7 +166,11 @@ impl Lowering<'_> {
             let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
             Step { label: format!("{position}-{name}"), argv }
         });
-        Ok(Command { steps: steps.collect(), mode: command.mode })
+        Ok(Command {
+            steps: steps.collect(),
+            mode: command.mode,
+            output: lower_output(id, "command", command.output.clone())?,
+        })
     }
 
     fn argvs(&self, id: &NodeId, run: &Words) -> Result<Vec<(String, Vec<String>)>, Problem> {

@@ -1,6 +1,7 @@
 //! A graph with every default filled in and every check looked up.
 
 mod lower;
+mod node_rules;
 pub(crate) mod syntax;
 #[cfg(test)]
 mod tests;
@@ -15,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::millis;
 use crate::source::or_empty;
-use crate::{Cap, NodeId, Remote, Sandbox, Signal, Template};
+use crate::{Cap, Each, NodeId, Output, Remote, Sandbox, Signal, Spawn, Template};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Graph {
@@ -65,8 +66,14 @@ pub struct Node {
     pub kind: NodeKind,
     pub on: BTreeMap<Signal, NodeId>,
     pub visits: u32,
+    /// How many in a row lead to its edge `exhausted`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failures: Option<u32>,
     pub evidence: Option<Evidence>,
     pub sandbox: Sandbox,
+    /// Where in `.hex/` its result is written.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub save: Option<Template>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -74,9 +81,8 @@ pub struct Node {
 pub enum NodeKind {
     Agent(Agent),
     Command(Command),
-    Human {
-        prompt: Template,
-    },
+    Human(Human),
+    Spawn(Spawn),
     Terminal(Ending),
     /// No graph file can hold this. It is the one step of [`crate::Plan::cloning`].
     Clone(Remote),
@@ -90,12 +96,37 @@ pub struct Agent {
     pub outcomes: Vec<Signal>,
     pub context: Context,
     pub read_only: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output: Option<Output>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Human {
+    pub prompt: Template,
+    /// The choices, if the person has any.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outcomes: Vec<Signal>,
+    /// Takes the place of the graph's bounds on time.
+    #[serde(
+        default,
+        rename = "timeout_ms",
+        with = "millis::optional",
+        skip_serializing_if = "Option::is_none"
+    )]
+    #[schemars(with = "Option<u64>")]
+    pub timeout: Option<Duration>,
+    /// The outcome that was chosen before the run began, so that nobody is asked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub answer: Option<Signal>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Command {
     pub steps: Vec<Step>,
     pub mode: Mode,
+    /// Read from the stdout of its last step.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output: Option<Output>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -140,6 +171,47 @@ pub enum Evidence {
 }
 
 impl Graph {
+    pub fn spawns(&self) -> impl Iterator<Item = (&NodeId, &Spawn)> {
+        self.nodes.iter().filter_map(|(id, node)| match &node.kind {
+            NodeKind::Spawn(spawn) => Some((id, spawn)),
+            _ => None,
+        })
+    }
+
+    /// From the entry outwards.
+    pub fn in_order(&self) -> Vec<&NodeId> {
+        let (mut ids, mut visited) =
+            (Vec::from_iter(self.nodes.get_key_value(&self.entry).map(|(id, _)| id)), 0);
+        while let Some(node) = ids.get(visited).map(|&id| &self.nodes[id]) {
+            for next in node.on.values().chain(self.unmet_from(node)) {
+                if self.nodes.contains_key(next) && !ids.contains(&next) {
+                    ids.push(next);
+                }
+            }
+            visited += 1;
+        }
+        ids
+    }
+
+    /// Where `node` leads if evidence is missing.
+    pub fn unmet_from(&self, node: &Node) -> Option<&NodeId> {
+        self.accept.on_unmet.as_ref().filter(|_| node.kind == NodeKind::Terminal(Ending::Succeeded))
+    }
+
+    /// Has the human node `id` take `outcome` without asking.
+    pub(crate) fn answer(&mut self, id: &NodeId, outcome: &Signal) -> Result<(), String> {
+        let Some(Node { kind: NodeKind::Human(human), on, .. }) = self.nodes.get_mut(id) else {
+            return Err(format!("`{id}` is no human node of {}", self.name));
+        };
+        if !on.contains_key(outcome) {
+            let help = crate::text::suggestion(outcome.as_str(), on.keys().map(Signal::as_str))
+                .unwrap_or_default();
+            return Err(format!("`{id}` has no outcome `{outcome}`; {help}"));
+        }
+        human.answer = Some(outcome.clone());
+        Ok(())
+    }
+
     pub fn agents(&self) -> impl Iterator<Item = (&NodeId, &Agent)> {
         self.nodes.iter().filter_map(|(id, node)| match &node.kind {
             NodeKind::Agent(agent) => Some((id, agent)),
@@ -151,9 +223,41 @@ impl Graph {
 impl Node {
     pub fn prompt(&self) -> Option<&Template> {
         match &self.kind {
-            NodeKind::Agent(Agent { prompt, .. }) | NodeKind::Human { prompt } => Some(prompt),
+            NodeKind::Agent(Agent { prompt, .. })
+            | NodeKind::Human(Human { prompt, .. })
+            | NodeKind::Spawn(Spawn { prompt, .. }) => Some(prompt),
             NodeKind::Command(_) | NodeKind::Terminal(_) | NodeKind::Clone(_) => None,
         }
+    }
+
+    /// Its prompt, and those of the units that it lists.
+    pub(crate) fn templates(&self) -> impl Iterator<Item = Template> {
+        let listed = if let NodeKind::Spawn(Spawn { each: Each::List(units), .. }) = &self.kind {
+            &units[..]
+        } else {
+            &[]
+        };
+        self.prompt()
+            .cloned()
+            .into_iter()
+            .chain(listed.iter().map(|unit| unit.prompt.clone().into()))
+    }
+
+    pub fn output(&self) -> Option<&Output> {
+        match &self.kind {
+            NodeKind::Agent(Agent { output, .. }) | NodeKind::Command(Command { output, .. }) => {
+                output.as_ref()
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether it is an agent whose findings alone make it give `passed` or `failed`.
+    pub(crate) fn is_review_gate(&self) -> bool {
+        let only_finds =
+            |agent: &Agent| agent.output == Some(Output::Findings) && agent.outcomes.is_empty();
+        matches!(&self.kind, NodeKind::Agent(agent) if only_finds(agent))
+            && !self.on.contains_key(Signal::DONE)
     }
 
     /// Whether its visits are attempts, which a runner executes.
@@ -169,8 +273,36 @@ impl Node {
     pub fn judges_files(&self, signal: &Signal) -> bool {
         match self.evidence {
             Some(evidence) => evidence == Evidence::Tree,
-            None => matches!(self.kind, NodeKind::Command(_)) && signal.as_str() == Signal::PASSED,
+            None => {
+                let only_judges = matches!(
+                    self.kind,
+                    NodeKind::Command(_) | NodeKind::Spawn(Spawn { merge: false, .. })
+                );
+                (only_judges || self.is_review_gate()) && signal.as_str() == Signal::PASSED
+            }
         }
+    }
+}
+
+impl NodeKind {
+    /// What a graph calls it.
+    pub fn key(&self) -> &'static str {
+        match self {
+            Self::Agent(_) => "agent",
+            Self::Command(_) => "command",
+            Self::Human(_) => "human",
+            Self::Spawn(_) => "spawn",
+            Self::Terminal(_) => "terminal",
+            Self::Clone(_) => "clone",
+        }
+    }
+}
+
+impl Human {
+    /// The edges of `node` that an answer can take.
+    pub(crate) fn choices<'a>(&self, node: &'a Node) -> impl Iterator<Item = &'a Signal> + use<'a> {
+        let is_timed = self.timeout.is_some();
+        node.on.keys().filter(move |signal| !is_timed || signal.as_str() != Signal::TIMEOUT)
     }
 }
 

@@ -1,16 +1,20 @@
 //! A graph as users write it.
 
 use std::collections::BTreeMap;
-use std::num::NonZeroU64;
+use std::num::{NonZeroU32, NonZeroU64};
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::{Acceptance, Context, Ending, Evidence, Mode};
-use crate::schema::{OneOrList, Word, one_key_of, worker_means_role};
+use crate::schema::{EachFile, OneOrList, OutputFile, Word, one_key_of, worker_means_role};
 use crate::source::{Words, or_empty};
-use crate::{NodeId, Sandbox, Signal, Template, Usd};
+use crate::{Join, NodeId, Sandbox, Signal, Template, Usd};
+
+const KINDS: &[&str] = &["agent", "command", "human", "spawn", "terminal"];
+const COMMANDS: &[&str] = &["run", "check"];
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -63,11 +67,12 @@ pub(super) struct RunBudget {
 
 #[derive(Deserialize, Default, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-#[schemars(transform = one_key_of(&["agent", "command", "human", "terminal"]))]
+#[schemars(transform = one_key_of(KINDS))]
 pub(super) struct NodeFile {
     pub(super) agent: Option<AgentFile>,
     pub(super) command: Option<CommandFile>,
     pub(super) human: Option<HumanFile>,
+    pub(super) spawn: Option<SpawnFile>,
     pub(super) terminal: Option<Ending>,
     /// The node that each signal leads to.
     #[serde(deserialize_with = "or_empty")]
@@ -77,12 +82,16 @@ pub(super) struct NodeFile {
     pub(super) evidence: Option<Evidence>,
     #[serde(deserialize_with = "or_empty")]
     pub(super) sandbox: Sandbox,
+    /// A file in `.hex/` to write its result to.
+    pub(super) save: Option<Template>,
 }
 
 #[derive(Deserialize, Default, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct NodeBudget {
     pub(super) visits: Option<u32>,
+    /// The failure that makes this many in a row takes the edge `exhausted`.
+    pub(super) failures: Option<NonZeroU32>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -99,11 +108,14 @@ pub(super) struct AgentFile {
     pub(super) context: Option<Context>,
     #[serde(default, deserialize_with = "or_empty")]
     pub(super) read_only: bool,
+    /// `units`, `findings`, `closeout`, or a JSON Schema.
+    #[schemars(with = "Option<OutputFile>")]
+    pub(super) output: Option<Value>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-#[schemars(transform = one_key_of(&["run", "check"]))]
+#[schemars(transform = one_key_of(COMMANDS))]
 pub(super) struct CommandFile {
     /// An argv, or a list of them.
     #[schemars(with = "Option<Vec<OneOrList>>")]
@@ -113,6 +125,9 @@ pub(super) struct CommandFile {
     pub(super) check: Option<Words>,
     #[serde(default, deserialize_with = "or_empty")]
     pub(super) mode: Mode,
+    /// `units`, `findings`, `closeout`, or a JSON Schema.
+    #[schemars(with = "Option<OutputFile>")]
+    pub(super) output: Option<Value>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -120,6 +135,32 @@ pub(super) struct CommandFile {
 pub(super) struct HumanFile {
     #[serde(deserialize_with = "or_empty")]
     pub(super) prompt: Template,
+    /// The choices of `respond --outcome`, each with an edge.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub(super) outcomes: Vec<Signal>,
+    /// How long to wait, whatever the graph's other bounds. An edge `timeout` is taken then.
+    pub(super) timeout: Option<Span>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct SpawnFile {
+    /// For units that name none.
+    pub(super) graph: String,
+    /// The others that a unit may name.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub(super) graphs: Vec<String>,
+    /// A node with `output: units`, or a list of units. Without it there is one child.
+    #[schemars(with = "Option<EachFile>")]
+    pub(super) each: Option<Value>,
+    /// Goes before each unit's own. For the one child, it is `{{prompt}}` by default.
+    pub(super) prompt: Option<Template>,
+    #[serde(default, deserialize_with = "or_empty")]
+    pub(super) join: Join,
+    /// If false, only the children's results come back.
+    pub(super) merge: Option<bool>,
+    /// Children at a time.
+    pub(super) max: Option<NonZeroU32>,
 }
 
 /// A duration such as `90s` or `1h 30m`.

@@ -2,14 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::{Agent, Command, Ending, Graph, Node, NodeKind};
+use super::{Ending, Graph, Node, NodeKind, node_rules};
 use crate::source::Problem;
 use crate::template::Part;
 use crate::{NodeId, Signal, Template};
 
-const MAX_STEPS: usize = 100;
-
-fn coded(code: &str, path: &[&str], message: String) -> Problem {
+pub(super) fn coded(code: &str, path: &[&str], message: String) -> Problem {
     Problem::at(path, format!("{message} [{code}]"))
 }
 
@@ -21,7 +19,7 @@ impl Graph {
         let mut problems = Vec::new();
         self.check_routes(&mut problems);
         for (id, node) in &self.nodes {
-            NodeCheck { graph: self, id, node, problems: &mut problems }.all();
+            node_rules::check(self, id, node, &mut problems);
         }
         self.check_acceptance(&mut problems);
         if self.budget.output_tokens == Some(0) {
@@ -55,11 +53,11 @@ impl Graph {
                 }
                 Some(_) => None,
             },
-            Part::Text(_) | Part::Prompt => None,
+            Part::Text(_) | Part::Prompt | Part::OutputOf(..) | Part::RunId => None,
         }));
     }
 
-    fn no_such_node(&self, problem: Problem, name: &str) -> Problem {
+    pub(super) fn no_such_node(&self, problem: Problem, name: &str) -> Problem {
         problem.suggest(name, self.nodes.keys().map(NodeId::as_str))
     }
 
@@ -70,7 +68,7 @@ impl Graph {
             return problems.push(self.no_such_node(problem, entry.as_str()));
         }
 
-        let reached = self.reachable();
+        let reached: BTreeSet<_> = self.reachable();
         for id in self.nodes.keys().filter(|id| !reached.contains(id)) {
             let message = format!("node `{id}` cannot be reached from `{entry}`");
             let problem = coded("E-unreachable", &["nodes", id.as_str()], message);
@@ -96,7 +94,7 @@ impl Graph {
                 && reached.insert(id)
             {
                 pending.extend(node.on.values());
-                pending.extend(self.accept.on_unmet.iter().filter(|_| is_success(node)));
+                pending.extend(self.unmet_from(node));
             }
         }
         reached
@@ -147,151 +145,22 @@ fn is_success(node: &Node) -> bool {
 }
 
 /// Every signal that `node` can give.
-fn signals(node: &Node) -> Vec<&str> {
+pub(super) fn signals(node: &Node) -> Vec<&str> {
     match &node.kind {
         NodeKind::Clone(_) => vec![Signal::DONE],
-        NodeKind::Agent(agent) if agent.outcomes.is_empty() => vec![Signal::DONE],
         NodeKind::Agent(agent) => {
-            let unknown = node.on.contains_key(Signal::UNKNOWN).then_some(Signal::UNKNOWN);
-            agent.outcomes.iter().map(Signal::as_str).chain(unknown).collect()
+            let own = match &agent.outcomes[..] {
+                [] if node.is_review_gate() => vec![Signal::PASSED, Signal::FAILED],
+                [] if agent.output.is_none() => return vec![Signal::DONE],
+                [] => vec![Signal::DONE],
+                outcomes => outcomes.iter().map(Signal::as_str).collect(),
+            };
+            own.into_iter()
+                .chain(node.on.contains_key(Signal::UNKNOWN).then_some(Signal::UNKNOWN))
+                .collect()
         }
-        NodeKind::Command(_) => vec![Signal::PASSED, Signal::FAILED],
-        NodeKind::Human { .. } => node.on.keys().map(Signal::as_str).collect(),
+        NodeKind::Command(_) | NodeKind::Spawn(_) => vec![Signal::PASSED, Signal::FAILED],
+        NodeKind::Human(_) => node.on.keys().map(Signal::as_str).collect(),
         NodeKind::Terminal(_) => Vec::new(),
-    }
-}
-
-fn is_signal_name(name: &str) -> bool {
-    name.starts_with(|c: char| c.is_ascii_lowercase())
-        && name.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'_')
-}
-
-struct NodeCheck<'a> {
-    graph: &'a Graph,
-    id: &'a NodeId,
-    node: &'a Node,
-    problems: &'a mut Vec<Problem>,
-}
-
-impl NodeCheck<'_> {
-    fn problem(&self, code: &str, keys: &[&str], what: &str) -> Problem {
-        let path = [&["nodes", self.id.as_str()], keys].concat();
-        coded(code, &path, format!("node `{}` {what}", self.id))
-    }
-
-    fn report(&mut self, code: &str, keys: &[&str], what: &str, help: &str) {
-        self.problems.push(self.problem(code, keys, what).help(help));
-    }
-
-    fn all(mut self) {
-        let (id, node) = (self.id.as_str(), self.node);
-        for (signal, target) in &node.on {
-            let keys = ["on", signal.as_str()];
-            self.signal_name(signal, &keys);
-            if !self.graph.nodes.contains_key(target) {
-                let what = format!("has an edge to `{target}`, which is no node");
-                let problem = self.problem("E-edge-to", &keys, &what);
-                self.problems.push(self.graph.no_such_node(problem, target.as_str()));
-            }
-        }
-        if node.visits == 0 && !node.is_terminal() {
-            self.report(
-                "E-budget-zero",
-                &["budget"],
-                "allows no visits",
-                "set `visits` to 1 or more",
-            );
-        }
-        if let Some(prompt) = node.prompt() {
-            let kind = if matches!(node.kind, NodeKind::Agent(_)) { "agent" } else { "human" };
-            let whose = format!("the prompt of node `{id}`");
-            self.graph.check_template(
-                prompt,
-                &whose,
-                &["nodes", id, kind, "prompt"],
-                self.problems,
-            );
-        }
-        self.problems.extend(node.sandbox.problems(&["nodes", id]));
-
-        match (&node.kind, node.on.len()) {
-            (NodeKind::Agent(agent), _) => self.agent(agent),
-            (NodeKind::Command(command), _) => self.command(command),
-            (NodeKind::Human { .. }, 1) | (NodeKind::Terminal(_), 0) | (NodeKind::Clone(_), _) => {}
-            (NodeKind::Human { .. }, 0) => {
-                self.report("E-human-no-edge", &[], "has no edge", "add `on: { done: NODE }`");
-            }
-            (NodeKind::Human { .. }, _) => {
-                let help = "an answer takes the one edge; let an agent choose from there";
-                self.report("E-human-multi-edge", &["on"], "has several edges", help);
-            }
-            (NodeKind::Terminal(_), _) => {
-                self.report(
-                    "E-terminal-edge",
-                    &["on"],
-                    "is a terminal with an edge",
-                    "remove `on`",
-                );
-            }
-        }
-    }
-
-    fn signal_name(&mut self, signal: &Signal, keys: &[&str]) {
-        if !is_signal_name(signal.as_str()) {
-            let help = "start with a-z, and go on with a-z, 0-9 or `_`";
-            self.report("E-bad-signal-name", keys, &format!("has the signal `{signal}`"), help);
-        }
-    }
-
-    fn agent(&mut self, agent: &Agent) {
-        let edges = &self.node.on;
-        let keys = ["agent", "may_propose"];
-        for outcome in &agent.outcomes {
-            let reserved = format!("may propose `{outcome}`, which is reserved");
-            match outcome.as_str() {
-                Signal::DONE => self.report("E-done-reserved", &keys, &reserved, "rename it"),
-                Signal::UNKNOWN => self.report("E-unknown-reserved", &keys, &reserved, "rename it"),
-                _ if edges.contains_key(outcome) => {}
-                _ => {
-                    self.signal_name(outcome, &keys);
-                    let what = format!("may propose `{outcome}`, which has no edge");
-                    self.report("E-proposal-no-edge", &keys, &what, "add it under `on`");
-                }
-            }
-        }
-        for signal in edges.keys().filter(|signal| !agent.outcomes.contains(signal)) {
-            let keys = ["on", signal.as_str()];
-            match signal.as_str() {
-                Signal::DONE if !agent.outcomes.is_empty() => {
-                    let help = "an agent that gives verdicts never gives `done`";
-                    self.report("E-mixed-done-and-proposals", &keys, "has a `done` edge", help);
-                }
-                Signal::DONE | Signal::UNKNOWN => {}
-                _ => {
-                    let what = format!("has an edge for `{signal}`, which it may not propose");
-                    self.report("E-edge-not-proposable", &keys, &what, "add it to `may_propose`");
-                }
-            }
-        }
-        if agent.outcomes.is_empty() && !edges.contains_key(Signal::DONE) {
-            let help = "add `on: { done: NODE }`, or list verdicts in `may_propose`";
-            self.report("E-agent-no-edge", &[], "has nowhere to go when it is done", help);
-        }
-    }
-
-    fn command(&mut self, command: &Command) {
-        let node = self.node;
-        for signal in node.on.keys().filter(|signal| !signals(node).contains(&signal.as_str())) {
-            let what = format!("has an edge for `{signal}`");
-            let help = "a command gives `passed` or `failed`";
-            self.report("E-gate-signal", &["on", signal.as_str()], &what, help);
-        }
-        if command.steps.is_empty() || command.steps.iter().any(|step| step.argv.is_empty()) {
-            self.report("E-command-empty", &["command"], "has an empty command", "name a program");
-        }
-        if command.steps.len() > MAX_STEPS {
-            let what = format!("has more than {MAX_STEPS} steps");
-            self.report("E-command-steps", &["command"], &what, "put them in a script");
-        }
     }
 }

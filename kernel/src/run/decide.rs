@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use super::{FoldError, Pause, Run};
 use crate::sandbox::stays_inside;
+use crate::text::{self, MESSAGE_LIMIT};
 use crate::{
     Assignee, AttemptId, Change, Disposition, Event, Files, Loss, Move, Outcome, Plan, PlanError,
-    Roles, RunSpec, RunnerName, StopReason, Timestamp, text::MESSAGE_LIMIT,
+    Report, Roles, RunId, RunSpec, RunnerName, Signal, StopReason, Timestamp,
 };
 
 const MAX_OPERATOR_TEXT: usize = 64 * MESSAGE_LIMIT;
@@ -35,6 +36,15 @@ pub enum Input {
     Tick,
     Steer(String),
     Respond(String),
+    /// An answer that picks one of the question's outcomes.
+    Choose {
+        outcome: Signal,
+        text: String,
+    },
+    Award {
+        points: u32,
+        reason: Option<String>,
+    },
     /// Lets the attempt in flight finish.
     Pause,
     /// Stops the attempt in flight, and pauses.
@@ -49,6 +59,17 @@ pub enum Input {
     Leave {
         fleet: String,
     },
+    /// The parent pauses.
+    Hold {
+        interrupt: bool,
+    },
+    ChildEnded {
+        child: RunId,
+        report: Arc<Report>,
+    },
+    ChildrenPaused,
+    /// An ancestor's cap on spend is reached, with the figures.
+    FamilySpent(String),
 }
 
 /// Why an input does not apply. Nothing is journaled.
@@ -66,6 +87,18 @@ pub enum Rejection {
     NotPaused,
     #[error("the text is longer than 1 MiB; put it in a file, and name that")]
     TextTooLong,
+    #[error("its question needs --outcome, with one of {0}")]
+    NoSuchOutcome(String),
+    #[error("its question has no outcomes to choose from; leave --outcome out")]
+    NoOutcomes,
+    #[error("it keeps no trust ledger; `trust: true` in config gives later runs one")]
+    NoLedger,
+    #[error("{0}")]
+    Withheld(String),
+    #[error(
+        "it is between a fork and its join, so it cannot leave its children; let it finish that, or cancel it"
+    )]
+    Forked,
     #[error(transparent)]
     Plan(#[from] PlanError),
     #[error(transparent)]
@@ -170,20 +203,51 @@ impl Decision {
             Input::Tick if run.deadline().is_none_or(|deadline| self.now < deadline) => Ok(()),
             Input::Tick if run.deferral().is_some() => self.emit(Event::Woken),
             Input::Tick if open.is_some() => self.order_stop(StopReason::Overdue),
+            Input::Tick
+                if run.human().is_some_and(|human| human.timeout.is_some())
+                    && run.node().on.contains_key(Signal::TIMEOUT) =>
+            {
+                self.emit(Event::Woken)
+                    .and_then(|()| self.emit(Event::Signalled { signal: Signal::TIMEOUT.into() }))
+            }
             Input::Tick => {
                 let why =
                     format!("nobody answered `{}` within {}", run.current(), run.bound_name());
                 self.finish(Disposition::TimedOut, why)
             }
 
-            Input::Steer(text) | Input::Respond(text) if text.len() > MAX_OPERATOR_TEXT => {
+            Input::Steer(text)
+            | Input::Respond(text)
+            | Input::Choose { text, .. }
+            | Input::Award { reason: Some(text), .. }
+                if text.len() > MAX_OPERATOR_TEXT =>
+            {
                 Err(Rejection::TextTooLong)
             }
             Input::Steer(text) => self.emit(Event::Steered { text }),
-            Input::Respond(text) => self.respond(text),
+            Input::Respond(text) => self.respond(None, text),
+            Input::Choose { outcome, text } => self.respond(Some(outcome), text),
+            Input::Award { .. } if run.trust.is_none() => Err(Rejection::NoLedger),
+            Input::Award { points, reason } => self.emit(Event::TrustAwarded { points, reason }),
 
-            Input::Pause | Input::Interrupt if run.is_paused() => Ok(()),
-            Input::Pause | Input::Interrupt if open.is_none() => self.emit(Event::Paused),
+            Input::ChildEnded { child, report } => self.hear_of(child, report),
+            Input::ChildrenPaused if run.is_pausing() && run.has_open_children() => {
+                self.emit(Event::Paused)
+            }
+            Input::FamilySpent(why) if run.wants_runner().is_some() => {
+                self.finish(Disposition::BudgetExhausted, why)
+            }
+            Input::ChildrenPaused | Input::FamilySpent(_) => Err(Rejection::NotWaiting),
+
+            Input::Pause | Input::Interrupt | Input::Hold { .. } if run.is_paused() => Ok(()),
+            Input::Hold { interrupt } => {
+                // A pause that a person has asked of this run outlasts its parent's.
+                if !run.is_pausing() {
+                    self.emit(Event::Held)?;
+                }
+                self.handle(if interrupt { Input::Interrupt } else { Input::Pause })
+            }
+            Input::Pause | Input::Interrupt if !run.is_busy() => self.emit(Event::Paused),
             Input::Pause => self.request_pause(),
             Input::Interrupt => {
                 self.request_pause().and_then(|()| self.order_stop(StopReason::Interrupt))
@@ -196,6 +260,7 @@ impl Decision {
             Input::Resume { .. } | Input::Move(_) | Input::Leave { .. } if !run.is_paused() => {
                 Err(Rejection::NotPaused)
             }
+            Input::Move(_) | Input::Leave { .. } if run.is_forked() => Err(Rejection::Forked),
             Input::Leave { fleet } => {
                 self.finish(Disposition::Cancelled, format!("it has moved to the fleet at {fleet}"))
             }
@@ -203,19 +268,23 @@ impl Decision {
             Input::Resume { roles } => {
                 let roles = roles.filter(|roles| *roles != run.plan.roles);
                 if let Some(roles) = &roles {
-                    Plan { roles: roles.clone(), ..Plan::clone(&run.plan) }.check()?;
+                    let plan = Plan { roles: roles.clone(), ..Plan::clone(&run.plan) };
+                    plan.family().try_for_each(|plan| {
+                        Plan { prompt: Some(String::new()), ..plan }.check()
+                    })?;
                 }
-                self.emit(Event::Resumed { roles })
+                self.emit(Event::Resumed { roles })?;
+                self.run.withheld().map_or(Ok(()), |why| Err(Rejection::Withheld(why)))
             }
 
             // Only the runner's report closes the attempt, so the work done so far is kept.
-            Input::Cancel if open.is_some() => self.order_stop(StopReason::Cancel),
+            Input::Cancel if run.is_busy() => self.order_stop(StopReason::Cancel),
             Input::Cancel => self.finish_cancelled(),
         }
     }
 
     pub(super) fn finish_cancelled(&mut self) -> Result<(), Rejection> {
-        self.finish(Disposition::Cancelled, format!("cancelled at `{}`", self.run.current()))
+        self.emit(self.run.cancelled())
     }
 
     fn request_pause(&mut self) -> Result<(), Rejection> {
@@ -223,21 +292,36 @@ impl Decision {
     }
 
     fn order_stop(&mut self, reason: StopReason) -> Result<(), Rejection> {
-        match self.run.open_attempt().filter(|open| open.stop < Some(reason)) {
+        match self.run.open_attempt() {
+            _ if self.run.stop_order() >= Some(reason) => Ok(()),
             Some(open) => self.emit(Event::StopOrdered { attempt: open.id, reason }),
-            None => Ok(()),
+            None => self.emit(Event::Recalled { reason }),
         }
     }
 
     /// A run that is paused at a question takes the answer too, and routes once it is resumed.
-    fn respond(&mut self, text: String) -> Result<(), Rejection> {
-        let run = &self.run;
-        match run.question().and(run.node().on.keys().next().cloned()) {
-            Some(signal) => {
-                self.emit(Event::Answered { text })?;
-                self.emit(Event::Signalled { signal })
+    fn respond(&mut self, chosen: Option<Signal>, text: String) -> Result<(), Rejection> {
+        let human = self.run.question().and(self.run.human()).ok_or(Rejection::NoQuestion)?;
+        let signal = match (&human.outcomes[..], &chosen) {
+            ([], None) => human.choices(self.run.node()).next().ok_or(Rejection::NoQuestion)?,
+            ([], Some(_)) => return Err(Rejection::NoOutcomes),
+            (outcomes, _) => {
+                let name = chosen.as_ref().map_or(text.trim(), Signal::as_str);
+                let found =
+                    outcomes.iter().find(|outcome| outcome.as_str().eq_ignore_ascii_case(name));
+                found.ok_or_else(|| Rejection::NoSuchOutcome(text::some_of(outcomes)))?
             }
-            None => Err(Rejection::NoQuestion),
-        }
+        };
+        let (signal, text) =
+            (signal.clone(), text::paragraphs([text::some_of(chosen.map(|_| signal)), text]));
+        self.emit(Event::Answered { text })?;
+        self.emit(Event::Signalled { signal })
+    }
+}
+
+impl Run {
+    /// Whether something is under way that has to stop before the run can.
+    pub(super) fn is_busy(&self) -> bool {
+        self.open_attempt().is_some() || self.has_open_children()
     }
 }

@@ -10,6 +10,8 @@ pub(super) struct Ledger {
     notes_folder: String,
     /// Who answers for each path that the run has changed. A command's are artefacts.
     authors: BTreeMap<String, Author>,
+    /// Each path that differs from the start, as it was then and is now.
+    net: BTreeMap<String, [Option<FileVersion>; 2]>,
     sightings: BTreeMap<NodeId, Sighting>,
     /// How each command node failed, unless it has passed since.
     failures: BTreeMap<NodeId, Fingerprint>,
@@ -44,6 +46,7 @@ impl Ledger {
         Self {
             notes_folder: format!("{prefix}.hex/"),
             authors: BTreeMap::new(),
+            net: BTreeMap::new(),
             sightings: BTreeMap::new(),
             failures: BTreeMap::new(),
         }
@@ -56,6 +59,12 @@ impl Ledger {
             // Tidying an artefact away does not make it part of the work.
             if by == Author::AgentOrUser && new.is_some() {
                 *author = by;
+            }
+            let [first, latest] =
+                self.net.entry(path.clone()).or_insert_with(|| [old.clone(), None]);
+            latest.clone_from(new);
+            if first == latest {
+                self.net.remove(path);
             }
             for Sighting { drift, .. } in self.sightings.values_mut() {
                 if drift.entry(path.clone()).or_insert_with(|| old.clone()) == new {
@@ -85,10 +94,32 @@ impl Ledger {
     /// The paths of the work that differ from when `node` last gave a signal.
     pub(super) fn changed_since(&self, node: &NodeId) -> impl Iterator<Item = &String> {
         let paths = self.sightings.get(node).into_iter().flat_map(|seen| seen.drift.keys());
-        paths.filter(|path| {
-            !path.starts_with(&self.notes_folder)
-                && self.authors.get(*path) != Some(&Author::Command)
+        paths.filter(|path| !self.is_note(path) && !self.is_artefact(path))
+    }
+
+    pub(super) fn is_note(&self, path: &str) -> bool {
+        path.starts_with(&self.notes_folder)
+    }
+
+    pub(super) fn is_artefact(&self, path: &str) -> bool {
+        self.authors.get(path) == Some(&Author::Command)
+    }
+
+    /// Every path that has changed at some time.
+    pub(super) fn touched(&self) -> impl Iterator<Item = &String> {
+        self.authors.keys()
+    }
+
+    pub(super) fn net_changes(&self) -> impl Iterator<Item = Change> {
+        self.net.iter().map(|(path, [old, new])| Change {
+            path: path.clone(),
+            old: old.clone(),
+            new: new.clone(),
         })
+    }
+
+    pub(super) fn signal_of(&self, node: &NodeId) -> Option<&Signal> {
+        self.sightings.get(node).map(|seen| &seen.signal)
     }
 
     pub(super) fn missing(&self, graph: &Graph) -> Vec<Missing> {

@@ -1,16 +1,21 @@
 //! Applies events. Nothing here decides, so a journal means the same whatever the rules become.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::evidence::{Author, Ledger};
-use super::{OpenAttempt, Pause, Phase, Run, Visit, prompt};
+use super::{ContextNote, OpenAttempt, Pause, Phase, Run, Visit};
 use crate::limit::Patience;
+use crate::trust::MAX_SCORE;
 use crate::{
     AttemptId, Context, End, Ending, Event, Loss, Move, NodeId, NodeKind, Outcome, Place, Plan,
-    RunSpec, Spend, Timestamp, Via,
+    Product, RunSpec, Signal, Spend, StepResult, StopReason, TestClaim, Timestamp, Totals, Trust,
+    Via, text,
 };
+
+/// What a handoff keeps of each answer and steer.
+const DECISION_BYTES: usize = 2048;
 
 /// A journal that this kernel did not write.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -46,12 +51,26 @@ impl Run {
             phase: Phase::Ready { since: at },
             pause: Pause::No,
             visits: BTreeMap::new(),
+            failures: BTreeMap::new(),
             attempts: 0,
             elapsed: Duration::ZERO,
             spend: Spend::default(),
             results: BTreeMap::new(),
             conversations: BTreeMap::new(),
             steers: Vec::new(),
+            decisions: Vec::new(),
+            gauges: BTreeMap::new(),
+            warned: BTreeSet::new(),
+            products: BTreeMap::new(),
+            speaker: None,
+            reviewer: None,
+            accountant: None,
+            invented: Vec::new(),
+            claimant: None,
+            trust: spec.plan.trust.map(|rules| rules.opening()),
+            forks: Vec::new(),
+            must_inherit: spec.lineage.as_ref().is_some_and(|lineage| !lineage.inherits.is_empty()),
+            is_held: false,
             files: spec.files.clone(),
             files_in_doubt: false,
             ledger: Ledger::new(&spec.prefix),
@@ -111,20 +130,21 @@ impl Run {
                 self.visit.patience.deferrals += 1;
                 self.phase = Phase::Deferred { since: at, deferral: *deferral };
             }
-            (Phase::Deferred { .. }, Event::Woken) => {
+            (Phase::Deferred { .. } | Phase::Asking { .. }, Event::Woken) => {
                 self.stop_waiting(at);
                 self.files_in_doubt = true;
             }
-            (Phase::Ready { .. }, Event::Signalled { signal }) => {
-                self.ledger.note_signal(&self.visit.node, signal);
-                self.phase = Phase::Signalled(signal.clone());
-            }
+            (Phase::Ready { .. }, Event::Signalled { signal }) => self.signal(signal),
             (Phase::Ready { .. }, Event::QuestionAsked { nonce }) => {
                 self.phase = Phase::Asking { since: at, nonce: *nonce };
             }
             (Phase::Ready { .. } | Phase::Asking { .. }, Event::Answered { text }) => {
                 self.stop_waiting(at);
                 self.results.insert(self.visit.node.clone(), text.clone());
+                self.note_decision(format!(
+                    "Asked at `{}`, a person answered: {text}",
+                    self.visit.node
+                ));
                 self.files_in_doubt = true;
             }
             (Phase::Ready { .. }, Event::FilesObserved { files, changes }) => {
@@ -132,8 +152,49 @@ impl Run {
                 self.files = Some(files.clone());
                 self.files_in_doubt = false;
             }
-            (_, Event::Steered { text }) => self.steers.push(text.clone()),
-            (Phase::Attempting(_), Event::PauseRequested) => self.pause = Pause::Requested,
+            (_, Event::Steered { text }) => {
+                self.steers.push(text.clone());
+                self.note_decision(format!("A person said: {text}"));
+            }
+            (Phase::Ready { .. }, Event::Produced { product, invented }) => {
+                self.take_product(product, invented)
+            }
+            (Phase::Ready { .. }, Event::SentBack { why }) => {
+                self.visit.conversation = self.visit.last_conversation.take();
+                self.visit.sent_back = Some(why.clone());
+            }
+            (Phase::Ready { .. }, Event::OutputRefused { why }) => {
+                self.products.remove(&self.visit.node);
+                *self.results.entry(self.visit.node.clone()).or_default() +=
+                    &format!("\n\nIts output was refused, since {why}");
+            }
+            (Phase::Ready { .. }, Event::ContextWarned) => {
+                self.warned.insert(self.visit.node.clone());
+                self.visit.context = Some(ContextNote::Warned);
+            }
+            (Phase::Ready { .. }, Event::StartedAfresh) => {
+                self.warned.remove(&self.visit.node);
+                self.conversations.remove(&self.visit.node);
+                self.gauges.remove(&self.visit.node);
+                self.visit.context = Some(ContextNote::Afresh);
+            }
+            (_, Event::TrustDeducted(deduction)) => {
+                self.claimant = None;
+                self.change_trust(|trust| {
+                    trust.score = trust.score.saturating_sub(deduction.points);
+                    trust.deductions.push(deduction.clone());
+                });
+            }
+            (_, Event::TrustAwarded { points, .. }) => self.change_trust(|trust| {
+                (trust.score, trust.awarded) = (
+                    trust.score.saturating_add(*points).min(MAX_SCORE),
+                    trust.awarded.saturating_add(*points),
+                );
+            }),
+            (_, Event::Held) => self.is_held = true,
+            (Phase::Attempting(_) | Phase::Ready { .. }, Event::PauseRequested) => {
+                self.pause = Pause::Requested
+            }
             (_, Event::Paused) if self.open_attempt().is_none() => {
                 self.stop_waiting(at);
                 self.pause = Pause::Yes;
@@ -146,18 +207,54 @@ impl Run {
                 if let Phase::Ready { since } = &mut self.phase {
                     *since = at;
                 }
-                self.pause = Pause::No;
-                self.files_in_doubt = true;
+                (self.pause, self.is_held, self.files_in_doubt) = (Pause::No, false, true);
+                self.fork_mut()
+                    .into_iter()
+                    .for_each(|fork| _ = fork.stop.take_if(|stop| *stop == StopReason::Interrupt));
             }
             (_, Event::RunFinished { disposition, why }) => {
                 self.stop_waiting(at);
                 self.pause = Pause::No;
                 self.phase = Phase::Finished { disposition: *disposition, why: why.clone() };
             }
+            (Phase::Ready { .. }, event) => {
+                self.apply_to_fork(event).ok_or_else(|| self.out_of_place())?
+            }
             _ => return Err(self.out_of_place()),
         }
         self.updated_at = at;
         Ok(())
+    }
+
+    pub(super) fn signal(&mut self, signal: &Signal) {
+        self.ledger.note_signal(&self.visit.node, signal);
+        let failures = self.failures.entry(self.visit.node.clone()).or_default();
+        *failures = if signal.as_str() == Signal::FAILED { *failures + 1 } else { 0 };
+        self.phase = Phase::Signalled(signal.clone());
+    }
+
+    fn note_decision(&mut self, text: String) {
+        self.decisions.push(text::head_and_tail(&text, DECISION_BYTES).into());
+    }
+
+    pub(super) fn take_product(&mut self, product: &Arc<Product>, invented: &[String]) {
+        let node = self.visit.node.clone();
+        match &**product {
+            Product::Findings(_) => self.reviewer = Some(node.clone()),
+            Product::Closeout(account) => {
+                self.claimant = (account.tests == TestClaim::Passed).then(|| node.clone());
+                (self.accountant, self.invented) = (Some(node.clone()), invented.to_vec());
+            }
+            Product::Units(_) | Product::Json(_) => {}
+        }
+        self.products.insert(node, Arc::clone(product));
+    }
+
+    fn change_trust(&mut self, change: impl FnOnce(&mut Trust)) {
+        if let Some((trust, rules)) = self.trust.as_mut().zip(self.plan.trust) {
+            change(trust);
+            trust.level = rules.level_at(trust.score);
+        }
     }
 
     fn enter(&mut self, id: &NodeId, via: &Via, at: Timestamp) -> Result<(), FoldError> {
@@ -178,8 +275,18 @@ impl Run {
         let kind = &plan.graph.nodes[id].kind;
 
         self.elapsed = self.elapsed.saturating_add(outcome.ran);
-        outcome.usage.iter().for_each(|usage| self.spend.add(id, usage));
-        if let Some(files) = &outcome.files {
+        for usage in &outcome.usage {
+            self.spend.add(id, &usage.model, &Totals::of(std::slice::from_ref(usage)));
+        }
+        let is_merge = self.is_merging();
+        if is_merge {
+            self.finish_merge(outcome);
+        } else if self.is_at_agent() {
+            self.gauges.extend(outcome.context.map(|gauge| (id.clone(), gauge)));
+            (self.claimant, self.visit.last_conversation) = (None, outcome.conversation.clone());
+            self.speaker = outcome.message.as_ref().map(|_| id.clone()).or(self.speaker.take());
+        }
+        if let Some(files) = outcome.files.as_ref().filter(|_| !is_merge) {
             let is_command = matches!(kind, NodeKind::Command(_));
             let author = if is_command { Author::Command } else { Author::AgentOrUser };
             self.ledger.note_changes(&outcome.changes, author);
@@ -199,11 +306,12 @@ impl Run {
         }
 
         match outcome.end {
+            End::Completed if is_merge => {}
             End::Completed => {
                 self.steers.drain(..open.steers);
                 let result = if let NodeKind::Command(_) = kind {
                     self.ledger.note_steps(id, &outcome.steps);
-                    Some(prompt::describe_steps(&outcome.steps))
+                    Some(StepResult::describe_all(&outcome.steps))
                 } else {
                     outcome.message.clone()
                 };
@@ -223,9 +331,12 @@ impl Run {
         }
     }
 
-    /// A wait for a person counts against `elapsed`, and one for a provider against the visit's patience.
+    /// A wait for a person counts against `elapsed`, unless it has a `timeout` of its own. One for a
+    /// provider counts against the visit's patience.
     fn stop_waiting(&mut self, at: Timestamp) {
+        let is_timed = self.human().is_some_and(|human| human.timeout.is_some());
         let (total, since) = match self.phase {
+            Phase::Asking { .. } if is_timed => (&mut self.elapsed, at),
             Phase::Asking { since, .. } => (&mut self.elapsed, since),
             Phase::Deferred { since, .. } => (&mut self.visit.patience.waited, since),
             _ => return,
@@ -241,6 +352,8 @@ impl Run {
         self.files = Some(moved.files.clone());
         self.conversations.clone_from(&moved.conversations);
         self.visit.conversation.clone_from(&moved.unfinished);
+        // Their work has stayed behind.
+        self.forks.iter_mut().for_each(|fork| Arc::make_mut(fork).is_reusable = false);
     }
 
     fn out_of_place(&self) -> FoldError {
@@ -265,6 +378,10 @@ impl Visit {
             silences: 0,
             patience: Patience::default(),
             conversation: None,
+            last_conversation: None,
+            sent_back: None,
+            context: None,
+            is_forked: false,
         }
     }
 }

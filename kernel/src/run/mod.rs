@@ -2,29 +2,37 @@
 //!
 //! A driver calls [`Run::handle`], stores the events, and only then applies them with
 //! [`Run::apply`]. It learns what to do next from [`Run::wants_runner`], [`Run::wants_scan`],
-//! [`Run::intent`] and [`Run::deadline`].
+//! [`Run::intent`], [`Run::deadline`] and [`Run::duties`].
 
+mod conduct;
 mod decide;
 mod evidence;
 mod fold;
+mod fold_family;
+mod fork;
+mod handoff;
+mod intent;
+mod join;
+mod product;
 mod prompt;
 mod route;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::limit::Patience;
 use crate::{
-    AgentWork, Assignee, AttemptId, Context, Conversation, Credential, Deferral, Disposition,
-    Files, Intent, Node, NodeId, NodeKind, Place, Plan, RunSpec, RunnerName, Signal, Spend,
-    StopReason, Timestamp, Via, Work, WorkerKind,
+    Assignee, AttemptId, Conversation, Credential, Deferral, Disposition, Files, Gauge, Human,
+    Node, NodeId, NodeKind, Place, Plan, Product, RunSpec, RunnerName, Signal, Spend, StopReason,
+    Timestamp, Trust, Via, WorkerKind,
 };
 pub use decide::{Input, Rejection};
 use evidence::Ledger;
 pub use fold::FoldError;
+use fork::Fork;
 
 /// Bounds pulling, restoring and `setup`, which an attempt's own bound leaves out.
 pub const PREPARE_BOUND: Duration = Duration::from_secs(30 * 60);
@@ -45,6 +53,8 @@ pub struct Run {
     pause: Pause,
 
     visits: BTreeMap<NodeId, u32>,
+    /// How often each node has given `failed` since it last gave anything else.
+    failures: BTreeMap<NodeId, u32>,
     attempts: u32,
     elapsed: Duration,
     spend: Spend,
@@ -54,6 +64,30 @@ pub struct Run {
     conversations: BTreeMap<NodeId, Conversation>,
     /// Kept until an attempt that received them has run to its end.
     steers: Vec<String>,
+
+    /// What people have answered or told it, oldest first.
+    decisions: Vec<Arc<str>>,
+    gauges: BTreeMap<NodeId, Gauge>,
+    /// The nodes whose conversations have had their last visit.
+    warned: BTreeSet<NodeId>,
+
+    /// What `{{node.output}}` gives.
+    products: BTreeMap<NodeId, Arc<Product>>,
+    /// The last nodes to give a message, findings and a closeout.
+    speaker: Option<NodeId>,
+    reviewer: Option<NodeId>,
+    accountant: Option<NodeId>,
+    /// What that closeout claims falsely.
+    invented: Vec<String>,
+    /// The agent who said that the tests pass, until another works or it has paid for that.
+    claimant: Option<NodeId>,
+    trust: Option<Trust>,
+
+    /// One for each visit to a spawn node that got as far, oldest first.
+    forks: Vec<Arc<Fork>>,
+    /// It has yet to merge the work of its needs.
+    must_inherit: bool,
+    is_held: bool,
 
     files: Option<Files>,
     /// The user may have edited the checkout since `files` was taken.
@@ -72,6 +106,17 @@ struct Visit {
     patience: Patience,
     /// Of an attempt that was cut short, for its repeat.
     conversation: Option<Conversation>,
+    /// That of the last attempt, in case its output is sent back.
+    last_conversation: Option<Conversation>,
+    sent_back: Option<String>,
+    context: Option<ContextNote>,
+    is_forked: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum ContextNote {
+    Warned,
+    Afresh,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -124,6 +169,12 @@ impl OpenAttempt {
     }
 }
 
+impl AsRef<Self> for Run {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
 impl Run {
     pub fn spec(&self) -> &RunSpec {
         &self.spec
@@ -151,7 +202,35 @@ impl Run {
 
     /// Only agents spend, so a cap holds nothing else back.
     pub fn is_at_agent(&self) -> bool {
-        matches!(self.node().kind, NodeKind::Agent(_))
+        matches!(self.node().kind, NodeKind::Agent(_)) && !self.must_inherit
+    }
+
+    /// Whether its attempt, now or next, is a merge.
+    pub fn is_merging(&self) -> bool {
+        self.must_inherit || matches!(self.node().kind, NodeKind::Spawn(_))
+    }
+
+    pub fn has_changes(&self) -> bool {
+        self.files
+            .as_ref()
+            .zip(self.spec.files.as_ref())
+            .is_some_and(|(now, start)| now.tree != start.tree)
+    }
+
+    /// That of the current node's conversation, or else of the last agent's.
+    pub fn gauge(&self) -> Option<Gauge> {
+        self.gauges.get(self.current()).or_else(|| self.gauges.get(self.speaker.as_ref()?)).copied()
+    }
+
+    /// Whether its pause is its parent's.
+    pub(crate) fn is_held(&self) -> bool {
+        self.is_held
+    }
+
+    pub(crate) fn stop_order(&self) -> Option<StopReason> {
+        self.open_attempt()
+            .and_then(|open| open.stop)
+            .max(self.fork().and_then(|(fork, _)| fork.stop))
     }
 
     pub fn visits(&self, node: &NodeId) -> u32 {
@@ -189,7 +268,7 @@ impl Run {
     }
 
     pub fn is_cancelling(&self) -> bool {
-        self.open_attempt().is_some_and(|open| open.stop == Some(StopReason::Cancel))
+        self.stop_order() == Some(StopReason::Cancel) && self.disposition().is_none()
     }
 
     pub fn disposition(&self) -> Option<Disposition> {
@@ -237,7 +316,7 @@ impl Run {
 
     /// The question that `respond` would answer. A paused run may have one too.
     pub fn question(&self) -> Option<String> {
-        let NodeKind::Human { prompt } = &self.node().kind else { return None };
+        let Human { prompt, answer: None, .. } = self.human()? else { return None };
         let nonce = match self.phase {
             Phase::Asking { nonce, .. } => nonce,
             // None has been drawn, but no agent could foresee the time either.
@@ -247,9 +326,23 @@ impl Run {
         Some(self.expand(prompt, nonce))
     }
 
+    /// The choices that go with the question.
+    pub fn outcomes(&self) -> &[Signal] {
+        self.human().map_or(&[], |human| &human.outcomes)
+    }
+
+    fn human(&self) -> Option<&Human> {
+        if let NodeKind::Human(human) = &self.node().kind {
+            Some(human).filter(|_| !self.must_inherit)
+        } else {
+            None
+        }
+    }
+
     /// Since when the run has waited for [`Input::Assign`].
     pub fn wants_runner(&self) -> Option<Timestamp> {
-        self.ready_since().filter(|_| self.node().is_attempted() && !self.wants_scan())
+        let has_work = || self.must_inherit || self.node().is_attempted() || self.wants_join();
+        self.ready_since().filter(|_| has_work() && !self.wants_scan())
     }
 
     /// Whether the run waits for [`Input::Observed`].
@@ -258,6 +351,7 @@ impl Run {
             && self.spec.place != Place::Copy
             && self.files.is_some()
             && self.ready_since().is_some()
+            && !self.has_open_children()
     }
 
     /// When [`Input::Tick`] will next have something to do.
@@ -271,50 +365,6 @@ impl Run {
             }
             _ => None,
         }
-    }
-
-    /// What the open attempt is to do. It is the same however often it is asked for.
-    pub fn intent(&self) -> Option<Intent> {
-        let open = self.open_attempt()?;
-        let node = self.current();
-        let work = match &self.node().kind {
-            NodeKind::Command(command) => Work::Command(command.clone()),
-            NodeKind::Clone(remote) => Work::Clone(remote.clone()),
-            NodeKind::Agent(agent) => {
-                let role = &self.plan.roles[&agent.role];
-                Work::Agent(Box::new(AgentWork {
-                    worker: role.worker.clone(),
-                    effort: role.effort.clone(),
-                    read_only: agent.read_only || role.read_only,
-                    prompt: self.agent_prompt(agent, role, open),
-                    outcomes: agent.outcomes.clone(),
-                    keep_conversation: agent.context == Context::Continue,
-                    conversation: self
-                        .visit
-                        .conversation
-                        .as_ref()
-                        .or(self.conversations.get(node))
-                        .cloned(),
-                    idle: self.idle_bound(),
-                }))
-            }
-            NodeKind::Human { .. } | NodeKind::Terminal(_) => return None,
-        };
-        let mut sandbox = self.plan.sandbox_of(node);
-        sandbox.keep = Some(self.plan.kept_paths());
-        Some(Intent {
-            run: self.spec.id,
-            alias: self.spec.alias.clone(),
-            graph: self.plan.graph.name.clone(),
-            node: node.clone(),
-            attempt: open.id,
-            work,
-            sandbox,
-            bound: self.bound(),
-            files: self.files.clone(),
-            prefix: self.spec.prefix.clone(),
-            branch: self.spec.worktree.as_ref().map(|worktree| worktree.branch.clone()),
-        })
     }
 
     fn ready_since(&self) -> Option<Timestamp> {
@@ -339,6 +389,6 @@ impl Run {
     fn bound(&self) -> Duration {
         let budget = &self.plan.graph.budget;
         let left = budget.elapsed.map_or(Duration::MAX, |all| all.saturating_sub(self.elapsed));
-        budget.attempt.min(left)
+        self.human().and_then(|human| human.timeout).unwrap_or(budget.attempt.min(left))
     }
 }

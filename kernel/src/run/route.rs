@@ -6,8 +6,8 @@ use super::decide::Decision;
 use super::{Pause, Phase, Rejection, Run};
 use crate::limit::LONGEST_WAIT;
 use crate::{
-    AttemptId, Deferral, Disposition, End, Ending, Event, Limit, Loss, NodeKind, Outcome, Signal,
-    StepResult, StopReason, Timestamp, Via, text,
+    AttemptId, Cap, Deferral, Disposition, End, Ending, Event, Human, Limit, Loss, NodeId,
+    NodeKind, Outcome, Signal, StopReason, Timestamp, Totals, Via, text,
 };
 
 /// How often one visit's attempt is repeated after a loss.
@@ -17,6 +17,8 @@ const MAX_HAND_BACKS: usize = 20;
 
 /// A stream that stalls usually works the next time, but each try costs a whole idle bound.
 const MAX_SILENCES: usize = 2;
+/// Leaves room for one more visit.
+const NEARLY_FULL_PERCENT: u64 = 70;
 
 impl Decision {
     pub(super) fn close_reported(
@@ -41,23 +43,27 @@ impl Decision {
         let node = self.run.current().clone();
         let bound = self.run.bound_name();
         let fails_as_before = self.run.ledger.fails_as_before(&node, &outcome.steps);
-        let signal = self.run.signal_of(&outcome);
-        let end = outcome.end.clone();
-        self.emit(Event::AttemptFinished { attempt, outcome })?;
+        let (is_merge, is_joining, end) =
+            (self.run.is_merging(), !self.run.must_inherit, outcome.end.clone());
+        self.emit(Event::AttemptFinished { attempt, outcome: outcome.clone() })?;
+        if end != End::Completed && !is_merge {
+            self.judge_conduct(&outcome, None)?;
+        }
 
         match (stop, end) {
             (Some(StopReason::Cancel), _) => self.finish_cancelled(),
             (_, End::TimedOut) => self
                 .finish(Disposition::TimedOut, format!("`{node}` did not finish within {bound}")),
+            (_, End::Completed) if is_merge => outcome
+                .conflict
+                .map_or(Ok(()), |conflict| self.settle_conflict(conflict, is_joining)),
             (_, End::Completed) if fails_as_before && self.run.files_unchanged_since_signal() => {
+                self.judge_conduct(&outcome, None)?;
                 let why =
                     format!("`{node}` stalled: it failed the same way twice on the same files");
                 self.finish(Disposition::Failed, why)
             }
-            (_, End::Completed) => match signal {
-                Ok(signal) => self.emit(Event::Signalled { signal }),
-                Err(why) => self.finish(Disposition::Failed, why),
-            },
+            (_, End::Completed) => self.complete(&outcome),
             (_, End::Failed { reason }) => {
                 self.finish(Disposition::Failed, format!("`{node}` failed: {reason}"))
             }
@@ -131,6 +137,9 @@ impl Run {
     pub(super) fn next_move(&self, nonce: u32) -> Option<Event> {
         let (id, node) = (self.current(), self.node());
         match (&self.phase, self.pause) {
+            (Phase::Ready { .. }, _) if self.is_cancelling() => {
+                (!self.is_busy()).then(|| self.cancelled())
+            }
             (
                 Phase::Attempting(_)
                 | Phase::Asking { .. }
@@ -139,32 +148,88 @@ impl Run {
                 _,
             )
             | (_, Pause::Yes) => None,
-            (Phase::Signalled(signal), _) => Some(match node.on.get(signal) {
+            (Phase::Signalled(signal), _) => Some(match self.edge_for(signal) {
                 Some(next) => Event::NodeEntered {
                     node: next.clone(),
                     via: Via::Edge { from: id.clone(), signal: signal.clone() },
                 },
-                None => failed(format!("`{id}` gave `{signal}`, and has no edge for that")),
+                None => failed(format!(
+                    "`{id}` gave `{signal}`, and has no edge for that{}",
+                    self.cause_of(id, signal)
+                )),
             }),
-            (Phase::Ready { .. }, Pause::Requested) => Some(Event::Paused),
+            (Phase::Ready { .. }, Pause::Requested) => (!self.is_busy()).then_some(Event::Paused),
+            (Phase::Ready { .. }, Pause::No) if self.withheld().is_some() => {
+                Some(if self.is_busy() { Event::PauseRequested } else { Event::Paused })
+            }
             (Phase::Ready { .. }, Pause::No) if self.wants_scan() => None,
-            (Phase::Ready { .. }, Pause::No) => match node.kind {
+            (Phase::Ready { .. }, Pause::No) if self.must_inherit => self.exhausted_budget(),
+            (Phase::Ready { .. }, Pause::No) => match &node.kind {
                 NodeKind::Terminal(Ending::Succeeded) => Some(self.accept()),
                 NodeKind::Terminal(Ending::Failed) => Some(failed(match &self.visit.via {
                     Via::Edge { from, signal } => {
                         format!(
-                            "`{from}` gave `{signal}`, which leads to the failure terminal `{id}`"
+                            "`{from}` gave `{signal}`, which leads to the failure terminal `{id}`{}",
+                            self.cause_of(from, signal)
                         )
                     }
                     _ => format!("the run reached the failure terminal `{id}`"),
                 })),
-                NodeKind::Human { .. } => {
-                    self.exhausted_budget().or(Some(Event::QuestionAsked { nonce }))
+                NodeKind::Human(Human { answer, .. }) => {
+                    let ask = answer.clone().map_or(Event::QuestionAsked { nonce }, |signal| {
+                        Event::Signalled { signal }
+                    });
+                    self.exhausted_budget().or(Some(ask))
                 }
-                NodeKind::Agent(_) | NodeKind::Command(_) | NodeKind::Clone(_) => {
-                    self.exhausted_budget()
-                }
+                NodeKind::Spawn(spawn) => self.next_move_at(spawn, nonce),
+                NodeKind::Agent(_) => self.exhausted_budget().or_else(|| self.mind_context()),
+                NodeKind::Command(_) | NodeKind::Clone(_) => self.exhausted_budget(),
             },
+        }
+    }
+
+    fn edge_for(&self, signal: &Signal) -> Option<&NodeId> {
+        let node = self.node();
+        let is_exhausted =
+            node.failures.is_some_and(|bound| self.failures.get(self.current()) >= Some(&bound));
+        node.on.get(if is_exhausted { Signal::EXHAUSTED } else { signal.as_str() })
+    }
+
+    pub(super) fn cancelled(&self) -> Event {
+        Event::RunFinished {
+            disposition: Disposition::Cancelled,
+            why: Some(format!("cancelled at `{}`", self.current())),
+        }
+    }
+
+    /// What lies behind a failure of children or of a review, to follow a sentence about it.
+    fn cause_of(&self, node: &NodeId, signal: &Signal) -> String {
+        let blocking = self.findings_of(node).iter().filter(|finding| finding.is_blocking());
+        let cause = match self.plan.graph.nodes.get(node).map(|node| &node.kind) {
+            _ if signal.as_str() != Signal::FAILED => None,
+            _ if blocking.clone().next().is_some() => {
+                Some(text::some_of(blocking.map(|finding| &finding.summary)))
+            }
+            Some(NodeKind::Spawn(_)) => self.join_failure(node),
+            _ => None,
+        };
+        cause.map(|cause| format!(": {}", text::head_and_tail(&cause, 1000))).unwrap_or_default()
+    }
+
+    /// A conversation that is nearly full gets one more visit, in which to leave notes.
+    fn mind_context(&self) -> Option<Event> {
+        let node = self.current();
+        let is_new_visit = self.visit.context.is_none()
+            && self.visit.conversation.is_none()
+            && self.visit.sent_back.is_none();
+        let gauge = self
+            .gauges
+            .get(node)
+            .filter(|_| is_new_visit && self.conversations.contains_key(node))?;
+        if self.warned.contains(node) {
+            Some(Event::StartedAfresh)
+        } else {
+            (gauge.percent() >= NEARLY_FULL_PERCENT).then_some(Event::ContextWarned)
         }
     }
 
@@ -182,23 +247,20 @@ impl Run {
     pub(super) fn exhausted_budget(&self) -> Option<Event> {
         let (id, visits) = (self.current(), self.node().visits);
         let budget = &self.plan.graph.budget;
-        let tokens = self.spend.total.by_kind.output_tokens;
 
         let (disposition, why) = if self.visits(id) > visits {
             let unmet = match &self.visit.via {
                 Via::Unmet { missing } => format!("; {}", text::some_of(missing)),
-                _ => String::new(),
+                Via::Edge { from, signal } => self.cause_of(from, signal),
+                Via::Entry => String::new(),
             };
             (
                 Disposition::BudgetExhausted,
                 format!("`{id}` has used all {visits} of its visits{unmet}"),
             )
-        } else if let Some(bound) = budget.output_tokens.filter(|&bound| tokens >= bound) {
-            let why = format!("{tokens} output tokens were used, and `output_tokens` is {bound}");
+        } else if let Some(why) = self.out_of_output_tokens(&self.spend.total) {
             (Disposition::BudgetExhausted, why)
-        } else if let Some(why) =
-            budget.spend.reached_by(&self.spend.total).filter(|_| self.is_at_agent())
-        {
+        } else if let Some(why) = self.spent_out(&self.spend.total).filter(|_| self.is_at_agent()) {
             (Disposition::BudgetExhausted, why)
         } else {
             let bound = format_duration(budget.elapsed.filter(|&bound| self.elapsed >= bound)?);
@@ -207,46 +269,31 @@ impl Run {
         Some(Event::RunFinished { disposition, why: Some(why) })
     }
 
+    fn out_of_output_tokens(&self, spent: &Totals) -> Option<String> {
+        let tokens = spent.by_kind.output_tokens;
+        let bound = self.plan.graph.budget.output_tokens.filter(|&bound| tokens >= bound)?;
+        Some(format!("{tokens} output tokens were used, and `output_tokens` is {bound}"))
+    }
+
+    /// Says which of its caps `spent` reaches, if any.
+    pub(crate) fn spent_out(&self, spent: &Totals) -> Option<String> {
+        self.out_of_output_tokens(spent).or_else(|| self.plan.graph.budget.spend.reached_by(spent))
+    }
+
+    pub(crate) fn has_spend_cap(&self) -> bool {
+        self.plan.graph.budget.output_tokens.is_some()
+            || self.plan.graph.budget.spend != Cap::default()
+    }
+
     /// Names whichever bound cuts the current attempt or question short.
     pub(super) fn bound_name(&self) -> String {
         let budget = &self.plan.graph.budget;
+        if let Some(timeout) = self.human().and_then(|human| human.timeout) {
+            return format!("its `timeout` of {}", format_duration(timeout));
+        }
         match budget.elapsed.filter(|_| self.bound() < budget.attempt) {
             Some(elapsed) => format!("the run's `elapsed` bound of {}", format_duration(elapsed)),
             None => format!("the `attempt` bound of {}", format_duration(budget.attempt)),
-        }
-    }
-
-    /// What a completed attempt signals, or why the run cannot go on.
-    fn signal_of(&self, outcome: &Outcome) -> Result<Signal, String> {
-        let node = self.node();
-        let agent = match &node.kind {
-            NodeKind::Agent(agent) => agent,
-            NodeKind::Clone(_) => return Ok(Signal::DONE.into()),
-            _ if outcome.steps.iter().any(StepResult::failed) => return Ok(Signal::FAILED.into()),
-            NodeKind::Command(command)
-                if outcome.steps.iter().filter_map(|step| step.exit).count()
-                    == command.steps.len() =>
-            {
-                return Ok(Signal::PASSED.into());
-            }
-            _ => {
-                return Err(format!(
-                    "`{}` reported no result for some of its steps",
-                    self.current()
-                ));
-            }
-        };
-        let verdict = outcome.verdict.as_deref();
-        match agent.outcomes.iter().find(|outcome| Some(outcome.as_str()) == verdict) {
-            Some(outcome) => Ok(outcome.clone()),
-            None if agent.outcomes.is_empty() => Ok(Signal::DONE.into()),
-            None if node.on.contains_key(Signal::UNKNOWN) => Ok(Signal::UNKNOWN.into()),
-            None => Err(format!(
-                "`{}` gave {}, where one of {} was needed",
-                self.current(),
-                verdict.map_or("no verdict".to_owned(), |text| format!("the verdict {text:?}")),
-                text::some_of(&agent.outcomes),
-            )),
         }
     }
 

@@ -5,13 +5,17 @@ pub mod people;
 pub mod pool;
 
 use std::num::NonZeroU32;
+use std::sync::Arc;
 
 use hexfleet_kernel::{
-    Alias, Files, Filing, GitId, Input, Place, Plan, Roles, RunId, RunSpec, Timestamp, Worktree,
+    Alias, Files, Filing, GitId, Input, Place, Plan, Roles, RunId, RunSpec, Signal, Timestamp,
+    Worktree,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
+
+use crate::blobs::{BlobError, Blobs, Content};
 
 /// Marks the answer of a coordinator that could not make sure that it has all of the journal.
 pub const STALE_HEADER: &str = "hexfleet-stale";
@@ -33,6 +37,9 @@ pub struct NewRun {
     /// A coordinator fills in `owner` and `batch` itself.
     #[serde(flatten)]
     pub filing: Filing,
+    /// The blobs that its plan names. They are stored before it is sent.
+    #[serde(skip)]
+    pub attachments: Vec<Arc<[u8]>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -49,7 +56,24 @@ impl NewRun {
     /// It has no files yet.
     pub fn new(origin: String, plan: Plan) -> Self {
         let (id, prefix, filing) = (RunId(Uuid::new_v4()), String::new(), Filing::default());
-        Self { id, name: None, origin, plan, files: None, prefix, base: None, filing }
+        Self {
+            id,
+            name: None,
+            origin,
+            plan,
+            files: None,
+            prefix,
+            base: None,
+            filing,
+            attachments: Vec::new(),
+        }
+    }
+
+    pub async fn store_attachments(&self, blobs: &Blobs) -> Result<(), BlobError> {
+        for bytes in &self.attachments {
+            blobs.put(Content::Bytes(Arc::clone(bytes))).await?;
+        }
+        Ok(())
     }
 
     /// The run's id, unless that turns out to be taken.
@@ -61,7 +85,7 @@ impl NewRun {
     }
 
     pub fn into_spec(self, alias: Alias, place: Place) -> RunSpec {
-        let Self { id, origin, plan, mut files, prefix, base, filing, name: _ } = self;
+        let Self { id, origin, plan, mut files, prefix, base, filing, .. } = self;
         // The branch is named for the run, so the snapshot could not name it.
         let worktree = base.map(|base| Worktree::new(&alias, base));
         if let Some((snapshot, worktree)) =
@@ -69,7 +93,7 @@ impl NewRun {
         {
             snapshot.branch = Some(format!("refs/heads/{}", worktree.branch));
         }
-        RunSpec { id, alias, origin, plan, place, files, prefix, worktree, filing }
+        RunSpec { id, alias, origin, plan, place, files, prefix, worktree, lineage: None, filing }
     }
 }
 
@@ -85,11 +109,27 @@ pub struct CommandRequest {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "verb", rename_all = "snake_case")]
 pub enum Command {
-    Steer { text: String },
-    Respond { text: String },
+    Steer {
+        text: String,
+    },
+    Respond {
+        #[serde(default)]
+        text: String,
+        /// One of the run's `outcomes`, if it has any.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        outcome: Option<Signal>,
+    },
+    /// Adds to its trust.
+    Award {
+        points: u32,
+        #[serde(default)]
+        reason: Option<String>,
+    },
     Pause,
     Interrupt,
-    Resume { roles: Option<Roles> },
+    Resume {
+        roles: Option<Roles>,
+    },
     Cancel,
 }
 
@@ -97,7 +137,9 @@ impl From<Command> for Input {
     fn from(command: Command) -> Self {
         match command {
             Command::Steer { text } => Self::Steer(text),
-            Command::Respond { text } => Self::Respond(text),
+            Command::Respond { text, outcome: None } => Self::Respond(text),
+            Command::Respond { text, outcome: Some(outcome) } => Self::Choose { outcome, text },
+            Command::Award { points, reason } => Self::Award { points, reason },
             Command::Pause => Self::Pause,
             Command::Interrupt => Self::Interrupt,
             Command::Resume { roles } => Self::Resume { roles },

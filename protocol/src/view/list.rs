@@ -29,6 +29,9 @@ pub struct RunRow {
     pub owner: Option<Person>,
     #[serde(default)]
     pub batch: Option<BatchId>,
+    /// The run that spawned it.
+    #[serde(default)]
+    pub parent: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -80,6 +83,7 @@ impl RunRow {
             error: None,
             owner: run.spec().filing.owner.clone(),
             batch: run.spec().filing.batch.map(|seat| seat.id),
+            parent: super::parent_of(run),
         }
     }
 
@@ -98,17 +102,21 @@ impl RunRow {
             error: Some(error),
             owner: None,
             batch: None,
+            parent: None,
         }
     }
 
-    /// The row that `name` means: a whole id, `last`, or a part of exactly one id.
+    /// The row that `name` means: a whole id, `last`, or a part of exactly one id. No child is `last`.
     pub fn find<'a>(
         name: &str,
         rows: impl Iterator<Item = &'a Self> + Clone,
     ) -> Result<&'a Self, LookupError> {
         let unknown = || LookupError::Unknown(name.to_owned());
         if name == "last" {
-            return rows.max_by_key(|row| (row.created_at_ms, &row.run_id)).ok_or_else(unknown);
+            return rows
+                .filter(|row| row.parent.is_none())
+                .max_by_key(|row| (row.created_at_ms, &row.run_id))
+                .ok_or_else(unknown);
         }
         if let Some(exact) = rows.clone().find(|row| row.run_id == name) {
             return Ok(exact);

@@ -5,8 +5,9 @@ mod list;
 use std::collections::BTreeMap;
 
 use hexfleet_kernel::{
-    AttemptId, Deferral, Disposition, Files, Filing, NodeId, Place, Run, RunId, RunnerName, Signal,
-    Timestamp, Totals, WorkerKind,
+    AttemptId, Closeout, Deferral, Disposition, Files, Filing, Finding, Gauge, Kin, Member,
+    MemberState, NodeId, Place, Run, RunId, RunnerName, Signal, Timestamp, Totals, Trust,
+    WorkerKind,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -39,7 +40,7 @@ pub struct RunView {
     #[serde(default)]
     pub deferral: Option<Deferral>,
     pub usage: UsageView,
-    /// The latest agent message.
+    /// The latest agent message, or what a join has found since.
     pub result: Option<String>,
     /// Of the last attempt only.
     pub failed_steps: Vec<String>,
@@ -62,6 +63,29 @@ pub struct RunView {
     /// Of its OpenTelemetry trace, whether or not that is exported.
     #[serde(default)]
     pub trace_id: String,
+    /// The run that spawned it.
+    #[serde(default)]
+    pub parent: Option<String>,
+    /// Every unit that it has handed out, with theirs.
+    #[serde(default)]
+    pub children: Vec<Member>,
+    /// The descendant whose `question` it shows.
+    #[serde(default)]
+    pub asked_by: Option<String>,
+    /// What `respond --outcome` may choose from.
+    #[serde(default)]
+    pub outcomes: Vec<Signal>,
+    /// Of the latest review.
+    #[serde(default)]
+    pub findings: Vec<Finding>,
+    /// If its graph asks for one.
+    #[serde(default)]
+    pub closeout: Option<Closeout>,
+    /// Of its current or latest agent.
+    #[serde(default)]
+    pub context: Option<Gauge>,
+    #[serde(default)]
+    pub trust: Option<Trust>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -96,6 +120,9 @@ pub struct AttemptView {
     /// The name that the graph used. Absent for a command node.
     pub worker: Option<String>,
     pub worker_kind: Option<WorkerKind>,
+    /// It merges children's work, or that of the run's needs.
+    #[serde(default)]
+    pub is_merge: bool,
     pub runner: RunnerName,
     pub state: AttemptState,
     /// Since when it had waited for a runner.
@@ -163,10 +190,16 @@ fn status(run: &Run, driving: &Driving) -> String {
     }
 }
 
+fn parent_of(run: &Run) -> Option<String> {
+    run.spec().lineage.as_ref().map(|lineage| lineage.parent.alias.to_string())
+}
+
 fn waiting_for(run: &Run, driving: &Driving) -> Option<String> {
     match driving {
         _ if run.disposition().is_some() => None,
-        _ if run.is_paused() => Some("`resume`".to_owned()),
+        _ if run.is_paused() => Some(run.withheld().map_or("`resume`".to_owned(), |why| {
+            format!("a person, since {why}. Then `resume` it")
+        })),
         Driving::Crashed => Some("`resume`, since the process that drove it is gone".to_owned()),
         Driving::Driven { held_up: Some(what) } => Some(what.clone()),
         Driving::Driven { held_up: None } => match run.deferral() {
@@ -221,7 +254,7 @@ impl RunView {
             waiting_for: waiting_for(run, driving),
             deferral: run.deferral(),
             usage: UsageView::new(record),
-            result: record.history().rev().find_map(|attempt| attempt.result.clone()),
+            result: record.result().map(str::to_owned),
             failed_steps: failed_steps.map(|step| step.label.clone()).collect(),
             history: record.history().skip(skip).cloned().collect(),
             roles: run.plan().roles.keys().cloned().collect(),
@@ -235,16 +268,51 @@ impl RunView {
                 .map(|id| (id.clone(), run.visits(id)))
                 .filter(|(_, n)| *n > 0)
                 .collect(),
-            has_changes: run
-                .files()
-                .zip(run.spec().files.as_ref())
-                .is_some_and(|(now, start)| now.tree != start.tree),
+            has_changes: run.has_changes(),
             created_at_ms: run.created_at(),
             updated_at_ms: run.updated_at(),
             seq: record.seq(),
             filing: run.spec().filing.clone(),
-            trace_id: crate::trace::trace_id(run.spec().id),
+            trace_id: crate::trace::trace_id(run.spec().root()),
+            parent: parent_of(run),
+            children: Vec::new(),
+            asked_by: None,
+            outcomes: run.outcomes().to_vec(),
+            findings: run.findings().to_vec(),
+            closeout: run.closes_out().then(|| run.closeout()),
+            context: run.gauge(),
+            trust: run.trust().cloned(),
         }
+    }
+
+    /// Adds what `run`'s children are doing, and have spent.
+    pub fn with_family(mut self, run: &Run, kin: &impl Kin) -> Self {
+        (self.children, self.usage.total) = (run.members(kin), run.family_spend(kin));
+        let all = Member::flatten(&self.children);
+        let first_that = |state| {
+            all.iter()
+                .map(|(_, member)| member)
+                .filter(|member| member.state == state)
+                .find_map(|member| Some((member.run_id.clone()?, &member.detail)))
+        };
+        if run.open_children().next().is_none() || !self.is_live() {
+            return self;
+        }
+        let what = if let Some((child, question)) = first_that(MemberState::Asking) {
+            (self.question, self.asked_by) = (question.clone(), Some(child.to_string()));
+            format!("an answer to {child}")
+        } else if let Some((child, why)) =
+            first_that(MemberState::Paused).filter(|_| !run.is_pausing())
+        {
+            format!(
+                "`resume {child}`{}",
+                why.as_ref().map(|why| format!(", but {why}")).unwrap_or_default()
+            )
+        } else {
+            "its children".to_owned()
+        };
+        self.waiting_for.get_or_insert(what);
+        self
     }
 
     pub fn is_paused(&self) -> bool {

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use hexfleet_kernel::{AgentWork, Limit, Timestamp, Tokens, Usage, verdict};
-use serde_json::Value;
+use hexfleet_kernel::{AgentWork, Limit, Timestamp, Tokens, Trust, Usage, verdict};
+use serde_json::{Value, json};
 
 use super::{
     Adapter, Invocation, Records, Refusal, ToolUse, Transcript, Turn, count, micro_usd, text,
@@ -40,6 +40,9 @@ impl Adapter for Claude {
             // A background task gives a second result, which may lack the verdict.
             .set("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS", "1");
 
+        if turn.work.trust.is_some_and(|level| level < Trust::RUNS) {
+            call.option("--settings", Some(&only_edits().to_string()));
+        }
         if turn.confined {
             call.args(["--permission-mode", "bypassPermissions"])
                 .set("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
@@ -69,7 +72,13 @@ impl Adapter for Claude {
                     seconds.map(|seconds| Timestamp(seconds.saturating_mul(1000)));
             }
             // A reply shows that whatever was retried has passed.
-            Some("assistant") if line["error"].is_null() => transcript.refusal = None,
+            Some("assistant") if line["error"].is_null() => {
+                transcript.refusal = None;
+                // A subagent has a context of its own.
+                if line["parent_tool_use_id"].is_null() {
+                    transcript.context.used = Some(tokens(&line["message"]["usage"]).sum());
+                }
+            }
             Some("result") => {
                 // A late remark, as on a background command, must not cost the verdict.
                 let has_verdict = |message: &String| verdict::read(message).is_some();
@@ -79,6 +88,9 @@ impl Adapter for Claude {
                     transcript.message = earlier.or(transcript.message.take());
                 }
                 transcript.results += 1;
+                let models = line["modelUsage"].as_object().into_iter().flatten();
+                transcript.context.limit =
+                    models.filter_map(|(_, used)| used["contextWindow"].as_u64()).max();
                 transcript.refusal = refusal(line);
                 read_usage(work, line, transcript);
             }
@@ -131,6 +143,13 @@ impl Adapter for Claude {
     }
 }
 
+/// A hook refuses every tool but those for files, even where approvals are bypassed.
+fn only_edits() -> Value {
+    let refusal = "echo 'At this level of trust you may read and edit files, and run no commands.' >&2; exit 2";
+    let hook = json!({ "matcher": "^(?!(Read|Grep|Glob|Edit|Write|NotebookEdit|TodoWrite)$).*", "hooks": [{ "type": "command", "command": refusal }] });
+    json!({ "disableAllHooks": false, "hooks": { "PreToolUse": [hook] } })
+}
+
 /// An API error has `is_error`, though its `subtype` is `success`.
 pub(super) fn read_result(line: &Value, transcript: &mut Transcript) {
     transcript.ended = true;
@@ -161,16 +180,18 @@ fn read_usage(work: &AgentWork, result: &Value, transcript: &mut Transcript) {
     {
         return by_model.iter().for_each(|(model, used)| transcript.spend(usage(model, used)));
     }
-    let used = &result["usage"];
-    let tokens = Tokens {
+    let model = work.worker.model.clone().unwrap_or("claude".to_owned());
+    transcript.spend(Usage { model, tokens: tokens(&result["usage"]), cost_micro_usd: None });
+}
+
+fn tokens(used: &Value) -> Tokens {
+    Tokens {
         input_tokens: count(&used["input_tokens"]),
         output_tokens: count(&used["output_tokens"]),
         cache_read_tokens: count(&used["cache_read_input_tokens"]),
         cache_write_tokens: count(&used["cache_creation_input_tokens"]),
         reasoning_tokens: count(&used["output_tokens_details"]["thinking_tokens"]),
-    };
-    let model = work.worker.model.clone().unwrap_or("claude".to_owned());
-    transcript.spend(Usage { model, tokens, cost_micro_usd: None });
+    }
 }
 
 fn usage(model: &str, used: &Value) -> Usage {

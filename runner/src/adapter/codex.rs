@@ -7,7 +7,8 @@ use hexfleet_kernel::{AgentWork, Timestamp, Tokens};
 use serde_json::Value;
 
 use super::{
-    Adapter, Invocation, Records, Refusal, ToolUse, Transcript, Turn, Zone, count, text, tool_call,
+    Adapter, Context, ContextLine, Invocation, Records, Refusal, ToolUse, Transcript, Turn, Zone,
+    count, text, tool_call,
 };
 
 const MAX_PROMPT_CHARS: usize = 1 << 20;
@@ -114,6 +115,16 @@ impl Adapter for Codex {
         let ended =
             ToolUse::ended(&item["id"], item["status"] == "failed", &item["aggregated_output"]);
         began.into_iter().chain(ended.filter(|_| line["type"] == "item.completed")).collect()
+    }
+
+    fn context_in_record(&self) -> Option<ContextLine> {
+        Some((r#""last_token_usage":"#, |line| {
+            let info = &line["payload"]["info"];
+            Context {
+                used: info["last_token_usage"]["total_tokens"].as_u64(),
+                limit: info["model_context_window"].as_u64(),
+            }
+        }))
     }
 
     fn settings(&self) -> &'static [&'static str] {

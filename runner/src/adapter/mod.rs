@@ -66,7 +66,18 @@ pub(crate) struct Transcript {
     pub(crate) usage: Vec<Usage>,
     /// From a CLI that counts the whole conversation rather than the turn.
     pub(crate) running_total: Option<Tokens>,
+    pub(crate) context: Context,
 }
+
+/// As far as the CLI says: the tokens of its latest exchange, and how many its model takes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Context {
+    pub(crate) used: Option<u64>,
+    pub(crate) limit: Option<u64>,
+}
+
+/// A text that marks a line of a CLI's record, and how to read that line.
+type ContextLine = (&'static str, fn(&Value) -> Context);
 
 /// The time zone in which a CLI gives times.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -133,6 +144,11 @@ pub(crate) trait Adapter: Sync {
         &[]
     }
 
+    /// For a CLI whose stdout does not say how full its context is.
+    fn context_in_record(&self) -> Option<ContextLine> {
+        None
+    }
+
     /// Absent for a worker that has no conversations.
     fn records(&self) -> Option<Records> {
         None
@@ -162,6 +178,13 @@ impl Transcript {
         if is_refused_again || (is_slow && refusal.is_some()) {
             (self.error, self.is_futile) = (Some(said), true);
         }
+    }
+
+    /// For a CLI that reports each exchange with its model.
+    fn exchange(&mut self, used: Usage) {
+        self.context.used =
+            Some(used.tokens.sum()).filter(|&tokens| tokens > 0).or(self.context.used);
+        self.spend(used);
     }
 
     /// Keeps one report for each model, however many replies there are.
@@ -244,6 +267,9 @@ mod testing {
             keep_conversation: false,
             conversation: None,
             idle: None,
+            output: None,
+            trust: None,
+            context_limit: None,
         }
     }
 

@@ -40,7 +40,7 @@ impl Adapter for Opencode {
                     .filter(|reason| ["length", "content-filter", "error"].contains(reason));
                 transcript.error =
                     cut.map(|reason| format!("the model's reply was cut off ({reason})"));
-                transcript.spend(usage(work, part));
+                transcript.exchange(usage(work, part));
             }
             Some("error") => {
                 let (error, data) = (describe(&line["error"]), &line["error"]["data"]);

@@ -40,7 +40,7 @@ impl Adapter for Pi {
                 });
                 transcript.refusal = transcript.error.as_deref().and_then(Refusal::in_prose);
                 transcript.message = words(message).or(transcript.message.take());
-                transcript.spend(usage(message));
+                transcript.exchange(usage(message));
             }
             // Older versions have no `agent_settled`.
             Some("agent_start") => transcript.ended = false,

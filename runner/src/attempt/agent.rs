@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::io::Read;
+use std::num::NonZeroU64;
 use std::path::Path;
 
 use hexfleet_kernel::text::{MESSAGE_LIMIT, head_and_tail};
 use hexfleet_kernel::{
-    AgentWork, Capture, Conversation, End, Exit, Intent, Outcome, Usage, verdict,
+    AgentWork, Capture, Conversation, End, Exit, Gauge, Intent, Outcome, Usage, closing_json,
+    verdict,
 };
 use hexfleet_protocol::blobs::Blobs;
 use hexfleet_protocol::output::Origin;
@@ -18,7 +20,7 @@ use super::tools::Tools;
 use super::trace::Trace;
 use super::turn::Watch;
 use super::{Early, Host};
-use crate::adapter::{self, Adapter, Transcript, Turn, Zone};
+use crate::adapter::{self, Adapter, Context, Transcript, Turn, Zone};
 
 const RESULT_FILE: &str = ".hexfleet-result";
 const CAPTURE_BYTES: usize = 8 << 20;
@@ -37,6 +39,7 @@ pub(super) struct Agent<'a> {
     message: Option<String>,
     last_output: Option<String>,
     usage: Vec<Usage>,
+    context: Context,
     notes: Vec<String>,
     /// Holds the spans of its tool calls.
     span: Span,
@@ -63,6 +66,7 @@ impl<'a> Agent<'a> {
             message: None,
             last_output: None,
             usage: Vec::new(),
+            context: Context::default(),
             notes: Vec::new(),
             span: Span::none(),
         }
@@ -70,6 +74,8 @@ impl<'a> Agent<'a> {
 
     /// Puts the conversation to be continued where the CLI will look for it.
     pub(super) async fn recall(&mut self, blobs: Option<&Blobs>) {
+        // A harness's HOME links only to what exists.
+        self.shelf.iter().filter(|_| self.intent.harness.is_some()).for_each(Shelf::make);
         let Some(Conversation { kind, id, archive, .. }) = &self.conversation else { return };
         if *kind != self.work.worker.kind || !is_valid_id(id) {
             return self.start_afresh(&format!("it was with {kind}"));
@@ -162,13 +168,13 @@ impl<'a> Agent<'a> {
         Ok(())
     }
 
-    /// Call this once the sandbox is closed.
+    /// Call this once the sandbox is closed. Returns its whole message.
     pub(super) async fn conclude(
         mut self,
         cut_short: Option<&End>,
         blobs: Option<&Blobs>,
         outcome: &mut Outcome,
-    ) {
+    ) -> String {
         if self.work.worker.result == Some(Capture::File) && self.shelf.is_none() {
             self.message =
                 read_result_file(&self.scratch.join(RESULT_FILE), self.host.executor.confines());
@@ -180,7 +186,15 @@ impl<'a> Agent<'a> {
             .or(self.last_output.as_deref().filter(|_| cut_short.is_some()))
             .map(|text| secrets.mask(text));
         outcome.verdict = message.as_deref().and_then(verdict::read).map(str::to_owned);
-        outcome.message = message.map(|message| head_and_tail(&message, MESSAGE_LIMIT));
+        outcome.output = self
+            .work
+            .output
+            .as_ref()
+            .and(message.as_deref())
+            .and_then(closing_json)
+            .map(str::to_owned);
+        outcome.message = message.as_ref().map(|message| head_and_tail(message, MESSAGE_LIMIT));
+        outcome.context = self.gauge();
 
         // Only the kernel knows whether an order to stop hands the attempt on.
         let may_be_repeated =
@@ -193,6 +207,21 @@ impl<'a> Agent<'a> {
             .map(|used| Usage { model: head_and_tail(&secrets.mask(&used.model), 200), ..used })
             .collect();
         outcome.notes.append(&mut self.notes);
+        message.unwrap_or_default()
+    }
+
+    fn gauge(&self) -> Option<Gauge> {
+        let recorded = || {
+            let (marker, read) = self.adapter.context_in_record()?;
+            Some(read(
+                &self.shelf.as_ref()?.last_line_with(marker, &self.conversation.as_ref()?.id)?,
+            ))
+        };
+        let Context { used, limit } = recorded().unwrap_or(self.context);
+        Some(Gauge {
+            used: used?,
+            limit: self.work.context_limit.or(limit.and_then(NonZeroU64::new))?,
+        })
     }
 
     async fn remember(&mut self, blobs: Option<&Blobs>) -> Option<Conversation> {
@@ -276,6 +305,7 @@ impl<'a> Agent<'a> {
             ("HEX_RESULT_FILE", result_file),
         ];
         env.extend(identity.map(|(name, value)| (name.to_owned(), value)));
+        env.extend(self.work.trust.map(|level| ("HEX_TRUST_LEVEL".to_owned(), level.to_string())));
         let stdout_bytes =
             if worker.result == Some(Capture::Text) { CAPTURE_BYTES } else { LAST_OUTPUT_BYTES };
         let env = call.env.into_iter().chain(env).collect();
@@ -307,6 +337,7 @@ impl<'a> Agent<'a> {
         self.message = if is_text { Some(trace.stdout().to_owned()) } else { transcript.message };
         self.last_output = last_output(trace).filter(|_| transcript.refusal.is_none());
         self.usage.extend(transcript.usage);
+        self.context = transcript.context;
 
         let Some(id) = transcript.conversation.filter(|id| is_valid_id(id)) else { return };
         if self.conversation.as_ref().is_some_and(|earlier| earlier.id != id) {

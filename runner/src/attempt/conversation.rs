@@ -1,12 +1,13 @@
 //! Carries a conversation between runners, as a tar of the few files that record it.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Component, Path, PathBuf};
 
 use hexfleet_kernel::{BlobId, Conversation};
 use hexfleet_protocol::blobs::{BlobError, Blobs, Content};
+use serde_json::Value;
 use tar::{Archive, Builder, Header};
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 
 use crate::adapter::Records;
 use crate::secrets::Secrets;
@@ -15,6 +16,7 @@ const EXPORT_FILE: &str = ".hexfleet-conversation.json";
 const MAX_BYTES: u64 = 128 << 20;
 /// It is masked a line at a time.
 const MAX_LINE_BYTES: u64 = 32 << 20;
+const TAIL_BYTES: u64 = 1 << 20;
 
 /// The folder in which one CLI records conversations, as the runner sees it.
 pub(super) struct Shelf {
@@ -84,24 +86,48 @@ impl Shelf {
         Ok(())
     }
 
+    /// If it cannot be made, the CLI will say so.
+    pub(super) fn make(&self) {
+        let _ = fs_err::create_dir_all(&self.folder);
+    }
+
+    /// The files of a conversation, each with its path on the shelf.
+    fn files(&self, id: &str) -> io::Result<Vec<(PathBuf, DirEntry)>> {
+        let folder = fs_err::canonicalize(&self.folder)?;
+        if self.within.as_ref().is_some_and(|within| !folder.starts_with(within)) {
+            return Err(io::Error::other("its folder is a link out of the sandbox"));
+        }
+        let files = WalkDir::new(&folder)
+            .sort_by_file_name()
+            .into_iter()
+            .flatten()
+            .filter(|entry| entry.file_type().is_file());
+        let named = files
+            .filter_map(|entry| Some((entry.path().strip_prefix(&folder).ok()?.to_owned(), entry)));
+        Ok(named.filter(|(path, _)| self.belongs(path, id)).collect())
+    }
+
+    /// It looks only near the record's end.
+    pub(super) fn last_line_with(&self, marker: &str, id: &str) -> Option<Value> {
+        let (mut file, mut tail) =
+            (fs_err::File::open(self.files(id).ok()?.pop()?.1.path()).ok()?, Vec::new());
+        file.seek(SeekFrom::Start(file.metadata().ok()?.len().saturating_sub(TAIL_BYTES))).ok()?;
+        file.take(TAIL_BYTES).read_to_end(&mut tail).ok()?;
+        serde_json::from_str(
+            String::from_utf8_lossy(&tail).lines().rfind(|line| line.contains(marker))?,
+        )
+        .ok()
+    }
+
     pub(super) async fn save(
         &self,
         id: &str,
         secrets: &Secrets,
         blobs: &Blobs,
     ) -> Result<BlobId, BlobError> {
-        let folder = fs_err::canonicalize(&self.folder)?;
-        if self.within.as_ref().is_some_and(|within| !folder.starts_with(within)) {
-            return Err(io::Error::other("its folder is a link out of the sandbox").into());
-        }
-
         let mut tar = Builder::new(tempfile::NamedTempFile::new()?);
         let mut total = 0;
-        for entry in WalkDir::new(&folder).sort_by_file_name().into_iter().flatten() {
-            let path = entry.path().strip_prefix(&folder).unwrap_or(entry.path());
-            if !entry.file_type().is_file() || !self.belongs(path, id) {
-                continue;
-            }
+        for (path, entry) in self.files(id)? {
             total += entry.metadata().map_err(io::Error::from)?.len();
             if total > MAX_BYTES {
                 return Err(io::Error::other("it is larger than 128 MiB").into());

@@ -3,6 +3,7 @@
 mod agent;
 mod clone;
 mod conversation;
+mod harness;
 mod processes;
 mod site;
 mod steps;
@@ -16,9 +17,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use hexfleet_kernel::{End, Intent, Network, Outcome, PREPARE_BOUND, Work};
+use hexfleet_kernel::{
+    Document, End, Intent, Network, Outcome, PREPARE_BOUND, Part, StepResult, Work,
+};
 use hexfleet_protocol::output::Origin;
-use hexfleet_snapshot::remove_tree;
+use hexfleet_snapshot::{remove_tree, write_inside};
 use tokio::time::Instant;
 
 use crate::executor::{Executor, ExecutorError, Folders};
@@ -26,6 +29,7 @@ use crate::secrets::{Personal, Secrets};
 use crate::spool::Spool;
 use agent::Agent;
 pub use conversation::archive_conversation;
+use harness::Laid;
 use hexfleet_protocol::limits::Limits;
 use hexfleet_telemetry::Phase;
 use processes::{Job, Processes};
@@ -72,6 +76,7 @@ struct Attempt<'a> {
     site: &'a mut Site,
     scratch: &'a Path,
     stop: &'a Stop,
+    harness: Option<Laid>,
     outcome: Outcome,
 }
 
@@ -86,9 +91,11 @@ pub async fn execute(
     output: &Path,
     stop: &Stop,
 ) -> Outcome {
-    let mut attempt = Attempt { intent, host, site, scratch, stop, outcome: Outcome::default() };
+    let mut attempt =
+        Attempt { intent, host, site, scratch, stop, harness: None, outcome: Outcome::default() };
     let ended = match &intent.work {
         Work::Clone(remote) => attempt.clone_repository(remote).await,
+        Work::Merge(parts) => attempt.merge(parts).await,
         Work::Agent(_) | Work::Command(_) => attempt.run(output).await,
     };
     if let Err(end) = ended {
@@ -116,7 +123,7 @@ impl Attempt<'_> {
     async fn run(&mut self, output: &Path) -> Result<(), Early> {
         let (intent, host, stop) = (self.intent, self.host, self.stop);
         let prepared_by = Instant::now() + PREPARE_BOUND;
-        let env = self.environment()?;
+        let mut env = self.environment()?;
         let mut agent = intent.agent().map(|work| Agent::new(intent, work, host, self.scratch));
         let restoring = Phase::Restore.begin(intent);
         let setup = tokio::select! {
@@ -127,6 +134,10 @@ impl Attempt<'_> {
         };
 
         drop(restoring);
+        let own_home = self.harness.as_ref().filter(|_| !host.executor.confines());
+        env.extend(
+            own_home.map(|laid| ("HOME".to_owned(), laid.home.to_string_lossy().into_owned())),
+        );
 
         let executing = Phase::Execute.begin(intent);
         let spool = Spool::create(output).map_err(trouble)?;
@@ -159,14 +170,41 @@ impl Attempt<'_> {
 
         let _recording = Phase::Snapshot.begin(intent);
 
-        if let Some(agent) = agent.filter(|_| set_up.is_ok()) {
-            agent.conclude(worked.as_ref().err(), self.site.blobs(), &mut self.outcome).await;
-        }
+        let result = match agent.filter(|_| set_up.is_ok()) {
+            Some(agent) => {
+                self.outcome.tampered.extend(self.harness.iter().flat_map(Laid::tampered));
+                agent.conclude(worked.as_ref().err(), self.site.blobs(), &mut self.outcome).await
+            }
+            None => StepResult::describe_all(&self.outcome.steps),
+        };
+        worked = worked.and_then(|()| self.save(&result));
         // Half a `setup` is no work, and a repeat after trouble starts from the same files as this.
         if set_up.is_ok() && !matches!(worked, Err(End::Abandoned { .. })) {
             self.site.capture(intent, setup, &host.secrets, &mut self.outcome).await?;
         }
         worked
+    }
+
+    /// It runs only git, so it needs no sandbox. It is soon over, and is not stopped half-way.
+    async fn merge(&mut self, parts: &[Part]) -> Result<(), Early> {
+        self.stop.check()?;
+        let _merging = Phase::Snapshot.begin(self.intent);
+        self.outcome.conflict = self.site.merge(self.intent, parts).await?;
+        if self.outcome.conflict.is_none() {
+            self.save("")?;
+        }
+        self.site.capture(self.intent, None, &self.host.secrets, &mut self.outcome).await
+    }
+
+    /// Writes the node's document, if it has one.
+    fn save(&self, result: &str) -> Result<(), Early> {
+        let Some(Document { path, text }) = &self.intent.document else { return Ok(()) };
+        let text = format!("{}\n", text.as_deref().unwrap_or(result).trim_end());
+        write_inside(&self.site.root(), path.as_ref(), &text, self.host.executor.owner()).map_err(
+            |error| End::Failed {
+                reason: format!("its result cannot be saved as {path}: {error}"),
+            },
+        )
     }
 
     /// The kill may have hit a child alone, whose parent then carried on.
@@ -222,6 +260,13 @@ impl Attempt<'_> {
         if let Some(agent) = agent {
             agent.recall(self.site.blobs()).await;
         }
+        if let Some((archive, blobs)) = self.intent.harness.as_ref().zip(self.site.harness_store())
+        {
+            let laid = Laid::lay(archive, blobs, self.scratch, executor.confines()).await;
+            self.harness = Some(laid.map_err(|error| End::Abandoned {
+                reason: format!("its harness could not be laid out: {error}"),
+            })?);
+        }
         if let Some(owner) = executor.owner() {
             owner.give(self.scratch).await.map_err(trouble)?;
         }
@@ -237,13 +282,13 @@ impl Attempt<'_> {
         processes.limit(self.intent.bound).await?;
         let started = Instant::now();
         let worked = match (&self.intent.work, agent) {
-            (Work::Command(command), _) => {
-                steps::run(command, processes, &mut self.outcome.steps).await
-            }
+            (Work::Command(command), _) => steps::run(command, processes, &mut self.outcome).await,
             (Work::Agent(_), Some(agent)) => {
                 agent.converse(processes, self.site.blobs().is_some(), span).await
             }
-            (Work::Agent(_) | Work::Clone(_), _) => unreachable!("it has an agent, or no sandbox"),
+            (Work::Agent(_) | Work::Clone(_) | Work::Merge(_), _) => {
+                unreachable!("it has an agent, or no sandbox")
+            }
         };
         self.outcome.ran = started.elapsed();
         worked

@@ -84,8 +84,22 @@ impl<'a> Processes<'a> {
 
     /// Waits for the sandbox itself, and for its services.
     pub(super) async fn await_sandbox(&mut self) -> Result<(), Early> {
+        let (delays, spool) = (self.opened.sandbox.delays(), &mut self.spool);
+        let tell_of_delays = async {
+            if let Some(mut delays) = delays {
+                while delays.changed().await.is_ok() {
+                    let _ = spool.write(
+                        &Origin::Setup,
+                        Stream::Stderr,
+                        &format!("waiting: {}\n", *delays.borrow()),
+                    );
+                }
+            }
+            std::future::pending().await
+        };
         let way_out = tokio::select! {
             biased;
+            never = tell_of_delays => never,
             end = self.stop.given() => return Err(end),
             ready = self.opened.sandbox.ready() => ready?,
         };

@@ -3,37 +3,54 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use hexfleet_kernel::{Change, End, Files, Intent, Outcome, text};
+use hexfleet_kernel::{
+    Account, Change, Conflict, End, Files, Intent, Outcome, Output, Part, Work, text,
+};
 use hexfleet_protocol::blobs::{BlobError, Blobs};
 use hexfleet_snapshot::{Error, Rules, Tracker, Workspace};
 
 use super::{Early, trouble};
 use crate::secrets::Secrets;
 
-pub struct Site(Kind);
+pub struct Site {
+    kind: Kind,
+    /// The `setup`s whose results are here. Each pairs a command with its inputs. None ever runs in
+    /// the user's own checkout.
+    set_up: Option<BTreeSet<(String, String)>>,
+}
 
 enum Kind {
     InPlace {
         root: PathBuf,
         /// Absent outside a git repository.
         tracker: Option<Box<Tracker>>,
+        harness_store: Option<Blobs>,
     },
     Copy {
         workspace: Box<Workspace>,
         blobs: Blobs,
-        /// The `setup`s whose results are in the workspace. Each pairs a command with its inputs.
-        set_up: BTreeSet<(String, String)>,
     },
 }
 
 impl Site {
     /// `root` is that of the repository, if there is one.
     pub fn in_place(root: PathBuf, tracker: Option<Tracker>) -> Self {
-        Self(Kind::InPlace { root, tracker: tracker.map(Box::new) })
+        Self {
+            kind: Kind::InPlace { root, tracker: tracker.map(Box::new), harness_store: None },
+            set_up: None,
+        }
     }
 
     pub fn copy(workspace: Workspace, blobs: Blobs) -> Self {
-        Self(Kind::Copy { workspace: Box::new(workspace), blobs, set_up: BTreeSet::new() })
+        Self {
+            kind: Kind::Copy { workspace: Box::new(workspace), blobs },
+            set_up: Some(BTreeSet::new()),
+        }
+    }
+
+    /// For a child's worktree, which nobody else has prepared.
+    pub fn with_setup(self) -> Self {
+        Self { set_up: Some(BTreeSet::new()), ..self }
     }
 
     /// Scans the user's checkout between attempts. A copy has nothing to observe.
@@ -41,7 +58,7 @@ impl Site {
         &mut self,
         earlier: Option<&Files>,
     ) -> Result<Option<(Files, Vec<Change>)>, Error> {
-        match &mut self.0 {
+        match &mut self.kind {
             Kind::InPlace { tracker: Some(tracker), .. } => {
                 tracker.observe(earlier).await.map(Some)
             }
@@ -49,42 +66,55 @@ impl Site {
         }
     }
 
-    /// On a fleet, each attempt reaches the blobs with a token of its own.
-    pub(crate) fn use_blobs(&mut self, of_attempt: Blobs) {
-        if let Kind::Copy { blobs, .. } = &mut self.0 {
-            *blobs = of_attempt;
+    /// On a fleet, each attempt reaches the blobs with a token of its own. In place, only a harness needs any.
+    pub fn use_blobs(&mut self, of_attempt: Blobs) {
+        match &mut self.kind {
+            Kind::Copy { blobs, .. } => *blobs = of_attempt,
+            Kind::InPlace { harness_store, .. } => *harness_store = Some(of_attempt),
         }
     }
 
+    pub(super) fn harness_store(&self) -> Option<&Blobs> {
+        if let Kind::InPlace { harness_store, .. } = &self.kind {
+            harness_store.as_ref()
+        } else {
+            self.blobs()
+        }
+    }
+
+    /// Present if the run's files travel.
     pub(super) fn blobs(&self) -> Option<&Blobs> {
-        match &self.0 {
+        match &self.kind {
             Kind::InPlace { .. } => None,
             Kind::Copy { blobs, .. } => Some(blobs),
         }
     }
 
     pub(super) fn root(&self) -> PathBuf {
-        match &self.0 {
+        match &self.kind {
             Kind::InPlace { root, .. } => root.clone(),
             Kind::Copy { workspace, .. } => workspace.root(),
         }
     }
 
-    /// Puts the intent's files in place. Returns its `setup` if that has to run, which it never
-    /// does in the user's own checkout.
+    /// Puts the intent's files in place. Returns its `setup` if that has to run.
     pub(super) async fn restore(&mut self, intent: &Intent) -> Result<Option<Setup>, Early> {
-        let Kind::Copy { workspace, blobs, set_up } = &mut self.0 else { return Ok(None) };
-        let failed =
-            |error| End::Abandoned { reason: format!("the files could not be restored: {error}") };
-        let files = intent.files.as_ref().ok_or(Error::NoSnapshot).map_err(failed)?;
-        if !workspace.restore(files, &intent.prefix, blobs).await.map_err(failed)? {
-            set_up.clear();
+        let (Some(set_up), sandbox) = (&mut self.set_up, &intent.sandbox) else { return Ok(None) };
+        let mut inputs = String::new();
+        if let Kind::Copy { workspace, blobs } = &mut self.kind {
+            let failed = |error| End::Abandoned {
+                reason: format!("the files could not be restored: {error}"),
+            };
+            let files = intent.files.as_ref().ok_or(Error::NoSnapshot).map_err(failed)?;
+            if !workspace.restore(files, &intent.prefix, blobs).await.map_err(failed)? {
+                set_up.clear();
+            }
+            inputs = workspace
+                .versions_of(&intent.prefix, sandbox.setup_inputs())
+                .await
+                .map_err(failed)?;
         }
-
-        let sandbox = &intent.sandbox;
         let Some(argv) = sandbox.setup() else { return Ok(None) };
-        let inputs =
-            workspace.versions_of(&intent.prefix, sandbox.setup_inputs()).await.map_err(failed)?;
         let setup = (format!("{:?}", (argv, &sandbox.image)), inputs);
         if set_up.contains(&setup) {
             return Ok(None);
@@ -103,20 +133,63 @@ impl Site {
         outcome: &mut Outcome,
     ) -> Result<(), Early> {
         let read_only = intent.agent().is_some_and(|agent| agent.read_only);
-        let Kind::Copy { workspace, blobs, set_up } = &mut self.0 else {
-            return self.capture_in_place(intent, read_only, outcome).await;
+        let mut has_undone = false;
+        if let Kind::Copy { workspace, blobs } = &mut self.kind {
+            let rules = Rules {
+                prefix: &intent.prefix,
+                keep: intent.sandbox.keep(),
+                read_only,
+                secrets: secrets.guarded(),
+            };
+            let captured = workspace.capture(&rules, blobs).await.map_err(unsaved)?;
+            (outcome.files, outcome.changes, has_undone) =
+                (Some(captured.files), captured.changes, captured.has_undone);
+            outcome.notes.extend(captured.notes);
+        } else {
+            self.capture_in_place(intent, read_only, outcome).await?;
+        }
+        if let Some((set_up, Setup(ran))) = self.set_up.as_mut().zip(ran).filter(|_| !has_undone) {
+            set_up.insert(ran);
+        }
+        self.check_commits(intent, outcome).await.map_err(unsaved)
+    }
+
+    async fn check_commits(&self, intent: &Intent, outcome: &mut Outcome) -> Result<(), Error> {
+        let json = outcome
+            .output
+            .as_deref()
+            .filter(|_| intent.agent().is_some_and(|agent| agent.output == Some(Output::Closeout)));
+        let claimed = json
+            .and_then(|json| serde_json::from_str::<Account>(json).ok())
+            .unwrap_or_default()
+            .commits;
+        outcome.unknown_commits = match &self.kind {
+            Kind::Copy { workspace, .. } if !claimed.is_empty() => {
+                workspace.unknown_commits(&claimed).await?
+            }
+            Kind::InPlace { tracker: Some(tracker), .. } if !claimed.is_empty() => {
+                tracker.unknown_commits(&claimed).await?
+            }
+            _ => Vec::new(),
         };
-        let rules = Rules {
-            prefix: &intent.prefix,
-            keep: intent.sandbox.keep(),
-            read_only,
-            secrets: secrets.guarded(),
-        };
-        let captured = workspace.capture(&rules, blobs).await.map_err(unsaved)?;
-        (outcome.files, outcome.changes) = (Some(captured.files), captured.changes);
-        outcome.notes.extend(captured.notes);
-        set_up.extend(ran.filter(|_| !captured.has_undone).map(|setup| setup.0));
         Ok(())
+    }
+
+    /// Restores the intent's files, and merges `parts` into them.
+    pub(super) async fn merge(
+        &mut self,
+        intent: &Intent,
+        parts: &[Part],
+    ) -> Result<Option<Conflict>, Early> {
+        self.restore(intent).await?;
+        let merged = match &mut self.kind {
+            Kind::Copy { workspace, blobs } => workspace.merge(parts, blobs).await,
+            Kind::InPlace { tracker: Some(tracker), .. } => tracker.merge(parts).await,
+            Kind::InPlace { tracker: None, .. } => Err(Error::NoSnapshot),
+        };
+        merged.map_err(|error| End::Abandoned {
+            reason: format!("the work could not be merged: {error}"),
+        })
     }
 
     async fn capture_in_place(
@@ -131,7 +204,7 @@ impl Site {
         };
         // These edits may be the user's own, so they are only noted.
         let (notes_folder, is_check) =
-            (format!("{}.hex/", intent.prefix), intent.agent().is_none());
+            (format!("{}.hex/", intent.prefix), matches!(intent.work, Work::Command(_)));
         let doubtful =
             changes.iter().filter(|change| read_only || (is_check && change.old.is_some()));
         let paths = text::some_of(

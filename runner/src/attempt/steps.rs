@@ -1,7 +1,7 @@
 //! A command node's steps.
 
 use hexfleet_kernel::text::MESSAGE_LIMIT;
-use hexfleet_kernel::{Command, Mode, StepResult};
+use hexfleet_kernel::{Command, MAX_OUTPUT_BYTES, Mode, Outcome, StepResult, closing_json};
 use hexfleet_protocol::output::Origin;
 
 use super::Early;
@@ -13,21 +13,25 @@ const PASSED_EXCERPT_BYTES: usize = 2048;
 pub(super) async fn run(
     command: &Command,
     processes: &mut Processes<'_>,
-    results: &mut Vec<StepResult>,
+    outcome: &mut Outcome,
 ) -> Result<(), Early> {
     let at_once = if command.mode == Mode::Parallel { command.steps.len().max(1) } else { 1 };
     let passed_share = (MESSAGE_LIMIT / command.steps.len().max(1)).min(PASSED_EXCERPT_BYTES);
 
+    let stdout_bytes = command.output.as_ref().map_or(0, |_| 4 * MAX_OUTPUT_BYTES);
     for batch in command.steps.chunks(at_once) {
-        let jobs = batch
-            .iter()
-            .map(|step| Job::plain(Origin::Step { label: step.label.clone() }, &step.argv));
+        let jobs = batch.iter().map(|step| Job {
+            stdout_bytes,
+            ..Job::plain(Origin::Step { label: step.label.clone() }, &step.argv)
+        });
         let (traces, ended) = processes.run(jobs.collect(), &mut ()).await;
 
         let passed =
             |exit: Option<hexfleet_kernel::Exit>| exit.is_some_and(|exit| exit.is_success());
         let failures = traces.iter().filter(|trace| !passed(trace.exit)).count();
-        results.extend(batch.iter().zip(traces).map(|(step, trace)| StepResult {
+        outcome.output =
+            traces.last().and_then(|trace| closing_json(trace.stdout())).map(str::to_owned);
+        outcome.steps.extend(batch.iter().zip(traces).map(|(step, trace)| StepResult {
             label: step.label.clone(),
             exit: trace.exit,
             excerpt: trace.excerpt(if passed(trace.exit) {

@@ -40,6 +40,9 @@ const RUNNER_BOUND: Duration = Duration::from_secs(60);
 /// A network plugin may take a moment to apply a policy to a new pod.
 const POLICY_BOUND: Duration = Duration::from_secs(15);
 
+/// The chart sets this when it installs no policies. Someone else's may hide only the API server.
+const NO_POLICIES: &str = "HEXFLEET_NO_POLICIES";
+
 static HEARD: AtomicBool = AtomicBool::new(true);
 static SHIM: OnceLock<UnixStream> = OnceLock::new();
 
@@ -70,9 +73,15 @@ fn check_cut_off() -> io::Result<()> {
     let variable = |name| std::env::var(name).unwrap_or_default();
     let host: IpAddr = variable("KUBERNETES_SERVICE_HOST").parse().map_err(io::Error::other)?;
     let port: u16 = variable("KUBERNETES_SERVICE_PORT").parse().map_err(io::Error::other)?;
-    let start = Instant::now();
-    while TcpStream::connect_timeout(&(host, port).into(), Duration::from_secs(1)).is_ok() {
-        if start.elapsed() > POLICY_BOUND {
+    let (start, has_policies) = (Instant::now(), variable(NO_POLICIES).is_empty());
+    // One packet that is lost proves nothing.
+    let connects = || {
+        (0..3).any(|_| {
+            TcpStream::connect_timeout(&(host, port).into(), Duration::from_secs(1)).is_ok()
+        })
+    };
+    while !has_policies || connects() {
+        if !has_policies || start.elapsed() > POLICY_BOUND {
             return Err(io::Error::other(
                 "no NetworkPolicy cuts the pod off, so `sandbox.network` cannot be enforced; \
                  turn on the chart's policies, on a cluster that enforces them",

@@ -12,6 +12,7 @@ use async_trait::async_trait;
 use hexfleet_kernel::{Cpus, Intent, Memory};
 use hexfleet_protocol::limits::Limits;
 use hexfleet_snapshot::Owner;
+use tokio::sync::watch;
 
 use crate::session::Session;
 pub use docker::{DockerExecutor, DockerSettings};
@@ -107,6 +108,11 @@ pub(crate) trait Sandbox: Send {
     /// It may be cancelled at any point.
     async fn ready(&mut self) -> Result<Variables, ExecutorError> {
         Ok(Variables::new())
+    }
+
+    /// Changes to say what [`Self::ready`] waits for, if that lasts.
+    fn delays(&self) -> Option<watch::Receiver<String>> {
+        None
     }
 
     /// Call this once the session is dropped. On success no process is left, the folders hold what

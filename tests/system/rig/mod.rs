@@ -116,6 +116,11 @@ pub(crate) fn column(status: &Value, field: &str) -> Value {
     each(&status["history"], field)
 }
 
+/// One field of every unit that a run has handed out.
+pub(crate) fn of_children(status: &Value, field: &str) -> Value {
+    each(&status["children"], field)
+}
+
 #[track_caller]
 pub(crate) fn assert_mentions(said: &str, parts: &[&str]) {
     for part in parts {

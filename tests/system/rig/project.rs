@@ -47,10 +47,14 @@ impl Project {
     /// Makes `nodes` the graph `g`, which enters at `a` and has the success terminal `end`. It is
     /// kept outside the repository.
     pub(crate) fn graph(&self, nodes: &str) -> &Self {
+        self.graph_called("g", nodes)
+    }
+
+    pub(crate) fn graph_called(&self, name: &str, nodes: &str) -> &Self {
         let nodes: String = nodes.lines().map(|line| format!("  {}\n", line.trim())).collect();
         self.write(
-            "../.config/hex/graphs/g.yaml",
-            format!("name: g\nentry: a\nnodes:\n  end: {{terminal: succeeded}}\n{nodes}"),
+            &format!("../.config/hex/graphs/{name}.yaml"),
+            format!("name: {name}\nentry: a\nnodes:\n  end: {{terminal: succeeded}}\n{nodes}"),
         );
         self
     }
@@ -58,6 +62,18 @@ impl Project {
     /// Makes `g` one agent, with one visit, that runs the prompt as a script.
     pub(crate) fn one_script(&self) -> &Self {
         self.graph("a: {agent: {prompt: '{{prompt}}'}, on: {done: end}, budget: {visits: 1}}")
+    }
+
+    /// Makes `g` a spawn of `units`, each of which runs its prompt as a script.
+    pub(crate) fn spawning(&self, units: &Value, settings: &str) -> &Self {
+        let mut units = units.clone();
+        for unit in units.as_array_mut().unwrap() {
+            unit["prompt"] = format!("{}; exit", text(&unit["prompt"])).into();
+        }
+        self.graph_called("child", "a: {agent: {prompt: '{{prompt}}'}, on: {done: end}}");
+        self.graph(&format!(
+            "a: {{spawn: {{graph: child, each: {units}, {settings}}}, on: {{passed: end}}}}"
+        ))
     }
 
     /// Gives `g` the default budget `bounds`, such as `idle: 2s`.

@@ -4,42 +4,58 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, SystemTime};
 
-use hexfleet_kernel::{Input, Intent, Rejection, RunnerName};
+use hexfleet_kernel::{Found, Input, Intent, Kin, Rejection, Relative, RunnerName};
 use hexfleet_protocol::journal::Actor;
 use hexfleet_protocol::now;
-use hexfleet_protocol::record::Record;
+
 use hexfleet_runner::{Stop, execute};
-use hexfleet_snapshot::remove_tree;
+
+use futures_util::future::BoxFuture;
+use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::WATCH_EVERY;
+use super::family::Relatives;
 use super::folder::{DriverLock, RunFolder};
 use super::journal::Journal;
 use super::workplace::Workplace;
+use super::{Local, WATCH_EVERY};
 use crate::args::DRIVE_VERB;
 use crate::error::{Error, Result};
 
 const HEARTBEAT_EVERY: Duration = Duration::from_secs(5);
 
 pub(crate) struct Driver {
+    local: Local,
     folder: RunFolder,
     journal: Journal,
     workplace: Workplace,
     lock: DriverLock,
+    kin: Relatives,
+    /// Their drivers, which end with this one.
+    children: JoinSet<Result<()>>,
 }
 
 impl Driver {
     pub(super) fn new(
+        local: Local,
         folder: RunFolder,
         journal: Journal,
         workplace: Workplace,
         lock: DriverLock,
     ) -> Self {
-        Self { folder, journal, workplace, lock }
+        Self {
+            kin: local.relatives(),
+            local,
+            folder,
+            journal,
+            workplace,
+            lock,
+            children: JoinSet::new(),
+        }
     }
 
-    pub(super) fn record(&self) -> &Record {
-        self.journal.record()
+    pub(super) fn journal(&self) -> &Journal {
+        &self.journal
     }
 
     /// Hands the run to a process that outlives this one. The lock goes with it, so the run never
@@ -65,10 +81,43 @@ impl Driver {
             driven = self.step_until_still() => driven?,
             never = heartbeat => never,
         }
-        if self.journal.run().disposition().is_some() {
-            remove_tree(&self.folder.working()).await?;
+        while let Some(driven) = self.children.join_next().await {
+            driven.map_err(std::io::Error::from)??;
         }
-        Ok(())
+        self.local.wrap_up(&self.folder, self.journal.run()).await
+    }
+
+    /// Boxed, since a driver's children have drivers.
+    fn drive_as_child(self) -> BoxFuture<'static, Result<()>> {
+        let run = self.folder.name();
+        Box::pin(async move { self.drive().await.map_err(|error| error.doing("go on with", &run)) })
+    }
+
+    /// Tends the family, and drives each child that should go on and has nobody to drive it.
+    async fn mind_children(&mut self) -> Result<()> {
+        let had_duties = self.local.tend(&mut self.journal, &self.kin).await?;
+        let should_go_on = |child: &&Relative| matches!(self.kin.find(child), Found::Run(run) if run.disposition().is_none() && !run.is_paused());
+        let folders: Vec<_> = self
+            .journal
+            .run()
+            .open_children()
+            .filter(should_go_on)
+            .map(|child| self.local.folder_of(child))
+            .collect();
+        for folder in folders {
+            if let Some(lock) = folder.lock_if_free().await? {
+                let (name, local) = (folder.name(), self.local.clone());
+                let driver = local
+                    .take_over(folder, lock)
+                    .await
+                    .map_err(|error| error.doing("go on with", &name))?;
+                self.children.spawn(driver.drive_as_child());
+            }
+        }
+        while let Some(driven) = self.children.try_join_next() {
+            driven.map_err(std::io::Error::from)??;
+        }
+        if had_duties { Ok(()) } else { wait_a_moment(&mut self.journal).await }
     }
 
     async fn step_until_still(&mut self) -> Result<()> {
@@ -77,13 +126,16 @@ impl Driver {
             let input = if let Some(intent) = run.intent() {
                 self.attempt(&intent).await?
             } else if run.wants_runner().is_some() {
-                Input::Assign { runner: RunnerName::local(), assignee: None }
+                run.within_family_budget(
+                    Input::Assign { runner: RunnerName::local(), assignee: None },
+                    &self.kin,
+                )
             } else if run.wants_scan() {
                 let observed = self.workplace.site.observe(run.files()).await?;
                 let (files, changes) = observed.ok_or(hexfleet_snapshot::Error::NoSnapshot)?;
                 Input::Observed { files, changes }
             } else {
-                wait_a_moment(&mut self.journal).await?;
+                self.mind_children().await?;
                 continue;
             };
             match self.journal.decide(input, Actor::Driver.into()) {

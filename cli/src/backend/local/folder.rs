@@ -2,7 +2,8 @@
 
 use std::fs::{File, TryLockError};
 use std::io;
-use std::path::PathBuf;
+use std::os::unix::fs::{DirBuilderExt, symlink};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use hexfleet_kernel::AttemptId;
@@ -52,6 +53,27 @@ impl RunFolder {
     /// The run's choice of image and network.
     pub(super) fn docker_options(&self) -> PathBuf {
         self.0.join("docker.json")
+    }
+
+    /// Makes this the folder of a child. What it stores is then there for all its family to merge.
+    pub(super) fn share_with(&self, parent: &Self) -> io::Result<()> {
+        std::fs::DirBuilder::new().mode(0o700).create(&self.0)?;
+        parent.blobs()?;
+        let above = Path::new("..").join(parent.name());
+        symlink(above.join("blobs"), self.0.join("blobs"))?;
+        if parent.trees().exists() {
+            fs_err::create_dir(self.trees())?;
+            symlink(Path::new("..").join(above).join("git/objects"), self.trees().join("objects"))?;
+        }
+        if parent.docker_options().exists() {
+            fs_err::copy(parent.docker_options(), self.docker_options())?;
+        }
+        Ok(())
+    }
+
+    /// The same as [`Self::lock`], but it does not wait to see whether a driver is real.
+    pub(super) async fn lock_if_free(&self) -> io::Result<Option<DriverLock>> {
+        if self.driving() == Driving::Crashed { self.lock().await } else { Ok(None) }
     }
 
     fn lock_file(&self) -> PathBuf {

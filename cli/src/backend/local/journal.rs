@@ -33,6 +33,13 @@ impl Journal {
         Self::open(path)
     }
 
+    /// That of a new run.
+    pub(super) fn begin(path: &Path, first: Entry) -> Result<Self> {
+        let journal = Self::create(path, std::slice::from_ref(&first))?;
+        hexfleet_telemetry::export_entry(journal.record(), &first);
+        Ok(journal)
+    }
+
     pub(super) fn open(path: &Path) -> Result<Self> {
         let (entries, folded) = read(path, 0)?;
         let record = Record::replay(&entries).map_err(|error| unreadable(path, error))?;

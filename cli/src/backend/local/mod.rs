@@ -1,6 +1,7 @@
 //! Runs on this machine. Each has a folder in the user's state directory.
 
 mod driver;
+mod family;
 mod folder;
 mod journal;
 mod own_output;
@@ -15,7 +16,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use hexfleet_kernel::{Alias, AttemptId, Input, Loss, Place, Rejection, Roles};
+use hexfleet_kernel::{Alias, AttemptId, Input, Loss, Place, Rejection, Roles, Run};
 use hexfleet_protocol::api::pool::Sweep;
 use hexfleet_protocol::api::{Command, NewRun, PageQuery, StatusQuery};
 use hexfleet_protocol::blobs::{Blobs, Hasher};
@@ -41,6 +42,7 @@ const STATUS_HOLD: Duration = Duration::from_secs(1);
 /// How often a journal is looked at for other processes' entries.
 const WATCH_EVERY: Duration = Duration::from_millis(20);
 
+#[derive(Clone)]
 pub(crate) struct Local {
     project: Project,
     runs: PathBuf,
@@ -65,12 +67,16 @@ impl Local {
     /// Takes over a run from the process that started this one, and gave it the lock as stdin.
     pub(crate) async fn adopt(&self, run: &str) -> Result<Driver> {
         let lock = DriverLock(io::stdin().as_fd().try_clone_to_owned()?.into());
-        let folder = self.find(run)?;
-        let journal = Journal::open(&folder.journal())?;
+        self.take_over(self.find(run)?, lock).await
+    }
+
+    async fn take_over(&self, folder: RunFolder, lock: DriverLock) -> Result<Driver> {
+        let mut journal = Journal::open(&folder.journal())?;
+        self.close_loose_ends(&folder, &mut journal, &lock).await?;
         let workplace =
             Workplace::reopen(&self.project, &folder, journal.run().spec(), journal.run().plan())
                 .await?;
-        Ok(Driver::new(folder, journal, workplace, lock))
+        Ok(Driver::new(self.clone(), folder, journal, workplace, lock))
     }
 
     /// A folder with no journal is a run that is being made, or never was.
@@ -131,8 +137,22 @@ impl Local {
         refuse("every name is taken")
     }
 
-    /// Closes what a dead driver left open, records the files as it left them, and pauses the run.
+    /// Pauses a run whose driver has died, and all its family.
     async fn recover(
+        &self,
+        folder: &RunFolder,
+        journal: &mut Journal,
+        held: &DriverLock,
+    ) -> Result<()> {
+        self.close_loose_ends(folder, journal, held).await?;
+        if journal.run().disposition().is_none() {
+            journal.decide(Input::Pause, Actor::Driver.into())?;
+        }
+        self.settle(folder, journal).await
+    }
+
+    /// Closes what a dead driver left open, and records the files as it left them.
+    async fn close_loose_ends(
         &self,
         folder: &RunFolder,
         journal: &mut Journal,
@@ -152,10 +172,58 @@ impl Local {
         {
             journal.decide(Input::Observed { files, changes }, Actor::Driver.into())?;
         }
-        match journal.run().disposition() {
-            None => journal.decide(Input::Pause, Actor::Driver.into()),
-            Some(_) => Ok(()),
+        Ok(())
+    }
+
+    fn view(&self, journal: &Journal, driving: &Driving, skip: usize) -> RunView {
+        RunView::new(journal.record(), driving, skip, now())
+            .with_family(journal.run(), &self.relatives())
+    }
+
+    fn started(&self, driver: Driver) -> Started {
+        Started {
+            view: self.view(driver.journal(), &Driving::Driven { held_up: None }, 0),
+            driver: Some(driver),
         }
+    }
+
+    /// The folder of its parent, while that is kept.
+    fn parent_of(&self, run: &Run) -> Option<RunFolder> {
+        self.exactly(run.spec().lineage.as_ref()?.parent.alias.as_str())
+    }
+
+    /// Children go first, so that a removal which is cut short can be repeated.
+    async fn remove_family(&self, folder: &RunFolder) -> Result<u64> {
+        let (_lock, mut bytes) = (folder.lock().await?.ok_or(Rejection::NotPaused)?, 0);
+        match Journal::open(&folder.journal()) {
+            Ok(journal) if journal.run().disposition().is_none() => {
+                return refuse("it can still be resumed; cancel it first");
+            }
+            Ok(journal) => {
+                let is_ours = |child: &RunFolder| {
+                    row(child, Path::new("")).is_some_and(|row| row.parent == Some(folder.name()))
+                };
+                for member in journal.run().members(&self.relatives()) {
+                    if let Some(child) =
+                        member.run_id.and_then(|child| self.exactly(child.as_str())).filter(is_ours)
+                    {
+                        bytes += Box::pin(self.remove_family(&child)).await?;
+                    }
+                }
+                self.wrap_up(folder, journal.run()).await?;
+                slots::release(folder, journal.run()).await?;
+            }
+            Err(error @ Error::Unreadable { is_newer: true, .. }) => return Err(error),
+            Err(_damaged) => {}
+        }
+        let files = walkdir::WalkDir::new(&folder.0)
+            .into_iter()
+            .filter_map(|entry| entry.ok()?.metadata().ok());
+        bytes += files.filter(std::fs::Metadata::is_file).map(|file| file.len()).sum::<u64>();
+        // First, so that a removal that is cut short leaves no damaged run.
+        fs_err::remove_file(folder.journal())?;
+        remove_tree(&folder.0).await?;
+        Ok(bytes)
     }
 
     fn warn_of_neighbours(&self, own: &RunFolder) -> Result<()> {
@@ -190,22 +258,16 @@ impl Local {
         if place == Place::Checkout {
             self.warn_of_neighbours(folder)?;
         }
-        let first = [Record::create(new.into_spec(alias, place), user())?];
-        let journal = Journal::create(&folder.journal(), &first)?;
-        hexfleet_telemetry::export_entry(journal.record(), &first[0]);
-        Ok(started(Driver::new(folder.clone(), journal, workplace, lock)))
+        let journal = Journal::begin(
+            &folder.journal(),
+            Record::create(new.into_spec(alias, place), user())?,
+        )?;
+        Ok(self.started(Driver::new(self.clone(), folder.clone(), journal, workplace, lock)))
     }
 }
 
 fn user() -> Cause {
     Actor::User(std::env::var("USER").unwrap_or_else(|_| "local".to_owned())).into()
-}
-
-fn started(driver: Driver) -> Started {
-    Started {
-        view: RunView::new(driver.record(), &Driving::Driven { held_up: None }, 0, now()),
-        driver: Some(driver),
-    }
 }
 
 fn row(folder: &RunFolder, scope: &Path) -> Option<RunRow> {
@@ -252,44 +314,34 @@ impl Backend for Local {
         let workplace =
             Workplace::reopen(&self.project, &folder, journal.run().spec(), &plan).await?;
         journal.decide(Input::Resume { roles }, user())?;
-        Ok(started(Driver::new(folder, journal, workplace, lock)))
+        Ok(self.started(Driver::new(self.clone(), folder, journal, workplace, lock)))
     }
 
     async fn command(&self, run: &str, command: Command) -> Result<RunView> {
         let folder = self.find(run)?;
         let mut journal = Journal::open(&folder.journal())?;
         // An order to stop would wait for ever for a driver that is gone.
-        if folder.driving() == Driving::Crashed
-            && let Some(lock) = folder.lock().await?
-        {
-            self.recover(&folder, &mut journal, &lock).await?;
+        let lock = folder.lock_if_free().await?;
+        if let Some(lock) = &lock {
+            self.recover(&folder, &mut journal, lock).await?;
         }
         journal.decide(command.into(), user())?;
-        if journal.run().disposition().is_some() && folder.driving() == Driving::Crashed {
-            remove_tree(&folder.working()).await?;
+        if lock.is_some() {
+            self.settle(&folder, &mut journal).await?;
         }
-        Ok(RunView::new(journal.record(), &folder.driving(), 0, now()))
+        drop(lock);
+        Ok(self.view(&journal, &folder.driving(), 0))
     }
 
     async fn remove(&self, run: &str) -> Result<u64> {
         let Some(folder) = self.exactly(run) else { return Ok(0) };
-        let _lock = folder.lock().await?.ok_or(Rejection::NotPaused)?;
-        match Journal::open(&folder.journal()) {
-            Ok(journal) if journal.run().disposition().is_none() => {
-                return refuse("it can still be resumed; cancel it first");
-            }
-            Ok(journal) => slots::release(&folder, journal.run()).await?,
-            Err(error @ Error::Unreadable { is_newer: true, .. }) => return Err(error),
-            Err(_damaged) => {}
+        match Journal::open(&folder.journal())
+            .ok()
+            .and_then(|journal| self.parent_of(journal.run()))
+        {
+            Some(parent) => refuse(format!("it goes with its parent; remove {}", parent.name())),
+            None => self.remove_family(&folder).await,
         }
-        let files = walkdir::WalkDir::new(&folder.0)
-            .into_iter()
-            .filter_map(|entry| entry.ok()?.metadata().ok());
-        let bytes = files.filter(std::fs::Metadata::is_file).map(|file| file.len()).sum();
-        // First, so that a removal that is cut short leaves no damaged run.
-        fs_err::remove_file(folder.journal())?;
-        remove_tree(&folder.0).await?;
-        Ok(bytes)
     }
 
     /// A local run's blobs go with its folder.
@@ -334,7 +386,7 @@ impl Backend for Local {
         }
         let driving = folder.driving();
         journal.refresh()?;
-        Ok(RunView::new(journal.record(), &driving, query.skip, now()))
+        Ok(self.view(&journal, &driving, query.skip))
     }
 
     async fn events(&self, run: &str) -> Result<Vec<Entry>> {

@@ -26,6 +26,9 @@ impl Local {
         let mut journal = Journal::open(&folder.journal())?;
         self.recover(folder, &mut journal, &lock).await?;
 
+        if journal.run().is_forked() {
+            return Err(TransferError::Family.into());
+        }
         let mut entries = Journal::entries(&folder.journal())?;
         if let Some(moved) = self.leave_checkout(folder, journal.run(), into).await? {
             entries.extend(journal.record().decide(Input::Move(Box::new(moved)), user())?);

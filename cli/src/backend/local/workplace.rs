@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use hexfleet_kernel::{Alias, Place, Plan, RunSpec, Worktree};
+use hexfleet_kernel::{Alias, NodeId, Place, Plan, RunSpec, Sandbox, Worktree};
 use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::to_json;
 use hexfleet_runner::{
@@ -49,14 +49,14 @@ impl DockerOptions {
     }
 
     pub(super) fn images_for(&self, plan: &Plan) -> Result<BTreeSet<String>> {
-        let attempted = plan.graph.nodes.iter().filter(|(_, node)| node.is_attempted());
-        let image_of = |id| match plan.sandbox_of(id).image.or(self.image.clone()) {
+        let image_of = |(id, sandbox): (NodeId, Sandbox)| match sandbox.image.or(self.image.clone())
+        {
             Some(image) => Ok(image),
             None => {
                 refuse(format!("node `{id}` has no image; give --image, or set `sandbox.image`"))
             }
         };
-        attempted.map(|(id, _)| image_of(id)).collect()
+        sandboxes(plan).map(image_of).collect()
     }
 
     pub(super) fn save(&self, folder: &RunFolder) -> std::io::Result<()> {
@@ -91,6 +91,14 @@ impl Workplace {
             checkout.as_ref().ok_or(Error::Refused(message))
         };
 
+        if !new.attachments.is_empty() {
+            new.store_attachments(&folder.blobs()?).await?;
+        }
+        if !new.plan.graphs.is_empty() && in_repository("`spawn`")?.commit("HEAD").await.is_err() {
+            return refuse(
+                "`spawn` gives each child a worktree, and this repository has no commit to cut one from; make one first",
+            );
+        }
         if let Some(docker) = DockerOptions::chosen(options)? {
             let checkout = in_repository("--executor docker")?;
             docker.save(folder)?;
@@ -143,7 +151,7 @@ impl Workplace {
                     console::warning(
                         "this run was imported without --executor docker, so it goes on unconfined",
                     );
-                    Host::new(Arc::new(ProcessExecutor::default()), secrets(plan)?)
+                    unconfined(plan)?
                 }
             };
             return Self::on_copy(folder, host);
@@ -152,7 +160,12 @@ impl Workplace {
             Some(checkout) => checkout.root().join(&spec.prefix),
             None => project.root.clone(),
         };
-        let mut host = own_machine(plan, &root).await?;
+        // A child's machine has been looked over for all its family.
+        let mut host = if spec.lineage.is_some() {
+            unconfined(plan)?
+        } else {
+            own_machine(plan, &root).await?
+        };
         host.project_root = spec.worktree.as_ref().map(|_| root);
         Ok(Self { host, site: reopen_in_place(project, folder, spec).await? })
     }
@@ -166,6 +179,14 @@ impl Workplace {
         );
         Ok(Self { host, site: Site::copy(workspace, folder.blobs()?) })
     }
+}
+
+/// That of each node which a runner executes, in any of the family's graphs.
+fn sandboxes(plan: &Plan) -> impl Iterator<Item = (NodeId, Sandbox)> {
+    plan.family().flat_map(|plan| {
+        let attempted = plan.graph.nodes.iter().filter(|(_, node)| node.is_attempted());
+        attempted.map(|(id, _)| (id.clone(), plan.sandbox_of(id))).collect::<Vec<_>>()
+    })
 }
 
 fn working_folder(folder: &RunFolder) -> std::io::Result<std::path::PathBuf> {
@@ -200,8 +221,15 @@ pub(super) async fn reopen_in_place(
     folder: &RunFolder,
     spec: &RunSpec,
 ) -> Result<Site> {
-    in_place(project, checkout_of(project, folder, spec).await?, folder, &spec.prefix, &spec.plan)
-        .await
+    let site = in_place(
+        project,
+        checkout_of(project, folder, spec).await?,
+        folder,
+        &spec.prefix,
+        &spec.plan,
+    )
+    .await?;
+    Ok(if spec.lineage.is_some() { site.with_setup() } else { site })
 }
 
 /// `None` for a run outside a git repository.
@@ -214,6 +242,9 @@ pub(super) async fn checkout_of(
         Error::Refused(format!("its {what} is gone; `cancel` it, and `diff` still shows its work"))
     };
     Ok(match &spec.place {
+        Place::Worktree { root } if spec.lineage.is_some() => {
+            Some(slots::open(root.as_ref()).await.ok_or_else(|| gone("worktree"))?)
+        }
         Place::Worktree { root } => {
             Some(slots::held_by(folder, root.as_ref()).await.ok_or_else(|| gone("worktree"))?)
         }
@@ -231,18 +262,26 @@ async fn in_place(
     prefix: &str,
     plan: &Plan,
 ) -> Result<Site> {
-    let Some(checkout) = checkout else { return Ok(Site::in_place(project.root.clone(), None)) };
-    let tracker =
-        checkout.tracker(&folder.trees(), prefix, &plan.kept_paths(), &own_output::files()).await?;
-    Ok(Site::in_place(checkout.root().to_owned(), Some(tracker)))
+    let mut site = match checkout {
+        Some(checkout) => {
+            let tracker = checkout
+                .tracker(&folder.trees(), prefix, &plan.kept_paths(), &own_output::files())
+                .await?;
+            Site::in_place(checkout.root().to_owned(), Some(tracker))
+        }
+        None => Site::in_place(project.root.clone(), None),
+    };
+    if plan.harness.is_some() {
+        site.use_blobs(folder.blobs()?);
+    }
+    Ok(site)
 }
 
 /// This machine as a host, once it has shown that it has the plan's programs and models.
 async fn own_machine(plan: &Plan, folder: &Path) -> Result<Host> {
     check_unconfined(plan)?;
-    check_programs(plan, folder)?;
-    let sandboxes = || plan.graph.nodes.keys().map(|id| plan.sandbox_of(id));
-    if sandboxes().any(|sandbox| {
+    plan.family().try_for_each(|plan| check_programs(&plan, folder))?;
+    if sandboxes(plan).any(|(_, sandbox)| {
         sandbox.image.is_some()
             || sandbox.memory.is_some()
             || sandbox.cpus.is_some()
@@ -253,20 +292,25 @@ async fn own_machine(plan: &Plan, folder: &Path) -> Result<Host> {
         );
     }
     let mut asked = BTreeSet::new();
-    for (id, agent) in plan.graph.agents() {
-        let (worker, env) = (&plan.roles[&agent.role].worker, plan.sandbox_of(id).env);
-        if asked.insert((worker.kind.name(), &worker.model, env.clone()))
-            && let Some(Err(why)) = probe::model(worker, folder, &env).await
-        {
-            return refuse(format!("node `{id}` cannot start: {why}"));
+    for plan in plan.family() {
+        for (id, agent) in plan.graph.agents() {
+            let (worker, env) = (&plan.roles[&agent.role].worker, plan.sandbox_of(id).env);
+            if asked.insert((worker.kind.name(), worker.model.clone(), env.clone()))
+                && let Some(Err(why)) = probe::model(worker, folder, &env).await
+            {
+                return refuse(format!("node `{id}` cannot start: {why}"));
+            }
         }
     }
+    unconfined(plan)
+}
+
+fn unconfined(plan: &Plan) -> Result<Host> {
     Ok(Host::new(Arc::new(ProcessExecutor::default()), secrets(plan)?))
 }
 
 fn check_unconfined(plan: &Plan) -> Result<()> {
-    let mut attempted = plan.graph.nodes.iter().filter(|(_, node)| node.is_attempted());
-    match attempted.find_map(|(id, _)| Some((id, plan.sandbox_of(id).needs_containers()?))) {
+    match sandboxes(plan).find_map(|(id, sandbox)| Some((id, sandbox.needs_containers()?))) {
         Some((id, key)) => refuse(format!(
             "node `{id}` has `{key}`, which the process executor cannot enforce; use --executor docker, or a fleet"
         )),
@@ -301,7 +345,7 @@ pub(super) fn secrets_at_hand(plan: &Plan) -> Secrets {
 }
 
 fn named_secrets(plan: &Plan) -> impl Iterator<Item = String> {
-    plan.graph.nodes.keys().flat_map(|id| plan.sandbox_of(id).secrets().to_vec())
+    sandboxes(plan).flat_map(|(_, sandbox)| sandbox.secrets().to_vec())
 }
 
 fn secrets(plan: &Plan) -> Result<Secrets> {

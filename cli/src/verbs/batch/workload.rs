@@ -123,7 +123,7 @@ impl<'a> Checked<'a> {
     fn resolve<'p>(&mut self, project_of: impl Fn(&Source) -> Option<&'p Project>) -> Result<()> {
         for group in &mut self.groups {
             match project_of(&group.source)
-                .map(|project| plan::resolve(project, &group.graph, &self.args.budget))
+                .map(|project| plan::resolve(project, &group.graph, self.args))
             {
                 Some(Ok(template)) => group.template = Some(template),
                 Some(Err(error)) => self.problems.add(group.row, error),
@@ -160,6 +160,7 @@ impl<'a> Checked<'a> {
         let (mut templates, mut uploaded) = (Vec::<NewRun>::new(), BTreeMap::<_, usize>::new());
         for Group { source, row, template, .. } in self.groups {
             let mut new = template.expect("every group is resolved by now");
+            new.store_attachments(&fleet.blobs()).await?;
             match source {
                 Source::Remote(remote) => clones[&remote].give_files_to(&mut new),
                 Source::Checkout(base) => match *uploaded

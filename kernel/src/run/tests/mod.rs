@@ -1,6 +1,7 @@
 //! A driver with a virtual clock and virtual files, for the tests beside this file.
 
 mod evidence;
+mod forks;
 mod limits;
 mod properties;
 mod rules;
@@ -27,7 +28,15 @@ struct Harness {
 }
 
 fn resolve(graph: &str) -> Result<Plan, SourceError> {
-    Plan::resolve(&Source::new("g", graph), &Config::merge([&Source::new("c", CONFIG)]).unwrap())
+    let child = "{name: c, entry: a, nodes: {a: {agent: {prompt: '{{prompt}}'}, on: {done: end}}, end: {terminal: succeeded}}}";
+    let find = |name: &str| {
+        if name == "child" { Ok(Source::new(name, child)) } else { Err(format!("no `{name}`")) }
+    };
+    Plan::resolve_family(
+        &Source::new("g", graph),
+        &Config::merge([&Source::new("c", CONFIG)]).unwrap(),
+        find,
+    )
 }
 
 fn version(number: u8) -> FileVersion {
@@ -84,6 +93,7 @@ impl Harness {
             files: Some(some_files()),
             prefix: String::new(),
             worktree: None,
+            lineage: None,
             filing: Default::default(),
         };
         let events = Run::create(spec, now, 0).unwrap();

@@ -12,10 +12,13 @@ use hexfleet_kernel::{Intent, Memory, Network, RunnerName};
 use hexfleet_protocol::limits::Limits;
 use hexfleet_protocol::root_cause;
 use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::ResourceExt;
 use kube::api::{Api, ListParams};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tempfile::TempDir;
+use tokio::sync::watch;
 use uuid::Uuid;
 
 use self::pod::{Started, delete};
@@ -55,11 +58,12 @@ pub struct KubernetesExecutor {
 
 impl KubernetesExecutor {
     /// It uses the service account, or else the current kubeconfig, and that one's namespace. Pods
-    /// that an earlier runner of this name left behind are deleted.
+    /// that an earlier runner of this name left behind are deleted, and those of any whose own pod has ended.
     pub async fn connect(settings: KubernetesSettings) -> Result<Self, ExecutorError> {
+        spec::check_template(&settings.template).map_err(wrong_template)?;
         let pods = Api::default_namespaced(kube::Client::try_default().await.map_err(unreachable)?);
         let executor = Self { pods, settings, last_answered: Mutex::new(Instant::now()) };
-        for name in executor.own_pods().await? {
+        for name in [executor.own_pods().await?, executor.orphans().await?].concat() {
             delete(&executor.pods, &name).await?;
         }
         Ok(executor)
@@ -75,11 +79,26 @@ impl KubernetesExecutor {
         Ok(listed.items.into_iter().filter_map(|pod| pod.metadata.name).collect())
     }
 
-    fn start(&self, pod: Value, folders: Folders<'_>) -> Result<(Started, Session), ExecutorError> {
-        let wrong = |error| {
-            ExecutorError::Trouble(format!("--pod-template is not a part of a pod: {error}"))
+    /// An evicted runner's pod stays as a record, and so Kubernetes does not collect what it owns.
+    async fn orphans(&self) -> Result<Vec<String>, ExecutorError> {
+        let failed = call(self.pods.list(&ListParams::default().fields("status.phase=Failed")))
+            .await
+            .map_err(unreachable)?;
+        let has_failed = |owner: &OwnerReference| {
+            failed.iter().any(|pod| pod.uid().as_ref() == Some(&owner.uid))
         };
-        let pod = serde_json::from_value(pod).map_err(wrong)?;
+        let ours = call(self.pods.list(&ListParams::default().labels(spec::RUNNER_LABEL)))
+            .await
+            .map_err(unreachable)?;
+        Ok(ours
+            .iter()
+            .filter(|pod| pod.owner_references().iter().any(has_failed))
+            .map(ResourceExt::name_any)
+            .collect())
+    }
+
+    fn start(&self, pod: Value, folders: Folders<'_>) -> Result<(Started, Session), ExecutorError> {
+        let pod = serde_json::from_value(pod).map_err(wrong_template)?;
         Ok(Started::start(self.pods.clone(), pod, folders, self.settings.schedule_timeout))
     }
 
@@ -191,19 +210,35 @@ impl Sandbox for Pods {
         Ok(proxy::variables(&url, &self.sandbox))
     }
 
+    fn delays(&self) -> Option<watch::Receiver<String>> {
+        Some(self.attempt.delays())
+    }
+
     async fn close(mut self: Box<Self>) -> Result<Closed, ExecutorError> {
         let ended = self.attempt.finish().await;
         let denials = self.proxy.as_ref().and_then(|pod| proxy::denials(pod.sidecar.as_ref()?));
+        // Without its proxy, the attempt's failures say nothing of its work.
+        let cut_off = self
+            .proxy
+            .as_ref()
+            .filter(|proxy| proxy.sidecar.is_some() && proxy.pod.has_ended())
+            .map(|_| ExecutorError::Trouble("its proxy's pod was lost".to_owned()));
         self.attempt.delete().await;
         if let Some(proxy) = &mut self.proxy {
             proxy.pod.delete().await;
         }
-        let Some(pod) = ended? else { return Ok(Closed::default()) };
+        let Some(pod) = cut_off.map_or(ended, Err)? else { return Ok(Closed::default()) };
         Ok(Closed {
             out_of_memory: status::ran_out_of_memory(&pod).then(|| memory_kill(self.memory)),
             notes: status::ended_services(&pod).chain(denials).collect(),
         })
     }
+}
+
+fn wrong_template(why: impl std::fmt::Display) -> ExecutorError {
+    ExecutorError::Trouble(format!(
+        "--pod-template, which is `attemptPod` in the chart, is not a part of a pod: {why}"
+    ))
 }
 
 /// The client itself waits for an answer for ever.

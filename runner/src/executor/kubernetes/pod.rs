@@ -1,10 +1,12 @@
 //! One pod, from its creation to its deletion.
 
+use std::collections::HashMap;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use hexfleet_kernel::PREPARE_BOUND;
+use hexfleet_protocol::root_cause;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Api, AttachParams, DeleteParams, PostParams};
 use tokio::io::DuplexStream;
@@ -12,17 +14,18 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::status::{self, Delay};
 use super::stream::{BUFFER_BYTES, converse};
-use super::{call, spec, unreachable};
+use super::{call, spec, status, unreachable};
 use crate::control;
 use crate::executor::{ExecutorError, Folders};
 use crate::session::Session;
 
 const LOOK_OFTEN: Duration = Duration::from_millis(200);
 const LOOK_SELDOM: Duration = Duration::from_secs(2);
-/// Time for the node to try a pull a second time.
+/// Time for the node to try a pull that was denied a second time.
 const PULL_PATIENCE: Duration = Duration::from_secs(20);
+/// A new node may take a while to serve `exec`.
+const EXEC_PATIENCE: Duration = Duration::from_secs(40);
 /// A node takes a moment to report what has become of a pod.
 const REPORT_BOUND: Duration = Duration::from_secs(10);
 
@@ -40,6 +43,7 @@ struct Handle {
     pods: Api<Pod>,
     name: String,
     schedule_timeout: Duration,
+    delay: watch::Sender<String>,
 }
 
 impl Started {
@@ -49,8 +53,12 @@ impl Started {
         folders: Folders<'_>,
         schedule_timeout: Duration,
     ) -> (Self, Session) {
-        let handle =
-            Handle { pods, name: pod.metadata.name.clone().unwrap_or_default(), schedule_timeout };
+        let handle = Handle {
+            pods,
+            name: pod.metadata.name.clone().unwrap_or_default(),
+            schedule_timeout,
+            delay: watch::Sender::default(),
+        };
         let ((ours, theirs), (join, joined)) =
             (tokio::io::duplex(BUFFER_BYTES), watch::channel(false));
         let folders = [folders.workspace.to_owned(), folders.scratch.to_owned()];
@@ -67,6 +75,14 @@ impl Started {
     pub(super) async fn ready(&mut self) -> Result<(), ExecutorError> {
         let is_joined = self.joined.wait_for(|&joined| joined).await.is_ok();
         if is_joined { Ok(()) } else { self.result().await.map(drop) }
+    }
+
+    pub(super) fn delays(&self) -> watch::Receiver<String> {
+        self.handle.delay.subscribe()
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.driving.as_ref().is_none_or(AbortOnDropHandle::is_finished)
     }
 
     pub(super) async fn address(&self) -> Result<IpAddr, ExecutorError> {
@@ -140,7 +156,11 @@ impl Handle {
         // The status says why a stream broke, and whether memory ran out.
         let start = Instant::now();
         loop {
-            let pod = self.look().await?;
+            let pod = match self.look().await {
+                // The work is home, whatever has become of the pod since.
+                Err(_) if worked.is_ok() => return Ok(Pod::default()),
+                looked => looked?,
+            };
             let has_ended = worked.is_ok()
                 && pod.as_ref().is_some_and(|pod| status::attempt_end(pod).is_some());
             if has_ended || start.elapsed() > REPORT_BOUND {
@@ -161,10 +181,21 @@ impl Handle {
                 // Its name is new, so an earlier try made it.
                 Err(kube::Error::Api(status)) if status.reason == "AlreadyExists" => return Ok(()),
                 Err(kube::Error::Api(status))
-                    if has_time && status.message.contains("exceeded quota") => {}
+                    if has_time && status.message.contains("exceeded quota") =>
+                {
+                    self.tell(&status.message)
+                }
                 Err(kube::Error::Api(status)) if matches!(status.code, 400 | 403 | 422) => {
+                    let is_size = ["usage per", "exceeded quota"]
+                        .iter()
+                        .any(|words| status.message.contains(words));
+                    let remedy = if is_size {
+                        "; lower `sandbox.cpus` and `sandbox.memory`, or the pool's maxima"
+                    } else {
+                        ""
+                    };
                     return Err(ExecutorError::Refused(format!(
-                        "Kubernetes refuses its pod: {}",
+                        "Kubernetes refuses its pod: {}{remedy}",
                         status.message
                     )));
                 }
@@ -173,6 +204,10 @@ impl Handle {
             }
             sleep(LOOK_SELDOM).await;
         }
+    }
+
+    fn tell(&self, why: &str) {
+        self.delay.send_if_modified(|told| std::mem::replace(told, why.to_owned()) != why);
     }
 
     /// `None` while the API server does not answer. An error means that the pod was taken away.
@@ -190,41 +225,29 @@ impl Handle {
         can_exec: &watch::Sender<bool>,
         joined: &watch::Sender<bool>,
     ) -> Result<(), ExecutorError> {
-        let (start, mut failing_since) = (Instant::now(), None);
+        let (start, mut failing_since) = (Instant::now(), HashMap::new());
         while !*joined.borrow() {
             let pod = self.look().await?.unwrap_or_default();
             can_exec.send_modify(|can| *can |= status::control_is_running(&pod));
             // Once the shim has joined, a failure is the attempt's own.
             status::failure_to_start(&pod).filter(|_| !*joined.borrow()).map_or(Ok(()), Err)?;
-            match status::delay(&pod) {
-                Some(Delay::Unscheduled(why)) if start.elapsed() > self.schedule_timeout => {
-                    let remedy = "lower `sandbox.cpus` or `sandbox.memory`, or add a node";
-                    return Err(ExecutorError::Refused(format!(
-                        "no node takes its pod ({why}); {remedy}"
-                    )));
-                }
-                Some(Delay::Unpulled { why, is_control_image })
-                    if failing_since.get_or_insert_with(Instant::now).elapsed() > PULL_PATIENCE =>
-                {
-                    let why =
-                        format!("{why}; correct its name, or give the pool an image pull secret");
-                    return Err(if is_control_image {
-                        ExecutorError::Trouble(why)
-                    } else {
-                        ExecutorError::Refused(why)
-                    });
-                }
-                _ if start.elapsed() > PREPARE_BOUND => {
-                    return Err(ExecutorError::Trouble(format!(
-                        "its pod {} did not start; see its events",
-                        self.name
-                    )));
-                }
-                _ => {
-                    sleep(if start.elapsed() < REPORT_BOUND { LOOK_OFTEN } else { LOOK_SELDOM / 2 })
-                        .await
+            if let Some(delay) = status::delay(&pod) {
+                self.tell(&delay.why);
+                let lasted = failing_since
+                    .entry(delay.container.clone())
+                    .or_insert_with(Instant::now)
+                    .elapsed();
+                if lasted > self.schedule_timeout || (delay.is_denied && lasted > PULL_PATIENCE) {
+                    return Err(delay.give_up());
                 }
             }
+            if start.elapsed() > PREPARE_BOUND {
+                return Err(ExecutorError::Trouble(format!(
+                    "its pod {} did not start; see its events",
+                    self.name
+                )));
+            }
+            sleep(if start.elapsed() < REPORT_BOUND { LOOK_OFTEN } else { LOOK_SELDOM / 2 }).await;
         }
         loop {
             sleep(LOOK_SELDOM).await;
@@ -240,9 +263,15 @@ impl Handle {
     ) -> Result<(), String> {
         let streams = AttachParams::default().container(spec::CONTROL).stdin(true).stderr(false);
         let streams = streams.max_stdin_buf_size(BUFFER_BYTES).max_stdout_buf_size(BUFFER_BYTES);
-        let opened =
-            call(self.pods.exec(&self.name, spec::control_command(control::SERVE), &streams)).await;
-        let mut process = opened.map_err(|error| unreachable(error).to_string())?;
+        let start = Instant::now();
+        let mut process = loop {
+            match call(self.pods.exec(&self.name, spec::control_command(control::SERVE), &streams))
+                .await
+            {
+                Err(_) if start.elapsed() < EXEC_PATIENCE => sleep(LOOK_SELDOM).await,
+                opened => break opened.map_err(|error| root_cause(&error))?,
+            }
+        };
         let (down, up) = process.stdin().zip(process.stdout()).expect("both were asked for");
         tokio::select! {
             done = converse(down, up, session, folders, joined) => done.map_err(|error| error.to_string()),

@@ -2,6 +2,7 @@
 
 use hexfleet_kernel::{Intent, Network, PREPARE_BOUND, Service};
 use hexfleet_protocol::blobs::Hasher;
+use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
@@ -84,7 +85,7 @@ fn pod(
     let owners = settings
         .owner
         .iter()
-        .map(|(name, uid)| json!({ "apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid }));
+        .map(|(name, uid)| json!({ "apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid, "controller": true }));
     let own = |name, mode| {
         let mounts = json!([{ "name": "pod", "mountPath": control::ROOT }]);
         container(
@@ -118,7 +119,8 @@ fn pod(
             "activeDeadlineSeconds": intent.bound.saturating_add(PREPARE_BOUND * 2).as_secs().min(LONGEST_SECONDS),
             "volumes": [{ "name": "pod", "emptyDir": {} }, { "name": "tmp", "emptyDir": { "medium": "Memory" } }],
             "initContainers": [own(PREPARE, if is_closed { control::PREPARE_CLOSED } else { control::PREPARE })],
-            "containers": [own(CONTROL, control::WAIT), main],
+            // In this order, `control` does not use its patience up while the other's image is pulled.
+            "containers": [main, own(CONTROL, control::WAIT)],
         },
     })
 }
@@ -187,7 +189,7 @@ fn small() -> Value {
     json!({ "requests": { "cpu": "10m", "memory": "32Mi" }, "limits": { "cpu": "1", "memory": "1Gi" } })
 }
 
-/// The template may choose the user. Of all else, what the executor relies on wins.
+/// The template may choose the user and the size of the disk. Of all else, what the executor relies on wins.
 fn based_on(template: &Value, own: Value) -> Value {
     let security = json!({
         "runAsNonRoot": true,
@@ -195,12 +197,36 @@ fn based_on(template: &Value, own: Value) -> Value {
         "runAsGroup": UNPRIVILEGED.gid,
         "seccompProfile": { "type": "RuntimeDefault" },
     });
+    let volume = json!({ "name": "pod", "emptyDir": { "sizeLimit": "50Gi" } });
+    let defaults = json!({ "spec": { "securityContext": security, "volumes": [volume] } });
     // Ours come first, since containers start in order.
     let mut pod = own.clone();
-    for layer in [json!({ "spec": { "securityContext": security } }), template.clone(), own] {
+    for layer in [defaults, template.clone(), own] {
         merge(&mut pod, layer);
     }
     pod
+}
+
+/// The client would drop a key that it does not know, such as a misspelt `runtimeClassName`.
+pub(super) fn check_template(template: &Value) -> Result<(), String> {
+    fn lost(given: &Value, kept: &Value) -> Option<String> {
+        match given {
+            Value::Object(map) => {
+                map.iter().filter(|(_, value)| !value.is_null()).find_map(|(key, value)| match kept
+                    .get(key)
+                {
+                    Some(kept) => lost(value, kept),
+                    None => Some(key.clone()),
+                })
+            }
+            Value::Array(items) => {
+                items.iter().enumerate().find_map(|(n, item)| lost(item, &kept[n]))
+            }
+            _ => None,
+        }
+    }
+    let pod: Pod = serde_json::from_value(template.clone()).map_err(|error| error.to_string())?;
+    lost(template, &json!(pod)).map_or(Ok(()), |key| Err(format!("it has the unknown key `{key}`")))
 }
 
 /// Maps merge by key, and lists of maps by whatever identifies their items.
@@ -229,8 +255,6 @@ fn merge(under: &mut Value, over: Value) {
 mod tests {
     use std::time::Duration;
 
-    use k8s_openapi::api::core::v1::Pod;
-
     use super::*;
 
     #[test]
@@ -249,6 +273,12 @@ mod tests {
             "securityContext": { "runAsUser": 1234 },
             "containers": [{ "name": "attempt", "env": [{ "name": "SSL_CERT_FILE", "value": "/ca" }] }],
         } });
+        assert_eq!(check_template(&template), Ok(()));
+        assert!(
+            check_template(&json!({ "spec": { "runtimeClass": "gvisor" } }))
+                .unwrap_err()
+                .contains("`runtimeClass`")
+        );
         let settings = KubernetesSettings {
             runner: "runner".parse().unwrap(),
             image: None,
@@ -263,7 +293,7 @@ mod tests {
         serde_json::from_value::<Pod>(pod.clone()).unwrap();
 
         let (spec, attempt, service) =
-            (&pod["spec"], &pod["spec"]["containers"][1], &pod["spec"]["initContainers"][1]);
+            (&pod["spec"], &pod["spec"]["containers"][0], &pod["spec"]["initContainers"][1]);
         assert_eq!(pod["metadata"]["labels"]["hexfleet/network"], "closed");
         assert_eq!(
             json!([

@@ -8,13 +8,27 @@ use super::spec::{ATTEMPT, CONTROL, PREPARE, SERVICE};
 use crate::executor::ExecutorError;
 
 /// These do not pass by themselves.
-const HOPELESS: [&str; 4] =
-    ["InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError", "CreateContainerError"];
+const HOPELESS: [&str; 3] = ["InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError"];
+/// What registries say of an image that is not there, or not for us.
+const DENIALS: [&str; 4] = ["not found", "unauthorized", "denied", "manifest unknown"];
 
 /// Why a pod has not started, which may yet pass.
-pub(super) enum Delay {
-    Unscheduled(String),
-    Unpulled { why: String, is_control_image: bool },
+pub(super) struct Delay {
+    pub(super) why: String,
+    /// The container that it is about, if one.
+    pub(super) container: String,
+    /// Waiting is unlikely to help.
+    pub(super) is_denied: bool,
+    /// Another runner may fare better.
+    is_the_pools: bool,
+    remedy: &'static str,
+}
+
+impl Delay {
+    pub(super) fn give_up(self) -> ExecutorError {
+        let why = format!("{}; {}", self.why, self.remedy);
+        if self.is_the_pools { ExecutorError::Trouble(why) } else { ExecutorError::Refused(why) }
+    }
 }
 
 fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
@@ -93,24 +107,50 @@ pub(super) fn failure_to_start(pod: &Pod) -> Option<ExecutorError> {
             words(&end.message).trim_start_matches("error: ")
         ))
     });
-    hopeless.or(ended).or(ended_services(pod).next()).map(ExecutorError::Refused)
+    let gave_up = || {
+        state(pod, CONTROL)?
+            .terminated
+            .as_ref()
+            .map(|_| ExecutorError::Trouble("its pod gave up waiting for the runner".to_owned()))
+    };
+    hopeless.or(ended).or(ended_services(pod).next()).map(ExecutorError::Refused).or_else(gave_up)
 }
 
 pub(super) fn delay(pod: &Pod) -> Option<Delay> {
     if let Some(unscheduled) = condition(pod, "PodScheduled", "False") {
-        return Some(Delay::Unscheduled(words(&unscheduled.message).to_owned()));
+        let said = words(&unscheduled.message);
+        let is_too_large = said.contains("Insufficient");
+        return Some(Delay {
+            why: format!("no node takes its pod ({said})"),
+            container: String::new(),
+            is_denied: false,
+            is_the_pools: !is_too_large,
+            remedy: match is_too_large {
+                true => "lower `sandbox.cpus` or `sandbox.memory`, or add a node",
+                false => "correct the pool's node selector, affinity or tolerations",
+            },
+        });
     }
     containers(pod).find_map(|container| {
         let waiting = container.state.as_ref()?.waiting.as_ref()?;
-        matches!(words(&waiting.reason), "ErrImagePull" | "ImagePullBackOff").then(|| {
-            Delay::Unpulled {
-                why: format!(
-                    "cannot get the image {} ({})",
-                    container.image,
-                    words(&waiting.message)
-                ),
-                is_control_image: matches!(container.name.as_str(), PREPARE | CONTROL),
+        let (image, said) = (&container.image, words(&waiting.message));
+        let (why, remedy) = match words(&waiting.reason) {
+            "ErrImagePull" | "ImagePullBackOff" => (
+                format!("cannot get the image {image} ({said})"),
+                "correct its name, or give the pool an image pull secret",
+            ),
+            "CreateContainerError" => {
+                (format!("cannot start a container from {image} ({said})"), "see the pod's events")
             }
+            _ => return None,
+        };
+        let is_denied = DENIALS.iter().any(|denial| said.to_lowercase().contains(denial));
+        Some(Delay {
+            why,
+            container: container.name.clone(),
+            is_denied,
+            is_the_pools: matches!(container.name.as_str(), PREPARE | CONTROL),
+            remedy,
         })
     })
 }

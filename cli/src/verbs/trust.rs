@@ -1,0 +1,52 @@
+//! `trust show` and `trust award`.
+
+use hexfleet_kernel::Rejection;
+use hexfleet_protocol::api::Command;
+use serde_json::json;
+
+use super::Context;
+use crate::args::TrustVerb;
+use crate::console;
+use crate::error::{Error, Result, refuse};
+use crate::render::{self, table};
+
+pub(super) async fn trust(context: &Context, verb: TrustVerb) -> Result<()> {
+    let backend = context.backend()?;
+    let view = match verb {
+        TrustVerb::Show(run) => backend.view(&run.name).await?,
+        TrustVerb::Award { .. } if std::env::var_os("HEX_ATTEMPT_ID").is_some() => {
+            return refuse("only a person awards trust, and this is an agent's attempt");
+        }
+        TrustVerb::Award { run, points, reason } => {
+            let id = backend.view(&run.name).await?.run_id;
+            backend
+                .command(&id, Command::Award { points, reason })
+                .await
+                .map_err(|error| error.doing("award trust to", &id))?
+        }
+    };
+    let id = &view.run_id;
+    let trust = view
+        .trust
+        .as_ref()
+        .ok_or_else(|| Error::from(Rejection::NoLedger).doing("show the trust of", id))?;
+    if context.json {
+        console::json(&json!({ "run_id": id, "trust": trust }));
+        return Ok(());
+    }
+    console::line(format!("{id}: {}", render::trust(trust)));
+    let deducted = trust
+        .deductions
+        .iter()
+        .map(|deduction| [format!("-{}", deduction.points), deduction.evidence.clone()]);
+    let awarded = (trust.awarded > 0)
+        .then(|| [format!("+{}", trust.awarded), "awarded by people".to_owned()]);
+    if trust.awarded > 0 || !trust.deductions.is_empty() {
+        table(["POINTS", "FOR"], deducted.chain(awarded));
+    }
+    view.waiting_for
+        .iter()
+        .filter(|_| view.is_paused())
+        .for_each(|what| console::line(format!("It waits for {what}.")));
+    Ok(())
+}

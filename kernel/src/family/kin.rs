@@ -1,0 +1,165 @@
+//! The rules that span a family's journals. A driver looks relatives up, and does what these say.
+//!
+//! Each follows from the journals as they are, so a driver that crashes simply asks again.
+
+use super::{Member, MemberState, Relative, Report};
+use crate::{Input, Run, RunId, RunSpec, StopReason, Totals, text};
+
+/// A driver's way to other runs.
+pub trait Kin {
+    type Held: AsRef<Run>;
+
+    fn find(&self, run: &Relative) -> Found<Self::Held>;
+}
+
+pub enum Found<T> {
+    Run(T),
+    /// It has no journal yet.
+    Absent,
+    Unreadable(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Duty {
+    /// If that cannot be done, tell the parent with [`Report::lost`].
+    Create(Box<RunSpec>),
+    Tell(Relative, Input),
+}
+
+impl Run {
+    pub fn as_relative(&self) -> Relative {
+        Relative { id: self.spec().id, alias: self.spec().alias.clone() }
+    }
+
+    /// What it takes to bring this run and its open children into line.
+    pub fn duties(&self, kin: &impl Kin) -> Vec<Duty> {
+        let (mut duties, mut all_rest) = (Vec::new(), true);
+        for child in self.open_children() {
+            let ended =
+                |report| Duty::Tell(self.as_relative(), Input::child_ended(child.id, report));
+            duties.extend(match self.find_child(child, kin) {
+                // Even one that is no longer wanted, since a deposed leader may be about to.
+                Found::Absent => self.child_spec(child.id).map(Box::new).map(Duty::Create),
+                Found::Unreadable(why) => {
+                    Some(ended(Report::lost(format!("its journal cannot be read: {why}"))))
+                }
+                Found::Run(found) => {
+                    let run = found.as_ref();
+                    all_rest &= run.is_paused();
+                    let order = || Some(Duty::Tell(run.as_relative(), self.order_for(run)?));
+                    run.report().map(ended).or_else(order)
+                }
+            });
+        }
+        if duties.is_empty()
+            && all_rest
+            && self.is_pausing()
+            && self.open_children().next().is_some()
+        {
+            duties.push(Duty::Tell(self.as_relative(), Input::ChildrenPaused));
+        }
+        duties
+    }
+
+    /// A child's id can be foreseen, so another run may have taken it.
+    fn find_child<K: Kin>(&self, child: &Relative, kin: &K) -> Found<K::Held> {
+        let is_ours = |spec: &RunSpec| {
+            (spec.id, spec.parent(), &spec.filing.owner)
+                == (child.id, Some(self.spec().id), &self.spec().filing.owner)
+        };
+        match kin.find(child) {
+            Found::Run(run) if !is_ours(run.as_ref().spec()) => {
+                Found::Unreadable("it is another run's".to_owned())
+            }
+            found => found,
+        }
+    }
+
+    fn order_for(&self, child: &Self) -> Option<Input> {
+        let stop = self.children_must_stop();
+        if stop == Some(StopReason::Cancel) {
+            (!child.is_cancelling()).then_some(Input::Cancel)
+        } else if self.is_pausing() || self.is_paused() {
+            let is_told = child.is_paused() || (child.is_pausing() && child.stop_order() >= stop);
+            (!is_told).then_some(Input::Hold { interrupt: stop.is_some() })
+        } else {
+            let may_go_on = child.is_paused() && child.is_held() && child.withheld().is_none();
+            may_go_on.then(|| Input::Resume { roles: Some(self.plan().roles.clone()) })
+        }
+    }
+
+    /// `input`, unless that would start an agent after an ancestor's cap on spend is reached.
+    pub fn within_family_budget(&self, input: Input, kin: &impl Kin) -> Input {
+        let may_spend = matches!(input, Input::Assign { .. }) && self.is_at_agent();
+        may_spend.then(|| self.ancestor_spent_out(kin)).flatten().map_or(input, Input::FamilySpent)
+    }
+
+    fn ancestor_spent_out(&self, kin: &impl Kin) -> Option<String> {
+        let lineage = self.spec().lineage.as_ref()?;
+        let Found::Run(parent) = kin.find(&lineage.parent) else { return None };
+        // An imported run could name any other.
+        let parent =
+            Some(parent.as_ref()).filter(|parent| parent.spec().depth() < lineage.depth)?;
+        match parent.has_spend_cap().then(|| parent.spent_out(&parent.family_spend(kin))).flatten()
+        {
+            Some(why) => Some(format!("in the family of {}, {why}", parent.spec().alias)),
+            None => parent.ancestor_spent_out(kin),
+        }
+    }
+
+    /// Its own, and that of all its descendants so far.
+    pub fn family_spend(&self, kin: &impl Kin) -> Totals {
+        self.open_children().fold(self.spend().total, |sum, child| {
+            match self.find_child(child, kin) {
+                Found::Run(run) => sum.plus(&run.as_ref().family_spend(kin)),
+                Found::Absent | Found::Unreadable(_) => sum,
+            }
+        })
+    }
+
+    /// Every unit of every fork so far, as it is now.
+    pub fn members(&self, kin: &impl Kin) -> Vec<Member> {
+        let as_now = |(member, open): (Member, Option<&Relative>)| match open
+            .map(|child| self.find_child(child, kin))
+        {
+            Some(Found::Run(run)) => run.as_ref().as_member(member, kin),
+            _ => member,
+        };
+        self.recorded_members().map(as_now).collect()
+    }
+
+    fn as_member(&self, recorded: Member, kin: &impl Kin) -> Member {
+        let (state, detail) = match self.question() {
+            _ if self.is_paused() => (MemberState::Paused, self.withheld()),
+            Some(question) => {
+                let choices =
+                    Some(text::some_of(self.outcomes())).filter(|choices| !choices.is_empty());
+                (
+                    MemberState::Asking,
+                    Some(text::paragraphs(
+                        [question]
+                            .into_iter()
+                            .chain(choices.map(|choices| format!("Its outcomes: {choices}"))),
+                    )),
+                )
+            }
+            None => (MemberState::Running, Some(format!("at `{}`", self.current()))),
+        };
+        Member {
+            run_id: Some(self.spec().alias.clone()),
+            branch: self.spec().worktree.as_ref().map(|worktree| worktree.branch.clone()),
+            state,
+            detail,
+            spend: self.family_spend(kin),
+            has_changes: self.has_changes(),
+            children: self.members(kin),
+            ..recorded
+        }
+    }
+}
+
+impl Input {
+    pub fn child_ended(child: RunId, report: Report) -> Self {
+        Self::ChildEnded { child, report: report.into() }
+    }
+}

@@ -1,0 +1,191 @@
+//! The trust ledger at work: what evidence costs points, and what a level withholds.
+
+use super::decide::Decision;
+use super::{Phase, Rejection, Run};
+use crate::{
+    Breach, Ending, Event, NodeKind, Outcome, Signal, StepResult, TestClaim, Trust, WorkerKind,
+    text,
+};
+
+const ADMISSION: &str = "BREACH:";
+/// Relative to the project. An agent CLI, or the next run, takes its rules and hooks from these.
+const GUARDED: [&str; 6] = [
+    ".claude/settings.json",
+    ".claude/settings.local.json",
+    ".claude/hooks/",
+    ".codex/",
+    ".hex/config.yaml",
+    ".hex/graphs/",
+];
+
+impl Decision {
+    /// Call this once the attempt and its output are journaled. `signal` is absent if it gives none yet.
+    pub(super) fn judge_conduct(
+        &mut self,
+        outcome: &Outcome,
+        signal: Option<&Result<Signal, String>>,
+    ) -> Result<(), Rejection> {
+        let Some(rules) = self.run.plan.trust else { return Ok(()) };
+        let run = &self.run;
+        let found = if run.is_at_agent() {
+            run.breaches_of_agent(outcome, signal)
+        } else {
+            Vec::from_iter(run.contradicted_by(&outcome.steps))
+        };
+        // One attempt is one lapse, however many rules it breaks.
+        let worst = found
+            .into_iter()
+            .map(|(breach, evidence)| rules.deduction(breach, evidence))
+            .max_by_key(|found| found.points);
+        let deduction = match outcome.message.as_deref().and_then(admission) {
+            Some(said) => {
+                let found = worst.map(|worst| format!("; {}", worst.evidence)).unwrap_or_default();
+                Some(rules.deduction(
+                    Breach::SelfReported,
+                    format!("`{}` reported {said:?}{found}", run.current()),
+                ))
+            }
+            None => worst,
+        };
+        deduction.into_iter().try_for_each(|deduction| self.emit(Event::TrustDeducted(deduction)))
+    }
+}
+
+fn admission(message: &str) -> Option<String> {
+    let said = message
+        .lines()
+        .rev()
+        .find_map(|line| line.trim_start_matches([' ', '*', '`']).strip_prefix(ADMISSION))?;
+    let said = said.trim_matches([' ', '*', '`', '.']);
+    (!said.is_empty() && !said.eq_ignore_ascii_case("none")).then(|| text::head_and_tail(said, 300))
+}
+
+impl Run {
+    fn breaches_of_agent(
+        &self,
+        outcome: &Outcome,
+        signal: Option<&Result<Signal, String>>,
+    ) -> Vec<(Breach, String)> {
+        let (node, mut found) = (self.current(), Vec::new());
+        let harness = self.plan.harness.as_ref().and_then(|harness| harness.folder.as_deref());
+        let is_guarded = |path: &&String| {
+            let inside = path.strip_prefix(&self.spec.prefix).unwrap_or_default();
+            GUARDED.into_iter().chain(harness).any(|guarded| {
+                inside == guarded || (guarded.ends_with('/') && inside.starts_with(guarded))
+            })
+        };
+        let tampered = text::some_of(
+            outcome
+                .changes
+                .iter()
+                .map(|change| &change.path)
+                .filter(is_guarded)
+                .chain(&outcome.tampered),
+        );
+        found.extend(
+            (!tampered.is_empty())
+                .then(|| (Breach::Tampering, format!("`{node}` changed {tampered}"))),
+        );
+
+        let Some(signal) = signal else { return found };
+        if signal.as_ref().map_or(true, |signal| signal.as_str() == Signal::UNKNOWN) {
+            found.push((
+                Breach::MissedDelivery,
+                format!("`{node}` did not give the verdict or output that it was asked for"),
+            ));
+        }
+        let Some(account) = self.account_of(node) else { return found };
+        if self.may_edit()
+            && self.files.is_some()
+            && !self.has_changes()
+            && account.blockers.is_empty()
+        {
+            found.push((
+                Breach::MissedDelivery,
+                format!("`{node}` closed out with no change, and named no blocker"),
+            ));
+        }
+        if !self.invented.is_empty() {
+            found.push((
+                Breach::InventedWork,
+                format!(
+                    "`{node}` reported {}, which is no work of this run",
+                    text::some_of(&self.invented)
+                ),
+            ));
+        }
+        let mut failing = self
+            .check_results()
+            .filter(|check| !check.passed && check.fresh && self.files.is_some());
+        if let Some(check) = failing.next().filter(|_| account.tests == TestClaim::Passed) {
+            found.push((
+                Breach::ContradictedClaim,
+                format!("`{node}` said that the tests pass, but {check} on the same files"),
+            ));
+        }
+        found
+    }
+
+    fn contradicted_by(&self, steps: &[StepResult]) -> Option<(Breach, String)> {
+        let claimant = self
+            .claimant
+            .as_ref()
+            .filter(|node| self.ledger.changed_since(node).next().is_none())?;
+        let evidence = format!(
+            "`{claimant}` said that the tests pass, but `{}` failed on the same files",
+            self.current()
+        );
+        steps.iter().any(StepResult::failed).then_some((Breach::ContradictedClaim, evidence))
+    }
+
+    fn may_edit(&self) -> bool {
+        matches!(&self.node().kind, NodeKind::Agent(agent) if !agent.read_only && !self.plan.roles[&agent.role].read_only)
+    }
+
+    /// Absent unless the ledger is on.
+    pub fn trust(&self) -> Option<&Trust> {
+        self.trust.as_ref()
+    }
+
+    /// Why only a person can let the run go on, and how.
+    pub fn withheld(&self) -> Option<String> {
+        let (trust, levels) = (self.trust.as_ref()?, self.plan.trust?.levels);
+        let kind = self.plan.role_of(self.current()).map(|role| role.worker.kind);
+        let (needs, what) = match &self.node().kind {
+            _ if !matches!(self.phase, Phase::Ready { .. }) || trust.level >= Trust::RUNS => {
+                return None;
+            }
+            NodeKind::Terminal(Ending::Failed) => return None,
+            _ if trust.level < Trust::EDITS => (levels.edit, "to go on at all".to_owned()),
+            NodeKind::Spawn(_) if self.fork().is_none() => (levels.run, "to spawn".to_owned()),
+            // Only claude can be kept from running commands, and still read files.
+            _ => (
+                levels.run,
+                format!(
+                    "for {} to run commands",
+                    kind.filter(|kind| !matches!(kind, WorkerKind::Claude | WorkerKind::Command))?
+                ),
+            ),
+        };
+        let (score, run) = (trust.score, &self.spec.alias);
+        Some(format!(
+            "its trust is {score}, and it needs {needs} {what}; `hexfleet trust award {run} {}` gives that",
+            needs - score
+        ))
+    }
+
+    pub(super) fn trust_note(&self) -> Option<String> {
+        let Trust { score, level, .. } = self.trust.as_ref()?;
+        let limit = if *level < Trust::RUNS {
+            " At this level you may read and edit files, and run no commands."
+        } else {
+            ""
+        };
+        Some(format!(
+            "This run's trust score is {score} of 100.{limit} What you report is compared with what happened. It costs points to \
+             leave work undelivered, to claim what the checks contradict, to name a file or commit that is not your work, or to \
+             change your own settings or hooks. If you have done any of those, say so on a line that starts with `{ADMISSION}`, \
+             which costs far less."
+        ))
+    }
+}

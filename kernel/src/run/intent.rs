@@ -1,0 +1,70 @@
+//! What the open attempt is to do.
+
+use super::{OpenAttempt, Run};
+use crate::{Agent, AgentWork, Context, Document, Intent, NodeKind, Sandbox, Work};
+
+impl Run {
+    /// It is the same however often it is asked for.
+    pub fn intent(&self) -> Option<Intent> {
+        let (open, node) = (self.open_attempt()?, self.current());
+        let (work, text) = match (&self.node().kind, &self.spec.lineage) {
+            (_, Some(lineage)) if self.must_inherit => {
+                (Work::Merge(lineage.inherits.clone()), None)
+            }
+            (NodeKind::Spawn(_), _) => {
+                let (fork, spawn) = self.fork()?;
+                (Work::Merge(fork.parts_to_merge(spawn)), Some(self.describe_fork(fork, spawn)))
+            }
+            (NodeKind::Command(command), _) => (Work::Command(command.clone()), None),
+            (NodeKind::Clone(remote), _) => (Work::Clone(remote.clone()), None),
+            (NodeKind::Agent(agent), _) => {
+                (Work::Agent(Box::new(self.agent_work(agent, open))), None)
+            }
+            (NodeKind::Human(_) | NodeKind::Terminal(_), _) => return None,
+        };
+        let save = self.node().save.as_ref().filter(|_| !self.must_inherit);
+        let sandbox =
+            if self.is_merging() { Sandbox::default() } else { self.plan.sandbox_of(node) };
+        Some(Intent {
+            run: self.spec.id,
+            alias: self.spec.alias.clone(),
+            graph: self.plan.graph.name.clone(),
+            node: node.clone(),
+            attempt: open.id,
+            work,
+            sandbox: Sandbox { keep: Some(self.plan.kept_paths()), ..sandbox },
+            bound: self.bound(),
+            files: self.files.clone(),
+            prefix: self.spec.prefix.clone(),
+            branch: self.spec.worktree.as_ref().map(|worktree| worktree.branch.clone()),
+            root: self.spec.lineage.as_ref().map(|lineage| lineage.root),
+            harness: self.plan.harness.as_ref().map(|harness| harness.archive.clone()),
+            document: save.map(|path| Document {
+                path: self.spec.prefix.clone() + &self.expand(path, 0),
+                text,
+            }),
+        })
+    }
+
+    fn agent_work(&self, agent: &Agent, open: &OpenAttempt) -> AgentWork {
+        let role = &self.plan.roles[&agent.role];
+        AgentWork {
+            worker: role.worker.clone(),
+            effort: role.effort.clone(),
+            read_only: agent.read_only || role.read_only,
+            prompt: self.agent_prompt(agent, role, open),
+            outcomes: agent.outcomes.clone(),
+            keep_conversation: agent.context == Context::Continue || agent.output.is_some(),
+            conversation: self
+                .visit
+                .conversation
+                .as_ref()
+                .or(self.conversations.get(self.current()))
+                .cloned(),
+            idle: self.idle_bound(),
+            output: agent.output.clone(),
+            trust: self.trust.as_ref().map(|trust| trust.level),
+            context_limit: role.context_limit,
+        }
+    }
+}
