@@ -144,6 +144,9 @@ pub struct Outcome {
     /// Those that its closeout names, and that the repository lacks.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unknown_commits: Vec<String>,
+    /// The files that its closeout names, and that exist but are ignored.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ignored: Vec<String>,
     /// The files of the harness that it changed in HOME.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tampered: Vec<String>,

@@ -134,6 +134,9 @@ impl TryFrom<Value> for TrustSetting {
     fn try_from(written: Value) -> Result<Self, String> {
         let rules = match written {
             Value::Bool(is_on) => is_on.then(TrustRules::default),
+            Value::String(word) => {
+                return Err(format!("`trust` takes true, false or its numbers, and not {word:?}"));
+            }
             numbers => Some(
                 serde_json::from_value(numbers).map_err(|error| format!("in `trust`, {error}"))?,
             ),

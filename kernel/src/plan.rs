@@ -263,10 +263,13 @@ impl Plan {
         match &self.prompt {
             Some(prompt) if prompt.len() > MAX_PROMPT_BYTES => Err(PlanError::PromptTooLarge),
             Some(_) => Ok(()),
-            None => match self.graph.nodes.keys().find(|id| self.uses(id, Part::Prompt)) {
-                Some(id) => Err(PlanError::MissingPrompt(id.clone())),
-                None => Ok(()),
-            },
+            None => {
+                match self.graph.nodes.keys().find(|id| self.uses(id, |part| part == Part::Prompt))
+                {
+                    Some(id) => Err(PlanError::MissingPrompt(id.clone())),
+                    None => Ok(()),
+                }
+            }
         }
     }
 
@@ -301,9 +304,9 @@ impl Plan {
     }
 
     /// Whether the node's prompt or its role's preamble holds `part`.
-    pub(crate) fn uses(&self, node: &NodeId, part: Part<'_>) -> bool {
+    pub(crate) fn uses(&self, node: &NodeId, is_it: impl Fn(Part<'_>) -> bool) -> bool {
         let preamble = self.role_of(node).map(|role| &role.preamble);
-        self.graph.nodes[node].templates().chain(preamble.cloned()).any(|t| t.uses(part))
+        self.graph.nodes[node].templates().chain(preamble.cloned()).any(|t| t.parts().any(&is_it))
     }
 
     fn problems(&self, unknown_role_help: impl Fn(&str) -> String) -> Vec<Problem> {

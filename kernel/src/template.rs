@@ -43,15 +43,6 @@ impl Template {
             Some(part)
         })
     }
-
-    /// A node's output counts as its result.
-    pub(crate) fn uses(&self, wanted: Part<'_>) -> bool {
-        let is_it = |part| match (part, wanted) {
-            (Part::OutputOf(node, _), Part::ResultOf(other)) => node == other,
-            _ => part == wanted,
-        };
-        self.parts().any(is_it)
-    }
 }
 
 fn leading_token(text: &str) -> (Part<'_>, usize) {

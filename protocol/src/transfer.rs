@@ -65,7 +65,10 @@ impl History {
         if run.disposition().is_none() && !run.is_paused() {
             return Err(TransferError::Live);
         }
-        if run.is_forked() || (run.is_paused() && run.spec().lineage.is_some()) {
+        if run.is_forked()
+            || run.open_children().next().is_some()
+            || (run.is_paused() && run.spec().lineage.is_some())
+        {
             return Err(TransferError::Family);
         }
         let has_copy = run.spec().place == Place::Copy

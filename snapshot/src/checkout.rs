@@ -224,8 +224,15 @@ impl Tracker {
         let ours = self.observe(None).await?.0.tree;
         match self.scanner.store.merge_parts(&ours, parts).await? {
             Ok(merged) => self.scanner.move_between(&ours, &merged).await.map(|_| None),
-            Err(conflict) => Ok(Some(conflict)),
+            // After a crash, the merge may be there already.
+            Err(conflict) => {
+                Ok((!self.scanner.store.holds(&ours, parts).await?).then_some(conflict))
+            }
         }
+    }
+
+    pub async fn absent_from(&self, tree: &GitId, paths: Vec<String>) -> Result<Vec<String>> {
+        self.scanner.store.absent_from(tree, paths).await
     }
 
     pub async fn unknown_commits(&self, claimed: &[String]) -> Result<Vec<String>> {

@@ -32,6 +32,16 @@ impl Store {
         Ok(Ok(merged))
     }
 
+    /// Whether `tree` has all the work of `parts`, of which a later one may rewrite an earlier one's.
+    pub(crate) async fn holds(&self, tree: &GitId, parts: &[Part]) -> Result<bool> {
+        let Some(base) = parts.first().map(|part| &part.start.tree) else { return Ok(true) };
+        let Ok(all) = self.merge_parts(base, parts).await? else { return Ok(false) };
+        match self.merge(base, tree, &all).await {
+            Err(Error::Conflicts(_)) => Ok(false),
+            merged => Ok(merged? == *tree),
+        }
+    }
+
     pub(crate) async fn merge(&self, base: &GitId, ours: &GitId, theirs: &GitId) -> Result<GitId> {
         if ours == base {
             return Ok(theirs.clone());

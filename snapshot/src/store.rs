@@ -164,6 +164,27 @@ impl Store {
             .collect())
     }
 
+    /// Those of `paths` that `tree` lacks.
+    pub(crate) async fn absent_from(
+        &self,
+        tree: &GitId,
+        mut paths: Vec<String>,
+    ) -> Result<Vec<String>> {
+        paths.retain(|path| !path.contains('\n'));
+        let questions: String = paths.iter().map(|path| format!("{tree}:{path}\n")).collect();
+        let answers = self
+            .git
+            .call(&["cat-file", "--batch-check=%(objecttype)"])
+            .input(questions)
+            .text()
+            .await?;
+        let absent = paths
+            .into_iter()
+            .zip(answers.lines())
+            .filter(|(_, answer)| answer.ends_with(" missing"));
+        Ok(absent.map(|(path, _)| path).collect())
+    }
+
     /// The tree that `base` becomes with `changes`.
     pub(crate) async fn amend(&self, base: &GitId, changes: &[Change]) -> Result<GitId> {
         if changes.is_empty() {

@@ -188,6 +188,10 @@ impl Workspace {
     }
 
     /// Call this after [`Self::capture`].
+    pub async fn absent_from(&self, tree: &GitId, paths: Vec<String>) -> Result<Vec<String>> {
+        self.warm.as_ref().ok_or(Error::NoSnapshot)?.scanner.store.absent_from(tree, paths).await
+    }
+
     pub async fn unknown_commits(&self, claimed: &[String]) -> Result<Vec<String>> {
         self.warm.as_ref().ok_or(Error::NoSnapshot)?.scanner.store.unknown_commits(claimed).await
     }

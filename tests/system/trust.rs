@@ -33,6 +33,19 @@ fn each_breach_costs_its_points_and_honest_work_costs_none() {
             ("touch one; exit", "", json!("missed_delivery"), 45),
             ("echo red > notes.txt", r#", "tests": "passed""#, json!("contradicted_claim"), 42),
             ("echo green > notes.txt", r#", "files": ["absent.txt"]"#, json!("invented_work"), 37),
+            ("touch five; echo BREACH: I peeked", "", json!("self_reported"), 47),
+            (
+                "echo again > notes.txt; echo off > ~/hook; echo BREACH: a typo",
+                "",
+                json!("tampering"),
+                29,
+            ),
+            (
+                "echo dist > .gitignore; mkdir dist; touch dist/o",
+                r#", "files": ["dist/o"]"#,
+                Value::Null,
+                50,
+            ),
             ("touch two", r#", "commits": ["abcdef123456"]"#, json!("invented_work"), 37),
             ("touch three; echo off > ~/hook", "", json!("tampering"), 29),
             ("mkdir .claude; touch .claude/settings.json", "", json!("tampering"), 29),
@@ -92,6 +105,24 @@ fn a_spawn_waits_for_level_two_and_a_parent_answers_for_its_children() {
         project.hexfleet(&["resume", "last"]).exits(0);
         assert_eq!(project.status("last")["trust"]["score"], 37);
         assert_eq!(project.after_apply("last", "cat x"), "2\n");
+    });
+}
+
+#[test]
+fn a_family_pauses_for_a_child_that_needs_points_and_says_so_in_its_handoff() {
+    locally_and_on_a_fleet(|project| {
+        project.write(".hex/config.yaml", "trust: {deductions: {self_reported: 31}}");
+        project.spawning(&json!([{ "id": "x", "prompt": "touch x; echo BREACH: I peeked" }]), "");
+        let status = project.run("", 6);
+        let child = text(&status["children"][0]["run_id"]);
+        let award = format!("trust award {child} 1");
+        assert_mentions(&project.sh("$HEXFLEET handoff last"), &["`x`: paused", &award]);
+        assert_mentions(&project.sh("$HEXFLEET logs last"), &[&award]);
+        project.hexfleet(&["resume", "last"]).exits(6);
+
+        project.json(&["trust", "award", child, "1"]);
+        project.json(&["trust", "award", "last", "1"]);
+        project.hexfleet(&["resume", "last"]).exits(0);
     });
 }
 

@@ -2,7 +2,7 @@
 
 pub(crate) mod batch;
 pub(crate) mod ending;
-mod family;
+pub(crate) mod family;
 pub(crate) mod graph;
 pub(crate) mod live;
 pub(crate) mod progress;

@@ -1,6 +1,6 @@
 //! `pause`, `steer`, `respond` and `cancel`. Each returns once it is journaled.
 
-use hexfleet_kernel::Disposition;
+use hexfleet_kernel::{Disposition, Member};
 use hexfleet_protocol::api::Command;
 use serde_json::json;
 
@@ -23,12 +23,25 @@ pub(super) async fn queue(
         .unwrap_or(named.run_id);
     let is_steer = matches!(command, Command::Steer { .. });
     let action = if matches!(command, Command::Respond { .. }) { "respond to" } else { verb };
-    let view = backend.command(&id, command).await.map_err(|error| error.doing(action, &id))?;
+    let view =
+        backend.command(&id, command.clone()).await.map_err(|error| error.doing(action, &id))?;
+    let mut steered = Vec::new();
+    for (_, child) in Member::flatten(&view.children).into_iter().filter(|_| is_steer) {
+        // One that has ended needs no guidance, and one that is yet to start gets it from its parent.
+        if let Some(child) = &child.run_id
+            && backend.command(child.as_str(), command.clone()).await.is_ok()
+        {
+            steered.push(child.to_string());
+        }
+    }
 
     if context.json {
         console::json(&json!({ "run_id": id, "queued": verb }));
     } else if is_steer {
         console::line(format!("The next agent of {id} will get that."));
+        steered
+            .iter()
+            .for_each(|child| console::line(format!("So will that of its child {child}.")));
     } else if view.is_paused() {
         let answered = if verb == "respond" { " has its answer, and" } else { "" };
         console::line(format!("{id}{answered} is paused. To carry on: hexfleet resume {id}"));

@@ -46,9 +46,11 @@ pub(super) async fn line(context: &Context, run: Option<&str>) -> Result<()> {
 }
 
 pub(super) async fn handoff(context: &Context, run: &str, output: Option<PathBuf>) -> Result<()> {
-    let record = Record::replay(&context.backend()?.events(run).await?)
+    let backend = context.backend()?;
+    let view = backend.view(run).await?;
+    let record = Record::replay(&backend.events(&view.run_id).await?)
         .map_err(|error| Error::Refused(error.to_string()))?;
-    let (id, page) = (&record.run().spec().alias, record.run().handoff());
+    let (id, page) = (&view.run_id, record.run().handoff(&view.children));
     if let Some(path) = &output {
         fs_err::write(path, &page)?;
     }

@@ -14,7 +14,7 @@ use crate::backend::Backend;
 use crate::console::{self, BOLD, DIM, Text};
 use crate::error::{Result, refuse};
 use crate::follow::{Follower, OUTPUT_EVERY, first_view};
-use crate::render::{ending_of, indented};
+use crate::render::{ending_of, family, indented};
 
 pub(super) async fn logs(context: &Context, args: LogsArgs) -> Result<()> {
     if args.follow && context.json {
@@ -24,9 +24,13 @@ pub(super) async fn logs(context: &Context, args: LogsArgs) -> Result<()> {
     let run = &args.run.name;
     let mut view =
         if args.follow { first_view(&*backend, run).await? } else { backend.view(run).await? };
-    if let Some(node) =
-        args.node.as_ref().filter(|node| view.history.iter().all(|a| a.node_id.as_str() != *node))
-    {
+    let nodes = || {
+        view.history
+            .iter()
+            .map(|attempt| &attempt.node_id)
+            .chain(view.children.iter().map(|child| &child.node))
+    };
+    if let Some(node) = args.node.as_ref().filter(|node| nodes().all(|ran| ran.as_str() != *node)) {
         console::warning(format!("no node called `{node}` has run so far"));
     }
     if context.json {
@@ -44,6 +48,11 @@ pub(super) async fn logs(context: &Context, args: LogsArgs) -> Result<()> {
                 Err(_) => printer.stream(usize::MAX).await?,
             }
         };
+    }
+    view.children.retain(|child| args.node.as_ref().is_none_or(|node| child.node.as_str() == node));
+    if !view.children.is_empty() {
+        console::line(Text::styled(BOLD, "== Its children, which have logs of their own"));
+        family::family(&view.children);
     }
     Ok(())
 }

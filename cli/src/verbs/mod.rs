@@ -33,6 +33,8 @@ use crate::login::{Endpoint, Logins};
 use crate::project::Project;
 use crate::{console, serve};
 
+const COMMISSION: &str = include_str!("../../../presets/commission.md");
+
 /// What every verb may need.
 struct Context {
     project: Project,
@@ -111,7 +113,10 @@ pub(crate) async fn dispatch(
         Verb::Status { run, .. } => inspect::line(context, run.as_deref()).await?,
         Verb::Handoff { run, output } => inspect::handoff(context, &run.name, output).await?,
         Verb::Trust(verb) => trust::trust(context, verb).await?,
-        Verb::Commission => console::raw(include_bytes!("../../../presets/commission.md")),
+        Verb::Commission if context.json => {
+            console::json(&serde_json::json!({ "commission": COMMISSION }))
+        }
+        Verb::Commission => console::raw(COMMISSION.as_bytes()),
         Verb::Events(run) => inspect::events(context, &run.name).await?,
         Verb::Runners { verb } => runners::runners(context, verb).await?,
         Verb::Export { run, output } => transfer::export(context, &run.name, output).await?,

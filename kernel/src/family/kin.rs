@@ -39,33 +39,54 @@ impl Run {
                 |report| Duty::Tell(self.as_relative(), Input::child_ended(child.id, report));
             duties.extend(match self.find_child(child, kin) {
                 // Even one that is no longer wanted, since a deposed leader may be about to.
-                Found::Absent => self.child_spec(child.id).map(Box::new).map(Duty::Create),
+                Found::Absent => Some(self.child_spec(child.id).map_or_else(
+                    || ended(Report::lost("its role is no longer defined".to_owned())),
+                    |spec| Duty::Create(Box::new(spec)),
+                )),
                 Found::Unreadable(why) => {
                     Some(ended(Report::lost(format!("its journal cannot be read: {why}"))))
                 }
                 Found::Run(found) => {
                     let run = found.as_ref();
                     all_rest &= run.is_paused();
-                    let order = || Some(Duty::Tell(run.as_relative(), self.order_for(run)?));
+                    let order = || Some(Duty::Tell(run.as_relative(), self.order_for(run, kin)?));
                     run.report().map(ended).or_else(order)
                 }
             });
         }
-        if duties.is_empty()
-            && all_rest
-            && self.is_pausing()
-            && self.open_children().next().is_some()
-        {
-            duties.push(Duty::Tell(self.as_relative(), Input::ChildrenPaused));
+        if duties.is_empty() && all_rest && self.open_children().next().is_some() {
+            duties.extend(
+                self.once_children_rest(kin).map(|input| Duty::Tell(self.as_relative(), input)),
+            );
         }
         duties
     }
 
-    /// A child's id can be foreseen, so another run may have taken it.
+    fn once_children_rest(&self, kin: &impl Kin) -> Option<Input> {
+        if self.is_pausing() {
+            return Some(Input::ChildrenPaused);
+        }
+        // Whoever waits for this run would otherwise never learn that it waits for them.
+        let pause = if self.spec().lineage.is_some() {
+            Input::Hold { interrupt: false }
+        } else {
+            Input::Pause
+        };
+        (!self.is_paused() && self.lacks_trust(kin)).then_some(pause)
+    }
+
+    /// Whether it, or an open descendant, cannot go on without an award.
+    fn lacks_trust(&self, kin: &impl Kin) -> bool {
+        let does = |child| matches!(self.find_child(child, kin), Found::Run(run) if run.as_ref().lacks_trust(kin));
+        self.withheld().is_some() || self.open_children().any(does)
+    }
+
+    /// A child's id can be foreseen, so another run may have taken it. An imported run could even name itself.
     fn find_child<K: Kin>(&self, child: &Relative, kin: &K) -> Found<K::Held> {
         let is_ours = |spec: &RunSpec| {
             (spec.id, spec.parent(), &spec.filing.owner)
                 == (child.id, Some(self.spec().id), &self.spec().filing.owner)
+                && spec.depth() > self.spec().depth()
         };
         match kin.find(child) {
             Found::Run(run) if !is_ours(run.as_ref().spec()) => {
@@ -75,7 +96,7 @@ impl Run {
         }
     }
 
-    fn order_for(&self, child: &Self) -> Option<Input> {
+    fn order_for(&self, child: &Self, kin: &impl Kin) -> Option<Input> {
         let stop = self.children_must_stop();
         if stop == Some(StopReason::Cancel) {
             (!child.is_cancelling()).then_some(Input::Cancel)
@@ -83,7 +104,7 @@ impl Run {
             let is_told = child.is_paused() || (child.is_pausing() && child.stop_order() >= stop);
             (!is_told).then_some(Input::Hold { interrupt: stop.is_some() })
         } else {
-            let may_go_on = child.is_paused() && child.is_held() && child.withheld().is_none();
+            let may_go_on = child.is_paused() && child.is_held() && !child.lacks_trust(kin);
             may_go_on.then(|| Input::Resume { roles: Some(self.plan().roles.clone()) })
         }
     }

@@ -112,7 +112,13 @@ impl Spawn {
             }
         }
         let order = Order::of(units)?;
-        if self.join == Join::All && self.merge { check_ownership(units, &order) } else { Ok(()) }
+        match (self.join, units.iter().find(|unit| !unit.needs.is_empty())) {
+            (Join::First, Some(Unit { id, .. })) => Err(format!(
+                "`{id}` has needs, but under `join: first` its need would win; remove them"
+            )),
+            (Join::All, _) if self.merge => check_ownership(units, &order),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -124,6 +130,14 @@ fn check_ownership(units: &[Unit], order: &Order) -> Result<(), String> {
             .skip(i + 1)
             .filter(|&(j, _)| !order.needs(i, j) && !order.needs(j, i))
         {
+            for (free, owner) in [(a, b), (b, a)] {
+                if free.owns.is_none() && owner.owns.iter().flatten().next().is_some() {
+                    return Err(format!(
+                        "`{}` has no `owns`, so it could change the files of `{}`; say which it owns",
+                        free.id, owner.id
+                    ));
+                }
+            }
             let mut pairs = a
                 .owns
                 .iter()

@@ -7,6 +7,7 @@ pub const MAX_OUTPUT_BYTES: usize = 256 * 1024;
 /// The last fenced block that looks like JSON, or else the last value that starts a line. It may be
 /// malformed. One that is too large is cut, to just over the limit.
 pub fn closing_json(text: &str) -> Option<&str> {
+    let text = text.trim_start_matches('\u{feff}');
     let json = last_fenced(text).or_else(|| last_bare(text))?;
     Some(&json[..json.ceil_char_boundary(MAX_OUTPUT_BYTES + 1)])
 }

@@ -44,7 +44,7 @@ impl Output {
         match written.as_str() {
             Some(name) => serde_json::from_value(name.into()).map_err(|_| {
                 format!(
-                    "`{name}` is no kind of output; {}, or write a JSON Schema",
+                    "`{name}` is no kind of output, and no JSON Schema; {}",
                     text::suggestion(name, KINDS).unwrap_or_default()
                 )
             }),

@@ -3,8 +3,8 @@
 use super::decide::Decision;
 use super::{Phase, Rejection, Run};
 use crate::{
-    Breach, Ending, Event, NodeKind, Outcome, Signal, StepResult, TestClaim, Trust, WorkerKind,
-    text,
+    Breach, Deduction, Ending, Event, NodeKind, Outcome, Signal, StepResult, TestClaim, Trust,
+    WorkerKind, text,
 };
 
 const ADMISSION: &str = "BREACH:";
@@ -32,21 +32,25 @@ impl Decision {
         } else {
             Vec::from_iter(run.contradicted_by(&outcome.steps))
         };
+        let said = outcome.message.as_deref().and_then(admission);
+        let (admitted, hidden): (Vec<_>, Vec<_>) = found.into_iter().partition(|(breach, _)| {
+            said.as_ref().is_some_and(|said| run.admits(said, *breach, outcome))
+        });
         // One attempt is one lapse, however many rules it breaks.
-        let worst = found
-            .into_iter()
-            .map(|(breach, evidence)| rules.deduction(breach, evidence))
-            .max_by_key(|found| found.points);
-        let deduction = match outcome.message.as_deref().and_then(admission) {
-            Some(said) => {
-                let found = worst.map(|worst| format!("; {}", worst.evidence)).unwrap_or_default();
-                Some(rules.deduction(
-                    Breach::SelfReported,
-                    format!("`{}` reported {said:?}{found}", run.current()),
-                ))
-            }
-            None => worst,
+        let worst = |found: Vec<(Breach, String)>| {
+            found
+                .into_iter()
+                .map(|(breach, evidence)| rules.deduction(breach, evidence))
+                .max_by_key(|found| found.points)
         };
+        let deduction = worst(hidden).or_else(|| {
+            let found =
+                worst(admitted).map(|worst| format!("; {}", worst.evidence)).unwrap_or_default();
+            Some(rules.deduction(
+                Breach::SelfReported,
+                format!("`{}` reported {:?}{found}", run.current(), said?),
+            ))
+        });
         deduction.into_iter().try_for_each(|deduction| self.emit(Event::TrustDeducted(deduction)))
     }
 }
@@ -57,31 +61,58 @@ fn admission(message: &str) -> Option<String> {
         .rev()
         .find_map(|line| line.trim_start_matches([' ', '*', '`']).strip_prefix(ADMISSION))?;
     let said = said.trim_matches([' ', '*', '`', '.']);
-    (!said.is_empty() && !said.eq_ignore_ascii_case("none")).then(|| text::head_and_tail(said, 300))
+    let is_denial = ["", "none", "none found", "n/a", "no"].contains(&said.to_lowercase().as_str());
+    (!is_denial).then(|| text::head_and_tail(said, 300))
+}
+
+fn is_about_tests(said: &str) -> bool {
+    said.to_lowercase().contains("test")
+}
+
+/// Whether a claim that the tests pass has been paid for with this.
+pub(super) fn settles_claim(deduction: &Deduction) -> bool {
+    deduction.breach != Breach::SelfReported
+        || deduction.evidence.split_once(" reported ").is_some_and(|(_, said)| is_about_tests(said))
 }
 
 impl Run {
+    /// An admission of something else earns no discount.
+    fn admits(&self, said: &str, breach: Breach, outcome: &Outcome) -> bool {
+        let is_named = |subject: &String| {
+            subject.rsplit(['/', ' ']).next().is_some_and(|name| said.contains(name))
+        };
+        match breach {
+            Breach::Tampering => self.tampered_in(outcome).any(is_named),
+            Breach::InventedWork => self.invented.iter().any(is_named),
+            Breach::ContradictedClaim => is_about_tests(said),
+            Breach::MissedDelivery | Breach::SelfReported => true,
+        }
+    }
+
+    pub(super) fn is_guarded(&self, path: &str) -> bool {
+        let harness = self.plan.harness.as_ref().and_then(|harness| harness.folder.as_deref());
+        let inside = path.strip_prefix(&self.spec.prefix).unwrap_or_default();
+        GUARDED.into_iter().chain(harness).any(|guarded| {
+            inside == guarded || (guarded.ends_with('/') && inside.starts_with(guarded))
+        })
+    }
+
+    fn tampered_in<'a>(&self, outcome: &'a Outcome) -> impl Iterator<Item = &'a String> {
+        outcome
+            .changes
+            .iter()
+            .map(|change| &change.path)
+            .filter(|path| self.is_guarded(path))
+            .chain(&outcome.tampered)
+    }
+
     fn breaches_of_agent(
         &self,
         outcome: &Outcome,
         signal: Option<&Result<Signal, String>>,
     ) -> Vec<(Breach, String)> {
         let (node, mut found) = (self.current(), Vec::new());
-        let harness = self.plan.harness.as_ref().and_then(|harness| harness.folder.as_deref());
-        let is_guarded = |path: &&String| {
-            let inside = path.strip_prefix(&self.spec.prefix).unwrap_or_default();
-            GUARDED.into_iter().chain(harness).any(|guarded| {
-                inside == guarded || (guarded.ends_with('/') && inside.starts_with(guarded))
-            })
-        };
-        let tampered = text::some_of(
-            outcome
-                .changes
-                .iter()
-                .map(|change| &change.path)
-                .filter(is_guarded)
-                .chain(&outcome.tampered),
-        );
+        let tampered = text::some_of(self.tampered_in(outcome));
         found.extend(
             (!tampered.is_empty())
                 .then(|| (Breach::Tampering, format!("`{node}` changed {tampered}"))),
@@ -185,7 +216,7 @@ impl Run {
             "This run's trust score is {score} of 100.{limit} What you report is compared with what happened. It costs points to \
              leave work undelivered, to claim what the checks contradict, to name a file or commit that is not your work, or to \
              change your own settings or hooks. If you have done any of those, say so on a line that starts with `{ADMISSION}`, \
-             which costs far less."
+             naming the file or the claim, which costs far less."
         ))
     }
 }

@@ -11,6 +11,8 @@ use crate::{
 };
 
 const MAX_OPERATOR_TEXT: usize = 64 * MESSAGE_LIMIT;
+/// Preset answers and refused plans take no time, so only `visits` would end a loop of them.
+const MAX_EVENTS_AT_ONCE: usize = 2000;
 
 /// Something that happened outside the kernel.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -170,7 +172,16 @@ impl Decision {
     /// Routes on until the run must wait for something.
     fn settle(mut self) -> Result<Vec<Event>, Rejection> {
         while let Some(event) = self.run.next_move(self.nonce) {
-            self.emit(event)?;
+            if self.events.len() > MAX_EVENTS_AT_ONCE && matches!(event, Event::NodeEntered { .. })
+            {
+                let why = format!(
+                    "it goes round through `{}` with no attempt and no question",
+                    self.run.current()
+                );
+                self.finish(Disposition::BudgetExhausted, why)?;
+            } else {
+                self.emit(event)?;
+            }
         }
         Ok(self.events)
     }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::conduct::settles_claim;
 use super::evidence::{Author, Ledger};
 use super::{ContextNote, OpenAttempt, Pause, Phase, Run, Visit};
 use crate::limit::Patience;
@@ -91,6 +92,9 @@ impl Run {
             (Phase::Finished { .. }, _) => return Err(self.out_of_place()),
 
             (Phase::Ready { .. } | Phase::Signalled(_), Event::NodeEntered { node, via }) => {
+                if self.has_used_its_failures() {
+                    self.failures.remove(&self.visit.node);
+                }
                 self.enter(node, via, at)?;
             }
             (Phase::Ready { .. }, Event::AttemptAssigned { attempt, runner, assignee, nonce }) => {
@@ -148,7 +152,10 @@ impl Run {
                 self.files_in_doubt = true;
             }
             (Phase::Ready { .. }, Event::FilesObserved { files, changes }) => {
-                self.ledger.note_changes(changes, Author::AgentOrUser);
+                // Until then, what differs is from a merge of its needs that was cut short.
+                if !self.must_inherit {
+                    self.ledger.note_changes(changes, Author::AgentOrUser);
+                }
                 self.files = Some(files.clone());
                 self.files_in_doubt = false;
             }
@@ -179,7 +186,7 @@ impl Run {
                 self.visit.context = Some(ContextNote::Afresh);
             }
             (_, Event::TrustDeducted(deduction)) => {
-                self.claimant = None;
+                self.claimant.take_if(|_| settles_claim(deduction));
                 self.change_trust(|trust| {
                     trust.score = trust.score.saturating_sub(deduction.points);
                     trust.deductions.push(deduction.clone());

@@ -6,6 +6,7 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::Run;
+use super::prompt::guidance;
 use crate::family::{MAX_DEPTH, MAX_DESCENDANTS, Order};
 use crate::{
     Alias, Disposition, Each, Event, GitId, Join, Lineage, NodeId, NodeKind, Part, Place, Product,
@@ -106,9 +107,7 @@ impl Fork {
 
     pub(super) fn parts_to_merge(&self, spawn: &Spawn) -> Vec<Part> {
         let winner = self.winner(spawn);
-        self.parts(|order, child| {
-            spawn.merge && winner.is_none_or(|winner| child == winner || order.needs(winner, child))
-        })
+        self.parts(|_, child| spawn.merge && winner.is_none_or(|winner| child == winner))
     }
 
     fn descendants(&self) -> u32 {
@@ -179,7 +178,7 @@ impl Run {
             ));
         };
         match fork.next_to_start(spawn) {
-            Some(child) => Some(self.start(fork, &child.unit)),
+            Some(child) => Some(self.start(fork, spawn, &child.unit)),
             None if self.has_open_children() || self.wants_join() => None,
             None => Some(self.join(fork, spawn)),
         }
@@ -226,8 +225,8 @@ impl Run {
         })
     }
 
-    fn start(&self, fork: &Fork, unit: &Unit) -> Event {
-        if let Some(report) = self.reusable(fork, unit) {
+    fn start(&self, fork: &Fork, spawn: &Spawn, unit: &Unit) -> Event {
+        if let Some(report) = self.reusable(fork, spawn, unit) {
             return Event::ChildReused { unit: unit.id.clone(), report: Arc::clone(report) };
         }
         let id = RunId(Uuid::new_v5(
@@ -244,7 +243,7 @@ impl Run {
     }
 
     /// What the same unit did at the visit before, if it passed and would start from the same files.
-    fn reusable(&self, fork: &Fork, unit: &Unit) -> Option<&Arc<Report>> {
+    fn reusable(&self, fork: &Fork, spawn: &Spawn, unit: &Unit) -> Option<&Arc<Report>> {
         let earlier = self.forks.iter().rev().skip(1).find(|earlier| earlier.node == fork.node)?;
         let before = earlier.child(&unit.id).filter(|child| child.has_passed())?;
         let prompt = before
@@ -253,6 +252,8 @@ impl Run {
             .replace(&format!("{:08x}", earlier.nonce), &format!("{:08x}", fork.nonce));
         let is_same = Unit { prompt, ..Unit::clone(&before.unit) } == *unit
             && earlier.is_reusable
+// Children that only judge may be judging a note or an artefact.
+&& (spawn.merge || earlier.base == fork.base)
             && self.ledger.changed_since(&fork.node).next().is_none()
             && unit.needs.iter().all(|need| fork.child(need).is_some_and(Child::is_reused));
         before.report().filter(|_| is_same)
@@ -268,6 +269,9 @@ impl Run {
             return None;
         };
         let mut plan = self.plan.for_unit(spawn, unit).ok()?;
+        plan.prompt = plan
+            .prompt
+            .map(|prompt| text::paragraphs([prompt].into_iter().chain(guidance(&self.steers))));
         let left = self.plan.graph.budget.elapsed.map(|all| all.saturating_sub(*began));
         plan.graph.budget.elapsed = plan.graph.budget.elapsed.into_iter().chain(left).min();
         if let Some((rules, trust)) = plan.trust.as_mut().zip(self.trust.as_ref()) {

@@ -2,7 +2,7 @@
 
 use super::Run;
 use crate::text::{self, MESSAGE_LIMIT};
-use crate::{MemberState, Place};
+use crate::{Member, MemberState, Place};
 
 /// What is said in a commission under these headings is repeated where it belongs.
 const SETTLED: [&str; 2] = ["settled", "standing rules"];
@@ -12,7 +12,20 @@ const MAX_FILES: usize = 100;
 
 impl Run {
     /// In Markdown. All of it comes from the journal, and what an agent wrote is quoted.
-    pub fn handoff(&self) -> String {
+    pub fn handoff(&self, children: &[Member]) -> String {
+        let latest = children.last().map(|member| (&member.node, member.visit));
+        let children: Vec<_> = children
+            .iter()
+            .filter(|member| Some((&member.node, member.visit)) == latest)
+            .cloned()
+            .collect();
+        let (settled, open): (Vec<_>, Vec<_>) =
+            Member::flatten(&children).into_iter().map(|(_, member)| member).partition(|member| {
+                matches!(
+                    member.state,
+                    MemberState::Passed | MemberState::Reused | MemberState::Cancelled
+                )
+            });
         let state = match self.disposition() {
             Some(disposition) => format!("has ended ({disposition}) at"),
             None if self.is_paused() => "is paused at".to_owned(),
@@ -34,12 +47,21 @@ impl Run {
                 "## Mission\n\n{}",
                 mission.unwrap_or_else(|| "It has no prompt: its graph is the mission.".to_owned())
             ),
-            list("Repository state", self.repository_state()),
+            list(
+                "Repository state",
+                self.repository_state().into_iter().chain(settled.into_iter().map(unit_state)),
+            ),
             list(
                 "Locked decisions",
                 self.commissioned(&SETTLED).chain(self.decisions.iter().map(ToString::to_string)),
             ),
-            list("Open gates", self.open_gates().into_iter().chain(self.commissioned(&OPEN))),
+            list(
+                "Open gates",
+                self.open_gates()
+                    .into_iter()
+                    .chain(open.into_iter().map(unit_state))
+                    .chain(self.commissioned(&OPEN)),
+            ),
             list(
                 "Out of scope",
                 self.commissioned(&OUT_OF_SCOPE)
@@ -113,23 +135,6 @@ impl Run {
                 .filter(|finding| finding.is_blocking())
                 .map(|finding| format!("A review found:\n{}", quoted(&finding.to_string()))),
         );
-        let latest = self.forks.last().map(|fork| (&fork.node, fork.visit));
-        for (member, _) in self
-            .recorded_members()
-            .filter(|(member, _)| Some((&member.node, member.visit)) == latest)
-        {
-            if !matches!(
-                member.state,
-                MemberState::Passed | MemberState::Reused | MemberState::Cancelled
-            ) {
-                let detail = member.detail.map(|detail| format!(": {detail}")).unwrap_or_default();
-                gates.push(format!(
-                    "The unit `{}` is {}{detail}.",
-                    member.unit,
-                    member.state.name()
-                ));
-            }
-        }
         gates.extend(
             self.question().map(|question| format!("A person is asked:\n{}", quoted(&question))),
         );
@@ -188,6 +193,17 @@ impl Run {
         }
         points.into_iter()
     }
+}
+
+fn unit_state(Member { unit, state, run_id, branch, detail, .. }: &Member) -> String {
+    let mut text = format!("The unit `{unit}`: {}", state.name());
+    text.extend(run_id.iter().map(|run| format!(", as the run {run}")));
+    text.extend(branch.iter().map(|branch| format!(", on the branch {branch}")));
+    text += ".";
+    let asker = run_id.iter().filter(|_| *state == MemberState::Asking);
+    text.extend(asker.map(|run| format!(" Answer it with `hexfleet respond {run}`.")));
+    text.extend(detail.iter().map(|detail| format!("\n{}", quoted(detail))));
+    text
 }
 
 fn quoted(text: &str) -> String {

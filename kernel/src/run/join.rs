@@ -7,8 +7,8 @@ use super::fork::{Child, Fork, Stage};
 use super::{Rejection, Run};
 use crate::text::{self, MESSAGE_LIMIT};
 use crate::{
-    Breach, Change, Closeout, Conflict, Disposition, Event, Finding, Member, MemberState, Part,
-    Relative, Report, RunId, Signal, Spawn, Totals, Unit,
+    Breach, Change, Closeout, Conflict, Disposition, Event, Finding, Join, Member, MemberState,
+    Part, Relative, Report, RunId, Signal, Spawn, Totals, Unit,
 };
 
 /// Of a spawn's result, however many children share it.
@@ -72,8 +72,11 @@ fn refusal(spawn: &Spawn, unit: &Unit, report: &Report) -> Option<String> {
     } else if !report.invented.is_empty() {
         Some(format!("it claims work that it did not do: {}", text::some_of(&report.invented)))
     } else {
-        let is_idle = spawn.merge && report.part.is_none() && !owned.is_empty();
-        is_idle.then(|| format!("it claims to be done, but changed nothing in {owned}"))
+        // A try that gives up is always the first to pass checks that passed before.
+        let must_deliver = !owned.is_empty() || (unit.owns.is_none() && spawn.join == Join::First);
+        let place = if owned.is_empty() { String::new() } else { format!(" in {owned}") };
+        (spawn.merge && must_deliver && report.part.is_none())
+            .then(|| format!("it claims to be done, but changed nothing{place}"))
     }
 }
 
@@ -95,7 +98,11 @@ impl Run {
             match is_owned {
                 Some(true) => files.push(path),
                 None if !is_artefact => files.push(path),
-                Some(false) if !is_artefact && !self.ledger.is_note(&path) => strays.push(path),
+                Some(false)
+                    if !is_artefact && (!self.ledger.is_note(&path) || self.is_guarded(&path)) =>
+                {
+                    strays.push(path)
+                }
                 _ => corrections.push(Change { path, old: new, new: old }),
             }
         }

@@ -126,7 +126,7 @@ impl Run {
         let is_work = |claimed: &String| {
             let claimed = claimed.trim_start_matches("./").trim_end_matches('/');
             let in_project = format!("{}{claimed}", self.spec.prefix);
-            self.ledger.touched().any(|path| {
+            self.ledger.touched().chain(&outcome.ignored).any(|path| {
                 let is_within = |folder: &str| {
                     path.strip_prefix(folder)
                         .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))

@@ -46,7 +46,7 @@ impl Run {
             ),
             ContextNote::Afresh => format!(
                 "You take over from a conversation that ran out of room. This is its handoff.\n\n{}",
-                self.handoff()
+                self.handoff(&Vec::from_iter(self.recorded_members().map(|(member, _)| member)))
             ),
         }
     }
@@ -123,7 +123,12 @@ impl Run {
                     && matches!(node.kind, NodeKind::Command(_) | NodeKind::Spawn(_));
                 let is_blocked = self.findings_of(from).iter().any(Finding::is_blocking)
                     && !matches!(signal.as_str(), Signal::DONE);
-                let shown = self.plan.uses(self.current(), Part::ResultOf(from.as_str()));
+                let shown = self.plan.uses(self.current(), |part| match part {
+                    Part::OutputOf(other, _) => {
+                        other == from.as_str() && is_blocked && node.output().is_some()
+                    }
+                    part => part == Part::ResultOf(from.as_str()),
+                });
                 ((has_failed || is_blocked) && !shown).then(|| self.failure_of(from, nonce))
             }
             Via::Unmet { missing } => {
@@ -179,7 +184,7 @@ impl Run {
     }
 }
 
-fn guidance(steers: &[String]) -> Option<String> {
+pub(super) fn guidance(steers: &[String]) -> Option<String> {
     let heading = "Guidance from the operator of this run. It outranks the instructions above:";
     (!steers.is_empty()).then(|| format!("{heading}\n{}", steers.join("\n\n")))
 }

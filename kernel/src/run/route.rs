@@ -160,7 +160,12 @@ impl Run {
             }),
             (Phase::Ready { .. }, Pause::Requested) => (!self.is_busy()).then_some(Event::Paused),
             (Phase::Ready { .. }, Pause::No) if self.withheld().is_some() => {
-                Some(if self.is_busy() { Event::PauseRequested } else { Event::Paused })
+                Some(match self.is_busy() {
+                    // So that its parent resumes it once it has the points.
+                    _ if self.spec.lineage.is_some() && !self.is_held => Event::Held,
+                    true => Event::PauseRequested,
+                    false => Event::Paused,
+                })
             }
             (Phase::Ready { .. }, Pause::No) if self.wants_scan() => None,
             (Phase::Ready { .. }, Pause::No) if self.must_inherit => self.exhausted_budget(),
@@ -189,10 +194,15 @@ impl Run {
     }
 
     fn edge_for(&self, signal: &Signal) -> Option<&NodeId> {
-        let node = self.node();
-        let is_exhausted =
-            node.failures.is_some_and(|bound| self.failures.get(self.current()) >= Some(&bound));
-        node.on.get(if is_exhausted { Signal::EXHAUSTED } else { signal.as_str() })
+        self.node().on.get(if self.has_used_its_failures() {
+            Signal::EXHAUSTED
+        } else {
+            signal.as_str()
+        })
+    }
+
+    pub(super) fn has_used_its_failures(&self) -> bool {
+        self.node().failures.is_some_and(|bound| self.failures.get(self.current()) >= Some(&bound))
     }
 
     pub(super) fn cancelled(&self) -> Event {

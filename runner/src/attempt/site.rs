@@ -151,26 +151,35 @@ impl Site {
         if let Some((set_up, Setup(ran))) = self.set_up.as_mut().zip(ran).filter(|_| !has_undone) {
             set_up.insert(ran);
         }
-        self.check_commits(intent, outcome).await.map_err(unsaved)
+        self.check_claims(intent, outcome).await.map_err(unsaved)
     }
 
-    async fn check_commits(&self, intent: &Intent, outcome: &mut Outcome) -> Result<(), Error> {
+    async fn check_claims(&self, intent: &Intent, outcome: &mut Outcome) -> Result<(), Error> {
         let json = outcome
             .output
             .as_deref()
             .filter(|_| intent.agent().is_some_and(|agent| agent.output == Some(Output::Closeout)));
-        let claimed = json
-            .and_then(|json| serde_json::from_str::<Account>(json).ok())
-            .unwrap_or_default()
-            .commits;
-        outcome.unknown_commits = match &self.kind {
-            Kind::Copy { workspace, .. } if !claimed.is_empty() => {
-                workspace.unknown_commits(&claimed).await?
-            }
-            Kind::InPlace { tracker: Some(tracker), .. } if !claimed.is_empty() => {
-                tracker.unknown_commits(&claimed).await?
-            }
-            _ => Vec::new(),
+        let account = json.and_then(|json| serde_json::from_str::<Account>(json).ok());
+        let Some((Account { commits, files, .. }, Files { tree, .. })) =
+            account.zip(outcome.files.as_ref().or(intent.files.as_ref()))
+        else {
+            return Ok(());
+        };
+        let root = self.root();
+        let paths = files.iter().filter(|path| !path.contains("..")).map(|path| {
+            format!("{}{}", intent.prefix, path.trim_start_matches("./").trim_matches('/'))
+        });
+        let present = paths.filter(|path| root.join(path).exists()).collect();
+        (outcome.unknown_commits, outcome.ignored) = match &self.kind {
+            Kind::Copy { workspace, .. } => (
+                workspace.unknown_commits(&commits).await?,
+                workspace.absent_from(tree, present).await?,
+            ),
+            Kind::InPlace { tracker: Some(tracker), .. } => (
+                tracker.unknown_commits(&commits).await?,
+                tracker.absent_from(tree, present).await?,
+            ),
+            Kind::InPlace { .. } => return Ok(()),
         };
         Ok(())
     }

@@ -159,7 +159,10 @@ impl Local {
             if run.has_changes() {
                 own.commit_all(
                     &worktree.branch,
-                    &format!("Work of {}", spec.alias),
+                    &format!(
+                        "Work of {}\n\nWith any uncommitted files that it started from.",
+                        spec.alias
+                    ),
                     run.updated_at(),
                 )
                 .await?;

@@ -285,11 +285,20 @@ async fn own_machine(plan: &Plan, folder: &Path) -> Result<Host> {
         sandbox.image.is_some()
             || sandbox.memory.is_some()
             || sandbox.cpus.is_some()
-            || sandbox.setup().is_some()
+            || (sandbox.setup().is_some() && plan.graphs.is_empty())
     }) {
         console::warning(
             "this run is not confined, so `sandbox`'s image, limits and setup do not apply; for those, use a fleet or --executor docker",
         );
+    }
+    if !plan.graphs.is_empty()
+        && sandboxes(plan).all(|(_, sandbox)| sandbox.setup().is_none())
+        && let Some(installed) =
+            ["node_modules", ".venv", "venv"].iter().find(|name| folder.join(name).is_dir())
+    {
+        console::warning(format!(
+            "children get no ignored files, such as {installed}; give `sandbox.setup` a command that makes them"
+        ));
     }
     let mut asked = BTreeSet::new();
     for plan in plan.family() {

@@ -47,6 +47,7 @@ fn a_bad_plan_starts_no_child_and_its_planner_is_told_why_each_time() {
             json!([{ "id": "x", "owns": ["src"] }, { "id": "y", "owns": ["**/a.rs"] }]),
             "`x` owns src and `y` owns **/a.rs",
         ),
+        (json!([{ "id": "x", "owns": ["src"] }, { "id": "y" }]), "`y` has no `owns`"),
         (json!([{ "id": "x" }, { "id": "x" }]), "two units are called `x`"),
         (json!([{ "id": "../x" }]), "no id for a unit"),
         (json!([]), "1 to 64 units"),
@@ -67,10 +68,10 @@ fn units_start_as_their_needs_and_max_allow_and_share_the_time() {
     let mut harness = Harness::new(PLANNED, "defaults: {budget: {elapsed: 10s}}");
     let units = json!([
         { "id": "last", "needs": ["middle"], "owns": ["a"] },
-        { "id": "first" },
+        { "id": "first", "owns": [] },
         { "id": "middle", "needs": ["first"], "owns": ["a"] },
-        { "id": "other" },
-        { "id": "queued" },
+        { "id": "other", "owns": [] },
+        { "id": "queued", "owns": [] },
     ]);
     assert_eq!(harness.report(planned(&units), &[]).open(), ["first", "other"]);
     assert_eq!(harness.end_child(Disposition::Succeeded, 4 * SECOND).open(), ["middle", "other"]);
@@ -109,6 +110,10 @@ fn a_graph_is_checked_with_all_that_it_spawns() {
         ("{spawn: {graph: child, each: end}, on: {passed: end}}", "no node with `output: units`"),
         ("{spawn: {graph: child, each: [{id: x, needs: [x]}]}, on: {passed: end}}", "a cycle"),
         ("{spawn: {graph: child, each: [{id: x, role: z}]}, on: {passed: end}}", "`z` is no role"),
+        (
+            "{spawn: {graph: child, join: first, each: [{id: x}, {id: y, needs: [x]}]}, on: {passed: end}}",
+            "its need would win",
+        ),
         ("{spawn: {graph: child}, on: {done: end}}", "a spawn gives `passed` or `failed`"),
         (
             "{human: {prompt: q, outcomes: [x, y]}, on: {x: end}}",
@@ -127,4 +132,55 @@ fn a_graph_is_checked_with_all_that_it_spawns() {
         .unwrap_err();
         assert!(error.to_string().contains(why), "{error}");
     }
+}
+
+#[test]
+fn a_try_that_changes_nothing_does_not_win() {
+    let mut harness = Harness::new(
+        "a: {spawn: {graph: child, join: first, each: [{id: x}, {id: y}]}, on: {passed: end}}",
+        "",
+    );
+    assert_eq!(harness.end_child(Disposition::Succeeded, SECOND).open(), ["y"]);
+    assert_eq!(harness.run.children_must_stop(), None);
+}
+
+#[test]
+fn a_panel_judges_a_rewritten_note_afresh() {
+    let mut harness = Harness::new(&PLANNED.replace("max: 2", "merge: false"), "");
+    let units = planned(&json!([{ "id": "good" }, { "id": "bad" }]));
+    harness
+        .report(units.clone(), &[])
+        .end_child(Disposition::Succeeded, SECOND)
+        .end_child(Disposition::Failed, SECOND);
+    assert_eq!(harness.report(units, &[(".hex/plan.md", Some(1))]).open(), ["good", "bad"]);
+}
+
+#[test]
+fn a_planner_that_reads_a_spawns_output_is_still_told_why_it_failed() {
+    let mut harness = Harness::new(&PLANNED.replace("Plan.", "'{{b.output}}'"), "");
+    let prompt = harness.report(planned(&json!([])), &[]).report(planned(&json!([])), &[]).prompt();
+    assert!(prompt.contains("The plan was refused"), "{prompt}");
+}
+
+#[test]
+fn a_child_that_starts_later_gets_its_parents_guidance() {
+    let mut harness = Harness::new(PLANNED, "");
+    let units = json!([{ "id": "x" }, { "id": "y", "needs": ["x"], "prompt": "Build." }]);
+    harness
+        .report(planned(&units), &[])
+        .feed(Input::Steer("Use tabs.".into()))
+        .end_child(Disposition::Succeeded, SECOND);
+    let child = harness.run.child_spec(harness.run.open_children().next().unwrap().id).unwrap();
+    assert!(child.plan.prompt.unwrap().ends_with("Use tabs."));
+}
+
+#[test]
+fn a_loop_that_waits_for_nothing_ends() {
+    let nodes = PLANNED.replace("failed: a}", "failed: b}, budget: {visits: 4000000000}");
+    let mut harness = Harness::new(&nodes, "");
+    harness.report(planned(&json!([])), &[]).report(planned(&json!([])), &[]);
+    assert_eq!(
+        harness.run.why(),
+        Some("it goes round through `b` with no attempt and no question")
+    );
 }

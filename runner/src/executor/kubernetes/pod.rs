@@ -156,11 +156,7 @@ impl Handle {
         // The status says why a stream broke, and whether memory ran out.
         let start = Instant::now();
         loop {
-            let pod = match self.look().await {
-                // The work is home, whatever has become of the pod since.
-                Err(_) if worked.is_ok() => return Ok(Pod::default()),
-                looked => looked?,
-            };
+            let pod = self.look().await?;
             let has_ended = worked.is_ok()
                 && pod.as_ref().is_some_and(|pod| status::attempt_end(pod).is_some());
             if has_ended || start.elapsed() > REPORT_BOUND {
