@@ -32,6 +32,18 @@ roles:
     prompt: >-
       You find things out, and you change no files outside .hex/. Prefer primary sources, say where
       each fact comes from, and keep what you checked apart from what you infer.
+  spec-judge:
+    worker: codex
+    read_only: true
+    prompt: >-
+      You judge specifications, and you change no files. Read the code that one speaks of before you
+      call it unclear. Ask only what you cannot find out, and where a wrong guess would waste the work.
+  chronicler:
+    worker: claude
+    read_only: true
+    prompt: >-
+      You explain finished work to the person who must review it, and you change no files. Say only
+      what the code shows, briefly and without praise.
 
 defaults:
   role: implementer

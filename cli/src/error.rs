@@ -35,6 +35,8 @@ pub(crate) enum Error {
     Refused(String),
     #[error("the journal {} cannot be read: {why}", path.display())]
     Unreadable { path: PathBuf, why: String, is_newer: bool },
+    #[error(transparent)]
+    GitHub(#[from] hexfleet_protocol::github::GitHubError),
     #[error("cannot {verb} {run}: {cause}")]
     Cannot { verb: &'static str, run: String, cause: Box<Error> },
     #[error(transparent)]

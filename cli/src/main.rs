@@ -3,6 +3,7 @@
 mod archive;
 mod args;
 mod backend;
+mod backlog;
 mod console;
 mod error;
 mod follow;

@@ -21,9 +21,12 @@ const PRESETS: &[(&str, &str)] = &presets![
     "best-of",
     "checklist",
     "critique-loop",
+    "gated",
     "grill",
     "implement-until-green",
     "kickoff",
+    "mutants",
+    "mutation-check",
     "panel-review",
     "panelist",
     "program",
@@ -31,6 +34,7 @@ const PRESETS: &[(&str, &str)] = &presets![
     "session",
     "shape",
     "sprint",
+    "story",
     "tdd"
 ];
 pub(crate) const WORKTREES: &str = ".hex/worktrees/";

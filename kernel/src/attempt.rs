@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::millis;
 use crate::{
-    Alias, AttemptId, BlobId, Change, Command, Conflict, Files, Limit, NodeId, Output, Part,
-    Remote, RunId, Sandbox, Signal, Timestamp, Tokens, Usage, Worker, WorkerKind,
+    Alias, AttemptId, BlobId, Change, Command, Conflict, Delivered, Files, ForgeTask, Limit,
+    NodeId, Output, Part, Remote, RunId, Sandbox, Signal, Timestamp, Tokens, Usage, Worker,
+    WorkerKind,
 };
 
 /// All that an attempt needs.
@@ -40,6 +41,9 @@ pub struct Intent {
     /// A tar to lay into HOME.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub harness: Option<BlobId>,
+    /// Its family delivers, so it must not inherit the forge's token.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_kept_from_forge: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub document: Option<Document>,
 }
@@ -62,6 +66,7 @@ pub enum Work {
     Clone(Remote),
     /// This too: it merges these into the files, in order, or else none.
     Merge(Vec<Part>),
+    Forge(Box<ForgeTask>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -86,6 +91,11 @@ pub struct AgentWork {
     pub trust: Option<u8>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub context_limit: Option<NonZeroU64>,
+    /// The files from which to show it a diff.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub diff_from: Option<Files>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stop_check: Option<Vec<String>>,
 }
 
 /// How full a conversation's context is, in tokens.
@@ -155,6 +165,23 @@ pub struct Outcome {
     /// Of a merge.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub conflict: Option<Conflict>,
+    /// As far as a delivery has got.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delivered: Option<Delivered>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub setting: Option<Setting>,
+}
+
+/// How an attempt was started, as far as only its runner knows.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Setting {
+    pub image: Option<String>,
+    /// Of an agent's first turn, with `{prompt}` and `{result}` in place of those.
+    pub argv: Vec<String>,
+    pub cli_version: Option<String>,
+    /// The address that its CLI was given for its model, if any.
+    pub endpoint: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -216,6 +243,12 @@ impl Intent {
         blobs(self.files.as_ref(), conversation)
             .chain(parts.iter().flat_map(Part::blobs))
             .chain(&self.harness)
+            .chain(
+                self.agent()
+                    .and_then(|agent| agent.diff_from.as_ref())
+                    .into_iter()
+                    .flat_map(Files::blobs),
+            )
     }
 
     /// The run that its trace is named for.
@@ -226,7 +259,7 @@ impl Intent {
     pub fn agent(&self) -> Option<&AgentWork> {
         match &self.work {
             Work::Agent(agent) => Some(agent),
-            Work::Command(_) | Work::Clone(_) | Work::Merge(_) => None,
+            _ => None,
         }
     }
 }

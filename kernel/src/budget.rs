@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use crate::graph::syntax::Span;
 use crate::{Graph, NodeId, Totals, text};
 
-const KEYS: [&str; 7] = ["usd", "tokens", "output_tokens", "elapsed", "attempt", "idle", "visits"];
+const KEYS: [&str; 8] =
+    ["usd", "tokens", "output_tokens", "elapsed", "attempt", "idle", "visits", "rounds"];
 
 /// The most that a run, a batch or a person's day may spend. It is checked between attempts.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -99,6 +100,8 @@ pub enum Override {
     Elapsed(Option<Duration>),
     Attempt(Duration),
     Idle(Duration),
+    /// Of each node that counts them.
+    Rounds(u32),
     /// Of one node, or of all.
     Visits(Option<NodeId>, u32),
 }
@@ -116,6 +119,7 @@ impl Override {
             ("elapsed", _) => Self::Elapsed(given.map(span).transpose()?),
             ("attempt", _) => Self::Attempt(span(value)?),
             ("idle", _) => Self::Idle(given.map(span).transpose()?.unwrap_or_default()),
+            ("rounds", _) => Self::Rounds(visits()?),
             ("visits", _) => Self::Visits(None, visits()?),
             (_, Some(node)) => Self::Visits(Some(node.into()), visits()?),
             _ => {
@@ -175,6 +179,11 @@ impl Graph {
                 Override::Elapsed(bound) => budget.elapsed = *bound,
                 Override::Attempt(bound) => budget.attempt = *bound,
                 Override::Idle(bound) => budget.idle = Some(*bound),
+                Override::Rounds(rounds) => {
+                    for node in self.nodes.values_mut().filter(|node| node.rounds.is_some()) {
+                        (node.rounds, node.visits) = (Some(*rounds), node.visits.max(*rounds));
+                    }
+                }
                 Override::Visits(None, visits) => {
                     self.nodes.values_mut().for_each(|node| node.visits = *visits)
                 }

@@ -11,8 +11,8 @@ use serde_json::Value;
 use crate::schema::{SwitchOr, Word, worker_means_role};
 use crate::source::{Problem, or_empty};
 use crate::{
-    Context, Graph, NodeId, Override, Sandbox, Signal, Source, SourceError, Template, TrustRules,
-    text,
+    Context, Glob, Graph, NodeId, Override, Sandbox, Signal, Source, SourceError, Template,
+    TrustRules, text,
 };
 
 /// The merged layers.
@@ -30,6 +30,18 @@ pub struct Config {
     pub(crate) trust: Option<TrustRules>,
     /// A folder, relative to the project.
     pub harness: Option<String>,
+    pub(crate) protect: Vec<Glob>,
+    pub(crate) knowledge: Vec<String>,
+    pub backlog: Backlog,
+}
+
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Backlog {
+    /// Open GitHub issues with this label are stories too.
+    pub label: Option<String>,
+    /// For stories that name none, in place of `story`.
+    pub graph: Option<String>,
 }
 
 /// A program that takes a prompt.
@@ -112,6 +124,13 @@ pub(crate) struct Layer {
     /// Turns the trust ledger on, with these numbers.
     #[schemars(with = "Option<SwitchOr<TrustRules>>")]
     trust: Option<TrustSetting>,
+    /// Files that no attempt of any graph may change. Layers add up.
+    #[serde(deserialize_with = "or_empty")]
+    protect: Vec<Glob>,
+    /// The folders of the project's decision records and patterns.
+    knowledge: Option<Vec<String>>,
+    #[serde(deserialize_with = "or_empty")]
+    backlog: Backlog,
 }
 
 #[derive(Deserialize, Default, JsonSchema)]
@@ -212,6 +231,11 @@ impl Config {
                 .or_default()
                 .extend(settings.into_iter().flat_map(|settings| settings.answers));
         }
+        self.protect.extend(layer.protect);
+        self.knowledge = layer.knowledge.unwrap_or(std::mem::take(&mut self.knowledge));
+        let Backlog { label, graph } = std::mem::take(&mut self.backlog);
+        self.backlog =
+            Backlog { label: layer.backlog.label.or(label), graph: layer.backlog.graph.or(graph) };
         self.trust = layer.trust.map_or(self.trust, |setting| setting.0);
         self.harness = layer.harness.or(self.harness.take()).filter(|folder| !folder.is_empty());
     }

@@ -138,6 +138,15 @@ pub enum Event {
         result: String,
         findings: Vec<Finding>,
     },
+    /// The attempt has changed these files in `protect`.
+    ProtectedChanged {
+        paths: Vec<String>,
+    },
+    /// It will end so, once its story's issue has been told.
+    Blocked {
+        disposition: Disposition,
+        why: Option<String>,
+    },
 }
 
 /// The process of a fleet that an attempt is given to.
@@ -252,8 +261,15 @@ pub enum Place {
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Via {
     Entry,
-    Edge { from: NodeId, signal: Signal },
-    Unmet { missing: Vec<Missing> },
+    Edge {
+        from: NodeId,
+        signal: Signal,
+    },
+    Unmet {
+        missing: Vec<Missing>,
+    },
+    /// Its work is to be delivered.
+    Accepted,
 }
 
 /// A requirement that does not hold.

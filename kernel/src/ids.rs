@@ -152,6 +152,10 @@ impl Signal {
     pub const TIMEOUT: &str = "timeout";
     /// In place of `failed`, from a gate that has used up its `budget.failures`.
     pub const EXHAUSTED: &str = "exhausted";
+    /// In place of any other, if the attempt changed a file in `protect`.
+    pub const PROTECTED: &str = "protected";
+    /// Of a delivery whose target has moved on.
+    pub const MOVED: &str = "moved";
 
     pub(crate) fn of_gate(has_passed: bool) -> Self {
         if has_passed { Self::PASSED } else { Self::FAILED }.into()

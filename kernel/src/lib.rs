@@ -7,6 +7,7 @@
 mod attempt;
 mod budget;
 mod config;
+mod delivery;
 mod event;
 mod family;
 mod files;
@@ -18,10 +19,12 @@ mod limit;
 mod output;
 mod plan;
 mod remote;
+mod replay;
 mod run;
 mod sandbox;
 pub mod schema;
 mod source;
+mod story;
 mod template;
 pub mod text;
 mod trust;
@@ -29,10 +32,13 @@ mod usage;
 pub mod verdict;
 
 pub use attempt::{
-    AgentWork, Conversation, Document, End, Exit, Gauge, Intent, Outcome, StepResult, Work,
+    AgentWork, Conversation, Document, End, Exit, Gauge, Intent, Outcome, Setting, StepResult, Work,
 };
 pub use budget::{Cap, CapSetting, Override, Usd};
-pub use config::{Capture, Config, Role, Roles, Worker, WorkerKind};
+pub use config::{Backlog, Capture, Config, Role, Roles, Worker, WorkerKind};
+pub use delivery::{
+    Delivered, Delivery, DeliveryMode, FORGE_TOKENS, ForgeTask, PullRequest, Shipment,
+};
 pub use event::{
     Assignee, Disposition, Event, Loss, Missing, Move, Place, RunSpec, StopReason, Via, Worktree,
 };
@@ -58,9 +64,10 @@ pub use output::{
 };
 pub use plan::{Harness, MAX_PROMPT_BYTES, Plan, PlanError};
 pub use remote::{Remote, RemoteError};
-pub use run::{FoldError, Input, OpenAttempt, PREPARE_BOUND, Rejection, Run};
+pub use run::{FoldError, Input, OpenAttempt, PREPARE_BOUND, Rejection, Round, Run};
 pub use sandbox::{Cpus, Memory, Network, Sandbox, Service};
 pub use source::{MAX_SOURCE_BYTES, Source, SourceError};
+pub use story::{Home, Story, StoryRow, StoryState};
 pub use template::Template;
 pub use trust::{Breach, Deduction, Deductions, Levels, Trust, TrustRules};
 pub use usage::{Spend, Tokens, Totals, Usage};

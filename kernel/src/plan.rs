@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use crate::source::Problem;
 use crate::template::Part;
 use crate::{
-    BlobId, Config, Each, Files, Graph, NodeId, NodeKind, Override, Role, Roles, Sandbox, Signal,
-    Source, SourceError, Spawn, TrustRules, Unit, WorkerKind, text,
+    Agent, BlobId, Command, Config, Delivery, Each, Files, Graph, NodeId, NodeKind, Override, Role,
+    Roles, Sandbox, Shipment, Signal, Source, SourceError, Spawn, Story, TrustRules, Unit, UnitId,
+    WorkerKind, text,
 };
 
 pub const MAX_PROMPT_BYTES: usize = 4 * 1024 * 1024;
@@ -31,6 +32,20 @@ pub struct Plan {
     pub harness: Option<Harness>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trust: Option<TrustRules>,
+    /// The folders that `{{hexfleet.knowledge}}` names.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub knowledge: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delivery: Option<Box<Delivery>>,
+    /// Present in the child that delivers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shipment: Option<Arc<Shipment>>,
+    /// The one that it works on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub story: Option<Arc<Story>>,
+    /// Those that it drives. Each is a unit.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub stories: BTreeMap<UnitId, Arc<Story>>,
 }
 
 /// The files that each attempt finds in its HOME.
@@ -60,9 +75,22 @@ pub enum PlanError {
 
 impl Plan {
     /// It has no roles or prompt.
-    pub(crate) fn of(graph: Graph) -> Self {
-        let (roles, sandbox, graphs) = Default::default();
-        Self { graph, roles, sandbox, prompt: None, graphs, harness: None, trust: None }
+    pub fn of(graph: Graph) -> Self {
+        let (roles, sandbox, graphs, knowledge, stories) = Default::default();
+        Self {
+            graph,
+            roles,
+            sandbox,
+            prompt: None,
+            graphs,
+            harness: None,
+            trust: None,
+            knowledge,
+            delivery: None,
+            shipment: None,
+            story: None,
+            stories,
+        }
     }
 
     /// Resolves and validates a `graph` that spawns no other. The plan has no prompt yet.
@@ -119,6 +147,7 @@ impl Plan {
             roles,
             sandbox: config.sandbox.clone(),
             trust: config.trust,
+            knowledge: config.knowledge.clone(),
             ..Self::of(lowered)
         };
 
@@ -152,14 +181,36 @@ impl Plan {
                 }
             }
         }
-        Ok(Self { prompt: Some(unit.prompt.clone()), ..self.with_graph(graph) })
+        let inherited: Vec<_> = self
+            .graph
+            .protect
+            .iter()
+            .filter(|glob| !graph.protect.contains(glob))
+            .cloned()
+            .collect();
+        graph.protect.extend(inherited);
+        let story = self.stories.get(&unit.id).cloned();
+        let mut delivery = story.as_ref().and(self.delivery.clone());
+        delivery.iter_mut().for_each(|delivery| {
+            delivery.files.extend(story.as_ref().and_then(|story| story.done_file()))
+        });
+        let prompt = Some(story.as_ref().map_or(&unit.prompt, |story| &story.text).clone());
+        Ok(Self { prompt, delivery, story, ..self.with_graph(graph) })
     }
 
     fn with_graph(&self, graph: Graph) -> Self {
         let graphs = graph.spawns().next().map(|_| self.graphs.clone()).unwrap_or_default();
         let (roles, sandbox, harness) =
             (self.roles.clone(), self.sandbox.clone(), self.harness.clone());
-        Self { roles, sandbox, graphs, harness, trust: self.trust, ..Self::of(graph) }
+        Self {
+            roles,
+            sandbox,
+            graphs,
+            harness,
+            trust: self.trust,
+            knowledge: self.knowledge.clone(),
+            ..Self::of(graph)
+        }
     }
 
     /// This plan, and one like it for each graph that a descendant may run.
@@ -211,7 +262,10 @@ impl Plan {
                 is_in(graph, one)
                     || matches!(
                         one,
-                        Override::Attempt(_) | Override::Idle(_) | Override::Visits(None, _)
+                        Override::Attempt(_)
+                            | Override::Idle(_)
+                            | Override::Rounds(_)
+                            | Override::Visits(None, _)
                     )
             });
             graph.override_bounds(&shared)
@@ -239,6 +293,12 @@ impl Plan {
             || self.trust.is_some()
             || node.output().is_some()
             || node.save.is_some()
+            || self.delivery.is_some()
+            || matches!(
+                &node.kind,
+                NodeKind::Agent(Agent { diff: true, .. } | Agent { stop_check: Some(_), .. })
+                    | NodeKind::Command(Command { mutants: Some(_), .. })
+            )
     }
 
     /// Those that a run of it needs, if it starts from `files`.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Acceptance, Budget, Cap, Ending, Graph, Node, NodeKind, Plan, Sandbox, Signal};
+use crate::{Acceptance, Budget, Cap, Ending, Graph, Node, NodeKind, Plan, Signal};
 
 const SCHEMES: [&str; 5] = ["https", "http", "ssh", "git", "file"];
 const MAX_BYTES: usize = 1000;
@@ -119,15 +119,7 @@ fn is_scp_like(url: &str) -> bool {
 impl Plan {
     /// A run whose one attempt clones `remote`. Its files and settings then start other runs.
     pub fn cloning(remote: Remote) -> Self {
-        let node = |kind, on| Node {
-            kind,
-            on,
-            visits: 1,
-            failures: None,
-            evidence: None,
-            sandbox: Sandbox::default(),
-            save: None,
-        };
+        let node = |kind, on| Node { on, ..Node::of(kind) };
         let nodes = [
             (
                 "clone".into(),
@@ -148,6 +140,7 @@ impl Plan {
             nodes: nodes.into(),
             budget,
             accept: Acceptance::default(),
+            protect: Vec::new(),
         };
         Self::of(graph)
     }

@@ -1,4 +1,4 @@
-//! Prompt templates: `{{prompt}}`, `{{node.result}}`, `{{node.output}}` and `{{hexfleet.run}}`. Any
+//! Prompt templates: `{{prompt}}`, `{{node.result}}`, `{{node.output}}` and `{{hexfleet.*}}`. Any
 //! other braces are plain text.
 
 use schemars::JsonSchema;
@@ -15,6 +15,7 @@ pub(crate) enum Part<'a> {
     /// With the whole token, which is plain text unless the node has an output.
     OutputOf(&'a str, &'a str),
     RunId,
+    Knowledge,
     /// A `{{` that is never closed, and all that follows it.
     Unclosed(&'a str),
 }
@@ -53,6 +54,7 @@ fn leading_token(text: &str) -> (Part<'_>, usize) {
     let part = match inner.trim() {
         "prompt" => Part::Prompt,
         "hexfleet.run" => Part::RunId,
+        "hexfleet.knowledge" => Part::Knowledge,
         name => match name.rsplit_once('.') {
             Some((node, "result")) => Part::ResultOf(node),
             Some((node, "output")) => Part::OutputOf(node, &text[..len]),

@@ -7,6 +7,7 @@ pub mod api;
 pub mod blobs;
 pub mod client;
 pub mod dispatch;
+pub mod github;
 pub mod holdings;
 pub mod journal;
 pub mod limits;

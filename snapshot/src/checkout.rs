@@ -11,7 +11,7 @@ use crate::merge::in_the_way;
 use crate::scan::{Forced, Purpose, Scanner, exact_pattern};
 use crate::state::{Reading, Settings};
 use crate::store::{Format, Store};
-use crate::{Error, Result};
+use crate::{DiffStyle, Error, Result};
 
 /// Where hex keeps its own runs.
 const ALWAYS_EXCLUDED: &str = "**/.hex/runs/\n**/.hex/worktrees/\n";
@@ -233,6 +233,10 @@ impl Tracker {
 
     pub async fn absent_from(&self, tree: &GitId, paths: Vec<String>) -> Result<Vec<String>> {
         self.scanner.store.absent_from(tree, paths).await
+    }
+
+    pub async fn diff(&self, from: &Files, to: &Files) -> Result<Vec<u8>> {
+        self.scanner.store.diff(&from.tree, &to.tree, DiffStyle::Text).await
     }
 
     pub async fn unknown_commits(&self, claimed: &[String]) -> Result<Vec<String>> {

@@ -22,22 +22,7 @@ impl Checkout {
     ) -> Result<Self> {
         let (root, url, reference) = (scratch.join("clone"), remote.url(), remote.reference());
         fs_err::create_dir_all(&root)?;
-        let protocols =
-            if remote.is_local() { "https:http:ssh:git:file" } else { "https:http:ssh:git" };
-        let mut git = Git::as_user(&root)
-            .env("GIT_ALLOW_PROTOCOL", protocols)
-            .env("GIT_TERMINAL_PROMPT", "0")
-            .env("SSH_ASKPASS_REQUIRE", "force")
-            .env("SSH_ASKPASS", "false")
-            .config("core.hooksPath", "/dev/null");
-        if let Some(logins) = logins {
-            let file = scratch.join("logins");
-            fs_err::write(&file, format!("{}\n", logins.trim()))?;
-            // The empty one drops this machine's helpers, which would store the login.
-            git = git.env("HEXFLEET_LOGINS", file).config("credential.helper", "");
-            git = git.config("credential.helper", r#"store --file="$HEXFLEET_LOGINS""#);
-        }
-
+        let git = towards(remote, logins, &root, scratch)?;
         let cloned = git
             .call(&["clone", "--quiet", "--no-local", "--no-checkout", "--", url, "."])
             .run()
@@ -98,6 +83,31 @@ impl Checkout {
         }
         Ok(settings)
     }
+}
+
+/// git in `root`, for talking to `remote` with nobody at a terminal.
+pub(crate) fn towards(
+    remote: &Remote,
+    logins: Option<&str>,
+    root: &Path,
+    scratch: &Path,
+) -> Result<Git> {
+    let protocols =
+        if remote.is_local() { "https:http:ssh:git:file" } else { "https:http:ssh:git" };
+    let mut git = Git::as_user(root)
+        .env("GIT_ALLOW_PROTOCOL", protocols)
+        .env("GIT_TERMINAL_PROMPT", "0")
+        .env("SSH_ASKPASS_REQUIRE", "force")
+        .env("SSH_ASKPASS", "false")
+        .config("core.hooksPath", "/dev/null");
+    if let Some(logins) = logins {
+        let file = scratch.join("logins");
+        fs_err::write(&file, format!("{}\n", logins.trim()))?;
+        // The empty one drops this machine's helpers, which would store the login.
+        git = git.env("HEXFLEET_LOGINS", file).config("credential.helper", "");
+        git = git.config("credential.helper", r#"store --file="$HEXFLEET_LOGINS""#);
+    }
+    Ok(git)
 }
 
 /// A level at a time, so that each URL is checked before git goes there.

@@ -18,6 +18,7 @@ mod packs;
 mod quarantine;
 mod results;
 mod scan;
+mod shipping;
 mod state;
 mod store;
 mod take;
@@ -37,6 +38,7 @@ pub use folders::{Owner, discard_tree, disk_use, remove_tree, write_inside};
 pub use leaks::Secret;
 pub use packs::PackCache;
 pub use results::{DiffStyle, Results};
+pub use shipping::{Dock, Pushed};
 pub use take::Taken;
 pub use workspace::{Captured, Rules, Workspace};
 
@@ -84,6 +86,8 @@ pub enum Error {
     NoSuchRef { url: String, reference: String },
     #[error("the submodule at {0} is not among the runner's --allow-repo")]
     ForbiddenSubmodule(String),
+    #[error("{0}")]
+    Undeliverable(String),
     #[error("the run has no snapshot of its files")]
     NoSnapshot,
     #[error(transparent)]

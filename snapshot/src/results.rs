@@ -97,14 +97,12 @@ impl Results {
     }
 
     pub async fn diff(&self, style: DiffStyle) -> Result<Vec<u8>> {
-        let style = match style {
-            DiffStyle::Text => "--patch",
-            DiffStyle::Binary => "--binary",
-            DiffStyle::Stat => "--stat",
-        };
-        let git = self.store.git.clone().config("core.quotePath", "false");
-        let diff = git.call(&["diff-tree", "-r", "--find-renames", style]);
-        diff.args([self.start.tree.as_str(), self.latest.tree.as_str()]).run().await
+        self.diff_from(&self.start.tree, style).await
+    }
+
+    /// `base` may be any commit or tree that the run or its checkout has.
+    pub async fn diff_from(&self, base: &GitId, style: DiffStyle) -> Result<Vec<u8>> {
+        self.store.diff(base, &self.latest.tree, style).await
     }
 
     /// Merges the run's edits with those made in `checkout` since, and returns what that changed.

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 
 use hexfleet_kernel::{Change, FileVersion, GitId};
 
-use crate::Result;
 use crate::folders::read_optional;
 use crate::git::{Git, fields, parse_id};
 use crate::state::Settings;
+use crate::{DiffStyle, Result};
 
 /// Files are stored byte for byte, and no filter that a repository names is ever run.
 const RAW_ATTRIBUTES: &str = "* -text -eol -filter -ident -working-tree-encoding\n";
@@ -142,6 +142,18 @@ impl Store {
             Ok(Change { path: path.clone(), old: version(0)?, new: version(1)? })
         };
         fields.as_chunks().0.iter().map(change).collect()
+    }
+
+    pub(crate) async fn diff(&self, old: &GitId, new: &GitId, style: DiffStyle) -> Result<Vec<u8>> {
+        let style = match style {
+            DiffStyle::Text => "--patch",
+            DiffStyle::Binary => "--binary",
+            DiffStyle::Stat => "--stat",
+        };
+        let git = self.git.clone().config("core.quotePath", "false");
+        git.call(&["diff-tree", "-r", "--find-renames", style, old.as_str(), new.as_str()])
+            .run()
+            .await
     }
 
     /// Those of `claimed` that name no commit. Each starts with an id, which may be shortened.

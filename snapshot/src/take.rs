@@ -90,6 +90,32 @@ impl Checkout {
         Ok(Taken { files: Files { tree, snapshot }, warnings })
     }
 
+    /// Makes the working tree of `files`, which are a snapshot of `base`, that commit's with `patch`.
+    pub async fn patch(
+        &self,
+        files: &mut Files,
+        base: &GitId,
+        patch: &[u8],
+        blobs: &Blobs,
+    ) -> Result<()> {
+        let folder = tempfile::tempdir()?;
+        let store = self.store(&folder.path().join("git"))?;
+        store.git.call(&["read-tree", base.as_str()]).run().await?;
+        store
+            .git
+            .call(&["apply", "--cached", "--allow-empty", "--whitespace=nowarn"])
+            .input(patch)
+            .run()
+            .await?;
+        files.tree = store.git.call(&["write-tree"]).id().await?;
+        if let Some(pack) =
+            Range::new(&[files.tree.clone()].into(), &[].into(), [base]).pack(&store).await?
+        {
+            files.snapshot.as_mut().ok_or(Error::NoSnapshot)?.packs.push(pack.upload(blobs).await?);
+        }
+        Ok(())
+    }
+
     fn unfit(&self, why: &str) -> Error {
         Error::Unfit { root: self.root.clone(), why: why.to_owned() }
     }

@@ -15,7 +15,7 @@ use crate::quarantine::Quarantine;
 use crate::scan::{Forced, Purpose, Scanner};
 use crate::state::{State, snapshot_of};
 use crate::store::{Format, Store};
-use crate::{Error, Result};
+use crate::{DiffStyle, Error, Result};
 
 /// A longer chain is folded into two packs: the history, and all the rest.
 const MAX_PACKS: usize = 16;
@@ -185,6 +185,13 @@ impl Workspace {
         }
         self.warm = Some(warm);
         Ok(merged.err())
+    }
+
+    /// Call this after [`Self::restore`].
+    pub async fn diff(&self, from: &Files, blobs: &Blobs) -> Result<Vec<u8>> {
+        let warm = self.warm.as_ref().ok_or(Error::NoSnapshot)?;
+        self.fetch_packs(&warm.scanner.store, from, blobs).await?;
+        warm.scanner.store.diff(&from.tree, &warm.files.tree, DiffStyle::Text).await
     }
 
     /// Call this after [`Self::capture`].

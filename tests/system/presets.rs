@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::rig::*;
 
-fn block(json: &Value) -> Value {
+pub(crate) fn block(json: &Value) -> Value {
     json!({ "text": format!("Here it is.\n```json\n{json}\n```") })
 }
 
@@ -82,7 +82,7 @@ fn a_program_of_two_sprints_with_two_waves_each() {
 }
 
 /// Every role is one script, in which `cases` pick by the node. Its prompt is in `$told`.
-fn scripted(cases: &str) -> Project {
+pub(crate) fn scripted(cases: &str) -> Project {
     let project = Project::new();
     let script = format!(
         "told=$(cat); echo \"$told\" > ~/told-$HEX_NODE_ID; case $HEX_NODE_ID in {cases} *) echo Done.;; esac"

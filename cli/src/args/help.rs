@@ -14,6 +14,14 @@ run tdd -p "Fix the parser" --repo https://git.example.com/team/app.git --ref ma
 batch critique-loop --tasks tasks.csv --max 8 --budget usd=3 --batch-budget usd=200
 batch wait last
 batch last --retry-failed
+run gated -p "Add CSV export" --deliver pr
+drive
+drive --all --deliver merge --budget usd=50
+backlog
+revise last "Name the flag --dry-run"
+capsule last att_2 --output review.json
+capsule replay review.json --output again.json
+capsule diff review.json again.json
 resume last
 runs --json
 status last --usage

@@ -1,5 +1,6 @@
 //! The command line. Its doc comments are the text of `--help`.
 
+mod backlog;
 mod family;
 mod help;
 mod team;
@@ -11,6 +12,7 @@ use clap::{ColorChoice, Parser, Subcommand};
 use clap_complete::Shell;
 use hexfleet_kernel::{NodeId, Override, RunnerName, Signal};
 
+pub(crate) use self::backlog::{CapsuleArgs, CapsuleVerb, Deliver, DriveArgs, ReviseArgs};
 pub(crate) use self::family::{RespondArgs, TrustVerb};
 pub(crate) use self::help::{command, completions};
 pub(crate) use self::team::{
@@ -63,6 +65,12 @@ pub(crate) enum Verb {
     Run(RunArgs),
     /// Start a run for each task in a file, on a fleet, and control them as one
     Batch(BatchArgs),
+    /// Take stories from the backlog, until each is delivered or blocked
+    Drive(DriveArgs),
+    /// List the stories, with their states and last feedback
+    Backlog,
+    /// Follow a run up on its branch, from a note, review comments or a failed CI check
+    Revise(ReviseArgs),
     /// Carry on a paused or crashed run. With a fleet, a local one moves there
     Resume {
         #[command(flatten)]
@@ -159,6 +167,8 @@ pub(crate) enum Verb {
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
     },
+    /// Write all that went into one attempt to a file, to replay or compare
+    Capsule(CapsuleArgs),
     /// Take in a run that `export` wrote, here or on a fleet
     Import {
         /// The file that `export` wrote
@@ -254,7 +264,7 @@ pub(crate) enum Verb {
 
     /// Drives a detached local run. Its stdin is the run's lock
     #[command(name = DRIVE_VERB, hide = true)]
-    Drive(RunName),
+    DriveDetached(RunName),
 }
 
 pub(crate) const DRIVE_VERB: &str = "drive-detached";
@@ -308,15 +318,21 @@ pub(crate) struct RunArgs {
     pub(crate) local: LocalArgs,
 }
 
-/// What `run` and `batch` have in common.
+/// What `run`, `batch` and `drive` have in common.
 #[derive(clap::Args, Default, PartialEq)]
 pub(crate) struct StartArgs {
-    /// Replace a bound of the graph: usd, tokens, output_tokens, elapsed, attempt, idle, visits or NODE.visits. May be repeated
+    /// Replace a bound of the graph: usd, tokens, output_tokens, elapsed, attempt, idle, rounds, visits or NODE.visits. May be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     pub(crate) budget: Vec<Override>,
     /// Have a human node take this outcome without asking. May be repeated
     #[arg(long, value_name = "NODE=OUTCOME", value_parser = family::parse_answer)]
     pub(crate) answer: Vec<(NodeId, Signal)>,
+    /// What becomes of work that is accepted [default: none; for `drive`, branch if there is an origin]
+    #[arg(long, value_name = "HOW")]
+    pub(crate) deliver: Option<Deliver>,
+    /// The branch that a pull request or a merge goes to [default: origin's default branch]
+    #[arg(long, value_name = "BRANCH")]
+    pub(crate) target: Option<String>,
     /// On a fleet: have a runner clone this, and take the project's config from there
     #[arg(long, value_name = "URL")]
     pub(crate) repo: Option<String>,
@@ -338,7 +354,7 @@ pub(crate) struct Watching {
     pub(crate) no_preview: bool,
 }
 
-#[derive(clap::Args, Default, PartialEq)]
+#[derive(clap::Args, Clone, Default, PartialEq)]
 #[command(next_help_heading = "Options for local runs")]
 pub(crate) struct LocalArgs {
     /// `process` works in your checkout. `docker` works on a copy, which `apply` brings home

@@ -30,6 +30,9 @@ pub(crate) struct BatchArgs {
     /// Check and list the tasks, and start nothing. No repository is cloned
     #[arg(long, requires = "tasks")]
     pub(crate) dry_run: bool,
+    /// First run the checks on the untouched files, and start nothing if they are red
+    #[arg(long, requires = "tasks")]
+    pub(crate) baseline: bool,
     #[command(flatten)]
     pub(crate) start: StartArgs,
     #[command(flatten)]
@@ -125,7 +128,7 @@ pub(crate) struct UsageArgs {
     pub(crate) repository: Option<String>,
 }
 
-fn above_zero<N: FromStr>(text: &str) -> Result<N, &'static str> {
+pub(super) fn above_zero<N: FromStr>(text: &str) -> Result<N, &'static str> {
     text.parse().map_err(|_| "give a whole number from 1 up")
 }
 

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use hexfleet_kernel::{AttemptId, Person, Roles};
+use hexfleet_kernel::{AttemptId, Files, Person, Roles};
 use hexfleet_protocol::api::people::Rank;
 use hexfleet_protocol::api::pool::Sweep;
 use hexfleet_protocol::api::{
@@ -234,9 +234,15 @@ impl Backend for Fleet {
         Ok(patiently(|| self.client.output(run, attempt, from)).await?)
     }
 
-    async fn results(&self, run: &str, checkout: Option<&Checkout>) -> Result<Results> {
+    async fn results(
+        &self,
+        run: &str,
+        at: Option<Files>,
+        checkout: Option<&Checkout>,
+    ) -> Result<Results> {
         let RunFiles { start, latest } = patiently(|| self.client.files(run)).await?;
-        let (start, latest) = start.zip(latest).ok_or(hexfleet_snapshot::Error::NoSnapshot)?;
+        let (start, latest) =
+            start.zip(at.or(latest)).ok_or(hexfleet_snapshot::Error::NoSnapshot)?;
         Ok(Results::download(start, latest, checkout, &self.blobs()).await?)
     }
 }

@@ -5,7 +5,7 @@ mod fleet;
 mod local;
 
 use async_trait::async_trait;
-use hexfleet_kernel::{AttemptId, Files, Roles};
+use hexfleet_kernel::{AttemptId, Files, GitId, Roles};
 use hexfleet_protocol::api::pool::Sweep;
 use hexfleet_protocol::api::{Command, NewRun, PageQuery, StatusQuery};
 use hexfleet_protocol::blobs::Blobs;
@@ -30,12 +30,21 @@ pub(crate) struct Launch {
     pub(crate) worktree: Option<WorktreeRequest>,
 }
 
+#[derive(Clone, Default)]
 pub(crate) struct WorktreeRequest {
     pub(crate) base: String,
     pub(crate) init: Option<String>,
+    /// Even a local run is to work on a copy, and have no branch.
+    pub(crate) is_copy: bool,
+    /// A copy starts with this applied to `base`.
+    pub(crate) patch: Vec<u8>,
 }
 
 impl WorktreeRequest {
+    pub(crate) fn copy_of(base: &GitId, patch: Vec<u8>) -> Self {
+        Self { base: base.to_string(), init: None, is_copy: true, patch }
+    }
+
     /// A copy has no slot to initialise. Its counterpart is `setup`, on each cold workspace.
     async fn for_copy(&self, checkout: &Checkout, new: &mut NewRun) -> Result<()> {
         new.base = Some(checkout.commit(&self.base).await?);
@@ -57,8 +66,15 @@ async fn take_snapshot(
     if let Some(worktree) = worktree {
         worktree.for_copy(checkout, new).await?;
     }
-    let taken = checkout.snapshot(new.base.as_ref(), &new.plan.kept_paths(), known, blobs).await?;
+    let mut taken =
+        checkout.snapshot(new.base.as_ref(), &new.plan.kept_paths(), known, blobs).await?;
     taken.warnings.iter().for_each(crate::console::warning);
+    if let Some(copy) = worktree.filter(|worktree| worktree.is_copy)
+        && let Some(base) = new.base.take()
+        && !copy.patch.is_empty()
+    {
+        checkout.patch(&mut taken.files, &base, &copy.patch, blobs).await?;
+    }
     new.files = Some(taken.files);
     Ok(())
 }
@@ -115,7 +131,13 @@ pub(crate) trait Backend: Send + Sync {
 
     async fn output(&self, run: &str, attempt: AttemptId, from: Cursor) -> Result<Page>;
 
-    async fn results(&self, run: &str, checkout: Option<&Checkout>) -> Result<Results>;
+    /// From its start to the files `at`, which it had at some time, or else to its latest.
+    async fn results(
+        &self,
+        run: &str,
+        at: Option<Files>,
+        checkout: Option<&Checkout>,
+    ) -> Result<Results>;
 }
 
 impl dyn Backend {

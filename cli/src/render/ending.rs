@@ -20,12 +20,19 @@ pub(crate) fn json(view: &RunView, origin: &str) {
         "why": view.why,
         "result": view.result,
         "failed_steps": view.failed_steps,
+        "delivered": view.delivered,
+        "stories": view.stories,
         "usage": (view.usage.total.tokens > 0).then_some(view.usage.total),
     }));
 }
 
 pub(crate) fn text(view: &RunView) {
-    if let Some(result) = &view.result {
+    let is_drive = view.attempts == 0 && !view.stories.is_empty();
+    if is_drive {
+        console::line("");
+        super::stories::driven(&view.stories);
+        console::line("");
+    } else if let Some(result) = &view.result {
         console::line(format!("\n{result}\n"));
     }
     let took = duration(view.updated_at_ms.since(view.created_at_ms));
@@ -35,7 +42,8 @@ pub(crate) fn text(view: &RunView) {
     let headline = Text::styled(disposition_style(view.disposition), state(view))
         .plain(format!(" {}", view.run_id));
     console::line(headline.and(DIM, format!(" ({})", figures.collect::<Vec<_>>().join(", "))));
-    if let Some(why) = &view.why {
+    view.delivered.iter().for_each(|delivered| console::line(format!("delivered: {delivered}")));
+    if let Some(why) = view.why.as_ref().filter(|_| !is_drive) {
         console::line(format!("why: {why}"));
     }
     view.waiting_for
@@ -55,7 +63,7 @@ pub(crate) fn text(view: &RunView) {
 
 fn next_steps(view: &RunView) -> impl Iterator<Item = (&'static str, &'static str)> {
     let succeeded = view.disposition == Some(Disposition::Succeeded);
-    let elsewhere = view.has_changes && view.place != Place::Checkout;
+    let elsewhere = view.has_changes && view.delivered.is_none() && view.place != Place::Checkout;
     let steps = [
         (view.disposition.is_none(), "resume", "carry on"),
         (

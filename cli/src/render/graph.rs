@@ -30,6 +30,7 @@ fn summary(plan: &Plan, node: &Node) -> String {
                 command.steps.iter().map(|step| step.argv.join(" ").replace('\n', " ")).collect();
             format!("$ {}", steps.join(if command.mode == Mode::Parallel { " & " } else { " && " }))
         }
+        NodeKind::Commit | NodeKind::Publish => node.kind.key().to_owned(),
         NodeKind::Clone(remote) => format!("clones {}", remote.url()),
         NodeKind::Human(Human { answer: Some(answer), .. }) => format!("is answered {answer}"),
         NodeKind::Human(_) => "asks a person".to_owned(),
@@ -92,7 +93,9 @@ pub(crate) fn mermaid(plan: &Plan) -> String {
     for (n, (id, node)) in nodes.iter().enumerate() {
         let (open, close) = match node.kind {
             NodeKind::Agent(_) => ("[", "]"),
-            NodeKind::Command(_) | NodeKind::Clone(_) => ("[[", "]]"),
+            NodeKind::Command(_) | NodeKind::Clone(_) | NodeKind::Commit | NodeKind::Publish => {
+                ("[[", "]]")
+            }
             NodeKind::Human(_) => ("{{", "}}"),
             NodeKind::Spawn(_) => ("[/", "/]"),
             NodeKind::Terminal(_) => ("([", "])"),

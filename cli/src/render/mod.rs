@@ -7,6 +7,7 @@ pub(crate) mod graph;
 pub(crate) mod live;
 pub(crate) mod progress;
 pub(crate) mod status;
+pub(crate) mod stories;
 
 use std::time::Duration;
 

@@ -34,6 +34,12 @@ pub(crate) fn run(view: &RunView, with_usage: bool) {
         ("parent", view.parent.clone()),
         ("branch", view.branch.clone()),
         ("why", view.why.clone()),
+        ("delivered", view.delivered.as_ref().map(ToString::to_string)),
+        (
+            "rounds",
+            Some(view.rounds.iter().map(ToString::to_string).collect::<Vec<_>>().join(" → "))
+                .filter(|trend| !trend.is_empty()),
+        ),
         ("waiting for", view.waiting_for.clone()),
         ("question", view.question.as_deref().map(|question| format!("\n{}", indented(question)))),
         (

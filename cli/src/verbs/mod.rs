@@ -1,8 +1,12 @@
 //! The verbs.
 
+mod baseline;
 mod batch;
+mod capsule;
 mod control;
+mod delivery;
 mod doctor;
+mod drive;
 
 mod graphs;
 mod history;
@@ -14,6 +18,7 @@ mod plan;
 mod pool;
 mod prune;
 mod results;
+mod revise;
 mod run;
 mod runners;
 mod skill;
@@ -70,7 +75,7 @@ pub(crate) async fn dispatch(
 ) -> Result<Exit> {
     let is_server = matches!(verb, Verb::Up(_) | Verb::Coordinator(_) | Verb::Runner(_));
     let server = match server.filter(|server| !server.trim().is_empty()) {
-        _ if local || matches!(verb, Verb::Drive(_)) => None,
+        _ if local || matches!(verb, Verb::DriveDetached(_)) => None,
         None if !is_server => Logins::read()?.default,
         named => named,
     };
@@ -84,7 +89,7 @@ pub(crate) async fn dispatch(
             verb,
             Verb::Stats
                 | Verb::Completions { .. }
-                | Verb::Drive(_)
+                | Verb::DriveDetached(_)
                 | Verb::Status { line: true, .. }
         )
     {
@@ -94,9 +99,13 @@ pub(crate) async fn dispatch(
         Verb::Run(args) => return run::run(context, args).await,
         Verb::Resume { run, watching } => return run::resume(context, &run.name, watching).await,
         Verb::Wait(run) => return run::wait(context, &run.name).await,
-        Verb::Drive(run) => run::drive_detached(context, &run.name).await?,
+        Verb::DriveDetached(run) => run::drive_detached(context, &run.name).await?,
 
         Verb::Batch(args) => return batch::batch(context, args).await,
+        Verb::Drive(args) => return drive::drive(context, args).await,
+        Verb::Backlog => drive::backlog(context).await?,
+        Verb::Revise(args) => return revise::revise(context, args).await,
+        Verb::Capsule(args) => return capsule::capsule(context, args).await,
         Verb::Queue { after } => pool::queue(context, after).await?,
         Verb::Pool { verb } => pool::pool(context, verb).await?,
         Verb::Usage(args) => usage::usage(context, args).await?,
@@ -105,7 +114,7 @@ pub(crate) async fn dispatch(
         Verb::Token(verb) => people::token(context, verb).await?,
         Verb::Secret(verb) => people::secret(context, verb).await?,
         Verb::Runs { after, everyone } => {
-            inspect::runs(context, PageQuery { after, everyone }).await?
+            inspect::runs(context, PageQuery { after, everyone, stories: false }).await?
         }
         Verb::Status { run: Some(run), line: false, usage } => {
             inspect::status(context, &run, usage).await?

@@ -1,8 +1,8 @@
-//! From what the user has named to a run that is ready for its files. `run` and `batch` share it.
+//! From what the user has named to a run that is ready for its files. Every verb that starts one shares it.
 
 use std::path::Path;
 
-use hexfleet_kernel::{Cap, Plan, Remote, WorkerKind};
+use hexfleet_kernel::{Cap, Plan, Remote, Source, WorkerKind};
 use hexfleet_protocol::api::NewRun;
 
 use crate::args::StartArgs;
@@ -12,15 +12,28 @@ use crate::{console, harness};
 
 /// It has no prompt yet.
 pub(super) fn resolve(project: &Project, graph: &str, args: &StartArgs) -> Result<NewRun> {
-    let (source, config) = (project.graph(graph)?, project.config()?);
+    resolve_source(project, project.graph(graph)?, args)
+}
+
+pub(super) fn resolve_source(
+    project: &Project,
+    source: Source,
+    args: &StartArgs,
+) -> Result<NewRun> {
+    let config = project.config()?;
     let mut plan = project.resolve(&source, &config)?;
     plan.override_bounds(&args.budget)
         .map_err(|why| Error::Refused(format!("in --budget, {why}")))?;
     for (node, outcome) in &args.answer {
         plan.answer(node, outcome).map_err(|why| Error::Refused(format!("in --answer, {why}")))?;
     }
-    let mut new = NewRun::new(source.name, plan);
-    if let Some(named) = &config.harness {
+    with_harness(project, NewRun::new(source.name, plan))
+}
+
+/// Freezes the project's harness, as it is now, into `new`.
+pub(super) fn with_harness(project: &Project, mut new: NewRun) -> Result<NewRun> {
+    new.plan.harness = None;
+    if let Some(named) = &project.config()?.harness {
         let (frozen, archive) = harness::freeze(&project.harness_folder(named)?, &project.root)?;
         (new.plan.harness, new.attachments) = (Some(frozen), vec![archive.into()]);
     }

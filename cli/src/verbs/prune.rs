@@ -46,10 +46,10 @@ pub(super) async fn by_age(
     everyone: bool,
 ) -> Result<()> {
     let backend = context.backend()?;
-    let mut page = backend.runs(&PageQuery { after: None, everyone }).await?;
+    let mut page = backend.runs(&PageQuery { after: None, everyone, stories: false }).await?;
     let mut rows = std::mem::take(&mut page.runs);
     while page.next.is_some() {
-        page = backend.runs(&PageQuery { after: page.next, everyone }).await?;
+        page = backend.runs(&PageQuery { after: page.next, everyone, stories: false }).await?;
         rows.append(&mut page.runs);
     }
 

@@ -24,7 +24,7 @@ async fn settled(backend: &(dyn Backend + 'static), run: &str) -> Result<RunView
     Ok(view)
 }
 
-async fn checkout(context: &Context) -> Result<Checkout> {
+pub(super) async fn checkout(context: &Context) -> Result<Checkout> {
     let found = Checkout::discover(&context.project.root).await?;
     found.ok_or_else(|| {
         Error::Refused("this folder is in no git repository; go to the run's checkout".to_owned())
@@ -35,7 +35,7 @@ pub(super) async fn diff(context: &Context, run: &str, stat: bool) -> Result<()>
     let backend = context.backend()?;
     let id = settled(&*backend, run).await?.run_id;
     let results = backend
-        .results(&id, checkout(context).await.ok().as_ref())
+        .results(&id, None, checkout(context).await.ok().as_ref())
         .await
         .map_err(|e| e.doing("diff", &id))?;
 
@@ -78,7 +78,7 @@ pub(super) async fn apply(context: &Context, run: &str) -> Result<()> {
             );
         }
         let checkout = checkout(context).await?;
-        Ok(backend.results(id, Some(&checkout)).await?.apply(&checkout, view.uuid).await?)
+        Ok(backend.results(id, None, Some(&checkout)).await?.apply(&checkout, view.uuid).await?)
     };
     let changes = match applied.await {
         Err(Error::Files(hexfleet_snapshot::Error::Conflicts(conflicts))) if context.json => {
@@ -149,7 +149,7 @@ pub(super) async fn fetch(context: &Context, run: &str, branch: Option<String>) 
         }
         let checkout = checkout(context).await?;
         Ok(backend
-            .results(id, Some(&checkout))
+            .results(id, None, Some(&checkout))
             .await?
             .fetch(&checkout, &branch, id, view.updated_at_ms)
             .await?)

@@ -9,7 +9,7 @@ use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::watch::watch;
-use super::{Context, graphs, history, plan, skill, transfer};
+use super::{Context, delivery, graphs, history, plan, skill, transfer};
 use crate::args::{LocalArgs, RunArgs, StartArgs, Watching};
 use crate::backend::{Backend, Driver, Fleet, Launch, Local, Started, WorktreeRequest};
 use crate::console::{self, BOLD, Text};
@@ -33,10 +33,14 @@ pub(super) async fn run(context: &Context, args: RunArgs) -> Result<Exit> {
         Some(path) => Some(UserFile::open(path, MAX_PROMPT_BYTES)?.text()?),
         None => args.prompt,
     };
+    let cloned = repo.as_deref().map(|url| plan::remote(url, reference.as_deref())).transpose()?;
+    let delivery =
+        delivery::asked_for(context, &args.start, cloned.as_ref(), args.worktree.is_none()).await?;
     let prepare = |project: &Project| {
         let mut new = plan::resolve(project, graph, &args.start)?;
         (new.name, new.plan.prompt, new.filing.priority) =
             (args.name.clone(), prompt.clone(), *priority);
+        delivery.clone().map(|delivery| new.plan.deliver(delivery)).transpose()?;
         new.plan.check()?;
         if prompt.as_ref().is_some_and(|prompt| prompt.trim().is_empty()) {
             console::warning("the prompt is empty");
@@ -47,8 +51,9 @@ pub(super) async fn run(context: &Context, args: RunArgs) -> Result<Exit> {
     let worktree = args.worktree.map(|base| WorktreeRequest {
         base: if base.is_empty() { "HEAD".to_owned() } else { base },
         init: args.worktree_init.filter(|command| !command.trim().is_empty()),
+        ..WorktreeRequest::default()
     });
-    let from = match (repo, reference) {
+    let from = match (cloned, reference) {
         (None, None) => Start::Checkout(Box::new(Launch {
             new: prepare(&context.project)?,
             local: args.local,
@@ -64,7 +69,7 @@ pub(super) async fn run(context: &Context, args: RunArgs) -> Result<Exit> {
                 "--repo uses no checkout and no executor of this machine, so leave out --worktree and --executor",
             );
         }
-        (Some(url), _) => Start::Clone(plan::remote(url, reference.as_deref())?),
+        (Some(remote), _) => Start::Clone(remote),
     };
     skill::refresh();
     let (backend, mut signals) = (context.backend()?, Signals::catch()?);
@@ -143,6 +148,29 @@ fn current_roles(context: &Context, view: &RunView) -> Result<Roles> {
     view.roles.iter().map(look_up).collect()
 }
 
+/// Starts a run from the checkout, and sees it through as `run` does.
+pub(super) async fn launch(context: &Context, launch: Launch, watching: Watching) -> Result<Exit> {
+    let (backend, origin) = (context.backend()?, launch.new.origin.clone());
+    let started = backend.create(launch).await?;
+    attend(context, &*backend, started, &origin, watching, Signals::catch()?).await
+}
+
+/// Drives a run if it is local, and shows it until it ends or pauses.
+pub(super) async fn to_end(
+    backend: &(dyn Backend + 'static),
+    Started { view, driver }: Started,
+    preview: bool,
+) -> Result<RunView> {
+    let run = view.run_id.clone();
+    let drive = async {
+        match driver {
+            Some(driver) => driver.drive().await.map_err(|error| error.doing("go on with", &run)),
+            None => Ok(()),
+        }
+    };
+    Ok(tokio::try_join!(drive, watch(backend, view, preview))?.1)
+}
+
 async fn attend(
     context: &Context,
     backend: &(dyn Backend + 'static),
@@ -167,15 +195,9 @@ async fn attend(
     };
     console::progress(Text::from(format!("working {place}: run ")).and(BOLD, &view.run_id));
     let run = view.run_id.clone();
-    let drive = async {
-        match driver {
-            Some(driver) => driver.drive().await.map_err(|error| error.doing("go on with", &run)),
-            None => Ok(()),
-        }
-    };
     tokio::select! {
-        ended = async { tokio::try_join!(drive, watch(backend, view, !watching.no_preview)) } => {
-            let ((), view) = ended?;
+        ended = to_end(backend, Started { view, driver }, !watching.no_preview) => {
+            let view = ended?;
             if view.disposition.is_some() {
                 history::note_run(context, &view);
             }

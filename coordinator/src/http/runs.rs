@@ -83,7 +83,7 @@ pub(super) async fn list(
 ) -> Answer<Dated<RunPage>> {
     let (freshness, owner) =
         (Freshness::check(&shared).await, user.scope().filter(|_| !query.everyone));
-    Ok(freshness.of(shared.runs.page(query.after.as_deref(), owner).map_err(RunError::from)?))
+    Ok(freshness.of(shared.runs.page(&query, owner).map_err(RunError::from)?))
 }
 
 pub(super) async fn status(

@@ -5,13 +5,14 @@ mod import;
 pub(crate) mod index;
 pub(crate) mod ledger;
 mod removal;
+mod stories;
 
 use std::sync::Arc;
 
 use hexfleet_kernel::{
-    Alias, Duty, Event, Filing, Input, Person, Place, Rejection, Report, RunId, RunSpec,
+    Alias, Duty, Event, Filing, Input, Person, Place, Rejection, Report, RunId, RunSpec, Timestamp,
 };
-use hexfleet_protocol::api::{BadName, NewRun};
+use hexfleet_protocol::api::{BadName, NewRun, PageQuery};
 use hexfleet_protocol::blobs::{BlobError, Parcel};
 use hexfleet_protocol::journal::{Actor, Cause, DecodeError, Entry};
 use hexfleet_protocol::now;
@@ -181,10 +182,13 @@ impl Runs {
 
     pub(crate) fn page(
         &self,
-        after: Option<&str>,
+        query: &PageQuery,
         owner: Option<&Person>,
     ) -> Result<RunPage, LookupError> {
-        RunPage::new(self.index.lock().rows(owner), after)
+        RunPage::new(
+            self.index.lock().rows(owner).filter(|row| !query.stories || !row.stories.is_empty()),
+            query.after.as_deref(),
+        )
     }
 
     pub(crate) fn count(&self, state: RunState) -> usize {
@@ -247,13 +251,14 @@ impl Runs {
 
     /// A crash part-way leaves at most an alias that names nothing.
     pub(crate) async fn create(&self, new: NewRun, cause: Cause) -> Result<Arc<Record>, RunError> {
-        let spec = Self::check(new)?;
+        let spec = Self::check(new.clone())?;
         // A batch holds its runs' files itself.
         if spec.filing.batch.is_none() {
             self.store
                 .hold_all(spec.plan.blobs(spec.files.as_ref()).collect(), Use::Run(spec.id))
                 .await?;
         }
+        self.claim_stories(&new, &cause).await?;
         self.begin(spec, cause).await
     }
 
@@ -308,29 +313,44 @@ impl Runs {
     ) -> Result<Alias, StoreError> {
         for alias in wanted.candidates() {
             let known = self.index.lock().id_of(alias.as_str());
-            let (mut is_free, mut seq, mut after) =
-                (known.is_none_or(|holder| holder == run), 1, 0);
-            while is_free {
-                let entry =
-                    Entry::new(seq, now(), cause.clone(), Parcel::Inline([Mark::Claimed { run }]));
-                let Appended::Lost(position, other) =
-                    self.store.append(&Subject::Alias(alias.clone()), after, &entry).await?
-                else {
-                    return Ok(alias);
-                };
-                match decode::<[Mark; 1]>(&other).map(|other| other.events) {
-                    Ok(Parcel::Inline([Mark::Claimed { run: holder }])) if holder == run => {
-                        return Ok(alias);
-                    }
-                    Ok(Parcel::Inline([Mark::Claimed { run: holder }])) => {
-                        is_free = may_take_over(holder)
-                    }
-                    _ => is_free = false,
-                }
-                (seq, after) = (seq + 1, position);
+            if known.is_none_or(|holder| holder == run)
+                && self.claim_exactly(&alias, run, cause, |holder, _| may_take_over(holder)).await?
+            {
+                return Ok(alias);
             }
         }
         Err(unavailable("every name is taken"))
+    }
+
+    /// `may_take_over` also gets the time of the holder's claim.
+    async fn claim_exactly(
+        &self,
+        name: &Alias,
+        run: RunId,
+        cause: &Cause,
+        may_take_over: impl Fn(RunId, Timestamp) -> bool,
+    ) -> Result<bool, StoreError> {
+        let (mut seq, mut after) = (1, 0);
+        loop {
+            let entry =
+                Entry::new(seq, now(), cause.clone(), Parcel::Inline([Mark::Claimed { run }]));
+            let Appended::Lost(position, other) =
+                self.store.append(&Subject::Alias(name.clone()), after, &entry).await?
+            else {
+                return Ok(true);
+            };
+            match decode::<[Mark; 1]>(&other).map(|other| (other.events, other.at)) {
+                Ok((Parcel::Inline([Mark::Claimed { run: holder }]), _)) if holder == run => {
+                    return Ok(true);
+                }
+                Ok((Parcel::Inline([Mark::Claimed { run: holder }]), at))
+                    if may_take_over(holder, at) =>
+                {
+                    (seq, after) = (seq + 1, position)
+                }
+                _ => return Ok(false),
+            }
+        }
     }
 
     /// Journals what `input` leads to, and returns the run as it then is, or later.

@@ -1,7 +1,7 @@
 //! What a waiting visit asks of a runner.
 
 use hexfleet_kernel::{
-    NodeId, NodeKind, Person, Plan, Remote, Run, RunnerName, Sandbox, Timestamp,
+    ForgeTask, NodeId, NodeKind, Person, Plan, Remote, Run, RunnerName, Sandbox, Timestamp,
 };
 use hexfleet_protocol::dispatch::Offer;
 
@@ -39,21 +39,25 @@ impl Demand {
     pub(crate) fn now(run: &Run) -> Self {
         let of_node = Self::at(run.plan(), run.current(), run.spec().filing.owner());
         // An older runner would start a child's trace anew.
-        let protocol = if run.spec().lineage.is_some() || run.is_merging() {
+        let (forge, is_task) = (run.forge_task(), run.is_at_task() && of_node.remote.is_none());
+        let protocol = if run.spec().lineage.is_some() || is_task {
             FAMILY_PROTOCOL
         } else {
             of_node.protocol
         };
-        match run.is_merging() {
-            true => Self {
-                protocol,
-                is_task: true,
-                is_agent: false,
-                sandbox: Sandbox::default(),
-                logins: &[],
-                ..of_node
-            },
-            false => Self { protocol, ..of_node },
+        if !is_task {
+            return Self { protocol, ..of_node };
+        }
+        let (remote, logins) = forge
+            .map_or((None, &[][..]), |task| (Some(task.remote().clone()), &ForgeTask::LOGINS[..]));
+        Self {
+            protocol,
+            is_task,
+            is_agent: false,
+            sandbox: Sandbox::default(),
+            remote,
+            logins,
+            ..of_node
         }
     }
 

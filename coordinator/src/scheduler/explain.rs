@@ -47,15 +47,19 @@ impl Scheduler {
 
     /// Why `plan` should not even start: runners are connected, and each refuses some node of it.
     pub(crate) fn refusal(&self, plan: &Plan, owner: &Person) -> Option<String> {
-        plan.graph.nodes.iter().filter(|(_, node)| node.is_attempted()).find_map(|(id, _)| {
-            let demand = Demand::at(plan, id, owner.clone());
-            let refusal = |Poll { offer, .. }: &Poll| {
-                Some(format!("{} {}", offer.name, demand.refusal(offer, &self.settings)?))
-            };
-            let refusals: Vec<_> = self.heard().map(refusal).collect::<Option<_>>()?;
-            (!refusals.is_empty())
-                .then(|| format!("no runner would take `{id}`: {}", text::some_of(refusals)))
-        })
+        plan.graph
+            .nodes
+            .iter()
+            .filter(|(_, node)| node.is_sandboxed() || plan.is_cloning() && node.is_attempted())
+            .find_map(|(id, _)| {
+                let demand = Demand::at(plan, id, owner.clone());
+                let refusal = |Poll { offer, .. }: &Poll| {
+                    Some(format!("{} {}", offer.name, demand.refusal(offer, &self.settings)?))
+                };
+                let refusals: Vec<_> = self.heard().map(refusal).collect::<Option<_>>()?;
+                (!refusals.is_empty())
+                    .then(|| format!("no runner would take `{id}`: {}", text::some_of(refusals)))
+            })
     }
 
     /// In the order of service, if every run got a slot and none gave one back.

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::num::NonZeroU32;
 
-use hexfleet_kernel::{Alias, BatchId, Person, Run, RunId, Seat, Timestamp};
+use hexfleet_kernel::{Alias, BatchId, Person, Remote, Run, RunId, Seat, Timestamp};
 
 use super::demand::Demand;
 use super::{Need, Scheduler, Tracked};
@@ -41,6 +41,8 @@ pub(super) struct Claim {
     created_at: Timestamp,
     /// It has had an attempt, and waits for no person.
     is_under_way: bool,
+    /// The repository and branch that it is about to merge into.
+    merge: Option<(String, String)>,
 }
 
 impl Claim {
@@ -56,6 +58,10 @@ impl Claim {
             seat: filing.batch,
             created_at: run.created_at(),
             is_under_way: run.attempts() > 0 && is_active,
+            merge: run
+                .merges_into()
+                .filter(|_| is_active)
+                .map(|remote| (Remote::name_of(remote.url()), remote.reference().to_owned())),
         }
     }
 }
@@ -70,6 +76,7 @@ pub(super) struct Waiting<'a> {
 pub(super) enum Hold<'a> {
     Pool { by: &'a str },
     Day { person: &'a Person, spent: &'a str },
+    Merge(&'a Alias),
     UnknownBatch,
     BatchClosed(&'a Alias, &'a str),
     BatchSpent(&'a Alias, &'a str),
@@ -83,6 +90,7 @@ impl fmt::Display for Hold<'_> {
             Self::Day { person, spent } => {
                 write!(f, "midnight UTC, or a higher daily budget for {person}: {spent}")
             }
+            Self::Merge(other) => write!(f, "its turn to merge, after {other}"),
             Self::UnknownBatch => write!(f, "a coordinator that can read its batch"),
             Self::BatchClosed(batch, why) => write!(f, "`batch resume {batch}`, since {why}"),
             Self::BatchSpent(batch, spent) => {
@@ -101,14 +109,27 @@ pub(super) struct Tally<'a> {
     /// Each batch's attempts in flight, and its runs under way.
     batches: BTreeMap<BatchId, (u32, u32)>,
     turns: u64,
+    /// Whose turn it is at each target.
+    merging: BTreeMap<&'a (String, String), &'a Claim>,
 }
 
 impl<'a> Tally<'a> {
     pub(super) fn new(scheduler: &'a Scheduler) -> Self {
         let shares = scheduler.served.iter().map(|(person, &turn)| (person, (0, turn))).collect();
-        let mut tally =
-            Self { scheduler, shares, batches: BTreeMap::new(), turns: scheduler.turns };
+        let mut tally = Self {
+            scheduler,
+            shares,
+            batches: BTreeMap::new(),
+            turns: scheduler.turns,
+            merging: BTreeMap::new(),
+        };
         for (tracked, claim) in scheduler.claims() {
+            if let Some(target) = &claim.merge {
+                let order =
+                    |claim: &'a Claim| (!claim.is_under_way, claim.created_at, &claim.alias);
+                let first = tally.merging.entry(target).or_insert(claim);
+                *first = std::cmp::min_by_key(*first, claim, |claim| order(claim));
+            }
             let occupies = tracked.occupies();
             if occupies {
                 tally.shares.entry(&claim.owner).or_default().0 += 1;
@@ -128,6 +149,14 @@ impl<'a> Tally<'a> {
         }
         if let Some(spent) = gates.people.get(&claim.owner).filter(|_| demand.is_agent) {
             return Some(Hold::Day { person: &claim.owner, spent });
+        }
+        if let Some(first) = claim
+            .merge
+            .as_ref()
+            .and_then(|target| self.merging.get(target))
+            .filter(|first| first.alias != claim.alias)
+        {
+            return Some(Hold::Merge(&first.alias));
         }
         let batch = claim.seat?.id;
         let (in_flight, under_way) = self.batches.get(&batch).copied().unwrap_or_default();

@@ -14,8 +14,8 @@ pub(crate) use self::unit::Order;
 pub use self::unit::{Each, Join, Spawn, Unit};
 use crate::ids::millis;
 use crate::{
-    Alias, BlobId, Change, Closeout, Deduction, Disposition, Files, Finding, Glob, NodeId, RunId,
-    Totals, UnitId,
+    Alias, BlobId, Change, Closeout, Deduction, Delivered, Disposition, Files, Finding, Glob,
+    NodeId, RunId, Totals, UnitId,
 };
 
 /// How many generations a run may have below it.
@@ -44,6 +44,9 @@ pub struct Lineage {
     pub owns: Option<Vec<Glob>>,
     /// The work of its needs, which it merges before anything else.
     pub inherits: Vec<Part>,
+    /// Some ancestor delivers, or speaks to a forge.
+    #[serde(default)]
+    pub uses_forge: bool,
 }
 
 /// One child's work, ready to be merged.
@@ -91,6 +94,11 @@ pub struct Report {
     pub elapsed: Duration,
     pub deductions: Vec<Deduction>,
     pub descendants: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delivered: Option<Delivered>,
+    /// The last that sent its work back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub feedback: Option<String>,
     pub children: Vec<Member>,
 }
 
@@ -110,6 +118,8 @@ impl Report {
             elapsed: Duration::ZERO,
             deductions: Vec::new(),
             descendants: 0,
+            delivered: None,
+            feedback: None,
             children: Vec::new(),
         }
     }

@@ -16,7 +16,8 @@ const DEFAULT_ATTEMPT_BOUND: Duration = Duration::from_secs(30 * 60);
 impl Graph {
     /// The result is not validated yet.
     pub(crate) fn lower(source: &Source, config: &Config) -> Result<Self, SourceError> {
-        let GraphFile { version, name, entry, defaults, nodes, accept, .. } = parse(source)?;
+        let GraphFile { version, name, entry, defaults, nodes, accept, mut protect, .. } =
+            parse(source)?;
         if let Some(version) = version.filter(|&version| version != 1) {
             let problem = Problem::at(&["version"], format!("version {version} is unknown"));
             return Err(source.error(&[problem.help("write `version: 1`")]));
@@ -35,7 +36,8 @@ impl Graph {
                 tokens: defaults.budget.tokens.map(Into::into),
             },
         };
-        let mut graph = Self { name, entry, nodes, budget, accept };
+        protect.extend(config.protect.iter().cloned());
+        let mut graph = Self { name, entry, nodes, budget, accept, protect };
         let wrong = |why| source.error(&[Problem::at(&[], format!("in config's `graphs`, {why}"))]);
         config.adjust(&mut graph).map_err(wrong)?;
         Ok(graph)
@@ -131,6 +133,7 @@ impl Lowering<'_> {
             on: node.on,
             visits,
             failures: node.budget.failures.map(u32::from),
+            rounds: node.budget.rounds.map(u32::from),
             evidence: node.evidence,
             sandbox: node.sandbox,
             save: node.save,
@@ -149,6 +152,11 @@ impl Lowering<'_> {
             outcomes: agent.may_propose,
             context: agent.context.or(self.defaults.context).unwrap_or(self.config.default_context),
             read_only: agent.read_only,
+            diff: agent.diff,
+            stop_check: agent
+                .stop_check
+                .map(|name| self.check(id, name, &["agent", "stop_check"]).map(|(_, argv)| argv))
+                .transpose()?,
             output: lower_output(id, "agent", agent.output)?,
         })
     }
@@ -156,6 +164,11 @@ impl Lowering<'_> {
     fn command(&self, id: &NodeId, command: &CommandFile) -> Result<Command, Problem> {
         let named = match (&command.run, &command.check) {
             (Some(run), None) => self.argvs(id, run)?,
+            (None, Some(check))
+                if command.mutants.is_some() && check.word(self.source).as_deref() == Some("*") =>
+            {
+                self.config.checks.clone().into_iter().collect()
+            }
             (None, Some(check)) => self.checks(id, check)?,
             _ => {
                 let message = format!("node `{id}` needs exactly one of `run` and `check`");
@@ -169,6 +182,7 @@ impl Lowering<'_> {
         Ok(Command {
             steps: steps.collect(),
             mode: command.mode,
+            mutants: command.mutants.clone(),
             output: lower_output(id, "command", command.output.clone())?,
         })
     }
@@ -194,7 +208,18 @@ impl Lowering<'_> {
             at(format!("`check` of node `{id}` must be a name, or a list of them"))
         })?;
 
-        let look_up = |name: String| match self.config.checks.get(&name) {
+        names.into_iter().map(|name| self.check(id, name, &["command", "check"])).collect()
+    }
+
+    /// `keys` lead from the node to where it is named.
+    fn check(
+        &self,
+        id: &NodeId,
+        name: String,
+        keys: &[&str],
+    ) -> Result<(String, Vec<String>), Problem> {
+        let at = |message| Problem::at(&[&["nodes", id.as_str()], keys].concat(), message);
+        match self.config.checks.get(&name) {
             Some(argv) => Ok((name, argv.clone())),
             None => {
                 let declared = self.config.checks.keys().map(String::as_str);
@@ -205,7 +230,6 @@ impl Lowering<'_> {
                         other.map(|other| format!("; or {other}")).unwrap_or_default()
                     )))
             }
-        };
-        names.into_iter().map(look_up).collect()
+        }
     }
 }

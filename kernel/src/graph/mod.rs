@@ -14,9 +14,10 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::delivery::DELIVER;
 use crate::ids::millis;
 use crate::source::or_empty;
-use crate::{Cap, Each, NodeId, Output, Remote, Sandbox, Signal, Spawn, Template};
+use crate::{Cap, Each, Glob, NodeId, Output, Remote, Sandbox, Signal, Spawn, Template};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Graph {
@@ -25,6 +26,9 @@ pub struct Graph {
     pub nodes: BTreeMap<NodeId, Node>,
     pub budget: Budget,
     pub accept: Acceptance,
+    /// The files that no attempt may change.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub protect: Vec<Glob>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -69,6 +73,9 @@ pub struct Node {
     /// How many in a row lead to its edge `exhausted`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failures: Option<u32>,
+    /// How many reviews it gives, unless its blocking findings grow fewer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rounds: Option<u32>,
     pub evidence: Option<Evidence>,
     pub sandbox: Sandbox,
     /// Where in `.hex/` its result is written.
@@ -86,6 +93,9 @@ pub enum NodeKind {
     Terminal(Ending),
     /// No graph file can hold this. It is the one step of [`crate::Plan::cloning`].
     Clone(Remote),
+    /// Nor these, which are the first and last steps of a delivery.
+    Commit,
+    Publish,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -96,6 +106,12 @@ pub struct Agent {
     pub outcomes: Vec<Signal>,
     pub context: Context,
     pub read_only: bool,
+    /// Its prompt ends with the run's diff so far.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub diff: bool,
+    /// The argv of a check that claude runs before it may end its turn.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stop_check: Option<Vec<String>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output: Option<Output>,
 }
@@ -124,6 +140,9 @@ pub struct Human {
 pub struct Command {
     pub steps: Vec<Step>,
     pub mode: Mode,
+    /// A folder of patches. Each step is then run against the files, and against each of those.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mutants: Option<String>,
     /// Read from the stdout of its last step.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output: Option<Output>,
@@ -183,7 +202,7 @@ impl Graph {
         let (mut ids, mut visited) =
             (Vec::from_iter(self.nodes.get_key_value(&self.entry).map(|(id, _)| id)), 0);
         while let Some(node) = ids.get(visited).map(|&id| &self.nodes[id]) {
-            for next in node.on.values().chain(self.unmet_from(node)) {
+            for next in self.ways_on(node) {
                 if self.nodes.contains_key(next) && !ids.contains(&next) {
                     ids.push(next);
                 }
@@ -191,6 +210,15 @@ impl Graph {
             visited += 1;
         }
         ids
+    }
+
+    /// Every node that can follow `node`.
+    pub(crate) fn ways_on<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = &'a NodeId> {
+        let deliver = self
+            .nodes
+            .get_key_value(DELIVER)
+            .filter(|_| node.kind == NodeKind::Terminal(Ending::Succeeded));
+        node.on.values().chain(self.unmet_from(node)).chain(deliver.map(|(id, _)| id))
     }
 
     /// Where `node` leads if evidence is missing.
@@ -221,12 +249,32 @@ impl Graph {
 }
 
 impl Node {
+    /// With one visit, and no edge.
+    pub fn of(kind: NodeKind) -> Self {
+        let (on, sandbox) = Default::default();
+        Self {
+            kind,
+            on,
+            visits: 1,
+            failures: None,
+            rounds: None,
+            evidence: None,
+            sandbox,
+            save: None,
+        }
+    }
+
+    /// Whether its attempts run in a sandbox.
+    pub fn is_sandboxed(&self) -> bool {
+        matches!(self.kind, NodeKind::Agent(_) | NodeKind::Command(_))
+    }
+
     pub fn prompt(&self) -> Option<&Template> {
         match &self.kind {
             NodeKind::Agent(Agent { prompt, .. })
             | NodeKind::Human(Human { prompt, .. })
             | NodeKind::Spawn(Spawn { prompt, .. }) => Some(prompt),
-            NodeKind::Command(_) | NodeKind::Terminal(_) | NodeKind::Clone(_) => None,
+            _ => None,
         }
     }
 
@@ -262,7 +310,8 @@ impl Node {
 
     /// Whether its visits are attempts, which a runner executes.
     pub fn is_attempted(&self) -> bool {
-        matches!(self.kind, NodeKind::Agent(_) | NodeKind::Command(_) | NodeKind::Clone(_))
+        self.is_sandboxed()
+            || matches!(self.kind, NodeKind::Clone(_) | NodeKind::Commit | NodeKind::Publish)
     }
 
     pub fn is_terminal(&self) -> bool {
@@ -294,6 +343,8 @@ impl NodeKind {
             Self::Spawn(_) => "spawn",
             Self::Terminal(_) => "terminal",
             Self::Clone(_) => "clone",
+            Self::Commit => "commit",
+            Self::Publish => "publish",
         }
     }
 }

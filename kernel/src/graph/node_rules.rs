@@ -13,6 +13,10 @@ pub(super) fn check(graph: &Graph, id: &NodeId, node: &Node, problems: &mut Vec<
     NodeCheck { graph, id, node, problems }.all();
 }
 
+fn is_for_protection(graph: &Graph, signal: &Signal) -> bool {
+    signal.as_str() == Signal::PROTECTED && !graph.protect.is_empty()
+}
+
 fn is_signal_name(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_lowercase())
         && name.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'_')
@@ -74,6 +78,14 @@ impl NodeCheck<'_> {
                 "that needs a node which can give `failed`, with an edge for `exhausted`",
             );
         }
+        if node.rounds.is_some() && node.output() != Some(&Output::Findings) {
+            self.report(
+                "E-rounds-no-findings",
+                &["budget"],
+                "counts `rounds`",
+                "that needs `output: findings`",
+            );
+        }
         node.save.iter().for_each(|path| self.save(path));
 
         match &node.kind {
@@ -92,7 +104,7 @@ impl NodeCheck<'_> {
                     "remove `on`",
                 );
             }
-            NodeKind::Terminal(_) | NodeKind::Clone(_) => {}
+            NodeKind::Terminal(_) | NodeKind::Clone(_) | NodeKind::Commit | NodeKind::Publish => {}
         }
     }
 
@@ -152,12 +164,16 @@ impl NodeCheck<'_> {
 
     /// `what` is its kind, in words.
     fn gate(&mut self, what: &str) {
-        let node = self.node;
+        let (graph, node) = (self.graph, self.node);
         let is_known = |signal: &str| {
             signals(node).contains(&signal)
                 || (signal == Signal::EXHAUSTED && node.failures.is_some())
         };
-        for signal in node.on.keys().filter(|signal| !is_known(signal.as_str())) {
+        for signal in node
+            .on
+            .keys()
+            .filter(|signal| !is_known(signal.as_str()) && !is_for_protection(graph, signal))
+        {
             let (wrong, help) = (
                 format!("has an edge for `{signal}`"),
                 format!("{what} gives `passed` or `failed`"),
@@ -197,6 +213,7 @@ impl NodeCheck<'_> {
                     self.report("E-mixed-done-and-proposals", &keys, "has a `done` edge", help);
                 }
                 Signal::DONE | Signal::UNKNOWN => {}
+                _ if is_for_protection(self.graph, signal) => {}
                 _ => {
                     let what = format!("has an edge for `{signal}`, which it may not propose");
                     self.report("E-edge-not-proposable", &keys, &what, "add it to `may_propose`");

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::{Acceptance, Context, Ending, Evidence, Mode};
 use crate::schema::{EachFile, OneOrList, OutputFile, Word, one_key_of, worker_means_role};
 use crate::source::{Words, or_empty};
-use crate::{Join, NodeId, Sandbox, Signal, Template, Usd};
+use crate::{Glob, Join, NodeId, Sandbox, Signal, Template, Usd};
 
 const KINDS: &[&str] = &["agent", "command", "human", "spawn", "terminal"];
 const COMMANDS: &[&str] = &["run", "check"];
@@ -35,6 +35,9 @@ pub(crate) struct GraphFile {
     pub(super) nodes: BTreeMap<NodeId, NodeFile>,
     #[serde(default, deserialize_with = "or_empty")]
     pub(super) accept: Acceptance,
+    /// Files that no attempt may change. One that does fails the run, or takes its edge `protected`.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub(super) protect: Vec<Glob>,
 }
 
 #[derive(Deserialize, Default, JsonSchema)]
@@ -92,6 +95,8 @@ pub(super) struct NodeBudget {
     pub(super) visits: Option<u32>,
     /// The failure that makes this many in a row takes the edge `exhausted`.
     pub(super) failures: Option<NonZeroU32>,
+    /// With `output: findings`: how many reviews may block. While they find less each time, `visits` is the bound.
+    pub(super) rounds: Option<NonZeroU32>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -108,6 +113,11 @@ pub(super) struct AgentFile {
     pub(super) context: Option<Context>,
     #[serde(default, deserialize_with = "or_empty")]
     pub(super) read_only: bool,
+    /// End its prompt with the run's diff so far.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub(super) diff: bool,
+    /// The name of a check in config, whose failure claude is told of before it ends its turn.
+    pub(super) stop_check: Option<String>,
     /// `units`, `findings`, `closeout`, or a JSON Schema.
     #[schemars(with = "Option<OutputFile>")]
     pub(super) output: Option<Value>,
@@ -125,6 +135,8 @@ pub(super) struct CommandFile {
     pub(super) check: Option<Words>,
     #[serde(default, deserialize_with = "or_empty")]
     pub(super) mode: Mode,
+    /// A folder of patches to try each step against. `check: "*"` then means every check in config.
+    pub(super) mutants: Option<String>,
     /// `units`, `findings`, `closeout`, or a JSON Schema.
     #[schemars(with = "Option<OutputFile>")]
     pub(super) output: Option<Value>,

@@ -53,7 +53,9 @@ impl Graph {
                 }
                 Some(_) => None,
             },
-            Part::Text(_) | Part::Prompt | Part::OutputOf(..) | Part::RunId => None,
+            Part::Text(_) | Part::Prompt | Part::OutputOf(..) | Part::RunId | Part::Knowledge => {
+                None
+            }
         }));
     }
 
@@ -93,8 +95,7 @@ impl Graph {
             if let Some(node) = self.nodes.get(id)
                 && reached.insert(id)
             {
-                pending.extend(node.on.values());
-                pending.extend(self.unmet_from(node));
+                pending.extend(self.ways_on(node));
             }
         }
         reached
@@ -147,7 +148,8 @@ fn is_success(node: &Node) -> bool {
 /// Every signal that `node` can give.
 pub(super) fn signals(node: &Node) -> Vec<&str> {
     match &node.kind {
-        NodeKind::Clone(_) => vec![Signal::DONE],
+        NodeKind::Clone(_) | NodeKind::Commit => vec![Signal::DONE],
+        NodeKind::Publish => vec![Signal::DONE, Signal::MOVED],
         NodeKind::Agent(agent) => {
             let own = match &agent.outcomes[..] {
                 [] if node.is_review_gate() => vec![Signal::PASSED, Signal::FAILED],

@@ -3,8 +3,8 @@
 use super::decide::Decision;
 use super::{Phase, Rejection, Run};
 use crate::{
-    Breach, Deduction, Ending, Event, NodeKind, Outcome, Signal, StepResult, TestClaim, Trust,
-    WorkerKind, text,
+    Breach, Deduction, DeliveryMode, Ending, Event, NodeKind, Outcome, Signal, StepResult,
+    TestClaim, Trust, WorkerKind, text,
 };
 
 const ADMISSION: &str = "BREACH:";
@@ -183,9 +183,16 @@ impl Run {
         let (trust, levels) = (self.trust.as_ref()?, self.plan.trust?.levels);
         let kind = self.plan.role_of(self.current()).map(|role| role.worker.kind);
         let (needs, what) = match &self.node().kind {
-            _ if !matches!(self.phase, Phase::Ready { .. }) || trust.level >= Trust::RUNS => {
+            _ if !matches!(self.phase, Phase::Ready { .. }) || self.ending.is_some() => {
                 return None;
             }
+            NodeKind::Spawn(_) if self.is_delivering() && self.fork().is_none() => {
+                match self.plan.delivery.as_ref()?.mode {
+                    DeliveryMode::Merge => (levels.merge, "to merge".to_owned()),
+                    DeliveryMode::Branch | DeliveryMode::Pr => (levels.push, "to push".to_owned()),
+                }
+            }
+            _ if trust.level >= Trust::RUNS => return None,
             NodeKind::Terminal(Ending::Failed) => return None,
             _ if trust.level < Trust::EDITS => (levels.edit, "to go on at all".to_owned()),
             NodeKind::Spawn(_) if self.fork().is_none() => (levels.run, "to spawn".to_owned()),
@@ -198,7 +205,7 @@ impl Run {
                 ),
             ),
         };
-        let (score, run) = (trust.score, &self.spec.alias);
+        let (score, run) = (Some(trust.score).filter(|&score| score < needs)?, &self.spec.alias);
         Some(format!(
             "its trust is {score}, and it needs {needs} {what}; `hexfleet trust award {run} {}` gives that",
             needs - score

@@ -156,6 +156,7 @@ impl Run {
 
 impl Decision {
     pub(super) fn emit(&mut self, event: Event) -> Result<(), Rejection> {
+        let event = self.run.with_last_word(event);
         self.run.apply(&event, self.now)?;
         self.events.push(event);
         Ok(())

@@ -105,6 +105,10 @@ impl Ledger {
         self.authors.get(path) == Some(&Author::Command)
     }
 
+    pub(super) fn differs(&self, path: &str) -> bool {
+        self.net.contains_key(path)
+    }
+
     /// Every path that has changed at some time.
     pub(super) fn touched(&self) -> impl Iterator<Item = &String> {
         self.authors.keys()

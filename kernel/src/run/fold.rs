@@ -6,17 +6,19 @@ use std::time::Duration;
 
 use super::conduct::settles_claim;
 use super::evidence::{Author, Ledger};
-use super::{ContextNote, OpenAttempt, Pause, Phase, Run, Visit};
+use super::{ContextNote, OpenAttempt, Pause, Phase, Round, Run, Visit};
 use crate::limit::Patience;
 use crate::trust::MAX_SCORE;
 use crate::{
-    AttemptId, Context, End, Ending, Event, Loss, Move, NodeId, NodeKind, Outcome, Place, Plan,
-    Product, RunSpec, Signal, Spend, StepResult, StopReason, TestClaim, Timestamp, Totals, Trust,
-    Via, text,
+    AttemptId, Context, Disposition, End, Ending, Event, Loss, Move, NodeId, NodeKind, Outcome,
+    Place, Plan, Product, RunSpec, Signal, Spend, StepResult, StopReason, TestClaim, Timestamp,
+    Totals, Trust, Via, text,
 };
 
 /// What a handoff keeps of each answer and steer.
 const DECISION_BYTES: usize = 2048;
+/// And the trail, of each piece of feedback.
+const FEEDBACK_BYTES: usize = 4096;
 
 /// A journal that this kernel did not write.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -72,6 +74,11 @@ impl Run {
             forks: Vec::new(),
             must_inherit: spec.lineage.as_ref().is_some_and(|lineage| !lineage.inherits.is_empty()),
             is_held: false,
+            rounds: Vec::new(),
+            trail: Vec::new(),
+            violated: BTreeSet::new(),
+            committed: None,
+            ending: None,
             files: spec.files.clone(),
             files_in_doubt: false,
             ledger: Ledger::new(&spec.prefix),
@@ -198,6 +205,15 @@ impl Run {
                     trust.awarded.saturating_add(*points),
                 );
             }),
+            (Phase::Ready { .. }, Event::ProtectedChanged { paths }) => {
+                self.violated.extend(paths.iter().cloned())
+            }
+            (_, Event::Blocked { disposition, why }) if self.open_attempt().is_none() => {
+                self.note_last_word();
+                (self.ending, self.phase) =
+                    (Some((*disposition, why.clone())), Phase::Ready { since: at });
+                self.visit = Visit::new(self.visit.node.clone(), self.visit.via.clone());
+            }
             (_, Event::Held) => self.is_held = true,
             (Phase::Attempting(_) | Phase::Ready { .. }, Event::PauseRequested) => {
                 self.pause = Pause::Requested
@@ -221,6 +237,9 @@ impl Run {
             }
             (_, Event::RunFinished { disposition, why }) => {
                 self.stop_waiting(at);
+                if *disposition != Disposition::Succeeded && self.ending.is_none() {
+                    self.note_last_word();
+                }
                 self.pause = Pause::No;
                 self.phase = Phase::Finished { disposition: *disposition, why: why.clone() };
             }
@@ -240,6 +259,24 @@ impl Run {
         self.phase = Phase::Signalled(signal.clone());
     }
 
+    fn note_feedback(&mut self, node: &NodeId, said: &str) {
+        if !said.is_empty() {
+            let said = text::head_and_tail(said.trim_end(), FEEDBACK_BYTES);
+            self.trail.push(format!("`{node}`, visit {}:\n{said}", self.visits(node)).into());
+        }
+    }
+
+    /// The message of an agent whose verdict led to a failure terminal, such as its questions.
+    fn note_last_word(&mut self) {
+        if let Via::Edge { from, .. } = self.visit.via.clone()
+            && self.node().is_terminal()
+            && self.speaker.as_ref() == Some(&from)
+            && !self.products.contains_key(&from)
+        {
+            self.note_feedback(&from, &self.results.get(&from).cloned().unwrap_or_default());
+        }
+    }
+
     fn note_decision(&mut self, text: String) {
         self.decisions.push(text::head_and_tail(&text, DECISION_BYTES).into());
     }
@@ -247,7 +284,15 @@ impl Run {
     pub(super) fn take_product(&mut self, product: &Arc<Product>, invented: &[String]) {
         let node = self.visit.node.clone();
         match &**product {
-            Product::Findings(_) => self.reviewer = Some(node.clone()),
+            Product::Findings(findings) => {
+                self.rounds.push(Round::new(node.clone(), self.findings_of(&node), findings));
+                let blocking = findings
+                    .iter()
+                    .filter(|finding| finding.is_blocking())
+                    .map(|finding| format!("- {finding}\n"));
+                self.note_feedback(&node, &blocking.collect::<String>());
+                self.reviewer = Some(node.clone());
+            }
             Product::Closeout(account) => {
                 self.claimant = (account.tests == TestClaim::Passed).then(|| node.clone());
                 (self.accountant, self.invented) = (Some(node.clone()), invented.to_vec());
@@ -291,7 +336,11 @@ impl Run {
         } else if self.is_at_agent() {
             self.gauges.extend(outcome.context.map(|gauge| (id.clone(), gauge)));
             (self.claimant, self.visit.last_conversation) = (None, outcome.conversation.clone());
-            self.speaker = outcome.message.as_ref().map(|_| id.clone()).or(self.speaker.take());
+        }
+        self.speaker = outcome.message.as_ref().map(|_| id.clone()).or(self.speaker.take());
+        if let Some(delivered) = outcome.delivered.clone() {
+            self.committed = Some(delivered)
+                .zip(outcome.files.clone().or(self.committed.take().map(|(_, files)| files)));
         }
         if let Some(files) = outcome.files.as_ref().filter(|_| !is_merge) {
             let is_command = matches!(kind, NodeKind::Command(_));
@@ -313,11 +362,14 @@ impl Run {
         }
 
         match outcome.end {
-            End::Completed if is_merge => {}
+            End::Completed if self.is_at_task() || is_merge => {}
             End::Completed => {
                 self.steers.drain(..open.steers);
                 let result = if let NodeKind::Command(_) = kind {
                     self.ledger.note_steps(id, &outcome.steps);
+                    if outcome.steps.iter().any(StepResult::failed) {
+                        self.note_feedback(id, &StepResult::describe_all(&outcome.steps));
+                    }
                     Some(StepResult::describe_all(&outcome.steps))
                 } else {
                     outcome.message.clone()

@@ -170,12 +170,11 @@ impl Run {
 
     pub(super) fn next_move_at(&self, spawn: &Spawn, nonce: u32) -> Option<Event> {
         let Some((fork, _)) = self.fork() else {
-            return Some(self.exhausted_budget().unwrap_or_else(
-                || match self.units_for(spawn, nonce) {
-                    Ok(units) => Event::Forked { units, nonce },
-                    Err(why) => self.refuse_plan(&why),
-                },
-            ));
+            let spent = self.exhausted_budget().filter(|_| !self.is_delivering());
+            return Some(spent.unwrap_or_else(|| match self.units_for(spawn, nonce) {
+                Ok(units) => Event::Forked { units, nonce },
+                Err(why) => self.refuse_plan(&why),
+            }));
         };
         match fork.next_to_start(spawn) {
             Some(child) => Some(self.start(fork, spawn, &child.unit)),
@@ -277,6 +276,14 @@ impl Run {
         if let Some((rules, trust)) = plan.trust.as_mut().zip(self.trust.as_ref()) {
             rules.start = trust.score;
         }
+        let order = Order::of(fork.children.iter().map(|child| &*child.unit)).ok()?;
+        self.hand_delivery_to(
+            &mut plan,
+            (0..)
+                .zip(&fork.children)
+                .filter(|&(other, _)| order.needs(position, other))
+                .map(|(_, need)| need),
+        );
         let lineage = Lineage {
             parent: self.as_relative(),
             root: self.spec.root(),
@@ -284,6 +291,7 @@ impl Run {
             depth: self.spec.depth() + 1,
             allowance: *allowance,
             owns: unit.owns.clone(),
+            uses_forge: self.uses_forge(),
             inherits: fork.parts(|order, other| order.needs(position, other)),
         };
         Some(RunSpec {

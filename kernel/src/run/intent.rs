@@ -1,13 +1,20 @@
 //! What the open attempt is to do.
 
 use super::{OpenAttempt, Run};
-use crate::{Agent, AgentWork, Context, Document, Intent, NodeKind, Sandbox, Work};
+use crate::{Agent, AgentWork, Context, Document, ForgeTask, Intent, NodeKind, Sandbox, Work};
 
 impl Run {
     /// It is the same however often it is asked for.
     pub fn intent(&self) -> Option<Intent> {
         let (open, node) = (self.open_attempt()?, self.current());
+        let forge = self.forge_task();
+        let files = match &forge {
+            Some(ForgeTask::Commit(_)) => self.spec.files.clone(),
+            Some(ForgeTask::Publish(..)) => self.committed.as_ref().map(|(_, files)| files.clone()),
+            _ => self.files.clone(),
+        };
         let (work, text) = match (&self.node().kind, &self.spec.lineage) {
+            _ if forge.is_some() => (Work::Forge(Box::new(forge?)), None),
             (_, Some(lineage)) if self.must_inherit => {
                 (Work::Merge(lineage.inherits.clone()), None)
             }
@@ -20,11 +27,11 @@ impl Run {
             (NodeKind::Agent(agent), _) => {
                 (Work::Agent(Box::new(self.agent_work(agent, open))), None)
             }
-            (NodeKind::Human(_) | NodeKind::Terminal(_), _) => return None,
+            _ => return None,
         };
         let save = self.node().save.as_ref().filter(|_| !self.must_inherit);
         let sandbox =
-            if self.is_merging() { Sandbox::default() } else { self.plan.sandbox_of(node) };
+            if self.is_at_task() { Sandbox::default() } else { self.plan.sandbox_of(node) };
         Some(Intent {
             run: self.spec.id,
             alias: self.spec.alias.clone(),
@@ -34,7 +41,8 @@ impl Run {
             work,
             sandbox: Sandbox { keep: Some(self.plan.kept_paths()), ..sandbox },
             bound: self.bound(),
-            files: self.files.clone(),
+            files,
+            is_kept_from_forge: self.uses_forge(),
             prefix: self.spec.prefix.clone(),
             branch: self.spec.worktree.as_ref().map(|worktree| worktree.branch.clone()),
             root: self.spec.lineage.as_ref().map(|lineage| lineage.root),
@@ -65,6 +73,8 @@ impl Run {
             output: agent.output.clone(),
             trust: self.trust.as_ref().map(|trust| trust.level),
             context_limit: role.context_limit,
+            diff_from: self.spec.files.clone().filter(|_| agent.diff),
+            stop_check: agent.stop_check.clone(),
         }
     }
 }

@@ -24,6 +24,8 @@ impl Decision {
 
         // A parent answers for its children. One that delivered nothing may not have paid for it yet.
         let mut deductions = report.deductions.clone();
+        // Stories have nothing to do with each other.
+        deductions.retain(|_| self.run.plan.stories.is_empty());
         if let Some((rules, why)) = self.run.plan.trust.zip(refusal.clone())
             && report.part.is_none()
             && deductions.is_empty()
@@ -126,6 +128,8 @@ impl Run {
             elapsed: self.elapsed,
             deductions: self.trust.iter().flat_map(|trust| trust.deductions.clone()).collect(),
             descendants: self.descendants(),
+            delivered: self.delivered().cloned(),
+            feedback: self.last_feedback(),
             children: self.recorded_members().map(|(member, _)| member).collect(),
         })
     }
@@ -141,7 +145,10 @@ impl Run {
             disposition: Disposition::BudgetExhausted,
             why: Some(why),
         });
-        if let Some(ending) = spent.or_else(|| self.exhausted_budget()).filter(|_| !has_passed) {
+        if let Some(ending) = spent
+            .or_else(|| self.exhausted_budget())
+            .filter(|_| !has_passed && !self.is_delivering())
+        {
             return ending;
         }
         let pooled = fork.children.iter().flat_map(|child| {
@@ -162,7 +169,9 @@ impl Run {
             let Member { unit, state, run_id, detail, .. } = fork.member(child, true);
             let run = run_id.map(|run| format!(" (run {run})")).unwrap_or_default();
             let mut text = format!("## {unit}: {}{run}\n", state.name());
-            text.extend(detail.map(|why| format!("why: {why}\n")));
+            text.extend(detail.map(|detail| {
+                format!("{}: {detail}\n", if child.has_passed() { "delivered" } else { "why" })
+            }));
             if let Some(report) = child.report() {
                 text.extend(report.findings.iter().map(|finding| format!("- {finding}\n")));
                 text += &report.closeout.to_string();
@@ -227,7 +236,9 @@ impl Fork {
             Stage::Ended { refusal: why @ Some(_), .. } => (MemberState::Refused, why.clone()),
             Stage::Ended { is_reused: true, .. } => (MemberState::Reused, None),
             Stage::Ended { report, .. } => match report.disposition {
-                Disposition::Succeeded => (MemberState::Passed, None),
+                Disposition::Succeeded => {
+                    (MemberState::Passed, report.delivered.as_ref().map(ToString::to_string))
+                }
                 Disposition::Cancelled => (MemberState::Cancelled, report.why.clone()),
                 _ => (MemberState::Failed, report.why.clone()),
             },

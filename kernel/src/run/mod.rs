@@ -15,7 +15,9 @@ mod intent;
 mod join;
 mod product;
 mod prompt;
+mod rounds;
 mod route;
+mod shipping;
 #[cfg(test)]
 mod tests;
 
@@ -25,14 +27,16 @@ use std::time::Duration;
 
 use crate::limit::Patience;
 use crate::{
-    Assignee, AttemptId, Conversation, Credential, Deferral, Disposition, Files, Gauge, Human,
-    Node, NodeId, NodeKind, Place, Plan, Product, RunSpec, RunnerName, Signal, Spend, StopReason,
-    Timestamp, Trust, Via, WorkerKind,
+    Assignee, AttemptId, Conversation, Credential, Deferral, Delivered, Disposition, Files, Gauge,
+    Human, Node, NodeId, NodeKind, Place, Plan, Product, RunSpec, RunnerName, Signal, Spend,
+    StopReason, Timestamp, Trust, Via, WorkerKind,
 };
 pub use decide::{Input, Rejection};
 use evidence::Ledger;
 pub use fold::FoldError;
 use fork::Fork;
+pub use rounds::Round;
+use route::failed;
 
 /// Bounds pulling, restoring and `setup`, which an attempt's own bound leaves out.
 pub const PREPARE_BOUND: Duration = Duration::from_secs(30 * 60);
@@ -88,6 +92,16 @@ pub struct Run {
     /// It has yet to merge the work of its needs.
     must_inherit: bool,
     is_held: bool,
+
+    rounds: Vec<Round>,
+    /// All that has sent its work back.
+    trail: Vec<Arc<str>>,
+    /// The protected files that attempts have changed.
+    violated: BTreeSet<String>,
+    /// In the child that delivers: the commit so far, and its files.
+    committed: Option<(Delivered, Files)>,
+    /// How it ends, once it has said so on its story's issue.
+    ending: Option<(Disposition, Option<String>)>,
 
     files: Option<Files>,
     /// The user may have edited the checkout since `files` was taken.
@@ -202,12 +216,25 @@ impl Run {
 
     /// Only agents spend, so a cap holds nothing else back.
     pub fn is_at_agent(&self) -> bool {
-        matches!(self.node().kind, NodeKind::Agent(_)) && !self.must_inherit
+        matches!(self.node().kind, NodeKind::Agent(_)) && !self.is_at_task()
     }
 
     /// Whether its attempt, now or next, is a merge.
     pub fn is_merging(&self) -> bool {
-        self.must_inherit || matches!(self.node().kind, NodeKind::Spawn(_))
+        self.ending.is_none()
+            && (self.must_inherit || matches!(self.node().kind, NodeKind::Spawn(_)))
+    }
+
+    /// Whether that attempt is the runner's own work, whatever the node's may be.
+    pub fn is_at_task(&self) -> bool {
+        self.ending.is_some() || self.must_inherit || !self.node().is_sandboxed()
+    }
+
+    fn uses_forge(&self) -> bool {
+        self.plan.delivery.is_some()
+            || !self.plan.stories.is_empty()
+            || self.plan.story.is_some()
+            || self.spec.lineage.as_ref().is_some_and(|lineage| lineage.uses_forge)
     }
 
     pub fn has_changes(&self) -> bool {
@@ -333,7 +360,7 @@ impl Run {
 
     fn human(&self) -> Option<&Human> {
         if let NodeKind::Human(human) = &self.node().kind {
-            Some(human).filter(|_| !self.must_inherit)
+            Some(human).filter(|_| !self.must_inherit && self.ending.is_none())
         } else {
             None
         }
@@ -341,7 +368,12 @@ impl Run {
 
     /// Since when the run has waited for [`Input::Assign`].
     pub fn wants_runner(&self) -> Option<Timestamp> {
-        let has_work = || self.must_inherit || self.node().is_attempted() || self.wants_join();
+        let has_work = || {
+            self.must_inherit
+                || self.ending.is_some()
+                || self.node().is_attempted()
+                || self.wants_join()
+        };
         self.ready_since().filter(|_| has_work() && !self.wants_scan())
     }
 
@@ -389,6 +421,7 @@ impl Run {
     fn bound(&self) -> Duration {
         let budget = &self.plan.graph.budget;
         let left = budget.elapsed.map_or(Duration::MAX, |all| all.saturating_sub(self.elapsed));
-        self.human().and_then(|human| human.timeout).unwrap_or(budget.attempt.min(left))
+        let own = self.ending.as_ref().map(|_| PREPARE_BOUND).or_else(|| self.human()?.timeout);
+        own.unwrap_or(budget.attempt.min(left))
     }
 }

@@ -25,6 +25,7 @@ impl Decision {
             Some(Err(why)) => Some(text::head_and_tail(why, 4096)),
             _ => None,
         };
+        let has_findings = matches!(product, Some(Ok(Product::Findings(_))));
         let may_send_back = run.is_at_agent() && run.visit.sent_back.is_none();
         match (objection, product) {
             (Some(why), _) if may_send_back => {
@@ -44,6 +45,9 @@ impl Decision {
             _ => {}
         }
         self.judge_conduct(outcome, Some(&signal))?;
+        if let Some((disposition, why)) = self.run.out_of_rounds().filter(|_| has_findings) {
+            return self.finish(disposition, why);
+        }
         match signal {
             Ok(signal) => self.emit(Event::Signalled { signal }),
             Err(why) => self.finish(Disposition::Failed, why),
@@ -96,12 +100,15 @@ impl Run {
             }
             (NodeKind::Command(command), _)
                 if outcome.steps.iter().filter_map(|step| step.exit).count()
-                    != command.steps.len() =>
+                    != command.mutants.as_ref().map_or(command.steps.len(), |_| 1) =>
             {
                 Err(format!("`{id}` reported no result for some of its steps"))
             }
             (NodeKind::Command(_), _) => {
                 Ok(Signal::of_gate(blocks != Some(true) && !matches!(product, Some(Err(_)))))
+            }
+            (NodeKind::Publish, _) if outcome.verdict.as_deref() == Some(Signal::MOVED) => {
+                Ok(Signal::MOVED.into())
             }
             _ => Ok(Signal::DONE.into()),
         }
@@ -196,13 +203,12 @@ impl Run {
             .map(|finding| finding.summary.clone());
         Closeout {
             summary: account.map(|account| account.summary.clone()).or_else(said),
-            branch: self
-                .spec
-                .worktree
-                .as_ref()
-                .filter(|_| self.has_changes())
-                .map(|worktree| worktree.branch.clone()),
-            pull_request: None,
+            branch: self.delivered().map(|delivered| delivered.branch.clone()).or_else(|| {
+                Some(self.spec.worktree.as_ref().filter(|_| self.has_changes())?.branch.clone())
+            }),
+            pull_request: self
+                .delivered()
+                .and_then(|delivered| Some(delivered.pull_request.as_ref()?.url.clone())),
             files: self
                 .ledger
                 .net_changes()

@@ -21,7 +21,8 @@ impl Run {
             },
             guidance(&self.steers[..open.steers]),
             self.owned().map(|owned| format!("Others work beside you. Of the project's files you may change only {owned}. If you change any other, all your work is refused.")),
-            self.worktree_note(agent, role),
+            self.protection_note(),
+self.worktree_note(agent, role),
             self.trust_note(),
             agent.output.as_ref().map(|output| output.request() + &self.choices_for_units()),
             (!agent.outcomes.is_empty()).then(|| verdict::request(&agent.outcomes)),
@@ -35,6 +36,18 @@ impl Run {
         let listed =
             owns.iter().map(ToString::to_string).reduce(|so_far, next| format!("{so_far}, {next}"));
         Some(listed.unwrap_or_else(|| "your notes in .hex/".to_owned()))
+    }
+
+    fn protection_note(&self) -> Option<String> {
+        let protect = Some(&self.plan.graph.protect).filter(|protect| !protect.is_empty())?;
+        let put_back = self
+            .still_violated()
+            .map(|paths| format!(" {paths} has been changed, so put that back exactly as it was."))
+            .unwrap_or_default();
+        Some(format!(
+            "These files are protected, and the run fails if you add, change or delete any: {}.{put_back}",
+            text::some_of(protect)
+        ))
     }
 
     fn context_note(&self, note: ContextNote) -> String {
@@ -89,6 +102,8 @@ impl Run {
                     )
                 }
                 Part::OutputOf(_, token) => out += token,
+                Part::Knowledge if self.plan.knowledge.is_empty() => out += "(none are named)",
+                Part::Knowledge => out += &self.plan.knowledge.join(", "),
                 Part::RunId => out += self.spec.alias.as_str(),
             }
         }
@@ -116,7 +131,7 @@ impl Run {
     /// The counterexample or the missing evidence that brought the run here.
     fn reason_for_visit(&self, nonce: u32) -> Option<String> {
         match &self.visit.via {
-            Via::Entry => None,
+            Via::Entry | Via::Accepted => None,
             Via::Edge { from, signal } => {
                 let node = self.plan.graph.nodes.get(from)?;
                 let has_failed = signal.as_str() == Signal::FAILED

@@ -6,7 +6,7 @@ use super::decide::Decision;
 use super::{Pause, Phase, Rejection, Run};
 use crate::limit::LONGEST_WAIT;
 use crate::{
-    AttemptId, Cap, Deferral, Disposition, End, Ending, Event, Human, Limit, Loss, NodeId,
+    AttemptId, Cap, Change, Deferral, Disposition, End, Ending, Event, Human, Limit, Loss, NodeId,
     NodeKind, Outcome, Signal, StopReason, Timestamp, Totals, Via, text,
 };
 
@@ -43,17 +43,29 @@ impl Decision {
         let node = self.run.current().clone();
         let bound = self.run.bound_name();
         let fails_as_before = self.run.ledger.fails_as_before(&node, &outcome.steps);
+        let is_task = self.run.is_at_task();
         let (is_merge, is_joining, end) =
             (self.run.is_merging(), !self.run.must_inherit, outcome.end.clone());
         self.emit(Event::AttemptFinished { attempt, outcome: outcome.clone() })?;
-        if end != End::Completed && !is_merge {
+        if end != End::Completed && !is_task {
             self.judge_conduct(&outcome, None)?;
+        }
+        let paths = if is_merge && !is_joining {
+            Vec::new()
+        } else {
+            self.run.protected_among(&outcome.changes)
+        };
+        if !paths.is_empty() && stop != Some(StopReason::Cancel) {
+            return self.answer_violation(paths);
         }
 
         match (stop, end) {
             (Some(StopReason::Cancel), _) => self.finish_cancelled(),
             (_, End::TimedOut) => self
                 .finish(Disposition::TimedOut, format!("`{node}` did not finish within {bound}")),
+            (_, End::Completed) if self.run.ending.is_some() => {
+                self.finish(Disposition::Failed, String::new())
+            }
             (_, End::Completed) if is_merge => outcome
                 .conflict
                 .map_or(Ok(()), |conflict| self.settle_conflict(conflict, is_joining)),
@@ -82,6 +94,19 @@ impl Decision {
                 self.finish(Disposition::TimedOut, why)
             }
             (_, End::Silent | End::Stopped) => Ok(()),
+        }
+    }
+
+    fn answer_violation(&mut self, paths: Vec<String>) -> Result<(), Rejection> {
+        let why = format!(
+            "`{}` changed {}, which `protect` forbids",
+            self.run.current(),
+            text::some_of(&paths)
+        );
+        self.emit(Event::ProtectedChanged { paths })?;
+        match self.run.node().on.contains_key(Signal::PROTECTED) {
+            true => self.emit(Event::Signalled { signal: Signal::PROTECTED.into() }),
+            false => self.finish(Disposition::Failed, why),
         }
     }
 
@@ -148,17 +173,20 @@ impl Run {
                 _,
             )
             | (_, Pause::Yes) => None,
-            (Phase::Signalled(signal), _) => Some(match self.edge_for(signal) {
-                Some(next) => Event::NodeEntered {
-                    node: next.clone(),
-                    via: Via::Edge { from: id.clone(), signal: signal.clone() },
-                },
-                None => failed(format!(
-                    "`{id}` gave `{signal}`, and has no edge for that{}",
-                    self.cause_of(id, signal)
-                )),
+            (Phase::Signalled(signal), _) => self.ending_of_delivery(signal).or_else(|| {
+                Some(match self.edge_for(signal) {
+                    Some(next) => Event::NodeEntered {
+                        node: next.clone(),
+                        via: Via::Edge { from: id.clone(), signal: signal.clone() },
+                    },
+                    None => failed(format!(
+                        "`{id}` gave `{signal}`, and has no edge for that{}",
+                        self.cause_of(id, signal)
+                    )),
+                })
             }),
             (Phase::Ready { .. }, Pause::Requested) => (!self.is_busy()).then_some(Event::Paused),
+            (Phase::Ready { .. }, Pause::No) if self.ending.is_some() => None,
             (Phase::Ready { .. }, Pause::No) if self.withheld().is_some() => {
                 Some(match self.is_busy() {
                     // So that its parent resumes it once it has the points.
@@ -186,11 +214,39 @@ impl Run {
                     });
                     self.exhausted_budget().or(Some(ask))
                 }
+                // The files may have been edited while it waited for a person.
+                NodeKind::Spawn(_)
+                    if self.is_delivering()
+                        && self.fork().is_none()
+                        && !self.ledger.missing(&self.plan.graph).is_empty() =>
+                {
+                    Some(self.accept())
+                }
                 NodeKind::Spawn(spawn) => self.next_move_at(spawn, nonce),
                 NodeKind::Agent(_) => self.exhausted_budget().or_else(|| self.mind_context()),
-                NodeKind::Command(_) | NodeKind::Clone(_) => self.exhausted_budget(),
+                NodeKind::Command(_)
+                | NodeKind::Clone(_)
+                | NodeKind::Commit
+                | NodeKind::Publish => self.exhausted_budget(),
             },
         }
+    }
+
+    /// To put a file back is no change, and nor is what a check leaves lying about.
+    fn protected_among(&self, changes: &[Change]) -> Vec<String> {
+        let is_protected = |path: &&String| {
+            let inside = path.strip_prefix(&self.spec.prefix);
+            self.plan.graph.protect.iter().any(|glob| inside.is_some_and(|path| glob.matches(path)))
+                && self.ledger.differs(path)
+                && !self.ledger.is_artefact(path)
+        };
+        changes.iter().map(|change| &change.path).filter(is_protected).cloned().collect()
+    }
+
+    /// Those that attempts have changed, and not put back.
+    pub(super) fn still_violated(&self) -> Option<String> {
+        Some(text::some_of(self.violated.iter().filter(|path| self.ledger.differs(path))))
+            .filter(|paths| !paths.is_empty())
     }
 
     fn edge_for(&self, signal: &Signal) -> Option<&NodeId> {
@@ -246,9 +302,10 @@ impl Run {
     fn accept(&self) -> Event {
         let missing = self.ledger.missing(&self.plan.graph);
         match &self.plan.graph.accept.on_unmet {
-            _ if missing.is_empty() => {
-                Event::RunFinished { disposition: Disposition::Succeeded, why: None }
-            }
+            _ if missing.is_empty() => match self.still_violated() {
+                Some(paths) => failed(format!("{paths} is still changed, which `protect` forbids")),
+                None => self.deliver_or_succeed(),
+            },
             Some(node) => Event::NodeEntered { node: node.clone(), via: Via::Unmet { missing } },
             None => failed(missing.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")),
         }
@@ -262,7 +319,7 @@ impl Run {
             let unmet = match &self.visit.via {
                 Via::Unmet { missing } => format!("; {}", text::some_of(missing)),
                 Via::Edge { from, signal } => self.cause_of(from, signal),
-                Via::Entry => String::new(),
+                Via::Entry | Via::Accepted => String::new(),
             };
             (
                 Disposition::BudgetExhausted,
@@ -313,6 +370,6 @@ impl Run {
     }
 }
 
-fn failed(why: String) -> Event {
+pub(super) fn failed(why: String) -> Event {
     Event::RunFinished { disposition: Disposition::Failed, why: Some(why) }
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use hexfleet_kernel::{
     Alias, Files, Filing, GitId, Input, Place, Plan, Roles, RunId, RunSpec, Signal, Timestamp,
-    Worktree,
+    UnitId, Worktree,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -52,6 +52,13 @@ pub struct Removed {
 #[error("the name {0:?} needs at least one ASCII letter or digit")]
 pub struct BadName(String);
 
+#[derive(Debug, thiserror::Error)]
+#[error("the story `{story}` is being driven by {run}; wait for that, or cancel it")]
+pub struct StoryTaken {
+    pub story: UnitId,
+    pub run: String,
+}
+
 impl NewRun {
     /// It has no files yet.
     pub fn new(origin: String, plan: Plan) -> Self {
@@ -74,6 +81,11 @@ impl NewRun {
             blobs.put(Content::Bytes(Arc::clone(bytes))).await?;
         }
         Ok(())
+    }
+
+    /// Those that no other run may have in hand.
+    pub fn story_ids(&self) -> impl Iterator<Item = &UnitId> {
+        self.plan.stories.keys().chain(self.plan.story.as_ref().map(|story| &story.id))
     }
 
     /// The run's id, unless that turns out to be taken.
@@ -165,6 +177,9 @@ pub struct PageQuery {
     /// Not only the caller's own. A viewer always gets everyone's.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub everyone: bool,
+    /// Of runs, only those that have driven stories.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub stories: bool,
 }
 
 /// For a list that keeps its order.

@@ -2,7 +2,9 @@
 
 use std::cmp::Reverse;
 
-use hexfleet_kernel::{BatchId, Disposition, NodeId, Person, Run, Timestamp, text};
+use hexfleet_kernel::{
+    BatchId, Disposition, NodeId, Person, Run, StoryRow, StoryState, Timestamp, UnitId, text,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +34,11 @@ pub struct RunRow {
     /// The run that spawned it.
     #[serde(default)]
     pub parent: Option<String>,
+    #[serde(default)]
+    pub repository: Option<String>,
+    /// Those that it drives.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stories: Vec<StoryRow>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -84,6 +91,8 @@ impl RunRow {
             owner: run.spec().filing.owner.clone(),
             batch: run.spec().filing.batch.map(|seat| seat.id),
             parent: super::parent_of(run),
+            repository: run.spec().filing.repository.clone(),
+            stories: run.stories(),
         }
     }
 
@@ -103,6 +112,8 @@ impl RunRow {
             owner: None,
             batch: None,
             parent: None,
+            repository: None,
+            stories: Vec::new(),
         }
     }
 
@@ -136,6 +147,12 @@ impl RunRow {
                 text::some_of(matches.iter().map(|row| &row.run_id)),
             )),
         }
+    }
+
+    /// Whether it has the story `id` of `repository` in hand.
+    pub fn is_driving(&self, repository: &Option<String>, id: &UnitId) -> bool {
+        self.repository == *repository
+            && self.stories.iter().any(|story| story.id == *id && story.state == StoryState::Doing)
     }
 
     fn position(&self) -> (Reverse<u64>, &str) {

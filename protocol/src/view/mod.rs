@@ -5,9 +5,9 @@ mod list;
 use std::collections::BTreeMap;
 
 use hexfleet_kernel::{
-    AttemptId, Closeout, Deferral, Disposition, Files, Filing, Finding, Gauge, Kin, Member,
-    MemberState, NodeId, Place, Run, RunId, RunnerName, Signal, Timestamp, Totals, Trust,
-    WorkerKind,
+    AttemptId, Closeout, Deferral, Delivered, Disposition, Files, Filing, Finding, Gauge, Kin,
+    Member, MemberState, NodeId, Place, Round, Run, RunId, RunnerName, Signal, StoryRow, Timestamp,
+    Totals, Trust, WorkerKind,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -86,6 +86,14 @@ pub struct RunView {
     pub context: Option<Gauge>,
     #[serde(default)]
     pub trust: Option<Trust>,
+    /// Each review so far, oldest first.
+    #[serde(default)]
+    pub rounds: Vec<Round>,
+    #[serde(default)]
+    pub delivered: Option<Delivered>,
+    /// Those that it drives.
+    #[serde(default)]
+    pub stories: Vec<StoryRow>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -282,6 +290,9 @@ impl RunView {
             closeout: run.closes_out().then(|| run.closeout()),
             context: run.gauge(),
             trust: run.trust().cloned(),
+            rounds: run.rounds().to_vec(),
+            delivered: run.delivered().cloned(),
+            stories: run.stories(),
         }
     }
 

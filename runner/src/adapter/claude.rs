@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use hexfleet_kernel::{AgentWork, Limit, Timestamp, Tokens, Trust, Usage, verdict};
-use serde_json::{Value, json};
+use hexfleet_kernel::{AgentWork, Limit, Timestamp, Tokens, Usage, verdict};
+use serde_json::Value;
 
 use super::{
-    Adapter, Invocation, Records, Refusal, ToolUse, Transcript, Turn, count, micro_usd, text,
-    tool_call,
+    Adapter, Invocation, Records, Refusal, ToolUse, Transcript, Turn, count, hooks, micro_usd,
+    text, tool_call,
 };
 
 /// Outside a container nobody is there to approve a tool, so the usual ones are allowed in advance.
@@ -40,9 +40,7 @@ impl Adapter for Claude {
             // A background task gives a second result, which may lack the verdict.
             .set("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS", "1");
 
-        if turn.work.trust.is_some_and(|level| level < Trust::RUNS) {
-            call.option("--settings", Some(&only_edits().to_string()));
-        }
+        call.option("--settings", hooks::settings(turn.work)?.as_deref());
         if turn.confined {
             call.args(["--permission-mode", "bypassPermissions"])
                 .set("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
@@ -59,7 +57,8 @@ impl Adapter for Claude {
     fn read(&self, work: &AgentWork, line: &Value, transcript: &mut Transcript) {
         match line["type"].as_str() {
             Some("system") if line["subtype"] == "init" => {
-                transcript.conversation = text(&line["session_id"])
+                transcript.conversation = text(&line["session_id"]);
+                transcript.version = text(&line["claude_code_version"]);
             }
             Some("system") if line["subtype"] == "api_retry" => {
                 let said = format!("API error {} {}", line["error_status"], line["error"]);
@@ -141,13 +140,6 @@ impl Adapter for Claude {
             belongs,
         })
     }
-}
-
-/// A hook refuses every tool but those for files, even where approvals are bypassed.
-fn only_edits() -> Value {
-    let refusal = "echo 'At this level of trust you may read and edit files, and run no commands.' >&2; exit 2";
-    let hook = json!({ "matcher": "^(?!(Read|Grep|Glob|Edit|Write|NotebookEdit|TodoWrite)$).*", "hooks": [{ "type": "command", "command": refusal }] });
-    json!({ "disableAllHooks": false, "hooks": { "PreToolUse": [hook] } })
 }
 
 /// An API error has `is_error`, though its `subtype` is `success`.

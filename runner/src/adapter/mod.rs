@@ -3,6 +3,7 @@
 mod claude;
 mod codex;
 mod command;
+mod hooks;
 mod lines;
 mod narrator;
 mod opencode;
@@ -67,6 +68,8 @@ pub(crate) struct Transcript {
     /// From a CLI that counts the whole conversation rather than the turn.
     pub(crate) running_total: Option<Tokens>,
     pub(crate) context: Context,
+    /// The CLI's own.
+    pub(crate) version: Option<String>,
 }
 
 /// As far as the CLI says: the tokens of its latest exchange, and how many its model takes.
@@ -270,6 +273,8 @@ mod testing {
             output: None,
             trust: None,
             context_limit: None,
+            diff_from: None,
+            stop_check: None,
         }
     }
 

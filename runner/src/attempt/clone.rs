@@ -34,7 +34,7 @@ impl Attempt<'_> {
     }
 }
 
-fn failed(error: Error) -> End {
+pub(super) fn failed(error: Error) -> End {
     match error {
         Error::Io(error) | Error::NoGit(error) => trouble(error),
         other => End::Failed { reason: other.to_string() },

@@ -3,7 +3,9 @@
 mod agent;
 mod clone;
 mod conversation;
+mod forge;
 mod harness;
+mod mutants;
 mod processes;
 mod site;
 mod steps;
@@ -18,7 +20,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hexfleet_kernel::{
-    Document, End, Intent, Network, Outcome, PREPARE_BOUND, Part, StepResult, Work,
+    Document, End, Intent, Network, Outcome, PREPARE_BOUND, Part, Setting, StepResult, Work,
 };
 use hexfleet_protocol::output::Origin;
 use hexfleet_snapshot::{remove_tree, write_inside};
@@ -28,6 +30,7 @@ use crate::executor::{Executor, ExecutorError, Folders};
 use crate::secrets::{Personal, Secrets};
 use crate::spool::Spool;
 use agent::Agent;
+pub use agent::with_diff;
 pub use conversation::archive_conversation;
 use harness::Laid;
 use hexfleet_protocol::limits::Limits;
@@ -95,6 +98,7 @@ pub async fn execute(
         Attempt { intent, host, site, scratch, stop, harness: None, outcome: Outcome::default() };
     let ended = match &intent.work {
         Work::Clone(remote) => attempt.clone_repository(remote).await,
+        Work::Forge(task) => attempt.at_forge(task).await,
         Work::Merge(parts) => attempt.merge(parts).await,
         Work::Agent(_) | Work::Command(_) => attempt.run(output).await,
     };
@@ -257,8 +261,19 @@ impl Attempt<'_> {
             .await
             .and_then(|()| fs_err::create_dir_all(self.scratch))
             .map_err(trouble)?;
+        let setup = restored?;
+        let image = self
+            .intent
+            .sandbox
+            .image
+            .as_deref()
+            .or(executor.default_image())
+            .filter(|_| executor.confines());
+        self.outcome.setting =
+            image.map(|image| Setting { image: Some(image.to_owned()), ..Setting::default() });
         if let Some(agent) = agent {
             agent.recall(self.site.blobs()).await;
+            self.site.diff(self.intent).await?.into_iter().for_each(|diff| agent.show(&diff));
         }
         if let Some((archive, blobs)) = self.intent.harness.as_ref().zip(self.site.harness_store())
         {
@@ -270,7 +285,7 @@ impl Attempt<'_> {
         if let Some(owner) = executor.owner() {
             owner.give(self.scratch).await.map_err(trouble)?;
         }
-        restored
+        Ok(setup)
     }
 
     async fn work(
@@ -282,11 +297,14 @@ impl Attempt<'_> {
         processes.limit(self.intent.bound).await?;
         let started = Instant::now();
         let worked = match (&self.intent.work, agent) {
-            (Work::Command(command), _) => steps::run(command, processes, &mut self.outcome).await,
+            (Work::Command(command), _) => match &command.mutants {
+                Some(folder) => mutants::run(command, folder, processes, &mut self.outcome).await,
+                None => steps::run(command, processes, &mut self.outcome).await,
+            },
             (Work::Agent(_), Some(agent)) => {
                 agent.converse(processes, self.site.blobs().is_some(), span).await
             }
-            (Work::Agent(_) | Work::Clone(_) | Work::Merge(_), _) => {
+            _ => {
                 unreachable!("it has an agent, or no sandbox")
             }
         };

@@ -184,6 +184,24 @@ impl Site {
         Ok(())
     }
 
+    /// What the run has changed so far, if its agent is to be shown that.
+    pub(super) async fn diff(&self, intent: &Intent) -> Result<Option<String>, Early> {
+        let Some((from, to)) =
+            intent.agent().and_then(|agent| agent.diff_from.as_ref()).zip(intent.files.as_ref())
+        else {
+            return Ok(None);
+        };
+        let diff = match &self.kind {
+            Kind::Copy { workspace, blobs } => workspace.diff(from, blobs).await,
+            Kind::InPlace { tracker: Some(tracker), .. } => tracker.diff(from, to).await,
+            Kind::InPlace { tracker: None, .. } => return Ok(None),
+        };
+        let diff = diff.map_err(|error| End::Abandoned {
+            reason: format!("its diff could not be made: {error}"),
+        })?;
+        Ok(Some(String::from_utf8_lossy(&diff).into_owned()))
+    }
+
     /// Restores the intent's files, and merges `parts` into them.
     pub(super) async fn merge(
         &mut self,

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use async_trait::async_trait;
-use hexfleet_kernel::Intent;
+use hexfleet_kernel::{ForgeTask, Intent};
 use hexfleet_protocol::blobs::Hasher;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::Child;
@@ -56,7 +56,12 @@ impl Executor for ProcessExecutor {
             )));
         }
         let mark = self.mark.as_deref().map(|mark| (MARK, mark));
-        let (session, shim) = Session::on_this_machine(&self.withheld, mark)
+        let logins = ForgeTask::LOGINS
+            .iter()
+            .filter(|_| intent.is_kept_from_forge)
+            .map(|&name| name.to_owned());
+        let withheld: Vec<_> = self.withheld.iter().cloned().chain(logins).collect();
+        let (session, shim) = Session::on_this_machine(&withheld, mark)
             .map_err(|error| ExecutorError::Trouble(format!("cannot start a process: {error}")))?;
         Ok(Opened {
             session,

@@ -98,6 +98,18 @@ impl Project {
         self
     }
 
+    /// Commits all that is there, and pushes it to a new bare origin, which is `~/team/app.git`.
+    pub(crate) fn with_origin(&self) -> &Self {
+        self.sh("git add -A; git commit -qm files --allow-empty; git clone -q --bare . ~/team/app.git; git remote add origin ~/team/app.git");
+        self
+    }
+
+    /// Runs git in origin.
+    #[track_caller]
+    pub(crate) fn at_origin(&self, git: &str) -> String {
+        self.sh(&format!("git -C ~/team/app.git {git}"))
+    }
+
     /// Brings the work of `run` home, and then runs `script`.
     #[track_caller]
     pub(crate) fn after_apply(&self, run: &str, script: &str) -> String {

@@ -25,6 +25,16 @@ pub(crate) struct Asked {
 impl Site {
     /// `answer` gives a status and a body.
     pub(crate) fn start(mut answer: impl FnMut(&Asked) -> (u16, Vec<u8>) + Send + 'static) -> Self {
+        Self::with_headers(move |asked| {
+            let (status, body) = answer(asked);
+            (status, "WWW-Authenticate: Basic\r\n".to_owned(), body)
+        })
+    }
+
+    /// `answer` also gives header lines.
+    pub(crate) fn with_headers(
+        mut answer: impl FnMut(&Asked) -> (u16, String, Vec<u8>) + Send + 'static,
+    ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let site = Self {
             port: listener.local_addr().unwrap().port(),
@@ -37,10 +47,10 @@ impl Site {
                 listener.incoming().flatten().take_while(|_| !is_closed.load(Ordering::SeqCst))
             {
                 let Some(asked) = read(&stream) else { continue };
-                let (status, body) = answer(&asked);
+                let (status, headers, body) = answer(&asked);
                 log.lock().push(asked);
                 let head = format!(
-                    "HTTP/1.1 {status} X\r\nWWW-Authenticate: Basic\r\nConnection: close\r\nContent-Length: {}\r\n\r\n",
+                    "HTTP/1.1 {status} X\r\n{headers}Connection: close\r\nContent-Length: {}\r\n\r\n",
                     body.len()
                 );
                 let _ = stream.write_all(&[head.into_bytes(), body].concat());

@@ -1,5 +1,6 @@
 //! Drives one local run: the same kernel and attempt code as a fleet, with no queue or lease.
 
+use std::fs::TryLockError;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, SystemTime};
@@ -121,7 +122,24 @@ impl Driver {
     }
 
     async fn step_until_still(&mut self) -> Result<()> {
+        let turn = self
+            .journal
+            .run()
+            .merges_into()
+            .map(|_| {
+                fs_err::File::create(self.local.runs.join("merge.lock"))
+                    .map(fs_err::File::into_file)
+            })
+            .transpose()?;
         while self.journal.run().disposition().is_none() && !self.journal.run().is_paused() {
+            // Merges take turns.
+            if turn
+                .as_ref()
+                .is_some_and(|turn| matches!(turn.try_lock(), Err(TryLockError::WouldBlock)))
+            {
+                wait_a_moment(&mut self.journal).await?;
+                continue;
+            }
             let run = self.journal.run();
             let input = if let Some(intent) = run.intent() {
                 self.attempt(&intent).await?

@@ -9,7 +9,7 @@ use hexfleet_kernel::{
 };
 use hexfleet_protocol::journal::Actor;
 use hexfleet_protocol::record::Record;
-use hexfleet_snapshot::{Checkout, remove_tree};
+use hexfleet_snapshot::{Checkout, Results, remove_tree};
 use parking_lot::Mutex;
 
 use super::folder::RunFolder;
@@ -110,17 +110,27 @@ impl Local {
         self.wrap_up(folder, journal.run()).await
     }
 
-    /// A child of a run on copies has a copy too. Any other has a worktree, with its parent's files.
+    /// A child of a run on copies has a copy too, as has one that delivers. Any other has a worktree, with its parent's files.
     async fn create_child(&self, parent: &Run, mut spec: RunSpec) -> Result<()> {
         let (above, folder) =
             (self.folder_of(&parent.as_relative()), RunFolder(self.runs.join(spec.alias.as_str())));
         // An earlier try may have been cut short.
         remove_tree(&folder.0).await?;
         folder.share_with(&above)?;
-        if parent.spec().place != Place::Copy {
-            let main = workplace::checkout_of(&self.project, &above, parent.spec())
-                .await?
-                .ok_or(hexfleet_snapshot::Error::NoSnapshot)?;
+        let main = match parent.spec().place {
+            Place::Copy => None,
+            _ => workplace::checkout_of(&self.project, &above, parent.spec()).await?,
+        };
+        if let Some((main, files)) =
+            main.as_ref().zip(spec.files.clone()).filter(|_| spec.plan.shipment.is_some())
+        {
+            // The history is the checkout's, and the tree is the one that was accepted.
+            let (blobs, accepted) =
+                (folder.blobs()?, Results::tracked_in(&above.trees(), files.clone(), files)?);
+            let taken = main.snapshot(None, &[], &[], &blobs).await?;
+            let [files, _] = accepted.portable(Some(taken.files), &blobs).await?;
+            spec.files = Some(files);
+        } else if let Some(main) = main {
             let (worktree, root) = (
                 Worktree::new(&spec.alias, main.commit("HEAD").await?),
                 fs_err::canonicalize(&folder.0)?.join("working/tree"),

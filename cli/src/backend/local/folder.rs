@@ -50,6 +50,11 @@ impl RunFolder {
         self.0.join("working")
     }
 
+    /// Present if the run was started here on a copy, and so was not imported.
+    pub(super) fn own_copy_mark(&self) -> PathBuf {
+        self.0.join("own-copy")
+    }
+
     /// The run's choice of image and network.
     pub(super) fn docker_options(&self) -> PathBuf {
         self.0.join("docker.json")

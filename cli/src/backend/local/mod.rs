@@ -16,9 +16,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use hexfleet_kernel::{Alias, AttemptId, Input, Loss, Place, Rejection, Roles, Run};
+use hexfleet_kernel::{Alias, AttemptId, Files, Input, Loss, Place, Rejection, Roles, Run};
 use hexfleet_protocol::api::pool::Sweep;
-use hexfleet_protocol::api::{Command, NewRun, PageQuery, StatusQuery};
+use hexfleet_protocol::api::{Command, NewRun, PageQuery, StatusQuery, StoryTaken};
 use hexfleet_protocol::blobs::{Blobs, Hasher};
 use hexfleet_protocol::journal::{Actor, Cause, Entry};
 use hexfleet_protocol::now;
@@ -226,6 +226,23 @@ impl Local {
         Ok(bytes)
     }
 
+    /// Hold the lock until the run's journal says that it has them.
+    fn claim_stories(&self, new: &NewRun) -> Result<Option<std::fs::File>> {
+        if new.story_ids().next().is_none() {
+            return Ok(None);
+        }
+        let lock = fs_err::File::create(self.runs.join("stories.lock"))?.into_file();
+        lock.lock()?;
+        for row in self.rows()? {
+            if let Some(story) =
+                new.story_ids().find(|story| row.is_driving(&new.filing.repository, story))
+            {
+                return refuse(StoryTaken { story: story.clone(), run: row.run_id }.to_string());
+            }
+        }
+        Ok(Some(lock))
+    }
+
     fn warn_of_neighbours(&self, own: &RunFolder) -> Result<()> {
         let driven = self
             .folders()?
@@ -258,6 +275,7 @@ impl Local {
         if place == Place::Checkout {
             self.warn_of_neighbours(folder)?;
         }
+        let _claimed = self.claim_stories(&new)?;
         let journal = Journal::begin(
             &folder.journal(),
             Record::create(new.into_spec(alias, place), user())?,
@@ -363,7 +381,10 @@ impl Backend for Local {
     }
 
     async fn runs(&self, query: &PageQuery) -> Result<RunPage> {
-        Ok(RunPage::new(self.rows()?.iter(), query.after.as_deref())?)
+        Ok(RunPage::new(
+            self.rows()?.iter().filter(|row| !query.stories || !row.stories.is_empty()),
+            query.after.as_deref(),
+        )?)
     }
 
     async fn usage(&self, query: &UsageQuery) -> Result<UsageReport> {
@@ -397,13 +418,19 @@ impl Backend for Local {
         Ok(hexfleet_runner::read_output(&self.find(run)?.output(attempt), from)?)
     }
 
-    async fn results(&self, run: &str, checkout: Option<&Checkout>) -> Result<Results> {
+    async fn results(
+        &self,
+        run: &str,
+        at: Option<Files>,
+        checkout: Option<&Checkout>,
+    ) -> Result<Results> {
         let folder = self.find(run)?;
         let journal = Journal::open(&folder.journal())?;
         let RunFiles { start: Some(start), latest: Some(latest) } = RunFiles::new(journal.run())
         else {
             return refuse("it ran outside a git repository, so its changes were not recorded");
         };
+        let latest = at.unwrap_or(latest);
         Ok(match journal.run().spec().place {
             Place::Checkout | Place::Worktree { .. } => {
                 Results::tracked_in(&folder.trees(), start, latest)?

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use hexfleet_kernel::{Alias, NodeId, Place, Plan, RunSpec, Sandbox, Worktree};
+use hexfleet_kernel::{Alias, ForgeTask, NodeId, Place, Plan, RunSpec, Sandbox, Worktree};
 use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::to_json;
 use hexfleet_runner::{
@@ -107,10 +107,20 @@ impl Workplace {
             return Ok((workplace, Place::Copy));
         }
 
-        let mut host = own_machine(&new.plan, &project.root).await?;
+        let mut host = own_machine(
+            &new.plan,
+            &project.root,
+            worktree.is_some_and(|worktree| worktree.is_copy),
+        )
+        .await?;
+        if let Some(copy) = worktree.filter(|worktree| worktree.is_copy) {
+            take_snapshot(in_repository("a copy")?, new, Some(copy), &[], &folder.blobs()?).await?;
+            fs_err::write(folder.own_copy_mark(), "")?;
+            return Ok((Self::on_copy(folder, host)?, Place::Copy));
+        }
         let (checkout, place) = match worktree {
             None => (checkout, Place::Checkout),
-            Some(WorktreeRequest { base, init }) => {
+            Some(WorktreeRequest { base, init, .. }) => {
                 let main = in_repository("--worktree")?;
                 let base = new.base.insert(main.commit(base).await?).clone();
                 let slot = slots::take(
@@ -146,6 +156,9 @@ impl Workplace {
         if spec.place == Place::Copy {
             let host = match DockerOptions::load(folder)? {
                 Some(docker) => in_docker(folder, plan, docker).await?,
+                None if spec.lineage.is_some() || folder.own_copy_mark().exists() => {
+                    check_unconfined(plan).and_then(|()| unconfined(plan))?
+                }
                 None => {
                     check_unconfined(plan)?;
                     console::warning(
@@ -164,7 +177,7 @@ impl Workplace {
         let mut host = if spec.lineage.is_some() {
             unconfined(plan)?
         } else {
-            own_machine(plan, &root).await?
+            own_machine(plan, &root, false).await?
         };
         host.project_root = spec.worktree.as_ref().map(|_| root);
         Ok(Self { host, site: reopen_in_place(project, folder, spec).await? })
@@ -184,7 +197,7 @@ impl Workplace {
 /// That of each node which a runner executes, in any of the family's graphs.
 fn sandboxes(plan: &Plan) -> impl Iterator<Item = (NodeId, Sandbox)> {
     plan.family().flat_map(|plan| {
-        let attempted = plan.graph.nodes.iter().filter(|(_, node)| node.is_attempted());
+        let attempted = plan.graph.nodes.iter().filter(|(_, node)| node.is_sandboxed());
         attempted.map(|(id, _)| (id.clone(), plan.sandbox_of(id))).collect::<Vec<_>>()
     })
 }
@@ -278,26 +291,27 @@ async fn in_place(
 }
 
 /// This machine as a host, once it has shown that it has the plan's programs and models.
-async fn own_machine(plan: &Plan, folder: &Path) -> Result<Host> {
+async fn own_machine(plan: &Plan, folder: &Path, is_copy: bool) -> Result<Host> {
     check_unconfined(plan)?;
     plan.family().try_for_each(|plan| check_programs(&plan, folder))?;
+    let starts_clean = is_copy || !plan.graphs.is_empty();
     if sandboxes(plan).any(|(_, sandbox)| {
         sandbox.image.is_some()
             || sandbox.memory.is_some()
             || sandbox.cpus.is_some()
-            || (sandbox.setup().is_some() && plan.graphs.is_empty())
+            || (sandbox.setup().is_some() && !starts_clean)
     }) {
         console::warning(
             "this run is not confined, so `sandbox`'s image, limits and setup do not apply; for those, use a fleet or --executor docker",
         );
     }
-    if !plan.graphs.is_empty()
+    if starts_clean
         && sandboxes(plan).all(|(_, sandbox)| sandbox.setup().is_none())
         && let Some(installed) =
             ["node_modules", ".venv", "venv"].iter().find(|name| folder.join(name).is_dir())
     {
         console::warning(format!(
-            "children get no ignored files, such as {installed}; give `sandbox.setup` a command that makes them"
+            "children and clean copies get no ignored files, such as {installed}; give `sandbox.setup` a command that makes them"
         ));
     }
     let mut asked = BTreeSet::new();
@@ -350,7 +364,9 @@ fn check_programs(plan: &Plan, folder: &Path) -> Result<()> {
 /// Here the user's environment stands in for a runner's `--secret`s.
 pub(super) fn secrets_at_hand(plan: &Plan) -> Secrets {
     let of_agents = plan.roles.values().flat_map(|role| variables_of(role.worker.kind));
-    Secrets::from_env(named_secrets(plan).chain(of_agents.map(str::to_owned)))
+    Secrets::from_env(
+        named_secrets(plan).chain(of_agents.chain(ForgeTask::LOGINS).map(str::to_owned)),
+    )
 }
 
 fn named_secrets(plan: &Plan) -> impl Iterator<Item = String> {

@@ -16,9 +16,9 @@ use serde_json::json;
 use uuid::Uuid;
 
 use self::workload::Checked;
-use super::{Context, plan};
+use super::{Context, baseline, plan};
 use crate::args::{BatchArgs, BatchLimits, BatchVerb, StartArgs};
-use crate::backend::{insist, patiently};
+use crate::backend::{Started, insist, patiently};
 use crate::console::{self, BOLD, Text};
 use crate::error::{Exit, Result, refuse};
 use crate::follow::Outage;
@@ -108,10 +108,14 @@ async fn start(
     };
     let submit = async {
         let (work, budget) = (
-            checked.furnish(&fleet, &mut clones).await?,
+            checked.furnish(context, &fleet, &mut clones).await?,
             Cap::default().with(&args.limits.batch_budget),
         );
         plan::warn_of_unpriced(work.plans(), budget);
+        for new in work.templates.iter().filter(|_| args.baseline).flat_map(baseline::runs_for) {
+            let started = Started { view: fleet.start(&new).await?, driver: None };
+            baseline::must_pass(&fleet, started, "leave --baseline out").await?;
+        }
         if let Some(batch) = earlier {
             return command(
                 &fleet.client,
@@ -192,7 +196,7 @@ async fn control(context: &Context, verb: BatchVerb) -> Result<Exit> {
     };
     match verb {
         BatchVerb::List { after, everyone } => {
-            let query = PageQuery { after, everyone };
+            let query = PageQuery { after, everyone, stories: false };
             let page = patiently(|| client.batches(&query)).await?;
             if context.json { console::json(&page) } else { show::list(&page) }
         }

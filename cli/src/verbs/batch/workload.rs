@@ -19,7 +19,7 @@ use crate::project::Project;
 use crate::render::plural;
 use crate::tasks::{self, MAX_FILE_BYTES, Problems, Row};
 use crate::user_file::UserFile;
-use crate::verbs::plan;
+use crate::verbs::{Context, delivery, plan};
 
 const CLONES_AT_ONCE: usize = 16;
 
@@ -145,6 +145,7 @@ impl<'a> Checked<'a> {
     /// `clones` gets the clones that were made, which the caller must release in the end.
     pub(super) async fn furnish(
         mut self,
+        context: &Context,
         fleet: &Fleet,
         clones: &mut BTreeMap<Remote, Cloned>,
     ) -> Result<Workload> {
@@ -160,6 +161,11 @@ impl<'a> Checked<'a> {
         let (mut templates, mut uploaded) = (Vec::<NewRun>::new(), BTreeMap::<_, usize>::new());
         for Group { source, row, template, .. } in self.groups {
             let mut new = template.expect("every group is resolved by now");
+            let cloned = if let Source::Remote(remote) = &source { Some(remote) } else { None };
+            let delivery =
+                delivery::asked_for(context, self.args, cloned, source == Source::Checkout(None))
+                    .await?;
+            delivery.map(|delivery| new.plan.deliver(delivery)).transpose()?;
             new.store_attachments(&fleet.blobs()).await?;
             match source {
                 Source::Remote(remote) => clones[&remote].give_files_to(&mut new),
@@ -175,7 +181,8 @@ impl<'a> Checked<'a> {
                         }
                     }
                     _ => {
-                        let worktree = base.map(|base| WorktreeRequest { base, init: None });
+                        let worktree =
+                            base.map(|base| WorktreeRequest { base, ..WorktreeRequest::default() });
                         let upload = async {
                             fleet
                                 .upload(&fleet.checkout().await?, &mut new, worktree.as_ref())

@@ -76,7 +76,7 @@ impl Harness {
                 usage: vec![Usage { model: "m".to_owned(), tokens, cost_micro_usd: None }],
                 ..match intent.work {
                     Work::Agent(_) => said(["VERDICT: x", "VERDICT: y"][usize::from(what % 2)]),
-                    Work::Command(_) | Work::Clone(_) | Work::Merge(_) => {
+                    Work::Command(_) | Work::Clone(_) | Work::Merge(_) | Work::Forge(_) => {
                         exited(i32::from(what % 2), &"x".repeat(usize::from(what % 3)))
                     }
                 }

@@ -1,0 +1,241 @@
+//! Delivery, as a part of a plan. A run that is accepted spawns one more child, which makes the
+//! commit, runs the required checks on a clean copy of it, and pushes it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Acceptance, Budget, Cap, Each, Ending, GitId, Graph, Join, Node, NodeId, NodeKind, Plan,
+    PlanError, Remote, Signal, Spawn, Template, Timestamp, Unit,
+};
+
+/// The variables that hold a forge's token. No agent or check of a run that delivers gets them.
+pub const FORGE_TOKENS: [&str; 2] = ["GITHUB_TOKEN", "GH_TOKEN"];
+/// The node that is added to a graph which delivers.
+pub(crate) const DELIVER: &str = "(deliver)";
+/// How often a merge is made and checked anew, because others have pushed to its target.
+const MERGE_TRIES: u32 = 10;
+const GIT_BOUND: Duration = Duration::from_secs(30 * 60);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum DeliveryMode {
+    Branch,
+    Pr,
+    Merge,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Delivery {
+    pub mode: DeliveryMode,
+    /// Its ref is the target.
+    pub remote: Remote,
+    /// `hex/RUN` by default.
+    pub branch: Option<String>,
+    /// The deliveries whose work the run began with.
+    #[serde(default)]
+    pub builds_on: Vec<Delivered>,
+    /// Files that only the commit has, by their paths in the project.
+    #[serde(default)]
+    pub files: BTreeMap<String, String>,
+}
+
+/// All that the child which delivers has to know.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Shipment {
+    pub delivery: Delivery,
+    pub branch: String,
+    pub title: String,
+    pub commit_message: String,
+    /// Of the pull request, in Markdown.
+    pub body: String,
+    /// The artefacts, by their paths in the repository.
+    pub left_out: Vec<String>,
+    /// A fixed time makes a repeat give the same commit.
+    pub at: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Delivered {
+    pub branch: String,
+    /// The run's own work.
+    pub commit: GitId,
+    /// What was checked and pushed: that, or its merge with the target.
+    pub tip: GitId,
+    pub target: String,
+    pub pull_request: Option<PullRequest>,
+    pub merged: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct PullRequest {
+    pub number: u64,
+    pub url: String,
+    pub auto_merge: bool,
+}
+
+/// What a runner does at a forge. Each is safe to repeat.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ForgeTask {
+    /// Its files become those of exactly the commit.
+    Commit(Arc<Shipment>),
+    /// Its verdict is [`Signal::MOVED`] if the target is no longer the one that was merged.
+    Publish(Arc<Shipment>, Delivered),
+    /// `marker` tells it from the issue's other comments.
+    Comment { remote: Remote, issue: u64, marker: String, body: String },
+}
+
+impl ForgeTask {
+    pub const LOGINS: [&str; 3] = [Remote::CREDENTIALS, FORGE_TOKENS[0], FORGE_TOKENS[1]];
+
+    pub fn remote(&self) -> &Remote {
+        match self {
+            Self::Commit(shipment) | Self::Publish(shipment, _) => &shipment.delivery.remote,
+            Self::Comment { remote, .. } => remote,
+        }
+    }
+}
+
+impl std::fmt::Display for Delivered {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.pull_request {
+            _ if self.merged => write!(f, "merged into {} as {:.12}", self.target, self.tip),
+            Some(PullRequest { url, auto_merge: true, .. }) => {
+                write!(f, "{url}, which merges once its branch's rules are met")
+            }
+            Some(PullRequest { url, .. }) => f.write_str(url),
+            None => write!(f, "the branch {}, at {:.12}", self.branch, self.tip),
+        }
+    }
+}
+
+impl Plan {
+    /// Has the run deliver its work once that is accepted. If it drives stories, each of those does.
+    pub fn deliver(&mut self, delivery: Delivery) -> Result<(), PlanError> {
+        let secrets = |plan: Self| {
+            plan.graph
+                .nodes
+                .keys()
+                .flat_map(|id| plan.sandbox_of(id).secrets().to_vec())
+                .collect::<Vec<_>>()
+        };
+        if let Some(token) =
+            self.family().flat_map(secrets).find(|name| ForgeTask::LOGINS.contains(&name.as_str()))
+        {
+            let why = format!(
+                "`sandbox.secrets` names {token}, and no attempt of a run that delivers may hold the forge's token; give it one that only reads, under another name"
+            );
+            return Err(PlanError::Invalid(why));
+        }
+        let mut added = Vec::new();
+        let drive = self
+            .graph
+            .spawns()
+            .next()
+            .filter(|_| !self.stories.is_empty())
+            .map(|(_, spawn)| spawn.clone());
+        match drive {
+            Some(drive) => {
+                for (name, graph) in
+                    self.graphs.iter_mut().filter(|(name, _)| drive.graph_names().contains(name))
+                {
+                    added.push(Arc::make_mut(graph).add_delivery(name));
+                }
+            }
+            None => added.push(self.graph.add_delivery("the run")),
+        }
+        self.graphs.extend(added);
+        self.delivery = Some(Box::new(delivery));
+        Ok(())
+    }
+
+    /// A plan that runs only the required checks, on the files as they are. Absent if there are none.
+    pub fn baseline(&self) -> Option<Self> {
+        let graph = self.graph.with_nodes("baseline", self.graph.required_checks().collect());
+        (graph.nodes.len() > 1).then(|| Self { sandbox: self.sandbox.clone(), ..Self::of(graph) })
+    }
+}
+
+impl Graph {
+    /// The command nodes whose `passed` acceptance needs, in the order in which they are met.
+    fn required_checks(&self) -> impl Iterator<Item = (NodeId, Node)> {
+        let is_required = |id: &NodeId| {
+            self.accept
+                .require
+                .iter()
+                .any(|required| required.node == *id && required.signal.as_str() == Signal::PASSED)
+        };
+        let checks = self.in_order().into_iter().filter(move |id| {
+            is_required(id) && matches!(self.nodes[*id].kind, NodeKind::Command(_))
+        });
+        checks.map(|id| {
+            (
+                id.clone(),
+                Node {
+                    sandbox: self.nodes[id].sandbox.clone(),
+                    ..Node::of(self.nodes[id].kind.clone())
+                },
+            )
+        })
+    }
+
+    /// A graph that goes through `nodes` in a row, with this one's bound on each attempt.
+    pub(crate) fn with_nodes(&self, name: &str, mut nodes: Vec<(NodeId, Node)>) -> Self {
+        nodes.push(("(end)".into(), Node::of(NodeKind::Terminal(Ending::Succeeded))));
+        for next in 1..nodes.len() {
+            let (id, node) = (nodes[next].0.clone(), &mut nodes[next - 1].1);
+            let signal = if matches!(node.kind, NodeKind::Command(_)) {
+                Signal::PASSED
+            } else {
+                Signal::DONE
+            };
+            node.on.insert(signal.into(), id);
+            node.visits = MERGE_TRIES;
+        }
+        let budget = Budget {
+            elapsed: None,
+            attempt: self.budget.attempt.max(GIT_BOUND),
+            output_tokens: None,
+            idle: None,
+            spend: Cap::default(),
+        };
+        let (name, entry) = (name.to_owned(), nodes[0].0.clone());
+        Self {
+            name,
+            entry,
+            nodes: nodes.into_iter().collect(),
+            budget,
+            accept: Acceptance::default(),
+            protect: Vec::new(),
+        }
+    }
+
+    /// Returns the graph of the child that delivers, with its name.
+    fn add_delivery(&mut self, own_name: &str) -> (String, Arc<Self>) {
+        let (commit, mut publish) = (NodeId::from("(commit)"), Node::of(NodeKind::Publish));
+        publish.on.insert(Signal::MOVED.into(), commit.clone());
+        let steps = [(commit, Node::of(NodeKind::Commit))]
+            .into_iter()
+            .chain(self.required_checks())
+            .chain([("(publish)".into(), publish)]);
+        let (child, name) =
+            (self.with_nodes("delivery", steps.collect()), format!("(delivery of {own_name})"));
+        let each = Each::List(vec![Unit::new("delivery", String::new())]);
+        let spawn = Spawn {
+            graph: name.clone(),
+            graphs: Vec::new(),
+            each,
+            prompt: Template::default(),
+            join: Join::All,
+            merge: false,
+            max: 1,
+        };
+        self.nodes.insert(DELIVER.into(), Node::of(NodeKind::Spawn(spawn)));
+        (name, Arc::new(child))
+    }
+}

@@ -1,0 +1,315 @@
+//! The end of a run that delivers or drives stories: what is shipped, and what is said of it.
+
+use std::sync::Arc;
+
+use super::fork::{Child, Fork};
+use super::{Run, failed};
+use crate::delivery::DELIVER;
+use crate::text::{self, MESSAGE_LIMIT};
+use crate::{
+    Delivered, DeliveryMode, Disposition, Event, ForgeTask, Home, NodeKind, Plan, Remote, Shipment,
+    Signal, StoryRow, StoryState, Usd, Via,
+};
+
+/// The nodes whose last words go into a pull request, if a graph has them.
+const DOCUMENTS: [(&str, &str); 2] = [("walkthrough", "Walkthrough"), ("spec", "Spec")];
+/// GitHub takes 65,536 characters in a body.
+const TRAIL_LIMIT: usize = 3 * MESSAGE_LIMIT;
+const TITLE_CHARS: usize = 72;
+
+impl Run {
+    pub(super) fn is_delivering(&self) -> bool {
+        self.current().as_str() == DELIVER
+    }
+
+    /// What follows acceptance.
+    pub(super) fn deliver_or_succeed(&self) -> Event {
+        match self.plan.graph.nodes.get_key_value(DELIVER).filter(|_| self.plan.delivery.is_some())
+        {
+            Some((node, _)) => Event::NodeEntered { node: node.clone(), via: Via::Accepted },
+            None => Event::RunFinished { disposition: Disposition::Succeeded, why: None },
+        }
+    }
+
+    /// The ending that `signal` means, in a run that delivers or in the child that does it.
+    pub(super) fn ending_of_delivery(&self, signal: &Signal) -> Option<Event> {
+        if self.is_delivering() {
+            let why = self
+                .delivering_child()
+                .and_then(|child| child.report()?.why.clone())
+                .or_else(|| self.join_failure(self.current()));
+            return Some(match signal.as_str() {
+                Signal::PASSED => {
+                    Event::RunFinished { disposition: Disposition::Succeeded, why: None }
+                }
+                _ => {
+                    failed(format!("it passed, but was not delivered: {}", why.unwrap_or_default()))
+                }
+            });
+        }
+        let (Delivered { commit, tip, target, .. }, _) =
+            self.committed.as_ref().filter(|_| signal.as_str() == Signal::FAILED)?;
+        let merged = if commit == tip {
+            String::new()
+        } else {
+            format!(", once that is merged with {target}")
+        };
+        Some(failed(format!("`{}` fails on a clean copy of its commit{merged}", self.current())))
+    }
+
+    fn delivering_child(&self) -> Option<&Child> {
+        self.forks.last().filter(|fork| fork.node.as_str() == DELIVER)?.children.first()
+    }
+
+    pub fn delivered(&self) -> Option<&Delivered> {
+        let own = self
+            .committed
+            .as_ref()
+            .filter(|_| self.disposition() == Some(Disposition::Succeeded))
+            .map(|(delivered, _)| delivered);
+        own.or_else(|| self.delivering_child()?.report()?.delivered.as_ref())
+    }
+
+    /// The remote whose merges must take turns with this run's.
+    pub fn merges_into(&self) -> Option<&Remote> {
+        let delivery = &self.plan.shipment.as_ref()?.delivery;
+        (delivery.mode == DeliveryMode::Merge).then_some(&delivery.remote)
+    }
+
+    /// Gives a child's `plan` what it needs to deliver, or to be a story that will. `needs` came before it.
+    pub(super) fn hand_delivery_to<'a>(
+        &self,
+        plan: &mut Plan,
+        needs: impl Iterator<Item = &'a Child>,
+    ) {
+        if self.is_delivering() {
+            (plan.shipment, plan.trust, plan.harness) = (self.shipment().map(Arc::new), None, None);
+            // Work that was accepted in time is delivered, however long that takes.
+            (plan.graph.budget.elapsed, plan.graph.protect) = (None, Vec::new());
+        } else if let Some(delivery) = &mut plan.delivery {
+            for need in needs {
+                delivery
+                    .builds_on
+                    .extend(need.report().and_then(|report| report.delivered.clone()));
+                delivery.files.extend(
+                    self.plan.stories.get(&need.unit.id).and_then(|story| story.done_file()),
+                );
+            }
+        }
+    }
+
+    fn shipment(&self) -> Option<Shipment> {
+        let (delivery, run) = (self.plan.delivery.as_deref()?.clone(), &self.spec.alias);
+        let first_line = || {
+            self.plan
+                .prompt
+                .as_deref()?
+                .lines()
+                .map(|line| line.trim_matches(['#', ' ']))
+                .find(|line| !line.is_empty())
+        };
+        let title = self
+            .plan
+            .story
+            .as_ref()
+            .map(|story| story.title.as_str())
+            .or_else(first_line)
+            .unwrap_or(run.as_str());
+        let title: String = title.chars().filter(|c| !c.is_control()).take(TITLE_CHARS).collect();
+        let closes = match self.plan.story.as_ref().map(|story| &story.home) {
+            Some(Home::Issue { number, .. }) => format!("Closes #{number}"),
+            _ => String::new(),
+        };
+        Some(Shipment {
+            branch: delivery.branch.clone().unwrap_or_else(|| format!("hex/{run}")),
+            commit_message: text::paragraphs([
+                title.clone(),
+                closes.clone(),
+                format!("Hexfleet-Run: {run}"),
+            ]),
+            title,
+            body: text::paragraphs([closes, self.pull_request_body()]),
+            left_out: self
+                .ledger
+                .net_changes()
+                .map(|change| change.path)
+                .filter(|path| self.ledger.is_artefact(path) && !self.ledger.is_note(path))
+                .collect(),
+            at: self.created_at,
+            delivery,
+        })
+    }
+
+    fn pull_request_body(&self) -> String {
+        let mut sections: Vec<_> = DOCUMENTS
+            .iter()
+            .filter_map(|(node, heading)| {
+                Some(format!("## {heading}\n\n{}", verbatim(self.results.get(*node)?)))
+            })
+            .collect();
+        if sections.is_empty() {
+            sections.extend(
+                self.closeout()
+                    .summary
+                    .map(|summary| format!("## Summary\n\n{}", verbatim(&summary))),
+            );
+        }
+        let (graph, mut evidence) = (&self.plan.graph, String::new());
+        for required in &graph.accept.require {
+            let is_check = matches!(graph.nodes[&required.node].kind, NodeKind::Command(_))
+                && required.signal.as_str() == Signal::PASSED;
+            evidence += &format!(
+                "\n- `{required}`{}",
+                if is_check { ", and again on a clean copy of this commit" } else { "" }
+            );
+        }
+        sections.push(format!(
+            "## Evidence\n{}",
+            if evidence.is_empty() { "\nIts graph requires none." } else { &evidence }
+        ));
+
+        let is_reviewer = |node: &&crate::NodeId| {
+            self.plan.role_of(node).is_some()
+                && !DOCUMENTS.iter().any(|(name, _)| node.as_str() == *name)
+        };
+        let reviews = graph
+            .accept
+            .require
+            .iter()
+            .map(|required| &required.node)
+            .filter(is_reviewer)
+            .filter_map(|node| self.results.get(node));
+        let reviews = text::head_and_tail(&text::paragraphs(reviews.cloned()), MESSAGE_LIMIT);
+        let trend = Some(text::some_of(self.rounds()))
+            .filter(|trend| !trend.is_empty())
+            .map(|trend| format!("Round by round: {trend}."));
+        sections.extend((!reviews.is_empty()).then(|| {
+            text::paragraphs([
+                "## Review".to_owned(),
+                trend.unwrap_or_default(),
+                verbatim(&reviews),
+            ])
+        }));
+
+        let spent = &self.spend.total;
+        let unpriced = if spent.cost_is_partial { ", and some that is unpriced" } else { "" };
+        let (tokens, cost) = (text::count(spent.tokens), Usd(spent.cost_micro_usd));
+        sections.push(format!(
+            "## Spend\n\n{tokens} tokens and {cost}{unpriced}, in {} attempts of the run `{}`.",
+            self.attempts, self.spec.alias
+        ));
+        text::paragraphs(sections)
+    }
+
+    /// What a runner is to do at a forge, now or next.
+    pub fn forge_task(&self) -> Option<ForgeTask> {
+        if let Some((_, why)) = &self.ending {
+            let Home::Issue { remote, number } = &self.plan.story.as_ref()?.home else {
+                return None;
+            };
+            let (run, why) = (&self.spec.alias, why.clone().unwrap_or_default());
+            let body = text::paragraphs([
+                format!("This story is blocked.\n\n{}", verbatim(&why)),
+                format!("## Feedback\n\n{}", verbatim(&self.trail())),
+                format!(
+                    "To go on, edit this issue and run `hexfleet drive {number}`, or keep the work so far with `hexfleet revise {run} \"WHAT TO CHANGE\"`."
+                ),
+            ]);
+            return Some(ForgeTask::Comment {
+                remote: remote.clone(),
+                issue: *number,
+                marker: format!("<!-- hexfleet {} -->", self.spec.id),
+                body,
+            });
+        }
+        match self.node().kind {
+            NodeKind::Commit => Some(ForgeTask::Commit(self.plan.shipment.clone()?)),
+            NodeKind::Publish => Some(ForgeTask::Publish(
+                self.plan.shipment.clone()?,
+                self.committed.as_ref()?.0.clone(),
+            )),
+            _ => None,
+        }
+    }
+
+    /// An issue's story says that it is blocked before it ends. Once it has tried, nothing changes that end.
+    pub(super) fn with_last_word(&self, event: Event) -> Event {
+        let has_issue =
+            matches!(self.plan.story.as_ref().map(|story| &story.home), Some(Home::Issue { .. }));
+        match (event, self.ending.clone()) {
+            (Event::RunFinished { .. }, Some((disposition, why))) => {
+                Event::RunFinished { disposition, why }
+            }
+            (Event::RunFinished { disposition, why }, None)
+                if has_issue && state_after(disposition) == StoryState::Blocked =>
+            {
+                Event::Blocked { disposition, why }
+            }
+            (other, _) => other,
+        }
+    }
+
+    /// All that has sent its work back, oldest first.
+    pub fn trail(&self) -> String {
+        let of_delivery =
+            self.delivering_child().and_then(|child| child.report()?.feedback.clone());
+        text::head_and_tail(
+            &text::paragraphs(self.trail.iter().map(ToString::to_string).chain(of_delivery)),
+            TRAIL_LIMIT,
+        )
+    }
+
+    pub(super) fn last_feedback(&self) -> Option<String> {
+        let of_delivery =
+            self.delivering_child().and_then(|child| child.report()?.feedback.clone());
+        of_delivery.or_else(|| Some(text::head_and_tail(self.trail.last()?, 2048)))
+    }
+
+    /// The stories that it drives, or its own if nothing else drives that. One that it gave up is left out.
+    pub fn stories(&self) -> Vec<StoryRow> {
+        let own = self.plan.story.as_ref().filter(|_| self.spec.lineage.is_none()).map(|story| {
+            StoryRow {
+                id: story.id.clone(),
+                state: self.disposition().map_or(StoryState::Doing, state_after),
+                run_id: Some(self.spec.alias.clone()),
+                why: self.why().map(str::to_owned),
+                feedback: self.last_feedback(),
+                delivered: self.delivered().cloned(),
+            }
+        });
+        let driven = self.plan.stories.keys().map(|id| {
+            let child = self.forks.last().and_then(|fork: &Arc<Fork>| fork.child(id));
+            let report = child.and_then(Child::report);
+            let unended =
+                if self.disposition().is_none() { StoryState::Doing } else { StoryState::Planned };
+            StoryRow {
+                id: id.clone(),
+                state: report.map_or(unended, |report| state_after(report.disposition)),
+                run_id: report
+                    .and_then(|report| report.run.clone())
+                    .or_else(|| Some(child?.run()?.alias.clone())),
+                why: report.and_then(|report| report.why.clone()),
+                feedback: report.and_then(|report| report.feedback.clone()),
+                delivered: report.and_then(|report| report.delivered.clone()),
+            }
+        });
+        own.into_iter().chain(driven).filter(|row| row.state != StoryState::Planned).collect()
+    }
+}
+
+fn state_after(disposition: Disposition) -> StoryState {
+    match disposition {
+        Disposition::Succeeded => StoryState::Done,
+        Disposition::Cancelled => StoryState::Planned,
+        Disposition::Failed | Disposition::TimedOut | Disposition::BudgetExhausted => {
+            StoryState::Blocked
+        }
+    }
+}
+
+/// In a code block, an agent's words mention nobody, close no issue and load no image.
+fn verbatim(text: &str) -> String {
+    let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest.max(2) + 1);
+    format!("{fence}text\n{}\n{fence}", text.trim())
+}

@@ -1,0 +1,74 @@
+//! A story of a backlog, and where the journal says that it stands.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Alias, Delivered, Remote, UnitId};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Story {
+    /// No other story of its repository has this.
+    pub id: UnitId,
+    pub title: String,
+    /// Its run's prompt.
+    pub text: String,
+    pub home: Home,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Home {
+    /// `done` is what the delivered commit has at `path`, which is relative to the project.
+    File {
+        path: String,
+        done: String,
+    },
+    Issue {
+        remote: Remote,
+        number: u64,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum StoryState {
+    Planned,
+    Doing,
+    Done,
+    Blocked,
+}
+
+/// What one run has made of a story.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct StoryRow {
+    pub id: UnitId,
+    pub state: StoryState,
+    /// Absent while it waits for its turn.
+    pub run_id: Option<Alias>,
+    pub why: Option<String>,
+    /// The last that a judge, a check or a reviewer said.
+    pub feedback: Option<String>,
+    pub delivered: Option<Delivered>,
+}
+
+impl StoryState {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Planned => "planned",
+            Self::Doing => "doing",
+            Self::Done => "done",
+            Self::Blocked => "blocked",
+        }
+    }
+}
+
+impl Story {
+    /// What its delivery adds to the commit.
+    pub fn done_file(&self) -> Option<(String, String)> {
+        if let Home::File { path, done } = &self.home {
+            Some((path.clone(), done.clone()))
+        } else {
+            None
+        }
+    }
+}

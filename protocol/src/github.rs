@@ -1,0 +1,324 @@
+//! The few calls of GitHub's API that stories and delivery need.
+
+use std::time::Duration;
+
+use hexfleet_kernel::{FORGE_TOKENS, GitId, PullRequest, Remote, Timestamp, text};
+use reqwest::{Method, StatusCode};
+use serde_json::{Value, json};
+
+use crate::{now, root_cause};
+
+/// The machine that holds the token names the API, so that no repository's config can redirect it.
+const API_VARIABLE: &str = "GITHUB_API_URL";
+const CALL_BOUND: Duration = Duration::from_secs(30);
+/// What GitHub asks for after a secondary limit that names no time.
+const LIMIT_PAUSE: Duration = Duration::from_secs(60);
+const MAX_PAGES: usize = 100;
+
+#[derive(Debug, thiserror::Error)]
+pub enum GitHubError {
+    #[error(
+        "GitHub's API needs a token; set GITHUB_TOKEN, or on a fleet `hexfleet secret set GITHUB_TOKEN`"
+    )]
+    NoToken,
+    #[error("{0} is not on GitHub; for GitHub Enterprise, set {API_VARIABLE} where this runs")]
+    Elsewhere(String),
+    #[error("GitHub's rate limit is used up until {0}")]
+    Limited(Timestamp),
+    /// Another try may work.
+    #[error("GitHub does not answer: {0}")]
+    Unavailable(String),
+    #[error("GitHub refuses {call} ({status}): {said}{}", remedy(*status))]
+    Refused { call: String, status: u16, said: String },
+}
+
+fn remedy(status: u16) -> &'static str {
+    if matches!(status, 401 | 403 | 404) {
+        ". Check that GITHUB_TOKEN is valid, and may write the repository's contents, issues and pull requests"
+    } else {
+        ""
+    }
+}
+
+type Result<T> = std::result::Result<T, GitHubError>;
+
+pub struct GitHub {
+    http: reqwest::Client,
+    api: String,
+    /// `OWNER/NAME`.
+    repository: String,
+    token: String,
+}
+
+impl GitHub {
+    /// `secret` looks a variable up.
+    pub fn of(remote: &Remote, secret: impl Fn(&str) -> Option<String>) -> Result<Self> {
+        let name = Remote::name_of(remote.url());
+        let named = std::env::var(API_VARIABLE).ok().filter(|api| !api.is_empty());
+        let api = named.or_else(|| {
+            name.starts_with("github.com/").then(|| "https://api.github.com".to_owned())
+        });
+        let is_name = |part: &&str| {
+            !part.is_empty() && part.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+        };
+        let (Some(api), [repository, owner]) =
+            (api, &name.rsplit('/').take(2).filter(is_name).collect::<Vec<_>>()[..])
+        else {
+            return Err(GitHubError::Elsewhere(remote.url().to_owned()));
+        };
+        let token = FORGE_TOKENS
+            .into_iter()
+            .find_map(secret)
+            .ok_or(GitHubError::NoToken)?
+            .trim()
+            .to_owned();
+        let http = reqwest::Client::builder().user_agent("hexfleet").timeout(CALL_BOUND).build();
+        let http = http.map_err(|error| GitHubError::Unavailable(root_cause(&error)))?;
+        Ok(Self {
+            http,
+            api: api.trim_end_matches('/').to_owned(),
+            repository: format!("{owner}/{repository}"),
+            token,
+        })
+    }
+
+    fn url(&self, path: &str) -> String {
+        format!("{}/repos/{}/{path}", self.api, self.repository)
+    }
+
+    /// Also returns the next page's URL.
+    async fn call(
+        &self,
+        method: Method,
+        url: &str,
+        query: &[(&str, &str)],
+        body: Option<Value>,
+    ) -> Result<(Value, Option<String>)> {
+        let call = format!("{method} {}", url.strip_prefix(&self.api).unwrap_or(url));
+        let request = self.http.request(method, url).query(query).bearer_auth(&self.token);
+        let request = request
+            .header("accept", "application/vnd.github+json")
+            .header("x-github-api-version", "2022-11-28");
+        let unavailable = |error: reqwest::Error| GitHubError::Unavailable(root_cause(&error));
+        let response = body
+            .iter()
+            .fold(request, |request, body| request.json(body))
+            .send()
+            .await
+            .map_err(unavailable)?;
+
+        let (status, headers) = (response.status(), response.headers().clone());
+        let header = |name| headers.get(name)?.to_str().ok();
+        let number = |name| header(name)?.parse::<u64>().ok();
+        let answer: Value = serde_json::from_slice(&response.bytes().await.map_err(unavailable)?)
+            .unwrap_or_default();
+        let errors = answer["errors"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|error| error["message"].as_str().or(error.as_str()));
+        let said = text::some_of(answer["message"].as_str().into_iter().chain(errors));
+
+        // GraphQL says so with a 200.
+        let may_be_limit =
+            matches!(status.as_u16(), 403 | 429) || answer["errors"][0]["type"] == "RATE_LIMITED";
+        let until = (number("retry-after").map(|seconds| now() + Duration::from_secs(seconds)))
+            .or_else(|| {
+                number("x-ratelimit-reset")
+                    .filter(|_| number("x-ratelimit-remaining") == Some(0))
+                    .map(|at| Timestamp(at.saturating_mul(1000)))
+            })
+            .or_else(|| {
+                (status == StatusCode::TOO_MANY_REQUESTS || said.contains("rate limit"))
+                    .then(|| now() + LIMIT_PAUSE)
+            });
+        match until.filter(|_| may_be_limit) {
+            Some(until) => Err(GitHubError::Limited(until)),
+            None if status.is_server_error() => {
+                Err(GitHubError::Unavailable(format!("{call} gave {status}")))
+            }
+            None if !status.is_success() || answer["errors"].is_array() => {
+                Err(GitHubError::Refused { call, status: status.as_u16(), said })
+            }
+            None => {
+                let next = header("link")
+                    .and_then(|links| links.split(',').find(|link| link.contains(r#"rel="next""#)));
+                let next = next.and_then(|link| Some(link.split_once('<')?.1.split_once('>')?.0));
+                Ok((
+                    answer,
+                    next.filter(|next| next.starts_with(&format!("{}/", self.api)))
+                        .map(str::to_owned),
+                ))
+            }
+        }
+    }
+
+    async fn send(&self, method: Method, path: &str, body: Option<Value>) -> Result<Value> {
+        Ok(self.call(method, &self.url(path), &[], body).await?.0)
+    }
+
+    /// Every page of a list. Some answers have it under a key.
+    async fn list(&self, path: &str, query: &[(&str, &str)], key: &str) -> Result<Vec<Value>> {
+        let (mut items, mut url, mut query) =
+            (Vec::new(), self.url(path), [query, &[("per_page", "100")]].concat());
+        for _ in 0..MAX_PAGES {
+            let (page, next) =
+                self.call(Method::GET, &url, &std::mem::take(&mut query), None).await?;
+            items.extend(page.get(key).unwrap_or(&page).as_array().into_iter().flatten().cloned());
+            let Some(next) = next else { return Ok(items) };
+            url = next;
+        }
+        Err(GitHubError::Unavailable(format!("{path} has more than {MAX_PAGES} pages")))
+    }
+
+    /// Oldest first, open and closed.
+    pub async fn issues(&self, label: &str) -> Result<Vec<Value>> {
+        let mut issues = self
+            .list("issues", &[("labels", label), ("state", "all"), ("direction", "asc")], "")
+            .await?;
+        // To this route, a pull request is an issue too.
+        issues.retain(|issue| issue.get("pull_request").is_none());
+        Ok(issues)
+    }
+
+    /// Does nothing if a comment has `marker` already.
+    pub async fn comment_once(&self, issue: u64, marker: &str, body: &str) -> Result<()> {
+        let path = format!("issues/{issue}/comments");
+        if !self
+            .list(&path, &[], "")
+            .await?
+            .iter()
+            .any(|comment| words(&comment["body"]).contains(marker))
+        {
+            self.send(Method::POST, &path, Some(json!({ "body": format!("{body}\n\n{marker}") })))
+                .await?;
+        }
+        Ok(())
+    }
+
+    pub async fn is_protected(&self, branch: &str) -> Result<bool> {
+        Ok(self
+            .send(
+                Method::GET,
+                &format!("branches/{}", branch.replace('%', "%25").replace('#', "%23")),
+                None,
+            )
+            .await?["protected"]
+            == true)
+    }
+
+    /// The pull request of `branch`, which is opened unless one is open, or has merged `tip`. `fields` has `base`, `title` and `body`.
+    pub async fn pull_request(
+        &self,
+        branch: &str,
+        tip: &GitId,
+        mut fields: Value,
+    ) -> Result<Value> {
+        let head = format!("{}:{branch}", self.repository.split('/').next().unwrap_or_default());
+        let existing = async || {
+            let all = self.list("pulls", &[("head", &head), ("state", "all")], "").await?;
+            Ok::<_, GitHubError>(all.into_iter().find(|pull| {
+                pull["state"] == "open"
+                    || (pull["merged_at"].is_string() && pull["head"]["sha"] == tip.as_str())
+            }))
+        };
+        if let Some(pull) = existing().await? {
+            return Ok(pull);
+        }
+        fields["head"] = branch.into();
+        match self.send(Method::POST, "pulls", Some(fields)).await {
+            // An attempt that was given up for lost may have got there first.
+            Err(refused @ GitHubError::Refused { status: 422, .. }) => {
+                existing().await?.ok_or(refused)
+            }
+            opened => opened,
+        }
+    }
+
+    /// Has `pull` merge once its branch's rules are met, unless its head is no longer `tip`. Returns whether it has merged.
+    pub async fn merge_when_ready(&self, pull: &Value, tip: &GitId) -> Result<bool> {
+        if pull["merged_at"].is_string() || pull["auto_merge"].is_object() {
+            return Ok(pull["merged_at"].is_string());
+        }
+        let settings =
+            self.call(Method::GET, self.url("").trim_end_matches('/'), &[], None).await?.0;
+        let allowed = [
+            ("merge", "allow_merge_commit"),
+            ("squash", "allow_squash_merge"),
+            ("rebase", "allow_rebase_merge"),
+        ];
+        let method = allowed
+            .into_iter()
+            .find(|(_, setting)| settings[setting] != false)
+            .map_or("merge", |(method, _)| method);
+        let query = "mutation($input: EnablePullRequestAutoMergeInput!) { enablePullRequestAutoMerge(input: $input) { clientMutationId } }";
+        let input = json!({ "pullRequestId": pull["node_id"], "expectedHeadOid": tip, "mergeMethod": method.to_uppercase() });
+        let url = format!("{}/graphql", self.api.trim_end_matches("/v3"));
+        match self
+            .call(
+                Method::POST,
+                &url,
+                &[],
+                Some(json!({ "query": query, "variables": { "input": input } })),
+            )
+            .await
+        {
+            // Auto-merge is only for one that still waits for something.
+            Err(GitHubError::Refused { said, .. }) if said.contains("clean status") => {
+                let body = json!({ "sha": tip, "merge_method": method });
+                self.send(Method::PUT, &format!("pulls/{}/merge", pull["number"]), Some(body))
+                    .await
+                    .map(|_| true)
+            }
+            enabled => enabled.map(|_| false),
+        }
+    }
+
+    /// What those who may write to the repository have said in reviews, and the checks that failed on `tip`.
+    pub async fn feedback(&self, pull: Option<&PullRequest>, tip: &GitId) -> Result<Vec<String>> {
+        let mut feedback = Vec::new();
+        for part in pull.iter().flat_map(|pull| {
+            ["reviews", "comments"].map(|part| format!("pulls/{}/{part}", pull.number))
+        }) {
+            for said in self.list(&part, &[], "").await? {
+                let is_trusted = matches!(
+                    words(&said["author_association"]),
+                    "OWNER" | "MEMBER" | "COLLABORATOR"
+                );
+                let is_outdated = said["path"].is_string()
+                    && said["line"].is_null()
+                    && said["subject_type"] != "file";
+                let place = said["path"]
+                    .as_str()
+                    .map(|path| format!(" at {path}:{}", said["line"].as_u64().unwrap_or(1)))
+                    .unwrap_or_default();
+                let body = Some(words(&said["body"]).trim())
+                    .filter(|body| is_trusted && !is_outdated && !body.is_empty());
+                feedback.extend(
+                    body.map(|body| {
+                        format!("{} says{place}: {body}", words(&said["user"]["login"]))
+                    }),
+                );
+            }
+        }
+        for check in self.list(&format!("commits/{tip}/check-runs"), &[], "check_runs").await? {
+            if matches!(words(&check["conclusion"]), "failure" | "timed_out") {
+                let output = text::paragraphs(
+                    ["title", "summary", "text"].map(|key| words(&check["output"][key]).to_owned()),
+                );
+                feedback.push(format!(
+                    "The CI check `{}` failed ({}): {}",
+                    words(&check["name"]),
+                    words(&check["html_url"]),
+                    text::head_and_tail(&output, 4096)
+                ));
+            }
+        }
+        Ok(feedback)
+    }
+}
+
+/// Empty if it is no text.
+pub fn words(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
