@@ -17,6 +17,8 @@ use crate::{
 pub const FORGE_TOKENS: [&str; 2] = ["GITHUB_TOKEN", "GH_TOKEN"];
 /// The node that is added to a graph which delivers.
 pub(crate) const DELIVER: &str = "(deliver)";
+/// The first node of the child that does it.
+pub(crate) const COMMIT: &str = "(commit)";
 /// How often a merge is made and checked anew, because others have pushed to its target.
 const MERGE_TRIES: u32 = 10;
 const GIT_BOUND: Duration = Duration::from_secs(30 * 60);
@@ -90,6 +92,12 @@ pub enum ForgeTask {
     Comment { remote: Remote, issue: u64, marker: String, body: String },
 }
 
+impl Delivery {
+    pub fn new(mode: DeliveryMode, remote: Remote) -> Self {
+        Self { mode, remote, branch: None, builds_on: Vec::new(), files: BTreeMap::new() }
+    }
+}
+
 impl ForgeTask {
     pub const LOGINS: [&str; 3] = [Remote::CREDENTIALS, FORGE_TOKENS[0], FORGE_TOKENS[1]];
 
@@ -144,10 +152,10 @@ impl Plan {
                 for (name, graph) in
                     self.graphs.iter_mut().filter(|(name, _)| drive.graph_names().contains(name))
                 {
-                    added.push(Arc::make_mut(graph).add_delivery(name));
+                    added.push(Arc::make_mut(graph).add_delivery(name, delivery.mode)?);
                 }
             }
-            None => added.push(self.graph.add_delivery("the run")),
+            None => added.push(self.graph.add_delivery("the run", delivery.mode)?),
         }
         self.graphs.extend(added);
         self.delivery = Some(Box::new(delivery));
@@ -157,7 +165,11 @@ impl Plan {
     /// A plan that runs only the required checks, on the files as they are. Absent if there are none.
     pub fn baseline(&self) -> Option<Self> {
         let graph = self.graph.with_nodes("baseline", self.graph.required_checks().collect());
-        (graph.nodes.len() > 1).then(|| Self { sandbox: self.sandbox.clone(), ..Self::of(graph) })
+        (graph.nodes.len() > 1).then(|| Self {
+            sandbox: self.sandbox.clone(),
+            is_kept_from_forge: true,
+            ..Self::of(graph)
+        })
     }
 }
 
@@ -216,8 +228,18 @@ impl Graph {
     }
 
     /// Returns the graph of the child that delivers, with its name.
-    fn add_delivery(&mut self, own_name: &str) -> (String, Arc<Self>) {
-        let (commit, mut publish) = (NodeId::from("(commit)"), Node::of(NodeKind::Publish));
+    fn add_delivery(
+        &mut self,
+        own_name: &str,
+        mode: DeliveryMode,
+    ) -> Result<(String, Arc<Self>), PlanError> {
+        if mode == DeliveryMode::Merge && self.required_checks().next().is_none() {
+            return Err(PlanError::Invalid(format!(
+                "`{}` requires no check, so nothing could try its merge; add a command node's `passed` to its `accept.require`, or give `--deliver pr`",
+                self.name
+            )));
+        }
+        let (commit, mut publish) = (NodeId::from(COMMIT), Node::of(NodeKind::Publish));
         publish.on.insert(Signal::MOVED.into(), commit.clone());
         let steps = [(commit, Node::of(NodeKind::Commit))]
             .into_iter()
@@ -236,6 +258,6 @@ impl Graph {
             max: 1,
         };
         self.nodes.insert(DELIVER.into(), Node::of(NodeKind::Spawn(spawn)));
-        (name, Arc::new(child))
+        Ok((name, Arc::new(child)))
     }
 }

@@ -43,6 +43,16 @@ pub struct Change {
     pub new: Option<FileVersion>,
 }
 
+/// An earlier run's work that a run starts with, and answers for as for its own.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Carried {
+    /// The commit that it lies on.
+    pub base: GitId,
+    pub work: Vec<Change>,
+    /// What checks have left lying about.
+    pub artefacts: Vec<Change>,
+}
+
 impl Change {
     pub fn kind(&self) -> &'static str {
         match (&self.old, &self.new) {

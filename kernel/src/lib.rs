@@ -46,7 +46,7 @@ pub use family::{
     Conflict, Duty, Each, Found, Join, Kin, Lineage, Member, MemberState, Part, Relative, Report,
     Spawn, Unit,
 };
-pub use files::{Change, FileVersion, Files, Snapshot};
+pub use files::{Carried, Change, FileVersion, Files, Snapshot};
 pub use filing::{Filing, Seat};
 pub use glob::Glob;
 pub use graph::{

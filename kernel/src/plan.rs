@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use crate::source::Problem;
 use crate::template::Part;
 use crate::{
-    Agent, BlobId, Command, Config, Delivery, Each, Files, Graph, NodeId, NodeKind, Override, Role,
-    Roles, Sandbox, Shipment, Signal, Source, SourceError, Spawn, Story, TrustRules, Unit, UnitId,
-    WorkerKind, text,
+    Agent, BlobId, Carried, Command, Config, Delivery, Each, Files, Graph, NodeId, NodeKind,
+    Override, Role, Roles, Sandbox, Shipment, Signal, Source, SourceError, Spawn, Story,
+    TrustRules, Unit, UnitId, WorkerKind, text,
 };
 
 pub const MAX_PROMPT_BYTES: usize = 4 * 1024 * 1024;
@@ -46,6 +46,11 @@ pub struct Plan {
     /// Those that it drives. Each is a unit.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub stories: BTreeMap<UnitId, Arc<Story>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub carried: Option<Arc<Carried>>,
+    /// It repeats a part of a run that may deliver, so no attempt gets a forge's token.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_kept_from_forge: bool,
 }
 
 /// The files that each attempt finds in its HOME.
@@ -90,6 +95,8 @@ impl Plan {
             shipment: None,
             story: None,
             stories,
+            carried: None,
+            is_kept_from_forge: false,
         }
     }
 

@@ -37,6 +37,11 @@ impl Plan {
         let mut graph =
             self.graph.with_nodes("replay", vec![(intent.node.clone(), Node::of(kind))]);
         graph.budget.attempt = self.graph.budget.attempt;
-        Some(Self { roles, sandbox: intent.sandbox.clone(), ..Self::of(graph) })
+        Some(Self {
+            roles,
+            sandbox: intent.sandbox.clone(),
+            is_kept_from_forge: intent.is_kept_from_forge,
+            ..Self::of(graph)
+        })
     }
 }

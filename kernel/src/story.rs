@@ -63,6 +63,9 @@ impl StoryState {
 }
 
 impl Story {
+    /// Relative to the project.
+    pub const FOLDER: &str = ".hex/backlog";
+
     /// What its delivery adds to the commit.
     pub fn done_file(&self) -> Option<(String, String)> {
         if let Home::File { path, done } = &self.home {

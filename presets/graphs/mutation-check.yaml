@@ -23,7 +23,7 @@ nodes:
     on: { done: table }
 
   table:
-    spawn: { graph: mutants, merge: false }
+    spawn: { graph: mutants, merge: false, prompt: "Try each check on each mutant." }
     budget: { visits: 1 }
     on: { passed: sound, failed: unsound }
 

@@ -54,7 +54,13 @@ impl GitHub {
     /// `secret` looks a variable up.
     pub fn of(remote: &Remote, secret: impl Fn(&str) -> Option<String>) -> Result<Self> {
         let name = Remote::name_of(remote.url());
-        let named = std::env::var(API_VARIABLE).ok().filter(|api| !api.is_empty());
+        // CI systems set it whatever the origin is, and a namesake there is another repository.
+        let serves = |api: &String| {
+            !api.is_empty()
+                && (remote.is_local()
+                    || host_of(api).trim_start_matches("api.") == host_of(remote.url()))
+        };
+        let named = std::env::var(API_VARIABLE).ok().filter(serves);
         let api = named.or_else(|| {
             name.starts_with("github.com/").then(|| "https://api.github.com".to_owned())
         });
@@ -207,6 +213,11 @@ impl GitHub {
             == true)
     }
 
+    pub async fn has_merged(&self, pull: &PullRequest) -> Result<bool> {
+        Ok(self.send(Method::GET, &format!("pulls/{}", pull.number), None).await?["merged_at"]
+            .is_string())
+    }
+
     /// The pull request of `branch`, which is opened unless one is open, or has merged `tip`. `fields` has `base`, `title` and `body`.
     pub async fn pull_request(
         &self,
@@ -281,10 +292,6 @@ impl GitHub {
             ["reviews", "comments"].map(|part| format!("pulls/{}/{part}", pull.number))
         }) {
             for said in self.list(&part, &[], "").await? {
-                let is_trusted = matches!(
-                    words(&said["author_association"]),
-                    "OWNER" | "MEMBER" | "COLLABORATOR"
-                );
                 let is_outdated = said["path"].is_string()
                     && said["line"].is_null()
                     && said["subject_type"] != "file";
@@ -293,7 +300,7 @@ impl GitHub {
                     .map(|path| format!(" at {path}:{}", said["line"].as_u64().unwrap_or(1)))
                     .unwrap_or_default();
                 let body = Some(words(&said["body"]).trim())
-                    .filter(|body| is_trusted && !is_outdated && !body.is_empty());
+                    .filter(|body| is_trusted(&said) && !is_outdated && !body.is_empty());
                 feedback.extend(
                     body.map(|body| {
                         format!("{} says{place}: {body}", words(&said["user"]["login"]))
@@ -316,6 +323,15 @@ impl GitHub {
         }
         Ok(feedback)
     }
+}
+
+fn host_of(url: &str) -> String {
+    Remote::name_of(url).split(['/', ':']).next().unwrap_or_default().to_owned()
+}
+
+/// Whether its author may write to the repository.
+pub fn is_trusted(said: &Value) -> bool {
+    matches!(words(&said["author_association"]), "OWNER" | "MEMBER" | "COLLABORATOR")
 }
 
 /// Empty if it is no text.

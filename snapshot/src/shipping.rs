@@ -70,7 +70,18 @@ impl Dock {
         let target = self.target().await?;
         let latest = self.fetch(&target).await?;
         for need in delivery.builds_on.iter().filter(|need| !need.merged) {
-            self.fetch(&need.branch).await?;
+            match (self.fetch(&need.branch).await, &need.pull_request) {
+                // GitHub keeps a pull request's commits when its branch is deleted.
+                (Err(_), Some(pull)) => {
+                    fetch_ref(
+                        &self.git,
+                        self.remote.url(),
+                        &format!("refs/pull/{}/head", pull.number),
+                    )
+                    .await
+                }
+                (fetched, _) => fetched,
+            }?;
         }
         let bases = [&head].into_iter().chain(delivery.builds_on.iter().map(|need| &need.commit));
         let parents = git
@@ -221,7 +232,11 @@ impl Dock {
 /// It changes no ref.
 pub(crate) async fn fetch(git: &Git, url: &str, branch: &str) -> Result<GitId> {
     let name = if branch == "HEAD" { branch.to_owned() } else { format!("refs/heads/{branch}") };
-    git.call(&["fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--", url, &name])
+    fetch_ref(git, url, &name).await
+}
+
+async fn fetch_ref(git: &Git, url: &str, name: &str) -> Result<GitId> {
+    git.call(&["fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--", url, name])
         .run()
         .await?;
     git.call(&["rev-parse", "FETCH_HEAD"]).id().await
@@ -263,6 +278,20 @@ impl Checkout {
     /// The latest commit of `branch` there, whose objects are then here.
     pub async fn fetch_branch(&self, remote: &Remote, branch: &str) -> Result<GitId> {
         fetch(&self.git, remote.url(), branch).await
+    }
+
+    /// The files in the project's `folder` that `commit` has changed since it parted from HEAD.
+    pub async fn changed_by(&self, commit: &GitId, folder: &str) -> Result<Vec<String>> {
+        let (range, relative) =
+            (format!("HEAD...{commit}"), format!("--relative={}", self.prefix()));
+        let folder = format!("{}{folder}", self.prefix());
+        Ok(text_fields(
+            &self
+                .git
+                .call(&["diff", "--name-only", "-z", &relative, &range, "--", &folder])
+                .run()
+                .await?,
+        ))
     }
 
     /// Whether `commit` descends from `ancestor`, which may be unknown here.

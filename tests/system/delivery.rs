@@ -68,7 +68,7 @@ fn two_that_pass_alone_and_break_together_do_not_both_merge() {
                     file,
                     "--detach",
                     "-p",
-                    &format!("touch {file}"),
+                    &format!("touch {file}; exit"),
                 ])
                 .exits(0)
                 .json()
@@ -194,6 +194,11 @@ fn revise_follows_up_on_the_same_branch_from_reviews_and_ci() {
         project.at_origin(&format!("grep -ho '[A-Z]*-[A-Z-]*[A-Z]' {branch} -- told")),
         "MY-NOTE\nFROM-A-MEMBER\nRED-JOB\n"
     );
+
+    project.at_origin(&format!("branch -m -f {branch} main"));
+    github.state().pulls[0]["merged_at"] = json!("2026-01-01T00:00:00Z");
+    let third = project.json(&["revise", "last"]);
+    assert_eq!(third["delivered"]["branch"], format!("hex/{}", text(&third["run_id"])));
 }
 
 #[test]
@@ -226,4 +231,48 @@ fn each_task_of_a_batch_delivers_once_its_baseline_is_green() {
     project.sh("touch green; git add -A; git commit -qm Mend");
     project.hexfleet(&batch).exits(0);
     assert_eq!(project.at_origin("branch | wc -l"), "3\n");
+}
+
+#[test]
+fn what_nobody_has_checked_is_not_delivered() {
+    let _machine = shared_machine();
+    let project = Project::new();
+    project.one_script().with_origin();
+    assert_mentions(
+        &project.refusal(&["run", "g", "--deliver", "merge", "-p", "true"]),
+        &["requires no check"],
+    );
+    checked_by(&project, "echo more >> notes.txt");
+    assert_mentions(
+        text(&deliver(&project, "branch", "true", 1)["why"]),
+        &["`test` edits notes.txt in a clean copy"],
+    );
+    checked_by(&project, "true");
+    let ended = deliver(&project, "merge", "mkdir .hex; echo {} > .hex/config.yaml", 1);
+    assert_mentions(text(&ended["why"]), &[".hex/config.yaml, which later runs obey"]);
+
+    project.write(
+        ".hex/backlog/a.md",
+        "---\ngraph: g\n---\n# A\nmkdir -p .hex/backlog; touch .hex/backlog/b.md; exit",
+    );
+    let ended = project.hexfleet(&["drive", "--json"]).exits(1).json();
+    assert_mentions(text(&ended["stories"][0]["why"]), &["the backlog is no part"]);
+    assert_eq!(project.at_origin("branch"), "* main\n");
+}
+
+#[test]
+fn a_follow_up_answers_for_the_work_that_it_starts_with() {
+    locally_and_on_a_fleet(|project| {
+        project.write(".hex/config.yaml", "protect: [notes.txt]");
+        project.graph(
+            "a: {agent: {prompt: 'test -e made || echo SLIPPED-IN | tee made > notes.txt; exit'}, on: {done: b}}
+             b: {agent: {prompt: 'cat', diff: true, role: cat}, on: {done: end}}",
+        );
+        project.write("../.config/hex/config.yaml", "workers: {sh: {command: [sh]}, cat: {command: [cat], result: text}}\ndefaults: {role: sh}");
+        project.with_origin();
+        deliver(project, "branch", "", 1);
+        let revised = project.hexfleet(&["revise", "last", "Again", "--json"]).exits(1).json();
+        assert_mentions(text(&revised["why"]), &["notes.txt is still changed"]);
+        assert_mentions(text(&revised["result"]), &["+SLIPPED-IN"]);
+    });
 }

@@ -157,3 +157,15 @@ fn findings_that_grow_fewer_earn_rounds_up_to_a_hard_bound() {
         assert_mentions(&project.sh("$HEXFLEET status last"), &["blocking → ", "fixed, 0 again)"]);
     }
 }
+
+#[test]
+fn a_story_that_origin_has_changed_is_not_driven_from_a_stale_checkout() {
+    let _machine = shared_machine();
+    let project = Project::new();
+    project.write(".hex/backlog/a.md", "---\ngraph: g\n---\n# A\ntouch a; exit");
+    checked_by(&project, "true").with_origin();
+    project.sh("echo >> .hex/backlog/a.md; git commit -qam Edit; git push -q origin main; git reset -q --hard HEAD^");
+    assert_mentions(&project.refusal(&["drive"]), &["newer .hex/backlog/a.md", "git pull"]);
+    project.sh("git pull -q origin main; $HEXFLEET drive; $HEXFLEET prune --older-than 0s");
+    assert_eq!(states(&project), json!(["done"]));
+}

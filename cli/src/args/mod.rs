@@ -357,7 +357,7 @@ pub(crate) struct Watching {
 #[derive(clap::Args, Clone, Default, PartialEq)]
 #[command(next_help_heading = "Options for local runs")]
 pub(crate) struct LocalArgs {
-    /// `process` works in your checkout. `docker` works on a copy, which `apply` brings home
+    /// `process` runs attempts on this machine. `docker` runs them in containers, on a copy that `apply` brings home
     #[arg(long)]
     pub(crate) executor: Option<ExecutorKind>,
     /// With `--executor docker`: the image, if the run sets no `sandbox.image`

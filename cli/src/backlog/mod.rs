@@ -4,7 +4,7 @@ mod file;
 
 use hexfleet_kernel::{Home, MAX_SOURCE_BYTES, Remote, Story, StoryRow, StoryState, UnitId, text};
 use hexfleet_protocol::api::PageQuery;
-use hexfleet_protocol::github::{GitHub, words};
+use hexfleet_protocol::github::{GitHub, is_trusted, words};
 
 use self::file::Written;
 use crate::backend::Backend;
@@ -12,7 +12,7 @@ use crate::error::{Error, Result, refuse};
 use crate::project::{Project, shown};
 use crate::user_file::UserFile;
 
-pub(crate) const FOLDER: &str = ".hex/backlog";
+pub(crate) const FOLDER: &str = Story::FOLDER;
 
 pub(crate) struct Entry {
     pub(crate) story: Story,
@@ -39,7 +39,7 @@ impl Entry {
         };
         let state = match written.status.as_str() {
             "done" | "closed" => StoryState::Done,
-            "blocked" | "draft" => StoryState::Blocked,
+            "blocked" | "draft" | "not planned" => StoryState::Blocked,
             _ => StoryState::Planned,
         };
         let why =
@@ -102,8 +102,16 @@ impl Backlog {
             // An issue may well begin with a rule, and its author is not here to ask.
             let mut written =
                 file::parse(&body).unwrap_or_else(|_| Written { body, ..Written::default() });
-            (written.title, written.status) =
-                (Some(words(&issue["title"]).to_owned()), words(&issue["state"]).to_owned());
+            written.graph.take_if(|_| !is_trusted(&issue));
+            // In a commit, these would close other issues, mention people or skip CI.
+            written.title = Some(
+                words(&issue["title"]).replace(['#', '@'], "").replace('[', "(").replace(']', ")"),
+            );
+            written.status = match words(&issue["state_reason"]) {
+                "not_planned" => "not planned",
+                _ => words(&issue["state"]),
+            }
+            .to_owned();
             self.add(Entry::new(
                 number.to_string().as_str().into(),
                 written,
@@ -124,7 +132,7 @@ impl Backlog {
         Ok(())
     }
 
-    /// The latest run of a story has the last word, unless the story itself says that it is done.
+    /// The latest run of a story has the last word, but none that fails undoes what is done.
     pub(crate) async fn follow_journals(
         &mut self,
         backend: &dyn Backend,
@@ -143,8 +151,10 @@ impl Backlog {
         }
         rows.sort_by_key(|row| row.created_at_ms);
         for entry in &mut self.0 {
-            let (is_done, id) = (entry.says_done, &entry.story.id);
-            let mut told = rows.iter().flat_map(|row| &row.stories).filter(|story| story.id == *id);
+            let mut told =
+                rows.iter().flat_map(|row| &row.stories).filter(|story| story.id == entry.story.id);
+            let is_done =
+                entry.says_done || told.clone().any(|story| story.state == StoryState::Done);
             if let Some(latest) = told.rfind(|story| !is_done || story.state != StoryState::Blocked)
             {
                 entry.standing = latest.clone();

@@ -1,6 +1,6 @@
 //! `status` and `runs`, for people.
 
-use hexfleet_kernel::{MemberState, RunnerName, Totals, text};
+use hexfleet_kernel::{MemberState, Round, RunnerName, Totals, text};
 
 use hexfleet_protocol::view::{AttemptView, RunPage, RunView, UsageView};
 
@@ -35,11 +35,7 @@ pub(crate) fn run(view: &RunView, with_usage: bool) {
         ("branch", view.branch.clone()),
         ("why", view.why.clone()),
         ("delivered", view.delivered.as_ref().map(ToString::to_string)),
-        (
-            "rounds",
-            Some(view.rounds.iter().map(ToString::to_string).collect::<Vec<_>>().join(" → "))
-                .filter(|trend| !trend.is_empty()),
-        ),
+        ("rounds", Some(Round::trend(&view.rounds)).filter(|trend| !trend.is_empty())),
         ("waiting for", view.waiting_for.clone()),
         ("question", view.question.as_deref().map(|question| format!("\n{}", indented(question)))),
         (

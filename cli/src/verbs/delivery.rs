@@ -28,18 +28,21 @@ pub(super) async fn asked_for(
         Some(cloned) => plan::remote(cloned.url(), target.or(Some(cloned.reference())))?,
         None => {
             let checkout = results::checkout(context).await?;
-            if is_as_it_lies && checkout.has_uncommitted().await? {
-                console::warning(
-                    "your uncommitted changes will be delivered with the run's; to leave them out, start from a commit, as --worktree does",
-                );
-            }
             let Some(origin) = origin(&checkout, target).await? else {
                 return refuse(
                     "--deliver pushes to origin, and this repository has none; `git remote add origin URL`",
                 );
             };
             // A target that is missing should show now, and not after the work.
-            checkout.fetch_branch(&origin, origin.reference()).await?;
+            let latest = checkout.fetch_branch(&origin, origin.reference()).await?;
+            if is_as_it_lies
+                && (checkout.has_uncommitted().await?
+                    || !checkout.descends(&latest, &checkout.commit("HEAD").await?).await?)
+            {
+                console::warning(format!(
+                    "what this checkout has that the target lacks will be delivered too, committed or not; to leave it out, give `--worktree {latest:.12}`"
+                ));
+            }
             origin
         }
     };
@@ -51,13 +54,7 @@ pub(super) async fn asked_for(
         }
         _ => {}
     }
-    Ok(Some(Delivery {
-        mode,
-        remote,
-        branch: None,
-        builds_on: Vec::new(),
-        files: Default::default(),
-    }))
+    Ok(Some(Delivery::new(mode, remote)))
 }
 
 /// Its ref is `target`, or else its default branch.

@@ -83,6 +83,14 @@ pub(super) async fn drive(context: &Context, mut args: DriveArgs) -> Result<Exit
         return Ok(Exit::Success);
     }
 
+    shift.check_stories_are_current().await?;
+    if let Some(need) = shift.builds_on.filter(|_| args.start.deliver == Some(Deliver::Merge)) {
+        return refuse(format!(
+            "merging it would also merge {}, which it builds on; merge that first, or give `--deliver pr`",
+            need.branch
+        ));
+    }
+
     let max =
         args.max.map_or(if context.server.is_some() { shift.stories.len() } else { 1 }, |max| {
             max.get() as usize
@@ -184,6 +192,18 @@ impl<'a> Shift<'a> {
         Ok(())
     }
 
+    /// A delivery has the checkout's version of its story, which must not undo another's edit.
+    async fn check_stories_are_current(&self) -> Result<()> {
+        let changed = self.checkout.changed_by(&self.base, FOLDER).await?;
+        let files = self.stories.iter().filter_map(|entry| Some(entry.story.done_file()?.0));
+        match text::some_of(files.filter(|path| changed.contains(path))).as_str() {
+            "" => Ok(()),
+            stale => {
+                refuse(format!("the base has a newer {stale} than this checkout; `git pull` first"))
+            }
+        }
+    }
+
     fn named(&self, name: &str) -> Result<&'a Entry> {
         let entry = self.backlog.find(name)?;
         let (id, unmet) = (&entry.story.id, text::some_of(self.backlog.unmet(entry)));
@@ -234,8 +254,13 @@ impl<'a> Shift<'a> {
             return Ok(());
         };
         for &need in &outside {
-            (self.base, self.builds_on) =
-                (self.checkout.fetch_branch(remote, &need.branch).await?, Some(need));
+            let fetched = self.checkout.fetch_branch(remote, &need.branch).await.or_else(|error| {
+                refuse(format!(
+                    "`{}` builds on {}: {error}. If that has been merged, `git pull` first",
+                    entry.story.id, need.branch
+                ))
+            });
+            (self.base, self.builds_on) = (fetched?, Some(need));
             if self.outside_base(entry).await?.is_empty() {
                 return Ok(());
             }

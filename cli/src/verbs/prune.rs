@@ -55,6 +55,15 @@ pub(super) async fn by_age(
 
     let age = older_than.unwrap_or(if all { Duration::ZERO } else { DEFAULT_AGE });
     let is_due = |row: &RunRow| match row.state {
+        // Nothing else may say that its story is done.
+        RunState::Finished
+            if !all
+                && row.stories.iter().any(|story| {
+                    story.delivered.as_ref().is_some_and(|delivered| !delivered.merged)
+                }) =>
+        {
+            false
+        }
         RunState::Finished => row.updated_at_ms.is_some_and(|at| now().since(at) >= age),
         RunState::Error => all,
         RunState::Live | RunState::Interrupted => false,

@@ -38,12 +38,19 @@ async fn follow_up(
             "it did no work of its own; name a story's run, as `hexfleet backlog` shows it",
         );
     }
+    plan.carried = None;
     let copy = match plan.delivery.as_deref_mut().zip(run.delivered()) {
         Some((delivery, delivered)) => {
+            let mut has_merged = delivered.merged;
             match delivery::github(&delivery.remote) {
-                Ok(github) => asks.extend(
-                    github.feedback(delivered.pull_request.as_ref(), &delivered.tip).await?,
-                ),
+                Ok(github) => {
+                    asks.extend(
+                        github.feedback(delivered.pull_request.as_ref(), &delivered.tip).await?,
+                    );
+                    if let Some(pull) = &delivered.pull_request {
+                        has_merged |= github.has_merged(pull).await?;
+                    }
+                }
                 Err(GitHubError::NoToken) if asks.is_empty() => {
                     return Err(GitHubError::NoToken.into());
                 }
@@ -51,7 +58,7 @@ async fn follow_up(
             }
             // What has merged is followed up from its target, on a new branch.
             (delivery.branch, delivery.builds_on) =
-                ((!delivered.merged).then(|| delivered.branch.clone()), Vec::new());
+                ((!has_merged).then(|| delivered.branch.clone()), Vec::new());
             let from = delivery.branch.as_ref().unwrap_or(&delivered.target);
             WorktreeRequest::copy_of(
                 &checkout.fetch_branch(&delivery.remote, from).await?,
@@ -63,6 +70,7 @@ async fn follow_up(
                 base_of(run, checkout).await?,
                 backend.results(run.spec().alias.as_str(), None, Some(checkout)).await?,
             );
+            plan.carried = Some(run.carry(base.clone()).into());
             WorktreeRequest::copy_of(&base, work.diff_from(&base, DiffStyle::Binary).await?)
         }
     };

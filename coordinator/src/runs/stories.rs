@@ -22,9 +22,10 @@ impl Runs {
         };
         for story in new.story_ids() {
             let index = self.index.lock();
-            if let Some(row) = index.rows(None).find(|row| {
-                row.is_driving(repository, story) && index.id_of(&row.run_id) != Some(new.id)
-            }) {
+            if let Some(row) = index
+                .rows(None)
+                .find(|row| row.holds_story(new, story) && index.id_of(&row.run_id) != Some(new.id))
+            {
                 return Err(taken(story, row.run_id.clone()));
             }
         }
@@ -38,7 +39,7 @@ impl Runs {
                 index
                     .row(holder)
                     .map_or(index.was_removed(holder) || now().since(since) > GRACE, |row| {
-                        !row.is_driving(repository, story)
+                        !row.holds_story(new, story)
                     })
             };
             if !self.claim_exactly(&name, new.id, cause, has_let_go).await? {

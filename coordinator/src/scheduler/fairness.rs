@@ -41,8 +41,10 @@ pub(super) struct Claim {
     created_at: Timestamp,
     /// It has had an attempt, and waits for no person.
     is_under_way: bool,
-    /// The repository and branch that it is about to merge into.
-    merge: Option<(String, String)>,
+    /// The repository that it is about to merge into. Its target may go by two names, as `HEAD` does.
+    merge: Option<String>,
+    /// It delivers work that is paid for.
+    delivers: bool,
 }
 
 impl Claim {
@@ -61,7 +63,8 @@ impl Claim {
             merge: run
                 .merges_into()
                 .filter(|_| is_active)
-                .map(|remote| (Remote::name_of(remote.url()), remote.reference().to_owned())),
+                .map(|remote| Remote::name_of(remote.url())),
+            delivers: run.plan().shipment.is_some(),
         }
     }
 }
@@ -109,8 +112,8 @@ pub(super) struct Tally<'a> {
     /// Each batch's attempts in flight, and its runs under way.
     batches: BTreeMap<BatchId, (u32, u32)>,
     turns: u64,
-    /// Whose turn it is at each target.
-    merging: BTreeMap<&'a (String, String), &'a Claim>,
+    /// Whose turn it is to merge, in each repository. One that cannot go on holds nobody up.
+    merging: BTreeMap<&'a String, &'a Claim>,
 }
 
 impl<'a> Tally<'a> {
@@ -124,13 +127,15 @@ impl<'a> Tally<'a> {
             merging: BTreeMap::new(),
         };
         for (tracked, claim) in scheduler.claims() {
-            if let Some(target) = &claim.merge {
-                let order =
-                    |claim: &'a Claim| (!claim.is_under_way, claim.created_at, &claim.alias);
-                let first = tally.merging.entry(target).or_insert(claim);
-                *first = std::cmp::min_by_key(*first, claim, |claim| order(claim));
-            }
             let occupies = tracked.occupies();
+            let batch = claim.seat.and_then(|seat| scheduler.gates.batches.get(&seat.id));
+            let goes_on = claim.is_under_way && batch.is_none_or(|batch| batch.closed.is_none());
+            if let Some(repository) = claim.merge.as_ref().filter(|_| occupies || goes_on) {
+                let first = tally.merging.entry(repository).or_insert(claim);
+                *first = std::cmp::min_by_key(*first, claim, |claim| {
+                    (claim.created_at, claim.alias.clone())
+                });
+            }
             if occupies {
                 tally.shares.entry(&claim.owner).or_default().0 += 1;
             }
@@ -165,7 +170,7 @@ impl<'a> Tally<'a> {
             None => Hold::UnknownBatch,
             Some(BatchGate { alias, closed: Some(why), .. }) => Hold::BatchClosed(alias, why),
             Some(BatchGate { alias, spent: Some(spent), .. })
-                if demand.is_agent || !claim.is_under_way =>
+                if demand.is_agent || !(claim.is_under_way || claim.delivers) =>
             {
                 Hold::BatchSpent(alias, spent)
             }
@@ -177,6 +182,9 @@ impl<'a> Tally<'a> {
 
     pub(super) fn give_slot(&mut self, claim: &'a Claim) {
         self.turns += 1;
+        if let Some(repository) = &claim.merge {
+            self.merging.entry(repository).or_insert(claim);
+        }
         let (held, turn) = self.shares.entry(&claim.owner).or_default();
         (*held, *turn) = (*held + 1, self.turns);
         if let Some(seat) = claim.seat {

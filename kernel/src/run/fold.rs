@@ -84,6 +84,7 @@ impl Run {
             ledger: Ledger::new(&spec.prefix),
             spec,
         };
+        run.take_over_carried();
         run.enter(&entry, &Via::Entry, at)?;
         Ok(run)
     }

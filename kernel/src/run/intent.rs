@@ -73,7 +73,7 @@ impl Run {
             output: agent.output.clone(),
             trust: self.trust.as_ref().map(|trust| trust.level),
             context_limit: role.context_limit,
-            diff_from: self.spec.files.clone().filter(|_| agent.diff),
+            diff_from: self.files_before_work().filter(|_| agent.diff),
             stop_check: agent.stop_check.clone(),
         }
     }

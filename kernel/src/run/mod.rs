@@ -9,6 +9,7 @@ mod decide;
 mod evidence;
 mod fold;
 mod fold_family;
+mod follow_up;
 mod fork;
 mod handoff;
 mod intent;
@@ -231,7 +232,8 @@ impl Run {
     }
 
     fn uses_forge(&self) -> bool {
-        self.plan.delivery.is_some()
+        self.plan.is_kept_from_forge
+            || self.plan.delivery.is_some()
             || !self.plan.stories.is_empty()
             || self.plan.story.is_some()
             || self.spec.lineage.as_ref().is_some_and(|lineage| lineage.uses_forge)

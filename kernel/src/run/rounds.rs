@@ -24,6 +24,15 @@ pub struct Round {
 }
 
 impl Round {
+    /// In a line, which names the reviewers if there are several.
+    pub fn trend(rounds: &[Self]) -> String {
+        let is_mixed = rounds.iter().any(|round| round.node != rounds[0].node);
+        let told = |round: &Self| {
+            if is_mixed { format!("{}: {round}", round.node) } else { round.to_string() }
+        };
+        rounds.iter().map(told).collect::<Vec<_>>().join(" → ")
+    }
+
     pub(super) fn new(node: NodeId, before: &[Finding], now: &[Finding]) -> Self {
         let [old, new] = [before, now].map(|findings| {
             findings.iter().filter(|finding| finding.is_blocking()).collect::<Vec<_>>()
@@ -70,8 +79,11 @@ impl Run {
     /// Why the current node, which has just given findings, gets no further round.
     pub(super) fn out_of_rounds(&self) -> Option<(Disposition, String)> {
         let (id, allowed) = (self.current(), self.node().rounds? as usize);
-        let rounds: Vec<_> = self.rounds.iter().filter(|round| round.node == *id).collect();
-        let (last, earlier) = rounds.split_last().filter(|(last, _)| last.blocking > 0)?;
+        let mut rounds: Vec<_> = self.rounds.iter().filter(|round| round.node == *id).collect();
+        rounds.last().filter(|last| last.blocking > 0)?;
+        // A review that passed, and is repeated since the files have changed, burns no round.
+        rounds.retain(|round| round.blocking > 0);
+        let (last, earlier) = rounds.split_last()?;
         let found = text::some_of(
             self.findings_of(id)
                 .iter()
@@ -85,8 +97,8 @@ impl Run {
                 format!("it goes in circles: `{id}` found the same again: {found}"),
             ))
         } else {
-            let is_spent = rounds.len() >= self.node().visits as usize
-                || (rounds.len() >= allowed && !is_shrinking);
+            let is_spent =
+                self.visits(id) >= self.node().visits || (rounds.len() >= allowed && !is_shrinking);
             is_spent.then(|| {
                 (
                     Disposition::BudgetExhausted,

@@ -60,6 +60,12 @@ impl Decision {
         }
 
         match (stop, end) {
+            // What is pushed cannot be called back.
+            (_, End::Completed)
+                if self.run.node().kind == NodeKind::Publish && outcome.verdict.is_none() =>
+            {
+                self.complete(&outcome)
+            }
             (Some(StopReason::Cancel), _) => self.finish_cancelled(),
             (_, End::TimedOut) => self
                 .finish(Disposition::TimedOut, format!("`{node}` did not finish within {bound}")),
@@ -131,7 +137,9 @@ impl Decision {
     ) -> Result<(), Rejection> {
         let run = &self.run;
         match run.visit.patience.wake_time(self.now, resets_at) {
-            _ if run.is_pausing() || run.exhausted_budget().is_some() => Ok(()),
+            _ if run.is_pausing() || (run.ending.is_none() && run.exhausted_budget().is_some()) => {
+                Ok(())
+            }
             Some(until) => self.emit(Event::Deferred(Deferral { limit, until })),
             None => {
                 let (node, waited) = (run.current(), format_duration(LONGEST_WAIT));
@@ -233,7 +241,7 @@ impl Run {
     }
 
     /// To put a file back is no change, and nor is what a check leaves lying about.
-    fn protected_among(&self, changes: &[Change]) -> Vec<String> {
+    pub(super) fn protected_among(&self, changes: &[Change]) -> Vec<String> {
         let is_protected = |path: &&String| {
             let inside = path.strip_prefix(&self.spec.prefix);
             self.plan.graph.protect.iter().any(|glob| inside.is_some_and(|path| glob.matches(path)))

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::fork::{Child, Fork};
-use super::{Run, failed};
-use crate::delivery::DELIVER;
+use super::{Round, Run, failed};
+use crate::delivery::{COMMIT, DELIVER};
 use crate::text::{self, MESSAGE_LIMIT};
 use crate::{
     Delivered, DeliveryMode, Disposition, Event, ForgeTask, Home, NodeKind, Plan, Remote, Shipment,
-    Signal, StoryRow, StoryState, Usd, Via,
+    Signal, Story, StoryRow, StoryState, Usd, Via,
 };
 
 /// The nodes whose last words go into a pull request, if a graph has them.
@@ -16,6 +16,7 @@ const DOCUMENTS: [(&str, &str); 2] = [("walkthrough", "Walkthrough"), ("spec", "
 /// GitHub takes 65,536 characters in a body.
 const TRAIL_LIMIT: usize = 3 * MESSAGE_LIMIT;
 const TITLE_CHARS: usize = 72;
+const UNDELIVERED: &str = "it passed, but was not delivered";
 
 impl Run {
     pub(super) fn is_delivering(&self) -> bool {
@@ -24,10 +25,27 @@ impl Run {
 
     /// What follows acceptance.
     pub(super) fn deliver_or_succeed(&self) -> Event {
-        match self.plan.graph.nodes.get_key_value(DELIVER).filter(|_| self.plan.delivery.is_some())
-        {
-            Some((node, _)) => Event::NodeEntered { node: node.clone(), via: Via::Accepted },
+        match self.plan.graph.nodes.get_key_value(DELIVER).zip(self.plan.delivery.as_ref()) {
+            Some(((node, _), delivery)) => match self.overreach(delivery.mode) {
+                Some(why) => failed(format!("{UNDELIVERED}: {why}")),
+                None => Event::NodeEntered { node: node.clone(), via: Via::Accepted },
+            },
             None => Event::RunFinished { disposition: Disposition::Succeeded, why: None },
+        }
+    }
+
+    /// No agent decides which stories are done, or unseen what later runs are held to.
+    fn overreach(&self, mode: DeliveryMode) -> Option<String> {
+        let changed = || self.ledger.net_changes().map(|change| change.path);
+        let backlog = format!("{}{}/", self.spec.prefix, Story::FOLDER);
+        let stories = text::some_of(changed().filter(|path| path.starts_with(&backlog)));
+        let rules = text::some_of(changed().filter(|path| self.is_guarded(path)));
+        if self.plan.story.is_some() && !stories.is_empty() {
+            Some(format!("it changed {stories}, and the backlog is no part of a story's work"))
+        } else {
+            (mode == DeliveryMode::Merge && !rules.is_empty()).then(|| format!(
+                "it changed {rules}, which later runs obey; a person must see that, so give `--deliver pr`"
+            ))
         }
     }
 
@@ -42,19 +60,23 @@ impl Run {
                 Signal::PASSED => {
                     Event::RunFinished { disposition: Disposition::Succeeded, why: None }
                 }
-                _ => {
-                    failed(format!("it passed, but was not delivered: {}", why.unwrap_or_default()))
-                }
+                _ => failed(format!("{UNDELIVERED}: {}", why.unwrap_or_default())),
             });
         }
-        let (Delivered { commit, tip, target, .. }, _) =
-            self.committed.as_ref().filter(|_| signal.as_str() == Signal::FAILED)?;
+        let (Delivered { commit, tip, target, .. }, _) = self.committed.as_ref()?;
+        // Else the checks would have passed on other files than those that are pushed.
+        let edited = text::some_of(self.ledger.changed_since(&COMMIT.into()));
+        let what = match signal.as_str() {
+            Signal::FAILED => "fails on".to_owned(),
+            Signal::PASSED if !edited.is_empty() => format!("edits {edited} in"),
+            _ => return None,
+        };
         let merged = if commit == tip {
             String::new()
         } else {
             format!(", once that is merged with {target}")
         };
-        Some(failed(format!("`{}` fails on a clean copy of its commit{merged}", self.current())))
+        Some(failed(format!("`{}` {what} a clean copy of its commit{merged}", self.current())))
     }
 
     fn delivering_child(&self) -> Option<&Child> {
@@ -180,7 +202,7 @@ impl Run {
             .filter(is_reviewer)
             .filter_map(|node| self.results.get(node));
         let reviews = text::head_and_tail(&text::paragraphs(reviews.cloned()), MESSAGE_LIMIT);
-        let trend = Some(text::some_of(self.rounds()))
+        let trend = Some(Round::trend(self.rounds()))
             .filter(|trend| !trend.is_empty())
             .map(|trend| format!("Round by round: {trend}."));
         sections.extend((!reviews.is_empty()).then(|| {
@@ -293,7 +315,16 @@ impl Run {
                 delivered: report.and_then(|report| report.delivered.clone()),
             }
         });
-        own.into_iter().chain(driven).filter(|row| row.state != StoryState::Planned).collect()
+        // A cancellation may come too late for the push.
+        let settled = |row: StoryRow| match row.delivered {
+            Some(_) => StoryRow { state: StoryState::Done, ..row },
+            None => row,
+        };
+        own.into_iter()
+            .chain(driven)
+            .map(settled)
+            .filter(|row| row.state != StoryState::Planned)
+            .collect()
     }
 }
 

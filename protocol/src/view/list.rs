@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Driving, status};
+use crate::api::NewRun;
 
 pub const PAGE_SIZE: usize = 200;
 
@@ -149,10 +150,13 @@ impl RunRow {
         }
     }
 
-    /// Whether it has the story `id` of `repository` in hand.
-    pub fn is_driving(&self, repository: &Option<String>, id: &UnitId) -> bool {
-        self.repository == *repository
-            && self.stories.iter().any(|story| story.id == *id && story.state == StoryState::Doing)
+    /// Whether it keeps `new` from having the story `id`. Only a follow-up may have one that is done.
+    pub fn holds_story(&self, new: &NewRun, id: &UnitId) -> bool {
+        let is_held = |state| {
+            state == StoryState::Doing || (state == StoryState::Done && new.plan.story.is_none())
+        };
+        self.repository == new.filing.repository
+            && self.stories.iter().any(|story| story.id == *id && is_held(story.state))
     }
 
     fn position(&self) -> (Reverse<u64>, &str) {

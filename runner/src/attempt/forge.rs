@@ -143,8 +143,17 @@ impl Attempt<'_> {
             [need] if !merges && !need.merged => &need.branch,
             _ => &delivered.target,
         };
-        let fields = json!({ "base": base, "title": shipment.title, "body": shipment.body });
-        let pull = github.pull_request(&delivered.branch, &delivered.tip, fields).await?;
+        let open = |base: &str| {
+            let fields = json!({ "base": base, "title": shipment.title, "body": shipment.body });
+            github.pull_request(&delivered.branch, &delivered.tip, fields)
+        };
+        let pull = match open(base).await {
+            // That branch may have been merged and deleted since.
+            Err(GitHubError::Refused { status: 422, .. }) if *base != delivered.target => {
+                open(&delivered.target).await
+            }
+            opened => opened,
+        }?;
         let mut auto_merge = merges;
         if merges {
             match github.merge_when_ready(&pull, &delivered.tip).await {

@@ -80,6 +80,9 @@ impl Hub {
             ("GET", ["issues"]) => return page(self.issues.clone()),
             ("GET", ["issues", _, "comments"]) => return page(self.comments.clone()),
             ("GET", ["pulls", _, "comments"]) => return page(self.review_comments.clone()),
+            ("GET", ["pulls", number]) => {
+                self.pulls[number.parse::<usize>().unwrap() - 100].clone()
+            }
             ("GET", ["pulls", _, "reviews"]) => json!([]),
             ("GET", ["pulls"]) => {
                 let head = query("head").unwrap();

@@ -234,9 +234,7 @@ impl Local {
         let lock = fs_err::File::create(self.runs.join("stories.lock"))?.into_file();
         lock.lock()?;
         for row in self.rows()? {
-            if let Some(story) =
-                new.story_ids().find(|story| row.is_driving(&new.filing.repository, story))
-            {
+            if let Some(story) = new.story_ids().find(|story| row.holds_story(new, story)) {
                 return refuse(StoryTaken { story: story.clone(), run: row.run_id }.to_string());
             }
         }
