@@ -53,6 +53,8 @@ pub(crate) struct Project {
     pub(crate) scope: PathBuf,
     /// What messages call `root`, if that is only a copy of a remote repository's `.hex/`.
     label: Option<String>,
+    /// Where its user's own config and graphs are.
+    user: Option<PathBuf>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -96,7 +98,20 @@ impl Project {
             identity: identity.to_owned(),
             scope: scope.unwrap_or_default(),
             label: None,
+            user: user_folder(),
         })
+    }
+
+    /// For a server, whose own files are no part of its visitors' projects.
+    pub(crate) fn of_nobody() -> Self {
+        let nowhere = PathBuf::from("/dev/null");
+        Self {
+            root: nowhere.clone(),
+            identity: nowhere,
+            scope: PathBuf::new(),
+            label: None,
+            user: None,
+        }
     }
 
     pub(crate) fn at(&self, root: PathBuf, label: Option<String>) -> Self {
@@ -126,7 +141,7 @@ impl Project {
 
     /// Lowest first.
     fn layers(&self) -> impl Iterator<Item = (Layer, PathBuf)> {
-        let user = user_folder().map(|folder| (Layer::User, folder));
+        let user = self.user.clone().map(|folder| (Layer::User, folder));
         user.into_iter().chain([(Layer::Project, self.root.join(".hex"))])
     }
 
@@ -152,6 +167,10 @@ impl Project {
 
     pub(crate) fn graph(&self, argument: &str) -> Result<Source> {
         Ok(self.labelled(self.graph_file(argument)?.source()?))
+    }
+
+    pub(crate) fn graph_called(&self, name: &str) -> Result<Source> {
+        Ok(self.labelled(self.named_graph(name)?.source()?))
     }
 
     /// With every graph that it may spawn. One that is named by a path is found beside `graph`.

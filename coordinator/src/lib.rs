@@ -30,6 +30,8 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Router;
+use hexfleet_protocol::client::{Client, ClientError};
 use hexfleet_protocol::dispatch::Topic;
 use hexfleet_protocol::nats::{NatsAddress, NatsError};
 use parking_lot::Mutex;
@@ -108,6 +110,7 @@ type Parts = (Arc<Shared>, JoinSet<()>);
 pub struct Coordinator {
     shared: Arc<Shared>,
     listener: Listener,
+    pages: Router,
     tasks: JoinSet<()>,
 }
 
@@ -121,7 +124,7 @@ impl Coordinator {
         }
         Self::assemble_patiently(&nats, &options)
             .await
-            .map(|(shared, tasks)| Self { shared, listener, tasks })
+            .map(|(shared, tasks)| Self { shared, listener, pages: Router::new(), tasks })
             .map_err(|error| {
                 let cause = if let StoreError::Unavailable(cause) = error {
                     cause
@@ -211,8 +214,18 @@ impl Coordinator {
         Ok(format!("{}://{}", self.listener.scheme(), self.address()?))
     }
 
+    /// Of its own API, with no token yet.
+    pub fn client(&self) -> Result<Client, ClientError> {
+        http::own_client(http::routes(Arc::clone(&self.shared)))
+    }
+
+    /// Has it serve `pages` beside its API.
+    pub fn with_pages(self, pages: Router) -> Self {
+        Self { pages, ..self }
+    }
+
     pub async fn serve(mut self, shutdown: CancellationToken) -> Result<(), CoordinatorError> {
-        let api = self.listener.serve(http::routes(Arc::clone(&self.shared)));
+        let api = self.listener.serve(http::routes(Arc::clone(&self.shared)).merge(self.pages));
         // Requests in flight are dropped: clients must survive a kill anyway.
         let stopped = tokio::select! {
             () = shutdown.cancelled() => None,

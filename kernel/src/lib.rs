@@ -17,6 +17,7 @@ mod graph;
 mod ids;
 mod limit;
 mod output;
+mod passage;
 mod plan;
 mod remote;
 mod replay;
@@ -62,6 +63,7 @@ pub use output::{
     Account, CheckResult, Closeout, Finding, MAX_OUTPUT_BYTES, Output, Product, Severity,
     TestClaim, closing_json,
 };
+pub use passage::Passage;
 pub use plan::{Harness, MAX_PROMPT_BYTES, Plan, PlanError};
 pub use remote::{Remote, RemoteError};
 pub use run::{FoldError, Input, OpenAttempt, PREPARE_BOUND, Rejection, Round, Run};

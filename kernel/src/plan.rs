@@ -340,6 +340,15 @@ impl Plan {
         }
     }
 
+    /// What people would call it.
+    pub fn title(&self) -> Option<String> {
+        if !self.stories.is_empty() {
+            return Some(format!("Driving {}", text::some_of(self.stories.keys())));
+        }
+        let told = self.story.as_ref().map(|story| &story.title).or(self.prompt.as_ref());
+        told.map(|told| text::gist(told)).filter(|title| !title.is_empty())
+    }
+
     pub fn role_of(&self, node: &NodeId) -> Option<&Role> {
         match &self.graph.nodes.get(node)?.kind {
             NodeKind::Agent(agent) => self.roles.get(&agent.role),

@@ -18,6 +18,16 @@ pub fn head_and_tail(text: &str, limit: usize) -> String {
     format!("{head}{CUT_MARK}{tail}")
 }
 
+/// The start of `text`, for a list: its first line with words in it, and not too much of that.
+pub fn gist(text: &str) -> String {
+    const CHARS: usize = 200;
+    let line =
+        text.lines().map(|line| line.trim_matches(['#', ' ', '\t'])).find(|line| !line.is_empty());
+    let mut chars = line.unwrap_or_default().chars().filter(|c| !c.is_control());
+    let gist: String = chars.by_ref().take(CHARS).collect();
+    if chars.next().is_some() { gist + "…" } else { gist }
+}
+
 /// A number of bytes, for people.
 pub fn size(bytes: u64) -> String {
     let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];

@@ -20,6 +20,9 @@ pub struct Spent {
     pub attempts: u64,
     /// How long those attempts held slots.
     pub slot_ms: u64,
+    /// And how long they had waited for them.
+    #[serde(default)]
+    pub waited_ms: u64,
 }
 
 impl Spent {
@@ -31,6 +34,7 @@ impl Spent {
         self.unpriced_tokens = self.unpriced_tokens.saturating_add(other.unpriced_tokens);
         self.attempts += other.attempts;
         self.slot_ms = self.slot_ms.saturating_add(other.slot_ms);
+        self.waited_ms = self.waited_ms.saturating_add(other.waited_ms);
     }
 
     /// Says which bound of `cap` this has used up, if any.
@@ -55,6 +59,9 @@ pub struct Account {
     pub lines: Vec<Line>,
     #[serde(skip)]
     assigned_at: Option<Timestamp>,
+    /// Of the last entry that can have left the run waiting for a slot.
+    #[serde(skip)]
+    ready_at: Option<Timestamp>,
 }
 
 /// An attempt counts on the day that it ends.
@@ -86,9 +93,26 @@ impl Account {
             };
             let line = |model, spent| Line { day: entry.at.day(), model, spent };
             let slot_ms = self.assigned_at.map_or(0, |at| entry.at.0.saturating_sub(at.0));
-            added.push(line(None, Spent { attempts: 1, slot_ms, ..Spent::default() }));
+            let waited_ms = self
+                .assigned_at
+                .zip(self.ready_at)
+                .map_or(0, |(at, ready)| at.0.saturating_sub(ready.0));
+            added.push(line(None, Spent { attempts: 1, slot_ms, waited_ms, ..Spent::default() }));
             added.extend(usage.iter().map(|used| line(Some(used.model.clone()), used.into())));
         }
+        let readies = |event: &Event| {
+            matches!(
+                event,
+                Event::RunCreated(_)
+                    | Event::NodeEntered { .. }
+                    | Event::AttemptFinished { .. }
+                    | Event::AttemptLost { .. }
+                    | Event::Woken
+                    | Event::Resumed { .. }
+                    | Event::ChildEnded { .. }
+            )
+        };
+        self.ready_at = entry.events.iter().any(readies).then_some(entry.at).or(self.ready_at);
         for line in &added {
             match self
                 .lines

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use hexfleet_kernel::{Change, Files, GitId, RunId, Snapshot};
+use hexfleet_kernel::{Change, FileVersion, Files, GitId, RunId, Snapshot};
 use hexfleet_protocol::blobs::Blobs;
 use tempfile::TempDir;
 
@@ -94,6 +94,21 @@ impl Results {
 
     pub async fn changes(&self) -> Result<Vec<Change>> {
         self.store.changes(&self.start.tree, &self.latest.tree).await
+    }
+
+    /// The old and the new bytes of each of `changes`. A submodule has none, nor has a file above `limit`.
+    pub async fn contents(
+        &self,
+        changes: &[Change],
+        limit: usize,
+    ) -> Result<Vec<[Option<Vec<u8>>; 2]>> {
+        let versions = changes.iter().flat_map(|change| [&change.old, &change.new]).flatten();
+        let blobs =
+            self.store.small_blobs(versions.map(|version| &version.id).collect(), limit).await?;
+        let side = |version: &Option<FileVersion>| {
+            version.as_ref().map_or(Some(Vec::new()), |version| blobs.get(&version.id).cloned())
+        };
+        Ok(changes.iter().map(|change| [side(&change.old), side(&change.new)]).collect())
     }
 
     pub async fn diff(&self, style: DiffStyle) -> Result<Vec<u8>> {

@@ -1,5 +1,6 @@
 //! A git folder of our own.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
@@ -154,6 +155,34 @@ impl Store {
         git.call(&["diff-tree", "-r", "--find-renames", style, old.as_str(), new.as_str()])
             .run()
             .await
+    }
+
+    /// Those of `ids` that are blobs of at most `limit` bytes.
+    pub(crate) async fn small_blobs<'a>(
+        &self,
+        ids: Vec<&'a GitId>,
+        limit: usize,
+    ) -> Result<BTreeMap<&'a GitId, Vec<u8>>> {
+        let ask = |how, ids: &[&GitId]| {
+            self.git
+                .call(&["cat-file", how])
+                .input(ids.iter().map(|id| format!("{id}\n")).collect::<String>())
+        };
+        let answers = ask("--batch-check=%(objecttype) %(objectsize)", &ids).text().await?;
+        let size = |answer: &str| {
+            answer.strip_prefix("blob ")?.parse().ok().filter(|&size: &usize| size <= limit)
+        };
+        let (ids, sizes): (Vec<_>, Vec<_>) = ids
+            .into_iter()
+            .zip(answers.lines())
+            .filter_map(|(id, answer)| Some((id, size(answer)?)))
+            .unzip();
+        // With an empty format, each has only a line end before it and one after.
+        let all = ask("--batch=", &ids).run().await?;
+        let blobs = sizes
+            .into_iter()
+            .scan(&all[..], |rest, size| Some(rest.split_off(..size + 2)?[1..=size].to_vec()));
+        Ok(ids.into_iter().zip(blobs).collect())
     }
 
     /// Those of `claimed` that name no commit. Each starts with an id, which may be shortened.

@@ -14,6 +14,7 @@ const ROUTES: &str = "\
     anyone GET /readyz
     anyone GET /metrics
     viewer GET /v1/me
+    viewer GET /v1/overview
     viewer GET /v1/runs
     member POST /v1/runs
     viewer GET /v1/runs/{run}

@@ -23,6 +23,7 @@ capsule last att_2 --output review.json
 capsule replay review.json --output again.json
 capsule diff review.json again.json
 resume last
+board --port 8080
 runs --json
 status last --usage
 status --line

@@ -18,7 +18,7 @@ pub(crate) use self::help::{command, completions};
 pub(crate) use self::team::{
     BatchArgs, BatchLimits, BatchVerb, PoolVerb, SecretVerb, TokenVerb, UsageArgs,
 };
-use crate::serve::{CoordinatorArgs, CredentialArgs, RunnerArgs, UpArgs};
+use crate::serve::{BoardArgs, CoordinatorArgs, CredentialArgs, RunnerArgs, UpArgs};
 
 /// Bounded, resumable, journaled loops of coding agents, on this machine or on a fleet
 #[derive(Parser)]
@@ -78,6 +78,8 @@ pub(crate) enum Verb {
         #[command(flatten)]
         watching: Watching,
     },
+    /// See runs, and act on them, in a browser
+    Board(BoardArgs),
     /// List runs, latest activity first, 200 at a time
     Runs {
         /// Start after an earlier page: give its `next`

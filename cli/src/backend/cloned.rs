@@ -8,7 +8,7 @@ use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::view::RunView;
 use tempfile::TempDir;
 
-use super::{Backend, Fleet};
+use super::{Backend, Fleet, Started};
 use crate::console;
 use crate::error::{Result, refuse};
 use crate::follow::Follower;
@@ -28,6 +28,38 @@ pub(crate) struct Cloned {
 }
 
 impl Fleet {
+    /// `prepare` is given the clone's own config and graphs.
+    pub(crate) async fn start_from_clone(
+        &self,
+        remote: Remote,
+        priority: i32,
+        prepare: impl Fn(&Project) -> Result<NewRun>,
+    ) -> Result<Started> {
+        self.check_may_start().await?;
+        let cloned = self.clone_repository(remote, priority).await?;
+        let start = async {
+            let mut new = prepare(&cloned.project)?;
+            cloned.give_files_to(&mut new);
+            self.start(&new).await
+        };
+        let view = start.await;
+        self.release(&cloned).await;
+        Ok(Started { view: view?, driver: None })
+    }
+
+    /// For someone who could not be told that their clone is waiting.
+    pub(crate) async fn check_has_runners(&self) -> Result<()> {
+        match self.client.runners().await? {
+            list if list.paused => refuse(
+                "the pool is paused, so no runner can clone it; an admin goes on with `hexfleet pool resume`",
+            ),
+            list if list.runners.is_empty() => {
+                refuse("no runner is connected to clone it; start one with `hexfleet runner`")
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub(crate) async fn clone_repository(&self, remote: Remote, priority: i32) -> Result<Cloned> {
         let name = Remote::name_of(remote.url());
         let mut new = NewRun::new("clone".to_owned(), Plan::cloning(remote.clone()));

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use hexfleet_kernel::{AttemptId, Files, Person, Roles};
+use hexfleet_kernel::{AttemptId, Person, Roles};
 use hexfleet_protocol::api::people::Rank;
 use hexfleet_protocol::api::pool::Sweep;
 use hexfleet_protocol::api::{
@@ -16,11 +16,11 @@ use hexfleet_protocol::now;
 use hexfleet_protocol::output::{Cursor, Page};
 use hexfleet_protocol::transfer::{History, Manifest};
 use hexfleet_protocol::usage::{UsageQuery, UsageReport};
-use hexfleet_protocol::view::{RunFiles, RunPage, RunView};
+use hexfleet_protocol::view::{Overview, OverviewQuery, RunPage, RunView};
 use hexfleet_snapshot::{Checkout, Results};
 use uuid::Uuid;
 
-use super::{Backend, Launch, Started, WorktreeRequest, copy_blobs, take_snapshot};
+use super::{Backend, Launch, Span, Started, WorktreeRequest, copy_blobs, take_snapshot};
 use crate::args::LocalArgs;
 use crate::error::{Error, Result, refuse};
 use crate::login::Endpoint;
@@ -30,14 +30,19 @@ use crate::project::Project;
 const PATIENCE: Duration = Duration::from_secs(15);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
+#[derive(Clone)]
 pub(crate) struct Fleet {
     pub(crate) client: Client,
-    pub(super) project: Project,
+    pub(crate) project: Project,
 }
 
 impl Fleet {
     pub(crate) fn new(endpoint: &Endpoint, project: Project) -> Result<Self> {
-        Ok(Self { client: endpoint.client()?, project })
+        Ok(Self::through(endpoint.client()?, project))
+    }
+
+    pub(crate) fn through(client: Client, project: Project) -> Self {
+        Self { client, project }
     }
 
     pub(crate) fn blobs(&self) -> Blobs {
@@ -207,6 +212,10 @@ impl Backend for Fleet {
         Ok(patiently(|| self.client.runs(query)).await?)
     }
 
+    async fn overview(&self, query: &OverviewQuery) -> Result<Overview> {
+        Ok(patiently(|| self.client.overview(query)).await?)
+    }
+
     async fn usage(&self, query: &UsageQuery) -> Result<UsageReport> {
         Ok(patiently(|| self.client.usage(query)).await?)
     }
@@ -234,15 +243,9 @@ impl Backend for Fleet {
         Ok(patiently(|| self.client.output(run, attempt, from)).await?)
     }
 
-    async fn results(
-        &self,
-        run: &str,
-        at: Option<Files>,
-        checkout: Option<&Checkout>,
-    ) -> Result<Results> {
-        let RunFiles { start, latest } = patiently(|| self.client.files(run)).await?;
-        let (start, latest) =
-            start.zip(at.or(latest)).ok_or(hexfleet_snapshot::Error::NoSnapshot)?;
+    async fn results(&self, run: &str, span: Span, checkout: Option<&Checkout>) -> Result<Results> {
+        let files = patiently(|| self.client.files(run)).await?;
+        let (start, latest) = span.within(files).ok_or(hexfleet_snapshot::Error::NoSnapshot)?;
         Ok(Results::download(start, latest, checkout, &self.blobs()).await?)
     }
 }

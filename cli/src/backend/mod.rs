@@ -5,7 +5,7 @@ mod fleet;
 mod local;
 
 use async_trait::async_trait;
-use hexfleet_kernel::{AttemptId, Files, GitId, Roles};
+use hexfleet_kernel::{AttemptId, Files, GitId, Member, Roles};
 use hexfleet_protocol::api::pool::Sweep;
 use hexfleet_protocol::api::{Command, NewRun, PageQuery, StatusQuery};
 use hexfleet_protocol::blobs::Blobs;
@@ -13,7 +13,7 @@ use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::output::{Chunk, Cursor, Page};
 use hexfleet_protocol::transfer::{History, Manifest};
 use hexfleet_protocol::usage::{UsageQuery, UsageReport};
-use hexfleet_protocol::view::{RunPage, RunView};
+use hexfleet_protocol::view::{Overview, OverviewQuery, RunFiles, RunPage, RunView};
 use hexfleet_snapshot::{Checkout, Results};
 
 use crate::args::LocalArgs;
@@ -86,6 +86,19 @@ async fn copy_blobs(history: &History, from: &Blobs, to: &Blobs) -> Result<()> {
     Ok(())
 }
 
+/// Two sets of files that a run has had. By default, its first and its latest.
+#[derive(Default)]
+pub(crate) struct Span {
+    pub(crate) from: Option<Files>,
+    pub(crate) to: Option<Files>,
+}
+
+impl Span {
+    fn within(self, RunFiles { start, latest }: RunFiles) -> Option<(Files, Files)> {
+        self.from.or(start).zip(self.to.or(latest))
+    }
+}
+
 pub(crate) struct Started {
     pub(crate) view: RunView,
     /// A local run moves only while this runs.
@@ -123,6 +136,8 @@ pub(crate) trait Backend: Send + Sync {
 
     async fn runs(&self, query: &PageQuery) -> Result<RunPage>;
 
+    async fn overview(&self, query: &OverviewQuery) -> Result<Overview>;
+
     async fn usage(&self, query: &UsageQuery) -> Result<UsageReport>;
 
     async fn status(&self, run: &str, query: StatusQuery) -> Result<RunView>;
@@ -131,18 +146,31 @@ pub(crate) trait Backend: Send + Sync {
 
     async fn output(&self, run: &str, attempt: AttemptId, from: Cursor) -> Result<Page>;
 
-    /// From its start to the files `at`, which it had at some time, or else to its latest.
-    async fn results(
-        &self,
-        run: &str,
-        at: Option<Files>,
-        checkout: Option<&Checkout>,
-    ) -> Result<Results>;
+    async fn results(&self, run: &str, span: Span, checkout: Option<&Checkout>) -> Result<Results>;
 }
 
 impl dyn Backend {
     pub(crate) async fn view(&self, run: &str) -> Result<RunView> {
         self.status(run, StatusQuery::default()).await
+    }
+
+    /// Also returns the descendants that have been told too.
+    pub(crate) async fn steer_family(
+        &self,
+        run: &str,
+        text: String,
+    ) -> Result<(RunView, Vec<String>)> {
+        let command = Command::Steer { text };
+        let (view, mut steered) = (self.command(run, command.clone()).await?, Vec::new());
+        for (_, child) in Member::flatten(&view.children) {
+            // One that has ended needs no guidance, and one that is yet to start gets it from its parent.
+            if let Some(child) = &child.run_id
+                && self.command(child.as_str(), command.clone()).await.is_ok()
+            {
+                steered.push(child.to_string());
+            }
+        }
+        Ok((view, steered))
     }
 
     /// All that is stored after `cursor`, which moves on only if all of it could be read.

@@ -14,7 +14,7 @@ const CLOSING_ROWS: usize = 50;
 const WHY_CHARS: usize = 120;
 const SEEN_BEFORE_TOLD: usize = 4;
 
-fn state(view: &BatchView) -> &'static str {
+pub(crate) fn state(view: &BatchView) -> &'static str {
     match view.state {
         BatchState::Running => "running",
         BatchState::Paused => "paused",
@@ -24,7 +24,7 @@ fn state(view: &BatchView) -> &'static str {
     }
 }
 
-fn tally(counts: &Counts) -> String {
+pub(crate) fn tally(counts: &Counts) -> String {
     let parts = [
         (counts.succeeded, "succeeded"),
         (counts.failed, "failed"),

@@ -3,12 +3,14 @@
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use hexfleet_coordinator::{Coordinator, CoordinatorOptions, MIN_LEASE, Tls, Webhook};
 use hexfleet_protocol::nats::NatsAddress;
 
 use super::{Patience, become_server};
+use crate::board::{Board, BoardOptions, Door};
 use crate::error::{Error, Result, refuse};
 use crate::login::variable;
 
@@ -17,7 +19,7 @@ pub(crate) struct CoordinatorArgs {
     /// NATS with JetStream: nats://[user:password@]host:4222, or several with commas
     #[arg(long, env = "HEXFLEET_NATS", value_name = "URL", hide_env_values = true)]
     nats: String,
-    /// Where to serve the HTTP API
+    /// Where to serve the HTTP API and the board
     #[arg(long, env = "HEXFLEET_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7420")]
     listen: SocketAddr,
     /// How many nodes of a NATS cluster keep a copy of the journal. It counts at the first start
@@ -50,9 +52,16 @@ pub(super) struct Policy {
     /// Tell this URL when a run ends or needs a person. HEXFLEET_WEBHOOK_SECRET signs that
     #[arg(long, env = "HEXFLEET_WEBHOOK", value_name = "URL", hide_env_values = true)]
     webhook: Option<String>,
+    #[command(flatten)]
+    board: BoardOptions,
 }
 
 impl Policy {
+    pub(super) fn add_board(&self, coordinator: Coordinator) -> Result<(Coordinator, Arc<Board>)> {
+        let board = Board::new(Door::Shared(coordinator.client()?), self.board.clone());
+        Ok((coordinator.with_pages(board.routes()), board))
+    }
+
     /// For one replica, without TLS.
     pub(super) fn options(
         &self,
@@ -109,7 +118,7 @@ pub(crate) async fn coordinator(args: CoordinatorArgs, ca: Option<&Path>) -> Res
     let Some(started) = shutdown.run_until_cancelled(start).await else {
         return Ok(());
     };
-    let coordinator = started?;
+    let (coordinator, _) = args.policy.add_board(started?)?;
     tracing::info!("listening on {}", coordinator.url()?);
     Ok(coordinator.serve(shutdown).await?)
 }

@@ -1,5 +1,6 @@
-//! The fleet's long-running processes: `coordinator`, `runner`, and `up`, which is both and NATS.
+//! The long-running processes: `coordinator`, `runner`, `up`, which is both and NATS, and `board`.
 
+mod board;
 mod coordinator;
 mod credential;
 mod nats;
@@ -13,9 +14,11 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
 
 use crate::error::{Error, Result, refuse};
 use crate::signals::Signals;
+pub(crate) use board::{BoardArgs, board};
 pub(crate) use coordinator::{CoordinatorArgs, coordinator};
 pub(crate) use credential::{CredentialArgs, credential};
 pub(crate) use runner::{RunnerArgs, runner};
@@ -25,6 +28,10 @@ pub(crate) use up::{UpArgs, up};
 fn become_server() -> Result<CancellationToken> {
     crate::logging::start_for_server()?;
     Ok(Signals::catch()?.into_shutdown())
+}
+
+pub(crate) fn random_token() -> String {
+    format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple())
 }
 
 #[derive(clap::Args)]

@@ -12,12 +12,11 @@ use hexfleet_protocol::client::Client;
 use hexfleet_runner::{Host, Runner};
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
-use uuid::Uuid;
 
 use super::coordinator::Policy;
 use super::nats::Nats;
 use super::runner::Abilities;
-use super::{OwnFolder, become_server};
+use super::{OwnFolder, become_server, random_token};
 use crate::console;
 use crate::error::{Error, Result};
 use crate::project::state_folder;
@@ -105,6 +104,8 @@ async fn serve(
     let (coordinator, token) = start_coordinator(args, dir, nats).await?;
     let server = coordinator.url()?;
     let api = Client::new(server.parse()?)?;
+    let (coordinator, board) = args.policy.add_board(coordinator)?;
+    let link = board.invite(&server, &token);
 
     let (mut runners, mut folders) = (Vec::new(), Vec::new());
     for (Seat { name, folder, host }, address) in seats.into_iter().zip(&nats.for_runners) {
@@ -125,9 +126,15 @@ async fn serve(
     };
     let run_coordinator = async { Ok(coordinator.serve(runners_gone.clone()).await?) };
     let announce = async {
-        let ready =
-            announce(&api.with_token(&token)?, args.runners.into(), &dir.join("env"), &token, json)
-                .await;
+        let ready = announce(
+            &api.with_token(&token)?,
+            args.runners.into(),
+            &dir.join("env"),
+            &token,
+            &link,
+            json,
+        )
+        .await;
         ready.or_else(|error| if shutdown.is_cancelled() { Ok(()) } else { Err(error) })
     };
     tokio::select! {
@@ -165,6 +172,7 @@ async fn announce(
     runners: usize,
     env_file: &Path,
     token: &str,
+    link: &str,
     json: bool,
 ) -> Result<()> {
     while api.runners().await?.runners.len() < runners {
@@ -177,18 +185,14 @@ async fn announce(
     )?;
     if json {
         console::json(
-            &serde_json::json!({ "server": server.to_string(), "env": env_file.to_string_lossy() }),
+            &serde_json::json!({ "server": server.to_string(), "env": env_file.to_string_lossy(), "link": link }),
         );
         return Ok(());
     }
     let quoted = env_file.display().to_string().replace('\'', r"'\''");
     console::line(format!(
-        "A fleet with {} is ready at {server}. To use it, in another terminal:\n  . '{quoted}'",
+        "A fleet with {} is ready at {server}. This link signs in to its board, once:\n  {link}\nTo use it, in another terminal:\n  . '{quoted}'",
         plural(runners, "runner")
     ));
     Ok(())
-}
-
-pub(super) fn random_token() -> String {
-    format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple())
 }

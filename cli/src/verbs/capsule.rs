@@ -7,19 +7,20 @@ use hexfleet_kernel::{
 };
 use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::blobs::Hasher;
-use hexfleet_protocol::journal::Entry;
 use hexfleet_runner::with_diff;
 use hexfleet_snapshot::{Checkout, DiffStyle};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Context, plan, results, revise, run};
+use super::{Context, results, run};
 use crate::args::{CapsuleArgs, CapsuleVerb, LocalArgs};
-use crate::backend::{Backend, Launch, WorktreeRequest};
+use crate::backend::{Backend, Launch, Span, WorktreeRequest};
 use crate::console::{self, printable};
 use crate::error::{Error, Exit, Result, refuse};
 use crate::render::table;
+use crate::replay::Attempt;
 use crate::user_file::UserFile;
+use crate::{follow_up, plan};
 
 const FORMAT: u32 = 1;
 const MAX_BYTES: usize = 256 << 20;
@@ -120,23 +121,6 @@ fn read(path: &Path) -> Result<Capsule> {
     }
 }
 
-/// The run as it was when `wanted` had just reported, with what that was asked and what came of it.
-fn find(entries: &[Entry], wanted: AttemptId) -> Option<(Run, Intent, &Outcome)> {
-    let (first, rest) = entries.split_first()?;
-    let mut run = Run::from_events(&first.events, first.at).ok()?;
-    for (event, at) in
-        rest.iter().flat_map(|entry| entry.events.iter().map(|event| (event, entry.at)))
-    {
-        match event {
-            Event::AttemptFinished { attempt, outcome } if *attempt == wanted => {
-                return run.intent().map(|intent| (run, intent, &**outcome));
-            }
-            _ => run.apply(event, at).ok()?,
-        }
-    }
-    None
-}
-
 async fn seal(
     backend: &dyn Backend,
     checkout: &Checkout,
@@ -144,7 +128,9 @@ async fn seal(
     attempt: AttemptId,
 ) -> Result<Capsule> {
     let entries = backend.events(id).await?;
-    let Some((run, intent, outcome)) = find(&entries, attempt) else {
+    let Some(Attempt { run, intent, outcome: Some(outcome) }) =
+        crate::replay::attempt(&entries, attempt)
+    else {
         return refuse(format!(
             "it has no {attempt} that has reported; `status` lists its attempts"
         ));
@@ -155,8 +141,8 @@ async fn seal(
         ));
     };
     let (commit, files) = (
-        revise::base_of(&run, checkout).await?,
-        backend.results(id, intent.files.clone(), Some(checkout)).await?,
+        follow_up::base_of(&run, checkout).await?,
+        backend.results(id, Span { from: None, to: intent.files.clone() }, Some(checkout)).await?,
     );
     let diff = String::from_utf8(files.diff_from(&commit, DiffStyle::Binary).await?);
     let (agent, setting, so_far) = (

@@ -1,6 +1,6 @@
 //! `pause`, `steer`, `respond` and `cancel`. Each returns once it is journaled.
 
-use hexfleet_kernel::{Disposition, Member};
+use hexfleet_kernel::Disposition;
 use hexfleet_protocol::api::Command;
 use serde_json::json;
 
@@ -23,17 +23,11 @@ pub(super) async fn queue(
         .unwrap_or(named.run_id);
     let is_steer = matches!(command, Command::Steer { .. });
     let action = if matches!(command, Command::Respond { .. }) { "respond to" } else { verb };
-    let view =
-        backend.command(&id, command.clone()).await.map_err(|error| error.doing(action, &id))?;
-    let mut steered = Vec::new();
-    for (_, child) in Member::flatten(&view.children).into_iter().filter(|_| is_steer) {
-        // One that has ended needs no guidance, and one that is yet to start gets it from its parent.
-        if let Some(child) = &child.run_id
-            && backend.command(child.as_str(), command.clone()).await.is_ok()
-        {
-            steered.push(child.to_string());
-        }
-    }
+    let done = match command {
+        Command::Steer { text } => backend.steer_family(&id, text).await,
+        other => backend.command(&id, other).await.map(|view| (view, Vec::new())),
+    };
+    let (view, steered) = done.map_err(|error| error.doing(action, &id))?;
 
     if context.json {
         console::json(&json!({ "run_id": id, "queued": verb }));

@@ -1,13 +1,11 @@
 //! From `--deliver` and `--target` to a plan's delivery.
 
 use hexfleet_kernel::{Delivery, DeliveryMode, Remote};
-use hexfleet_protocol::github::{GitHub, GitHubError};
-use hexfleet_snapshot::Checkout;
 
-use super::{Context, plan, results};
+use super::{Context, results};
 use crate::args::{Deliver, StartArgs};
-use crate::console;
 use crate::error::{Result, refuse};
+use crate::{console, origin, plan};
 
 /// To `cloned`, or else to the checkout's origin. `is_as_it_lies` if uncommitted changes go along.
 pub(super) async fn asked_for(
@@ -28,13 +26,7 @@ pub(super) async fn asked_for(
         Some(cloned) => plan::remote(cloned.url(), target.or(Some(cloned.reference())))?,
         None => {
             let checkout = results::checkout(context).await?;
-            let Some(origin) = origin(&checkout, target).await? else {
-                return refuse(
-                    "--deliver pushes to origin, and this repository has none; `git remote add origin URL`",
-                );
-            };
-            // A target that is missing should show now, and not after the work.
-            let latest = checkout.fetch_branch(&origin, origin.reference()).await?;
+            let (origin, latest) = origin::required(&checkout, target).await?;
             if is_as_it_lies
                 && (checkout.has_uncommitted().await?
                     || !checkout.descends(&latest, &checkout.commit("HEAD").await?).await?)
@@ -46,23 +38,5 @@ pub(super) async fn asked_for(
             origin
         }
     };
-    // On a fleet the token is the runner's to find.
-    match github(&remote) {
-        Err(GitHubError::Elsewhere(_)) if mode == DeliveryMode::Merge => {}
-        Err(error) if mode != DeliveryMode::Branch && context.server.is_none() => {
-            return Err(error.into());
-        }
-        _ => {}
-    }
-    Ok(Some(Delivery::new(mode, remote)))
-}
-
-/// Its ref is `target`, or else its default branch.
-pub(super) async fn origin(checkout: &Checkout, target: Option<&str>) -> Result<Option<Remote>> {
-    checkout.origin().await?.map(|url| plan::remote(&url, target)).transpose()
-}
-
-/// With this user's own token.
-pub(super) fn github(remote: &Remote) -> Result<GitHub, GitHubError> {
-    GitHub::of(remote, |name| std::env::var(name).ok().filter(|token| !token.is_empty()))
+    origin::delivery(mode, remote, context.server.is_none()).map(Some)
 }

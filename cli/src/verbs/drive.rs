@@ -7,13 +7,14 @@ use hexfleet_protocol::api::{NewRun, StoryTaken};
 use hexfleet_snapshot::Checkout;
 use serde_json::json;
 
-use super::{Context, baseline, delivery, plan, results, run};
+use super::{Context, baseline, delivery, results, run};
 use crate::args::{Deliver, DriveArgs, StartArgs};
 use crate::backend::{Launch, WorktreeRequest};
 use crate::backlog::{Backlog, Entry, FOLDER};
 use crate::console;
 use crate::error::{Exit, Result, refuse};
 use crate::render::stories;
+use crate::{origin, plan};
 
 /// As many as a spawn takes.
 const MAX_STORIES: usize = 64;
@@ -22,12 +23,12 @@ async fn read(context: &Context, checkout: &Checkout) -> Result<Backlog> {
     let mut backlog = Backlog::default();
     backlog.add_files(&context.project)?;
     if let Some(label) = context.project.config()?.backlog.label {
-        let Some(origin) = delivery::origin(checkout, None).await? else {
+        let Some(origin) = origin::of(checkout, None).await? else {
             return refuse(
                 "`backlog.label` names issues of origin, and this repository has none; `git remote add origin URL`",
             );
         };
-        backlog.add_issues(&delivery::github(&origin)?, &origin, &label).await?;
+        backlog.add_issues(&origin::github(&origin)?, &origin, &label).await?;
     }
     backlog.follow_journals(&*context.backend()?, &checkout.name().await?).await?;
     Ok(backlog)
@@ -245,7 +246,7 @@ impl<'a> Shift<'a> {
 
     async fn build_on_needs(&mut self, entry: &Entry, delivery: Option<&Delivery>) -> Result<()> {
         let outside = self.outside_base(entry).await?;
-        let origin = delivery::origin(self.checkout, None).await?;
+        let origin = origin::of(self.checkout, None).await?;
         let Some(remote) = delivery
             .map(|delivery| &delivery.remote)
             .or(origin.as_ref())

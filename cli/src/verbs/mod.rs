@@ -14,7 +14,6 @@ mod init;
 mod inspect;
 mod logs;
 mod people;
-mod plan;
 mod pool;
 mod prune;
 mod results;
@@ -33,6 +32,7 @@ use hexfleet_protocol::api::{Command, PageQuery};
 
 use crate::args::{self, Args, RespondArgs, RunText, SkillVerb, Verb};
 use crate::backend::{Backend, Fleet, Local};
+use crate::board::Source;
 use crate::error::{Exit, Result};
 use crate::login::{Endpoint, Logins};
 use crate::project::Project;
@@ -166,6 +166,13 @@ pub(crate) async fn dispatch(
         Verb::Stats => history::stats(context)?,
         Verb::Feedback { message, kind } => history::feedback(context, &message, kind)?,
 
+        Verb::Board(args) => {
+            let source = match &context.server {
+                Some(_) => Source::Fleet(context.fleet()?),
+                None => Source::Local(Local::new(context.project.clone())?),
+            };
+            serve::board(args, source, json).await?
+        }
         Verb::Up(args) => serve::up(args, json).await?,
         Verb::Coordinator(args) => serve::coordinator(args, context.ca.as_deref()).await?,
         Verb::Runner(args) => {

@@ -8,7 +8,7 @@ use hexfleet_snapshot::{Checkout, DiffStyle};
 use serde_json::{Value, json};
 
 use super::Context;
-use crate::backend::Backend;
+use crate::backend::{Backend, Span};
 use crate::console::{self, BAD, BOLD, DIM, GOOD, PLAIN, Text};
 use crate::error::{Error, Result, refuse};
 use crate::follow::Follower;
@@ -35,7 +35,7 @@ pub(super) async fn diff(context: &Context, run: &str, stat: bool) -> Result<()>
     let backend = context.backend()?;
     let id = settled(&*backend, run).await?.run_id;
     let results = backend
-        .results(&id, None, checkout(context).await.ok().as_ref())
+        .results(&id, Span::default(), checkout(context).await.ok().as_ref())
         .await
         .map_err(|e| e.doing("diff", &id))?;
 
@@ -78,7 +78,11 @@ pub(super) async fn apply(context: &Context, run: &str) -> Result<()> {
             );
         }
         let checkout = checkout(context).await?;
-        Ok(backend.results(id, None, Some(&checkout)).await?.apply(&checkout, view.uuid).await?)
+        Ok(backend
+            .results(id, Span::default(), Some(&checkout))
+            .await?
+            .apply(&checkout, view.uuid)
+            .await?)
     };
     let changes = match applied.await {
         Err(Error::Files(hexfleet_snapshot::Error::Conflicts(conflicts))) if context.json => {
@@ -149,7 +153,7 @@ pub(super) async fn fetch(context: &Context, run: &str, branch: Option<String>) 
         }
         let checkout = checkout(context).await?;
         Ok(backend
-            .results(id, None, Some(&checkout))
+            .results(id, Span::default(), Some(&checkout))
             .await?
             .fetch(&checkout, &branch, id, view.updated_at_ms)
             .await?)

@@ -3,18 +3,19 @@
 use std::time::{Duration, Instant};
 
 use hexfleet_kernel::{Cap, Disposition, MAX_PROMPT_BYTES, Place, Remote, Roles};
-use hexfleet_protocol::api::{Command, NewRun};
+use hexfleet_protocol::api::Command;
 use hexfleet_protocol::view::RunView;
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::watch::watch;
-use super::{Context, delivery, graphs, history, plan, skill, transfer};
+use super::{Context, delivery, graphs, history, skill, transfer};
 use crate::args::{LocalArgs, RunArgs, StartArgs, Watching};
-use crate::backend::{Backend, Driver, Fleet, Launch, Local, Started, WorktreeRequest};
+use crate::backend::{Backend, Driver, Launch, Local, Started, WorktreeRequest};
 use crate::console::{self, BOLD, Text};
 use crate::error::{Error, Exit, Result, refuse};
 use crate::follow::{Follower, first_view};
+use crate::plan;
 use crate::project::Project;
 use crate::render::{self, ending};
 use crate::signals::Signals;
@@ -77,7 +78,7 @@ pub(super) async fn run(context: &Context, args: RunArgs) -> Result<Exit> {
         match from {
             Start::Checkout(launch) => backend.create(*launch).await,
             Start::Clone(remote) => {
-                start_from_clone(&context.fleet()?, remote, *priority, prepare).await
+                context.fleet()?.start_from_clone(remote, *priority, prepare).await
             }
         }
     };
@@ -92,24 +93,6 @@ pub(super) async fn run(context: &Context, args: RunArgs) -> Result<Exit> {
 enum Start {
     Checkout(Box<Launch>),
     Clone(Remote),
-}
-
-async fn start_from_clone(
-    fleet: &Fleet,
-    remote: Remote,
-    priority: i32,
-    prepare: impl Fn(&Project) -> Result<NewRun>,
-) -> Result<Started> {
-    fleet.check_may_start().await?;
-    let cloned = fleet.clone_repository(remote, priority).await?;
-    let start = async {
-        let mut new = prepare(&cloned.project)?;
-        cloned.give_files_to(&mut new);
-        fleet.start(&new).await
-    };
-    let view = start.await;
-    fleet.release(&cloned).await;
-    Ok(Started { view: view?, driver: None })
 }
 
 pub(super) async fn resume(context: &Context, run: &str, watching: Watching) -> Result<Exit> {

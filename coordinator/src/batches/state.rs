@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::num::NonZeroU32;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use hexfleet_kernel::{
     Alias, BatchId, BlobId, Cap, CapSetting, Disposition, Filing, Person, RunId, Seat, Timestamp,
@@ -13,6 +13,7 @@ use hexfleet_protocol::api::batches::{
 };
 use hexfleet_protocol::blobs::Hasher;
 use hexfleet_protocol::journal::{Actor, Entry};
+use hexfleet_protocol::view::OverviewQuery;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -65,6 +66,8 @@ pub(crate) struct Batch {
     pub(super) created_at: Timestamp,
     /// For each task: its latest run, and how many it had before that.
     runs: Vec<(RunId, u32)>,
+    /// Once all those have ended, so that a list of old batches reads none of their runs.
+    final_counts: OnceLock<Counts>,
     max: Option<NonZeroU32>,
     pub(super) budget: Cap,
     digest: Option<BlobId>,
@@ -91,6 +94,7 @@ impl Batch {
             owner,
             runs: (0..work.tasks.len()).map(|task| (run_id(id, task, 0), 0)).collect(),
             work: Arc::new(work),
+            final_counts: OnceLock::new(),
             created_at: entry.at,
             max,
             budget,
@@ -136,6 +140,7 @@ impl Batch {
                 "cancelled"
             }
             BatchEvent::Retried { tasks, work } => {
+                self.final_counts.take();
                 for task in tasks {
                     let retries = self.runs[task].1 + 1;
                     self.runs[task] = (run_id(self.id, task, retries), retries);
@@ -215,6 +220,9 @@ impl Batch {
     }
 
     pub(super) fn counts(&self, index: &Index) -> Counts {
+        if let Some(counts) = self.final_counts.get() {
+            return *counts;
+        }
         let mut counts = Counts { total: self.runs.len(), ..Counts::default() };
         for run in self.runs() {
             *match self.standing(run, index) {
@@ -225,6 +233,12 @@ impl Batch {
                 (_, Some(Disposition::Cancelled)) => &mut counts.cancelled,
                 (TaskState::Finished, _) => &mut counts.failed,
             } += 1;
+        }
+        // A run that is being made as its batch is cancelled looks ended, and is not.
+        let has_ended =
+            |run| index.ledger.summary(run).is_some_and(|summary| summary.disposition.is_some());
+        if self.runs().all(has_ended) {
+            self.final_counts.get_or_init(|| counts);
         }
         counts
     }
@@ -253,6 +267,13 @@ impl Batch {
             created_at_ms: self.created_at,
             actions: self.actions.clone(),
         }
+    }
+
+    pub(crate) fn is_among(&self, query: &OverviewQuery) -> bool {
+        let is_there = |plan: &NewRun| plan.filing.repository == query.repository;
+        query.person.as_ref().is_none_or(|person| *person == self.owner)
+            && (query.repository.is_none() || self.work.templates.iter().any(is_there))
+            && query.finds([self.alias.as_str()])
     }
 
     pub(crate) fn first_waiting(&self, index: &Index) -> Option<RunId> {

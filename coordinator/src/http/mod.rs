@@ -20,7 +20,9 @@ use axum::http::StatusCode;
 use axum::middleware::{Next, from_fn};
 use axum::response::{IntoResponse, Response};
 use hexfleet_protocol::api::PROTOCOL_HEADER;
+use hexfleet_protocol::client::{Client, ClientError};
 use hexfleet_protocol::dispatch::PROTOCOL;
+use tower::ServiceExt;
 
 pub(crate) use self::access::Throttle;
 use self::error::ApiError;
@@ -39,6 +41,7 @@ fn table() -> Api {
         .route("GET /healthz", health::alive, "Give the coordinator's version")
         .route("GET /readyz", health::ready, "Say whether it can use its journal")
         .route("GET /metrics", health::metrics, "Give Prometheus metrics")
+        .route("GET /v1/overview", runs::overview, "Sort everyone's runs and batches by what they need")
         .route("GET /v1/runs", runs::list, "List runs, latest activity first")
         .route("POST /v1/runs", runs::create, "Start a run. Store its blobs first")
         .route("GET /v1/runs/{run}", runs::status, "Show a run")
@@ -93,6 +96,18 @@ pub(crate) fn routes(shared: Arc<Shared>) -> Router {
         .layer(DefaultBodyLimit::max(MAX_JSON_BYTES))
         .layer(from_fn(agree_on_protocol))
         .with_state(shared)
+}
+
+/// A client whose calls reach `routes` with no socket, and so whatever its certificate is for.
+pub(crate) fn own_client(routes: Router) -> Result<Client, ClientError> {
+    let answer = move |request: reqwest::Request| {
+        let routes = routes.clone();
+        async move {
+            let Ok(response) = routes.oneshot(axum::http::Request::try_from(request)?).await;
+            Ok(response.map(|body| reqwest::Body::wrap_stream(body.into_data_stream())).into())
+        }
+    };
+    Ok(Client::new("http://localhost".parse()?)?.through(answer))
 }
 
 /// A newer client may ask for a bound that this coordinator would not even see.

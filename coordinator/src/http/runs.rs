@@ -12,7 +12,7 @@ use hexfleet_protocol::now;
 use hexfleet_protocol::output::{Cursor, Page};
 use hexfleet_protocol::record::Record;
 use hexfleet_protocol::transfer::{History, Manifest};
-use hexfleet_protocol::view::{Driving, RunFiles, RunPage, RunView};
+use hexfleet_protocol::view::{Driving, Overview, OverviewQuery, RunFiles, RunPage, RunView};
 
 use super::access::{Member, User, Viewer};
 use super::typed::{Dated, Freshness, Given, Json, Path, Query};
@@ -84,6 +84,21 @@ pub(super) async fn list(
     let (freshness, owner) =
         (Freshness::check(&shared).await, user.scope().filter(|_| !query.everyone));
     Ok(freshness.of(shared.runs.page(&query, owner).map_err(RunError::from)?))
+}
+
+pub(super) async fn overview(
+    _: Viewer,
+    shared: State,
+    Query(query): Query<OverviewQuery>,
+) -> Answer<Dated<Overview>> {
+    let (freshness, batches) = (Freshness::check(&shared).await, shared.batches.list(None));
+    let index = shared.runs.index();
+    let batches: Vec<_> = batches
+        .iter()
+        .filter(|batch| batch.is_among(&query))
+        .map(|batch| batch.view(&index))
+        .collect();
+    Ok(freshness.of(index.catalogue.overview(&query, &batches, now())))
 }
 
 pub(super) async fn status(

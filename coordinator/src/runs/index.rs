@@ -6,7 +6,7 @@ use std::sync::Arc;
 use hexfleet_kernel::{Files, Person, RunId, RunSpec, Timestamp};
 use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::record::Record;
-use hexfleet_protocol::view::{Driving, LookupError, RunRow};
+use hexfleet_protocol::view::{Catalogue, Driving, LookupError, RunRow};
 use tokio::sync::watch;
 
 use super::families::Families;
@@ -27,13 +27,14 @@ pub(crate) struct Index {
     ids: HashMap<String, RunId>,
     pub(super) removed: HashSet<RunId>,
     pub(crate) ledger: Ledger,
+    pub(crate) catalogue: Catalogue,
     pub(super) families: Families,
     /// What recent runs of each repository began from, latest first.
     starts: HashMap<String, VecDeque<Files>>,
 }
 
 struct Tracked {
-    row: RunRow,
+    row: Arc<RunRow>,
     /// Of the last entry taken in. A run that is set aside takes no more.
     seq: u64,
     live: Option<watch::Sender<Live>>,
@@ -94,11 +95,8 @@ impl Index {
         self.families.note(&record);
 
         let live = Live { record: Arc::clone(&record), position };
-        let (sender, children) = self
-            .runs
-            .remove(&run)
-            .map(|tracked| (tracked.live, tracked.children))
-            .unwrap_or_default();
+        let (sender, children) =
+            self.untrack(run).map(|tracked| (tracked.live, tracked.children)).unwrap_or_default();
         let parent = record.run().spec().parent().and_then(|parent| self.runs.get_mut(&parent));
         parent
             .filter(|_| sender.is_none())
@@ -111,7 +109,7 @@ impl Index {
             run,
             Tracked {
                 live: row.disposition.is_none().then_some(sender),
-                row,
+                row: Arc::new(row),
                 seq: record.seq(),
                 is_errand: record.run().plan().is_cloning(),
                 children,
@@ -124,7 +122,10 @@ impl Index {
     pub(super) fn adopt_import(&mut self, run: RunId, record: Record, at: Timestamp) {
         self.ledger.note(record.run(), None);
         self.adopt(run, 0, record);
-        self.runs.entry(run).and_modify(|tracked| tracked.row.updated_at_ms = Some(at));
+        if let Some(mut tracked) = self.untrack(run) {
+            Arc::make_mut(&mut tracked.row).updated_at_ms = Some(at);
+            self.track(run, tracked);
+        }
     }
 
     pub(super) fn set_aside(&mut self, run: RunId, why: &str) {
@@ -135,10 +136,10 @@ impl Index {
             self.track(
                 run,
                 Tracked {
-                    row: RunRow {
+                    row: Arc::new(RunRow {
                         owner: self.row(run).and_then(|row| row.owner.clone()),
                         ..RunRow::unreadable(name, why.to_owned())
-                    },
+                    }),
                     seq: u64::MAX,
                     live: None,
                     is_errand: false,
@@ -161,7 +162,7 @@ impl Index {
         self.ledger.settle(run, summary.unwrap_or_default());
         self.removed.insert(run);
         // An import may have taken its alias over.
-        if let Some(tracked) = self.runs.remove(&run)
+        if let Some(tracked) = self.untrack(run)
             && self.id_of(&tracked.row.run_id) == Some(run)
         {
             self.ids.remove(&tracked.row.run_id);
@@ -170,7 +171,13 @@ impl Index {
 
     fn track(&mut self, run: RunId, tracked: Tracked) {
         self.ids.insert(tracked.row.run_id.clone(), run);
+        self.untrack(run);
+        self.catalogue.replace(None, Some(&tracked.row).filter(|_| !tracked.is_errand));
         self.runs.insert(run, tracked);
+    }
+
+    fn untrack(&mut self, run: RunId) -> Option<Tracked> {
+        self.runs.remove(&run).inspect(|tracked| self.catalogue.replace(Some(&tracked.row), None))
     }
 
     pub(crate) fn live(&self, run: RunId) -> Option<watch::Receiver<Live>> {
@@ -205,11 +212,11 @@ impl Index {
     }
 
     pub(crate) fn row(&self, run: RunId) -> Option<&RunRow> {
-        self.runs.get(&run).map(|tracked| &tracked.row)
+        self.runs.get(&run).map(|tracked| &*tracked.row)
     }
 
     pub(crate) fn listed_row(&self, run: RunId) -> Option<&RunRow> {
-        self.runs.get(&run).filter(|tracked| !tracked.is_errand).map(|tracked| &tracked.row)
+        self.runs.get(&run).filter(|tracked| !tracked.is_errand).map(|tracked| &*tracked.row)
     }
 
     /// Those of `owner`, or everyone's.
@@ -218,12 +225,12 @@ impl Index {
         owner: Option<&'a Person>,
     ) -> impl Iterator<Item = &'a RunRow> + Clone {
         let listed =
-            self.runs.values().filter(|tracked| !tracked.is_errand).map(|tracked| &tracked.row);
+            self.runs.values().filter(|tracked| !tracked.is_errand).map(|tracked| &*tracked.row);
         listed.filter(move |row| owner.is_none_or(|owner| is_owner(owner, row)))
     }
 
     pub(super) fn errands(&self) -> impl Iterator<Item = &RunRow> {
-        self.runs.values().filter(|tracked| tracked.is_errand).map(|tracked| &tracked.row)
+        self.runs.values().filter(|tracked| tracked.is_errand).map(|tracked| &*tracked.row)
     }
 
     pub(super) fn id_of(&self, alias: &str) -> Option<RunId> {

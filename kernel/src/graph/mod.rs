@@ -213,7 +213,7 @@ impl Graph {
     }
 
     /// Every node that can follow `node`.
-    pub(crate) fn ways_on<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = &'a NodeId> {
+    pub fn ways_on<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = &'a NodeId> {
         let deliver = self
             .nodes
             .get_key_value(DELIVER)

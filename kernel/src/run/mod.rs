@@ -29,8 +29,8 @@ use std::time::Duration;
 use crate::limit::Patience;
 use crate::{
     Assignee, AttemptId, Conversation, Credential, Deferral, Delivered, Disposition, Files, Gauge,
-    Human, Node, NodeId, NodeKind, Place, Plan, Product, RunSpec, RunnerName, Signal, Spend,
-    StopReason, Timestamp, Trust, Via, WorkerKind,
+    Human, Missing, Node, NodeId, NodeKind, Place, Plan, Product, RunSpec, RunnerName, Signal,
+    Spend, StopReason, Timestamp, Trust, Via, WorkerKind,
 };
 pub use decide::{Input, Rejection};
 use evidence::Ledger;
@@ -252,7 +252,7 @@ impl Run {
     }
 
     /// Whether its pause is its parent's.
-    pub(crate) fn is_held(&self) -> bool {
+    pub fn is_held(&self) -> bool {
         self.is_held
     }
 
@@ -264,6 +264,11 @@ impl Run {
 
     pub fn visits(&self, node: &NodeId) -> u32 {
         self.visits.get(node).copied().unwrap_or(0)
+    }
+
+    /// The requirements of acceptance that do not hold now.
+    pub fn missing_evidence(&self) -> Vec<Missing> {
+        self.ledger.missing(&self.plan.graph)
     }
 
     /// The runners on which this visit's attempts were lost.

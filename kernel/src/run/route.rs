@@ -226,7 +226,7 @@ impl Run {
                 NodeKind::Spawn(_)
                     if self.is_delivering()
                         && self.fork().is_none()
-                        && !self.ledger.missing(&self.plan.graph).is_empty() =>
+                        && !self.missing_evidence().is_empty() =>
                 {
                     Some(self.accept())
                 }
@@ -308,7 +308,7 @@ impl Run {
     }
 
     fn accept(&self) -> Event {
-        let missing = self.ledger.missing(&self.plan.graph);
+        let missing = self.missing_evidence();
         match &self.plan.graph.accept.on_unmet {
             _ if missing.is_empty() => match self.still_violated() {
                 Some(paths) => failed(format!("{paths} is still changed, which `protect` forbids")),

@@ -122,22 +122,8 @@ impl Run {
 
     fn shipment(&self) -> Option<Shipment> {
         let (delivery, run) = (self.plan.delivery.as_deref()?.clone(), &self.spec.alias);
-        let first_line = || {
-            self.plan
-                .prompt
-                .as_deref()?
-                .lines()
-                .map(|line| line.trim_matches(['#', ' ']))
-                .find(|line| !line.is_empty())
-        };
-        let title = self
-            .plan
-            .story
-            .as_ref()
-            .map(|story| story.title.as_str())
-            .or_else(first_line)
-            .unwrap_or(run.as_str());
-        let title: String = title.chars().filter(|c| !c.is_control()).take(TITLE_CHARS).collect();
+        let title = self.plan.title().unwrap_or_else(|| run.to_string());
+        let title: String = title.chars().take(TITLE_CHARS).collect();
         let closes = match self.plan.story.as_ref().map(|story| &story.home) {
             Some(Home::Issue { number, .. }) => format!("Closes #{number}"),
             _ => String::new(),

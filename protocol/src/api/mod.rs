@@ -53,7 +53,9 @@ pub struct Removed {
 pub struct BadName(String);
 
 #[derive(Debug, thiserror::Error)]
-#[error("the story `{story}` is being driven by {run}; wait for that, or cancel it")]
+#[error(
+    "the story `{story}` is being driven by {run}, or that has just done it; see `hexfleet backlog`"
+)]
 pub struct StoryTaken {
     pub story: UnitId,
     pub run: String,

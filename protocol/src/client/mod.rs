@@ -26,7 +26,7 @@ use crate::dispatch::PROTOCOL;
 use crate::journal::Entry;
 use crate::output::{Cursor, Page};
 use crate::transfer::Manifest;
-use crate::view::{RunFiles, RunPage, RunView};
+use crate::view::{Overview, OverviewQuery, RunFiles, RunPage, RunView};
 
 pub use error::ClientError;
 pub use transport::{Client, Server, authorities};
@@ -57,6 +57,10 @@ impl Client {
 
     pub async fn runs(&self, query: &PageQuery) -> Result<RunPage, ClientError> {
         self.json(self.get(&["runs"]).query(query)).await
+    }
+
+    pub async fn overview(&self, query: &OverviewQuery) -> Result<Overview, ClientError> {
+        self.json(self.get(&["overview"]).query(query)).await
     }
 
     pub async fn status(&self, run: &str, query: StatusQuery) -> Result<RunView, ClientError> {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use reqwest::header::{AUTHORIZATION, HeaderValue};
 use reqwest::{
     Certificate, ClientBuilder, Method, Request, RequestBuilder, Response, StatusCode, redirect,
@@ -76,6 +77,9 @@ pub fn authorities(path: Option<&Path>) -> Result<Vec<Certificate>, ClientError>
     if found.is_empty() { Err(bad("it holds no certificate".to_owned())) } else { Ok(found) }
 }
 
+/// Answers a request with no network, for a client in its coordinator's own process.
+type Shortcut = Arc<dyn Fn(Request) -> BoxFuture<'static, reqwest::Result<Response>> + Send + Sync>;
+
 #[derive(Clone)]
 pub struct Client {
     http: reqwest::Client,
@@ -83,6 +87,7 @@ pub struct Client {
     /// Which of its addresses is in use.
     current: Arc<AtomicUsize>,
     authorization: Option<HeaderValue>,
+    shortcut: Option<Shortcut>,
 }
 
 impl Client {
@@ -102,7 +107,7 @@ impl Client {
         let http =
             authorities(authority)?.into_iter().fold(http, ClientBuilder::add_root_certificate);
         let http = http.build().map_err(|error| ClientError::Refused(root_cause(&error)))?;
-        Ok(Self { http, server, current: Arc::default(), authorization: None })
+        Ok(Self { http, server, current: Arc::default(), authorization: None, shortcut: None })
     }
 
     pub fn with_token(&self, token: &str) -> Result<Self, ClientError> {
@@ -112,6 +117,14 @@ impl Client {
             })?;
         header.set_sensitive(true);
         Ok(Self { authorization: Some(header), ..self.clone() })
+    }
+
+    /// Has `answer` take the place of the network.
+    pub fn through<F>(self, answer: impl Fn(Request) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = reqwest::Result<Response>> + Send + 'static,
+    {
+        Self { shortcut: Some(Arc::new(move |request| Box::pin(answer(request)))), ..self }
     }
 
     pub fn server(&self) -> &Server {
@@ -174,8 +187,12 @@ impl Client {
                 self.http.get(at("/healthz")).timeout(PROBE_BOUND).send().await?;
             }
         };
+        let answer = match &self.shortcut {
+            Some(answer) => answer(request),
+            None => Box::pin(self.http.execute(request)),
+        };
         let response: reqwest::Result<_> = tokio::select! {
-            response = self.http.execute(request) => response,
+            response = answer => response,
             frozen = find_frozen, if self.server.0.len() > 1 => frozen,
         };
         self.check(response.map_err(|error| self.unreachable(&error))?).await

@@ -3,12 +3,13 @@
 use std::cmp::Reverse;
 
 use hexfleet_kernel::{
-    BatchId, Disposition, NodeId, Person, Run, StoryRow, StoryState, Timestamp, UnitId, text,
+    BatchId, Disposition, NodeId, Person, Run, StoryRow, StoryState, Timestamp, Totals, UnitId,
+    text,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Driving, status};
+use super::{Driving, Standing, status, waiting_for};
 use crate::api::NewRun;
 
 pub const PAGE_SIZE: usize = 200;
@@ -40,6 +41,17 @@ pub struct RunRow {
     /// Those that it drives.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stories: Vec<StoryRow>,
+    #[serde(default)]
+    pub standing: Standing,
+    /// Its story's, or the start of its prompt.
+    #[serde(default)]
+    pub title: Option<String>,
+    /// In a line: its question, why it ended, where its work went, or where it is.
+    #[serde(default)]
+    pub detail: Option<String>,
+    /// With that of the children that have ended.
+    #[serde(default)]
+    pub spend: Totals,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -70,6 +82,15 @@ pub enum LookupError {
     BadCursor(String),
 }
 
+fn detail(run: &Run, driving: &Driving) -> Option<String> {
+    let delivered = || run.delivered().map(|delivered| format!("Delivered: {delivered}"));
+    let waiting = || waiting_for(run, driving).map(|what| format!("It waits for {what}"));
+    match run.disposition() {
+        Some(_) => run.why().map(str::to_owned).or_else(delivered),
+        None => run.question().or_else(waiting).or_else(|| Some(format!("At `{}`", run.current()))),
+    }
+}
+
 impl RunRow {
     pub fn new(run: &Run, driving: &Driving) -> Self {
         let state = match run.disposition() {
@@ -94,6 +115,10 @@ impl RunRow {
             parent: super::parent_of(run),
             repository: run.spec().filing.repository.clone(),
             stories: run.stories(),
+            standing: Standing::of_run(run, driving),
+            title: run.plan().title(),
+            detail: detail(run, driving).map(|detail| text::gist(&detail)),
+            spend: run.spend().total,
         }
     }
 
@@ -115,6 +140,10 @@ impl RunRow {
             parent: None,
             repository: None,
             stories: Vec::new(),
+            standing: Standing::Blocked,
+            title: None,
+            detail: None,
+            spend: Totals::default(),
         }
     }
 

@@ -1,6 +1,7 @@
 //! Runs as users see them. These are the JSON of `status` and `runs`, and of the HTTP API.
 
 mod list;
+mod overview;
 
 use std::collections::BTreeMap;
 
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::record::Record;
 
 pub use list::{LookupError, PAGE_SIZE, RunPage, RunRow, RunState};
+pub use overview::{Catalogue, Overview, OverviewQuery, Shelf, Standing, Tally};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct RunView {

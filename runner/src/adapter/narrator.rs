@@ -18,6 +18,11 @@ impl Narrator {
         Self { adapter, lines: JsonLines::default() }
     }
 
+    /// Whether it changes anything for `kind`.
+    pub fn narrates(kind: Option<WorkerKind>) -> bool {
+        Self::new(kind).adapter.is_some()
+    }
+
     pub fn tell(&mut self, chunk: Chunk) -> String {
         let Some(adapter) =
             self.adapter.filter(|_| chunk.from == Origin::Agent && chunk.stream == Stream::Stdout)

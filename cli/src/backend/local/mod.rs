@@ -1,5 +1,6 @@
 //! Runs on this machine. Each has a folder in the user's state directory.
 
+mod catalogue;
 mod driver;
 mod family;
 mod folder;
@@ -13,10 +14,11 @@ use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use hexfleet_kernel::{Alias, AttemptId, Files, Input, Loss, Place, Rejection, Roles, Run};
+use hexfleet_kernel::{Alias, AttemptId, Input, Loss, Place, Rejection, Roles, Run};
 use hexfleet_protocol::api::pool::Sweep;
 use hexfleet_protocol::api::{Command, NewRun, PageQuery, StatusQuery, StoryTaken};
 use hexfleet_protocol::blobs::{Blobs, Hasher};
@@ -25,10 +27,13 @@ use hexfleet_protocol::now;
 use hexfleet_protocol::output::{Cursor, Page};
 use hexfleet_protocol::record::Record;
 use hexfleet_protocol::transfer::{History, Manifest};
-use hexfleet_protocol::view::{Driving, RunFiles, RunPage, RunRow, RunState, RunView};
+use hexfleet_protocol::view::{
+    Driving, Overview, OverviewQuery, RunFiles, RunPage, RunRow, RunState, RunView,
+};
 use hexfleet_snapshot::{Checkout, Results, remove_tree};
+use parking_lot::Mutex;
 
-use super::{Backend, Launch, Started, WorktreeRequest};
+use super::{Backend, Launch, Span, Started, WorktreeRequest};
 use crate::args::LocalArgs;
 use crate::error::{Error, Result, refuse};
 use crate::project::{Project, state_folder};
@@ -46,6 +51,7 @@ const WATCH_EVERY: Duration = Duration::from_millis(20);
 pub(crate) struct Local {
     project: Project,
     runs: PathBuf,
+    cache: Arc<Mutex<catalogue::Cache>>,
 }
 
 impl Local {
@@ -61,7 +67,11 @@ impl Local {
             .collect();
         let runs =
             state_folder()?.join("projects").join(format!("{name}-{}", &digest.as_str()[..12]));
-        Ok(Self { project, runs })
+        Ok(Self { project, runs, cache: Arc::default() })
+    }
+
+    pub(crate) fn project(&self) -> &Project {
+        &self.project
     }
 
     /// Takes over a run from the process that started this one, and gave it the lock as stdin.
@@ -385,6 +395,10 @@ impl Backend for Local {
         )?)
     }
 
+    async fn overview(&self, query: &OverviewQuery) -> Result<Overview> {
+        self.catalogued(query)
+    }
+
     async fn usage(&self, query: &UsageQuery) -> Result<UsageReport> {
         let account = |folder: &RunFolder| {
             let entries = Journal::entries(&folder.journal()).ok()?;
@@ -416,19 +430,13 @@ impl Backend for Local {
         Ok(hexfleet_runner::read_output(&self.find(run)?.output(attempt), from)?)
     }
 
-    async fn results(
-        &self,
-        run: &str,
-        at: Option<Files>,
-        checkout: Option<&Checkout>,
-    ) -> Result<Results> {
+    async fn results(&self, run: &str, span: Span, checkout: Option<&Checkout>) -> Result<Results> {
         let folder = self.find(run)?;
         let journal = Journal::open(&folder.journal())?;
-        let RunFiles { start: Some(start), latest: Some(latest) } = RunFiles::new(journal.run())
-        else {
+        let Some((start, latest)) = span.within(RunFiles::new(journal.run())) else {
             return refuse("it ran outside a git repository, so its changes were not recorded");
         };
-        let latest = at.unwrap_or(latest);
+
         Ok(match journal.run().spec().place {
             Place::Checkout | Place::Worktree { .. } => {
                 Results::tracked_in(&folder.trees(), start, latest)?

@@ -16,12 +16,13 @@ use serde_json::json;
 use uuid::Uuid;
 
 use self::workload::Checked;
-use super::{Context, baseline, plan};
+use super::{Context, baseline};
 use crate::args::{BatchArgs, BatchLimits, BatchVerb, StartArgs};
 use crate::backend::{Started, insist, patiently};
 use crate::console::{self, BOLD, Text};
 use crate::error::{Exit, Result, refuse};
 use crate::follow::Outage;
+use crate::plan;
 use crate::render::batch::{self as show, Bar};
 use crate::render::{plural, table};
 use crate::signals::Signals;

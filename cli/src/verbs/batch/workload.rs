@@ -15,11 +15,12 @@ use crate::args::StartArgs;
 use crate::backend::{Cloned, Fleet, WorktreeRequest};
 use crate::console;
 use crate::error::Result;
+use crate::plan;
 use crate::project::Project;
 use crate::render::plural;
 use crate::tasks::{self, MAX_FILE_BYTES, Problems, Row};
 use crate::user_file::UserFile;
-use crate::verbs::{Context, delivery, plan};
+use crate::verbs::{Context, delivery};
 
 const CLONES_AT_ONCE: usize = 16;
 

@@ -1,4 +1,4 @@
-//! From what the user has named to a run that is ready for its files. Every verb that starts one shares it.
+//! From what the user has named to a run that is ready for its files. All that starts one shares it.
 
 use std::path::Path;
 
@@ -11,11 +11,11 @@ use crate::project::Project;
 use crate::{console, harness};
 
 /// It has no prompt yet.
-pub(super) fn resolve(project: &Project, graph: &str, args: &StartArgs) -> Result<NewRun> {
+pub(crate) fn resolve(project: &Project, graph: &str, args: &StartArgs) -> Result<NewRun> {
     resolve_source(project, project.graph(graph)?, args)
 }
 
-pub(super) fn resolve_source(
+pub(crate) fn resolve_source(
     project: &Project,
     source: Source,
     args: &StartArgs,
@@ -31,7 +31,7 @@ pub(super) fn resolve_source(
 }
 
 /// Freezes the project's harness, as it is now, into `new`.
-pub(super) fn with_harness(project: &Project, mut new: NewRun) -> Result<NewRun> {
+pub(crate) fn with_harness(project: &Project, mut new: NewRun) -> Result<NewRun> {
     new.plan.harness = None;
     if let Some(named) = &project.config()?.harness {
         let (frozen, archive) = harness::freeze(&project.harness_folder(named)?, &project.root)?;
@@ -41,14 +41,14 @@ pub(super) fn with_harness(project: &Project, mut new: NewRun) -> Result<NewRun>
 }
 
 /// A folder of this machine serves if the runners have it at the same path.
-pub(super) fn remote(url: &str, reference: Option<&str>) -> Result<Remote> {
+pub(crate) fn remote(url: &str, reference: Option<&str>) -> Result<Remote> {
     let folder = Path::new(url).canonicalize().ok().map(|path| path.to_string_lossy().into_owned());
     Remote::new(folder.as_deref().unwrap_or(url), reference)
         .map_err(|error| Error::Refused(error.to_string()))
 }
 
 /// `shared` is the budget that the runs have together.
-pub(super) fn warn_of_unpriced<'a>(plans: impl IntoIterator<Item = &'a Plan>, shared: Cap) {
+pub(crate) fn warn_of_unpriced<'a>(plans: impl IntoIterator<Item = &'a Plan>, shared: Cap) {
     let has_only_dollars = |cap: Cap| cap.micro_usd.is_some() && cap.tokens.is_none();
     let is_exposed = |plan: &Plan| {
         (has_only_dollars(shared) || has_only_dollars(plan.graph.budget.spend))

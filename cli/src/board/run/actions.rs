@@ -1,0 +1,163 @@
+//! What a person can do to a run: the forms, and what they lead to.
+
+use axum::extract::Path;
+use axum::response::Redirect;
+use hexfleet_kernel::Signal;
+use hexfleet_protocol::api::Command;
+use hexfleet_protocol::github::GitHubError;
+use hexfleet_protocol::view::RunView;
+use hexfleet_snapshot::Checkout;
+use maud::{Markup, html};
+use serde::Deserialize;
+
+use super::{Shown, leave_going};
+use crate::args::LocalArgs;
+use crate::backend::{Backend, Started};
+use crate::board::problem::{Answer, Form, Problem};
+use crate::board::session::{Source, Visitor};
+use crate::board::widgets::{complaint, run_link};
+use crate::follow_up::FollowUp;
+use crate::origin;
+
+fn target(view: &RunView) -> String {
+    format!("/runs/{}/act", view.run_id)
+}
+
+/// Tells one question from the next.
+fn occasion(view: &RunView) -> String {
+    format!("{} {}", view.current, view.visits.get(&view.current).unwrap_or(&0))
+}
+
+pub(super) fn question(visitor: &Visitor, view: &RunView) -> Markup {
+    let Some(question) = &view.question else { return html! {} };
+    html! {
+        section.card.padded.question {
+            h2 { @if view.asked_by.is_some() { "A child asks" } @else { code { (view.current) } " asks" } }
+            (super::question::render(question))
+            @if let Some(child) = &view.asked_by {
+                p { "Answer it at " (run_link(child)) "." }
+            } @else if visitor.may_control(&view.filing.owner()) {
+                form method="post" action=(target(view)) {
+                    input type="hidden" name="verb" value="respond";
+                    input type="hidden" name="occasion" value=(occasion(view));
+                    label { @if view.outcomes.is_empty() { "Your answer" } @else { "Anything to add" } textarea #answer name="text" rows="3" {} }
+                    div.actions {
+                        @for (n, outcome) in view.outcomes.iter().enumerate() { button.primary[n == 0] name="outcome" value=(outcome) { (outcome) } }
+                        @if view.outcomes.is_empty() { button.primary { "Answer" } }
+                    }
+                    (complaint())
+                }
+            } @else {
+                p.quiet { "Only " (view.filing.owner()) " or an admin can answer." }
+            }
+        }
+    }
+}
+
+pub(super) fn controls(visitor: &Visitor, shown: &Shown) -> Markup {
+    let (view, owner) = (&shown.view, shown.view.filing.owner());
+    let with_text = |verb: &str, name: &str, asks: &str| {
+        html! {
+            details.action id=(verb) {
+                summary.button { (name) }
+                form.card.padded method="post" action=(target(view)) {
+                    label { (asks) textarea id=(format!("{verb}-text")) name="text" rows="3" required {} }
+                    (complaint())
+                    button.primary name="verb" value=(verb) { "Send" }
+                }
+            }
+        }
+    };
+    html! {
+        @if view.disposition.is_none() && visitor.may_control(&owner) {
+            div.controls {
+                form.actions method="post" action=(target(view)) {
+                    @if !view.is_live() { button.primary name="verb" value="resume" { "Resume" } }
+                    @else if view.deferral.is_some() { button name="verb" value="resume" { "Try now" } }
+                    @if view.is_live() && view.queued.is_empty() { button name="verb" value="pause" { "Pause" } }
+                    button.danger name="verb" value="cancel" data-confirm="Cancel this run? Its work so far is kept." { "Cancel" }
+                    (complaint())
+                }
+                (with_text("steer", "Steer", "What should its next agent know?"))
+            }
+        // A follow-up runs the plan with its starter's secrets, so it is not for an admin to start.
+        } @else if visitor.owns(&owner) && FollowUp::objection(shown.run()).is_none() {
+            div.controls { (with_text("revise", "Revise", "What should change? A new run takes it from here.")) }
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "verb", rename_all = "snake_case")]
+pub(in crate::board) enum Action {
+    Respond {
+        occasion: String,
+        #[serde(default)]
+        text: String,
+        outcome: Option<Signal>,
+    },
+    Steer {
+        text: String,
+    },
+    Revise {
+        text: String,
+    },
+    Pause,
+    Resume,
+    Cancel,
+}
+
+pub(in crate::board) async fn act(
+    visitor: Visitor,
+    Path(name): Path<String>,
+    Form(action): Form<Action>,
+) -> Answer<Redirect> {
+    let backend = visitor.backend();
+    let view = backend.view(&name).await?;
+    let run = &view.run_id;
+    let view = match action {
+        Action::Respond { occasion: asked, .. } if asked != occasion(&view) => {
+            return Err(Problem::refused(
+                "that question is no longer open, so the answer was not given",
+            ));
+        }
+        Action::Respond { text, outcome, .. } => {
+            backend.command(run, Command::Respond { text, outcome }).await?
+        }
+        Action::Steer { text } => backend.steer_family(run, text).await?.0,
+        Action::Pause => backend.command(run, Command::Pause).await?,
+        Action::Cancel => backend.command(run, Command::Cancel).await?,
+        Action::Resume => return leave_going(backend.resume(run, None).await?),
+        Action::Revise { text } => return leave_going(revise(&visitor, run, text).await?),
+    };
+    leave_going(Started { view, driver: None })
+}
+
+async fn revise(visitor: &Visitor, name: &str, note: String) -> Answer<Started> {
+    let shown = Shown::load(visitor, name).await?;
+    if !visitor.owns(&shown.view.filing.owner()) {
+        return Err(Problem::refused("only its owner can revise it here"));
+    }
+    Ok(match &visitor.source {
+        Source::Local(local) => {
+            let checkout = Checkout::discover(&local.project().root).await?;
+            let checkout = checkout
+                .ok_or_else(|| Problem::refused("only a run in a git repository can be revised"))?;
+            let follow_up = FollowUp::new(shown.run(), Some(note), origin::github).await?;
+            local
+                .create(
+                    follow_up
+                        .by_checkout(local, &checkout, local.project(), LocalArgs::default())
+                        .await?,
+                )
+                .await?
+        }
+        // A token that this machine may have is not the visitor's.
+        Source::Fleet(fleet) => {
+            FollowUp::new(shown.run(), Some(note), |_| Err(GitHubError::NoToken))
+                .await?
+                .start_on(fleet)
+                .await?
+        }
+    })
+}
