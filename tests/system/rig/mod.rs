@@ -1,5 +1,6 @@
 //! What the tests are built from. Everything is private to one test, and ends with it.
 
+mod browser;
 mod cluster;
 mod collector;
 mod fleet;
@@ -19,6 +20,7 @@ use hexfleet_protocol::client::Client;
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use serde_json::Value;
 
+pub(crate) use browser::Browser;
 pub(crate) use cluster::{Cluster, Fault, Node};
 pub(crate) use collector::Collector;
 pub(crate) use fleet::{Fleet, TOKEN};
