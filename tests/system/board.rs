@@ -56,14 +56,22 @@ fn a_member_answers_steers_pauses_and_cancels_and_a_viewer_only_looks() {
     let _machine = shared_machine();
     let fleet = Fleet::start();
     let _runner = fleet.quick_runner("only", "2");
-    let [member, viewer] = [("ada", "member"), ("vic", "viewer")].map(|(name, role)| fleet.token(name, role));
+    let [member, viewer] =
+        [("ada", "member"), ("vic", "viewer")].map(|(name, role)| fleet.token(name, role));
     let project = fleet.project().with("HEXFLEET_TOKEN", &member);
-    let [first, second] = ["echo first; exit", "echo second; exit"].map(|prompt| asking(&project, prompt));
+    let [first, second] =
+        ["echo first; exit", "echo second; exit"].map(|prompt| asking(&project, prompt));
     let page = |run: &str| format!("{}/runs/{run}", fleet.server);
 
     let browser = Browser::signed_in(&fleet.server, &viewer);
-    browser.sees_in(".shelf", "Needs you 2").open(&page(&first)).sees("Only ada or an admin can answer");
-    assert_eq!(browser.all("button, summary, nav[aria-label=Views] a"), json!(["Overview", "Pool", "Sign out"]));
+    browser
+        .sees_in(".shelf", "Needs you 2")
+        .open(&page(&first))
+        .sees("Only ada or an admin can answer");
+    assert_eq!(
+        browser.all("button, summary, nav[aria-label=Views] a"),
+        json!(["Overview", "Pool", "Sign out"])
+    );
     let forged = "fetch(location + '/act', { method: 'POST', body: 'verb=cancel' }).then(answer => answer.text())";
     assert_mentions(text(&browser.eval(forged)), &["That did not work", "viewer"]);
     assert_eq!(project.status(&first)["status"], "running");
@@ -82,13 +90,20 @@ fn a_member_answers_steers_pauses_and_cancels_and_a_viewer_only_looks() {
     browser.open(&page(&second)).press("Steer").fill("steer-text", "Mind\nthe gap").press("Send");
     browser.sees("Its next agent will be told").press("Pause").sees_in("h1", "paused");
     assert_eq!(project.status(&second)["pending_steer"], json!(["Mind\nthe gap"]));
-    browser.press("Resume").sees_in("h1", "asks").press("Cancel").confirm().sees_in("h1", "cancelled");
+    browser
+        .press("Resume")
+        .sees_in("h1", "asks")
+        .press("Cancel")
+        .confirm()
+        .sees_in("h1", "cancelled");
     assert_eq!(project.status(&second)["disposition"], "cancelled");
 
     project.one_script().detach_batch(&["true", "false"], &[]);
     browser.press("Overview").press("A batch of 2 tasks").sees_in("#tasks", "failed");
     browser.press("Retry what did not succeed");
-    eventually("a third run of the batch", || (project.json(&["runs"])["runs"].as_array()?.len() == 5).then_some(()));
+    eventually("a third run of the batch", || {
+        (project.json(&["runs"])["runs"].as_array()?.len() == 5).then_some(())
+    });
 }
 
 #[test]
@@ -96,17 +111,33 @@ fn a_run_is_started_on_a_repository_and_revised() {
     let _machine = shared_machine();
     let fleet = Fleet::start();
     let (project, _runner) = (fleet.project(), fleet.quick_runner("only", "1"));
-    project.graph("a: {agent: {prompt: 'echo more >> notes.txt; exit; {{prompt}}'}, on: {done: end}}");
+    project
+        .graph("a: {agent: {prompt: 'echo more >> notes.txt; exit; {{prompt}}'}, on: {done: end}}");
     project.sh("mkdir -p .hex/graphs; cp ~/.config/hex/config.yaml .hex; cp ~/.config/hex/graphs/g.yaml .hex/graphs");
     let origin = project.with_origin().home().join("team/app.git");
 
     let browser = Browser::signed_in(&fleet.server, TOKEN);
     browser.press("Start a run").fill("repository", &format!("file://{}", origin.display()));
-    browser.fill("prompt", "Add a line").fill("graph", "nonesuch").press("Start").sees_in(".problem", "nonesuch");
-    browser.fill("graph", "g").keys(&format!("{TAB}{TAB}Push")).press("Start").sees_in("h1", "succeeded Add a line");
+    browser
+        .fill("prompt", "Add a line")
+        .fill("graph", "nonesuch")
+        .press("Start")
+        .sees_in(".problem", "nonesuch");
+    browser
+        .fill("graph", "g")
+        .keys(&format!("{TAB}{TAB}Push"))
+        .press("Start")
+        .sees_in("h1", "succeeded Add a line");
     let branch = text(&project.status("last")["delivered"]["branch"]).to_owned();
-    browser.sees_in("#standing", &branch).press("Revise").fill("revise-text", "And another").press("Send");
-    eventually("the revision", || (project.at_origin(&format!("show {branch}:notes.txt")) == "start\nmore\nmore\n").then_some(()));
+    browser
+        .sees_in("#standing", &branch)
+        .press("Revise")
+        .fill("revise-text", "And another")
+        .press("Send");
+    eventually("the revision", || {
+        (project.at_origin(&format!("show {branch}:notes.txt")) == "start\nmore\nmore\n")
+            .then_some(())
+    });
 }
 
 #[test]
@@ -125,7 +156,11 @@ fn local_runs_have_the_same_board_behind_a_link_that_works_once() {
     assert_eq!(project.status(&run)["disposition"], "succeeded");
 
     project.one_script();
-    browser.press("Start a run").fill("graph", "g").fill("prompt", "echo new > made").press("Start");
+    browser
+        .press("Start a run")
+        .fill("graph", "g")
+        .fill("prompt", "echo new > made")
+        .press("Start");
     browser.sees_in("h1", "succeeded").press("Changes").sees("made");
     assert_eq!(project.sh("ls"), "notes.txt\n");
     browser.press("Overview").sees_in(".shelf", "Done 2");

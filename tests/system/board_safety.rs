@@ -13,13 +13,26 @@ fn markup_in_a_prompt_a_file_name_and_output_is_shown_as_text() {
     let fleet = Fleet::start();
     let (project, _runner) = (fleet.project(), fleet.quick_runner("only", "1"));
     let markdown = "[link](javascript:alert(2)) ![picture](http://pictures.invalid/p.png) <script>alert(3)</script>";
-    let run = asking(&project, &format!("echo '{MARKUP}' | tee '{MARKUP}'; echo '{markdown}'; exit"));
+    let run =
+        asking(&project, &format!("echo '{MARKUP}' | tee '{MARKUP}'; echo '{markdown}'; exit"));
 
     let browser = Browser::signed_in(&fleet.server, TOKEN);
     let attempt = format!("/runs/{run}/attempts/att_1");
-    for page in ["/", &format!("/runs/{run}"), &format!("/runs/{run}/changes"), &attempt, &format!("{attempt}/prompt"), &format!("{attempt}/changes"), &format!("/runs/{MARKUP}")] {
+    for page in [
+        "/",
+        &format!("/runs/{run}"),
+        &format!("/runs/{run}/changes"),
+        &attempt,
+        &format!("{attempt}/prompt"),
+        &format!("{attempt}/changes"),
+        &format!("/runs/{MARKUP}"),
+    ] {
         browser.open(&format!("{}{page}", fleet.server)).sees_in("main", MARKUP);
-        assert_eq!(browser.all("#loud, main img, main script, a[href^=javascript]"), json!([]), "{page}");
+        assert_eq!(
+            browser.all("#loud, main img, main script, a[href^=javascript]"),
+            json!([]),
+            "{page}"
+        );
     }
     assert_eq!(browser.complaints(), [json!(null); 0]);
 
@@ -41,17 +54,27 @@ fn only_the_boards_own_pages_can_use_its_cookie() {
     let cookie = format!("hexfleet-{}={token}", fleet.server.rsplit(':').next().unwrap());
     let post = |path: &str, body: &'static str, (name, value): (&str, &str)| {
         let request = http().post(format!("{}{path}", fleet.server)).header("cookie", &cookie);
-        let answer = block_on(async { request.header(name, value).body(body).send().await }).unwrap();
+        let answer =
+            block_on(async { request.header(name, value).body(body).send().await }).unwrap();
         (answer.status().as_u16(), answer.url().to_string())
     };
     let (act, own) = (format!("/runs/{run}/act"), ("origin", fleet.server.as_str()));
-    for from in [("sec-fetch-site", "cross-site"), ("sec-fetch-site", "same-site"), ("origin", "http://127.0.0.1:1"), ("origin", "null"), ("accept", "*/*")] {
+    for from in [
+        ("sec-fetch-site", "cross-site"),
+        ("sec-fetch-site", "same-site"),
+        ("origin", "http://127.0.0.1:1"),
+        ("origin", "null"),
+        ("accept", "*/*"),
+    ] {
         assert_eq!(post(&act, "verb=cancel", from).0, 403, "{from:?}");
     }
     assert_eq!(post(&format!("/v1/runs/{run}/commands"), "{}", own).0, 401);
     assert_eq!(post(&act, "verb=respond&occasion=gone+1", own).0, 400);
     assert_eq!(project.status(&run)["status"], "running");
-    assert_eq!(post("/sign-in", "token=test-admin-token&next=//elsewhere.invalid", own), (200, format!("{}/", fleet.server)));
+    assert_eq!(
+        post("/sign-in", "token=test-admin-token&next=//elsewhere.invalid", own),
+        (200, format!("{}/", fleet.server))
+    );
 
     assert_eq!(post(&act, "verb=pause", own).0, 200);
     project.json(&["token", "revoke", "root"]);
@@ -70,7 +93,8 @@ fn a_huge_log_and_a_huge_diff_come_a_page_at_a_time() {
 
     let browser = Browser::signed_in(&fleet.server, TOKEN);
     let is_light = || {
-        let size = browser.eval("[document.body.innerHTML.length, document.querySelectorAll('*').length]");
+        let size =
+            browser.eval("[document.body.innerHTML.length, document.querySelectorAll('*').length]");
         assert!(size[0].as_u64() < Some(1 << 20) && size[1].as_u64() < Some(30_000), "{size}");
     };
     browser.open(&format!("{page}/attempts/att_1")).sees("29 30");

@@ -51,7 +51,9 @@ fn every_view_shows_the_nights_work_and_fits_a_phone() {
     ada.status_when(&planned, |status| status["question"].is_string());
 
     let tasks: Vec<_> = (1..=6).map(|n| format!("[ {n} -lt 4 ] || {}", gate.in_bash())).collect();
-    sam.graph("a: {command: {run: [sh, -c, 'echo no such table: users; exit 1']}, on: {passed: end}}");
+    sam.graph(
+        "a: {command: {run: [sh, -c, 'echo no such table: users; exit 1']}, on: {passed: end}}",
+    );
     sam.run("Upgrade the database driver", 1);
     let batch = sam.one_script().detach_batch(&tasks, &[]);
     let _held = [gate.arrival(), gate.arrival()];
@@ -59,13 +61,33 @@ fn every_view_shows_the_nights_work_and_fits_a_phone() {
     let browser = Browser::signed_in(&fleet.server, TOKEN);
     let pictures = std::env::var_os("HEXFLEET_PICTURES").map(PathBuf::from);
     for (name, page, words) in [
-        ("overview", "/".to_owned(), &["Needs you 1", "A batch of 6 tasks", "1 of 2 done", "Which command is slow", "$"][..]),
-        ("filtered", "/?person=sam&state=blocked".to_owned(), &["Blocked 1", "Upgrade the database driver"]),
-        ("run", format!("/runs/{story}"), &["Round 2", "in the manual too", "fresh", "×2", "forge"]),
+        (
+            "overview",
+            "/".to_owned(),
+            &["Needs you 1", "A batch of 6 tasks", "1 of 2 done", "Which command is slow", "$"][..],
+        ),
+        (
+            "filtered",
+            "/?person=sam&state=blocked".to_owned(),
+            &["Blocked 1", "Upgrade the database driver"],
+        ),
+        (
+            "run",
+            format!("/runs/{story}"),
+            &["Round 2", "in the manual too", "fresh", "×2", "forge"],
+        ),
         ("drive", format!("/runs/{}", text(&drive["run_id"])), &["Children", "dry-run", "speed"]),
-        ("question", format!("/runs/{planned}"), &["Add the invoices table", "src/api/**", "rework"]),
+        (
+            "question",
+            format!("/runs/{planned}"),
+            &["Add the invoices table", "src/api/**", "rework"],
+        ),
         ("attempt", format!("/runs/{story}/attempts/att_3"), &["cargo test", "Its last message"]),
-        ("changes", format!("/runs/{story}/changes"), &["src/import.rs", "fn import(dry_run: bool)"]),
+        (
+            "changes",
+            format!("/runs/{story}/changes"),
+            &["src/import.rs", "fn import(dry_run: bool)"],
+        ),
         ("batch", format!("/batches/{batch}"), &["3 succeeded", "waiting"]),
         ("pool", "/pool".to_owned(), &["2 of 2 slots", "sam (2)", "Mean wait for a slot"]),
         ("start", "/start".to_owned(), &["Repository"]),
@@ -77,11 +99,20 @@ fn every_view_shows_the_nights_work_and_fits_a_phone() {
         for (width, scheme) in [(1280, "light"), (380, "dark")] {
             browser.resize(width, 700);
             browser.prefer(scheme);
-            pictures.iter().for_each(|folder| fs_err::write(folder.join(format!("{name}-{width}.png")), browser.picture()).unwrap());
-            assert!(browser.eval("document.documentElement.scrollWidth").as_u64() <= Some(width), "{name} at {width}");
+            pictures.iter().for_each(|folder| {
+                fs_err::write(folder.join(format!("{name}-{width}.png")), browser.picture())
+                    .unwrap()
+            });
+            assert!(
+                browser.eval("document.documentElement.scrollWidth").as_u64() <= Some(width),
+                "{name} at {width}"
+            );
         }
     }
-    browser.open(&format!("{}/runs/{planned}", fleet.server)).press("approved").sees_in("h1", "succeeded");
+    browser
+        .open(&format!("{}/runs/{planned}", fleet.server))
+        .press("approved")
+        .sees_in("h1", "succeeded");
     let trace = format!("https://traces.example.com/{}", text(&ada.status(&planned)["trace_id"]));
     assert_eq!(browser.all(&format!("a[href='{trace}']")), json!(["trace"]));
     assert_eq!(browser.complaints(), [json!(null); 0]);

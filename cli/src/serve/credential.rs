@@ -9,7 +9,7 @@ use hexfleet_protocol::dispatch::{Topic, inbox_prefix};
 use hexfleet_protocol::nats::NatsAddress;
 use serde_json::{Value, json};
 
-use super::up::random_token;
+use super::random_token;
 use crate::console;
 use crate::error::{Error, Result, refuse};
 

@@ -2,9 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use hexfleet_kernel::{
-    AttemptId, BlobId, Event, GitId, Intent, NodeId, Outcome, Plan, Run, Work, WorkerKind,
-};
+use hexfleet_kernel::{AttemptId, BlobId, GitId, NodeId, Plan, Work, WorkerKind};
 use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::blobs::Hasher;
 use hexfleet_runner::with_diff;

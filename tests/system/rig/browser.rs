@@ -22,11 +22,18 @@ impl Browser {
     pub(crate) fn start() -> Self {
         let (address, container) = (closed_port(), format!("browser-{}", uuid::Uuid::new_v4()));
         let port = format!("--port={}", address.rsplit(':').next().unwrap());
-        let run = ["run", "--rm", "--init", "--network=host", "--shm-size=1g", "--name", &container];
+        let run =
+            ["run", "--rm", "--init", "--network=host", "--shm-size=1g", "--name", &container];
         let mut driver = Process::start(Command::new("docker").args(run).args([IMAGE, &port]));
         driver.wait_for("started successfully");
-        let mut browser = Self { container, session: format!("http://{address}/session"), _driver: driver };
-        let args = ["--headless", "--no-sandbox", "--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"];
+        let mut browser =
+            Self { container, session: format!("http://{address}/session"), _driver: driver };
+        let args = [
+            "--headless",
+            "--no-sandbox",
+            "--disable-gpu",
+            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        ];
         let wanted = json!({ "goog:chromeOptions": { "args": args }, "goog:loggingPrefs": { "browser": "ALL" } });
         let session = browser.post("", &json!({ "capabilities": { "alwaysMatch": wanted } }));
         browser.session += &format!("/{}", text(&session["sessionId"]));
@@ -41,13 +48,17 @@ impl Browser {
     }
 
     pub(crate) fn sign_in(&self, server: &str, token: &str) {
-        self.open(&format!("{server}/sign-in")).fill("token", token).press("Sign in").sees("Sign out");
+        self.open(&format!("{server}/sign-in"))
+            .fill("token", token)
+            .press("Sign in")
+            .sees("Sign out");
     }
 
     fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Value, Value> {
         block_on(async {
             let http = reqwest::Client::builder().no_proxy().tls_built_in_root_certs(false);
-            let mut request = http.build().unwrap().request(method, format!("{}{path}", self.session));
+            let mut request =
+                http.build().unwrap().request(method, format!("{}{path}", self.session));
             if let Some(body) = body {
                 request = request.json(body);
             }
@@ -85,7 +96,9 @@ impl Browser {
 
     /// The words of each element that `selector` finds.
     pub(crate) fn all(&self, selector: &str) -> Value {
-        self.eval(&format!("[...document.querySelectorAll({selector:?})].map(found => found.textContent.trim())"))
+        self.eval(&format!(
+            "[...document.querySelectorAll({selector:?})].map(found => found.textContent.trim())"
+        ))
     }
 
     /// Waits until the first element that `selector` finds shows `words`.
@@ -116,7 +129,8 @@ impl Browser {
     /// Clicks the button or link that has these words.
     #[track_caller]
     pub(crate) fn press(&self, words: &str) -> &Self {
-        let xpath = format!("//*[self::a or self::button or self::summary][normalize-space()='{words}']");
+        let xpath =
+            format!("//*[self::a or self::button or self::summary][normalize-space()='{words}']");
         self.on(&xpath, "click", &json!({}))
     }
 
@@ -129,8 +143,11 @@ impl Browser {
 
     /// Types wherever the focus is.
     pub(crate) fn keys(&self, keys: &str) -> &Self {
-        let strokes = keys.chars().flat_map(|key| ["keyDown", "keyUp"].map(|kind| json!({ "type": kind, "value": key })));
-        let keyboard = json!({ "type": "key", "id": "keyboard", "actions": strokes.collect::<Value>() });
+        let strokes = keys
+            .chars()
+            .flat_map(|key| ["keyDown", "keyUp"].map(|kind| json!({ "type": kind, "value": key })));
+        let keyboard =
+            json!({ "type": "key", "id": "keyboard", "actions": strokes.collect::<Value>() });
         self.post("/actions", &json!({ "actions": [keyboard] }));
         self
     }
@@ -145,7 +162,8 @@ impl Browser {
     }
 
     pub(crate) fn resize(&self, width: u64, height: u64) {
-        let screen = json!({ "width": width, "height": height, "deviceScaleFactor": 1, "mobile": false });
+        let screen =
+            json!({ "width": width, "height": height, "deviceScaleFactor": 1, "mobile": false });
         self.devtools("Emulation.setDeviceMetricsOverride", &screen);
     }
 
@@ -159,7 +177,10 @@ impl Browser {
     pub(crate) fn picture(&self) -> Vec<u8> {
         let mut whole = self.devtools("Page.getLayoutMetrics", &json!({}))["cssContentSize"].take();
         whole["scale"] = 1.into();
-        let taken = self.devtools("Page.captureScreenshot", &json!({ "captureBeyondViewport": true, "clip": whole }));
+        let taken = self.devtools(
+            "Page.captureScreenshot",
+            &json!({ "captureBeyondViewport": true, "clip": whole }),
+        );
         BASE64_STANDARD.decode(text(&taken["data"])).unwrap()
     }
 
@@ -174,7 +195,10 @@ impl Browser {
 impl Drop for Browser {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("--- the page\n{:?}", self.try_eval("location + '\\n' + document.body.innerText.slice(0, 3000)"));
+            eprintln!(
+                "--- the page\n{:?}",
+                self.try_eval("location + '\\n' + document.body.innerText.slice(0, 3000)")
+            );
         }
         docker(&["rm", "--force", &self.container]);
     }
