@@ -22,6 +22,11 @@ impl<'a> Passage<'a> {
         passages
     }
 
+    pub fn text(self) -> &'a str {
+        let (Self::Own(text) | Self::Quoted { text, .. }) = self;
+        text
+    }
+
     fn split(whole: &'a str) -> Option<(&'a str, Self, &'a str)> {
         let (before, rest) = whole.split_once("<<< ")?;
         let (opening, rest) = rest.split_once('\n')?;

@@ -28,6 +28,13 @@ pub fn gist(text: &str) -> String {
     if chars.next().is_some() { gist + "…" } else { gist }
 }
 
+/// The same for several texts, with all their lines run together.
+pub fn gist_of_all<'a>(texts: impl IntoIterator<Item = &'a str>) -> String {
+    let words = |text: &'a str| text.split_whitespace().take(100).collect::<Vec<_>>().join(" ");
+    let texts: Vec<_> = texts.into_iter().map(words).filter(|text| !text.is_empty()).collect();
+    gist(&texts.join(" · "))
+}
+
 /// A number of bytes, for people.
 pub fn size(bytes: u64) -> String {
     let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];

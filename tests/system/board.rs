@@ -24,7 +24,7 @@ fn a_run_is_watched_to_its_end_through_a_restart_without_a_reload() {
 
     let script = format!("echo early; {}; echo work >> notes.txt; echo late", gate.in_bash());
     let run = project.one_script().detach(&script);
-    browser.sees_in("#shelves", "Running").press(&script).sees_in("#standing", "runner");
+    browser.sees_in("#shelves", "Queued for a").press(&script).sees_in("#standing", "runner");
     browser.eval("window.neverReloaded = true");
 
     let _runner = fleet.quick_runner("forge", "1");
@@ -84,7 +84,7 @@ fn a_member_answers_steers_pauses_and_cancels_and_a_viewer_only_looks() {
         browser.keys(TAB);
     }
     browser.keys(&format!("Looks good{TAB}{ENTER}")).sees_in("h1", "succeeded");
-    let events = project.sh(&format!("$HEXFLEET export {first} | grep -a 'Looks good'"));
+    let events = project.sh(&format!("$HEXFLEET events {first} | grep -a 'Looks good'"));
     assert_mentions(&events, &["ship", "ada"]);
 
     browser.open(&page(&second)).press("Steer").fill("steer-text", "Mind\nthe gap").press("Send");
@@ -159,7 +159,7 @@ fn local_runs_have_the_same_board_behind_a_link_that_works_once() {
     browser
         .press("Start a run")
         .fill("graph", "g")
-        .fill("prompt", "echo new > made")
+        .fill("prompt", "echo new > made; exit")
         .press("Start");
     browser.sees_in("h1", "succeeded").press("Changes").sees("made");
     assert_eq!(project.sh("ls"), "notes.txt\n");

@@ -10,7 +10,7 @@ use crate::rig::*;
 const AGENT: &str = r#"told=$(cat)
 say() {
   printf '{"type":"assistant","message":{"id":"m","model":"claude-sonnet-4-5","content":[{"type":"tool_use","id":"t","name":"Bash","input":{"command":"cargo test"}}]}}\n'
-  printf '{"type":"result","subtype":"success","is_error":false,"session_id":"s","result":"%s","total_cost_usd":0.21,"usage":{"input_tokens":31000,"output_tokens":2400}}\n' "$1"
+  printf '{"type":"result","subtype":"success","is_error":false,"session_id":"s","result":"%s","modelUsage":{"claude-sonnet-4-5":{"inputTokens":31000,"outputTokens":2400,"costUSD":0.21}}}\n' "$1"
 }
 found() { say "[{\\\"severity\\\":\\\"$1\\\",\\\"summary\\\":\\\"$2\\\",\\\"place\\\":\\\"src/import.rs:2\\\",\\\"reproduce\\\":\\\"Import an empty file.\\\"}]"; }
 case $HEX_NODE_ID:$told in
@@ -19,8 +19,8 @@ case $HEX_NODE_ID:$told in
   review:*checked*) found observation 'The flag could be in the manual too';;
   review:*) found blocking 'A dry run still writes the lock file';;
   plan:*) say '[{\"id\":\"schema\",\"prompt\":\"Add the invoices table\",\"owns\":[\"db/**\"]},{\"id\":\"api\",\"prompt\":\"Serve GET /invoices, with paging\",\"owns\":[\"src/api/**\"],\"needs\":[\"schema\"]}]';;
-  *"lock file"*) echo '// checked' >> src/import.rs; say 'The lock is now taken only by a **real** import.';;
-  implement:*) printf 'fn import(dry_run: bool) {\n    lock();\n    if !dry_run { write(); }\n}\n' > src/import.rs; say 'Added `--dry-run`.';;
+  *"still writes"*) echo '// checked' >> src/import.rs; say 'The lock is now taken only by a **real** import.';;
+  code:*) printf 'fn import(dry_run: bool) {\n    lock();\n    if !dry_run { write(); }\n}\n' > src/import.rs; say 'Added `--dry-run`.';;
   *) say Done.;;
 esac"#;
 
@@ -29,17 +29,24 @@ fn every_view_shows_the_nights_work_and_fits_a_phone() {
     let _machine = whole_machine();
     let traces = [("HEXFLEET_TRACE_URL", "https://traces.example.com/{trace_id}")];
     let (fleet, gate) = (Fleet::with_env("", &traces), Gate::new());
-    let _runner = fleet.quick_runner("forge", "2");
+
     let [ada, sam] = ["ada", "sam"].map(|name| fleet.person(name, "member"));
 
-    ada.write("../claude", format!("#!/bin/sh\n{AGENT}"));
+    ada.write("../bin/claude", format!("#!/bin/sh\n{AGENT}"));
     ada.write("src/import.rs", "fn import() {\n    lock();\n    write();\n}\n");
     ada.write(".hex/backlog/dry-run.md", "# Add a --dry-run flag to the import command\n");
     ada.write(".hex/backlog/speed.md", "# Make it faster\n");
-    let claude = json!({ "kind": "claude", "command": [ada.home().join("claude")] });
+    let claude = json!({ "kind": "claude" });
     let config = json!({ "workers": { "claude": claude, "codex": claude }, "checks": { "test": ["echo", "41 passed"] } });
     ada.write(".hex/config.yaml", config.to_string());
-    ada.with_origin().sh("chmod +x ~/claude");
+    // Origin is a folder, behind a stand-in for ssh.
+    ada.write("../bin/ssh", "#!/bin/sh\nfor last; do :; done; cd \"${0%/*}/..\" && eval \"$last\"");
+    let path = format!("{}/bin:/usr/local/bin:/usr/bin:/bin", ada.home().display());
+    ada.with_origin()
+        .sh("chmod +x ~/bin/*; git remote set-url origin git@git.example.com:team/app.git");
+    let (ada, mut runner) = (ada.with("PATH", &path), fleet.runner_command("forge"));
+    runner.env("PATH", path);
+    let _runner = Fleet::ready(runner.args(["--executor", "process", "--slots", "2"]));
     let drive = ada.hexfleet(&["drive", "--all", "--json"]).exits(1).json();
     let story = text(&drive["stories"][0]["run_id"]);
     ada.graph(
@@ -64,7 +71,14 @@ fn every_view_shows_the_nights_work_and_fits_a_phone() {
         (
             "overview",
             "/".to_owned(),
-            &["Needs you 1", "A batch of 6 tasks", "1 of 2 done", "Which command is slow", "$"][..],
+            &[
+                "Needs you 1",
+                "A batch of 6 tasks",
+                "1 of 2 done",
+                "Which command is slow",
+                "no such table",
+                "$1.89",
+            ][..],
         ),
         (
             "filtered",

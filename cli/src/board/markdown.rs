@@ -3,10 +3,16 @@
 use maud::{Markup, PreEscaped};
 use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 
-use super::widgets::LONGEST_TEXT;
+use serde_json::Value;
+
+use super::widgets::{LONGEST_TEXT, verbatim};
 
 pub(super) fn render(text: &str) -> Markup {
     let text = hexfleet_kernel::text::head_and_tail(text, LONGEST_TEXT);
+    // Markdown would take a glob's stars for emphasis.
+    if let Ok(json @ (Value::Array(_) | Value::Object(_))) = serde_json::from_str(&text) {
+        return verbatim(&format!("{json:#}"));
+    }
     // For each open link or image, whether it became a link.
     let mut links = Vec::new();
     let events = Parser::new_ext(&text, Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH)

@@ -1,7 +1,9 @@
 //! `/`: what needs a person, what is running, what is blocked and what is done.
 
-use hexfleet_kernel::{StoryRow, StoryState, Totals, text};
-use hexfleet_protocol::view::{Overview, OverviewQuery, RunRow, Shelf, Standing, Tally};
+use hexfleet_kernel::{StoryRow, StoryState, Totals};
+use hexfleet_protocol::view::{
+    Overview, OverviewQuery, RunRow, Shelf, Standing, Tally, cause_in_brief,
+};
 use maud::{Markup, html};
 
 use super::batch;
@@ -179,7 +181,7 @@ pub(super) fn stories(stories: &[StoryRow], most: usize) -> Markup {
                         " "
                         span.quiet {
                             @if let Some(delivered) = &story.delivered { (widgets::delivered(delivered)) }
-                            @else if let Some(why) = &story.why { (sentence(&text::gist(why))) }
+                            @else if let Some(why) = &story.why { (sentence(&cause_in_brief(why, story.feedback.as_deref()))) }
                         }
                     }
                 }

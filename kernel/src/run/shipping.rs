@@ -267,10 +267,13 @@ impl Run {
         )
     }
 
-    pub(super) fn last_feedback(&self) -> Option<String> {
-        let of_delivery =
-            self.delivering_child().and_then(|child| child.report()?.feedback.clone());
-        of_delivery.or_else(|| Some(text::head_and_tail(self.trail.last()?, 2048)))
+    /// The last that a judge, a check or a reviewer said against its work, under a line that says who.
+    pub fn last_feedback(&self) -> Option<String> {
+        // Work that got as far as its delivery has answered all that was said before.
+        match self.current().as_str() {
+            DELIVER => self.delivering_child()?.report()?.feedback.clone(),
+            _ => Some(text::head_and_tail(self.trail.last()?, 2048)),
+        }
     }
 
     /// The stories that it drives, or its own if nothing else drives that. One that it gave up is left out.

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 
 use hexfleet_kernel::{
-    BatchId, Disposition, NodeId, Person, Run, StoryRow, StoryState, Timestamp, Totals, UnitId,
-    text,
+    BatchId, Disposition, NodeId, Passage, Person, Run, StoryRow, StoryState, Timestamp, Totals,
+    UnitId, text,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -82,12 +82,31 @@ pub enum LookupError {
     BadCursor(String),
 }
 
+/// Why a run ended, in a line, with the words that led to that.
+pub fn cause_in_brief(why: &str, feedback: Option<&str>) -> String {
+    let said =
+        feedback.map(|feedback| feedback.split_once('\n').map_or(feedback, |(_who, said)| said));
+    text::gist_of_all([why].into_iter().chain(said))
+}
+
 fn detail(run: &Run, driving: &Driving) -> Option<String> {
-    let delivered = || run.delivered().map(|delivered| format!("Delivered: {delivered}"));
-    let waiting = || waiting_for(run, driving).map(|what| format!("It waits for {what}"));
-    match run.disposition() {
-        Some(_) => run.why().map(str::to_owned).or_else(delivered),
-        None => run.question().or_else(waiting).or_else(|| Some(format!("At `{}`", run.current()))),
+    let Some(disposition) = run.disposition() else {
+        let place = if run.wants_runner().is_some() { "Queued for" } else { "At" };
+        return Some(match (run.question(), waiting_for(run, driving)) {
+            (Some(question), _) => {
+                // What it quotes as JSON is for the run's own page to set out.
+                let passages = Passage::all_in(&question).into_iter().map(Passage::text);
+                text::gist_of_all(passages.filter(|text| !text.starts_with(['[', '{'])))
+            }
+            (None, Some(what)) => text::gist(&format!("It waits for {what}")),
+            (None, None) => format!("{place} `{}`", run.current()),
+        });
+    };
+    let feedback =
+        run.last_feedback().filter(|_| Standing::after(disposition) == Standing::Blocked);
+    match run.why() {
+        Some(why) => Some(cause_in_brief(why, feedback.as_deref())),
+        None => run.delivered().map(|delivered| text::gist(&format!("Delivered: {delivered}"))),
     }
 }
 
@@ -117,7 +136,7 @@ impl RunRow {
             stories: run.stories(),
             standing: Standing::of_run(run, driving),
             title: run.plan().title(),
-            detail: detail(run, driving).map(|detail| text::gist(&detail)),
+            detail: detail(run, driving),
             spend: run.spend().total,
         }
     }

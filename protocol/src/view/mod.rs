@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::record::Record;
 
-pub use list::{LookupError, PAGE_SIZE, RunPage, RunRow, RunState};
+pub use list::{LookupError, PAGE_SIZE, RunPage, RunRow, RunState, cause_in_brief};
 pub use overview::{Catalogue, Overview, OverviewQuery, Shelf, Standing, Tally};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

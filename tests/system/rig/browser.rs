@@ -130,7 +130,7 @@ impl Browser {
     #[track_caller]
     pub(crate) fn press(&self, words: &str) -> &Self {
         let xpath =
-            format!("//*[self::a or self::button or self::summary][normalize-space()='{words}']");
+            format!("//*[self::a or self::button or self::summary][normalize-space()={words:?}]");
         self.on(&xpath, "click", &json!({}))
     }
 

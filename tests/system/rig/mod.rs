@@ -14,6 +14,7 @@ mod site;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use hexfleet_protocol::client::Client;
@@ -37,7 +38,12 @@ pub(crate) const BUSYBOX: &str = "hexfleet-test-busybox:1";
 pub(crate) const BASE_IMAGE: &str = "hexfleet-test-base:1";
 pub(crate) const AGENT_IMAGE: &str = "hexfleet-test-agent:1";
 
-const PATIENCE: Duration = Duration::from_secs(120);
+/// Fewer seconds make a test that is being written fail sooner.
+static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
+    Duration::from_secs(
+        std::env::var("HEXFLEET_TEST_PATIENCE").map_or(120, |seconds| seconds.parse().unwrap()),
+    )
+});
 
 static MACHINE: RwLock<()> = RwLock::new(());
 
@@ -79,7 +85,7 @@ pub(crate) fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> 
         if let Some(found) = look() {
             return found;
         }
-        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        assert!(start.elapsed() < *PATIENCE, "gave up waiting for {what}");
         std::thread::sleep(Duration::from_millis(25));
     }
 }

@@ -37,13 +37,19 @@ function replaceRegion(old, fresh) {
   const focused = focusable.find((element) => element === document.activeElement);
   for (const before of old.querySelectorAll("textarea[id], details[id]")) {
     const after = fresh.querySelector(`#${CSS.escape(before.id)}`);
-    if (before instanceof HTMLTextAreaElement && after instanceof HTMLTextAreaElement) after.value = before.value;
-    if (before instanceof HTMLDetailsElement && after instanceof HTMLDetailsElement) after.open = before.open;
+    if (before instanceof HTMLTextAreaElement && after instanceof HTMLTextAreaElement) {
+      after.value = before.value;
+    }
+    if (before instanceof HTMLDetailsElement && after instanceof HTMLDetailsElement) {
+      after.open = before.open;
+    }
   }
   old.replaceWith(fresh);
   // Never a neighbour in its place: the next key could then press Cancel.
   const isSame = (/** @type {Element} */ element) =>
-    ["id", "href", "value"].every((name) => element.getAttribute(name) === focused?.getAttribute(name)) &&
+    ["id", "href", "value"].every((name) =>
+      element.getAttribute(name) === focused?.getAttribute(name)
+    ) &&
     element.tagName === focused?.tagName;
   const twin = [...fresh.querySelectorAll(FOCUSABLE)].find(isSame);
   if (twin instanceof HTMLElement) twin.focus({ preventScroll: true });
@@ -76,7 +82,10 @@ async function read(response) {
 
 /** @param {Response} response @param {Document} page */
 function complaint(response, page) {
-  if (response.status === 401 && location.pathname !== "/sign-in" && !document.querySelector("[name=token]")) {
+  if (
+    response.status === 401 && location.pathname !== "/sign-in" &&
+    !document.querySelector("[name=token]")
+  ) {
     return "You are signed out. Sign in again in another tab, and this page will carry on.";
   }
   return page.getElementById("problem")?.textContent || `The server answered ${response.status}.`;
@@ -114,7 +123,10 @@ async function poll() {
 async function send(form, button) {
   const fields = [...new FormData(form, button)].map(([name, value]) => [name, String(value)]);
   try {
-    const response = await fetch(form.action, { method: "POST", body: new URLSearchParams(fields) });
+    const response = await fetch(form.action, {
+      method: "POST",
+      body: new URLSearchParams(fields),
+    });
     const page = await read(response);
     if (!response.redirected) return complaint(response, page);
     version += 1;
@@ -136,7 +148,9 @@ document.addEventListener("submit", async (event) => {
   const alert = form instanceof HTMLFormElement && form.querySelector(".problem");
   if (!(form instanceof HTMLFormElement) || !alert) return;
   event.preventDefault();
-  if (form.ariaBusy === "true" || (button?.dataset.confirm && !confirm(button.dataset.confirm))) return;
+  if (form.ariaBusy === "true" || (button?.dataset.confirm && !confirm(button.dataset.confirm))) {
+    return;
+  }
   form.ariaBusy = "true";
   alert.textContent = "";
   alert.textContent = await send(form, button);
@@ -144,7 +158,8 @@ document.addEventListener("submit", async (event) => {
 });
 
 document.addEventListener("keydown", (event) => {
-  const isTyping = event.target instanceof Element && event.target.matches("input, textarea, select");
+  const isTyping = event.target instanceof Element &&
+    event.target.matches("input, textarea, select");
   const search = document.getElementById("search");
   if (event.key === "/" && !isTyping && search) {
     event.preventDefault();

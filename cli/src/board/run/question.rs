@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use crate::board::markdown;
-use crate::board::widgets::{cell, table, verbatim};
+use crate::board::widgets::{cell, table};
 
 #[derive(Deserialize)]
 struct DispatchPlan {
@@ -28,7 +28,7 @@ fn quotation(said: &str) -> Markup {
         Ok(DispatchPlan { units }) if !units.is_empty() => {
             table(["Unit", "Does", "May change", "Needs", "With"], units.iter().map(unit))
         }
-        _ if said.starts_with(['{', '[']) => verbatim(said),
+
         _ => markdown::render(said),
     }
 }

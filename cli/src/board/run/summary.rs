@@ -21,7 +21,7 @@ pub(in crate::board) async fn show(
     let shown = Shown::load(&visitor, &name).await?;
     let (view, run) = (&shown.view, shown.run());
     let body = html! {
-        div #standing.region { (standing(view)) }
+        div #standing.region { (standing(view, run)) }
         div #question.region { (actions::question(&visitor, view)) }
         div #actions.region { (actions::controls(&visitor, &shown)) }
         div.columns {
@@ -44,11 +44,14 @@ pub(in crate::board) async fn show(
     Ok(shown.page(&board, &visitor, "", view.disposition.is_none(), &body))
 }
 
-fn standing(view: &RunView) -> Markup {
+fn standing(view: &RunView, run: &Run) -> Markup {
     let tone =
         if view.disposition == Some(Disposition::Cancelled) { Tone::Idle } else { Tone::Bad };
     html! {
-        @if let Some(why) = &view.why { p.notice.(tone) { (sentence(why)) } }
+        @if let Some(why) = &view.why {
+            p.notice.(tone) { (sentence(why)) }
+            @if let Some(feedback) = run.last_feedback().filter(|_| tone == Tone::Bad) { (verbatim(&feedback)) }
+        }
         @if let Some(delivered) = &view.delivered { p.notice.good { "Delivered: " (widgets::delivered(delivered)) } }
         @if let Some(what) = view.waiting_for.as_ref().filter(|_| view.question.is_none() || !view.is_live()) {
             p.notice.(if view.is_live() { Tone::Idle } else { Tone::Attention }) { "It waits for " (sentence(what)) }

@@ -17,11 +17,12 @@ pub(super) fn attempts(shown: &Shown) -> Markup {
     let (all, view) = (&shown.view.history, &shown.view);
     let latest = &all[all.len().saturating_sub(SHOWN)..];
     let start = latest.first().map_or(view.created_at_ms, queued_at);
+    let end = latest.last().and_then(|last| last.ended_at_ms).unwrap_or(view.updated_at_ms);
     let row = |attempt: &AttemptView| {
         [
             html! { a href=(shown.url(&format!("/attempts/{}", attempt.attempt_id))) { (attempt.attempt_id.0) ". " (attempt.node_id) } },
             ending(attempt),
-            bar(attempt, start, view.updated_at_ms),
+            bar(attempt, start, end),
             cell(duration(attempt.started_at_ms.since(queued_at(attempt)))),
             took(attempt),
             cell(attempt.usage.as_ref().and_then(cost).unwrap_or_default()),
