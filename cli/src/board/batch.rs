@@ -60,7 +60,7 @@ pub(super) fn entry(batch: &BatchView) -> Markup {
                 (meter(batch))
                 p.facts { span { (batch.batch_id) } span { (batch.owner) } }
             }
-            div.figures { span { (cost) } (when(batch.created_at_ms)) }
+            div.figures { @if !cost.is_empty() { span { (cost) } } (when(batch.created_at_ms)) }
         }
     }
 }

@@ -28,6 +28,13 @@ use parking_lot::Mutex;
 use self::run::RecentWork;
 pub(crate) use self::session::{Door, Source};
 
+const STYLE: &str = concat!(
+    include_str!("assets/frame.css"),
+    include_str!("assets/pieces.css"),
+    include_str!("assets/views.css"),
+    include_str!("assets/narrow.css")
+);
+
 #[derive(clap::Args, Clone)]
 pub(crate) struct BoardOptions {
     /// Where the board links to a run's trace, with {trace_id} for its id
@@ -72,7 +79,7 @@ impl Board {
             .route("/start", get(start::show).post(start::start))
             .route("/sign-in", get(session::accept_invitation).post(session::sign_in))
             .route("/sign-out", post(session::sign_out))
-            .route("/assets/board.css", asset("text/css", include_str!("assets/board.css")))
+            .route("/assets/board.css", asset("text/css", STYLE))
             .route("/assets/board.js", asset("text/javascript", include_str!("assets/board.js")))
             .route("/assets/icon.svg", asset("image/svg+xml", include_str!("assets/icon.svg")))
             // A form spells a byte in up to three.
