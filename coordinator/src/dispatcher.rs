@@ -68,6 +68,7 @@ impl Dispatcher {
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
+            let mut has_ticked = false;
             tokio::select! {
                 Some(run) = self.changes.recv() => self.refresh(run),
                 Some(message) = self.polls.next() => self.handle_poll(&message),
@@ -80,7 +81,10 @@ impl Dispatcher {
                 Some(tended) = self.tending.join_next() => {
                     self.shared.runs.index().handle_tended(tended.expect("journaling does not panic"));
                 }
-                _ = ticks.tick() => self.send(self.echo_subject.clone().into(), Vec::new()).await,
+                _ = ticks.tick() => {
+                    has_ticked = true;
+                    self.send(self.echo_subject.clone().into(), Vec::new()).await;
+                }
             }
 
             // Asked first: a replica catches up before it leads, so all its changes are queued by now.
@@ -95,8 +99,8 @@ impl Dispatcher {
             if leads {
                 self.act();
                 self.tend();
-                self.answer_polls().await;
-            } else {
+                self.answer_polls(has_ticked).await;
+            } else if has_ticked {
                 self.parked.retain(|_, (_, since)| since.elapsed() < POLL_HOLD);
             }
         }
@@ -159,9 +163,17 @@ impl Dispatcher {
         }
     }
 
-    async fn answer_polls(&mut self) {
-        for (runner, (reply, since)) in std::mem::take(&mut self.parked) {
-            let is_due = since.elapsed() + TICK >= POLL_HOLD;
+    async fn answer_polls(&mut self, has_ticked: bool) {
+        let is_due = |since: &Instant| since.elapsed() + TICK >= POLL_HOLD;
+        let mut runners = self.shared.scheduler.lock().poll_stirred();
+        if has_ticked {
+            runners.extend(
+                self.parked.iter().filter(|(_, (_, since))| is_due(since)).map(|(id, _)| id),
+            );
+        }
+        for runner in runners {
+            let Some((reply, since)) = self.parked.remove(&runner) else { continue };
+            let is_due = is_due(&since);
             let due = self.shared.scheduler.lock().poll_orders(runner, is_due);
             match due {
                 Some(Due { start, stop, discard, forget }) => {

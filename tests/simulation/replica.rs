@@ -175,11 +175,13 @@ fn dispatch(world: &mut World, n: usize) {
 
 fn answer_polls(world: &mut World, n: usize) {
     let sends_once = world.lacks(Safeguard::ResendingAssignments);
+    let stirred = world.replicas[n].scheduler.poll_stirred();
     for (runner, (reply, since)) in std::mem::take(&mut world.replicas[n].parked) {
         let (is_due, replica) =
             (world.now.since(since) + TICK >= POLL_HOLD, &mut world.replicas[n]);
-        let Some(Due { mut start, stop, discard, forget }) =
-            replica.scheduler.poll_orders(runner, is_due)
+        let Some(Due { mut start, stop, discard, forget }) = (is_due || stirred.contains(&runner))
+            .then(|| replica.scheduler.poll_orders(runner, is_due))
+            .flatten()
         else {
             replica.parked.extend((!is_due).then_some((runner, (reply, since))));
             continue;

@@ -98,7 +98,13 @@ pub(super) async fn overview(
         .filter(|batch| batch.is_among(&query))
         .map(|batch| batch.view(&index))
         .collect();
-    Ok(freshness.of(index.catalogue.overview(&query, &batches, now())))
+    if !query.is_filtered() {
+        return Ok(freshness.of(index.catalogue.overview(&query, &batches, now())));
+    }
+    // A filter reads every row, and dispatch must not wait for that.
+    let catalogue = index.catalogue.clone();
+    drop(index);
+    Ok(freshness.of(catalogue.overview(&query, &batches, now())))
 }
 
 pub(super) async fn status(

@@ -1,7 +1,7 @@
 //! The journal, folded: unfinished runs whole, and the rest as a row each.
 
 use std::collections::{HashMap, HashSet, VecDeque};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use hexfleet_kernel::{Files, Person, RunId, RunSpec, Timestamp};
 use hexfleet_protocol::journal::Entry;
@@ -11,6 +11,7 @@ use tokio::sync::watch;
 
 use super::families::Families;
 use super::ledger::{Ledger, Summary};
+use super::listing::Listing;
 
 const STARTS_KEPT: usize = 8;
 
@@ -28,6 +29,8 @@ pub(crate) struct Index {
     pub(super) removed: HashSet<RunId>,
     pub(crate) ledger: Ledger,
     pub(crate) catalogue: Catalogue,
+    everyones: Listing,
+    by_owner: HashMap<Person, Listing>,
     pub(super) families: Families,
     /// What recent runs of each repository began from, latest first.
     starts: HashMap<String, VecDeque<Files>>,
@@ -172,12 +175,31 @@ impl Index {
     fn track(&mut self, run: RunId, tracked: Tracked) {
         self.ids.insert(tracked.row.run_id.clone(), run);
         self.untrack(run);
-        self.catalogue.replace(None, Some(&tracked.row).filter(|_| !tracked.is_errand));
+        if !tracked.is_errand {
+            self.catalogue.replace(None, Some(&tracked.row));
+            self.listings_of(&tracked.row)
+                .into_iter()
+                .for_each(|listing| listing.insert(&tracked.row));
+        }
         self.runs.insert(run, tracked);
     }
 
     fn untrack(&mut self, run: RunId) -> Option<Tracked> {
-        self.runs.remove(&run).inspect(|tracked| self.catalogue.replace(Some(&tracked.row), None))
+        let tracked = self.runs.remove(&run)?;
+        self.catalogue.replace(Some(&tracked.row), None);
+        self.listings_of(&tracked.row).into_iter().for_each(|listing| listing.remove(&tracked.row));
+        Some(tracked)
+    }
+
+    fn listings_of(&mut self, row: &RunRow) -> [&mut Listing; 2] {
+        let owner = row.owner.clone().unwrap_or_else(Person::admin);
+        [&mut self.everyones, self.by_owner.entry(owner).or_default()]
+    }
+
+    /// That of `owner`, or everyone's.
+    pub(super) fn listing(&self, owner: Option<&Person>) -> &Listing {
+        static EMPTY: LazyLock<Listing> = LazyLock::new(Listing::default);
+        owner.map_or(&self.everyones, |owner| self.by_owner.get(owner).unwrap_or(&EMPTY))
     }
 
     pub(crate) fn live(&self, run: RunId) -> Option<watch::Receiver<Live>> {
@@ -219,16 +241,6 @@ impl Index {
         self.runs.get(&run).filter(|tracked| !tracked.is_errand).map(|tracked| &*tracked.row)
     }
 
-    /// Those of `owner`, or everyone's.
-    pub(super) fn rows<'a>(
-        &'a self,
-        owner: Option<&'a Person>,
-    ) -> impl Iterator<Item = &'a RunRow> + Clone {
-        let listed =
-            self.runs.values().filter(|tracked| !tracked.is_errand).map(|tracked| &*tracked.row);
-        listed.filter(move |row| owner.is_none_or(|owner| is_owner(owner, row)))
-    }
-
     pub(super) fn errands(&self) -> impl Iterator<Item = &RunRow> {
         self.runs.values().filter(|tracked| tracked.is_errand).map(|tracked| &*tracked.row)
     }
@@ -243,12 +255,16 @@ impl Index {
         name: &str,
         caller: Option<&Person>,
     ) -> Result<RunId, LookupError> {
+        if name == "last" {
+            let last = self.listing(caller).last().and_then(|alias| self.id_of(alias));
+            return last.ok_or_else(|| LookupError::Unknown(name.to_owned()));
+        }
         let by_uuid = name.parse().ok().filter(|run| self.runs.contains_key(run));
         if let Some(run) = by_uuid.or_else(|| self.id_of(name)) {
             return Ok(run);
         }
-        let row = match RunRow::find(name, self.rows(caller)) {
-            Err(LookupError::Unknown(_)) if name != "last" => RunRow::find(name, self.rows(None)),
+        let row = match RunRow::find(name, self.listing(caller).rows()) {
+            Err(LookupError::Unknown(_)) => RunRow::find(name, self.everyones.rows()),
             found => found,
         };
         row.map(|row| self.ids[&row.run_id])

@@ -4,6 +4,7 @@ mod families;
 mod import;
 pub(crate) mod index;
 pub(crate) mod ledger;
+mod listing;
 mod removal;
 mod stories;
 
@@ -185,14 +186,11 @@ impl Runs {
         query: &PageQuery,
         owner: Option<&Person>,
     ) -> Result<RunPage, LookupError> {
-        RunPage::new(
-            self.index.lock().rows(owner).filter(|row| !query.stories || !row.stories.is_empty()),
-            query.after.as_deref(),
-        )
+        self.index.lock().listing(owner).page(query)
     }
 
     pub(crate) fn count(&self, state: RunState) -> usize {
-        self.index.lock().rows(None).filter(|row| row.state == state).count()
+        self.index.lock().listing(None).rows().filter(|row| row.state == state).count()
     }
 
     pub(crate) fn belongs_to(&self, run: RunId, person: &Person) -> bool {

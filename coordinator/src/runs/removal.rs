@@ -112,7 +112,8 @@ impl Runs {
     pub(crate) fn expired(&self, now: Timestamp, retention: Option<Duration>) -> Vec<String> {
         let index = self.index.lock();
         let lives = index.errands().map(|row| (row, ERRAND_LIFE));
-        let lives = lives.chain(index.rows(None).filter_map(|row| Some((row, retention?))));
+        let lives =
+            lives.chain(index.listing(None).rows().filter_map(|row| Some((row, retention?))));
         let is_old = |(row, life): &(&RunRow, Duration)| {
             row.state == RunState::Finished
                 && index.parent_of(row).is_none()

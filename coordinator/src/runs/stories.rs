@@ -23,7 +23,8 @@ impl Runs {
         for story in new.story_ids() {
             let index = self.index.lock();
             if let Some(row) = index
-                .rows(None)
+                .listing(None)
+                .rows()
                 .find(|row| row.holds_story(new, story) && index.id_of(&row.run_id) != Some(new.id))
             {
                 return Err(taken(story, row.run_id.clone()));

@@ -29,6 +29,14 @@ pub(crate) struct Demand {
     lost_on: Vec<RunnerName>,
 }
 
+/// In the order of what matters most.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Rank {
+    has_login: bool,
+    has_walls: bool,
+    is_unspoilt: bool,
+}
+
 impl Demand {
     pub(super) fn of(run: &Run) -> Option<Self> {
         let since = run.wants_runner()?;
@@ -156,7 +164,7 @@ impl Demand {
 
     /// Suitable runners of the highest rank get the work, even if that means waiting for one. No
     /// login is demanded outright, since an image or a home folder may hold one.
-    pub(super) fn rank(&self, offer: &Offer, settings: &Settings) -> impl Ord + use<> {
+    pub(super) fn rank(&self, offer: &Offer, settings: &Settings) -> Rank {
         let has_login = self
             .logins
             .iter()
@@ -164,6 +172,35 @@ impl Demand {
         let wants_walls = self.personal_secrets(settings).next().is_some()
             || self.sandbox.cpus.is_some()
             || self.sandbox.memory.is_some();
-        (has_login, offer.confined && wants_walls, !self.lost_on.contains(&offer.name))
+        Rank {
+            has_login,
+            has_walls: offer.confined && wants_walls,
+            is_unspoilt: !self.was_lost_on(offer),
+        }
+    }
+
+    pub(super) fn was_lost_on(&self, offer: &Offer) -> bool {
+        self.lost_on.contains(&offer.name)
+    }
+
+    /// Whether the same runners suit both.
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        self.terms() == other.terms()
+    }
+
+    fn terms(&self) -> impl PartialEq {
+        let Self {
+            since: _,
+            node: _,
+            is_agent,
+            owner,
+            is_task,
+            protocol,
+            sandbox,
+            remote,
+            logins,
+            lost_on,
+        } = self;
+        (is_agent, owner, is_task, protocol, sandbox, remote, logins, lost_on)
     }
 }

@@ -8,10 +8,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::num::NonZeroU32;
 
-use hexfleet_kernel::{Alias, BatchId, Person, Remote, Run, RunId, Seat, Timestamp};
+use hexfleet_kernel::{Alias, BatchId, Incarnation, Person, Remote, Run, RunId, Seat, Timestamp};
 
+use super::Scheduler;
 use super::demand::Demand;
-use super::{Need, Scheduler, Tracked};
 
 /// What is known only outside the scheduler.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -38,11 +38,11 @@ pub(super) struct Claim {
     pub(super) owner: Person,
     pub(super) priority: i32,
     pub(super) seat: Option<Seat>,
-    created_at: Timestamp,
+    pub(super) created_at: Timestamp,
     /// It has had an attempt, and waits for no person.
-    is_under_way: bool,
+    pub(super) is_under_way: bool,
     /// The repository that it is about to merge into. Its target may go by two names, as `HEAD` does.
-    merge: Option<String>,
+    pub(super) merge: Option<String>,
     /// It delivers work that is paid for.
     delivers: bool,
 }
@@ -104,69 +104,82 @@ impl fmt::Display for Hold<'_> {
     }
 }
 
-/// Who holds what, counted once for many questions.
-pub(super) struct Tally<'a> {
-    scheduler: &'a Scheduler,
-    /// The slots that each person holds, and when they last got one.
-    shares: BTreeMap<&'a Person, (u64, u64)>,
-    /// Each batch's attempts in flight, and its runs under way.
-    batches: BTreeMap<BatchId, (u32, u32)>,
-    turns: u64,
-    /// Whose turn it is to merge, in each repository. One that cannot go on holds nobody up.
-    merging: BTreeMap<&'a String, &'a Claim>,
+/// A person, the slots that they hold, and when they last got one.
+#[derive(Clone, Copy)]
+struct Turn<'a> {
+    person: &'a Person,
+    held: usize,
+    served: u64,
 }
 
-impl<'a> Tally<'a> {
-    pub(super) fn new(scheduler: &'a Scheduler) -> Self {
-        let shares = scheduler.served.iter().map(|(person, &turn)| (person, (0, turn))).collect();
-        let mut tally = Self {
-            scheduler,
-            shares,
-            batches: BTreeMap::new(),
-            turns: scheduler.turns,
-            merging: BTreeMap::new(),
-        };
-        for (tracked, claim) in scheduler.claims() {
-            let occupies = tracked.occupies();
-            let batch = claim.seat.and_then(|seat| scheduler.gates.batches.get(&seat.id));
-            let goes_on = claim.is_under_way && batch.is_none_or(|batch| batch.closed.is_none());
-            if let Some(repository) = claim.merge.as_ref().filter(|_| occupies || goes_on) {
-                let first = tally.merging.entry(repository).or_insert(claim);
-                *first = std::cmp::min_by_key(*first, claim, |claim| {
-                    (claim.created_at, claim.alias.clone())
-                });
-            }
-            if occupies {
-                tally.shares.entry(&claim.owner).or_default().0 += 1;
-            }
-            if let Some(seat) = claim.seat.filter(|_| occupies || claim.is_under_way) {
-                let (in_flight, under_way) = tally.batches.entry(seat.id).or_default();
-                (*in_flight, *under_way) = (*in_flight + u32::from(occupies), *under_way + 1);
-            }
+impl Waiting<'_> {
+    /// Whether whatever keeps one from starting keeps the other too. Both are one person's.
+    pub(super) fn is_like(self, other: Self) -> bool {
+        let holds =
+            |claim: &Claim| (claim.seat.map(|seat| seat.id), claim.is_under_way, claim.delivers);
+        self.claim.merge.is_none()
+            && other.claim.merge.is_none()
+            && holds(self.claim) == holds(other.claim)
+            && self.demand.is_like(other.demand)
+    }
+}
+
+impl Scheduler {
+    /// With its owner and its runner. A run that cannot start is passed over, so no slot stays idle for fairness.
+    pub(super) fn next_to_start(&self) -> Option<(RunId, Person, Incarnation)> {
+        if !self.roster.has_free_slot() {
+            return None;
         }
-        tally
+        let firsts = self.books.people.iter().filter_map(|(person, share)| {
+            let ready = self.books.heads(share).filter(|&head| self.hold_on(head).is_none());
+            let placed =
+                ready.filter_map(|head| Some((head, self.roster.pick(head.id, head.demand)?)));
+            let (first, runner) = placed.min_by_key(|(head, _)| self.precedence(head.claim))?;
+            Some((self.turn_of(person), first, runner))
+        });
+        let (Turn { person, .. }, first, runner) =
+            firsts.min_by(|a, b| self.compare((a.0, a.1), (b.0, b.1)))?;
+        Some((first.id, person.clone(), runner))
     }
 
-    pub(super) fn hold_on(&self, Waiting { claim, demand, .. }: Waiting<'a>) -> Option<Hold<'a>> {
-        let Scheduler { settings, gates, .. } = self.scheduler;
-        if let Some(by) = &settings.paused_by {
+    /// In the order of service, if every run got a slot and none gave one back.
+    pub(super) fn in_order(&self) -> impl Iterator<Item = Waiting<'_>> {
+        let queues = self.books.people.iter().map(|(person, share)| {
+            let mut queue: Vec<_> = self.books.all_waiting(share).collect();
+            queue.sort_by_cached_key(|waiting| Reverse(self.precedence(waiting.claim)));
+            (self.turn_of(person), queue)
+        });
+        let mut queues: Vec<_> = queues.collect();
+        (self.turns + 1..).map_while(move |served| {
+            let firsts = queues
+                .iter()
+                .enumerate()
+                .filter_map(|(n, (turn, queue))| Some((n, (*turn, *queue.last()?))));
+            let (next, _) = firsts.min_by(|a, b| self.compare(a.1, b.1))?;
+            let (turn, queue) = &mut queues[next];
+            (turn.held, turn.served) = (turn.held + 1, served);
+            queue.pop()
+        })
+    }
+
+    pub(super) fn hold_on<'a>(
+        &'a self,
+        Waiting { claim, demand, .. }: Waiting<'a>,
+    ) -> Option<Hold<'a>> {
+        if let Some(by) = &self.roster.settings().paused_by {
             return Some(Hold::Pool { by });
         }
-        if let Some(spent) = gates.people.get(&claim.owner).filter(|_| demand.is_agent) {
+        if let Some(spent) = self.gates.people.get(&claim.owner).filter(|_| demand.is_agent) {
             return Some(Hold::Day { person: &claim.owner, spent });
         }
-        if let Some(first) = claim
-            .merge
-            .as_ref()
-            .and_then(|target| self.merging.get(target))
-            .filter(|first| first.alias != claim.alias)
-        {
+        let first_to_merge = claim.merge.as_ref().and_then(|target| self.first_to_merge(target));
+        if let Some(first) = first_to_merge.filter(|first| first.alias != claim.alias) {
             return Some(Hold::Merge(&first.alias));
         }
         let batch = claim.seat?.id;
-        let (in_flight, under_way) = self.batches.get(&batch).copied().unwrap_or_default();
-        let taken = if claim.is_under_way { in_flight } else { under_way };
-        Some(match gates.batches.get(&batch) {
+        let load = self.books.batches.get(&batch).copied().unwrap_or_default();
+        let taken = if claim.is_under_way { load.in_flight } else { load.under_way };
+        Some(match self.gates.batches.get(&batch) {
             None => Hold::UnknownBatch,
             Some(BatchGate { alias, closed: Some(why), .. }) => Hold::BatchClosed(alias, why),
             Some(BatchGate { alias, spent: Some(spent), .. })
@@ -175,67 +188,42 @@ impl<'a> Tally<'a> {
                 Hold::BatchSpent(alias, spent)
             }
             Some(BatchGate { alias, max, .. }) => {
-                Hold::BatchFull(alias, max.filter(|max| taken >= max.get())?)
+                Hold::BatchFull(alias, max.filter(|max| taken >= max.get() as usize)?)
             }
         })
     }
 
-    pub(super) fn give_slot(&mut self, claim: &'a Claim) {
-        self.turns += 1;
-        if let Some(repository) = &claim.merge {
-            self.merging.entry(repository).or_insert(claim);
-        }
-        let (held, turn) = self.shares.entry(&claim.owner).or_default();
-        (*held, *turn) = (*held + 1, self.turns);
-        if let Some(seat) = claim.seat {
-            let (in_flight, under_way) = self.batches.entry(seat.id).or_default();
-            (*in_flight, *under_way) =
-                (*in_flight + 1, *under_way + u32::from(!claim.is_under_way));
-        }
+    /// One that cannot go on holds nobody up.
+    fn first_to_merge(&self, repository: &str) -> Option<&Claim> {
+        self.books.merging_into(repository).find_map(|tracked| {
+            let claim = tracked.claim.as_ref()?;
+            let is_open = self.gate_of(claim).is_none_or(|batch| batch.closed.is_none());
+            (tracked.occupies() || is_open).then_some(claim)
+        })
     }
 
-    /// Less if `a` is to be served before `b`.
-    fn compare(&self, a: &Person, b: &Person) -> Ordering {
-        let [(held_a, turn_a), (held_b, turn_b)] =
-            [a, b].map(|person| self.shares.get(person).copied().unwrap_or_default());
-        let [weight_a, weight_b] =
-            [a, b].map(|person| u64::from(self.scheduler.settings.weight_of(person).get()));
-        (held_a * weight_b, turn_a).cmp(&(held_b * weight_a, turn_b))
+    fn gate_of(&self, claim: &Claim) -> Option<&BatchGate> {
+        self.gates.batches.get(&claim.seat?.id)
     }
-}
 
-/// Each person's waiting runs, with the first to go at the end.
-pub(super) struct Queues<'a>(BTreeMap<&'a Person, Vec<Waiting<'a>>>);
+    /// Among one person's runs. A single run goes before batches. The oldest go first, so begun runs finish.
+    fn precedence(&self, claim: &Claim) -> impl Ord + use<> {
+        let batch =
+            claim.seat.map(|seat| (self.gate_of(claim).map(|gate| gate.created_at), seat.task));
+        (Reverse(claim.priority), batch, claim.created_at)
+    }
 
-impl<'a> Queues<'a> {
-    pub(super) fn new(scheduler: &'a Scheduler) -> Self {
-        let mut queues = BTreeMap::<_, Vec<_>>::new();
-        for (&id, tracked) in &scheduler.runs {
-            if let Tracked {
-                need: Need::Runner(demand), claim: Some(claim), acting: false, ..
-            } = tracked
-            {
-                queues.entry(&claim.owner).or_default().push(Waiting { id, claim, demand });
-            }
-        }
-        // A single run goes before its owner's batches. The oldest go first, so begun runs finish.
-        let order = |waiting: &Waiting| {
-            let Claim { priority, seat, created_at, .. } = *waiting.claim;
-            let batch = seat.map(|seat| {
-                (scheduler.gates.batches.get(&seat.id).map(|gate| gate.created_at), seat.task)
-            });
-            Reverse((Reverse(priority), batch, created_at))
+    fn turn_of<'a>(&self, person: &'a Person) -> Turn<'a> {
+        let served = self.served.get(person).copied().unwrap_or(0);
+        Turn { person, held: self.books.people[person].running, served }
+    }
+
+    /// Less if `a` is to be served before `b`. Each is a person's turn, with their first run.
+    fn compare(&self, a: (Turn, Waiting), b: (Turn, Waiting)) -> Ordering {
+        let standing = |(turn, first): (Turn, Waiting), (other, _): (Turn, Waiting)| {
+            let weight = u64::from(self.roster.settings().weight_of(other.person).get());
+            (turn.held as u64 * weight, turn.served, first.claim.created_at)
         };
-        queues.values_mut().for_each(|queue| queue.sort_by_cached_key(order));
-        Self(queues)
-    }
-
-    pub(super) fn next(&mut self, tally: &Tally) -> Option<Waiting<'a>> {
-        let age = |queue: &[Waiting]| queue.last().map(|first| first.claim.created_at);
-        let waiting = self.0.iter_mut().filter(|(_, queue)| !queue.is_empty());
-        waiting
-            .min_by(|(a, of_a), (b, of_b)| tally.compare(a, b).then(age(of_a).cmp(&age(of_b))))?
-            .1
-            .pop()
+        standing(a, b).cmp(&standing(b, a))
     }
 }

@@ -1,15 +1,16 @@
 //! Matches waiting runs to runners, and keeps attempts' leases. It is pure, like the kernel.
 //!
-//! Feed it with the `handle_*` methods. Then carry out [`Scheduler::poll_actions`], and answer each
-//! runner's poll with [`Scheduler::poll_orders`].
+//! Feed it with the `handle_*` methods. Then carry out [`Scheduler::poll_actions`], and answer
+//! runners' polls with [`Scheduler::poll_orders`]: each that is due, and each in [`Scheduler::poll_stirred`].
 
+mod books;
 mod demand;
 mod explain;
 mod fairness;
+mod roster;
 #[cfg(test)]
 mod tests;
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,42 +19,33 @@ use hexfleet_kernel::{
     Assignee, BatchId, Credential, Incarnation, Input, Loss, OpenAttempt, Person, Run, RunId,
     StopReason, Timestamp,
 };
-use hexfleet_protocol::dispatch::{AttemptRef, POLL_HOLD, PROTOCOL, Poll, Stage};
+use hexfleet_protocol::dispatch::{AttemptRef, Poll, Stage};
 
+use self::books::Books;
 pub(crate) use self::demand::Demand;
 pub(crate) use self::fairness::{BatchGate, Gates};
-use self::fairness::{Claim, Queues, Tally};
+use self::fairness::{Claim, Waiting};
+use self::roster::{Roster, Seen};
 use crate::pool::Settings;
 
-/// A runner that has been silent for this long gets no new work.
-const PRESENCE: Duration = POLL_HOLD.saturating_mul(2).saturating_add(Duration::from_millis(500));
 /// A runner that has not reported this long after an order to stop no longer renews its lease.
 const STOP_BOUND: Duration = Duration::from_secs(120);
 /// With inline intents, this many fit in one NATS message.
 const MAX_STARTS: usize = 32;
 
+#[derive(Default)]
 pub(crate) struct Scheduler {
     lease: Duration,
-    /// Stands still while the coordinator cannot hear runners.
-    clock: Duration,
-    runners: BTreeMap<Incarnation, Seen>,
-    /// Every unfinished run.
-    runs: BTreeMap<RunId, Tracked>,
-    /// Those of them that have a holder. With a long queue, they are few.
-    placed: BTreeSet<RunId>,
+    roster: Roster,
+    books: Books,
     /// Nothing could be assigned, and nothing has changed since.
     is_settled: bool,
-    settings: Arc<Settings>,
+    /// The runners for which there may be news.
+    stirred: BTreeSet<Incarnation>,
     gates: Gates,
     /// How many slots have been given out, and which of those each person got last.
     turns: u64,
     served: BTreeMap<Person, u64>,
-}
-
-struct Seen {
-    poll: Poll,
-    credential: Credential,
-    at: Duration,
 }
 
 #[derive(Default)]
@@ -75,6 +67,19 @@ impl Tracked {
             Need::Lease(_) => true,
             Need::Runner(_) => self.acting && self.holder.is_some(),
             Need::Nothing | Need::Unknown => false,
+        }
+    }
+
+    fn lease(&self) -> Option<&Lease> {
+        if let Need::Lease(lease) = &self.need { Some(lease) } else { None }
+    }
+
+    fn waiting(&self, id: RunId) -> Option<Waiting<'_>> {
+        match self {
+            Self { need: Need::Runner(demand), claim: Some(claim), acting: false, .. } => {
+                Some(Waiting { id, claim, demand })
+            }
+            _ => None,
         }
     }
 }
@@ -117,69 +122,97 @@ pub(crate) struct Due {
 
 impl Scheduler {
     pub(crate) fn new(lease: Duration) -> Self {
-        Self {
-            lease,
-            clock: Duration::ZERO,
-            runners: BTreeMap::new(),
-            runs: BTreeMap::new(),
-            placed: BTreeSet::new(),
-            is_settled: false,
-            settings: Arc::default(),
-            gates: Gates::default(),
-            turns: 0,
-            served: BTreeMap::new(),
+        Self { lease, ..Self::default() }
+    }
+
+    /// The one way in which a run is added, changed or removed.
+    fn replace(&mut self, id: RunId, with: impl FnOnce(Option<Tracked>) -> Option<Tracked>) {
+        let slot = |run: &Option<Tracked>| run.as_ref().filter(|run| run.occupies())?.holder;
+        let before = self.books.take(id);
+        let (freed, holder) = (slot(&before), before.as_ref().and_then(|run| run.holder));
+        let after = with(before);
+        if slot(&after) != freed {
+            freed.inspect(|&runner| self.roster.handle_busy(runner, -1));
+            slot(&after).inspect(|&runner| self.roster.handle_busy(runner, 1));
+            self.is_settled = false;
         }
+        self.stirred.extend(holder.into_iter().chain(after.as_ref().and_then(|run| run.holder)));
+        match after {
+            Some(tracked) => self.books.put(id, tracked),
+            None => self.stirred.extend(self.roster.warm_for(id)),
+        }
+    }
+
+    fn change(&mut self, id: RunId, how: impl FnOnce(&mut Tracked)) {
+        self.replace(id, |mut tracked| {
+            tracked.as_mut().map(how);
+            tracked
+        });
+    }
+
+    fn change_lease(&mut self, id: RunId, how: impl FnOnce(&mut Lease, &mut Option<Incarnation>)) {
+        self.change(id, |tracked| {
+            if let Need::Lease(lease) = &mut tracked.need {
+                how(lease, &mut tracked.holder);
+            }
+        });
     }
 
     /// `run` is absent once it has finished.
     pub(crate) fn handle_run(&mut self, id: RunId, run: Option<&Run>) {
         self.is_settled = false;
-        self.placed.remove(&id);
-        let Some(run) = run else { return drop(self.runs.remove(&id)) };
-        let tracked = self.runs.entry(id).or_default();
-        (tracked.deadline, tracked.claim) = (run.deadline(), Some(Claim::of(run)));
-
-        tracked.need = match (std::mem::take(&mut tracked.need), run.open_attempt()) {
-            (Need::Lease(lease), Some(open)) if lease.attempt.id == open.id => Need::Lease(Lease {
-                attempt: open.clone(),
-                stop: lease.stop.or(open.stop.map(|_| self.clock)),
-                ..lease
-            }),
-            (_, Some(open)) => {
-                tracked.holder = open.assignee.as_ref().map(|assignee| assignee.incarnation);
-                Need::Lease(Lease {
-                    attempt: open.clone(),
-                    stop: open.stop.map(|_| self.clock),
-                    renewed: self.clock,
-                    sent: false,
-                })
-            }
-            (before, None) => {
-                tracked.holder = tracked.holder.filter(|_| matches!(before, Need::Runner(_)));
-                Demand::of(run).map(Box::new).map_or(Need::Nothing, Need::Runner)
-            }
-        };
-        self.placed.extend(tracked.holder.map(|_| id));
+        let clock = self.roster.clock();
+        self.replace(id, |before| {
+            let (run, Tracked { need, mut holder, acting, .. }) =
+                (run?, before.unwrap_or_default());
+            let need = match (need, run.open_attempt()) {
+                (Need::Lease(lease), Some(open)) if lease.attempt.id == open.id => {
+                    Need::Lease(Lease {
+                        attempt: open.clone(),
+                        stop: lease.stop.or(open.stop.map(|_| clock)),
+                        ..lease
+                    })
+                }
+                (_, Some(open)) => {
+                    holder = open.assignee.as_ref().map(|assignee| assignee.incarnation);
+                    Need::Lease(Lease {
+                        attempt: open.clone(),
+                        stop: open.stop.map(|_| clock),
+                        renewed: clock,
+                        sent: false,
+                    })
+                }
+                (before, None) => {
+                    holder = holder.filter(|_| matches!(before, Need::Runner(_)));
+                    Demand::of(run).map(Box::new).map_or(Need::Nothing, Need::Runner)
+                }
+            };
+            Some(Tracked {
+                need,
+                claim: Some(Claim::of(run)),
+                deadline: run.deadline(),
+                holder,
+                acting,
+            })
+        });
     }
 
     pub(crate) fn handle_set_aside(&mut self, id: RunId) {
         self.is_settled = false;
-        self.placed.remove(&id);
-        self.runs.insert(id, Tracked { need: Need::Unknown, ..Tracked::default() });
+        self.replace(id, |_| Some(Tracked { need: Need::Unknown, ..Tracked::default() }));
     }
 
     pub(crate) fn handle_settings(&mut self, settings: Arc<Settings>) {
-        self.is_settled &= Arc::ptr_eq(&self.settings, &settings);
-        self.settings = settings;
+        if !Arc::ptr_eq(self.roster.settings(), &settings) {
+            self.is_settled = false;
+            self.stirred.extend(self.roster.all().map(|seen| seen.poll.offer.incarnation));
+            self.roster.handle_settings(settings);
+        }
     }
 
     /// The people and batches whose gates matter now.
     pub(crate) fn claimants(&self) -> (BTreeSet<Person>, BTreeSet<BatchId>) {
-        let people: BTreeSet<_> = self.claims().map(|(_, claim)| &claim.owner).collect();
-        (
-            people.into_iter().cloned().collect(),
-            self.claims().filter_map(|(_, claim)| Some(claim.seat?.id)).collect(),
-        )
+        (self.books.people.keys().cloned().collect(), self.books.batches.keys().copied().collect())
     }
 
     pub(crate) fn handle_gates(&mut self, gates: Gates) {
@@ -189,146 +222,113 @@ impl Scheduler {
 
     /// Returns whether to answer it. One runner may not poll in another's place.
     pub(crate) fn handle_poll(&mut self, poll: Poll, credential: Credential) -> bool {
-        let incarnation = poll.offer.incarnation;
+        let (runner, clock) = (poll.offer.incarnation, self.roster.clock());
         let is_foreign =
             |seen: &Seen| seen.credential != credential || seen.poll.offer.name != poll.offer.name;
-        if self.runners.get(&incarnation).is_some_and(is_foreign) {
+        if self.roster.get(runner).is_some_and(is_foreign) {
             return false;
         }
         for held in &poll.held {
-            if let Some(Tracked { need: Need::Lease(lease), holder, .. }) =
-                self.runs.get_mut(&held.id.run)
+            if let Some(tracked) = self.books.get(held.id.run)
+                && let Some(lease) = tracked.lease()
                 && lease.attempt.id == held.id.attempt
                 && lease.attempt.belongs_to(&poll.offer.name, &credential)
-                && lease.is_renewable(&held.stage, self.clock)
+                && lease.is_renewable(&held.stage, clock)
+                && (lease.renewed, lease.sent, tracked.holder) != (clock, true, Some(runner))
             {
-                (lease.renewed, lease.sent, *holder) = (self.clock, true, Some(incarnation));
-                self.placed.insert(held.id.run);
+                self.change_lease(held.id.run, |lease, holder| {
+                    (lease.renewed, lease.sent, *holder) = (clock, true, Some(runner));
+                });
             }
         }
-        let is_as_before = self.heard().any(|earlier| *earlier == poll);
-        self.is_settled &= is_as_before;
-        self.runners.insert(incarnation, Seen { poll, credential, at: self.clock });
+        self.is_settled &= !self.roster.handle_poll(poll, credential);
+        self.stirred.insert(runner);
         true
     }
 
     /// The coordinator has been able to hear runners for `span` longer.
     pub(crate) fn handle_time(&mut self, span: Duration) {
-        let before = self.heard().count();
-        self.clock += span;
-        self.is_settled &= self.heard().count() == before;
-        self.runners.retain(|_, seen| self.clock - seen.at <= self.lease);
+        self.is_settled &= !self.roster.handle_time(span, self.lease);
+        // A replica that does not lead never asks for these.
+        self.stirred.retain(|&runner| self.roster.get(runner).is_some());
     }
 
     /// After an outage or an election, silence so far says nothing about any runner.
     pub(crate) fn handle_new_term(&mut self) {
-        for tracked in self.runs.values_mut() {
-            if let Need::Lease(lease) = &mut tracked.need {
-                lease.renewed = self.clock;
-            }
+        let clock = self.roster.clock();
+        for id in Vec::from_iter(self.books.leased()) {
+            self.change_lease(id, |lease, _| lease.renewed = clock);
         }
     }
 
     /// The run's action has been journaled, or has failed.
     pub(crate) fn handle_acted(&mut self, id: RunId) {
         self.is_settled = false;
-        self.runs.entry(id).and_modify(|tracked| tracked.acting = false);
+        self.change(id, |tracked| tracked.acting = false);
     }
 
     /// Inputs for the kernel. A run gets no other until [`Self::handle_acted`].
     pub(crate) fn poll_actions(&mut self, now: Timestamp) -> Vec<(RunId, Input)> {
-        let mut actions = if self.is_settled { Vec::new() } else { self.assignments() };
-        self.is_settled = actions.is_empty();
-        for (&id, tracked) in self.runs.iter_mut().filter(|(_, tracked)| !tracked.acting) {
-            let input = match &tracked.need {
-                Need::Lease(lease) if self.clock - lease.renewed > self.lease => {
-                    Input::Lost { attempt: lease.attempt.id, cause: Loss::LeaseLapsed }
-                }
-                _ if tracked.deadline.is_some_and(|deadline| deadline <= now) => Input::Tick,
-                _ => continue,
-            };
-            tracked.acting = true;
-            actions.push((id, input));
+        let mut actions = Vec::new();
+        if !self.is_settled {
+            while let Some((id, owner, runner)) = self.next_to_start() {
+                actions.push((id, self.reserve(id, owner, runner)));
+            }
+            self.is_settled = true;
         }
+        let lost = |id| {
+            let attempt = self.books.get(id)?.lease()?.attempt.id;
+            Some((id, Input::Lost { attempt, cause: Loss::LeaseLapsed }))
+        };
+        let lapsed = self.books.renewed_before(self.roster.clock().saturating_sub(self.lease));
+        let mut timed: BTreeMap<_, _> =
+            self.books.due_by(now).map(|id| (id, Input::Tick)).collect();
+        timed.extend(lapsed.filter_map(lost));
+        timed.keys().for_each(|&id| self.change(id, |tracked| tracked.acting = true));
+        actions.extend(timed);
         actions
     }
 
-    /// Each goes to a free runner that is warm, or else confined, or else least busy. A run that
-    /// cannot start is passed over, so no slot stays idle for fairness.
-    fn assignments(&mut self) -> Vec<(RunId, Input)> {
-        let mut free: BTreeMap<_, _> =
-            self.present().map(|poll| (poll.offer.incarnation, self.free_slots(poll))).collect();
-        if free.values().all(|&slots| slots == 0) {
-            return Vec::new();
-        }
-        let (mut tally, mut queues, mut picks) = (Tally::new(self), Queues::new(self), Vec::new());
-        while free.values().any(|&slots| slots > 0)
-            && let Some(waiting) = queues.next(&tally)
-        {
-            if tally.hold_on(waiting).is_some() {
-                continue;
-            }
-            let available =
-                self.suitable(waiting.demand).filter(|poll| free[&poll.offer.incarnation] > 0);
-            let preference = |poll: &&Poll| {
-                let busy = poll.offer.slots - free[&poll.offer.incarnation];
-                (
-                    poll.warm.contains(&waiting.id),
-                    poll.offer.confined,
-                    Reverse(busy),
-                    self.runners[&poll.offer.incarnation].at,
-                )
-            };
-            if let Some(Poll { offer, .. }) = available.max_by_key(preference) {
-                free.entry(offer.incarnation).and_modify(|slots| *slots -= 1);
-                tally.give_slot(waiting.claim);
-                picks.push((waiting.id, waiting.claim.owner.clone(), offer.incarnation));
-            }
-        }
-        picks.into_iter().map(|(id, owner, runner)| (id, self.reserve(id, owner, runner))).collect()
-    }
-
     fn reserve(&mut self, id: RunId, owner: Person, incarnation: Incarnation) -> Input {
-        self.placed.insert(id);
         self.turns += 1;
         self.served.insert(owner, self.turns);
-        self.runs
-            .entry(id)
-            .and_modify(|tracked| (tracked.holder, tracked.acting) = (Some(incarnation), true));
-        let Seen { poll, credential, .. } = &self.runners[&incarnation];
+        self.change(id, |tracked| (tracked.holder, tracked.acting) = (Some(incarnation), true));
+        let Seen { poll, credential, .. } = self.roster.get(incarnation).expect("it was picked");
         let assignee = Some(Assignee { credential: credential.clone(), incarnation });
         Input::Assign { runner: poll.offer.name.clone(), assignee }
     }
 
+    /// The runners for which [`Self::poll_orders`] may have news since this was last called.
+    pub(crate) fn poll_stirred(&mut self) -> BTreeSet<Incarnation> {
+        std::mem::take(&mut self.stirred)
+    }
+
     /// What to tell `runner`. Unless its poll `is_due`, only news is worth an answer.
     pub(crate) fn poll_orders(&mut self, runner: Incarnation, is_due: bool) -> Option<Due> {
-        let Seen { poll, credential, .. } = self.runners.get(&runner)?;
-        let hands_back = self.settings.drained.get(&poll.offer.name).is_some_and(|drain| drain.now);
-        let mut due = Due::default();
-        let mut is_news = poll.draining && poll.held.is_empty() && self.busy(runner) == 0;
+        let Seen { poll, credential, .. } = self.roster.get(runner)?;
+        let drain = self.roster.settings().drained.get(&poll.offer.name);
+        let (mut due, mut unsent) = (Due::default(), Vec::new());
+        let mut is_news = poll.draining && poll.held.is_empty() && self.roster.busy(runner) == 0;
+        let stages: BTreeMap<_, _> = poll.held.iter().map(|held| (held.id, &held.stage)).collect();
 
-        for &run in &self.placed {
-            let tracked = self.runs.get_mut(&run).filter(|tracked| tracked.holder == Some(runner));
-            let Some(Tracked { need: Need::Lease(lease), .. }) = tracked else { continue };
+        for (run, tracked) in self.books.held_by(runner) {
             // An incarnation that was forgotten may have been taken up by another credential.
-            if !lease.attempt.belongs_to(&poll.offer.name, credential) {
-                continue;
-            }
+            let is_own = |lease: &&Lease| lease.attempt.belongs_to(&poll.offer.name, credential);
+            let Some(lease) = tracked.lease().filter(is_own) else { continue };
             let id = AttemptRef { run, attempt: lease.attempt.id };
-            let held = poll.held.iter().find(|held| held.id == id);
             let may_start =
                 lease.attempt.assignee.as_ref().is_some_and(|to| to.incarnation == runner);
-            if may_start && held.is_none() && due.start.len() < MAX_STARTS {
-                is_news |= !std::mem::replace(&mut lease.sent, true);
+            if may_start && !stages.contains_key(&id) && due.start.len() < MAX_STARTS {
+                unsent.extend((!lease.sent).then_some(run));
                 due.start.push(id);
             }
-            if lease.stop.is_some() || hands_back {
-                is_news |= held.is_some_and(|held| held.stage == Stage::Working);
+            if lease.stop.is_some() || drain.is_some_and(|drain| drain.now) {
+                is_news |= stages.get(&id) == Some(&&Stage::Working);
                 due.stop.push(id);
             }
         }
         for held in &poll.held {
-            let need = self.runs.get(&held.id.run).map(|tracked| &tracked.need);
+            let need = self.books.get(held.id.run).map(|tracked| &tracked.need);
             let is_open =
                 matches!(need, Some(Need::Lease(lease)) if lease.attempt.id == held.id.attempt);
             if !is_open && !matches!(need, Some(Need::Unknown)) {
@@ -336,56 +336,10 @@ impl Scheduler {
                 due.discard.push(held.id);
             }
         }
-        due.forget = poll.warm.iter().filter(|run| !self.runs.contains_key(run)).copied().collect();
-        (is_due || is_news || !due.forget.is_empty()).then_some(due)
+        due.forget =
+            poll.warm.iter().copied().filter(|&run| self.books.get(run).is_none()).collect();
+        is_news |= !unsent.is_empty() || !due.forget.is_empty();
+        unsent.into_iter().for_each(|run| self.change_lease(run, |lease, _| lease.sent = true));
+        (is_due || is_news).then_some(due)
     }
-
-    fn heard(&self) -> impl Iterator<Item = &Poll> + Clone {
-        self.runners.values().filter(|seen| self.clock - seen.at <= PRESENCE).map(|seen| &seen.poll)
-    }
-
-    fn present(&self) -> impl Iterator<Item = &Poll> + Clone {
-        self.heard().filter(|poll| !self.is_draining(poll) && trouble_of(poll).is_none())
-    }
-
-    fn is_draining(&self, poll: &Poll) -> bool {
-        poll.draining || self.settings.drained.contains_key(&poll.offer.name)
-    }
-
-    fn suitable<'a>(&'a self, demand: &'a Demand) -> impl Iterator<Item = &'a Poll> {
-        let able =
-            self.present().filter(|poll| demand.obstacle(&poll.offer, &self.settings).is_none());
-        let best = able.clone().map(|poll| demand.rank(&poll.offer, &self.settings)).max();
-        able.filter(move |poll| Some(demand.rank(&poll.offer, &self.settings)) == best)
-    }
-
-    fn claims(&self) -> impl Iterator<Item = (&Tracked, &Claim)> {
-        self.runs.values().filter_map(|tracked| Some((tracked, tracked.claim.as_ref()?)))
-    }
-
-    fn tenants(&self, runner: Incarnation) -> impl Iterator<Item = &Claim> {
-        let placed = self.placed.iter().filter_map(|run| self.runs.get(run));
-        placed
-            .filter(move |tracked| tracked.holder == Some(runner) && tracked.occupies())
-            .flat_map(|tracked| &tracked.claim)
-    }
-
-    fn busy(&self, runner: Incarnation) -> usize {
-        self.tenants(runner).count()
-    }
-
-    fn free_slots(&self, poll: &Poll) -> usize {
-        poll.offer.slots.saturating_sub(self.busy(poll.offer.incarnation))
-    }
-}
-
-/// Why a runner takes no work for now.
-fn trouble_of(Poll { offer, trouble, .. }: &Poll) -> Option<String> {
-    let too_new = || {
-        format!(
-            "it is version {}, and newer than this coordinator; upgrade coordinators first",
-            offer.version
-        )
-    };
-    (offer.protocol > PROTOCOL).then(too_new).or_else(|| trouble.clone())
 }

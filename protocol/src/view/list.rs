@@ -207,23 +207,26 @@ impl RunRow {
             && self.stories.iter().any(|story| story.id == *id && is_held(story.state))
     }
 
-    fn position(&self) -> (Reverse<u64>, &str) {
+    /// Lists are in this order.
+    pub fn position(&self) -> (Reverse<u64>, &str) {
         (Reverse(self.updated_at_ms.map_or(0, |at| at.0)), &self.run_id)
     }
 }
 
 impl RunPage {
+    /// That of the last row of the page whose `next` is `cursor`.
+    pub fn position_after(cursor: &str) -> Result<(Reverse<u64>, &str), LookupError> {
+        let parsed =
+            cursor.split_once('.').and_then(|(at, id)| Some((Reverse(at.parse().ok()?), id)));
+        parsed.ok_or_else(|| LookupError::BadCursor(cursor.to_owned()))
+    }
+
     /// Latest activity first.
     pub fn new<'a>(
         rows: impl Iterator<Item = &'a RunRow>,
         after: Option<&str>,
     ) -> Result<Self, LookupError> {
-        let after = after.map(|cursor| {
-            let parsed =
-                cursor.split_once('.').and_then(|(at, id)| Some((Reverse(at.parse().ok()?), id)));
-            parsed.ok_or_else(|| LookupError::BadCursor(cursor.to_owned()))
-        });
-        let after = after.transpose()?;
+        let after = after.map(Self::position_after).transpose()?;
         let mut rows: Vec<_> = rows.filter(|row| Some(row.position()) > after).collect();
         rows.sort_unstable_by_key(|row| row.position());
 

@@ -1,0 +1,52 @@
+//! Runs in the order of `runs`, so that a page or `last` costs the same however many are kept.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Excluded, Unbounded};
+use std::sync::Arc;
+
+use hexfleet_kernel::Timestamp;
+use hexfleet_protocol::api::PageQuery;
+use hexfleet_protocol::view::{LookupError, PAGE_SIZE, RunPage, RunRow};
+
+#[derive(Default)]
+pub(super) struct Listing {
+    by_activity: BTreeMap<(Reverse<u64>, String), Arc<RunRow>>,
+    /// Those that are no run's child, by age.
+    roots: BTreeSet<(Option<Timestamp>, String)>,
+}
+
+impl Listing {
+    pub(super) fn insert(&mut self, row: &Arc<RunRow>) {
+        self.by_activity.insert(owned(row.position()), Arc::clone(row));
+        self.roots.extend(row.parent.is_none().then(|| (row.created_at_ms, row.run_id.clone())));
+    }
+
+    pub(super) fn remove(&mut self, row: &RunRow) {
+        self.by_activity.remove(&owned(row.position()));
+        self.roots.remove(&(row.created_at_ms, row.run_id.clone()));
+    }
+
+    pub(super) fn rows(&self) -> impl Iterator<Item = &RunRow> + Clone {
+        self.by_activity.values().map(Arc::as_ref)
+    }
+
+    /// The alias that `last` means.
+    pub(super) fn last(&self) -> Option<&str> {
+        self.roots.last().map(|(_, alias)| alias.as_str())
+    }
+
+    pub(super) fn page(&self, query: &PageQuery) -> Result<RunPage, LookupError> {
+        let after = query.after.as_deref().map(RunPage::position_after).transpose()?;
+        let rows =
+            self.by_activity.range((after.map(owned).map_or(Unbounded, Excluded), Unbounded));
+        let wanted =
+            rows.map(|(_, row)| &**row).filter(|row| !query.stories || !row.stories.is_empty());
+        // One more tells whether there is a next page.
+        RunPage::new(wanted.take(PAGE_SIZE + 1), None)
+    }
+}
+
+fn owned((at, alias): (Reverse<u64>, &str)) -> (Reverse<u64>, String) {
+    (at, alias.to_owned())
+}

@@ -1,0 +1,250 @@
+//! The runners that have been heard, sorted so that finding a free one takes no look at the rest.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use hexfleet_kernel::{Credential, Incarnation, RunId};
+use hexfleet_protocol::dispatch::{Offer, POLL_HOLD, PROTOCOL, Poll};
+
+use super::Demand;
+use super::demand::Rank;
+use crate::pool::Settings;
+
+/// A runner that has been silent for this long gets no new work.
+const PRESENCE: Duration = POLL_HOLD.saturating_mul(2).saturating_add(Duration::from_millis(500));
+
+#[derive(Default)]
+pub(super) struct Roster {
+    /// Stands still while the coordinator cannot hear runners.
+    clock: Duration,
+    settings: Arc<Settings>,
+    seen: BTreeMap<Incarnation, Seen>,
+    /// The slots in use, also on runners that have not been heard.
+    busy: BTreeMap<Incarnation, usize>,
+    /// Of those that take work. None is empty.
+    kinds: Vec<Kind>,
+    warm: BTreeMap<RunId, BTreeSet<Incarnation>>,
+}
+
+pub(super) struct Seen {
+    pub(super) poll: Poll,
+    pub(super) credential: Credential,
+    at: Duration,
+}
+
+/// Runners that can do the same things.
+#[derive(Default)]
+struct Kind {
+    members: BTreeSet<Incarnation>,
+    free: BTreeSet<Ease>,
+}
+
+/// Greatest for the least busy runner, and among those for the one that was heard last.
+type Ease = (Reverse<usize>, Duration, Incarnation);
+
+impl Roster {
+    pub(super) fn clock(&self) -> Duration {
+        self.clock
+    }
+
+    pub(super) fn settings(&self) -> &Arc<Settings> {
+        &self.settings
+    }
+
+    pub(super) fn get(&self, runner: Incarnation) -> Option<&Seen> {
+        self.seen.get(&runner)
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = &Seen> {
+        self.seen.values()
+    }
+
+    pub(super) fn heard(&self) -> impl Iterator<Item = &Poll> {
+        self.all().filter(|seen| self.silence_of(seen).is_none()).map(|seen| &seen.poll)
+    }
+
+    /// Only if that is too long.
+    pub(super) fn silence_of(&self, seen: &Seen) -> Option<Duration> {
+        Some(self.clock - seen.at).filter(|silence| *silence > PRESENCE)
+    }
+
+    pub(super) fn busy(&self, runner: Incarnation) -> usize {
+        self.busy.get(&runner).copied().unwrap_or(0)
+    }
+
+    pub(super) fn is_draining(&self, poll: &Poll) -> bool {
+        poll.draining || self.settings.drained.contains_key(&poll.offer.name)
+    }
+
+    pub(super) fn warm_for(&self, run: RunId) -> impl Iterator<Item = Incarnation> {
+        self.warm.get(&run).into_iter().flatten().copied()
+    }
+
+    pub(super) fn has_free_slot(&self) -> bool {
+        self.kinds.iter().any(|kind| !kind.free.is_empty())
+    }
+
+    pub(super) fn handle_settings(&mut self, settings: Arc<Settings>) {
+        (self.settings, self.kinds) = (settings, Vec::new());
+        Vec::from_iter(self.seen.keys().copied())
+            .into_iter()
+            .for_each(|runner| self.enlist(runner));
+    }
+
+    /// Returns whether that may let some run start.
+    pub(super) fn handle_poll(&mut self, poll: Poll, credential: Credential) -> bool {
+        let runner = poll.offer.incarnation;
+        let earlier = self.strike(runner).filter(|earlier| self.takes_work(earlier));
+        let seen = Seen { poll, credential, at: self.clock };
+        let is_as_before = earlier.is_some_and(|earlier| earlier.poll.offer == seen.poll.offer)
+            && self.takes_work(&seen);
+        self.seen.insert(runner, seen);
+        self.enlist(runner);
+        !is_as_before
+    }
+
+    /// Forgets those that have been silent for `lease`. Returns whether any has just fallen silent.
+    pub(super) fn handle_time(&mut self, span: Duration, lease: Duration) -> bool {
+        let before = self.heard().count();
+        self.clock += span;
+        let silences =
+            self.seen.iter().filter_map(|(&id, seen)| Some((id, self.silence_of(seen)?)));
+        for (runner, silence) in Vec::from_iter(silences) {
+            if silence > lease { drop(self.strike(runner)) } else { self.delist(runner) }
+        }
+        self.heard().count() != before
+    }
+
+    pub(super) fn handle_busy(&mut self, runner: Incarnation, by: isize) {
+        self.delist(runner);
+        match self.busy(runner).saturating_add_signed(by) {
+            0 => self.busy.remove(&runner),
+            slots => self.busy.insert(runner, slots),
+        };
+        self.list(runner);
+    }
+
+    /// Those that may have `demand`, be they free or not.
+    pub(super) fn suitable<'a>(&'a self, demand: &'a Demand) -> impl Iterator<Item = &'a Poll> {
+        self.best_kinds(demand).into_iter().flat_map(move |(kind, best)| {
+            self.polls_of(kind).filter(move |poll| demand.rank(&poll.offer, &self.settings) == best)
+        })
+    }
+
+    /// A free runner that is warm, or else confined, or else least busy.
+    pub(super) fn pick(&self, run: RunId, demand: &Demand) -> Option<Incarnation> {
+        let offer = |runner| &self.seen[&runner].poll.offer;
+        let candidates = self.best_kinds(demand).into_iter().filter_map(|(kind, best)| {
+            let is_best = |(.., runner): &Ease| demand.rank(offer(*runner), &self.settings) == best;
+            let warm = self.warm_for(run).map(|runner| self.ease(runner));
+            let warm = warm.filter(|ease| kind.free.contains(ease) && is_best(ease)).max();
+            let ease = warm.or_else(|| kind.free.iter().copied().rfind(is_best))?;
+            Some((warm.is_some(), offer(ease.2).confined, ease))
+        });
+        candidates.max().map(|(.., (.., runner))| runner)
+    }
+
+    /// Those that are able, and have a runner of the highest rank, with that rank.
+    fn best_kinds(&self, demand: &Demand) -> Vec<(&Kind, Rank)> {
+        let ranked = self.kinds.iter().filter_map(|kind| {
+            let unspoilt = self.polls_of(kind).find(|poll| !demand.was_lost_on(&poll.offer));
+            let offer = &unspoilt.or(self.polls_of(kind).next())?.offer;
+            let is_able = demand.obstacle(offer, &self.settings).is_none();
+            is_able.then(|| (kind, demand.rank(offer, &self.settings)))
+        });
+        let mut ranked: Vec<_> = ranked.collect();
+        let best = ranked.iter().map(|(_, rank)| *rank).max();
+        ranked.retain(|(_, rank)| Some(*rank) == best);
+        ranked
+    }
+
+    fn polls_of<'a>(&'a self, kind: &'a Kind) -> impl Iterator<Item = &'a Poll> {
+        kind.members.iter().map(|runner| &self.seen[runner].poll)
+    }
+
+    fn takes_work(&self, seen: &Seen) -> bool {
+        self.silence_of(seen).is_none()
+            && !self.is_draining(&seen.poll)
+            && trouble_of(&seen.poll).is_none()
+    }
+
+    fn ease(&self, runner: Incarnation) -> Ease {
+        (Reverse(self.busy(runner)), self.seen[&runner].at, runner)
+    }
+
+    fn enlist(&mut self, runner: Incarnation) {
+        for &run in &self.seen[&runner].poll.warm {
+            self.warm.entry(run).or_default().insert(runner);
+        }
+        self.list(runner);
+    }
+
+    /// Forgets all but its slots in use.
+    fn strike(&mut self, runner: Incarnation) -> Option<Seen> {
+        self.delist(runner);
+        let seen = self.seen.remove(&runner)?;
+        for run in &seen.poll.warm {
+            if self.warm.get_mut(run).is_some_and(|warm| warm.remove(&runner) && warm.is_empty()) {
+                self.warm.remove(run);
+            }
+        }
+        Some(seen)
+    }
+
+    /// Among its kind, if it takes work.
+    fn list(&mut self, runner: Incarnation) {
+        let Some(seen) = self.get(runner).filter(|seen| self.takes_work(seen)) else { return };
+        let offer = &seen.poll.offer;
+        let is_alike = |kind| {
+            self.polls_of(kind).next().is_some_and(|any| abilities(&any.offer) == abilities(offer))
+        };
+        let at = self.kinds.iter().position(is_alike).unwrap_or(self.kinds.len());
+        let ease = (self.busy(runner) < offer.slots).then(|| self.ease(runner));
+        self.kinds.resize_with(self.kinds.len().max(at + 1), Kind::default);
+        self.kinds[at].members.insert(runner);
+        self.kinds[at].free.extend(ease);
+    }
+
+    fn delist(&mut self, runner: Incarnation) {
+        let Some(at) = self.kinds.iter().position(|kind| kind.members.contains(&runner)) else {
+            return;
+        };
+        let ease = self.ease(runner);
+        self.kinds[at].free.remove(&ease);
+        self.kinds[at].members.remove(&runner);
+        if self.kinds[at].members.is_empty() {
+            self.kinds.swap_remove(at);
+        }
+    }
+}
+
+/// All that a [`Demand`] asks about, but the name.
+fn abilities(offer: &Offer) -> impl PartialEq {
+    let Offer {
+        name: _,
+        incarnation: _,
+        version: _,
+        slots: _,
+        executor: _,
+        confined,
+        image,
+        labels,
+        secrets,
+        protocol,
+        limits,
+    } = offer;
+    (confined, image, labels, secrets, protocol, limits)
+}
+
+/// Why a runner takes no work for now.
+pub(super) fn trouble_of(Poll { offer, trouble, .. }: &Poll) -> Option<String> {
+    let too_new = || {
+        format!(
+            "it is version {}, and newer than this coordinator; upgrade coordinators first",
+            offer.version
+        )
+    };
+    (offer.protocol > PROTOCOL).then(too_new).or_else(|| trouble.clone())
+}
