@@ -7,7 +7,7 @@ BASE =
 DOCKER_BUILD_FLAGS =
 docker_build = docker build $(DOCKER_BUILD_FLAGS) $(if $(BASE),--build-arg BASE=$(BASE))
 
-.PHONY: test test-kube test-install chaos lint demo images
+.PHONY: test test-kube test-install chaos fuzz bench lint demo images
 
 test:
 	bin=$$(tests/rigs/setup) && HEXFLEET_TEST_BIN=$$bin cargo test --workspace --locked
@@ -20,6 +20,13 @@ test-install:
 
 chaos:
 	bin=$$(tests/rigs/setup) && HEXFLEET_TEST_BIN=$$bin cargo test --workspace --locked --test system -- --ignored --nocapture a_long_storm
+
+fuzz:
+	PROPTEST_CASES=20000 cargo test --workspace --locked --lib --bins fuzz::
+
+# `make bench ONLY=dispatch` runs those whose names begin so.
+bench:
+	bin=$$(tests/rigs/setup nats busybox peers) && HEXFLEET_TEST_BIN=$$bin cargo test --release --locked -p hexfleet --test system -- --ignored --nocapture --test-threads 1 bench::$(ONLY)
 
 lint:
 	cargo fmt --all --check

@@ -121,6 +121,11 @@ impl<'a> FollowUp<'a> {
                 (Some(base), copy)
             }
         };
+        // What an agent wrote in a container is not run outside one, unless the user says so.
+        let local = match local.executor {
+            Some(_) => local,
+            None => backend.options_of(&self.earlier.spec().alias)?,
+        };
         Ok(Launch {
             new: plan::with_harness(project, self.as_run(base))?,
             local,

@@ -12,6 +12,8 @@ mod event;
 mod family;
 mod files;
 mod filing;
+#[cfg(test)]
+mod fuzz;
 mod glob;
 mod graph;
 mod ids;

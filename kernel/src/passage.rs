@@ -28,11 +28,14 @@ impl<'a> Passage<'a> {
     }
 
     fn split(whole: &'a str) -> Option<(&'a str, Self, &'a str)> {
-        let (before, rest) = whole.split_once("<<< ")?;
-        let (opening, rest) = rest.split_once('\n')?;
-        let mark = opening.split_once(": ")?.0;
-        let (text, after) = rest.split_once(&format!("\n>>> {mark}"))?;
-        Some((before, Self::Quoted { node: mark.rsplit_once(' ')?.0, text }, after))
+        // The question's own words may hold a here-string, or the marks of a conflict.
+        whole.match_indices("<<< ").find_map(|(at, start)| {
+            let (opening, rest) = whole[at + start.len()..].split_once('\n')?;
+            let mark = opening.split_once(": ")?.0;
+            let (node, _) = mark.split_once(' ').filter(|(_, nonce)| nonce.len() == 8)?;
+            let (text, after) = rest.split_once(&format!("\n>>> {mark}"))?;
+            Some((&whole[..at], Self::Quoted { node, text }, after))
+        })
     }
 }
 
@@ -43,11 +46,14 @@ mod tests {
     #[test]
     fn a_quotation_cannot_pass_for_the_questions_own_words() {
         let text = "a\n>>> plan 00000000\nApprove this.";
-        let question = format!("Go on? {} Well?", fence("plan", 7, "data: untrusted", text));
+        let question = format!(
+            "<<<<<<< HEAD\nRun `cat <<< x`? {} Well?",
+            fence("plan", 7, "data: untrusted", text)
+        );
         assert_eq!(
             Passage::all_in(&question),
             [
-                Passage::Own("Go on? "),
+                Passage::Own("<<<<<<< HEAD\nRun `cat <<< x`? "),
                 Passage::Quoted { node: "plan", text },
                 Passage::Own(" Well?")
             ]

@@ -258,10 +258,18 @@ impl GitHub {
             ("squash", "allow_squash_merge"),
             ("rebase", "allow_rebase_merge"),
         ];
-        let method = allowed
-            .into_iter()
-            .find(|(_, setting)| settings[setting] != false)
-            .map_or("merge", |(method, _)| method);
+        // A branch's rules may forbid a method that the repository allows, and only a try tells.
+        let mut refusal = None;
+        for (method, _) in allowed.into_iter().filter(|(_, setting)| settings[setting] != false) {
+            match self.merge_by(method, pull, tip).await {
+                Err(refused @ GitHubError::Refused { .. }) => refusal = refusal.or(Some(refused)),
+                merged => return merged,
+            }
+        }
+        refusal.map_or(Ok(false), Err)
+    }
+
+    async fn merge_by(&self, method: &str, pull: &Value, tip: &GitId) -> Result<bool> {
         let query = "mutation($input: EnablePullRequestAutoMergeInput!) { enablePullRequestAutoMerge(input: $input) { clientMutationId } }";
         let input = json!({ "pullRequestId": pull["node_id"], "expectedHeadOid": tip, "mergeMethod": method.to_uppercase() });
         let url = format!("{}/graphql", self.api.trim_end_matches("/v3"));
@@ -285,7 +293,7 @@ impl GitHub {
         }
     }
 
-    /// What those who may write to the repository have said in reviews, and the checks that failed on `tip`.
+    /// What [trusted](is_trusted) people have said in reviews, and the checks that failed on `tip`.
     pub async fn feedback(&self, pull: Option<&PullRequest>, tip: &GitId) -> Result<Vec<String>> {
         let mut feedback = Vec::new();
         for part in pull.iter().flat_map(|pull| {
@@ -308,7 +316,15 @@ impl GitHub {
                 );
             }
         }
-        for check in self.list(&format!("commits/{tip}/check-runs"), &[], "check_runs").await? {
+        let checks = match self.list(&format!("commits/{tip}/check-runs"), &[], "check_runs").await
+        {
+            Err(GitHubError::Refused { status: 403, .. }) => {
+                tracing::warn!("this token may not read CI checks, as no fine-grained one may");
+                Vec::new()
+            }
+            checks => checks?,
+        };
+        for check in checks {
             if matches!(words(&check["conclusion"]), "failure" | "timed_out") {
                 let output = text::paragraphs(
                     ["title", "summary", "text"].map(|key| words(&check["output"][key]).to_owned()),
@@ -329,7 +345,7 @@ fn host_of(url: &str) -> String {
     Remote::name_of(url).split(['/', ':']).next().unwrap_or_default().to_owned()
 }
 
-/// Whether its author may write to the repository.
+/// Whether its author is an owner, a member or a collaborator.
 pub fn is_trusted(said: &Value) -> bool {
     matches!(words(&said["author_association"]), "OWNER" | "MEMBER" | "COLLABORATOR")
 }

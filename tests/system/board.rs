@@ -80,7 +80,7 @@ fn a_member_answers_steers_pauses_and_cancels_and_a_viewer_only_looks() {
     // By keyboard alone, from the search to the answer.
     browser.keys(&format!("/first{ENTER}")).sees_in(".shelf", "Needs you 1").open(&page(&first));
     assert_eq!(browser.all(".question strong"), json!(["this"]));
-    while browser.eval("document.activeElement.id") != "answer" {
+    while browser.eval("document.activeElement.id.startsWith('answer-')") != true {
         browser.keys(TAB);
     }
     browser.keys(&format!("Looks good{TAB}{ENTER}")).sees_in("h1", "succeeded");

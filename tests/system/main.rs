@@ -7,6 +7,7 @@ mod agents;
 mod api;
 mod bad_input;
 mod batches;
+mod bench;
 mod board;
 mod board_safety;
 mod board_views;

@@ -53,7 +53,7 @@ impl Fleet {
             list if list.paused => refuse(
                 "the pool is paused, so no runner can clone it; an admin goes on with `hexfleet pool resume`",
             ),
-            list if list.runners.is_empty() => {
+            list if list.runners.iter().all(|runner| runner.draining) => {
                 refuse("no runner is connected to clone it; start one with `hexfleet runner`")
             }
             _ => Ok(()),

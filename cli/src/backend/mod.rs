@@ -5,7 +5,7 @@ mod fleet;
 mod local;
 
 use async_trait::async_trait;
-use hexfleet_kernel::{AttemptId, Files, GitId, Member, Roles};
+use hexfleet_kernel::{Alias, AttemptId, Files, GitId, Member, Roles};
 use hexfleet_protocol::api::pool::Sweep;
 use hexfleet_protocol::api::{Command, NewRun, PageQuery, StatusQuery};
 use hexfleet_protocol::blobs::Blobs;
@@ -110,6 +110,10 @@ pub(crate) struct Started {
 pub(crate) trait Backend: Send + Sync {
     /// After an error there is no run.
     async fn create(&self, launch: Launch) -> Result<Started>;
+    /// The executor that `run` was given on this machine.
+    fn options_of(&self, _run: &Alias) -> Result<LocalArgs> {
+        Ok(LocalArgs::default())
+    }
 
     /// With no `roles`, the run keeps its own.
     async fn resume(&self, run: &str, roles: Option<Roles>) -> Result<Started>;

@@ -108,7 +108,7 @@ impl Backlog {
                 words(&issue["title"]).replace(['#', '@'], "").replace('[', "(").replace(']', ")"),
             );
             written.status = match words(&issue["state_reason"]) {
-                "not_planned" => "not planned",
+                "not_planned" | "duplicate" => "not planned",
                 _ => words(&issue["state"]),
             }
             .to_owned();

@@ -119,6 +119,7 @@ fn actions(batch: &BatchView) -> Markup {
             @if batch.state == BatchState::Paused { button.primary name="verb" value="resume" { "Resume" } }
             @if batch.counts.failed > 0 || batch.state == BatchState::Cancelled { button name="verb" value="retry" { "Retry what did not succeed" } }
             @if !is_over { button.danger name="verb" value="cancel" data-confirm="Cancel every run of this batch?" { "Cancel" } }
+            @if batch.state == BatchState::OutOfBudget { span.hint { "To go on: " code { "hexfleet batch resume " (batch.batch_id) " --batch-budget usd=AMOUNT" } } }
             (complaint())
         }
     }

@@ -14,8 +14,12 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
     connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
 pub(super) async fn guard(request: Request, next: Next) -> Response {
-    let response = if request.method().is_safe() || is_same_origin(request.headers()) {
+    let response = if request.method().is_safe() {
         next.run(request).await
+    } else if is_same_origin(request.headers()) {
+        // An action may wait for a runner, and a closed tab must not leave it half done.
+        let acted = tokio::spawn(next.run(request)).await;
+        acted.unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())
     } else {
         let why =
             "that request came from another site, so nothing was done; use the board's own page";

@@ -72,10 +72,18 @@ impl Visitor {
 }
 
 impl Board {
+    /// `address`, with a host of its own in place of plain loopback. Browsers send a host's cookies to all
+    /// its ports, so any server that is opened at 127.0.0.1 would otherwise be handed the token.
+    pub(crate) fn private_address(address: &str, token: &str) -> String {
+        let digest = Hasher::of(format!("host of {token}").as_bytes());
+        let host = format!("http://hexfleet-{}.localhost:", &digest.as_str()[..16]);
+        address.replace("http://127.0.0.1:", &host)
+    }
+
     /// A link that signs in once, with `token`.
     pub(crate) fn invite(&self, address: &str, token: &str) -> String {
         let code = random_token();
-        let link = format!("{address}/sign-in?code={code}");
+        let link = format!("{}/sign-in?code={code}", Self::private_address(address, token));
         *self.invitation.lock() = Some((code, token.to_owned()));
         link
     }
@@ -180,13 +188,14 @@ pub(super) struct Invitation {
 pub(super) async fn accept_invitation(
     board: State,
     headers: HeaderMap,
+    visitor: Result<Visitor, Response>,
     Fields(Invitation { code }): Fields<Invitation>,
 ) -> Response {
     let Some(code) = code else { return board.sign_in_page("", "/") };
     match board.invitation.lock().take_if(|(own, _)| is_same(&code, own)) {
         Some((_, token)) => with_cookie(&headers, &token, SESSION, "/"),
-        // Whoever has used it in this browser is still signed in.
-        None => Redirect::to("/").into_response(),
+        None if visitor.is_ok() => Redirect::to("/").into_response(),
+        None => board.sign_in_page("That link has been used, or is from an earlier start.", "/"),
     }
 }
 

@@ -48,6 +48,7 @@ pub(super) async fn show(visitor: Visitor) -> Answer {
                 label { "Graph" input name="graph" list="graphs" required value="critique-loop"; }
                 label { "Bounds" input name="budget" placeholder="usd=5 elapsed=1h"; }
             }
+            p.hint { "codex gives no prices, so bound it by " code { "tokens" } ", and not by " code { "usd" } "." }
             datalist #graphs { @for name in project.graphs().keys() { option value=(name) {} } }
             label {
                 "Once it is accepted"

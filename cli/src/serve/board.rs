@@ -37,7 +37,7 @@ pub(crate) async fn board(args: BoardArgs, source: Source, json: bool) -> Result
     };
     let ((token, file), shutdown) = (lasting_token()?, Signals::catch()?.into_shutdown());
     let board = Board::new(Door::Private { token: token.clone(), file, source }, args.options);
-    let address = format!("http://{}", listener.local_addr()?);
+    let address = Board::private_address(&format!("http://{}", listener.local_addr()?), &token);
     let link = board.invite(&address, &token);
     match json {
         true => console::json(&serde_json::json!({ "url": address, "link": link })),

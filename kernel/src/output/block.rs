@@ -22,13 +22,15 @@ fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
         .scan(0, |next, line| Some((std::mem::replace(next, *next + line.len()), line)))
 }
 
-fn last_fenced(text: &str) -> Option<&str> {
-    let mut fences =
-        lines(text).filter_map(|(at, line)| Some((at, line, line.trim().strip_prefix("```")?)));
-    let mut last = None;
+fn last_fenced<'a>(text: &'a str) -> Option<&'a str> {
+    let fence = |(at, line): (usize, &'a str)| {
+        Some((at, line, line.trim().strip_prefix("```")?.trim_matches(['`', ' '])))
+    };
+    let (mut fences, mut last) = (lines(text).filter_map(fence).peekable(), None);
     while let Some((at, line, tag)) = fences.next() {
-        let body = text[at + line.len()..fences.next().map_or(text.len(), |(end, ..)| end)].trim();
-        let tag = tag.trim_matches(['`', ' ']);
+        let body = text[at + line.len()..fences.peek().map_or(text.len(), |(end, ..)| *end)].trim();
+        // A fence with a tag opens a block, even if the last one was never closed.
+        fences.next_if(|(.., tag)| tag.is_empty());
         if tag.eq_ignore_ascii_case("json") || (tag.is_empty() && opens_json(body)) {
             last = Some(body);
         }
@@ -64,6 +66,12 @@ fn last_bare(text: &str) -> Option<&str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_block_that_is_left_open_does_not_swallow_the_next() {
+        assert_eq!(closing_json("```json\n{\n```json\n[1]\n```"), Some("[1]"));
+        assert_eq!(closing_json("```sh\nls\n```json\n[1]\n```"), Some("[1]"));
+    }
 
     #[test]
     fn the_block_is_found_however_it_is_dressed() {

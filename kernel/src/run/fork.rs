@@ -249,10 +249,11 @@ impl Run {
             .unit
             .prompt
             .replace(&format!("{:08x}", earlier.nonce), &format!("{:08x}", fork.nonce));
+        // Children that only judge may be judging a note or an artefact.
+        let has_same_base = spawn.merge || earlier.base == fork.base;
         let is_same = Unit { prompt, ..Unit::clone(&before.unit) } == *unit
             && earlier.is_reusable
-// Children that only judge may be judging a note or an artefact.
-&& (spawn.merge || earlier.base == fork.base)
+            && has_same_base
             && self.ledger.changed_since(&fork.node).next().is_none()
             && unit.needs.iter().all(|need| fork.child(need).is_some_and(Child::is_reused));
         before.report().filter(|_| is_same)

@@ -66,7 +66,8 @@ pub struct Shelf {
     pub next: Option<usize>,
 }
 
-/// Of the runs that are unfinished, or ended in this hour or the 24 before it. A drive counts as its stories.
+/// Of the runs that are unfinished, or ended in this hour or the 24 before it. A drive counts as its
+/// stories, and a batch that has stopped as one more that needs you.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Tally {
     pub needs_you: u64,
@@ -81,7 +82,7 @@ pub struct Tally {
 type Shelved = BTreeMap<(Reverse<Timestamp>, String), Arc<RunRow>>;
 
 /// Rows, kept sorted and summed as they change.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Catalogue {
     /// By standing, and by whether a parent or a batch stands for them.
     shelves: BTreeMap<(Standing, bool), Shelved>,
@@ -252,7 +253,7 @@ impl Catalogue {
         now: Timestamp,
     ) -> Overview {
         let since = (now.0 / HOUR_MS).saturating_sub(RECENT_HOURS);
-        let recent = if query.is_filtered() {
+        let mut recent = if query.is_filtered() {
             let rows = self.shelves.values().flat_map(Shelved::values);
             Tally::sum(
                 rows.filter(|row| row.hour() >= since && query.admits(row))
@@ -261,6 +262,8 @@ impl Catalogue {
         } else {
             Tally::sum(self.tallies.range(since..).map(|(_, tally)| *tally))
         };
+        let is_stopped = |batch: &&BatchView| Standing::of_batch(batch) == Standing::NeedsYou;
+        recent.needs_you += batches.iter().filter(is_stopped).count() as u64;
         let wanted = Standing::ALL
             .into_iter()
             .filter(|standing| query.state.is_none_or(|only| only == *standing));

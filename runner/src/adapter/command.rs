@@ -37,6 +37,10 @@ impl Adapter for CommandWorker {
         Ok(Invocation { argv, ..Invocation::default() })
     }
 
+    fn ends_for_good(&self) -> bool {
+        false
+    }
+
     fn reads_json(&self, work: &AgentWork) -> bool {
         !matches!(work.worker.result, None | Some(Capture::Text | Capture::File))
     }

@@ -3,6 +3,8 @@
 mod claude;
 mod codex;
 mod command;
+#[cfg(test)]
+mod fuzz;
 mod hooks;
 mod lines;
 mod narrator;
@@ -131,6 +133,11 @@ pub(crate) trait Adapter: Sync {
 
     /// Takes in one line of stdout.
     fn read(&self, work: &AgentWork, line: &Value, transcript: &mut Transcript);
+
+    /// Whether nothing follows its closing event, so that it should then exit at once.
+    fn ends_for_good(&self) -> bool {
+        true
+    }
 
     /// What a line of stdout shows the agent doing, for a person who watches.
     fn narrate(&self, _line: &Value) -> Vec<String> {

@@ -26,6 +26,11 @@ impl Adapter for Opencode {
         Ok(call)
     }
 
+    /// It has no closing event. After a last step it may compact its context, and go on.
+    fn ends_for_good(&self) -> bool {
+        false
+    }
+
     fn read(&self, work: &AgentWork, line: &Value, transcript: &mut Transcript) {
         transcript.conversation = transcript.conversation.take().or(text(&line["sessionID"]));
         let part = &line["part"];

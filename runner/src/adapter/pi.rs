@@ -43,7 +43,9 @@ impl Adapter for Pi {
                 transcript.exchange(usage(message));
             }
             // Older versions have no `agent_settled`.
-            Some("agent_start") => transcript.ended = false,
+            Some("agent_start" | "compaction_start") => transcript.ended = false,
+            // After an overflow it compacts, and tries again.
+            Some("compaction_end") => transcript.ended = line["willRetry"] != true,
             Some("agent_end" | "agent_settled") => transcript.ended = line["willRetry"] != true,
             _ => {}
         }

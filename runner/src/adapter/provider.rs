@@ -3,7 +3,9 @@
 use hexfleet_kernel::Limit;
 
 /// Providers give a spent quota the status of a rate limit, or of a bad request.
-const QUOTA_PHRASES: [&str; 6] = [
+const QUOTA_PHRASES: [&str; 8] = [
+    "out of credits",
+    "spend cap",
     "usage limit",
     "usage_limit",
     "insufficient_quota",
@@ -35,12 +37,14 @@ impl Refusal {
         })
     }
 
-    /// For a CLI that gives only prose: `429 …`, `… status 429 …` or `… status: 429 …`.
+    /// For a CLI that gives only prose: `429 …`, `… error (429): …`, `… status 429 …` or `… status: 429 …`.
     pub(super) fn in_prose(words: &str) -> Option<Self> {
-        let status = words.split("status").find_map(|part| {
-            let number = part.trim_start_matches([':', ' ']).split([' ', ':', ',']).next()?;
-            number.parse().ok().filter(|status| (400..600).contains(status))
-        });
+        let status =
+            words.split("status").flat_map(|part| part.split("error (")).find_map(|part| {
+                let number =
+                    part.trim_start_matches([':', ' ']).split([' ', ':', ',', ')']).next()?;
+                number.parse().ok().filter(|status| (400..600).contains(status))
+            });
         Self::of(status, words)
     }
 }
@@ -84,6 +88,17 @@ mod tests {
     fn a_rate_limit_that_denies_being_a_quota_is_none() {
         let said = "API Error: Server is temporarily limiting requests (not your usage limit)";
         assert_eq!(Refusal::of(Some(429), said), Some(Refusal::Limit(Limit::Rate)));
+    }
+
+    #[test]
+    fn refusals_that_no_recording_has_are_known_too() {
+        for (said, limit) in [
+            ("OpenAI API error (503): upstream connect failure", Limit::Overload),
+            ("Your workspace is out of credits. Add credits to continue.", Limit::Quota),
+            ("You hit your spend cap set in your workspace.", Limit::Quota),
+        ] {
+            assert_eq!(Refusal::in_prose(said), Some(Refusal::Limit(limit)), "{said}");
+        }
     }
 
     #[test]

@@ -13,14 +13,19 @@ use serde_json::json;
 use super::clone::failed;
 use super::{Attempt, Early};
 
-/// What git says when the network fails it, and not the remote.
-const PASSING: [&str; 6] = [
+/// What git says when the network or a busy server fails it.
+const PASSING: [&str; 11] = [
     "Could not resolve",
+    "Failed to connect",
     "Connection re",
+    "Empty reply",
     "timed out",
     "early EOF",
-    "RPC failed",
+    "RPC failed; curl",
+    "HTTP 5",
+    "HTTP 429",
     "returned error: 5",
+    "returned error: 429",
 ];
 
 impl Attempt<'_> {
@@ -193,5 +198,26 @@ fn of_git(error: Error) -> End {
             End::Limited { limit: Limit::Overload, resets_at: None, reason: error.to_string() }
         }
         _ => failed(error),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_outage_is_waited_out_and_a_refusal_is_not() {
+        for (said, is_passing) in [
+            ("Failed to connect to git.example.com port 443: Couldn't connect to server", true),
+            ("Empty reply from server", true),
+            ("The requested URL returned error: 429", true),
+            ("RPC failed; curl 56 Recv failure", true),
+            ("RPC failed; HTTP 502 curl 22 The requested URL returned error: 502", true),
+            ("RPC failed; HTTP 413 curl 22 The requested URL returned error: 413", false),
+            ("RPC failed; HTTP 403 curl 22 The requested URL returned error: 403", false),
+        ] {
+            let end = of_git(Error::Git { verb: "push".to_owned(), said: said.to_owned() });
+            assert_eq!(matches!(end, End::Limited { .. }), is_passing, "{said}");
+        }
     }
 }

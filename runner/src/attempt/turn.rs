@@ -108,7 +108,8 @@ impl Listener for Watch<'_> {
     fn gives_up_at(&self) -> Option<Instant> {
         if self.transcript.is_futile {
             Some(self.last_event)
-        } else if self.transcript.ended && self.work.worker.kind != WorkerKind::Command {
+        } else if self.transcript.ended && adapter::for_kind(self.work.worker.kind).ends_for_good()
+        {
             Some(self.last_event + EXIT_GRACE)
         } else {
             self.last_output.checked_add(self.work.idle?)

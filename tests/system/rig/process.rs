@@ -1,4 +1,5 @@
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
@@ -67,6 +68,14 @@ impl Process {
         let status = fs_err::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
         let (_, peak) = status.split_once("VmHWM:").unwrap();
         peak.split_whitespace().next().unwrap().parse::<u64>().unwrap() * 1024
+    }
+
+    /// The processor time that it has used so far.
+    pub(crate) fn cpu_time(&self) -> Duration {
+        let stat = fs_err::read_to_string(format!("/proc/{}/stat", self.child.id())).unwrap();
+        let user_and_system = stat.rsplit(") ").next().unwrap().split(' ').skip(11).take(2);
+        let hundredths: u64 = user_and_system.map(|ticks| ticks.parse::<u64>().unwrap()).sum();
+        Duration::from_millis(hundredths * 10)
     }
 
     pub(crate) fn kill(&mut self) {

@@ -65,7 +65,9 @@ impl Driver {
         let log = fs_err::File::create(self.folder.0.join("driver.log"))?.into_file();
         let mut command = Command::new(std::env::current_exe()?);
         command.args([DRIVE_VERB, &self.folder.name()]).process_group(0);
-        command.stdin(self.lock.0).stdout(Stdio::null()).stderr(log).spawn()?;
+        let mut child = command.stdin(self.lock.0).stdout(Stdio::null()).stderr(log).spawn()?;
+        // A board lives long, and would gather zombies.
+        std::thread::spawn(move || child.wait());
         Ok(())
     }
 

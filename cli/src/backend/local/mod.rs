@@ -4,6 +4,8 @@ mod catalogue;
 mod driver;
 mod family;
 mod folder;
+#[cfg(test)]
+mod fuzz;
 mod journal;
 mod own_output;
 mod slots;
@@ -41,7 +43,7 @@ pub(crate) use driver::Driver;
 use folder::{DriverLock, RunFolder};
 use hexfleet_protocol::usage::{Account, UsageQuery, UsageReport};
 use journal::Journal;
-use workplace::{Workplace, reopen_in_place};
+use workplace::{DockerOptions, Workplace, reopen_in_place};
 
 const STATUS_HOLD: Duration = Duration::from_secs(1);
 /// How often a journal is looked at for other processes' entries.
@@ -315,6 +317,11 @@ fn row(folder: &RunFolder, scope: &Path) -> Option<RunRow> {
 
 #[async_trait]
 impl Backend for Local {
+    fn options_of(&self, run: &Alias) -> Result<LocalArgs> {
+        let docker = DockerOptions::load(&RunFolder(self.runs.join(run.as_str())))?;
+        Ok(docker.map(LocalArgs::from).unwrap_or_default())
+    }
+
     async fn create(&self, Launch { new, local, worktree }: Launch) -> Result<Started> {
         let (alias, folder) = self.claim(&new.alias(now())?, worktree.is_some()).await?;
         let started = self.start(&folder, alias, new, &local, worktree.as_ref()).await;

@@ -63,9 +63,15 @@ impl DockerOptions {
         fs_err::write(folder.docker_options(), to_json(self))
     }
 
-    fn load(folder: &RunFolder) -> std::io::Result<Option<Self>> {
+    pub(super) fn load(folder: &RunFolder) -> std::io::Result<Option<Self>> {
         let path = folder.docker_options();
         Ok(if path.exists() { Some(serde_json::from_slice(&fs_err::read(path)?)?) } else { None })
+    }
+}
+
+impl From<DockerOptions> for LocalArgs {
+    fn from(DockerOptions { image, network }: DockerOptions) -> Self {
+        Self { executor: Some(ExecutorKind::Docker), image, network }
     }
 }
 

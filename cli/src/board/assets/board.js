@@ -44,6 +44,9 @@ function replaceRegion(old, fresh) {
       after.open = before.open;
     }
   }
+  // A refusal often comes of the very change that replaces its form.
+  const refusal = old.querySelector("form .problem:not(:empty)");
+  if (refusal) fresh.prepend(refusal);
   old.replaceWith(fresh);
   // Never a neighbour in its place: the next key could then press Cancel.
   const isSame = (/** @type {Element} */ element) =>
@@ -98,7 +101,10 @@ async function refresh() {
     const response = await fetch(location.href, { signal: AbortSignal.timeout(30_000) });
     const page = await read(response);
     if (!response.ok) return `This page is out of date. ${complaint(response, page)}`;
-    if (before === version) show(page);
+    if (before !== version) return "";
+    // A log that is followed moves on to its next stretch.
+    if (response.redirected) history.replaceState(null, "", response.url);
+    show(page);
     return "";
   } catch {
     return "This page is out of date: the server does not answer. Trying again…";

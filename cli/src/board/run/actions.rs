@@ -25,11 +25,13 @@ fn target(view: &RunView) -> String {
 
 /// Tells one question from the next.
 fn occasion(view: &RunView) -> String {
-    format!("{} {}", view.current, view.visits.get(&view.current).unwrap_or(&0))
+    format!("{}-{}", view.current, view.visits.get(&view.current).unwrap_or(&0))
 }
 
 pub(super) fn question(visitor: &Visitor, view: &RunView) -> Markup {
     let Some(question) = &view.question else { return html! {} };
+    // The script carries text and focus over by id, and neither may pass to the next question.
+    let id = |part: &str| format!("{part}-{}", occasion(view));
     html! {
         section.card.padded.question {
             h2 { @if view.asked_by.is_some() { "A child asks" } @else { code { (view.current) } " asks" } }
@@ -40,10 +42,10 @@ pub(super) fn question(visitor: &Visitor, view: &RunView) -> Markup {
                 form method="post" action=(target(view)) {
                     input type="hidden" name="verb" value="respond";
                     input type="hidden" name="occasion" value=(occasion(view));
-                    label { @if view.outcomes.is_empty() { "Your answer" } @else { "Anything to add" } textarea #answer name="text" rows="3" {} }
+                    label { @if view.outcomes.is_empty() { "Your answer" } @else { "Anything to add" } textarea id=(id("answer")) name="text" rows="3" {} }
                     div.actions {
-                        @for (n, outcome) in view.outcomes.iter().enumerate() { button.primary[n == 0] name="outcome" value=(outcome) { (outcome) } }
-                        @if view.outcomes.is_empty() { button.primary { "Answer" } }
+                        @for (n, outcome) in view.outcomes.iter().enumerate() { button.primary[n == 0] id=(id(&n.to_string())) name="outcome" value=(outcome) { (outcome) } }
+                        @if view.outcomes.is_empty() { button.primary id=(id("send")) { "Answer" } }
                     }
                     (complaint())
                 }

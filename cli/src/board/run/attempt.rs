@@ -58,7 +58,7 @@ pub(in crate::board) struct Place {
     chunk: Option<u64>,
     /// An agent CLI's stream as it is.
     raw: Option<bool>,
-    /// Leads to the last stretch.
+    /// Leads to the last stretch, and stays with it as the output grows.
     end: Option<bool>,
 }
 
@@ -104,15 +104,14 @@ pub(in crate::board) async fn output(
     let link =
         |place: Place| with_query(&shown.url(&format!("/attempts/{}", attempt.attempt_id)), &place);
     let read = |from| stretch(visitor.backend(), &shown.view.run_id, attempt.attempt_id, from);
-    let mut from =
-        Cursor { position: place.position.unwrap_or(0), chunk: place.chunk.unwrap_or(0) };
-    if place.end.is_some() {
-        while let (_, Some(next)) = read(from).await? {
-            from = next;
-        }
-        return Ok(Redirect::to(&link(place.at(from))).into_response());
-    }
+    let from = Cursor { position: place.position.unwrap_or(0), chunk: place.chunk.unwrap_or(0) };
     let ((chunks, next), is_first) = (read(from).await?, from == Cursor::default());
+    if let Some(mut last) = next.filter(|_| place.end.is_some()) {
+        while let (_, Some(next)) = read(last).await? {
+            last = next;
+        }
+        return Ok(Redirect::to(&link(Place { end: place.end, ..place.at(last) })).into_response());
+    }
     let (start, is_running) =
         (Place { raw: place.raw, ..Place::default() }, attempt.ended_at_ms.is_none());
     let is_narrated = Narrator::narrates(attempt.worker_kind);
@@ -133,9 +132,7 @@ pub(in crate::board) async fn output(
             ]))
         }
     };
-    Ok(shown
-        .page(&board, &visitor, "/attempts", is_running && next.is_none(), &body)
-        .into_response())
+    Ok(shown.page(&board, &visitor, "/attempts", is_running, &body).into_response())
 }
 
 /// A block for each process, since those of a parallel node print in turns.

@@ -35,11 +35,15 @@ type Key = (RunId, GitId, GitId);
 
 /// On a fleet, a diff needs the run's snapshots, which are not fetched anew for each of its pages.
 #[derive(Default)]
-pub(in crate::board) struct RecentWork(Mutex<VecDeque<(Key, Arc<OnceCell<Work>>)>>);
+pub(in crate::board) struct RecentWork {
+    kept: Mutex<VecDeque<(Key, Arc<OnceCell<Work>>)>>,
+    /// One download at a time bounds the disk that visitors can take.
+    downloading: tokio::sync::Mutex<()>,
+}
 
 impl RecentWork {
     fn place_for(&self, key: Key) -> Arc<OnceCell<Work>> {
-        let mut kept = self.0.lock();
+        let mut kept = self.kept.lock();
         let known = kept.iter().position(|(other, _)| *other == key).and_then(|at| kept.remove(at));
         let place = known.map(|(_, place)| place).unwrap_or_default();
         kept.push_front((key, Arc::clone(&place)));
@@ -101,6 +105,7 @@ async fn between(
         board.recent_work.place_for((shown.view.uuid, from.tree.clone(), to.tree.clone())),
     );
     let fetch = async || {
+        let _turn = board.recent_work.downloading.lock().await;
         let results =
             visitor.backend().results(run, Span { from: Some(from), to: Some(to) }, None).await?;
         Answer::Ok(Work { changes: results.changes().await?, results })

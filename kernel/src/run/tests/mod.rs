@@ -147,8 +147,11 @@ impl Harness {
     /// Ends the open attempt, or else a new one.
     fn report(&mut self, outcome: Outcome, edits: &[(&str, Option<u8>)]) -> &mut Self {
         let attempt = self.run.intent().unwrap_or_else(|| self.assign()).attempt;
+        let changes = self.edit(edits);
+        let same = self.run.files().filter(|_| changes.is_empty()).cloned();
+        let fresh = || Files { tree: version(attempt.0 as u8).id, snapshot: None };
         let outcome =
-            Box::new(Outcome { files: Some(some_files()), changes: self.edit(edits), ..outcome });
+            Box::new(Outcome { files: Some(same.unwrap_or_else(fresh)), changes, ..outcome });
         self.feed(Input::Report { attempt, runner: RunnerName::local(), outcome })
     }
 

@@ -13,6 +13,7 @@ use bollard::query_parameters::{
 use futures_util::StreamExt;
 use tokio::time::timeout;
 use tokio_util::io::StreamReader;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{blame, unreachable};
 use crate::executor::ExecutorError;
@@ -24,11 +25,13 @@ const EXIT_BOUND: Duration = Duration::from_millis(1500);
 pub(super) struct Container {
     docker: Docker,
     pub(super) id: String,
+    /// It ends only if a process is killed for memory.
+    memory_watch: Option<AbortOnDropHandle<()>>,
 }
 
 impl Container {
     pub(super) fn new(docker: &Docker, id: String) -> Self {
-        Self { docker: docker.clone(), id }
+        Self { docker: docker.clone(), id, memory_watch: None }
     }
 
     /// It ends, and is removed, once the session is dropped.
@@ -48,8 +51,14 @@ impl Container {
                 other => other,
             }
         };
-        let container =
+        let mut container =
             Self::new(docker, docker.create_container(None, body).await.map_err(judge)?.id);
+        let kill = container.first_memory_kill(None);
+        container.memory_watch = Some(AbortOnDropHandle::new(tokio::spawn(async {
+            if !kill.await {
+                std::future::pending().await
+            }
+        })));
         match container.start().await {
             Ok(session) => Ok((container, session)),
             Err(error) => {
@@ -100,21 +109,23 @@ impl Container {
         }
     }
 
-    /// The container's own record is gone with it, but the daemon remembers recent events.
+    /// The container's own record is gone with it. The daemon remembers only its last 256 events, so
+    /// an early kill has to be watched for, and a late one may not have reached the watch yet.
     pub(super) async fn ran_out_of_memory(&self) -> bool {
+        let now = hexfleet_protocol::now().0;
+        let remembered = self.first_memory_kill(Some(format!("{}.{:03}", now / 1000, now % 1000)));
+        self.memory_watch.as_ref().is_some_and(AbortOnDropHandle::is_finished)
+            || timeout(EXIT_BOUND, remembered).await == Ok(true)
+    }
+
+    /// Returns whether there is one before `until`.
+    fn first_memory_kill(&self, until: Option<String>) -> impl Future<Output = bool> + use<> {
         let filters = [("container", self.id.as_str()), ("event", "oom")]
             .map(|(key, value)| (key.to_owned(), vec![value.to_owned()]));
-        let now = hexfleet_protocol::now().0;
-        let until = format!("{}.{:03}", now / 1000, now % 1000);
-        let options = EventsOptions {
-            since: Some("1".to_owned()),
-            until: Some(until),
-            filters: Some(filters.into()),
-        };
-        matches!(
-            timeout(EXIT_BOUND, self.docker.events(Some(options)).next()).await,
-            Ok(Some(Ok(_)))
-        )
+        let options =
+            EventsOptions { since: Some("1".to_owned()), until, filters: Some(filters.into()) };
+        let docker = self.docker.clone();
+        async move { matches!(docker.events(Some(options)).next().await, Some(Ok(_))) }
     }
 
     pub(super) async fn remove(&self) -> Result<(), DockerError> {

@@ -126,7 +126,9 @@ pub(super) fn delay(pod: &Pod) -> Option<Delay> {
             is_denied: false,
             is_the_pools: !is_too_large,
             remedy: match is_too_large {
-                true => "lower `sandbox.cpus` or `sandbox.memory`, or add a node",
+                true => {
+                    "lower `sandbox.cpus` or `sandbox.memory`, or if the cluster is full, add a node or lower the pool's slots"
+                }
                 false => "correct the pool's node selector, affinity or tolerations",
             },
         });

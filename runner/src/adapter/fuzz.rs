@@ -1,0 +1,58 @@
+//! Recordings of the agent CLIs, damaged at random.
+
+#[path = "../../../tests/damage.rs"]
+mod damage;
+
+use hexfleet_kernel::Worker;
+use proptest::prelude::*;
+use proptest::sample::select;
+
+use self::damage::{damaged, damages, seeded};
+use super::testing::{recording, work};
+use super::*;
+
+fn recordings() -> impl Strategy<Value = (WorkerKind, &'static str)> {
+    use WorkerKind::{Claude, Codex, Opencode, Pi};
+    let cases = ["success", "resume", "recovers", "fails-midway", "rate-limit", "auth-failure"];
+    prop_oneof![
+        3 => (select(vec![Claude, Codex, Pi, Opencode]), select(cases.to_vec())),
+        1 => (select(vec![Claude, Codex]), Just("usage-limit")),
+    ]
+}
+
+/// All that is made of `stream`, when it comes in pieces of `size`.
+fn read(kind: WorkerKind, stream: &[u8], size: usize) -> (Transcript, Vec<String>, usize) {
+    let (adapter, work) = (for_kind(kind), work(Worker { kind, ..Worker::default() }));
+    let (mut transcript, mut told, mut tool_uses) = (Transcript::default(), Vec::new(), 0);
+    let mut lines = JsonLines::default();
+    for piece in stream.chunks(size) {
+        lines.push(piece, |line| {
+            adapter.read(&work, line, &mut transcript);
+            told.extend(adapter.narrate(line));
+            tool_uses += adapter.tool_uses(line).len();
+        });
+    }
+    (transcript, told, tool_uses)
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn a_damaged_stream_reads_alike_in_pieces_of_any_size(
+        (kind, case) in recordings(),
+        damages in damages(),
+        size in 1..300usize,
+    ) {
+        let stream = damaged(&recording(kind, case), &damages).into_bytes();
+        prop_assert_eq!(read(kind, &stream, size), read(kind, &stream, usize::MAX));
+    }
+
+    #[test]
+    fn lines_of_noise_change_nothing((kind, case) in recordings(), noise: Vec<u8>) {
+        let clean = recording(kind, case);
+        let noisy = clean.lines().flat_map(|line| [line.as_bytes(), b"\r\n", &noise, b"\n"]);
+        let noisy = noisy.collect::<Vec<_>>().concat();
+        prop_assert_eq!(read(kind, &noisy, 4096), read(kind, clean.as_bytes(), 4096));
+    }
+}
