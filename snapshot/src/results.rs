@@ -21,6 +21,8 @@ pub struct Results {
     pub(crate) store: Store,
     start: Files,
     pub(crate) latest: Files,
+    /// The tree with an earlier run's work that it began from, which a checkout may have already.
+    inherited: Option<GitId>,
     /// At the start and now, if the run has snapshots.
     pub(crate) states: Option<(State, State)>,
     pub(crate) scratch: TempDir,
@@ -39,7 +41,14 @@ impl Results {
     /// Of a run whose [`crate::Tracker`] was given `dir`.
     pub fn tracked_in(dir: &Path, start: Files, latest: Files) -> Result<Self> {
         let store = Store::open(dir, Format::of(&start.tree), None)?;
-        Ok(Self { store, start, latest, states: None, scratch: tempfile::tempdir()? })
+        Ok(Self {
+            store,
+            start,
+            latest,
+            inherited: None,
+            states: None,
+            scratch: tempfile::tempdir()?,
+        })
     }
 
     /// Of a run with snapshots. If `checkout` has their history, that is not downloaded.
@@ -65,7 +74,14 @@ impl Results {
                 cache.add_to(&store, id, blobs).await?;
             }
         }
-        Ok(Self { store, start, latest, states: Some(states), scratch })
+        Ok(Self { store, start, latest, inherited: None, states: Some(states), scratch })
+    }
+
+    /// Counts as the run's own the earlier work that it took over, which lies on the commit `base`.
+    pub async fn including_work_on(mut self, base: &GitId) -> Result<Self> {
+        let tree = self.store.git.call(&["rev-parse", &format!("{base}^{{tree}}")]).id().await?;
+        self.inherited = Some(std::mem::replace(&mut self.start.tree, tree));
+        Ok(self)
     }
 
     /// Gives a tracked run's first and latest files snapshots. A run that is to go on needs its
@@ -134,8 +150,9 @@ impl Results {
         scanner.git.call(&["read-tree", self.start.tree.as_str()]).run().await?;
         let ours = scanner.scan(&in_the_way(&self.changes().await?, &checkout.root)).await?;
 
-        let base = match read_optional(&checkout.applied_memo(run))? {
-            Some(earlier) => self.base_after(parse_id(&earlier)?, &ours).await,
+        let applied = read_optional(&checkout.applied_memo(run))?;
+        let base = match applied.as_deref().map(parse_id).transpose()?.or(self.inherited.clone()) {
+            Some(earlier) => self.base_after(earlier, &ours).await,
             None => self.start.tree.clone(),
         };
         let merged = self.store.merge(&base, &ours, &self.latest.tree).await?;

@@ -169,3 +169,47 @@ fn a_story_that_origin_has_changed_is_not_driven_from_a_stale_checkout() {
     project.sh("git pull -q origin main; $HEXFLEET drive; $HEXFLEET prune --older-than 0s");
     assert_eq!(states(&project), json!(["done"]));
 }
+
+#[test]
+fn a_follow_up_brings_home_the_work_that_it_took_over() {
+    locally_and_on_a_fleet(|project| {
+        project.graph(
+            "a: {agent: {prompt: '{{prompt}}'}, on: {done: test}}
+             test: {command: {run: [test, -e, fix]}, on: {passed: end, failed: red}}
+             red: {terminal: failed}",
+        );
+        let script = "if [ -e work ]; then rm scrap; touch fix; else touch work scrap; fi; exit";
+        project.write(".hex/backlog/w.md", format!("---\ngraph: g\n---\n{script}"));
+        let driven = project.hexfleet(&["drive", "--deliver", "none", "--json"]).exits(1).json();
+        let earlier = text(&driven["stories"][0]["run_id"]);
+        let later = project.json(&["revise", earlier, "Go on."]);
+        let later = text(&later["run_id"]);
+
+        assert_eq!(project.after_apply(later, "ls; rm fix work"), "fix\nnotes.txt\nwork\n");
+        project.sh("rm -r .git/hexfleet/applied");
+        project.after_apply(earlier, "test -e scrap");
+        assert_eq!(project.after_apply(later, "ls"), "fix\nnotes.txt\nwork\n");
+    });
+}
+
+#[test]
+fn a_story_that_cannot_be_driven_says_why() {
+    let _machine = shared_machine();
+    let project = Project::new();
+    for (id, story) in [
+        ("empty", ""),
+        ("held", "---\nstatus: On hold\n---\nWait."),
+        ("hen", "---\nneeds: egg\n---\nLay."),
+        ("egg", "---\nneeds: hen\n---\nHatch."),
+        ("typo", "---\nneeds: eg\n---\nBoil."),
+        ("odd", "---\ngraph: nope\n---\nFry."),
+    ] {
+        project.write(&format!(".hex/backlog/{id}.md"), story);
+    }
+    assert_mentions(&project.sh("$HEXFLEET backlog"), &["it is empty", "status is `on hold`"]);
+    for (id, why) in
+        [("hen", "need each other"), ("typo", "`eg`, which is no story"), ("odd", "story `odd`")]
+    {
+        assert_mentions(&project.refusal(&["drive", id]), &[why]);
+    }
+}

@@ -61,7 +61,14 @@ pub(super) fn id_of(name: &str) -> UnitId {
 }
 
 pub(super) fn parse(text: &str) -> Result<Written, String> {
-    let (matter, body) = split(text).unwrap_or(("", text));
+    let (matter, body) = match (split(text), text.trim_start().lines().next().map(str::trim_end)) {
+        (Some(parts), _) => parts,
+        // Its status would be lost, and a draft would be driven.
+        (None, Some("---" | "+++")) => {
+            return Err("its front matter needs a line `---` before it, and one after".to_owned());
+        }
+        (None, _) => ("", text),
+    };
     let fields: Option<BTreeMap<String, Value>> = serde_saphyr::from_str(
         &matter.lines().map(with_quotes).collect::<String>(),
     )
@@ -140,6 +147,9 @@ mod tests {
             );
         }
         assert_eq!(parse("# Plain\n\nDo it.").unwrap().title.unwrap(), "Plain");
+        for unclosed in ["---\nstatus: draft\n# Open", "+++\nstatus = 'draft'\n+++\nOpen"] {
+            assert!(parse(unclosed).unwrap_err().contains("a line `---`"));
+        }
         assert_eq!(as_done("# Plain\n"), "---\nstatus: done\n---\n# Plain\n");
     }
 }

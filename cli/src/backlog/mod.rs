@@ -2,6 +2,8 @@
 
 mod file;
 
+use std::collections::BTreeSet;
+
 use hexfleet_kernel::{Home, MAX_SOURCE_BYTES, Remote, Story, StoryRow, StoryState, UnitId, text};
 use hexfleet_protocol::api::PageQuery;
 use hexfleet_protocol::github::{GitHub, is_trusted, words};
@@ -30,6 +32,12 @@ pub(crate) struct Backlog(pub(crate) Vec<Entry>);
 
 impl Entry {
     fn new(id: UnitId, written: Written, home: Home) -> Self {
+        let (state, why) = match written.status.as_str() {
+            "done" | "closed" | "complete" | "completed" => (StoryState::Done, None),
+            _ if written.title.is_none() => (StoryState::Blocked, Some("it is empty".to_owned())),
+            "" | "planned" | "open" | "ready" | "todo" | "to do" => (StoryState::Planned, None),
+            other => (StoryState::Blocked, Some(format!("its status is `{other}`, not `planned`"))),
+        };
         let title = written.title.unwrap_or_else(|| id.to_string());
         let has_title = written.body.lines().next().is_some_and(|line| line.contains(&title));
         let text = if has_title {
@@ -37,13 +45,6 @@ impl Entry {
         } else {
             text::paragraphs([format!("# {title}"), written.body])
         };
-        let state = match written.status.as_str() {
-            "done" | "closed" => StoryState::Done,
-            "blocked" | "draft" | "not planned" => StoryState::Blocked,
-            _ => StoryState::Planned,
-        };
-        let why =
-            (state == StoryState::Blocked).then(|| format!("its status is `{}`", written.status));
         let standing =
             StoryRow { id: id.clone(), state, run_id: None, why, feedback: None, delivered: None };
         Self {
@@ -178,6 +179,24 @@ impl Backlog {
                 help.unwrap_or_else(|| format!("put some in {FOLDER}/"))
             ))
         })
+    }
+
+    /// Why no drive could ever reach `entry`, if its needs are at fault.
+    pub(crate) fn dead_end(&self, entry: &Entry) -> Option<String> {
+        let (mut seen, mut pending) = (BTreeSet::new(), vec![entry]);
+        while let Some(next) = pending.pop() {
+            let id = &next.story.id;
+            for need in self.unmet(next).filter(|need| seen.insert(*need)) {
+                match self.get(need) {
+                    None => return Some(format!("`{id}` needs `{need}`, which is no story")),
+                    Some(_) if *need == entry.story.id => {
+                        return Some(format!("`{need}` and `{id}` need each other"));
+                    }
+                    Some(need) => pending.push(need),
+                }
+            }
+        }
+        None
     }
 
     /// The needs of `entry` that are not done.

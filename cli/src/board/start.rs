@@ -2,7 +2,7 @@
 
 use axum::http::StatusCode;
 use axum::response::Redirect;
-use hexfleet_kernel::{Delivery, DeliveryMode, Override, Remote};
+use hexfleet_kernel::{Delivery, DeliveryMode, Override, PlanError, Remote};
 use hexfleet_protocol::api::NewRun;
 use hexfleet_snapshot::Checkout;
 use maud::html;
@@ -15,7 +15,7 @@ use super::session::{Source, Visitor};
 use super::widgets::complaint;
 use crate::args::{LocalArgs, StartArgs};
 use crate::backend::{Backend, Launch, WorktreeRequest};
-use crate::error::Result;
+use crate::error::{Result, refuse};
 use crate::project::Project;
 use crate::{origin, plan};
 
@@ -95,7 +95,12 @@ pub(super) async fn start(visitor: Visitor, Form(request): Form<Request>) -> Ans
             plan::resolve_source(project, project.graph_called(request.graph.trim())?, &args)?;
         new.plan.prompt.clone_from(&request.prompt);
         delivery.map(|delivery| new.plan.deliver(delivery)).transpose()?;
-        new.plan.check()?;
+        match new.plan.check() {
+            Err(PlanError::MissingPrompt(_)) => {
+                return refuse("this graph must be told what to do");
+            }
+            checked => checked?,
+        }
         Ok(new)
     };
     let started = match &visitor.source {

@@ -1,5 +1,6 @@
 //! `drive` and `backlog`. A drive is one run, which spawns a child for each story.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use hexfleet_kernel::{Cap, Delivered, Delivery, GitId, Source, StoryState, text};
@@ -186,6 +187,9 @@ impl<'a> Shift<'a> {
                 .filter(|id| self.stories.iter().all(|taken| taken.story.id != **id)),
         );
         if args.all && !left.is_empty() {
+            let dead_ends: BTreeSet<_> =
+                planned().filter_map(|entry| backlog.dead_end(entry)).collect();
+            dead_ends.into_iter().for_each(console::warning);
             console::warning(format!(
                 "left for a later drive, since they wait for other stories or build on other branches: {left}"
             ));
@@ -217,6 +221,9 @@ impl<'a> Shift<'a> {
             StoryState::Doing => refuse(StoryTaken { story: id.clone(), run }.to_string()),
             StoryState::Done => {
                 refuse(format!("`{id}` is done; to change its work, `hexfleet revise` its run"))
+            }
+            _ if let Some(why) = self.backlog.dead_end(entry) => {
+                refuse(format!("{why}; correct its `needs`"))
             }
             _ if !unmet.is_empty() => {
                 refuse(format!("`{id}` needs {unmet}; drive that first, or give --all"))
@@ -275,6 +282,11 @@ impl<'a> Shift<'a> {
 
     fn as_run(&self, context: &Context, args: &StartArgs, max: usize) -> Result<NewRun> {
         let graph = context.project.config()?.backlog.graph.unwrap_or_else(|| "story".to_owned());
+        for Entry { story, graph, .. } in &self.stories {
+            if let Some(Err(error)) = graph.as_ref().map(|name| context.project.graph(name)) {
+                return refuse(format!("in the story `{}`, {error}", story.id));
+            }
+        }
         let unit = |entry: &&Entry| json!({ "id": entry.story.id, "needs": self.backlog.unmet(entry).collect::<Vec<_>>(), "graph": entry.graph.as_ref().unwrap_or(&graph) });
         let each: Vec<_> = self.stories.iter().map(unit).collect();
         let spawn = json!({ "graph": each[0]["graph"], "each": each, "merge": false, "max": max });

@@ -2,9 +2,9 @@
 
 use std::io::IsTerminal;
 
-use hexfleet_kernel::{Change, Disposition, Place};
+use hexfleet_kernel::{Change, Disposition, Event, Place};
 use hexfleet_protocol::view::RunView;
-use hexfleet_snapshot::{Checkout, DiffStyle};
+use hexfleet_snapshot::{Checkout, DiffStyle, Results};
 use serde_json::{Value, json};
 
 use super::Context;
@@ -31,11 +31,26 @@ pub(super) async fn checkout(context: &Context) -> Result<Checkout> {
     })
 }
 
+/// That of a follow-up includes what it took over, since its checks were of both together.
+async fn all_work(
+    backend: &dyn Backend,
+    run: &str,
+    checkout: Option<&Checkout>,
+) -> Result<Results> {
+    let results = backend.results(run, Span::default(), checkout).await?;
+    let entries = backend.events(run).await?;
+    Ok(match entries.iter().flat_map(|entry| &entry.events).next() {
+        Some(Event::RunCreated(spec)) if let Some(carried) = &spec.plan.carried => {
+            results.including_work_on(&carried.base).await?
+        }
+        _ => results,
+    })
+}
+
 pub(super) async fn diff(context: &Context, run: &str, stat: bool) -> Result<()> {
     let backend = context.backend()?;
     let id = settled(&*backend, run).await?.run_id;
-    let results = backend
-        .results(&id, Span::default(), checkout(context).await.ok().as_ref())
+    let results = all_work(&*backend, &id, checkout(context).await.ok().as_ref())
         .await
         .map_err(|e| e.doing("diff", &id))?;
 
@@ -78,11 +93,7 @@ pub(super) async fn apply(context: &Context, run: &str) -> Result<()> {
             );
         }
         let checkout = checkout(context).await?;
-        Ok(backend
-            .results(id, Span::default(), Some(&checkout))
-            .await?
-            .apply(&checkout, view.uuid)
-            .await?)
+        Ok(all_work(&*backend, id, Some(&checkout)).await?.apply(&checkout, view.uuid).await?)
     };
     let changes = match applied.await {
         Err(Error::Files(hexfleet_snapshot::Error::Conflicts(conflicts))) if context.json => {
@@ -105,7 +116,7 @@ pub(super) async fn apply(context: &Context, run: &str) -> Result<()> {
         console::json(
             &json!({ "run_id": id, "applied": true, "files": files(&changes), "conflicts": [] }),
         );
-    } else if !view.has_changes {
+    } else if changes.is_empty() && !view.has_changes {
         console::line(format!("Nothing to apply: {id} kept no changes."));
     } else if changes.is_empty() {
         console::line(format!("Nothing to apply: this checkout has all the work of {id}."));

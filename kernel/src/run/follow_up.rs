@@ -21,7 +21,7 @@ impl Run {
     }
 
     /// What a reviewer is to compare its files with.
-    pub(super) fn files_before_work(&self) -> Option<Files> {
+    pub fn files_before_work(&self) -> Option<Files> {
         let start = self.spec.files.clone()?;
         Some(match &self.plan.carried {
             Some(carried) => Files { tree: carried.base.clone(), ..start },

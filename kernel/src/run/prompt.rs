@@ -20,9 +20,9 @@ impl Run {
                 None => self.visit.conversation.as_ref().map(|_| CARRY_ON.to_owned()),
             },
             guidance(&self.steers[..open.steers]),
-            self.owned().map(|owned| format!("Others work beside you. Of the project's files you may change only {owned}. If you change any other, all your work is refused.")),
+            self.ownership_note(),
             self.protection_note(),
-self.worktree_note(agent, role),
+            self.worktree_note(agent, role),
             self.trust_note(),
             agent.output.as_ref().map(|output| output.request() + &self.choices_for_units()),
             (!agent.outcomes.is_empty()).then(|| verdict::request(&agent.outcomes)),
@@ -36,6 +36,14 @@ self.worktree_note(agent, role),
         let listed =
             owns.iter().map(ToString::to_string).reduce(|so_far, next| format!("{so_far}, {next}"));
         Some(listed.unwrap_or_else(|| "your notes in .hex/".to_owned()))
+    }
+
+    fn ownership_note(&self) -> Option<String> {
+        Some(format!(
+            "Others work beside you. Of the project's files you may change only {}. \
+             If you change any other, all your work is refused.",
+            self.owned()?
+        ))
     }
 
     fn protection_note(&self) -> Option<String> {

@@ -57,7 +57,7 @@ fn standing(view: &RunView, run: &Run) -> Markup {
             p.notice.(if view.is_live() { Tone::Idle } else { Tone::Attention }) { "It waits for " (sentence(what)) }
         }
         @for verb in &view.queued { p.notice.idle { "It will " (verb) " once its attempt has stopped." } }
-        @for steer in &view.pending_steer { p.notice.idle { "Its next agent will be told: " (text::gist(steer)) } }
+        @for steer in view.pending_steer.iter().filter(|_| view.disposition.is_none()) { p.notice.idle { "Its next agent will be told: " (text::gist(steer)) } }
     }
 }
 
