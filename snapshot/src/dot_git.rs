@@ -55,7 +55,7 @@ pub(crate) async fn write_all(
         write_refs(&git_dir, state, scanner).await?;
         // Ours lends its stat data, which saves the attempt's first `git status` from reading every file.
         if is_top {
-            fs_err::copy(scanner.store.dir.join("index"), git_dir.join("index"))?;
+            fs_err::copy(scanner.store.index(), git_dir.join("index"))?;
         }
         write_index(&folder, &path, state, scanner).await?;
         for gitlink in state.repository.gitlinks.keys() {

@@ -60,6 +60,12 @@ impl Git {
         self
     }
 
+    /// Halves the time that it takes to write a large index. Some other programs cannot read one
+    /// that has no checksum.
+    pub(crate) fn for_private_index(self) -> Self {
+        self.config("index.skipHash", "true")
+    }
+
     pub(crate) fn inside(&self, folder: &Path) -> Self {
         Self { folder: folder.to_owned(), ..self.clone() }
     }

@@ -19,6 +19,7 @@ mod quarantine;
 mod results;
 mod scan;
 mod shipping;
+mod spare;
 mod state;
 mod store;
 mod take;
@@ -39,6 +40,7 @@ pub use leaks::Secret;
 pub use packs::PackCache;
 pub use results::{DiffStyle, Results};
 pub use shipping::{Dock, Pushed};
+pub use spare::Spare;
 pub use take::Taken;
 pub use workspace::{Captured, Rules, Workspace};
 

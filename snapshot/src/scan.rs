@@ -8,12 +8,16 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use hexfleet_kernel::GitId;
+use tempfile::NamedTempFile;
 
+use crate::folders::Owner;
 use crate::git::{Git, failure, fields};
 use crate::store::Store;
 use crate::{Checkout, Error, Result, limits};
 
 const PLACEHOLDER: &str = ".hexfleet-placeholder";
+/// About 3,000 files. With fewer, nothing is worth keeping from one run to the next.
+const LARGE_INDEX_BYTES: u64 = 256 * 1024;
 
 /// The store's index is the stat cache. A path that has entered it stays tracked, ignored or not.
 pub(crate) struct Scanner {
@@ -55,7 +59,7 @@ impl Forced {
 impl Scanner {
     pub(crate) fn new(store: Store, root: &Path, purpose: Purpose) -> Self {
         Self {
-            git: store.git.in_work_tree(root),
+            git: store.git.in_work_tree(root).for_private_index(),
             store,
             root: root.to_owned(),
             purpose,
@@ -101,6 +105,36 @@ impl Scanner {
             None => self.git.call(&["write-tree"]).id().await?,
         };
         Ok(self.tree.insert(tree).clone())
+    }
+
+    pub(crate) async fn give_to(&self, owner: Option<Owner>) -> Result<()> {
+        if let Some(owner) = owner {
+            owner.give(&self.root).await?;
+            // A new owner is new stat data.
+            self.git.call(&["update-index", "-q", "--refresh"]).run().await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn is_large(&self) -> bool {
+        self.store.index().metadata().is_ok_and(|index| index.len() > LARGE_INDEX_BYTES)
+    }
+
+    /// Keeps what this has learnt of a large working tree in the file `memo`.
+    pub(crate) fn remember(&self, memo: &Path) -> Result<()> {
+        if self.is_large() { Ok(copy_index(&self.store.index(), memo)?) } else { Ok(()) }
+    }
+
+    /// Spares the first scan from reading the files that, by `memo`, are still as they are in `staged`.
+    /// The user's own index cannot say that, since it holds what filters make of a file.
+    pub(crate) async fn recall(&self, memo: &Path, staged: &GitId) {
+        let recalled = async {
+            copy_index(memo, &self.store.index())?;
+            self.git.call(&["read-tree", "-i", "--reset", staged.as_str()]).run().await
+        };
+        if memo.exists() && recalled.await.is_err() {
+            let _ = fs_err::remove_file(self.store.index());
+        }
     }
 
     /// Makes the working tree hold `tree`. Files that were never scanned stay.
@@ -212,6 +246,16 @@ impl Scanner {
             .await?;
         Ok(())
     }
+}
+
+/// With its time, by which git knows the entries that are too new to trust.
+fn copy_index(from: &Path, to: &Path) -> std::io::Result<()> {
+    let folder = to.parent().unwrap_or(to);
+    fs_err::create_dir_all(folder)?;
+    let (mut index, mut copy) = (std::fs::File::open(from)?, NamedTempFile::new_in(folder)?);
+    std::io::copy(&mut index, copy.as_file_mut())?;
+    copy.as_file().set_modified(index.metadata()?.modified()?)?;
+    Ok(copy.persist(to).map(drop)?)
 }
 
 /// A pattern of an ignore file that matches this one path.

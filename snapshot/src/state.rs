@@ -241,7 +241,7 @@ impl Reading<'_> {
         }
         let git =
             self.store.git.in_work_tree(self.work_tree).with_index(&folder.path().join("index"));
-        Ok(IndexCopy { git, folder })
+        Ok(IndexCopy { git: git.for_private_index(), folder })
     }
 }
 

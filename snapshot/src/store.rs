@@ -120,6 +120,10 @@ impl Store {
             .write_all(bytes)?)
     }
 
+    pub(crate) fn index(&self) -> PathBuf {
+        self.dir.join("index")
+    }
+
     pub(crate) fn objects(&self) -> PathBuf {
         self.dir.join("objects")
     }

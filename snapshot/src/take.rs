@@ -15,6 +15,8 @@ use crate::state::{IndexCopy, Repository, SPARSE_PATTERNS, Settings, State, USER
 use crate::store::Store;
 use crate::{Checkout, Error, Result, limits};
 
+const SCAN_MEMO: &str = "hexfleet/last-scan";
+
 pub struct Taken {
     pub files: Files,
     /// How the copy differs from the checkout.
@@ -29,6 +31,7 @@ struct Taking {
     /// From the top repository's root.
     tracked_but_ignored: Vec<PathBuf>,
     uses_lfs: bool,
+    has_gitlinks: bool,
     warnings: Vec<String>,
 }
 
@@ -52,10 +55,12 @@ impl Checkout {
             export,
             tracked_but_ignored: Vec::new(),
             uses_lfs: false,
+            has_gitlinks: false,
             warnings: Vec::new(),
         };
         let mut state = taking.read(self, Path::new(""), base).await?;
-        let Taking { store, export, tracked_but_ignored, uses_lfs, warnings } = taking;
+        let Taking { store, export, tracked_but_ignored, uses_lfs, has_gitlinks, warnings } =
+            taking;
 
         let history = state.commits();
         let of_history = Range::new(&history, &BTreeSet::new(), None);
@@ -67,7 +72,16 @@ impl Checkout {
             let root = if base.is_some() { &export } else { &self.root };
             let forced =
                 Forced { files: tracked_but_ignored, ..Forced::keeping(self.prefix(), keep) };
-            Scanner::new(store.clone(), root, Purpose::Send).scan(&forced).await?
+            let mut scanner = Scanner::new(store.clone(), root, Purpose::Send);
+            // In our index, a submodule is a plain folder.
+            let memo = (base.is_none() && !has_gitlinks).then(|| self.git_dir.join(SCAN_MEMO));
+            if let Some(memo) = &memo {
+                scanner.recall(memo, &state.index).await;
+            }
+            let tree = scanner.scan(&forced).await?;
+            // It only saves time, so a git folder that cannot be written does no harm.
+            let _ = memo.map(|memo| scanner.remember(&memo));
+            tree
         };
         // The history has packs of its own, since many runs share it.
         let layers = store_history(&store, &state, known, blobs).await?;
@@ -166,6 +180,7 @@ impl Taking {
         }
         let settings = checkout.travelling_settings(base.is_none()).await?;
         let mut state = reading.state(&index, &checkout.ref_queries().await?, settings).await?;
+        self.has_gitlinks |= !state.repository.gitlinks.is_empty();
         match base {
             Some(base) => {
                 (state.head, state.branch, state.repository.markers) =

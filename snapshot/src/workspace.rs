@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use hexfleet_kernel::{BlobId, Change, Conflict, Files, GitId, Part, Snapshot, text};
 use hexfleet_protocol::blobs::Blobs;
 use hexfleet_protocol::to_json;
@@ -13,10 +14,12 @@ use crate::leaks::{LeakCheck, Secret};
 use crate::packs::{Pack, PackCache, Range};
 use crate::quarantine::Quarantine;
 use crate::scan::{Forced, Purpose, Scanner};
-use crate::state::{State, snapshot_of};
+use crate::spare::Spare;
+use crate::state::{Settings, State, snapshot_of};
 use crate::store::{Format, Store};
 use crate::{DiffStyle, Error, Result};
 
+const WORK: &str = "work";
 /// A longer chain is folded into two packs: the history, and all the rest.
 const MAX_PACKS: usize = 16;
 /// Undoing an edit to `.gitignore` can uncover files that the next round must remove.
@@ -29,6 +32,7 @@ pub struct Workspace {
     dir: PathBuf,
     cache: PackCache,
     owner: Option<Owner>,
+    spare: Option<Spare>,
     warm: Option<Warm>,
 }
 
@@ -63,11 +67,16 @@ pub struct Captured {
 impl Workspace {
     /// `dir` must be absolute. Whatever it holds is discarded at the first restore.
     pub fn new(dir: PathBuf, cache: PackCache, owner: Option<Owner>) -> Self {
-        Self { dir, cache, owner, warm: None }
+        Self { dir, cache, owner, spare: None, warm: None }
+    }
+
+    /// A cold restore then starts from `spare` if it can, and leaves another.
+    pub fn with_spare(self, spare: Spare) -> Self {
+        Self { spare: Some(spare), ..self }
     }
 
     pub fn root(&self) -> PathBuf {
-        self.dir.join("work")
+        self.dir.join(WORK)
     }
 
     /// Returns whether the ignored files of earlier attempts are still there.
@@ -106,20 +115,37 @@ impl Workspace {
         }
 
         discard_tree(&self.dir).await?;
-        fs_err::create_dir_all(self.root())?;
-        let store = Store::open(&self.dir.join("git"), Format::of(&files.tree), None)?;
-        let state = State::load(files, blobs).await?;
-        state.configure(&store)?;
-        let scanner = Scanner::new(store, &self.root(), Purpose::Collect);
+        let (state, packs) = (State::load(files, blobs).await?, &snapshot_of(files)?.packs);
+        if let Some((spare, base)) = self.spare.as_ref().zip(packs.first()) {
+            spare.hand_out(base, &self.dir).await?;
+        }
+        let scanner = lay_out(&self.dir, Format::of(&files.tree))?;
+        state.configure(&scanner.store)?;
         let mut warm =
             Warm { scanner, files: files.clone(), state, fingerprint: None, holds: None };
 
         self.fetch_packs(&warm.scanner.store, files, blobs).await?;
         warm.scanner.reset_to(&files.tree).await?;
-        self.hand_over(&warm.scanner).await?;
+        warm.scanner.give_to(self.owner).await?;
         self.renew_dot_git(&mut warm).await?;
+        if let Err(error) = self.leave_spare(&warm, packs) {
+            tracing::debug!("no spare workspace: {error}");
+        }
         self.warm = Some(warm);
         Ok(false)
+    }
+
+    /// Only a run's first snapshot is sure to have its HEAD among the history.
+    fn leave_spare(&self, warm: &Warm, packs: &[BlobId]) -> Result<()> {
+        let Settings { history, layers, .. } = &warm.state.repository.settings;
+        let is_history = |head: &&GitId| layers.last().unwrap_or(history).contains(*head);
+        match (&self.spare, warm.state.head.as_ref().filter(is_history), packs.get(..=layers.len()))
+        {
+            (Some(spare), Some(head), Some(history)) if warm.scanner.is_large() => {
+                spare.restock(&warm.scanner.store, history, head.clone(), self.owner)
+            }
+            _ => Ok(()),
+        }
     }
 
     async fn bring_up(&self, warm: &mut Warm, files: &Files, blobs: &Blobs) -> Result<()> {
@@ -136,7 +162,7 @@ impl Workspace {
 
         if warm.holds.take().as_ref() != Some(&files.tree) {
             reset_exactly(&mut warm.scanner, &files.tree).await?;
-            self.hand_over(&warm.scanner).await?;
+            warm.scanner.give_to(self.owner).await?;
         }
         if !self.dot_git_is_untouched(warm).await {
             self.renew_dot_git(warm).await?;
@@ -147,15 +173,6 @@ impl Workspace {
     async fn fetch_packs(&self, store: &Store, files: &Files, blobs: &Blobs) -> Result<()> {
         for id in &snapshot_of(files)?.packs {
             self.cache.add_to(store, id, blobs).await?;
-        }
-        Ok(())
-    }
-
-    async fn hand_over(&self, scanner: &Scanner) -> Result<()> {
-        if let Some(owner) = self.owner {
-            owner.give(&self.root()).await?;
-            // A new owner is new stat data.
-            scanner.git.call(&["update-index", "-q", "--refresh"]).run().await?;
         }
         Ok(())
     }
@@ -181,7 +198,7 @@ impl Workspace {
         let merged = warm.scanner.store.merge_parts(&warm.files.tree, parts).await?;
         if let Ok(tree) = &merged {
             warm.scanner.reset_to(tree).await?;
-            self.hand_over(&warm.scanner).await?;
+            warm.scanner.give_to(self.owner).await?;
         }
         self.warm = Some(warm);
         Ok(merged.err())
@@ -229,27 +246,29 @@ impl Workspace {
         let mut notes = Vec::new();
         let mut forced = Forced::keeping(rules.prefix, rules.keep);
 
-        let mut state = warm.state.clone();
-        if !rules.read_only && !self.dot_git_is_untouched(warm).await {
-            let mut read = self.read_dot_git(warm).await;
-            if read.is_err() && restore_rights(&self.root()).await.is_ok() {
-                read = self.read_dot_git(warm).await;
-            }
-            match read {
-                Ok(read) => (state, forced.files) = read,
-                Err(error) => notes.push(format!(
-                    "its files were kept, but not its commits or staging, because .git is unusable: {error}"
-                )),
-            }
+        let has_used_git = !rules.read_only && !self.dot_git_is_untouched(warm).await;
+        let read_dot_git = || self.read_dot_git(&store, &warm.state, &before);
+        let reading = OptionFuture::from(has_used_git.then(read_dot_git));
+        let (mut scanned, mut read) = tokio::join!(warm.scanner.scan(&forced), reading);
+        if matches!(read, Some(Err(_))) && restore_rights(&self.root()).await.is_ok() {
+            read = Some(read_dot_git().await);
+        }
+        if scanned.is_err() {
+            restore_rights(&self.root()).await?;
+            scanned = warm.scanner.scan(&forced).await;
         }
 
-        let mut tree = match warm.scanner.scan(&forced).await {
-            Ok(tree) => tree,
-            Err(_) => {
-                restore_rights(&self.root()).await?;
-                warm.scanner.scan(&forced).await?
-            }
-        };
+        let (mut tree, mut state) = (scanned?, warm.state.clone());
+        match read {
+            Some(Ok(read)) => (state, forced.files) = read,
+            Some(Err(error)) => notes.push(format!(
+                "its files were kept, but not its commits or staging, because .git is unusable: {error}"
+            )),
+            None => {}
+        }
+        if !forced.files.is_empty() {
+            tree = warm.scanner.scan(&forced).await?;
+        }
         warm.holds = Some(tree.clone());
         let mut changes = store.changes(&before, &tree).await?;
         if rules.read_only {
@@ -273,11 +292,16 @@ impl Workspace {
 
     /// Returns the attempt's git state, whose objects are then in our store, and the ignored files
     /// that it tracks.
-    async fn read_dot_git(&self, warm: &Warm) -> Result<(State, Vec<PathBuf>)> {
-        let (ours, root) = (&warm.scanner.store, self.root());
-        let (quarantine, state) = Quarantine::read(&root, ours, &warm.state).await?;
-        if state != warm.state {
-            let range = warm.range_to(&state, &warm.files.tree);
+    async fn read_dot_git(
+        &self,
+        ours: &Store,
+        given: &State,
+        tree: &GitId,
+    ) -> Result<(State, Vec<PathBuf>)> {
+        let root = self.root();
+        let (quarantine, state) = Quarantine::read(&root, ours, given).await?;
+        if state != *given {
+            let range = Range::new(&state.roots(tree), &given.roots(tree), given.heads());
             if let Some(pack) = range.pack(&quarantine.store).await? {
                 pack.index(ours).await?;
                 pack.add_to(ours)?;
@@ -296,7 +320,8 @@ impl Workspace {
         blobs: &Blobs,
     ) -> Result<Files> {
         let (store, before) = (&warm.scanner.store, snapshot_of(&warm.files)?);
-        let mut range = warm.range_to(&state, &tree);
+        let had = warm.state.roots(&warm.files.tree);
+        let mut range = Range::new(&state.roots(&tree), &had, warm.state.heads());
         if !secrets.is_empty() {
             let check = LeakCheck::new(secrets)?;
             check.objects(store, &range.list(store).await?, &warm.files.tree).await?;
@@ -346,10 +371,11 @@ impl Workspace {
     }
 }
 
-impl Warm {
-    fn range_to(&self, state: &State, tree: &GitId) -> Range {
-        Range::new(&state.roots(tree), &self.state.roots(&self.files.tree), self.state.heads())
-    }
+/// Makes the folders of a workspace at `dir`, where they are missing.
+pub(crate) fn lay_out(dir: &Path, format: Format) -> Result<Scanner> {
+    fs_err::create_dir_all(dir.join(WORK))?;
+    let store = Store::open(&dir.join("git"), format, None)?;
+    Ok(Scanner::new(store, &dir.join(WORK), Purpose::Collect))
 }
 
 async fn reset_exactly(scanner: &mut Scanner, tree: &GitId) -> Result<()> {

@@ -7,9 +7,10 @@
 //! One more subject says who used the blob last. Both a run that is about to name it and a sweep
 //! that is about to remove it write there by compare-and-set, so only one of them goes ahead.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::io;
-use std::time::Duration;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use async_nats::jetstream::message::{PublishMessage, StreamMessage};
 use async_trait::async_trait;
@@ -18,6 +19,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use hexfleet_kernel::{BatchId, BlobId, RunId, Timestamp};
 use hexfleet_protocol::blobs::{BlobError, BlobStore, Content, Reader};
 use hexfleet_protocol::to_json;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncReadExt;
 use tokio_util::io::StreamReader;
@@ -50,6 +52,23 @@ pub(crate) struct Standing {
     /// Where in the stream the last use and the last message of any kind are.
     use_position: u64,
     end: u64,
+}
+
+/// When the last hold of a blob that succeeded began.
+type Turn = tokio::sync::Mutex<Option<Instant>>;
+
+/// The blobs that this replica is about to hold.
+#[derive(Default)]
+pub(super) struct Holds(Mutex<HashMap<BlobId, Weak<Turn>>>);
+
+impl Holds {
+    fn turn_for(&self, id: &BlobId) -> Arc<Turn> {
+        let mut turns = self.0.lock();
+        turns.retain(|_, turn| turn.strong_count() > 0);
+        let turn = turns.get(id).and_then(Weak::upgrade).unwrap_or_default();
+        turns.insert(id.clone(), Arc::downgrade(&turn));
+        turn
+    }
 }
 
 impl From<StoreError> for BlobError {
@@ -151,6 +170,18 @@ impl Store {
 
     /// Call this before `user` names the blob in the journal. On success it is whole, and stays.
     pub(crate) async fn hold(&self, id: &BlobId, user: Use) -> Result<(), BlobError> {
+        // Runs that start together share blobs. A hold that began after this call serves it too.
+        let (called, turn) = (Instant::now(), self.holds.turn_for(id));
+        let mut last_began = turn.lock().await;
+        if last_began.is_none_or(|began| began <= called) {
+            let began = Instant::now();
+            self.hold_afresh(id, user).await?;
+            *last_began = Some(began);
+        }
+        Ok(())
+    }
+
+    async fn hold_afresh(&self, id: &BlobId, user: Use) -> Result<(), BlobError> {
         let mut trouble = None;
         for _ in 0..HOLD_TRIES {
             let (last_use, position) = self.last_use(id).await?;
@@ -173,10 +204,8 @@ impl Store {
     }
 
     pub(crate) async fn hold_all(&self, blobs: Vec<&BlobId>, user: Use) -> Result<(), BlobError> {
-        for id in BTreeSet::from_iter(blobs) {
-            self.hold(id, user).await?;
-        }
-        Ok(())
+        let blobs = stream::iter(BTreeSet::from_iter(blobs)).map(Ok).boxed();
+        blobs.try_for_each_concurrent(IN_FLIGHT, |id| self.hold(id, user)).await
     }
 
     pub(crate) async fn standing(&self, id: &BlobId) -> Result<Option<Standing>, StoreError> {

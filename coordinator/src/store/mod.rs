@@ -62,6 +62,7 @@ pub(crate) struct Store {
     /// How far it goes, by what replicas say of their appends.
     heard_end: Arc<AtomicU64>,
     last_full: Arc<Mutex<Option<Instant>>>,
+    holds: Arc<blobs::Holds>,
 }
 
 impl Store {
@@ -105,6 +106,7 @@ impl Store {
             followed: watch::Sender::new(0),
             heard_end: Arc::default(),
             last_full: Arc::default(),
+            holds: Arc::default(),
         })
     }
 

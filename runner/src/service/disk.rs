@@ -44,12 +44,14 @@ impl DiskLimits {
 impl Runner {
     /// Returns what is still wrong afterwards.
     pub(super) async fn make_room(&self) -> io::Result<Option<String>> {
+        self.spare.sweep(PACK_LIFE).await?;
         self.cache.sweep(PACK_LIFE)?;
         let mut idle: Vec<_> = self.state.lock().sites.clone().into_iter().collect();
         idle.sort_by_key(|(_, warm)| Reverse(warm.last_used));
 
         let mut usage = self.usage().await?;
         while self.disk.excess(usage) > 0 {
+            self.spare.sweep(Duration::ZERO).await?;
             let evicted = idle.pop();
             if let Some((run, WarmSite { site, .. })) = &evicted {
                 let Some(mut site) = site.try_lock().ok().filter(|site| site.is_some()) else {

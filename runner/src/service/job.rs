@@ -101,7 +101,8 @@ impl Runner {
         let mut warm = warm.lock().await;
         let Kept { site, secrets } = warm.get_or_insert_with(|| {
             let owner = self.host.executor.owner();
-            let workspace = Workspace::new(self.workspace_dir(id.run), self.cache.clone(), owner);
+            let workspace = Workspace::new(self.workspace_dir(id.run), self.cache.clone(), owner)
+                .with_spare(self.spare.clone());
             Kept { site: Site::copy(workspace, blobs.clone()), secrets: Personal::default() }
         });
         site.use_blobs(blobs);

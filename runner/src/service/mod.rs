@@ -18,7 +18,7 @@ use hexfleet_protocol::client::Client;
 use hexfleet_protocol::dispatch::{AttemptRef, Offer, Orders, PROTOCOL, Poll};
 use hexfleet_protocol::holdings::{Duty, Holdings};
 use hexfleet_protocol::nats::{NatsAddress, NatsError};
-use hexfleet_snapshot::{PackCache, discard_tree};
+use hexfleet_snapshot::{PackCache, Spare, discard_tree};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -69,6 +69,7 @@ pub struct Runner {
     disk: DiskLimits,
     grace: Duration,
     cache: PackCache,
+    spare: Spare,
     outbox: Outbox,
     state: Mutex<State>,
 }
@@ -118,8 +119,8 @@ impl Runner {
         };
         let (cache, outbox) =
             (PackCache::open(&dir.join("packs"))?, Outbox::open(&dir.join("attempts"))?);
-        let state = Mutex::default();
-        Ok(Arc::new(Self { offer, host, link, api, dir, disk, grace, cache, outbox, state }))
+        let (state, spare) = (Mutex::default(), Spare::among(dir.join("workspaces")));
+        Ok(Arc::new(Self { offer, host, link, api, dir, disk, grace, cache, spare, outbox, state }))
     }
 
     /// Works until `shutdown`. Then it finishes or stops its attempts and reports them, so their

@@ -2,6 +2,7 @@
 
 mod awkward;
 mod homecoming;
+mod large;
 mod travel;
 
 use std::path::{Path, PathBuf};

@@ -47,7 +47,8 @@ fn beside_temporal() {
     let peer = Project::new();
     let mut script = peer.command("test-python");
     script.arg(in_repository("tests/rigs/temporal-loop")).args(["100", "10"]);
-    let theirs: Value = Process::start(&mut script).succeeds_in_the_end().json();
+    let said = Process::start(&mut script).succeeds_in_the_end().stdout();
+    let theirs: Value = serde_json::from_str(said.lines().last().unwrap()).unwrap();
 
     let idle = IdleFleet::start();
     let sample = idle.sample(10);

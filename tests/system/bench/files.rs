@@ -11,7 +11,7 @@ use tokio::runtime::Runtime;
 
 use super::Target::AtMost;
 use super::{checks_in_a_row, flushing_fleet, median, medians_of, print_row, time_of, timed};
-use crate::rig::{HEXFLEET, Project, TOKEN, eventually, whole_machine};
+use crate::rig::{HEXFLEET, Project, TOKEN, eventually, processes_with, whole_machine};
 
 const FILES: usize = 50_000;
 const COMMITS: usize = 200;
@@ -124,6 +124,10 @@ fn a_base_that_the_fleet_has_seen() {
         run.args(["run", "g", "--server", &fleet.server]).env("HEXFLEET_TOKEN", TOKEN);
         let mut time_to_check = || {
             edit(&project.root());
+            // A runner checks a spare out once it has restored a run.
+            eventually("the runner to rest", || {
+                processes_with("read-tree").is_empty().then_some(())
+            });
             flush_disk();
             let start = SystemTime::now();
             time_of(&mut run);
