@@ -145,15 +145,15 @@ fn is_hex(text: &str) -> bool {
 
 impl Signal {
     pub const DONE: &str = "done";
-    pub const UNKNOWN: &str = "unknown";
+    pub(crate) const UNKNOWN: &str = "unknown";
     pub const PASSED: &str = "passed";
     pub const FAILED: &str = "failed";
     /// Of a human node with a `timeout` of its own.
     pub const TIMEOUT: &str = "timeout";
     /// In place of `failed`, from a gate that has used up its `budget.failures`.
-    pub const EXHAUSTED: &str = "exhausted";
+    pub(crate) const EXHAUSTED: &str = "exhausted";
     /// In place of any other, if the attempt changed a file in `protect`.
-    pub const PROTECTED: &str = "protected";
+    pub(crate) const PROTECTED: &str = "protected";
     /// Of a delivery whose target has moved on.
     pub const MOVED: &str = "moved";
 

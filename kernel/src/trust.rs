@@ -128,6 +128,6 @@ impl Levels {
 }
 
 impl Trust {
-    pub const EDITS: u8 = 1;
+    pub(crate) const EDITS: u8 = 1;
     pub const RUNS: u8 = 2;
 }

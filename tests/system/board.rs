@@ -147,8 +147,8 @@ fn local_runs_have_the_same_board_behind_a_link_that_works_once() {
     let run = asking(&project, "echo hello; exit");
     let mut board = project.hexfleet(&["board", "--port", "0"]);
     let link = board.wait_for("signs in once:\n  ");
-    let address = link.split("/sign-in").next().unwrap();
-    assert_eq!(get(address).unwrap().0, 401);
+    let port = url::Url::parse(&link).unwrap().port().unwrap();
+    assert_eq!(get(&format!("http://127.0.0.1:{port}")).unwrap().0, 401);
 
     let browser = Browser::start();
     browser.open(&link).sees_in(".shelf", "Needs you 1").press("echo hello; exit").press("ship");

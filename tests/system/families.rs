@@ -8,7 +8,8 @@ pub(crate) fn locally_and_on_a_fleet(test: impl Fn(&Project)) {
     let _machine = shared_machine();
     let local = Project::new();
     test(&local);
-    assert_eq!(local.sh("git worktree list | wc -l"), "1\n");
+    // No child's is left. Those of `--worktree` are a pool, and stay.
+    assert_eq!(local.sh("git worktree list | grep -vc /.hex/worktrees/"), "1\n");
 
     let fleet = Fleet::start();
     let _runners = ["one", "two"].map(|name| fleet.quick_runner(name, "2"));

@@ -35,6 +35,7 @@ mod keeping;
 mod kubernetes;
 mod life_cycle;
 mod local;
+mod manual;
 mod metrics;
 mod misbehaving;
 mod output;

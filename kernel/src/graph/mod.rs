@@ -319,7 +319,7 @@ impl Node {
     }
 
     /// Whether `signal` stops counting as evidence once the files change.
-    pub fn judges_files(&self, signal: &Signal) -> bool {
+    pub(crate) fn judges_files(&self, signal: &Signal) -> bool {
         match self.evidence {
             Some(evidence) => evidence == Evidence::Tree,
             None => {

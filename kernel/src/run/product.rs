@@ -153,7 +153,7 @@ impl Run {
     }
 
     /// What the node's `output` was at its latest visit, as `{{node.output}}` gives it.
-    pub fn output_of(&self, node: &str) -> Option<serde_json::Value> {
+    pub(crate) fn output_of(&self, node: &str) -> Option<serde_json::Value> {
         match &**self.products.get(node)? {
             Product::Closeout(account) => {
                 serde_json::to_value(self.closeout_from(Some(account))).ok()

@@ -3,9 +3,10 @@
 use std::time::Instant;
 
 use hexfleet_kernel::{
-    Delivered, DeliveryMode, End, FORGE_TOKENS, ForgeTask, Limit, PullRequest, Remote, Shipment,
-    Signal,
+    Delivered, DeliveryMode, End, FORGE_TOKENS, Files, ForgeTask, Limit, PullRequest, Remote,
+    Shipment, Signal,
 };
+use hexfleet_protocol::blobs::Blobs;
 use hexfleet_protocol::github::{GitHub, GitHubError, words};
 use hexfleet_snapshot::{Dock, Error, Pushed};
 use serde_json::json;
@@ -63,6 +64,10 @@ impl Attempt<'_> {
         GitHub::of(remote, |name| self.login(name))
     }
 
+    fn snapshot(&self) -> Result<(&Files, &Blobs), Early> {
+        self.intent.files.as_ref().zip(self.site.blobs()).ok_or(Error::NoSnapshot).map_err(failed)
+    }
+
     async fn dock(&self, remote: &Remote) -> Result<Dock, Early> {
         let token = FORGE_TOKENS
             .into_iter()
@@ -71,25 +76,13 @@ impl Attempt<'_> {
         let logins = self
             .login(Remote::CREDENTIALS)
             .or(token.map(|token| format!("https://x-access-token:{}@github.com", token.trim())));
-        let (files, blobs) = self
-            .intent
-            .files
-            .as_ref()
-            .zip(self.site.blobs())
-            .ok_or(Error::NoSnapshot)
-            .map_err(failed)?;
+        let (files, blobs) = self.snapshot()?;
         Dock::open(files, remote, logins.as_deref(), blobs, self.scratch).await.map_err(of_git)
     }
 
     async fn commit(&mut self, shipment: &Shipment) -> Result<(), Early> {
         let dock = self.dock(&shipment.delivery.remote).await?;
-        let (work, blobs) = self
-            .intent
-            .files
-            .as_ref()
-            .zip(self.site.blobs())
-            .ok_or(Error::NoSnapshot)
-            .map_err(failed)?;
+        let (work, blobs) = self.snapshot()?;
         let (committed, files) =
             dock.commit(shipment, &self.intent.prefix, work, blobs).await.map_err(of_git)?;
         (self.outcome.delivered, self.outcome.files) = (Some(committed), Some(files));
