@@ -66,6 +66,16 @@ fn prune_removes_finished_runs_and_only_the_blobs_that_nothing_else_names() {
     assert!(pruned["bytes"].as_u64() > Some(3_000_000));
     assert_eq!(fleet.messages_in("HEXFLEET_BLOBS"), needed);
 
+    // A journal whose last message is gone is not an empty one.
+    block_on(async {
+        let nats = async_nats::jetstream::new(async_nats::connect(&fleet.nats_url).await.unwrap());
+        let sent = nats.publish("hexfleet.journal.other.kind", "{}".into()).await.unwrap();
+        let journal = nats.get_stream("HEXFLEET_JOURNAL").await.unwrap();
+        journal.delete_message(sent.await.unwrap().sequence).await.unwrap();
+    });
+    project.hexfleet(&["prune"]).exits(0);
+    assert_eq!(fleet.messages_in("HEXFLEET_BLOBS"), needed);
+
     assert_goes_on(&fleet, &project, &paused);
     project.hexfleet(&["prune", "--all"]).exits(0);
     assert_eq!(

@@ -196,10 +196,15 @@ impl Store {
     /// The position of the last message that is still stored, or 0.
     pub(crate) async fn journal_end(&self) -> Result<u64, StoreError> {
         self.check_connected()?;
-        let last = super::found(
-            self.journal.get_last_raw_message_by_subject(&format!("{PREFIX}>")).await,
-        )?;
-        Ok(last.map_or(0, |message| message.sequence))
+        // The server answers `>` at once, but with nothing if the very last message was purged.
+        // Any other wildcard makes it go through every subject.
+        for subjects in [">", &format!("{PREFIX}>")] {
+            let last = self.journal.get_last_raw_message_by_subject(subjects).await;
+            if let Some(last) = super::found(last)? {
+                return Ok(last.sequence);
+            }
+        }
+        Ok(0)
     }
 
     /// Gives `take` each message, in order, with its position, and its subject if we know that.
