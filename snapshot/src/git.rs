@@ -4,6 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Output, Stdio};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use hexfleet_kernel::{GitId, text};
@@ -14,6 +15,9 @@ use crate::{Error, Result};
 
 /// A FIFO named `.gitignore` makes git wait for ever.
 const BOUND: Duration = Duration::from_secs(10 * 60);
+
+/// Given a bare name and another environment, `Command` would fork this whole process to search.
+static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| which::which("git").unwrap_or("git".into()));
 
 /// They would point git at another repository, as when hexfleet is started from a git hook.
 const LOCATING_VARIABLES: [&str; 6] = [
@@ -79,7 +83,7 @@ impl Git {
     }
 
     pub(crate) fn call(&self, args: &[&str]) -> Call {
-        let mut command = Command::new("git");
+        let mut command = Command::new(&*PROGRAM);
         if self.as_user {
             LOCATING_VARIABLES.iter().fold(&mut command, Command::env_remove);
         } else {

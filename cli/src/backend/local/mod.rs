@@ -4,6 +4,7 @@ mod catalogue;
 mod driver;
 mod family;
 mod folder;
+mod followed;
 #[cfg(test)]
 mod fuzz;
 mod journal;
@@ -17,7 +18,7 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use hexfleet_kernel::{Alias, AttemptId, Input, Loss, Place, Rejection, Roles, Run};
@@ -45,7 +46,6 @@ use hexfleet_protocol::usage::{Account, UsageQuery, UsageReport};
 use journal::Journal;
 use workplace::{DockerOptions, Workplace, reopen_in_place};
 
-const STATUS_HOLD: Duration = Duration::from_secs(1);
 /// How often a journal is looked at for other processes' entries.
 const WATCH_EVERY: Duration = Duration::from_millis(20);
 
@@ -54,6 +54,7 @@ pub(crate) struct Local {
     project: Project,
     runs: PathBuf,
     cache: Arc<Mutex<catalogue::Cache>>,
+    followed: Arc<Mutex<Option<followed::Followed>>>,
 }
 
 impl Local {
@@ -69,7 +70,7 @@ impl Local {
             .collect();
         let runs =
             state_folder()?.join("projects").join(format!("{name}-{}", &digest.as_str()[..12]));
-        Ok(Self { project, runs, cache: Arc::default() })
+        Ok(Self { project, runs, cache: Arc::default(), followed: Arc::default() })
     }
 
     pub(crate) fn project(&self) -> &Project {
@@ -187,14 +188,14 @@ impl Local {
         Ok(())
     }
 
-    fn view(&self, journal: &Journal, driving: &Driving, skip: usize) -> RunView {
-        RunView::new(journal.record(), driving, skip, now())
+    fn view(&self, journal: &Journal, driving: &Driving) -> RunView {
+        RunView::new(journal.record(), driving, 0, now())
             .with_family(journal.run(), &self.relatives())
     }
 
     fn started(&self, driver: Driver) -> Started {
         Started {
-            view: self.view(driver.journal(), &Driving::Driven { held_up: None }, 0),
+            view: self.view(driver.journal(), &Driving::Driven { held_up: None }),
             driver: Some(driver),
         }
     }
@@ -363,7 +364,7 @@ impl Backend for Local {
             self.settle(&folder, &mut journal).await?;
         }
         drop(lock);
-        Ok(self.view(&journal, &folder.driving(), 0))
+        Ok(self.view(&journal, &folder.driving()))
     }
 
     async fn remove(&self, run: &str) -> Result<u64> {
@@ -418,15 +419,7 @@ impl Backend for Local {
     }
 
     async fn status(&self, run: &str, query: StatusQuery) -> Result<RunView> {
-        let (folder, start) = (self.find(run)?, Instant::now());
-        let mut journal = Journal::open(&folder.journal())?;
-        while query.after == Some(journal.record().seq()) && start.elapsed() < STATUS_HOLD {
-            tokio::time::sleep(WATCH_EVERY).await;
-            journal.refresh()?;
-        }
-        let driving = folder.driving();
-        journal.refresh()?;
-        Ok(self.view(&journal, &driving, query.skip))
+        self.next_view(self.find(run)?, query).await
     }
 
     async fn events(&self, run: &str) -> Result<Vec<Entry>> {
