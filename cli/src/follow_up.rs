@@ -1,9 +1,9 @@
 //! A run's own plan again, from its work, with what has been said of that since.
 
-use hexfleet_kernel::{Filing, GitId, Plan, Remote, Run, text};
+use hexfleet_kernel::{Carried, Delivery, Filing, GitId, Plan, Remote, Run, RunWork, text};
 use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::github::{GitHub, GitHubError};
-use hexfleet_snapshot::{Checkout, DiffStyle};
+use hexfleet_snapshot::Checkout;
 
 use crate::args::LocalArgs;
 use crate::backend::{Backend, Fleet, Launch, Span, Started, WorktreeRequest};
@@ -34,17 +34,17 @@ impl<'a> FollowUp<'a> {
     pub(crate) async fn new(
         earlier: &'a Run,
         note: Option<String>,
-        github: fn(&Remote) -> Result<GitHub, GitHubError>,
+        github: fn(&Delivery) -> Result<GitHub, GitHubError>,
     ) -> Result<Self> {
         if let Some(why) = Self::objection(earlier) {
             return refuse(why);
         }
-        let mut plan = Plan { carried: None, ..earlier.plan().clone() };
+        let mut plan = earlier.plan_afresh();
         let (mut asks, mut branch) =
             (Vec::from_iter(note.filter(|note| !note.trim().is_empty())), None);
         if let Some((delivery, delivered)) = plan.delivery.as_deref_mut().zip(earlier.delivered()) {
             let mut has_merged = delivered.merged;
-            match github(&delivery.remote) {
+            match github(delivery) {
                 Ok(github) => {
                     asks.extend(
                         github.feedback(delivered.pull_request.as_ref(), &delivered.tip).await?,
@@ -86,86 +86,94 @@ impl<'a> FollowUp<'a> {
         Ok(Self { earlier, plan, branch })
     }
 
-    /// `base` is the commit under work that was not delivered.
-    fn as_run(&self, base: Option<GitId>) -> NewRun {
-        let plan =
-            Plan { carried: base.map(|base| self.earlier.carry(base).into()), ..self.plan.clone() };
-        NewRun::new(format!("revise:{}", self.earlier.spec().alias), plan)
+    fn as_run(&self, carried: Option<Carried>) -> NewRun {
+        let spec = self.earlier.spec();
+        let plan = Plan { carried: carried.map(Into::into), ..self.plan.clone() };
+        NewRun {
+            prefix: spec.prefix.clone(),
+            filing: Filing { batch: None, ..spec.filing.clone() },
+            ..NewRun::new(format!("revise:{}", spec.alias), plan)
+        }
     }
 
-    /// Its files come through `checkout`, and its harness is the project's as that is now.
-    pub(crate) async fn by_checkout(
+    /// It starts from the earlier run's files, on the commit that those were recorded with.
+    fn continuing(&self, work: RunWork) -> NewRun {
+        let files = Some(work.end.clone());
+        NewRun { files, ..self.as_run(work.base.clone().map(|base| work.carried(base))) }
+    }
+
+    fn work(&self) -> Result<RunWork> {
+        self.earlier
+            .work()
+            .map_or_else(|| refuse("only a run in a git repository can be revised"), Ok)
+    }
+
+    /// `project` is the earlier run's, and `backend` works in that. The harness is the project's as it is now.
+    pub(crate) async fn start_in(
         &self,
         backend: &dyn Backend,
-        checkout: &Checkout,
         project: &Project,
         local: LocalArgs,
-    ) -> Result<Launch> {
-        let (base, copy) = match &self.branch {
-            Some(branch) => (
-                None,
-                WorktreeRequest::copy_of(
-                    &checkout.fetch_branch(branch, branch.reference()).await?,
-                    Vec::new(),
-                ),
-            ),
-            None => {
-                let base = base_of(self.earlier, checkout).await?;
-                let work = backend
-                    .results(self.earlier.spec().alias.as_str(), Span::default(), Some(checkout))
-                    .await?;
-                let copy = WorktreeRequest::copy_of(
-                    &base,
-                    work.diff_from(&base, DiffStyle::Binary).await?,
-                );
-                (Some(base), copy)
-            }
-        };
+    ) -> Result<Started> {
+        let (earlier, work) = (&self.earlier.spec().alias, self.work()?);
         // What an agent wrote in a container is not run outside one, unless the user says so.
         let local = match local.executor {
             Some(_) => local,
-            None => backend.options_of(&self.earlier.spec().alias)?,
+            None => backend.options_of(earlier)?,
         };
-        Ok(Launch {
-            new: plan::with_harness(project, self.as_run(base))?,
-            local,
-            worktree: Some(copy),
-        })
+        if self.branch.is_none() && work.can_be_continued() {
+            let new = plan::with_harness(project, self.continuing(work))?;
+            return backend.continue_from(self.earlier, new, local).await;
+        }
+
+        let Some(checkout) = Checkout::discover(&project.root).await? else {
+            return refuse("this folder is in no git repository; go to the run's checkout");
+        };
+        let (carried, copy) = match &self.branch {
+            Some(branch) => {
+                let latest = checkout.fetch_branch(branch, branch.reference()).await?;
+                (None, WorktreeRequest::copy_of(&latest, Vec::new()))
+            }
+            // Only its files are known, so a three-way merge carries its work onto a commit.
+            None => {
+                let base = base_of(self.earlier, &checkout).await?;
+                let results =
+                    backend.results(earlier.as_str(), Span::default(), Some(&checkout)).await?;
+                let copy =
+                    WorktreeRequest::copy_of(&base, results.patch_for(&checkout, &base).await?);
+                (Some(Carried { start: None, ..work.carried(base) }), copy)
+            }
+        };
+        let new = plan::with_harness(project, self.as_run(carried))?;
+        backend.create(Launch { new, local, worktree: Some(copy) }).await
     }
 
     /// With no checkout: from a clone of its branch, or from the files that the fleet has.
     pub(crate) async fn start_on(&self, fleet: &Fleet) -> Result<Started> {
-        let spec = self.earlier.spec();
-        let filed = |new: NewRun| NewRun {
-            prefix: spec.prefix.clone(),
-            filing: Filing { batch: None, ..spec.filing.clone() },
-            ..new
-        };
         if let Some(branch) = &self.branch {
             fleet.check_has_runners().await?;
+            let priority = self.earlier.spec().filing.priority;
             return fleet
-                .start_from_clone(branch.clone(), spec.filing.priority, |_| {
-                    Ok(filed(self.as_run(None)))
-                })
+                .start_from_clone(branch.clone(), priority, |_| Ok(self.as_run(None)))
                 .await;
         }
-        let new = NewRun {
-            files: self.earlier.files().cloned(),
-            ..filed(self.as_run(first_commit(self.earlier).cloned()))
-        };
-        Ok(Started { view: fleet.start(&new).await?, driver: None })
+        let work = self.work()?;
+        if !work.can_be_continued() {
+            return refuse(
+                "the fleet has its files but not their history; revise it from its checkout",
+            );
+        }
+        fleet.continue_from(self.earlier, self.continuing(work), LocalArgs::default()).await
     }
 }
 
-/// One that worked in the checkout has no record of it.
-fn first_commit(run: &Run) -> Option<&GitId> {
-    let spec = run.spec();
-    let head = spec.files.as_ref().and_then(|files| files.snapshot.as_ref()?.head.as_ref());
-    let carried = spec.plan.carried.as_ref().map(|carried| &carried.base);
-    carried.or(head).or(spec.worktree.as_ref().map(|worktree| &worktree.base))
-}
-
-/// The commit that `run` began at, as far as can be told.
+/// A commit of `checkout` to lay the files of `run` on. It is the run's base, if that was recorded
+/// and is still here.
 pub(crate) async fn base_of(run: &Run, checkout: &Checkout) -> Result<GitId> {
-    Ok(checkout.commit(first_commit(run).map_or("HEAD", GitId::as_str)).await?)
+    if let Some(base) = run.work().and_then(|work| work.base)
+        && checkout.commit(base.as_str()).await.is_ok()
+    {
+        return Ok(base);
+    }
+    Ok(checkout.commit("HEAD").await?)
 }

@@ -38,6 +38,7 @@ fn main() -> ExitCode {
     let ended = match std::env::args_os().nth(1).as_ref().and_then(|first| first.to_str()) {
         Some(SHIM_ARGUMENT) => part(hexfleet_runner::run_shim(std::env::args().skip(2))),
         Some(CONTROL_ARGUMENT) => part(hexfleet_runner::run_control(std::env::args().nth(2))),
+        Some(args::PUT_IN_PLACE_ARGUMENT) => return put_in_place(),
         _ => run(),
     };
     match ended.and_then(|exit| console::finish().map(|()| exit)) {
@@ -45,6 +46,18 @@ fn main() -> ExitCode {
         Err(error) => {
             console::error(&error);
             error.exit().into()
+        }
+    }
+}
+
+/// Its stderr is read by the `apply` that started it.
+fn put_in_place() -> ExitCode {
+    let folder = std::env::args_os().nth(2).unwrap_or_default();
+    match hexfleet_snapshot::put_in_place(folder.as_ref()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("{error}");
+            ExitCode::FAILURE
         }
     }
 }

@@ -118,6 +118,12 @@ impl Project {
         Self { root, label, ..self.clone() }
     }
 
+    /// The project in the folder `prefix` of this one's repository, if that folder is there.
+    pub(crate) fn beside(&self, prefix: &str) -> Option<Self> {
+        let root: PathBuf = self.identity.join(prefix).components().collect();
+        root.is_dir().then(|| Self { root, scope: prefix.into(), ..self.clone() })
+    }
+
     fn labelled(&self, source: Source) -> Source {
         let inside = std::path::absolute(&source.name)
             .ok()

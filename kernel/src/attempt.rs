@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::millis;
 use crate::{
-    Alias, AttemptId, BlobId, Change, Command, Conflict, Delivered, Files, ForgeTask, Limit,
-    NodeId, Output, Part, Remote, RunId, Sandbox, Signal, Timestamp, Tokens, Usage, Worker,
+    Alias, AttemptId, BlobId, Change, Command, Conflict, Delivered, Files, ForgeTask, LeftOut,
+    Limit, NodeId, Output, Part, Remote, RunId, Sandbox, Signal, Timestamp, Tokens, Usage, Worker,
     WorkerKind,
 };
 
@@ -46,6 +46,9 @@ pub struct Intent {
     pub is_kept_from_forge: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub document: Option<Document>,
+    /// The name of the repository that the files came from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repository: Option<String>,
 }
 
 /// A file to write once the attempt has run to its end.
@@ -170,6 +173,12 @@ pub struct Outcome {
     pub delivered: Option<Delivered>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub setting: Option<Setting>,
+    /// The ignored files that an agent wrote, or what a delivery's commit does not hold.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<LeftOut>,
+    /// Of a delivery's commit: it would change nothing at origin, so none was made.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_unchanged: bool,
 }
 
 /// How an attempt was started, as far as only its runner knows.

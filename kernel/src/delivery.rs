@@ -1,7 +1,7 @@
 //! Delivery, as a part of a plan. A run that is accepted spawns one more child, which makes the
 //! commit, runs the required checks on a clean copy of it, and pushes it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Acceptance, Budget, Cap, Each, Ending, GitId, Graph, Join, Node, NodeId, NodeKind, Plan,
-    PlanError, Remote, Signal, Spawn, Template, Timestamp, Unit,
+    PlanError, Remote, Requirement, Signal, Spawn, Template, Timestamp, Unit,
 };
 
 /// The variables that hold a forge's token. No agent or check of a run that delivers gets them.
@@ -34,8 +34,12 @@ pub enum DeliveryMode {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Delivery {
     pub mode: DeliveryMode,
-    /// Its ref is the target.
+    /// Where the push goes. Its ref is the target.
     pub remote: Remote,
+    /// Other URLs of the same repository, by which its forge can be recognised: the one that
+    /// `insteadOf` rewrote, and the one behind an ssh alias.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub known_as: Vec<Remote>,
     /// `hex/RUN` by default.
     pub branch: Option<String>,
     /// The deliveries whose work the run began with.
@@ -59,6 +63,18 @@ pub struct Shipment {
     pub left_out: Vec<String>,
     /// A fixed time makes a repeat give the same commit.
     pub at: Timestamp,
+    /// The commit that the run began at. Absent in what earlier releases stored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base: Option<GitId>,
+    /// The paths that the run's own work has changed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changed: Vec<String>,
+    /// If the run has moved to another branch: the commits from before the run that this brought.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub borrowed: Vec<GitId>,
+    /// The names of the secrets that the run's attempts were given.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub secrets: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -88,13 +104,27 @@ pub enum ForgeTask {
     Commit(Arc<Shipment>),
     /// Its verdict is [`Signal::MOVED`] if the target is no longer the one that was merged.
     Publish(Arc<Shipment>, Delivered),
+    /// Only looks how far a `Publish` got that gave no answer, or failed.
+    Confirm(Arc<Shipment>, Delivered),
     /// `marker` tells it from the issue's other comments.
     Comment { remote: Remote, issue: u64, marker: String, body: String },
 }
 
 impl Delivery {
     pub fn new(mode: DeliveryMode, remote: Remote) -> Self {
-        Self { mode, remote, branch: None, builds_on: Vec::new(), files: BTreeMap::new() }
+        Self {
+            mode,
+            remote,
+            known_as: Vec::new(),
+            branch: None,
+            builds_on: Vec::new(),
+            files: BTreeMap::new(),
+        }
+    }
+
+    /// Every URL by which the repository is known, that of the push first.
+    pub fn urls(&self) -> impl Iterator<Item = &Remote> {
+        [&self.remote].into_iter().chain(&self.known_as)
     }
 }
 
@@ -103,7 +133,9 @@ impl ForgeTask {
 
     pub fn remote(&self) -> &Remote {
         match self {
-            Self::Commit(shipment) | Self::Publish(shipment, _) => &shipment.delivery.remote,
+            Self::Commit(shipment) | Self::Publish(shipment, _) | Self::Confirm(shipment, _) => {
+                &shipment.delivery.remote
+            }
             Self::Comment { remote, .. } => remote,
         }
     }
@@ -125,15 +157,8 @@ impl std::fmt::Display for Delivered {
 impl Plan {
     /// Has the run deliver its work once that is accepted. If it drives stories, each of those does.
     pub fn deliver(&mut self, delivery: Delivery) -> Result<(), PlanError> {
-        let secrets = |plan: Self| {
-            plan.graph
-                .nodes
-                .keys()
-                .flat_map(|id| plan.sandbox_of(id).secrets().to_vec())
-                .collect::<Vec<_>>()
-        };
         if let Some(token) =
-            self.family().flat_map(secrets).find(|name| ForgeTask::LOGINS.contains(&name.as_str()))
+            self.secret_names().into_iter().find(|name| ForgeTask::LOGINS.contains(&name.as_str()))
         {
             let why = format!(
                 "`sandbox.secrets` names {token}, and no attempt of a run that delivers may hold the forge's token; give it one that only reads, under another name"
@@ -162,11 +187,23 @@ impl Plan {
         Ok(())
     }
 
+    /// All that `sandbox.secrets` names for any node of the family.
+    pub fn secret_names(&self) -> BTreeSet<String> {
+        let mut names = BTreeSet::new();
+        for plan in self.family() {
+            for id in plan.graph.nodes.keys() {
+                names.extend(plan.sandbox_of(id).secrets().iter().cloned());
+            }
+        }
+        names
+    }
+
     /// A plan that runs only the required checks, on the files as they are. Absent if there are none.
     pub fn baseline(&self) -> Option<Self> {
         let graph = self.graph.with_nodes("baseline", self.graph.required_checks().collect());
         (graph.nodes.len() > 1).then(|| Self {
             sandbox: self.sandbox.clone(),
+            harness: self.harness.clone(),
             is_kept_from_forge: true,
             ..Self::of(graph)
         })
@@ -174,17 +211,18 @@ impl Plan {
 }
 
 impl Graph {
-    /// The command nodes whose `passed` acceptance needs, in the order in which they are met.
-    fn required_checks(&self) -> impl Iterator<Item = (NodeId, Node)> {
-        let is_required = |id: &NodeId| {
-            self.accept
-                .require
-                .iter()
-                .any(|required| required.node == *id && required.signal.as_str() == Signal::PASSED)
+    /// Whether `id` is a command node whose `passed` acceptance needs.
+    pub(crate) fn is_required_check(&self, id: &NodeId) -> bool {
+        let needs_it = |required: &Requirement| {
+            required.node == *id && required.signal.as_str() == Signal::PASSED
         };
-        let checks = self.in_order().into_iter().filter(move |id| {
-            is_required(id) && matches!(self.nodes[*id].kind, NodeKind::Command(_))
-        });
+        matches!(self.nodes[id].kind, NodeKind::Command(_))
+            && self.accept.require.iter().any(needs_it)
+    }
+
+    /// In the order in which they are met.
+    fn required_checks(&self) -> impl Iterator<Item = (NodeId, Node)> {
+        let checks = self.in_order().into_iter().filter(|id| self.is_required_check(id));
         checks.map(|id| {
             (
                 id.clone(),

@@ -142,6 +142,20 @@ pub enum Event {
     ProtectedChanged {
         paths: Vec<String>,
     },
+    /// The files that a command has just added are work, and no artefacts.
+    CommandEdited {
+        paths: Vec<String>,
+    },
+    /// The first scan after an attempt was lost. The changes count as that attempt's.
+    FilesRecovered {
+        files: Files,
+        changes: Vec<Change>,
+    },
+    /// It will end so, once a runner has looked whether its push landed.
+    ConfirmingPush {
+        disposition: Disposition,
+        why: Option<String>,
+    },
     /// It will end so, once its story's issue has been told.
     Blocked {
         disposition: Disposition,

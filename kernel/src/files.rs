@@ -11,6 +11,31 @@ pub struct Files {
     pub tree: GitId,
     /// Absent when the files never leave the user's checkout.
     pub snapshot: Option<Snapshot>,
+    /// Absent if it could not be read, and in what earlier releases stored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub git: Option<Box<GitState>>,
+}
+
+/// Where git stood when the files were recorded.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct GitState {
+    /// Absent before the first commit.
+    pub head: Option<GitId>,
+    /// The ref that HEAD names. Absent when detached.
+    pub branch: Option<String>,
+    /// An operation that was begun and not ended, such as "a rebase".
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unfinished: Option<String>,
+    /// The stash and the branches that have gained commits during the run which HEAD lacks.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub set_aside: Vec<String>,
+    /// The newest commits under HEAD that existed before the run.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rests_on: Vec<GitId>,
+    /// For files with no snapshot: the git blob, in the run's folder, that describes the index.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub record: Option<GitId>,
 }
 
 /// What it takes to rebuild a checkout elsewhere.
@@ -29,6 +54,33 @@ pub struct Snapshot {
 }
 
 impl Files {
+    /// Files of which only the tree is known.
+    pub fn of_tree(tree: GitId) -> Self {
+        Self { tree, snapshot: None, git: None }
+    }
+
+    /// The commit that they lay on when they were recorded.
+    pub fn head(&self) -> Option<&GitId> {
+        match &self.git {
+            Some(git) => git.head.as_ref(),
+            None => self.snapshot.as_ref()?.head.as_ref(),
+        }
+    }
+
+    pub(crate) fn branch(&self) -> Option<&String> {
+        match &self.snapshot {
+            Some(snapshot) => snapshot.branch.as_ref(),
+            None => self.git.as_ref()?.branch.as_ref(),
+        }
+    }
+
+    pub(crate) fn unfinished(&self) -> Option<&String> {
+        self.git.as_ref()?.unfinished.as_ref()
+    }
+
+    pub(crate) fn set_aside(&self) -> &[String] {
+        self.git.as_ref().map_or(&[], |git| &git.set_aside)
+    }
     pub fn blobs(&self) -> impl Iterator<Item = &BlobId> {
         self.snapshot.iter().flat_map(|s| s.packs.iter().chain([&s.repository]))
     }
@@ -48,6 +100,9 @@ pub struct Change {
 pub struct Carried {
     /// The commit that it lies on.
     pub base: GitId,
+    /// The files that the earlier run began with. Absent in what earlier releases stored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub start: Option<Files>,
     pub work: Vec<Change>,
     /// What checks have left lying about.
     pub artefacts: Vec<Change>,

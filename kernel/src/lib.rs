@@ -17,6 +17,7 @@ mod fuzz;
 mod glob;
 mod graph;
 mod ids;
+mod left_out;
 mod limit;
 mod output;
 mod passage;
@@ -49,7 +50,7 @@ pub use family::{
     Conflict, Duty, Each, Found, Join, Kin, Lineage, Member, MemberState, Part, Relative, Report,
     Spawn, Unit,
 };
-pub use files::{Carried, Change, FileVersion, Files, Snapshot};
+pub use files::{Carried, Change, FileVersion, Files, GitState, Snapshot};
 pub use filing::{Filing, Seat};
 pub use glob::Glob;
 pub use graph::{
@@ -60,6 +61,7 @@ pub use ids::{
     Alias, AttemptId, BatchId, BlobId, Credential, Day, GitId, Incarnation, InvalidId, NodeId,
     Person, RunId, RunnerName, SecretName, Signal, Timestamp, UnitId,
 };
+pub use left_out::{LeftOut, Omission};
 pub use limit::{Deferral, Limit};
 pub use output::{
     Account, CheckResult, Closeout, Finding, MAX_OUTPUT_BYTES, Output, Product, Severity,
@@ -68,7 +70,7 @@ pub use output::{
 pub use passage::Passage;
 pub use plan::{Harness, MAX_PROMPT_BYTES, Plan, PlanError};
 pub use remote::{Remote, RemoteError};
-pub use run::{FoldError, Input, OpenAttempt, PREPARE_BOUND, Rejection, Round, Run};
+pub use run::{FoldError, Input, OpenAttempt, PREPARE_BOUND, Rejection, Round, Run, RunWork};
 pub use sandbox::{Cpus, Memory, Network, Sandbox, Service};
 pub use source::{MAX_SOURCE_BYTES, Source, SourceError};
 pub use story::{Home, Story, StoryRow, StoryState};

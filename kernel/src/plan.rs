@@ -229,8 +229,12 @@ impl Plan {
 
     /// The roles that the family's graphs name.
     pub fn used_roles(&self) -> impl Iterator<Item = &Role> {
+        self.used_role_names().filter_map(|name| self.roles.get(name))
+    }
+
+    pub fn used_role_names(&self) -> impl Iterator<Item = &String> {
         let graphs = [&self.graph].into_iter().chain(self.graphs.values().map(Arc::as_ref));
-        graphs.flat_map(Graph::agents).filter_map(|(_, agent)| self.roles.get(&agent.role))
+        graphs.flat_map(Graph::agents).map(|(_, agent)| &agent.role)
     }
 
     fn family_problem(&self) -> Option<Problem> {
@@ -310,8 +314,10 @@ impl Plan {
 
     /// Those that a run of it needs, if it starts from `files`.
     pub fn blobs<'a>(&'a self, files: Option<&'a Files>) -> impl Iterator<Item = &'a BlobId> {
+        let carried = self.carried.as_ref().and_then(|carried| carried.start.as_ref());
         files
             .into_iter()
+            .chain(carried)
             .flat_map(Files::blobs)
             .chain(self.harness.as_ref().map(|harness| &harness.archive))
     }

@@ -7,7 +7,7 @@ use crate::{Alias, Delivered, Remote, UnitId};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Story {
-    /// No other story of its repository has this.
+    /// No other story of its project has this.
     pub id: UnitId,
     pub title: String,
     /// Its run's prompt.
@@ -49,6 +49,19 @@ pub struct StoryRow {
     /// The last that a judge, a check or a reviewer said.
     pub feedback: Option<String>,
     pub delivered: Option<Delivered>,
+    /// The folder of the project that has its file: empty, or ending in `/`. An issue has none,
+    /// since it is the same issue in every project of its repository.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project: Option<String>,
+}
+
+impl StoryRow {
+    /// Whether this tells of `story`, as the project in the folder `prefix` has it.
+    pub fn is_about(&self, story: &Story, prefix: &str) -> bool {
+        // An earlier release's coordinator names no project.
+        self.id == story.id
+            && (self.project.is_none() || self.project.as_deref() == story.project(prefix))
+    }
 }
 
 impl StoryState {
@@ -65,6 +78,14 @@ impl StoryState {
 impl Story {
     /// Relative to the project.
     pub const FOLDER: &str = ".hex/backlog";
+
+    /// As [`StoryRow::project`] has it, for a story of the project in the folder `prefix`.
+    pub fn project<'a>(&self, prefix: &'a str) -> Option<&'a str> {
+        match self.home {
+            Home::File { .. } => Some(prefix),
+            Home::Issue { .. } => None,
+        }
+    }
 
     /// What its delivery adds to the commit.
     pub fn done_file(&self) -> Option<(String, String)> {

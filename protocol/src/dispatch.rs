@@ -13,7 +13,7 @@ use crate::output::Chunk;
 
 /// Rises when a request or a report gains something that an older coordinator would lose. A
 /// coordinator serves every protocol up to its own.
-pub const PROTOCOL: u32 = 3;
+pub const PROTOCOL: u32 = 4;
 
 /// That of a process which names none.
 pub(crate) fn first_protocol() -> u32 {

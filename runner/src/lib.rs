@@ -19,7 +19,7 @@ pub use attempt::{Host, Site, Stop, archive_conversation, execute, with_diff};
 pub use control::{CONTROL_ARGUMENT, run_control};
 pub use executor::{
     DockerExecutor, DockerSettings, Executor, ExecutorError, KubernetesExecutor,
-    KubernetesSettings, ProcessExecutor, Proxy,
+    KubernetesSettings, ProcessExecutor, Proxy, Seal, Sealed,
 };
 pub use secrets::Secrets;
 pub use service::{DiskLimits, Runner, RunnerError, RunnerOptions};

@@ -34,7 +34,7 @@ impl Session {
     /// Starts this very binary as a shim, without the `withheld` variables.
     pub(crate) fn on_this_machine(
         withheld: &[String],
-        added: Option<(&str, &str)>,
+        mut added: Vec<(String, String)>,
     ) -> io::Result<(Self, Child)> {
         // The link still works after an upgrade has replaced the file.
         let program = if cfg!(target_os = "linux") {
@@ -46,6 +46,8 @@ impl Session {
         let names = std::env::vars_os().map(|(name, _)| name);
         let ours = names.filter(|name| name.as_encoded_bytes().starts_with(b"HEXFLEET_"));
         ours.chain(withheld.iter().map(Into::into)).fold(&mut command, Command::env_remove);
+
+        added.retain(|(name, _)| !withheld.contains(name) && !name.starts_with("HEXFLEET_"));
 
         // Its own group keeps Ctrl-C away: hexfleet decides what that means.
         command.arg0("hexfleet").arg(SHIM_ARGUMENT).envs(added).process_group(0);
@@ -74,7 +76,7 @@ pub struct Daemon {
 
 impl Daemon {
     pub async fn start(argv: Vec<String>) -> io::Result<Self> {
-        let (mut session, shim) = Session::on_this_machine(&[], None)?;
+        let (mut session, shim) = Session::on_this_machine(&[], Vec::new())?;
         session
             .send(&Request::Spawn(0, Launch { argv, cwd: ".".to_owned(), ..Launch::default() }))
             .await?;

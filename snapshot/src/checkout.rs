@@ -3,15 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use hexfleet_kernel::{Change, Conflict, Files, GitId, Part, Remote};
+use hexfleet_kernel::{GitId, Remote};
 
 use crate::folders::read_optional;
 use crate::git::{Git, failure, parse_id, text_fields};
-use crate::merge::in_the_way;
-use crate::scan::{Forced, Purpose, Scanner, exact_pattern};
+
 use crate::state::{Reading, Settings};
 use crate::store::{Format, Store};
-use crate::{DiffStyle, Error, Result};
+use crate::{Error, Result};
 
 /// Where hex keeps its own runs.
 const ALWAYS_EXCLUDED: &str = "**/.hex/runs/\n**/.hex/worktrees/\n";
@@ -27,12 +26,6 @@ pub struct Checkout {
     pub(crate) format: Format,
     pub(crate) git: Git,
     prefix: String,
-}
-
-/// Follows a checkout that attempts edit in place. It records trees, and makes no snapshots.
-pub struct Tracker {
-    scanner: Scanner,
-    forced: Forced,
 }
 
 impl Checkout {
@@ -88,31 +81,31 @@ impl Checkout {
         Ok(origin.map_or_else(folder, |url| Remote::name_of(&url)))
     }
 
-    /// `dir` holds the tracker's objects and stat cache, and is reused if it exists.
-    ///
-    /// The files `logs` count as ignored from now on, unless the user tracks them.
-    pub async fn tracker(
-        &self,
-        dir: &Path,
-        prefix: &str,
-        keep: &[String],
-        logs: &[PathBuf],
-    ) -> Result<Tracker> {
-        let store = self.store(dir)?;
-        store.configure(&self.settings().await?)?;
-        let inside = logs.iter().filter_map(|log| log.strip_prefix(&self.root).ok());
-        store.exclude(&inside.map(|log| exact_pattern(log) + "\n").collect::<String>())?;
-        // A driver that was killed in mid-scan leaves this.
-        let _ = fs_err::remove_file(store.dir.join("index.lock"));
-        let files = self.reading(&store).copy_index()?.tracked_but_ignored().await?;
-        let forced = Forced { files, ..Forced::keeping(prefix, keep) };
-        Ok(Tracker { scanner: Scanner::new(store, &self.root, Purpose::Track), forced })
-    }
-
     /// The submodule at `path`, if it is checked out.
     pub(crate) async fn submodule(&self, path: &str) -> Result<Option<Self>> {
         let folder = self.root.join(path);
         if folder.join(".git").exists() { Self::discover(&folder).await } else { Ok(None) }
+    }
+
+    pub async fn has_uncommitted(&self) -> Result<bool> {
+        let status = ["--no-optional-locks", "status", "--porcelain", "--untracked-files=normal"];
+        Ok(!self.git.call(&status).run().await?.is_empty())
+    }
+
+    /// The files in the project's `folder` that `commit` has changed since it parted from HEAD.
+    pub async fn changed_by(&self, commit: &GitId, folder: &str) -> Result<Vec<String>> {
+        let (range, relative) =
+            (format!("HEAD...{commit}"), format!("--relative={}", self.prefix()));
+        let folder = format!("{}{folder}", self.prefix());
+        let diff = self.git.call(&["diff", "--name-only", "-z", &relative, &range, "--", &folder]);
+        Ok(text_fields(&diff.run().await?))
+    }
+
+    /// Whether `commit` descends from `ancestor`, which may be unknown here.
+    pub async fn descends(&self, commit: &GitId, ancestor: &GitId) -> Result<bool> {
+        let ask =
+            self.git.call(&["merge-base", "--is-ancestor", ancestor.as_str(), commit.as_str()]);
+        Ok(ask.optional().await?.is_some())
     }
 
     /// The commit that `name` means.
@@ -175,6 +168,24 @@ impl Checkout {
             .collect())
     }
 
+    /// The commands of its content filters by their config keys, for use in another work tree.
+    /// They run in this checkout, where their keys and stores are. A relative path in one would
+    /// otherwise name a program that an attempt wrote.
+    pub(crate) async fn filters_at_home(&self) -> Result<BTreeMap<String, String>> {
+        let query = ["config", "-z", "--get-regexp", r"^filter\..*\.(clean|smudge|process)$"];
+        let listed = text_fields(&self.git.call(&query).output().await?.stdout);
+        let root = self.root.to_string_lossy();
+        let root = shlex::try_quote(&root).map_err(std::io::Error::other)?;
+        let go_home = format!("unset GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE; cd {root} || exit");
+        let commands = listed
+            .iter()
+            .filter_map(|field| field.split_once('\n'))
+            .filter(|(_, command)| !command.is_empty());
+        Ok(commands
+            .map(|(key, command)| (key.to_owned(), format!("{go_home}; {command}")))
+            .collect())
+    }
+
     /// The current and default branches with their upstreams, and the tags that HEAD descends from.
     pub(crate) async fn ref_queries(&self) -> Result<Vec<Vec<String>>> {
         let mut branches: Vec<String> =
@@ -193,53 +204,5 @@ impl Checkout {
         branches.retain(|name| name.starts_with("refs/"));
         queries.push(branches);
         Ok(queries)
-    }
-}
-
-impl Tracker {
-    /// The checkout's files now, and how they differ from `earlier`.
-    pub async fn observe(&mut self, earlier: Option<&Files>) -> Result<(Files, Vec<Change>)> {
-        let tree = self.scanner.scan(&self.forced).await?;
-        // The index tracks them from here on.
-        self.forced.files.clear();
-        let changes = match earlier {
-            Some(earlier) => self.scanner.store.changes(&earlier.tree, &tree).await?,
-            None => Vec::new(),
-        };
-        Ok((Files { tree, snapshot: None }, changes))
-    }
-
-    /// Makes a new worktree hold `files`.
-    pub async fn reset_to(&mut self, files: &Files) -> Result<()> {
-        self.observe(None).await?;
-        self.scanner.reset_to(&files.tree).await
-    }
-
-    /// Merges `parts`, whose objects it must have, into the checkout. After a conflict nothing has changed.
-    pub async fn merge(&mut self, parts: &[Part]) -> Result<Option<Conflict>> {
-        for Part { start, end, .. } in parts {
-            let changes = self.scanner.store.changes(&start.tree, &end.tree).await?;
-            self.forced.files.extend(in_the_way(&changes, &self.scanner.root).files);
-        }
-        let ours = self.observe(None).await?.0.tree;
-        match self.scanner.store.merge_parts(&ours, parts).await? {
-            Ok(merged) => self.scanner.move_between(&ours, &merged).await.map(|_| None),
-            // After a crash, the merge may be there already.
-            Err(conflict) => {
-                Ok((!self.scanner.store.holds(&ours, parts).await?).then_some(conflict))
-            }
-        }
-    }
-
-    pub async fn absent_from(&self, tree: &GitId, paths: Vec<String>) -> Result<Vec<String>> {
-        self.scanner.store.absent_from(tree, paths).await
-    }
-
-    pub async fn diff(&self, from: &Files, to: &Files) -> Result<Vec<u8>> {
-        self.scanner.store.diff(&from.tree, &to.tree, DiffStyle::Text).await
-    }
-
-    pub async fn unknown_commits(&self, claimed: &[String]) -> Result<Vec<String>> {
-        self.scanner.store.unknown_commits(claimed).await
     }
 }

@@ -94,12 +94,7 @@ pub(crate) fn towards(
 ) -> Result<Git> {
     let protocols =
         if remote.is_local() { "https:http:ssh:git:file" } else { "https:http:ssh:git" };
-    let mut git = Git::as_user(root)
-        .env("GIT_ALLOW_PROTOCOL", protocols)
-        .env("GIT_TERMINAL_PROMPT", "0")
-        .env("SSH_ASKPASS_REQUIRE", "force")
-        .env("SSH_ASKPASS", "false")
-        .config("core.hooksPath", "/dev/null");
+    let mut git = unattended(Git::as_user(root)).env("GIT_ALLOW_PROTOCOL", protocols);
     if let Some(logins) = logins {
         let file = scratch.join("logins");
         fs_err::write(&file, format!("{}\n", logins.trim()))?;
@@ -108,6 +103,14 @@ pub(crate) fn towards(
         git = git.config("credential.helper", r#"store --file="$HEXFLEET_LOGINS""#);
     }
     Ok(git)
+}
+
+/// git runs in a process group of its own, where a prompt on the terminal would stop it for good.
+pub(crate) fn unattended(git: Git) -> Git {
+    git.env("GIT_TERMINAL_PROMPT", "0")
+        .env("SSH_ASKPASS_REQUIRE", "force")
+        .env("SSH_ASKPASS", "false")
+        .config("core.hooksPath", "/dev/null")
 }
 
 /// A level at a time, so that each URL is checked before git goes there.

@@ -13,7 +13,7 @@ use crate::Result;
 use crate::folders::{Owner, in_background, make_folder, real_folder, remove_tree};
 use crate::packs::{self, Transfer};
 use crate::scan::Scanner;
-use crate::state::{MARKERS, State, TEXTS, USER_ATTRIBUTES};
+use crate::state::{State, TEXTS, USER_ATTRIBUTES, is_marker};
 
 const LFS_FILTER: &str = include_str!("lfs-filter.sh");
 
@@ -68,7 +68,7 @@ pub(crate) async fn write_all(
     Ok(())
 }
 
-async fn write_settings(
+pub(crate) async fn write_settings(
     git_dir: &Path,
     state: &State,
     lfs_origin: Option<String>,
@@ -97,16 +97,21 @@ async fn write_settings(
     }
 
     let texts = TEXTS.map(|name| (name, settings.texts.get(name)));
-    let markers = MARKERS.map(|name| (name, state.repository.markers.get(name)));
+
     let others =
         [("info/exclude", Some(&settings.excludes)), ("shallow", settings.shallow.as_ref())];
-    for (name, text) in texts.into_iter().chain(markers).chain(others) {
+    for (name, text) in texts.into_iter().chain(others) {
         text.iter().try_for_each(|text| fs_err::write(git_dir.join(name), text))?;
+    }
+    for (name, text) in state.repository.markers.iter().filter(|(name, _)| is_marker(name)) {
+        let path = git_dir.join(name);
+        fs_err::create_dir_all(path.parent().unwrap_or(git_dir))?;
+        fs_err::write(path, text)?;
     }
     Ok(())
 }
 
-async fn write_refs(git_dir: &Path, state: &State, scanner: &Scanner) -> Result<()> {
+pub(crate) async fn write_refs(git_dir: &Path, state: &State, scanner: &Scanner) -> Result<()> {
     let mut refs = state.repository.refs.clone();
     refs.extend(state.branch.clone().zip(state.head.clone()));
     let refs: String = refs.iter().map(|(name, id)| format!("{id} {name}\n")).collect();
@@ -134,7 +139,12 @@ async fn write_refs(git_dir: &Path, state: &State, scanner: &Scanner) -> Result<
 }
 
 /// `folder` is at `path` in the workspace.
-async fn write_index(folder: &Path, path: &Path, state: &State, scanner: &Scanner) -> Result<()> {
+pub(crate) async fn write_index(
+    folder: &Path,
+    path: &Path,
+    state: &State,
+    scanner: &Scanner,
+) -> Result<()> {
     let git = scanner.store.git.in_work_tree(folder).with_index(&folder.join(".git/index"));
     let repository = &state.repository;
     git.call(&["read-tree", "-i", "--reset", state.index.as_str()]).run().await?;

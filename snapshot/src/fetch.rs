@@ -6,7 +6,7 @@ use std::path::Path;
 use hexfleet_kernel::{GitId, Timestamp};
 
 use crate::folders::real_folder;
-use crate::git::{Git, text_fields};
+use crate::git::Git;
 use crate::packs::Range;
 
 use crate::merge::{commit, committing};
@@ -128,27 +128,13 @@ impl Fetch<'_> {
 /// The user's git, in a work tree that an attempt wrote. A hook or a filter that config names by a
 /// relative path would be the attempt's own program, so hooks are off and filters run at home.
 async fn among_untrusted_files(checkout: &Checkout, work_tree: &Path) -> Result<Git> {
-    let git = checkout
-        .git
-        .in_work_tree(work_tree)
-        .env("GIT_DIR", &checkout.git_dir)
-        .env("HEXFLEET_CHECKOUT", &checkout.root);
+    let git = checkout.git.in_work_tree(work_tree).env("GIT_DIR", &checkout.git_dir);
     let git = git.config("core.hooksPath", "/dev/null").config("core.fsmonitor", "false");
     // The flags in the index say what is absent. Its patterns would refuse new files.
     let git = git.config("core.sparseCheckout", "false");
 
-    let filters = checkout
-        .git
-        .call(&["config", "-z", "--get-regexp", r"^filter\..*\.(clean|smudge|process)$"])
-        .output()
-        .await?;
-    let filters = text_fields(&filters.stdout);
-    let at_home = r#"unset GIT_WORK_TREE GIT_INDEX_FILE; cd "$HEXFLEET_CHECKOUT" || exit"#;
-    let commands = filters
-        .iter()
-        .filter_map(|field| field.split_once('\n'))
-        .filter(|(_, command)| !command.is_empty());
-    Ok(commands.fold(git, |git, (key, command)| git.config(key, &format!("{at_home}; {command}"))))
+    let filters = checkout.filters_at_home().await?;
+    Ok(filters.iter().fold(git, |git, (key, command)| git.config(key, command)))
 }
 
 /// An existing branch moves only if a fetch made it, and only a fetch's commit may be left behind.

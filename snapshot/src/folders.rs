@@ -146,6 +146,18 @@ pub(crate) async fn in_background<T: Send + 'static>(
     tokio::task::spawn_blocking(move || work(&path)).await?
 }
 
+/// Waits until nobody else holds a lock on the file `path`, and takes one.
+pub(crate) async fn lock(path: &Path) -> io::Result<std::fs::File> {
+    in_background(path, |path| {
+        fs_err::create_dir_all(path.parent().unwrap_or(path))?;
+        let file =
+            fs_err::OpenOptions::new().read(true).append(true).create(true).open(path)?.into_file();
+        file.lock()?;
+        Ok(file)
+    })
+    .await
+}
+
 /// The content of a file that need not exist.
 pub(crate) fn read_optional(path: &Path) -> io::Result<Option<String>> {
     match fs_err::read(path) {

@@ -20,7 +20,14 @@ const BOUND: Duration = Duration::from_secs(10 * 60);
 static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| which::which("git").unwrap_or("git".into()));
 
 /// They would point git at another repository, as when hexfleet is started from a git hook.
-const LOCATING_VARIABLES: [&str; 6] = [
+pub const LOCATING_VARIABLES: [&str; 13] = [
+    "GIT_CONFIG",
+    "GIT_GRAFT_FILE",
+    "GIT_IMPLICIT_WORK_TREE",
+    "GIT_NAMESPACE",
+    "GIT_PREFIX",
+    "GIT_QUARANTINE_PATH",
+    "GIT_SHALLOW_FILE",
     "GIT_DIR",
     "GIT_WORK_TREE",
     "GIT_INDEX_FILE",
@@ -56,6 +63,14 @@ impl Git {
     pub(crate) fn env(mut self, name: &'static str, value: impl Into<OsString>) -> Self {
         self.env.push((name, value.into()));
         self
+    }
+
+    /// With the file `config` in place of the machine's and the user's own.
+    pub(crate) fn only_obeying(self, config: &Path) -> Self {
+        self.env("GIT_CONFIG_GLOBAL", config)
+            .env("GIT_CONFIG_NOSYSTEM", "1")
+            .env("GIT_CONFIG_COUNT", "0")
+            .env("GIT_CONFIG_PARAMETERS", "")
     }
 
     /// Overrides a setting.
@@ -140,6 +155,12 @@ impl Call {
     pub(crate) fn read_from(mut self, path: &Path) -> Result<Self> {
         self.command.stdin(fs_err::File::open(path)?.into_file());
         Ok(self)
+    }
+
+    /// Gives git a locked file as its stdin, so that the lock lasts for as long as git does.
+    pub(crate) fn holding(mut self, lock: std::fs::File) -> Self {
+        self.command.stdin(lock);
+        self
     }
 
     pub(crate) fn write_to(mut self, path: &Path) -> Result<Self> {

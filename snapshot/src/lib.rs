@@ -10,21 +10,28 @@ mod dot_git;
 mod fetch;
 mod folders;
 mod git;
+mod git_state;
 mod history;
+mod ignored;
+mod keep;
 mod leaks;
 mod limits;
 mod merge;
+mod origin;
 mod packs;
+mod private;
 mod quarantine;
 mod results;
 mod scan;
 mod shipping;
 mod spare;
+mod staging;
 mod state;
 mod store;
 mod take;
 #[cfg(test)]
 mod tests;
+mod tracker;
 mod workspace;
 mod worktree;
 
@@ -34,14 +41,18 @@ use std::path::PathBuf;
 use hexfleet_kernel::{GitId, text};
 use hexfleet_protocol::blobs::BlobError;
 
-pub use checkout::{Checkout, Tracker};
+pub use checkout::Checkout;
 pub use folders::{Owner, discard_tree, disk_use, remove_tree, write_inside};
+pub use git::LOCATING_VARIABLES;
 pub use leaks::Secret;
+pub use origin::{FrozenLogin, PushUrl, Target};
 pub use packs::PackCache;
 pub use results::{DiffStyle, Results};
-pub use shipping::{Dock, Pushed};
+pub use shipping::{Commit, Dock, Logins, Pushed};
 pub use spare::Spare;
+pub use staging::put_in_place;
 pub use take::Taken;
+pub use tracker::Tracker;
 pub use workspace::{Captured, Rules, Workspace};
 
 #[derive(Debug, thiserror::Error)]
@@ -90,6 +101,16 @@ pub enum Error {
     ForbiddenSubmodule(String),
     #[error("{0}")]
     Undeliverable(String),
+    #[error("{url} has no branch {branch:?}; check its name, and that it is pushed")]
+    NoSuchBranch { url: String, branch: String },
+    #[error("{0} has no default branch; give --target")]
+    NoDefaultBranch(String),
+    #[error(
+        "the state of git was not recorded with the run's files; `apply` its work, and commit that yourself"
+    )]
+    NoRecord,
+    #[error("no file was changed, because the new ones could not all be written: {0}")]
+    NotWritten(Box<Error>),
     #[error("the run has no snapshot of its files")]
     NoSnapshot,
     #[error(transparent)]

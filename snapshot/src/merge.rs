@@ -1,12 +1,11 @@
 //! Three-way merges of trees, for `apply` and for a join. They need no working tree.
 
-use std::fs::Permissions;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use hexfleet_kernel::{Change, Conflict, GitId, Part, Timestamp};
 
 use crate::git::{Git, failure, parse_id, text_fields};
-use crate::scan::{Forced, Scanner};
+use crate::scan::Forced;
 use crate::store::Store;
 use crate::{Error, Result};
 
@@ -46,43 +45,57 @@ impl Store {
         if ours == base {
             return Ok(theirs.clone());
         }
-        let git = committing(&self.git, "hexfleet", "hexfleet@localhost", Timestamp(0));
-        let base = commit(&git, base, None, "base").await?;
-        let yours = commit(&git, ours, Some(&base), "yours").await?;
-        let theirs = commit(&git, theirs, Some(&base), "the run's").await?;
-
-        let merge = git.call(&["merge-tree", "--write-tree", "-z", "--name-only", "--no-messages"]);
-        let output = merge.args([yours.as_str(), theirs.as_str()]).output().await?;
-        match (output.status.code(), text_fields(&output.stdout).split_first()) {
-            (Some(0), Some((tree, _))) => parse_id(tree),
-            (Some(1), Some((_, conflicts))) => {
-                // Where a file meets a folder, git names the file after the side that it came from.
-                let suffixes = [yours, theirs].map(|side| format!("~{side}"));
-                let plain = |path: &String| {
-                    suffixes
-                        .iter()
-                        .find_map(|suffix| path.strip_suffix(suffix))
-                        .unwrap_or(path)
-                        .to_owned()
-                };
-                Err(Error::Conflicts(conflicts.iter().map(plain).collect()))
-            }
-            _ => Err(failure("merge-tree", &output)),
-        }
+        merge_trees(&self.git, base, ours, theirs).await?.clean().map_err(Error::Conflicts)
     }
 }
 
-impl Scanner {
-    /// Turns the user's files, which were just scanned as `from`, into `to`.
-    pub(crate) async fn move_between(&mut self, from: &GitId, to: &GitId) -> Result<Vec<Change>> {
-        let changes = self.store.changes(from, to).await?;
-        let rights = rights_to_keep(&changes, &self.root);
-        self.tree = None;
-        // This checks every file before it writes any.
-        self.git.call(&["read-tree", "-u", "-m", from.as_str(), to.as_str()]).run().await?;
-        rights.into_iter().try_for_each(|(path, rights)| fs_err::set_permissions(path, rights))?;
-        Ok(changes)
+/// The result of a merge. Where it has conflicts, its tree has their markers.
+pub(crate) struct Merged {
+    pub(crate) tree: GitId,
+    pub(crate) conflicts: Vec<String>,
+    is_clean: bool,
+}
+
+impl Merged {
+    /// The tree, or else the paths in conflict.
+    pub(crate) fn clean(self) -> Result<GitId, Vec<String>> {
+        if self.is_clean { Ok(self.tree) } else { Err(self.conflicts) }
     }
+}
+
+/// Each of the three may also be a commit, which then stands for its tree.
+pub(crate) async fn merge_trees(
+    git: &Git,
+    base: &GitId,
+    ours: &GitId,
+    theirs: &GitId,
+) -> Result<Merged> {
+    let git = committing(git, "hexfleet", "hexfleet@localhost", Timestamp(0));
+    let base = commit(&git, base, None, "base").await?;
+    let ours = commit(&git, ours, Some(&base), "yours").await?;
+    let theirs = commit(&git, theirs, Some(&base), "the run's").await?;
+    merge_commits(&git, &ours, &theirs).await
+}
+
+pub(crate) async fn merge_commits(git: &Git, ours: &GitId, theirs: &GitId) -> Result<Merged> {
+    let merge = git.call(&["merge-tree", "--write-tree", "-z", "--name-only", "--no-messages"]);
+    let output = merge.args([ours.as_str(), theirs.as_str()]).output().await?;
+    let fields = text_fields(&output.stdout);
+    let (Some(code @ (0 | 1)), Some((tree, conflicts))) =
+        (output.status.code(), fields.split_first())
+    else {
+        return Err(failure("merge-tree", &output));
+    };
+    // Where a file meets a folder, git names the file after the side that it came from.
+    let suffixes = [ours, theirs].map(|side| format!("~{side}"));
+    let plain = |path: &String| {
+        suffixes.iter().find_map(|suffix| path.strip_suffix(suffix)).unwrap_or(path).to_owned()
+    };
+    Ok(Merged {
+        tree: parse_id(tree)?,
+        conflicts: conflicts.iter().map(plain).collect(),
+        is_clean: code == 0,
+    })
 }
 
 /// The user's files that stand where the run adds one. If they were left ignored, git would
@@ -97,19 +110,6 @@ pub(crate) fn in_the_way(changes: &[Change], root: &Path) -> Forced {
         }
     }
     forced
-}
-
-/// git replaces a file that it changes, and would make a private one readable by all.
-fn rights_to_keep(changes: &[Change], root: &Path) -> Vec<(PathBuf, Permissions)> {
-    let same_mode = |change: &&Change| {
-        change.old.as_ref().zip(change.new.as_ref()).is_some_and(|(old, new)| old.mode == new.mode)
-    };
-    let rights = changes.iter().filter(same_mode).filter_map(|change| {
-        let path = root.join(&change.path);
-        let found = path.symlink_metadata().ok().filter(|found| found.is_file())?;
-        Some((path, found.permissions()))
-    });
-    rights.collect()
 }
 
 /// A fixed time makes a second fetch give the same commit.
@@ -129,5 +129,8 @@ pub(crate) async fn commit(
     message: &str,
 ) -> Result<GitId> {
     let parent = parent.into_iter().flat_map(|parent| ["-p", parent.as_str()]);
-    git.call(&["commit-tree", "-m", message, tree.as_str()]).args(parent).id().await
+    git.call(&["commit-tree", "--no-gpg-sign", "-m", message, &format!("{tree}^{{tree}}")])
+        .args(parent)
+        .id()
+        .await
 }

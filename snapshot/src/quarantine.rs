@@ -8,7 +8,7 @@ use walkdir::WalkDir;
 
 use crate::Result;
 use crate::folders::{in_background, real_folder};
-use crate::state::{MARKERS, Reading, State};
+use crate::state::{Reading, State, is_marker};
 use crate::store::Store;
 
 /// Past these, the refs or the index are not ones that git wrote.
@@ -124,7 +124,7 @@ fn take_in(git_dir: &Path, into: &Path) -> io::Result<()> {
     Ok(())
 }
 
-fn is_object_file(name: &str) -> bool {
+pub(crate) fn is_object_file(name: &str) -> bool {
     let is_hex = |part: &str| part.bytes().all(|byte| byte.is_ascii_hexdigit());
     match name.split('/').collect::<Vec<_>>()[..] {
         ["objects", "pack", file] => file.ends_with(".pack") || file.ends_with(".idx"),
@@ -134,5 +134,5 @@ fn is_object_file(name: &str) -> bool {
 }
 
 fn is_ref_file(name: &str) -> bool {
-    ["HEAD", "packed-refs"].contains(&name) || MARKERS.contains(&name) || name.starts_with("refs/")
+    ["HEAD", "packed-refs"].contains(&name) || is_marker(name) || name.starts_with("refs/")
 }

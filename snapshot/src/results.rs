@@ -1,19 +1,22 @@
 //! Bringing a run's work home: as a diff, into the checkout, or as a branch.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use hexfleet_kernel::{Change, FileVersion, Files, GitId, RunId, Snapshot};
 use hexfleet_protocol::blobs::Blobs;
 use tempfile::TempDir;
+use tokio::process::Command;
 
 use crate::folders::read_optional;
-use crate::git::parse_id;
+
 use crate::history::present;
 use crate::merge::in_the_way;
 use crate::packs::{PackCache, Range};
 use crate::scan::Scanner;
 use crate::state::{Repository, State, snapshot_of};
 use crate::store::{Format, Store};
+use crate::tracker::BEGINNING;
 use crate::{Checkout, Error, Result};
 
 /// A run's files at its start and now, with their objects at hand.
@@ -39,8 +42,17 @@ pub enum DiffStyle {
 
 impl Results {
     /// Of a run whose [`crate::Tracker`] was given `dir`.
-    pub fn tracked_in(dir: &Path, start: Files, latest: Files) -> Result<Self> {
+    pub async fn tracked_in(
+        dir: &Path,
+        start: Files,
+        latest: Files,
+        checkout: Option<&Checkout>,
+    ) -> Result<Self> {
         let store = Store::open(dir, Format::of(&start.tree), None)?;
+        // An earlier release borrowed the objects by a path, which a rename has since broken.
+        if let Some(checkout) = checkout.filter(|_| !dir.join(BEGINNING).exists()) {
+            store.keep_objects_of(checkout, None).await?;
+        }
         Ok(Self {
             store,
             start,
@@ -66,10 +78,12 @@ impl Results {
         };
         let states = (State::load(&start, blobs).await?, State::load(&latest, blobs).await?);
         states.0.configure(&store)?;
-        let history = &states.0.repository.settings.history;
-        let has_history = !history.is_empty() && present(&store, history.iter()).await? == *history;
         let cache = PackCache::open(&scratch.path().join("packs"))?;
-        for files in [&start, &latest] {
+        // The two need not share their first pack: a delivery's commit has a history of its own.
+        for (files, state) in [(&start, &states.0), (&latest, &states.1)] {
+            let history = &state.repository.settings.history;
+            let has_history =
+                checkout.is_some() && !history.is_empty() && is_whole(&store, history).await?;
             for id in snapshot_of(files)?.packs.iter().skip(usize::from(has_history)) {
                 cache.add_to(&store, id, blobs).await?;
             }
@@ -77,11 +91,18 @@ impl Results {
         Ok(Self { store, start, latest, inherited: None, states: Some(states), scratch })
     }
 
-    /// Counts as the run's own the earlier work that it took over, which lies on the commit `base`.
-    pub async fn including_work_on(mut self, base: &GitId) -> Result<Self> {
-        let tree = self.store.git.call(&["rev-parse", &format!("{base}^{{tree}}")]).id().await?;
-        self.inherited = Some(std::mem::replace(&mut self.start.tree, tree));
-        Ok(self)
+    /// For a follow-up, which began from `first`: the files as the earlier run had left them.
+    pub fn taking_over(self, first: &Files) -> Self {
+        Self { inherited: Some(first.tree.clone()), ..self }
+    }
+
+    /// The patch that gives `commit` the run's work, by a three-way merge.
+    pub async fn patch_for(&self, checkout: &Checkout, commit: &GitId) -> Result<Vec<u8>> {
+        if self.states.is_none() {
+            self.store.keep_objects_of(checkout, None).await?;
+        }
+        let merged = self.store.merge(&self.start.tree, commit, &self.latest.tree).await?;
+        self.store.diff(commit, &merged, DiffStyle::Binary).await
     }
 
     /// Gives a tracked run's first and latest files snapshots. A run that is to go on needs its
@@ -100,11 +121,12 @@ impl Results {
         let trees = [self.start.tree.clone(), self.latest.tree.clone()];
         let mut snapshot = like.clone();
         if let Some(pack) =
-            Range::new(&trees.clone().into(), &[].into(), &like.head).pack(&self.store).await?
+            Range::new(&trees.into(), &[].into(), &like.head).pack(&self.store).await?
         {
             snapshot.packs.push(pack.upload(blobs).await?);
         }
-        let [start, latest] = trees.map(|tree| Files { tree, snapshot: Some(snapshot.clone()) });
+        let [start, latest] = [&self.start, &self.latest]
+            .map(|files| Files { snapshot: Some(snapshot.clone()), ..files.clone() });
         Ok([start, checkout.unwrap_or(latest)])
     }
 
@@ -137,8 +159,14 @@ impl Results {
     }
 
     /// Merges the run's edits with those made in `checkout` since, and returns what that changed.
-    /// The user's index and branches stay as they are.
-    pub async fn apply(&self, checkout: &Checkout, run: RunId) -> Result<Vec<Change>> {
+    /// The user's index and branches stay as they are. `finisher` is a program that calls
+    /// [`crate::put_in_place`], and so outlives a kill of this one.
+    pub async fn apply(
+        &self,
+        checkout: &Checkout,
+        run: RunId,
+        finisher: Option<Command>,
+    ) -> Result<Vec<Change>> {
         self.check_same_repository(checkout).await?;
         self.store.configure(&checkout.settings().await?)?;
         let mut scanner = Scanner::with_index(
@@ -151,14 +179,17 @@ impl Results {
         let ours = scanner.scan(&in_the_way(&self.changes().await?, &checkout.root)).await?;
 
         let applied = read_optional(&checkout.applied_memo(run))?;
-        let base = match applied.as_deref().map(parse_id).transpose()?.or(self.inherited.clone()) {
+        let base = match applied.and_then(|tree| tree.parse().ok()).or(self.inherited.clone()) {
             Some(earlier) => self.base_after(earlier, &ours).await,
             None => self.start.tree.clone(),
         };
         let merged = self.store.merge(&base, &ours, &self.latest.tree).await?;
 
-        let changes = scanner.move_between(&ours, &merged).await?;
-        checkout.note_applied(run, &self.latest)?;
+        let changes = scanner.move_between(checkout, &ours, &merged, finisher).await?;
+        // The files are in place, so a disk that is full by now must not make this a failure.
+        if let Err(error) = checkout.note_applied(run, &self.latest) {
+            tracing::warn!("{error}");
+        }
         Ok(changes)
     }
 
@@ -180,6 +211,10 @@ impl Results {
             _ => Ok(()),
         }
     }
+}
+
+async fn is_whole(store: &Store, history: &BTreeSet<GitId>) -> Result<bool> {
+    Ok(present(store, history.iter()).await? == *history)
 }
 
 impl Checkout {

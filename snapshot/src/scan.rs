@@ -16,6 +16,8 @@ use crate::store::Store;
 use crate::{Checkout, Error, Result, limits};
 
 const PLACEHOLDER: &str = ".hexfleet-placeholder";
+/// Undoing an edit to `.gitignore` can uncover files that the next round must remove.
+const RESET_ROUNDS: usize = 3;
 /// About 3,000 files. With fewer, nothing is worth keeping from one run to the next.
 const LARGE_INDEX_BYTES: u64 = 256 * 1024;
 
@@ -143,6 +145,17 @@ impl Scanner {
         self.git.call(&["read-tree", "-u", "--reset", tree.as_str()]).run().await?;
         self.tree = Some(tree.clone());
         Ok(())
+    }
+
+    /// The same, but it also removes the files that have appeared since the last scan.
+    pub(crate) async fn reset_exactly(&mut self, tree: &GitId) -> Result<()> {
+        for _ in 0..RESET_ROUNDS {
+            if self.scan(&Forced::default()).await? == *tree {
+                return Ok(());
+            }
+            self.reset_to(tree).await?;
+        }
+        Err(Error::Git { verb: "read-tree".to_owned(), said: "files keep appearing".to_owned() })
     }
 
     /// Whether git can store what is at `path`, with no link on the way to it.

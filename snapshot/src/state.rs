@@ -13,9 +13,11 @@ use crate::store::Store;
 use crate::{Error, Result};
 
 /// The files in a git folder that mark an operation in progress.
-pub(crate) const MARKERS: [&str; 5] =
+const MARKERS: [&str; 5] =
     ["MERGE_HEAD", "MERGE_MSG", "MERGE_MODE", "CHERRY_PICK_HEAD", "REVERT_HEAD"];
 
+/// The folders in which git keeps the rest of a rebase, of `git am`, or of a series of picks.
+const MARKER_FOLDERS: [&str; 3] = ["rebase-merge", "rebase-apply", "sequencer"];
 /// The mode of an index entry that is a submodule.
 pub(crate) const GITLINK: &str = "160000";
 pub(crate) const USER_ATTRIBUTES: &str = "info/user-attributes";
@@ -118,7 +120,9 @@ impl State {
 
     pub(crate) fn commits(&self) -> BTreeSet<GitId> {
         let Repository { markers, refs, submodules, .. } = &self.repository;
-        let markers = markers.iter().filter(|(name, _)| name.ends_with("_HEAD"));
+        let markers = markers.iter().filter(|(name, _)| {
+            ["_HEAD", "/onto", "/orig-head", "/head"].iter().any(|end| name.ends_with(end))
+        });
         let marked = markers.flat_map(|(_, ids)| ids.lines()).filter_map(|id| id.parse().ok());
         let own = self.head.iter().chain(refs.values()).cloned().chain(marked);
         own.chain(submodules.values().flat_map(Self::commits)).collect()
@@ -170,6 +174,34 @@ impl Repository {
     }
 }
 
+/// Whether `name`, a path in a git folder, is that of a file which marks an operation in progress.
+pub(crate) fn is_marker(name: &str) -> bool {
+    match name.split_once('/') {
+        Some((folder, file)) => {
+            MARKER_FOLDERS.contains(&folder)
+                && !file.contains('/')
+                && !matches!(file, "" | "." | "..")
+        }
+        None => MARKERS.contains(&name),
+    }
+}
+
+fn read_markers(git_dir: &Path) -> Result<BTreeMap<String, String>> {
+    let mut names = Vec::from(MARKERS.map(str::to_owned));
+    for folder in MARKER_FOLDERS {
+        let entries = std::fs::read_dir(git_dir.join(folder)).into_iter().flatten().flatten();
+        let files = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()));
+        names.extend(files.map(|file| format!("{folder}/{}", file.file_name().display())));
+    }
+    let mut markers = BTreeMap::new();
+    for name in names {
+        if let Some(content) = read_optional(&git_dir.join(&name))? {
+            markers.insert(name, content);
+        }
+    }
+    Ok(markers)
+}
+
 pub(crate) fn snapshot_of(files: &Files) -> Result<&Snapshot> {
     files.snapshot.as_ref().ok_or(Error::NoSnapshot)
 }
@@ -196,10 +228,7 @@ impl Reading<'_> {
                 }
             }
         }
-        for name in MARKERS {
-            let content = read_optional(&self.git_dir.join(name))?;
-            repository.markers.extend(content.map(|content| (name.to_owned(), content)));
-        }
+        repository.markers = read_markers(self.git_dir)?;
 
         let git = &index.git;
         // A name that is not UTF-8 could not be given back to git.
@@ -214,7 +243,8 @@ impl Reading<'_> {
                 .run()
                 .await?;
         }
-        let index = git.call(&["write-tree"]).id().await?;
+        // A sparse, partial clone lacks the files that it has never checked out.
+        let index = git.call(&["write-tree", "--missing-ok"]).id().await?;
         let left_out = [
             "diff-index",
             "--cached",

@@ -8,7 +8,7 @@ use hexfleet_protocol::blobs::Blobs;
 
 use crate::folders::read_optional;
 use crate::git::text_fields;
-use crate::history::store_history;
+use crate::history::{present, store_history};
 use crate::packs::Range;
 use crate::scan::{Forced, Purpose, Scanner};
 use crate::state::{IndexCopy, Repository, SPARSE_PATTERNS, Settings, State, USER_ATTRIBUTES};
@@ -26,8 +26,9 @@ pub struct Taken {
 /// A walk over a repository and its submodules.
 struct Taking {
     store: Store,
-    /// Where a commit's files are written out, if its tree will not do.
-    export: PathBuf,
+    /// Where a commit's files are written out, if its tree will not do. Absent if the files are
+    /// those that a tracker has recorded.
+    export: Option<PathBuf>,
     /// From the top repository's root.
     tracked_but_ignored: Vec<PathBuf>,
     uses_lfs: bool,
@@ -47,25 +48,11 @@ impl Checkout {
         blobs: &Blobs,
     ) -> Result<Taken> {
         let folder = tempfile::tempdir()?;
-        let (store, export) =
-            (self.store(&folder.path().join("git"))?, folder.path().join("export"));
-        store.configure(&self.settings().await?)?;
-        let mut taking = Taking {
-            store,
-            export,
-            tracked_but_ignored: Vec::new(),
-            uses_lfs: false,
-            has_gitlinks: false,
-            warnings: Vec::new(),
-        };
+        let export = folder.path().join("export");
+        let mut taking = Taking::new(self, folder.path(), Some(export.clone())).await?;
         let mut state = taking.read(self, Path::new(""), base).await?;
-        let Taking { store, export, tracked_but_ignored, uses_lfs, has_gitlinks, warnings } =
-            taking;
-
-        let history = state.commits();
-        let of_history = Range::new(&history, &BTreeSet::new(), None);
-        state.configure(&store)?;
-        limits::check_history(&store, &of_history).await?;
+        let Taking { store, tracked_but_ignored, uses_lfs, has_gitlinks, warnings, .. } = taking;
+        check_history(&store, &state).await?;
         let tree = if base.is_some() && !export.exists() {
             state.index.clone()
         } else {
@@ -83,25 +70,38 @@ impl Checkout {
             let _ = memo.map(|memo| scanner.remember(&memo));
             tree
         };
-        // The history has packs of its own, since many runs share it.
-        let layers = store_history(&store, &state, known, blobs).await?;
-        let (mut packs, mut commits): (Vec<_>, VecDeque<_>) =
-            layers.into_iter().map(|layer| (layer.pack, layer.commits)).unzip();
-        let settings = &mut state.repository.settings;
-        settings.excludes += &store.added_excludes()?;
-        settings.lfs_tree = uses_lfs.then(|| tree.clone());
-        (settings.history, settings.layers) =
-            (commits.pop_front().unwrap_or_default(), commits.into());
+        state.repository.settings.lfs_tree = uses_lfs.then(|| tree.clone());
+        let git = Some(Box::new(state.at_start()));
+        let snapshot = Some(upload(&store, state, &[&tree], known, blobs).await?);
+        Ok(Taken { files: Files { tree, snapshot, git }, warnings })
+    }
 
-        if let Some(pack) =
-            Range::new(&state.roots(&tree), &history, state.heads()).pack(&store).await?
-        {
-            packs.push(pack.upload(blobs).await?);
-        }
-        let repository = blobs.put_json(&state.repository).await?;
-        let State { index, head, branch, .. } = state;
-        let snapshot = Some(Snapshot { index, head, branch, packs, repository });
-        Ok(Taken { files: Files { tree, snapshot }, warnings })
+    /// Gives snapshots to a run's first and latest files, which a tracker has recorded in `dir`.
+    /// HEAD and the index are as they were with the latest, whatever this checkout has now.
+    pub async fn snapshot_tracked(
+        &self,
+        dir: &Path,
+        [start, end]: [Files; 2],
+        blobs: &Blobs,
+    ) -> Result<[Files; 2]> {
+        let tracked = Store::open(dir, self.format, None)?;
+        let recorded = tracked.recorded_state(&end).await?;
+        let folder = tempfile::tempdir()?;
+        let mut taking = Taking::new(self, folder.path(), None).await?;
+        taking.store.borrow(&tracked.objects())?;
+        let mut state = taking.read(self, Path::new(""), recorded.head.as_ref()).await?;
+
+        let Repository { settings, refs, symbolic_refs, mut submodules, .. } = state.repository;
+        let absent = tracked.absent_from(&end.tree, submodules.keys().cloned().collect()).await?;
+        submodules.retain(|path, _| !absent.contains(path));
+        let settings =
+            Settings { lfs_tree: taking.uses_lfs.then(|| start.tree.clone()), ..settings };
+        state = recorded;
+        state.repository =
+            Repository { settings, refs, symbolic_refs, submodules, ..state.repository };
+        check_history(&taking.store, &state).await?;
+        let snapshot = upload(&taking.store, state, &[&start.tree, &end.tree], &[], blobs).await?;
+        Ok([start, end].map(|files| Files { snapshot: Some(snapshot.clone()), ..files }))
     }
 
     /// Makes the working tree of `files`, which are a snapshot of `base`, that commit's with `patch`.
@@ -135,7 +135,7 @@ impl Checkout {
     }
 
     /// All that an attempt's git needs to read the files as the user's does.
-    async fn travelling_settings(&self, is_as_found: bool) -> Result<Settings> {
+    pub(crate) async fn travelling_settings(&self, is_as_found: bool) -> Result<Settings> {
         let mut settings = Settings { config: self.config().await?, ..self.settings().await? };
         let texts = [
             ("info/attributes", Some(self.common_dir.join("info/attributes"))),
@@ -162,7 +162,48 @@ impl Checkout {
     }
 }
 
+async fn check_history(store: &Store, state: &State) -> Result<()> {
+    state.configure(store)?;
+    limits::check_history(store, &Range::new(&state.commits(), &BTreeSet::new(), None)).await
+}
+
+/// Stores `state` and all that it and `trees` reach.
+async fn upload(
+    store: &Store,
+    mut state: State,
+    trees: &[&GitId],
+    known: &[Files],
+    blobs: &Blobs,
+) -> Result<Snapshot> {
+    // The history has packs of its own, since many runs share it.
+    let layers = store_history(store, &state, known, blobs).await?;
+    let (mut packs, mut commits): (Vec<_>, VecDeque<_>) =
+        layers.into_iter().map(|layer| (layer.pack, layer.commits)).unzip();
+    let settings = &mut state.repository.settings;
+    settings.excludes += &store.added_excludes()?;
+    (settings.history, settings.layers) = (commits.pop_front().unwrap_or_default(), commits.into());
+    let roots = trees.iter().flat_map(|tree| state.roots(tree)).collect();
+    if let Some(pack) = Range::new(&roots, &state.commits(), state.heads()).pack(store).await? {
+        packs.push(pack.upload(blobs).await?);
+    }
+    let repository = blobs.put_json(&state.repository).await?;
+    let State { index, head, branch, .. } = state;
+    Ok(Snapshot { index, head, branch, packs, repository })
+}
+
 impl Taking {
+    async fn new(top: &Checkout, scratch: &Path, export: Option<PathBuf>) -> Result<Self> {
+        let store = top.store(&scratch.join("git"))?;
+        store.configure(&top.settings().await?)?;
+        Ok(Self {
+            store,
+            export,
+            tracked_but_ignored: Vec::new(),
+            uses_lfs: false,
+            has_gitlinks: false,
+            warnings: Vec::new(),
+        })
+    }
     /// `path` is that of `checkout` in the top repository.
     async fn read(
         &mut self,
@@ -196,8 +237,8 @@ impl Taking {
         let is_top = path.as_os_str().is_empty();
         let is_exported =
             base.is_some() && (!is_top || self.uses_lfs || !state.repository.gitlinks.is_empty());
-        if is_exported {
-            let folder = self.export.join(path);
+        if is_exported && let Some(export) = &self.export {
+            let folder = export.join(path);
             fs_err::create_dir_all(&folder)?;
             let git = checkout.git.in_work_tree(&folder).env("GIT_DIR", &checkout.git_dir);
             git.with_index(&index.path())
@@ -240,9 +281,12 @@ impl Taking {
             return Err(checkout.unfit("it is in the middle of a rebase or `git am`; finish or abort that, or use --worktree"));
         }
         let commit = match base {
-            Some(base) => Some(checkout.commit(base.as_str()).await.map_err(|_| {
-                checkout.unfit(&format!("it lacks the commit {base}; `git fetch` in it"))
-            })?),
+            Some(base) if present(&self.store, [base].into_iter()).await?.is_empty() => {
+                return Err(
+                    checkout.unfit(&format!("it lacks the commit {base}; `git fetch` in it"))
+                );
+            }
+            Some(base) => Some(base.clone()),
             None => checkout.commit("HEAD").await.ok(),
         };
         match commit.filter(|_| checkout.is_partial()) {

@@ -1,7 +1,7 @@
 //! A runner's copy of one run's files. It stays warm between that run's attempts.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use futures_util::future::OptionFuture;
 use hexfleet_kernel::{BlobId, Change, Conflict, Files, GitId, Part, Snapshot, text};
@@ -22,8 +22,7 @@ use crate::{DiffStyle, Error, Result};
 const WORK: &str = "work";
 /// A longer chain is folded into two packs: the history, and all the rest.
 const MAX_PACKS: usize = 16;
-/// Undoing an edit to `.gitignore` can uncover files that the next round must remove.
-const RESET_ROUNDS: usize = 3;
+
 /// A scan that takes longer may be waiting on a FIFO. Looking for one costs a walk over every file.
 const SUSPECT_AFTER: Duration = Duration::from_secs(1);
 
@@ -161,7 +160,7 @@ impl Workspace {
         warm.files = files.clone();
 
         if warm.holds.take().as_ref() != Some(&files.tree) {
-            reset_exactly(&mut warm.scanner, &files.tree).await?;
+            warm.scanner.reset_exactly(&files.tree).await?;
             warm.scanner.give_to(self.owner).await?;
         }
         if !self.dot_git_is_untouched(warm).await {
@@ -214,6 +213,11 @@ impl Workspace {
     /// Call this after [`Self::capture`].
     pub async fn absent_from(&self, tree: &GitId, paths: Vec<String>) -> Result<Vec<String>> {
         self.warm.as_ref().ok_or(Error::NoSnapshot)?.scanner.store.absent_from(tree, paths).await
+    }
+
+    /// Call this after [`Self::capture`].
+    pub async fn ignored_since(&self, since: SystemTime) -> Result<Vec<String>> {
+        self.warm.as_ref().ok_or(Error::NoSnapshot)?.scanner.ignored_since(since).await
     }
 
     pub async fn unknown_commits(&self, claimed: &[String]) -> Result<Vec<String>> {
@@ -350,8 +354,15 @@ impl Workspace {
             true => before.repository.clone(),
             false => blobs.put_json(&state.repository).await?,
         };
+        let git = if state == warm.state {
+            warm.files.git.clone()
+        } else {
+            let Settings { history, layers, .. } = &state.repository.settings;
+            let known = history.iter().chain(layers.iter().flatten()).cloned().collect();
+            Some(Box::new(state.since(&known, store).await?))
+        };
         let State { index, head, branch, .. } = state;
-        Ok(Files { tree, snapshot: Some(Snapshot { index, head, branch, packs, repository }) })
+        Ok(Files { tree, snapshot: Some(Snapshot { index, head, branch, packs, repository }), git })
     }
 
     async fn store_pack(&self, pack: &Pack, store: &Store, blobs: &Blobs) -> Result<BlobId> {
@@ -376,14 +387,4 @@ pub(crate) fn lay_out(dir: &Path, format: Format) -> Result<Scanner> {
     fs_err::create_dir_all(dir.join(WORK))?;
     let store = Store::open(&dir.join("git"), format, None)?;
     Ok(Scanner::new(store, &dir.join(WORK), Purpose::Collect))
-}
-
-async fn reset_exactly(scanner: &mut Scanner, tree: &GitId) -> Result<()> {
-    for _ in 0..RESET_ROUNDS {
-        if scanner.scan(&Forced::default()).await? == *tree {
-            return Ok(());
-        }
-        scanner.reset_to(tree).await?;
-    }
-    Err(Error::Git { verb: "read-tree".to_owned(), said: "files keep appearing".to_owned() })
 }

@@ -1,11 +1,15 @@
 //! Linked worktrees of the user's checkout, for runs that get a branch of their own.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use hexfleet_kernel::{GitId, Timestamp, Worktree};
 
+use walkdir::WalkDir;
+
+use crate::folders::read_optional;
 use crate::git::fields;
 use crate::merge::{commit, committing};
+use crate::state::State;
 use crate::{Checkout, Result, remove_tree};
 
 impl Checkout {
@@ -22,6 +26,66 @@ impl Checkout {
         // Forced, since git may still list one whose folder was deleted.
         let add = self.git.call(&["worktree", "add", "--force", "--quiet", "-b", branch]);
         add.arg(path).arg(base.as_str()).run().await.map(drop)
+    }
+
+    /// Its root, and that of the repository's main worktree if that is another.
+    pub fn roots(&self) -> Vec<PathBuf> {
+        let main = self
+            .common_dir
+            .parent()
+            .filter(|main| self.common_dir.ends_with(".git") && *main != self.root);
+        [self.root.as_path()].into_iter().chain(main).map(Path::to_owned).collect()
+    }
+
+    /// Whether it is a worktree of the same repository as `other`.
+    pub fn shares_repository_with(&self, other: &Self) -> bool {
+        self.common_dir == other.common_dir
+    }
+
+    /// Links the worktree at `path` to this repository again, after both have moved.
+    pub async fn repair_worktree(&self, path: &Path) -> Result<()> {
+        self.git.call(&["worktree", "repair"]).arg(path).run().await.map(drop)
+    }
+
+    /// Removes the lock files that a killed git has left. Only for a folder that is a run's own,
+    /// while none of its attempts runs.
+    pub fn clear_stale_locks(&self) -> Result<()> {
+        let own = WalkDir::new(&self.git_dir).into_iter().filter_entry(|entry| {
+            !["objects", "hexfleet"].iter().any(|name| entry.file_name() == *name)
+        });
+        let mut locks: Vec<_> = own.flatten().map(walkdir::DirEntry::into_path).collect();
+        locks.retain(|path| path.extension().is_some_and(|end| end == "lock") && path.is_file());
+        // A worktree's branch is among the refs that all worktrees share.
+        let head = read_optional(&self.git_dir.join("HEAD"))?.unwrap_or_default();
+        if let Some(run) = head.trim_end().strip_prefix("ref: refs/heads/hex/") {
+            locks.push(self.common_dir.join(format!("refs/heads/hex/{run}.lock")));
+        }
+        for lock in locks {
+            let _ = std::fs::remove_file(lock);
+        }
+        Ok(())
+    }
+
+    /// Puts HEAD and the index back as `state` has them, and leaves the files alone.
+    pub(crate) async fn return_to(&self, state: &State) -> Result<()> {
+        let Some(head) = &state.head else { return Ok(()) };
+        self.clear_stale_locks()?;
+        let git = self.git.clone().config("core.hooksPath", "/dev/null");
+        match &state.branch {
+            Some(branch) => {
+                git.call(&["update-ref", branch, head.as_str()]).run().await?;
+                git.call(&["symbolic-ref", "HEAD", branch]).run().await?
+            }
+            None => git.call(&["update-ref", "--no-deref", "HEAD", head.as_str()]).run().await?,
+        };
+        if state.unfinished().is_none() {
+            // The staged tree is only among the run's own objects, so what was staged is staged no more.
+            git.call(&["reset", "--quiet"]).run().await?;
+            for operation in ["rebase-merge", "rebase-apply", "sequencer"] {
+                remove_tree(&self.git_dir.join(operation)).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Whether it is on `branch`, and not in the middle of a rebase or the like.
@@ -43,6 +107,7 @@ impl Checkout {
     /// Moves this worktree to a new branch, and discards all but its ignored files. Returns whether
     /// there was anything to discard.
     pub async fn reuse_as(&self, Worktree { branch, base }: &Worktree) -> Result<bool> {
+        self.clear_stale_locks()?;
         let was_dirty = self.is_dirty().await?;
         self.git
             .call(&["checkout", "--quiet", "--force", "-b", branch, base.as_str()])
@@ -72,6 +137,7 @@ impl Checkout {
 
     /// Points `branch` at this worktree's HEAD, with one more commit for whatever is uncommitted. No hook runs.
     pub async fn commit_all(&self, branch: &str, message: &str, at: Timestamp) -> Result<()> {
+        self.clear_stale_locks()?;
         let config = self.config().await?;
         let git = committing(&self.git, &config["user.name"], &config["user.email"], at)
             .config("core.hooksPath", "/dev/null");

@@ -154,7 +154,7 @@ fn finish(world: &mut World, n: usize, id: AttemptRef, end: End) {
 pub(super) fn store_files(world: &mut World, lines: Vec<String>) -> Files {
     let tree: GitId = format!("{:040x}", world.trees.len()).parse().unwrap();
     world.trees.insert(tree.clone(), lines);
-    Files { tree, snapshot: None }
+    Files::of_tree(tree)
 }
 
 fn park(world: &mut World, n: usize, id: AttemptRef, outcome: Outcome) {

@@ -270,6 +270,8 @@ pub(crate) enum Verb {
 }
 
 pub(crate) const DRIVE_VERB: &str = "drive-detached";
+/// Starts this binary as the process that renames the files of an `apply` into place.
+pub(crate) const PUT_IN_PLACE_ARGUMENT: &str = "--put-in-place";
 
 #[derive(clap::Args)]
 pub(crate) struct RunName {

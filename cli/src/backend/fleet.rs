@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use hexfleet_kernel::{AttemptId, Person, Roles};
+use hexfleet_kernel::{AttemptId, Person, Roles, Run};
 use hexfleet_protocol::api::people::Rank;
 use hexfleet_protocol::api::pool::Sweep;
 use hexfleet_protocol::api::{
@@ -159,12 +159,24 @@ impl Backend for Fleet {
         let view = match self.start(&new).await {
             // Someone has pruned in between.
             Err(Error::Client(ClientError::Incomplete(_))) => {
+                new.files = None;
                 self.upload(&checkout, &mut new, worktree.as_ref()).await?;
                 self.start(&new).await
             }
             created => created,
         };
         Ok(Started { view: view?, driver: None })
+    }
+
+    async fn continue_from(
+        &self,
+        _earlier: &Run,
+        new: NewRun,
+        local: LocalArgs,
+    ) -> Result<Started> {
+        check_no_options(&local)?;
+        self.check_may_start().await?;
+        Ok(Started { view: self.start(&new).await?, driver: None })
     }
 
     async fn resume(&self, run: &str, roles: Option<Roles>) -> Result<Started> {

@@ -5,19 +5,20 @@ mod fleet;
 mod local;
 
 use async_trait::async_trait;
-use hexfleet_kernel::{Alias, AttemptId, Files, GitId, Member, Roles};
+use hexfleet_kernel::{Alias, AttemptId, Files, GitId, Roles, Run};
 use hexfleet_protocol::api::pool::Sweep;
 use hexfleet_protocol::api::{Command, NewRun, PageQuery, StatusQuery};
 use hexfleet_protocol::blobs::Blobs;
 use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::output::{Chunk, Cursor, Page};
+use hexfleet_protocol::record::Record;
 use hexfleet_protocol::transfer::{History, Manifest};
 use hexfleet_protocol::usage::{UsageQuery, UsageReport};
 use hexfleet_protocol::view::{Overview, OverviewQuery, RunFiles, RunPage, RunView};
 use hexfleet_snapshot::{Checkout, Results};
 
 use crate::args::LocalArgs;
-use crate::error::Result;
+use crate::error::{Error, Result};
 pub(crate) use cloned::Cloned;
 pub(crate) use fleet::{Fleet, insist, patiently};
 pub(crate) use local::{Driver, Local};
@@ -55,7 +56,7 @@ impl WorktreeRequest {
     }
 }
 
-/// Gives `new` its first files, for a run that works on copies.
+/// Gives `new` its first files, for a run that works on copies, unless it has them already.
 async fn take_snapshot(
     checkout: &Checkout,
     new: &mut NewRun,
@@ -63,6 +64,9 @@ async fn take_snapshot(
     known: &[Files],
     blobs: &Blobs,
 ) -> Result<()> {
+    if new.files.is_some() {
+        return Ok(());
+    }
     if let Some(worktree) = worktree {
         worktree.for_copy(checkout, new).await?;
     }
@@ -110,6 +114,9 @@ pub(crate) struct Started {
 pub(crate) trait Backend: Send + Sync {
     /// After an error there is no run.
     async fn create(&self, launch: Launch) -> Result<Started>;
+    /// Starts a run on a copy. The files of `new`, and any that it carries, are those of `earlier`.
+    async fn continue_from(&self, earlier: &Run, new: NewRun, local: LocalArgs) -> Result<Started>;
+
     /// The executor that `run` was given on this machine.
     fn options_of(&self, _run: &Alias) -> Result<LocalArgs> {
         Ok(LocalArgs::default())
@@ -118,6 +125,7 @@ pub(crate) trait Backend: Send + Sync {
     /// With no `roles`, the run keeps its own.
     async fn resume(&self, run: &str, roles: Option<Roles>) -> Result<Started>;
 
+    /// A steer also reaches the run's live descendants.
     async fn command(&self, run: &str, command: Command) -> Result<RunView>;
 
     /// Takes only a whole id, since once a run is gone its id may be a part of another's. Refuses a
@@ -158,23 +166,8 @@ impl dyn Backend {
         self.status(run, StatusQuery::default()).await
     }
 
-    /// Also returns the descendants that have been told too.
-    pub(crate) async fn steer_family(
-        &self,
-        run: &str,
-        text: String,
-    ) -> Result<(RunView, Vec<String>)> {
-        let command = Command::Steer { text };
-        let (view, mut steered) = (self.command(run, command.clone()).await?, Vec::new());
-        for (_, child) in Member::flatten(&view.children) {
-            // One that has ended needs no guidance, and one that is yet to start gets it from its parent.
-            if let Some(child) = &child.run_id
-                && self.command(child.as_str(), command.clone()).await.is_ok()
-            {
-                steered.push(child.to_string());
-            }
-        }
-        Ok((view, steered))
+    pub(crate) async fn record(&self, run: &str) -> Result<Record> {
+        Record::replay(&self.events(run).await?).map_err(|error| Error::Refused(error.to_string()))
     }
 
     /// All that is stored after `cursor`, which moves on only if all of it could be read.

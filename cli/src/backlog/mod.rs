@@ -45,8 +45,15 @@ impl Entry {
         } else {
             text::paragraphs([format!("# {title}"), written.body])
         };
-        let standing =
-            StoryRow { id: id.clone(), state, run_id: None, why, feedback: None, delivered: None };
+        let standing = StoryRow {
+            id: id.clone(),
+            state,
+            run_id: None,
+            why,
+            feedback: None,
+            delivered: None,
+            project: None,
+        };
         Self {
             story: Story { id, title, text, home },
             needs: written.needs,
@@ -134,16 +141,20 @@ impl Backlog {
     }
 
     /// The latest run of a story has the last word, but none that fails undoes what is done.
+    /// `prefix` is the project's folder in `repository`.
     pub(crate) async fn follow_journals(
         &mut self,
         backend: &dyn Backend,
-        repository: &str,
+        repository: Option<&str>,
+        prefix: &str,
     ) -> Result<()> {
         let (mut rows, mut after) = (Vec::new(), None);
         loop {
             let page = backend.runs(&PageQuery { after, everyone: true, stories: true }).await?;
             rows.extend(
-                page.runs.into_iter().filter(|row| row.repository.as_deref() == Some(repository)),
+                page.runs
+                    .into_iter()
+                    .filter(|row| repository.is_none() || row.repository.as_deref() == repository),
             );
             after = page.next;
             if after.is_none() {
@@ -152,8 +163,10 @@ impl Backlog {
         }
         rows.sort_by_key(|row| row.created_at_ms);
         for entry in &mut self.0 {
-            let mut told =
-                rows.iter().flat_map(|row| &row.stories).filter(|story| story.id == entry.story.id);
+            let mut told = rows
+                .iter()
+                .flat_map(|row| &row.stories)
+                .filter(|row| row.is_about(&entry.story, prefix));
             let is_done =
                 entry.says_done || told.clone().any(|story| story.state == StoryState::Done);
             if let Some(latest) = told.rfind(|story| !is_done || story.state != StoryState::Blocked)

@@ -117,7 +117,7 @@ pub(super) async fn start(visitor: Visitor, Form(request): Form<Request>) -> Ans
                     let checkout = Checkout::discover(&local.project().root).await?;
                     let checkout = checkout
                         .ok_or_else(|| Problem::refused("only a git repository can deliver"))?;
-                    Some(origin::delivery(mode, origin::required(&checkout, None).await?.0, true)?)
+                    Some(origin::delivery_from(&checkout, mode, None, true).await?.0)
                 }
                 None => None,
             };

@@ -1,6 +1,6 @@
 //! What `run` and `resume` print last: what happened, why, and what to type next.
 
-use hexfleet_kernel::{Disposition, Place};
+use hexfleet_kernel::{Disposition, LeftOut, Place};
 use hexfleet_protocol::view::RunView;
 use serde_json::json;
 
@@ -21,6 +21,8 @@ pub(crate) fn json(view: &RunView, origin: &str) {
         "result": view.result,
         "failed_steps": view.failed_steps,
         "delivered": view.delivered,
+        "unchanged": view.unchanged,
+        "left_out": view.left_out,
         "stories": view.stories,
         "usage": (view.usage.total.tokens > 0).then_some(view.usage.total),
     }));
@@ -42,7 +44,7 @@ pub(crate) fn text(view: &RunView) {
     let headline = Text::styled(disposition_style(view.disposition), state(view))
         .plain(format!(" {}", view.run_id));
     console::line(headline.and(DIM, format!(" ({})", figures.collect::<Vec<_>>().join(", "))));
-    view.delivered.iter().for_each(|delivered| console::line(format!("delivered: {delivered}")));
+    whereabouts(view).into_iter().for_each(console::line);
     if let Some(why) = view.why.as_ref().filter(|_| !is_drive) {
         console::line(format!("why: {why}"));
     }
@@ -61,9 +63,25 @@ pub(crate) fn text(view: &RunView) {
     }
 }
 
+/// Where its work has gone, and what has not gone with it.
+pub(crate) fn whereabouts(view: &RunView) -> Vec<String> {
+    let mut lines =
+        Vec::from_iter(view.delivered.iter().map(|delivered| format!("delivered: {delivered}")));
+    if view.unchanged {
+        lines.push(
+            "unchanged: it changed nothing, so there is nothing to apply or deliver".to_owned(),
+        );
+    }
+    lines.extend(LeftOut::describe(&view.left_out));
+    lines
+}
+
 fn next_steps(view: &RunView) -> impl Iterator<Item = (&'static str, &'static str)> {
     let succeeded = view.disposition == Some(Disposition::Succeeded);
-    let elsewhere = view.has_changes && view.delivered.is_none() && view.place != Place::Checkout;
+    let elsewhere = view.has_changes
+        && !view.unchanged
+        && view.delivered.is_none()
+        && view.place != Place::Checkout;
     let steps = [
         (view.disposition.is_none(), "resume", "carry on"),
         (

@@ -1,6 +1,6 @@
 //! `status` and `runs`, for people.
 
-use hexfleet_kernel::{MemberState, Round, RunnerName, Totals, text};
+use hexfleet_kernel::{LeftOut, MemberState, Round, RunnerName, Totals, text};
 
 use hexfleet_protocol::view::{AttemptView, RunPage, RunView, UsageView};
 
@@ -35,6 +35,12 @@ pub(crate) fn run(view: &RunView, with_usage: bool) {
         ("branch", view.branch.clone()),
         ("why", view.why.clone()),
         ("delivered", view.delivered.as_ref().map(ToString::to_string)),
+        (
+            "delivered",
+            (view.push_in_doubt && !view.is_live())
+                .then(|| "unknown: its push may have landed".to_owned()),
+        ),
+        ("unchanged", view.unchanged.then(|| "it changed nothing".to_owned())),
         ("rounds", Some(Round::trend(&view.rounds)).filter(|trend| !trend.is_empty())),
         ("waiting for", view.waiting_for.clone()),
         ("question", view.question.as_deref().map(|question| format!("\n{}", indented(question)))),
@@ -58,6 +64,9 @@ pub(crate) fn run(view: &RunView, with_usage: bool) {
         .iter()
         .filter_map(|(name, value)| Some((name, value.as_ref()?)))
         .for_each(|(name, value)| field(name, value));
+    for line in LeftOut::describe(&view.left_out) {
+        field("left out", line.trim_start_matches("left out: "));
+    }
     view.pending_steer.iter().for_each(|steer| field("steer", steer));
     view.findings.iter().for_each(|finding| field("finding", &finding.to_string()));
 

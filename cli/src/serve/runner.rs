@@ -178,7 +178,7 @@ impl Abilities {
         };
         let executor: Arc<dyn Executor> = match self.executor {
             ExecutorKind::Process => {
-                Arc::new(ProcessExecutor::for_runner(dir, self.secret.clone()))
+                Arc::new(ProcessExecutor::for_runner(dir, self.secret.clone()).await)
             }
             ExecutorKind::Kubernetes => {
                 let settings =

@@ -20,6 +20,7 @@ pub(super) fn runs_for(new: &NewRun) -> Vec<NewRun> {
         files: new.files.clone(),
         prefix: new.prefix.clone(),
         filing: new.filing.clone(),
+        attachments: new.attachments.clone(),
         ..NewRun::new("baseline".to_owned(), plan)
     };
     plans.into_iter().map(like).collect()

@@ -1,6 +1,6 @@
 //! `pause`, `steer`, `respond` and `cancel`. Each returns once it is journaled.
 
-use hexfleet_kernel::Disposition;
+use hexfleet_kernel::{Disposition, Member, MemberState};
 use hexfleet_protocol::api::Command;
 use serde_json::json;
 
@@ -23,19 +23,21 @@ pub(super) async fn queue(
         .unwrap_or(named.run_id);
     let is_steer = matches!(command, Command::Steer { .. });
     let action = if matches!(command, Command::Respond { .. }) { "respond to" } else { verb };
-    let done = match command {
-        Command::Steer { text } => backend.steer_family(&id, text).await,
-        other => backend.command(&id, other).await.map(|view| (view, Vec::new())),
-    };
-    let (view, steered) = done.map_err(|error| error.doing(action, &id))?;
+    let view = backend.command(&id, command).await.map_err(|error| error.doing(action, &id))?;
 
     if context.json {
         console::json(&json!({ "run_id": id, "queued": verb }));
     } else if is_steer {
         console::line(format!("The next agent of {id} will get that."));
-        steered
-            .iter()
-            .for_each(|child| console::line(format!("So will that of its child {child}.")));
+        for (_, child) in Member::flatten(&view.children) {
+            let is_live = matches!(
+                child.state,
+                MemberState::Running | MemberState::Asking | MemberState::Paused
+            );
+            if let Some(child) = child.run_id.as_ref().filter(|_| is_live) {
+                console::line(format!("So will that of its child {child}."));
+            }
+        }
     } else if view.is_paused() {
         let answered = if verb == "respond" { " has its answer, and" } else { "" };
         console::line(format!("{id}{answered} is paused. To carry on: hexfleet resume {id}"));
@@ -50,23 +52,30 @@ pub(super) async fn queue(
 pub(super) async fn cancel(context: &Context, run: &str) -> Result<()> {
     let backend = context.backend()?;
     let id = backend.view(run).await?.run_id;
-    let disposition = backend
-        .command(&id, Command::Cancel)
-        .await
-        .map_err(|error| error.doing("cancel", &id))?
-        .disposition;
+    let view =
+        backend.command(&id, Command::Cancel).await.map_err(|error| error.doing("cancel", &id))?;
+    let disposition = view.disposition;
 
     let (requested, cancelled) =
         (disposition.is_none(), disposition == Some(Disposition::Cancelled));
     match disposition {
         _ if context.json => {
             console::json(
-                &json!({ "run_id": id, "requested": requested, "cancelled": cancelled, "disposition": disposition }),
+                &json!({ "run_id": id, "requested": requested, "cancelled": cancelled, "disposition": disposition, "delivered": view.delivered }),
             );
         }
         None => console::line(format!("Stopping {id}. Its work so far is kept.")),
         Some(Disposition::Cancelled) => console::line(format!("{id} is cancelled.")),
         Some(other) => console::line(format!("{id} had already ended: {other}.")),
+    }
+    if !context.json {
+        match (&view.delivered, &view.why) {
+            (Some(delivered), _) => {
+                console::line(format!("Its push had landed already: {delivered}."))
+            }
+            (None, Some(why)) if view.push_in_doubt => console::line(format!("why: {why}")),
+            _ => {}
+        }
     }
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! From `--deliver` and `--target` to a plan's delivery.
 
 use hexfleet_kernel::{Delivery, DeliveryMode, Remote};
+use hexfleet_snapshot::Target;
 
 use super::{Context, results};
 use crate::args::{Deliver, StartArgs};
@@ -22,21 +23,22 @@ pub(super) async fn asked_for(
         Some(Deliver::Merge) => DeliveryMode::Merge,
     };
     let target = args.target.as_deref();
-    let remote = match cloned {
-        Some(cloned) => plan::remote(cloned.url(), target.or(Some(cloned.reference())))?,
-        None => {
-            let checkout = results::checkout(context).await?;
-            let (origin, latest) = origin::required(&checkout, target).await?;
-            if is_as_it_lies
-                && (checkout.has_uncommitted().await?
-                    || !checkout.descends(&latest, &checkout.commit("HEAD").await?).await?)
-            {
-                console::warning(format!(
-                    "what this checkout has that the target lacks will be delivered too, committed or not; to leave it out, give `--worktree {latest:.12}`"
-                ));
-            }
-            origin
-        }
-    };
-    origin::delivery(mode, remote, context.server.is_none()).map(Some)
+    let is_local = context.server.is_none();
+    if let Some(cloned) = cloned {
+        let delivery =
+            Delivery::new(mode, plan::remote(cloned.url(), target.or(Some(cloned.reference())))?);
+        origin::check_forge(&delivery, is_local)?;
+        return Ok(Some(delivery));
+    }
+    let checkout = results::checkout(context).await?;
+    let (delivery, target) = origin::delivery_from(&checkout, mode, target, is_local).await?;
+    if let Some(Target { commit: latest, .. }) = target.filter(|_| is_as_it_lies)
+        && (checkout.has_uncommitted().await?
+            || !checkout.descends(&latest, &checkout.commit("HEAD").await?).await?)
+    {
+        console::warning(format!(
+            "what this checkout has that the target lacks will be delivered too, committed or not; to leave it out, give `--worktree {latest:.12}`"
+        ));
+    }
+    Ok(Some(delivery))
 }

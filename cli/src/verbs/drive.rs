@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use hexfleet_kernel::{Cap, Delivered, Delivery, GitId, Source, StoryState, text};
 use hexfleet_protocol::api::{NewRun, StoryTaken};
-use hexfleet_snapshot::Checkout;
+use hexfleet_snapshot::{Checkout, Target};
 use serde_json::json;
 
 use super::{Context, baseline, delivery, results, run};
@@ -24,14 +24,12 @@ async fn read(context: &Context, checkout: &Checkout) -> Result<Backlog> {
     let mut backlog = Backlog::default();
     backlog.add_files(&context.project)?;
     if let Some(label) = context.project.config()?.backlog.label {
-        let Some(origin) = origin::of(checkout, None).await? else {
-            return refuse(
-                "`backlog.label` names issues of origin, and this repository has none; `git remote add origin URL`",
-            );
-        };
-        backlog.add_issues(&origin::github(&origin)?, &origin, &label).await?;
+        let (origin, github) = origin::with_issues(checkout).await?;
+        backlog.add_issues(&github, &origin, &label).await?;
     }
-    backlog.follow_journals(&*context.backend()?, &checkout.name().await?).await?;
+    // Local runs are all this repository's, whatever its folder or its origin was called then.
+    let repository = if context.server.is_some() { Some(checkout.name().await?) } else { None };
+    backlog.follow_journals(&*context.backend()?, repository.as_deref(), checkout.prefix()).await?;
     Ok(backlog)
 }
 
@@ -131,11 +129,16 @@ async fn base_of(
     named: Option<&str>,
     delivery: Option<&Delivery>,
 ) -> Result<GitId> {
-    let Some(Delivery { remote, .. }) = delivery.filter(|_| named.is_none()) else {
+    let target = match delivery {
+        Some(Delivery { remote, mode, .. }) if named.is_none() => {
+            checkout.fetch_target(remote, *mode).await?
+        }
+        _ => None,
+    };
+    let Some(Target { commit: latest, .. }) = target else {
         return Ok(checkout.commit(named.unwrap_or("HEAD")).await?);
     };
-    let (latest, head) =
-        (checkout.fetch_branch(remote, remote.reference()).await?, checkout.commit("HEAD").await?);
+    let head = checkout.commit("HEAD").await?;
     if !checkout.descends(&latest, &head).await? {
         console::warning(
             "the stories start from origin, which lacks commits of this checkout; to have those too, give --base HEAD",
@@ -253,14 +256,14 @@ impl<'a> Shift<'a> {
 
     async fn build_on_needs(&mut self, entry: &Entry, delivery: Option<&Delivery>) -> Result<()> {
         let outside = self.outside_base(entry).await?;
-        let origin = origin::of(self.checkout, None).await?;
-        let Some(remote) = delivery
-            .map(|delivery| &delivery.remote)
-            .or(origin.as_ref())
-            .filter(|_| !outside.is_empty())
-        else {
+        if outside.is_empty() {
             return Ok(());
+        }
+        let origin = match delivery {
+            Some(delivery) => Some(delivery.remote.clone()),
+            None => origin::destination(self.checkout, None).await?.map(|(remote, _)| remote),
         };
+        let Some(remote) = &origin else { return Ok(()) };
         for &need in &outside {
             let fetched = self.checkout.fetch_branch(remote, &need.branch).await.or_else(|error| {
                 refuse(format!(

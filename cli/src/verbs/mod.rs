@@ -28,7 +28,9 @@ mod watch;
 
 use std::path::PathBuf;
 
+use hexfleet_kernel::{Place, Run};
 use hexfleet_protocol::api::{Command, PageQuery};
+use hexfleet_snapshot::Checkout;
 
 use crate::args::{self, Args, RespondArgs, RunText, SkillVerb, Verb};
 use crate::backend::{Backend, Fleet, Local};
@@ -41,6 +43,7 @@ use crate::{console, serve};
 const COMMISSION: &str = include_str!("../../../presets/commission.md");
 
 /// What every verb may need.
+#[derive(Clone)]
 struct Context {
     project: Project,
     /// Absent for local runs.
@@ -58,6 +61,26 @@ impl Context {
                 "that needs a fleet; give --server, set HEXFLEET_SERVER or `hexfleet login`. `hexfleet up` starts one here",
             ),
         }
+    }
+
+    /// The same, in the project that `run` was started from. Absent if this folder is in another
+    /// repository than that, or in none.
+    async fn in_project_of(&self, run: &Run) -> Result<Option<Self>> {
+        let spec = run.spec();
+        // A fleet has the runs of every repository, and an import may be of any.
+        if self.server.is_some() || spec.place == Place::Copy {
+            let here = match Checkout::discover(&self.project.root).await {
+                Ok(Some(checkout)) => Some(checkout.name().await?),
+                _ => None,
+            };
+            let is_started_here =
+                self.server.is_none() && Local::new(self.project.clone())?.was_started_here(run);
+            let is_other = spec.filing.repository.is_some() && here != spec.filing.repository;
+            if is_other && !is_started_here {
+                return Ok(None);
+            }
+        }
+        Ok(self.project.beside(&spec.prefix).map(|project| Self { project, ..self.clone() }))
     }
 
     fn backend(&self) -> Result<Box<dyn Backend>> {

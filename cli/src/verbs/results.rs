@@ -2,12 +2,15 @@
 
 use std::io::IsTerminal;
 
-use hexfleet_kernel::{Change, Disposition, Event, Place};
+use hexfleet_kernel::{Change, Disposition, LeftOut, Omission, Place};
 use hexfleet_protocol::view::RunView;
-use hexfleet_snapshot::{Checkout, DiffStyle, Results};
+use hexfleet_snapshot::{Checkout, DiffStyle};
 use serde_json::{Value, json};
 
+use tokio::process::Command;
+
 use super::Context;
+use crate::args::PUT_IN_PLACE_ARGUMENT;
 use crate::backend::{Backend, Span};
 use crate::console::{self, BAD, BOLD, DIM, GOOD, PLAIN, Text};
 use crate::error::{Error, Result, refuse};
@@ -31,26 +34,11 @@ pub(super) async fn checkout(context: &Context) -> Result<Checkout> {
     })
 }
 
-/// That of a follow-up includes what it took over, since its checks were of both together.
-async fn all_work(
-    backend: &dyn Backend,
-    run: &str,
-    checkout: Option<&Checkout>,
-) -> Result<Results> {
-    let results = backend.results(run, Span::default(), checkout).await?;
-    let entries = backend.events(run).await?;
-    Ok(match entries.iter().flat_map(|entry| &entry.events).next() {
-        Some(Event::RunCreated(spec)) if let Some(carried) = &spec.plan.carried => {
-            results.including_work_on(&carried.base).await?
-        }
-        _ => results,
-    })
-}
-
 pub(super) async fn diff(context: &Context, run: &str, stat: bool) -> Result<()> {
     let backend = context.backend()?;
     let id = settled(&*backend, run).await?.run_id;
-    let results = all_work(&*backend, &id, checkout(context).await.ok().as_ref())
+    let results = backend
+        .results(&id, Span::default(), checkout(context).await.ok().as_ref())
         .await
         .map_err(|e| e.doing("diff", &id))?;
 
@@ -93,7 +81,16 @@ pub(super) async fn apply(context: &Context, run: &str) -> Result<()> {
             );
         }
         let checkout = checkout(context).await?;
-        Ok(all_work(&*backend, id, Some(&checkout)).await?.apply(&checkout, view.uuid).await?)
+        let mut results = backend.results(id, Span::default(), Some(&checkout)).await?;
+        let record = backend.record(id).await?;
+        if let Some(first) =
+            record.run().spec().files.as_ref().filter(|_| record.run().plan().carried.is_some())
+        {
+            results = results.taking_over(first);
+        }
+        let mut finisher = Command::new(std::env::current_exe()?);
+        finisher.arg(PUT_IN_PLACE_ARGUMENT);
+        Ok(results.apply(&checkout, view.uuid, Some(finisher)).await?)
     };
     let changes = match applied.await {
         Err(Error::Files(hexfleet_snapshot::Error::Conflicts(conflicts))) if context.json => {
@@ -106,6 +103,13 @@ pub(super) async fn apply(context: &Context, run: &str) -> Result<()> {
     }
     .map_err(|error| error.doing("apply", id))?;
 
+    // The others are in the run's files, and were left out only of its delivery.
+    let mut left_out = view.left_out.clone();
+    left_out.retain(|left| {
+        matches!(left.reason, Omission::Ignored | Omission::SetAside)
+            && changes.iter().all(|change| change.path != left.name)
+    });
+    LeftOut::describe(&left_out).into_iter().for_each(console::warning);
     if view.disposition != Some(Disposition::Succeeded) && !changes.is_empty() {
         console::warning(format!(
             "this work was not accepted: the run's state is {}",
@@ -114,7 +118,7 @@ pub(super) async fn apply(context: &Context, run: &str) -> Result<()> {
     }
     if context.json {
         console::json(
-            &json!({ "run_id": id, "applied": true, "files": files(&changes), "conflicts": [] }),
+            &json!({ "run_id": id, "applied": true, "files": files(&changes), "conflicts": [], "left_out": left_out }),
         );
     } else if changes.is_empty() && !view.has_changes {
         console::line(format!("Nothing to apply: {id} kept no changes."));

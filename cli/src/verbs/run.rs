@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use hexfleet_kernel::{Cap, Disposition, MAX_PROMPT_BYTES, Place, Remote, Roles};
+use hexfleet_kernel::{Cap, Disposition, MAX_PROMPT_BYTES, Place, Plan, Remote, Roles};
 use hexfleet_protocol::api::Command;
 use hexfleet_protocol::view::RunView;
 use serde_json::json;
@@ -107,9 +107,16 @@ pub(super) async fn resume(context: &Context, run: &str, watching: Watching) -> 
         Some(_) => context.fleet()?.name().await? == view.filing.owner(),
         None => true,
     };
-    let roles = (is_own && view.filing.reference.is_none())
-        .then(|| current_roles(context, &view))
-        .transpose()?;
+    let mut roles = None;
+    if is_own && view.filing.reference.is_none() {
+        let record = backend.record(&view.run_id).await?;
+        match context.in_project_of(record.run()).await? {
+            Some(own) => roles = Some(current_roles(&own.project, record.run().plan())?),
+            None => console::warning(
+                "this folder is not in the run's project, so the run keeps the roles that it has",
+            ),
+        }
+    }
     let signals = Signals::catch()?;
     let started = backend
         .resume(&view.run_id, roles)
@@ -119,23 +126,38 @@ pub(super) async fn resume(context: &Context, run: &str, watching: Watching) -> 
 }
 
 /// The graph is frozen, but its roles and workers are read afresh.
-fn current_roles(context: &Context, view: &RunView) -> Result<Roles> {
-    let config = context.project.config()?;
-    let look_up = |name: &String| match config.role(name) {
-        Some(role) => Ok((name.clone(), role)),
-        None => refuse(format!(
-            "the run uses the role `{name}`, which config no longer has; {}",
-            config.unknown_role_help(name)
-        )),
-    };
-    view.roles.iter().map(look_up).collect()
+fn current_roles(project: &Project, plan: &Plan) -> Result<Roles> {
+    let config = project.config()?;
+    let mut roles = plan.roles.clone();
+    for (name, role) in &mut roles {
+        match config.role(name) {
+            Some(current) => *role = current,
+            None if plan.used_role_names().any(|used| used == name) => {
+                return refuse(format!(
+                    "the run uses the role `{name}`, which config no longer has; {}",
+                    config.unknown_role_help(name)
+                ));
+            }
+            // A run that spawns has every role, in case a unit names it.
+            None => {}
+        }
+    }
+    Ok(roles)
 }
 
 /// Starts a run from the checkout, and sees it through as `run` does.
 pub(super) async fn launch(context: &Context, launch: Launch, watching: Watching) -> Result<Exit> {
-    let (backend, origin) = (context.backend()?, launch.new.origin.clone());
-    let started = backend.create(launch).await?;
-    attend(context, &*backend, started, &origin, watching, Signals::catch()?).await
+    see_through(context, context.backend()?.create(launch).await?, watching).await
+}
+
+/// Does with a run that has just been started what `run` does.
+pub(super) async fn see_through(
+    context: &Context,
+    started: Started,
+    watching: Watching,
+) -> Result<Exit> {
+    let origin = started.view.origin.clone();
+    attend(context, &*context.backend()?, started, &origin, watching, Signals::catch()?).await
 }
 
 /// Drives a run if it is local, and shows it until it ends or pauses.
@@ -251,7 +273,7 @@ pub(super) async fn wait(context: &Context, run: &str) -> Result<Exit> {
     let state = view.disposition.map_or("interrupted", Disposition::name);
     if context.json {
         console::json(
-            &json!({ "run_id": view.run_id, "state": state, "disposition": view.disposition, "why": view.why }),
+            &json!({ "run_id": view.run_id, "state": state, "disposition": view.disposition, "why": view.why, "delivered": view.delivered, "unchanged": view.unchanged }),
         );
     } else {
         let why = view.why.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
@@ -259,6 +281,7 @@ pub(super) async fn wait(context: &Context, run: &str) -> Result<Exit> {
             Text::styled(render::disposition_style(view.disposition), state)
                 .plain(format!(" {}{why}", view.run_id)),
         );
+        ending::whereabouts(&view).into_iter().for_each(console::line);
     }
     Ok(view.disposition.into())
 }

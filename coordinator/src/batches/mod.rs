@@ -281,10 +281,13 @@ fn events_for(
                 .runs()
                 .enumerate()
                 .filter(|&(_, run)| is_due(run))
+                .filter(|&(_, run)| {
+                    !index.ledger.summary(run).is_some_and(|summary| summary.may_have_pushed)
+                })
                 .map(|(task, _)| task)
                 .collect();
             if tasks.is_empty() {
-                return reject("none of its runs has failed");
+                return reject("none of its runs has failed without pushing its work");
             }
             Some(BatchEvent::Retried { tasks, work: work.clone() })
         }

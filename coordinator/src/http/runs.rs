@@ -146,11 +146,12 @@ pub(super) async fn command(
         Command::Resume { .. } if !is_own => Command::Resume { roles: None },
         other => other,
     };
-    Ok(Json(view(
-        &shared,
-        &*shared.runs.decide(run, command.into(), user.cause(body.request)).await?,
-        0,
-    )))
+    let cause = user.cause(body.request);
+    let record = match command {
+        Command::Steer { text } => shared.runs.steer(run, text, cause).await?,
+        other => shared.runs.decide(run, other.into(), cause).await?,
+    };
+    Ok(Json(view(&shared, &record, 0)))
 }
 
 pub(super) async fn remove(

@@ -27,6 +27,9 @@ pub(crate) struct Summary {
     pub(crate) account: Account,
     pub(crate) disposition: Option<Disposition>,
     ended_at: Option<Timestamp>,
+    /// Its work has reached origin, or may have, so a batch does not retry its task.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) may_have_pushed: bool,
     #[serde(skip)]
     pub(crate) why: Option<String>,
     #[serde(skip)]
@@ -55,6 +58,7 @@ impl Ledger {
         self.sums.add(filing, &added);
         (summary.disposition, summary.why) =
             (run.disposition(), run.why().map(str::to_owned).or_else(|| run.question()));
+        summary.may_have_pushed = run.may_have_pushed();
         summary.activity = match run.open_attempt() {
             Some(_) => Activity::Attempting,
             None if run.is_forked() && !run.is_paused() => Activity::Attempting,

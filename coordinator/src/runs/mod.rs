@@ -288,6 +288,25 @@ impl Runs {
         self.decide(run, input, Actor::Driver.into()).await.map(drop)
     }
 
+    /// Guides the run and its live descendants. Repeated with the same request id, it reaches
+    /// only those that it had missed.
+    pub(crate) async fn steer(
+        &self,
+        run: RunId,
+        text: String,
+        cause: Cause,
+    ) -> Result<Arc<Record>, RunError> {
+        let record = self.decide(run, Input::Steer(text.clone()), cause.clone()).await?;
+        let descendants = record.run().live_descendants(&*self.index.lock());
+        for descendant in descendants {
+            match self.decide(descendant.id, Input::Steer(text.clone()), cause.clone()).await {
+                Ok(_) | Err(RunError::Rejected(Rejection::Finished(_))) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(record)
+    }
+
     /// A dry run, so that a refused run claims no name.
     pub(crate) fn check(new: NewRun) -> Result<RunSpec, RunError> {
         if new.files.as_ref().is_none_or(|files| files.snapshot.is_none()) && !new.plan.is_cloning()

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hexfleet_kernel::{Alias, RunId, Timestamp};
+use hexfleet_kernel::{Alias, RunId, Story, Timestamp};
 use hexfleet_protocol::api::{NewRun, StoryTaken};
 use hexfleet_protocol::blobs::Hasher;
 use hexfleet_protocol::journal::Cause;
@@ -17,10 +17,10 @@ impl Runs {
     /// In the order of their ids, so that of two who want the same ones, one gets them all.
     pub(super) async fn claim_stories(&self, new: &NewRun, cause: &Cause) -> Result<(), RunError> {
         let repository = &new.filing.repository;
-        let taken = |story: &hexfleet_kernel::UnitId, run: String| {
-            RunError::Refused(StoryTaken { story: story.clone(), run }.to_string())
+        let taken = |story: &Story, run: String| {
+            RunError::Refused(StoryTaken { story: story.id.clone(), run }.to_string())
         };
-        for story in new.story_ids() {
+        for story in new.stories() {
             let index = self.index.lock();
             if let Some(row) = index
                 .listing(None)
@@ -30,11 +30,12 @@ impl Runs {
                 return Err(taken(story, row.run_id.clone()));
             }
         }
-        for story in new.story_ids() {
-            let name: Alias =
-                format!("story-{}", Hasher::of(format!("{repository:?} {story}").as_bytes()))
-                    .parse()
-                    .expect("a digest fits");
+        for story in new.stories() {
+            let project = story.project(&new.prefix).unwrap_or_default();
+            let identity = format!("{repository:?} {project}{}", story.id);
+            let name: Alias = format!("story-{}", Hasher::of(identity.as_bytes()))
+                .parse()
+                .expect("a digest fits");
             let has_let_go = |holder: RunId, since: Timestamp| {
                 let index = self.index.lock();
                 index

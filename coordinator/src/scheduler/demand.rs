@@ -11,6 +11,8 @@ use crate::pool::Settings;
 const TEAM_PROTOCOL: u32 = 2;
 /// And before this, of no merges, output, harness or trust.
 const FAMILY_PROTOCOL: u32 = 3;
+/// And before this, they would push a filtered file, an unfinished rebase or an empty change.
+const DELIVERY_PROTOCOL: u32 = 4;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Demand {
@@ -48,7 +50,9 @@ impl Demand {
         let of_node = Self::at(run.plan(), run.current(), run.spec().filing.owner());
         // An older runner would start a child's trace anew.
         let (forge, is_task) = (run.forge_task(), run.is_at_task() && of_node.remote.is_none());
-        let protocol = if run.spec().lineage.is_some() || is_task {
+        let protocol = if is_task && run.plan().shipment.is_some() {
+            DELIVERY_PROTOCOL
+        } else if run.spec().lineage.is_some() || is_task {
             FAMILY_PROTOCOL
         } else {
             of_node.protocol

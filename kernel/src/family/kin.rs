@@ -98,7 +98,10 @@ impl Run {
 
     fn order_for(&self, child: &Self, kin: &impl Kin) -> Option<Input> {
         let stop = self.children_must_stop();
-        if stop == Some(StopReason::Cancel) {
+        if child.is_confirming_push() {
+            // It is ending already, and another order would cut its last look at origin short.
+            None
+        } else if stop == Some(StopReason::Cancel) {
             (!child.is_cancelling()).then_some(Input::Cancel)
         } else if self.is_pausing() || self.is_paused() {
             let is_told = child.is_paused() || (child.is_pausing() && child.stop_order() >= stop);
@@ -138,6 +141,21 @@ impl Run {
         })
     }
 
+    /// Those that exist and have not ended, parents first. A child that is yet to be made is not
+    /// among them, and gets its guidance from its parent's journal.
+    pub fn live_descendants(&self, kin: &impl Kin) -> Vec<Relative> {
+        let mut live = Vec::new();
+        for child in self.open_children() {
+            if let Found::Run(run) = self.find_child(child, kin)
+                && run.as_ref().disposition().is_none()
+            {
+                live.push(child.clone());
+                live.extend(run.as_ref().live_descendants(kin));
+            }
+        }
+        live
+    }
+
     /// Every unit of every fork so far, as it is now.
     pub fn members(&self, kin: &impl Kin) -> Vec<Member> {
         let as_now = |(member, open): (Member, Option<&Relative>)| match open
@@ -151,7 +169,9 @@ impl Run {
 
     fn as_member(&self, recorded: Member, kin: &impl Kin) -> Member {
         let (state, detail) = match self.question() {
-            _ if self.is_paused() => (MemberState::Paused, self.withheld()),
+            _ if self.is_paused() => {
+                (MemberState::Paused, self.withheld().or_else(|| self.doubt_about_push()))
+            }
             Some(question) => {
                 let choices =
                     Some(text::some_of(self.outcomes())).filter(|choices| !choices.is_empty());
@@ -164,7 +184,13 @@ impl Run {
                     )),
                 )
             }
-            None => (MemberState::Running, Some(format!("at `{}`", self.current()))),
+            None => {
+                let doubt = self.doubt_about_push().map(|doubt| format!(": {doubt}"));
+                (
+                    MemberState::Running,
+                    Some(format!("at `{}`{}", self.current(), doubt.unwrap_or_default())),
+                )
+            }
         };
         Member {
             run_id: Some(self.spec().alias.clone()),

@@ -15,7 +15,7 @@ pub use self::unit::{Each, Join, Spawn, Unit};
 use crate::ids::millis;
 use crate::{
     Alias, BlobId, Change, Closeout, Deduction, Delivered, Disposition, Files, Finding, Glob,
-    NodeId, RunId, Totals, UnitId,
+    LeftOut, NodeId, RunId, Totals, UnitId,
 };
 
 /// How many generations a run may have below it.
@@ -47,6 +47,15 @@ pub struct Lineage {
     /// Some ancestor delivers, or speaks to a forge.
     #[serde(default)]
     pub uses_forge: bool,
+    /// Its `elapsed` bound, had none of its ancestors' time been used. Absent if they have no bound.
+    #[serde(
+        default,
+        rename = "full_elapsed_ms",
+        with = "millis::optional",
+        skip_serializing_if = "Option::is_none"
+    )]
+    #[schemars(with = "Option<u64>")]
+    pub full_elapsed: Option<Duration>,
 }
 
 /// One child's work, ready to be merged.
@@ -99,6 +108,15 @@ pub struct Report {
     /// The last that sent its work back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub feedback: Option<String>,
+    /// What it made that `part`, or its delivery, does not hold.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<LeftOut>,
+    /// It was to deliver, and found nothing to.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_unchanged: bool,
+    /// It began a push, and could not find out whether that landed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_push_in_doubt: bool,
     pub children: Vec<Member>,
 }
 
@@ -120,6 +138,9 @@ impl Report {
             descendants: 0,
             delivered: None,
             feedback: None,
+            left_out: Vec::new(),
+            is_unchanged: false,
+            is_push_in_doubt: false,
             children: Vec::new(),
         }
     }

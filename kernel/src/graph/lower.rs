@@ -183,6 +183,7 @@ impl Lowering<'_> {
             steps: steps.collect(),
             mode: command.mode,
             mutants: command.mutants.clone(),
+            edits: command.edits,
             output: lower_output(id, "command", command.output.clone())?,
         })
     }

@@ -143,6 +143,9 @@ pub struct Command {
     /// A folder of patches. Each step is then run against the files, and against each of those.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mutants: Option<String>,
+    /// The files that it adds are work, as a generator's are.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub edits: bool,
     /// Read from the stdout of its last step.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output: Option<Output>,

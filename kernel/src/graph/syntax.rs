@@ -137,6 +137,9 @@ pub(super) struct CommandFile {
     pub(super) mode: Mode,
     /// A folder of patches to try each step against. `check: "*"` then means every check in config.
     pub(super) mutants: Option<String>,
+    /// The files that it adds are part of the run's work, as those of a generator or a codemod are.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub(super) edits: bool,
     /// `units`, `findings`, `closeout`, or a JSON Schema.
     #[schemars(with = "Option<OutputFile>")]
     pub(super) output: Option<Value>,

@@ -169,7 +169,7 @@ impl Run {
         steps.iter().any(StepResult::failed).then_some((Breach::ContradictedClaim, evidence))
     }
 
-    fn may_edit(&self) -> bool {
+    pub(super) fn may_edit(&self) -> bool {
         matches!(&self.node().kind, NodeKind::Agent(agent) if !agent.read_only && !self.plan.roles[&agent.role].read_only)
     }
 

@@ -196,7 +196,7 @@ impl Decision {
                 self.emit(Event::AttemptAssigned { attempt, runner, assignee, nonce: self.nonce })
             }
             Input::Observed { files, changes } if run.wants_scan() => {
-                self.emit(Event::FilesObserved { files, changes })
+                self.take_scan(files, changes)
             }
             Input::Assign { .. } | Input::Observed { .. } => Err(Rejection::NotWaiting),
 
@@ -251,7 +251,11 @@ impl Decision {
             }
             Input::ChildrenPaused | Input::FamilySpent(_) => Err(Rejection::NotWaiting),
 
-            Input::Pause | Input::Interrupt | Input::Hold { .. } if run.is_paused() => Ok(()),
+            Input::Pause | Input::Interrupt | Input::Hold { .. }
+                if run.is_paused() || run.is_confirming_push() =>
+            {
+                Ok(())
+            }
             Input::Hold { interrupt } => {
                 // A pause that a person has asked of this run outlasts its parent's.
                 if !run.is_pausing() {

@@ -74,6 +74,11 @@ impl Ledger {
         }
     }
 
+    /// Makes work of these artefacts.
+    pub(super) fn adopt(&mut self, paths: &[String]) {
+        self.authors.extend(paths.iter().map(|path| (path.clone(), Author::AgentOrUser)));
+    }
+
     pub(super) fn note_signal(&mut self, node: &NodeId, signal: &Signal) {
         let sighting = Sighting { signal: signal.clone(), drift: BTreeMap::new() };
         self.sightings.insert(node.clone(), sighting);

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use super::conduct::settles_claim;
 use super::evidence::{Author, Ledger};
-use super::{ContextNote, OpenAttempt, Pause, Phase, Round, Run, Visit};
+use super::{ContextNote, OpenAttempt, Pause, Phase, Push, Round, Run, Visit};
 use crate::limit::Patience;
 use crate::trust::MAX_SCORE;
 use crate::{
-    AttemptId, Context, Disposition, End, Ending, Event, Loss, Move, NodeId, NodeKind, Outcome,
-    Place, Plan, Product, RunSpec, Signal, Spend, StepResult, StopReason, TestClaim, Timestamp,
-    Totals, Trust, Via, text,
+    AttemptId, Context, Disposition, End, Ending, Event, Files, Loss, Move, NodeId, NodeKind,
+    Outcome, Place, Plan, Product, RunSpec, Signal, Spend, StepResult, StopReason, TestClaim,
+    Timestamp, Totals, Trust, Via, text,
 };
 
 /// What a handoff keeps of each answer and steer.
@@ -78,9 +78,12 @@ impl Run {
             trail: Vec::new(),
             violated: BTreeSet::new(),
             committed: None,
+            push: Push::NotLanded,
+            left_out: BTreeSet::new(),
             ending: None,
             files: spec.files.clone(),
             files_in_doubt: false,
+            has_unseen_edits: false,
             ledger: Ledger::new(&spec.prefix),
             spec,
         };
@@ -108,6 +111,9 @@ impl Run {
             (Phase::Ready { .. }, Event::AttemptAssigned { attempt, runner, assignee, nonce }) => {
                 let is_agent = self.is_at_agent();
                 self.attempts += 1;
+                if self.node().kind == NodeKind::Publish {
+                    self.push = Push::InDoubt;
+                }
                 self.phase = Phase::Attempting(OpenAttempt {
                     id: *attempt,
                     runner: runner.clone(),
@@ -136,6 +142,7 @@ impl Run {
                     .lost_on
                     .extend((*cause == Loss::LeaseLapsed).then(|| open.runner.clone()));
                 self.files_in_doubt = true;
+                self.has_unseen_edits = self.spec.place != Place::Copy;
                 self.phase = Phase::Ready { since: at };
             }
             (Phase::Ready { .. }, Event::Deferred(deferral)) => {
@@ -164,8 +171,18 @@ impl Run {
                 if !self.must_inherit {
                     self.ledger.note_changes(changes, Author::AgentOrUser);
                 }
-                self.files = Some(files.clone());
-                self.files_in_doubt = false;
+                self.note_scan(files);
+            }
+            (Phase::Ready { .. }, Event::FilesRecovered { files, changes }) => {
+                self.ledger.note_changes(changes, self.author());
+                self.note_scan(files);
+            }
+            (Phase::Ready { .. }, Event::CommandEdited { paths }) => self.ledger.adopt(paths),
+            (_, Event::ConfirmingPush { disposition, why }) if self.open_attempt().is_none() => {
+                self.ending = Some((*disposition, why.clone()));
+                self.phase = Phase::Ready { since: at };
+                self.pause = Pause::No;
+                self.visit = Visit::new(self.visit.node.clone(), self.visit.via.clone());
             }
             (_, Event::Steered { text }) => {
                 self.steers.push(text.clone());
@@ -260,6 +277,20 @@ impl Run {
         self.phase = Phase::Signalled(signal.clone());
     }
 
+    fn note_scan(&mut self, files: &Files) {
+        self.files = Some(files.clone());
+        self.files_in_doubt = false;
+        self.has_unseen_edits = false;
+    }
+
+    /// Who makes the edits of an attempt at the current node.
+    fn author(&self) -> Author {
+        match self.node().kind {
+            NodeKind::Command(_) => Author::Command,
+            _ => Author::AgentOrUser,
+        }
+    }
+
     fn note_feedback(&mut self, node: &NodeId, said: &str) {
         if !said.is_empty() {
             let said = text::head_and_tail(said.trim_end(), FEEDBACK_BYTES);
@@ -343,10 +374,12 @@ impl Run {
             self.committed = Some(delivered)
                 .zip(outcome.files.clone().or(self.committed.take().map(|(_, files)| files)));
         }
+        if outcome.end == End::Completed {
+            self.note_push(outcome);
+        }
+        self.left_out.extend(outcome.left_out.iter().cloned());
         if let Some(files) = outcome.files.as_ref().filter(|_| !is_merge) {
-            let is_command = matches!(kind, NodeKind::Command(_));
-            let author = if is_command { Author::Command } else { Author::AgentOrUser };
-            self.ledger.note_changes(&outcome.changes, author);
+            self.ledger.note_changes(&outcome.changes, self.author());
             self.files = Some(files.clone());
         }
         if let (NodeKind::Agent(agent), Some(conversation)) = (kind, &outcome.conversation)
@@ -409,7 +442,7 @@ impl Run {
         let spec = Arc::make_mut(&mut self.spec);
         (spec.place, spec.files) = (Place::Copy, Some(moved.start.clone()));
         self.ledger.note_changes(&moved.changes, Author::AgentOrUser);
-        self.files = Some(moved.files.clone());
+        self.note_scan(&moved.files);
         self.conversations.clone_from(&moved.conversations);
         self.visit.conversation.clone_from(&moved.unfinished);
         // Their work has stayed behind.

@@ -259,6 +259,12 @@ impl Run {
         before.report().filter(|_| is_same)
     }
 
+    /// Its `elapsed` bound, had none of its ancestors' time been used when it began.
+    pub(super) fn full_elapsed(&self) -> Option<Duration> {
+        let uncut = self.spec.lineage.as_ref().and_then(|lineage| lineage.full_elapsed);
+        uncut.or(self.plan.graph.budget.elapsed)
+    }
+
     /// What an open child starts from. A local driver gives it a place of its own.
     pub(crate) fn child_spec(&self, id: RunId) -> Option<RunSpec> {
         let (fork, spawn) = self.fork()?;
@@ -272,6 +278,8 @@ impl Run {
         plan.prompt = plan
             .prompt
             .map(|prompt| text::paragraphs([prompt].into_iter().chain(guidance(&self.steers))));
+        let own_bound = plan.graph.budget.elapsed.unwrap_or(Duration::MAX);
+        let full_elapsed = self.full_elapsed().map(|full| full.min(own_bound));
         let left = self.plan.graph.budget.elapsed.map(|all| all.saturating_sub(*began));
         plan.graph.budget.elapsed = plan.graph.budget.elapsed.into_iter().chain(left).min();
         if let Some((rules, trust)) = plan.trust.as_mut().zip(self.trust.as_ref()) {
@@ -293,6 +301,7 @@ impl Run {
             allowance: *allowance,
             owns: unit.owns.clone(),
             uses_forge: self.uses_forge(),
+            full_elapsed,
             inherits: fork.parts(|order, other| order.needs(position, other)),
         };
         Some(RunSpec {

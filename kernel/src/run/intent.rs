@@ -10,7 +10,9 @@ impl Run {
         let forge = self.forge_task();
         let files = match &forge {
             Some(ForgeTask::Commit(_)) => self.spec.files.clone(),
-            Some(ForgeTask::Publish(..)) => self.committed.as_ref().map(|(_, files)| files.clone()),
+            Some(ForgeTask::Publish(..) | ForgeTask::Confirm(..)) => {
+                self.committed.as_ref().map(|(_, files)| files.clone())
+            }
             _ => self.files.clone(),
         };
         let (work, text) = match (&self.node().kind, &self.spec.lineage) {
@@ -43,6 +45,7 @@ impl Run {
             bound: self.bound(),
             files,
             is_kept_from_forge: self.uses_forge(),
+            repository: self.spec.filing.repository.clone(),
             prefix: self.spec.prefix.clone(),
             branch: self.spec.worktree.as_ref().map(|worktree| worktree.branch.clone()),
             root: self.spec.lineage.as_ref().map(|lineage| lineage.root),
@@ -73,7 +76,7 @@ impl Run {
             output: agent.output.clone(),
             trust: self.trust.as_ref().map(|trust| trust.level),
             context_limit: role.context_limit,
-            diff_from: self.files_before_work().filter(|_| agent.diff),
+            diff_from: if agent.diff { self.work().map(|work| work.start) } else { None },
             stop_check: agent.stop_check.clone(),
         }
     }

@@ -1,14 +1,15 @@
 //! The gate at the end of a fork. It goes by what children's journals show, and never by their word.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::decide::Decision;
 use super::fork::{Child, Fork, Stage};
-use super::{Rejection, Run};
+use super::{Rejection, Run, RunWork};
 use crate::text::{self, MESSAGE_LIMIT};
 use crate::{
-    Breach, Change, Closeout, Conflict, Disposition, Event, Finding, Join, Member, MemberState,
-    Part, Relative, Report, RunId, Signal, Spawn, Totals, Unit,
+    Breach, Change, Closeout, Conflict, Disposition, Event, Finding, Join, LeftOut, Member,
+    MemberState, Omission, Part, Relative, Report, RunId, Signal, Spawn, Totals, Unit,
 };
 
 /// Of a spawn's result, however many children share it.
@@ -86,17 +87,18 @@ impl Run {
     /// What its parent is to know. Absent until it has ended.
     pub(crate) fn report(&self) -> Option<Report> {
         let (disposition, lineage) = (self.disposition()?, self.spec.lineage.as_ref()?);
-        let has_agents = self.plan.graph.agents().next().is_some();
+        let work = self.work();
+        let joinable: BTreeSet<_> =
+            work.iter().flat_map(|work| self.joinable(work)).map(|change| &change.path).collect();
         let (mut files, mut strays, mut corrections) = (Vec::new(), Vec::new(), Vec::new());
+        let mut left_out = self.left_out();
         for Change { path, old, new } in self.ledger.net_changes() {
             let inside = path.strip_prefix(&self.spec.prefix);
             let is_owned = lineage
                 .owns
                 .as_ref()
                 .map(|owns| inside.is_some_and(|path| owns.iter().any(|glob| glob.matches(path))));
-            // In a graph of commands alone, what they make is the work.
-            let is_artefact =
-                has_agents && self.ledger.is_artefact(&path) && !self.ledger.is_note(&path);
+            let is_artefact = !joinable.contains(&path) && !self.ledger.is_note(&path);
             match is_owned {
                 Some(true) => files.push(path),
                 None if !is_artefact => files.push(path),
@@ -105,10 +107,19 @@ impl Run {
                 {
                     strays.push(path)
                 }
-                _ => corrections.push(Change { path, old: new, new: old }),
+                _ => {
+                    // A delivery's own checks run on a copy of the commit, which is thrown away.
+                    if self.plan.shipment.is_none() {
+                        let reason = if is_artefact { Omission::Artefact } else { Omission::Note };
+                        left_out.push(reason.of(&path));
+                    }
+                    corrections.push(Change { path, old: new, new: old });
+                }
             }
         }
-        let ends = self.spec.files.clone().zip(self.files.clone()).filter(|_| !files.is_empty());
+        left_out.sort();
+        left_out.dedup();
+        let handed_on = work.filter(|_| !files.is_empty());
         files.extend(strays.iter().cloned());
         Some(Report {
             run: Some(self.spec.alias.clone()),
@@ -116,7 +127,7 @@ impl Run {
             why: self.why().map(str::to_owned),
             closeout: Closeout { files, ..self.closeout() },
             findings: self.findings().to_vec(),
-            part: ends.map(|(start, end)| Part {
+            part: handed_on.map(|RunWork { start, end, .. }| Part {
                 unit: lineage.unit.clone(),
                 start,
                 end,
@@ -130,6 +141,9 @@ impl Run {
             descendants: self.descendants(),
             delivered: self.delivered().cloned(),
             feedback: self.last_feedback(),
+            left_out,
+            is_unchanged: self.found_nothing_to_deliver(),
+            is_push_in_doubt: self.is_push_in_doubt(),
             children: self.recorded_members().map(|(member, _)| member).collect(),
         })
     }
@@ -174,6 +188,9 @@ impl Run {
             }));
             if let Some(report) = child.report() {
                 text.extend(report.findings.iter().map(|finding| format!("- {finding}\n")));
+                text.extend(
+                    LeftOut::describe(&report.left_out).into_iter().map(|line| line + "\n"),
+                );
                 text += &report.closeout.to_string();
             }
             text::head_and_tail(&text, RESULT_LIMIT / fork.children.len())

@@ -9,18 +9,21 @@ mod decide;
 mod evidence;
 mod fold;
 mod fold_family;
-mod follow_up;
+
 mod fork;
 mod handoff;
 mod intent;
 mod join;
+mod judge;
 mod product;
 mod prompt;
+mod push;
 mod rounds;
 mod route;
 mod shipping;
 #[cfg(test)]
 mod tests;
+mod work;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -29,15 +32,17 @@ use std::time::Duration;
 use crate::limit::Patience;
 use crate::{
     Assignee, AttemptId, Conversation, Credential, Deferral, Delivered, Disposition, Files, Gauge,
-    Human, Missing, Node, NodeId, NodeKind, Place, Plan, Product, RunSpec, RunnerName, Signal,
-    Spend, StopReason, Timestamp, Trust, Via, WorkerKind,
+    Human, LeftOut, Missing, Node, NodeId, NodeKind, Place, Plan, Product, RunSpec, RunnerName,
+    Signal, Spend, StopReason, Timestamp, Trust, Via, WorkerKind,
 };
 pub use decide::{Input, Rejection};
 use evidence::Ledger;
 pub use fold::FoldError;
 use fork::Fork;
+use push::Push;
 pub use rounds::Round;
 use route::failed;
+pub use work::RunWork;
 
 /// Bounds pulling, restoring and `setup`, which an attempt's own bound leaves out.
 pub const PREPARE_BOUND: Duration = Duration::from_secs(30 * 60);
@@ -101,12 +106,17 @@ pub struct Run {
     violated: BTreeSet<String>,
     /// In the child that delivers: the commit so far, and its files.
     committed: Option<(Delivered, Files)>,
-    /// How it ends, once it has said so on its story's issue.
+    push: Push,
+    /// What attempts have reported that they made, and that the files do not hold.
+    left_out: BTreeSet<LeftOut>,
+    /// How it ends, once it has said so on its story's issue, or has confirmed its push.
     ending: Option<(Disposition, Option<String>)>,
 
     files: Option<Files>,
     /// The user may have edited the checkout since `files` was taken.
     files_in_doubt: bool,
+    /// An attempt was lost, and no scan has looked for its edits since.
+    has_unseen_edits: bool,
     ledger: Ledger,
 }
 
@@ -389,8 +399,9 @@ impl Run {
         self.files_in_doubt
             && self.spec.place != Place::Copy
             && self.files.is_some()
-            && self.ready_since().is_some()
-            && !self.has_open_children()
+            // A lost attempt's edits are looked for even in a pause, before the user's join them.
+&& (self.ready_since().is_some() || (self.has_unseen_edits && matches!(self.phase, Phase::Ready { .. })))
+&& !self.has_open_children()
     }
 
     /// When [`Input::Tick`] will next have something to do.

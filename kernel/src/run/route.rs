@@ -6,7 +6,7 @@ use super::decide::Decision;
 use super::{Pause, Phase, Rejection, Run};
 use crate::limit::LONGEST_WAIT;
 use crate::{
-    AttemptId, Cap, Change, Deferral, Disposition, End, Ending, Event, Human, Limit, Loss, NodeId,
+    AttemptId, Cap, Deferral, Disposition, End, Ending, Event, Human, Limit, Loss, NodeId,
     NodeKind, Outcome, Signal, StopReason, Timestamp, Totals, Via, text,
 };
 
@@ -47,6 +47,9 @@ impl Decision {
         let (is_merge, is_joining, end) =
             (self.run.is_merging(), !self.run.must_inherit, outcome.end.clone());
         self.emit(Event::AttemptFinished { attempt, outcome: outcome.clone() })?;
+        if !is_task {
+            self.credit_command(&outcome.changes)?;
+        }
         if end != End::Completed && !is_task {
             self.judge_conduct(&outcome, None)?;
         }
@@ -60,6 +63,13 @@ impl Decision {
         }
 
         match (stop, end) {
+            // `emit` puts the ending that was settled earlier in place of this one.
+            (_, End::Completed) if self.run.ending.is_some() => {
+                self.finish(Disposition::Failed, String::new())
+            }
+            (_, End::Completed) if outcome.is_unchanged => {
+                self.emit(Event::RunFinished { disposition: Disposition::Succeeded, why: None })
+            }
             // What is pushed cannot be called back.
             (_, End::Completed)
                 if self.run.node().kind == NodeKind::Publish && outcome.verdict.is_none() =>
@@ -69,9 +79,6 @@ impl Decision {
             (Some(StopReason::Cancel), _) => self.finish_cancelled(),
             (_, End::TimedOut) => self
                 .finish(Disposition::TimedOut, format!("`{node}` did not finish within {bound}")),
-            (_, End::Completed) if self.run.ending.is_some() => {
-                self.finish(Disposition::Failed, String::new())
-            }
             (_, End::Completed) if is_merge => outcome
                 .conflict
                 .map_or(Ok(()), |conflict| self.settle_conflict(conflict, is_joining)),
@@ -100,19 +107,6 @@ impl Decision {
                 self.finish(Disposition::TimedOut, why)
             }
             (_, End::Silent | End::Stopped) => Ok(()),
-        }
-    }
-
-    fn answer_violation(&mut self, paths: Vec<String>) -> Result<(), Rejection> {
-        let why = format!(
-            "`{}` changed {}, which `protect` forbids",
-            self.run.current(),
-            text::some_of(&paths)
-        );
-        self.emit(Event::ProtectedChanged { paths })?;
-        match self.run.node().on.contains_key(Signal::PROTECTED) {
-            true => self.emit(Event::Signalled { signal: Signal::PROTECTED.into() }),
-            false => self.finish(Disposition::Failed, why),
         }
     }
 
@@ -226,7 +220,8 @@ impl Run {
                 NodeKind::Spawn(_)
                     if self.is_delivering()
                         && self.fork().is_none()
-                        && !self.missing_evidence().is_empty() =>
+                        && (!self.missing_evidence().is_empty()
+                            || self.objection_to_delivery().is_some()) =>
                 {
                     Some(self.accept())
                 }
@@ -238,23 +233,6 @@ impl Run {
                 | NodeKind::Publish => self.exhausted_budget(),
             },
         }
-    }
-
-    /// To put a file back is no change, and nor is what a check leaves lying about.
-    pub(super) fn protected_among(&self, changes: &[Change]) -> Vec<String> {
-        let is_protected = |path: &&String| {
-            let inside = path.strip_prefix(&self.spec.prefix);
-            self.plan.graph.protect.iter().any(|glob| inside.is_some_and(|path| glob.matches(path)))
-                && self.ledger.differs(path)
-                && !self.ledger.is_artefact(path)
-        };
-        changes.iter().map(|change| &change.path).filter(is_protected).cloned().collect()
-    }
-
-    /// Those that attempts have changed, and not put back.
-    pub(super) fn still_violated(&self) -> Option<String> {
-        Some(text::some_of(self.violated.iter().filter(|path| self.ledger.differs(path))))
-            .filter(|paths| !paths.is_empty())
     }
 
     fn edge_for(&self, signal: &Signal) -> Option<&NodeId> {
@@ -270,10 +248,11 @@ impl Run {
     }
 
     pub(super) fn cancelled(&self) -> Event {
-        Event::RunFinished {
-            disposition: Disposition::Cancelled,
-            why: Some(format!("cancelled at `{}`", self.current())),
+        let mut why = format!("cancelled at `{}`", self.current());
+        if self.is_delivering() && self.is_push_in_doubt() {
+            why = self.delivery_failure().unwrap_or(why);
         }
+        Event::RunFinished { disposition: Disposition::Cancelled, why: Some(why) }
     }
 
     /// What lies behind a failure of children or of a review, to follow a sentence about it.

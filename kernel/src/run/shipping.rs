@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::fork::{Child, Fork};
-use super::{Round, Run, failed};
+use super::{Push, Round, Run, failed};
 use crate::delivery::{COMMIT, DELIVER};
 use crate::text::{self, MESSAGE_LIMIT};
 use crate::{
-    Delivered, DeliveryMode, Disposition, Event, ForgeTask, Home, NodeKind, Plan, Remote, Shipment,
-    Signal, Story, StoryRow, StoryState, Usd, Via,
+    Delivered, DeliveryMode, Disposition, Event, ForgeTask, GitId, Home, NodeKind, Plan, Remote,
+    Shipment, Signal, Story, StoryRow, StoryState, Usd, Via,
 };
 
 /// The nodes whose last words go into a pull request, if a graph has them.
@@ -25,13 +25,20 @@ impl Run {
 
     /// What follows acceptance.
     pub(super) fn deliver_or_succeed(&self) -> Event {
-        match self.plan.graph.nodes.get_key_value(DELIVER).zip(self.plan.delivery.as_ref()) {
-            Some(((node, _), delivery)) => match self.overreach(delivery.mode) {
+        if self.plan.graph.nodes.contains_key(DELIVER) && self.plan.delivery.is_some() {
+            return match self.objection_to_delivery() {
                 Some(why) => failed(format!("{UNDELIVERED}: {why}")),
-                None => Event::NodeEntered { node: node.clone(), via: Via::Accepted },
-            },
+                None => Event::NodeEntered { node: DELIVER.into(), via: Via::Accepted },
+            };
+        }
+        match self.objection_to_handing_on() {
+            Some(why) => failed(why),
             None => Event::RunFinished { disposition: Disposition::Succeeded, why: None },
         }
+    }
+
+    pub(super) fn objection_to_delivery(&self) -> Option<String> {
+        self.overreach(self.plan.delivery.as_ref()?.mode).or_else(|| self.objection_to_handing_on())
     }
 
     /// No agent decides which stories are done, or unseen what later runs are held to.
@@ -52,15 +59,17 @@ impl Run {
     /// The ending that `signal` means, in a run that delivers or in the child that does it.
     pub(super) fn ending_of_delivery(&self, signal: &Signal) -> Option<Event> {
         if self.is_delivering() {
-            let why = self
-                .delivering_child()
-                .and_then(|child| child.report()?.why.clone())
-                .or_else(|| self.join_failure(self.current()));
-            return Some(match signal.as_str() {
-                Signal::PASSED => {
-                    Event::RunFinished { disposition: Disposition::Succeeded, why: None }
+            let objection = match signal.as_str() {
+                Signal::PASSED if self.found_nothing_to_deliver() => self.objection_to_no_work(),
+                Signal::PASSED => None,
+                _ => Some(self.delivery_failure().unwrap_or_default()),
+            };
+            return Some(match objection {
+                Some(why) if self.may_have_pushed() => {
+                    failed(format!("it passed, but its delivery did not finish: {why}"))
                 }
-                _ => failed(format!("{UNDELIVERED}: {}", why.unwrap_or_default())),
+                Some(why) => failed(format!("{UNDELIVERED}: {why}")),
+                None => Event::RunFinished { disposition: Disposition::Succeeded, why: None },
             });
         }
         let (Delivered { commit, tip, target, .. }, _) = self.committed.as_ref()?;
@@ -79,17 +88,13 @@ impl Run {
         Some(failed(format!("`{}` {what} a clean copy of its commit{merged}", self.current())))
     }
 
-    fn delivering_child(&self) -> Option<&Child> {
-        self.forks.last().filter(|fork| fork.node.as_str() == DELIVER)?.children.first()
+    pub(super) fn delivery_failure(&self) -> Option<String> {
+        let told = self.delivering_child().and_then(|child| child.report()?.why.clone());
+        told.or_else(|| self.join_failure(self.current()))
     }
 
-    pub fn delivered(&self) -> Option<&Delivered> {
-        let own = self
-            .committed
-            .as_ref()
-            .filter(|_| self.disposition() == Some(Disposition::Succeeded))
-            .map(|(delivered, _)| delivered);
-        own.or_else(|| self.delivering_child()?.report()?.delivered.as_ref())
+    pub(super) fn delivering_child(&self) -> Option<&Child> {
+        self.forks.last().filter(|fork| fork.node.as_str() == DELIVER)?.children.first()
     }
 
     /// The remote whose merges must take turns with this run's.
@@ -105,7 +110,8 @@ impl Run {
         needs: impl Iterator<Item = &'a Child>,
     ) {
         if self.is_delivering() {
-            (plan.shipment, plan.trust, plan.harness) = (self.shipment().map(Arc::new), None, None);
+            plan.shipment = self.shipment().map(Arc::new);
+            plan.trust = None;
             // Work that was accepted in time is delivered, however long that takes.
             (plan.graph.budget.elapsed, plan.graph.protect) = (None, Vec::new());
         } else if let Some(delivery) = &mut plan.delivery {
@@ -128,6 +134,7 @@ impl Run {
             Some(Home::Issue { number, .. }) => format!("Closes #{number}"),
             _ => String::new(),
         };
+        let work = self.work()?;
         Some(Shipment {
             branch: delivery.branch.clone().unwrap_or_else(|| format!("hex/{run}")),
             commit_message: text::paragraphs([
@@ -137,15 +144,28 @@ impl Run {
             ]),
             title,
             body: text::paragraphs([closes, self.pull_request_body()]),
-            left_out: self
-                .ledger
-                .net_changes()
-                .map(|change| change.path)
-                .filter(|path| self.ledger.is_artefact(path) && !self.ledger.is_note(path))
-                .collect(),
+            left_out: self.undelivered_artefacts(&work),
+            changed: work.changes.iter().map(|change| change.path.clone()).collect(),
+            borrowed: self.borrowed_commits(),
+            base: work.base,
+            secrets: self.plan.secret_names().into_iter().collect(),
             at: self.created_at,
             delivery,
         })
+    }
+
+    /// The older commits that came with a move to another branch. On its own branch, a run takes in
+    /// other commits only by a merge, and that is its work.
+    fn borrowed_commits(&self) -> Vec<GitId> {
+        let Some((first, end)) = self.spec.files.as_ref().zip(self.files.as_ref()) else {
+            return Vec::new();
+        };
+        match &end.git {
+            Some(git) if first.branch() != end.branch() => {
+                git.rests_on.iter().filter(|commit| first.head() != Some(commit)).cloned().collect()
+            }
+            _ => Vec::new(),
+        }
     }
 
     fn pull_request_body(&self) -> String {
@@ -164,8 +184,7 @@ impl Run {
         }
         let (graph, mut evidence) = (&self.plan.graph, String::new());
         for required in &graph.accept.require {
-            let is_check = matches!(graph.nodes[&required.node].kind, NodeKind::Command(_))
-                && required.signal.as_str() == Signal::PASSED;
+            let is_check = graph.is_required_check(&required.node);
             evidence += &format!(
                 "\n- `{required}`{}",
                 if is_check { ", and again on a clean copy of this commit" } else { "" }
@@ -211,6 +230,10 @@ impl Run {
 
     /// What a runner is to do at a forge, now or next.
     pub fn forge_task(&self) -> Option<ForgeTask> {
+        if self.is_confirming_push() {
+            let (committed, _) = self.committed.as_ref()?;
+            return Some(ForgeTask::Confirm(self.plan.shipment.clone()?, committed.clone()));
+        }
         if let Some((_, why)) = &self.ending {
             let Home::Issue { remote, number } = &self.plan.story.as_ref()?.home else {
                 return None;
@@ -240,11 +263,18 @@ impl Run {
         }
     }
 
-    /// An issue's story says that it is blocked before it ends. Once it has tried, nothing changes that end.
+    /// Before it ends, an issue's story says that it is blocked, and a delivery looks whether its
+    /// push landed. Once it has tried, it ends as it was about to.
     pub(super) fn with_last_word(&self, event: Event) -> Event {
         let has_issue =
             matches!(self.plan.story.as_ref().map(|story| &story.home), Some(Home::Issue { .. }));
         match (event, self.ending.clone()) {
+            (Event::RunFinished { .. }, Some((disposition, why))) if self.is_confirming_push() => {
+                self.ending_after_look(disposition, why)
+            }
+            (Event::RunFinished { disposition, why }, None) if self.push == Push::InDoubt => {
+                Event::ConfirmingPush { disposition, why }
+            }
             (Event::RunFinished { .. }, Some((disposition, why))) => {
                 Event::RunFinished { disposition, why }
             }
@@ -286,9 +316,10 @@ impl Run {
                 why: self.why().map(str::to_owned),
                 feedback: self.last_feedback(),
                 delivered: self.delivered().cloned(),
+                project: story.project(&self.spec.prefix).map(str::to_owned),
             }
         });
-        let driven = self.plan.stories.keys().map(|id| {
+        let driven = self.plan.stories.iter().map(|(id, story)| {
             let child = self.forks.last().and_then(|fork: &Arc<Fork>| fork.child(id));
             let report = child.and_then(Child::report);
             let unended =
@@ -302,12 +333,15 @@ impl Run {
                 why: report.and_then(|report| report.why.clone()),
                 feedback: report.and_then(|report| report.feedback.clone()),
                 delivered: report.and_then(|report| report.delivered.clone()),
+                project: story.project(&self.spec.prefix).map(str::to_owned),
             }
         });
         // A cancellation may come too late for the push.
         let settled = |row: StoryRow| match row.delivered {
-            Some(_) => StoryRow { state: StoryState::Done, ..row },
-            None => row,
+            Some(_) if row.state != StoryState::Blocked => {
+                StoryRow { state: StoryState::Done, ..row }
+            }
+            _ => row,
         };
         own.into_iter()
             .chain(driven)

@@ -8,8 +8,8 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use hexfleet_kernel::{
-    Alias, Files, Filing, GitId, Input, Place, Plan, Roles, RunId, RunSpec, Signal, Timestamp,
-    UnitId, Worktree,
+    Alias, Files, Filing, GitId, Input, Place, Plan, Roles, RunId, RunSpec, Signal, Story,
+    Timestamp, UnitId, Worktree,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -86,8 +86,8 @@ impl NewRun {
     }
 
     /// Those that no other run may have in hand.
-    pub fn story_ids(&self) -> impl Iterator<Item = &UnitId> {
-        self.plan.stories.keys().chain(self.plan.story.as_ref().map(|story| &story.id))
+    pub fn stories(&self) -> impl Iterator<Item = &Story> {
+        self.plan.stories.values().chain(&self.plan.story).map(Arc::as_ref)
     }
 
     /// The run's id, unless that turns out to be taken.

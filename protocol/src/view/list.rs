@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 
 use hexfleet_kernel::{
-    BatchId, Disposition, NodeId, Passage, Person, Run, StoryRow, StoryState, Timestamp, Totals,
-    UnitId, text,
+    BatchId, Disposition, NodeId, Passage, Person, Run, Story, StoryRow, StoryState, Timestamp,
+    Totals, text,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -106,6 +106,9 @@ fn detail(run: &Run, driving: &Driving) -> Option<String> {
         run.last_feedback().filter(|_| Standing::after(disposition) == Standing::Blocked);
     match run.why() {
         Some(why) => Some(cause_in_brief(why, feedback.as_deref())),
+        None if run.is_unchanged() && run.plan().delivery.is_some() => {
+            Some("It changed nothing, so nothing was delivered".to_owned())
+        }
         None => run.delivered().map(|delivered| text::gist(&format!("Delivered: {delivered}"))),
     }
 }
@@ -198,13 +201,13 @@ impl RunRow {
         }
     }
 
-    /// Whether it keeps `new` from having the story `id`. Only a follow-up may have one that is done.
-    pub fn holds_story(&self, new: &NewRun, id: &UnitId) -> bool {
+    /// Whether it keeps `new` from having `story`. Only a follow-up may have one that is done.
+    pub fn holds_story(&self, new: &NewRun, story: &Story) -> bool {
         let is_held = |state| {
             state == StoryState::Doing || (state == StoryState::Done && new.plan.story.is_none())
         };
         self.repository == new.filing.repository
-            && self.stories.iter().any(|story| story.id == *id && is_held(story.state))
+            && self.stories.iter().any(|row| row.is_about(story, &new.prefix) && is_held(row.state))
     }
 
     /// Lists are in this order.

@@ -6,9 +6,9 @@ mod overview;
 use std::collections::BTreeMap;
 
 use hexfleet_kernel::{
-    AttemptId, Closeout, Deferral, Delivered, Disposition, Files, Filing, Finding, Gauge, Kin,
-    Member, MemberState, NodeId, Place, Round, Run, RunId, RunnerName, Signal, StoryRow, Timestamp,
-    Totals, Trust, WorkerKind,
+    AttemptId, Closeout, Deferral, Delivered, Disposition, Files, Filing, Finding, Found, Gauge,
+    Kin, LeftOut, Member, MemberState, NodeId, Place, Round, Run, RunId, RunnerName, Signal,
+    StoryRow, Timestamp, Totals, Trust, WorkerKind,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -96,6 +96,15 @@ pub struct RunView {
     /// Those that it drives.
     #[serde(default)]
     pub stories: Vec<StoryRow>,
+    /// It has succeeded, and changed nothing. If it was to deliver, it pushed nothing.
+    #[serde(default)]
+    pub unchanged: bool,
+    /// It began a push, and has not found out whether that landed.
+    #[serde(default)]
+    pub push_in_doubt: bool,
+    /// What it made that does not move on with its work.
+    #[serde(default)]
+    pub left_out: Vec<LeftOut>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -295,12 +304,16 @@ impl RunView {
             rounds: run.rounds().to_vec(),
             delivered: run.delivered().cloned(),
             stories: run.stories(),
+            unchanged: run.is_unchanged(),
+            push_in_doubt: run.is_push_in_doubt(),
+            left_out: run.left_out(),
         }
     }
 
     /// Adds what `run`'s children are doing, and have spent.
     pub fn with_family(mut self, run: &Run, kin: &impl Kin) -> Self {
         (self.children, self.usage.total) = (run.members(kin), run.family_spend(kin));
+        self.push_in_doubt |= run.live_descendants(kin).iter().any(|child| matches!(kin.find(child), Found::Run(child) if child.as_ref().is_push_in_doubt()));
         let all = Member::flatten(&self.children);
         let first_that = |state| {
             all.iter()
@@ -356,6 +369,7 @@ impl UsageView {
 
 impl RunFiles {
     pub fn new(run: &Run) -> Self {
-        Self { start: run.spec().files.clone(), latest: run.files().cloned() }
+        let (start, latest) = run.work().map(|work| (work.start, work.end)).unzip();
+        Self { start, latest }
     }
 }

@@ -1,14 +1,15 @@
 //! The attempts that speak to a forge. They run only git and HTTP, so the token meets no sandbox.
 
+use std::path::PathBuf;
 use std::time::Instant;
 
 use hexfleet_kernel::{
-    Delivered, DeliveryMode, End, FORGE_TOKENS, Files, ForgeTask, Limit, PullRequest, Remote,
-    Shipment, Signal,
+    Delivered, Delivery, DeliveryMode, End, FORGE_TOKENS, Files, ForgeTask, Limit, PullRequest,
+    Remote, Shipment, Signal,
 };
 use hexfleet_protocol::blobs::Blobs;
-use hexfleet_protocol::github::{GitHub, GitHubError, words};
-use hexfleet_snapshot::{Dock, Error, Pushed};
+use hexfleet_protocol::github::{GitHub, GitHubError};
+use hexfleet_snapshot::{Dock, Error, Logins, Pushed};
 use serde_json::json;
 
 use super::clone::failed;
@@ -38,12 +39,16 @@ impl Attempt<'_> {
                 ForgeTask::Publish(shipment, committed) => {
                     self.publish(shipment, committed.clone()).await
                 }
-                ForgeTask::Comment { remote, issue, marker, body } => self
-                    .github(remote)
-                    .map_err(refused)?
-                    .comment_once(*issue, marker, body)
-                    .await
-                    .map_err(refused),
+                ForgeTask::Confirm(shipment, committed) => {
+                    self.confirm(shipment, committed.clone()).await
+                }
+                ForgeTask::Comment { remote, issue, marker, body } => {
+                    GitHub::of([remote], |name| self.login(name))
+                        .map_err(refused)?
+                        .comment_once(*issue, marker, body)
+                        .await
+                        .map_err(refused)
+                }
             }
         };
         // A push that has begun is seen through, or the run could not say whether it was delivered.
@@ -60,8 +65,36 @@ impl Attempt<'_> {
         self.host.secrets.get(name).cloned()
     }
 
-    fn github(&self, remote: &Remote) -> Result<GitHub, GitHubError> {
-        GitHub::of(remote, |name| self.login(name))
+    /// The forge behind any of the names that the delivery's repository has.
+    async fn github(
+        &self,
+        delivery: &Delivery,
+        dock: &Dock,
+    ) -> Result<Result<GitHub, GitHubError>, Early> {
+        let real = dock.behind_ssh_alias().await.map_err(of_git)?;
+        let find =
+            |urls: Vec<&Remote>| GitHub::of(urls.into_iter().chain(&real), |name| self.login(name));
+        // The token must not reach a repository that the runner's operator has not allowed.
+        let (allowed, others): (Vec<_>, Vec<_>) =
+            delivery.urls().partition(|remote| self.host.limits.allows_repository(remote.url()));
+        let found = find(allowed);
+        let is_elsewhere = |found: &Result<_, _>| matches!(found, Err(GitHubError::Elsewhere(_)));
+        if let Some(other) = others.first().map(|remote| remote.url())
+            && is_elsewhere(&found)
+            && !is_elsewhere(&find(others.clone()))
+        {
+            return Err(End::Failed {
+                reason: format!(
+                    "its repository is on GitHub as {other}, and the runner has no --allow-repo for that"
+                ),
+            });
+        }
+        Ok(found)
+    }
+
+    /// The file that a push keeps locked. It outlasts the attempt, as a push may that was orphaned.
+    fn push_lock(&self) -> PathBuf {
+        self.site.root().with_file_name("push.lock")
     }
 
     fn snapshot(&self) -> Result<(&Files, &Blobs), Early> {
@@ -77,15 +110,58 @@ impl Attempt<'_> {
             .login(Remote::CREDENTIALS)
             .or(token.map(|token| format!("https://x-access-token:{}@github.com", token.trim())));
         let (files, blobs) = self.snapshot()?;
-        Dock::open(files, remote, logins.as_deref(), blobs, self.scratch).await.map_err(of_git)
+        let logins = Logins { stored: logins.as_deref(), frozen: self.host.git_login.as_ref() };
+        Dock::open(files, remote, logins, blobs, self.scratch).await.map_err(of_git)
     }
 
     async fn commit(&mut self, shipment: &Shipment) -> Result<(), Early> {
         let dock = self.dock(&shipment.delivery.remote).await?;
         let (work, blobs) = self.snapshot()?;
-        let (committed, files) =
-            dock.commit(shipment, &self.intent.prefix, work, blobs).await.map_err(of_git)?;
-        (self.outcome.delivered, self.outcome.files) = (Some(committed), Some(files));
+        let secrets = self.host.secrets.guarded();
+        let commit = dock
+            .commit(shipment, &self.intent.prefix, work, secrets, blobs)
+            .await
+            .map_err(of_git)?;
+        self.outcome.left_out = commit.left_out;
+        self.outcome.is_unchanged = commit.made.is_none();
+        (self.outcome.delivered, self.outcome.files) = commit.made.unzip();
+        Ok(())
+    }
+
+    /// The run is ending, so an outage is not waited out: the run then says that it cannot tell.
+    async fn confirm(
+        &mut self,
+        shipment: &Shipment,
+        mut delivered: Delivered,
+    ) -> Result<(), Early> {
+        let (delivery, turn) = (&shipment.delivery, self.push_lock());
+        let dock = self.dock(&delivery.remote).await?;
+        let Delivered { tip, target, branch, .. } = &delivered;
+        let merged = delivery.mode == DeliveryMode::Merge
+            && dock.has_landed(tip, target, &turn).await.map_err(failed)?;
+        if !merged && !dock.has_landed(tip, branch, &turn).await.map_err(failed)? {
+            return Ok(());
+        }
+        delivered.merged = merged;
+        if !merged
+            && delivery.mode != DeliveryMode::Branch
+            && let Ok(Ok(github)) = self.github(delivery, &dock).await
+        {
+            match github.existing_pull_request(&delivered.branch, &delivered.tip).await {
+                Ok(found) => {
+                    delivered.pull_request = found.map(|pull| PullRequest {
+                        number: pull.number,
+                        auto_merge: pull.auto_merge.is_some(),
+                        url: pull.html_url,
+                    });
+                }
+                Err(error) => self
+                    .outcome
+                    .notes
+                    .push(format!("its pull request could not be looked for: {error}")),
+            }
+        }
+        self.outcome.delivered = Some(delivered);
         Ok(())
     }
 
@@ -95,22 +171,19 @@ impl Attempt<'_> {
         mut delivered: Delivered,
     ) -> Result<(), Early> {
         let (remote, mode) = (&shipment.delivery.remote, shipment.delivery.mode);
-        let (dock, github) = (self.dock(remote).await?, self.github(remote));
+        let (dock, turn) = (self.dock(remote).await?, self.push_lock());
+        let github = self.github(&shipment.delivery, &dock).await?;
         if mode == DeliveryMode::Merge {
             // An admin's push would get past the protection, so it is asked for first.
             let is_protected = match &github {
                 Err(GitHubError::Elsewhere(_)) => false,
-                _ => self
-                    .github(remote)
-                    .map_err(refused)?
-                    .is_protected(&delivered.target)
-                    .await
-                    .map_err(refused)?,
+                Err(error) => return Err(End::Failed { reason: error.to_string() }),
+                Ok(github) => github.is_protected(&delivered.target).await.map_err(refused)?,
             };
             match if is_protected {
                 Pushed::Protected
             } else {
-                dock.push(&delivered, true).await.map_err(of_git)?
+                dock.push(&delivered, true, &turn).await.map_err(of_git)?
             } {
                 Pushed::Done => delivered.merged = true,
                 Pushed::Moved => self.outcome.verdict = Some(Signal::MOVED.to_owned()),
@@ -118,7 +191,7 @@ impl Attempt<'_> {
             }
         }
         if !delivered.merged && self.outcome.verdict.is_none() {
-            dock.push(&delivered, false).await.map_err(of_git)?;
+            dock.push(&delivered, false, &turn).await.map_err(of_git)?;
             if mode != DeliveryMode::Branch {
                 self.open_pull_request(&github.map_err(refused)?, shipment, &mut delivered)
                     .await
@@ -164,9 +237,8 @@ impl Attempt<'_> {
                 merged => delivered.merged = merged?,
             }
         }
-        let (number, url) =
-            (pull["number"].as_u64().unwrap_or_default(), words(&pull["html_url"]).to_owned());
-        delivered.pull_request = Some(PullRequest { number, url, auto_merge });
+        delivered.pull_request =
+            Some(PullRequest { number: pull.number, url: pull.html_url, auto_merge });
         Ok(())
     }
 }

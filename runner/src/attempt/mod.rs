@@ -18,12 +18,13 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use hexfleet_kernel::{
     Document, End, Intent, Network, Outcome, PREPARE_BOUND, Part, Setting, StepResult, Work,
 };
 use hexfleet_protocol::output::Origin;
-use hexfleet_snapshot::{remove_tree, write_inside};
+use hexfleet_snapshot::{FrozenLogin, remove_tree, write_inside};
 use tokio::time::Instant;
 
 use crate::executor::{Executor, ExecutorError, Folders};
@@ -49,11 +50,13 @@ pub struct Host {
     /// The user's own project, where attempts work in a worktree of it.
     pub project_root: Option<PathBuf>,
     pub limits: Limits,
+    /// For a local run's delivery. A runner pushes with its machine's own git config.
+    pub git_login: Option<FrozenLogin>,
 }
 
 impl Host {
     pub fn new(executor: Arc<dyn Executor>, secrets: Secrets) -> Self {
-        Self { executor, secrets, project_root: None, limits: Limits::default() }
+        Self { executor, secrets, project_root: None, limits: Limits::default(), git_login: None }
     }
 
     /// For one attempt, which also has these secrets of its owner's.
@@ -66,6 +69,7 @@ impl Host {
             secrets: self.secrets.with_personal(personal, &withheld),
             project_root: self.project_root.clone(),
             limits: self.limits.clone(),
+            git_login: self.git_login.clone(),
         }
     }
 }
@@ -117,7 +121,8 @@ pub async fn execute(
         | End::Abandoned { reason } => Some(reason),
         End::Completed | End::TimedOut | End::Silent | End::Stopped | End::HandedBack => None,
     };
-    for text in reason.into_iter().chain(&mut outcome.notes) {
+    let left_out = outcome.left_out.iter_mut().map(|left| &mut left.name);
+    for text in reason.into_iter().chain(&mut outcome.notes).chain(left_out) {
         *text = hexfleet_kernel::text::head_and_tail(&host.secrets.mask(text), 4096);
     }
     outcome
@@ -151,10 +156,15 @@ impl Attempt<'_> {
 
         let argv = intent.sandbox.setup().filter(|_| setup.is_some());
         let set_up = set_up(&mut processes, argv, prepared_by).await;
+        let began = file_clock(argv.is_some()).await;
         let mut worked = match &set_up {
             Ok(()) => self.work(&mut processes, agent.as_mut(), &executing).await,
             Err(end) => Err(end.clone()),
         };
+        // With a `setup`, the user has seen to the tools already.
+        if self.outcome.steps.iter().any(StepResult::failed) && intent.sandbox.setup().is_none() {
+            self.outcome.notes.extend(processes.missing_tools().cloned());
+        }
         let closed = processes.close().await?;
         self.outcome.notes.extend(closed.notes);
         if let Some(remark) = closed.out_of_memory {
@@ -185,6 +195,9 @@ impl Attempt<'_> {
         // Half a `setup` is no work, and a repeat after trouble starts from the same files as this.
         if set_up.is_ok() && !matches!(worked, Err(End::Abandoned { .. })) {
             self.site.capture(intent, setup, &host.secrets, &mut self.outcome).await?;
+            if intent.agent().is_some_and(|agent| !agent.read_only) {
+                self.outcome.left_out = self.site.ignored_since(began).await;
+            }
         }
         worked
     }
@@ -333,6 +346,17 @@ async fn set_up(
         }
         None => Ok(()),
     }
+}
+
+/// The time that a file would get now. That clock ticks only every few milliseconds, so after
+/// `setup` it waits for a tick, or the last files of that would seem to be the agent's.
+async fn file_clock(is_after_setup: bool) -> SystemTime {
+    if is_after_setup {
+        tokio::time::sleep(Duration::from_millis(15)).await;
+    }
+    tempfile::tempfile()
+        .and_then(|file| file.metadata()?.modified())
+        .unwrap_or_else(|_| SystemTime::now())
 }
 
 fn slow(what: &str) -> String {

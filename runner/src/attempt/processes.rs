@@ -82,6 +82,11 @@ impl<'a> Processes<'a> {
         self.opened.scratch.join(name).to_string_lossy().into_owned()
     }
 
+    /// Why a tool that the user has may be missing here.
+    pub(super) fn missing_tools(&self) -> Option<&String> {
+        self.opened.missing_tools.as_ref()
+    }
+
     /// Waits for the sandbox itself, and for its services.
     pub(super) async fn await_sandbox(&mut self) -> Result<(), Early> {
         let (delays, spool) = (self.opened.sandbox.delays(), &mut self.spool);
@@ -227,10 +232,11 @@ impl<'a> Processes<'a> {
             }
             Reply::CouldNotStart(id, why) => {
                 let (_, program) = running.remove(&id).unwrap_or_default();
-                let reason = format!(
-                    "cannot run `{program}`: {why}. Install it {}, or correct its name",
-                    self.opened.whereabouts
-                );
+                let remedy = match self.missing_tools() {
+                    Some(explanation) => format!("Note that {explanation}"),
+                    None => format!("Install it {}, or correct its name", self.opened.whereabouts),
+                };
+                let reason = format!("cannot run `{program}`: {why}. {remedy}");
                 return Err(End::CouldNotStart { reason });
             }
         };

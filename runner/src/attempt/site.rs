@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use hexfleet_kernel::{
-    Account, Change, Conflict, End, Files, Intent, Outcome, Output, Part, Work, text,
+    Account, Change, Conflict, End, Files, Intent, LeftOut, Omission, Outcome, Output, Part, Work,
+    text,
 };
 use hexfleet_protocol::blobs::{BlobError, Blobs};
 use hexfleet_snapshot::{Error, Rules, Tracker, Workspace};
@@ -24,6 +26,8 @@ enum Kind {
         root: PathBuf,
         /// Absent outside a git repository.
         tracker: Option<Box<Tracker>>,
+        /// It is a worktree or a child's repository, where nobody but the run works.
+        is_own: bool,
         harness_store: Option<Blobs>,
     },
     Copy {
@@ -36,7 +40,12 @@ impl Site {
     /// `root` is that of the repository, if there is one.
     pub fn in_place(root: PathBuf, tracker: Option<Tracker>) -> Self {
         Self {
-            kind: Kind::InPlace { root, tracker: tracker.map(Box::new), harness_store: None },
+            kind: Kind::InPlace {
+                root,
+                tracker: tracker.map(Box::new),
+                is_own: false,
+                harness_store: None,
+            },
             set_up: None,
         }
     }
@@ -48,7 +57,15 @@ impl Site {
         }
     }
 
-    /// For a child's worktree, which nobody else has prepared.
+    /// For a folder that is the run's own, and not the user's checkout.
+    pub fn owned_by_run(mut self) -> Self {
+        if let Kind::InPlace { is_own, .. } = &mut self.kind {
+            *is_own = true;
+        }
+        self
+    }
+
+    /// For a child's repository, which nobody else has prepared.
     pub fn with_setup(self) -> Self {
         Self { set_up: Some(BTreeSet::new()), ..self }
     }
@@ -64,6 +81,39 @@ impl Site {
             }
             _ => Ok(None),
         }
+    }
+
+    /// The same after a read-only node has had the files. Where the folder is the run's own, its
+    /// edits outside the project's `.hex/` are undone first. Also returns the paths of those.
+    pub async fn observe_after_reader(
+        &mut self,
+        earlier: &Files,
+        prefix: &str,
+    ) -> Result<Option<(Files, Vec<Change>, Vec<String>)>, Error> {
+        let Some((files, changes)) = self.observe(Some(earlier)).await? else { return Ok(None) };
+        let Kind::InPlace { tracker: Some(tracker), is_own: true, .. } = &mut self.kind else {
+            return Ok(Some((files, changes, Vec::new())));
+        };
+        let notes_folder = format!("{prefix}.hex/");
+        let (notes, edits): (Vec<_>, Vec<_>) =
+            changes.into_iter().partition(|change| change.path.starts_with(&notes_folder));
+        if edits.is_empty() && files.git == earlier.git {
+            return Ok(Some((files, notes, Vec::new())));
+        }
+        tracker.undo(earlier, &notes).await?;
+        let (files, changes) = tracker.observe(Some(earlier)).await?;
+        Ok(Some((files, changes, edits.into_iter().map(|change| change.path).collect())))
+    }
+
+    /// The new files that git ignores. They are only named, so a failure to list them is let pass.
+    pub(super) async fn ignored_since(&self, since: SystemTime) -> Vec<LeftOut> {
+        let paths = match &self.kind {
+            Kind::Copy { workspace, .. } => workspace.ignored_since(since).await,
+            Kind::InPlace { tracker: Some(tracker), .. } => tracker.ignored_since(since).await,
+            Kind::InPlace { tracker: None, .. } => return Vec::new(),
+        };
+        let paths = paths.inspect_err(|error| tracing::warn!("cannot list ignored files: {error}"));
+        paths.into_iter().flatten().map(|path| Omission::Ignored.of(path)).collect()
     }
 
     /// On a fleet, each attempt reaches the blobs with a token of its own. In place, only a harness needs any.
@@ -99,6 +149,9 @@ impl Site {
 
     /// Puts the intent's files in place. Returns its `setup` if that has to run.
     pub(super) async fn restore(&mut self, intent: &Intent) -> Result<Option<Setup>, Early> {
+        if let Kind::InPlace { tracker: Some(tracker), is_own: true, .. } = &self.kind {
+            tracker.checkout().clear_stale_locks().map_err(unsaved)?;
+        }
         let (Some(set_up), sandbox) = (&mut self.set_up, &intent.sandbox) else { return Ok(None) };
         let mut inputs = String::new();
         if let Kind::Copy { workspace, blobs } = &mut self.kind {
@@ -133,7 +186,7 @@ impl Site {
         outcome: &mut Outcome,
     ) -> Result<(), Early> {
         let read_only = intent.agent().is_some_and(|agent| agent.read_only);
-        let mut has_undone = false;
+        let has_undone;
         if let Kind::Copy { workspace, blobs } = &mut self.kind {
             let rules = Rules {
                 prefix: &intent.prefix,
@@ -146,7 +199,7 @@ impl Site {
                 (Some(captured.files), captured.changes, captured.has_undone);
             outcome.notes.extend(captured.notes);
         } else {
-            self.capture_in_place(intent, read_only, outcome).await?;
+            has_undone = self.capture_in_place(intent, read_only, outcome).await?;
         }
         if let Some((set_up, Setup(ran))) = self.set_up.as_mut().zip(ran).filter(|_| !has_undone) {
             set_up.insert(ran);
@@ -219,19 +272,32 @@ impl Site {
         })
     }
 
+    /// Returns whether it has undone any edit.
     async fn capture_in_place(
         &mut self,
         intent: &Intent,
         read_only: bool,
         outcome: &mut Outcome,
-    ) -> Result<(), Early> {
-        let Some((files, changes)) = self.observe(intent.files.as_ref()).await.map_err(unsaved)?
-        else {
-            return Ok(());
+    ) -> Result<bool, Early> {
+        let observed = match &intent.files {
+            Some(earlier) if read_only => self.observe_after_reader(earlier, &intent.prefix).await,
+            earlier => self
+                .observe(earlier.as_ref())
+                .await
+                .map(|found| found.map(|(files, changes)| (files, changes, Vec::new()))),
         };
+        let Some((files, changes, undone)) = observed.map_err(unsaved)? else { return Ok(false) };
+        if !undone.is_empty() {
+            outcome.notes.push(format!(
+                "it is read-only, so its edits were undone: {}",
+                text::some_of(&undone)
+            ));
+        }
         // These edits may be the user's own, so they are only noted.
-        let (notes_folder, is_check) =
-            (format!("{}.hex/", intent.prefix), matches!(intent.work, Work::Command(_)));
+        let (notes_folder, is_check) = (
+            format!("{}.hex/", intent.prefix),
+            matches!(&intent.work, Work::Command(command) if !command.edits),
+        );
         let doubtful =
             changes.iter().filter(|change| read_only || (is_check && change.old.is_some()));
         let paths = text::some_of(
@@ -242,7 +308,7 @@ impl Site {
             outcome.notes.push(format!("{but}files changed while it ran: {paths}"));
         }
         (outcome.files, outcome.changes) = (Some(files), changes);
-        Ok(())
+        Ok(!undone.is_empty())
     }
 }
 

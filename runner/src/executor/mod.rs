@@ -4,6 +4,7 @@ mod docker;
 mod kubernetes;
 mod process;
 mod proxy;
+mod seal;
 mod sidecar;
 
 use std::path::{Path, PathBuf};
@@ -19,6 +20,7 @@ pub use docker::{DockerExecutor, DockerSettings};
 pub use kubernetes::{KubernetesExecutor, KubernetesSettings};
 pub use process::ProcessExecutor;
 pub use proxy::Proxy;
+pub use seal::{Seal, Sealed};
 
 // Where things are in a container.
 const WORKSPACE: &str = "/workspace";
@@ -62,6 +64,8 @@ pub struct Opened {
     pub(crate) scratch: PathBuf,
     /// Where programs have to be installed, such as "in the image debian".
     pub(crate) whereabouts: String,
+    /// Why a tool that the user has may be missing here.
+    pub(crate) missing_tools: Option<String>,
 }
 
 #[derive(Default)]

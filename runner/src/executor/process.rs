@@ -1,6 +1,6 @@
 //! Runs attempts as plain processes. It confines nothing.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use hexfleet_kernel::{ForgeTask, Intent};
@@ -8,7 +8,7 @@ use hexfleet_protocol::blobs::Hasher;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::Child;
 
-use super::{Closed, Executor, ExecutorError, Folders, Opened, Sandbox};
+use super::{Closed, Executor, ExecutorError, Folders, Opened, Sandbox, Seal, Sealed};
 use crate::session::Session;
 
 /// Tells one runner's processes from all others.
@@ -19,12 +19,40 @@ pub struct ProcessExecutor {
     /// Variables that an attempt does not inherit, besides `HEXFLEET_*`.
     withheld: Vec<String>,
     mark: Option<String>,
+    sealing: Sealing,
+}
+
+#[derive(Default)]
+enum Sealing {
+    /// Attempts work in the user's checkout, with all of the user's environment.
+    #[default]
+    None,
+    Always(Seal),
+    /// From those of these checkouts that have the name of the attempt's repository.
+    ByRepository(Vec<(String, PathBuf)>),
 }
 
 impl ProcessExecutor {
+    /// For a local run that works on a copy or in a worktree.
+    pub fn sealed(seal: Seal) -> Self {
+        Self { sealing: Sealing::Always(seal), ..Self::default() }
+    }
+
+    fn environment_for(&self, intent: &Intent, workspace: &Path) -> Sealed {
+        match &self.sealing {
+            Sealing::None => Sealed::default(),
+            Sealing::Always(seal) => seal.for_folder(workspace),
+            Sealing::ByRepository(checkouts) => {
+                let own =
+                    checkouts.iter().filter(|(name, _)| intent.repository.as_ref() == Some(name));
+                Seal::around(own.map(|(_, root)| root.clone()).collect()).for_folder(workspace)
+            }
+        }
+    }
+
     /// For the runner that has `dir` to itself. Processes that an earlier one left behind are killed:
     /// there are such only if their shim was killed too.
-    pub fn for_runner(dir: &Path, withheld: Vec<String>) -> Self {
+    pub async fn for_runner(dir: &Path, withheld: Vec<String>) -> Self {
         let mark = Hasher::of(dir.as_os_str().as_encoded_bytes()).to_string();
         let variable = format!("{MARK}={mark}");
         let leftover = |process: std::fs::DirEntry| {
@@ -35,7 +63,11 @@ impl ProcessExecutor {
         for pid in std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(leftover) {
             let _ = kill_process(pid, Signal::KILL);
         }
-        Self { withheld, mark: Some(mark) }
+        Self {
+            withheld,
+            mark: Some(mark),
+            sealing: Sealing::ByRepository(Seal::checkouts_in_reach().await),
+        }
     }
 }
 
@@ -55,13 +87,17 @@ impl Executor for ProcessExecutor {
                 "the process executor cannot enforce `{key}`; use --executor docker"
             )));
         }
-        let mark = self.mark.as_deref().map(|mark| (MARK, mark));
+        let sealed = self.environment_for(intent, folders.workspace);
+        let missing_tools = sealed.explanation();
+        let mut added = sealed.replaced;
+        added.extend(self.mark.clone().map(|mark| (MARK.to_owned(), mark)));
         let logins = ForgeTask::LOGINS
             .iter()
             .filter(|_| intent.is_kept_from_forge)
             .map(|&name| name.to_owned());
-        let withheld: Vec<_> = self.withheld.iter().cloned().chain(logins).collect();
-        let (session, shim) = Session::on_this_machine(&withheld, mark)
+        let withheld: Vec<_> =
+            self.withheld.iter().cloned().chain(logins).chain(sealed.removed).collect();
+        let (session, shim) = Session::on_this_machine(&withheld, added)
             .map_err(|error| ExecutorError::Trouble(format!("cannot start a process: {error}")))?;
         Ok(Opened {
             session,
@@ -69,6 +105,7 @@ impl Executor for ProcessExecutor {
             workspace: folders.workspace.to_owned(),
             scratch: folders.scratch.to_owned(),
             whereabouts: "on the machine where attempts run".to_owned(),
+            missing_tools,
         })
     }
 }

@@ -1,7 +1,7 @@
 //! Starts one process, and relays its output and then its exit.
 
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
-use std::os::unix::process::CommandExt;
+
 use std::process::{Command, Stdio};
 use std::thread;
 
@@ -44,7 +44,8 @@ pub(super) fn start(id: u32, launch: Launch) -> io::Result<(Pid, ExitNotice)> {
         stdin.into()
     };
     let mut command = Command::new(program);
-    command.args(arguments).envs(env).current_dir(cwd).process_group(0);
+    command.args(arguments).envs(env).current_dir(cwd);
+    sys::give_own_session(&mut command);
     // The supervisor reaps it, along with the orphans that it adopts.
     let pid = command.stdin(stdin).stdout(stdout_end).stderr(stderr_end).spawn()?.id();
     Ok((pid as Pid, ExitNotice(notice)))

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use std::ffi::{c_int, c_short, c_ulong, c_void};
 use std::io::{self, PipeReader};
 use std::os::fd::{AsRawFd, IntoRawFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::sync::atomic::{AtomicI32, Ordering};
 
 pub(super) type Pid = c_int;
@@ -24,6 +26,7 @@ struct PollFd {
 
 unsafe extern "C" {
     safe fn kill(pid: Pid, signal: c_int) -> c_int;
+    safe fn setsid() -> Pid;
     fn signal(signal: c_int, handler: extern "C" fn(c_int)) -> usize;
     fn waitpid(pid: Pid, status: *mut c_int, options: c_int) -> Pid;
     fn poll(fds: *mut PollFd, count: c_ulong, timeout_ms: c_int) -> c_int;
@@ -63,6 +66,14 @@ pub(super) fn become_supervisor() {
             prctl(PR_SET_DUMPABLE, 0 as c_ulong);
         }
     }
+}
+
+/// A process in a session of its own has no terminal, as in CI. In a mere process group it would be
+/// stopped for good as soon as it touched the user's. It leads a new group too.
+pub(super) fn give_own_session(command: &mut Command) {
+    let start_session = || if setsid() < 0 { Err(io::Error::last_os_error()) } else { Ok(()) };
+    // SAFETY: `setsid` may be called between a fork and an exec, and the closure allocates nothing.
+    unsafe { command.pre_exec(start_session) };
 }
 
 pub(super) enum Reaped {

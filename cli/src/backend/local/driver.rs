@@ -5,11 +5,13 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, SystemTime};
 
-use hexfleet_kernel::{Found, Input, Intent, Kin, Rejection, Relative, RunnerName};
+use hexfleet_kernel::{
+    Change, Files, Found, Input, Intent, Kin, Rejection, Relative, Run, RunnerName,
+};
 use hexfleet_protocol::journal::Actor;
 use hexfleet_protocol::now;
 
-use hexfleet_runner::{Stop, execute};
+use hexfleet_runner::{Site, Stop, execute};
 
 use futures_util::future::BoxFuture;
 use tokio::task::JoinSet;
@@ -91,7 +93,7 @@ impl Driver {
     }
 
     /// Boxed, since a driver's children have drivers.
-    fn drive_as_child(self) -> BoxFuture<'static, Result<()>> {
+    pub(super) fn drive_as_child(self) -> BoxFuture<'static, Result<()>> {
         let run = self.folder.name();
         Box::pin(async move { self.drive().await.map_err(|error| error.doing("go on with", &run)) })
     }
@@ -151,7 +153,7 @@ impl Driver {
                     &self.kin,
                 )
             } else if run.wants_scan() {
-                let observed = self.workplace.site.observe(run.files()).await?;
+                let observed = scan(&mut self.workplace.site, run).await?;
                 let (files, changes) = observed.ok_or(hexfleet_snapshot::Error::NoSnapshot)?;
                 Input::Observed { files, changes }
             } else {
@@ -189,6 +191,17 @@ impl Driver {
             }
             error = heed_orders => Err(error),
         }
+    }
+}
+
+/// The scan that `run` wants between attempts.
+pub(super) async fn scan(site: &mut Site, run: &Run) -> Result<Option<(Files, Vec<Change>)>> {
+    match run.files() {
+        Some(earlier) if run.has_lost_read_only_attempt() => {
+            let observed = site.observe_after_reader(earlier, &run.spec().prefix).await?;
+            Ok(observed.map(|(files, changes, _undone)| (files, changes)))
+        }
+        earlier => Ok(site.observe(earlier).await?),
     }
 }
 

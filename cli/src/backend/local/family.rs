@@ -5,20 +5,18 @@ use std::collections::hash_map::Entry;
 use std::path::{Path, PathBuf};
 
 use hexfleet_kernel::{
-    Duty, Found, Input, Kin, Place, Rejection, Relative, Report, Run, RunId, RunSpec, Worktree,
+    Duty, Files, Found, Input, Kin, Place, Rejection, Relative, Report, Run, RunId, RunSpec,
+    Worktree,
 };
 use hexfleet_protocol::journal::Actor;
 use hexfleet_protocol::record::Record;
-use hexfleet_snapshot::{Checkout, Results, remove_tree};
+use hexfleet_snapshot::{Checkout, remove_tree};
 use parking_lot::Mutex;
 
-use super::folder::RunFolder;
+use super::folder::{DriverLock, RunFolder};
 use super::journal::Journal;
-use super::{Local, slots, workplace};
+use super::{Local, user, workplace};
 use crate::error::{Error, Result};
-
-/// git trips over a worktree that is half made or half removed.
-static WORKTREES: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
 /// Keeps the journals that it has read, and takes in only what is new.
 pub(super) struct Relatives {
@@ -55,13 +53,14 @@ impl Local {
 
     /// Does what the run's family needs just now, and returns whether that was anything.
     pub(super) async fn tend(&self, journal: &mut Journal, kin: &Relatives) -> Result<bool> {
-        // One may have ended with no driver to tidy up after it.
+        // One may have ended, or begun to, with no driver to see that through.
         for child in journal.run().open_children() {
+            let folder = self.folder_of(child);
             if let Found::Run(run) = kin.find(child)
-                && run.disposition().is_some()
-                && let Some(_lock) = self.folder_of(child).lock_if_free().await?
+                && (run.disposition().is_some() || run.is_confirming_push())
+                && let Some(lock) = folder.lock_if_free().await?
             {
-                self.wrap_up(&self.folder_of(child), &run).await?;
+                self.see_to_end(&folder, &run, &lock).await?;
             }
         }
         let duties = journal.run().duties(kin);
@@ -101,55 +100,65 @@ impl Local {
             self.close_loose_ends(child, &mut journal, lock).await?;
         }
         journal.decide(input, Actor::Driver.into())?;
-        if lock.is_some() { self.settle(child, &mut journal).await } else { Ok(()) }
+        match &lock {
+            Some(lock) => self.settle(child, &mut journal, lock).await,
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn steer_descendants(&self, run: &Run, text: &str) -> Result<()> {
+        for descendant in run.live_descendants(&self.relatives()) {
+            let mut journal = Journal::open(&self.folder_of(&descendant).journal())?;
+            match journal.decide(Input::Steer(text.to_owned()), user()) {
+                Err(Error::Rejected(Rejection::Finished(_))) => {}
+                steered => steered?,
+            }
+        }
+        Ok(())
     }
 
     /// For a run with no driver: has its family follow it, and tidies up if it has ended.
-    pub(super) async fn settle(&self, folder: &RunFolder, journal: &mut Journal) -> Result<()> {
+    pub(super) async fn settle(
+        &self,
+        folder: &RunFolder,
+        journal: &mut Journal,
+        held: &DriverLock,
+    ) -> Result<()> {
         while self.tend(journal, &self.relatives()).await? {}
-        self.wrap_up(folder, journal.run()).await
+        self.see_to_end(folder, journal.run(), held).await?;
+        journal.refresh()
     }
 
-    /// A child of a run on copies has a copy too, as has one that delivers. Any other has a worktree, with its parent's files.
+    /// A delivery that is stopped with its push in doubt needs one more attempt, to look at origin.
+    async fn see_to_end(&self, folder: &RunFolder, run: &Run, held: &DriverLock) -> Result<()> {
+        if !run.is_confirming_push() {
+            return self.wrap_up(folder, run).await;
+        }
+        let driver = self.take_over(folder.clone(), DriverLock(held.0.try_clone()?)).await?;
+        driver.drive_as_child().await
+    }
+
+    /// A child of a run on copies has a copy too, as has one that delivers. Any other has a
+    /// repository of its own, with its parent's files.
     async fn create_child(&self, parent: &Run, mut spec: RunSpec) -> Result<()> {
         let (above, folder) =
             (self.folder_of(&parent.as_relative()), RunFolder(self.runs.join(spec.alias.as_str())));
         // An earlier try may have been cut short.
         remove_tree(&folder.0).await?;
         folder.share_with(&above)?;
-        let main = match parent.spec().place {
-            Place::Copy => None,
-            _ => workplace::checkout_of(&self.project, &above, parent.spec()).await?,
-        };
-        if let Some((main, files)) =
-            main.as_ref().zip(spec.files.clone()).filter(|_| spec.plan.shipment.is_some())
+        if parent.spec().place != Place::Copy
+            && let Some(source) =
+                workplace::checkout_of(&self.project, &above, parent.spec()).await?
+            && let Some(work) = parent.work()
         {
-            // The history is the checkout's, and the tree is the one that was accepted.
-            let (blobs, accepted) =
-                (folder.blobs()?, Results::tracked_in(&above.trees(), files.clone(), files)?);
-            let taken = main.snapshot(None, &[], &[], &blobs).await?;
-            let [files, _] = accepted.portable(Some(taken.files), &blobs).await?;
-            spec.files = Some(files);
-        } else if let Some(main) = main {
-            let (worktree, root) = (
-                Worktree::new(&spec.alias, main.commit("HEAD").await?),
-                fs_err::canonicalize(&folder.0)?.join("working/tree"),
-            );
-            {
-                let _alone = WORKTREES.lock().await;
-                let _ = main.remove_unused_branch(&worktree).await;
-                main.add_worktree(&root, &worktree).await?;
+            if spec.plan.shipment.is_some() {
+                let [_, accepted] = source
+                    .snapshot_tracked(&above.trees(), [work.start, work.end], &folder.blobs()?)
+                    .await?;
+                spec.files = Some(accepted);
+            } else {
+                give_own_repository(&source, &above, &folder, &mut spec, work.end).await?;
             }
-            let own = slots::open(&root).await.ok_or_else(|| {
-                Error::Refused(format!("git made no worktree at {}", root.display()))
-            })?;
-            let files = spec.files.as_ref().ok_or(hexfleet_snapshot::Error::NoSnapshot)?;
-            own.tracker(&folder.trees(), &spec.prefix, &spec.plan.kept_paths(), &[])
-                .await?
-                .reset_to(files)
-                .await?;
-            (spec.place, spec.worktree) =
-                (Place::Worktree { root: root.to_string_lossy().into_owned() }, Some(worktree));
         }
         Journal::begin(&folder.journal(), Record::create(spec, Actor::Driver.into())?).map(drop)
     }
@@ -162,25 +171,62 @@ impl Local {
         }
         if let (Place::Worktree { root }, Some(worktree), Some(_)) =
             (&spec.place, &spec.worktree, &spec.lineage)
-            && let Some((own, main)) = slots::open(Path::new(root))
-                .await
-                .zip(Checkout::discover(&self.project.root).await?)
+            && let Some(own) = open_repository(Path::new(root)).await
+            && let Some(main) = Checkout::discover(&self.project.root).await?
         {
-            if run.has_changes() {
-                own.commit_all(
-                    &worktree.branch,
-                    &format!(
-                        "Work of {}\n\nWith any uncommitted files that it started from.",
-                        spec.alias
-                    ),
-                    run.updated_at(),
-                )
-                .await?;
+            let Worktree { branch, .. } = worktree;
+            let message = format!(
+                "Work of {}\n\nWith any uncommitted files that it started from.",
+                spec.alias
+            );
+            if own.shares_repository_with(&main) {
+                // An earlier release gave its children linked worktrees.
+                if run.has_changes() {
+                    own.commit_all(branch, &message, run.updated_at()).await?;
+                }
+                main.remove_worktree(own.root()).await?;
+                let _ = main.remove_unused_branch(worktree).await;
+            } else if run.has_changes()
+                && main.commit(&format!("refs/heads/{branch}")).await.is_err()
+            {
+                own.commit_all(branch, &message, run.updated_at()).await?;
+                main.take_branch_from(&own, branch).await?;
             }
-            let _alone = WORKTREES.lock().await;
-            main.remove_worktree(own.root()).await?;
-            let _ = main.remove_unused_branch(worktree).await;
         }
+        remove_tree(&folder.git_login()).await?;
         Ok(remove_tree(&folder.working()).await?)
     }
+}
+
+/// `source` is the parent's checkout, whose tracker has recorded `files` in the folder `above`.
+async fn give_own_repository(
+    source: &Checkout,
+    above: &RunFolder,
+    folder: &RunFolder,
+    spec: &mut RunSpec,
+    mut files: Files,
+) -> Result<()> {
+    let (prefix, keep) = (&spec.prefix, spec.plan.kept_paths());
+    // An earlier release recorded no state of git with its files.
+    if files.git.is_none() {
+        files.git =
+            source.tracker(&above.trees(), prefix, &keep, &[]).await?.observe(None).await?.0.git;
+    }
+    let root = fs_err::canonicalize(&folder.0)?.join("working/tree");
+    let base = files.head().ok_or(hexfleet_snapshot::Error::NoRecord)?;
+    let worktree = Worktree::new(&spec.alias, base.clone());
+    source.make_private_copy(&root, &folder.trees(), &files, &worktree.branch).await?;
+    let own = open_repository(&root)
+        .await
+        .ok_or_else(|| Error::Refused(format!("git finds no repository at {}", root.display())))?;
+    let (first, _) = own.tracker(&folder.trees(), prefix, &keep, &[]).await?.observe(None).await?;
+    spec.files = Some(Files { git: first.git, ..files });
+    spec.place = Place::Worktree { root: root.to_string_lossy().into_owned() };
+    spec.worktree = Some(worktree);
+    Ok(())
+}
+
+/// The repository at exactly `root`, and not some other around it.
+pub(super) async fn open_repository(root: &Path) -> Option<Checkout> {
+    Checkout::discover(root).await.ok()?.filter(|found| found.root() == root)
 }

@@ -55,6 +55,11 @@ impl RunFolder {
         self.0.join("own-copy")
     }
 
+    /// The git settings that its delivery logs in with. They may hold a token, so they go when it ends.
+    pub(super) fn git_login(&self) -> PathBuf {
+        self.0.join("git-login")
+    }
+
     /// The run's choice of image and network.
     pub(super) fn docker_options(&self) -> PathBuf {
         self.0.join("docker.json")
@@ -66,6 +71,9 @@ impl RunFolder {
         parent.blobs()?;
         let above = Path::new("..").join(parent.name());
         symlink(above.join("blobs"), self.0.join("blobs"))?;
+        if parent.git_login().exists() {
+            symlink(above.join("git-login"), self.git_login())?;
+        }
         if parent.trees().exists() {
             fs_err::create_dir(self.trees())?;
             symlink(Path::new("..").join(above).join("git/objects"), self.trees().join("objects"))?;

@@ -9,7 +9,7 @@ use hexfleet_protocol::view::RunView;
 use super::family::Relatives;
 use super::folder::RunFolder;
 use super::journal::Journal;
-use super::{Local, WATCH_EVERY};
+use super::{Local, WATCH_EVERY, slots};
 use crate::error::Result;
 
 const STATUS_HOLD: Duration = Duration::from_secs(1);
@@ -47,6 +47,7 @@ impl Local {
 
         let view = RunView::new(journal.record(), &driving, query.skip, now())
             .with_family(journal.run(), &kin);
+        let view = RunView { place: slots::place_now(&self.project, journal.run().spec()), ..view };
         *self.followed.lock() = Some(Followed { folder, journal, kin });
         Ok(view)
     }

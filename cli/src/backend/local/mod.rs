@@ -7,7 +7,9 @@ mod folder;
 mod followed;
 #[cfg(test)]
 mod fuzz;
+mod home;
 mod journal;
+mod machine;
 mod own_output;
 mod slots;
 mod transfer;
@@ -15,7 +17,7 @@ mod workplace;
 
 use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,7 +26,7 @@ use async_trait::async_trait;
 use hexfleet_kernel::{Alias, AttemptId, Input, Loss, Place, Rejection, Roles, Run};
 use hexfleet_protocol::api::pool::Sweep;
 use hexfleet_protocol::api::{Command, NewRun, PageQuery, StatusQuery, StoryTaken};
-use hexfleet_protocol::blobs::{Blobs, Hasher};
+use hexfleet_protocol::blobs::Blobs;
 use hexfleet_protocol::journal::{Actor, Cause, Entry};
 use hexfleet_protocol::now;
 use hexfleet_protocol::output::{Cursor, Page};
@@ -59,22 +61,28 @@ pub(crate) struct Local {
 
 impl Local {
     pub(crate) fn new(project: Project) -> Result<Self> {
-        let digest = Hasher::of(project.identity.as_os_str().as_encoded_bytes());
-        let name: String = project
-            .identity
-            .file_name()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .chars()
-            .take(40)
-            .collect();
-        let runs =
-            state_folder()?.join("projects").join(format!("{name}-{}", &digest.as_str()[..12]));
+        let runs = home::find(&state_folder()?.join("projects"), &project.identity);
+        // A git folder that cannot be written only keeps the runs from following a rename.
+        let _ = home::remember(&runs, &project.identity);
         Ok(Self { project, runs, cache: Arc::default(), followed: Arc::default() })
     }
 
     pub(crate) fn project(&self) -> &Project {
         &self.project
+    }
+
+    /// Whether `run` was started in this repository, and not imported.
+    pub(crate) fn was_started_here(&self, run: &Run) -> bool {
+        match self.parent_of(run).and_then(|parent| Journal::open(&parent.journal()).ok()) {
+            Some(parent) if parent.run().spec().lineage.is_none() => {
+                self.was_started_here(parent.run())
+            }
+            Some(_) => true,
+            None => {
+                run.spec().place != Place::Copy
+                    || self.folder_of(&run.as_relative()).own_copy_mark().exists()
+            }
+        }
     }
 
     /// Takes over a run from the process that started this one, and gave it the lock as stdin.
@@ -132,6 +140,7 @@ impl Local {
             ))
         };
         builder.mode(0o700).recursive(true).create(&self.runs).map_err(cannot)?;
+        let _ = home::remember(&self.runs, &self.project.identity);
         let checkout =
             if needs_branch { Checkout::discover(&self.project.root).await? } else { None };
         for alias in wanted.candidates() {
@@ -161,7 +170,7 @@ impl Local {
         if journal.run().disposition().is_none() {
             journal.decide(Input::Pause, Actor::Driver.into())?;
         }
-        self.settle(folder, journal).await
+        self.settle(folder, journal, held).await
     }
 
     /// Closes what a dead driver left open, and records the files as it left them.
@@ -181,7 +190,7 @@ impl Local {
         // A run whose files cannot be read can still be cancelled.
         if journal.run().wants_scan()
             && let Ok(mut site) = reopen_in_place(&self.project, folder, journal.run().spec()).await
-            && let Ok(Some((files, changes))) = site.observe(journal.run().files()).await
+            && let Ok(Some((files, changes))) = driver::scan(&mut site, journal.run()).await
         {
             journal.decide(Input::Observed { files, changes }, Actor::Driver.into())?;
         }
@@ -189,8 +198,9 @@ impl Local {
     }
 
     fn view(&self, journal: &Journal, driving: &Driving) -> RunView {
-        RunView::new(journal.record(), driving, 0, now())
-            .with_family(journal.run(), &self.relatives())
+        let view = RunView::new(journal.record(), driving, 0, now());
+        let place = slots::place_now(&self.project, journal.run().spec());
+        RunView { place, ..view.with_family(journal.run(), &self.relatives()) }
     }
 
     fn started(&self, driver: Driver) -> Started {
@@ -224,7 +234,7 @@ impl Local {
                     }
                 }
                 self.wrap_up(folder, journal.run()).await?;
-                slots::release(folder, journal.run()).await?;
+                slots::release(&self.project, folder, journal.run()).await?;
             }
             Err(error @ Error::Unreadable { is_newer: true, .. }) => return Err(error),
             Err(_damaged) => {}
@@ -232,7 +242,11 @@ impl Local {
         let files = walkdir::WalkDir::new(&folder.0)
             .into_iter()
             .filter_map(|entry| entry.ok()?.metadata().ok());
-        bytes += files.filter(std::fs::Metadata::is_file).map(|file| file.len()).sum::<u64>();
+        // A git object that is linked from elsewhere too frees nothing.
+        bytes += files
+            .filter(|file| file.is_file() && file.nlink() == 1)
+            .map(|file| file.len())
+            .sum::<u64>();
         // First, so that a removal that is cut short leaves no damaged run.
         fs_err::remove_file(folder.journal())?;
         remove_tree(&folder.0).await?;
@@ -241,14 +255,16 @@ impl Local {
 
     /// Hold the lock until the run's journal says that it has them.
     fn claim_stories(&self, new: &NewRun) -> Result<Option<std::fs::File>> {
-        if new.story_ids().next().is_none() {
+        if new.stories().next().is_none() {
             return Ok(None);
         }
         let lock = fs_err::File::create(self.runs.join("stories.lock"))?.into_file();
         lock.lock()?;
         for row in self.rows()? {
-            if let Some(story) = new.story_ids().find(|story| row.holds_story(new, story)) {
-                return refuse(StoryTaken { story: story.clone(), run: row.run_id }.to_string());
+            // They are all this repository's, whatever its folder or its origin was called then.
+            let row = RunRow { repository: new.filing.repository.clone(), ..row };
+            if let Some(story) = new.stories().find(|story| row.holds_story(new, story)) {
+                return refuse(StoryTaken { story: story.id.clone(), run: row.run_id }.to_string());
             }
         }
         Ok(Some(lock))
@@ -332,6 +348,25 @@ impl Backend for Local {
         started
     }
 
+    async fn continue_from(
+        &self,
+        earlier: &Run,
+        mut new: NewRun,
+        local: LocalArgs,
+    ) -> Result<Started> {
+        let (alias, folder) = self.claim(&new.alias(now())?, true).await?;
+        let start = async {
+            self.hand_files_on(earlier, &mut new, &folder.blobs()?).await?;
+            let copy = WorktreeRequest { is_copy: true, ..WorktreeRequest::default() };
+            self.start(&folder, alias, new, &local, Some(&copy)).await
+        };
+        let started = start.await;
+        if started.is_err() {
+            remove_tree(&folder.0).await?;
+        }
+        started
+    }
+
     async fn resume(&self, run: &str, roles: Option<Roles>) -> Result<Started> {
         let folder = self.find(run)?;
         let (lock, mut journal) = (folder.lock().await?, Journal::open(&folder.journal())?);
@@ -359,9 +394,12 @@ impl Backend for Local {
         if let Some(lock) = &lock {
             self.recover(&folder, &mut journal, lock).await?;
         }
-        journal.decide(command.into(), user())?;
-        if lock.is_some() {
-            self.settle(&folder, &mut journal).await?;
+        journal.decide(command.clone().into(), user())?;
+        if let Command::Steer { text } = command {
+            self.steer_descendants(journal.run(), &text)?;
+        }
+        if let Some(lock) = &lock {
+            self.settle(&folder, &mut journal, lock).await?;
         }
         drop(lock);
         Ok(self.view(&journal, &folder.driving()))
@@ -439,7 +477,7 @@ impl Backend for Local {
 
         Ok(match journal.run().spec().place {
             Place::Checkout | Place::Worktree { .. } => {
-                Results::tracked_in(&folder.trees(), start, latest)?
+                self.tracked_results(&folder, start, latest).await?
             }
             Place::Copy => Results::download(start, latest, checkout, &folder.blobs()?).await?,
         })

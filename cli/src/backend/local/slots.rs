@@ -5,8 +5,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
-use hexfleet_kernel::{Place, Run, Worktree};
+use hexfleet_kernel::{Place, Run, RunSpec, Worktree};
 use hexfleet_protocol::view::Driving;
+use hexfleet_runner::Seal;
 use hexfleet_snapshot::Checkout;
 use serde::{Deserialize, Serialize};
 
@@ -62,7 +63,7 @@ async fn is_as_left(slot: &Checkout, folder: &RunFolder, run: &Run) -> bool {
         let (files, _) = tracker.observe(None).await?;
         let branch = run.spec().worktree.as_ref().map_or("", |worktree| &worktree.branch);
         Ok::<_, Error>(
-            Some(&files) == run.files()
+            run.files().is_some_and(|left| left.tree == files.tree)
                 && slot.rests_on(branch).await?
                 && !slot.has_own_submodule_commits().await?,
         )
@@ -71,9 +72,9 @@ async fn is_as_left(slot: &Checkout, folder: &RunFolder, run: &Run) -> bool {
 }
 
 /// Removes the worktree of a run that is being removed, unless the user has taken it over.
-pub(super) async fn release(folder: &RunFolder, run: &Run) -> Result<()> {
-    let Place::Worktree { root } = &run.spec().place else { return Ok(()) };
-    let Some(slot) = held_by(folder, root.as_ref()).await else { return Ok(()) };
+pub(super) async fn release(project: &Project, folder: &RunFolder, run: &Run) -> Result<()> {
+    let Some(slot) = held_by(project, folder, run.spec()).await else { return Ok(()) };
+    let root = slot.root().display();
     if is_as_left(&slot, folder, run).await {
         return Ok(slot.remove_worktree(slot.root()).await?);
     }
@@ -83,10 +84,35 @@ pub(super) async fn release(folder: &RunFolder, run: &Run) -> Result<()> {
     Ok(fs_err::remove_file(Claim::path(&slot))?)
 }
 
-/// The worktree at exactly `path`, and not some repository around it.
-pub(super) async fn open(path: &Path) -> Option<Checkout> {
+/// The worktree of `main` at exactly `path`, and not some repository around it.
+async fn open(main: &Checkout, path: &Path) -> Option<Checkout> {
     path.join(".git").is_file().then_some(())?;
-    Checkout::discover(path).await.ok()?
+    let slot = match Checkout::discover(path).await {
+        Ok(Some(slot)) => slot,
+        // git links the two by absolute paths, which a rename of the project breaks.
+        _ => {
+            main.repair_worktree(path).await.ok()?;
+            Checkout::discover(path).await.ok()??
+        }
+    };
+    slot.shares_repository_with(main).then_some(slot)
+}
+
+/// Where the run works now. Its slot is in the project, which may have been renamed since.
+pub(super) fn place_now(project: &Project, spec: &RunSpec) -> Place {
+    match &spec.place {
+        Place::Worktree { root }
+            if spec.lineage.is_none() && !Path::new(root).starts_with(&project.identity) =>
+        {
+            let number = Path::new(root).file_name().unwrap_or_default();
+            let moved = project.identity.join(&spec.prefix).join(WORKTREES).join(number);
+            let root = moved
+                .canonicalize()
+                .map_or(root.clone(), |moved| moved.to_string_lossy().into_owned());
+            Place::Worktree { root }
+        }
+        other => other.clone(),
+    }
 }
 
 /// Gives `run` the lowest free slot, on its own new branch. After an error it has none.
@@ -100,14 +126,30 @@ pub(super) async fn take(
     let (slot, is_ready) = claim(project, main, run, worktree).await?;
     project.ignore(WORKTREES)?;
     if let Some(init) = init.filter(|_| !is_ready)
-        && let Err(error) = initialise(&slot.root().join(main.prefix()), init).await
+        && let Err(error) = initialise(main, &slot, init).await
     {
         main.remove_worktree(slot.root()).await?;
         main.remove_unused_branch(worktree).await?;
         return Err(error);
     }
     Claim::write(&slot, run, true)?;
+    warn_of_what_lies_above(main, &slot);
     Ok(slot)
+}
+
+/// A slot lies inside the checkout, as hex's do, so a tool that searches upward finds the checkout's.
+fn warn_of_what_lies_above(main: &Checkout, slot: &Checkout) {
+    for name in ["node_modules", ".venv"] {
+        let mut above = Path::new(main.prefix()).ancestors().map(|folder| folder.join(name));
+        if let Some(found) =
+            above.find(|path| main.root().join(path).is_dir() && !slot.root().join(path).exists())
+        {
+            crate::console::warning(format!(
+                "the worktree has no {}, so tools that search upward use your checkout's, and checks may then test your files and not the run's; install its own with --worktree-init",
+                found.display()
+            ));
+        }
+    }
 }
 
 async fn claim(
@@ -125,7 +167,7 @@ async fn claim(
 
     for path in (0u32..).map(|number| pool.join(number.to_string())) {
         let (slot, is_ready) = if path.exists() {
-            let Some(slot) = open(&path).await else { continue };
+            let Some(slot) = open(main, &path).await else { continue };
             let Some(earlier) = Claim::read(&slot) else { continue };
             if !earlier.has_lapsed(&slot).await {
                 continue;
@@ -135,7 +177,7 @@ async fn claim(
         } else {
             main.add_worktree(&path, worktree).await?;
             (
-                open(&path).await.ok_or_else(|| {
+                open(main, &path).await.ok_or_else(|| {
                     Error::Refused(format!("git made no worktree at {}", path.display()))
                 })?,
                 false,
@@ -147,10 +189,17 @@ async fn claim(
     refuse("every worktree is taken")
 }
 
-async fn initialise(folder: &Path, command: &str) -> Result<()> {
+async fn initialise(main: &Checkout, slot: &Checkout, command: &str) -> Result<()> {
     let mut arguments = command.split_whitespace();
     let program = arguments.next().unwrap_or_default();
     let mut child = tokio::process::Command::new(program);
+    // An installer that found the user's virtualenv would point that at the slot.
+    let sealed = Seal::around(main.roots()).for_folder(slot.root());
+    for name in &sealed.removed {
+        child.env_remove(name);
+    }
+    let folder = slot.root().join(main.prefix());
+    child.envs(sealed.replaced.clone()).env("PWD", &folder);
     // Our stdout may be JSON.
     child
         .args(arguments)
@@ -163,14 +212,24 @@ async fn initialise(folder: &Path, command: &str) -> Result<()> {
         Ok(status) => {
             refuse(format!("--worktree-init `{command}` failed ({status}), so no run was started"))
         }
-        Err(error) => refuse(format!(
-            "--worktree-init cannot run `{program}`: {error}. The command is split on spaces, with no shell"
-        )),
+        Err(error) => {
+            let dropped =
+                sealed.explanation().map(|why| format!(". Note that {why}")).unwrap_or_default();
+            refuse(format!(
+                "--worktree-init cannot run `{program}`: {error}. The command is split on spaces, with no shell{dropped}"
+            ))
+        }
     }
 }
 
-/// The slot at `path`, if it is still `run`'s.
-pub(super) async fn held_by(run: &RunFolder, path: &Path) -> Option<Checkout> {
+/// The slot that `run` was given, if it still has that.
+pub(super) async fn held_by(
+    project: &Project,
+    run: &RunFolder,
+    spec: &RunSpec,
+) -> Option<Checkout> {
+    let Place::Worktree { root } = place_now(project, spec) else { return None };
+    let main = Checkout::discover(&project.root).await.ok()??;
     let is_own = |claim: Claim| claim.run.canonicalize().ok() == run.0.canonicalize().ok();
-    open(path).await.filter(|slot| Claim::read(slot).is_some_and(is_own))
+    open(&main, root.as_ref()).await.filter(|slot| Claim::read(slot).is_some_and(is_own))
 }

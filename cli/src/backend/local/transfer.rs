@@ -1,15 +1,17 @@
 //! A local run's way out of its folder, and another's way in.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use hexfleet_kernel::{Conversation, Input, Move, NodeId, Place, Run};
+use hexfleet_kernel::{Conversation, Files, Input, Move, NodeId, Place, Run};
+use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::blobs::Blobs;
 use hexfleet_protocol::now;
 use hexfleet_protocol::output::Chunk;
 use hexfleet_protocol::transfer::{History, Manifest, TransferError};
 use hexfleet_protocol::view::{Driving, RunFiles, RunView};
 use hexfleet_runner::archive_conversation;
-use hexfleet_snapshot::{Results, remove_tree};
+use hexfleet_snapshot::{Checkout, Results, remove_tree};
 
 use super::folder::RunFolder;
 use super::journal::{Journal, write_lines};
@@ -37,10 +39,51 @@ impl Local {
         copy_blobs(&history, &folder.blobs()?, into).await.map(|()| history)
     }
 
+    pub(super) async fn tracked_results(
+        &self,
+        folder: &RunFolder,
+        start: Files,
+        latest: Files,
+    ) -> Result<Results> {
+        let checkout = Checkout::discover(&self.project.root).await.ok().flatten();
+        Ok(Results::tracked_in(&folder.trees(), start, latest, checkout.as_ref()).await?)
+    }
+
+    /// Puts the files of `earlier` into the blobs of its follow-up `new`, as snapshots.
+    pub(super) async fn hand_files_on(
+        &self,
+        earlier: &Run,
+        new: &mut NewRun,
+        into: &Blobs,
+    ) -> Result<()> {
+        let folder = self.folder_of(&earlier.as_relative());
+        let work = earlier.work().ok_or(hexfleet_snapshot::Error::NoSnapshot)?;
+        if earlier.spec().place == Place::Copy {
+            for id in work.start.blobs().chain(work.end.blobs()) {
+                folder.blobs()?.copy_to(into, id).await?;
+            }
+            return Ok(());
+        }
+        // Its worktree may have gone to another run since, and any checkout has the same settings.
+        let checkout = match workplace::checkout_of(&self.project, &folder, earlier.spec()).await {
+            Ok(Some(own)) => Some(own),
+            _ => Checkout::discover(&self.project.root).await?,
+        };
+        let checkout = checkout.ok_or(hexfleet_snapshot::Error::NoSnapshot)?;
+        let [start, end] =
+            checkout.snapshot_tracked(&folder.trees(), [work.start, work.end], into).await?;
+        new.files = Some(end);
+        if let Some(carried) = &mut new.plan.carried {
+            Arc::make_mut(carried).start = Some(start);
+        }
+        Ok(())
+    }
+
     /// Ends a paused run that `fleet` has taken over, so that it cannot go on twice.
     pub(crate) async fn hand_over(&self, run: &str, fleet: String) -> Result<()> {
         let folder = self.find(run)?;
         Journal::open(&folder.journal())?.decide(Input::Leave { fleet }, user())?;
+        remove_tree(&folder.git_login()).await?;
         Ok(remove_tree(&folder.working()).await?)
     }
 
@@ -82,7 +125,7 @@ impl Local {
             }
         }
         let [start, files] =
-            Results::tracked_in(&folder.trees(), start, latest)?.portable(current, into).await?;
+            self.tracked_results(folder, start, latest).await?.portable(current, into).await?;
         Ok(Some(Move { start, files, changes, conversations, unfinished }))
     }
 
@@ -139,7 +182,7 @@ async fn pack(
     conversation: &Conversation,
     into: &Blobs,
 ) -> Option<Conversation> {
-    let secrets = workplace::secrets_at_hand(run.plan());
+    let secrets = super::machine::secrets_at_hand(run.plan());
     let warn = |error: &_| {
         console::warning(format!(
             "`{node}` will start afresh, since its conversation cannot be read: {error}"

@@ -1,19 +1,19 @@
 //! Sets up where and how a local run's attempts work, and refuses what could not start.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use hexfleet_kernel::{Alias, ForgeTask, NodeId, Place, Plan, RunSpec, Sandbox, Worktree};
+use hexfleet_kernel::{Alias, NodeId, Place, Plan, RunSpec, Sandbox, Worktree};
 use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::to_json;
-use hexfleet_runner::{
-    DockerExecutor, DockerSettings, Host, ProcessExecutor, Secrets, Site, probe, variables_of,
-};
-use hexfleet_snapshot::{Checkout, PackCache, Workspace};
+use hexfleet_runner::{DockerExecutor, DockerSettings, Host, Seal, Site};
+use hexfleet_snapshot::{Checkout, FrozenLogin, PackCache, Workspace};
 use serde::{Deserialize, Serialize};
 
+use super::family::open_repository;
 use super::folder::RunFolder;
+use super::machine::{self, Working, sandboxes, secrets};
 use super::{own_output, slots};
 use crate::args::{ExecutorKind, LocalArgs};
 use crate::backend::{WorktreeRequest, take_snapshot};
@@ -102,27 +102,35 @@ impl Workplace {
         }
         if !new.plan.graphs.is_empty() && in_repository("`spawn`")?.commit("HEAD").await.is_err() {
             return refuse(
-                "`spawn` gives each child a worktree, and this repository has no commit to cut one from; make one first",
+                "`spawn` gives each child a branch, and this repository has no commit to cut one from; make one first",
             );
+        }
+        // An agent can rewrite git's config, so the login is settled before any has worked.
+        if new.plan.delivery.is_some() {
+            in_repository("--deliver")?.freeze_login(&folder.git_login()).await?;
         }
         if let Some(docker) = DockerOptions::chosen(options)? {
             let checkout = in_repository("--executor docker")?;
             docker.save(folder)?;
-            let workplace = Self::on_copy(folder, in_docker(folder, &new.plan, docker).await?)?;
+            fs_err::write(folder.own_copy_mark(), "")?;
+            let workplace =
+                Self::on_copy(project, folder, in_docker(folder, &new.plan, docker).await?)?;
             take_snapshot(checkout, new, worktree, &[], &folder.blobs()?).await?;
             return Ok((workplace, Place::Copy));
         }
 
-        let mut host = own_machine(
-            &new.plan,
-            &project.root,
-            worktree.is_some_and(|worktree| worktree.is_copy),
-        )
-        .await?;
+        let working = match worktree {
+            None => Working::InCheckout,
+            Some(copy) if copy.is_copy => Working::OnCopy,
+            Some(_) => Working::InWorktree,
+        };
+        let seal = seal_around(checkout.as_ref());
+        machine::look_over(&new.plan, &project.root, &seal, working).await?;
+        let mut host = machine::host(&new.plan, seal, working)?;
         if let Some(copy) = worktree.filter(|worktree| worktree.is_copy) {
             take_snapshot(in_repository("a copy")?, new, Some(copy), &[], &folder.blobs()?).await?;
             fs_err::write(folder.own_copy_mark(), "")?;
-            return Ok((Self::on_copy(folder, host)?, Place::Copy));
+            return Ok((Self::on_copy(project, folder, host)?, Place::Copy));
         }
         let (checkout, place) = match worktree {
             None => (checkout, Place::Checkout),
@@ -142,12 +150,15 @@ impl Workplace {
                 (Some(slot), Place::Worktree { root })
             }
         };
-        if checkout.is_none() {
-            console::warning(
+        match &checkout {
+            Some(checkout) => {
+                checkout.keep_objects_in(&folder.trees(), latest_trees(folder).as_deref()).await?
+            }
+            None => console::warning(
                 "this is not a git repository, so there are no snapshots: no `diff`, and no check for stale evidence or stalls",
-            );
+            ),
         }
-        let mut site = in_place(project, checkout, folder, &new.prefix, &new.plan).await?;
+        let mut site = in_place(project, checkout, folder, &place, &new.prefix, &new.plan).await?;
         new.files = site.observe(None).await?.map(|(files, _)| files);
         Ok((Self { host, site }, place))
     }
@@ -159,37 +170,46 @@ impl Workplace {
         spec: &RunSpec,
         plan: &Plan,
     ) -> Result<Self> {
+        let checkout = discover(&project.root).await;
         if spec.place == Place::Copy {
             let host = match DockerOptions::load(folder)? {
                 Some(docker) => in_docker(folder, plan, docker).await?,
-                None if spec.lineage.is_some() || folder.own_copy_mark().exists() => {
-                    check_unconfined(plan).and_then(|()| unconfined(plan))?
-                }
                 None => {
-                    check_unconfined(plan)?;
-                    console::warning(
-                        "this run was imported without --executor docker, so it goes on unconfined",
-                    );
-                    unconfined(plan)?
+                    // A copy can go on even if git cannot read this folder.
+                    let seal = seal_around(checkout.ok().flatten().as_ref());
+                    let host = machine::host(plan, seal, Working::OnCopy)?;
+                    if spec.lineage.is_none() && !folder.own_copy_mark().exists() {
+                        console::warning(
+                            "this run was imported without --executor docker, so it goes on unconfined",
+                        );
+                    }
+                    host
                 }
             };
-            return Self::on_copy(folder, host);
+            return Self::on_copy(project, folder, host);
         }
-        let root = match discover(&project.root).await?.filter(|_| spec.files.is_some()) {
+        let checkout = checkout?.filter(|_| spec.files.is_some());
+        let root = match &checkout {
             Some(checkout) => checkout.root().join(&spec.prefix),
             None => project.root.clone(),
         };
+        let working =
+            if spec.place == Place::Checkout { Working::InCheckout } else { Working::InWorktree };
+        let seal = seal_around(checkout.as_ref());
         // A child's machine has been looked over for all its family.
-        let mut host = if spec.lineage.is_some() {
-            unconfined(plan)?
-        } else {
-            own_machine(plan, &root, false).await?
-        };
+        if spec.lineage.is_none() {
+            machine::look_over(plan, &root, &seal, working).await?;
+        }
+        let mut host = machine::host(plan, seal, working)?;
         host.project_root = spec.worktree.as_ref().map(|_| root);
         Ok(Self { host, site: reopen_in_place(project, folder, spec).await? })
     }
 
-    fn on_copy(folder: &RunFolder, host: Host) -> Result<Self> {
+    fn on_copy(project: &Project, folder: &RunFolder, mut host: Host) -> Result<Self> {
+        if folder.git_login().exists() {
+            host.git_login =
+                Some(FrozenLogin { config: folder.git_login(), folder: project.identity.clone() });
+        }
         let dir = working_folder(folder)?;
         let workspace = Workspace::new(
             dir.join("workspace"),
@@ -200,15 +220,21 @@ impl Workplace {
     }
 }
 
-/// That of each node which a runner executes, in any of the family's graphs.
-fn sandboxes(plan: &Plan) -> impl Iterator<Item = (NodeId, Sandbox)> {
-    plan.family().flat_map(|plan| {
-        let attempted = plan.graph.nodes.iter().filter(|(_, node)| node.is_sandboxed());
-        attempted.map(|(id, _)| (id.clone(), plan.sandbox_of(id))).collect::<Vec<_>>()
-    })
+fn seal_around(checkout: Option<&Checkout>) -> Seal {
+    Seal::around(checkout.map(Checkout::roots).unwrap_or_default())
 }
 
-fn working_folder(folder: &RunFolder) -> std::io::Result<std::path::PathBuf> {
+/// The trees of the project's latest other run that has any.
+fn latest_trees(own: &RunFolder) -> Option<PathBuf> {
+    let others =
+        std::fs::read_dir(own.0.parent()?).ok()?.flatten().map(|entry| RunFolder(entry.path()));
+    let dated = others
+        .filter(|other| other != own)
+        .filter_map(|other| Some((other.trees().metadata().ok()?.modified().ok()?, other.trees())));
+    dated.max().map(|(_, trees)| trees)
+}
+
+fn working_folder(folder: &RunFolder) -> std::io::Result<PathBuf> {
     fs_err::create_dir_all(folder.working())?;
     fs_err::canonicalize(folder.working())
 }
@@ -244,6 +270,7 @@ pub(super) async fn reopen_in_place(
         project,
         checkout_of(project, folder, spec).await?,
         folder,
+        &spec.place,
         &spec.prefix,
         &spec.plan,
     )
@@ -262,10 +289,10 @@ pub(super) async fn checkout_of(
     };
     Ok(match &spec.place {
         Place::Worktree { root } if spec.lineage.is_some() => {
-            Some(slots::open(root.as_ref()).await.ok_or_else(|| gone("worktree"))?)
+            Some(open_repository(root.as_ref()).await.ok_or_else(|| gone("worktree"))?)
         }
-        Place::Worktree { root } => {
-            Some(slots::held_by(folder, root.as_ref()).await.ok_or_else(|| gone("worktree"))?)
+        Place::Worktree { .. } => {
+            Some(slots::held_by(project, folder, spec).await.ok_or_else(|| gone("worktree"))?)
         }
         _ if spec.files.is_some() => {
             Some(discover(&project.root).await?.ok_or_else(|| gone("git repository"))?)
@@ -278,6 +305,7 @@ async fn in_place(
     project: &Project,
     checkout: Option<Checkout>,
     folder: &RunFolder,
+    place: &Place,
     prefix: &str,
     plan: &Plan,
 ) -> Result<Site> {
@@ -293,98 +321,5 @@ async fn in_place(
     if plan.harness.is_some() {
         site.use_blobs(folder.blobs()?);
     }
-    Ok(site)
-}
-
-/// This machine as a host, once it has shown that it has the plan's programs and models.
-async fn own_machine(plan: &Plan, folder: &Path, is_copy: bool) -> Result<Host> {
-    check_unconfined(plan)?;
-    plan.family().try_for_each(|plan| check_programs(&plan, folder))?;
-    let starts_clean = is_copy || !plan.graphs.is_empty();
-    if sandboxes(plan).any(|(_, sandbox)| {
-        sandbox.image.is_some()
-            || sandbox.memory.is_some()
-            || sandbox.cpus.is_some()
-            || (sandbox.setup().is_some() && !starts_clean)
-    }) {
-        console::warning(
-            "this run is not confined, so `sandbox`'s image, limits and setup do not apply; for those, use a fleet or --executor docker",
-        );
-    }
-    if starts_clean
-        && sandboxes(plan).all(|(_, sandbox)| sandbox.setup().is_none())
-        && let Some(installed) =
-            ["node_modules", ".venv", "venv"].iter().find(|name| folder.join(name).is_dir())
-    {
-        console::warning(format!(
-            "children and clean copies get no ignored files, such as {installed}; give `sandbox.setup` a command that makes them"
-        ));
-    }
-    let mut asked = BTreeSet::new();
-    for plan in plan.family() {
-        for (id, agent) in plan.graph.agents() {
-            let (worker, env) = (&plan.roles[&agent.role].worker, plan.sandbox_of(id).env);
-            if asked.insert((worker.kind.name(), worker.model.clone(), env.clone()))
-                && let Some(Err(why)) = probe::model(worker, folder, &env).await
-            {
-                return refuse(format!("node `{id}` cannot start: {why}"));
-            }
-        }
-    }
-    unconfined(plan)
-}
-
-fn unconfined(plan: &Plan) -> Result<Host> {
-    Ok(Host::new(Arc::new(ProcessExecutor::default()), secrets(plan)?))
-}
-
-fn check_unconfined(plan: &Plan) -> Result<()> {
-    match sandboxes(plan).find_map(|(id, sandbox)| Some((id, sandbox.needs_containers()?))) {
-        Some((id, key)) => refuse(format!(
-            "node `{id}` has `{key}`, which the process executor cannot enforce; use --executor docker, or a fleet"
-        )),
-        None => Ok(()),
-    }
-}
-
-fn check_programs(plan: &Plan, folder: &Path) -> Result<()> {
-    for (id, agent) in plan.graph.agents() {
-        let program = plan.role_of(id).and_then(|role| role.worker.program()).unwrap_or_default();
-        let path = plan
-            .sandbox_of(id)
-            .env
-            .remove("PATH")
-            .map(Into::into)
-            .or_else(|| std::env::var_os("PATH"));
-        if which::which_in(program, path, folder).is_err() {
-            let role = &agent.role;
-            return refuse(format!(
-                "node `{id}` needs the program `{program}`, which is not on PATH; \
-                 install it, or give `{role}` another worker in .hex/config.yaml"
-            ));
-        }
-    }
-    Ok(())
-}
-
-/// Here the user's environment stands in for a runner's `--secret`s.
-pub(super) fn secrets_at_hand(plan: &Plan) -> Secrets {
-    let of_agents = plan.roles.values().flat_map(|role| variables_of(role.worker.kind));
-    Secrets::from_env(
-        named_secrets(plan).chain(of_agents.chain(ForgeTask::LOGINS).map(str::to_owned)),
-    )
-}
-
-fn named_secrets(plan: &Plan) -> impl Iterator<Item = String> {
-    sandboxes(plan).flat_map(|(_, sandbox)| sandbox.secrets().to_vec())
-}
-
-fn secrets(plan: &Plan) -> Result<Secrets> {
-    let secrets = secrets_at_hand(plan);
-    match named_secrets(plan).find(|name| !secrets.names().any(|set| set == name)) {
-        Some(name) => {
-            refuse(format!("`sandbox.secrets` names {name}, which is not set; export it first"))
-        }
-        None => Ok(secrets),
-    }
+    Ok(if *place == Place::Checkout { site } else { site.owned_by_run() })
 }

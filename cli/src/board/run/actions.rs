@@ -6,13 +6,13 @@ use hexfleet_kernel::Signal;
 use hexfleet_protocol::api::Command;
 use hexfleet_protocol::github::GitHubError;
 use hexfleet_protocol::view::RunView;
-use hexfleet_snapshot::Checkout;
+
 use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::{Shown, leave_going};
 use crate::args::LocalArgs;
-use crate::backend::{Backend, Started};
+use crate::backend::{Local, Started};
 use crate::board::problem::{Answer, Form, Problem};
 use crate::board::session::{Source, Visitor};
 use crate::board::widgets::{complaint, run_link};
@@ -126,7 +126,7 @@ pub(in crate::board) async fn act(
         Action::Respond { text, outcome, .. } => {
             backend.command(run, Command::Respond { text, outcome }).await?
         }
-        Action::Steer { text } => backend.steer_family(run, text).await?.0,
+        Action::Steer { text } => backend.command(run, Command::Steer { text }).await?,
         Action::Pause => backend.command(run, Command::Pause).await?,
         Action::Cancel => backend.command(run, Command::Cancel).await?,
         Action::Resume => return leave_going(backend.resume(run, None).await?),
@@ -142,16 +142,12 @@ async fn revise(visitor: &Visitor, name: &str, note: String) -> Answer<Started> 
     }
     Ok(match &visitor.source {
         Source::Local(local) => {
-            let checkout = Checkout::discover(&local.project().root).await?;
-            let checkout = checkout
-                .ok_or_else(|| Problem::refused("only a run in a git repository can be revised"))?;
+            let project = local.project().beside(&shown.run().spec().prefix);
+            let project =
+                project.ok_or_else(|| Problem::refused("its project's folder is gone"))?;
             let follow_up = FollowUp::new(shown.run(), Some(note), origin::github).await?;
-            local
-                .create(
-                    follow_up
-                        .by_checkout(local, &checkout, local.project(), LocalArgs::default())
-                        .await?,
-                )
+            follow_up
+                .start_in(&Local::new(project.clone())?, &project, LocalArgs::default())
                 .await?
         }
         // A token that this machine may have is not the visitor's.

@@ -67,7 +67,7 @@ pub(in crate::board) async fn of_run(
     Fields(part): Fields<Part>,
 ) -> Answer {
     let shown = Shown::load(&visitor, &run).await?;
-    let ends = shown.run().files_before_work().zip(shown.run().files().cloned());
+    let ends = shown.run().work().map(|work| (work.start, work.end));
     let body = between(&board, &visitor, &shown, ends, part).await?;
     Ok(shown.page(&board, &visitor, "/changes", false, &body))
 }

@@ -1,7 +1,9 @@
 //! A run's first page: where it stands, how it got there, and what speaks for its work.
 
 use axum::extract::Path;
-use hexfleet_kernel::{Disposition, Finding, Member, MemberState, Missing, Round, Run, text};
+use hexfleet_kernel::{
+    Disposition, Finding, LeftOut, Member, MemberState, Missing, Round, Run, text,
+};
 use hexfleet_protocol::view::RunView;
 use maud::{Markup, html};
 
@@ -53,6 +55,8 @@ fn standing(view: &RunView, run: &Run) -> Markup {
             @if let Some(feedback) = run.last_feedback().filter(|_| tone == Tone::Bad) { (verbatim(&feedback)) }
         }
         @if let Some(delivered) = &view.delivered { p.notice.good { "Delivered: " (widgets::delivered(delivered)) } }
+        @if view.unchanged { p.notice.(Tone::Idle) { "It changed nothing." } }
+        @for line in LeftOut::describe(&view.left_out) { p.notice.(Tone::Attention) { "It " (line) } }
         @if let Some(what) = view.waiting_for.as_ref().filter(|_| view.question.is_none() || !view.is_live()) {
             p.notice.(if view.is_live() { Tone::Idle } else { Tone::Attention }) { "It waits for " (sentence(what)) }
         }

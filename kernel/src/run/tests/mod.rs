@@ -45,7 +45,7 @@ fn version(number: u8) -> FileVersion {
 
 /// The kernel compares changes, and never trees.
 fn some_files() -> Files {
-    Files { tree: version(0).id, snapshot: None }
+    Files::of_tree(version(0).id)
 }
 
 fn said(message: &str) -> Outcome {
@@ -149,7 +149,7 @@ impl Harness {
         let attempt = self.run.intent().unwrap_or_else(|| self.assign()).attempt;
         let changes = self.edit(edits);
         let same = self.run.files().filter(|_| changes.is_empty()).cloned();
-        let fresh = || Files { tree: version(attempt.0 as u8).id, snapshot: None };
+        let fresh = || Files::of_tree(version(attempt.0 as u8).id);
         let outcome =
             Box::new(Outcome { files: Some(same.unwrap_or_else(fresh)), changes, ..outcome });
         self.feed(Input::Report { attempt, runner: RunnerName::local(), outcome })

@@ -82,6 +82,7 @@ impl DockerExecutor {
             workspace: WORKSPACE.into(),
             scratch: HOME.into(),
             whereabouts: format!("in the image {image}"),
+            missing_tools: None,
         })
     }
 

@@ -164,6 +164,7 @@ impl Executor for KubernetesExecutor {
             workspace: WORKSPACE.into(),
             scratch: HOME.into(),
             whereabouts: format!("in the image {image}"),
+            missing_tools: None,
         })
     }
 }

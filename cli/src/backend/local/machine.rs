@@ -1,0 +1,135 @@
+//! This machine as the host of a local run's attempts, and the checks that it can be one.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+
+use hexfleet_kernel::{ForgeTask, NodeId, Plan, Sandbox};
+use hexfleet_runner::{Host, ProcessExecutor, Seal, Sealed, Secrets, probe, variables_of};
+
+use crate::console;
+use crate::error::{Result, refuse};
+
+/// Where a run's own attempts work. Those of its children are always on copies.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Working {
+    InCheckout,
+    InWorktree,
+    OnCopy,
+}
+
+/// That of each node which a runner executes, in any of the family's graphs.
+pub(super) fn sandboxes(plan: &Plan) -> impl Iterator<Item = (NodeId, Sandbox)> {
+    plan.family().flat_map(|plan| {
+        let attempted = plan.graph.nodes.iter().filter(|(_, node)| node.is_sandboxed());
+        attempted.map(|(id, _)| (id.clone(), plan.sandbox_of(id))).collect::<Vec<_>>()
+    })
+}
+
+/// Refuses a plan whose programs or models this machine lacks. `folder` is the user's project.
+pub(super) async fn look_over(
+    plan: &Plan,
+    folder: &Path,
+    seal: &Seal,
+    working: Working,
+) -> Result<()> {
+    check_unconfined(plan)?;
+    let sealed = seal.for_folder("/dev/null".as_ref());
+    for (position, member) in plan.family().enumerate() {
+        if position == 0 && working == Working::InCheckout {
+            check_programs(&member, folder, &Sealed::default())?;
+        } else {
+            check_programs(&member, folder, &sealed)?;
+        }
+    }
+    let starts_clean = working == Working::OnCopy || !plan.graphs.is_empty();
+    if sandboxes(plan).any(|(_, sandbox)| {
+        sandbox.image.is_some()
+            || sandbox.memory.is_some()
+            || sandbox.cpus.is_some()
+            || (sandbox.setup().is_some() && !starts_clean)
+    }) {
+        console::warning(
+            "this run is not confined, so `sandbox`'s image, limits and setup do not apply; for those, use a fleet or --executor docker",
+        );
+    }
+    if starts_clean
+        && sandboxes(plan).all(|(_, sandbox)| sandbox.setup().is_none())
+        && let Some(installed) =
+            ["node_modules", ".venv", "venv"].iter().find(|name| folder.join(name).is_dir())
+    {
+        console::warning(format!(
+            "children and clean copies get no ignored files, such as {installed}; give `sandbox.setup` a command that makes them"
+        ));
+    }
+    let mut asked = BTreeSet::new();
+    for plan in plan.family() {
+        for (id, agent) in plan.graph.agents() {
+            let (worker, env) = (&plan.roles[&agent.role].worker, plan.sandbox_of(id).env);
+            if asked.insert((worker.kind.name(), worker.model.clone(), env.clone()))
+                && let Some(Err(why)) = probe::model(worker, folder, &env).await
+            {
+                return refuse(format!("node `{id}` cannot start: {why}"));
+            }
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn host(plan: &Plan, seal: Seal, working: Working) -> Result<Host> {
+    check_unconfined(plan)?;
+    let executor = match working {
+        Working::InCheckout => ProcessExecutor::default(),
+        Working::InWorktree | Working::OnCopy => ProcessExecutor::sealed(seal),
+    };
+    Ok(Host::new(Arc::new(executor), secrets(plan)?))
+}
+
+fn check_unconfined(plan: &Plan) -> Result<()> {
+    match sandboxes(plan).find_map(|(id, sandbox)| Some((id, sandbox.needs_containers()?))) {
+        Some((id, key)) => refuse(format!(
+            "node `{id}` has `{key}`, which the process executor cannot enforce; use --executor docker, or a fleet"
+        )),
+        None => Ok(()),
+    }
+}
+
+fn check_programs(plan: &Plan, folder: &Path, sealed: &Sealed) -> Result<()> {
+    for (id, agent) in plan.graph.agents() {
+        let program = plan.role_of(id).and_then(|role| role.worker.program()).unwrap_or_default();
+        let path = plan.sandbox_of(id).env.remove("PATH").map(Into::into).or_else(|| sealed.path());
+        if which::which_in(program, path, folder).is_err() {
+            let role = &agent.role;
+            let dropped =
+                sealed.explanation().map(|why| format!(". Note that {why}")).unwrap_or_default();
+            return refuse(format!(
+                "node `{id}` needs the program `{program}`, which is not on PATH; \
+                 install it, or give `{role}` another worker in .hex/config.yaml{dropped}"
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Here the user's environment stands in for a runner's `--secret`s.
+pub(super) fn secrets_at_hand(plan: &Plan) -> Secrets {
+    let of_agents = plan.roles.values().flat_map(|role| variables_of(role.worker.kind));
+    // A delivery searches its commit for those that the run's attempts had.
+    let searched = plan.shipment.iter().flat_map(|shipment| shipment.secrets.clone());
+    let logins = of_agents.chain(ForgeTask::LOGINS).map(str::to_owned);
+    Secrets::from_env(named_secrets(plan).chain(searched).chain(logins))
+}
+
+fn named_secrets(plan: &Plan) -> impl Iterator<Item = String> {
+    sandboxes(plan).flat_map(|(_, sandbox)| sandbox.secrets().to_vec())
+}
+
+pub(super) fn secrets(plan: &Plan) -> Result<Secrets> {
+    let secrets = secrets_at_hand(plan);
+    match named_secrets(plan).find(|name| !secrets.names().any(|set| set == name)) {
+        Some(name) => {
+            refuse(format!("`sandbox.secrets` names {name}, which is not set; export it first"))
+        }
+        None => Ok(secrets),
+    }
+}

@@ -1,0 +1,63 @@
+//! A repository of its own for each local child. Unlike a worktree, it shares no stash, refs, config
+//! or locks with the user's. It borrows its objects from its family's store, so it is as cheap.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use hexfleet_kernel::Files;
+
+use crate::dot_git::{write_index, write_refs, write_settings};
+use crate::git::parse_id;
+use crate::scan::{Purpose, Scanner};
+use crate::store::Store;
+use crate::{Checkout, Result};
+
+impl Checkout {
+    /// Makes a repository at `root` that holds `files`, on the new `branch`. A tracker of this
+    /// checkout has recorded them among the objects of the store `dir`.
+    pub async fn make_private_copy(
+        &self,
+        root: &Path,
+        dir: &Path,
+        files: &Files,
+        branch: &str,
+    ) -> Result<()> {
+        let store = Store::open(dir, self.format, None)?;
+        let mut state = store.recorded_state(files).await?;
+
+        state.branch = Some(format!("refs/heads/{branch}"));
+        let repository = &mut state.repository;
+        repository.settings = self.travelling_settings(true).await?;
+        repository.settings.config.extend(self.filters_at_home().await?);
+        let list = self.git.call(&["for-each-ref", "--format=%(refname) %(objectname)"]);
+        let listed = list.args(["refs/heads", "refs/remotes", "refs/tags"]).text().await?;
+        for (name, id) in listed.lines().filter_map(|line| line.split_once(' ')) {
+            repository.refs.insert(name.to_owned(), parse_id(id)?);
+        }
+        store.keep_objects_of(self, None).await?;
+
+        let git_dir = root.join(".git");
+        self.format.init(&git_dir)?;
+        let objects = fs_err::canonicalize(store.objects())?;
+        let borrowed = [objects.as_os_str().as_bytes(), b"\n"].concat();
+        fs_err::write(git_dir.join("objects/info/alternates"), borrowed)?;
+        store.configure(&state.repository.settings)?;
+        let mut scanner = Scanner::new(store, root, Purpose::Track);
+        scanner.reset_to(&files.tree).await?;
+        write_settings(&git_dir, &state, None, &scanner).await?;
+        write_refs(&git_dir, &state, &scanner).await?;
+        write_index(root, Path::new(""), &state, &scanner).await?;
+        for submodule in state.repository.gitlinks.keys() {
+            fs_err::create_dir_all(root.join(submodule))?;
+        }
+        Ok(())
+    }
+
+    /// Gives this repository the branch of that name from `private`.
+    pub async fn take_branch_from(&self, private: &Self, branch: &str) -> Result<()> {
+        let git = self.git.clone().config("core.hooksPath", "/dev/null");
+        let fetch = git.env("GIT_ALLOW_PROTOCOL", "file").call(&crate::origin::FETCH);
+        let refspec = format!("refs/heads/{branch}:refs/heads/{branch}");
+        fetch.arg(&private.git_dir).arg(refspec).run().await.map(drop)
+    }
+}

@@ -1,0 +1,210 @@
+//! Makes the commit that a delivery pushes: the run's files, on the commit that they were recorded
+//! with, carried onto the target by a three-way merge.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use hexfleet_kernel::{Delivered, DeliveryMode, Files, GitId, LeftOut, Omission, Shipment, text};
+use hexfleet_protocol::blobs::Blobs;
+
+use super::Dock;
+use crate::git::{Git, parse_id, text_fields};
+use crate::merge::{committing, merge_commits};
+use crate::origin::{fetch_branch, fetch_ref, fetch_target};
+use crate::{Error, Result, Secret, write_inside};
+
+pub struct Commit {
+    /// With the files of exactly that. Absent if it would change nothing at origin.
+    pub made: Option<(Delivered, Files)>,
+    pub left_out: Vec<LeftOut>,
+}
+
+/// The commits around the run's work.
+pub(super) struct History {
+    /// The one that the run began at.
+    pub(super) base: GitId,
+    /// The one that its files lie on.
+    pub(super) head: GitId,
+    /// The target's latest, if there is a target.
+    pub(super) latest: Option<GitId>,
+    /// Those of the deliveries that it builds on.
+    pub(super) needs: Vec<GitId>,
+}
+
+impl History {
+    /// Those that origin has, or that go along because the run began with them.
+    pub(super) fn given(&self) -> impl Iterator<Item = &GitId> {
+        [&self.base].into_iter().chain(&self.latest).chain(&self.needs)
+    }
+}
+
+impl Dock {
+    /// Commits the run's work, and for a merge merges its target in.
+    pub async fn commit(
+        &self,
+        shipment: &Shipment,
+        prefix: &str,
+        work: &Files,
+        secrets: &[Secret],
+        blobs: &Blobs,
+    ) -> Result<Commit> {
+        let Shipment { delivery, branch, .. } = shipment;
+        self.check_finished()?;
+        let target = fetch_target(&self.online, &self.remote, delivery.mode).await?;
+        let history = self.history(shipment, target.as_ref().map(|target| &target.commit)).await?;
+        self.check_not_borrowed(shipment, &history).await?;
+
+        let mut left_out = self.stage(shipment, prefix).await?;
+        let in_commits = self.paths_in_own_commits(&history).await?;
+        self.check_whole(shipment, &in_commits).await?;
+        // Where a filter was not run, the run's own commits may hold the plain text. They stay behind.
+        let keeps_commits = self.filtered(&history, in_commits.iter()).await?.is_empty();
+        let parent = if keeps_commits { &history.head } else { &history.base };
+        left_out.extend(self.restore_filtered(shipment, &history, parent).await?);
+        let tree = self.checkout.git.call(&["write-tree"]).id().await?;
+        let shared = self.check_nothing_undone(&history, &tree).await?;
+
+        let config = self.checkout.config().await?;
+        let git = committing(
+            &self.checkout.git,
+            &config["user.name"],
+            &config["user.email"],
+            shipment.at,
+        );
+        let under = [parent].into_iter().chain(&shared).chain(&history.needs);
+        let parents = git.call(&["merge-base", "--independent"]).args(under.map(GitId::as_str));
+        let parents = parents.text().await?.lines().map(parse_id).collect::<Result<Vec<_>>>()?;
+        let commit = match &parents[..] {
+            [only] if only == parent && self.paths_between(parent, &tree).await?.is_empty() => {
+                parent.clone()
+            }
+            _ => commit_on(&git, &tree, &parents, &shipment.commit_message).await?,
+        };
+        if self.is_empty(shipment, prefix, &history, &commit).await? {
+            return Ok(Commit { made: None, left_out });
+        }
+
+        let mut tip = commit.clone();
+        if let Some(target) = target.as_ref().filter(|_| delivery.mode == DeliveryMode::Merge)
+            && !self.checkout.descends(&commit, &target.commit).await?
+        {
+            let merged = merge_commits(&git, &target.commit, &commit).await?.clean();
+            let tree = merged.map_err(|paths| {
+                let paths = text::some_of(paths);
+                Error::Undeliverable(format!("it conflicts with {} in {paths}", target.branch))
+            })?;
+            let parents = [target.commit.clone(), commit.clone()];
+            tip = commit_on(&git, &tree, &parents, &format!("Merge {branch}")).await?;
+        }
+        self.check_no_secret(&history, &tip, secrets).await?;
+
+        let known = std::slice::from_ref(work);
+        let files = self.checkout.snapshot(Some(&tip), &[], known, blobs).await?.files;
+        let delivered = Delivered {
+            branch: branch.clone(),
+            commit,
+            tip,
+            target: target.map_or("HEAD".to_owned(), |target| target.branch),
+            pull_request: None,
+            merged: false,
+        };
+        Ok(Commit { made: Some((delivered, files)), left_out })
+    }
+
+    async fn history(&self, shipment: &Shipment, latest: Option<&GitId>) -> Result<History> {
+        let needs = &shipment.delivery.builds_on;
+        for need in needs.iter().filter(|need| !need.merged) {
+            match (fetch_branch(&self.online, &self.remote, &need.branch).await, &need.pull_request)
+            {
+                // GitHub keeps a pull request's commits when its branch is deleted.
+                (Err(Error::NoSuchBranch { .. }), Some(pull)) => {
+                    let name = format!("refs/pull/{}/head", pull.number);
+                    fetch_ref(&self.online, &self.remote, &name).await?;
+                }
+                (fetched, _) => drop(fetched?),
+            }
+        }
+        let head = self.checkout.commit("HEAD").await?;
+        Ok(History {
+            base: shipment.base.clone().unwrap_or_else(|| head.clone()),
+            head,
+            latest: latest.cloned(),
+            needs: needs.iter().map(|need| need.commit.clone()).collect(),
+        })
+    }
+
+    /// Stages the files. Returns the run's own changes that git passes over.
+    async fn stage(&self, shipment: &Shipment, prefix: &str) -> Result<Vec<LeftOut>> {
+        let git = &self.checkout.git;
+        for (path, text) in &shipment.delivery.files {
+            write_inside(self.checkout.root(), &Path::new(prefix).join(path), text, None)?;
+        }
+        git.call(&["add", "--all", "--sparse"]).run().await?;
+        let remove = git.call(&["update-index", "--force-remove", "-z", "--stdin"]);
+        remove.paths(&shipment.left_out).run().await?;
+
+        let changed: BTreeSet<_> = shipment.changed.iter().collect();
+        let list = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard"];
+        let ignored = text_fields(&git.call(&list).run().await?);
+        let flagged = &self.state.repository;
+        let unwatched = flagged.skip_worktree.iter().chain(&flagged.assume_unchanged);
+        let passed_over = (ignored.iter().map(|path| Omission::Ignored.of(path)))
+            .chain(unwatched.map(|path| Omission::Unwatched.of(path)));
+        Ok(passed_over.filter(|left| changed.contains(&left.name)).collect())
+    }
+
+    /// Those that the commits made during the run have touched.
+    async fn paths_in_own_commits(&self, history: &History) -> Result<BTreeSet<String>> {
+        let log = ["log", "-z", "-c", "--format=", "--name-only", "--no-renames", "--root"];
+        let log = self.checkout.git.call(&log).arg(history.head.as_str());
+        let listed = log.args(history.given().map(|commit| format!("^{commit}"))).run().await?;
+        Ok(text_fields(&listed).into_iter().collect())
+    }
+
+    /// Whether origin would gain nothing by `commit`, other than a story's word that it is done.
+    async fn is_empty(
+        &self,
+        shipment: &Shipment,
+        prefix: &str,
+        history: &History,
+        commit: &GitId,
+    ) -> Result<bool> {
+        let delivery = &shipment.delivery;
+        let is_empty_between = async |from: &GitId, to: &GitId| {
+            let is_done_mark = |path: &String| {
+                path.strip_prefix(prefix).is_some_and(|path| delivery.files.contains_key(path))
+            };
+            Ok::<_, Error>(self.paths_between(from, to).await?.iter().all(is_done_mark))
+        };
+        // A follow-up began from the branch that it pushes to.
+        if delivery.branch.is_some() && is_empty_between(&history.base, commit).await? {
+            return Ok(true);
+        }
+        let Some(latest) = &history.latest else { return Ok(false) };
+        if self.merge_base(latest, commit).await?.is_none() {
+            return Ok(false);
+        }
+        match merge_commits(&self.checkout.git, latest, commit).await?.clean() {
+            Ok(merged) => is_empty_between(latest, &merged).await,
+            Err(_conflicts) => Ok(false),
+        }
+    }
+
+    /// Each of the two is a commit or a tree.
+    pub(super) async fn paths_between(&self, from: &GitId, to: &GitId) -> Result<Vec<String>> {
+        let diff = ["diff-tree", "-r", "-z", "--name-only", from.as_str(), to.as_str()];
+        Ok(text_fields(&self.checkout.git.call(&diff).run().await?))
+    }
+
+    /// `None` for histories that have nothing in common, or whose common part a shallow clone lacks.
+    pub(super) async fn merge_base(&self, one: &GitId, other: &GitId) -> Result<Option<GitId>> {
+        let found = self.checkout.git.call(&["merge-base", one.as_str(), other.as_str()]);
+        found.optional().await?.as_deref().map(parse_id).transpose()
+    }
+}
+
+async fn commit_on(git: &Git, tree: &GitId, parents: &[GitId], message: &str) -> Result<GitId> {
+    let parents = parents.iter().flat_map(|parent| ["-p", parent.as_str()]);
+    let commit = git.call(&["commit-tree", "--no-gpg-sign", tree.as_str()]).args(parents);
+    commit.input(format!("{message}\n")).id().await
+}

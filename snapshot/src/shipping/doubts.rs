@@ -1,0 +1,213 @@
+//! The reasons not to make a delivery's commit, though the run was accepted.
+
+use std::collections::BTreeSet;
+
+use hexfleet_kernel::{GitId, LeftOut, Omission, Shipment, text};
+
+use super::Dock;
+use super::commit::History;
+use crate::git::text_fields;
+use crate::leaks::LeakCheck;
+use crate::merge::merge_trees;
+use crate::packs::Range;
+use crate::{Error, Result, Secret};
+
+const BY_HAND: &str = "`apply` its work, and commit that yourself";
+
+fn refuse<T>(why: String) -> Result<T> {
+    Err(Error::Undeliverable(why))
+}
+
+impl Dock {
+    pub(super) fn check_finished(&self) -> Result<()> {
+        match self.state.unfinished() {
+            Some(operation) => refuse(format!("its files are in the middle of {operation}")),
+            None => Ok(()),
+        }
+    }
+
+    /// A run that has switched to an older branch would bring that branch's commits along.
+    pub(super) async fn check_not_borrowed(
+        &self,
+        shipment: &Shipment,
+        history: &History,
+    ) -> Result<()> {
+        for commit in &shipment.borrowed {
+            let beyond = self.checkout.git.call(&["rev-list", "--max-count=1", commit.as_str()]);
+            let beyond = beyond.args(history.given().map(|given| format!("^{given}")));
+            if !beyond.text().await?.is_empty() {
+                let branch = self.state.branch.as_deref().unwrap_or("a detached HEAD");
+                return refuse(format!(
+                    "it moved to {}, whose commit {commit:.12} is no work of this run and is not in the target",
+                    branch.trim_start_matches("refs/heads/")
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// One push carries neither a submodule's commits nor LFS's objects.
+    pub(super) async fn check_whole(
+        &self,
+        shipment: &Shipment,
+        in_commits: &BTreeSet<String>,
+    ) -> Result<()> {
+        let names = async |args: &[&str]| {
+            let diff = self.checkout.git.call(&["diff", "--name-only", "--no-renames", "-z"]);
+            diff.args(args).run().await.map(|listed| text_fields(&listed))
+        };
+        let mut paths = in_commits.clone();
+        paths.extend(names(&["--ignore-submodules=none"]).await?);
+        paths.extend(names(&["--cached"]).await?);
+        let gitlinks = &self.state.repository.gitlinks;
+        let is_in_submodule = |path: &&String| {
+            std::path::Path::new(path)
+                .ancestors()
+                .any(|up| up.to_str().is_some_and(|up| gitlinks.contains_key(up)))
+        };
+        let is_checked_out = |path: &&String| self.checkout.root().join(path).join(".git").exists();
+        let submodule =
+            paths.iter().find(is_checked_out).or(shipment.changed.iter().find(is_in_submodule));
+
+        let present = paths.iter().filter(|path| self.checkout.root().join(path).is_file());
+        let filters = self.filters_of(None, present).await?;
+        let in_lfs = filters.iter().find(|(_, filter)| filter == "lfs").map(|(path, _)| path);
+        match submodule.or(in_lfs) {
+            Some(path) => refuse(format!(
+                "it changed {path}, which is a submodule or in LFS; `fetch` the run, and push that yourself"
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// Stages each file under a content filter as `parent` has it, since the working tree may hold
+    /// what the filter would encrypt. If the run itself has changed one, it cannot be delivered.
+    pub(super) async fn restore_filtered(
+        &self,
+        shipment: &Shipment,
+        history: &History,
+        parent: &GitId,
+    ) -> Result<Vec<LeftOut>> {
+        let changed = text::some_of(self.filtered(history, shipment.changed.iter()).await?);
+        if !changed.is_empty() {
+            return refuse(format!(
+                "it changed {changed}, which is under a git filter that hexfleet does not run; {BY_HAND}"
+            ));
+        }
+        let git = &self.checkout.git;
+        let diff = ["diff-index", "--cached", "-z", "--name-only", parent.as_str()];
+        let staged = text_fields(&git.call(&diff).run().await?);
+        let filtered = self.filtered(history, staged.iter()).await?;
+        if !filtered.is_empty() {
+            let reset = git.call(&["reset", "--quiet", parent.as_str(), "--pathspec-from-file=-"]);
+            reset.arg("--pathspec-file-nul").paths(&filtered).run().await?;
+        }
+        // A name that is not UTF-8 has not survived as text, so git has not reset that file.
+        if let Some(path) = filtered.iter().find(|path| path.contains(char::REPLACEMENT_CHARACTER))
+        {
+            return refuse(format!(
+                "{path} is under a git filter that hexfleet does not run; {BY_HAND}"
+            ));
+        }
+        Ok(filtered.into_iter().map(|path| Omission::Filtered.of(path)).collect())
+    }
+
+    /// Those of `paths` that are under a filter other than LFS, now or when the run began. To
+    /// delete a line from `.gitattributes` does not make a secret fit to push.
+    pub(super) async fn filtered(
+        &self,
+        history: &History,
+        paths: impl Iterator<Item = &String> + Clone,
+    ) -> Result<BTreeSet<String>> {
+        let mut filters = self.filters_of(None, paths.clone()).await?;
+        filters.extend(self.filters_of(Some(&history.base), paths).await?);
+        Ok(filters
+            .into_iter()
+            .filter(|(_, filter)| filter != "lfs")
+            .map(|(path, _)| path)
+            .collect())
+    }
+
+    /// Those of `paths` that have a filter, with its name: by the attributes of `commit`, or else
+    /// of the working tree.
+    async fn filters_of(
+        &self,
+        commit: Option<&GitId>,
+        paths: impl Iterator<Item = &String>,
+    ) -> Result<Vec<(String, String)>> {
+        let paths: Vec<_> = paths.collect();
+        if paths.is_empty() {
+            return Ok(Vec::new());
+        }
+        let ask = match commit {
+            Some(commit) => {
+                let git = self.checkout.git.with_index(&self.scratch.join("attributes-index"));
+                git.call(&["read-tree", commit.as_str()]).run().await?;
+                git.call(&["check-attr", "--cached"])
+            }
+            None => self.checkout.git.call(&["check-attr"]),
+        };
+        let answers = ask.args(["-z", "--stdin", "filter"]).paths(paths).run().await?;
+        let answers: Vec<_> =
+            answers.split(|&byte| byte == 0).map(String::from_utf8_lossy).collect();
+        let named = answers.as_chunks().0.iter().filter_map(|[path, _, filter]| {
+            let has_none = matches!(&**filter, "unspecified" | "unset" | "set" | "");
+            (!has_none).then(|| (path.to_string(), filter.to_string()))
+        });
+        Ok(named.collect())
+    }
+
+    /// If HEAD has moved along the target's history and the files have not moved with it, as after
+    /// `git reset --soft`, a commit of them would revert other people's work.
+    ///
+    /// Returns the commits of the target that the files do include, which the commit must lie on.
+    pub(super) async fn check_nothing_undone(
+        &self,
+        history: &History,
+        tree: &GitId,
+    ) -> Result<Vec<GitId>> {
+        let Some(latest) = &history.latest else { return Ok(Vec::new()) };
+        let then = self.merge_base(&history.base, latest).await?;
+        let now = self.merge_base(&history.head, latest).await?;
+        let Some((then, now)) = then.zip(now) else { return Ok(Vec::new()) };
+        let fork = if then == now { None } else { self.merge_base(&then, &now).await? };
+        let shared = vec![then, now];
+        let Some(fork) = fork else { return Ok(shared) };
+        for newer in shared.iter().filter(|commit| **commit != fork) {
+            let merged = merge_trees(&self.checkout.git, &fork, tree, newer).await?;
+            let mut undone = self.paths_between(tree, &merged.tree).await?;
+            undone.retain(|path| !merged.conflicts.contains(path));
+            if !undone.is_empty() {
+                return refuse(format!(
+                    "its HEAD was moved, and its files would undo what the target has in {}; {BY_HAND}",
+                    text::some_of(undone)
+                ));
+            }
+        }
+        Ok(shared)
+    }
+
+    /// Searches all that the push would send. Files that were edited in a checkout or a worktree
+    /// have not been searched before.
+    pub(super) async fn check_no_secret(
+        &self,
+        history: &History,
+        tip: &GitId,
+        secrets: &[Secret],
+    ) -> Result<()> {
+        if secrets.is_empty() {
+            return Ok(());
+        }
+        let store = self.checkout.store(&self.scratch.join("search"))?;
+        self.state.configure(&store)?;
+        let public = history.latest.as_ref().unwrap_or(&history.base);
+        let had = history.needs.iter().chain([public]).cloned().collect();
+        let sent = Range::new(&[tip.clone()].into(), &had, [public]).list(&store).await?;
+        match LeakCheck::new(secrets)?.objects(&store, &sent, public).await {
+            Err(Error::Leak { secret, place }) => {
+                refuse(format!("the value of the secret {secret} is in {place}"))
+            }
+            other => other,
+        }
+    }
+}

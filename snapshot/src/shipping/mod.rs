@@ -1,0 +1,121 @@
+//! The git side of delivery, in a checkout that was just restored and that no attempt has had.
+//! This file talks to origin. `commit.rs` makes the commit, and `doubts.rs` says when it must not.
+
+mod commit;
+mod doubts;
+
+use std::path::{Path, PathBuf};
+
+use hexfleet_kernel::{Delivered, Files, GitId, Remote};
+use hexfleet_protocol::blobs::Blobs;
+
+pub use self::commit::Commit;
+use crate::clone::towards;
+use crate::folders::lock;
+use crate::git::{Git, failure};
+use crate::origin::{behind_ssh_alias, fetch_branch, fetch_ref};
+use crate::state::State;
+use crate::{Checkout, Error, FrozenLogin, PackCache, Result, Workspace};
+
+pub struct Dock {
+    /// Its git obeys only the config that came with the files.
+    checkout: Checkout,
+    state: State,
+    remote: Remote,
+    /// With the logins for the remote.
+    online: Git,
+    /// Where `online` runs.
+    folder: PathBuf,
+    scratch: PathBuf,
+}
+
+#[derive(Default)]
+pub struct Logins<'a> {
+    /// Lines of `git credential-store`, which replace any credential helper.
+    pub stored: Option<&'a str>,
+    /// Absent where this machine's own git config applies, as on a runner.
+    pub frozen: Option<&'a FrozenLogin>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Pushed {
+    Done,
+    /// The target has commits that were not merged and checked.
+    Moved,
+    Protected,
+}
+
+impl Dock {
+    pub async fn open(
+        files: &Files,
+        remote: &Remote,
+        logins: Logins<'_>,
+        blobs: &Blobs,
+        scratch: &Path,
+    ) -> Result<Self> {
+        let mut workspace =
+            Workspace::new(scratch.join("dock"), PackCache::open(&scratch.join("packs"))?, None);
+        workspace.restore(files, "", blobs).await?;
+        let mut checkout = Checkout::discover(&workspace.root()).await?.ok_or(Error::NoSnapshot)?;
+        checkout.git = checkout.git.only_obeying("/dev/null".as_ref());
+
+        let folder = logins.frozen.map_or(checkout.root(), |frozen| &frozen.folder).to_owned();
+        let mut online = towards(remote, logins.stored, &folder, scratch)?;
+        if let Some(frozen) = logins.frozen {
+            online = online.only_obeying(&frozen.config).env("GIT_DIR", &checkout.git_dir);
+        }
+        Ok(Self {
+            checkout,
+            state: State::load(files, blobs).await?,
+            remote: remote.clone(),
+            online,
+            folder,
+            scratch: scratch.to_owned(),
+        })
+    }
+
+    /// The remote under its host's real name, if the ssh that will push knows it by an alias.
+    pub async fn behind_ssh_alias(&self) -> Result<Option<Remote>> {
+        behind_ssh_alias(&self.online, &self.folder, &self.remote).await
+    }
+
+    /// Pushes the branch, and with `merges` the target too, both or neither. Nothing is ever forced.
+    ///
+    /// git holds a lock on the file `turn` until it ends, even if this process is killed first.
+    pub async fn push(&self, delivered: &Delivered, merges: bool, turn: &Path) -> Result<Pushed> {
+        let Delivered { branch, tip, target, .. } = delivered;
+        let names = [branch].into_iter().chain(merges.then_some(target));
+        let push = self.online.call(&["push", "--atomic", "--no-verify", "--no-follow-tags"]);
+        let pushed = push
+            .args(["--no-recurse-submodules", "--", self.remote.url()])
+            .args(names.map(|name| format!("{tip}:refs/heads/{name}")))
+            .holding(lock(turn).await?)
+            .output()
+            .await?;
+        if pushed.status.success() {
+            return Ok(Pushed::Done);
+        }
+        if merges {
+            let latest = fetch_branch(&self.online, &self.remote, target).await?;
+            let said = String::from_utf8_lossy(&pushed.stderr).to_lowercase();
+            // An earlier try may have got through, and others since.
+            if self.checkout.descends(&latest, tip).await? {
+                return Ok(Pushed::Done);
+            } else if !self.checkout.descends(tip, &latest).await? {
+                return Ok(Pushed::Moved);
+            } else if said.contains("protected branch") || said.contains("rule violations") {
+                return Ok(Pushed::Protected);
+            }
+        }
+        Err(failure("push", &pushed))
+    }
+
+    /// Whether `branch` at origin has `commit`, once no push holds the file `turn`.
+    pub async fn has_landed(&self, commit: &GitId, branch: &str, turn: &Path) -> Result<bool> {
+        let _no_push = lock(turn).await?;
+        match fetch_ref(&self.online, &self.remote, &format!("refs/heads/{branch}")).await? {
+            Some(latest) => self.checkout.descends(&latest, commit).await,
+            None => Ok(false),
+        }
+    }
+}
