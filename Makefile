@@ -10,7 +10,7 @@ docker_build = docker build $(DOCKER_BUILD_FLAGS) $(if $(BASE),--build-arg BASE=
 .PHONY: test test-kube test-install chaos fuzz bench lint demo images
 
 test:
-	bin=$$(tests/rigs/setup) && HEXFLEET_TEST_BIN=$$bin cargo test --workspace --locked
+	bin=$$(tests/rigs/setup) && HEXFLEET_TEST_BIN=$$bin cargo test --workspace --locked --no-fail-fast
 
 test-kube:
 	tests/deploy/kube
