@@ -1,6 +1,7 @@
 //! Attempts that try to get at their runner. The only target is a folder of the test's own.
 
 use std::path::PathBuf;
+use std::time::Instant;
 
 use serde_json::{Value, json};
 
@@ -132,13 +133,28 @@ fn forking_without_end_harms_no_other_attempt() {
     project.write(".hex/config.yaml", "sandbox: {cpus: 0.5, memory: 2g}");
     let marker = format!("600.{}", fastrand::u32(..));
     let bomb = format!("echo work >> notes.txt; f() {{ f & f & exec sleep {marker}; }}; f");
-    let status = project.budget("attempt: 8s").run(&bomb, 3);
-    assert_mentions(
-        text(&project.json(&["logs", "last"])["attempts"][0]["stderr"]),
-        &["can't fork"],
-    );
-    assert_eq!((containers_of(&status), processes_with(&marker)), (String::new(), Vec::new()));
-    assert_eq!(project.after_apply("last", "cat notes.txt"), "start\nwork\n");
+    let met_the_limit = |run: &str| {
+        project.json(&["logs", run])["attempts"][0]["stderr"].to_string().contains("can't fork")
+    };
+    let assert_only_work_is_left = |run: &str, code| {
+        let status = project.wait(run, code);
+        assert_eq!((containers_of(&status), processes_with(&marker)), (String::new(), Vec::new()));
+        assert_eq!(project.after_apply(run, "cat notes.txt; git checkout -q ."), "start\nwork\n");
+    };
+
+    let (run, started) = (project.detach(&bomb), Instant::now());
+    eventually("the limit on processes", || met_the_limit(&run).then_some(()));
+    let mut bound = started.elapsed().as_secs() * 3 / 2 + 2;
+    project.hexfleet(&["cancel", &run]).exits(0);
+    assert_only_work_is_left(&run, 5);
+
+    // A time bound must end it too. No bound can wait for the limit, so one that came first is doubled.
+    eventually("a bound that ends it at the limit", || {
+        let run = project.one_script().budget(&format!("attempt: {bound}s")).detach(&bomb);
+        assert_only_work_is_left(&run, 3);
+        bound *= 2;
+        met_the_limit(&run).then_some(())
+    });
 
     drop(held);
     assert_eq!(column(&project.wait(&bystander, 0), "state"), json!(["completed"]));
