@@ -90,6 +90,10 @@ spec:
             {{- $routes = append $routes (printf "nats://route:$(ROUTE_PASSWORD)@%s-%d.%s-nodes:6222" $name . $name) }}
             {{- end }}
             - { name: NATS_ROUTES, value: {{ toJson $routes | squote }} }
+            {{- if not (regexMatch `^v?(2\.(1[1-9]|[2-9][0-9])|[3-9]\.)` (include "hexfleet.tag" $nats.image.tag)) }}
+            # On several threads, NATS before 2.11 now and then starts unable to answer the other nodes.
+            - { name: GOMAXPROCS, value: "1" }
+            {{- end }}
             {{- end }}
           ports:
             - { name: nats, containerPort: 4222 }

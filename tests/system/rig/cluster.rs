@@ -67,7 +67,7 @@ impl Cluster {
             cluster.run(
                 n,
                 &format!(
-                    "env NATS_NAME=n{n} {variables} /nats-server --config /config/nats-cluster.conf"
+                    "env GOMAXPROCS=1 NATS_NAME=n{n} {variables} /nats-server --config /config/nats-cluster.conf"
                 ),
             );
         }
