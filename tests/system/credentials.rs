@@ -14,6 +14,9 @@ use uuid::Uuid;
 
 use crate::rig::*;
 
+/// How long a request goes unanswered before it counts as ignored.
+const SILENCE: Duration = Duration::from_secs(2);
+
 /// The test itself, with a runner's credential.
 struct Impostor {
     nats: Client,
@@ -27,27 +30,34 @@ impl Impostor {
         Self { nats: nats.unwrap(), name }
     }
 
+    /// For a request that must be answered, however slow the machine is.
     async fn ask(&self, subject: String, body: &Value) -> Option<Value> {
-        let request =
-            Request::new().payload(body.to_string().into()).timeout(Some(Duration::from_secs(2)));
+        self.ask_within(*PATIENCE, subject, body).await
+    }
+
+    async fn ask_within(&self, bound: Duration, subject: String, body: &Value) -> Option<Value> {
+        let request = Request::new().payload(body.to_string().into()).timeout(Some(bound));
         serde_json::from_slice(&self.nats.send_request(subject, request).await.ok()?.payload).ok()
     }
 
-    /// Polls in the name of `runner`, until it is answered.
-    async fn poll(&self, runner: &str, incarnation: &Value) -> Option<Orders> {
+    /// Polls in the name of `runner`, until it is answered or `bound` is over.
+    async fn poll(&self, bound: Duration, runner: &str, incarnation: &Value) -> Option<Orders> {
         let offer = json!({
             "name": runner, "incarnation": incarnation, "version": "", "slots": 1, "executor": "",
             "confined": false, "labels": {}, "secrets": [],
         });
         let poll = json!({ "offer": offer, "held": [], "warm": [], "draining": false });
-        serde_json::from_value(self.ask(Topic::Poll.subject(self.name), &poll).await?).ok()
+        serde_json::from_value(self.ask_within(bound, Topic::Poll.subject(self.name), &poll).await?)
+            .ok()
     }
 
     async fn take_work(&self) -> Assignment {
         let incarnation = json!(Uuid::new_v4());
         for _ in 0..60 {
-            if let Some(assignment) =
-                self.poll(self.name, &incarnation).await.and_then(|mut orders| orders.start.pop())
+            if let Some(assignment) = self
+                .poll(SILENCE, self.name, &incarnation)
+                .await
+                .and_then(|mut orders| orders.start.pop())
             {
                 return assignment;
             }
@@ -91,9 +101,10 @@ fn a_runners_credential_is_good_for_its_own_work_and_nothing_else() {
             "$KV.hexfleet_leader.leader".to_owned(),
             Topic::Report.subject("honest"),
         ];
-        let answers =
-            futures_util::future::join_all(closed_to_it.map(|subject| rogue.ask(subject, &forged)))
-                .await;
+        let answers = futures_util::future::join_all(
+            closed_to_it.map(|subject| rogue.ask_within(SILENCE, subject, &forged)),
+        )
+        .await;
         assert_eq!(answers, [None, None, None, None, None]);
 
         // On its own subjects it is heard, and may still not speak for another.
@@ -108,10 +119,13 @@ fn a_runners_credential_is_good_for_its_own_work_and_nothing_else() {
         let output = json!({ "id": id, "runner": "honest", "chunks": chunks });
         assert_eq!(rogue.ask(Topic::Output.subject("rogue"), &output).await, Some(json!("closed")));
         assert_eq!(
-            rogue.poll("honest", &assigned["events"][0]["assignee"]["incarnation"]).await,
+            rogue.poll(SILENCE, "honest", &assigned["events"][0]["assignee"]["incarnation"]).await,
             None
         );
-        assert_eq!(rogue.poll("honest", &json!(Uuid::new_v4())).await, Some(Orders::default()));
+        assert_eq!(
+            rogue.poll(*PATIENCE, "honest", &json!(Uuid::new_v4())).await,
+            Some(Orders::default())
+        );
 
         let mut overheard = futures_util::stream::select_all(overheard);
         assert!(futures_util::FutureExt::now_or_never(overheard.next()).flatten().is_none());

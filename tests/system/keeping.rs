@@ -91,7 +91,8 @@ fn retention_does_the_same_unasked() {
     let (project, runner) = (fleet.project(), fleet.runner("warm", &[]));
     let paused = paused_run(&project);
     let needed = fleet.messages_in("HEXFLEET_BLOBS");
-    project.one_script().run(&random_file(1), 0);
+    // Its status is not asked for, since the run may be gone by then.
+    project.one_script().hexfleet(&["run", "g", "-p", &random_file(1)]).exits(0);
     shut_down(runner);
 
     eventually("the finished run to go", || {

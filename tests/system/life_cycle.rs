@@ -61,7 +61,8 @@ fn a_drained_runner_finishes_and_takes_no_more_even_after_restarts() {
 #[test]
 fn a_drain_waits_for_the_attempts_of_a_runner_that_has_fallen_silent() {
     let _machine = shared_machine();
-    let (fleet, gate) = (Fleet::with_lease("8s"), Gate::new());
+    // A silent runner is listed only until its lease lapses, and two verbs must find it by then.
+    let (fleet, gate) = (Fleet::with_lease("20s"), Gate::new());
     let (project, mut runner) = (fleet.project(), fleet.runner("only", &[]));
     let (run, _held) = (project.one_script().detach(&gate.in_busybox()), gate.arrival());
     runner.kill();

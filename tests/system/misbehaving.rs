@@ -22,8 +22,8 @@ fn silence_is_cut_short_and_the_repeat_keeps_the_work() {
     let _machine = shared_machine();
     // The second takes longer than the bound in all, but is never silent for that long.
     let script = "test $HEX_ATTEMPT_ID = att_1 && sleep 600
-                  for n in 1 2 3 4 5 6 7 8; do echo working >&2; sleep 0.5; done; cat claude/success.jsonl";
-    let (status, notes) = run_claude(script, "idle: 3s", 0);
+                  for n in $(seq 24); do echo working >&2; sleep 0.5; done; cat claude/success.jsonl";
+    let (status, notes) = run_claude(script, "idle: 10s", 0);
     assert_eq!(column(&status, "state"), json!(["silent", "completed"]));
     assert_mentions(text(&status["history"][0]["error"]), &["`idle` bound"]);
     assert_eq!(notes, "start att_1 att_2\n");

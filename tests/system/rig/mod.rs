@@ -39,7 +39,7 @@ pub(crate) const BASE_IMAGE: &str = "hexfleet-test-base:1";
 pub(crate) const AGENT_IMAGE: &str = "hexfleet-test-agent:1";
 
 /// Fewer seconds make a test that is being written fail sooner.
-static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
+pub(crate) static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
     Duration::from_secs(
         std::env::var("HEXFLEET_TEST_PATIENCE").map_or(120, |seconds| seconds.parse().unwrap()),
     )
@@ -154,14 +154,14 @@ pub(crate) fn client(server: &str) -> Client {
 /// The status and the body, if an answer comes. No token is sent.
 pub(crate) fn get(url: &str) -> Option<(u16, String)> {
     block_on(async {
-        let response = http().get(url).send().await.ok()?;
+        let response = http().get(url).timeout(Duration::from_secs(10)).send().await.ok()?;
         Some((response.status().as_u16(), response.text().await.ok()?))
     })
 }
 
 pub(crate) fn http() -> reqwest::Client {
     let http = reqwest::Client::builder().no_proxy().tls_built_in_root_certs(false);
-    http.read_timeout(Duration::from_secs(10)).build().unwrap()
+    http.read_timeout(*PATIENCE).build().unwrap()
 }
 
 /// One field of every item of a list.
