@@ -45,7 +45,7 @@ use leader::Leadership;
 use pool::Pool;
 use runs::Runs;
 use scheduler::Scheduler;
-use store::{Store, StoreError, server};
+use store::{Obstacle, Store, server};
 use tokens::Tokens;
 
 use crate::batches::Batches;
@@ -86,9 +86,7 @@ pub struct CoordinatorOptions {
 pub enum CoordinatorError {
     #[error(transparent)]
     Nats(#[from] NatsError),
-    #[error(
-        "cannot use JetStream at {0}: {1}. Start nats-server with -js, and let this user use it"
-    )]
+    #[error("cannot use JetStream at {0}: {1}")]
     JetStream(String, String),
     #[error(
         "NATS at {0} is version {1}, which can lose or mix up writes; upgrade it to 2.10.27 or later"
@@ -125,13 +123,8 @@ impl Coordinator {
         Self::assemble_patiently(&nats, &options)
             .await
             .map(|(shared, tasks)| Self { shared, listener, pages: Router::new(), tasks })
-            .map_err(|error| {
-                let cause = if let StoreError::Unavailable(cause) = error {
-                    cause
-                } else {
-                    error.to_string()
-                };
-                CoordinatorError::JetStream(options.nats.to_string(), cause)
+            .map_err(|obstacle| {
+                CoordinatorError::JetStream(options.nats.to_string(), obstacle.to_string())
             })
     }
 
@@ -139,7 +132,7 @@ impl Coordinator {
     async fn assemble_patiently(
         nats: &async_nats::Client,
         options: &CoordinatorOptions,
-    ) -> Result<Parts, StoreError> {
+    ) -> Result<Parts, Obstacle> {
         let start = std::time::Instant::now();
         loop {
             match Self::assemble(nats.clone(), options).await {
@@ -158,7 +151,7 @@ impl Coordinator {
     async fn assemble(
         nats: async_nats::Client,
         options: &CoordinatorOptions,
-    ) -> Result<Parts, StoreError> {
+    ) -> Result<Parts, Obstacle> {
         let store = Store::open(nats, options.replicas).await?;
         let (changed, changes) = mpsc::unbounded_channel();
         let shared = Arc::new(Shared {
@@ -201,7 +194,7 @@ impl Coordinator {
         for topic in [Topic::Output, Topic::Report] {
             tasks.spawn(intake::subscribe(Arc::clone(&shared), topic).await?);
         }
-        tokio::spawn(server::warn_unless_flushing(shared.store.nats.clone()));
+        tokio::spawn(server::warn_of_settings(shared.store.nats.clone()));
         tokio::spawn(server::warn_unless_limited(shared.store.nats.clone()));
         Ok((shared, tasks))
     }

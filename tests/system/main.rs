@@ -25,6 +25,7 @@ mod families;
 mod family_faults;
 mod faults;
 mod files;
+mod first_start;
 mod floods;
 mod formats;
 mod gates;

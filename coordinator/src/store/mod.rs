@@ -3,6 +3,7 @@
 mod blobs;
 mod feed;
 mod journal;
+mod obstacle;
 mod output;
 mod parcels;
 pub(crate) mod server;
@@ -28,6 +29,7 @@ use uuid::Uuid;
 pub(crate) use blobs::Use;
 pub(crate) use feed::{Feed, Offered};
 pub(crate) use journal::{Appended, Extent, Subject};
+pub(crate) use obstacle::Obstacle;
 
 const REQUEST_BOUND: Duration = Duration::from_secs(3);
 const MIN_PAYLOAD: usize = 1 << 20;
@@ -67,13 +69,13 @@ pub(crate) struct Store {
 
 impl Store {
     /// `replicas` applies to what is made now. What exists is left as it is.
-    pub(crate) async fn open(nats: Client, replicas: usize) -> Result<Self, StoreError> {
+    pub(crate) async fn open(nats: Client, replicas: usize) -> Result<Self, Obstacle> {
         let server = nats.server_info();
         if !server.jetstream {
-            return Err(unavailable("it is not enabled"));
+            return Err(Obstacle::Disabled);
         }
         if server.max_payload < MIN_PAYLOAD {
-            return Err(unavailable("its max_payload is under 1 MB"));
+            return Err(Obstacle::SmallPayload);
         }
         let mut jetstream = jetstream::new(nats.clone());
         jetstream.set_timeout(REQUEST_BOUND);
@@ -86,7 +88,10 @@ impl Store {
                 max_messages_per_subject,
                 ..Config::default()
             };
-            jetstream.get_or_create_stream(config).await.map_err(unavailable)
+            match jetstream.get_or_create_stream(config).await {
+                Ok(stream) => Ok(stream),
+                Err(error) => Err(Obstacle::behind(error, &nats, replicas).await),
+            }
         };
         let journal = open("HEXFLEET_JOURNAL", "hexfleet.journal.>", -1).await?;
         let blobs = open("HEXFLEET_BLOBS", "hexfleet.blob.>", 1).await?;
