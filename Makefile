@@ -19,7 +19,7 @@ test-install:
 	tests/deploy/install
 
 chaos:
-	bin=$$(tests/rigs/setup) && HEXFLEET_TEST_BIN=$$bin cargo test --workspace --locked --test system -- --ignored --nocapture a_long_storm
+	bin=$$(tests/rigs/setup) && HEXFLEET_TEST_BIN=$$bin cargo test --workspace --locked --test system -- --ignored --nocapture a_long_storm many_histories
 
 fuzz:
 	PROPTEST_CASES=20000 cargo test --workspace --locked --lib --bins fuzz::

@@ -30,6 +30,7 @@ mod floods;
 mod formats;
 mod gates;
 mod harness;
+mod histories;
 mod hostile;
 mod isolation;
 mod keeping;
