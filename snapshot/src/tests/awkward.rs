@@ -53,7 +53,7 @@ async fn submodules_keep_their_history_and_edits_from_runner_to_runner() {
         git -C lib/inner show $(git -C lib rev-parse hex/r:inner):file";
     assert_eq!(sh(&world.repo(), fetched), "lib\nWork of r\nby the agent\ninner\nedit\n");
     results
-        .apply(&checkout, "00000000-0000-4000-8000-000000000000".parse().unwrap())
+        .apply(&checkout, "00000000-0000-4000-8000-000000000000".parse().unwrap(), None)
         .await
         .unwrap();
     assert_eq!(sh(&world.repo(), "git -C lib status --short"), "M  file\n m inner\n?? new\n");

@@ -22,10 +22,10 @@ async fn apply_merges_with_later_edits_and_stages_nothing() {
         .await;
     sh(&world.repo(), "sed -i 's/^20$/ours/' a; echo mine > mine");
 
-    assert_eq!(results.apply(&world.checkout().await, run()).await.unwrap().len(), 2);
+    assert_eq!(results.apply(&world.checkout().await, run(), None).await.unwrap().len(), 2);
     let look = "head -1 a; tail -1 a; test -x new; git status --short; git log --format=%s";
     assert_eq!(sh(&world.repo(), look), "theirs\nours\n M a\nM  b\n?? mine\n?? new\nfirst\n");
-    assert_eq!(results.apply(&world.checkout().await, run()).await.unwrap(), []);
+    assert_eq!(results.apply(&world.checkout().await, run(), None).await.unwrap(), []);
 }
 
 #[tokio::test]
@@ -45,7 +45,7 @@ async fn a_conflict_changes_nothing_even_if_the_users_file_is_ignored() {
         let look = "find . -name .git -prune -o -type f -exec cksum {} + | sort";
         let before = sh(&world.repo(), &format!("{by_user}; {look}"));
 
-        let applied = results.apply(&world.checkout().await, run()).await;
+        let applied = results.apply(&world.checkout().await, run(), None).await;
         assert!(
             matches!(&applied, Err(Error::Conflicts(paths)) if paths == &[conflict]),
             "{by_user}: {applied:?}"
@@ -58,7 +58,7 @@ async fn a_conflict_changes_nothing_even_if_the_users_file_is_ignored() {
 async fn another_repository_is_refused() {
     let (world, other) = (World::new(""), World::bare("git commit -q --allow-empty -m other"));
     let applied =
-        world.results_of("echo new > new").await.apply(&other.checkout().await, run()).await;
+        world.results_of("echo new > new").await.apply(&other.checkout().await, run(), None).await;
     assert!(matches!(applied, Err(Error::OtherRepository { .. })));
 }
 
@@ -113,7 +113,7 @@ async fn a_run_that_went_on_can_be_applied_again_and_private_files_stay_private(
             Results::download(start.clone(), latest.clone(), Some(&checkout), &world.blobs)
                 .await
                 .unwrap();
-        results.apply(&checkout, run()).await.unwrap();
+        results.apply(&checkout, run(), None).await.unwrap();
         assert_eq!(
             sh(&world.repo(), "cat b; stat -c %a b; ls *.tmp"),
             format!("{round}\n600\n{round}.tmp\n")
