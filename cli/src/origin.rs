@@ -33,11 +33,12 @@ pub(crate) async fn destination(
 }
 
 /// A delivery to origin, with its target as that is now. A target that is missing should show at
-/// once, and not after the work.
+/// once, and not after the work. `start` names the run's base, unless that is the target itself.
 pub(crate) async fn delivery_from(
     checkout: &Checkout,
     mode: DeliveryMode,
     target: Option<&str>,
+    start: Option<&str>,
     is_local: bool,
 ) -> Result<(Delivery, Option<Target>)> {
     let Some((remote, known_as)) = destination(checkout, target).await? else {
@@ -46,7 +47,11 @@ pub(crate) async fn delivery_from(
         );
     };
     let target = checkout.fetch_target(&remote, mode).await?;
-    let delivery = Delivery { known_as, ..Delivery::new(mode, remote) };
+    let mut published = target.as_ref().map(|target| target.commit.clone());
+    if let Some((start, latest)) = start.zip(published.clone()) {
+        published = checkout.merge_base(&checkout.commit(start).await?, &latest).await?;
+    }
+    let delivery = Delivery { known_as, published, ..Delivery::new(mode, remote) };
     check_forge(&delivery, is_local)?;
     Ok((delivery, target))
 }

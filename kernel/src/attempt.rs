@@ -176,6 +176,9 @@ pub struct Outcome {
     /// The ignored files that an agent wrote, or what a delivery's commit does not hold.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub left_out: Vec<LeftOut>,
+    /// As [`crate::Scan::by_hand`], for an attempt in the user's checkout.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub by_hand: Vec<String>,
     /// Of a delivery's commit: it would change nothing at origin, so none was made.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_unchanged: bool,

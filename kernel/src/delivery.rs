@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Acceptance, Budget, Cap, Each, Ending, GitId, Graph, Join, Node, NodeId, NodeKind, Plan,
+    Acceptance, Budget, Cap, Each, Ending, GitId, Glob, Graph, Join, Node, NodeId, NodeKind, Plan,
     PlanError, Remote, Requirement, Signal, Spawn, Template, Timestamp, Unit,
 };
 
@@ -40,6 +40,9 @@ pub struct Delivery {
     /// `insteadOf` rewrote, and the one behind an ssh alias.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub known_as: Vec<Remote>,
+    /// The newest commit under the run's base that the target had when the run began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub published: Option<GitId>,
     /// `hex/RUN` by default.
     pub branch: Option<String>,
     /// The deliveries whose work the run began with.
@@ -69,9 +72,12 @@ pub struct Shipment {
     /// The paths that the run's own work has changed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub changed: Vec<String>,
-    /// If the run has moved to another branch: the commits from before the run that this brought.
+    /// An older commit that the run has moved onto. Unless the target has it, it is someone else's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub strayed_to: Option<GitId>,
+    /// The graph's `protect`, for changes that only git's index has, and the files do not show.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub borrowed: Vec<GitId>,
+    pub protect: Vec<Glob>,
     /// The names of the secrets that the run's attempts were given.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub secrets: Vec<String>,
@@ -116,6 +122,7 @@ impl Delivery {
             mode,
             remote,
             known_as: Vec::new(),
+            published: None,
             branch: None,
             builds_on: Vec::new(),
             files: BTreeMap::new(),

@@ -150,6 +150,8 @@ pub enum Event {
     FilesRecovered {
         files: Files,
         changes: Vec<Change>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        notes: Vec<String>,
     },
     /// It will end so, once a runner has looked whether its push landed.
     ConfirmingPush {

@@ -27,12 +27,18 @@ pub struct GitState {
     /// An operation that was begun and not ended, such as "a rebase".
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unfinished: Option<String>,
-    /// The stash and the branches that have gained commits during the run which HEAD lacks.
+    /// The refs, of the stash and of branches, that have gained commits during the run which HEAD lacks.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub set_aside: Vec<String>,
-    /// The newest commits under HEAD that existed before the run.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub rests_on: Vec<GitId>,
+    /// The newest commit among HEAD's first parents that existed before the run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rests_on: Option<GitId>,
+    /// HEAD when the run began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub began_at: Option<GitId>,
+    /// `began_at` lacks `rests_on`, as after a switch to an older branch.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_strayed: bool,
     /// For files with no snapshot: the git blob, in the run's folder, that describes the index.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub record: Option<GitId>,
@@ -67,22 +73,37 @@ impl Files {
         }
     }
 
-    pub(crate) fn branch(&self) -> Option<&String> {
-        match &self.snapshot {
-            Some(snapshot) => snapshot.branch.as_ref(),
-            None => self.git.as_ref()?.branch.as_ref(),
-        }
+    /// The commit from before the run that HEAD has moved onto, if the run did not begin with that.
+    pub(crate) fn strayed_to(&self) -> Option<&GitId> {
+        self.git.as_ref().filter(|git| git.has_strayed)?.rests_on.as_ref()
     }
 
     pub(crate) fn unfinished(&self) -> Option<&String> {
         self.git.as_ref()?.unfinished.as_ref()
     }
 
-    pub(crate) fn set_aside(&self) -> &[String] {
+    pub fn set_aside(&self) -> &[String] {
         self.git.as_ref().map_or(&[], |git| &git.set_aside)
     }
     pub fn blobs(&self) -> impl Iterator<Item = &BlobId> {
         self.snapshot.iter().flat_map(|s| s.packs.iter().chain([&s.repository]))
+    }
+}
+
+/// What a look at a checkout or a worktree has found.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Scan {
+    pub files: Files,
+    pub changes: Vec<Change>,
+    /// The added files that a person seems to have made: git tracks them, or they are another's new name.
+    pub by_hand: Vec<String>,
+    /// What the user should know, but which decides nothing.
+    pub notes: Vec<String>,
+}
+
+impl Scan {
+    pub fn new(files: Files, changes: Vec<Change>) -> Self {
+        Self { files, changes, by_hand: Vec::new(), notes: Vec::new() }
     }
 }
 
@@ -106,6 +127,9 @@ pub struct Carried {
     pub work: Vec<Change>,
     /// What checks have left lying about.
     pub artefacts: Vec<Change>,
+    /// The work of the earlier run's needs, which it began with.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inherited: Vec<Change>,
 }
 
 impl Change {

@@ -10,7 +10,7 @@ use crate::text;
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct LeftOut {
     pub reason: Omission,
-    /// A path from the repository's root, or for `set_aside` the stash or a branch.
+    /// A path from the repository's root, or else words for a stash, a branch or an operation.
     pub name: String,
 }
 
@@ -31,6 +31,10 @@ pub enum Omission {
     Unwatched,
     /// It is a stash or a branch, with commits that the run's files do not include.
     SetAside,
+    /// It was there before the run, and was no part of the repository.
+    Private,
+    /// It is an operation of git's that was begun and not ended.
+    Unfinished,
 }
 
 impl Omission {
@@ -45,7 +49,11 @@ impl Omission {
             Self::Note => "a child's notes, outside its files",
             Self::Filtered => "under a git filter, so any uncommitted edit stays behind",
             Self::Unwatched => "marked skip-worktree or assume-unchanged",
-            Self::SetAside => "commits that the run's files do not include",
+            Self::SetAside => {
+                "commits that the run's files do not include; `fetch` brings those of a copy"
+            }
+            Self::Private => "there before the run, and no part of the repository",
+            Self::Unfinished => "git was left in the middle of it",
         }
     }
 }

@@ -50,7 +50,7 @@ pub use family::{
     Conflict, Duty, Each, Found, Join, Kin, Lineage, Member, MemberState, Part, Relative, Report,
     Spawn, Unit,
 };
-pub use files::{Carried, Change, FileVersion, Files, GitState, Snapshot};
+pub use files::{Carried, Change, FileVersion, Files, GitState, Scan, Snapshot};
 pub use filing::{Filing, Seat};
 pub use glob::Glob;
 pub use graph::{

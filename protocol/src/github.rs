@@ -310,8 +310,7 @@ impl GitHub {
     async fn merge_by(&self, method: &str, pull: &Pull, tip: &GitId) -> Result<bool> {
         #[derive(Deserialize)]
         struct Enabled {
-            #[serde(rename = "data")]
-            _data: Object,
+            data: Object,
         }
         #[derive(Deserialize)]
         struct Merge {
@@ -340,6 +339,13 @@ impl GitHub {
                     call: format!("PUT {path}"),
                     status: 200,
                     said: "it did not merge".to_owned(),
+                })
+            }
+            Ok((Enabled { data }, _)) if data.values().any(Value::is_null) => {
+                Err(GitHubError::Refused {
+                    call: "POST /graphql".to_owned(),
+                    status: 200,
+                    said: "it did not enable auto-merge".to_owned(),
                 })
             }
             enabled => enabled.map(|_| false),

@@ -156,6 +156,11 @@ impl Record {
                     Loss::DriverDied => "hexfleet was killed".to_owned(),
                 });
             }
+            Event::FilesRecovered { changes, notes, .. } => {
+                let last = Arc::make_mut(last);
+                last.files_changed = changes.len();
+                last.notes.extend(notes.iter().cloned());
+            }
             Event::SentBack { why } => {
                 Arc::make_mut(last).notes.push(format!("it was sent back, since {why}"))
             }

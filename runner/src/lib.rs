@@ -15,7 +15,7 @@ mod shim;
 mod spool;
 
 pub use adapter::{Narrator, probe, variables_of};
-pub use attempt::{Host, Site, Stop, archive_conversation, execute, with_diff};
+pub use attempt::{Host, Site, Stop, Undoing, archive_conversation, execute, with_diff};
 pub use control::{CONTROL_ARGUMENT, run_control};
 pub use executor::{
     DockerExecutor, DockerSettings, Executor, ExecutorError, KubernetesExecutor,

@@ -101,6 +101,12 @@ impl Checkout {
         Ok(text_fields(&diff.run().await?))
     }
 
+    /// `None` for histories that have nothing in common, or whose common part a shallow clone lacks.
+    pub async fn merge_base(&self, one: &GitId, other: &GitId) -> Result<Option<GitId>> {
+        let found = self.git.call(&["merge-base", one.as_str(), other.as_str()]);
+        found.optional().await?.as_deref().map(parse_id).transpose()
+    }
+
     /// Whether `commit` descends from `ancestor`, which may be unknown here.
     pub async fn descends(&self, commit: &GitId, ancestor: &GitId) -> Result<bool> {
         let ask =

@@ -11,6 +11,7 @@ use walkdir::WalkDir;
 
 use crate::Result;
 use crate::folders::{Owner, in_background, make_folder, real_folder, remove_tree};
+use crate::git_state::STASH;
 use crate::packs::{self, Transfer};
 use crate::scan::Scanner;
 use crate::state::{State, TEXTS, USER_ATTRIBUTES, is_marker};
@@ -116,6 +117,15 @@ pub(crate) async fn write_refs(git_dir: &Path, state: &State, scanner: &Scanner)
     refs.extend(state.branch.clone().zip(state.head.clone()));
     let refs: String = refs.iter().map(|(name, id)| format!("{id} {name}\n")).collect();
     fs_err::write(git_dir.join("packed-refs"), refs)?;
+    // `git stash pop` finds its entries in the log. Only the latest travels.
+    if let Some(entry) = state.repository.refs.get(STASH) {
+        let none = "0".repeat(entry.as_str().len());
+        fs_err::create_dir_all(git_dir.join("logs/refs"))?;
+        let line = format!(
+            "{none} {entry} hexfleet <hexfleet@localhost> 1 +0000\tStashed by an earlier attempt\n"
+        );
+        fs_err::write(git_dir.join("logs").join(STASH), line)?;
+    }
     match (&state.branch, &state.head) {
         (Some(branch), _) => fs_err::write(git_dir.join("HEAD"), format!("ref: {branch}\n"))?,
         (None, Some(head)) => {
@@ -125,7 +135,7 @@ pub(crate) async fn write_refs(git_dir: &Path, state: &State, scanner: &Scanner)
                 let line = format!(
                     "{head} {head} hexfleet <hexfleet@localhost> 1 +0000\tcheckout: moving from HEAD to {name}\n"
                 );
-                fs_err::create_dir(git_dir.join("logs"))?;
+                fs_err::create_dir_all(git_dir.join("logs"))?;
                 fs_err::write(git_dir.join("logs/HEAD"), line)?;
             }
         }

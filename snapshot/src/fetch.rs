@@ -7,6 +7,7 @@ use hexfleet_kernel::{GitId, Timestamp};
 
 use crate::folders::real_folder;
 use crate::git::Git;
+use crate::git_state::branch_for_set_aside;
 use crate::packs::Range;
 
 use crate::merge::{commit, committing};
@@ -45,6 +46,38 @@ impl Results {
         move_branch(checkout, branch, run, &tip).await?;
         Ok(tip)
     }
+
+    /// Makes a branch, named after `branch`, of each stash or branch that the run has set aside.
+    /// Returns their names. One that exists already stays as it is.
+    pub async fn fetch_set_aside(&self, checkout: &Checkout, branch: &str) -> Result<Vec<String>> {
+        let (start, latest) = self.states.as_ref().ok_or(Error::NoSnapshot)?;
+        let mut made = Vec::new();
+        for name in self.latest.set_aside() {
+            let Some(tip) = latest.repository.refs.get(name) else { continue };
+            self.send(checkout, [tip.clone()].into(), start).await?;
+            let own = branch_for_set_aside(branch, name);
+            if checkout.commit(&format!("refs/heads/{own}")).await.is_err() {
+                checkout.add_branch(&own, tip).await?;
+            }
+            made.push(own);
+        }
+        Ok(made)
+    }
+
+    /// Gives `checkout`, which has the HEAD of `start`, all that `wanted` reach.
+    async fn send(
+        &self,
+        checkout: &Checkout,
+        wanted: BTreeSet<GitId>,
+        start: &State,
+    ) -> Result<()> {
+        let had: BTreeSet<_> = start.head.iter().cloned().collect();
+        if let Some(pack) = Range::new(&wanted, &had, &start.head).pack(&self.store).await? {
+            let index = checkout.git.call(&["index-pack", "--stdin", "--strict"]);
+            index.read_from(&pack.path())?.run().await?;
+        }
+        Ok(())
+    }
 }
 
 impl Fetch<'_> {
@@ -57,16 +90,7 @@ impl Fetch<'_> {
         latest: &State,
     ) -> Result<GitId> {
         let wanted = latest.head.iter().chain([&latest.index]).cloned().collect();
-        let had: BTreeSet<_> = start.head.iter().cloned().collect();
-        if let Some(pack) = Range::new(&wanted, &had, &start.head).pack(&self.results.store).await?
-        {
-            checkout
-                .git
-                .call(&["index-pack", "--stdin", "--strict"])
-                .read_from(&pack.path())?
-                .run()
-                .await?;
-        }
+        self.results.send(checkout, wanted, start).await?;
 
         // The run's files are raw bytes. The user's own `git add` gives them the repository's line
         // ends and filters.

@@ -7,7 +7,7 @@ use hexfleet_kernel::{GitId, GitState};
 
 use crate::Result;
 use crate::git::parse_id;
-use crate::state::State;
+use crate::state::{Settings, State};
 use crate::store::Store;
 
 pub(crate) const STASH: &str = "refs/stash";
@@ -41,45 +41,77 @@ impl State {
             head: self.head.clone(),
             branch: self.branch.clone(),
             unfinished: self.unfinished(),
+            began_at: self.head.clone(),
             ..GitState::default()
         }
     }
 
-    /// `known` are the tips of the history that there was when the run began.
-    pub(crate) async fn since(&self, known: &BTreeSet<GitId>, store: &Store) -> Result<GitState> {
-        let mut git = self.at_start();
+    /// For a copy: the tips of the history that there was when its run began.
+    pub(crate) fn older_tips(&self) -> BTreeSet<GitId> {
+        let Settings { older_tips, history, layers, .. } = &self.repository.settings;
+        if older_tips.is_empty() {
+            history.iter().chain(layers.iter().flatten()).cloned().collect()
+        } else {
+            older_tips.clone()
+        }
+    }
+
+    /// For a snapshot that is taken in the middle of a run, whose own commits are in its history
+    /// already. `git` is the state that a tracker has recorded.
+    pub(crate) fn note_older_tips(&mut self, git: &GitState) {
+        let others =
+            self.repository.refs.iter().filter(|(name, _)| Some(*name) != self.branch.as_ref());
+        self.repository.settings.older_tips =
+            others.map(|(_, tip)| tip).chain(&git.rests_on).cloned().collect();
+    }
+
+    /// `known` are the tips of the history that there was when the run began at `began_at`.
+    pub(crate) async fn since(
+        &self,
+        began_at: Option<&GitId>,
+        known: &BTreeSet<GitId>,
+        store: &Store,
+    ) -> Result<GitState> {
+        let mut git = GitState { began_at: began_at.cloned(), ..self.at_start() };
         let older: String = known.iter().map(|id| format!("^{id}\n")).collect();
-        let list = |how: &str, revisions: String| {
-            let call = store.git.call(&["rev-list", how, "--ignore-missing", "--stdin"]);
+        let list = |how: &[&str], revisions: String| {
+            let call = store.git.call(&["rev-list", "--ignore-missing", "--stdin"]).args(how);
             call.input(revisions + &older).text()
         };
         for (name, tip) in &self.repository.refs {
-            let place = match name.strip_prefix(BRANCHES) {
-                Some(branch) => format!("the branch {branch}"),
-                None if name == STASH => "the stash".to_owned(),
-                None => continue,
-            };
-            if known.contains(tip) || self.head.as_ref() == Some(tip) {
+            let may_hold_work = name == STASH || name.starts_with(BRANCHES);
+            if !may_hold_work || known.contains(tip) || self.head.as_ref() == Some(tip) {
                 continue;
             }
             let head = self.head.as_ref().map(|head| format!("^{head}\n")).unwrap_or_default();
-            if !list("--max-count=1", format!("{tip}\n{head}")).await?.is_empty() {
-                git.set_aside.push(place);
+            if !list(&["--max-count=1"], format!("{tip}\n{head}")).await?.is_empty() {
+                git.set_aside.push(name.clone());
             }
         }
         if let Some(head) = &self.head {
             let new = if known.contains(head) {
                 String::new()
             } else {
-                list("--boundary", format!("{head}\n")).await?
+                list(&["--first-parent", "--topo-order", "--parents"], format!("{head}\n")).await?
             };
-            git.rests_on = if new.is_empty() {
-                vec![head.clone()]
-            } else {
-                let boundary = new.lines().filter_map(|line| line.strip_prefix('-'));
-                boundary.map(parse_id).collect::<Result<_>>()?
+            git.rests_on = match new.lines().last() {
+                // "COMMIT FIRST-PARENT OTHERS"
+                Some(oldest) => oldest.split(' ').nth(1).map(parse_id).transpose()?,
+                None => Some(head.clone()),
             };
+        }
+        if let Some((older, first)) = git.rests_on.as_ref().zip(began_at)
+            && older != first
+        {
+            let has_it =
+                store.git.call(&["merge-base", "--is-ancestor", older.as_str(), first.as_str()]);
+            git.has_strayed = has_it.optional().await?.is_none();
         }
         Ok(git)
     }
+}
+
+/// The user's branch for what a run has set aside in the ref `name`, beside the run's own `branch`.
+pub(crate) fn branch_for_set_aside(branch: &str, name: &str) -> String {
+    format!("{branch}-{}", name.strip_prefix(BRANCHES).unwrap_or("stash").replace('/', "-"))
 }

@@ -4,6 +4,7 @@
 //! [`Results`] brings the work home. All scanning goes through a git folder and an index of our
 //! own, so the user's are never written and an attempt's are never obeyed.
 
+mod beginning;
 mod checkout;
 mod clone;
 mod dot_git;
@@ -16,6 +17,7 @@ mod ignored;
 mod keep;
 mod leaks;
 mod limits;
+mod losses;
 mod merge;
 mod origin;
 mod packs;
@@ -45,6 +47,7 @@ pub use checkout::Checkout;
 pub use folders::{Owner, discard_tree, disk_use, remove_tree, write_inside};
 pub use git::LOCATING_VARIABLES;
 pub use leaks::Secret;
+pub use losses::Losses;
 pub use origin::{FrozenLogin, PushUrl, Target};
 pub use packs::PackCache;
 pub use results::{DiffStyle, Results};
@@ -52,7 +55,7 @@ pub use shipping::{Commit, Dock, Logins, Pushed};
 pub use spare::Spare;
 pub use staging::put_in_place;
 pub use take::Taken;
-pub use tracker::Tracker;
+pub use tracker::{Tracker, Tracking};
 pub use workspace::{Captured, Rules, Workspace};
 
 #[derive(Debug, thiserror::Error)]
@@ -111,6 +114,10 @@ pub enum Error {
     NoRecord,
     #[error("no file was changed, because the new ones could not all be written: {0}")]
     NotWritten(Box<Error>),
+    #[error(
+        "{0}. A content filter such as git-crypt's may need its key in each worktree; without --worktree, or on a fleet, it does not"
+    )]
+    FilterInWorktree(Box<Error>),
     #[error("the run has no snapshot of its files")]
     NoSnapshot,
     #[error(transparent)]

@@ -8,6 +8,7 @@ use hexfleet_kernel::Files;
 
 use crate::dot_git::{write_index, write_refs, write_settings};
 use crate::git::parse_id;
+use crate::git_state::branch_for_set_aside;
 use crate::scan::{Purpose, Scanner};
 use crate::store::Store;
 use crate::{Checkout, Result};
@@ -55,9 +56,27 @@ impl Checkout {
 
     /// Gives this repository the branch of that name from `private`.
     pub async fn take_branch_from(&self, private: &Self, branch: &str) -> Result<()> {
+        self.take_ref_from(private, &format!("refs/heads/{branch}"), branch).await
+    }
+
+    /// Makes a branch, named after `branch`, of each ref in which `files` have commits set aside.
+    pub async fn take_set_aside_from(
+        &self,
+        private: &Self,
+        files: &Files,
+        branch: &str,
+    ) -> Result<()> {
+        for name in files.set_aside() {
+            if private.commit(name).await.is_ok() {
+                self.take_ref_from(private, name, &branch_for_set_aside(branch, name)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn take_ref_from(&self, private: &Self, name: &str, branch: &str) -> Result<()> {
         let git = self.git.clone().config("core.hooksPath", "/dev/null");
         let fetch = git.env("GIT_ALLOW_PROTOCOL", "file").call(&crate::origin::FETCH);
-        let refspec = format!("refs/heads/{branch}:refs/heads/{branch}");
-        fetch.arg(&private.git_dir).arg(refspec).run().await.map(drop)
+        fetch.arg(&private.git_dir).arg(format!("{name}:refs/heads/{branch}")).run().await.map(drop)
     }
 }

@@ -8,15 +8,16 @@ use hexfleet_protocol::blobs::Blobs;
 use tempfile::TempDir;
 use tokio::process::Command;
 
+use crate::beginning::BEGINNING;
 use crate::folders::read_optional;
 
 use crate::history::present;
-use crate::merge::in_the_way;
+use crate::merge::{in_the_way, merge_trees};
 use crate::packs::{PackCache, Range};
 use crate::scan::Scanner;
 use crate::state::{Repository, State, snapshot_of};
 use crate::store::{Format, Store};
-use crate::tracker::BEGINNING;
+
 use crate::{Checkout, Error, Result};
 
 /// A run's files at its start and now, with their objects at hand.
@@ -196,11 +197,18 @@ impl Results {
     /// A paused run can be applied, resumed and applied again. Then only what it has done since
     /// `applied` is new, unless the user has taken the first part out again.
     async fn base_after(&self, applied: GitId, ours: &GitId) -> GitId {
-        match self.store.merge(&self.start.tree, ours, &applied).await {
-            Ok(with_it) if with_it == *ours => applied,
-            Err(Error::Conflicts(_)) => applied,
-            _ => self.start.tree.clone(),
-        }
+        let is_there = async {
+            let with_it = merge_trees(&self.store.git, &self.start.tree, ours, &applied).await?;
+            let missing = self.store.changes(ours, &with_it.tree).await?;
+            // A conflict may be an edit on top of that part, or one in its place. If there is nothing
+            // else to bring, it is safer to report it than to say that all the work is here.
+            let is_edited = |change: &Change| with_it.conflicts.contains(&change.path);
+            Ok::<_, Error>(
+                missing.iter().all(is_edited)
+                    && (with_it.conflicts.is_empty() || applied != self.latest.tree),
+            )
+        };
+        if is_there.await.unwrap_or(false) { applied } else { self.start.tree.clone() }
     }
 
     pub(crate) async fn check_same_repository(&self, checkout: &Checkout) -> Result<()> {

@@ -17,7 +17,7 @@ use crate::{Checkout, Error, Result, limits};
 
 const PLACEHOLDER: &str = ".hexfleet-placeholder";
 /// Undoing an edit to `.gitignore` can uncover files that the next round must remove.
-const RESET_ROUNDS: usize = 3;
+pub(crate) const RESET_ROUNDS: usize = 3;
 /// About 3,000 files. With fewer, nothing is worth keeping from one run to the next.
 const LARGE_INDEX_BYTES: u64 = 256 * 1024;
 
@@ -29,6 +29,8 @@ pub(crate) struct Scanner {
     purpose: Purpose,
     /// The tree that the index holds, if known.
     pub(crate) tree: Option<GitId>,
+    /// The nested repositories that it has come across, each ending in `/`.
+    pub(crate) nested: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -66,6 +68,7 @@ impl Scanner {
             root: root.to_owned(),
             purpose,
             tree: None,
+            nested: Vec::new(),
         }
     }
 
@@ -219,7 +222,7 @@ impl Scanner {
 
     /// git lists a nested repository as one folder, unless the index has some path under it.
     async fn open_nested_repositories(
-        &self,
+        &mut self,
         mut untracked: BTreeSet<PathBuf>,
         forced: &Forced,
     ) -> Result<BTreeSet<PathBuf>> {
@@ -234,6 +237,7 @@ impl Scanner {
             }
             for folder in new.iter().filter_map(|placeholder| placeholder.parent()) {
                 self.heed_excludes_of(folder).await?;
+                self.nested.push(format!("{}/", folder.display()));
             }
             let empty = self.git.call(&["hash-object", "--stdin"]).id().await?;
             let entries = new.iter().map(|path| {

@@ -142,14 +142,17 @@ pub fn put_in_place(folder: &Path) -> io::Result<()> {
     let plan: Plan = serde_json::from_slice(&fs_err::read(folder.join(PLAN))?)?;
     let mut placing = Placing { root: plan.root.as_ref(), folder, done: Vec::new() };
     let placed = placing.carry_out(&plan);
-    if let Err(error) = &placed {
-        placing.take_back().map_err(|stuck| {
-            let old = folder.join(OLD);
-            io::Error::other(format!(
-                "{error}, and then {stuck}. Your files are in {}",
-                old.display()
-            ))
-        })?;
+    if let Err(error) = &placed
+        && let Err(stuck) = placing.take_back()
+    {
+        // The next apply clears the folder, so what is in it must move out of that one's way.
+        let kept = folder.with_extension(hexfleet_protocol::nonce().to_string());
+        let kept = if std::fs::rename(folder, &kept).is_ok() { &kept } else { folder };
+        let old = kept.join(OLD);
+        return Err(io::Error::other(format!(
+            "{error}, and then {stuck}. Your files are in {}",
+            old.display()
+        )));
     }
     // It is cleared at its next use too.
     let _ = fs_err::remove_dir_all(folder);

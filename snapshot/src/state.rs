@@ -63,6 +63,13 @@ pub(crate) struct Settings {
     /// The same for each later pack of the run's first snapshot that holds only history.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) layers: Vec<BTreeSet<GitId>>,
+    /// Present if `history` has commits of the run's own: the tips of what was there before it.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) older_tips: BTreeSet<GitId>,
+    /// What was there before the run and was no part of the repository, so that no delivery adds
+    /// it. A path that ends in `/` stands for all that is in it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) private: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

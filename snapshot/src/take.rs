@@ -68,6 +68,21 @@ impl Checkout {
             let tree = scanner.scan(&forced).await?;
             // It only saves time, so a git folder that cannot be written does no harm.
             let _ = memo.map(|memo| scanner.remember(&memo));
+            if base.is_none() {
+                let mut private = scanner.nested;
+                if !forced.kept.is_empty() {
+                    let list = self.git.call(&[
+                        "ls-files",
+                        "-z",
+                        "--others",
+                        "--ignored",
+                        "--exclude-standard",
+                        "--",
+                    ]);
+                    private.extend(text_fields(&list.args(&forced.kept).run().await?));
+                }
+                state.repository.settings.private = private;
+            }
             tree
         };
         state.repository.settings.lfs_tree = uses_lfs.then(|| tree.clone());
@@ -99,9 +114,27 @@ impl Checkout {
         state = recorded;
         state.repository =
             Repository { settings, refs, symbolic_refs, submodules, ..state.repository };
+        carry_on(&mut state, &tracked, &end, &self.root).await?;
         check_history(&taking.store, &state).await?;
         let snapshot = upload(&taking.store, state, &[&start.tree, &end.tree], &[], blobs).await?;
         Ok([start, end].map(|files| Files { snapshot: Some(snapshot.clone()), ..files }))
+    }
+
+    /// A snapshot of the checkout as it is, for the run whose tracker has just recorded `now` in `dir`.
+    pub async fn snapshot_in_mid_run(
+        &self,
+        dir: &Path,
+        now: &Files,
+        keep: &[String],
+        blobs: &Blobs,
+    ) -> Result<Taken> {
+        let mut taken = self.snapshot(None, keep, &[], blobs).await?;
+        let mut state = State::load(&taken.files, blobs).await?;
+        carry_on(&mut state, &Store::open(dir, self.format, None)?, now, &self.root).await?;
+        let snapshot = taken.files.snapshot.as_mut().ok_or(Error::NoSnapshot)?;
+        snapshot.repository = blobs.put_json(&state.repository).await?;
+        taken.files.git = now.git.clone().or(taken.files.git);
+        Ok(taken)
     }
 
     /// Makes the working tree of `files`, which are a snapshot of `base`, that commit's with `patch`.
@@ -160,6 +193,15 @@ impl Checkout {
             std::fs::read_dir(self.common_dir.join("objects/pack")).into_iter().flatten().flatten();
         packs.into_iter().any(|pack| pack.path().extension().is_some_and(|end| end == "promisor"))
     }
+}
+
+/// Gives `state` what a tracker knows of its run's beginning, so that a copy can carry the run on.
+async fn carry_on(state: &mut State, tracked: &Store, now: &Files, root: &Path) -> Result<()> {
+    if let Some(git) = &now.git {
+        state.note_older_tips(git);
+    }
+    state.repository.settings.private = tracked.private_paths(&now.tree, root).await?;
+    Ok(())
 }
 
 async fn check_history(store: &Store, state: &State) -> Result<()> {
@@ -317,13 +359,40 @@ impl Taking {
                 state.repository.refs.insert(name, tip);
             }
         }
-        state.repository.settings.shallow =
-            Some(state.commits().iter().map(|id| format!("{id}\n")).collect());
+        let mut cuts = state.commits();
+        if let Some(head) = &state.head
+            && let Some(pushed) = self.under_unpushed(checkout, head).await?
+        {
+            cuts.remove(head);
+            cuts.extend(pushed);
+        }
+        state.repository.settings.shallow = Some(cuts.iter().map(|id| format!("{id}\n")).collect());
         self.warnings.push(format!(
             "{} is a partial clone, so attempts see only the latest commit of each branch",
             checkout.root.display()
         ));
         Ok(())
+    }
+
+    /// The commits that the unpushed ones under `head` lie on, if all their files are here. Cut off
+    /// from those, the history could not be merged with origin's.
+    async fn under_unpushed(
+        &self,
+        checkout: &Checkout,
+        head: &GitId,
+    ) -> Result<Option<Vec<GitId>>> {
+        let listed = checkout
+            .git
+            .call(&["rev-list", "--boundary", head.as_str(), "--not", "--remotes"])
+            .optional()
+            .await?
+            .unwrap_or_default();
+        let mut revisions: Vec<_> =
+            listed.lines().map(|line| line.trim_start_matches('-')).collect();
+        revisions.push("--no-walk");
+        let pushed: Vec<_> =
+            listed.lines().filter_map(|line| line.strip_prefix('-')?.parse().ok()).collect();
+        Ok((!pushed.is_empty() && !self.lacks_objects(&revisions).await?).then_some(pushed))
     }
 
     /// A filter is a program on the user's machine. Only LFS's has a stand-in.

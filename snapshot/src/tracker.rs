@@ -1,16 +1,13 @@
 //! Follows a checkout that attempts edit in place. It records trees, and makes no snapshots.
 
-use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use hexfleet_kernel::{Change, Conflict, Files, GitId, GitState, Part};
 use hexfleet_protocol::to_json;
-use serde::{Deserialize, Serialize};
 
-use crate::folders::read_optional;
-use crate::git::parse_id;
+use crate::beginning::Beginning;
 use crate::git_state::{BRANCHES, STASH};
 use crate::merge::in_the_way;
 use crate::scan::{Forced, Purpose, Scanner, exact_pattern};
@@ -18,46 +15,58 @@ use crate::state::{Settings, State};
 use crate::store::Store;
 use crate::{Checkout, DiffStyle, Error, Result};
 
-/// The file in a store that holds its [`Beginning`].
-pub(crate) const BEGINNING: &str = "info/beginning.json";
-
 pub struct Tracker {
-    checkout: Checkout,
-    scanner: Scanner,
+    pub(crate) checkout: Checkout,
+    pub(crate) scanner: Scanner,
+    pub(crate) beginning: Beginning,
+    /// It is a worktree or a child's repository, where nobody but the run works.
+    pub(crate) is_own: bool,
+    /// Someone has run git there since [`Self::losses`] last looked.
+    pub(crate) has_used_git: bool,
     forced: Forced,
-    /// The state of git as it was last read, with the stamps that its files had then.
-    last_read: Option<(Vec<Option<Stamp>>, Option<Box<GitState>>)>,
+    last_read: Option<GitReading>,
+}
+
+/// The state of git, with the stamps that its files had when it was read.
+struct GitReading {
+    stamps: Vec<Option<Stamp>>,
+    git: Option<Box<GitState>>,
 }
 
 /// A file's inode and change time. git replaces a file whenever it changes one.
 type Stamp = (u64, i64, i64);
 
-/// What the repository had when the run began.
-#[derive(Serialize, Deserialize)]
-struct Beginning {
-    branch: Option<String>,
-    tips: BTreeSet<GitId>,
+/// What a tracker follows, and how.
+#[derive(Default)]
+pub struct Tracking<'a> {
+    /// The project's folder in the repository.
+    pub prefix: &'a str,
+    pub keep: &'a [String],
+    /// These files count as ignored from now on, unless the user tracks them.
+    pub logs: &'a [PathBuf],
+    /// The folder is the run's own, and not the user's checkout.
+    pub is_own: bool,
 }
 
 impl Checkout {
     /// `dir` holds the tracker's objects and stat cache, and is reused if it exists.
-    ///
-    /// The files `logs` count as ignored from now on, unless the user tracks them.
-    pub async fn tracker(
-        &self,
-        dir: &Path,
-        prefix: &str,
-        keep: &[String],
-        logs: &[PathBuf],
-    ) -> Result<Tracker> {
+    pub async fn tracker(&self, dir: &Path, tracking: Tracking<'_>) -> Result<Tracker> {
+        let Tracking { prefix, keep, logs, is_own } = tracking;
         let store = Store::open(dir, self.format, None)?;
         store.configure(&self.settings().await?)?;
         let inside = logs.iter().filter_map(|log| log.strip_prefix(&self.root).ok());
         store.exclude(&inside.map(|log| exact_pattern(log) + "\n").collect::<String>())?;
         // A driver that was killed in mid-scan leaves this.
         let _ = fs_err::remove_file(store.dir.join("index.lock"));
+        let beginning = match store.beginning()? {
+            Some(known) => known,
+            None => Beginning::read(self, is_own).await?,
+        };
         Ok(Tracker {
             checkout: self.clone(),
+            beginning,
+            is_own,
+            has_used_git: false,
             scanner: Scanner::new(store, &self.root, Purpose::Track),
             forced: Forced::keeping(prefix, keep),
             last_read: None,
@@ -88,11 +97,34 @@ impl Tracker {
         let tree = self.scanner.scan(&self.forced).await?;
         // The index tracks them from here on.
         self.forced.files.clear();
+        if self.beginning.tree.is_none() {
+            self.beginning.tree = Some(tree.clone());
+            self.beginning.nested = std::mem::take(&mut self.scanner.nested);
+            self.scanner.store.keep_beginning(&self.beginning)?;
+        }
         let changes = match earlier {
             Some(earlier) => self.scanner.store.changes(&earlier.tree, &tree).await?,
             None => Vec::new(),
         };
         Ok((Files { tree, snapshot: None, git }, changes))
+    }
+
+    /// The files among `changes` that were added as a person adds one: git tracks it, or it is the
+    /// new name of one that is gone. `now` are the files with those changes.
+    pub async fn added_by_hand(&self, now: &Files, changes: &[Change]) -> Result<Vec<String>> {
+        let added = || changes.iter().filter(|change| change.old.is_none());
+        if added().next().is_none() || now.git.is_none() {
+            return Ok(Vec::new());
+        }
+        let index = self.scanner.store.recorded_state(now).await?.index;
+        let untracked =
+            self.absent_from(&index, added().map(|change| change.path.clone()).collect()).await?;
+        let is_renamed = |added: &Change| {
+            changes.iter().any(|other| other.new.is_none() && other.old == added.new)
+        };
+        let by_hand =
+            added().filter(|change| !untracked.contains(&change.path) || is_renamed(change));
+        Ok(by_hand.map(|change| change.path.clone()).collect())
     }
 
     /// Puts back `earlier`, apart from the changes `kept`. Only for a folder that is the run's own.
@@ -128,8 +160,18 @@ impl Tracker {
         }
     }
 
-    pub fn checkout(&self) -> &Checkout {
-        &self.checkout
+    pub fn is_own(&self) -> bool {
+        self.is_own
+    }
+
+    /// Readies a folder that is the run's own for an attempt.
+    pub fn clear_stale_locks(&self) -> Result<()> {
+        if self.is_own { self.checkout.clear_stale_locks() } else { Ok(()) }
+    }
+
+    /// The patch from `from` to `to`, for `git apply`.
+    pub async fn patch(&self, from: &Files, to: &Files) -> Result<Vec<u8>> {
+        self.scanner.store.diff(&from.tree, &to.tree, DiffStyle::Binary).await
     }
 
     pub async fn absent_from(&self, tree: &GitId, paths: Vec<String>) -> Result<Vec<String>> {
@@ -153,21 +195,25 @@ impl Tracker {
     /// Reading it takes several processes, so that is done only once git has been used.
     async fn git_state(&mut self) -> Result<Option<Box<GitState>>> {
         let stamps = self.stamps();
-        if let Some((_, git)) = self.last_read.as_ref().filter(|(then, _)| *then == stamps) {
-            return Ok(git.clone());
+        if let Some(last) = &self.last_read
+            && last.stamps == stamps
+        {
+            return Ok(last.git.clone());
         }
+        self.has_used_git = true;
         self.scanner.store.keep_objects_of(&self.checkout, None).await?;
         // The files are worth recording even if an agent has wrecked the index.
         let git = self.read_git().await.inspect_err(|error| tracing::debug!("{error}"));
         let git = git.ok().map(Box::new);
-        self.last_read = Some((stamps, git.clone()));
+        self.last_read = Some(GitReading { stamps, git: git.clone() });
         Ok(git)
     }
 
     fn stamps(&self) -> Vec<Option<Stamp>> {
         let Checkout { git_dir, common_dir, .. } = &self.checkout;
         let own = ["", "HEAD", "index", "logs/HEAD", "reftable"].map(|name| git_dir.join(name));
-        let shared = [STASH, BRANCHES, "packed-refs"].map(|name| common_dir.join(name));
+        let shared =
+            [STASH, "logs/refs/stash", BRANCHES, "packed-refs"].map(|name| common_dir.join(name));
         let stamp = |path: &PathBuf| {
             path.metadata().ok().map(|found| (found.ino(), found.ctime(), found.ctime_nsec()))
         };
@@ -182,12 +228,12 @@ impl Tracker {
         let query = [BRANCHES, STASH].map(str::to_owned).into();
         let mut state = reading.state(&index, &[query], Settings::default()).await?;
 
-        let beginning = self.beginning(&state).await?;
+        let beginning = &self.beginning;
         state.repository.refs.retain(|_, tip| !beginning.tips.contains(tip));
         if !state.repository.refs.is_empty() {
-            self.forget_others_refs(&mut state, &beginning).await?;
+            self.forget_others_refs(&mut state).await?;
         }
-        let mut git = state.since(&beginning.tips, store).await?;
+        let mut git = state.since(beginning.head.as_ref(), &beginning.tips, store).await?;
         state.repository.refs.clear();
         state.repository.symbolic_refs.clear();
         let write = store.git.call(&["hash-object", "-w", "--stdin"]).input(to_json(&state));
@@ -195,31 +241,12 @@ impl Tracker {
         Ok(git)
     }
 
-    /// The first reading is the beginning.
-    async fn beginning(&self, now: &State) -> Result<Beginning> {
-        let path = self.scanner.store.dir.join(BEGINNING);
-        if let Some(Ok(known)) = read_optional(&path)?.map(|json| serde_json::from_str(&json)) {
-            return Ok(known);
-        }
-        let git = &self.checkout.git;
-        let mut tips = git.call(&["rev-parse", "--branches", "--remotes", "--tags"]).text().await?;
-        if now.repository.refs.contains_key(STASH) {
-            tips += "\n";
-            tips += &git.call(&["rev-list", "--walk-reflogs", STASH, "--"]).text().await?;
-        }
-        let tips = tips.split_whitespace().map(parse_id).chain(now.head.clone().map(Ok));
-        let beginning =
-            Beginning { branch: now.branch.clone(), tips: tips.collect::<Result<_>>()? };
-        fs_err::write(path, to_json(&beginning))?;
-        Ok(beginning)
-    }
-
     /// Worktrees share branches and the stash, so what the user and other runs have made in theirs
     /// must not be taken for this run's.
-    async fn forget_others_refs(&self, state: &mut State, beginning: &Beginning) -> Result<()> {
+    async fn forget_others_refs(&self, state: &mut State) -> Result<()> {
         let git = &self.checkout.git;
         let is_own = |name: &str| {
-            [&state.branch, &beginning.branch].iter().any(|own| own.as_deref() == Some(name))
+            [&state.branch, &self.beginning.branch].iter().any(|own| own.as_deref() == Some(name))
         };
         let format = "--format=%(refname) %(worktreepath)";
         let listed = git.call(&["for-each-ref", format, BRANCHES]).text().await?;

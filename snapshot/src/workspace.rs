@@ -357,9 +357,8 @@ impl Workspace {
         let git = if state == warm.state {
             warm.files.git.clone()
         } else {
-            let Settings { history, layers, .. } = &state.repository.settings;
-            let known = history.iter().chain(layers.iter().flatten()).cloned().collect();
-            Some(Box::new(state.since(&known, store).await?))
+            let began_at = warm.files.git.as_ref().and_then(|git| git.began_at.as_ref());
+            Some(Box::new(state.since(began_at, &state.older_tips(), store).await?))
         };
         let State { index, head, branch, .. } = state;
         Ok(Files { tree, snapshot: Some(Snapshot { index, head, branch, packs, repository }), git })

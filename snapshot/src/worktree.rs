@@ -7,10 +7,11 @@ use hexfleet_kernel::{GitId, Timestamp, Worktree};
 use walkdir::WalkDir;
 
 use crate::folders::read_optional;
-use crate::git::fields;
+use crate::git::{fields, text_fields};
 use crate::merge::{commit, committing};
+use crate::scan::RESET_ROUNDS;
 use crate::state::State;
-use crate::{Checkout, Result, remove_tree};
+use crate::{Checkout, Error, Result, remove_tree};
 
 impl Checkout {
     /// Where this checkout's own files of git are, which `git clean` leaves alone.
@@ -18,14 +19,20 @@ impl Checkout {
         &self.git_dir
     }
 
-    pub async fn add_worktree(
-        &self,
-        path: &Path,
-        Worktree { branch, base }: &Worktree,
-    ) -> Result<()> {
+    /// After an error there is no new branch.
+    pub async fn add_worktree(&self, path: &Path, worktree: &Worktree) -> Result<()> {
+        let Worktree { branch, base } = worktree;
+        let was_there = self.commit(&format!("refs/heads/{branch}")).await.is_ok();
         // Forced, since git may still list one whose folder was deleted.
         let add = self.git.call(&["worktree", "add", "--force", "--quiet", "-b", branch]);
-        add.arg(path).arg(base.as_str()).run().await.map(drop)
+        let Err(error) = add.arg(path).arg(base.as_str()).run().await else { return Ok(()) };
+        if !was_there {
+            let _ = self.remove_unused_branch(worktree).await;
+        }
+        if matches!(&error, Error::Git { said, .. } if said.contains("filter")) {
+            return Err(Error::FilterInWorktree(Box::new(error)));
+        }
+        Err(error)
     }
 
     /// Its root, and that of the repository's main worktree if that is another.
@@ -49,7 +56,7 @@ impl Checkout {
 
     /// Removes the lock files that a killed git has left. Only for a folder that is a run's own,
     /// while none of its attempts runs.
-    pub fn clear_stale_locks(&self) -> Result<()> {
+    pub(crate) fn clear_stale_locks(&self) -> Result<()> {
         let own = WalkDir::new(&self.git_dir).into_iter().filter_entry(|entry| {
             !["objects", "hexfleet"].iter().any(|name| entry.file_name() == *name)
         });
@@ -108,14 +115,17 @@ impl Checkout {
     /// there was anything to discard.
     pub async fn reuse_as(&self, Worktree { branch, base }: &Worktree) -> Result<bool> {
         self.clear_stale_locks()?;
-        let was_dirty = self.is_dirty().await?;
+        let was_dirty = self.forget_index_flags().await? || self.is_dirty().await?;
         self.git
             .call(&["checkout", "--quiet", "--force", "-b", branch, base.as_str()])
             .run()
             .await?;
-        self.git.call(&["clean", "--quiet", "--force", "--force", "-d"]).run().await?;
-        if !self.is_dirty().await? {
-            return Ok(was_dirty);
+        // An untracked `.gitignore` shelters files from the round that removes it.
+        for _ in 0..RESET_ROUNDS {
+            self.git.call(&["clean", "--quiet", "--force", "--force", "-d"]).run().await?;
+            if !self.is_dirty().await? {
+                return Ok(was_dirty);
+            }
         }
         // What is left is in submodules, which a new worktree has empty. `deinit` would also change
         // the config that all worktrees share.
@@ -127,6 +137,21 @@ impl Checkout {
         }
         remove_tree(&self.git_dir.join("modules")).await?;
         Ok(true)
+    }
+
+    /// An edit under `assume-unchanged` or `skip-worktree` would outlast a forced checkout, or fail
+    /// it. Returns whether there was any such file, in which case the index is gone.
+    async fn forget_index_flags(&self) -> Result<bool> {
+        let listed = text_fields(&self.git.call(&["ls-files", "-z", "-v"]).run().await?);
+        let mut entries = listed.iter().filter_map(|entry| entry.split_once(' '));
+        // A sparse checkout flags the files that it leaves out.
+        let has_flags = entries.any(|(tag, path)| {
+            matches!(tag, "h" | "s") || (tag == "S" && self.root.join(path).exists())
+        });
+        if has_flags {
+            fs_err::remove_file(self.git_dir.join("index"))?;
+        }
+        Ok(has_flags)
     }
 
     async fn is_dirty(&self) -> Result<bool> {
@@ -141,7 +166,7 @@ impl Checkout {
         let config = self.config().await?;
         let git = committing(&self.git, &config["user.name"], &config["user.email"], at)
             .config("core.hooksPath", "/dev/null");
-        git.call(&["add", "--all"]).run().await?;
+        git.call(&["add", "--all", "--sparse"]).run().await?;
         let (tree, mut tip) = (git.call(&["write-tree"]).id().await?, self.commit("HEAD").await?);
         if tree != git.call(&["rev-parse", "HEAD^{tree}"]).id().await? {
             tip = commit(&git, &tree, Some(&tip), message).await?;

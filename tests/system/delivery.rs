@@ -18,7 +18,7 @@ pub(crate) fn checked_by<'a>(project: &'a Project, check: &str) -> &'a Project {
 }
 
 #[track_caller]
-fn deliver(project: &Project, how: &str, script: &str, code: i32) -> Value {
+pub(crate) fn deliver(project: &Project, how: &str, script: &str, code: i32) -> Value {
     project
         .hexfleet(&["run", "g", "--json", "--deliver", how, "-p", &format!("{script}; exit")])
         .exits(code)

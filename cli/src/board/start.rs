@@ -117,7 +117,8 @@ pub(super) async fn start(visitor: Visitor, Form(request): Form<Request>) -> Ans
                     let checkout = Checkout::discover(&local.project().root).await?;
                     let checkout = checkout
                         .ok_or_else(|| Problem::refused("only a git repository can deliver"))?;
-                    Some(origin::delivery_from(&checkout, mode, None, true).await?.0)
+                    let start = reference.or(Some("HEAD"));
+                    Some(origin::delivery_from(&checkout, mode, None, start, true).await?.0)
                 }
                 None => None,
             };

@@ -68,9 +68,7 @@ pub(crate) fn whereabouts(view: &RunView) -> Vec<String> {
     let mut lines =
         Vec::from_iter(view.delivered.iter().map(|delivered| format!("delivered: {delivered}")));
     if view.unchanged {
-        lines.push(
-            "unchanged: it changed nothing, so there is nothing to apply or deliver".to_owned(),
-        );
+        lines.push("unchanged: it changed nothing, so there is nothing to deliver".to_owned());
     }
     lines.extend(LeftOut::describe(&view.left_out));
     lines

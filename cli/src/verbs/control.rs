@@ -69,12 +69,12 @@ pub(super) async fn cancel(context: &Context, run: &str) -> Result<()> {
         Some(other) => console::line(format!("{id} had already ended: {other}.")),
     }
     if !context.json {
-        match (&view.delivered, &view.why) {
-            (Some(delivered), _) => {
-                console::line(format!("Its push had landed already: {delivered}."))
-            }
-            (None, Some(why)) if view.push_in_doubt => console::line(format!("why: {why}")),
-            _ => {}
+        if let Some(delivered) = &view.delivered {
+            console::line(format!("Its push had landed already: {delivered}."));
+        } else if view.push_in_doubt {
+            console::line(format!(
+                "A push may have landed. `hexfleet status {id}` says what is known."
+            ));
         }
     }
     Ok(())

@@ -8,12 +8,22 @@ use crate::args::{Deliver, StartArgs};
 use crate::error::{Result, refuse};
 use crate::{console, origin, plan};
 
-/// To `cloned`, or else to the checkout's origin. `is_as_it_lies` if uncommitted changes go along.
+/// What a run that is to deliver starts from.
+#[derive(Clone, Copy)]
+pub(super) enum Start<'a> {
+    /// The checkout as it lies, with its uncommitted changes.
+    Files,
+    Commit(&'a str),
+    /// The latest commit of the delivery's own target.
+    Target,
+    /// A runner's clone of this, which is also where the work goes.
+    Clone(&'a Remote),
+}
+
 pub(super) async fn asked_for(
     context: &Context,
     args: &StartArgs,
-    cloned: Option<&Remote>,
-    is_as_it_lies: bool,
+    start: Start<'_>,
 ) -> Result<Option<Delivery>> {
     let mode = match args.deliver {
         None if args.target.is_some() => return refuse("--target needs --deliver"),
@@ -24,15 +34,23 @@ pub(super) async fn asked_for(
     };
     let target = args.target.as_deref();
     let is_local = context.server.is_none();
-    if let Some(cloned) = cloned {
-        let delivery =
-            Delivery::new(mode, plan::remote(cloned.url(), target.or(Some(cloned.reference())))?);
-        origin::check_forge(&delivery, is_local)?;
-        return Ok(Some(delivery));
-    }
+    let base = match start {
+        Start::Files => Some("HEAD"),
+        Start::Commit(base) => Some(base),
+        Start::Target => None,
+        Start::Clone(cloned) => {
+            let delivery = Delivery::new(
+                mode,
+                plan::remote(cloned.url(), target.or(Some(cloned.reference())))?,
+            );
+            origin::check_forge(&delivery, is_local)?;
+            return Ok(Some(delivery));
+        }
+    };
     let checkout = results::checkout(context).await?;
-    let (delivery, target) = origin::delivery_from(&checkout, mode, target, is_local).await?;
-    if let Some(Target { commit: latest, .. }) = target.filter(|_| is_as_it_lies)
+    let (delivery, target) = origin::delivery_from(&checkout, mode, target, base, is_local).await?;
+    if let Some(Target { commit: latest, .. }) = target
+        && matches!(start, Start::Files)
         && (checkout.has_uncommitted().await?
             || !checkout.descends(&latest, &checkout.commit("HEAD").await?).await?)
     {

@@ -63,7 +63,8 @@ pub(super) async fn drive(context: &Context, mut args: DriveArgs) -> Result<Exit
     if args.start.deliver.is_none() && checkout.origin().await?.is_some() {
         args.start.deliver = Some(Deliver::Branch);
     }
-    let delivery = delivery::asked_for(context, &args.start, None, false).await?;
+    let start = args.base.as_deref().map_or(delivery::Start::Target, delivery::Start::Commit);
+    let delivery = delivery::asked_for(context, &args.start, start).await?;
     let base = base_of(&checkout, args.base.as_deref(), delivery.as_ref()).await?;
     let mut shift = Shift {
         checkout: &checkout,

@@ -24,6 +24,12 @@ async fn settled(backend: &(dyn Backend + 'static), run: &str) -> Result<RunView
     while view.is_live() && view.queued.iter().any(|verb| verb == "cancel") {
         view = follower.next().await?;
     }
+    if view.is_crashed() && view.place != Place::Copy {
+        let id = &view.run_id;
+        console::warning(format!(
+            "the edits of its last attempt are not recorded yet; `hexfleet pause {id}` records them"
+        ));
+    }
     Ok(view)
 }
 
@@ -106,7 +112,7 @@ pub(super) async fn apply(context: &Context, run: &str) -> Result<()> {
     // The others are in the run's files, and were left out only of its delivery.
     let mut left_out = view.left_out.clone();
     left_out.retain(|left| {
-        matches!(left.reason, Omission::Ignored | Omission::SetAside)
+        matches!(left.reason, Omission::Ignored | Omission::SetAside | Omission::Unfinished)
             && changes.iter().all(|change| change.path != left.name)
     });
     LeftOut::describe(&left_out).into_iter().for_each(console::warning);
@@ -146,7 +152,9 @@ pub(super) async fn fetch(context: &Context, run: &str, branch: Option<String>) 
             // A local child's work is committed on its branch when it ends.
             (_, Some(own)) if view.parent.is_some() && view.disposition.is_some() => {
                 if !view.has_changes {
-                    return refuse("it changed nothing");
+                    return refuse(format!(
+                        "it changed nothing. Any stash or branch that it left is here as a branch that starts with {own}-"
+                    ));
                 }
                 let checkout = checkout(context).await?;
                 let tip = checkout.commit(&format!("refs/heads/{own}")).await?;
@@ -167,11 +175,12 @@ pub(super) async fn fetch(context: &Context, run: &str, branch: Option<String>) 
             }
         }
         let checkout = checkout(context).await?;
-        Ok(backend
-            .results(id, Span::default(), Some(&checkout))
-            .await?
-            .fetch(&checkout, &branch, id, view.updated_at_ms)
-            .await?)
+        let results = backend.results(id, Span::default(), Some(&checkout)).await?;
+        let tip = results.fetch(&checkout, &branch, id, view.updated_at_ms).await?;
+        for other in results.fetch_set_aside(&checkout, &branch).await? {
+            console::progress(format!("the branch {other} has commits that it set aside"));
+        }
+        Ok(tip)
     };
     let commit = fetched.await.map_err(|error| error.doing("fetch", id))?;
 

@@ -35,8 +35,13 @@ pub(super) async fn run(context: &Context, args: RunArgs) -> Result<Exit> {
         None => args.prompt,
     };
     let cloned = repo.as_deref().map(|url| plan::remote(url, reference.as_deref())).transpose()?;
-    let delivery =
-        delivery::asked_for(context, &args.start, cloned.as_ref(), args.worktree.is_none()).await?;
+    let start = match (&cloned, args.worktree.as_deref()) {
+        (Some(cloned), _) => delivery::Start::Clone(cloned),
+        (None, Some("")) => delivery::Start::Commit("HEAD"),
+        (None, Some(base)) => delivery::Start::Commit(base),
+        (None, None) => delivery::Start::Files,
+    };
+    let delivery = delivery::asked_for(context, &args.start, start).await?;
     let prepare = |project: &Project| {
         let mut new = plan::resolve(project, graph, &args.start)?;
         (new.name, new.plan.prompt, new.filing.priority) =

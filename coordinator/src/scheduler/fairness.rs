@@ -45,6 +45,8 @@ pub(super) struct Claim {
     pub(super) merge: Option<String>,
     /// It delivers work that is paid for.
     delivers: bool,
+    /// It cannot end until a runner has looked whether its push landed.
+    is_confirming: bool,
 }
 
 impl Claim {
@@ -62,9 +64,10 @@ impl Claim {
             is_under_way: run.attempts() > 0 && is_active,
             merge: run
                 .merges_into()
-                .filter(|_| is_active)
+                .filter(|_| is_active && !run.is_confirming_push())
                 .map(|remote| Remote::name_of(remote.url())),
             delivers: run.plan().shipment.is_some(),
+            is_confirming: run.is_confirming_push(),
         }
     }
 }
@@ -115,8 +118,14 @@ struct Turn<'a> {
 impl Waiting<'_> {
     /// Whether whatever keeps one from starting keeps the other too. Both are one person's.
     pub(super) fn is_like(self, other: Self) -> bool {
-        let holds =
-            |claim: &Claim| (claim.seat.map(|seat| seat.id), claim.is_under_way, claim.delivers);
+        let holds = |claim: &Claim| {
+            (
+                claim.seat.map(|seat| seat.id),
+                claim.is_under_way,
+                claim.delivers,
+                claim.is_confirming,
+            )
+        };
         self.claim.merge.is_none()
             && other.claim.merge.is_none()
             && holds(self.claim) == holds(other.claim)
@@ -175,6 +184,10 @@ impl Scheduler {
         let first_to_merge = claim.merge.as_ref().and_then(|target| self.first_to_merge(target));
         if let Some(first) = first_to_merge.filter(|first| first.alias != claim.alias) {
             return Some(Hold::Merge(&first.alias));
+        }
+        // A cancelled batch would otherwise wait for ever for this run to end.
+        if claim.is_confirming {
+            return None;
         }
         let batch = claim.seat?.id;
         let load = self.books.batches.get(&batch).copied().unwrap_or_default();

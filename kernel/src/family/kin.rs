@@ -156,6 +156,15 @@ impl Run {
         live
     }
 
+    /// Whether it or any descendant has begun a push whose fate is not known yet.
+    pub fn has_push_in_doubt(&self, kin: &impl Kin) -> bool {
+        let has_one = |child| match self.find_child(child, kin) {
+            Found::Run(run) => run.as_ref().has_push_in_doubt(kin),
+            Found::Absent | Found::Unreadable(_) => false,
+        };
+        self.is_push_in_doubt() || self.open_children().any(has_one)
+    }
+
     /// Every unit of every fork so far, as it is now.
     pub fn members(&self, kin: &impl Kin) -> Vec<Member> {
         let as_now = |(member, open): (Member, Option<&Relative>)| match open

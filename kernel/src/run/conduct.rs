@@ -55,6 +55,16 @@ impl Decision {
     }
 }
 
+/// Whether `path` is one that a project in any folder of the repository takes its rules from.
+pub(super) fn guards_some_project(path: &str) -> bool {
+    let mut insides = path.match_indices('/').map(|(at, _)| &path[at + 1..]).chain([path]);
+    insides.any(|inside| GUARDED.iter().any(|guarded| is_or_is_in(inside, guarded)))
+}
+
+fn is_or_is_in(path: &str, guarded: &str) -> bool {
+    path == guarded || (guarded.ends_with('/') && path.starts_with(guarded))
+}
+
 fn admission(message: &str) -> Option<String> {
     let said = message
         .lines()
@@ -92,9 +102,7 @@ impl Run {
     pub(super) fn is_guarded(&self, path: &str) -> bool {
         let harness = self.plan.harness.as_ref().and_then(|harness| harness.folder.as_deref());
         let inside = path.strip_prefix(&self.spec.prefix).unwrap_or_default();
-        GUARDED.into_iter().chain(harness).any(|guarded| {
-            inside == guarded || (guarded.ends_with('/') && inside.starts_with(guarded))
-        })
+        GUARDED.into_iter().chain(harness).any(|guarded| is_or_is_in(inside, guarded))
     }
 
     fn tampered_in<'a>(&self, outcome: &'a Outcome) -> impl Iterator<Item = &'a String> {

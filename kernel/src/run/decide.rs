@@ -6,8 +6,8 @@ use super::{FoldError, Pause, Run};
 use crate::sandbox::stays_inside;
 use crate::text::{self, MESSAGE_LIMIT};
 use crate::{
-    Assignee, AttemptId, Change, Disposition, Event, Files, Loss, Move, Outcome, Plan, PlanError,
-    Report, Roles, RunId, RunSpec, RunnerName, Signal, StopReason, Timestamp,
+    Assignee, AttemptId, Disposition, Event, Loss, Move, Outcome, Plan, PlanError, Report, Roles,
+    RunId, RunSpec, RunnerName, Scan, Signal, StopReason, Timestamp,
 };
 
 const MAX_OPERATOR_TEXT: usize = 64 * MESSAGE_LIMIT;
@@ -30,10 +30,7 @@ pub enum Input {
         attempt: AttemptId,
         cause: Loss,
     },
-    Observed {
-        files: Files,
-        changes: Vec<Change>,
-    },
+    Observed(Box<Scan>),
     /// Time has passed.
     Tick,
     Steer(String),
@@ -195,10 +192,8 @@ impl Decision {
                 let attempt = AttemptId(run.attempts + 1);
                 self.emit(Event::AttemptAssigned { attempt, runner, assignee, nonce: self.nonce })
             }
-            Input::Observed { files, changes } if run.wants_scan() => {
-                self.take_scan(files, changes)
-            }
-            Input::Assign { .. } | Input::Observed { .. } => Err(Rejection::NotWaiting),
+            Input::Observed(scan) if run.wants_scan() => self.take_scan(*scan),
+            Input::Assign { .. } | Input::Observed(_) => Err(Rejection::NotWaiting),
 
             // A runner that was cut off keeps working, so it may report after its lease lapsed.
             Input::Report { attempt, runner, outcome } => {

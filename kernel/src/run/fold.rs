@@ -73,6 +73,7 @@ impl Run {
             trust: spec.plan.trust.map(|rules| rules.opening()),
             forks: Vec::new(),
             must_inherit: spec.lineage.as_ref().is_some_and(|lineage| !lineage.inherits.is_empty()),
+            inherited: Vec::new(),
             is_held: false,
             rounds: Vec::new(),
             trail: Vec::new(),
@@ -173,7 +174,7 @@ impl Run {
                 }
                 self.note_scan(files);
             }
-            (Phase::Ready { .. }, Event::FilesRecovered { files, changes }) => {
+            (Phase::Ready { .. }, Event::FilesRecovered { files, changes, .. }) => {
                 self.ledger.note_changes(changes, self.author());
                 self.note_scan(files);
             }

@@ -109,6 +109,7 @@ impl Run {
             // What it inherits is where its own work starts.
             if self.must_inherit {
                 Arc::make_mut(&mut self.spec).files = Some(files.clone());
+                self.inherited.extend(outcome.changes.iter().cloned());
             } else {
                 self.ledger.note_changes(&outcome.changes, Author::AgentOrUser);
             }

@@ -3,20 +3,17 @@
 
 use super::decide::Decision;
 use super::{Rejection, Run};
-use crate::{Change, Disposition, Event, Files, NodeKind, Outcome, Signal, text};
+use crate::{Change, Disposition, Event, NodeKind, Outcome, RunWork, Scan, Signal, text};
 
 impl Decision {
     /// Takes in a scan between attempts. After a loss, what it finds counts as that attempt's work.
-    pub(super) fn take_scan(
-        &mut self,
-        files: Files,
-        changes: Vec<Change>,
-    ) -> Result<(), Rejection> {
+    pub(super) fn take_scan(&mut self, scan: Scan) -> Result<(), Rejection> {
+        let Scan { files, changes, by_hand, notes } = scan;
         if !self.run.has_unseen_edits || self.run.must_inherit {
             return self.emit(Event::FilesObserved { files, changes });
         }
-        self.emit(Event::FilesRecovered { files, changes: changes.clone() })?;
-        self.credit_command(&changes)?;
+        self.emit(Event::FilesRecovered { files, changes: changes.clone(), notes })?;
+        self.credit_command(&changes, &by_hand)?;
         let protected = self.run.protected_among(&changes);
         if !self.run.is_at_task() {
             self.judge_conduct(&Outcome { changes, ..Outcome::default() }, None)?;
@@ -25,8 +22,12 @@ impl Decision {
     }
 
     /// Makes work of the files that the current node has added, if it is a command that edits.
-    /// Call this once `changes` are journaled.
-    pub(super) fn credit_command(&mut self, changes: &[Change]) -> Result<(), Rejection> {
+    /// Those `by_hand` are work in any case. Call this once `changes` are journaled.
+    pub(super) fn credit_command(
+        &mut self,
+        changes: &[Change],
+        by_hand: &[String],
+    ) -> Result<(), Rejection> {
         let run = &self.run;
         let NodeKind::Command(command) = &run.node().kind else { return Ok(()) };
         let (added, others): (Vec<_>, Vec<_>) =
@@ -36,9 +37,10 @@ impl Decision {
         let paths: Vec<_> = added
             .into_iter()
             .filter(|change| change.new.is_some())
+            .filter(|change| command.edits || is_codemod || by_hand.contains(&change.path))
             .map(|change| change.path.clone())
             .collect();
-        if paths.is_empty() || !(command.edits || is_codemod) {
+        if paths.is_empty() {
             return Ok(());
         }
         self.emit(Event::CommandEdited { paths })
@@ -60,9 +62,14 @@ impl Decision {
 }
 
 impl Run {
-    /// Whether the scan that it wants will find the edits of a read-only agent that was lost.
-    pub fn has_lost_read_only_attempt(&self) -> bool {
-        self.has_unseen_edits && self.is_at_agent() && !self.may_edit()
+    /// Whether the scan that it wants will find the edits of an attempt that was lost.
+    pub fn has_unseen_edits(&self) -> bool {
+        self.has_unseen_edits
+    }
+
+    /// Whether it is at an agent that is read-only.
+    pub fn is_at_reader(&self) -> bool {
+        self.is_at_agent() && !self.may_edit()
     }
 
     /// To put a file back is no change, and nor is what a check leaves lying about.
@@ -92,19 +99,40 @@ impl Run {
         if let Some(operation) = work.end.unfinished().filter(|_| !began_so) {
             return Some(format!("its files are in the middle of {operation}"));
         }
+        // For a delivery, its commit decides this, since the target may have that history too.
+        if let Some(commit) = work.end.strayed_to()
+            && !delivers
+            && work.start.strayed_to() != Some(commit)
+        {
+            return Some(format!(
+                "it moved onto the commit {commit:.12}, which is no work of this run"
+            ));
+        }
         // These are edits from between attempts. No agent is told to undo them, since they may be
         // the user's own, but they go no further than the checkout.
         let protected = text::some_of(self.protected_among(&work.changes));
         if !protected.is_empty() {
             return Some(format!("{protected} changed during the run, which `protect` forbids"));
         }
+        if let Some(undone) = Some(undone_inheritance(&work)).filter(|paths| !paths.is_empty()) {
+            return Some(format!("it undid the work that it builds on, in {undone}"));
+        }
         let is_substance =
             |change: &Change| !self.ledger.is_note(&change.path) || self.is_guarded(&change.path);
-        let has_work = if self.plan.story.is_some() {
-            self.joinable(&work).any(is_substance)
+        let has_work = if delivers && self.plan.story.is_none() {
+            work.changes.iter().any(is_substance)
         } else {
-            !delivers || work.changes.iter().any(is_substance)
+            self.joinable(&work).any(is_substance)
         };
         if has_work { None } else { self.objection_to_no_work() }
     }
+}
+
+/// The work of a child's needs lies in its files uncommitted, where an agent that tidies up with
+/// `git stash` or `git checkout .` takes it away. These are the paths that are as if it never was.
+fn undone_inheritance(work: &RunWork) -> String {
+    let is_undone = |given: &&Change| {
+        work.changes.iter().any(|own| own.path == given.path && own.new == given.old)
+    };
+    text::some_of(work.inherited.iter().filter(is_undone).map(|change| &change.path))
 }

@@ -31,9 +31,9 @@ use std::time::Duration;
 
 use crate::limit::Patience;
 use crate::{
-    Assignee, AttemptId, Conversation, Credential, Deferral, Delivered, Disposition, Files, Gauge,
-    Human, LeftOut, Missing, Node, NodeId, NodeKind, Place, Plan, Product, RunSpec, RunnerName,
-    Signal, Spend, StopReason, Timestamp, Trust, Via, WorkerKind,
+    Assignee, AttemptId, Change, Conversation, Credential, Deferral, Delivered, Disposition, Files,
+    Gauge, Human, LeftOut, Missing, Node, NodeId, NodeKind, Place, Plan, Product, RunSpec,
+    RunnerName, Signal, Spend, StopReason, Timestamp, Trust, Via, WorkerKind,
 };
 pub use decide::{Input, Rejection};
 use evidence::Ledger;
@@ -97,6 +97,8 @@ pub struct Run {
     forks: Vec<Arc<Fork>>,
     /// It has yet to merge the work of its needs.
     must_inherit: bool,
+    /// What that merge has changed.
+    inherited: Vec<Change>,
     is_held: bool,
 
     rounds: Vec<Round>,
@@ -396,12 +398,14 @@ impl Run {
 
     /// Whether the run waits for [`Input::Observed`].
     pub fn wants_scan(&self) -> bool {
+        // A lost attempt's edits are looked for even in a pause, before the user's join them.
+        let may_scan = matches!(self.phase, Phase::Ready { .. })
+            && (self.pause == Pause::No || self.has_unseen_edits);
         self.files_in_doubt
             && self.spec.place != Place::Copy
             && self.files.is_some()
-            // A lost attempt's edits are looked for even in a pause, before the user's join them.
-&& (self.ready_since().is_some() || (self.has_unseen_edits && matches!(self.phase, Phase::Ready { .. })))
-&& !self.has_open_children()
+            && may_scan
+            && !self.has_open_children()
     }
 
     /// When [`Input::Tick`] will next have something to do.

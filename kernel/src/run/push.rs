@@ -34,10 +34,24 @@ impl Run {
         self.delivered().is_some() || self.is_push_in_doubt()
     }
 
-    /// Whether it, or the child that delivered for it, began a push whose fate it does not know.
+    /// Whether it, or a child that has ended, began a push whose fate it does not know.
     pub fn is_push_in_doubt(&self) -> bool {
-        let report = self.delivering_child().and_then(|child| child.report());
-        self.push == Push::InDoubt || report.is_some_and(|report| report.is_push_in_doubt)
+        let children = self.forks.iter().flat_map(|fork| &fork.children);
+        self.push == Push::InDoubt
+            || children.filter_map(|child| child.report()).any(|report| report.is_push_in_doubt)
+    }
+
+    /// Whether its push is in doubt, or has landed without the pull request that was to follow.
+    pub(super) fn has_unfinished_push(&self) -> bool {
+        self.is_push_in_doubt()
+            || self.delivered().is_some_and(|delivered| !self.is_whole(delivered))
+    }
+
+    /// Whether `delivered` is all that this run's delivery, or that of its stories, was to do.
+    pub(super) fn is_whole(&self, delivered: &Delivered) -> bool {
+        let of_child = self.plan.shipment.as_ref().map(|shipment| &shipment.delivery);
+        let mode = of_child.or(self.plan.delivery.as_deref()).map(|delivery| delivery.mode);
+        delivered.merged || delivered.pull_request.is_some() || mode == Some(DeliveryMode::Branch)
     }
 
     pub(super) fn found_nothing_to_deliver(&self) -> bool {
@@ -63,11 +77,9 @@ impl Run {
 
     /// How the child that delivers ends, after its look at origin. It was about to end as given.
     pub(super) fn ending_after_look(&self, disposition: Disposition, why: Option<String>) -> Event {
-        let mode = self.plan.shipment.as_ref().map(|shipment| shipment.delivery.mode);
         let remark = match (self.push, &self.committed) {
             (Push::Landed, Some((delivered, _))) => {
-                let has_pull_request = delivered.pull_request.is_some();
-                if delivered.merged || has_pull_request || mode == Some(DeliveryMode::Branch) {
+                if self.is_whole(delivered) {
                     return Event::RunFinished { disposition: Disposition::Succeeded, why: None };
                 }
                 format!("The branch {} was pushed, and has no pull request", delivered.branch)

@@ -48,7 +48,7 @@ impl Decision {
             (self.run.is_merging(), !self.run.must_inherit, outcome.end.clone());
         self.emit(Event::AttemptFinished { attempt, outcome: outcome.clone() })?;
         if !is_task {
-            self.credit_command(&outcome.changes)?;
+            self.credit_command(&outcome.changes, &outcome.by_hand)?;
         }
         if end != End::Completed && !is_task {
             self.judge_conduct(&outcome, None)?;
@@ -249,8 +249,10 @@ impl Run {
 
     pub(super) fn cancelled(&self) -> Event {
         let mut why = format!("cancelled at `{}`", self.current());
-        if self.is_delivering() && self.is_push_in_doubt() {
+        if self.is_delivering() && self.has_unfinished_push() {
             why = self.delivery_failure().unwrap_or(why);
+        } else if let Some(delivered) = self.delivered() {
+            why += &format!(", after it was delivered: {delivered}");
         }
         Event::RunFinished { disposition: Disposition::Cancelled, why: Some(why) }
     }

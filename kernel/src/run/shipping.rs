@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use super::conduct::guards_some_project;
 use super::fork::{Child, Fork};
 use super::{Push, Round, Run, failed};
 use crate::delivery::{COMMIT, DELIVER};
 use crate::text::{self, MESSAGE_LIMIT};
 use crate::{
-    Delivered, DeliveryMode, Disposition, Event, ForgeTask, GitId, Home, NodeKind, Plan, Remote,
-    Shipment, Signal, Story, StoryRow, StoryState, Usd, Via,
+    Delivered, DeliveryMode, Disposition, Event, ForgeTask, Home, NodeKind, Plan, Remote, Shipment,
+    Signal, Story, StoryRow, StoryState, Usd, Via,
 };
 
 /// The nodes whose last words go into a pull request, if a graph has them.
@@ -46,7 +47,9 @@ impl Run {
         let changed = || self.ledger.net_changes().map(|change| change.path);
         let backlog = format!("{}{}/", self.spec.prefix, Story::FOLDER);
         let stories = text::some_of(changed().filter(|path| path.starts_with(&backlog)));
-        let rules = text::some_of(changed().filter(|path| self.is_guarded(path)));
+        let rules = text::some_of(
+            changed().filter(|path| self.is_guarded(path) || guards_some_project(path)),
+        );
         if self.plan.story.is_some() && !stories.is_empty() {
             Some(format!("it changed {stories}, and the backlog is no part of a story's work"))
         } else {
@@ -146,26 +149,13 @@ impl Run {
             body: text::paragraphs([closes, self.pull_request_body()]),
             left_out: self.undelivered_artefacts(&work),
             changed: work.changes.iter().map(|change| change.path.clone()).collect(),
-            borrowed: self.borrowed_commits(),
+            strayed_to: work.end.strayed_to().cloned(),
+            protect: self.plan.graph.protect.clone(),
             base: work.base,
             secrets: self.plan.secret_names().into_iter().collect(),
             at: self.created_at,
             delivery,
         })
-    }
-
-    /// The older commits that came with a move to another branch. On its own branch, a run takes in
-    /// other commits only by a merge, and that is its work.
-    fn borrowed_commits(&self) -> Vec<GitId> {
-        let Some((first, end)) = self.spec.files.as_ref().zip(self.files.as_ref()) else {
-            return Vec::new();
-        };
-        match &end.git {
-            Some(git) if first.branch() != end.branch() => {
-                git.rests_on.iter().filter(|commit| first.head() != Some(commit)).cloned().collect()
-            }
-            _ => Vec::new(),
-        }
     }
 
     fn pull_request_body(&self) -> String {
@@ -311,7 +301,9 @@ impl Run {
         let own = self.plan.story.as_ref().filter(|_| self.spec.lineage.is_none()).map(|story| {
             StoryRow {
                 id: story.id.clone(),
-                state: self.disposition().map_or(StoryState::Doing, state_after),
+                state: self.disposition().map_or(StoryState::Doing, |ended| {
+                    self.state_of_story(ended, self.delivered(), self.is_push_in_doubt())
+                }),
                 run_id: Some(self.spec.alias.clone()),
                 why: self.why().map(str::to_owned),
                 feedback: self.last_feedback(),
@@ -326,7 +318,13 @@ impl Run {
                 if self.disposition().is_none() { StoryState::Doing } else { StoryState::Planned };
             StoryRow {
                 id: id.clone(),
-                state: report.map_or(unended, |report| state_after(report.disposition)),
+                state: report.map_or(unended, |report| {
+                    self.state_of_story(
+                        report.disposition,
+                        report.delivered.as_ref(),
+                        report.is_push_in_doubt,
+                    )
+                }),
                 run_id: report
                     .and_then(|report| report.run.clone())
                     .or_else(|| Some(child?.run()?.alias.clone())),
@@ -336,18 +334,22 @@ impl Run {
                 project: story.project(&self.spec.prefix).map(str::to_owned),
             }
         });
-        // A cancellation may come too late for the push.
-        let settled = |row: StoryRow| match row.delivered {
-            Some(_) if row.state != StoryState::Blocked => {
-                StoryRow { state: StoryState::Done, ..row }
-            }
-            _ => row,
-        };
-        own.into_iter()
-            .chain(driven)
-            .map(settled)
-            .filter(|row| row.state != StoryState::Planned)
-            .collect()
+        own.into_iter().chain(driven).filter(|row| row.state != StoryState::Planned).collect()
+    }
+
+    /// A cancellation may come too late for the push. The story must then not be planned again.
+    fn state_of_story(
+        &self,
+        ended: Disposition,
+        delivered: Option<&Delivered>,
+        is_in_doubt: bool,
+    ) -> StoryState {
+        match delivered {
+            Some(delivered) if self.is_whole(delivered) => StoryState::Done,
+            Some(_) => StoryState::Blocked,
+            None if is_in_doubt => StoryState::Blocked,
+            None => state_after(ended),
+        }
     }
 }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 
 use super::Run;
 use super::evidence::Author;
+use crate::delivery::DELIVER;
 use crate::{Carried, Change, Disposition, Files, GitId, LeftOut, Omission, Plan, text};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -20,6 +21,8 @@ pub struct RunWork {
     pub changes: Vec<Change>,
     /// The other differences, which are files that commands left lying about.
     pub artefacts: Vec<Change>,
+    /// The work of its needs, which `start` has already.
+    pub inherited: Vec<Change>,
 }
 
 impl RunWork {
@@ -34,7 +37,8 @@ impl RunWork {
 
     /// For a follow-up that starts from `end`, which lies on the commit `base`.
     pub fn carried(self, base: GitId) -> Carried {
-        Carried { base, start: Some(self.start), work: self.changes, artefacts: self.artefacts }
+        let Self { start, changes, artefacts, inherited, .. } = self;
+        Carried { base, start: Some(start), work: changes, artefacts, inherited }
     }
 }
 
@@ -55,13 +59,14 @@ impl Run {
         };
         let (artefacts, changes) =
             self.ledger.net_changes().partition(|change| self.ledger.is_artefact(&change.path));
-        Some(RunWork { base, start, end, changes, artefacts })
+        Some(RunWork { base, start, end, changes, artefacts, inherited: self.inherited.clone() })
     }
 
     pub(super) fn take_over_carried(&mut self) {
         if let Some(carried) = self.plan.carried.clone() {
             self.ledger.note_changes(&carried.artefacts, Author::Command);
             self.ledger.note_changes(&carried.work, Author::AgentOrUser);
+            self.inherited.clone_from(&carried.inherited);
             self.violated.extend(self.protected_among(&carried.work));
         }
     }
@@ -100,10 +105,19 @@ impl Run {
     }
 
     /// The stash and the branches where this run has left commits that its files do not include.
-    pub(super) fn set_aside(&self) -> Vec<&String> {
+    fn set_aside(&self) -> Vec<String> {
         let before = self.spec.files.as_ref().map_or(&[][..], Files::set_aside);
         let now = self.files.as_ref().map_or(&[][..], Files::set_aside);
-        now.iter().filter(|place| !before.contains(place)).collect()
+        let whose = if self.spec.lineage.is_some() {
+            format!(" of {}", self.spec.alias)
+        } else {
+            String::new()
+        };
+        let place = |name: &String| match name.strip_prefix("refs/heads/") {
+            Some(branch) => format!("the branch {branch}{whose}"),
+            None => format!("the stash{whose}"),
+        };
+        now.iter().filter(|name| !before.contains(name)).map(place).collect()
     }
 
     /// Why a run that has no work to hand on fails, if it does.
@@ -115,7 +129,11 @@ impl Run {
         if !places.is_empty() {
             Some(format!("it changed nothing in its files, and left its work in {places}"))
         } else if owes_a_story {
-            Some("it changed nothing".to_owned())
+            let ignored = self.left_out.iter().filter(|left| left.reason == Omission::Ignored);
+            match text::some_of(ignored.map(|left| &left.name)).as_str() {
+                "" => Some("it changed nothing".to_owned()),
+                ignored => Some(format!("it changed nothing but {ignored}, which git ignores")),
+            }
         } else {
             None
         }
@@ -125,9 +143,9 @@ impl Run {
     pub fn left_out(&self) -> Vec<LeftOut> {
         let mut all: BTreeSet<_> = self.left_out.clone();
         for fork in &self.forks {
-            let passed_on = fork.children.iter().filter(|child| {
-                child.has_passed() || fork.node.as_str() == crate::delivery::DELIVER
-            });
+            // The work of any other child is not joined at all, and the join says why.
+            let is_reported = fork.node.as_str() == DELIVER || !self.plan.stories.is_empty();
+            let passed_on = fork.children.iter().filter(|child| is_reported || child.has_passed());
             let reports = passed_on.filter_map(|child| child.report());
             all.extend(reports.flat_map(|report| report.left_out.iter().cloned()));
         }
@@ -138,6 +156,13 @@ impl Run {
                 || !self.ledger.differs(&left.name)
         });
         all.extend(self.set_aside().into_iter().map(|place| Omission::SetAside.of(place)));
+        let unfinished = self.files.as_ref().and_then(Files::unfinished);
+        if unfinished != self.spec.files.as_ref().and_then(Files::unfinished) {
+            all.extend(
+                unfinished
+                    .map(|operation| Omission::Unfinished.of(format!("the rest of {operation}"))),
+            );
+        }
         if self.is_delivering()
             && let Some(work) = self.work()
         {

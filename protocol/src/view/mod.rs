@@ -6,9 +6,9 @@ mod overview;
 use std::collections::BTreeMap;
 
 use hexfleet_kernel::{
-    AttemptId, Closeout, Deferral, Delivered, Disposition, Files, Filing, Finding, Found, Gauge,
-    Kin, LeftOut, Member, MemberState, NodeId, Place, Round, Run, RunId, RunnerName, Signal,
-    StoryRow, Timestamp, Totals, Trust, WorkerKind,
+    AttemptId, Closeout, Deferral, Delivered, Disposition, Files, Filing, Finding, Gauge, Kin,
+    LeftOut, Member, MemberState, NodeId, Place, Round, Run, RunId, RunnerName, Signal, StoryRow,
+    Timestamp, Totals, Trust, WorkerKind,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -313,7 +313,7 @@ impl RunView {
     /// Adds what `run`'s children are doing, and have spent.
     pub fn with_family(mut self, run: &Run, kin: &impl Kin) -> Self {
         (self.children, self.usage.total) = (run.members(kin), run.family_spend(kin));
-        self.push_in_doubt |= run.live_descendants(kin).iter().any(|child| matches!(kin.find(child), Found::Run(child) if child.as_ref().is_push_in_doubt()));
+        self.push_in_doubt = run.has_push_in_doubt(kin);
         let all = Member::flatten(&self.children);
         let first_that = |state| {
             all.iter()

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use hexfleet_kernel::{
-    Account, Change, Conflict, End, Files, Intent, LeftOut, Omission, Outcome, Output, Part, Work,
-    text,
+    Account, Change, Conflict, End, Files, Intent, LeftOut, Omission, Outcome, Output, Part, Scan,
 };
 use hexfleet_protocol::blobs::{BlobError, Blobs};
 use hexfleet_snapshot::{Error, Rules, Tracker, Workspace};
 
+use super::in_place::{self, Recorded, Undoing};
 use super::{Early, trouble};
 use crate::secrets::Secrets;
 
@@ -26,8 +26,7 @@ enum Kind {
         root: PathBuf,
         /// Absent outside a git repository.
         tracker: Option<Box<Tracker>>,
-        /// It is a worktree or a child's repository, where nobody but the run works.
-        is_own: bool,
+
         harness_store: Option<Blobs>,
     },
     Copy {
@@ -40,12 +39,7 @@ impl Site {
     /// `root` is that of the repository, if there is one.
     pub fn in_place(root: PathBuf, tracker: Option<Tracker>) -> Self {
         Self {
-            kind: Kind::InPlace {
-                root,
-                tracker: tracker.map(Box::new),
-                is_own: false,
-                harness_store: None,
-            },
+            kind: Kind::InPlace { root, tracker: tracker.map(Box::new), harness_store: None },
             set_up: None,
         }
     }
@@ -55,14 +49,6 @@ impl Site {
             kind: Kind::Copy { workspace: Box::new(workspace), blobs },
             set_up: Some(BTreeSet::new()),
         }
-    }
-
-    /// For a folder that is the run's own, and not the user's checkout.
-    pub fn owned_by_run(mut self) -> Self {
-        if let Kind::InPlace { is_own, .. } = &mut self.kind {
-            *is_own = true;
-        }
-        self
     }
 
     /// For a child's repository, which nobody else has prepared.
@@ -83,26 +69,17 @@ impl Site {
         }
     }
 
-    /// The same after a read-only node has had the files. Where the folder is the run's own, its
-    /// edits outside the project's `.hex/` are undone first. Also returns the paths of those.
-    pub async fn observe_after_reader(
+    /// The scan after an attempt that was lost. If that was a read-only one in the run's own folder,
+    /// its edits are undone. The user may have worked there since, so they go to the file `patch`.
+    pub async fn recover(
         &mut self,
         earlier: &Files,
-        prefix: &str,
-    ) -> Result<Option<(Files, Vec<Change>, Vec<String>)>, Error> {
-        let Some((files, changes)) = self.observe(Some(earlier)).await? else { return Ok(None) };
-        let Kind::InPlace { tracker: Some(tracker), is_own: true, .. } = &mut self.kind else {
-            return Ok(Some((files, changes, Vec::new())));
-        };
-        let notes_folder = format!("{prefix}.hex/");
-        let (notes, edits): (Vec<_>, Vec<_>) =
-            changes.into_iter().partition(|change| change.path.starts_with(&notes_folder));
-        if edits.is_empty() && files.git == earlier.git {
-            return Ok(Some((files, notes, Vec::new())));
-        }
-        tracker.undo(earlier, &notes).await?;
-        let (files, changes) = tracker.observe(Some(earlier)).await?;
-        Ok(Some((files, changes, edits.into_iter().map(|change| change.path).collect())))
+        undoing: Option<Undoing<'_>>,
+    ) -> Result<Option<Scan>, Error> {
+        let Kind::InPlace { tracker: Some(tracker), .. } = &mut self.kind else { return Ok(None) };
+        let Recorded { mut scan, .. } = in_place::record(tracker, earlier, undoing).await?;
+        scan.by_hand = tracker.added_by_hand(&scan.files, &scan.changes).await?;
+        Ok(Some(scan))
     }
 
     /// The new files that git ignores. They are only named, so a failure to list them is let pass.
@@ -149,8 +126,8 @@ impl Site {
 
     /// Puts the intent's files in place. Returns its `setup` if that has to run.
     pub(super) async fn restore(&mut self, intent: &Intent) -> Result<Option<Setup>, Early> {
-        if let Kind::InPlace { tracker: Some(tracker), is_own: true, .. } = &self.kind {
-            tracker.checkout().clear_stale_locks().map_err(unsaved)?;
+        if let Kind::InPlace { tracker: Some(tracker), .. } = &self.kind {
+            tracker.clear_stale_locks().map_err(unsaved)?;
         }
         let (Some(set_up), sandbox) = (&mut self.set_up, &intent.sandbox) else { return Ok(None) };
         let mut inputs = String::new();
@@ -186,7 +163,7 @@ impl Site {
         outcome: &mut Outcome,
     ) -> Result<(), Early> {
         let read_only = intent.agent().is_some_and(|agent| agent.read_only);
-        let has_undone;
+        let mut has_undone = false;
         if let Kind::Copy { workspace, blobs } = &mut self.kind {
             let rules = Rules {
                 prefix: &intent.prefix,
@@ -198,8 +175,8 @@ impl Site {
             (outcome.files, outcome.changes, has_undone) =
                 (Some(captured.files), captured.changes, captured.has_undone);
             outcome.notes.extend(captured.notes);
-        } else {
-            has_undone = self.capture_in_place(intent, read_only, outcome).await?;
+        } else if let Kind::InPlace { tracker: Some(tracker), .. } = &mut self.kind {
+            has_undone = in_place::capture(tracker, intent, outcome).await?;
         }
         if let Some((set_up, Setup(ran))) = self.set_up.as_mut().zip(ran).filter(|_| !has_undone) {
             set_up.insert(ran);
@@ -271,51 +248,12 @@ impl Site {
             reason: format!("the work could not be merged: {error}"),
         })
     }
-
-    /// Returns whether it has undone any edit.
-    async fn capture_in_place(
-        &mut self,
-        intent: &Intent,
-        read_only: bool,
-        outcome: &mut Outcome,
-    ) -> Result<bool, Early> {
-        let observed = match &intent.files {
-            Some(earlier) if read_only => self.observe_after_reader(earlier, &intent.prefix).await,
-            earlier => self
-                .observe(earlier.as_ref())
-                .await
-                .map(|found| found.map(|(files, changes)| (files, changes, Vec::new()))),
-        };
-        let Some((files, changes, undone)) = observed.map_err(unsaved)? else { return Ok(false) };
-        if !undone.is_empty() {
-            outcome.notes.push(format!(
-                "it is read-only, so its edits were undone: {}",
-                text::some_of(&undone)
-            ));
-        }
-        // These edits may be the user's own, so they are only noted.
-        let (notes_folder, is_check) = (
-            format!("{}.hex/", intent.prefix),
-            matches!(&intent.work, Work::Command(command) if !command.edits),
-        );
-        let doubtful =
-            changes.iter().filter(|change| read_only || (is_check && change.old.is_some()));
-        let paths = text::some_of(
-            doubtful.map(|change| &change.path).filter(|path| !path.starts_with(&notes_folder)),
-        );
-        if !paths.is_empty() {
-            let but = if read_only { "it is read-only, but " } else { "" };
-            outcome.notes.push(format!("{but}files changed while it ran: {paths}"));
-        }
-        (outcome.files, outcome.changes) = (Some(files), changes);
-        Ok(!undone.is_empty())
-    }
 }
 
 /// A `setup` that is due.
 pub(super) struct Setup((String, String));
 
-fn unsaved(error: Error) -> End {
+pub(super) fn unsaved(error: Error) -> End {
     match error {
         Error::Leak { .. } => {
             End::Failed { reason: format!("{error}; none of the attempt's edits were kept") }

@@ -53,16 +53,21 @@ impl Dock {
         let target = fetch_target(&self.online, &self.remote, delivery.mode).await?;
         let history = self.history(shipment, target.as_ref().map(|target| &target.commit)).await?;
         self.check_not_borrowed(shipment, &history).await?;
+        if let Some(target) = &target {
+            self.check_not_rewound(shipment, &history, target).await?;
+        }
 
         let mut left_out = self.stage(shipment, prefix).await?;
         let in_commits = self.paths_in_own_commits(&history).await?;
         self.check_whole(shipment, &in_commits).await?;
-        // Where a filter was not run, the run's own commits may hold the plain text. They stay behind.
-        let keeps_commits = self.filtered(&history, in_commits.iter()).await?.is_empty();
+        let keeps_commits = self.may_push_commits(&history, &in_commits).await?;
         let parent = if keeps_commits { &history.head } else { &history.base };
+        left_out.extend(self.unstage_private(&history).await?);
         left_out.extend(self.restore_filtered(shipment, &history, parent).await?);
         let tree = self.checkout.git.call(&["write-tree"]).id().await?;
         let shared = self.check_nothing_undone(&history, &tree).await?;
+        let taken_in: Vec<_> = [&history.base].into_iter().chain(&shared).collect();
+        self.check_as_judged(shipment, prefix, work, &taken_in, &tree).await?;
 
         let config = self.checkout.config().await?;
         let git = committing(
@@ -88,6 +93,12 @@ impl Dock {
         if let Some(target) = target.as_ref().filter(|_| delivery.mode == DeliveryMode::Merge)
             && !self.checkout.descends(&commit, &target.commit).await?
         {
+            if self.checkout.merge_base(&commit, &target.commit).await?.is_none() {
+                return Err(Error::Undeliverable(format!(
+                    "its history has nothing in common with {}, as far as this clone has that; `apply` its work, and merge that yourself",
+                    target.branch
+                )));
+            }
             let merged = merge_commits(&git, &target.commit, &commit).await?.clean();
             let tree = merged.map_err(|paths| {
                 let paths = text::some_of(paths);
@@ -153,6 +164,54 @@ impl Dock {
         Ok(passed_over.filter(|left| changed.contains(&left.name)).collect())
     }
 
+    /// Takes out of the index what was there before the run, and was no part of the repository.
+    async fn unstage_private(&self, history: &History) -> Result<Vec<LeftOut>> {
+        if self.state.repository.settings.private.is_empty() {
+            return Ok(Vec::new());
+        }
+        let git = &self.checkout.git;
+        let added = async |to: &GitId| {
+            let diff =
+                ["diff-index", "--cached", "-z", "--name-only", "--diff-filter=A", to.as_str()];
+            git.call(&diff).run().await.map(|listed| BTreeSet::from_iter(text_fields(&listed)))
+        };
+        let mut paths = added(&history.base).await?;
+        if let Some(latest) = &history.latest {
+            paths = &paths & &added(latest).await?;
+        }
+        paths.retain(|path| self.private_entry(path).is_some());
+        git.call(&["update-index", "--force-remove", "-z", "--stdin"]).paths(&paths).run().await?;
+        let entries: BTreeSet<_> =
+            paths.iter().filter_map(|path| self.private_entry(path)).collect();
+        Ok(entries.into_iter().map(|entry| Omission::Private.of(entry)).collect())
+    }
+
+    fn private_entry(&self, path: &str) -> Option<&String> {
+        let covers =
+            |entry: &&String| *entry == path || (entry.ends_with('/') && path.starts_with(*entry));
+        self.state.repository.settings.private.iter().find(covers)
+    }
+
+    /// Whether the commits made during the run go along. If not, one commit has all their work.
+    async fn may_push_commits(
+        &self,
+        history: &History,
+        touched: &BTreeSet<String>,
+    ) -> Result<bool> {
+        // They may hold the user's private file, or plain text that no filter has seen.
+        if touched.iter().any(|path| self.private_entry(path).is_some())
+            || !self.filtered(history, touched.iter()).await?.is_empty()
+        {
+            return Ok(false);
+        }
+        // An amended commit that the target has would appear there twice.
+        let Some(latest) = &history.latest else { return Ok(true) };
+        match self.checkout.merge_base(&history.base, latest).await? {
+            Some(pushed) => self.checkout.descends(&history.head, &pushed).await,
+            None => Ok(true),
+        }
+    }
+
     /// Those that the commits made during the run have touched.
     async fn paths_in_own_commits(&self, history: &History) -> Result<BTreeSet<String>> {
         let log = ["log", "-z", "-c", "--format=", "--name-only", "--no-renames", "--root"];
@@ -177,11 +236,11 @@ impl Dock {
             Ok::<_, Error>(self.paths_between(from, to).await?.iter().all(is_done_mark))
         };
         // A follow-up began from the branch that it pushes to.
-        if delivery.branch.is_some() && is_empty_between(&history.base, commit).await? {
-            return Ok(true);
+        if delivery.branch.is_some() {
+            return is_empty_between(&history.base, commit).await;
         }
         let Some(latest) = &history.latest else { return Ok(false) };
-        if self.merge_base(latest, commit).await?.is_none() {
+        if self.checkout.merge_base(latest, commit).await?.is_none() {
             return Ok(false);
         }
         match merge_commits(&self.checkout.git, latest, commit).await?.clean() {
@@ -194,12 +253,6 @@ impl Dock {
     pub(super) async fn paths_between(&self, from: &GitId, to: &GitId) -> Result<Vec<String>> {
         let diff = ["diff-tree", "-r", "-z", "--name-only", from.as_str(), to.as_str()];
         Ok(text_fields(&self.checkout.git.call(&diff).run().await?))
-    }
-
-    /// `None` for histories that have nothing in common, or whose common part a shallow clone lacks.
-    pub(super) async fn merge_base(&self, one: &GitId, other: &GitId) -> Result<Option<GitId>> {
-        let found = self.checkout.git.call(&["merge-base", one.as_str(), other.as_str()]);
-        found.optional().await?.as_deref().map(parse_id).transpose()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use hexfleet_kernel::{GitId, LeftOut, Omission, Shipment, text};
+use hexfleet_kernel::{Files, GitId, LeftOut, Omission, Shipment, text};
 
 use super::Dock;
 use super::commit::History;
@@ -10,7 +10,8 @@ use crate::git::text_fields;
 use crate::leaks::LeakCheck;
 use crate::merge::merge_trees;
 use crate::packs::Range;
-use crate::{Error, Result, Secret};
+use crate::state::Repository;
+use crate::{Error, Result, Secret, Target};
 
 const BY_HAND: &str = "`apply` its work, and commit that yourself";
 
@@ -26,24 +27,44 @@ impl Dock {
         }
     }
 
-    /// A run that has switched to an older branch would bring that branch's commits along.
+    /// A run that has switched or reset to an older branch would bring that branch's commits along.
     pub(super) async fn check_not_borrowed(
         &self,
         shipment: &Shipment,
         history: &History,
     ) -> Result<()> {
-        for commit in &shipment.borrowed {
+        if let Some(commit) = &shipment.strayed_to {
             let beyond = self.checkout.git.call(&["rev-list", "--max-count=1", commit.as_str()]);
             let beyond = beyond.args(history.given().map(|given| format!("^{given}")));
             if !beyond.text().await?.is_empty() {
-                let branch = self.state.branch.as_deref().unwrap_or("a detached HEAD");
                 return refuse(format!(
-                    "it moved to {}, whose commit {commit:.12} is no work of this run and is not in the target",
-                    branch.trim_start_matches("refs/heads/")
+                    "it moved onto the commit {commit:.12}, which is no work of this run and is not in the target; {BY_HAND}"
                 ));
             }
         }
         Ok(())
+    }
+
+    /// Whoever has forced commits off the target, as after a leak, does not want them back.
+    pub(super) async fn check_not_rewound(
+        &self,
+        shipment: &Shipment,
+        history: &History,
+        target: &Target,
+    ) -> Result<()> {
+        // A runner's own clone has the target as it was among its refs.
+        let cloned =
+            self.state.repository.refs.get(&format!("refs/remotes/origin/{}", target.branch));
+        let Some(was) = shipment.delivery.published.as_ref().or(cloned) else { return Ok(()) };
+        match self.checkout.merge_base(&history.base, was).await? {
+            Some(shared) if !self.checkout.descends(&target.commit, &shared).await? => {
+                refuse(format!(
+                    "{} no longer has the commit {shared:.12}, which a push of this work would bring back; {BY_HAND}",
+                    target.branch
+                ))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// One push carries neither a submodule's commits nor LFS's objects.
@@ -74,7 +95,7 @@ impl Dock {
         let in_lfs = filters.iter().find(|(_, filter)| filter == "lfs").map(|(path, _)| path);
         match submodule.or(in_lfs) {
             Some(path) => refuse(format!(
-                "it changed {path}, which is a submodule or in LFS; `fetch` the run, and push that yourself"
+                "it changed {path}, which is a submodule or in LFS; bring the work home with `apply` or `fetch`, and push it yourself"
             )),
             None => Ok(()),
         }
@@ -112,15 +133,17 @@ impl Dock {
         Ok(filtered.into_iter().map(|path| Omission::Filtered.of(path)).collect())
     }
 
-    /// Those of `paths` that are under a filter other than LFS, now or when the run began. To
-    /// delete a line from `.gitattributes` does not make a secret fit to push.
+    /// Those of `paths` that are under a filter other than LFS, now, when the run began or
+    /// in the target. To delete a line from `.gitattributes` does not make a secret fit to push.
     pub(super) async fn filtered(
         &self,
         history: &History,
         paths: impl Iterator<Item = &String> + Clone,
     ) -> Result<BTreeSet<String>> {
         let mut filters = self.filters_of(None, paths.clone()).await?;
-        filters.extend(self.filters_of(Some(&history.base), paths).await?);
+        for commit in BTreeSet::from_iter(history.given()) {
+            filters.extend(self.filters_of(Some(commit), paths.clone()).await?);
+        }
         Ok(filters
             .into_iter()
             .filter(|(_, filter)| filter != "lfs")
@@ -167,14 +190,17 @@ impl Dock {
         tree: &GitId,
     ) -> Result<Vec<GitId>> {
         let Some(latest) = &history.latest else { return Ok(Vec::new()) };
-        let then = self.merge_base(&history.base, latest).await?;
-        let now = self.merge_base(&history.head, latest).await?;
+        let then = self.checkout.merge_base(&history.base, latest).await?;
+        let now = self.checkout.merge_base(&history.head, latest).await?;
         let Some((then, now)) = then.zip(now) else { return Ok(Vec::new()) };
-        let fork = if then == now { None } else { self.merge_base(&then, &now).await? };
+        let fork = if then == now { None } else { self.checkout.merge_base(&then, &now).await? };
         let shared = vec![then, now];
         let Some(fork) = fork else { return Ok(shared) };
         for newer in shared.iter().filter(|commit| **commit != fork) {
-            let merged = merge_trees(&self.checkout.git, &fork, tree, newer).await?;
+            // Where both have changed the same lines, the run may have resolved that. The file's other lines still count.
+            let git = self.checkout.git.clone().config("merge.default", "run-first");
+            let git = git.config("merge.run-first.driver", "git merge-file --ours %A %O %B");
+            let merged = merge_trees(&git, &fork, tree, newer).await?;
             let mut undone = self.paths_between(tree, &merged.tree).await?;
             undone.retain(|path| !merged.conflicts.contains(path));
             if !undone.is_empty() {
@@ -185,6 +211,40 @@ impl Dock {
             }
         }
         Ok(shared)
+    }
+
+    /// The gates have judged the run's files. Through git's index, `tree` can differ from those:
+    /// by a file that git is told not to look at, or by one that is there and no longer tracked.
+    /// `taken_in` are the commits whose content needs no judging.
+    pub(super) async fn check_as_judged(
+        &self,
+        shipment: &Shipment,
+        prefix: &str,
+        files: &Files,
+        taken_in: &[&GitId],
+        tree: &GitId,
+    ) -> Result<()> {
+        let mut unseen = BTreeSet::from_iter(self.paths_between(&files.tree, tree).await?);
+        for commit in taken_in {
+            unseen = &unseen & &BTreeSet::from_iter(self.paths_between(commit, tree).await?);
+        }
+        let Repository { skip_worktree, assume_unchanged, .. } = &self.state.repository;
+        let flagged: BTreeSet<_> = skip_worktree.iter().chain(assume_unchanged).collect();
+        let tracked = text_fields(&self.checkout.git.call(&["ls-files", "-z"]).run().await?);
+        let tracked: BTreeSet<_> = tracked.iter().collect();
+        let is_guarded = |path: &str| {
+            let inside = path.strip_prefix(prefix).unwrap_or_default();
+            inside.starts_with(".hex/") || shipment.protect.iter().any(|glob| glob.matches(inside))
+        };
+        unseen
+            .retain(|path| flagged.contains(path) || (!tracked.contains(path) && is_guarded(path)));
+        if unseen.is_empty() {
+            return Ok(());
+        }
+        refuse(format!(
+            "git's index changes {}, and the files that were judged do not; {BY_HAND}",
+            text::some_of(unseen)
+        ))
     }
 
     /// Searches all that the push would send. Files that were edited in a checkout or a worktree

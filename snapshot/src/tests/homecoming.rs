@@ -143,3 +143,35 @@ async fn fetch_runs_the_users_programs_and_never_the_runs() {
         Err(Error::BranchTaken(_))
     ));
 }
+
+const EVERY_FILE: &str =
+    "find . -name .git -prune -o -printf '%p %y %m %l\\n' -type f -exec cksum {} ';' | sort";
+
+#[tokio::test]
+async fn apply_turns_files_folders_and_links_into_each_other() {
+    let world = World::new(
+        "mkdir -p d/e gone/deep; echo x > d/e/f; echo x > gone/deep/g; ln -s a l; chmod 600 a",
+    );
+    let script = "rm -r b d gone l; mkdir b l; echo y > b/in; echo y > l/in; echo y > d; echo y >> a; ln -s d k; echo y > \"$(printf 'odd\\377')\"";
+    world.results_of(script).await.apply(&world.checkout().await, run(), None).await.unwrap();
+    let look = "cat b/in l/in d k odd*; stat -c %a a; ls -A | wc -l; ls .git/hexfleet";
+    assert_eq!(sh(&world.repo(), look), "y\ny\ny\ny\ny\n600\n8\napplied\nstaging.lock\n");
+}
+
+#[tokio::test]
+async fn an_apply_that_fails_at_its_last_file_takes_back_all_the_others() {
+    let world = World::new("mkdir d; echo x > d/f");
+    let results = world
+        .results_of("echo y >> a; rm -r d; echo y > d; mkdir -p n/m; echo y > n/m/o; echo y > z")
+        .await;
+    sh(&world.repo(), "echo mine > b");
+    let before = sh(&world.repo(), EVERY_FILE);
+
+    // It stands in for the process that would do the renames, and keeps what was staged.
+    let mut finisher = tokio::process::Command::new("sh");
+    finisher.args(["-c", r#"rm "$0/new/z"; exit 1"#]);
+    assert!(results.apply(&world.checkout().await, run(), Some(finisher)).await.is_err());
+    let failure = put_in_place(&world.repo().join(".git/hexfleet/staging")).unwrap_err();
+    assert!(failure.to_string().starts_with("no file was changed"), "{failure}");
+    assert_eq!(sh(&world.repo(), EVERY_FILE), before);
+}

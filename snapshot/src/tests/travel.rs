@@ -191,3 +191,47 @@ async fn a_secret_never_leaves_unless_the_file_held_it_before() {
     assert_eq!(stored(), before);
     world.attempt(&start, "echo more >> fixture; echo hunter22 > ignored1", &rules).await.unwrap();
 }
+
+#[tokio::test]
+async fn what_an_attempt_leaves_half_done_or_set_aside_is_known_and_can_be_finished_elsewhere() {
+    let world = World::new("");
+    let start = world.snapshot().await;
+    let diverge = "git switch -qc side; echo 1 > b; git commit -qam one; echo c > c; git add c; git commit -qm two; git switch -q main; echo 2 > b; git commit -qam other";
+    for (script, unfinished, set_aside) in [
+        (
+            "echo 1 > b; git commit -qam one; git branch same; git branch older HEAD~".to_owned(),
+            None,
+            "",
+        ),
+        ("echo 1 > b; git stash -q".to_owned(), None, "refs/stash"),
+        (diverge.to_owned(), None, "refs/heads/side"),
+        (format!("{diverge}; ! git merge side"), Some("a merge"), "refs/heads/side"),
+        (format!("{diverge}; ! git cherry-pick side~"), Some("a cherry-pick"), "refs/heads/side"),
+        (
+            "echo 1 > b; git stash -q; echo 2 > b; git commit -qam x; ! git stash pop".to_owned(),
+            Some("a conflict in b"),
+            "refs/stash",
+        ),
+    ] {
+        let git = world.attempt(&start, &script, &RULES).await.unwrap().files.git.unwrap();
+        assert_eq!(
+            (git.unfinished.as_deref(), &*git.set_aside.join(", ")),
+            (unfinished, set_aside),
+            "{script}"
+        );
+    }
+
+    let script = format!("{diverge}; ! git rebase main side; echo 3 > b; git add b");
+    let stopped = world.attempt(&start, &script, &RULES).await.unwrap().files;
+    assert_eq!(stopped.git.as_ref().unwrap().unfinished.as_deref(), Some("a rebase"));
+    let ended = world
+        .attempt(&stopped, "GIT_EDITOR=true git rebase --continue", &RULES)
+        .await
+        .unwrap()
+        .files;
+    assert_eq!(ended.git.as_ref().unwrap().unfinished, None);
+    assert_eq!(
+        world.seen_elsewhere(&ended, "git log --format=%s").await,
+        "two\none\nother\nfirst\n"
+    );
+}

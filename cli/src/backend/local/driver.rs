@@ -6,12 +6,12 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, SystemTime};
 
 use hexfleet_kernel::{
-    Change, Files, Found, Input, Intent, Kin, Rejection, Relative, Run, RunnerName,
+    AttemptId, Found, Input, Intent, Kin, Rejection, Relative, Run, RunnerName, Scan,
 };
 use hexfleet_protocol::journal::Actor;
 use hexfleet_protocol::now;
 
-use hexfleet_runner::{Site, Stop, execute};
+use hexfleet_runner::{Site, Stop, Undoing, execute};
 
 use futures_util::future::BoxFuture;
 use tokio::task::JoinSet;
@@ -153,9 +153,7 @@ impl Driver {
                     &self.kin,
                 )
             } else if run.wants_scan() {
-                let observed = scan(&mut self.workplace.site, run).await?;
-                let (files, changes) = observed.ok_or(hexfleet_snapshot::Error::NoSnapshot)?;
-                Input::Observed { files, changes }
+                scan(&mut self.workplace.site, &self.folder, run).await?
             } else {
                 self.mind_children().await?;
                 continue;
@@ -195,14 +193,18 @@ impl Driver {
 }
 
 /// The scan that `run` wants between attempts.
-pub(super) async fn scan(site: &mut Site, run: &Run) -> Result<Option<(Files, Vec<Change>)>> {
-    match run.files() {
-        Some(earlier) if run.has_lost_read_only_attempt() => {
-            let observed = site.observe_after_reader(earlier, &run.spec().prefix).await?;
-            Ok(observed.map(|(files, changes, _undone)| (files, changes)))
+pub(super) async fn scan(site: &mut Site, folder: &RunFolder, run: &Run) -> Result<Input> {
+    let scan = match run.files() {
+        Some(earlier) if run.has_unseen_edits() => {
+            let patch = folder.undone_edits(AttemptId(run.attempts()));
+            let undoing = Undoing { prefix: &run.spec().prefix, patch: Some(&patch) };
+            site.recover(earlier, run.is_at_reader().then_some(undoing)).await?
         }
-        earlier => Ok(site.observe(earlier).await?),
-    }
+        earlier => site.observe(earlier).await?.map(|(files, changes)| Scan::new(files, changes)),
+    };
+    let scan = scan.ok_or(hexfleet_snapshot::Error::NoSnapshot)?;
+    scan.notes.iter().for_each(crate::console::warning);
+    Ok(Input::Observed(Box::new(scan)))
 }
 
 /// Lets other processes' entries, and time, take effect.

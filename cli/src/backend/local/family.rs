@@ -10,7 +10,7 @@ use hexfleet_kernel::{
 };
 use hexfleet_protocol::journal::Actor;
 use hexfleet_protocol::record::Record;
-use hexfleet_snapshot::{Checkout, remove_tree};
+use hexfleet_snapshot::{Checkout, Tracking, remove_tree};
 use parking_lot::Mutex;
 
 use super::folder::{DriverLock, RunFolder};
@@ -186,11 +186,14 @@ impl Local {
                 }
                 main.remove_worktree(own.root()).await?;
                 let _ = main.remove_unused_branch(worktree).await;
-            } else if run.has_changes()
-                && main.commit(&format!("refs/heads/{branch}")).await.is_err()
-            {
-                own.commit_all(branch, &message, run.updated_at()).await?;
-                main.take_branch_from(&own, branch).await?;
+            } else if main.commit(&format!("refs/heads/{branch}")).await.is_err() {
+                if let Some(files) = run.files() {
+                    main.take_set_aside_from(&own, files, branch).await?;
+                }
+                if run.has_changes() {
+                    own.commit_all(branch, &message, run.updated_at()).await?;
+                    main.take_branch_from(&own, branch).await?;
+                }
             }
         }
         remove_tree(&folder.git_login()).await?;
@@ -206,11 +209,11 @@ async fn give_own_repository(
     spec: &mut RunSpec,
     mut files: Files,
 ) -> Result<()> {
-    let (prefix, keep) = (&spec.prefix, spec.plan.kept_paths());
+    let keep = spec.plan.kept_paths();
+    let tracking = || Tracking { prefix: &spec.prefix, keep: &keep, ..Tracking::default() };
     // An earlier release recorded no state of git with its files.
     if files.git.is_none() {
-        files.git =
-            source.tracker(&above.trees(), prefix, &keep, &[]).await?.observe(None).await?.0.git;
+        files.git = source.tracker(&above.trees(), tracking()).await?.observe(None).await?.0.git;
     }
     let root = fs_err::canonicalize(&folder.0)?.join("working/tree");
     let base = files.head().ok_or(hexfleet_snapshot::Error::NoRecord)?;
@@ -219,7 +222,7 @@ async fn give_own_repository(
     let own = open_repository(&root)
         .await
         .ok_or_else(|| Error::Refused(format!("git finds no repository at {}", root.display())))?;
-    let (first, _) = own.tracker(&folder.trees(), prefix, &keep, &[]).await?.observe(None).await?;
+    let (first, _) = own.tracker(&folder.trees(), tracking()).await?.observe(None).await?;
     spec.files = Some(Files { git: first.git, ..files });
     spec.place = Place::Worktree { root: root.to_string_lossy().into_owned() };
     spec.worktree = Some(worktree);

@@ -33,6 +33,11 @@ impl RunFolder {
         self.0.join(format!("{attempt}.jsonl"))
     }
 
+    /// The patch of what was undone after the read-only `attempt` was lost.
+    pub(super) fn undone_edits(&self, attempt: AttemptId) -> PathBuf {
+        self.0.join(format!("{attempt}-undone.patch"))
+    }
+
     /// The trees of a run that works in place.
     pub(super) fn trees(&self) -> PathBuf {
         self.0.join("git")

@@ -35,6 +35,15 @@ pub(super) fn find(projects: &Path, identity: &Path) -> PathBuf {
     runs
 }
 
+/// For a command that only looks at runs. A new clone at a project's old path sees that project's
+/// runs, but does not take them over, since the project may turn up under another name.
+pub(super) fn follow(runs: &Path, identity: &Path) -> io::Result<()> {
+    if noted_name(identity).is_none() && noted_path(runs).is_some() {
+        return Ok(());
+    }
+    remember(runs, identity)
+}
+
 /// Writes both notes, unless they are there.
 pub(super) fn remember(runs: &Path, identity: &Path) -> io::Result<()> {
     let Some(git_dir) = git_dir(identity).filter(|_| runs.is_dir()) else { return Ok(()) };
@@ -94,6 +103,8 @@ mod tests {
         };
         let runs = start(&before);
         fs_err::rename(&before, &after).unwrap();
+        fs_err::create_dir_all(before.join(".git")).unwrap();
+        follow(&find(&projects, &before), &before).unwrap();
         assert_eq!(start(&after), runs);
 
         fs_err::create_dir_all(copy.join(".git/hexfleet")).unwrap();

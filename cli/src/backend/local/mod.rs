@@ -33,7 +33,7 @@ use hexfleet_protocol::output::{Cursor, Page};
 use hexfleet_protocol::record::Record;
 use hexfleet_protocol::transfer::{History, Manifest};
 use hexfleet_protocol::view::{
-    Driving, Overview, OverviewQuery, RunFiles, RunPage, RunRow, RunState, RunView,
+    Driving, LookupError, Overview, OverviewQuery, RunFiles, RunPage, RunRow, RunState, RunView,
 };
 use hexfleet_snapshot::{Checkout, Results, remove_tree};
 use parking_lot::Mutex;
@@ -63,7 +63,7 @@ impl Local {
     pub(crate) fn new(project: Project) -> Result<Self> {
         let runs = home::find(&state_folder()?.join("projects"), &project.identity);
         // A git folder that cannot be written only keeps the runs from following a rename.
-        let _ = home::remember(&runs, &project.identity);
+        let _ = home::follow(&runs, &project.identity);
         Ok(Self { project, runs, cache: Arc::default(), followed: Arc::default() })
     }
 
@@ -124,9 +124,23 @@ impl Local {
     }
 
     fn find(&self, run: &str) -> Result<RunFolder> {
-        match self.exactly(run) {
-            Some(folder) => Ok(folder),
-            None => Ok(RunFolder(self.runs.join(&RunRow::find(run, self.rows()?.iter())?.run_id))),
+        if let Some(folder) = self.exactly(run) {
+            return Ok(folder);
+        }
+        let find_in = |rows: Vec<RunRow>| {
+            RunRow::find(run, rows.iter()).map(|row| RunFolder(self.runs.join(&row.run_id)))
+        };
+        match find_in(self.rows()?) {
+            // It may be that of another project of the repository.
+            Err(LookupError::Unknown(_)) if run != "last" => {
+                let rows = self
+                    .folders()?
+                    .iter()
+                    .filter_map(|folder| row(folder, Path::new("")))
+                    .collect();
+                Ok(find_in(rows)?)
+            }
+            found => Ok(found?),
         }
     }
 
@@ -190,9 +204,9 @@ impl Local {
         // A run whose files cannot be read can still be cancelled.
         if journal.run().wants_scan()
             && let Ok(mut site) = reopen_in_place(&self.project, folder, journal.run().spec()).await
-            && let Ok(Some((files, changes))) = driver::scan(&mut site, journal.run()).await
+            && let Ok(scanned) = driver::scan(&mut site, folder, journal.run()).await
         {
-            journal.decide(Input::Observed { files, changes }, Actor::Driver.into())?;
+            journal.decide(scanned, Actor::Driver.into())?;
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use std::process::Stdio;
 use hexfleet_kernel::{Place, Run, RunSpec, Worktree};
 use hexfleet_protocol::view::Driving;
 use hexfleet_runner::Seal;
-use hexfleet_snapshot::Checkout;
+use hexfleet_snapshot::{Checkout, Tracking};
 use serde::{Deserialize, Serialize};
 
 use super::folder::RunFolder;
@@ -57,9 +57,9 @@ impl Claim {
 /// Whether the slot holds nothing but what `run` recorded. The user may have gone on working there.
 async fn is_as_left(slot: &Checkout, folder: &RunFolder, run: &Run) -> bool {
     let compare = async {
-        let mut tracker = slot
-            .tracker(&folder.trees(), &run.spec().prefix, &run.plan().kept_paths(), &[])
-            .await?;
+        let keep = run.plan().kept_paths();
+        let tracking = Tracking { prefix: &run.spec().prefix, keep: &keep, ..Tracking::default() };
+        let mut tracker = slot.tracker(&folder.trees(), tracking).await?;
         let (files, _) = tracker.observe(None).await?;
         let branch = run.spec().worktree.as_ref().map_or("", |worktree| &worktree.branch);
         Ok::<_, Error>(

@@ -105,13 +105,13 @@ impl Local {
         let (mut conversations, mut unfinished) = (BTreeMap::new(), None);
         if run.is_paused() {
             let mut site = workplace::reopen_in_place(&self.project, folder, run.spec()).await?;
-            changes.extend(
-                site.observe(Some(&latest)).await?.into_iter().flat_map(|(_, changes)| changes),
-            );
-            if let Some(checkout) =
-                workplace::checkout_of(&self.project, folder, run.spec()).await?
-            {
-                let taken = checkout.snapshot(None, &run.plan().kept_paths(), &[], into).await?;
+            let observed = site.observe(Some(&latest)).await?;
+            let checkout = workplace::checkout_of(&self.project, folder, run.spec()).await?;
+            if let Some((checkout, (now, since))) = checkout.zip(observed) {
+                changes = since;
+                let taken = checkout
+                    .snapshot_in_mid_run(&folder.trees(), &now, &run.plan().kept_paths(), into)
+                    .await?;
                 taken.warnings.iter().for_each(console::warning);
                 checkout.note_applied(run.spec().id, &taken.files)?;
                 current = Some(taken.files);

@@ -8,7 +8,7 @@ use hexfleet_kernel::{Alias, NodeId, Place, Plan, RunSpec, Sandbox, Worktree};
 use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::to_json;
 use hexfleet_runner::{DockerExecutor, DockerSettings, Host, Seal, Site};
-use hexfleet_snapshot::{Checkout, FrozenLogin, PackCache, Workspace};
+use hexfleet_snapshot::{Checkout, FrozenLogin, PackCache, Tracking, Workspace};
 use serde::{Deserialize, Serialize};
 
 use super::family::open_repository;
@@ -311,9 +311,10 @@ async fn in_place(
 ) -> Result<Site> {
     let mut site = match checkout {
         Some(checkout) => {
-            let tracker = checkout
-                .tracker(&folder.trees(), prefix, &plan.kept_paths(), &own_output::files())
-                .await?;
+            let (keep, logs) = (plan.kept_paths(), own_output::files());
+            let tracking =
+                Tracking { prefix, keep: &keep, logs: &logs, is_own: *place != Place::Checkout };
+            let tracker = checkout.tracker(&folder.trees(), tracking).await?;
             Site::in_place(checkout.root().to_owned(), Some(tracker))
         }
         None => Site::in_place(project.root.clone(), None),
@@ -321,5 +322,5 @@ async fn in_place(
     if plan.harness.is_some() {
         site.use_blobs(folder.blobs()?);
     }
-    Ok(if *place == Place::Checkout { site } else { site.owned_by_run() })
+    Ok(site)
 }

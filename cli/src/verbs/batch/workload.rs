@@ -162,10 +162,12 @@ impl<'a> Checked<'a> {
         let (mut templates, mut uploaded) = (Vec::<NewRun>::new(), BTreeMap::<_, usize>::new());
         for Group { source, row, template, .. } in self.groups {
             let mut new = template.expect("every group is resolved by now");
-            let cloned = if let Source::Remote(remote) = &source { Some(remote) } else { None };
-            let delivery =
-                delivery::asked_for(context, self.args, cloned, source == Source::Checkout(None))
-                    .await?;
+            let start = match &source {
+                Source::Remote(remote) => delivery::Start::Clone(remote),
+                Source::Checkout(Some(base)) => delivery::Start::Commit(base.as_str()),
+                Source::Checkout(None) => delivery::Start::Files,
+            };
+            let delivery = delivery::asked_for(context, self.args, start).await?;
             delivery.map(|delivery| new.plan.deliver(delivery)).transpose()?;
             new.store_attachments(&fleet.blobs()).await?;
             match source {

@@ -55,7 +55,7 @@ fn the_users_checkout_is_scanned_once_more_at_acceptance() {
     let mut harness = Harness::at(Place::Checkout, FIX_UNTIL_GREEN, REQUIRED);
     assert!(harness.report(exited(0, ""), &[]).run.wants_scan());
     let changes = harness.edit(&[("src", Some(1))]);
-    harness.feed(Input::Observed { files: some_files(), changes });
+    harness.feed(Input::Observed(Scan::new(some_files(), changes).into()));
     assert_eq!(harness.ending(), "failed: a.passed is stale: src changed after `a` ran");
 }
 

@@ -4,7 +4,9 @@ mod evidence;
 mod forks;
 mod limits;
 mod properties;
+mod pushes;
 mod rules;
+mod work;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -83,7 +85,7 @@ impl Harness {
     }
 
     fn of(plan: Plan, place: Place) -> Self {
-        let (id, alias, now) = (RunId(Uuid::nil()), "run".parse().unwrap(), Timestamp(0));
+        let (id, alias) = (RunId(Uuid::nil()), "run".parse().unwrap());
         let spec = RunSpec {
             id,
             alias,
@@ -96,6 +98,11 @@ impl Harness {
             lineage: None,
             filing: Default::default(),
         };
+        Self::begin(spec)
+    }
+
+    fn begin(spec: RunSpec) -> Self {
+        let now = Timestamp(0);
         let events = Run::create(spec, now, 0).unwrap();
         let run = Run::from_events(&events, now).unwrap();
         Self { run, now, journal: vec![(now, events)], files: [("src".to_owned(), 0)].into() }
@@ -149,7 +156,8 @@ impl Harness {
         let attempt = self.run.intent().unwrap_or_else(|| self.assign()).attempt;
         let changes = self.edit(edits);
         let same = self.run.files().filter(|_| changes.is_empty()).cloned();
-        let fresh = || Files::of_tree(version(attempt.0 as u8).id);
+        let git = self.run.files().and_then(|files| files.git.clone());
+        let fresh = || Files { git, ..Files::of_tree(version(attempt.0 as u8).id) };
         let outcome =
             Box::new(Outcome { files: Some(same.unwrap_or_else(fresh)), changes, ..outcome });
         self.feed(Input::Report { attempt, runner: RunnerName::local(), outcome })
@@ -158,6 +166,15 @@ impl Harness {
     fn lose(&mut self) -> &mut Self {
         let attempt = self.run.intent().unwrap_or_else(|| self.assign()).attempt;
         self.feed(Input::Lost { attempt, cause: Loss::LeaseLapsed })
+    }
+
+    /// The first of its open children, as that begins.
+    fn child(&self) -> Self {
+        Self::begin(self.run.child_spec(self.run.open_children().next().unwrap().id).unwrap())
+    }
+
+    fn hear_of(&mut self, child: &Self) -> &mut Self {
+        self.feed(Input::child_ended(child.run.spec().id, child.run.report().unwrap()))
     }
 
     fn ending(&self) -> String {

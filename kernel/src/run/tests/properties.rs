@@ -66,7 +66,7 @@ impl Harness {
             self.feed(Input::Resume { roles: None });
         } else if self.run.wants_scan() {
             let changes = self.edit(edits);
-            self.feed(Input::Observed { files: some_files(), changes });
+            self.feed(Input::Observed(Scan::new(some_files(), changes).into()));
         } else if self.run.wants_runner().is_some() {
             self.assign();
         } else if let Some(intent) = self.run.intent() {
