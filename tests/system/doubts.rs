@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::delivery::{checked_by, deliver, talking_to};
 use crate::families::locally_and_on_a_fleet;
-use crate::own_work::{colleague_adds, left_out, on_main};
+use crate::own_work::{colleague_adds, left_out, merge_from_worktree, on_main};
 use crate::rig::*;
 
 fn write_program(project: &Project, path: &str, script: &str) {
@@ -50,22 +50,7 @@ fn the_plain_text_of_a_filtered_file_never_reaches_origin() {
 fn an_empty_change_an_unfinished_rebase_and_stashed_work_are_not_pushed() {
     locally_and_on_a_fleet(|project| {
         checked_by(project, "touch report").with_origin();
-        let run = |script: &str, code| {
-            let prompt = format!("{script}; exit 0");
-            project
-                .hexfleet(&[
-                    "run",
-                    "g",
-                    "--json",
-                    "--worktree",
-                    "--deliver",
-                    "merge",
-                    "-p",
-                    &prompt,
-                ])
-                .exits(code)
-                .json()
-        };
+        let run = |script, code| merge_from_worktree(project, script, code);
         for script in ["true", "git commit -qm Empty --allow-empty"] {
             let ended = run(script, 0);
             assert_eq!(json!([ended["delivered"], ended["unchanged"]]), json!([null, true]));
@@ -241,20 +226,7 @@ fn a_change_that_only_gits_index_has_is_not_pushed() {
             "echo weak > notes.txt; git commit -qam Weak; echo start > notes.txt; git update-index --assume-unchanged notes.txt",
             "git rm -q --cached notes.txt; echo notes.txt > .gitignore",
         ] {
-            let prompt = format!("touch new; {script}; exit");
-            let ended = project
-                .hexfleet(&[
-                    "run",
-                    "g",
-                    "--json",
-                    "--worktree",
-                    "--deliver",
-                    "merge",
-                    "-p",
-                    &prompt,
-                ])
-                .exits(1)
-                .json();
+            let ended = merge_from_worktree(project, &format!("touch new; {script}"), 1);
             assert_mentions(text(&ended["why"]), &["git's index changes notes.txt"]);
         }
     });

@@ -15,6 +15,15 @@ pub(crate) fn colleague_adds(project: &Project, file: &str) -> String {
     )
 }
 
+#[track_caller]
+pub(crate) fn merge_from_worktree(project: &Project, script: &str, code: i32) -> Value {
+    let prompt = format!("{script}; exit 0");
+    project
+        .hexfleet(&["run", "g", "--json", "--worktree", "--deliver", "merge", "-p", &prompt])
+        .exits(code)
+        .json()
+}
+
 pub(crate) fn on_main(project: &Project) -> String {
     project.at_origin("ls-tree -r --name-only main | tr '\\n' ' '")
 }
@@ -52,13 +61,7 @@ fn a_run_that_moves_head_delivers_neither_a_revert_nor_another_branch() {
     let project = Project::new();
     checked_by(&project, "true").with_origin();
     project.sh("git switch -qc experiment; touch risky; git add -A; git commit -qm Risky; git switch -q main");
-    let run = |script: &str, code| {
-        let prompt = format!("{script}; exit");
-        project
-            .hexfleet(&["run", "g", "--json", "--worktree", "--deliver", "merge", "-p", &prompt])
-            .exits(code)
-            .json()
-    };
+    let run = |script: &str, code| merge_from_worktree(&project, script, code);
     let soft = format!(
         "touch new; {}; git fetch -q; git reset -q --soft origin/main",
         colleague_adds(&project, "one")
