@@ -112,10 +112,11 @@ class Agents:
                 return f"""\
 if ! git ls-files --unmerged | grep -q .; then
   {stage}; {commit}
+  ours=$(git symbolic-ref --quiet --short HEAD || git rev-parse HEAD)
   git checkout --quiet --detach
   echo theirs >clash.txt; git add clash.txt; {commit}
   theirs=$(git rev-parse HEAD)
-  git checkout --quiet -
+  git checkout --quiet "$ours"
   {edits}
   echo ours >clash.txt; {stage}; {commit}
   git {task.habit.removeprefix("leaves a ")} "$theirs"

@@ -1,6 +1,6 @@
 """Playing the verbs that work on finished runs: `apply`, `prune`, `runs`, `diff` and `export`."""
 
-from .files import VAULT, Tree, is_check_output, is_ignored, visible
+from .files import CODE, VAULT, Tree, is_check_output, is_ignored, visible
 from .oracle.checkout import Promise, take_snapshot
 from .oracle.record import Record
 from .starting import is_unknown_to_checkout
@@ -18,6 +18,14 @@ def touches_vault(record: Record) -> bool:
     return any(start.get(path) != record.final[path] for start in starts for path in vaults)
 
 
+def _changed(old: Tree, new: Tree) -> set[str]:
+    return {path for path in old.keys() | new.keys() if old.get(path) != new.get(path)}
+
+
+def _converts_line_ends(world: World) -> bool:
+    return "core.autocrlf=true" in world.repository.traits.config
+
+
 def apply(world: World, step: Apply, record: Record) -> None:
     before = take_snapshot(world.repository).files
     bases = [record.start, *record.earlier_bases]
@@ -27,6 +35,10 @@ def apply(world: World, step: Apply, record: Record) -> None:
     merges = [world.store.merge_trees(base, before, record.final) for base in bases]
     ignored = {path: text for path, text in before.items() if is_ignored(path)}
     may_fail = step.full_disk or None in merges or is_unknown_to_checkout(world, record)
+    if _converts_line_ends(world):
+        # `apply` merges raw bytes, so an edit that both sides have may conflict by its line ends.
+        changed = {path for base in bases for path in _changed(base, visible(record.final))}
+        may_fail |= any(before.get(path) != base.get(path) for path in changed for base in bases)
 
     def right_files(_: Tree) -> list[Tree]:
         applied = [merged | ignored for merged in merges if merged is not None]
@@ -113,11 +125,13 @@ def _check_run(world: World, run: str, project: str, on_fleet: bool, record: Rec
     elif record and record.is_final_known and not record.has_need and not touches_vault(record):
         paths = [file["path"] for file in diff.json()["files"]]
         shown = {path for path in paths if not is_check_output(path)}
-        final = visible(record.final)
-        allowed = [
-            {path for path in base.keys() | final.keys() if base.get(path) != final.get(path)}
-            for base in record.earlier_bases or [record.start]
-        ]
+        bases = record.earlier_bases or [record.start]
+        allowed = [_changed(base, visible(record.final)) for base in bases]
+        if _converts_line_ends(world):
+            # A file that is written again, or stashed and popped, may differ only in line ends.
+            rewritten = {record.project + CODE, f"{record.project}generated.txt"}
+            rewritten |= _changed(world.store.read(record.head), record.start)
+            allowed += [paths | (shown & rewritten) for paths in allowed]
         if shown not in allowed:
             world.fault(
                 "wrong-diff", f"`diff` of {record} is wrong about {sorted(shown ^ allowed[0])[:6]}"

@@ -104,6 +104,12 @@ class OriginJudge:
         if len(done) < len(record.stories):
             yield Fault("wrong-content", f"{record} did not mark {record.stories} as done")
         work = visible(record.final) | done
+        base = store.read(record.head)
+        for path in work:
+            # The user's uncommitted edit to a filtered file may stay behind, though an agent's not.
+            is_users = path.endswith(VAULT) and work[path] == record.start.get(path)
+            if is_users and pushed.get(path) != work[path]:
+                work[path] = base[path]
         allowed = self._merged(record, work, merges[0].old) if merges else [work]
         if pushed not in allowed:
             wrong = differences(allowed[0], pushed) if allowed[0] else "hides a conflict"
