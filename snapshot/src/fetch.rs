@@ -64,15 +64,20 @@ impl Results {
         Ok(made)
     }
 
-    /// Gives `checkout`, which has the HEAD of `start`, all that `wanted` reach.
+    /// Gives `checkout` all that `wanted` reach. It usually has the HEAD of `start`.
     async fn send(
         &self,
         checkout: &Checkout,
         wanted: BTreeSet<GitId>,
         start: &State,
     ) -> Result<()> {
-        let had: BTreeSet<_> = start.head.iter().cloned().collect();
-        if let Some(pack) = Range::new(&wanted, &had, &start.head).pack(&self.store).await? {
+        let mut had = BTreeSet::new();
+        if let Some(head) = &start.head
+            && checkout.commit(head.as_str()).await.is_ok()
+        {
+            had.insert(head.clone());
+        }
+        if let Some(pack) = Range::new(&wanted, &had, &had).pack(&self.store).await? {
             let index = checkout.git.call(&["index-pack", "--stdin", "--strict"]);
             index.read_from(&pack.path())?.run().await?;
         }

@@ -17,6 +17,7 @@ mod ignored;
 mod keep;
 mod leaks;
 mod limits;
+mod line_ends;
 mod losses;
 mod merge;
 mod origin;

@@ -184,7 +184,8 @@ impl Results {
             Some(earlier) => self.base_after(earlier, &ours).await,
             None => self.start.tree.clone(),
         };
-        let merged = self.store.merge(&base, &ours, &self.latest.tree).await?;
+        let [base, theirs] = self.store.with_line_ends_of(&ours, &base, &self.latest.tree).await?;
+        let merged = self.store.merge(&base, &ours, &theirs).await?;
 
         let changes = scanner.move_between(checkout, &ours, &merged, finisher).await?;
         // The files are in place, so a disk that is full by now must not make this a failure.
@@ -212,12 +213,28 @@ impl Results {
     }
 
     pub(crate) async fn check_same_repository(&self, checkout: &Checkout) -> Result<()> {
-        match self.start.snapshot.as_ref().and_then(|snapshot| snapshot.head.as_ref()) {
-            Some(commit) if checkout.commit(commit.as_str()).await.is_err() => {
-                Err(Error::OtherRepository { root: checkout.root.clone(), commit: commit.clone() })
-            }
-            _ => Ok(()),
+        let Some(commit) = self.start.snapshot.as_ref().and_then(|snapshot| snapshot.head.as_ref())
+        else {
+            return Ok(());
+        };
+        // The commit itself may be one that the checkout never had, or has dropped since.
+        let history = self
+            .store
+            .git
+            .call(&["rev-list", "--max-count=1000", commit.as_str()])
+            .optional()
+            .await?;
+        let ask = checkout
+            .git
+            .clone()
+            .env("GIT_NO_LAZY_FETCH", "1")
+            .call(&["cat-file", "--batch-check=%(objecttype)"]);
+        let answers =
+            ask.input(format!("{commit}\n{}\n", history.unwrap_or_default())).text().await?;
+        if answers.lines().any(|answer| answer == "commit") {
+            return Ok(());
         }
+        Err(Error::OtherRepository { root: checkout.root.clone(), commit: commit.clone() })
     }
 }
 

@@ -175,3 +175,31 @@ async fn an_apply_that_fails_at_its_last_file_takes_back_all_the_others() {
     assert!(failure.to_string().starts_with("no file was changed"), "{failure}");
     assert_eq!(sh(&world.repo(), EVERY_FILE), before);
 }
+
+#[tokio::test]
+async fn apply_keeps_the_line_ends_of_a_checkout_that_converts_them() {
+    let world = World::new("");
+    let results = world.results_of("sed -i 's/^1$/theirs/' a; rm b; echo new > new").await;
+    sh(&world.repo(), r"sed -i 's/^20$/ours/; s/$/\r/' a b; printf 'new\r\n' > new");
+    results.apply(&world.checkout().await, run(), None).await.unwrap();
+    assert_eq!(
+        sh(&world.repo(), "sed -n '1p; 2p; $p' a; cat new; ls"),
+        "theirs\r\n2\r\nours\r\nnew\r\na\nnew\n"
+    );
+}
+
+#[tokio::test]
+async fn work_comes_home_to_a_checkout_that_has_dropped_the_commit_that_it_began_from() {
+    let world = World::new("echo c > c; git add c; git commit -qm second");
+    let start = world.snapshot().await;
+    let latest = world.attempt(&start, "echo new > new", &RULES).await.unwrap().files;
+    sh(
+        &world.repo(),
+        "git reset -q --hard HEAD~; git reflog expire --expire=now --all; git gc -q --prune=now",
+    );
+    let checkout = world.checkout().await;
+    let results = Results::download(start, latest, Some(&checkout), &world.blobs).await.unwrap();
+    results.apply(&checkout, run(), None).await.unwrap();
+    results.fetch(&checkout, "theirs", "run", Timestamp(0)).await.unwrap();
+    assert_eq!(sh(&world.repo(), "ls; git log --format=%s theirs~"), "a\nb\nnew\nsecond\nfirst\n");
+}
