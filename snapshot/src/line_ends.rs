@@ -13,10 +13,12 @@ const MAX_BYTES: usize = 4 << 20;
 enum LineEnds {
     Lf,
     CrLf,
+    /// As after an edit by a tool that knows only LF.
+    Mixed,
 }
 
 impl LineEnds {
-    /// `None` for a file that is binary, has no line end, or has both kinds.
+    /// `None` for a file that is binary, or has no line end.
     fn of(bytes: &[u8]) -> Option<Self> {
         let all = bytes.iter().filter(|&&byte| byte == b'\n').count();
         let with_return = bytes.windows(2).filter(|pair| pair == b"\r\n").count();
@@ -27,7 +29,7 @@ impl LineEnds {
         } else if with_return == all {
             Some(Self::CrLf)
         } else {
-            None
+            Some(Self::Mixed)
         }
     }
 
@@ -65,7 +67,9 @@ impl Store {
             let Some((wanted, found)) = ends_of(own).zip(ends_of(before.or(after))) else {
                 continue;
             };
-            if wanted == found {
+            // Otherwise any change of line ends is the run's own work.
+            let differs = found != wanted || ends_of(after) == Some(LineEnds::Mixed);
+            if wanted == LineEnds::Mixed || !differs {
                 continue;
             }
             for (side, version, bytes) in

@@ -3,7 +3,6 @@
 from .files import CODE, VAULT, Tree, is_check_output, is_ignored, visible
 from .oracle.checkout import Promise, take_snapshot
 from .oracle.record import Record
-from .starting import is_unknown_to_checkout
 from .steps import Apply, Prune
 from .world import World
 
@@ -26,6 +25,11 @@ def _converts_line_ends(world: World) -> bool:
     return "core.autocrlf=true" in world.repository.traits.config
 
 
+def _written_anew(record: Record) -> frozenset[str]:
+    """The files that agents and commands write whole, with LF, even to what they held before."""
+    return frozenset({record.project + CODE, f"{record.project}generated.txt"})
+
+
 def apply(world: World, step: Apply, record: Record) -> None:
     before = take_snapshot(world.repository).files
     bases = [record.start, *record.earlier_bases]
@@ -34,17 +38,13 @@ def apply(world: World, step: Apply, record: Record) -> None:
         bases.append(record.final)
     merges = [world.store.merge_trees(base, before, record.final) for base in bases]
     ignored = {path: text for path, text in before.items() if is_ignored(path)}
-    may_fail = step.full_disk or None in merges or is_unknown_to_checkout(world, record)
-    if _converts_line_ends(world):
-        # `apply` merges raw bytes, so an edit that both sides have may conflict by its line ends.
-        changed = {path for base in bases for path in _changed(base, visible(record.final))}
-        may_fail |= any(before.get(path) != base.get(path) for path in changed for base in bases)
+    may_fail = step.full_disk or None in merges
 
     def right_files(_: Tree) -> list[Tree]:
         applied = [merged | ignored for merged in merges if merged is not None]
         return applied if result.code == 0 and applied else [before]
 
-    with world.watching(Promise(right_files)):
+    with world.watching(Promise(right_files, written_anew=_written_anew(record))):
         wrapper = _ON_A_FULL_DISK if step.full_disk else ()
         process = world.start(
             ["apply", record.run_id], record.project, record.on_fleet, {}, wrapper
@@ -129,8 +129,8 @@ def _check_run(world: World, run: str, project: str, on_fleet: bool, record: Rec
         allowed = [_changed(base, visible(record.final)) for base in bases]
         if _converts_line_ends(world):
             # A file that is written again, or stashed and popped, may differ only in line ends.
-            rewritten = {record.project + CODE, f"{record.project}generated.txt"}
-            rewritten |= _changed(world.store.read(record.head), record.start)
+            dirty = _changed(world.store.read(record.head), record.start)
+            rewritten = dirty | _written_anew(record)
             allowed += [paths | (shown & rewritten) for paths in allowed]
         if shown not in allowed:
             world.fault(

@@ -189,6 +189,14 @@ async fn apply_keeps_the_line_ends_of_a_checkout_that_converts_them() {
 }
 
 #[tokio::test]
+async fn apply_finds_an_edit_that_is_here_already_though_the_run_gave_its_line_another_end() {
+    let world = World::new(r"sed -i 's/$/\r/' a");
+    let results = world.results_of("sed -i '1s/.*/same/' a").await;
+    sh(&world.repo(), "sed -i '1s/1/same/' a");
+    assert_eq!(results.apply(&world.checkout().await, run(), None).await.unwrap(), []);
+}
+
+#[tokio::test]
 async fn work_comes_home_to_a_checkout_that_has_dropped_the_commit_that_it_began_from() {
     let world = World::new("echo c > c; git add c; git commit -qm second");
     let start = world.snapshot().await;

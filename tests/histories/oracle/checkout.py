@@ -20,6 +20,8 @@ class Promise:
     may_change: frozenset[str] = frozenset()
     # An agent's own git commands may rewrite the line ends of files that it has not edited.
     may_rewrite_line_ends: bool = False
+    # The line ends of these may change in any case.
+    written_anew: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,6 @@ def _wrong_files(before: Snapshot, after: Snapshot, promise: Promise) -> str:
         return min((differences(tree, new) for tree in allowed), key=len)
     if promise.may_rewrite_line_ends:
         return ""
-    untouched = [path for path in old if old[path] == new.get(path)]
+    untouched = [p for p in old.keys() - promise.written_anew if old[p] == new.get(p)]
     rewritten = [path for path in untouched if before.raw_files[path] != after.raw_files[path]]
     return f"has other line ends in {', '.join(rewritten)}" if rewritten else ""
