@@ -266,7 +266,7 @@ impl Worktree {
 pub enum Place {
     /// In the user's checkout, which the user may edit meanwhile.
     Checkout,
-    /// In a git worktree of that checkout.
+    /// In a git worktree of that checkout, or for a child in a repository of its own.
     Worktree { root: String },
     /// On copies, which only attempts change.
     Copy,

@@ -18,7 +18,7 @@ from .files import (
 )
 from .oracle.checkout import Promise, take_snapshot
 from .oracle.record import Record
-from .processes import Process, call, emptied
+from .processes import Process
 from .steps import (
     HIDES_WORK,
     LEAVES_CONFLICT,
@@ -90,7 +90,6 @@ def revise(world: World, step: Revise, earlier: Record, play: Play) -> None:
         record.earlier_bases = [earlier.start, world.store.read(head), *earlier.earlier_bases]
         # A later revision may have moved the branch on, and then this push would not be forward.
         record.is_open = bool(continues) and world.repository.origin_ref(str(continues)) != head
-    may_refuse = not earlier.pushed_branch and is_unknown_to_checkout(world, earlier)
 
     folder = world.another_folder(site.project) if step.elsewhere else site.project
     args = ["revise", earlier.run_id, prompt_for(step.task)]
@@ -104,7 +103,7 @@ def revise(world: World, step: Revise, earlier: Record, play: Play) -> None:
     )
     ending = attend(world, command, step.interruption, play)
     # A revision that starts from tampered files may be stopped before its agent.
-    may_refuse |= is_tampered(site.project, start)
+    may_refuse = is_tampered(site.project, start)
     if not (may_refuse and not world.agents.runs_of(step.task)):
         _end_alone(world, record, ending)
 
@@ -207,14 +206,6 @@ def batch(world: World, step: Batch, play: Play) -> None:
             has_run = _end_among_others(world, record, ending, command, earlier_runs)
             if not has_run and launch is begin and not ending.was_cancelled:
                 raise CannotGoOn("not-started", f"{task.name} never ran: {ending.result.said}")
-
-
-def is_unknown_to_checkout(world: World, record: Record) -> bool:
-    """Whether a fleet's run began at a commit that the checkout never had, or has dropped."""
-    argv, repository = ["git", "cat-file", "-e", record.head], world.repository
-    return record.on_fleet and bool(
-        call(argv, repository.checkout, emptied(repository.home)).returncode
-    )
 
 
 def _users_files(world: World) -> Tree:

@@ -1,4 +1,4 @@
-//! Forks and joins. Each test runs locally, where children have worktrees, and on a fleet.
+//! Forks and joins. Each test runs locally, where children have repositories of their own, and on a fleet.
 
 use serde_json::json;
 

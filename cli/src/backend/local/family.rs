@@ -1,4 +1,4 @@
-//! A local run's children. Each has a folder and a journal of its own, and shares its parent's objects.
+//! A local run's children. Each has a folder and a journal of its own, and shares its parent's store.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
