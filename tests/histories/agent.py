@@ -120,6 +120,8 @@ if ! git ls-files --unmerged | grep -q .; then
   {edits}
   echo ours >clash.txt; {stage}; {commit}
   git {task.habit.removeprefix("leaves a ")} "$theirs"
+  # A rebase does not even begin beside another project's edits.
+  git ls-files --unmerged | grep -q . || git merge "$theirs"
 fi"""
 
     def _redirect(self, site: Site) -> str:
