@@ -63,7 +63,9 @@ impl Run {
     pub(super) fn ending_of_delivery(&self, signal: &Signal) -> Option<Event> {
         if self.is_delivering() {
             let objection = match signal.as_str() {
-                Signal::PASSED if self.found_nothing_to_deliver() => self.objection_to_no_work(),
+                Signal::PASSED if self.found_nothing_to_deliver() => {
+                    self.objection_to_no_work().or_else(|| self.objection_to_ignored_work())
+                }
                 Signal::PASSED => None,
                 _ => Some(self.delivery_failure().unwrap_or_default()),
             };

@@ -129,13 +129,19 @@ impl Run {
         if !places.is_empty() {
             Some(format!("it changed nothing in its files, and left its work in {places}"))
         } else if owes_a_story {
-            let ignored = self.left_out.iter().filter(|left| left.reason == Omission::Ignored);
-            match text::some_of(ignored.map(|left| &left.name)).as_str() {
-                "" => Some("it changed nothing".to_owned()),
-                ignored => Some(format!("it changed nothing but {ignored}, which git ignores")),
-            }
+            self.objection_to_ignored_work().or_else(|| Some("it changed nothing".to_owned()))
         } else {
             None
+        }
+    }
+
+    /// For a run with no other work. Its checks may have passed only because of these files.
+    pub(super) fn objection_to_ignored_work(&self) -> Option<String> {
+        let left_out = self.left_out();
+        let ignored = left_out.iter().filter(|left| left.reason == Omission::Ignored);
+        match text::some_of(ignored.map(|left| &left.name)).as_str() {
+            "" => None,
+            ignored => Some(format!("it changed nothing but {ignored}, which git ignores")),
         }
     }
 

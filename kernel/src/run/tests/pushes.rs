@@ -97,6 +97,19 @@ fn a_push_that_seemed_to_fail_is_reported_as_far_as_it_got() {
 }
 
 #[test]
+fn a_run_whose_only_work_git_ignores_is_not_called_unchanged() {
+    let plan = delivering("a: {agent: {prompt: Work.}, on: {done: end}}", "", DeliveryMode::Branch);
+    let mut parent = Harness::of(plan, Place::Copy);
+    let wrote = Outcome { left_out: vec![Omission::Ignored.of("lib/x")], ..said("Done.") };
+    let mut child = parent.report(wrote, &[]).child();
+    parent.hear_of(child.report(Outcome { is_unchanged: true, ..Outcome::default() }, &[]));
+    assert_eq!(
+        parent.ending(),
+        "failed: it passed, but was not delivered: it changed nothing but lib/x, which git ignores"
+    );
+}
+
+#[test]
 fn a_commit_that_has_become_empty_is_not_called_delivered() {
     let (mut parent, mut child) = about_to_push(DeliveryMode::Merge);
     child.report(Outcome { verdict: Some(Signal::MOVED.to_owned()), ..got_to(false) }, &[]);
