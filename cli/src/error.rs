@@ -4,12 +4,12 @@ use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use hexfleet_client::ClientError;
+use hexfleet_client::nats::NatsError;
 use hexfleet_coordinator::CoordinatorError;
 use hexfleet_kernel::{Disposition, PlanError, Rejection, SourceError};
 use hexfleet_protocol::api::BadName;
 use hexfleet_protocol::blobs::BlobError;
-use hexfleet_protocol::client::ClientError;
-use hexfleet_protocol::nats::NatsError;
 use hexfleet_protocol::transfer::TransferError;
 use hexfleet_protocol::view::LookupError;
 use hexfleet_runner::{ExecutorError, RunnerError};
@@ -36,7 +36,7 @@ pub(crate) enum Error {
     #[error("the journal {} cannot be read: {why}", path.display())]
     Unreadable { path: PathBuf, why: String, is_newer: bool },
     #[error(transparent)]
-    GitHub(#[from] hexfleet_protocol::github::GitHubError),
+    GitHub(#[from] hexfleet_forge::github::GitHubError),
     #[error("cannot {verb} {run}: {cause}")]
     Cannot { verb: &'static str, run: String, cause: Box<Error> },
     #[error(transparent)]

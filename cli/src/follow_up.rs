@@ -1,8 +1,8 @@
 //! A run's own plan again, from its work, with what has been said of that since.
 
-use hexfleet_kernel::{Carried, Delivery, Filing, GitId, Plan, Remote, Run, RunWork, text};
+use hexfleet_forge::github::{GitHub, GitHubError};
+use hexfleet_kernel::{Carried, Delivery, GitId, Plan, Remote, Run, RunMetadata, RunWork, text};
 use hexfleet_protocol::api::NewRun;
-use hexfleet_protocol::github::{GitHub, GitHubError};
 use hexfleet_snapshot::Checkout;
 
 use crate::args::LocalArgs;
@@ -24,7 +24,7 @@ impl<'a> FollowUp<'a> {
         if run.disposition().is_none() {
             Some("it has not ended; to guide it, use `steer`")
         } else {
-            (!run.plan().stories.is_empty() || run.plan().shipment.is_some()).then_some(
+            (!run.plan().stories.is_empty() || run.plan().delivery_spec.is_some()).then_some(
                 "it did no work of its own; name a story's run, as `hexfleet backlog` shows it",
             )
         }
@@ -91,7 +91,7 @@ impl<'a> FollowUp<'a> {
         let plan = Plan { carried: carried.map(Into::into), ..self.plan.clone() };
         NewRun {
             prefix: spec.prefix.clone(),
-            filing: Filing { batch: None, ..spec.filing.clone() },
+            metadata: RunMetadata { batch: None, ..spec.metadata.clone() },
             ..NewRun::new(format!("revise:{}", spec.alias), plan)
         }
     }
@@ -152,7 +152,7 @@ impl<'a> FollowUp<'a> {
     pub(crate) async fn start_on(&self, fleet: &Fleet) -> Result<Started> {
         if let Some(branch) = &self.branch {
             fleet.check_has_runners().await?;
-            let priority = self.earlier.spec().filing.priority;
+            let priority = self.earlier.spec().metadata.priority;
             return fleet
                 .start_from_clone(branch.clone(), priority, |_| Ok(self.as_run(None)))
                 .await;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use hexfleet_protocol::client::{Client, Server};
+use hexfleet_client::{Client, Server};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, refuse};

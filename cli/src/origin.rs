@@ -1,7 +1,7 @@
 //! The remote that work is delivered to, and its forge.
 
+use hexfleet_forge::github::{GitHub, GitHubError};
 use hexfleet_kernel::{Delivery, DeliveryMode, Remote};
-use hexfleet_protocol::github::{GitHub, GitHubError};
 use hexfleet_snapshot::{Checkout, PushUrl, Target};
 
 use crate::error::{Result, refuse};

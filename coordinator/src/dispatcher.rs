@@ -148,12 +148,12 @@ impl Dispatcher {
     }
 
     fn tend(&mut self) {
-        let due = self.shared.runs.index().poll_duties();
-        for (parent, duties) in due {
+        let due = self.shared.runs.index().poll_child_actions();
+        for (parent, actions) in due {
             let shared = Arc::clone(&self.shared);
             self.tending.spawn(async move {
-                for duty in duties {
-                    if let Err(error) = shared.runs.carry_out(parent, duty).await {
+                for action in actions {
+                    if let Err(error) = shared.runs.carry_out(parent, action).await {
                         tracing::debug!("the family of {parent}: {error}");
                         tokio::time::sleep(TICK).await;
                     }

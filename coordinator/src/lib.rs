@@ -31,9 +31,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use hexfleet_protocol::client::{Client, ClientError};
+use hexfleet_client::nats::{NatsAddress, NatsError};
+use hexfleet_client::{Client, ClientError};
 use hexfleet_protocol::dispatch::Topic;
-use hexfleet_protocol::nats::{NatsAddress, NatsError};
 use parking_lot::Mutex;
 
 use tokio::sync::mpsc;

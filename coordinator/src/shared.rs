@@ -37,10 +37,10 @@ impl Shared {
         let mut scheduler = self.scheduler.lock();
         let (settings, today, (mut people, mut batches)) =
             (self.pool.settings(), now().day(), scheduler.claimants());
-        people.extend(run.map(|run| run.spec().filing.owner()));
-        batches.extend(run.and_then(|run| Some(run.spec().filing.batch?.id)));
+        people.extend(run.map(|run| run.spec().metadata.owner()));
+        batches.extend(run.and_then(|run| Some(run.spec().metadata.batch?.id)));
         let people = people.into_iter().filter_map(|person| {
-            let spent = self.runs.index().ledger.spent_on(&person, &today);
+            let spent = self.runs.index().spend.spent_on(&person, &today);
             spent.reaches(settings.daily_budget_of(&person)).map(|why| (person, why))
         });
         let batches =

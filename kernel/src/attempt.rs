@@ -103,12 +103,13 @@ pub struct AgentWork {
 
 /// How full a conversation's context is, in tokens.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Gauge {
+#[schemars(rename = "Gauge")]
+pub struct ContextUsage {
     pub used: u64,
     pub limit: NonZeroU64,
 }
 
-impl Gauge {
+impl ContextUsage {
     pub fn percent(self) -> u64 {
         (self.used.saturating_mul(100) / self.limit).min(100)
     }
@@ -164,7 +165,7 @@ pub struct Outcome {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tampered: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub context: Option<Gauge>,
+    pub context: Option<ContextUsage>,
     /// Of a merge.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub conflict: Option<Conflict>,

@@ -55,7 +55,8 @@ pub struct Delivery {
 
 /// All that the child which delivers has to know.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Shipment {
+#[schemars(rename = "Shipment")]
+pub struct DeliverySpec {
     pub delivery: Delivery,
     pub branch: String,
     pub title: String,
@@ -107,11 +108,11 @@ pub struct PullRequest {
 #[serde(rename_all = "snake_case")]
 pub enum ForgeTask {
     /// Its files become those of exactly the commit.
-    Commit(Arc<Shipment>),
+    Commit(Arc<DeliverySpec>),
     /// Its verdict is [`Signal::MOVED`] if the target is no longer the one that was merged.
-    Publish(Arc<Shipment>, Delivered),
+    Publish(Arc<DeliverySpec>, Delivered),
     /// Only looks how far a `Publish` got that gave no answer, or failed.
-    Confirm(Arc<Shipment>, Delivered),
+    Confirm(Arc<DeliverySpec>, Delivered),
     /// `marker` tells it from the issue's other comments.
     Comment { remote: Remote, issue: u64, marker: String, body: String },
 }
@@ -140,9 +141,9 @@ impl ForgeTask {
 
     pub fn remote(&self) -> &Remote {
         match self {
-            Self::Commit(shipment) | Self::Publish(shipment, _) | Self::Confirm(shipment, _) => {
-                &shipment.delivery.remote
-            }
+            Self::Commit(delivery_spec)
+            | Self::Publish(delivery_spec, _)
+            | Self::Confirm(delivery_spec, _) => &delivery_spec.delivery.remote,
             Self::Comment { remote, .. } => remote,
         }
     }

@@ -8,9 +8,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Alias, AttemptId, BlobId, Change, Conversation, Credential, Deduction, Deferral, Files, Filing,
-    Finding, GitId, Incarnation, Lineage, NodeId, Outcome, Part, Plan, Product, Relative, Report,
-    Requirement, Roles, RunId, RunnerName, Signal, Unit, UnitId, text,
+    Alias, AttemptId, BlobId, Change, Conversation, Credential, Deduction, Deferral, Files,
+    Finding, GitId, Incarnation, Lineage, NodeId, Outcome, Part, Plan, Relative, Report,
+    Requirement, Roles, RunId, RunMetadata, RunnerName, Signal, StructuredOutput, Unit, UnitId,
+    text,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -81,7 +82,7 @@ pub enum Event {
 
     /// The attempt's output is as asked. `invented` is what a closeout claims falsely.
     Produced {
-        product: Arc<Product>,
+        product: Arc<StructuredOutput>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         invented: Vec<String>,
     },
@@ -229,7 +230,7 @@ pub struct RunSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lineage: Option<Box<Lineage>>,
     #[serde(flatten)]
-    pub filing: Filing,
+    pub metadata: RunMetadata,
 }
 
 impl RunSpec {

@@ -11,7 +11,6 @@ mod delivery;
 mod event;
 mod family;
 mod files;
-mod filing;
 #[cfg(test)]
 mod fuzz;
 mod glob;
@@ -19,6 +18,7 @@ mod graph;
 mod ids;
 mod left_out;
 mod limit;
+mod metadata;
 mod output;
 mod passage;
 mod plan;
@@ -36,22 +36,22 @@ mod usage;
 pub mod verdict;
 
 pub use attempt::{
-    AgentWork, Conversation, Document, End, Exit, Gauge, Intent, Outcome, Setting, StepResult, Work,
+    AgentWork, ContextUsage, Conversation, Document, End, Exit, Intent, Outcome, Setting,
+    StepResult, Work,
 };
 pub use budget::{Cap, CapSetting, Override, Usd};
 pub use config::{Backlog, Capture, Config, Role, Roles, Worker, WorkerKind};
 pub use delivery::{
-    Delivered, Delivery, DeliveryMode, FORGE_TOKENS, ForgeTask, PullRequest, Shipment,
+    Delivered, Delivery, DeliveryMode, DeliverySpec, FORGE_TOKENS, ForgeTask, PullRequest,
 };
 pub use event::{
     Assignee, Disposition, Event, Loss, Missing, Move, Place, RunSpec, StopReason, Via, Worktree,
 };
 pub use family::{
-    Conflict, Duty, Each, Found, Join, Kin, Lineage, Member, MemberState, Part, Relative, Report,
-    Spawn, Unit,
+    ChildAction, Conflict, Each, Found, Join, Lineage, Member, MemberState, Part, Relative, Report,
+    RunLookup, Spawn, Unit,
 };
 pub use files::{Carried, Change, FileVersion, Files, GitState, Scan, Snapshot};
-pub use filing::{Filing, Seat};
 pub use glob::Glob;
 pub use graph::{
     Acceptance, Agent, Budget, Command, Context, Ending, Evidence, Graph, Human, Mode, Node,
@@ -63,8 +63,9 @@ pub use ids::{
 };
 pub use left_out::{LeftOut, Omission};
 pub use limit::{Deferral, Limit};
+pub use metadata::{BatchPosition, RunMetadata};
 pub use output::{
-    Account, CheckResult, Closeout, Finding, MAX_OUTPUT_BYTES, Output, Product, Severity,
+    Account, CheckResult, Closeout, Finding, MAX_OUTPUT_BYTES, Output, Severity, StructuredOutput,
     TestClaim, closing_json,
 };
 pub use passage::Passage;

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::source::Problem;
 use crate::template::Part;
 use crate::{
-    Agent, BlobId, Carried, Command, Config, Delivery, Each, Files, Graph, NodeId, NodeKind,
-    Override, Role, Roles, Sandbox, Shipment, Signal, Source, SourceError, Spawn, Story,
+    Agent, BlobId, Carried, Command, Config, Delivery, DeliverySpec, Each, Files, Graph, NodeId,
+    NodeKind, Override, Role, Roles, Sandbox, Signal, Source, SourceError, Spawn, Story,
     TrustRules, Unit, UnitId, WorkerKind, text,
 };
 
@@ -38,8 +38,8 @@ pub struct Plan {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub delivery: Option<Box<Delivery>>,
     /// Present in the child that delivers.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub shipment: Option<Arc<Shipment>>,
+    #[serde(rename = "shipment", default, skip_serializing_if = "Option::is_none")]
+    pub delivery_spec: Option<Arc<DeliverySpec>>,
     /// The one that it works on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub story: Option<Arc<Story>>,
@@ -92,7 +92,7 @@ impl Plan {
             trust: None,
             knowledge,
             delivery: None,
-            shipment: None,
+            delivery_spec: None,
             story: None,
             stories,
             carried: None,

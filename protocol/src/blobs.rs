@@ -80,7 +80,7 @@ impl Blobs {
     }
 
     pub async fn contains(&self, id: &BlobId) -> Result<bool, BlobError> {
-        self.patiently(|| self.store.contains(id)).await
+        self.retrying(|| self.store.contains(id)).await
     }
 
     pub async fn put(&self, content: Content<'_>) -> Result<BlobId, BlobError> {
@@ -92,7 +92,7 @@ impl Blobs {
             )));
         }
         if !self.contains(&id).await? {
-            self.patiently(|| self.store.store(&id, &content)).await?;
+            self.retrying(|| self.store.store(&id, &content)).await?;
         }
         Ok(id)
     }
@@ -106,13 +106,13 @@ impl Blobs {
             let mut bytes = Vec::new();
             self.download(id, MAX_VALUE_BYTES, &mut bytes).await.map(|()| bytes)
         };
-        let bytes = self.patiently(read).await?;
+        let bytes = self.retrying(read).await?;
         serde_json::from_slice(&bytes)
             .map_err(|error| BlobError::Refused(format!("blob {id}: {error}")))
     }
 
     pub async fn get_file(&self, id: &BlobId, path: &Path) -> Result<(), BlobError> {
-        self.patiently(|| async {
+        self.retrying(|| async {
             self.download(id, MAX_BLOB_BYTES, fs::File::create(path).await?).await
         })
         .await
@@ -120,7 +120,7 @@ impl Blobs {
 
     /// Succeeds if the blob is there, and whole.
     pub async fn verify(&self, id: &BlobId) -> Result<(), BlobError> {
-        self.patiently(|| self.download(id, MAX_BLOB_BYTES, tokio::io::sink())).await
+        self.retrying(|| self.download(id, MAX_BLOB_BYTES, tokio::io::sink())).await
     }
 
     pub async fn copy_to(&self, other: &Self, id: &BlobId) -> Result<(), BlobError> {
@@ -150,7 +150,7 @@ impl Blobs {
         }
     }
 
-    async fn patiently<T, F>(&self, try_once: impl Fn() -> F) -> Result<T, BlobError>
+    async fn retrying<T, F>(&self, try_once: impl Fn() -> F) -> Result<T, BlobError>
     where
         F: Future<Output = Result<T, BlobError>>,
     {

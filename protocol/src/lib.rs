@@ -5,13 +5,9 @@
 
 pub mod api;
 pub mod blobs;
-pub mod client;
 pub mod dispatch;
-pub mod github;
-pub mod holdings;
 pub mod journal;
 pub mod limits;
-pub mod nats;
 pub mod output;
 pub mod record;
 pub mod trace;
@@ -39,11 +35,6 @@ pub fn nonce() -> u32 {
 pub fn root_cause(error: &(dyn Error + 'static)) -> String {
     let causes = std::iter::successors(Some(error), |&error| error.source());
     causes.last().unwrap_or(error).to_string()
-}
-
-/// rustls's errors reach us wrapped in those of three libraries, so only their words can tell.
-fn is_distrust(error: &(dyn Error + 'static)) -> bool {
-    root_cause(error).contains("peer certificate")
 }
 
 /// Serialises one of this workspace's own types, all of which have a JSON form.

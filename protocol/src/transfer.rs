@@ -112,7 +112,8 @@ impl History {
         if let Event::RunCreated(spec) = &mut self.entries[0].events[0] {
             let spec = Arc::make_mut(spec);
             (spec.id, spec.alias) = (id, alias);
-            (spec.filing.owner, spec.filing.batch) = (owner.or(spec.filing.owner.take()), None);
+            (spec.metadata.owner, spec.metadata.batch) =
+                (owner.or(spec.metadata.owner.take()), None);
         }
         self.entries
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hexfleet_kernel::{Cap, Day, Event, Filing, Person, Timestamp, Tokens, Usage};
+use hexfleet_kernel::{Cap, Day, Event, Person, RunMetadata, Timestamp, Tokens, Usage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -55,7 +55,7 @@ impl From<&Usage> for Spent {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Account {
     #[serde(flatten)]
-    pub filing: Filing,
+    pub metadata: RunMetadata,
     pub lines: Vec<Line>,
     #[serde(skip)]
     assigned_at: Option<Timestamp>,
@@ -74,8 +74,8 @@ pub struct Line {
 }
 
 impl Account {
-    pub fn new(filing: Filing) -> Self {
-        Self { filing, ..Self::default() }
+    pub fn new(metadata: RunMetadata) -> Self {
+        Self { metadata, ..Self::default() }
     }
 
     /// Returns what `entry` has added.
@@ -157,9 +157,9 @@ pub struct UsageReport {
 impl UsageReport {
     pub fn new<'a>(accounts: impl IntoIterator<Item = &'a Account>, query: &UsageQuery) -> Self {
         let mut report = Self::default();
-        for Account { filing, lines, .. } in accounts {
-            let repository = filing.repository.as_deref().unwrap_or("unknown");
-            if query.person.as_ref().is_some_and(|person| Some(person) != filing.owner.as_ref())
+        for Account { metadata, lines, .. } in accounts {
+            let repository = metadata.repository.as_deref().unwrap_or("unknown");
+            if query.person.as_ref().is_some_and(|person| Some(person) != metadata.owner.as_ref())
                 || query.repository.as_ref().is_some_and(|name| name != repository)
             {
                 continue;
@@ -167,7 +167,7 @@ impl UsageReport {
             for Line { day, model, spent } in lines.iter().filter(|line| query.covers(&line.day)) {
                 let sums = [
                     Some(&mut report.total),
-                    filing.owner.clone().map(|owner| report.by_person.entry(owner).or_default()),
+                    metadata.owner.clone().map(|owner| report.by_person.entry(owner).or_default()),
                     Some(report.by_repository.entry(repository.to_owned()).or_default()),
                     model.clone().map(|model| report.by_model.entry(model).or_default()),
                     Some(report.by_day.entry(day.clone()).or_default()),

@@ -22,7 +22,7 @@ pub use executor::{
     KubernetesSettings, ProcessExecutor, Proxy, Seal, Sealed,
 };
 pub use secrets::Secrets;
-pub use service::{DiskLimits, Runner, RunnerError, RunnerOptions};
+pub use service::{DiskLimits, Runner, RunnerError, RunnerOptions, holdings};
 pub use session::Daemon;
 pub use shim::{SHIM_ARGUMENT, run_shim};
 pub use spool::read_output;

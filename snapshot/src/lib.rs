@@ -52,7 +52,7 @@ pub use losses::Losses;
 pub use origin::{FrozenLogin, PushUrl, Target};
 pub use packs::PackCache;
 pub use results::{DiffStyle, Results};
-pub use shipping::{Commit, Dock, Logins, Pushed};
+pub use shipping::{Commit, DeliveryRepo, Logins, Pushed};
 pub use spare::Spare;
 pub use staging::put_in_place;
 pub use take::Taken;

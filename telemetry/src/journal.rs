@@ -56,7 +56,7 @@ fn export_run(run: &Run, disposition: Disposition, end: Timestamp) {
     let branch = start.and_then(|start| start.branch.as_deref()?.strip_prefix("refs/heads/"));
     let mut span = Ended::new(format!("run {graph}"), run.created_at(), end);
     span.of_run(run).set(names::PIPELINE_RESULT, result).cost(&run.spend().total);
-    span.maybe(names::HEAD_NAME, spec.filing.reference.as_deref().or(branch));
+    span.maybe(names::HEAD_NAME, spec.metadata.reference.as_deref().or(branch));
     span.maybe(names::HEAD_REVISION, start.and_then(|start| start.head.as_ref()));
     if !matches!(disposition, Disposition::Succeeded | Disposition::Cancelled) {
         span.fail(disposition.name(), run.why());
@@ -141,12 +141,12 @@ impl Ended {
     }
 
     fn of_run(&mut self, run: &Run) -> &mut Self {
-        let filing = &run.spec().filing;
+        let metadata = &run.spec().metadata;
         self.set(names::PIPELINE_NAME, run.plan().graph.name.clone())
             .set(names::PIPELINE_RUN_ID, run.spec().alias.to_string())
-            .maybe(names::USER, filing.owner.as_ref())
-            .maybe(names::REPOSITORY, filing.repository.as_ref())
-            .maybe(names::BATCH, filing.batch.map(|seat| seat.id))
+            .maybe(names::USER, metadata.owner.as_ref())
+            .maybe(names::REPOSITORY, metadata.repository.as_ref())
+            .maybe(names::BATCH, metadata.batch.map(|position| position.id))
     }
 
     fn cost(&mut self, totals: &Totals) -> &mut Self {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
-use hexfleet_kernel::{Disposition, Duty, Event, Run, RunId, Signal};
+use hexfleet_kernel::{ChildAction, Disposition, Event, Run, RunId, Signal};
 use hexfleet_protocol::journal::{Actor, Entry};
 use hexfleet_protocol::record::Record;
 
@@ -13,21 +13,21 @@ use super::world::World;
 
 /// As `Dispatcher::tend` does.
 pub(super) fn tend(world: &mut World, n: usize) {
-    for (parent, duties) in world.replicas[n].index.poll_duties() {
-        carry_out(world, n, parent, duties.into());
+    for (parent, actions) in world.replicas[n].index.poll_child_actions() {
+        carry_out(world, n, parent, actions.into());
     }
 }
 
-fn carry_out(world: &mut World, n: usize, parent: RunId, mut duties: VecDeque<Duty>) {
-    let Some(duty) = duties.pop_front() else {
+fn carry_out(world: &mut World, n: usize, parent: RunId, mut actions: VecDeque<ChildAction>) {
+    let Some(action) = actions.pop_front() else {
         return world.replicas[n].index.handle_tended(parent);
     };
-    let then = move |world: &mut World, _| carry_out(world, n, parent, duties);
-    match duty {
-        Duty::Tell(run, input) => {
+    let then = move |world: &mut World, _| carry_out(world, n, parent, actions);
+    match action {
+        ChildAction::Tell(run, input) => {
             replica::decide(world, n, (run.id, input, Actor::Driver.into()), Box::new(then))
         }
-        Duty::Create(spec) => {
+        ChildAction::Create(spec) => {
             let (child, events) = (spec.id, Run::create(*spec, world.now, 0).unwrap());
             let is_there = world.journal.of(child).next().is_some();
             world.met.extend(is_there.then_some("a child that was made twice"));

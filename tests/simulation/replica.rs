@@ -85,7 +85,7 @@ impl Replica {
                 self.scheduler.held_up(run).is_some_and(|why| why.contains("lacks"));
             let waits_for_children = run.open_children().next().is_some();
             (run.is_paused() || run.question().is_some() || is_unplaceable || waits_for_children)
-                && run.duties(&self.index).is_empty()
+                && run.child_actions(&self.index).is_empty()
         };
         self.followed == journal.messages.len() && self.current(run).is_none_or(needs_a_user)
     }

@@ -10,8 +10,8 @@ use hexfleet_kernel::{
 use hexfleet_protocol::dispatch::{
     Assignment, AttemptRef, Offer, Orders, POLL_HOLD, Poll, Receipt,
 };
-use hexfleet_protocol::holdings::{Duty, Holdings};
 use hexfleet_protocol::journal::Actor;
+use hexfleet_runner::holdings::{Holdings, RunnerAction};
 
 use super::replica::{self, Decided};
 use super::world::{Node, REPLICAS, World};
@@ -98,16 +98,16 @@ fn poll(world: &mut World, n: usize, offer: Offer) {
 }
 
 fn obey(world: &mut World, n: usize, orders: &Orders) {
-    let mut duties = world.runners[n].holdings.handle_orders(orders);
+    let mut actions = world.runners[n].holdings.handle_orders(orders);
     if world.lacks(Safeguard::IgnoringRepeatedAssignments) {
-        duties.retain(|duty| !matches!(duty, Duty::Start(_)));
-        duties.extend(orders.start.iter().cloned().map(Duty::Start));
+        actions.retain(|action| !matches!(action, RunnerAction::Start(_)));
+        actions.extend(orders.start.iter().cloned().map(RunnerAction::Start));
     }
-    for duty in duties {
-        match duty {
-            Duty::Start(assignment) => start(world, n, assignment),
-            Duty::Stop(id) => finish(world, n, id, End::Stopped),
-            Duty::Discard(id) => {
+    for action in actions {
+        match action {
+            RunnerAction::Start(assignment) => start(world, n, assignment),
+            RunnerAction::Stop(id) => finish(world, n, id, End::Stopped),
+            RunnerAction::Discard(id) => {
                 finish(world, n, id, End::Abandoned { reason: "it was closed".to_owned() })
             }
         }

@@ -61,7 +61,7 @@ fn create(world: &mut World, run: RunId, number: usize) {
         prefix: String::new(),
         worktree: None,
         lineage: None,
-        filing: Default::default(),
+        metadata: Default::default(),
     };
     let handler: Handler = Rc::new(move |world, n, done| {
         let entry = Entry::new(

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use hexfleet_client::Client;
 use hexfleet_kernel::{Event, RunId};
 use hexfleet_protocol::api::{Command, CommandRequest, NewRun};
 use hexfleet_protocol::blobs::{BlobStore, Blobs, Content, Hasher};
-use hexfleet_protocol::client::Client;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
@@ -26,7 +26,7 @@ async fn copy_of(client: &Client, run: &str) -> NewRun {
         files,
         prefix: String::new(),
         base: None,
-        filing: Default::default(),
+        metadata: Default::default(),
         attachments: Vec::new(),
     }
 }

@@ -23,7 +23,7 @@ pub(crate) struct Cloned {
     remote: Remote,
     files: Option<Files>,
     /// The run that holds the files, until another does.
-    errand: String,
+    clone_run: String,
     _settings: TempDir,
 }
 
@@ -64,7 +64,7 @@ impl Fleet {
         let name = Remote::name_of(remote.url());
         let mut new = NewRun::new("clone".to_owned(), Plan::cloning(remote.clone()));
         // A person is waiting for it.
-        (new.filing.repository, new.filing.priority) =
+        (new.metadata.repository, new.metadata.priority) =
             (Some(name.clone()), priority.max(0).saturating_add(1));
         let view = self.until_ended(self.start(&new).await?, &name).await?;
         if view.disposition != Some(Disposition::Succeeded) {
@@ -94,7 +94,7 @@ impl Fleet {
             project,
             remote,
             files: outcome.files,
-            errand: view.run_id,
+            clone_run: view.run_id,
             _settings: settings,
         })
     }
@@ -117,14 +117,14 @@ impl Fleet {
 
     /// The fleet does this itself in the end, so a failure is of no concern.
     pub(crate) async fn release(&self, cloned: &Cloned) {
-        let _ = self.remove(&cloned.errand).await;
+        let _ = self.remove(&cloned.clone_run).await;
     }
 }
 
 impl Cloned {
     pub(crate) fn give_files_to(&self, new: &mut NewRun) {
         new.files.clone_from(&self.files);
-        new.filing.repository = Some(Remote::name_of(self.remote.url()));
-        new.filing.reference = Some(self.remote.reference().to_owned());
+        new.metadata.repository = Some(Remote::name_of(self.remote.url()));
+        new.metadata.reference = Some(self.remote.reference().to_owned());
     }
 }

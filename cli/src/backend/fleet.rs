@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use hexfleet_client::{Client, ClientError};
 use hexfleet_kernel::{AttemptId, Person, Roles, Run};
 use hexfleet_protocol::api::people::Rank;
 use hexfleet_protocol::api::pool::Sweep;
@@ -10,7 +11,6 @@ use hexfleet_protocol::api::{
     Command, CommandRequest, NewRun, PageQuery, SnapshotQuery, StatusQuery,
 };
 use hexfleet_protocol::blobs::Blobs;
-use hexfleet_protocol::client::{Client, ClientError};
 use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::now;
 use hexfleet_protocol::output::{Cursor, Page};
@@ -51,19 +51,19 @@ impl Fleet {
 
     /// Whose token is in use.
     pub(crate) async fn name(&self) -> Result<Person> {
-        Ok(patiently(|| self.client.me()).await?.name)
+        Ok(retry_read(|| self.client.me()).await?.name)
     }
 
     /// A wrong address, version, token or role should show before any slow work.
     pub(crate) async fn check_may_start(&self) -> Result<()> {
-        let me = patiently(|| self.client.me()).await?;
+        let me = retry_read(|| self.client.me()).await?;
         if me.role < Rank::Member {
             return refuse(format!(
                 "{} is a viewer, and cannot start runs; ask an admin for a member's token",
                 me.name
             ));
         }
-        Ok(patiently(|| self.client.ready()).await?)
+        Ok(retry_read(|| self.client.ready()).await?)
     }
 
     pub(crate) async fn checkout(&self) -> Result<Checkout> {
@@ -86,8 +86,8 @@ impl Fleet {
         worktree: Option<&WorktreeRequest>,
     ) -> Result<()> {
         let query = SnapshotQuery { repository: checkout.name().await? };
-        let known = patiently(|| self.client.snapshots(&query)).await?.snapshots;
-        (new.prefix, new.filing.repository) =
+        let known = retry_read(|| self.client.snapshots(&query)).await?.snapshots;
+        (new.prefix, new.metadata.repository) =
             (checkout.prefix().to_owned(), Some(query.repository));
         take_snapshot(checkout, new, worktree, &known, &self.blobs()).await
     }
@@ -95,12 +95,12 @@ impl Fleet {
     /// `new` has its files.
     pub(crate) async fn start(&self, new: &NewRun) -> Result<RunView> {
         new.store_attachments(&self.blobs()).await?;
-        insist(|| self.client.create(new)).await
+        retry_write(|| self.client.create(new)).await
     }
 }
 
 /// Repeats a request through a short outage. One that reached no coordinator at all fails at once.
-pub(crate) async fn patiently<T, F>(send: impl Fn() -> F) -> Result<T, ClientError>
+pub(crate) async fn retry_read<T, F>(send: impl Fn() -> F) -> Result<T, ClientError>
 where
     F: Future<Output = Result<T, ClientError>>,
 {
@@ -128,10 +128,10 @@ where
 }
 
 /// The same for a request that changes something, and whose fate may stay unknown.
-pub(crate) async fn insist<T, F: Future<Output = Result<T, ClientError>>>(
+pub(crate) async fn retry_write<T, F: Future<Output = Result<T, ClientError>>>(
     send: impl Fn() -> F,
 ) -> Result<T> {
-    match patiently(send).await {
+    match retry_read(send).await {
         Err(error) if error.is_transient() && !error.never_left() => refuse(format!(
             "{error}. The request may still take effect, so look at `hexfleet runs` before you repeat it"
         )),
@@ -185,18 +185,18 @@ impl Backend for Fleet {
 
     async fn command(&self, run: &str, command: Command) -> Result<RunView> {
         let request = CommandRequest { request: Some(Uuid::new_v4()), command };
-        insist(|| self.client.command(run, &request)).await
+        retry_write(|| self.client.command(run, &request)).await
     }
 
     async fn remove(&self, run: &str) -> Result<u64> {
-        match patiently(|| self.client.remove(run)).await {
+        match retry_read(|| self.client.remove(run)).await {
             Err(ClientError::NotFound(_)) => Ok(0),
             removed => Ok(removed?.bytes),
         }
     }
 
     async fn sweep(&self, sweep: Sweep) -> Result<u64> {
-        Ok(patiently(|| self.client.sweep(sweep)).await?.bytes)
+        Ok(retry_read(|| self.client.sweep(sweep)).await?.bytes)
     }
 
     async fn export(&self, run: &str, into: &Blobs) -> Result<History> {
@@ -217,46 +217,46 @@ impl Backend for Fleet {
         for id in manifest.output.values().chain([&manifest.journal]) {
             from.copy_to(&self.blobs(), id).await?;
         }
-        insist(|| self.client.import(manifest)).await
+        retry_write(|| self.client.import(manifest)).await
     }
 
     async fn runs(&self, query: &PageQuery) -> Result<RunPage> {
-        Ok(patiently(|| self.client.runs(query)).await?)
+        Ok(retry_read(|| self.client.runs(query)).await?)
     }
 
     async fn overview(&self, query: &OverviewQuery) -> Result<Overview> {
-        Ok(patiently(|| self.client.overview(query)).await?)
+        Ok(retry_read(|| self.client.overview(query)).await?)
     }
 
     async fn usage(&self, query: &UsageQuery) -> Result<UsageReport> {
-        Ok(patiently(|| self.client.usage(query)).await?)
+        Ok(retry_read(|| self.client.usage(query)).await?)
     }
 
     async fn status(&self, run: &str, query: StatusQuery) -> Result<RunView> {
         Ok(match query.after {
             // A follower has patience of its own, and tells the user.
             Some(_) => self.client.status(run, query).await?,
-            None => {
-                patiently(|| self.client.status(run, query)).await.map_err(|error| match error {
+            None => retry_read(|| self.client.status(run, query)).await.map_err(
+                |error| match error {
                     ClientError::NotFound(why) => {
                         ClientError::NotFound(format!("{why}. For a local one, add --local"))
                     }
                     other => other,
-                })?
-            }
+                },
+            )?,
         })
     }
 
     async fn events(&self, run: &str) -> Result<Vec<Entry>> {
-        Ok(patiently(|| self.client.events(run)).await?)
+        Ok(retry_read(|| self.client.events(run)).await?)
     }
 
     async fn output(&self, run: &str, attempt: AttemptId, from: Cursor) -> Result<Page> {
-        Ok(patiently(|| self.client.output(run, attempt, from)).await?)
+        Ok(retry_read(|| self.client.output(run, attempt, from)).await?)
     }
 
     async fn results(&self, run: &str, span: Span, checkout: Option<&Checkout>) -> Result<Results> {
-        let files = patiently(|| self.client.files(run)).await?;
+        let files = retry_read(|| self.client.files(run)).await?;
         let (start, latest) = span.within(files).ok_or(hexfleet_snapshot::Error::NoSnapshot)?;
         Ok(Results::download(start, latest, checkout, &self.blobs()).await?)
     }

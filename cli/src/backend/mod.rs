@@ -20,7 +20,7 @@ use hexfleet_snapshot::{Checkout, Results};
 use crate::args::LocalArgs;
 use crate::error::{Error, Result};
 pub(crate) use cloned::Cloned;
-pub(crate) use fleet::{Fleet, insist, patiently};
+pub(crate) use fleet::{Fleet, retry_read, retry_write};
 pub(crate) use local::{Driver, Local};
 
 /// A run that is about to start.

@@ -4,9 +4,9 @@ mod file;
 
 use std::collections::BTreeSet;
 
+use hexfleet_forge::github::{GitHub, is_trusted, words};
 use hexfleet_kernel::{Home, MAX_SOURCE_BYTES, Remote, Story, StoryRow, StoryState, UnitId, text};
 use hexfleet_protocol::api::PageQuery;
-use hexfleet_protocol::github::{GitHub, is_trusted, words};
 
 use self::file::Written;
 use crate::backend::Backend;

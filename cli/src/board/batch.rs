@@ -4,12 +4,12 @@ use std::num::NonZeroU32;
 
 use axum::extract::Path;
 use axum::response::Redirect;
+use hexfleet_client::Client;
 use hexfleet_kernel::text;
 use hexfleet_protocol::api::Slice;
 use hexfleet_protocol::api::batches::{
     BatchCommand, BatchRequest, BatchState, BatchView, TaskState, TaskView,
 };
-use hexfleet_protocol::client::Client;
 use hexfleet_protocol::view::Standing;
 use maud::{Markup, html};
 use serde::Deserialize;

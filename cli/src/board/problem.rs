@@ -4,7 +4,7 @@ use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
-use hexfleet_protocol::client::ClientError;
+use hexfleet_client::ClientError;
 use maud::html;
 use serde::de::DeserializeOwned;
 

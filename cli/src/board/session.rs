@@ -9,10 +9,10 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Redirect, Response};
 use cookie::time::Duration;
 use cookie::{Cookie, SameSite};
+use hexfleet_client::Client;
 use hexfleet_kernel::Person;
 use hexfleet_protocol::api::people::{Identity, Rank};
 use hexfleet_protocol::blobs::Hasher;
-use hexfleet_protocol::client::Client;
 use maud::html;
 use serde::Deserialize;
 

@@ -21,16 +21,16 @@ pub(crate) fn run(view: &RunView, with_usage: bool) {
     field("graph", &format!("{} ({})", view.graph, view.origin));
     field("node", view.current.as_str());
     let optional = [
-        ("owner", view.filing.owner.as_ref().map(ToString::to_string)),
+        ("owner", view.metadata.owner.as_ref().map(ToString::to_string)),
         (
             "cloned",
-            view.filing
+            view.metadata
                 .repository
                 .as_ref()
-                .zip(view.filing.reference.as_ref())
+                .zip(view.metadata.reference.as_ref())
                 .map(|(name, at)| format!("{name} at {at}")),
         ),
-        ("batch", view.filing.batch.map(|seat| seat.id.to_string())),
+        ("batch", view.metadata.batch.map(|position| position.id.to_string())),
         ("parent", view.parent.clone()),
         ("branch", view.branch.clone()),
         ("why", view.why.clone()),
@@ -53,8 +53,8 @@ pub(crate) fn run(view: &RunView, with_usage: bool) {
         ("spent", spend(&view.usage.total)),
         (
             "context",
-            view.context.map(|gauge| {
-                format!("{}% of {} tokens", gauge.percent(), count(gauge.limit.get()))
+            view.context.map(|context| {
+                format!("{}% of {} tokens", context.percent(), count(context.limit.get()))
             }),
         ),
         ("trust", view.trust.as_ref().map(super::trust)),
@@ -109,15 +109,15 @@ pub(crate) fn line(view: &RunView) -> String {
         .iter()
         .filter(|child| matches!(child.state, MemberState::Passed | MemberState::Reused))
         .count();
-    let gauge = view.context.map(|gauge| {
-        let full = (gauge.percent() as usize + 10) / 20;
-        format!("{}{} {}%", "▓".repeat(full), "░".repeat(5 - full), gauge.percent())
+    let context = view.context.map(|context| {
+        let full = (context.percent() as usize + 10) / 20;
+        format!("{}{} {}%", "▓".repeat(full), "░".repeat(5 - full), context.percent())
     });
     let parts = [
         Some(view.current.to_string().replace(['\n', '\t'], " ")),
         state.map(str::to_owned),
         (!latest.is_empty()).then(|| format!("{passed}/{} units", latest.len())),
-        gauge,
+        context,
         spend(&view.usage.total),
         view.trust.as_ref().map(|trust| format!("trust {} L{}", trust.score, trust.level)),
     ];

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use hexfleet_client::nats::NatsAddress;
 use hexfleet_coordinator::{Coordinator, CoordinatorOptions, MIN_LEASE, Tls, Webhook};
-use hexfleet_protocol::nats::NatsAddress;
 
 use super::{Patience, become_server};
 use crate::board::{Board, BoardOptions, Door};

@@ -4,9 +4,9 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use fs_err::os::unix::fs::OpenOptionsExt;
+use hexfleet_client::nats::NatsAddress;
 use hexfleet_kernel::Credential;
 use hexfleet_protocol::dispatch::{Topic, inbox_prefix};
-use hexfleet_protocol::nats::NatsAddress;
 use serde_json::{Value, json};
 
 use super::random_token;

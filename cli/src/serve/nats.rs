@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::time::Duration;
 
+use hexfleet_client::nats::NatsAddress;
 use hexfleet_kernel::RunnerName;
-use hexfleet_protocol::nats::NatsAddress;
 use hexfleet_runner::Daemon;
 
 use super::credential::Users;

@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use hexfleet_client::Client;
+use hexfleet_client::nats::NatsAddress;
 use hexfleet_kernel::{Cpus, Memory, RunnerName};
-use hexfleet_protocol::client::Client;
 use hexfleet_protocol::limits::Limits;
-use hexfleet_protocol::nats::NatsAddress;
 use hexfleet_runner::{
     DiskLimits, DockerExecutor, DockerSettings, Executor, Host, KubernetesExecutor,
     ProcessExecutor, Proxy, Runner, RunnerOptions, Secrets,

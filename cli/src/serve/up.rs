@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
+use hexfleet_client::Client;
 use hexfleet_coordinator::Coordinator;
 use hexfleet_kernel::RunnerName;
-use hexfleet_protocol::client::Client;
 use hexfleet_runner::{Host, Runner};
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
@@ -53,7 +53,7 @@ struct Identity {
     port: u16,
 }
 
-struct Seat {
+struct RunnerLogin {
     name: RunnerName,
     folder: OwnFolder,
     host: Host,
@@ -83,12 +83,16 @@ pub(crate) async fn up(args: UpArgs, json: bool) -> Result<()> {
     served.and(nats.stop().await)
 }
 
-async fn seats(args: &UpArgs, dir: &Path) -> Result<Vec<Seat>> {
+async fn seats(args: &UpArgs, dir: &Path) -> Result<Vec<RunnerLogin>> {
     let mut seats = Vec::new();
     for number in 1..=args.runners {
         let name: RunnerName = format!("runner-{number}").parse().expect("a valid name");
         let folder = OwnFolder::claim(&dir.join(name.as_str()))?;
-        seats.push(Seat { host: args.abilities.host(&name, &folder.path).await?, name, folder });
+        seats.push(RunnerLogin {
+            host: args.abilities.host(&name, &folder.path).await?,
+            name,
+            folder,
+        });
     }
     Ok(seats)
 }
@@ -96,7 +100,7 @@ async fn seats(args: &UpArgs, dir: &Path) -> Result<Vec<Seat>> {
 async fn serve(
     args: &UpArgs,
     dir: &Path,
-    seats: Vec<Seat>,
+    seats: Vec<RunnerLogin>,
     nats: &mut Nats,
     shutdown: &CancellationToken,
     json: bool,
@@ -108,7 +112,7 @@ async fn serve(
     let link = board.invite(&server, &token);
 
     let (mut runners, mut folders) = (Vec::new(), Vec::new());
-    for (Seat { name, folder, host }, address) in seats.into_iter().zip(&nats.for_runners) {
+    for (RunnerLogin { name, folder, host }, address) in seats.into_iter().zip(&nats.for_runners) {
         let options =
             args.abilities.options(name, folder.path.clone(), host, address.clone(), api.clone());
         runners.push(tokio::spawn(Runner::connect(options).await?.serve(shutdown.clone())));

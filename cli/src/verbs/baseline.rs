@@ -19,7 +19,7 @@ pub(super) fn runs_for(new: &NewRun) -> Vec<NewRun> {
     let like = |plan| NewRun {
         files: new.files.clone(),
         prefix: new.prefix.clone(),
-        filing: new.filing.clone(),
+        metadata: new.metadata.clone(),
         attachments: new.attachments.clone(),
         ..NewRun::new("baseline".to_owned(), plan)
     };

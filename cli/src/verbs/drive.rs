@@ -309,7 +309,7 @@ impl<'a> Shift<'a> {
             .iter()
             .map(|entry| (entry.story.id.clone(), Arc::new(entry.story.clone())))
             .collect();
-        new.filing.priority = args.priority;
+        new.metadata.priority = args.priority;
         Ok(new)
     }
 }

@@ -75,7 +75,7 @@ impl Context {
             };
             let is_started_here =
                 self.server.is_none() && Local::new(self.project.clone())?.was_started_here(run);
-            let is_other = spec.filing.repository.is_some() && here != spec.filing.repository;
+            let is_other = spec.metadata.repository.is_some() && here != spec.metadata.repository;
             if is_other && !is_started_here {
                 return Ok(None);
             }

@@ -2,17 +2,17 @@
 
 use std::io::{self, IsTerminal};
 
+use hexfleet_client::Server;
 use hexfleet_kernel::{Remote, SecretName, Timestamp, WorkerKind, text};
 use hexfleet_protocol::api::people::{
     MAX_SECRET_BYTES, NewSecret, NewToken, Revocation, TokenState, TokenView,
 };
-use hexfleet_protocol::client::Server;
 use serde_json::json;
 use uuid::Uuid;
 
 use super::Context;
 use crate::args::{SecretVerb, TokenVerb};
-use crate::backend::{insist, patiently};
+use crate::backend::{retry_read, retry_write};
 use crate::console;
 use crate::error::{Result, refuse};
 use crate::login::{Endpoint, Login, Logins, variable};
@@ -101,7 +101,7 @@ pub(super) async fn token(context: &Context, verb: TokenVerb) -> Result<()> {
         TokenVerb::Create { name, role, expires } => {
             let lifetime_ms = expires.0.map(|life| life.as_millis().try_into().unwrap_or(u64::MAX));
             let new = NewToken { name, role, lifetime_ms, request: Some(Uuid::new_v4()) };
-            let created = insist(|| client.create_token(&new)).await?;
+            let created = retry_write(|| client.create_token(&new)).await?;
             if context.json {
                 console::json(&created)
             } else {
@@ -114,9 +114,9 @@ pub(super) async fn token(context: &Context, verb: TokenVerb) -> Result<()> {
             ));
             return Ok(());
         }
-        TokenVerb::List => (patiently(|| client.tokens()).await?, None),
+        TokenVerb::List => (retry_read(|| client.tokens()).await?, None),
         TokenVerb::Revoke { name, secrets } => {
-            let list = insist(|| client.revoke_token(&name, Revocation { secrets })).await?;
+            let list = retry_write(|| client.revoke_token(&name, Revocation { secrets })).await?;
             let fate = if secrets { "are removed" } else { "stay, unless you add --secrets" };
             (
                 list,
@@ -154,7 +154,7 @@ pub(super) async fn token(context: &Context, verb: TokenVerb) -> Result<()> {
 pub(super) async fn secret(context: &Context, verb: SecretVerb) -> Result<()> {
     let client = context.fleet()?.client;
     let (list, said) = match verb {
-        SecretVerb::List => (patiently(|| client.secrets()).await?, None),
+        SecretVerb::List => (retry_read(|| client.secrets()).await?, None),
         SecretVerb::Set { name } => {
             if name.contains('=') {
                 return refuse(
@@ -163,10 +163,10 @@ pub(super) async fn secret(context: &Context, verb: SecretVerb) -> Result<()> {
             }
             let name: SecretName = name.parse().or_else(|error| refuse(format!("{error}")))?;
             let new = NewSecret { value: read_secret("the value", name.as_str())? };
-            let list = insist(|| client.set_secret(&name, &new))
+            let list = retry_write(|| client.set_secret(&name, &new))
                 .await
                 .map_err(|error| error.doing("store", name.as_str()))?;
-            let mut open = patiently(|| client.runners()).await?.runners;
+            let mut open = retry_read(|| client.runners()).await?.runners;
             open.retain(|runner| runner.executor == "process");
             if !open.is_empty() {
                 let names = text::some_of(open.iter().map(|runner| &runner.name));
@@ -177,7 +177,7 @@ pub(super) async fn secret(context: &Context, verb: SecretVerb) -> Result<()> {
             (list, Some(format!("Stored {name}. {}", who_gets(name.as_str()))))
         }
         SecretVerb::Remove { name } => {
-            if !patiently(|| client.secrets())
+            if !retry_read(|| client.secrets())
                 .await?
                 .secrets
                 .iter()
@@ -187,7 +187,7 @@ pub(super) async fn secret(context: &Context, verb: SecretVerb) -> Result<()> {
                     "you have no secret {name}; `hexfleet secret list` lists yours"
                 ));
             }
-            (insist(|| client.remove_secret(&name)).await?, Some(format!("Removed {name}.")))
+            (retry_write(|| client.remove_secret(&name)).await?, Some(format!("Removed {name}.")))
         }
     };
     match said {

@@ -7,16 +7,16 @@ use hexfleet_protocol::now;
 
 use super::Context;
 use crate::args::PoolVerb;
-use crate::backend::{insist, patiently};
+use crate::backend::{retry_read, retry_write};
 use crate::console::{self, NOTABLE, Text};
 use crate::error::Result;
 use crate::render::{duration, plural, spent_cells, table};
 
 pub(super) async fn pool(context: &Context, verb: Option<PoolVerb>) -> Result<()> {
     let client = context.fleet()?.client;
-    let command = async |command| insist(|| client.command_pool(&command)).await;
+    let command = async |command| retry_write(|| client.command_pool(&command)).await;
     let view = match verb {
-        None => patiently(|| client.pool()).await?,
+        None => retry_read(|| client.pool()).await?,
         Some(PoolVerb::Pause) => command(PoolCommand::Pause).await?,
         Some(PoolVerb::Resume) => command(PoolCommand::Resume).await?,
         Some(PoolVerb::Set { person, reset, weight, daily_budget }) => {
@@ -25,7 +25,7 @@ pub(super) async fn pool(context: &Context, verb: Option<PoolVerb>) -> Result<()
         Some(PoolVerb::Events) => {
             let mut next = Some(0);
             while let Some(after) = next {
-                let page = patiently(|| client.pool_events(Slice { after, limit: None })).await?;
+                let page = retry_read(|| client.pool_events(Slice { after, limit: None })).await?;
                 page.entries.iter().for_each(console::json);
                 next = page.next;
             }
@@ -42,7 +42,7 @@ pub(super) async fn pool(context: &Context, verb: Option<PoolVerb>) -> Result<()
 
 pub(super) async fn queue(context: &Context, after: u32) -> Result<()> {
     let client = context.fleet()?.client;
-    let view = patiently(|| client.queue(Slice { after, limit: None })).await?;
+    let view = retry_read(|| client.queue(Slice { after, limit: None })).await?;
     if context.json {
         console::json(&view);
         return Ok(());

@@ -44,7 +44,7 @@ pub(super) async fn run(context: &Context, args: RunArgs) -> Result<Exit> {
     let delivery = delivery::asked_for(context, &args.start, start).await?;
     let prepare = |project: &Project| {
         let mut new = plan::resolve(project, graph, &args.start)?;
-        (new.name, new.plan.prompt, new.filing.priority) =
+        (new.name, new.plan.prompt, new.metadata.priority) =
             (args.name.clone(), prompt.clone(), *priority);
         delivery.clone().map(|delivery| new.plan.deliver(delivery)).transpose()?;
         new.plan.check()?;
@@ -109,11 +109,11 @@ pub(super) async fn resume(context: &Context, run: &str, watching: Watching) -> 
     }
     // The config of a clone, or of someone else's run, is not that of this folder.
     let is_own = match &context.server {
-        Some(_) => context.fleet()?.name().await? == view.filing.owner(),
+        Some(_) => context.fleet()?.name().await? == view.metadata.owner(),
         None => true,
     };
     let mut roles = None;
-    if is_own && view.filing.reference.is_none() {
+    if is_own && view.metadata.reference.is_none() {
         let record = backend.record(&view.run_id).await?;
         match context.in_project_of(record.run()).await? {
             Some(own) => roles = Some(current_roles(&own.project, record.run().plan())?),

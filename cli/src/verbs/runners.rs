@@ -7,7 +7,7 @@ use hexfleet_protocol::api::pool::{Drain, RunnerList, RunnerView};
 
 use super::Context;
 use crate::args::RunnersVerb;
-use crate::backend::patiently;
+use crate::backend::retry_read;
 use crate::console;
 use crate::error::Result;
 use crate::render::{plural, table};
@@ -17,16 +17,16 @@ const LOOK_EVERY: Duration = Duration::from_millis(250);
 pub(super) async fn runners(context: &Context, verb: Option<RunnersVerb>) -> Result<()> {
     let client = context.fleet()?.client;
     let (list, said) = match verb {
-        None => (patiently(|| client.runners()).await?, None),
+        None => (retry_read(|| client.runners()).await?, None),
         Some(RunnersVerb::Undrain { name }) => (
-            patiently(|| client.drain(&name, None)).await?,
+            retry_read(|| client.drain(&name, None)).await?,
             Some(format!("{name} takes work again.")),
         ),
         Some(RunnersVerb::Drain { name, now, wait }) => {
-            let mut list = patiently(|| client.drain(&name, Some(Drain { now }))).await?;
+            let mut list = retry_read(|| client.drain(&name, Some(Drain { now }))).await?;
             while wait && busy(&list, &name) > 0 {
                 tokio::time::sleep(LOOK_EVERY).await;
-                list = patiently(|| client.runners()).await?;
+                list = retry_read(|| client.runners()).await?;
             }
             let holds = plural(busy(&list, &name), "attempt");
             (

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use hexfleet_client::ClientError;
 use hexfleet_kernel::{AttemptId, text};
 use hexfleet_protocol::api::StatusQuery;
-use hexfleet_protocol::client::ClientError;
 use hexfleet_protocol::journal::FORMAT;
 use hexfleet_protocol::output::Cursor;
 use hexfleet_protocol::transfer::Manifest;

@@ -20,7 +20,7 @@ const LOOK_AGAIN_EVERY: Duration = Duration::from_secs(30);
 /// Batches take turns, so that a small one need not wait for a large one.
 const PER_TURN: usize = 16;
 
-enum Duty {
+enum BatchStep {
     Make(Vec<usize>),
     Cancel(Vec<RunId>, Actor),
     Journal(BatchEvent),
@@ -40,12 +40,12 @@ pub(crate) async fn keep(shared: Arc<Shared>) {
             if done_at.get(&batch.id) == Some(&batch.seq) || !shared.leadership.is_held() {
                 continue;
             }
-            let carried_out = match duty(&shared, &batch) {
-                Duty::Make(tasks) => make(&shared, &batch, tasks).await,
-                Duty::Cancel(runs, actor) => cancel(&shared, runs, &actor).await,
-                Duty::Journal(event) => journal(&shared, &batch, event).await,
-                Duty::Wait => continue,
-                Duty::Done => {
+            let carried_out = match next_step(&shared, &batch) {
+                BatchStep::Make(tasks) => make(&shared, &batch, tasks).await,
+                BatchStep::Cancel(runs, actor) => cancel(&shared, runs, &actor).await,
+                BatchStep::Journal(event) => journal(&shared, &batch, event).await,
+                BatchStep::Wait => continue,
+                BatchStep::Done => {
                     done_at.insert(batch.id, batch.seq);
                     continue;
                 }
@@ -61,7 +61,7 @@ pub(crate) async fn keep(shared: Arc<Shared>) {
     }
 }
 
-fn duty(shared: &Shared, batch: &Batch) -> Duty {
+fn next_step(shared: &Shared, batch: &Batch) -> BatchStep {
     let index = shared.runs.index();
     let is_open = |run: RunId| batch.standing(run, &index).0 != TaskState::Finished;
     if let Some(actor) = &batch.cancelled_by {
@@ -69,28 +69,32 @@ fn duty(shared: &Shared, batch: &Batch) -> Duty {
             |run| index.live(run).is_some_and(|live| live.borrow().record.run().is_cancelling());
         let runs: Vec<_> =
             batch.runs().filter(|&run| is_open(run) && !is_told(run)).take(PER_TURN).collect();
-        return if runs.is_empty() { Duty::Done } else { Duty::Cancel(runs, actor.clone()) };
+        return if runs.is_empty() {
+            BatchStep::Done
+        } else {
+            BatchStep::Cancel(runs, actor.clone())
+        };
     }
     if batch.paused.is_some() || !batch.runs().any(is_open) {
-        return Duty::Done;
+        return BatchStep::Done;
     }
     if let Some(why) = batch.common_failure(&index) {
-        return Duty::Journal(BatchEvent::Paused { why: Some(why) });
+        return BatchStep::Journal(BatchEvent::Paused { why: Some(why) });
     }
-    if let Some(why) = index.ledger.spent_by(batch.id).reaches(batch.budget)
+    if let Some(why) = index.spend.spent_by(batch.id).reaches(batch.budget)
         && !batch.is_known_spent
         && batch.counts(&index).waiting > 0
     {
-        return Duty::Journal(BatchEvent::BudgetSpent { why });
+        return BatchStep::Journal(BatchEvent::BudgetSpent { why });
     }
     let unmade = batch
         .runs()
         .enumerate()
-        .filter(|&(_, run)| index.ledger.summary(run).is_none() && is_open(run));
+        .filter(|&(_, run)| index.spend.summary(run).is_none() && is_open(run));
     let mut tasks: Vec<_> = unmade.map(|(task, _)| task).collect();
     tasks.sort_by_key(|&task| Reverse(batch.work.tasks[task].priority));
     tasks.truncate(PER_TURN);
-    if tasks.is_empty() { Duty::Wait } else { Duty::Make(tasks) }
+    if tasks.is_empty() { BatchStep::Wait } else { BatchStep::Make(tasks) }
 }
 
 /// One after another, or a free slot would go to whichever was stored first.

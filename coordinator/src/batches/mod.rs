@@ -8,7 +8,7 @@ mod state;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use hexfleet_kernel::{BatchId, Disposition, MAX_PROMPT_BYTES, Person, Seat, text};
+use hexfleet_kernel::{BatchId, BatchPosition, Disposition, MAX_PROMPT_BYTES, Person, text};
 use hexfleet_protocol::api::batches::{BatchCommand, BatchRequest, MAX_TASKS, NewBatch, Workload};
 use hexfleet_protocol::journal::{Cause, Entry};
 use hexfleet_protocol::now;
@@ -171,7 +171,7 @@ impl Batches {
             work.templates.get(task.template).ok_or_else(|| wrong(&"there is no such template"))?;
             // Tasks of one template differ in nothing else that could be wrong.
             if checked.insert(task.template) || task.prompt.len() > MAX_PROMPT_BYTES {
-                Runs::check(state::new_run(work, owner, Seat { id, task: position }))
+                Runs::check(state::new_run(work, owner, BatchPosition { id, task: position }))
                     .map_err(|error| wrong(&error))?;
             }
         }
@@ -282,7 +282,7 @@ fn events_for(
                 .enumerate()
                 .filter(|&(_, run)| is_due(run))
                 .filter(|&(_, run)| {
-                    !index.ledger.summary(run).is_some_and(|summary| summary.may_have_pushed)
+                    !index.spend.summary(run).is_some_and(|summary| summary.may_have_pushed)
                 })
                 .map(|(task, _)| task)
                 .collect();
@@ -292,7 +292,7 @@ fn events_for(
             Some(BatchEvent::Retried { tasks, work: work.clone() })
         }
     };
-    match index.ledger.spent_by(batch.id).reaches(batch.budget.with(&request.budget)) {
+    match index.spend.spent_by(batch.id).reaches(batch.budget.with(&request.budget)) {
         Some(why) => reject(&format!("{why}; raise that with --batch-budget")),
         None => Ok(limited.into_iter().chain(event).collect()),
     }

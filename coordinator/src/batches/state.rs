@@ -5,7 +5,8 @@ use std::num::NonZeroU32;
 use std::sync::{Arc, OnceLock};
 
 use hexfleet_kernel::{
-    Alias, BatchId, BlobId, Cap, CapSetting, Disposition, Filing, Person, RunId, Seat, Timestamp,
+    Alias, BatchId, BatchPosition, BlobId, Cap, CapSetting, Disposition, Person, RunId,
+    RunMetadata, Timestamp,
 };
 use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::api::batches::{
@@ -18,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::runs::index::Index;
-use crate::runs::ledger::{Activity, Summary};
+use crate::runs::spend::{Activity, Summary};
 use crate::scheduler::BatchGate;
 
 /// So many runs must fail alike, with none ending otherwise before, for a batch to pause.
@@ -169,13 +170,13 @@ impl Batch {
     }
 
     pub(super) fn new_run(&self, task: usize) -> NewRun {
-        let seat = Seat { id: self.id, task };
-        NewRun { id: self.runs[task].0, ..new_run(&self.work, &self.owner, seat) }
+        let position = BatchPosition { id: self.id, task };
+        NewRun { id: self.runs[task].0, ..new_run(&self.work, &self.owner, position) }
     }
 
     /// A task that was cancelled before its run was made has only a disposition.
     pub(super) fn standing(&self, run: RunId, index: &Index) -> (TaskState, Option<Disposition>) {
-        let state = match index.ledger.summary(run) {
+        let state = match index.spend.summary(run) {
             None if self.cancelled_by.is_some() => {
                 return (TaskState::Finished, Some(Disposition::Cancelled));
             }
@@ -199,7 +200,7 @@ impl Batch {
     /// Why it should pause, if its first runs have all failed in the same way.
     pub(super) fn common_failure(&self, index: &Index) -> Option<String> {
         let first: Vec<_> =
-            index.ledger.endings(self.id, self.watched_since?).take(ALIKE_FAILURES).collect();
+            index.spend.endings(self.id, self.watched_since?).take(ALIKE_FAILURES).collect();
         let whys: Vec<_> = first.iter().map(|ended| ended.why.as_deref()).collect::<Option<_>>()?;
         let is_alike = whys.len() == ALIKE_FAILURES
             && whys.iter().all(|why| pattern(why).eq(pattern(whys[0])));
@@ -215,7 +216,7 @@ impl Batch {
             created_at: self.created_at,
             max: self.max,
             closed: cancelled.or(self.paused.clone()).or_else(|| self.common_failure(index)),
-            spent: index.ledger.spent_by(self.id).reaches(self.budget),
+            spent: index.spend.spent_by(self.id).reaches(self.budget),
         }
     }
 
@@ -236,7 +237,7 @@ impl Batch {
         }
         // A run that is being made as its batch is cancelled looks ended, and is not.
         let has_ended =
-            |run| index.ledger.summary(run).is_some_and(|summary| summary.disposition.is_some());
+            |run| index.spend.summary(run).is_some_and(|summary| summary.disposition.is_some());
         if self.runs().all(has_ended) {
             self.final_counts.get_or_init(|| counts);
         }
@@ -262,7 +263,7 @@ impl Batch {
             counts,
             max: self.max,
             budget: self.budget,
-            spent: index.ledger.spent_by(self.id),
+            spent: index.spend.spent_by(self.id),
             digest: self.digest.clone(),
             created_at_ms: self.created_at,
             actions: self.actions.clone(),
@@ -270,7 +271,7 @@ impl Batch {
     }
 
     pub(crate) fn is_among(&self, query: &OverviewQuery) -> bool {
-        let is_there = |plan: &NewRun| plan.filing.repository == query.repository;
+        let is_there = |plan: &NewRun| plan.metadata.repository == query.repository;
         query.person.as_ref().is_none_or(|person| *person == self.owner)
             && (query.repository.is_none() || self.work.templates.iter().any(is_there))
             && query.finds([self.alias.as_str()])
@@ -283,7 +284,7 @@ impl Batch {
     pub(crate) fn tasks(&self, index: &Index) -> impl Iterator<Item = TaskView> {
         self.work.tasks.iter().zip(&self.runs).map(|(task, &(run, retries))| {
             let ((state, disposition), summary) =
-                (self.standing(run, index), index.ledger.summary(run));
+                (self.standing(run, index), index.spend.summary(run));
             TaskView {
                 row: task.row,
                 name: task.name.clone(),
@@ -299,17 +300,17 @@ impl Batch {
 }
 
 /// It still has its template's id.
-pub(super) fn new_run(work: &Workload, owner: &Person, seat: Seat) -> NewRun {
-    let task = &work.tasks[seat.task];
+pub(super) fn new_run(work: &Workload, owner: &Person, position: BatchPosition) -> NewRun {
+    let task = &work.tasks[position.task];
     let mut new = work.templates[task.template].clone();
     // A name in another script still labels its task, though it cannot be part of an id.
     new.name = task.name.clone().filter(|name| Alias::named(name, Timestamp(0)).is_some());
     new.plan.prompt = Some(task.prompt.clone());
-    new.filing = Filing {
+    new.metadata = RunMetadata {
         owner: Some(owner.clone()),
         priority: task.priority,
-        batch: Some(seat),
-        ..new.filing
+        batch: Some(position),
+        ..new.metadata
     };
     new
 }

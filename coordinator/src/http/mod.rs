@@ -19,8 +19,8 @@ use axum::extract::{DefaultBodyLimit, Request};
 use axum::http::StatusCode;
 use axum::middleware::{Next, from_fn};
 use axum::response::{IntoResponse, Response};
+use hexfleet_client::{Client, ClientError};
 use hexfleet_protocol::api::PROTOCOL_HEADER;
-use hexfleet_protocol::client::{Client, ClientError};
 use hexfleet_protocol::dispatch::PROTOCOL;
 use tower::ServiceExt;
 

@@ -170,7 +170,7 @@ pub(super) async fn attempt_secrets(
     shared: State,
 ) -> Answer<Json<AttemptSecrets>> {
     shared.store.catch_up().await?;
-    let (owner, mut secrets) = (record.run().spec().filing.owner(), AttemptSecrets::default());
+    let (owner, mut secrets) = (record.run().spec().metadata.owner(), AttemptSecrets::default());
     for name in shared.personal_secrets(record.run()) {
         let value = shared.vault.get(&owner, &name).await?;
         secrets.values.insert(name, value);

@@ -32,7 +32,7 @@ fn view(shared: &Shared, scheduler: &Scheduler) -> PoolView {
         may_run.map(|token| &token.identity.name).chain(shares.keys()).collect();
     let share = |name: &Person| {
         let (running, waiting) = shares.get(name).copied().unwrap_or_default();
-        let today = shared.runs.index().ledger.spent_on(name, &now().day());
+        let today = shared.runs.index().spend.spent_on(name, &now().day());
         ShareView {
             name: name.clone(),
             weight: settings.weight_of(name),
@@ -117,7 +117,7 @@ pub(super) async fn usage(
     Query(query): Query<UsageQuery>,
 ) -> Answer<Json<UsageReport>> {
     shared.store.catch_up().await?;
-    Ok(Json(UsageReport::new(shared.runs.index().ledger.accounts(), &query)))
+    Ok(Json(UsageReport::new(shared.runs.index().spend.accounts(), &query)))
 }
 
 fn list(shared: &Shared) -> Json<RunnerList> {

@@ -57,7 +57,7 @@ pub(super) async fn create(
     shared: State,
     Given(mut new): Given<NewRun>,
 ) -> Answer<Json<RunView>> {
-    (new.filing.owner, new.filing.batch) = (Some(user.name().clone()), None);
+    (new.metadata.owner, new.metadata.batch) = (Some(user.name().clone()), None);
     check_takeable(&shared, [&new.plan], &user)?;
     Ok(Json(view(&shared, &*shared.runs.create(new, user.cause(None)).await?, 0)))
 }

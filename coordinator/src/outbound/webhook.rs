@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::StreamExt;
+use hexfleet_client::authorities;
 use hexfleet_kernel::Event;
-use hexfleet_protocol::client::authorities;
 use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::record::Record;
 use hexfleet_protocol::trace::trace_id;
@@ -147,10 +147,10 @@ fn of_run(entry: &Entry, record: &Record) -> Option<(&'static str, Value)> {
     let mut data = json!({
         "run_id": spec.alias,
         "uuid": spec.id,
-        "owner": spec.filing.owner(),
+        "owner": spec.metadata.owner(),
         "graph": spec.plan.graph.name,
-        "repository": spec.filing.repository,
-        "batch": spec.filing.batch.map(|seat| seat.id),
+        "repository": spec.metadata.repository,
+        "batch": spec.metadata.batch.map(|position| position.id),
         "parent": spec.lineage.as_ref().map(|lineage| &lineage.parent.alias),
         "trace_id": trace_id(spec.root()),
     });

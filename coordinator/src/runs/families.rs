@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use hexfleet_kernel::{Duty, Found, Input, Kin, Relative, RunId};
+use hexfleet_kernel::{ChildAction, Found, Input, Relative, RunId, RunLookup};
 use hexfleet_protocol::record::Record;
 
 use super::index::Index;
@@ -48,16 +48,16 @@ impl Families {
 
 impl Index {
     /// A parent gets no more until [`Self::handle_tended`].
-    pub(crate) fn poll_duties(&mut self) -> Vec<(RunId, Vec<Duty>)> {
+    pub(crate) fn poll_child_actions(&mut self) -> Vec<(RunId, Vec<ChildAction>)> {
         let Families { due, busy, .. } = &mut self.families;
         let due: Vec<_> = due.extract_if(.., |parent| !busy.contains(parent)).collect();
         let duties_of = |parent| {
-            Some((parent, self.current(parent)?.run().duties(self)))
-                .filter(|(_, duties)| !duties.is_empty())
+            Some((parent, self.current(parent)?.run().child_actions(self)))
+                .filter(|(_, actions)| !actions.is_empty())
         };
-        let duties: Vec<_> = due.into_iter().filter_map(duties_of).collect();
-        self.families.busy.extend(duties.iter().map(|(parent, _)| parent));
-        duties
+        let actions: Vec<_> = due.into_iter().filter_map(duties_of).collect();
+        self.families.busy.extend(actions.iter().map(|(parent, _)| parent));
+        actions
     }
 
     /// What to journal for `run` in place of the scheduler's `input`.
@@ -75,7 +75,7 @@ impl Index {
     }
 }
 
-impl Kin for Index {
+impl RunLookup for Index {
     type Held = Held;
 
     fn find(&self, run: &Relative) -> Found<Held> {

@@ -27,7 +27,7 @@ impl Runs {
         owner: &Person,
         cause: Cause,
     ) -> Result<Arc<Record>, RunError> {
-        check_labels(&history.run().spec().filing)?;
+        check_labels(&history.run().spec().metadata)?;
         self.store.catch_up().await?;
         // A removal is for good, so a run that comes back is a new one.
         let mut run = history.run().spec().id;

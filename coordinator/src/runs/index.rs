@@ -10,8 +10,8 @@ use hexfleet_protocol::view::{Catalogue, Driving, LookupError, RunRow};
 use tokio::sync::watch;
 
 use super::families::Families;
-use super::ledger::{Ledger, Summary};
 use super::listing::Listing;
+use super::spend::{SpendTracker, Summary};
 
 const STARTS_KEPT: usize = 8;
 
@@ -27,7 +27,7 @@ pub(crate) struct Index {
     runs: HashMap<RunId, Tracked>,
     ids: HashMap<String, RunId>,
     pub(super) removed: HashSet<RunId>,
-    pub(crate) ledger: Ledger,
+    pub(crate) spend: SpendTracker,
     pub(crate) catalogue: Catalogue,
     everyones: Listing,
     by_owner: HashMap<Person, Listing>,
@@ -69,7 +69,7 @@ impl Index {
             }
         };
         let record = folded.map_err(|error| self.set_aside(run, &error.to_string())).ok()?;
-        self.ledger.note(record.run(), Some(entry));
+        self.spend.note(record.run(), Some(entry));
         if entry.seq == 1 && record.run().spec().lineage.is_none() {
             self.note_start(record.run().spec());
         }
@@ -77,7 +77,7 @@ impl Index {
     }
 
     fn note_start(&mut self, spec: &RunSpec) {
-        let Some((repository, files)) = spec.filing.repository.clone().zip(spec.files.as_ref())
+        let Some((repository, files)) = spec.metadata.repository.clone().zip(spec.files.as_ref())
         else {
             return;
         };
@@ -123,7 +123,7 @@ impl Index {
 
     /// Its arrival counts as activity, so retention starts from there.
     pub(super) fn adopt_import(&mut self, run: RunId, record: Record, at: Timestamp) {
-        self.ledger.note(record.run(), None);
+        self.spend.note(record.run(), None);
         self.adopt(run, 0, record);
         if let Some(mut tracked) = self.untrack(run) {
             Arc::make_mut(&mut tracked.row).updated_at_ms = Some(at);
@@ -161,8 +161,8 @@ impl Index {
     }
 
     pub(super) fn remove(&mut self, run: RunId, summary: Option<Summary>) {
-        let summary = summary.or_else(|| self.ledger.summary(run).cloned());
-        self.ledger.settle(run, summary.unwrap_or_default());
+        let summary = summary.or_else(|| self.spend.summary(run).cloned());
+        self.spend.settle(run, summary.unwrap_or_default());
         self.removed.insert(run);
         // An import may have taken its alias over.
         if let Some(tracked) = self.untrack(run)
@@ -241,7 +241,7 @@ impl Index {
         self.runs.get(&run).filter(|tracked| !tracked.is_errand).map(|tracked| &*tracked.row)
     }
 
-    pub(super) fn errands(&self) -> impl Iterator<Item = &RunRow> {
+    pub(super) fn clone_runs(&self) -> impl Iterator<Item = &RunRow> {
         self.runs.values().filter(|tracked| tracked.is_errand).map(|tracked| &*tracked.row)
     }
 

@@ -3,15 +3,16 @@
 mod families;
 mod import;
 pub(crate) mod index;
-pub(crate) mod ledger;
 mod listing;
 mod removal;
+pub(crate) mod spend;
 mod stories;
 
 use std::sync::Arc;
 
 use hexfleet_kernel::{
-    Alias, Duty, Event, Filing, Input, Person, Place, Rejection, Report, RunId, RunSpec, Timestamp,
+    Alias, ChildAction, Event, Input, Person, Place, Rejection, Report, RunId, RunMetadata,
+    RunSpec, Timestamp,
 };
 use hexfleet_protocol::api::{BadName, NewRun, PageQuery};
 use hexfleet_protocol::blobs::{BlobError, Parcel};
@@ -26,7 +27,7 @@ use serde::{Deserialize, Serialize};
 
 use tokio::sync::{mpsc, watch};
 
-use self::ledger::Summary;
+use self::spend::Summary;
 use crate::metrics::Counters;
 use crate::store::{Appended, Store, StoreError, Subject, Use, unavailable};
 use index::{Index, Live};
@@ -251,7 +252,7 @@ impl Runs {
     pub(crate) async fn create(&self, new: NewRun, cause: Cause) -> Result<Arc<Record>, RunError> {
         let spec = Self::check(new.clone())?;
         // A batch holds its runs' files itself.
-        if spec.filing.batch.is_none() {
+        if spec.metadata.batch.is_none() {
             self.store
                 .hold_all(spec.plan.blobs(spec.files.as_ref()).collect(), Use::Run(spec.id))
                 .await?;
@@ -271,19 +272,25 @@ impl Runs {
     }
 
     /// It is safe to repeat. A child's blobs are its parent's, so they are held already.
-    pub(crate) async fn carry_out(&self, parent: RunId, duty: Duty) -> Result<(), RunError> {
-        let (run, input) = match duty {
-            Duty::Tell(run, input) => (run.id, input),
-            Duty::Create(spec) => match (spec.id, self.begin(*spec, Actor::Driver.into()).await) {
-                (child, Err(error)) if !error.is_transient() => (
-                    parent,
-                    Input::child_ended(
-                        child,
-                        Report::lost(format!("it could not be made: {error}")),
+    pub(crate) async fn carry_out(
+        &self,
+        parent: RunId,
+        action: ChildAction,
+    ) -> Result<(), RunError> {
+        let (run, input) = match action {
+            ChildAction::Tell(run, input) => (run.id, input),
+            ChildAction::Create(spec) => {
+                match (spec.id, self.begin(*spec, Actor::Driver.into()).await) {
+                    (child, Err(error)) if !error.is_transient() => (
+                        parent,
+                        Input::child_ended(
+                            child,
+                            Report::lost(format!("it could not be made: {error}")),
+                        ),
                     ),
-                ),
-                (_, made) => return made.map(drop),
-            },
+                    (_, made) => return made.map(drop),
+                }
+            }
         };
         self.decide(run, input, Actor::Driver.into()).await.map(drop)
     }
@@ -313,7 +320,7 @@ impl Runs {
         {
             return Err(RunError::Refused("a fleet run needs a snapshot of its files".to_owned()));
         }
-        check_labels(&new.filing)?;
+        check_labels(&new.metadata)?;
         let wanted = new.alias(now())?;
         let spec = new.into_spec(wanted, Place::Copy);
         Record::create(spec.clone(), Actor::Driver.into())?;
@@ -424,11 +431,11 @@ impl Runs {
 }
 
 /// They are kept in memory for ever, and journaled with the run's removal.
-fn check_labels(filing: &Filing) -> Result<(), RunError> {
-    match filing
+fn check_labels(metadata: &RunMetadata) -> Result<(), RunError> {
+    match metadata
         .repository
         .iter()
-        .chain(&filing.reference)
+        .chain(&metadata.reference)
         .any(|label| label.len() > MAX_LABEL_BYTES)
     {
         true => Err(RunError::Refused(format!(

@@ -70,7 +70,7 @@ impl Runs {
     }
 
     async fn announce_removal(&self, run: RunId, cause: Cause) -> Result<(), StoreError> {
-        let summary = self.index.lock().ledger.summary(run).cloned();
+        let summary = self.index.lock().spend.summary(run).cloned();
         let entry = Entry::new(1, now(), cause, Parcel::Inline([Mark::Removed { summary }]));
         self.store.append(&Subject::Removal(run), 0, &entry).await?;
         self.store.catch_up().await
@@ -111,7 +111,7 @@ impl Runs {
     /// The finished runs that have been kept long enough.
     pub(crate) fn expired(&self, now: Timestamp, retention: Option<Duration>) -> Vec<String> {
         let index = self.index.lock();
-        let lives = index.errands().map(|row| (row, ERRAND_LIFE));
+        let lives = index.clone_runs().map(|row| (row, ERRAND_LIFE));
         let lives =
             lives.chain(index.listing(None).rows().filter_map(|row| Some((row, retention?))));
         let is_old = |(row, life): &(&RunRow, Duration)| {

@@ -16,7 +16,7 @@ const GRACE: Duration = Duration::from_secs(30);
 impl Runs {
     /// In the order of their ids, so that of two who want the same ones, one gets them all.
     pub(super) async fn claim_stories(&self, new: &NewRun, cause: &Cause) -> Result<(), RunError> {
-        let repository = &new.filing.repository;
+        let repository = &new.metadata.repository;
         let taken = |story: &Story, run: String| {
             RunError::Refused(StoryTaken { story: story.id.clone(), run }.to_string())
         };

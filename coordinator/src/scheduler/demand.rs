@@ -47,10 +47,10 @@ impl Demand {
 
     /// That of its open attempt, or of its next.
     pub(crate) fn now(run: &Run) -> Self {
-        let of_node = Self::at(run.plan(), run.current(), run.spec().filing.owner());
+        let of_node = Self::at(run.plan(), run.current(), run.spec().metadata.owner());
         // An older runner would start a child's trace anew.
         let (forge, is_task) = (run.forge_task(), run.is_at_task() && of_node.remote.is_none());
-        let protocol = if is_task && run.plan().shipment.is_some() {
+        let protocol = if is_task && run.plan().delivery_spec.is_some() {
             DELIVERY_PROTOCOL
         } else if run.spec().lineage.is_some() || is_task {
             FAMILY_PROTOCOL

@@ -9,7 +9,7 @@ use hexfleet_protocol::dispatch::{AttemptRef, Poll, Stage};
 use hexfleet_protocol::view::PAGE_SIZE;
 
 use super::fairness::{Claim, Waiting};
-use super::roster::trouble_of;
+use super::registry::trouble_of;
 use super::{Demand, Scheduler};
 
 impl Scheduler {
@@ -22,14 +22,14 @@ impl Scheduler {
 
     fn wait_of(&self, waiting: Waiting) -> String {
         let (demand, mut suitable) =
-            (waiting.demand, self.roster.suitable(waiting.demand).peekable());
+            (waiting.demand, self.registry.suitable(waiting.demand).peekable());
         if let Some(hold) = self.hold_on(waiting) {
             hold.to_string()
-        } else if self.roster.heard().next().is_none() {
+        } else if self.registry.heard().next().is_none() {
             "a runner: none is connected. Start one with `hexfleet runner`".to_owned()
         } else if suitable.peek().is_none() {
-            let obstacles = self.roster.heard().map(|poll @ Poll { offer, .. }| {
-                match (demand.obstacle(offer, self.roster.settings()), trouble_of(poll)) {
+            let obstacles = self.registry.heard().map(|poll @ Poll { offer, .. }| {
+                match (demand.obstacle(offer, self.registry.settings()), trouble_of(poll)) {
                     (Some(obstacle), _) => format!("{} {obstacle}", offer.name),
                     (None, Some(trouble)) => format!("{} takes no work ({trouble})", offer.name),
                     (None, None) => format!("{} is draining", offer.name),
@@ -59,10 +59,10 @@ impl Scheduler {
                     Some(format!(
                         "{} {}",
                         offer.name,
-                        demand.refusal(offer, self.roster.settings())?
+                        demand.refusal(offer, self.registry.settings())?
                     ))
                 };
-                let refusals: Vec<_> = self.roster.heard().map(refusal).collect::<Option<_>>()?;
+                let refusals: Vec<_> = self.registry.heard().map(refusal).collect::<Option<_>>()?;
                 (!refusals.is_empty())
                     .then(|| format!("no runner would take `{id}`: {}", text::some_of(refusals)))
             })
@@ -86,7 +86,7 @@ impl Scheduler {
 
     /// For each person with an unfinished run: the slots that they hold, and their runs that wait for one.
     pub(crate) fn shares(&self) -> BTreeMap<Person, (usize, usize)> {
-        self.books
+        self.queue
             .people
             .iter()
             .map(|(person, share)| (person.clone(), (share.running, share.waiting())))
@@ -95,7 +95,7 @@ impl Scheduler {
 
     fn obstacle(&self, run: &Run) -> Option<String> {
         let id = AttemptRef { run: run.spec().id, attempt: run.open_attempt()?.id };
-        let holder = self.roster.get(self.books.get(id.run)?.holder?)?;
+        let holder = self.registry.get(self.queue.get(id.run)?.holder?)?;
         match &holder.poll.held.iter().find(|held| held.id == id)?.stage {
             Stage::Reporting { obstacle: Some(why) } => {
                 Some(format!("its result to be stored: {why}"))
@@ -106,20 +106,20 @@ impl Scheduler {
 
     /// Since when each waiting run has waited, and whether a pause or a budget holds it back.
     pub(crate) fn waits(&self) -> Vec<(Timestamp, bool)> {
-        let waiting = self.books.people.values().flat_map(|share| self.books.all_waiting(share));
+        let waiting = self.queue.people.values().flat_map(|share| self.queue.all_waiting(share));
         waiting.map(|waiting| (waiting.demand.since, self.hold_on(waiting).is_some())).collect()
     }
 
     pub(crate) fn connected(&self) -> Vec<RunnerView> {
-        self.roster.heard().map(|poll| self.view(poll)).collect()
+        self.registry.heard().map(|poll| self.view(poll)).collect()
     }
 
     /// Also lists one that has fallen silent, for as long as it holds attempts.
     pub(crate) fn runners(&self) -> Vec<RunnerView> {
         let mut views = self.connected();
-        for seen in self.roster.all() {
-            if let Some(silence) = self.roster.silence_of(seen)
-                && self.roster.busy(seen.poll.offer.incarnation) > 0
+        for seen in self.registry.all() {
+            if let Some(silence) = self.registry.silence_of(seen)
+                && self.registry.busy(seen.poll.offer.incarnation) > 0
             {
                 let trouble = Some(format!("it has been silent for {} s", silence.as_secs()));
                 views.push(RunnerView { trouble, ..self.view(&seen.poll) });
@@ -131,7 +131,7 @@ impl Scheduler {
 
     fn view(&self, poll @ Poll { offer, .. }: &Poll) -> RunnerView {
         let mut used_by = BTreeMap::new();
-        let tenants = self.books.held_by(offer.incarnation).filter(|(_, run)| run.occupies());
+        let tenants = self.queue.held_by(offer.incarnation).filter(|(_, run)| run.occupies());
         for claim in tenants.flat_map(|(_, run)| &run.claim) {
             *used_by.entry(claim.owner.clone()).or_default() += 1;
         }
@@ -143,8 +143,8 @@ impl Scheduler {
             labels: offer.labels.clone(),
             secrets: offer.secrets.clone(),
             slots: offer.slots,
-            busy: self.roster.busy(offer.incarnation),
-            draining: self.roster.is_draining(poll),
+            busy: self.registry.busy(offer.incarnation),
+            draining: self.registry.is_draining(poll),
             trouble: trouble_of(poll),
             used_by,
             limits: offer.limits.clone(),

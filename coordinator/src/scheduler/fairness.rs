@@ -8,7 +8,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::num::NonZeroU32;
 
-use hexfleet_kernel::{Alias, BatchId, Incarnation, Person, Remote, Run, RunId, Seat, Timestamp};
+use hexfleet_kernel::{
+    Alias, BatchId, BatchPosition, Incarnation, Person, Remote, Run, RunId, Timestamp,
+};
 
 use super::Scheduler;
 use super::demand::Demand;
@@ -37,7 +39,7 @@ pub(super) struct Claim {
     pub(super) alias: Alias,
     pub(super) owner: Person,
     pub(super) priority: i32,
-    pub(super) seat: Option<Seat>,
+    pub(super) position: Option<BatchPosition>,
     pub(super) created_at: Timestamp,
     /// It has had an attempt, and waits for no person.
     pub(super) is_under_way: bool,
@@ -51,22 +53,22 @@ pub(super) struct Claim {
 
 impl Claim {
     pub(super) fn of(run: &Run) -> Self {
-        let filing = &run.spec().filing;
+        let metadata = &run.spec().metadata;
         let is_active = run.open_attempt().is_some()
             || run.wants_runner().is_some()
             || run.deferral().is_some();
         Self {
             alias: run.spec().alias.clone(),
-            owner: filing.owner(),
-            priority: filing.priority,
-            seat: filing.batch,
+            owner: metadata.owner(),
+            priority: metadata.priority,
+            position: metadata.batch,
             created_at: run.created_at(),
             is_under_way: run.attempts() > 0 && is_active,
             merge: run
                 .merges_into()
                 .filter(|_| is_active && !run.is_confirming_push())
                 .map(|remote| Remote::name_of(remote.url())),
-            delivers: run.plan().shipment.is_some(),
+            delivers: run.plan().delivery_spec.is_some(),
             is_confirming: run.is_confirming_push(),
         }
     }
@@ -120,7 +122,7 @@ impl Waiting<'_> {
     pub(super) fn is_like(self, other: Self) -> bool {
         let holds = |claim: &Claim| {
             (
-                claim.seat.map(|seat| seat.id),
+                claim.position.map(|position| position.id),
                 claim.is_under_way,
                 claim.delivers,
                 claim.is_confirming,
@@ -136,13 +138,13 @@ impl Waiting<'_> {
 impl Scheduler {
     /// With its owner and its runner. A run that cannot start is passed over, so no slot stays idle for fairness.
     pub(super) fn next_to_start(&self) -> Option<(RunId, Person, Incarnation)> {
-        if !self.roster.has_free_slot() {
+        if !self.registry.has_free_slot() {
             return None;
         }
-        let firsts = self.books.people.iter().filter_map(|(person, share)| {
-            let ready = self.books.heads(share).filter(|&head| self.hold_on(head).is_none());
+        let firsts = self.queue.people.iter().filter_map(|(person, share)| {
+            let ready = self.queue.heads(share).filter(|&head| self.hold_on(head).is_none());
             let placed =
-                ready.filter_map(|head| Some((head, self.roster.pick(head.id, head.demand)?)));
+                ready.filter_map(|head| Some((head, self.registry.pick(head.id, head.demand)?)));
             let (first, runner) = placed.min_by_key(|(head, _)| self.precedence(head.claim))?;
             Some((self.turn_of(person), first, runner))
         });
@@ -153,8 +155,8 @@ impl Scheduler {
 
     /// In the order of service, if every run got a slot and none gave one back.
     pub(super) fn in_order(&self) -> impl Iterator<Item = Waiting<'_>> {
-        let queues = self.books.people.iter().map(|(person, share)| {
-            let mut queue: Vec<_> = self.books.all_waiting(share).collect();
+        let queues = self.queue.people.iter().map(|(person, share)| {
+            let mut queue: Vec<_> = self.queue.all_waiting(share).collect();
             queue.sort_by_cached_key(|waiting| Reverse(self.precedence(waiting.claim)));
             (self.turn_of(person), queue)
         });
@@ -175,7 +177,7 @@ impl Scheduler {
         &'a self,
         Waiting { claim, demand, .. }: Waiting<'a>,
     ) -> Option<Hold<'a>> {
-        if let Some(by) = &self.roster.settings().paused_by {
+        if let Some(by) = &self.registry.settings().paused_by {
             return Some(Hold::Pool { by });
         }
         if let Some(spent) = self.gates.people.get(&claim.owner).filter(|_| demand.is_agent) {
@@ -189,8 +191,8 @@ impl Scheduler {
         if claim.is_confirming {
             return None;
         }
-        let batch = claim.seat?.id;
-        let load = self.books.batches.get(&batch).copied().unwrap_or_default();
+        let batch = claim.position?.id;
+        let load = self.queue.batches.get(&batch).copied().unwrap_or_default();
         let taken = if claim.is_under_way { load.in_flight } else { load.under_way };
         Some(match self.gates.batches.get(&batch) {
             None => Hold::UnknownBatch,
@@ -208,7 +210,7 @@ impl Scheduler {
 
     /// One that cannot go on holds nobody up.
     fn first_to_merge(&self, repository: &str) -> Option<&Claim> {
-        self.books.merging_into(repository).find_map(|tracked| {
+        self.queue.merging_into(repository).find_map(|tracked| {
             let claim = tracked.claim.as_ref()?;
             let is_open = self.gate_of(claim).is_none_or(|batch| batch.closed.is_none());
             (tracked.occupies() || is_open).then_some(claim)
@@ -216,25 +218,26 @@ impl Scheduler {
     }
 
     fn gate_of(&self, claim: &Claim) -> Option<&BatchGate> {
-        self.gates.batches.get(&claim.seat?.id)
+        self.gates.batches.get(&claim.position?.id)
     }
 
     /// Among one person's runs. A single run goes before batches. The oldest go first, so begun runs finish.
     fn precedence(&self, claim: &Claim) -> impl Ord + use<> {
-        let batch =
-            claim.seat.map(|seat| (self.gate_of(claim).map(|gate| gate.created_at), seat.task));
+        let batch = claim
+            .position
+            .map(|position| (self.gate_of(claim).map(|gate| gate.created_at), position.task));
         (Reverse(claim.priority), batch, claim.created_at)
     }
 
     fn turn_of<'a>(&self, person: &'a Person) -> Turn<'a> {
         let served = self.served.get(person).copied().unwrap_or(0);
-        Turn { person, held: self.books.people[person].running, served }
+        Turn { person, held: self.queue.people[person].running, served }
     }
 
     /// Less if `a` is to be served before `b`. Each is a person's turn, with their first run.
     fn compare(&self, a: (Turn, Waiting), b: (Turn, Waiting)) -> Ordering {
         let standing = |(turn, first): (Turn, Waiting), (other, _): (Turn, Waiting)| {
-            let weight = u64::from(self.roster.settings().weight_of(other.person).get());
+            let weight = u64::from(self.registry.settings().weight_of(other.person).get());
             (turn.held as u64 * weight, turn.served, first.claim.created_at)
         };
         standing(a, b).cmp(&standing(b, a))

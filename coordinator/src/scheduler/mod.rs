@@ -3,11 +3,11 @@
 //! Feed it with the `handle_*` methods. Then carry out [`Scheduler::poll_actions`], and answer
 //! runners' polls with [`Scheduler::poll_orders`]: each that is due, and each in [`Scheduler::poll_stirred`].
 
-mod books;
 mod demand;
 mod explain;
 mod fairness;
-mod roster;
+mod queue;
+mod registry;
 #[cfg(test)]
 mod tests;
 
@@ -21,11 +21,11 @@ use hexfleet_kernel::{
 };
 use hexfleet_protocol::dispatch::{AttemptRef, Poll, Stage};
 
-use self::books::Books;
 pub(crate) use self::demand::Demand;
 pub(crate) use self::fairness::{BatchGate, Gates};
 use self::fairness::{Claim, Waiting};
-use self::roster::{Roster, Seen};
+use self::queue::RunQueue;
+use self::registry::{RunnerRegistry, Seen};
 use crate::pool::Settings;
 
 /// A runner that has not reported this long after an order to stop no longer renews its lease.
@@ -36,8 +36,8 @@ const MAX_STARTS: usize = 32;
 #[derive(Default)]
 pub(crate) struct Scheduler {
     lease: Duration,
-    roster: Roster,
-    books: Books,
+    registry: RunnerRegistry,
+    queue: RunQueue,
     /// Nothing could be assigned, and nothing has changed since.
     is_settled: bool,
     /// The runners for which there may be news.
@@ -128,18 +128,18 @@ impl Scheduler {
     /// The one way in which a run is added, changed or removed.
     fn replace(&mut self, id: RunId, with: impl FnOnce(Option<Tracked>) -> Option<Tracked>) {
         let slot = |run: &Option<Tracked>| run.as_ref().filter(|run| run.occupies())?.holder;
-        let before = self.books.take(id);
+        let before = self.queue.take(id);
         let (freed, holder) = (slot(&before), before.as_ref().and_then(|run| run.holder));
         let after = with(before);
         if slot(&after) != freed {
-            freed.inspect(|&runner| self.roster.handle_busy(runner, -1));
-            slot(&after).inspect(|&runner| self.roster.handle_busy(runner, 1));
+            freed.inspect(|&runner| self.registry.handle_busy(runner, -1));
+            slot(&after).inspect(|&runner| self.registry.handle_busy(runner, 1));
             self.is_settled = false;
         }
         self.stirred.extend(holder.into_iter().chain(after.as_ref().and_then(|run| run.holder)));
         match after {
-            Some(tracked) => self.books.put(id, tracked),
-            None => self.stirred.extend(self.roster.warm_for(id)),
+            Some(tracked) => self.queue.put(id, tracked),
+            None => self.stirred.extend(self.registry.warm_for(id)),
         }
     }
 
@@ -161,7 +161,7 @@ impl Scheduler {
     /// `run` is absent once it has finished.
     pub(crate) fn handle_run(&mut self, id: RunId, run: Option<&Run>) {
         self.is_settled = false;
-        let clock = self.roster.clock();
+        let clock = self.registry.clock();
         self.replace(id, |before| {
             let (run, Tracked { need, mut holder, acting, .. }) =
                 (run?, before.unwrap_or_default());
@@ -203,16 +203,16 @@ impl Scheduler {
     }
 
     pub(crate) fn handle_settings(&mut self, settings: Arc<Settings>) {
-        if !Arc::ptr_eq(self.roster.settings(), &settings) {
+        if !Arc::ptr_eq(self.registry.settings(), &settings) {
             self.is_settled = false;
-            self.stirred.extend(self.roster.all().map(|seen| seen.poll.offer.incarnation));
-            self.roster.handle_settings(settings);
+            self.stirred.extend(self.registry.all().map(|seen| seen.poll.offer.incarnation));
+            self.registry.handle_settings(settings);
         }
     }
 
     /// The people and batches whose gates matter now.
     pub(crate) fn claimants(&self) -> (BTreeSet<Person>, BTreeSet<BatchId>) {
-        (self.books.people.keys().cloned().collect(), self.books.batches.keys().copied().collect())
+        (self.queue.people.keys().cloned().collect(), self.queue.batches.keys().copied().collect())
     }
 
     pub(crate) fn handle_gates(&mut self, gates: Gates) {
@@ -222,14 +222,14 @@ impl Scheduler {
 
     /// Returns whether to answer it. One runner may not poll in another's place.
     pub(crate) fn handle_poll(&mut self, poll: Poll, credential: Credential) -> bool {
-        let (runner, clock) = (poll.offer.incarnation, self.roster.clock());
+        let (runner, clock) = (poll.offer.incarnation, self.registry.clock());
         let is_foreign =
             |seen: &Seen| seen.credential != credential || seen.poll.offer.name != poll.offer.name;
-        if self.roster.get(runner).is_some_and(is_foreign) {
+        if self.registry.get(runner).is_some_and(is_foreign) {
             return false;
         }
         for held in &poll.held {
-            if let Some(tracked) = self.books.get(held.id.run)
+            if let Some(tracked) = self.queue.get(held.id.run)
                 && let Some(lease) = tracked.lease()
                 && lease.attempt.id == held.id.attempt
                 && lease.attempt.belongs_to(&poll.offer.name, &credential)
@@ -241,22 +241,22 @@ impl Scheduler {
                 });
             }
         }
-        self.is_settled &= !self.roster.handle_poll(poll, credential);
+        self.is_settled &= !self.registry.handle_poll(poll, credential);
         self.stirred.insert(runner);
         true
     }
 
     /// The coordinator has been able to hear runners for `span` longer.
     pub(crate) fn handle_time(&mut self, span: Duration) {
-        self.is_settled &= !self.roster.handle_time(span, self.lease);
+        self.is_settled &= !self.registry.handle_time(span, self.lease);
         // A replica that does not lead never asks for these.
-        self.stirred.retain(|&runner| self.roster.get(runner).is_some());
+        self.stirred.retain(|&runner| self.registry.get(runner).is_some());
     }
 
     /// After an outage or an election, silence so far says nothing about any runner.
     pub(crate) fn handle_new_term(&mut self) {
-        let clock = self.roster.clock();
-        for id in Vec::from_iter(self.books.leased()) {
+        let clock = self.registry.clock();
+        for id in Vec::from_iter(self.queue.leased()) {
             self.change_lease(id, |lease, _| lease.renewed = clock);
         }
     }
@@ -277,12 +277,12 @@ impl Scheduler {
             self.is_settled = true;
         }
         let lost = |id| {
-            let attempt = self.books.get(id)?.lease()?.attempt.id;
+            let attempt = self.queue.get(id)?.lease()?.attempt.id;
             Some((id, Input::Lost { attempt, cause: Loss::LeaseLapsed }))
         };
-        let lapsed = self.books.renewed_before(self.roster.clock().saturating_sub(self.lease));
+        let lapsed = self.queue.renewed_before(self.registry.clock().saturating_sub(self.lease));
         let mut timed: BTreeMap<_, _> =
-            self.books.due_by(now).map(|id| (id, Input::Tick)).collect();
+            self.queue.due_by(now).map(|id| (id, Input::Tick)).collect();
         timed.extend(lapsed.filter_map(lost));
         timed.keys().for_each(|&id| self.change(id, |tracked| tracked.acting = true));
         actions.extend(timed);
@@ -293,7 +293,7 @@ impl Scheduler {
         self.turns += 1;
         self.served.insert(owner, self.turns);
         self.change(id, |tracked| (tracked.holder, tracked.acting) = (Some(incarnation), true));
-        let Seen { poll, credential, .. } = self.roster.get(incarnation).expect("it was picked");
+        let Seen { poll, credential, .. } = self.registry.get(incarnation).expect("it was picked");
         let assignee = Some(Assignee { credential: credential.clone(), incarnation });
         Input::Assign { runner: poll.offer.name.clone(), assignee }
     }
@@ -305,13 +305,13 @@ impl Scheduler {
 
     /// What to tell `runner`. Unless its poll `is_due`, only news is worth an answer.
     pub(crate) fn poll_orders(&mut self, runner: Incarnation, is_due: bool) -> Option<Due> {
-        let Seen { poll, credential, .. } = self.roster.get(runner)?;
-        let drain = self.roster.settings().drained.get(&poll.offer.name);
+        let Seen { poll, credential, .. } = self.registry.get(runner)?;
+        let drain = self.registry.settings().drained.get(&poll.offer.name);
         let (mut due, mut unsent) = (Due::default(), Vec::new());
-        let mut is_news = poll.draining && poll.held.is_empty() && self.roster.busy(runner) == 0;
+        let mut is_news = poll.draining && poll.held.is_empty() && self.registry.busy(runner) == 0;
         let stages: BTreeMap<_, _> = poll.held.iter().map(|held| (held.id, &held.stage)).collect();
 
-        for (run, tracked) in self.books.held_by(runner) {
+        for (run, tracked) in self.queue.held_by(runner) {
             // An incarnation that was forgotten may have been taken up by another credential.
             let is_own = |lease: &&Lease| lease.attempt.belongs_to(&poll.offer.name, credential);
             let Some(lease) = tracked.lease().filter(is_own) else { continue };
@@ -328,7 +328,7 @@ impl Scheduler {
             }
         }
         for held in &poll.held {
-            let need = self.books.get(held.id.run).map(|tracked| &tracked.need);
+            let need = self.queue.get(held.id.run).map(|tracked| &tracked.need);
             let is_open =
                 matches!(need, Some(Need::Lease(lease)) if lease.attempt.id == held.id.attempt);
             if !is_open && !matches!(need, Some(Need::Unknown)) {
@@ -337,7 +337,7 @@ impl Scheduler {
             }
         }
         due.forget =
-            poll.warm.iter().copied().filter(|&run| self.books.get(run).is_none()).collect();
+            poll.warm.iter().copied().filter(|&run| self.queue.get(run).is_none()).collect();
         is_news |= !unsent.is_empty() || !due.forget.is_empty();
         unsent.into_iter().for_each(|run| self.change_lease(run, |lease, _| lease.sent = true));
         (is_due || is_news).then_some(due)

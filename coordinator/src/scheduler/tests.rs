@@ -1,6 +1,8 @@
 use std::collections::BTreeSet;
 
-use hexfleet_kernel::{AttemptId, Config, Filing, Place, Plan, RunSpec, Seat, Source};
+use hexfleet_kernel::{
+    AttemptId, BatchPosition, Config, Place, Plan, RunMetadata, RunSpec, Source,
+};
 use hexfleet_protocol::dispatch::{Held, Offer};
 use uuid::Uuid;
 
@@ -22,12 +24,15 @@ impl Fleet {
 
     /// Later runs have smaller ids, so that id order cannot pass for age.
     fn submit(&mut self, sandbox: &str) -> RunId {
-        self.file(sandbox, Filing::default())
+        self.file(sandbox, RunMetadata::default())
     }
 
     fn submit_as(&mut self, owner: &str, priority: i32, task: Option<usize>) -> RunId {
-        let batch = task.map(|task| Seat { id: BatchId(Uuid::nil()), task });
-        self.file("{}", Filing { owner: owner.parse().ok(), priority, batch, ..Filing::default() })
+        let batch = task.map(|task| BatchPosition { id: BatchId(Uuid::nil()), task });
+        self.file(
+            "{}",
+            RunMetadata { owner: owner.parse().ok(), priority, batch, ..RunMetadata::default() },
+        )
     }
 
     /// Ends each attempt as soon as it has the one slot.
@@ -48,7 +53,7 @@ impl Fleet {
         std::iter::from_fn(serve).collect()
     }
 
-    fn file(&mut self, sandbox: &str, filing: Filing) -> RunId {
+    fn file(&mut self, sandbox: &str, metadata: RunMetadata) -> RunId {
         let config =
             Config::merge([&Source::new("c", "workers: { claude: { kind: claude } }")]).unwrap();
         let graph = format!(
@@ -66,7 +71,7 @@ impl Fleet {
             prefix: String::new(),
             worktree: None,
             lineage: None,
-            filing,
+            metadata,
         };
         let id = spec.id;
         self.runs.insert(id, Run::from_events(&Run::create(spec, at, 0).unwrap(), at).unwrap());

@@ -1,6 +1,6 @@
 //! What parents and children know of each other. The rules of a fork are in `run/fork.rs`.
 
-mod kin;
+mod actions;
 mod unit;
 
 use std::collections::BTreeMap;
@@ -9,7 +9,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::kin::{Duty, Found, Kin};
+pub use self::actions::{ChildAction, Found, RunLookup};
 pub(crate) use self::unit::Order;
 pub use self::unit::{Each, Join, Spawn, Unit};
 use crate::ids::millis;

@@ -30,7 +30,8 @@ pub enum Output {
 /// Output that has been checked.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Product {
+#[schemars(rename = "Product")]
+pub enum StructuredOutput {
     Units(Vec<Unit>),
     Findings(Vec<Finding>),
     Closeout(Account),
@@ -53,7 +54,7 @@ impl Output {
     }
 
     /// `json` is the closing block, if there was one. An error is for whoever wrote it.
-    pub(crate) fn read(&self, json: Option<&str>) -> Result<Product, String> {
+    pub(crate) fn read(&self, json: Option<&str>) -> Result<StructuredOutput, String> {
         let json = json.ok_or("it has no closing JSON block")?;
         if json.len() > MAX_OUTPUT_BYTES {
             return Err(format!("its JSON is larger than {}", text::size(MAX_OUTPUT_BYTES as u64)));
@@ -61,19 +62,19 @@ impl Output {
         let value: Value = serde_json::from_str(json)
             .map_err(|error| format!("its JSON does not parse: {error}"))?;
         match self {
-            Self::Units => list(value, "units").map(Product::Units),
+            Self::Units => list(value, "units").map(StructuredOutput::Units),
             Self::Findings => {
-                list(value, "findings").and_then(findings::checked).map(Product::Findings)
+                list(value, "findings").and_then(findings::checked).map(StructuredOutput::Findings)
             }
             Self::Closeout => serde_json::from_value(value)
-                .map(Product::Closeout)
+                .map(StructuredOutput::Closeout)
                 .map_err(|error| error.to_string()),
             Self::Schema(schema) => {
                 let (schemas, index) = compile(schema)?;
                 schemas
                     .validate(&value, index)
                     .map_err(|error| format!("it does not fit the schema: {error}"))?;
-                Ok(Product::Json(value))
+                Ok(StructuredOutput::Json(value))
             }
         }
     }
@@ -127,7 +128,7 @@ mod tests {
     fn an_error_says_what_is_wrong_and_where() {
         let schema =
             Output::parse(json!({ "properties": { "n": { "type": "integer" } } })).unwrap();
-        assert_eq!(schema.read(Some(r#"{"n": 1}"#)), Ok(Product::Json(json!({ "n": 1 }))));
+        assert_eq!(schema.read(Some(r#"{"n": 1}"#)), Ok(StructuredOutput::Json(json!({ "n": 1 }))));
         for (output, json, says) in [
             (&schema, r#"{"n": "1"}"#, "'/n': want integer"),
             (

@@ -169,7 +169,7 @@ impl Run {
         let claimant = self
             .claimant
             .as_ref()
-            .filter(|node| self.ledger.changed_since(node).next().is_none())?;
+            .filter(|node| self.evidence.changed_since(node).next().is_none())?;
         let evidence = format!(
             "`{claimant}` said that the tests pass, but `{}` failed on the same files",
             self.current()

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::{BlobId, Change, Exit, FileVersion, Graph, Missing, NodeId, Signal, StepResult};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Ledger {
+pub(super) struct EvidenceTracker {
     /// The project's `.hex/`, where agents may keep notes.
     notes_folder: String,
     /// Who answers for each path that the run has changed. A command's are artefacts.
@@ -41,7 +41,7 @@ impl Fingerprint {
     }
 }
 
-impl Ledger {
+impl EvidenceTracker {
     pub(super) fn new(prefix: &str) -> Self {
         Self {
             notes_folder: format!("{prefix}.hex/"),

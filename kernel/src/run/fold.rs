@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::conduct::settles_claim;
-use super::evidence::{Author, Ledger};
+use super::evidence::{Author, EvidenceTracker};
 use super::{ContextNote, OpenAttempt, Pause, Phase, Push, Round, Run, Visit};
 use crate::limit::Patience;
 use crate::trust::MAX_SCORE;
 use crate::{
     AttemptId, Context, Disposition, End, Ending, Event, Files, Loss, Move, NodeId, NodeKind,
-    Outcome, Place, Plan, Product, RunSpec, Signal, Spend, StepResult, StopReason, TestClaim,
-    Timestamp, Totals, Trust, Via, text,
+    Outcome, Place, Plan, RunSpec, Signal, Spend, StepResult, StopReason, StructuredOutput,
+    TestClaim, Timestamp, Totals, Trust, Via, text,
 };
 
 /// What a handoff keeps of each answer and steer.
@@ -62,7 +62,7 @@ impl Run {
             conversations: BTreeMap::new(),
             steers: Vec::new(),
             decisions: Vec::new(),
-            gauges: BTreeMap::new(),
+            context_usages: BTreeMap::new(),
             warned: BTreeSet::new(),
             products: BTreeMap::new(),
             speaker: None,
@@ -85,7 +85,7 @@ impl Run {
             files: spec.files.clone(),
             files_in_doubt: false,
             has_unseen_edits: false,
-            ledger: Ledger::new(&spec.prefix),
+            evidence: EvidenceTracker::new(&spec.prefix),
             spec,
         };
         run.take_over_carried();
@@ -170,15 +170,15 @@ impl Run {
             (Phase::Ready { .. }, Event::FilesObserved { files, changes }) => {
                 // Until then, what differs is from a merge of its needs that was cut short.
                 if !self.must_inherit {
-                    self.ledger.note_changes(changes, Author::AgentOrUser);
+                    self.evidence.note_changes(changes, Author::AgentOrUser);
                 }
                 self.note_scan(files);
             }
             (Phase::Ready { .. }, Event::FilesRecovered { files, changes, .. }) => {
-                self.ledger.note_changes(changes, self.author());
+                self.evidence.note_changes(changes, self.author());
                 self.note_scan(files);
             }
-            (Phase::Ready { .. }, Event::CommandEdited { paths }) => self.ledger.adopt(paths),
+            (Phase::Ready { .. }, Event::CommandEdited { paths }) => self.evidence.adopt(paths),
             (_, Event::ConfirmingPush { disposition, why }) if self.open_attempt().is_none() => {
                 self.ending = Some((*disposition, why.clone()));
                 self.phase = Phase::Ready { since: at };
@@ -208,7 +208,7 @@ impl Run {
             (Phase::Ready { .. }, Event::StartedAfresh) => {
                 self.warned.remove(&self.visit.node);
                 self.conversations.remove(&self.visit.node);
-                self.gauges.remove(&self.visit.node);
+                self.context_usages.remove(&self.visit.node);
                 self.visit.context = Some(ContextNote::Afresh);
             }
             (_, Event::TrustDeducted(deduction)) => {
@@ -272,7 +272,7 @@ impl Run {
     }
 
     pub(super) fn signal(&mut self, signal: &Signal) {
-        self.ledger.note_signal(&self.visit.node, signal);
+        self.evidence.note_signal(&self.visit.node, signal);
         let failures = self.failures.entry(self.visit.node.clone()).or_default();
         *failures = if signal.as_str() == Signal::FAILED { *failures + 1 } else { 0 };
         self.phase = Phase::Signalled(signal.clone());
@@ -314,10 +314,10 @@ impl Run {
         self.decisions.push(text::head_and_tail(&text, DECISION_BYTES).into());
     }
 
-    pub(super) fn take_product(&mut self, product: &Arc<Product>, invented: &[String]) {
+    pub(super) fn take_product(&mut self, product: &Arc<StructuredOutput>, invented: &[String]) {
         let node = self.visit.node.clone();
         match &**product {
-            Product::Findings(findings) => {
+            StructuredOutput::Findings(findings) => {
                 self.rounds.push(Round::new(node.clone(), self.findings_of(&node), findings));
                 let blocking = findings
                     .iter()
@@ -326,11 +326,11 @@ impl Run {
                 self.note_feedback(&node, &blocking.collect::<String>());
                 self.reviewer = Some(node.clone());
             }
-            Product::Closeout(account) => {
+            StructuredOutput::Closeout(account) => {
                 self.claimant = (account.tests == TestClaim::Passed).then(|| node.clone());
                 (self.accountant, self.invented) = (Some(node.clone()), invented.to_vec());
             }
-            Product::Units(_) | Product::Json(_) => {}
+            StructuredOutput::Units(_) | StructuredOutput::Json(_) => {}
         }
         self.products.insert(node, Arc::clone(product));
     }
@@ -367,7 +367,7 @@ impl Run {
         if is_merge {
             self.finish_merge(outcome);
         } else if self.is_at_agent() {
-            self.gauges.extend(outcome.context.map(|gauge| (id.clone(), gauge)));
+            self.context_usages.extend(outcome.context.map(|context| (id.clone(), context)));
             (self.claimant, self.visit.last_conversation) = (None, outcome.conversation.clone());
         }
         self.speaker = outcome.message.as_ref().map(|_| id.clone()).or(self.speaker.take());
@@ -380,7 +380,7 @@ impl Run {
         }
         self.left_out.extend(outcome.left_out.iter().cloned());
         if let Some(files) = outcome.files.as_ref().filter(|_| !is_merge) {
-            self.ledger.note_changes(&outcome.changes, self.author());
+            self.evidence.note_changes(&outcome.changes, self.author());
             self.files = Some(files.clone());
         }
         if let (NodeKind::Agent(agent), Some(conversation)) = (kind, &outcome.conversation)
@@ -401,7 +401,7 @@ impl Run {
             End::Completed => {
                 self.steers.drain(..open.steers);
                 let result = if let NodeKind::Command(_) = kind {
-                    self.ledger.note_steps(id, &outcome.steps);
+                    self.evidence.note_steps(id, &outcome.steps);
                     if outcome.steps.iter().any(StepResult::failed) {
                         self.note_feedback(id, &StepResult::describe_all(&outcome.steps));
                     }
@@ -442,7 +442,7 @@ impl Run {
     fn become_copy(&mut self, moved: &Move) {
         let spec = Arc::make_mut(&mut self.spec);
         (spec.place, spec.files) = (Place::Copy, Some(moved.start.clone()));
-        self.ledger.note_changes(&moved.changes, Author::AgentOrUser);
+        self.evidence.note_changes(&moved.changes, Author::AgentOrUser);
         self.note_scan(&moved.files);
         self.conversations.clone_from(&moved.conversations);
         self.visit.conversation.clone_from(&moved.unfinished);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Run;
 use super::evidence::Author;
 use super::fork::{Child, Fork, Stage};
-use crate::{End, Event, NodeKind, Outcome, Product, UnitId};
+use crate::{End, Event, NodeKind, Outcome, StructuredOutput, UnitId};
 
 impl Run {
     pub(super) fn fork_mut(&mut self) -> Option<&mut Fork> {
@@ -79,10 +79,10 @@ impl Run {
             Event::Joined { signal, result, findings } => {
                 self.fork_mut().into_iter().for_each(|fork| fork.is_reusable = fork.base == tree);
                 if !findings.is_empty() || self.products.contains_key(&node) {
-                    self.take_product(&Arc::new(Product::Findings(findings.clone())), &[]);
+                    self.take_product(&Arc::new(StructuredOutput::Findings(findings.clone())), &[]);
                 }
                 // The signal below makes the ledger forget what has changed since the last fork.
-                if !self.visit.is_forked && self.ledger.changed_since(&node).next().is_some() {
+                if !self.visit.is_forked && self.evidence.changed_since(&node).next().is_some() {
                     self.forks
                         .iter_mut()
                         .filter(|fork| fork.node == node)
@@ -111,7 +111,7 @@ impl Run {
                 Arc::make_mut(&mut self.spec).files = Some(files.clone());
                 self.inherited.extend(outcome.changes.iter().cloned());
             } else {
-                self.ledger.note_changes(&outcome.changes, Author::AgentOrUser);
+                self.evidence.note_changes(&outcome.changes, Author::AgentOrUser);
             }
         }
         self.must_inherit &= !is_done;

@@ -9,8 +9,8 @@ use super::Run;
 use super::prompt::guidance;
 use crate::family::{MAX_DEPTH, MAX_DESCENDANTS, Order};
 use crate::{
-    Alias, Disposition, Each, Event, GitId, Join, Lineage, NodeId, NodeKind, Part, Place, Product,
-    Relative, Report, RunId, RunSpec, Spawn, StopReason, Template, Unit, UnitId, text,
+    Alias, Disposition, Each, Event, GitId, Join, Lineage, NodeId, NodeKind, Part, Place, Relative,
+    Report, RunId, RunSpec, Spawn, StopReason, StructuredOutput, Template, Unit, UnitId, text,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -192,7 +192,7 @@ impl Run {
                 listed.iter().map(|unit| Unit { prompt: expanded(unit), ..unit.clone() }).collect()
             }
             Each::Node(planner) => match self.products.get(planner).map(Arc::as_ref) {
-                Some(Product::Units(units)) => units.clone(),
+                Some(StructuredOutput::Units(units)) => units.clone(),
                 _ => return Err(format!("`{planner}` has given no units")),
             },
         };
@@ -254,7 +254,7 @@ impl Run {
         let is_same = Unit { prompt, ..Unit::clone(&before.unit) } == *unit
             && earlier.is_reusable
             && has_same_base
-            && self.ledger.changed_since(&fork.node).next().is_none()
+            && self.evidence.changed_since(&fork.node).next().is_none()
             && unit.needs.iter().all(|need| fork.child(need).is_some_and(Child::is_reused));
         before.report().filter(|_| is_same)
     }
@@ -314,7 +314,7 @@ impl Run {
             prefix: self.spec.prefix.clone(),
             worktree: None,
             lineage: Some(Box::new(lineage)),
-            filing: self.spec.filing.clone(),
+            metadata: self.spec.metadata.clone(),
         })
     }
 }

@@ -90,7 +90,7 @@ impl Run {
         };
         let mut facts = vec![format!(
             "It works {place}, of {}.",
-            self.spec.filing.repository.as_deref().unwrap_or("its repository")
+            self.spec.metadata.repository.as_deref().unwrap_or("its repository")
         )];
         facts.extend(self.spec.worktree.as_ref().map(|worktree| {
             format!("Its branch is {}, cut from {}.", worktree.branch, worktree.base)
@@ -101,7 +101,7 @@ impl Run {
                 .map(|head| format!("HEAD is {head}.")),
         );
         let mut changes = self
-            .ledger
+            .evidence
             .net_changes()
             .map(|change| format!("It has {} {}.", change.kind(), change.path));
         facts.extend(changes.by_ref().take(MAX_FILES));
@@ -117,7 +117,7 @@ impl Run {
 
     fn open_gates(&self) -> Vec<String> {
         let mut gates: Vec<_> = self
-            .ledger
+            .evidence
             .missing(&self.plan.graph)
             .iter()
             .map(|missing| format!("{missing}."))

@@ -45,7 +45,7 @@ impl Run {
             bound: self.bound(),
             files,
             is_kept_from_forge: self.uses_forge(),
-            repository: self.spec.filing.repository.clone(),
+            repository: self.spec.metadata.repository.clone(),
             prefix: self.spec.prefix.clone(),
             branch: self.spec.worktree.as_ref().map(|worktree| worktree.branch.clone()),
             root: self.spec.lineage.as_ref().map(|lineage| lineage.root),

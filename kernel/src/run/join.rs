@@ -92,24 +92,25 @@ impl Run {
             work.iter().flat_map(|work| self.joinable(work)).map(|change| &change.path).collect();
         let (mut files, mut strays, mut corrections) = (Vec::new(), Vec::new(), Vec::new());
         let mut left_out = self.left_out();
-        for Change { path, old, new } in self.ledger.net_changes() {
+        for Change { path, old, new } in self.evidence.net_changes() {
             let inside = path.strip_prefix(&self.spec.prefix);
             let is_owned = lineage
                 .owns
                 .as_ref()
                 .map(|owns| inside.is_some_and(|path| owns.iter().any(|glob| glob.matches(path))));
-            let is_artefact = !joinable.contains(&path) && !self.ledger.is_note(&path);
+            let is_artefact = !joinable.contains(&path) && !self.evidence.is_note(&path);
             match is_owned {
                 Some(true) => files.push(path),
                 None if !is_artefact => files.push(path),
                 Some(false)
-                    if !is_artefact && (!self.ledger.is_note(&path) || self.is_guarded(&path)) =>
+                    if !is_artefact
+                        && (!self.evidence.is_note(&path) || self.is_guarded(&path)) =>
                 {
                     strays.push(path)
                 }
                 _ => {
                     // A delivery's own checks run on a copy of the commit, which is thrown away.
-                    if self.plan.shipment.is_none() {
+                    if self.plan.delivery_spec.is_none() {
                         let reason = if is_artefact { Omission::Artefact } else { Omission::Note };
                         left_out.push(reason.of(&path));
                     }

@@ -31,8 +31,8 @@ impl Decision {
         let run = &self.run;
         let NodeKind::Command(command) = &run.node().kind else { return Ok(()) };
         let (added, others): (Vec<_>, Vec<_>) =
-            changes.iter().partition(|change| run.ledger.is_artefact(&change.path));
-        let edits_tracked_files = others.iter().any(|change| !run.ledger.is_note(&change.path));
+            changes.iter().partition(|change| run.evidence.is_artefact(&change.path));
+        let edits_tracked_files = others.iter().any(|change| !run.evidence.is_note(&change.path));
         let is_codemod = edits_tracked_files && !run.plan.graph.is_required_check(run.current());
         let paths: Vec<_> = added
             .into_iter()
@@ -77,15 +77,15 @@ impl Run {
         let is_protected = |path: &&String| {
             let inside = path.strip_prefix(&self.spec.prefix);
             self.plan.graph.protect.iter().any(|glob| inside.is_some_and(|path| glob.matches(path)))
-                && self.ledger.differs(path)
-                && !self.ledger.is_artefact(path)
+                && self.evidence.differs(path)
+                && !self.evidence.is_artefact(path)
         };
         changes.iter().map(|change| &change.path).filter(is_protected).cloned().collect()
     }
 
     /// The protected files that attempts have changed, and not put back.
     pub(super) fn still_violated(&self) -> Option<String> {
-        Some(text::some_of(self.violated.iter().filter(|path| self.ledger.differs(path))))
+        Some(text::some_of(self.violated.iter().filter(|path| self.evidence.differs(path))))
             .filter(|paths| !paths.is_empty())
     }
 
@@ -93,7 +93,7 @@ impl Run {
     pub(super) fn objection_to_handing_on(&self) -> Option<String> {
         let delivers = self.plan.delivery.is_some() && self.plan.stories.is_empty();
         let is_handed_on = delivers || self.spec.lineage.is_some() || self.plan.story.is_some();
-        let work = self.work().filter(|_| is_handed_on && self.plan.shipment.is_none())?;
+        let work = self.work().filter(|_| is_handed_on && self.plan.delivery_spec.is_none())?;
         // A child may have been cut from a parent that was in the middle of a merge.
         let began_so = !delivers && work.start.unfinished() == work.end.unfinished();
         if let Some(operation) = work.end.unfinished().filter(|_| !began_so) {
@@ -118,7 +118,7 @@ impl Run {
             return Some(format!("it undid the work that it builds on, in {undone}"));
         }
         let is_substance =
-            |change: &Change| !self.ledger.is_note(&change.path) || self.is_guarded(&change.path);
+            |change: &Change| !self.evidence.is_note(&change.path) || self.is_guarded(&change.path);
         let has_work = if delivers && self.plan.story.is_none() {
             work.changes.iter().any(is_substance)
         } else {

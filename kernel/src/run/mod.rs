@@ -2,7 +2,7 @@
 //!
 //! A driver calls [`Run::handle`], stores the events, and only then applies them with
 //! [`Run::apply`]. It learns what to do next from [`Run::wants_runner`], [`Run::wants_scan`],
-//! [`Run::intent`], [`Run::deadline`] and [`Run::duties`].
+//! [`Run::intent`], [`Run::deadline`] and [`Run::child_actions`].
 
 mod conduct;
 mod decide;
@@ -31,12 +31,12 @@ use std::time::Duration;
 
 use crate::limit::Patience;
 use crate::{
-    Assignee, AttemptId, Change, Conversation, Credential, Deferral, Delivered, Disposition, Files,
-    Gauge, Human, LeftOut, Missing, Node, NodeId, NodeKind, Place, Plan, Product, RunSpec,
-    RunnerName, Signal, Spend, StopReason, Timestamp, Trust, Via, WorkerKind,
+    Assignee, AttemptId, Change, ContextUsage, Conversation, Credential, Deferral, Delivered,
+    Disposition, Files, Human, LeftOut, Missing, Node, NodeId, NodeKind, Place, Plan, RunSpec,
+    RunnerName, Signal, Spend, StopReason, StructuredOutput, Timestamp, Trust, Via, WorkerKind,
 };
 pub use decide::{Input, Rejection};
-use evidence::Ledger;
+use evidence::EvidenceTracker;
 pub use fold::FoldError;
 use fork::Fork;
 use push::Push;
@@ -77,12 +77,12 @@ pub struct Run {
 
     /// What people have answered or told it, oldest first.
     decisions: Vec<Arc<str>>,
-    gauges: BTreeMap<NodeId, Gauge>,
+    context_usages: BTreeMap<NodeId, ContextUsage>,
     /// The nodes whose conversations have had their last visit.
     warned: BTreeSet<NodeId>,
 
     /// What `{{node.output}}` gives.
-    products: BTreeMap<NodeId, Arc<Product>>,
+    products: BTreeMap<NodeId, Arc<StructuredOutput>>,
     /// The last nodes to give a message, findings and a closeout.
     speaker: Option<NodeId>,
     reviewer: Option<NodeId>,
@@ -119,7 +119,7 @@ pub struct Run {
     files_in_doubt: bool,
     /// An attempt was lost, and no scan has looked for its edits since.
     has_unseen_edits: bool,
-    ledger: Ledger,
+    evidence: EvidenceTracker,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -259,8 +259,11 @@ impl Run {
     }
 
     /// That of the current node's conversation, or else of the last agent's.
-    pub fn gauge(&self) -> Option<Gauge> {
-        self.gauges.get(self.current()).or_else(|| self.gauges.get(self.speaker.as_ref()?)).copied()
+    pub fn context_usage(&self) -> Option<ContextUsage> {
+        self.context_usages
+            .get(self.current())
+            .or_else(|| self.context_usages.get(self.speaker.as_ref()?))
+            .copied()
     }
 
     /// Whether its pause is its parent's.
@@ -280,7 +283,7 @@ impl Run {
 
     /// The requirements of acceptance that do not hold now.
     pub fn missing_evidence(&self) -> Vec<Missing> {
-        self.ledger.missing(&self.plan.graph)
+        self.evidence.missing(&self.plan.graph)
     }
 
     /// The runners on which this visit's attempts were lost.

@@ -6,7 +6,7 @@ use super::decide::Decision;
 use super::{Rejection, Run};
 use crate::{
     Account, Agent, CheckResult, Closeout, Disposition, Each, Event, Finding, NodeId, NodeKind,
-    Outcome, Output, Product, Signal, Spawn, StepResult, text,
+    Outcome, Output, Signal, Spawn, StepResult, StructuredOutput, text,
 };
 
 /// With exactly these verdicts, findings decide between them.
@@ -19,13 +19,13 @@ impl Decision {
         let product = run.node().output().map(|output| output.read(outcome.output.as_deref()));
         let signal = run.signal_of(outcome, product.as_ref());
         let objection = match &product {
-            Some(Ok(Product::Units(units))) => {
+            Some(Ok(StructuredOutput::Units(units))) => {
                 run.spawns_of(&node).find_map(|spawn| run.check_units(spawn, units).err())
             }
             Some(Err(why)) => Some(text::head_and_tail(why, 4096)),
             _ => None,
         };
-        let has_findings = matches!(product, Some(Ok(Product::Findings(_))));
+        let has_findings = matches!(product, Some(Ok(StructuredOutput::Findings(_))));
         let may_send_back = run.is_at_agent() && run.visit.sent_back.is_none();
         match (objection, product) {
             (Some(why), _) if may_send_back => {
@@ -35,7 +35,7 @@ impl Decision {
             (Some(why), Some(Err(_))) => self.emit(Event::OutputRefused { why })?,
             // Units that are wrong again are for the spawn to refuse, which has an edge for that.
             (_, Some(Ok(product))) => {
-                let invented = if let Product::Closeout(account) = &product {
+                let invented = if let StructuredOutput::Closeout(account) = &product {
                     run.invented_in(account, outcome)
                 } else {
                     Vec::new()
@@ -69,11 +69,11 @@ impl Run {
     fn signal_of(
         &self,
         outcome: &Outcome,
-        product: Option<&Result<Product, String>>,
+        product: Option<&Result<StructuredOutput, String>>,
     ) -> Result<Signal, String> {
         let (id, node) = (self.current(), self.node());
         let blocks = match product {
-            Some(Ok(Product::Findings(findings))) => {
+            Some(Ok(StructuredOutput::Findings(findings))) => {
                 Some(findings.iter().any(Finding::is_blocking))
             }
             _ => None,
@@ -133,7 +133,7 @@ impl Run {
         let is_work = |claimed: &String| {
             let claimed = claimed.trim_start_matches("./").trim_end_matches('/');
             let in_project = format!("{}{claimed}", self.spec.prefix);
-            self.ledger.touched().chain(&outcome.ignored).any(|path| {
+            self.evidence.touched().chain(&outcome.ignored).any(|path| {
                 let is_within = |folder: &str| {
                     path.strip_prefix(folder)
                         .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
@@ -155,10 +155,10 @@ impl Run {
     /// What the node's `output` was at its latest visit, as `{{node.output}}` gives it.
     pub(crate) fn output_of(&self, node: &str) -> Option<serde_json::Value> {
         match &**self.products.get(node)? {
-            Product::Closeout(account) => {
+            StructuredOutput::Closeout(account) => {
                 serde_json::to_value(self.closeout_from(Some(account))).ok()
             }
-            Product::Json(value) => Some(value.clone()),
+            StructuredOutput::Json(value) => Some(value.clone()),
             list => serde_json::to_value(list).ok(),
         }
     }
@@ -169,7 +169,8 @@ impl Run {
     }
 
     pub(super) fn findings_of(&self, node: &NodeId) -> &[Finding] {
-        if let Some(Product::Findings(findings)) = self.products.get(node).map(Arc::as_ref) {
+        if let Some(StructuredOutput::Findings(findings)) = self.products.get(node).map(Arc::as_ref)
+        {
             findings
         } else {
             &[]
@@ -177,7 +178,7 @@ impl Run {
     }
 
     pub(super) fn account_of(&self, node: &NodeId) -> Option<&Account> {
-        if let Product::Closeout(account) = &**self.products.get(node)? {
+        if let StructuredOutput::Closeout(account) = &**self.products.get(node)? {
             Some(account)
         } else {
             None
@@ -210,10 +211,10 @@ impl Run {
                 .delivered()
                 .and_then(|delivered| Some(delivered.pull_request.as_ref()?.url.clone())),
             files: self
-                .ledger
+                .evidence
                 .net_changes()
                 .map(|change| change.path)
-                .filter(|path| !self.ledger.is_artefact(path))
+                .filter(|path| !self.evidence.is_artefact(path))
                 .collect(),
             tests: self.check_results().collect(),
             blockers: account
@@ -233,11 +234,11 @@ impl Run {
             .iter()
             .filter(|(_, node)| matches!(node.kind, NodeKind::Command(_)));
         checks.filter_map(|(node, _)| {
-            let passed = self.ledger.signal_of(node)?.as_str() == Signal::PASSED;
+            let passed = self.evidence.signal_of(node)?.as_str() == Signal::PASSED;
             Some(CheckResult {
                 node: node.clone(),
                 passed,
-                fresh: self.ledger.changed_since(node).next().is_none(),
+                fresh: self.evidence.changed_since(node).next().is_none(),
             })
         })
     }

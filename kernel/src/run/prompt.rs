@@ -3,7 +3,8 @@
 use super::{ContextNote, OpenAttempt, Run};
 use crate::template::Part;
 use crate::{
-    Agent, Finding, Gauge, NodeId, NodeKind, Role, Signal, Template, Via, Worktree, text, verdict,
+    Agent, ContextUsage, Finding, NodeId, NodeKind, Role, Signal, Template, Via, Worktree, text,
+    verdict,
 };
 
 const CARRY_ON: &str = "You were cut off while you worked on this. The files are as you left them, so carry on from there.";
@@ -63,7 +64,7 @@ impl Run {
             ContextNote::Warned => format!(
                 "This conversation has used {}% of your context, so this is its last turn. Do the work, and then end your reply \
                  with what a successor must know: what is done, what is left, and what you tried that failed.",
-                self.gauge().map_or(0, Gauge::percent)
+                self.context_usage().map_or(0, ContextUsage::percent)
             ),
             ContextNote::Afresh => format!(
                 "You take over from a conversation that ran out of room. This is its handoff.\n\n{}",

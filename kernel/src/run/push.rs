@@ -18,7 +18,7 @@ pub(super) enum Push {
 impl Run {
     /// Whether all that is left of it is to look whether its push landed.
     pub fn is_confirming_push(&self) -> bool {
-        self.plan.shipment.is_some() && self.ending.is_some() && self.disposition().is_none()
+        self.plan.delivery_spec.is_some() && self.ending.is_some() && self.disposition().is_none()
     }
 
     /// What has reached origin, whatever the run's own end.
@@ -49,7 +49,8 @@ impl Run {
 
     /// Whether `delivered` is all that this run's delivery, or that of its stories, was to do.
     pub(super) fn is_whole(&self, delivered: &Delivered) -> bool {
-        let of_child = self.plan.shipment.as_ref().map(|shipment| &shipment.delivery);
+        let of_child =
+            self.plan.delivery_spec.as_ref().map(|delivery_spec| &delivery_spec.delivery);
         let mode = of_child.or(self.plan.delivery.as_deref()).map(|delivery| delivery.mode);
         delivered.merged || delivered.pull_request.is_some() || mode == Some(DeliveryMode::Branch)
     }

@@ -42,7 +42,7 @@ impl Decision {
 
         let node = self.run.current().clone();
         let bound = self.run.bound_name();
-        let fails_as_before = self.run.ledger.fails_as_before(&node, &outcome.steps);
+        let fails_as_before = self.run.evidence.fails_as_before(&node, &outcome.steps);
         let is_task = self.run.is_at_task();
         let (is_merge, is_joining, end) =
             (self.run.is_merging(), !self.run.must_inherit, outcome.end.clone());
@@ -277,14 +277,14 @@ impl Run {
         let is_new_visit = self.visit.context.is_none()
             && self.visit.conversation.is_none()
             && self.visit.sent_back.is_none();
-        let gauge = self
-            .gauges
+        let context = self
+            .context_usages
             .get(node)
             .filter(|_| is_new_visit && self.conversations.contains_key(node))?;
         if self.warned.contains(node) {
             Some(Event::StartedAfresh)
         } else {
-            (gauge.percent() >= NEARLY_FULL_PERCENT).then_some(Event::ContextWarned)
+            (context.percent() >= NEARLY_FULL_PERCENT).then_some(Event::ContextWarned)
         }
     }
 
@@ -355,7 +355,7 @@ impl Run {
 
     /// Without git there is no telling, so the answer is no.
     fn files_unchanged_since_signal(&self) -> bool {
-        self.files.is_some() && self.ledger.changed_since(self.current()).next().is_none()
+        self.files.is_some() && self.evidence.changed_since(self.current()).next().is_none()
     }
 }
 

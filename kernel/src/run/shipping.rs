@@ -8,8 +8,8 @@ use super::{Push, Round, Run, failed};
 use crate::delivery::{COMMIT, DELIVER};
 use crate::text::{self, MESSAGE_LIMIT};
 use crate::{
-    Delivered, DeliveryMode, Disposition, Event, ForgeTask, Home, NodeKind, Plan, Remote, Shipment,
-    Signal, Story, StoryRow, StoryState, Usd, Via,
+    Delivered, DeliveryMode, DeliverySpec, Disposition, Event, ForgeTask, Home, NodeKind, Plan,
+    Remote, Signal, Story, StoryRow, StoryState, Usd, Via,
 };
 
 /// The nodes whose last words go into a pull request, if a graph has them.
@@ -44,7 +44,7 @@ impl Run {
 
     /// No agent decides which stories are done, or unseen what later runs are held to.
     fn overreach(&self, mode: DeliveryMode) -> Option<String> {
-        let changed = || self.ledger.net_changes().map(|change| change.path);
+        let changed = || self.evidence.net_changes().map(|change| change.path);
         let backlog = format!("{}{}/", self.spec.prefix, Story::FOLDER);
         let stories = text::some_of(changed().filter(|path| path.starts_with(&backlog)));
         let rules = text::some_of(
@@ -79,7 +79,7 @@ impl Run {
         }
         let (Delivered { commit, tip, target, .. }, _) = self.committed.as_ref()?;
         // Else the checks would have passed on other files than those that are pushed.
-        let edited = text::some_of(self.ledger.changed_since(&COMMIT.into()));
+        let edited = text::some_of(self.evidence.changed_since(&COMMIT.into()));
         let what = match signal.as_str() {
             Signal::FAILED => "fails on".to_owned(),
             Signal::PASSED if !edited.is_empty() => format!("edits {edited} in"),
@@ -104,7 +104,7 @@ impl Run {
 
     /// The remote whose merges must take turns with this run's.
     pub fn merges_into(&self) -> Option<&Remote> {
-        let delivery = &self.plan.shipment.as_ref()?.delivery;
+        let delivery = &self.plan.delivery_spec.as_ref()?.delivery;
         (delivery.mode == DeliveryMode::Merge).then_some(&delivery.remote)
     }
 
@@ -115,7 +115,7 @@ impl Run {
         needs: impl Iterator<Item = &'a Child>,
     ) {
         if self.is_delivering() {
-            plan.shipment = self.shipment().map(Arc::new);
+            plan.delivery_spec = self.delivery_spec().map(Arc::new);
             plan.trust = None;
             // Work that was accepted in time is delivered, however long that takes.
             (plan.graph.budget.elapsed, plan.graph.protect) = (None, Vec::new());
@@ -131,7 +131,7 @@ impl Run {
         }
     }
 
-    fn shipment(&self) -> Option<Shipment> {
+    fn delivery_spec(&self) -> Option<DeliverySpec> {
         let (delivery, run) = (self.plan.delivery.as_deref()?.clone(), &self.spec.alias);
         let title = self.plan.title().unwrap_or_else(|| run.to_string());
         let title: String = title.chars().take(TITLE_CHARS).collect();
@@ -140,7 +140,7 @@ impl Run {
             _ => String::new(),
         };
         let work = self.work()?;
-        Some(Shipment {
+        Some(DeliverySpec {
             branch: delivery.branch.clone().unwrap_or_else(|| format!("hex/{run}")),
             commit_message: text::paragraphs([
                 title.clone(),
@@ -224,7 +224,7 @@ impl Run {
     pub fn forge_task(&self) -> Option<ForgeTask> {
         if self.is_confirming_push() {
             let (committed, _) = self.committed.as_ref()?;
-            return Some(ForgeTask::Confirm(self.plan.shipment.clone()?, committed.clone()));
+            return Some(ForgeTask::Confirm(self.plan.delivery_spec.clone()?, committed.clone()));
         }
         if let Some((_, why)) = &self.ending {
             let Home::Issue { remote, number } = &self.plan.story.as_ref()?.home else {
@@ -246,9 +246,9 @@ impl Run {
             });
         }
         match self.node().kind {
-            NodeKind::Commit => Some(ForgeTask::Commit(self.plan.shipment.clone()?)),
+            NodeKind::Commit => Some(ForgeTask::Commit(self.plan.delivery_spec.clone()?)),
             NodeKind::Publish => Some(ForgeTask::Publish(
-                self.plan.shipment.clone()?,
+                self.plan.delivery_spec.clone()?,
                 self.committed.as_ref()?.0.clone(),
             )),
             _ => None,

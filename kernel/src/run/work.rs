@@ -58,14 +58,14 @@ impl Run {
             }
         };
         let (artefacts, changes) =
-            self.ledger.net_changes().partition(|change| self.ledger.is_artefact(&change.path));
+            self.evidence.net_changes().partition(|change| self.evidence.is_artefact(&change.path));
         Some(RunWork { base, start, end, changes, artefacts, inherited: self.inherited.clone() })
     }
 
     pub(super) fn take_over_carried(&mut self) {
         if let Some(carried) = self.plan.carried.clone() {
-            self.ledger.note_changes(&carried.artefacts, Author::Command);
-            self.ledger.note_changes(&carried.work, Author::AgentOrUser);
+            self.evidence.note_changes(&carried.artefacts, Author::Command);
+            self.evidence.note_changes(&carried.work, Author::AgentOrUser);
             self.inherited.clone_from(&carried.inherited);
             self.violated.extend(self.protected_among(&carried.work));
         }
@@ -85,7 +85,7 @@ impl Run {
         if self.disposition() != Some(Disposition::Succeeded) || !self.plan.stories.is_empty() {
             return false;
         }
-        if self.plan.delivery.is_some() || self.plan.shipment.is_some() {
+        if self.plan.delivery.is_some() || self.plan.delivery_spec.is_some() {
             return self.found_nothing_to_deliver();
         }
         self.work().is_some_and(|work| self.joinable(&work).next().is_none())
@@ -101,7 +101,7 @@ impl Run {
     /// The artefacts that a delivery's commit does not hold. Notes in `.hex/` go along.
     pub(super) fn undelivered_artefacts(&self, work: &RunWork) -> Vec<String> {
         let paths = work.artefacts.iter().map(|change| change.path.clone());
-        paths.filter(|path| !self.ledger.is_note(path)).collect()
+        paths.filter(|path| !self.evidence.is_note(path)).collect()
     }
 
     /// The stash and the branches where this run has left commits that its files do not include.
@@ -159,7 +159,7 @@ impl Run {
         all.retain(|left| {
             left.reason != Omission::Ignored
                 || self.is_delivering()
-                || !self.ledger.differs(&left.name)
+                || !self.evidence.differs(&left.name)
         });
         all.extend(self.set_aside().into_iter().map(|place| Omission::SetAside.of(place)));
         let unfinished = self.files.as_ref().and_then(Files::unfinished);

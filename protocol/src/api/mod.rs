@@ -8,7 +8,7 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use hexfleet_kernel::{
-    Alias, Files, Filing, GitId, Input, Place, Plan, Roles, RunId, RunSpec, Signal, Story,
+    Alias, Files, GitId, Input, Place, Plan, Roles, RunId, RunMetadata, RunSpec, Signal, Story,
     Timestamp, UnitId, Worktree,
 };
 use schemars::JsonSchema;
@@ -36,7 +36,7 @@ pub struct NewRun {
     pub base: Option<GitId>,
     /// A coordinator fills in `owner` and `batch` itself.
     #[serde(flatten)]
-    pub filing: Filing,
+    pub metadata: RunMetadata,
     /// The blobs that its plan names. They are stored before it is sent.
     #[serde(skip)]
     pub attachments: Vec<Arc<[u8]>>,
@@ -64,7 +64,7 @@ pub struct StoryTaken {
 impl NewRun {
     /// It has no files yet.
     pub fn new(origin: String, plan: Plan) -> Self {
-        let (id, prefix, filing) = (RunId(Uuid::new_v4()), String::new(), Filing::default());
+        let (id, prefix, metadata) = (RunId(Uuid::new_v4()), String::new(), RunMetadata::default());
         Self {
             id,
             name: None,
@@ -73,7 +73,7 @@ impl NewRun {
             files: None,
             prefix,
             base: None,
-            filing,
+            metadata,
             attachments: Vec::new(),
         }
     }
@@ -99,7 +99,7 @@ impl NewRun {
     }
 
     pub fn into_spec(self, alias: Alias, place: Place) -> RunSpec {
-        let Self { id, origin, plan, mut files, prefix, base, filing, .. } = self;
+        let Self { id, origin, plan, mut files, prefix, base, metadata, .. } = self;
         // The branch is named for the run, so the snapshot could not name it.
         let worktree = base.map(|base| Worktree::new(&alias, base));
         if let Some((snapshot, worktree)) =
@@ -107,7 +107,7 @@ impl NewRun {
         {
             snapshot.branch = Some(format!("refs/heads/{}", worktree.branch));
         }
-        RunSpec { id, alias, origin, plan, place, files, prefix, worktree, lineage: None, filing }
+        RunSpec { id, alias, origin, plan, place, files, prefix, worktree, lineage: None, metadata }
     }
 }
 

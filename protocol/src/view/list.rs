@@ -132,10 +132,10 @@ impl RunRow {
             created_at_ms: Some(run.created_at()),
             updated_at_ms: Some(run.updated_at()),
             error: None,
-            owner: run.spec().filing.owner.clone(),
-            batch: run.spec().filing.batch.map(|seat| seat.id),
+            owner: run.spec().metadata.owner.clone(),
+            batch: run.spec().metadata.batch.map(|position| position.id),
             parent: super::parent_of(run),
-            repository: run.spec().filing.repository.clone(),
+            repository: run.spec().metadata.repository.clone(),
             stories: run.stories(),
             standing: Standing::of_run(run, driving),
             title: run.plan().title(),
@@ -206,7 +206,7 @@ impl RunRow {
         let is_held = |state| {
             state == StoryState::Doing || (state == StoryState::Done && new.plan.story.is_none())
         };
-        self.repository == new.filing.repository
+        self.repository == new.metadata.repository
             && self.stories.iter().any(|row| row.is_about(story, &new.prefix) && is_held(row.state))
     }
 

@@ -6,9 +6,9 @@ mod overview;
 use std::collections::BTreeMap;
 
 use hexfleet_kernel::{
-    AttemptId, Closeout, Deferral, Delivered, Disposition, Files, Filing, Finding, Gauge, Kin,
-    LeftOut, Member, MemberState, NodeId, Place, Round, Run, RunId, RunnerName, Signal, StoryRow,
-    Timestamp, Totals, Trust, WorkerKind,
+    AttemptId, Closeout, ContextUsage, Deferral, Delivered, Disposition, Files, Finding, LeftOut,
+    Member, MemberState, NodeId, Place, Round, Run, RunId, RunLookup, RunMetadata, RunnerName,
+    Signal, StoryRow, Timestamp, Totals, Trust, WorkerKind,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -61,7 +61,7 @@ pub struct RunView {
     /// The journal's length. It grows with every change.
     pub seq: u64,
     #[serde(flatten)]
-    pub filing: Filing,
+    pub metadata: RunMetadata,
     /// Of its OpenTelemetry trace, whether or not that is exported.
     #[serde(default)]
     pub trace_id: String,
@@ -85,7 +85,7 @@ pub struct RunView {
     pub closeout: Option<Closeout>,
     /// Of its current or latest agent.
     #[serde(default)]
-    pub context: Option<Gauge>,
+    pub context: Option<ContextUsage>,
     #[serde(default)]
     pub trust: Option<Trust>,
     /// Each review so far, oldest first.
@@ -291,7 +291,7 @@ impl RunView {
             created_at_ms: run.created_at(),
             updated_at_ms: run.updated_at(),
             seq: record.seq(),
-            filing: run.spec().filing.clone(),
+            metadata: run.spec().metadata.clone(),
             trace_id: crate::trace::trace_id(run.spec().root()),
             parent: parent_of(run),
             children: Vec::new(),
@@ -299,7 +299,7 @@ impl RunView {
             outcomes: run.outcomes().to_vec(),
             findings: run.findings().to_vec(),
             closeout: run.closes_out().then(|| run.closeout()),
-            context: run.gauge(),
+            context: run.context_usage(),
             trust: run.trust().cloned(),
             rounds: run.rounds().to_vec(),
             delivered: run.delivered().cloned(),
@@ -311,9 +311,9 @@ impl RunView {
     }
 
     /// Adds what `run`'s children are doing, and have spent.
-    pub fn with_family(mut self, run: &Run, kin: &impl Kin) -> Self {
-        (self.children, self.usage.total) = (run.members(kin), run.family_spend(kin));
-        self.push_in_doubt = run.has_push_in_doubt(kin);
+    pub fn with_family(mut self, run: &Run, lookup: &impl RunLookup) -> Self {
+        (self.children, self.usage.total) = (run.members(lookup), run.family_spend(lookup));
+        self.push_in_doubt = run.has_push_in_doubt(lookup);
         let all = Member::flatten(&self.children);
         let first_that = |state| {
             all.iter()

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use hexfleet_kernel::text::{MESSAGE_LIMIT, head_and_tail};
 use hexfleet_kernel::{
-    AgentWork, Capture, Conversation, End, Exit, Gauge, Intent, Outcome, Setting, Usage,
+    AgentWork, Capture, ContextUsage, Conversation, End, Exit, Intent, Outcome, Setting, Usage,
     WorkerKind, closing_json, verdict,
 };
 use hexfleet_protocol::blobs::{Blobs, Hasher};
@@ -203,7 +203,7 @@ impl<'a> Agent<'a> {
             .and_then(closing_json)
             .map(str::to_owned);
         outcome.message = message.as_ref().map(|message| head_and_tail(message, MESSAGE_LIMIT));
-        outcome.context = self.gauge();
+        outcome.context = self.context_usage();
         let image = outcome.setting.take().and_then(|setting| setting.image);
         outcome.setting = Some(Setting {
             image,
@@ -241,7 +241,7 @@ impl<'a> Agent<'a> {
             .or_else(|| Some(recorded()?["payload"]["cli_version"].as_str()?.to_owned()))
     }
 
-    fn gauge(&self) -> Option<Gauge> {
+    fn context_usage(&self) -> Option<ContextUsage> {
         let recorded = || {
             let (marker, read) = self.adapter.context_in_record()?;
             Some(read(
@@ -249,7 +249,7 @@ impl<'a> Agent<'a> {
             ))
         };
         let Context { used, limit } = recorded().unwrap_or(self.context);
-        Some(Gauge {
+        Some(ContextUsage {
             used: used?,
             limit: self.work.context_limit.or(limit.and_then(NonZeroU64::new))?,
         })

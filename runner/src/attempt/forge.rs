@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
+use hexfleet_forge::github::{GitHub, GitHubError};
 use hexfleet_kernel::{
-    Delivered, Delivery, DeliveryMode, End, FORGE_TOKENS, Files, ForgeTask, Limit, PullRequest,
-    Remote, Shipment, Signal,
+    Delivered, Delivery, DeliveryMode, DeliverySpec, End, FORGE_TOKENS, Files, ForgeTask, Limit,
+    PullRequest, Remote, Signal,
 };
 use hexfleet_protocol::blobs::Blobs;
-use hexfleet_protocol::github::{GitHub, GitHubError};
-use hexfleet_snapshot::{Dock, Error, Logins, Pushed};
+use hexfleet_snapshot::{DeliveryRepo, Error, Logins, Pushed};
 use serde_json::json;
 
 use super::clone::failed;
@@ -35,12 +35,12 @@ impl Attempt<'_> {
         let (started, stop, bound) = (Instant::now(), self.stop, self.intent.bound);
         let work = async {
             match task {
-                ForgeTask::Commit(shipment) => self.commit(shipment).await,
-                ForgeTask::Publish(shipment, committed) => {
-                    self.publish(shipment, committed.clone()).await
+                ForgeTask::Commit(delivery_spec) => self.commit(delivery_spec).await,
+                ForgeTask::Publish(delivery_spec, committed) => {
+                    self.publish(delivery_spec, committed.clone()).await
                 }
-                ForgeTask::Confirm(shipment, committed) => {
-                    self.confirm(shipment, committed.clone()).await
+                ForgeTask::Confirm(delivery_spec, committed) => {
+                    self.confirm(delivery_spec, committed.clone()).await
                 }
                 ForgeTask::Comment { remote, issue, marker, body } => {
                     GitHub::of([remote], |name| self.login(name))
@@ -69,9 +69,9 @@ impl Attempt<'_> {
     async fn github(
         &self,
         delivery: &Delivery,
-        dock: &Dock,
+        repo: &DeliveryRepo,
     ) -> Result<Result<GitHub, GitHubError>, Early> {
-        let real = dock.behind_ssh_alias().await.map_err(of_git)?;
+        let real = repo.behind_ssh_alias().await.map_err(of_git)?;
         let find =
             |urls: Vec<&Remote>| GitHub::of(urls.into_iter().chain(&real), |name| self.login(name));
         // The token must not reach a repository that the runner's operator has not allowed.
@@ -101,7 +101,7 @@ impl Attempt<'_> {
         self.intent.files.as_ref().zip(self.site.blobs()).ok_or(Error::NoSnapshot).map_err(failed)
     }
 
-    async fn dock(&self, remote: &Remote) -> Result<Dock, Early> {
+    async fn repo(&self, remote: &Remote) -> Result<DeliveryRepo, Early> {
         let token = FORGE_TOKENS
             .into_iter()
             .find_map(|name| self.login(name))
@@ -111,15 +111,15 @@ impl Attempt<'_> {
             .or(token.map(|token| format!("https://x-access-token:{}@github.com", token.trim())));
         let (files, blobs) = self.snapshot()?;
         let logins = Logins { stored: logins.as_deref(), frozen: self.host.git_login.as_ref() };
-        Dock::open(files, remote, logins, blobs, self.scratch).await.map_err(of_git)
+        DeliveryRepo::open(files, remote, logins, blobs, self.scratch).await.map_err(of_git)
     }
 
-    async fn commit(&mut self, shipment: &Shipment) -> Result<(), Early> {
-        let dock = self.dock(&shipment.delivery.remote).await?;
+    async fn commit(&mut self, delivery_spec: &DeliverySpec) -> Result<(), Early> {
+        let repo = self.repo(&delivery_spec.delivery.remote).await?;
         let (work, blobs) = self.snapshot()?;
         let secrets = self.host.secrets.guarded();
-        let commit = dock
-            .commit(shipment, &self.intent.prefix, work, secrets, blobs)
+        let commit = repo
+            .commit(delivery_spec, &self.intent.prefix, work, secrets, blobs)
             .await
             .map_err(of_git)?;
         self.outcome.left_out = commit.left_out;
@@ -131,21 +131,21 @@ impl Attempt<'_> {
     /// The run is ending, so an outage is not waited out: the run then says that it cannot tell.
     async fn confirm(
         &mut self,
-        shipment: &Shipment,
+        delivery_spec: &DeliverySpec,
         mut delivered: Delivered,
     ) -> Result<(), Early> {
-        let (delivery, turn) = (&shipment.delivery, self.push_lock());
-        let dock = self.dock(&delivery.remote).await?;
+        let (delivery, turn) = (&delivery_spec.delivery, self.push_lock());
+        let repo = self.repo(&delivery.remote).await?;
         let Delivered { tip, target, branch, .. } = &delivered;
         let merged = delivery.mode == DeliveryMode::Merge
-            && dock.has_landed(tip, target, &turn).await.map_err(failed)?;
-        if !merged && !dock.has_landed(tip, branch, &turn).await.map_err(failed)? {
+            && repo.has_landed(tip, target, &turn).await.map_err(failed)?;
+        if !merged && !repo.has_landed(tip, branch, &turn).await.map_err(failed)? {
             return Ok(());
         }
         delivered.merged = merged;
         if !merged
             && delivery.mode != DeliveryMode::Branch
-            && let Ok(Ok(github)) = self.github(delivery, &dock).await
+            && let Ok(Ok(github)) = self.github(delivery, &repo).await
         {
             match github.existing_pull_request(&delivered.branch, &delivered.tip).await {
                 Ok(found) => {
@@ -167,12 +167,12 @@ impl Attempt<'_> {
 
     async fn publish(
         &mut self,
-        shipment: &Shipment,
+        delivery_spec: &DeliverySpec,
         mut delivered: Delivered,
     ) -> Result<(), Early> {
-        let (remote, mode) = (&shipment.delivery.remote, shipment.delivery.mode);
-        let (dock, turn) = (self.dock(remote).await?, self.push_lock());
-        let github = self.github(&shipment.delivery, &dock).await?;
+        let (remote, mode) = (&delivery_spec.delivery.remote, delivery_spec.delivery.mode);
+        let (repo, turn) = (self.repo(remote).await?, self.push_lock());
+        let github = self.github(&delivery_spec.delivery, &repo).await?;
         if mode == DeliveryMode::Merge {
             // An admin's push would get past the protection, so it is asked for first.
             let is_protected = match &github {
@@ -183,7 +183,7 @@ impl Attempt<'_> {
             match if is_protected {
                 Pushed::Protected
             } else {
-                dock.push(&delivered, true, &turn).await.map_err(of_git)?
+                repo.push(&delivered, true, &turn).await.map_err(of_git)?
             } {
                 Pushed::Done => delivered.merged = true,
                 Pushed::Moved => self.outcome.verdict = Some(Signal::MOVED.to_owned()),
@@ -191,9 +191,9 @@ impl Attempt<'_> {
             }
         }
         if !delivered.merged && self.outcome.verdict.is_none() {
-            dock.push(&delivered, false, &turn).await.map_err(of_git)?;
+            repo.push(&delivered, false, &turn).await.map_err(of_git)?;
             if mode != DeliveryMode::Branch {
-                self.open_pull_request(&github.map_err(refused)?, shipment, &mut delivered)
+                self.open_pull_request(&github.map_err(refused)?, delivery_spec, &mut delivered)
                     .await
                     .map_err(refused)?;
             }
@@ -205,17 +205,18 @@ impl Attempt<'_> {
     async fn open_pull_request(
         &mut self,
         github: &GitHub,
-        shipment: &Shipment,
+        delivery_spec: &DeliverySpec,
         delivered: &mut Delivered,
     ) -> Result<(), GitHubError> {
-        let merges = shipment.delivery.mode == DeliveryMode::Merge;
+        let merges = delivery_spec.delivery.mode == DeliveryMode::Merge;
         // On the branch that it builds on, it shows only its own work.
-        let base = match &shipment.delivery.builds_on[..] {
+        let base = match &delivery_spec.delivery.builds_on[..] {
             [need] if !merges && !need.merged => &need.branch,
             _ => &delivered.target,
         };
         let open = |base: &str| {
-            let fields = json!({ "base": base, "title": shipment.title, "body": shipment.body });
+            let fields =
+                json!({ "base": base, "title": delivery_spec.title, "body": delivery_spec.body });
             github.pull_request(&delivered.branch, &delivered.tip, fields)
         };
         let pull = match open(base).await {

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
+use hexfleet_client::{Client, ClientError};
 use hexfleet_kernel::{End, Intent, Outcome};
 use hexfleet_protocol::api::people::AttemptSecrets;
 use hexfleet_protocol::blobs::{Blobs, FolderStore};
-use hexfleet_protocol::client::{Client, ClientError};
 use hexfleet_protocol::dispatch::{Assignment, AttemptRef};
 use hexfleet_protocol::output::Cursor;
 use hexfleet_snapshot::Workspace;

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use async_nats::connection::State;
 use async_nats::{Client, Request};
+use hexfleet_client::nats::{NatsAddress, NatsError};
 use hexfleet_kernel::RunnerName;
 use hexfleet_protocol::dispatch::{Orders, POLL_HOLD, Poll, Receipt, Topic, inbox_prefix};
-use hexfleet_protocol::nats::{NatsAddress, NatsError};
 use hexfleet_protocol::to_json;
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -3,6 +3,7 @@
 mod delivery;
 mod disk;
 mod health;
+pub mod holdings;
 mod job;
 mod link;
 mod outbox;
@@ -13,11 +14,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::service::holdings::{Holdings, RunnerAction};
+use hexfleet_client::Client;
+use hexfleet_client::nats::{NatsAddress, NatsError};
 use hexfleet_kernel::{Incarnation, RunId, RunnerName};
-use hexfleet_protocol::client::Client;
 use hexfleet_protocol::dispatch::{AttemptRef, Offer, Orders, PROTOCOL, Poll};
-use hexfleet_protocol::holdings::{Duty, Holdings};
-use hexfleet_protocol::nats::{NatsAddress, NatsError};
 use hexfleet_snapshot::{PackCache, Spare, discard_tree};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
@@ -190,14 +191,14 @@ impl Runner {
 
     fn obey(self: &Arc<Self>, orders: &Orders) {
         let mut state = self.state.lock();
-        for duty in state.holdings.handle_orders(orders) {
-            match duty {
-                Duty::Start(assignment) => {
+        for action in state.holdings.handle_orders(orders) {
+            match action {
+                RunnerAction::Start(assignment) => {
                     let stop = state.working.entry(assignment.id).or_default().clone();
                     tokio::spawn(Arc::clone(self).work(assignment, stop));
                 }
-                Duty::Stop(id) => state.working.get(&id).into_iter().for_each(Stop::order),
-                Duty::Discard(id) => {
+                RunnerAction::Stop(id) => state.working.get(&id).into_iter().for_each(Stop::order),
+                RunnerAction::Discard(id) => {
                     state.working.get(&id).inspect(|stop| stop.abandon("it was closed".to_owned()));
                 }
             }

@@ -5,9 +5,9 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
+use hexfleet_client::Client;
 use hexfleet_kernel::{BlobId, Outcome, RunnerName};
 use hexfleet_protocol::blobs::{BlobError, BlobStore, Content, FolderStore, Reader};
-use hexfleet_protocol::client::Client;
 use hexfleet_protocol::dispatch::AttemptRef;
 use hexfleet_protocol::to_json;
 use hexfleet_snapshot::discard_tree;

@@ -4,10 +4,12 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use hexfleet_kernel::{Delivered, DeliveryMode, Files, GitId, LeftOut, Omission, Shipment, text};
+use hexfleet_kernel::{
+    Delivered, DeliveryMode, DeliverySpec, Files, GitId, LeftOut, Omission, text,
+};
 use hexfleet_protocol::blobs::Blobs;
 
-use super::Dock;
+use super::DeliveryRepo;
 use crate::git::{Git, parse_id, text_fields};
 use crate::merge::{committing, merge_commits};
 use crate::origin::{fetch_branch, fetch_ref, fetch_target};
@@ -38,43 +40,44 @@ impl History {
     }
 }
 
-impl Dock {
+impl DeliveryRepo {
     /// Commits the run's work, and for a merge merges its target in.
     pub async fn commit(
         &self,
-        shipment: &Shipment,
+        delivery_spec: &DeliverySpec,
         prefix: &str,
         work: &Files,
         secrets: &[Secret],
         blobs: &Blobs,
     ) -> Result<Commit> {
-        let Shipment { delivery, branch, .. } = shipment;
+        let DeliverySpec { delivery, branch, .. } = delivery_spec;
         self.check_finished()?;
         let target = fetch_target(&self.online, &self.remote, delivery.mode).await?;
-        let history = self.history(shipment, target.as_ref().map(|target| &target.commit)).await?;
-        self.check_not_borrowed(shipment, &history).await?;
+        let history =
+            self.history(delivery_spec, target.as_ref().map(|target| &target.commit)).await?;
+        self.check_not_borrowed(delivery_spec, &history).await?;
         if let Some(target) = &target {
-            self.check_not_rewound(shipment, &history, target).await?;
+            self.check_not_rewound(delivery_spec, &history, target).await?;
         }
 
-        let mut left_out = self.stage(shipment, prefix).await?;
+        let mut left_out = self.stage(delivery_spec, prefix).await?;
         let in_commits = self.paths_in_own_commits(&history).await?;
-        self.check_whole(shipment, &in_commits).await?;
+        self.check_whole(delivery_spec, &in_commits).await?;
         let keeps_commits = self.may_push_commits(&history, &in_commits).await?;
         let parent = if keeps_commits { &history.head } else { &history.base };
         left_out.extend(self.unstage_private(&history).await?);
-        left_out.extend(self.restore_filtered(shipment, &history, parent).await?);
+        left_out.extend(self.restore_filtered(delivery_spec, &history, parent).await?);
         let tree = self.checkout.git.call(&["write-tree"]).id().await?;
         let shared = self.check_nothing_undone(&history, &tree).await?;
         let taken_in: Vec<_> = [&history.base].into_iter().chain(&shared).collect();
-        self.check_as_judged(shipment, prefix, work, &taken_in, &tree).await?;
+        self.check_as_judged(delivery_spec, prefix, work, &taken_in, &tree).await?;
 
         let config = self.checkout.config().await?;
         let git = committing(
             &self.checkout.git,
             &config["user.name"],
             &config["user.email"],
-            shipment.at,
+            delivery_spec.at,
         );
         let under = [parent].into_iter().chain(&shared).chain(&history.needs);
         let parents = git.call(&["merge-base", "--independent"]).args(under.map(GitId::as_str));
@@ -83,9 +86,9 @@ impl Dock {
             [only] if only == parent && self.paths_between(parent, &tree).await?.is_empty() => {
                 parent.clone()
             }
-            _ => commit_on(&git, &tree, &parents, &shipment.commit_message).await?,
+            _ => commit_on(&git, &tree, &parents, &delivery_spec.commit_message).await?,
         };
-        if self.is_empty(shipment, prefix, &history, &commit).await? {
+        if self.is_empty(delivery_spec, prefix, &history, &commit).await? {
             return Ok(Commit { made: None, left_out });
         }
 
@@ -122,8 +125,12 @@ impl Dock {
         Ok(Commit { made: Some((delivered, files)), left_out })
     }
 
-    async fn history(&self, shipment: &Shipment, latest: Option<&GitId>) -> Result<History> {
-        let needs = &shipment.delivery.builds_on;
+    async fn history(
+        &self,
+        delivery_spec: &DeliverySpec,
+        latest: Option<&GitId>,
+    ) -> Result<History> {
+        let needs = &delivery_spec.delivery.builds_on;
         for need in needs.iter().filter(|need| !need.merged) {
             match (fetch_branch(&self.online, &self.remote, &need.branch).await, &need.pull_request)
             {
@@ -137,7 +144,7 @@ impl Dock {
         }
         let head = self.checkout.commit("HEAD").await?;
         Ok(History {
-            base: shipment.base.clone().unwrap_or_else(|| head.clone()),
+            base: delivery_spec.base.clone().unwrap_or_else(|| head.clone()),
             head,
             latest: latest.cloned(),
             needs: needs.iter().map(|need| need.commit.clone()).collect(),
@@ -145,16 +152,16 @@ impl Dock {
     }
 
     /// Stages the files. Returns the run's own changes that git passes over.
-    async fn stage(&self, shipment: &Shipment, prefix: &str) -> Result<Vec<LeftOut>> {
+    async fn stage(&self, delivery_spec: &DeliverySpec, prefix: &str) -> Result<Vec<LeftOut>> {
         let git = &self.checkout.git;
-        for (path, text) in &shipment.delivery.files {
+        for (path, text) in &delivery_spec.delivery.files {
             write_inside(self.checkout.root(), &Path::new(prefix).join(path), text, None)?;
         }
         git.call(&["add", "--all", "--sparse"]).run().await?;
         let remove = git.call(&["update-index", "--force-remove", "-z", "--stdin"]);
-        remove.paths(&shipment.left_out).run().await?;
+        remove.paths(&delivery_spec.left_out).run().await?;
 
-        let changed: BTreeSet<_> = shipment.changed.iter().collect();
+        let changed: BTreeSet<_> = delivery_spec.changed.iter().collect();
         let list = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard"];
         let ignored = text_fields(&git.call(&list).run().await?);
         let flagged = &self.state.repository;
@@ -223,12 +230,12 @@ impl Dock {
     /// Whether origin would gain nothing by `commit`, other than a story's word that it is done.
     async fn is_empty(
         &self,
-        shipment: &Shipment,
+        delivery_spec: &DeliverySpec,
         prefix: &str,
         history: &History,
         commit: &GitId,
     ) -> Result<bool> {
-        let delivery = &shipment.delivery;
+        let delivery = &delivery_spec.delivery;
         let is_empty_between = async |from: &GitId, to: &GitId| {
             let is_done_mark = |path: &String| {
                 path.strip_prefix(prefix).is_some_and(|path| delivery.files.contains_key(path))

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use hexfleet_kernel::{Files, GitId, LeftOut, Omission, Shipment, text};
+use hexfleet_kernel::{DeliverySpec, Files, GitId, LeftOut, Omission, text};
 
-use super::Dock;
+use super::DeliveryRepo;
 use super::commit::History;
 use crate::git::text_fields;
 use crate::leaks::LeakCheck;
@@ -19,7 +19,7 @@ fn refuse<T>(why: String) -> Result<T> {
     Err(Error::Undeliverable(why))
 }
 
-impl Dock {
+impl DeliveryRepo {
     pub(super) fn check_finished(&self) -> Result<()> {
         match self.state.unfinished() {
             Some(operation) => refuse(format!("its files are in the middle of {operation}")),
@@ -30,10 +30,10 @@ impl Dock {
     /// A run that has switched or reset to an older branch would bring that branch's commits along.
     pub(super) async fn check_not_borrowed(
         &self,
-        shipment: &Shipment,
+        delivery_spec: &DeliverySpec,
         history: &History,
     ) -> Result<()> {
-        if let Some(commit) = &shipment.strayed_to {
+        if let Some(commit) = &delivery_spec.strayed_to {
             let beyond = self.checkout.git.call(&["rev-list", "--max-count=1", commit.as_str()]);
             let beyond = beyond.args(history.given().map(|given| format!("^{given}")));
             if !beyond.text().await?.is_empty() {
@@ -48,14 +48,14 @@ impl Dock {
     /// Whoever has forced commits off the target, as after a leak, does not want them back.
     pub(super) async fn check_not_rewound(
         &self,
-        shipment: &Shipment,
+        delivery_spec: &DeliverySpec,
         history: &History,
         target: &Target,
     ) -> Result<()> {
         // A runner's own clone has the target as it was among its refs.
         let cloned =
             self.state.repository.refs.get(&format!("refs/remotes/origin/{}", target.branch));
-        let Some(was) = shipment.delivery.published.as_ref().or(cloned) else { return Ok(()) };
+        let Some(was) = delivery_spec.delivery.published.as_ref().or(cloned) else { return Ok(()) };
         match self.checkout.merge_base(&history.base, was).await? {
             Some(shared) if !self.checkout.descends(&target.commit, &shared).await? => {
                 refuse(format!(
@@ -70,7 +70,7 @@ impl Dock {
     /// One push carries neither a submodule's commits nor LFS's objects.
     pub(super) async fn check_whole(
         &self,
-        shipment: &Shipment,
+        delivery_spec: &DeliverySpec,
         in_commits: &BTreeSet<String>,
     ) -> Result<()> {
         let names = async |args: &[&str]| {
@@ -87,8 +87,10 @@ impl Dock {
                 .any(|up| up.to_str().is_some_and(|up| gitlinks.contains_key(up)))
         };
         let is_checked_out = |path: &&String| self.checkout.root().join(path).join(".git").exists();
-        let submodule =
-            paths.iter().find(is_checked_out).or(shipment.changed.iter().find(is_in_submodule));
+        let submodule = paths
+            .iter()
+            .find(is_checked_out)
+            .or(delivery_spec.changed.iter().find(is_in_submodule));
 
         let present = paths.iter().filter(|path| self.checkout.root().join(path).is_file());
         let filters = self.filters_of(None, present).await?;
@@ -105,11 +107,11 @@ impl Dock {
     /// what the filter would encrypt. If the run itself has changed one, it cannot be delivered.
     pub(super) async fn restore_filtered(
         &self,
-        shipment: &Shipment,
+        delivery_spec: &DeliverySpec,
         history: &History,
         parent: &GitId,
     ) -> Result<Vec<LeftOut>> {
-        let changed = text::some_of(self.filtered(history, shipment.changed.iter()).await?);
+        let changed = text::some_of(self.filtered(history, delivery_spec.changed.iter()).await?);
         if !changed.is_empty() {
             return refuse(format!(
                 "it changed {changed}, which is under a git filter that hexfleet does not run; {BY_HAND}"
@@ -218,7 +220,7 @@ impl Dock {
     /// `taken_in` are the commits whose content needs no judging.
     pub(super) async fn check_as_judged(
         &self,
-        shipment: &Shipment,
+        delivery_spec: &DeliverySpec,
         prefix: &str,
         files: &Files,
         taken_in: &[&GitId],
@@ -234,7 +236,8 @@ impl Dock {
         let tracked: BTreeSet<_> = tracked.iter().collect();
         let is_guarded = |path: &str| {
             let inside = path.strip_prefix(prefix).unwrap_or_default();
-            inside.starts_with(".hex/") || shipment.protect.iter().any(|glob| glob.matches(inside))
+            inside.starts_with(".hex/")
+                || delivery_spec.protect.iter().any(|glob| glob.matches(inside))
         };
         unseen
             .retain(|path| flagged.contains(path) || (!tracked.contains(path) && is_guarded(path)));

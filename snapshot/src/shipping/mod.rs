@@ -17,7 +17,7 @@ use crate::origin::{behind_ssh_alias, fetch_branch, fetch_ref};
 use crate::state::State;
 use crate::{Checkout, Error, FrozenLogin, PackCache, Result, Workspace};
 
-pub struct Dock {
+pub struct DeliveryRepo {
     /// Its git obeys only the config that came with the files.
     checkout: Checkout,
     state: State,
@@ -45,7 +45,7 @@ pub enum Pushed {
     Protected,
 }
 
-impl Dock {
+impl DeliveryRepo {
     pub async fn open(
         files: &Files,
         remote: &Remote,
@@ -54,7 +54,7 @@ impl Dock {
         scratch: &Path,
     ) -> Result<Self> {
         let mut workspace =
-            Workspace::new(scratch.join("dock"), PackCache::open(&scratch.join("packs"))?, None);
+            Workspace::new(scratch.join("repo"), PackCache::open(&scratch.join("packs"))?, None);
         workspace.restore(files, "", blobs).await?;
         let mut checkout = Checkout::discover(&workspace.root()).await?.ok_or(Error::NoSnapshot)?;
         checkout.git = checkout.git.only_obeying("/dev/null".as_ref());

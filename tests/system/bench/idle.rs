@@ -6,16 +6,16 @@ use std::time::{Duration, Instant};
 
 use async_nats::Request;
 use futures_util::{StreamExt, stream};
+use hexfleet_client::Client;
+use hexfleet_client::nats::NatsAddress;
 use hexfleet_kernel::{Event, Exit, Incarnation, Intent, Outcome, RunId, StepResult};
 use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::blobs::{Hasher, Parcel};
-use hexfleet_protocol::client::Client;
 use hexfleet_protocol::dispatch::{
     Assignment, Offer, Orders, POLL_HOLD, PROTOCOL, Poll, Receipt, Report, Topic, inbox_prefix,
 };
-use hexfleet_protocol::holdings::{Duty, Holdings};
-use hexfleet_protocol::nats::NatsAddress;
 use hexfleet_protocol::to_json;
+use hexfleet_runner::holdings::{Holdings, RunnerAction};
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -59,7 +59,7 @@ impl IdleFleet {
         let entries = self.runtime.block_on(self.api.events(&run)).unwrap();
         let Event::RunCreated(spec) = &entries[0].events[0] else { panic!("{entries:?}") };
         let new = NewRun::new(spec.origin.clone(), spec.plan.clone());
-        NewRun { files: spec.files.clone(), filing: spec.filing.clone(), ..new }
+        NewRun { files: spec.files.clone(), metadata: spec.metadata.clone(), ..new }
     }
 
     pub(super) fn create(&self, count: usize, sample: &NewRun) {
@@ -148,8 +148,8 @@ impl IdleRunner {
             let (offer, held) = (self.offer.clone(), self.holdings.lock().held());
             let poll = Poll { offer, held, warm: warm.clone(), draining: false, trouble: None };
             let Some(orders) = self.ask::<Orders>(Topic::Poll, &poll).await else { continue };
-            for duty in self.holdings.lock().handle_orders(&orders) {
-                if let Duty::Start(assignment) = duty {
+            for action in self.holdings.lock().handle_orders(&orders) {
+                if let RunnerAction::Start(assignment) = action {
                     warm.insert(assignment.id.run);
                     tokio::spawn(Arc::clone(&self).pass(assignment));
                 }

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, SystemTime};
 
 use hexfleet_kernel::{
-    AttemptId, Found, Input, Intent, Kin, Rejection, Relative, Run, RunnerName, Scan,
+    AttemptId, Found, Input, Intent, Rejection, Relative, Run, RunLookup, RunnerName, Scan,
 };
 use hexfleet_protocol::journal::Actor;
 use hexfleet_protocol::now;
@@ -33,7 +33,7 @@ pub(crate) struct Driver {
     journal: Journal,
     workplace: Workplace,
     lock: DriverLock,
-    kin: Relatives,
+    lookup: Relatives,
     /// Their drivers, which end with this one.
     children: JoinSet<Result<()>>,
 }
@@ -47,7 +47,7 @@ impl Driver {
         lock: DriverLock,
     ) -> Self {
         Self {
-            kin: local.relatives(),
+            lookup: local.relatives(),
             local,
             folder,
             journal,
@@ -100,8 +100,8 @@ impl Driver {
 
     /// Tends the family, and drives each child that should go on and has nobody to drive it.
     async fn mind_children(&mut self) -> Result<()> {
-        let had_duties = self.local.tend(&mut self.journal, &self.kin).await?;
-        let should_go_on = |child: &&Relative| matches!(self.kin.find(child), Found::Run(run) if run.disposition().is_none() && !run.is_paused());
+        let had_actions = self.local.tend(&mut self.journal, &self.lookup).await?;
+        let should_go_on = |child: &&Relative| matches!(self.lookup.find(child), Found::Run(run) if run.disposition().is_none() && !run.is_paused());
         let folders: Vec<_> = self
             .journal
             .run()
@@ -122,7 +122,7 @@ impl Driver {
         while let Some(driven) = self.children.try_join_next() {
             driven.map_err(std::io::Error::from)??;
         }
-        if had_duties { Ok(()) } else { wait_a_moment(&mut self.journal).await }
+        if had_actions { Ok(()) } else { wait_a_moment(&mut self.journal).await }
     }
 
     async fn step_until_still(&mut self) -> Result<()> {
@@ -150,7 +150,7 @@ impl Driver {
             } else if run.wants_runner().is_some() {
                 run.within_family_budget(
                     Input::Assign { runner: RunnerName::local(), assignee: None },
-                    &self.kin,
+                    &self.lookup,
                 )
             } else if run.wants_scan() {
                 scan(&mut self.workplace.site, &self.folder, run).await?

@@ -5,8 +5,8 @@ use std::collections::hash_map::Entry;
 use std::path::{Path, PathBuf};
 
 use hexfleet_kernel::{
-    Duty, Files, Found, Input, Kin, Place, Rejection, Relative, Report, Run, RunId, RunSpec,
-    Worktree,
+    ChildAction, Files, Found, Input, Place, Rejection, Relative, Report, Run, RunId, RunLookup,
+    RunSpec, Worktree,
 };
 use hexfleet_protocol::journal::Actor;
 use hexfleet_protocol::record::Record;
@@ -24,7 +24,7 @@ pub(super) struct Relatives {
     read: Mutex<HashMap<RunId, Journal>>,
 }
 
-impl Kin for Relatives {
+impl RunLookup for Relatives {
     type Held = Run;
 
     fn find(&self, run: &Relative) -> Found<Run> {
@@ -52,22 +52,22 @@ impl Local {
     }
 
     /// Does what the run's family needs just now, and returns whether that was anything.
-    pub(super) async fn tend(&self, journal: &mut Journal, kin: &Relatives) -> Result<bool> {
+    pub(super) async fn tend(&self, journal: &mut Journal, lookup: &Relatives) -> Result<bool> {
         // One may have ended, or begun to, with no driver to see that through.
         for child in journal.run().open_children() {
             let folder = self.folder_of(child);
-            if let Found::Run(run) = kin.find(child)
+            if let Found::Run(run) = lookup.find(child)
                 && (run.disposition().is_some() || run.is_confirming_push())
                 && let Some(lock) = folder.lock_if_free().await?
             {
                 self.see_to_end(&folder, &run, &lock).await?;
             }
         }
-        let duties = journal.run().duties(kin);
-        let had_duties = !duties.is_empty();
-        for duty in duties {
-            let done = match duty {
-                Duty::Create(spec) => {
+        let actions = journal.run().child_actions(lookup);
+        let had_actions = !actions.is_empty();
+        for action in actions {
+            let done = match action {
+                ChildAction::Create(spec) => {
                     match (spec.id, self.create_child(journal.run(), *spec).await) {
                         (child, Err(error)) => {
                             let report = Report::lost(format!("it could not be made: {error}"));
@@ -76,10 +76,10 @@ impl Local {
                         (_, made) => made,
                     }
                 }
-                Duty::Tell(run, input) if run.id == journal.run().spec().id => {
+                ChildAction::Tell(run, input) if run.id == journal.run().spec().id => {
                     journal.decide(input, Actor::Driver.into())
                 }
-                Duty::Tell(child, input) => {
+                ChildAction::Tell(child, input) => {
                     Box::pin(self.tell(&self.folder_of(&child), input)).await
                 }
             };
@@ -91,7 +91,7 @@ impl Local {
                 done => done?,
             }
         }
-        Ok(had_duties)
+        Ok(had_actions)
     }
 
     async fn tell(&self, child: &RunFolder, input: Input) -> Result<()> {
@@ -151,7 +151,7 @@ impl Local {
                 workplace::checkout_of(&self.project, &above, parent.spec()).await?
             && let Some(work) = parent.work()
         {
-            if spec.plan.shipment.is_some() {
+            if spec.plan.delivery_spec.is_some() {
                 let [_, accepted] = source
                     .snapshot_tracked(&above.trees(), [work.start, work.end], &folder.blobs()?)
                     .await?;

@@ -18,7 +18,7 @@ const STATUS_HOLD: Duration = Duration::from_secs(1);
 pub(super) struct Followed {
     folder: RunFolder,
     journal: Journal,
-    kin: Relatives,
+    lookup: Relatives,
 }
 
 impl Local {
@@ -26,12 +26,12 @@ impl Local {
         let is_seen = |journal: &Journal| query.after == Some(journal.record().seq());
         // Only for whoever has that view, since a removed run's name may be taken by another.
         let kept = self.followed.lock().take();
-        let Followed { folder, mut journal, kin } =
+        let Followed { folder, mut journal, lookup } =
             match kept.filter(|kept| kept.folder == folder && is_seen(&kept.journal)) {
                 Some(kept) => kept,
                 None => {
                     let journal = Journal::open(&folder.journal())?;
-                    Followed { folder, journal, kin: self.relatives() }
+                    Followed { folder, journal, lookup: self.relatives() }
                 }
             };
 
@@ -46,9 +46,9 @@ impl Local {
         journal.refresh()?;
 
         let view = RunView::new(journal.record(), &driving, query.skip, now())
-            .with_family(journal.run(), &kin);
+            .with_family(journal.run(), &lookup);
         let view = RunView { place: slots::place_now(&self.project, journal.run().spec()), ..view };
-        *self.followed.lock() = Some(Followed { folder, journal, kin });
+        *self.followed.lock() = Some(Followed { folder, journal, lookup });
         Ok(view)
     }
 }

@@ -115,7 +115,8 @@ fn check_programs(plan: &Plan, folder: &Path, sealed: &Sealed) -> Result<()> {
 pub(super) fn secrets_at_hand(plan: &Plan) -> Secrets {
     let of_agents = plan.roles.values().flat_map(|role| variables_of(role.worker.kind));
     // A delivery searches its commit for those that the run's attempts had.
-    let searched = plan.shipment.iter().flat_map(|shipment| shipment.secrets.clone());
+    let searched =
+        plan.delivery_spec.iter().flat_map(|delivery_spec| delivery_spec.secrets.clone());
     let logins = of_agents.chain(ForgeTask::LOGINS).map(str::to_owned);
     Secrets::from_env(named_secrets(plan).chain(searched).chain(logins))
 }

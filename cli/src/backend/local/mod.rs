@@ -276,7 +276,7 @@ impl Local {
         lock.lock()?;
         for row in self.rows()? {
             // They are all this repository's, whatever its folder or its origin was called then.
-            let row = RunRow { repository: new.filing.repository.clone(), ..row };
+            let row = RunRow { repository: new.metadata.repository.clone(), ..row };
             if let Some(story) = new.stories().find(|story| row.holds_story(new, story)) {
                 return refuse(StoryTaken { story: story.id.clone(), run: row.run_id }.to_string());
             }
@@ -463,7 +463,7 @@ impl Backend for Local {
         let account = |folder: &RunFolder| {
             let entries = Journal::entries(&folder.journal()).ok()?;
             let mut account =
-                Account::new(Record::first(entries.first()?).ok()?.run().spec().filing.clone());
+                Account::new(Record::first(entries.first()?).ok()?.run().spec().metadata.clone());
             entries.iter().for_each(|entry| drop(account.note(entry)));
             Some(account)
         };

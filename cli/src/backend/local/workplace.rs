@@ -88,7 +88,7 @@ impl Workplace {
         let checkout = discover(&project.root).await?;
         new.prefix = checkout.as_ref().map_or("", Checkout::prefix).to_owned();
         if let Some(checkout) = &checkout {
-            new.filing.repository = Some(checkout.name().await?);
+            new.metadata.repository = Some(checkout.name().await?);
         }
         let in_repository = |flag: &str| {
             let message = format!(

@@ -2,9 +2,9 @@
 
 use axum::extract::Path;
 use axum::response::Redirect;
+use hexfleet_forge::github::GitHubError;
 use hexfleet_kernel::Signal;
 use hexfleet_protocol::api::Command;
-use hexfleet_protocol::github::GitHubError;
 use hexfleet_protocol::view::RunView;
 
 use maud::{Markup, html};
@@ -38,7 +38,7 @@ pub(super) fn question(visitor: &Visitor, view: &RunView) -> Markup {
             (super::question::render(question))
             @if let Some(child) = &view.asked_by {
                 p { "Answer it at " (run_link(child)) "." }
-            } @else if visitor.may_control(&view.filing.owner()) {
+            } @else if visitor.may_control(&view.metadata.owner()) {
                 form method="post" action=(target(view)) {
                     input type="hidden" name="verb" value="respond";
                     input type="hidden" name="occasion" value=(occasion(view));
@@ -50,14 +50,14 @@ pub(super) fn question(visitor: &Visitor, view: &RunView) -> Markup {
                     (complaint())
                 }
             } @else {
-                p.quiet { "Only " (view.filing.owner()) " or an admin can answer." }
+                p.quiet { "Only " (view.metadata.owner()) " or an admin can answer." }
             }
         }
     }
 }
 
 pub(super) fn controls(visitor: &Visitor, shown: &Shown) -> Markup {
-    let (view, owner) = (&shown.view, shown.view.filing.owner());
+    let (view, owner) = (&shown.view, shown.view.metadata.owner());
     let with_text = |verb: &str, name: &str, asks: &str| {
         html! {
             details.action id=(verb) {
@@ -137,7 +137,7 @@ pub(in crate::board) async fn act(
 
 async fn revise(visitor: &Visitor, name: &str, note: String) -> Answer<Started> {
     let shown = Shown::load(visitor, name).await?;
-    if !visitor.owns(&shown.view.filing.owner()) {
+    if !visitor.owns(&shown.view.metadata.owner()) {
         return Err(Problem::refused("only its owner can revise it here"));
     }
     Ok(match &visitor.source {

@@ -68,12 +68,12 @@ impl Shown {
                 h1 { (run_badge(view.disposition, &view.status, view.question.is_some())) " " (title.as_ref().unwrap_or(&view.run_id)) }
                 p.facts {
                     span { (view.run_id) }
-                    @if let Some(owner) = &view.filing.owner { span { (owner) } }
-                    @if let Some(repository) = &view.filing.repository { span { (repository) } }
+                    @if let Some(owner) = &view.metadata.owner { span { (owner) } }
+                    @if let Some(repository) = &view.metadata.repository { span { (repository) } }
                     span { "started " (when(view.created_at_ms)) }
                     @if let Some(spent) = spend(&view.usage.total) { span { (spent) } }
                     @if let Some(parent) = &view.parent { span { "child of " (run_link(parent)) } }
-                    @if let Some(seat) = view.filing.batch { span { a href=(format!("/batches/{}", seat.id)) { "its batch" } } }
+                    @if let Some(position) = view.metadata.batch { span { a href=(format!("/batches/{}", position.id)) { "its batch" } } }
                     @if let Some(url) = trace { span { a href=(url.replace("{trace_id}", &view.trace_id)) { "trace" } } }
                 }
             }

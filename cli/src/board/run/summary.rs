@@ -155,7 +155,7 @@ fn words(shown: &Shown) -> Markup {
 fn details(view: &RunView) -> Markup {
     let facts = [
         ("Branch", view.branch.clone()),
-        ("Context", view.context.map(|gauge| format!("{}% full", gauge.percent()))),
+        ("Context", view.context.map(|context| format!("{}% full", context.percent()))),
         ("Trust", view.trust.as_ref().map(trust)),
         ("Trace", Some(view.trace_id.clone())),
     ];

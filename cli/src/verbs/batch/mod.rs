@@ -6,19 +6,19 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
+use hexfleet_client::Client;
 use hexfleet_kernel::{Alias, BatchId, BlobId, Cap};
 use hexfleet_protocol::api::batches::{
     BatchCommand, BatchRequest, BatchState, BatchView, NewBatch, TaskView,
 };
 use hexfleet_protocol::api::{PageQuery, Slice};
-use hexfleet_protocol::client::Client;
 use serde_json::json;
 use uuid::Uuid;
 
 use self::workload::Checked;
 use super::{Context, baseline};
 use crate::args::{BatchArgs, BatchLimits, BatchVerb, StartArgs};
-use crate::backend::{Started, insist, patiently};
+use crate::backend::{Started, retry_read, retry_write};
 use crate::console::{self, BOLD, Text};
 use crate::error::{Exit, Result, refuse};
 use crate::follow::Outage;
@@ -140,7 +140,7 @@ async fn start(
             budget,
             digest: Some(digest),
         };
-        insist(|| fleet.client.create_batch(&new)).await
+        retry_write(|| fleet.client.create_batch(&new)).await
     };
     let view = submit.await;
     for cloned in clones.values() {
@@ -155,7 +155,7 @@ async fn latest_of(client: &Client, digest: &BlobId, name: Option<&str>) -> Resu
         |batch: &BatchView| batch.digest.as_ref() == Some(digest) && batch.batch_id.contains(&slug);
     let mut query = PageQuery::default();
     loop {
-        let page = patiently(|| client.batches(&query)).await?;
+        let page = retry_read(|| client.batches(&query)).await?;
         if let Some(batch) = page.batches.into_iter().find(is_it) {
             return Ok(batch.batch_id);
         }
@@ -176,14 +176,16 @@ async fn command(
     limits: &BatchLimits,
 ) -> Result<BatchView> {
     // Named first, so that a retry cannot find that `last` has come to mean another.
-    let id = patiently(|| client.batch(batch)).await?.batch_id;
+    let id = retry_read(|| client.batch(batch)).await?.batch_id;
     let request = BatchRequest {
         request: Some(Uuid::new_v4()),
         command,
         max: limits.max,
         budget: limits.batch_budget.clone(),
     };
-    insist(|| client.command_batch(&id, &request)).await.map_err(|error| error.doing(verb, &id))
+    retry_write(|| client.command_batch(&id, &request))
+        .await
+        .map_err(|error| error.doing(verb, &id))
 }
 
 async fn control(context: &Context, verb: BatchVerb) -> Result<Exit> {
@@ -198,15 +200,16 @@ async fn control(context: &Context, verb: BatchVerb) -> Result<Exit> {
     match verb {
         BatchVerb::List { after, everyone } => {
             let query = PageQuery { after, everyone, stories: false };
-            let page = patiently(|| client.batches(&query)).await?;
+            let page = retry_read(|| client.batches(&query)).await?;
             if context.json { console::json(&page) } else { show::list(&page) }
         }
         BatchVerb::Status(batch) => {
-            report(context, client, &patiently(|| client.batch(&batch.name)).await?, show::status)
+            report(context, client, &retry_read(|| client.batch(&batch.name)).await?, show::status)
                 .await?
         }
         BatchVerb::Wait(batch) => {
-            return conclude(context, client, patiently(|| client.batch(&batch.name)).await?).await;
+            return conclude(context, client, retry_read(|| client.batch(&batch.name)).await?)
+                .await;
         }
         BatchVerb::Resume { batch, limits } => {
             let view =
@@ -290,7 +293,8 @@ async fn report(
 ) -> Result<()> {
     let (mut tasks, mut next) = (Vec::new(), Some(0));
     while let Some(after) = next {
-        let page = patiently(|| client.tasks(&view.batch_id, Slice { after, limit: None })).await?;
+        let page =
+            retry_read(|| client.tasks(&view.batch_id, Slice { after, limit: None })).await?;
         tasks.extend(page.tasks);
         next = page.next;
     }

@@ -96,7 +96,7 @@ impl Harness {
             prefix: String::new(),
             worktree: None,
             lineage: None,
-            filing: Default::default(),
+            metadata: Default::default(),
         };
         Self::begin(spec)
     }

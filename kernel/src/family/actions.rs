@@ -6,7 +6,7 @@ use super::{Member, MemberState, Relative, Report};
 use crate::{Input, Run, RunId, RunSpec, StopReason, Totals, text};
 
 /// A driver's way to other runs.
-pub trait Kin {
+pub trait RunLookup {
     type Held: AsRef<Run>;
 
     fn find(&self, run: &Relative) -> Found<Self::Held>;
@@ -20,7 +20,7 @@ pub enum Found<T> {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Duty {
+pub enum ChildAction {
     /// If that cannot be done, tell the parent with [`Report::lost`].
     Create(Box<RunSpec>),
     Tell(Relative, Input),
@@ -32,16 +32,17 @@ impl Run {
     }
 
     /// What it takes to bring this run and its open children into line.
-    pub fn duties(&self, kin: &impl Kin) -> Vec<Duty> {
-        let (mut duties, mut all_rest) = (Vec::new(), true);
+    pub fn child_actions(&self, lookup: &impl RunLookup) -> Vec<ChildAction> {
+        let (mut actions, mut all_rest) = (Vec::new(), true);
         for child in self.open_children() {
-            let ended =
-                |report| Duty::Tell(self.as_relative(), Input::child_ended(child.id, report));
-            duties.extend(match self.find_child(child, kin) {
+            let ended = |report| {
+                ChildAction::Tell(self.as_relative(), Input::child_ended(child.id, report))
+            };
+            actions.extend(match self.find_child(child, lookup) {
                 // Even one that is no longer wanted, since a deposed leader may be about to.
                 Found::Absent => Some(self.child_spec(child.id).map_or_else(
                     || ended(Report::lost("its role is no longer defined".to_owned())),
-                    |spec| Duty::Create(Box::new(spec)),
+                    |spec| ChildAction::Create(Box::new(spec)),
                 )),
                 Found::Unreadable(why) => {
                     Some(ended(Report::lost(format!("its journal cannot be read: {why}"))))
@@ -49,20 +50,22 @@ impl Run {
                 Found::Run(found) => {
                     let run = found.as_ref();
                     all_rest &= run.is_paused();
-                    let order = || Some(Duty::Tell(run.as_relative(), self.order_for(run, kin)?));
+                    let order =
+                        || Some(ChildAction::Tell(run.as_relative(), self.order_for(run, lookup)?));
                     run.report().map(ended).or_else(order)
                 }
             });
         }
-        if duties.is_empty() && all_rest && self.open_children().next().is_some() {
-            duties.extend(
-                self.once_children_rest(kin).map(|input| Duty::Tell(self.as_relative(), input)),
+        if actions.is_empty() && all_rest && self.open_children().next().is_some() {
+            actions.extend(
+                self.once_children_rest(lookup)
+                    .map(|input| ChildAction::Tell(self.as_relative(), input)),
             );
         }
-        duties
+        actions
     }
 
-    fn once_children_rest(&self, kin: &impl Kin) -> Option<Input> {
+    fn once_children_rest(&self, lookup: &impl RunLookup) -> Option<Input> {
         if self.is_pausing() {
             return Some(Input::ChildrenPaused);
         }
@@ -72,23 +75,23 @@ impl Run {
         } else {
             Input::Pause
         };
-        (!self.is_paused() && self.lacks_trust(kin)).then_some(pause)
+        (!self.is_paused() && self.lacks_trust(lookup)).then_some(pause)
     }
 
     /// Whether it, or an open descendant, cannot go on without an award.
-    fn lacks_trust(&self, kin: &impl Kin) -> bool {
-        let does = |child| matches!(self.find_child(child, kin), Found::Run(run) if run.as_ref().lacks_trust(kin));
+    fn lacks_trust(&self, lookup: &impl RunLookup) -> bool {
+        let does = |child| matches!(self.find_child(child, lookup), Found::Run(run) if run.as_ref().lacks_trust(lookup));
         self.withheld().is_some() || self.open_children().any(does)
     }
 
     /// A child's id can be foreseen, so another run may have taken it. An imported run could even name itself.
-    fn find_child<K: Kin>(&self, child: &Relative, kin: &K) -> Found<K::Held> {
+    fn find_child<K: RunLookup>(&self, child: &Relative, lookup: &K) -> Found<K::Held> {
         let is_ours = |spec: &RunSpec| {
-            (spec.id, spec.parent(), &spec.filing.owner)
-                == (child.id, Some(self.spec().id), &self.spec().filing.owner)
+            (spec.id, spec.parent(), &spec.metadata.owner)
+                == (child.id, Some(self.spec().id), &self.spec().metadata.owner)
                 && spec.depth() > self.spec().depth()
         };
-        match kin.find(child) {
+        match lookup.find(child) {
             Found::Run(run) if !is_ours(run.as_ref().spec()) => {
                 Found::Unreadable("it is another run's".to_owned())
             }
@@ -96,7 +99,7 @@ impl Run {
         }
     }
 
-    fn order_for(&self, child: &Self, kin: &impl Kin) -> Option<Input> {
+    fn order_for(&self, child: &Self, lookup: &impl RunLookup) -> Option<Input> {
         let stop = self.children_must_stop();
         if child.is_confirming_push() {
             // It is ending already, and another order would cut its last look at origin short.
@@ -107,35 +110,41 @@ impl Run {
             let is_told = child.is_paused() || (child.is_pausing() && child.stop_order() >= stop);
             (!is_told).then_some(Input::Hold { interrupt: stop.is_some() })
         } else {
-            let may_go_on = child.is_paused() && child.is_held() && !child.lacks_trust(kin);
+            let may_go_on = child.is_paused() && child.is_held() && !child.lacks_trust(lookup);
             may_go_on.then(|| Input::Resume { roles: Some(self.plan().roles.clone()) })
         }
     }
 
     /// `input`, unless that would start an agent after an ancestor's cap on spend is reached.
-    pub fn within_family_budget(&self, input: Input, kin: &impl Kin) -> Input {
+    pub fn within_family_budget(&self, input: Input, lookup: &impl RunLookup) -> Input {
         let may_spend = matches!(input, Input::Assign { .. }) && self.is_at_agent();
-        may_spend.then(|| self.ancestor_spent_out(kin)).flatten().map_or(input, Input::FamilySpent)
+        may_spend
+            .then(|| self.ancestor_spent_out(lookup))
+            .flatten()
+            .map_or(input, Input::FamilySpent)
     }
 
-    fn ancestor_spent_out(&self, kin: &impl Kin) -> Option<String> {
+    fn ancestor_spent_out(&self, lookup: &impl RunLookup) -> Option<String> {
         let lineage = self.spec().lineage.as_ref()?;
-        let Found::Run(parent) = kin.find(&lineage.parent) else { return None };
+        let Found::Run(parent) = lookup.find(&lineage.parent) else { return None };
         // An imported run could name any other.
         let parent =
             Some(parent.as_ref()).filter(|parent| parent.spec().depth() < lineage.depth)?;
-        match parent.has_spend_cap().then(|| parent.spent_out(&parent.family_spend(kin))).flatten()
+        match parent
+            .has_spend_cap()
+            .then(|| parent.spent_out(&parent.family_spend(lookup)))
+            .flatten()
         {
             Some(why) => Some(format!("in the family of {}, {why}", parent.spec().alias)),
-            None => parent.ancestor_spent_out(kin),
+            None => parent.ancestor_spent_out(lookup),
         }
     }
 
     /// Its own, and that of all its descendants so far.
-    pub fn family_spend(&self, kin: &impl Kin) -> Totals {
+    pub fn family_spend(&self, lookup: &impl RunLookup) -> Totals {
         self.open_children().fold(self.spend().total, |sum, child| {
-            match self.find_child(child, kin) {
-                Found::Run(run) => sum.plus(&run.as_ref().family_spend(kin)),
+            match self.find_child(child, lookup) {
+                Found::Run(run) => sum.plus(&run.as_ref().family_spend(lookup)),
                 Found::Absent | Found::Unreadable(_) => sum,
             }
         })
@@ -143,40 +152,40 @@ impl Run {
 
     /// Those that exist and have not ended, parents first. A child that is yet to be made is not
     /// among them, and gets its guidance from its parent's journal.
-    pub fn live_descendants(&self, kin: &impl Kin) -> Vec<Relative> {
+    pub fn live_descendants(&self, lookup: &impl RunLookup) -> Vec<Relative> {
         let mut live = Vec::new();
         for child in self.open_children() {
-            if let Found::Run(run) = self.find_child(child, kin)
+            if let Found::Run(run) = self.find_child(child, lookup)
                 && run.as_ref().disposition().is_none()
             {
                 live.push(child.clone());
-                live.extend(run.as_ref().live_descendants(kin));
+                live.extend(run.as_ref().live_descendants(lookup));
             }
         }
         live
     }
 
     /// Whether it or any descendant has begun a push whose fate is not known yet.
-    pub fn has_push_in_doubt(&self, kin: &impl Kin) -> bool {
-        let has_one = |child| match self.find_child(child, kin) {
-            Found::Run(run) => run.as_ref().has_push_in_doubt(kin),
+    pub fn has_push_in_doubt(&self, lookup: &impl RunLookup) -> bool {
+        let has_one = |child| match self.find_child(child, lookup) {
+            Found::Run(run) => run.as_ref().has_push_in_doubt(lookup),
             Found::Absent | Found::Unreadable(_) => false,
         };
         self.is_push_in_doubt() || self.open_children().any(has_one)
     }
 
     /// Every unit of every fork so far, as it is now.
-    pub fn members(&self, kin: &impl Kin) -> Vec<Member> {
+    pub fn members(&self, lookup: &impl RunLookup) -> Vec<Member> {
         let as_now = |(member, open): (Member, Option<&Relative>)| match open
-            .map(|child| self.find_child(child, kin))
+            .map(|child| self.find_child(child, lookup))
         {
-            Some(Found::Run(run)) => run.as_ref().as_member(member, kin),
+            Some(Found::Run(run)) => run.as_ref().as_member(member, lookup),
             _ => member,
         };
         self.recorded_members().map(as_now).collect()
     }
 
-    fn as_member(&self, recorded: Member, kin: &impl Kin) -> Member {
+    fn as_member(&self, recorded: Member, lookup: &impl RunLookup) -> Member {
         let (state, detail) = match self.question() {
             _ if self.is_paused() => {
                 (MemberState::Paused, self.withheld().or_else(|| self.doubt_about_push()))
@@ -206,9 +215,9 @@ impl Run {
             branch: self.spec().worktree.as_ref().map(|worktree| worktree.branch.clone()),
             state,
             detail,
-            spend: self.family_spend(kin),
+            spend: self.family_spend(lookup),
             has_changes: self.has_changes(),
-            children: self.members(kin),
+            children: self.members(lookup),
             ..recorded
         }
     }

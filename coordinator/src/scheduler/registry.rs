@@ -16,7 +16,7 @@ use crate::pool::Settings;
 const PRESENCE: Duration = POLL_HOLD.saturating_mul(2).saturating_add(Duration::from_millis(500));
 
 #[derive(Default)]
-pub(super) struct Roster {
+pub(super) struct RunnerRegistry {
     /// Stands still while the coordinator cannot hear runners.
     clock: Duration,
     settings: Arc<Settings>,
@@ -44,7 +44,7 @@ struct Kind {
 /// Greatest for the least busy runner, and among those for the one that was heard last.
 type Ease = (Reverse<usize>, Duration, Incarnation);
 
-impl Roster {
+impl RunnerRegistry {
     pub(super) fn clock(&self) -> Duration {
         self.clock
     }

@@ -15,7 +15,7 @@ const LAST: RunId = RunId(Uuid::max());
 
 /// A run is changed by taking it out and putting it back, so nothing here can go stale.
 #[derive(Default)]
-pub(super) struct Books {
+pub(super) struct RunQueue {
     runs: BTreeMap<RunId, Tracked>,
     pub(super) people: BTreeMap<Person, Share>,
     pub(super) batches: BTreeMap<BatchId, Load>,
@@ -50,7 +50,7 @@ impl Share {
     }
 }
 
-impl Books {
+impl RunQueue {
     pub(super) fn get(&self, id: RunId) -> Option<&Tracked> {
         self.runs.get(&id)
     }
@@ -113,7 +113,7 @@ impl Books {
             mark(&mut self.renewals, tracked.lease().map(|lease| (lease.renewed, id)), is_added);
             mark(&mut self.deadlines, tracked.deadline.map(|at| (at, id)), is_added);
         }
-        let Some(claim @ Claim { owner, seat, .. }) = &tracked.claim else { return };
+        let Some(claim @ Claim { owner, position, .. }) = &tracked.claim else { return };
         let (occupies, is_begun) = (tracked.occupies(), tracked.occupies() || claim.is_under_way);
         let merge = claim.merge.clone().filter(|_| is_begun);
         mark(
@@ -122,13 +122,13 @@ impl Books {
             is_added,
         );
 
-        if let Some(seat) = seat {
-            let load = self.batches.entry(seat.id).or_default();
+        if let Some(position) = position {
+            let load = self.batches.entry(position.id).or_default();
             count(&mut load.unfinished, true);
             count(&mut load.in_flight, occupies);
             count(&mut load.under_way, is_begun);
             if load.unfinished == 0 {
-                self.batches.remove(&seat.id);
+                self.batches.remove(&position.id);
             }
         }
 
@@ -136,7 +136,12 @@ impl Books {
         count(&mut share.unfinished, true);
         count(&mut share.running, occupies);
         if let Some(waiting) = tracked.waiting(id) {
-            let place = (Reverse(claim.priority), seat.map(|seat| seat.task), claim.created_at, id);
+            let place = (
+                Reverse(claim.priority),
+                position.map(|position| position.task),
+                claim.created_at,
+                id,
+            );
             if is_added {
                 let alike = self.heads(&share).position(|head| head.is_like(waiting));
                 match alike {

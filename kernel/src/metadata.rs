@@ -7,7 +7,8 @@ use crate::{BatchId, Person};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Filing {
+#[schemars(rename = "Filing")]
+pub struct RunMetadata {
     /// Absent in a local run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub owner: Option<Person>,
@@ -20,18 +21,19 @@ pub struct Filing {
     #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
     pub reference: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub batch: Option<Seat>,
+    pub batch: Option<BatchPosition>,
 }
 
 /// A run's place in its batch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Seat {
+#[schemars(rename = "Seat")]
+pub struct BatchPosition {
     pub id: BatchId,
     /// Counts from 0.
     pub task: usize,
 }
 
-impl Filing {
+impl RunMetadata {
     /// On a fleet, a run that names no owner is the admin's.
     pub fn owner(&self) -> Person {
         self.owner.clone().unwrap_or_else(Person::admin)

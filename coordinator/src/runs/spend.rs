@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use hexfleet_kernel::{BatchId, Day, Disposition, Filing, Person, Run, RunId, Timestamp};
+use hexfleet_kernel::{BatchId, Day, Disposition, Person, Run, RunId, RunMetadata, Timestamp};
 use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::usage::{Account, Line, Spent};
 use serde::{Deserialize, Serialize};
 
 #[derive(Default)]
-pub(crate) struct Ledger {
+pub(crate) struct SpendTracker {
     runs: HashMap<RunId, Summary>,
     sums: Sums,
     /// Those that were not cancelled, in the order of their ends.
@@ -46,16 +46,19 @@ pub(crate) enum Activity {
     NeedsAPerson,
 }
 
-impl Ledger {
+impl SpendTracker {
     /// `run` has taken `entry` in. What a run spent before it was imported was not the pool's.
     pub(super) fn note(&mut self, run: &Run, entry: Option<&Entry>) {
-        let (id, filing) = (run.spec().id, &run.spec().filing);
+        let (id, metadata) = (run.spec().id, &run.spec().metadata);
         let summary = self.runs.entry(id).or_insert_with(|| Summary {
-            account: Account::new(Filing { owner: Some(filing.owner()), ..filing.clone() }),
+            account: Account::new(RunMetadata {
+                owner: Some(metadata.owner()),
+                ..metadata.clone()
+            }),
             ..Summary::default()
         });
         let added = entry.map(|entry| summary.account.note(entry)).unwrap_or_default();
-        self.sums.add(filing, &added);
+        self.sums.add(metadata, &added);
         (summary.disposition, summary.why) =
             (run.disposition(), run.why().map(str::to_owned).or_else(|| run.question()));
         summary.may_have_pushed = run.may_have_pushed();
@@ -78,10 +81,10 @@ impl Ledger {
 
     fn note_ending(&mut self, run: RunId) {
         let Summary { account, disposition, ended_at, .. } = &self.runs[&run];
-        if let Some((seat, at)) = account.filing.batch.zip(*ended_at)
+        if let Some((position, at)) = account.metadata.batch.zip(*ended_at)
             && *disposition != Some(Disposition::Cancelled)
         {
-            self.endings.entry(seat.id).or_default().insert((at, run));
+            self.endings.entry(position.id).or_default().insert((at, run));
         }
     }
 
@@ -89,12 +92,12 @@ impl Ledger {
     pub(super) fn settle(&mut self, run: RunId, mut summary: Summary) {
         let known = self.runs.remove(&run);
         match &known {
-            None => self.sums.add(&summary.account.filing, &summary.account.lines),
+            None => self.sums.add(&summary.account.metadata, &summary.account.lines),
             Some(known) if known.account.lines == summary.account.lines => {}
             Some(_) => {
                 self.sums = Sums::default();
                 let accounts = self.runs.values().chain([&summary]).map(|summary| &summary.account);
-                accounts.for_each(|account| self.sums.add(&account.filing, &account.lines));
+                accounts.for_each(|account| self.sums.add(&account.metadata, &account.lines));
             }
         }
         summary.disposition.get_or_insert(Disposition::Failed);
@@ -129,13 +132,13 @@ impl Ledger {
 }
 
 impl Sums {
-    fn add(&mut self, filing: &Filing, lines: &[Line]) {
+    fn add(&mut self, metadata: &RunMetadata, lines: &[Line]) {
         for Line { day, spent, .. } in lines {
-            self.days.entry((filing.owner(), day.clone())).or_default().add(spent);
-            filing
+            self.days.entry((metadata.owner(), day.clone())).or_default().add(spent);
+            metadata
                 .batch
                 .iter()
-                .for_each(|seat| self.batches.entry(seat.id).or_default().add(spent));
+                .for_each(|position| self.batches.entry(position.id).or_default().add(spent));
         }
     }
 }

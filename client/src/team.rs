@@ -4,13 +4,13 @@ use hexfleet_kernel::{Person, SecretName};
 use reqwest::Method;
 
 use super::{Client, ClientError, TRANSFER_BOUND};
-use crate::api::batches::{BatchPage, BatchRequest, BatchView, NewBatch, TaskPage};
-use crate::api::people::{
+use hexfleet_protocol::api::batches::{BatchPage, BatchRequest, BatchView, NewBatch, TaskPage};
+use hexfleet_protocol::api::people::{
     CreatedToken, Identity, NewSecret, NewToken, Revocation, SecretList, TokenList,
 };
-use crate::api::pool::{PoolCommand, PoolLog, PoolView, QueueView};
-use crate::api::{PageQuery, Slice};
-use crate::usage::{UsageQuery, UsageReport};
+use hexfleet_protocol::api::pool::{PoolCommand, PoolLog, PoolView, QueueView};
+use hexfleet_protocol::api::{PageQuery, Slice};
+use hexfleet_protocol::usage::{UsageQuery, UsageReport};
 
 type Answer<T> = Result<T, ClientError>;
 

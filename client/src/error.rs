@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::Server;
-use crate::blobs::BlobError;
+use hexfleet_protocol::blobs::BlobError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {

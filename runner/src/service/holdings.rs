@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use crate::dispatch::{Assignment, AttemptRef, Held, Orders, Receipt, Stage};
+use hexfleet_protocol::dispatch::{Assignment, AttemptRef, Held, Orders, Receipt, Stage};
 
 /// A repeated assignment follows its original within moments.
 const REMEMBERED: usize = 1024;
@@ -17,7 +17,7 @@ pub struct Holdings {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Duty {
+pub enum RunnerAction {
     Start(Assignment),
     /// End it, and report what it has done.
     Stop(AttemptRef),
@@ -31,21 +31,23 @@ impl Holdings {
         self.held.iter().map(|(&id, stage)| Held { id, stage: stage.clone() }).collect()
     }
 
-    pub fn handle_orders(&mut self, orders: &Orders) -> Vec<Duty> {
-        let mut duties = Vec::new();
+    pub fn handle_orders(&mut self, orders: &Orders) -> Vec<RunnerAction> {
+        let mut actions = Vec::new();
         for assignment in &orders.start {
             if self.take(assignment.id) {
-                duties.push(Duty::Start(assignment.clone()));
+                actions.push(RunnerAction::Start(assignment.clone()));
             }
         }
-        let stops = orders.stop.iter().map(|&id| (id, Duty::Stop(id)));
-        for (id, duty) in stops.chain(orders.discard.iter().map(|&id| (id, Duty::Discard(id)))) {
+        let stops = orders.stop.iter().map(|&id| (id, RunnerAction::Stop(id)));
+        for (id, action) in
+            stops.chain(orders.discard.iter().map(|&id| (id, RunnerAction::Discard(id))))
+        {
             if let Some(stage @ Stage::Working) = self.held.get_mut(&id) {
                 *stage = Stage::Stopping;
-                duties.push(duty);
+                actions.push(action);
             }
         }
-        duties
+        actions
     }
 
     /// A report is ready to send. It may be one that an earlier incarnation left on disk.

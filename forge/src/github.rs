@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
-use crate::{now, root_cause};
+use hexfleet_protocol::{now, root_cause};
 
 /// The machine that holds the token names the API, so that no repository's config can redirect it.
 const API_VARIABLE: &str = "GITHUB_API_URL";

@@ -2,6 +2,7 @@
 //! about retries.
 
 mod error;
+pub mod nats;
 mod team;
 mod transport;
 
@@ -15,24 +16,29 @@ use reqwest::{Body, Method, RequestBuilder};
 use tokio::time::timeout;
 use tokio_util::io::{ReaderStream, StreamReader};
 
-use crate::api::people::AttemptSecrets;
-use crate::api::pool::{Drain, RunnerList, Sweep};
-use crate::api::{
+use hexfleet_protocol::api::people::AttemptSecrets;
+use hexfleet_protocol::api::pool::{Drain, RunnerList, Sweep};
+use hexfleet_protocol::api::{
     CommandRequest, EventList, Health, NewRun, PageQuery, Removed, SnapshotList, SnapshotQuery,
     StatusQuery,
 };
-use crate::blobs::{BlobError, BlobStore, Content, Reader};
-use crate::dispatch::PROTOCOL;
-use crate::journal::Entry;
-use crate::output::{Cursor, Page};
-use crate::transfer::Manifest;
-use crate::view::{Overview, OverviewQuery, RunFiles, RunPage, RunView};
+use hexfleet_protocol::blobs::{BlobError, BlobStore, Content, Reader};
+use hexfleet_protocol::dispatch::PROTOCOL;
+use hexfleet_protocol::journal::Entry;
+use hexfleet_protocol::output::{Cursor, Page};
+use hexfleet_protocol::transfer::Manifest;
+use hexfleet_protocol::view::{Overview, OverviewQuery, RunFiles, RunPage, RunView};
 
 pub use error::ClientError;
 pub use transport::{Client, Server, authorities};
 
 const TRANSFER_BOUND: Duration = Duration::from_secs(30 * 60);
 const STALL_BOUND: Duration = Duration::from_secs(15);
+
+/// rustls's errors reach us wrapped in those of three libraries, so only their words can tell.
+fn is_distrust(error: &(dyn std::error::Error + 'static)) -> bool {
+    hexfleet_protocol::root_cause(error).contains("peer certificate")
+}
 
 impl Client {
     /// The coordinator's version, if that fits this one. It needs no token.

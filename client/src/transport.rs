@@ -16,9 +16,11 @@ use serde::de::DeserializeOwned;
 use url::{Host, Url};
 
 use super::ClientError;
-use crate::api::{ErrorBody, PROTOCOL_HEADER, STALE_HEADER};
-use crate::dispatch::PROTOCOL;
-use crate::{is_distrust, root_cause};
+use hexfleet_protocol::api::{ErrorBody, PROTOCOL_HEADER, STALE_HEADER};
+use hexfleet_protocol::dispatch::PROTOCOL;
+use hexfleet_protocol::root_cause;
+
+use crate::is_distrust;
 
 const CONNECT_BOUND: Duration = Duration::from_secs(5);
 const CALL_BOUND: Duration = Duration::from_secs(30);

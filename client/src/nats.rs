@@ -10,7 +10,9 @@ use async_nats::{Client, ClientError, ConnectErrorKind, ConnectOptions, Event};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use crate::{is_distrust, root_cause};
+use hexfleet_protocol::root_cause;
+
+use crate::is_distrust;
 
 /// One or more `nats://[user:password@]host[:port]`, with commas between them.
 #[derive(Clone)]

@@ -1,0 +1,3 @@
+//! Pull requests, checks and issues at a repository's forge.
+
+pub mod github;
