@@ -36,6 +36,11 @@ pub enum ClientError {
     BadAuthority { path: PathBuf, why: String },
     #[error("the coordinator at {0} is older than this hexfleet {version}, and would ignore some of what it asks; upgrade coordinators first", version = env!("CARGO_PKG_VERSION"))]
     OldCoordinator(Server),
+    /// An outage outlasted the retries of a request that changes something.
+    #[error(
+        "{0}. The request may still take effect, so look at `hexfleet runs` before you repeat it"
+    )]
+    InDoubt(Box<ClientError>),
     #[error("{0}")]
     Unavailable(String),
     #[error("{0}")]

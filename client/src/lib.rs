@@ -1,8 +1,9 @@
-//! A client of the coordinator's HTTP API. Each call is one try at each address; callers decide
-//! about retries.
+//! A client of the coordinator's HTTP API. Each call is one try at each address; [`retry_read`]
+//! and [`retry_write`] repeat a call through an outage.
 
 mod error;
 pub mod nats;
+mod retry;
 mod team;
 mod transport;
 
@@ -30,6 +31,7 @@ use hexfleet_protocol::transfer::Manifest;
 use hexfleet_protocol::view::{Overview, OverviewQuery, RunFiles, RunPage, RunView};
 
 pub use error::ClientError;
+pub use retry::{PATIENCE, retry_read, retry_write};
 pub use transport::{Client, Server, authorities};
 
 const TRANSFER_BOUND: Duration = Duration::from_secs(30 * 60);

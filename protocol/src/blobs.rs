@@ -13,15 +13,14 @@ use ring::digest::{Context, SHA256};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
+use crate::retry::retry;
 use crate::{root_cause, to_json};
 
 pub const MAX_BLOB_BYTES: u64 = 2 << 30;
 /// For blobs that are read into memory.
 const MAX_VALUE_BYTES: u64 = 64 << 20;
-const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 pub type Reader = Pin<Box<dyn AsyncRead + Send>>;
 
@@ -154,15 +153,7 @@ impl Blobs {
     where
         F: Future<Output = Result<T, BlobError>>,
     {
-        let start = Instant::now();
-        loop {
-            match try_once().await {
-                Err(BlobError::Unavailable(_)) if start.elapsed() < self.patience => {
-                    sleep(RETRY_PAUSE).await
-                }
-                result => return result,
-            }
-        }
+        retry(self.patience, |error| matches!(error, BlobError::Unavailable(_)), try_once).await
     }
 }
 

@@ -10,6 +10,7 @@ pub mod journal;
 pub mod limits;
 pub mod output;
 pub mod record;
+pub mod retry;
 pub mod trace;
 pub mod transfer;
 pub mod usage;

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use hexfleet_kernel::PREPARE_BOUND;
+use hexfleet_protocol::retry::retry;
 use hexfleet_protocol::root_cause;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Api, AttachParams, DeleteParams, PostParams};
@@ -259,15 +260,10 @@ impl Handle {
     ) -> Result<(), String> {
         let streams = AttachParams::default().container(spec::CONTROL).stdin(true).stderr(false);
         let streams = streams.max_stdin_buf_size(BUFFER_BYTES).max_stdout_buf_size(BUFFER_BYTES);
-        let start = Instant::now();
-        let mut process = loop {
-            match call(self.pods.exec(&self.name, spec::control_command(control::SERVE), &streams))
-                .await
-            {
-                Err(_) if start.elapsed() < EXEC_PATIENCE => sleep(LOOK_SELDOM).await,
-                opened => break opened.map_err(|error| root_cause(&error))?,
-            }
-        };
+        let command = spec::control_command(control::SERVE);
+        let open = || call(self.pods.exec(&self.name, command.clone(), &streams));
+        let mut process =
+            retry(EXEC_PATIENCE, |_| true, open).await.map_err(|error| root_cause(&error))?;
         let (down, up) = process.stdin().zip(process.stdout()).expect("both were asked for");
         tokio::select! {
             done = converse(down, up, session, folders, joined) => done.map_err(|error| error.to_string()),
