@@ -3,20 +3,19 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use hexfleet_forge::github::{GitHub, GitHubError};
+use hexfleet_forge::{self as forge, Forge, NewPull};
 use hexfleet_kernel::{
-    Delivered, Delivery, DeliveryMode, DeliverySpec, End, FORGE_TOKENS, Files, ForgeTask, Limit,
-    PullRequest, Remote, Signal,
+    Delivered, Delivery, DeliveryMode, DeliverySpec, End, Files, ForgeTask, Limit, PullRequest,
+    Remote, Signal,
 };
 use hexfleet_protocol::blobs::Blobs;
 use hexfleet_snapshot::{DeliveryRepo, Error, Logins, Pushed};
-use serde_json::json;
 
 use super::clone::failed;
 use super::{Attempt, Early};
 
 /// What git says when the network or a busy server fails it.
-const PASSING: [&str; 11] = [
+const TRANSIENT_FAILURES: [&str; 11] = [
     "Could not resolve",
     "Failed to connect",
     "Connection re",
@@ -43,11 +42,9 @@ impl Attempt<'_> {
                     self.confirm(delivery_spec, committed.clone()).await
                 }
                 ForgeTask::Comment { remote, issue, marker, body } => {
-                    GitHub::of([remote], |name| self.login(name))
-                        .map_err(refused)?
-                        .comment_once(*issue, marker, body)
-                        .await
-                        .map_err(refused)
+                    let forge =
+                        forge::connect([remote], |name| self.login(name)).map_err(refused)?;
+                    forge.comment_once(*issue, marker, body).await.map_err(refused)
                 }
             }
         };
@@ -65,34 +62,33 @@ impl Attempt<'_> {
         self.host.secrets.get(name).cloned()
     }
 
-    /// The forge behind any of the names that the delivery's repository has.
-    async fn github(
+    /// The forge behind any of the names that the delivery's repository has. The inner error matters
+    /// only to a step that needs the forge.
+    async fn forge(
         &self,
         delivery: &Delivery,
         repo: &DeliveryRepo,
-    ) -> Result<Result<GitHub, GitHubError>, Early> {
+    ) -> Result<forge::Result<Box<dyn Forge>>, Early> {
         let real = repo.behind_ssh_alias().await.map_err(of_git)?;
-        let find =
-            |urls: Vec<&Remote>| GitHub::of(urls.into_iter().chain(&real), |name| self.login(name));
         // The token must not reach a repository that the runner's operator has not allowed.
         let (allowed, others): (Vec<_>, Vec<_>) =
             delivery.urls().partition(|remote| self.host.limits.allows_repository(remote.url()));
-        let found = find(allowed);
-        let is_elsewhere = |found: &Result<_, _>| matches!(found, Err(GitHubError::Elsewhere(_)));
-        if let Some(other) = others.first().map(|remote| remote.url())
-            && is_elsewhere(&found)
-            && !is_elsewhere(&find(others.clone()))
-        {
-            return Err(End::Failed {
-                reason: format!(
-                    "its repository is on GitHub as {other}, and the runner has no --allow-repo for that"
-                ),
-            });
+        let found = forge::connect(allowed.into_iter().chain(&real), |name| self.login(name));
+        if let Err(forge::Error::UnknownHost(_)) = found {
+            for other in others {
+                if let Some((kind, _)) = forge::locate(other) {
+                    let url = other.url();
+                    let reason = format!(
+                        "its repository is on {kind} as {url}, and the runner has no --allow-repo for that"
+                    );
+                    return Err(End::Failed { reason });
+                }
+            }
         }
         Ok(found)
     }
 
-    /// The file that a push keeps locked. It outlasts the attempt, as a push may that was orphaned.
+    /// The file that a push keeps locked. It outlasts the attempt, because an orphaned push may too.
     fn push_lock(&self) -> PathBuf {
         self.site.root().with_file_name("push.lock")
     }
@@ -102,13 +98,7 @@ impl Attempt<'_> {
     }
 
     async fn repo(&self, remote: &Remote) -> Result<DeliveryRepo, Early> {
-        let token = FORGE_TOKENS
-            .into_iter()
-            .find_map(|name| self.login(name))
-            .filter(|_| remote.url().starts_with("https://github.com/"));
-        let logins = self
-            .login(Remote::CREDENTIALS)
-            .or(token.map(|token| format!("https://x-access-token:{}@github.com", token.trim())));
+        let logins = forge::git_logins(remote, |name| self.login(name));
         let (files, blobs) = self.snapshot()?;
         let logins = Logins { stored: logins.as_deref(), frozen: self.host.git_login.as_ref() };
         DeliveryRepo::open(files, remote, logins, blobs, self.scratch).await.map_err(of_git)
@@ -124,7 +114,10 @@ impl Attempt<'_> {
             .map_err(of_git)?;
         self.outcome.left_out = commit.left_out;
         self.outcome.is_unchanged = commit.made.is_none();
-        (self.outcome.delivered, self.outcome.files) = commit.made.unzip();
+        if let Some((delivered, files)) = commit.made {
+            self.outcome.delivered = Some(delivered);
+            self.outcome.files = Some(files);
+        }
         Ok(())
     }
 
@@ -134,25 +127,25 @@ impl Attempt<'_> {
         delivery_spec: &DeliverySpec,
         mut delivered: Delivered,
     ) -> Result<(), Early> {
-        let (delivery, turn) = (&delivery_spec.delivery, self.push_lock());
+        let (delivery, lock) = (&delivery_spec.delivery, self.push_lock());
         let repo = self.repo(&delivery.remote).await?;
         let Delivered { tip, target, branch, .. } = &delivered;
         let merged = delivery.mode == DeliveryMode::Merge
-            && repo.has_landed(tip, target, &turn).await.map_err(failed)?;
-        if !merged && !repo.has_landed(tip, branch, &turn).await.map_err(failed)? {
+            && repo.has_landed(tip, target, &lock).await.map_err(failed)?;
+        if !merged && !repo.has_landed(tip, branch, &lock).await.map_err(failed)? {
             return Ok(());
         }
         delivered.merged = merged;
         if !merged
             && delivery.mode != DeliveryMode::Branch
-            && let Ok(Ok(github)) = self.github(delivery, &repo).await
+            && let Ok(Ok(forge)) = self.forge(delivery, &repo).await
         {
-            match github.existing_pull_request(&delivered.branch, &delivered.tip).await {
+            match forge.existing_pull(&delivered.branch, &delivered.tip).await {
                 Ok(found) => {
                     delivered.pull_request = found.map(|pull| PullRequest {
                         number: pull.number,
-                        auto_merge: pull.auto_merge.is_some(),
-                        url: pull.html_url,
+                        auto_merge: pull.auto_merge,
+                        url: pull.url,
                     });
                 }
                 Err(error) => self
@@ -171,29 +164,30 @@ impl Attempt<'_> {
         mut delivered: Delivered,
     ) -> Result<(), Early> {
         let (remote, mode) = (&delivery_spec.delivery.remote, delivery_spec.delivery.mode);
-        let (repo, turn) = (self.repo(remote).await?, self.push_lock());
-        let github = self.github(&delivery_spec.delivery, &repo).await?;
+        let (repo, lock) = (self.repo(remote).await?, self.push_lock());
+        let forge = self.forge(&delivery_spec.delivery, &repo).await?;
         if mode == DeliveryMode::Merge {
-            // An admin's push would get past the protection, so it is asked for first.
-            let is_protected = match &github {
-                Err(GitHubError::Elsewhere(_)) => false,
+            // An admin's push would get past a branch's protection, so the forge is asked first.
+            let is_protected = match &forge {
+                Err(forge::Error::UnknownHost(_)) => false,
                 Err(error) => return Err(End::Failed { reason: error.to_string() }),
-                Ok(github) => github.is_protected(&delivered.target).await.map_err(refused)?,
+                Ok(forge) => forge.is_protected(&delivered.target).await.map_err(refused)?,
             };
-            match if is_protected {
+            let pushed = if is_protected {
                 Pushed::Protected
             } else {
-                repo.push(&delivered, true, &turn).await.map_err(of_git)?
-            } {
+                repo.push(&delivered, true, &lock).await.map_err(of_git)?
+            };
+            match pushed {
                 Pushed::Done => delivered.merged = true,
                 Pushed::Moved => self.outcome.verdict = Some(Signal::MOVED.to_owned()),
                 Pushed::Protected => {}
             }
         }
         if !delivered.merged && self.outcome.verdict.is_none() {
-            repo.push(&delivered, false, &turn).await.map_err(of_git)?;
+            repo.push(&delivered, false, &lock).await.map_err(of_git)?;
             if mode != DeliveryMode::Branch {
-                self.open_pull_request(&github.map_err(refused)?, delivery_spec, &mut delivered)
+                self.open_pull_request(&*forge.map_err(refused)?, delivery_spec, &mut delivered)
                     .await
                     .map_err(refused)?;
             }
@@ -204,32 +198,29 @@ impl Attempt<'_> {
 
     async fn open_pull_request(
         &mut self,
-        github: &GitHub,
+        forge: &dyn Forge,
         delivery_spec: &DeliverySpec,
         delivered: &mut Delivered,
-    ) -> Result<(), GitHubError> {
+    ) -> forge::Result<()> {
         let merges = delivery_spec.delivery.mode == DeliveryMode::Merge;
-        // On the branch that it builds on, it shows only its own work.
+        // A pull request against the branch that it builds on shows only its own work.
         let base = match &delivery_spec.delivery.builds_on[..] {
             [need] if !merges && !need.merged => &need.branch,
             _ => &delivered.target,
         };
-        let open = |base: &str| {
-            let fields =
-                json!({ "base": base, "title": delivery_spec.title, "body": delivery_spec.body });
-            github.pull_request(&delivered.branch, &delivered.tip, fields)
-        };
-        let pull = match open(base).await {
+        let DeliverySpec { title, body, .. } = delivery_spec;
+        let new = NewPull { branch: &delivered.branch, base, title, body };
+        let pull = match forge.ensure_pull(&new, &delivered.tip).await {
             // That branch may have been merged and deleted since.
-            Err(GitHubError::Refused { status: 422, .. }) if *base != delivered.target => {
-                open(&delivered.target).await
+            Err(error) if error.is_conflict() && *base != delivered.target => {
+                forge.ensure_pull(&NewPull { base: &delivered.target, ..new }, &delivered.tip).await
             }
             opened => opened,
         }?;
         let mut auto_merge = merges;
         if merges {
-            match github.merge_when_ready(&pull, &delivered.tip).await {
-                Err(refusal @ GitHubError::Refused { .. }) => {
+            match forge.merge_when_ready(&pull, &delivered.tip).await {
+                Err(refusal @ forge::Error::Refused { .. }) => {
                     self.outcome.notes.push(format!(
                         "the pull request is open, and someone must merge it: {refusal}"
                     ));
@@ -239,28 +230,31 @@ impl Attempt<'_> {
             }
         }
         delivered.pull_request =
-            Some(PullRequest { number: pull.number, url: pull.html_url, auto_merge });
+            Some(PullRequest { number: pull.number, url: pull.url, auto_merge });
         Ok(())
     }
 }
 
-/// An outage is waited out as a provider's is.
-fn refused(error: GitHubError) -> End {
+/// A forge's rate limit or outage is waited out, as a model provider's is.
+fn refused(error: forge::Error) -> End {
     let reason = error.to_string();
     match error {
-        GitHubError::Limited(until) => {
+        forge::Error::Limited { until, .. } => {
             End::Limited { limit: Limit::Rate, resets_at: Some(until), reason }
         }
-        GitHubError::Unavailable(_) => {
+        forge::Error::Unavailable { .. } => {
             End::Limited { limit: Limit::Overload, resets_at: None, reason }
         }
-        _ => End::Failed { reason },
+        forge::Error::NoToken(_)
+        | forge::Error::UnknownHost(_)
+        | forge::Error::Refused { .. }
+        | forge::Error::Unreadable { .. } => End::Failed { reason },
     }
 }
 
 fn of_git(error: Error) -> End {
     match &error {
-        Error::Git { said, .. } if PASSING.iter().any(|words| said.contains(words)) => {
+        Error::Git { said, .. } if TRANSIENT_FAILURES.iter().any(|words| said.contains(words)) => {
             End::Limited { limit: Limit::Overload, resets_at: None, reason: error.to_string() }
         }
         _ => failed(error),
@@ -273,7 +267,7 @@ mod tests {
 
     #[test]
     fn an_outage_is_waited_out_and_a_refusal_is_not() {
-        for (said, is_passing) in [
+        for (said, is_transient) in [
             ("Failed to connect to git.example.com port 443: Couldn't connect to server", true),
             ("Empty reply from server", true),
             ("The requested URL returned error: 429", true),
@@ -283,7 +277,7 @@ mod tests {
             ("RPC failed; HTTP 403 curl 22 The requested URL returned error: 403", false),
         ] {
             let end = of_git(Error::Git { verb: "push".to_owned(), said: said.to_owned() });
-            assert_eq!(matches!(end, End::Limited { .. }), is_passing, "{said}");
+            assert_eq!(matches!(end, End::Limited { .. }), is_transient, "{said}");
         }
     }
 }
