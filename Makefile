@@ -7,7 +7,7 @@ BASE =
 DOCKER_BUILD_FLAGS =
 docker_build = docker build $(DOCKER_BUILD_FLAGS) $(if $(BASE),--build-arg BASE=$(BASE))
 
-.PHONY: test test-kube test-install chaos fuzz bench lint demo images
+.PHONY: test test-kube test-install freeze chaos fuzz bench lint demo images
 
 test:
 	bin=$$(tests/rigs/setup) && HEXFLEET_TEST_BIN=$$bin cargo test --workspace --locked --no-fail-fast
@@ -17,6 +17,13 @@ test-kube:
 
 test-install:
 	tests/deploy/install
+
+# Records the contract and the journals of a release: `make freeze RELEASE=0.2.0 BINARY=path/to/hexfleet`.
+freeze:
+	$(if $(and $(RELEASE),$(BINARY)),,$(error give RELEASE=NAME and BINARY=PATH))
+	bin=$$(tests/rigs/setup nats busybox) && HEXFLEET_TEST_BIN=$$bin HEXFLEET_RELEASE='$(RELEASE)' HEXFLEET_RELEASE_BINARY='$(abspath $(BINARY))' \
+		cargo test --workspace --locked --test system -- --ignored contract::record_a_release
+	tests/formats/record '$(BINARY)' 'tests/formats/journals/$(RELEASE)'
 
 chaos:
 	bin=$$(tests/rigs/setup) && HEXFLEET_TEST_BIN=$$bin cargo test --workspace --locked --test system -- --ignored --nocapture a_long_storm many_histories

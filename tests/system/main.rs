@@ -17,6 +17,7 @@ mod chaos;
 mod clones;
 mod cluster;
 mod conformance;
+mod contract;
 mod credentials;
 mod delivery;
 mod deployments;

@@ -6,7 +6,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::{
-    AGENT_IMAGE, BUSYBOX, HEXFLEET, Model, Process, Project, block_on, eventually, http,
+    AGENT_IMAGE, BUSYBOX, Model, Process, Project, binary, block_on, eventually, http,
     in_repository, isolated, text,
 };
 
@@ -171,7 +171,7 @@ impl Fleet {
 
     /// A Docker runner with busybox, on the host's network. Variables override that.
     pub(crate) fn runner_command(&self, name: &str) -> Command {
-        let mut command = isolated(HEXFLEET, self.dir());
+        let mut command = isolated(binary(), self.dir());
         command.args(["runner", "--name", name, "--dir", name]);
         command.envs([("HEXFLEET_NATS", &self.nats_url), ("HEXFLEET_SERVER", &self.server)]);
         command.envs([("HEXFLEET_IMAGE", BUSYBOX), ("HEXFLEET_NETWORK", "host")]);
@@ -199,7 +199,7 @@ impl Fleet {
 
 /// Runs `hexfleet credential` in `dir`. Returns the URL, if one was made.
 pub(super) fn credential(dir: &Path, args: &[&str]) -> String {
-    let mut command = isolated(HEXFLEET, dir);
+    let mut command = isolated(binary(), dir);
     let made = Process::start(command.args(["credential", "--json"]).args(args)).exits(0).json();
     if made["nats"].is_null() { String::new() } else { text(&made["nats"]).to_owned() }
 }
@@ -219,7 +219,7 @@ fn start_coordinator(
     flags: &[&str],
     env: &[(String, String)],
 ) -> (Process, String) {
-    let mut command = isolated(HEXFLEET, dir);
+    let mut command = isolated(binary(), dir);
     command.args(["coordinator", "--nats", nats, "--listen", listen]).args(flags);
     let mut coordinator =
         Process::start(command.env("HEXFLEET_ADMIN_TOKEN", TOKEN).envs(env.iter().cloned()));

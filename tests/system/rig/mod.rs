@@ -47,6 +47,8 @@ pub(crate) static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
     )
 });
 
+const MILLISECOND: Duration = Duration::from_millis(1);
+
 static MACHINE: RwLock<()> = RwLock::new(());
 
 /// Every test holds this or [`whole_machine`].
@@ -61,6 +63,16 @@ pub(crate) fn whole_machine() -> RwLockWriteGuard<'static, ()> {
 
 pub(crate) fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(path)
+}
+
+pub(crate) fn folders_in(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs_err::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    entries.filter(|path| path.is_dir()).collect()
+}
+
+/// The binary that projects and fleets run. `make freeze` names a release's in place of this build's.
+fn binary() -> PathBuf {
+    std::env::var_os("HEXFLEET_RELEASE_BINARY").map_or(HEXFLEET.into(), PathBuf::from)
 }
 
 pub(crate) fn programs() -> PathBuf {
@@ -84,11 +96,15 @@ pub(crate) fn isolated(program: impl AsRef<Path>, home: &Path) -> Command {
 pub(crate) fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();
     loop {
+        let looking = Instant::now();
         if let Some(found) = look() {
             return found;
         }
         assert!(start.elapsed() < *PATIENCE, "gave up waiting for {what}");
-        std::thread::sleep(Duration::from_millis(25));
+        // Most waits are over in a few milliseconds. In a long one, a look that starts a process
+        // must leave the processors to what it waits for.
+        let longest = (looking.elapsed() * 5).clamp(MILLISECOND * 25, MILLISECOND * 250);
+        std::thread::sleep((start.elapsed() / 8).clamp(MILLISECOND * 2, longest));
     }
 }
 

@@ -4,7 +4,7 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{HEXFLEET, Process, eventually, in_repository, isolated, text};
+use super::{Process, binary, eventually, in_repository, isolated, text};
 
 /// The worker `sh` runs its prompt as a script.
 const CONFIG: &str = "workers: { sh: { command: [sh], result: text } }\ndefaults: { role: sh }\n";
@@ -131,7 +131,7 @@ impl Project {
 
     pub(crate) fn command(&self, program: impl AsRef<Path>) -> Command {
         let mut command = isolated(program, self.home());
-        command.envs(self.env.iter().cloned()).env("HEXFLEET", HEXFLEET).current_dir(self.root());
+        command.envs(self.env.iter().cloned()).env("HEXFLEET", binary()).current_dir(self.root());
         command
     }
 
@@ -142,7 +142,7 @@ impl Project {
     }
 
     pub(crate) fn hexfleet(&self, args: &[&str]) -> Process {
-        Process::start(self.command(HEXFLEET).args(args))
+        Process::start(self.command(binary()).args(args))
     }
 
     #[track_caller]
