@@ -35,6 +35,7 @@ mod harness;
 mod histories;
 mod hostile;
 mod isolation;
+mod journals;
 mod keeping;
 mod kubernetes;
 mod life_cycle;
