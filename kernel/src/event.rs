@@ -234,6 +234,22 @@ pub struct RunSpec {
 }
 
 impl RunSpec {
+    /// A run on a copy, with no files, owner or parent.
+    pub fn new(id: RunId, alias: Alias, plan: Plan) -> Self {
+        Self {
+            id,
+            alias,
+            origin: plan.graph.name.clone(),
+            plan,
+            place: Place::Copy,
+            files: None,
+            prefix: String::new(),
+            worktree: None,
+            lineage: None,
+            metadata: RunMetadata::default(),
+        }
+    }
+
     pub fn parent(&self) -> Option<RunId> {
         self.lineage.as_ref().map(|lineage| lineage.parent.id)
     }

@@ -4,8 +4,8 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
-use crate::passage::fence;
-use crate::template::Part;
+use crate::graph::template::Part;
+use crate::run::passage::fence;
 use crate::{Passage, Template, output, text, verdict};
 
 const PIECES: &str = "VERDICT|verdict|:|: | |\n|\r\n|\r|**|`|```|```json\n|\"|'|\\|ok|é|判|\u{a0}|\u{feff}|\0|\

@@ -1,80 +1,103 @@
 //! The rules of a run, with no IO, clock, randomness or async.
 //!
 //! Texts are resolved into a frozen [`Plan`]. A [`Run`] is then a fold of [`Event`]s, and
-//! [`Run::handle`] decides which events an [`Input`] adds. Storing them, and doing what they ask
-//! for, is left to a driver.
+//! [`Run::handle`] decides which events an [`Input`] adds. A driver stores those events, applies
+//! them, and does what the run then waits for:
+//!
+//! ```
+//! use hexfleet_kernel::attempt::Outcome;
+//! use hexfleet_kernel::config::Config;
+//! use hexfleet_kernel::plan::Source;
+//! use hexfleet_kernel::run::{Disposition, RunSpec};
+//! use hexfleet_kernel::{Input, Plan, Run, RunId, RunnerName, Timestamp};
+//!
+//! let config = Config::merge([&Source::new("config", "workers: {cat: {command: [cat]}}")])?;
+//! let graph = "{name: greet, entry: hello, nodes: {
+//!     hello: {agent: {role: cat, prompt: Say hello.}, on: {done: end}},
+//!     end: {terminal: succeeded}}}";
+//! let plan = Plan::resolve(&Source::new("graph", graph), &config)?;
+//! let spec = RunSpec::new(RunId(uuid::Uuid::nil()), "greet".parse()?, plan);
+//!
+//! // A real driver reads its clock, and draws a random nonce, for each input.
+//! let (now, nonce, runner) = (Timestamp(0), 7, RunnerName::local());
+//! let mut journal = Run::create(spec, now, nonce)?;
+//! let mut run = Run::from_events(&journal, now)?;
+//! while run.disposition().is_none() {
+//!     let input = match run.intent() {
+//!         None => Input::Assign { runner: runner.clone(), assignee: None },
+//!         Some(intent) => {
+//!             let outcome = Box::new(Outcome::default());
+//!             Input::Report { attempt: intent.attempt, runner: runner.clone(), outcome }
+//!         }
+//!     };
+//!     let events = run.handle(input, now, nonce)?;
+//!     journal.extend(events.clone());
+//!     events.iter().try_for_each(|event| run.apply(event, now))?;
+//! }
+//! assert_eq!(run.disposition(), Some(Disposition::Succeeded));
+//! assert_eq!(Run::from_events(&journal, now)?, run);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
-mod attempt;
-mod budget;
-mod config;
-mod delivery;
+pub mod attempt;
+pub mod config;
+pub mod delivery;
 mod event;
-mod family;
-mod files;
+pub mod family;
+pub mod files;
 #[cfg(test)]
 mod fuzz;
-mod glob;
-mod graph;
+pub mod graph;
 mod ids;
-mod left_out;
-mod limit;
-mod metadata;
-mod output;
-mod passage;
-mod plan;
-mod remote;
-mod replay;
-mod run;
-mod sandbox;
+pub mod output;
+pub mod plan;
+pub mod run;
+pub mod sandbox;
 pub mod schema;
 mod source;
-mod story;
-mod template;
+pub mod spend;
 pub mod text;
 mod trust;
-mod usage;
-pub mod verdict;
 
-pub use attempt::{
-    AgentWork, ContextUsage, Conversation, Document, End, Exit, Intent, Outcome, Setting,
-    StepResult, Work,
+pub use event::Event;
+pub use ids::*;
+pub use plan::Plan;
+pub use run::{Input, Run};
+
+// TRANSITIONAL: callers should name each of these by its module. The kernel's own files use the
+// flat names, so when this block goes, put this line in its place:
+// use self::{attempt::*, config::*, delivery::*, family::*, files::*, graph::*, output::*, plan::*, run::*, sandbox::*, spend::*};
+pub use self::{
+    attempt::{
+        AgentWork, ContextUsage, Conversation, Deferral, Document, End, Exit, Intent, Limit,
+        Outcome, Setting, StepResult, Work,
+    },
+    config::{Backlog, Capture, Config, Role, Roles, Worker, WorkerKind},
+    delivery::{
+        Delivered, Delivery, DeliveryMode, DeliverySpec, FORGE_TOKENS, ForgeTask, Home,
+        PullRequest, Remote, RemoteError, Story, StoryRow, StoryState,
+    },
+    family::{
+        ChildAction, Conflict, Each, Found, Join, Lineage, Member, MemberState, Part, Relative,
+        Report, RunLookup, Spawn, Unit,
+    },
+    files::{
+        Carried, Change, FileVersion, Files, GitState, Glob, LeftOut, Omission, Scan, Snapshot,
+    },
+    graph::{
+        Acceptance, Agent, Budget, Command, Context, Ending, Evidence, Graph, Human, Mode, Node,
+        NodeKind, Requirement, Step, Template,
+    },
+    output::{
+        Account, CheckResult, Closeout, Finding, MAX_OUTPUT_BYTES, Output, Severity,
+        StructuredOutput, TestClaim, closing_json, verdict,
+    },
+    plan::{Harness, MAX_PROMPT_BYTES, MAX_SOURCE_BYTES, PlanError, Purpose, Source, SourceError},
+    run::{
+        Assignee, BatchPosition, Breach, Deduction, Deductions, Disposition, FoldError, Levels,
+        Loss, Missing, Move, OpenAttempt, PREPARE_BOUND, Passage, Place, Rejection, Round,
+        RunMetadata, RunSpec, RunWork, StopReason, Trust, TrustRules, Via, Worktree,
+    },
+    sandbox::{Cpus, Memory, Network, Sandbox, Service},
+    spend::{Cap, CapSetting, Override, Spend, Tokens, Totals, Usage, Usd},
 };
-pub use budget::{Cap, CapSetting, Override, Usd};
-pub use config::{Backlog, Capture, Config, Role, Roles, Worker, WorkerKind};
-pub use delivery::{
-    Delivered, Delivery, DeliveryMode, DeliverySpec, FORGE_TOKENS, ForgeTask, PullRequest,
-};
-pub use event::{
-    Assignee, Disposition, Event, Loss, Missing, Move, Place, RunSpec, StopReason, Via, Worktree,
-};
-pub use family::{
-    ChildAction, Conflict, Each, Found, Join, Lineage, Member, MemberState, Part, Relative, Report,
-    RunLookup, Spawn, Unit,
-};
-pub use files::{Carried, Change, FileVersion, Files, GitState, Scan, Snapshot};
-pub use glob::Glob;
-pub use graph::{
-    Acceptance, Agent, Budget, Command, Context, Ending, Evidence, Graph, Human, Mode, Node,
-    NodeKind, Requirement, Step,
-};
-pub use ids::{
-    Alias, AttemptId, BatchId, BlobId, Credential, Day, GitId, Incarnation, InvalidId, NodeId,
-    Person, RunId, RunnerName, SecretName, Signal, Timestamp, UnitId,
-};
-pub use left_out::{LeftOut, Omission};
-pub use limit::{Deferral, Limit};
-pub use metadata::{BatchPosition, RunMetadata};
-pub use output::{
-    Account, CheckResult, Closeout, Finding, MAX_OUTPUT_BYTES, Output, Severity, StructuredOutput,
-    TestClaim, closing_json,
-};
-pub use passage::Passage;
-pub use plan::{Harness, MAX_PROMPT_BYTES, Plan, PlanError};
-pub use remote::{Remote, RemoteError};
-pub use run::{FoldError, Input, OpenAttempt, PREPARE_BOUND, Rejection, Round, Run, RunWork};
-pub use sandbox::{Cpus, Memory, Network, Sandbox, Service};
-pub use source::{MAX_SOURCE_BYTES, Source, SourceError};
-pub use story::{Home, Story, StoryRow, StoryState};
-pub use template::Template;
-pub use trust::{Breach, Deduction, Deductions, Levels, Trust, TrustRules};
-pub use usage::{Spend, Tokens, Totals, Usage};

@@ -1,7 +1,5 @@
 //! Turns a graph's text into a [`Graph`], taking defaults and checks from config.
 
-use std::time::Duration;
-
 use serde_json::Value;
 
 use super::syntax::{AgentFile, CommandFile, Defaults, GraphFile, HumanFile, NodeFile, SpawnFile};
@@ -9,14 +7,13 @@ use super::{Agent, Budget, Command, Graph, Human, Node, NodeKind, Step};
 use crate::source::{Problem, Words};
 use crate::{Alias, Cap, Config, Each, NodeId, Output, Source, SourceError, Spawn, Unit};
 
-const DEFAULT_VISITS: u32 = 5;
+pub(crate) const DEFAULT_VISITS: u32 = 5;
 const DEFAULT_MAX: u32 = 8;
-const DEFAULT_ATTEMPT_BOUND: Duration = Duration::from_secs(30 * 60);
 
 impl Graph {
     /// The result is not validated yet.
     pub(crate) fn lower(source: &Source, config: &Config) -> Result<Self, SourceError> {
-        let GraphFile { version, name, entry, defaults, nodes, accept, mut protect, .. } =
+        let GraphFile { version, name, entry, defaults, nodes, accept, protect, .. } =
             parse(source)?;
         if let Some(version) = version.filter(|&version| version != 1) {
             let problem = Problem::at(&["version"], format!("version {version} is unknown"));
@@ -28,7 +25,7 @@ impl Graph {
         let nodes = nodes.collect::<Result<_, _>>().map_err(|problem| source.error(&[problem]))?;
         let budget = Budget {
             elapsed: defaults.budget.elapsed.map(|span| span.0),
-            attempt: defaults.budget.attempt.map_or(DEFAULT_ATTEMPT_BOUND, |span| span.0),
+            attempt: defaults.budget.attempt.map_or(Budget::default().attempt, |span| span.0),
             output_tokens: defaults.budget.output_tokens,
             idle: defaults.budget.idle.map(|span| span.0),
             spend: Cap {
@@ -36,11 +33,19 @@ impl Graph {
                 tokens: defaults.budget.tokens.map(Into::into),
             },
         };
-        protect.extend(config.protect.iter().cloned());
-        let mut graph = Self { name, entry, nodes, budget, accept, protect };
+        Self { name, entry, nodes, budget, accept, protect }.configured(source, config)
+    }
+
+    /// Adds what config sets for this graph: protected files, bounds and answers.
+    pub(crate) fn configured(
+        mut self,
+        source: &Source,
+        config: &Config,
+    ) -> Result<Self, SourceError> {
+        self.protect.extend(config.protect.iter().cloned());
         let wrong = |why| source.error(&[Problem::at(&[], format!("in config's `graphs`, {why}"))]);
-        config.adjust(&mut graph).map_err(wrong)?;
-        Ok(graph)
+        config.adjust(&mut self).map_err(wrong)?;
+        Ok(self)
     }
 
     /// A graph's `description` and `example`, which need no config.

@@ -1,23 +1,24 @@
 //! A graph with every default filled in and every check looked up.
 
-mod lower;
+pub(crate) mod lower;
 mod node_rules;
 pub(crate) mod syntax;
+pub(crate) mod template;
 #[cfg(test)]
 mod tests;
 mod validate;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::delivery::DELIVER;
+pub use self::template::Template;
 use crate::ids::millis;
 use crate::source::or_empty;
-use crate::{Cap, Each, Glob, NodeId, Output, Remote, Sandbox, Signal, Spawn, Template};
+use crate::{Cap, Each, Glob, NodeId, Output, Remote, Sandbox, Signal, Spawn};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Graph {
@@ -192,7 +193,35 @@ pub enum Evidence {
     Once,
 }
 
+impl Default for Budget {
+    fn default() -> Self {
+        let attempt = Duration::from_secs(30 * 60);
+        Self { elapsed: None, attempt, output_tokens: None, idle: None, spend: Cap::default() }
+    }
+}
+
 impl Graph {
+    /// A graph with the default bounds, which requires and protects nothing.
+    pub(crate) fn new(name: &str, entry: NodeId, nodes: BTreeMap<NodeId, Node>) -> Self {
+        Self {
+            name: name.to_owned(),
+            entry,
+            nodes,
+            budget: Budget::default(),
+            accept: Acceptance::default(),
+            protect: Vec::new(),
+        }
+    }
+
+    /// Whether `id` is a command node whose `passed` acceptance needs.
+    pub(crate) fn is_required_check(&self, id: &NodeId) -> bool {
+        matches!(self.nodes[id].kind, NodeKind::Command(_))
+            && self
+                .accept
+                .require
+                .contains(&Requirement { node: id.clone(), signal: Signal::PASSED.into() })
+    }
+
     pub fn spawns(&self) -> impl Iterator<Item = (&NodeId, &Spawn)> {
         self.nodes.iter().filter_map(|(id, node)| match &node.kind {
             NodeKind::Spawn(spawn) => Some((id, spawn)),
@@ -200,33 +229,31 @@ impl Graph {
         })
     }
 
-    /// From the entry outwards.
+    /// The nodes that can be reached, from the entry outwards.
     pub fn in_order(&self) -> Vec<&NodeId> {
-        let (mut ids, mut visited) =
-            (Vec::from_iter(self.nodes.get_key_value(&self.entry).map(|(id, _)| id)), 0);
-        while let Some(node) = ids.get(visited).map(|&id| &self.nodes[id]) {
-            for next in self.ways_on(node) {
-                if self.nodes.contains_key(next) && !ids.contains(&next) {
-                    ids.push(next);
-                }
+        let mut seen = BTreeSet::new();
+        let mut order = Vec::new();
+        let mut pending = VecDeque::from([&self.entry]);
+        while let Some(id) = pending.pop_front() {
+            if let Some(node) = self.nodes.get(id)
+                && seen.insert(id)
+            {
+                order.push(id);
+                pending.extend(self.ways_on(node));
             }
-            visited += 1;
         }
-        ids
+        order
     }
 
     /// Every node that can follow `node`.
     pub fn ways_on<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = &'a NodeId> {
-        let deliver = self
-            .nodes
-            .get_key_value(DELIVER)
-            .filter(|_| node.kind == NodeKind::Terminal(Ending::Succeeded));
-        node.on.values().chain(self.unmet_from(node)).chain(deliver.map(|(id, _)| id))
+        let delivery = if node.is_success() { self.delivery_node() } else { None };
+        node.on.values().chain(self.unmet_from(node)).chain(delivery)
     }
 
     /// Where `node` leads if evidence is missing.
     pub fn unmet_from(&self, node: &Node) -> Option<&NodeId> {
-        self.accept.on_unmet.as_ref().filter(|_| node.kind == NodeKind::Terminal(Ending::Succeeded))
+        if node.is_success() { self.accept.on_unmet.as_ref() } else { None }
     }
 
     /// Has the human node `id` take `outcome` without asking.
@@ -319,6 +346,10 @@ impl Node {
 
     pub fn is_terminal(&self) -> bool {
         matches!(self.kind, NodeKind::Terminal(_))
+    }
+
+    pub(crate) fn is_success(&self) -> bool {
+        self.kind == NodeKind::Terminal(Ending::Succeeded)
     }
 
     /// Whether `signal` stops counting as evidence once the files change.

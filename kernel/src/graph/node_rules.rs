@@ -2,9 +2,9 @@
 
 use super::validate::{coded, signals};
 use super::{Agent, Command, Graph, Human, Node, NodeKind};
+use crate::graph::template::Part;
 use crate::sandbox::stays_inside;
 use crate::source::Problem;
-use crate::template::Part;
 use crate::{Each, NodeId, Output, Signal, Spawn, Template};
 
 const MAX_STEPS: usize = 100;

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::{Ending, Graph, Node, NodeKind, node_rules};
+use super::{Graph, Node, NodeKind, node_rules};
+use crate::graph::template::Part;
 use crate::source::Problem;
-use crate::template::Part;
 use crate::{NodeId, Signal, Template};
 
 pub(super) fn coded(code: &str, path: &[&str], message: String) -> Problem {
@@ -70,7 +70,7 @@ impl Graph {
             return problems.push(self.no_such_node(problem, entry.as_str()));
         }
 
-        let reached: BTreeSet<_> = self.reachable();
+        let reached = BTreeSet::from_iter(self.in_order());
         for id in self.nodes.keys().filter(|id| !reached.contains(id)) {
             let message = format!("node `{id}` cannot be reached from `{entry}`");
             let problem = coded("E-unreachable", &["nodes", id.as_str()], message);
@@ -79,26 +79,13 @@ impl Graph {
         let reached = || reached.iter().map(|&id| &self.nodes[id]);
         let code = if !reached().any(Node::is_terminal) {
             "E-no-terminal"
-        } else if !reached().any(is_success) {
+        } else if !reached().any(Node::is_success) {
             "E-no-happy-path"
         } else {
             return;
         };
         let problem = coded(code, &["nodes"], "the run could never succeed".into());
         problems.push(problem.help("add an edge to a node with `terminal: succeeded`"));
-    }
-
-    fn reachable(&self) -> BTreeSet<&NodeId> {
-        let mut reached = BTreeSet::new();
-        let mut pending = vec![&self.entry];
-        while let Some(id) = pending.pop() {
-            if let Some(node) = self.nodes.get(id)
-                && reached.insert(id)
-            {
-                pending.extend(self.ways_on(node));
-            }
-        }
-        reached
     }
 
     fn check_acceptance(&self, problems: &mut Vec<Problem>) {
@@ -139,10 +126,6 @@ impl Graph {
             Some(_) => {}
         }
     }
-}
-
-fn is_success(node: &Node) -> bool {
-    node.kind == NodeKind::Terminal(Ending::Succeeded)
 }
 
 /// Every signal that `node` can give.

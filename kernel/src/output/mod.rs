@@ -3,6 +3,7 @@
 mod block;
 mod closeout;
 mod findings;
+pub mod verdict;
 
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::conduct::settles_claim;
 use super::evidence::{Author, EvidenceTracker};
 use super::{ContextNote, OpenAttempt, Pause, Phase, Push, Round, Run, Visit};
-use crate::limit::Patience;
+use crate::attempt::limit::Patience;
 use crate::trust::MAX_SCORE;
 use crate::{
     AttemptId, Context, Disposition, End, Ending, Event, Files, Loss, Move, NodeId, NodeKind,

@@ -15,6 +15,8 @@ mod handoff;
 mod intent;
 mod join;
 mod judge;
+mod metadata;
+pub(crate) mod passage;
 mod product;
 mod prompt;
 mod push;
@@ -29,16 +31,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::limit::Patience;
+use crate::attempt::limit::Patience;
+pub use crate::event::{
+    Assignee, Disposition, Loss, Missing, Move, Place, RunSpec, StopReason, Via, Worktree,
+};
+pub use crate::trust::{Breach, Deduction, Deductions, Levels, Trust, TrustRules};
 use crate::{
-    Assignee, AttemptId, Change, ContextUsage, Conversation, Credential, Deferral, Delivered,
-    Disposition, Files, Human, LeftOut, Missing, Node, NodeId, NodeKind, Place, Plan, RunSpec,
-    RunnerName, Signal, Spend, StopReason, StructuredOutput, Timestamp, Trust, Via, WorkerKind,
+    AttemptId, Change, ContextUsage, Conversation, Credential, Deferral, Delivered, Files, Human,
+    LeftOut, Node, NodeId, NodeKind, Plan, RunnerName, Signal, Spend, StructuredOutput, Timestamp,
+    WorkerKind,
 };
 pub use decide::{Input, Rejection};
 use evidence::EvidenceTracker;
 pub use fold::FoldError;
 use fork::Fork;
+pub use metadata::{BatchPosition, RunMetadata};
+pub use passage::Passage;
 use push::Push;
 pub use rounds::Round;
 use route::failed;

@@ -4,7 +4,7 @@ use humantime::format_duration;
 
 use super::decide::Decision;
 use super::{Pause, Phase, Rejection, Run};
-use crate::limit::LONGEST_WAIT;
+use crate::attempt::limit::LONGEST_WAIT;
 use crate::{
     AttemptId, Cap, Deferral, Disposition, End, Ending, Event, Human, Limit, Loss, NodeId,
     NodeKind, Outcome, Signal, StopReason, Timestamp, Totals, Via, text,

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use super::conduct::guards_some_project;
 use super::fork::{Child, Fork};
 use super::{Push, Round, Run, failed};
-use crate::delivery::{COMMIT, DELIVER};
 use crate::text::{self, MESSAGE_LIMIT};
 use crate::{
     Delivered, DeliveryMode, DeliverySpec, Disposition, Event, ForgeTask, Home, NodeKind, Plan,
@@ -17,6 +16,7 @@ const DOCUMENTS: [(&str, &str); 2] = [("walkthrough", "Walkthrough"), ("spec", "
 /// GitHub takes 65,536 characters in a body.
 const TRAIL_LIMIT: usize = 3 * MESSAGE_LIMIT;
 const TITLE_CHARS: usize = 72;
+pub(super) const DELIVER: &str = "(deliver)";
 const UNDELIVERED: &str = "it passed, but was not delivered";
 
 impl Run {
@@ -79,7 +79,7 @@ impl Run {
         }
         let (Delivered { commit, tip, target, .. }, _) = self.committed.as_ref()?;
         // Else the checks would have passed on other files than those that are pushed.
-        let edited = text::some_of(self.evidence.changed_since(&COMMIT.into()));
+        let edited = text::some_of(self.evidence.changed_since(&self.plan.graph.entry));
         let what = match signal.as_str() {
             Signal::FAILED => "fails on".to_owned(),
             Signal::PASSED if !edited.is_empty() => format!("edits {edited} in"),

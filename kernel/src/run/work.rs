@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use super::Run;
 use super::evidence::Author;
-use crate::delivery::DELIVER;
+use super::shipping::DELIVER;
 use crate::{Carried, Change, Disposition, Files, GitId, LeftOut, Omission, Plan, text};
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -1,5 +1,7 @@
 //! What an attempt is asked to do, and what came of it.
 
+pub(crate) mod limit;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::num::NonZeroU64;
@@ -8,10 +10,11 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::limit::{Deferral, Limit};
 use crate::ids::millis;
 use crate::{
     Alias, AttemptId, BlobId, Change, Command, Conflict, Delivered, Files, ForgeTask, LeftOut,
-    Limit, NodeId, Output, Part, Remote, RunId, Sandbox, Signal, Timestamp, Tokens, Usage, Worker,
+    NodeId, Output, Part, Remote, RunId, Sandbox, Signal, Timestamp, Tokens, Usage, Worker,
     WorkerKind,
 };
 

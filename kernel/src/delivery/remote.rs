@@ -1,16 +1,10 @@
 //! A repository that a runner is to clone. Both parts reach git's arguments and the journal.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Acceptance, Budget, Cap, Ending, Graph, Node, NodeKind, Plan, Signal};
-
 const SCHEMES: [&str; 5] = ["https", "http", "ssh", "git", "file"];
 const MAX_BYTES: usize = 1000;
-const CLONE_BOUND: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "Unchecked")]
@@ -114,42 +108,6 @@ fn is_scp_like(url: &str) -> bool {
     url.split_once(':').is_some_and(|(host, path)| {
         !host.is_empty() && !host.contains('/') && !path.starts_with(':')
     })
-}
-
-impl Plan {
-    /// A run whose one attempt clones `remote`. Its files and settings then start other runs.
-    pub fn cloning(remote: Remote) -> Self {
-        let node = |kind, on| Node { on, ..Node::of(kind) };
-        let nodes = [
-            (
-                "clone".into(),
-                node(NodeKind::Clone(remote), [(Signal::DONE.into(), "end".into())].into()),
-            ),
-            ("end".into(), node(NodeKind::Terminal(Ending::Succeeded), BTreeMap::new())),
-        ];
-        let budget = Budget {
-            elapsed: None,
-            attempt: CLONE_BOUND,
-            output_tokens: None,
-            idle: None,
-            spend: Cap::default(),
-        };
-        let graph = Graph {
-            name: "clone".to_owned(),
-            entry: "clone".into(),
-            nodes: nodes.into(),
-            budget,
-            accept: Acceptance::default(),
-            protect: Vec::new(),
-        };
-        Self::of(graph)
-    }
-
-    pub fn is_cloning(&self) -> bool {
-        let entry = self.graph.nodes.get(&self.graph.entry);
-        self.graph.nodes.len() == 2
-            && entry.is_some_and(|node| matches!(node.kind, NodeKind::Clone(_)))
-    }
 }
 
 #[cfg(test)]

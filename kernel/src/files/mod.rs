@@ -1,8 +1,13 @@
 //! A run's files at one moment, described without git.
 
+mod glob;
+mod left_out;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::glob::Glob;
+pub use self::left_out::{LeftOut, Omission};
 use crate::{BlobId, GitId};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -1,17 +1,23 @@
 //! All that is frozen before a run's first attempt. Resolving it is a pure function of texts.
 
-use std::collections::BTreeMap;
+mod builtin;
+mod purpose;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::builtin::DrivenStory;
+pub use self::purpose::Purpose;
+use crate::graph::template::Part;
 use crate::source::Problem;
-use crate::template::Part;
+pub use crate::source::{MAX_SOURCE_BYTES, Source, SourceError};
 use crate::{
     Agent, BlobId, Carried, Command, Config, Delivery, DeliverySpec, Each, Files, Graph, NodeId,
-    NodeKind, Override, Role, Roles, Sandbox, Signal, Source, SourceError, Spawn, Story,
-    TrustRules, Unit, UnitId, WorkerKind, text,
+    NodeKind, Override, Role, Roles, Sandbox, Signal, Spawn, Story, TrustRules, Unit, UnitId,
+    WorkerKind, text,
 };
 
 pub const MAX_PROMPT_BYTES: usize = 4 * 1024 * 1024;
@@ -74,6 +80,10 @@ pub enum PlanError {
     MissingPrompt(NodeId),
     #[error("the prompt is larger than 4 MiB: put the text in a file, and name that in the prompt")]
     PromptTooLarge,
+    #[error(
+        "`{graph}` requires no check, so nothing could try its merge; add a command node's `passed` to its `accept.require`, or give `--deliver pr`"
+    )]
+    UncheckedMerge { graph: String },
     #[error("{0}")]
     Invalid(String),
 }
@@ -111,8 +121,18 @@ impl Plan {
         config: &Config,
         find: impl Fn(&str) -> Result<Source, String>,
     ) -> Result<Self, SourceError> {
-        let mut plan = Self::resolve_alone(graph, config)?;
-        let mut pending = vec![(graph.clone(), Arc::new(plan.graph.clone()))];
+        Self::resolve_alone(graph, config)?.with_descendants(graph, config, find)
+    }
+
+    /// Adds every graph that this plan's descendants may run. `root` is the text of its own.
+    fn with_descendants(
+        self,
+        root: &Source,
+        config: &Config,
+        find: impl Fn(&str) -> Result<Source, String>,
+    ) -> Result<Self, SourceError> {
+        let mut plan = self;
+        let mut pending = vec![(root.clone(), Arc::new(plan.graph.clone()))];
         while let Some((source, parent)) = pending.pop() {
             for (id, spawn) in parent.spawns() {
                 let wrong = |why| {
@@ -138,15 +158,19 @@ impl Plan {
             plan.roles.extend(names.filter_map(|name| Some((name.to_owned(), config.role(name)?))));
         }
         match plan.family_problem() {
-            Some(problem) => Err(graph.error(&[problem])),
+            Some(problem) => Err(root.error(&[problem])),
             None => Ok(plan),
         }
     }
 
-    fn resolve_alone(graph: &Source, config: &Config) -> Result<Self, SourceError> {
-        let graph = &graph.with_dashes_quoted();
-        let lowered = Graph::lower(graph, config)?;
-        let roles = lowered
+    fn resolve_alone(source: &Source, config: &Config) -> Result<Self, SourceError> {
+        let source = &source.with_dashes_quoted();
+        Self::validated(Graph::lower(source, config)?, source, config)
+    }
+
+    /// The plan of `graph` alone, with the roles and settings that config gives it.
+    fn validated(graph: Graph, source: &Source, config: &Config) -> Result<Self, SourceError> {
+        let roles = graph
             .agents()
             .filter_map(|(_, agent)| Some((agent.role.clone(), config.role(&agent.role)?)))
             .collect();
@@ -155,12 +179,11 @@ impl Plan {
             sandbox: config.sandbox.clone(),
             trust: config.trust,
             knowledge: config.knowledge.clone(),
-            ..Self::of(lowered)
+            ..Self::of(graph)
         };
-
         match plan.problems(|role| config.unknown_role_help(role)).as_slice() {
             [] => Ok(plan),
-            problems => Err(graph.error(problems)),
+            problems => Err(source.error(problems)),
         }
     }
 
@@ -371,6 +394,17 @@ impl Plan {
         sandbox
     }
 
+    /// All that `sandbox.secrets` names for any node of the family.
+    pub fn secret_names(&self) -> BTreeSet<String> {
+        let mut names = BTreeSet::new();
+        for plan in self.family() {
+            for id in plan.graph.nodes.keys() {
+                names.extend(plan.sandbox_of(id).secrets().iter().cloned());
+            }
+        }
+        names
+    }
+
     /// Every ignored path that some node keeps. All of them travel with every attempt.
     pub fn kept_paths(&self) -> Vec<String> {
         let of_nodes = self.graph.nodes.keys().flat_map(|id| self.sandbox_of(id).keep().to_vec());
@@ -382,7 +416,7 @@ impl Plan {
                     None => Some(path.as_str().to_owned()),
                 }
             });
-        of_nodes.chain(saved).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+        of_nodes.chain(saved).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     /// Whether the node's prompt or its role's preamble holds `part`.

@@ -1,10 +1,13 @@
 //! Tokens and money, as the agent CLIs report them. Prices are never estimated.
 
+mod budget;
+
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::budget::{Cap, CapSetting, Override, Usd};
 use crate::NodeId;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

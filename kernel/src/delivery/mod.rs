@@ -1,0 +1,156 @@
+//! Where work comes from and goes to: repositories, stories, and what a delivery pushes.
+
+mod remote;
+mod story;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use self::remote::{Remote, RemoteError};
+pub use self::story::{Home, Story, StoryRow, StoryState};
+use crate::{GitId, Glob, Timestamp};
+
+/// The variables that hold a forge's token. No agent or check of a run that delivers gets them.
+pub const FORGE_TOKENS: [&str; 2] = ["GITHUB_TOKEN", "GH_TOKEN"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum DeliveryMode {
+    Branch,
+    Pr,
+    Merge,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Delivery {
+    pub mode: DeliveryMode,
+    /// Where the push goes. Its ref is the target.
+    pub remote: Remote,
+    /// Other URLs of the same repository, by which its forge can be recognised: the one that
+    /// `insteadOf` rewrote, and the one behind an ssh alias.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub known_as: Vec<Remote>,
+    /// The newest commit under the run's base that the target had when the run began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub published: Option<GitId>,
+    /// `hex/RUN` by default.
+    pub branch: Option<String>,
+    /// The deliveries whose work the run began with.
+    #[serde(default)]
+    pub builds_on: Vec<Delivered>,
+    /// Files that only the commit has, by their paths in the project.
+    #[serde(default)]
+    pub files: BTreeMap<String, String>,
+}
+
+/// All that the child which delivers has to know.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Shipment")]
+pub struct DeliverySpec {
+    pub delivery: Delivery,
+    pub branch: String,
+    pub title: String,
+    pub commit_message: String,
+    /// Of the pull request, in Markdown.
+    pub body: String,
+    /// The artefacts, by their paths in the repository.
+    pub left_out: Vec<String>,
+    /// A fixed time makes a repeat give the same commit.
+    pub at: Timestamp,
+    /// The commit that the run began at. Absent in what earlier releases stored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base: Option<GitId>,
+    /// The paths that the run's own work has changed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changed: Vec<String>,
+    /// An older commit that the run has moved onto. Unless the target has it, it is someone else's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub strayed_to: Option<GitId>,
+    /// The graph's `protect`, for changes that only git's index has, and the files do not show.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub protect: Vec<Glob>,
+    /// The names of the secrets that the run's attempts were given.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub secrets: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Delivered {
+    pub branch: String,
+    /// The run's own work.
+    pub commit: GitId,
+    /// What was checked and pushed: that, or its merge with the target.
+    pub tip: GitId,
+    pub target: String,
+    pub pull_request: Option<PullRequest>,
+    pub merged: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct PullRequest {
+    pub number: u64,
+    pub url: String,
+    pub auto_merge: bool,
+}
+
+/// What a runner does at a forge. Each is safe to repeat.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ForgeTask {
+    /// Its files become those of exactly the commit.
+    Commit(Arc<DeliverySpec>),
+    /// Its verdict is [`crate::Signal::MOVED`] if the target is no longer the one that was merged.
+    Publish(Arc<DeliverySpec>, Delivered),
+    /// Only looks how far a `Publish` got that gave no answer, or failed.
+    Confirm(Arc<DeliverySpec>, Delivered),
+    /// `marker` tells it from the issue's other comments.
+    Comment { remote: Remote, issue: u64, marker: String, body: String },
+}
+
+impl Delivery {
+    pub fn new(mode: DeliveryMode, remote: Remote) -> Self {
+        Self {
+            mode,
+            remote,
+            known_as: Vec::new(),
+            published: None,
+            branch: None,
+            builds_on: Vec::new(),
+            files: BTreeMap::new(),
+        }
+    }
+
+    /// Every URL by which the repository is known, that of the push first.
+    pub fn urls(&self) -> impl Iterator<Item = &Remote> {
+        [&self.remote].into_iter().chain(&self.known_as)
+    }
+}
+
+impl ForgeTask {
+    pub const LOGINS: [&str; 3] = [Remote::CREDENTIALS, FORGE_TOKENS[0], FORGE_TOKENS[1]];
+
+    pub fn remote(&self) -> &Remote {
+        match self {
+            Self::Commit(delivery_spec)
+            | Self::Publish(delivery_spec, _)
+            | Self::Confirm(delivery_spec, _) => &delivery_spec.delivery.remote,
+            Self::Comment { remote, .. } => remote,
+        }
+    }
+}
+
+impl std::fmt::Display for Delivered {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.pull_request {
+            _ if self.merged => write!(f, "merged into {} as {:.12}", self.target, self.tip),
+            Some(PullRequest { url, auto_merge: true, .. }) => {
+                write!(f, "{url}, which merges once its branch's rules are met")
+            }
+            Some(PullRequest { url, .. }) => f.write_str(url),
+            None => write!(f, "the branch {}, at {:.12}", self.branch, self.tip),
+        }
+    }
+}

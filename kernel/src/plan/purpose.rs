@@ -1,0 +1,64 @@
+//! Reads what a stored plan is for. A plan has no field that says so, so this file knows the
+//! names that mark the graphs which the kernel builds. Those names are a stored format.
+
+use crate::{Graph, Node, NodeId, NodeKind, Plan};
+
+/// The spawn node that is added to a graph which delivers.
+pub(super) const DELIVER: &str = "(deliver)";
+/// The terminal of a graph that the kernel builds from another graph's nodes.
+pub(super) const END: &str = "(end)";
+pub(super) const BASELINE: &str = "baseline";
+
+/// What a run is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// Runs a graph on a prompt. It may deliver the result.
+    Work,
+    /// Spawns a child for each of [`Plan::stories`], and does no work itself.
+    Drive,
+    /// Works on [`Plan::story`], as a drive's child or as a follow-up to one.
+    Story,
+    /// Commits, checks and pushes its parent's work, as [`Plan::delivery_spec`] says.
+    Delivery,
+    /// Clones a repository, for other runs to start from.
+    Clone,
+    /// Runs another plan's required checks on untouched files.
+    Baseline,
+}
+
+impl Plan {
+    pub fn purpose(&self) -> Purpose {
+        if self.delivery_spec.is_some() {
+            Purpose::Delivery
+        } else if !self.stories.is_empty() {
+            Purpose::Drive
+        } else if self.story.is_some() {
+            Purpose::Story
+        } else if self.graph.only_clones() {
+            Purpose::Clone
+        } else if self.graph.name == BASELINE && self.graph.nodes.contains_key(END) {
+            Purpose::Baseline
+        } else {
+            Purpose::Work
+        }
+    }
+
+    // TRANSITIONAL: `plan.purpose() == Purpose::Clone`
+    pub fn is_cloning(&self) -> bool {
+        self.purpose() == Purpose::Clone
+    }
+}
+
+impl Graph {
+    /// A clone needs no files and is in no list, so no other work may hide in one.
+    fn only_clones(&self) -> bool {
+        let clones = |node: &Node| matches!(node.kind, NodeKind::Clone(_));
+        self.nodes.get(&self.entry).is_some_and(clones)
+            && self.nodes.iter().all(|(id, node)| *id == self.entry || node.is_terminal())
+    }
+
+    /// The node that an accepted run enters to deliver its work.
+    pub(crate) fn delivery_node(&self) -> Option<&NodeId> {
+        self.nodes.get_key_value(DELIVER).map(|(id, _)| id)
+    }
+}
