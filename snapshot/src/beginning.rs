@@ -22,22 +22,22 @@ pub(crate) const BEGINNING: &str = "info/beginning.json";
 pub(crate) struct Beginning {
     pub(crate) head: Option<GitId>,
     pub(crate) branch: Option<String>,
-    /// Of every branch, tag and stash entry.
+    /// The commits at every branch, tag and stash entry.
     pub(crate) tips: BTreeSet<GitId>,
     /// Each entry of the stash, with its message.
     pub(crate) stash: Vec<(GitId, String)>,
-    /// The first files. Absent until those have been scanned.
+    /// The run's first files. Absent until they have been scanned.
     pub(crate) tree: Option<GitId>,
-    /// A folder that is ignored as a whole ends in `/`.
+    /// The ignored paths. A folder that is ignored as a whole ends in `/`.
     pub(crate) ignored: Vec<String>,
-    /// The repositories inside it, each ending in `/`.
+    /// The repositories inside the checkout, each ending in `/`.
     pub(crate) nested: Vec<String>,
     /// The untracked files of a folder that is the run's own, which its initialisation has made.
     pub(crate) installed: Vec<String>,
 }
 
 impl Beginning {
-    /// All but what a scan finds.
+    /// Reads every field but `tree` and `nested`, which the first scan fills in.
     pub(crate) async fn read(checkout: &Checkout, is_own: bool) -> Result<Self> {
         let git = &checkout.git;
         let untracked = async |how: &[&str]| {
@@ -46,12 +46,11 @@ impl Beginning {
         };
         let (tips, head, branch, stash, ignored) = tokio::try_join!(
             git.call(&["rev-parse", "--branches", "--remotes", "--tags"]).optional(),
-            git.call(&["rev-parse", "-q", "--verify", "HEAD"]).optional(),
-            git.call(&["symbolic-ref", "-q", "HEAD"]).optional(),
+            git.head(),
+            git.branch(),
             checkout.stash_entries(),
             untracked(&["--ignored", "--directory"]),
         )?;
-        let head = head.as_deref().map(parse_id).transpose()?;
         let mut tips: BTreeSet<_> =
             tips.iter().flat_map(|tips| tips.lines()).map(parse_id).collect::<Result<_>>()?;
         tips.extend(stash.iter().map(|(entry, _)| entry).chain(&head).cloned());
@@ -100,13 +99,12 @@ impl Store {
         let changed_at =
             |path: &Path| path.symlink_metadata().map(|found| (found.ctime(), found.ctime_nsec()));
         let began_at = changed_at(&self.dir.join(BEGINNING))?;
-        let listed =
-            self.git.call(&["ls-tree", "-r", "-z", "--name-only", tree.as_str()]).run().await?;
+        let list = self.git.call(&["ls-tree", "-r", "-z", "--name-only", tree.as_str()]);
         let is_older = |path: &String| {
             folders.iter().any(|folder| path.starts_with(folder))
                 && changed_at(&root.join(path)).is_ok_and(|at| at < began_at)
         };
-        private.extend(text_fields(&listed).into_iter().filter(is_older));
+        private.extend(list.text_list().await?.into_iter().filter(is_older));
         Ok(private)
     }
 }

@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 use hexfleet_kernel::{GitId, Remote};
 
 use crate::folders::read_optional;
-use crate::git::{Git, failure, parse_id, text_fields};
-
+use crate::git::{Git, failure};
 use crate::state::{Reading, Settings};
 use crate::store::{Format, Store};
 use crate::{Error, Result};
@@ -69,16 +68,18 @@ impl Checkout {
 
     /// Its `origin`, as [`Remote::name_of`] writes that, or else its folder's name.
     pub async fn name(&self) -> Result<String> {
-        let origin = self.git.call(&["config", "remote.origin.url"]).optional().await?;
-        let main = self.common_dir.parent().filter(|_| self.common_dir.ends_with(".git"));
-        let folder = || {
-            main.unwrap_or(&self.root)
-                .file_name()
-                .unwrap_or_default()
-                .to_string_lossy()
-                .into_owned()
-        };
-        Ok(origin.map_or_else(folder, |url| Remote::name_of(&url)))
+        if let Some(url) = self.git.call(&["config", "remote.origin.url"]).optional().await? {
+            return Ok(Remote::name_of(&url));
+        }
+        Ok(self.main_root().file_name().unwrap_or_default().to_string_lossy().into_owned())
+    }
+
+    /// The root of the repository's main worktree, or this one's if there is none.
+    pub(crate) fn main_root(&self) -> &Path {
+        match self.common_dir.parent() {
+            Some(main) if self.common_dir.ends_with(".git") => main,
+            _ => &self.root,
+        }
     }
 
     /// The submodule at `path`, if it is checked out.
@@ -98,27 +99,24 @@ impl Checkout {
             (format!("HEAD...{commit}"), format!("--relative={}", self.prefix()));
         let folder = format!("{}{folder}", self.prefix());
         let diff = self.git.call(&["diff", "--name-only", "-z", &relative, &range, "--", &folder]);
-        Ok(text_fields(&diff.run().await?))
+        diff.text_list().await
     }
 
     /// `None` for histories that have nothing in common, or whose common part a shallow clone lacks.
     pub async fn merge_base(&self, one: &GitId, other: &GitId) -> Result<Option<GitId>> {
-        let found = self.git.call(&["merge-base", one.as_str(), other.as_str()]);
-        found.optional().await?.as_deref().map(parse_id).transpose()
+        self.git.call(&["merge-base", one.as_str(), other.as_str()]).optional_id().await
     }
 
     /// Whether `commit` descends from `ancestor`, which may be unknown here.
     pub async fn descends(&self, commit: &GitId, ancestor: &GitId) -> Result<bool> {
-        let ask =
-            self.git.call(&["merge-base", "--is-ancestor", ancestor.as_str(), commit.as_str()]);
-        Ok(ask.optional().await?.is_some())
+        self.git.descends(commit, ancestor).await
     }
 
     /// The commit that `name` means.
     pub async fn commit(&self, name: &str) -> Result<GitId> {
         let ask = self.git.call(&["rev-parse", "-q", "--verify", "--end-of-options"]);
-        let found = ask.arg(format!("{name}^{{commit}}")).optional().await?;
-        parse_id(&found.ok_or_else(|| Error::NoSuchCommit(name.to_owned()))?)
+        let found = ask.arg(format!("{name}^{{commit}}")).optional_id().await?;
+        found.ok_or_else(|| Error::NoSuchCommit(name.to_owned()))
     }
 
     pub(crate) fn store(&self, dir: &Path) -> Result<Store> {
@@ -129,18 +127,19 @@ impl Checkout {
         Reading { git: &self.git, git_dir: &self.git_dir, work_tree: &self.root, store }
     }
 
-    /// The file that config names by `key`, or else git's default, which is `name` among the user's.
+    /// The file that config names by `key`, or else `name` in the user's git config folder.
     pub(crate) async fn user_file(&self, key: &str, name: &str) -> Result<Option<PathBuf>> {
-        let named = self.git.call(&["config", "--path", key]).optional().await?;
-        let config_home =
-            std::env::var_os("XDG_CONFIG_HOME").filter(|dir| !dir.is_empty()).map(PathBuf::from);
-        let config_home = config_home.or_else(|| Some(std::env::home_dir()?.join(".config")));
-        Ok(named
-            .map(|path| self.root.join(path))
-            .or(config_home.map(|dir| dir.join("git").join(name))))
+        if let Some(named) = self.git.call(&["config", "--path", key]).optional().await? {
+            return Ok(Some(self.root.join(named)));
+        }
+        let config_home = match std::env::var_os("XDG_CONFIG_HOME") {
+            Some(dir) if !dir.is_empty() => Some(PathBuf::from(dir)),
+            _ => std::env::home_dir().map(|home| home.join(".config")),
+        };
+        Ok(config_home.map(|dir| dir.join("git").join(name)))
     }
 
-    /// Those that a scan needs.
+    /// The settings that a scan needs: what is excluded, and where history ends.
     pub(crate) async fn settings(&self) -> Result<Settings> {
         // In rising order of precedence, as git reads them.
         let mut excludes = ALWAYS_EXCLUDED.to_owned();
@@ -153,43 +152,35 @@ impl Checkout {
         Ok(Settings { excludes, shallow, ..Settings::default() })
     }
 
-    /// With an identity even if the user has none, so that agents can commit.
+    /// The config that a copy gets. It has an identity even if the user has none, so that agents
+    /// can commit.
     pub(crate) async fn config(&self) -> Result<BTreeMap<String, String>> {
-        let listed =
-            self.git.call(&["config", "-z", "--get-regexp", CARRIED_CONFIG]).output().await?;
         let branch = self.git.call(&["symbolic-ref", "-q", "--short", "HEAD"]).optional().await?;
         let own_branch = format!("branch.{}.", branch.unwrap_or_default());
-
-        let fields = text_fields(&listed.stdout);
-        let carried =
-            fields.iter().filter_map(|field| field.split_once('\n')).filter(|(key, value)| {
-                let is_url = key.ends_with(".remote") && value.contains([':', '/']);
-                !is_url && (!key.starts_with("branch.") || key.starts_with(&own_branch))
-            });
-        let defaults = [("user.name", "hexfleet"), ("user.email", "hexfleet@localhost")];
-        Ok(defaults
-            .into_iter()
-            .chain(carried)
-            .map(|(key, value)| (key.to_owned(), value.to_owned()))
-            .collect())
+        let identity = [("user.name", "hexfleet"), ("user.email", "hexfleet@localhost")];
+        let mut config = BTreeMap::from(identity.map(|(key, value)| (key.into(), value.into())));
+        for (key, value) in self.git.settings(CARRIED_CONFIG).await? {
+            let Some(value) = value else { continue };
+            let is_url = key.ends_with(".remote") && value.contains([':', '/']);
+            if !is_url && (!key.starts_with("branch.") || key.starts_with(&own_branch)) {
+                config.insert(key, value);
+            }
+        }
+        Ok(config)
     }
 
     /// The commands of its content filters by their config keys, for use in another work tree.
     /// They run in this checkout, where their keys and stores are. A relative path in one would
     /// otherwise name a program that an attempt wrote.
     pub(crate) async fn filters_at_home(&self) -> Result<BTreeMap<String, String>> {
-        let query = ["config", "-z", "--get-regexp", r"^filter\..*\.(clean|smudge|process)$"];
-        let listed = text_fields(&self.git.call(&query).output().await?.stdout);
+        let filters = self.git.settings(r"^filter\..*\.(clean|smudge|process)$").await?;
         let root = self.root.to_string_lossy();
         let root = shlex::try_quote(&root).map_err(std::io::Error::other)?;
         let go_home = format!("unset GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE; cd {root} || exit");
-        let commands = listed
-            .iter()
-            .filter_map(|field| field.split_once('\n'))
-            .filter(|(_, command)| !command.is_empty());
-        Ok(commands
-            .map(|(key, command)| (key.to_owned(), format!("{go_home}; {command}")))
-            .collect())
+        let at_home = |(key, command): (String, Option<String>)| {
+            Some((key, format!("{go_home}; {}", command.filter(|command| !command.is_empty())?)))
+        };
+        Ok(filters.into_iter().filter_map(at_home).collect())
     }
 
     /// The current and default branches with their upstreams, and the tags that HEAD descends from.

@@ -23,21 +23,17 @@ impl Checkout {
         let (root, url, reference) = (scratch.join("clone"), remote.url(), remote.reference());
         fs_err::create_dir_all(&root)?;
         let git = towards(remote, logins, &root, scratch)?;
-        let cloned = git
-            .call(&["clone", "--quiet", "--no-local", "--no-checkout", "--", url, "."])
-            .run()
-            .await;
-        cloned
-            .map_err(|error| Error::Uncloneable { url: url.to_owned(), cause: Box::new(error) })?;
+        let clone = git.call(&["clone", "--quiet", "--no-local", "--no-checkout", "--", url, "."]);
+        if let Err(error) = clone.run().await {
+            return Err(Error::Uncloneable { url: url.to_owned(), cause: Box::new(error) });
+        }
         let checkout = Self::discover(&root).await?.ok_or(Error::NoSnapshot)?;
         // `checkout` makes a local branch of a remote one, and takes a tag or a commit too.
         if git.call(&["checkout", "--quiet", reference, "--"]).optional().await?.is_none() {
-            let fetched =
-                git.call(&["fetch", "--quiet", "--", "origin", reference]).optional().await?;
-            fetched.ok_or_else(|| Error::NoSuchRef {
-                url: url.to_owned(),
-                reference: reference.to_owned(),
-            })?;
+            let fetch = git.call(&["fetch", "--quiet", "--", "origin", reference]);
+            if fetch.optional().await?.is_none() {
+                return Err(Error::NoSuchRef { url: url.into(), reference: reference.into() });
+            }
             git.call(&["checkout", "--quiet", "--detach", "FETCH_HEAD"]).run().await?;
         }
         clone_submodules(&git, &root, limits).await?;
@@ -46,40 +42,26 @@ impl Checkout {
 
     /// Stores the config, graphs and harness that HEAD has in `.hex/`. A link is followed only within HEAD.
     pub async fn store_settings(&self, blobs: &Blobs) -> Result<BTreeMap<String, BlobId>> {
-        let listed = self
-            .git
-            .call(&["ls-tree", "-z", "--name-only", "HEAD", ".hex/", ".hex/graphs/"])
-            .run()
-            .await?;
-        let paths = text_fields(&listed)
-            .into_iter()
-            .filter(|path| path.ends_with(".yaml") || path.ends_with(".yml"));
-        let harness = self
-            .git
-            .call(&["ls-tree", "-r", "-z", "--name-only", "HEAD", ".hex/harness/"])
-            .run()
-            .await?;
+        let list = || self.git.call(&["ls-tree", "-z", "--name-only"]);
+        let mut paths = list().args(["HEAD", ".hex/", ".hex/graphs/"]).text_list().await?;
+        paths.retain(|path| path.ends_with(".yaml") || path.ends_with(".yml"));
+        paths.truncate(MAX_SETTINGS);
+        let harness = list().args(["-r", "HEAD", ".hex/harness/"]).text_list().await?;
+        paths.extend(harness.into_iter().take(Harness::MAX_FILES + 1));
+
         let mut settings = BTreeMap::new();
-        for path in paths
-            .take(MAX_SETTINGS)
-            .chain(text_fields(&harness).into_iter().take(Harness::MAX_FILES + 1))
-        {
-            let ask = self.git.call(&[
-                "cat-file",
-                "--batch-check=%(objecttype) %(objectname)",
-                "--follow-symlinks",
-            ]);
+        for path in paths {
+            let format = "--batch-check=%(objecttype) %(objectname)";
+            let ask = self.git.call(&["cat-file", format, "--follow-symlinks"]);
             let found = ask.input(format!("HEAD:{path}\n")).text().await?;
             let Some(id) = found.strip_prefix("blob ").and_then(|rest| rest.lines().next()) else {
                 continue;
             };
             let mut text = self.git.call(&["cat-file", "blob", id]).run().await?;
-            // Enough for its reader to refuse it.
+            // One byte over the limit is enough for the parser to refuse the file.
             text.truncate(MAX_SOURCE_BYTES + 1);
-            settings.insert(
-                path[".hex/".len()..].to_owned(),
-                blobs.put(Content::Bytes(text.into())).await?,
-            );
+            let blob = blobs.put(Content::Bytes(text.into())).await?;
+            settings.insert(path[".hex/".len()..].to_owned(), blob);
         }
         Ok(settings)
     }
@@ -98,7 +80,7 @@ pub(crate) fn towards(
     if let Some(logins) = logins {
         let file = scratch.join("logins");
         fs_err::write(&file, format!("{}\n", logins.trim()))?;
-        // The empty one drops this machine's helpers, which would store the login.
+        // The empty value drops this machine's helpers, which would store the login.
         git = git.env("HEXFLEET_LOGINS", file).config("credential.helper", "");
         git = git.config("credential.helper", r#"store --file="$HEXFLEET_LOGINS""#);
     }
@@ -110,30 +92,25 @@ pub(crate) fn unattended(git: Git) -> Git {
     git.env("GIT_TERMINAL_PROMPT", "0")
         .env("SSH_ASKPASS_REQUIRE", "force")
         .env("SSH_ASKPASS", "false")
-        .config("core.hooksPath", "/dev/null")
+        .without_hooks()
 }
 
-/// A level at a time, so that each URL is checked before git goes there.
+/// Clones one level of submodules at a time, so that each URL is checked before git goes there.
 async fn clone_submodules(git: &Git, root: &Path, limits: &Limits) -> Result<()> {
     let git = git.inside(root);
     if !root.join(".gitmodules").exists() {
         return Ok(());
     }
     git.call(&["submodule", "--quiet", "init"]).run().await?;
-    let urls = git
-        .call(&["config", "--local", "-z", "--get-regexp", r"^submodule\..*\.url$"])
-        .output()
-        .await?;
-    for field in text_fields(&urls.stdout) {
+    let list = git.call(&["config", "--local", "-z", "--get-regexp", r"^submodule\..*\.url$"]);
+    for field in text_fields(&list.output().await?.stdout) {
         let url = field.split_once('\n').map_or("", |(_, url)| url);
         if !limits.allows_repository(url) || url.split('/').any(|part| part == "..") {
             return Err(Error::ForbiddenSubmodule(url.to_owned()));
         }
     }
     git.call(&["submodule", "--quiet", "update", "--checkout"]).run().await?;
-    let paths =
-        git.call(&["submodule", "foreach", "--quiet", r#"printf '%s\0' "$sm_path""#]).run().await?;
-    for path in text_fields(&paths) {
+    for path in git.submodule_paths().await? {
         Box::pin(clone_submodules(&git, &root.join(path), limits)).await?;
     }
     Ok(())

@@ -1,5 +1,5 @@
-//! The `.git` that an attempt is given, and one for each submodule. We write them afresh, and
-//! never run git in one that an attempt has had.
+//! Writes the `.git` that an attempt is given, and one for each submodule. They are written afresh,
+//! and git is never run in one that an attempt has had.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
@@ -10,7 +10,7 @@ use hexfleet_kernel::BlobId;
 use walkdir::WalkDir;
 
 use crate::Result;
-use crate::folders::{Owner, in_background, make_folder, real_folder, remove_tree};
+use crate::folders::{Owner, in_background, make_folder, real_folder, remove_tree, write_file};
 use crate::git_state::STASH;
 use crate::packs::{self, Transfer};
 use crate::scan::Scanner;
@@ -33,28 +33,25 @@ pub(crate) async fn write_all(
     for (path, state) in top.family() {
         // The attempt may have put a file or a link where a submodule was.
         let Ok(folder) = make_folder(root, &path, owner) else { continue };
-        let (git_dir, is_top) = (folder.join(".git"), folder == root);
+        let git_dir = folder.join(".git");
+        let is_top = folder == root;
         remove_tree(&git_dir).await?;
         scanner.store.format.init(&git_dir)?;
 
         // A link to our own packs would let the attempt damage them. Links among its copies cannot.
-        let (from, by): (_, Transfer) = if is_top {
-            (scanner.store.dir.clone(), packs::copy)
+        let (from, by) = if is_top {
+            (scanner.store.dir.clone(), Transfer::Copy)
         } else {
-            (root.join(".git"), packs::link)
+            (root.join(".git"), Transfer::Link)
         };
         let ids = ids.to_vec();
         in_background(&git_dir, move |git_dir| packs::share(&from, git_dir, &ids, by)).await?;
 
-        let lfs_origin = top
-            .repository
-            .settings
-            .lfs_tree
-            .as_ref()
-            .map(|tree| format!("{tree}:{}", path.join("").display()));
+        let lfs_tree = top.repository.settings.lfs_tree.as_ref();
+        let lfs_origin = lfs_tree.map(|tree| format!("{tree}:{}", path.join("").display()));
         write_settings(&git_dir, state, lfs_origin, scanner).await?;
         write_refs(&git_dir, state, scanner).await?;
-        // Ours lends its stat data, which saves the attempt's first `git status` from reading every file.
+        // Our index has stat data, which saves the attempt's first `git status` from reading every file.
         if is_top {
             fs_err::copy(scanner.store.index(), git_dir.join("index"))?;
         }
@@ -98,16 +95,14 @@ pub(crate) async fn write_settings(
     }
 
     let texts = TEXTS.map(|name| (name, settings.texts.get(name)));
-
     let others =
         [("info/exclude", Some(&settings.excludes)), ("shallow", settings.shallow.as_ref())];
     for (name, text) in texts.into_iter().chain(others) {
-        text.iter().try_for_each(|text| fs_err::write(git_dir.join(name), text))?;
+        let Some(text) = text else { continue };
+        fs_err::write(git_dir.join(name), text)?;
     }
     for (name, text) in state.repository.markers.iter().filter(|(name, _)| is_marker(name)) {
-        let path = git_dir.join(name);
-        fs_err::create_dir_all(path.parent().unwrap_or(git_dir))?;
-        fs_err::write(path, text)?;
+        write_file(&git_dir.join(name), text)?;
     }
     Ok(())
 }
@@ -120,11 +115,10 @@ pub(crate) async fn write_refs(git_dir: &Path, state: &State, scanner: &Scanner)
     // `git stash pop` finds its entries in the log. Only the latest travels.
     if let Some(entry) = state.repository.refs.get(STASH) {
         let none = "0".repeat(entry.as_str().len());
-        fs_err::create_dir_all(git_dir.join("logs/refs"))?;
         let line = format!(
             "{none} {entry} hexfleet <hexfleet@localhost> 1 +0000\tStashed by an earlier attempt\n"
         );
-        fs_err::write(git_dir.join("logs").join(STASH), line)?;
+        write_file(&git_dir.join("logs").join(STASH), &line)?;
     }
     match (&state.branch, &state.head) {
         (Some(branch), _) => fs_err::write(git_dir.join("HEAD"), format!("ref: {branch}\n"))?,
@@ -135,8 +129,7 @@ pub(crate) async fn write_refs(git_dir: &Path, state: &State, scanner: &Scanner)
                 let line = format!(
                     "{head} {head} hexfleet <hexfleet@localhost> 1 +0000\tcheckout: moving from HEAD to {name}\n"
                 );
-                fs_err::create_dir_all(git_dir.join("logs"))?;
-                fs_err::write(git_dir.join("logs/HEAD"), line)?;
+                write_file(&git_dir.join("logs/HEAD"), &line)?;
             }
         }
         (None, None) => {}
@@ -159,7 +152,7 @@ pub(crate) async fn write_index(
     let repository = &state.repository;
     git.call(&["read-tree", "-i", "--reset", state.index.as_str()]).run().await?;
     if !repository.unmerged.is_empty() {
-        git.call(&["update-index", "-z", "--index-info"]).paths(&repository.unmerged).run().await?;
+        git.add_to_index(&repository.unmerged).await?;
     }
     let intended: Vec<_> =
         repository.intent_to_add.iter().filter(|file| scanner.is_file(&path.join(file))).collect();
@@ -171,7 +164,7 @@ pub(crate) async fn write_index(
     repository.flag_paths(&git).await
 }
 
-/// `None` if any of them cannot be read.
+/// Hashes the stat data of every `.git` in the workspace. `None` if any cannot be read.
 pub(crate) async fn fingerprint(root: &Path, top: &State) -> Option<Fingerprint> {
     let folders: Option<Vec<_>> =
         top.family().iter().map(|(path, _)| real_folder(root, &path.join(".git"))).collect();

@@ -8,9 +8,8 @@ use hexfleet_kernel::{GitId, Timestamp};
 use crate::folders::real_folder;
 use crate::git::Git;
 use crate::git_state::branch_for_set_aside;
-use crate::packs::Range;
-
 use crate::merge::{commit, committing};
+use crate::packs::Range;
 use crate::scan::{Purpose, Scanner};
 use crate::state::{GITLINK, State};
 use crate::{Checkout, Error, Result, Results};
@@ -103,32 +102,28 @@ impl Fetch<'_> {
         let git = among_untrusted_files(checkout, work_tree)
             .await?
             .with_index(&index.path().join("index"));
-        git.call(&["read-tree", latest.index.as_str()]).run().await?;
+        git.read_tree(&latest.index).await?;
         latest.repository.flag_paths(&git).await?;
         git.call(&["add", "--all"]).run().await?;
         for (path, recorded) in &latest.repository.gitlinks {
             let tip = self.commit_submodule(checkout, work_tree, path, start, latest).await?;
             let entry = format!("{GITLINK} {}\t{path}", tip.as_ref().unwrap_or(recorded));
-            git.call(&["update-index", "-z", "--index-info"]).paths([entry]).run().await?;
+            git.add_to_index(&[entry]).await?;
         }
         let tree = git.call(&["write-tree"]).id().await?;
 
-        let (config, run) = (checkout.config().await?, self.run);
-        let git = committing(&checkout.git, &config["user.name"], &config["user.email"], self.at);
-        match &latest.head {
-            Some(head)
-                if git.call(&["rev-parse", &format!("{head}^{{tree}}")]).id().await? == tree =>
-            {
-                Ok(head.clone())
-            }
-            head => {
-                commit(&git, &tree, head.as_ref(), &format!("Work of {run}\n\n{TRAILER} {run}"))
-                    .await
-            }
+        if let Some(head) = &latest.head
+            && checkout.git.call(&["rev-parse", &format!("{head}^{{tree}}")]).id().await? == tree
+        {
+            return Ok(head.clone());
         }
+        let config = checkout.config().await?;
+        let git = committing(&checkout.git, &config["user.name"], &config["user.email"], self.at);
+        let message = format!("Work of {run}\n\n{TRAILER} {run}", run = self.run);
+        commit(&git, &tree, latest.head.as_ref(), &message).await
     }
 
-    /// `None` if the run has not had it checked out.
+    /// Commits the submodule at `path`. `None` if the run has not had it checked out.
     async fn commit_submodule(
         &self,
         parent: &Checkout,
@@ -158,21 +153,23 @@ impl Fetch<'_> {
 /// relative path would be the attempt's own program, so hooks are off and filters run at home.
 async fn among_untrusted_files(checkout: &Checkout, work_tree: &Path) -> Result<Git> {
     let git = checkout.git.in_work_tree(work_tree).env("GIT_DIR", &checkout.git_dir);
-    let git = git.config("core.hooksPath", "/dev/null").config("core.fsmonitor", "false");
-    // The flags in the index say what is absent. Its patterns would refuse new files.
+    let git = git.without_hooks().config("core.fsmonitor", "false");
+    // The index's flags already say which files are absent, and sparse patterns would refuse new ones.
     let git = git.config("core.sparseCheckout", "false");
 
     let filters = checkout.filters_at_home().await?;
     Ok(filters.iter().fold(git, |git, (key, command)| git.config(key, command)))
 }
 
-/// An existing branch moves only if a fetch made it, and only a fetch's commit may be left behind.
+/// Points `branch` at `tip`. An existing branch moves only if an earlier fetch made it, and only if
+/// that loses no commit of the user's.
 async fn move_branch(checkout: &Checkout, branch: &str, run: &str, tip: &GitId) -> Result<()> {
-    if let Ok(old) = checkout.commit(&format!("refs/heads/{branch}")).await {
+    let name = format!("refs/heads/{branch}");
+    if let Ok(old) = checkout.commit(&name).await {
         if old == *tip {
             return Ok(());
         }
-        let place = ["for-each-ref", "--format=%(worktreepath)", &format!("refs/heads/{branch}")];
+        let place = ["for-each-ref", "--format=%(worktreepath)", &name];
         let worktree = checkout.git.call(&place).text().await?;
         if !worktree.is_empty() {
             return Err(Error::BranchInUse { branch: branch.to_owned(), worktree });

@@ -1,4 +1,4 @@
-//! Folders that an attempt has had. Nothing here follows a symbolic link.
+//! File operations for folders that an attempt has had. Nothing here follows a symbolic link.
 
 use std::collections::HashSet;
 use std::fs::Permissions;
@@ -21,7 +21,7 @@ impl Owner {
             for entry in WalkDir::new(root).follow_root_links(false) {
                 let entry = entry?;
                 if entry.metadata()?.uid() != self.uid {
-                    fs_err::os::unix::fs::lchown(entry.path(), Some(self.uid), Some(self.gid))?;
+                    set_owner(entry.path(), Some(self))?;
                 }
             }
             Ok(())
@@ -53,20 +53,16 @@ pub async fn discard_tree(path: &Path) -> io::Result<()> {
 /// The space that is taken at and under `root`, as far as can be seen. It may be in use meanwhile.
 pub async fn disk_use(root: &Path) -> io::Result<u64> {
     in_background(root, |root| {
-        let found = WalkDir::new(root)
-            .follow_root_links(false)
-            .into_iter()
-            .filter_map(|entry| entry.ok()?.metadata().ok());
+        let entries = WalkDir::new(root).follow_root_links(false).into_iter().flatten();
+        let found = entries.filter_map(|entry| entry.metadata().ok());
         let mut linked = HashSet::new();
-        Ok(found
-            .filter(|found| found.nlink() == 1 || linked.insert(found.ino()))
-            .map(|found| found.blocks() * 512)
-            .sum())
+        let distinct = found.filter(|found| found.nlink() == 1 || linked.insert(found.ino()));
+        Ok(distinct.map(|found| found.blocks() * 512).sum())
     })
     .await
 }
 
-/// Returns whether there were any. git would wait for ever on one that is named `.gitignore`.
+/// Returns whether there were any FIFOs. git would wait for ever on one named `.gitignore`.
 pub(crate) async fn remove_fifos(root: &Path) -> io::Result<bool> {
     in_background(root, |root| {
         let fifos =
@@ -85,7 +81,7 @@ pub(crate) fn real_folder(root: &Path, path: &Path) -> Option<PathBuf> {
     })
 }
 
-/// Makes [`real_folder`] true, unless something else is in the way.
+/// Makes the folders on the way to `path` under `root`. Fails if a file or a link is in the way.
 pub(crate) fn make_folder(root: &Path, path: &Path, owner: Option<Owner>) -> io::Result<PathBuf> {
     let mut folder = root.to_owned();
     for part in path.components() {
@@ -95,11 +91,7 @@ pub(crate) fn make_folder(root: &Path, path: &Path, owner: Option<Owner>) -> io:
         folder.push(part);
         if !folder.symlink_metadata().is_ok_and(|found| found.is_dir()) {
             fs_err::create_dir(&folder)?;
-            fs_err::os::unix::fs::lchown(
-                &folder,
-                owner.map(|owner| owner.uid),
-                owner.map(|owner| owner.gid),
-            )?;
+            set_owner(&folder, owner)?;
         }
     }
     Ok(folder)
@@ -111,7 +103,11 @@ pub fn write_inside(root: &Path, path: &Path, text: &str, owner: Option<Owner>) 
         .join(path.file_name().unwrap_or_default());
     let _ = fs_err::remove_file(&file);
     io::Write::write_all(&mut fs_err::File::create_new(&file)?, text.as_bytes())?;
-    fs_err::os::unix::fs::lchown(file, owner.map(|owner| owner.uid), owner.map(|owner| owner.gid))
+    set_owner(&file, owner)
+}
+
+fn set_owner(path: &Path, owner: Option<Owner>) -> io::Result<()> {
+    fs_err::os::unix::fs::lchown(path, owner.map(|owner| owner.uid), owner.map(|owner| owner.gid))
 }
 
 /// Gives the owner back the right to read everything, and to change every folder.
@@ -156,6 +152,12 @@ pub(crate) async fn lock(path: &Path) -> io::Result<std::fs::File> {
         Ok(file)
     })
     .await
+}
+
+/// Writes a file in a folder of our own, and makes the folders on the way to it.
+pub(crate) fn write_file(path: &Path, text: &str) -> io::Result<()> {
+    fs_err::create_dir_all(path.parent().unwrap_or(path))?;
+    fs_err::write(path, text)
 }
 
 /// The content of a file that need not exist.

@@ -1,6 +1,7 @@
-//! Running git.
+//! Starts git with a chosen folder, environment and config, and reads what it prints.
 
 use std::ffi::{OsStr, OsString};
+use std::fmt::Display;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Output, Stdio};
@@ -19,7 +20,7 @@ const BOUND: Duration = Duration::from_secs(10 * 60);
 /// Given a bare name and another environment, `Command` would fork this whole process to search.
 static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| which::which("git").unwrap_or("git".into()));
 
-/// They would point git at another repository, as when hexfleet is started from a git hook.
+/// These variables would point git at another repository, as when hexfleet is started from a git hook.
 pub const LOCATING_VARIABLES: [&str; 13] = [
     "GIT_CONFIG",
     "GIT_GRAFT_FILE",
@@ -79,8 +80,12 @@ impl Git {
         self
     }
 
-    /// Halves the time that it takes to write a large index. Some other programs cannot read one
-    /// that has no checksum.
+    pub(crate) fn without_hooks(self) -> Self {
+        self.config("core.hooksPath", "/dev/null")
+    }
+
+    /// Skips the index's checksum, which halves the time to write a large one. Some other programs
+    /// cannot read such an index, so this is only for our own.
     pub(crate) fn for_private_index(self) -> Self {
         self.config("index.skipHash", "true")
     }
@@ -145,6 +150,11 @@ impl Call {
         Self { input: input.into(), ..self }
     }
 
+    /// Gives `lines` on stdin, each ended by a newline.
+    pub(crate) fn lines(self, lines: impl IntoIterator<Item = impl Display>) -> Self {
+        self.input(lines.into_iter().map(|line| format!("{line}\n")).collect::<String>())
+    }
+
     /// Gives `paths` on stdin, each ended by a NUL.
     pub(crate) fn paths(self, paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Self {
         let ended =
@@ -172,7 +182,7 @@ impl Call {
         self.command.spawn().map_err(Error::NoGit)
     }
 
-    /// Whatever the exit code.
+    /// Waits for git to end. A failing exit code is not an error here.
     pub(crate) async fn output(mut self) -> Result<Output> {
         let mut child = self.spawn()?;
         let stdin = child.stdin.take();
@@ -207,7 +217,22 @@ impl Call {
 
     /// `None` if git fails, which is how its queries say "there is none".
     pub(crate) async fn optional(self) -> Result<Option<String>> {
-        self.output().await.map(|output| output.status.success().then(|| line(&output.stdout)))
+        let output = self.output().await?;
+        Ok(if output.status.success() { Some(line(&output.stdout)) } else { None })
+    }
+
+    pub(crate) async fn optional_id(self) -> Result<Option<GitId>> {
+        self.optional().await?.as_deref().map(parse_id).transpose()
+    }
+
+    /// The output of a command that was given `-z`, as text.
+    pub(crate) async fn text_list(self) -> Result<Vec<String>> {
+        Ok(text_fields(&self.run().await?))
+    }
+
+    /// The output of a command that was given `-z`, as paths, which need not be UTF-8.
+    pub(crate) async fn path_list(self) -> Result<Vec<PathBuf>> {
+        Ok(fields(&self.run().await?).map(PathBuf::from).collect())
     }
 
     pub(crate) async fn id(self) -> Result<GitId> {

@@ -13,7 +13,7 @@ use crate::store::Store;
 pub(crate) const STASH: &str = "refs/stash";
 pub(crate) const BRANCHES: &str = "refs/heads/";
 
-/// In the order in which they are told apart: a rebase may leave the markers of a pick too.
+/// Each operation's marker file and name. The order matters: a rebase may leave a pick's marker too.
 const OPERATIONS: [(&str, &str); 6] = [
     ("rebase-apply/applying", "`git am`"),
     ("rebase-", "a rebase"),
@@ -35,7 +35,7 @@ impl State {
         Some(format!("a conflict in {path}"))
     }
 
-    /// For a run's first files, beside which nothing can be set aside yet.
+    /// The state of git with a run's first files. Nothing has been set aside yet.
     pub(crate) fn at_start(&self) -> GitState {
         GitState {
             head: self.head.clone(),
@@ -56,8 +56,8 @@ impl State {
         }
     }
 
-    /// For a snapshot that is taken in the middle of a run, whose own commits are in its history
-    /// already. `git` is the state that a tracker has recorded.
+    /// Records which commits predate the run. A snapshot taken in the middle of a run needs this,
+    /// because its history has the run's commits too. `git` is the state that a tracker has recorded.
     pub(crate) fn note_older_tips(&mut self, git: &GitState) {
         let others =
             self.repository.refs.iter().filter(|(name, _)| Some(*name) != self.branch.as_ref());
@@ -103,9 +103,7 @@ impl State {
         if let Some((older, first)) = git.rests_on.as_ref().zip(began_at)
             && older != first
         {
-            let has_it =
-                store.git.call(&["merge-base", "--is-ancestor", older.as_str(), first.as_str()]);
-            git.has_strayed = has_it.optional().await?.is_none();
+            git.has_strayed = !store.git.descends(first, older).await?;
         }
         Ok(git)
     }

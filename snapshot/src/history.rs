@@ -30,7 +30,7 @@ pub(crate) async fn store_history(
     let wanted = state.commits();
     let (mut layers, mut had, mut fewest) = (Vec::new(), BTreeSet::new(), usize::MAX);
     for files in known {
-        // One that cannot be read is merely of no help.
+        // A snapshot that cannot be read is skipped, which only makes the upload larger.
         let Ok(mut usable) = usable_layers(files, state, blobs).await else { continue };
         let shared = present(store, usable.iter().flat_map(|layer| &layer.commits)).await?;
         // What only someone else has committed should not travel on with this run.
@@ -43,7 +43,9 @@ pub(crate) async fn store_history(
         }
         let lacking = Range::new(&wanted, &shared, None).count_commits(store).await?;
         if !shared.is_empty() && lacking < fewest {
-            (layers, had, fewest) = (usable, shared, lacking);
+            layers = usable;
+            had = shared;
+            fewest = lacking;
         }
         if fewest == 0 {
             break;
@@ -53,8 +55,8 @@ pub(crate) async fn store_history(
         layers.truncate(1);
         had.retain(|commit| layers[0].commits.contains(commit));
     }
-    if let Some(pack) = Range::new(&wanted, &had, None).pack(store).await? {
-        layers.push(Layer { pack: pack.upload(blobs).await?, commits: wanted });
+    if let Some(pack) = Range::new(&wanted, &had, None).upload(store, blobs).await? {
+        layers.push(Layer { pack, commits: wanted });
     }
     Ok(layers)
 }
@@ -63,11 +65,8 @@ async fn usable_layers(files: &Files, ours: &State, blobs: &Blobs) -> Result<Vec
     let theirs = State::load(files, blobs).await?;
     // A commit in a shallow clone does not stand for its ancestors.
     let cuts = |state: &State| {
-        state
-            .family()
-            .iter()
-            .filter_map(|(_, state)| state.repository.settings.shallow.clone())
-            .collect::<Vec<_>>()
+        let family = state.family().into_iter();
+        Vec::from_iter(family.filter_map(|(_, state)| state.repository.settings.shallow.clone()))
     };
     let mut layers = Vec::new();
     if cuts(&theirs) == cuts(ours) {
@@ -88,8 +87,6 @@ pub(crate) async fn present<'a>(
     store: &Store,
     ids: impl Iterator<Item = &'a GitId>,
 ) -> Result<BTreeSet<GitId>> {
-    let asked: String = ids.map(|id| format!("{id}\n")).collect();
-    let found =
-        store.git.call(&["cat-file", "--batch-check=%(objectname)"]).input(asked).text().await?;
+    let found = store.git.describe("%(objectname)", Vec::from_iter(ids)).await?;
     found.lines().filter(|line| !line.ends_with("missing")).map(parse_id).collect()
 }

@@ -7,7 +7,6 @@ use walkdir::{DirEntry, WalkDir};
 
 use crate::Result;
 use crate::folders::in_background;
-use crate::git::fields;
 use crate::scan::Scanner;
 
 const MAX_NAMED: usize = 100;
@@ -47,8 +46,8 @@ const CACHE_ENDINGS: [&str; 5] = [".pyc", ".egg-info", ".tsbuildinfo", ".class",
 impl Scanner {
     /// Call this after a scan, which has taken in every file that is not ignored.
     pub(crate) async fn ignored_since(&self, since: SystemTime) -> Result<Vec<String>> {
-        let listed = self.git.call(&["ls-files", "-z", "--others", "--directory"]).run().await?;
-        let tops: Vec<_> = fields(&listed).map(PathBuf::from).collect();
+        let tops =
+            self.git.call(&["ls-files", "-z", "--others", "--directory"]).path_list().await?;
         let found = in_background(&self.root, move |root| {
             let walk = |top: &PathBuf| {
                 let top: PathBuf = root.join(top).components().collect();

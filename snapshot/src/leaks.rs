@@ -67,17 +67,11 @@ impl<'a> LeakCheck<'a> {
     ) -> Result<BTreeSet<usize>> {
         let mut header = String::new();
         if replies.read_line(&mut header).await? == 0 {
-            return Err(Error::Git {
-                verb: "cat-file".to_owned(),
-                said: "it ended early".to_owned(),
-            });
+            return Err(Error::Git { verb: "cat-file".into(), said: "it ended early".into() });
         }
         // "ID TYPE SIZE", or "NAME missing".
-        let Some(size) =
-            header.trim_end().rsplit(' ').next().and_then(|size| size.parse::<u64>().ok())
-        else {
-            return Ok(BTreeSet::new());
-        };
+        let last_word = header.trim_end().rsplit(' ').next().unwrap_or_default();
+        let Ok(size) = last_word.parse::<u64>() else { return Ok(BTreeSet::new()) };
 
         let mut content = replies.take(size + "\n".len() as u64);
         let (mut window, mut found) = (Vec::new(), BTreeSet::new());

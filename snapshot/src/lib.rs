@@ -2,11 +2,12 @@
 //!
 //! A user's [`Checkout`] becomes a snapshot, a runner's [`Workspace`] restores and extends it, and
 //! [`Results`] brings the work home. All scanning goes through a git folder and an index of our
-//! own, so the user's are never written and an attempt's are never obeyed.
+//! own, so the user's `.git` is never written, and the config in an attempt's is never obeyed.
 
 mod beginning;
 mod checkout;
 mod clone;
+mod commands;
 mod dot_git;
 mod fetch;
 mod folders;

@@ -10,18 +10,15 @@ use crate::packs::Range;
 use crate::store::Store;
 use crate::{Error, Result};
 
-/// For the files, and again for the history.
+/// The files may come to this much, and the history to as much again.
 pub(crate) const MAX_BYTES: u64 = if cfg!(test) { 4 << 20 } else { MAX_BLOB_BYTES };
 const NAMED: usize = 5;
 
 pub(crate) fn check_files<'a>(root: &Path, paths: impl Iterator<Item = &'a PathBuf>) -> Result<()> {
     let sized = paths
         .filter_map(|path| Some((root.join(path).symlink_metadata().ok()?.len(), path.display())));
-    check(
-        sized.collect(),
-        "the files to be copied come to",
-        "List what is not needed in .gitignore",
-    )
+    let remedy = "List what is not needed in .gitignore";
+    check(sized.collect(), "the files to be copied come to", remedy)
 }
 
 pub(crate) async fn check_history(store: &Store, history: &Range) -> Result<()> {
@@ -44,11 +41,8 @@ pub(crate) async fn check_history(store: &Store, history: &Range) -> Result<()> 
         let (bytes, path) = line.split_once(' ')?;
         Some((bytes.parse().ok()?, path))
     });
-    check(
-        sized.collect(),
-        "the history comes to",
-        "Run from a shallow clone, made with `git clone --depth 1`",
-    )
+    let remedy = "Run from a shallow clone, made with `git clone --depth 1`";
+    check(sized.collect(), "the history comes to", remedy)
 }
 
 fn check(

@@ -1,3 +1,5 @@
+//! Gives a run's files the checkout's line ends before they are merged into it.
+//!
 //! A copy of a commit has git's own line ends, and a checkout with `core.autocrlf` has others. Merged
 //! byte for byte, every line of a file that the run has changed would seem to be in conflict.
 

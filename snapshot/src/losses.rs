@@ -1,5 +1,5 @@
-//! What of the user's an attempt may have thrown away. A run in the checkout or in a worktree
-//! shares the user's repository, so this cannot be prevented. It can be noticed, and mended.
+//! Notices stash entries and uncommitted edits of the user's that an attempt has thrown away. A run
+//! in the checkout or in a worktree shares the user's repository, so nothing can prevent that.
 
 use hexfleet_kernel::{Change, GitId, text};
 

@@ -18,10 +18,8 @@ impl Store {
     ) -> Result<Result<GitId, Conflict>> {
         let mut merged = onto.clone();
         for Part { unit, start, end, corrections } in parts {
-            merged = match self
-                .merge(&start.tree, &merged, &self.amend(&end.tree, corrections).await?)
-                .await
-            {
+            let corrected = self.amend(&end.tree, corrections).await?;
+            merged = match self.merge(&start.tree, &merged, &corrected).await {
                 Err(Error::Conflicts(paths)) => {
                     return Ok(Err(Conflict { unit: unit.clone(), paths }));
                 }
@@ -63,7 +61,7 @@ impl Merged {
     }
 }
 
-/// Each of the three may also be a commit, which then stands for its tree.
+/// Each of the three trees may also be a commit, which then stands for its tree.
 pub(crate) async fn merge_trees(
     git: &Git,
     base: &GitId,
@@ -112,7 +110,7 @@ pub(crate) fn in_the_way(changes: &[Change], root: &Path) -> Forced {
     forced
 }
 
-/// A fixed time makes a second fetch give the same commit.
+/// Sets the author, the committer and the time, so that a second fetch gives the same commit.
 pub(crate) fn committing(git: &Git, name: &str, email: &str, at: Timestamp) -> Git {
     let date = format!("@{} +0000", at.0 / 1000);
     (git.clone().env("GIT_AUTHOR_NAME", name).env("GIT_COMMITTER_NAME", name))

@@ -11,7 +11,7 @@ use crate::clone::unattended;
 use crate::git::{Git, parse_id, text_fields};
 use crate::{Checkout, Error, Result};
 
-/// It brings objects and writes nothing else. FETCH_HEAD in particular belongs to whoever fetched
+/// A fetch that brings objects and writes nothing else. FETCH_HEAD in particular belongs to whoever fetched
 /// last, which may be the user's editor.
 pub(crate) const FETCH: [&str; 8] = [
     "fetch",
@@ -61,7 +61,7 @@ impl Checkout {
         Ok(self.values_of("remote.origin.url").await?.first().map(|url| self.absolute(url)))
     }
 
-    /// Of several, it is the one that is also fetched from, or else the first.
+    /// Where `origin` pushes. Of several URLs, it is the one that is also fetched from, or else the first.
     pub async fn push_url(&self) -> Result<Option<PushUrl>> {
         let ask = self.git.call(&["remote", "get-url", "--push", "--all", "origin"]);
         let Some(urls) = ask.optional().await? else { return Ok(None) };
@@ -72,13 +72,13 @@ impl Checkout {
         }
         let chosen = written.iter().position(|url| fetched.first() == Some(url)).unwrap_or(0);
         let mut urls: Vec<_> = urls.lines().map(|url| self.absolute(url)).collect();
-        let Some(written) = written.get(chosen).filter(|_| chosen < urls.len()) else {
+        if chosen >= written.len().min(urls.len()) {
             return Ok(None);
-        };
+        }
         let whole = urls.remove(chosen);
         Ok(Some(PushUrl {
             url: without_login(&whole),
-            written: self.absolute(written),
+            written: self.absolute(&written[chosen]),
             others: urls.iter().map(|url| without_login(url)).collect(),
             whole,
         }))
@@ -86,24 +86,21 @@ impl Checkout {
 
     /// Writes the settings with which git logs in from here, `includeIf` and all, to a new `file`.
     pub async fn freeze_login(&self, file: &Path) -> Result<()> {
-        let listed = self.git.call(&["config", "-z", "--get-regexp", LOGIN_KEYS]).output().await?;
-        let mut settings = text_fields(&listed.stdout);
+        let mut settings = self.git.settings(LOGIN_KEYS).await?;
         if let Some(PushUrl { url, whole, .. }) = self.push_url().await?
             && url != whole
         {
-            settings.push(format!("url.{whole}.insteadOf\n{url}"));
+            settings.push((format!("url.{whole}.insteadOf"), Some(url)));
         }
         fs_err::write(file, "")?;
-        for setting in settings {
-            // A key with no value is a boolean that is set.
-            let (key, value) = setting.split_once('\n').unwrap_or((&setting, "true"));
+        for (key, value) in settings {
             let add = self.git.call(&["config", "--add", "--file"]).arg(file);
-            add.args(["--", key, value]).run().await?;
+            add.args(["--", &key, value.as_deref().unwrap_or("true")]).run().await?;
         }
         Ok(())
     }
 
-    /// The latest commit of `branch` there, whose objects are then here.
+    /// The latest commit of `branch` in `remote`. Its objects are fetched.
     pub async fn fetch_branch(&self, remote: &Remote, branch: &str) -> Result<GitId> {
         fetch_branch(&unattended(self.git.clone()), remote, branch).await
     }
@@ -146,7 +143,7 @@ fn without_login(url: &str) -> String {
     }
 }
 
-/// Each ref there that `patterns` match, with its commit or, for a symbolic one, `ref: NAME`.
+/// Each ref of `remote` that `pattern` matches, with its commit or, for a symbolic one, `ref: NAME`.
 async fn list(git: &Git, remote: &Remote, pattern: &str) -> Result<Vec<(String, String)>> {
     let listed = git.call(&["ls-remote", "--symref", "--", remote.url(), pattern]).text().await?;
     let refs = listed.lines().filter_map(|line| line.split_once('\t'));

@@ -29,12 +29,8 @@ impl Range {
     ) -> Self {
         let wanted = wanted.difference(had).map(|id| format!("{id}\n"));
         let had = had.iter().map(|id| format!("^{id}\n"));
-        Self(
-            wanted
-                .chain(had)
-                .chain(heads.into_iter().map(|head| format!("^{head}^{{tree}}\n")))
-                .collect(),
-        )
+        let trees = heads.into_iter().map(|head| format!("^{head}^{{tree}}\n"));
+        Self(wanted.chain(had).chain(trees).collect())
     }
 
     /// Each object's id, then a space and its path if it has one. Fails if any is missing.
@@ -59,6 +55,12 @@ impl Range {
         fs_err::File::open(pack.path())?.read_exact(&mut header)?;
         let object_count = &header[8..];
         Ok((object_count != [0; 4]).then_some(pack))
+    }
+
+    /// Packs the range and stores the pack. `None` if the range is empty.
+    pub(crate) async fn upload(&self, store: &Store, blobs: &Blobs) -> Result<Option<BlobId>> {
+        let Some(pack) = self.pack(store).await? else { return Ok(None) };
+        pack.upload(blobs).await.map(Some)
     }
 }
 
@@ -107,7 +109,8 @@ impl PackCache {
             let entry = entry?;
             let is_fetched =
                 entry.file_name().to_str().is_some_and(|name| name.parse::<BlobId>().is_ok());
-            let (folder, life) = (entry.path(), if is_fetched { unused_for } else { FETCH_BOUND });
+            let life = if is_fetched { unused_for } else { FETCH_BOUND };
+            let folder = entry.path();
             let Ok(found) = folder.join(PACK).metadata().or_else(|_| folder.metadata()) else {
                 continue;
             };
@@ -143,22 +146,25 @@ impl PackCache {
     }
 }
 
+/// How a git folder gets another's packs.
+#[derive(Clone, Copy)]
+pub(crate) enum Transfer {
+    Copy,
+    Link,
+}
+
 /// Gives `git_dir` the packs `ids` of the git folder `from`.
 pub(crate) fn share(from: &Path, git_dir: &Path, ids: &[BlobId], by: Transfer) -> io::Result<()> {
-    let names = ids
-        .iter()
-        .flat_map(|id| ["pack", "idx"].map(|end| format!("objects/pack/pack-{id}.{end}")));
-    names.into_iter().try_for_each(|name| by(&from.join(&name), &git_dir.join(&name)))
-}
-
-pub(crate) type Transfer = fn(&Path, &Path) -> io::Result<()>;
-
-pub(crate) fn copy(from: &Path, to: &Path) -> io::Result<()> {
-    fs_err::copy(from, to).map(drop)
-}
-
-pub(crate) fn link(from: &Path, to: &Path) -> io::Result<()> {
-    fs_err::hard_link(from, to)
+    for id in ids {
+        for extension in ["pack", "idx"] {
+            let name = format!("objects/pack/pack-{id}.{extension}");
+            match by {
+                Transfer::Copy => _ = fs_err::copy(from.join(&name), git_dir.join(&name))?,
+                Transfer::Link => fs_err::hard_link(from.join(&name), git_dir.join(&name))?,
+            }
+        }
+    }
+    Ok(())
 }
 
 fn transfer(folder: &Path, git_dir: &Path, name: &str) -> io::Result<()> {
@@ -166,7 +172,7 @@ fn transfer(folder: &Path, git_dir: &Path, name: &str) -> io::Result<()> {
     for extension in ["pack", "idx"] {
         let to = git_dir.join(format!("objects/pack/pack-{name}.{extension}"));
         if !to.exists() {
-            link(&folder.join(PACK).with_extension(extension), &to)?;
+            fs_err::hard_link(folder.join(PACK).with_extension(extension), &to)?;
         }
     }
     Ok(())

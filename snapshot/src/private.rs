@@ -1,7 +1,6 @@
 //! A repository of its own for each local child. Unlike a worktree, it shares no stash, refs, config
 //! or locks with the user's. It borrows its objects from its family's store, so it is as cheap.
 
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use hexfleet_kernel::Files;
@@ -10,7 +9,7 @@ use crate::dot_git::{write_index, write_refs, write_settings};
 use crate::git::parse_id;
 use crate::git_state::branch_for_set_aside;
 use crate::scan::{Purpose, Scanner};
-use crate::store::Store;
+use crate::store::{Store, borrow_objects};
 use crate::{Checkout, Result};
 
 impl Checkout {
@@ -39,9 +38,7 @@ impl Checkout {
 
         let git_dir = root.join(".git");
         self.format.init(&git_dir)?;
-        let objects = fs_err::canonicalize(store.objects())?;
-        let borrowed = [objects.as_os_str().as_bytes(), b"\n"].concat();
-        fs_err::write(git_dir.join("objects/info/alternates"), borrowed)?;
+        borrow_objects(&git_dir, &fs_err::canonicalize(store.objects())?)?;
         store.configure(&state.repository.settings)?;
         let mut scanner = Scanner::new(store, root, Purpose::Track);
         scanner.reset_to(&files.tree).await?;
@@ -75,8 +72,8 @@ impl Checkout {
     }
 
     async fn take_ref_from(&self, private: &Self, name: &str, branch: &str) -> Result<()> {
-        let git = self.git.clone().config("core.hooksPath", "/dev/null");
-        let fetch = git.env("GIT_ALLOW_PROTOCOL", "file").call(&crate::origin::FETCH);
+        let git = self.git.clone().without_hooks().env("GIT_ALLOW_PROTOCOL", "file");
+        let fetch = git.call(&crate::origin::FETCH);
         fetch.arg(&private.git_dir).arg(format!("{name}:refs/heads/{branch}")).run().await.map(drop)
     }
 }

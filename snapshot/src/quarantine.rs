@@ -56,9 +56,8 @@ impl<'a> Quarantine<'a> {
         let work_tree = &self.root.join(path);
         let reading = Reading { git: &store.git, git_dir: &store.dir, work_tree, store };
         let index = reading.copy_index()?;
-        let (refs, settings) =
-            (REFS.map(str::to_owned).to_vec(), before.repository.settings.clone());
-        let mut state = reading.state(&index, &[refs], settings).await?;
+        let refs = REFS.map(str::to_owned).to_vec();
+        let mut state = reading.state(&index, &[refs], before.repository.settings.clone()).await?;
         if state.head.is_none() && state.branch.is_none() {
             return Err(io::Error::other("HEAD names nothing").into());
         }
@@ -104,12 +103,17 @@ fn take_in(git_dir: &Path, into: &Path) -> io::Result<()> {
     for entry in WalkDir::new(git_dir) {
         let entry = entry?;
         let name = entry.path().strip_prefix(git_dir).ok().and_then(Path::to_str);
-        let Some(name) = name.filter(|_| entry.file_type().is_file()) else { continue };
-        let room = match name {
-            _ if is_object_file(name) => None,
-            _ if name == "index" || name.starts_with("sharedindex.") => Some(&mut for_index),
-            _ if is_ref_file(name) => Some(&mut for_refs),
-            _ => continue,
+        let Some(name) = name else { continue };
+        let room = if !entry.file_type().is_file() {
+            continue;
+        } else if is_object_file(name) {
+            None
+        } else if name == "index" || name.starts_with("sharedindex.") {
+            Some(&mut for_index)
+        } else if is_ref_file(name) {
+            Some(&mut for_refs)
+        } else {
+            continue;
         };
         let to = into.join(name);
         fs_err::create_dir_all(to.parent().unwrap_or(into))?;

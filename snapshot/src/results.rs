@@ -1,6 +1,5 @@
 //! Bringing a run's work home: as a diff, into the checkout, or as a branch.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use hexfleet_kernel::{Change, FileVersion, Files, GitId, RunId, Snapshot};
@@ -9,15 +8,13 @@ use tempfile::TempDir;
 use tokio::process::Command;
 
 use crate::beginning::BEGINNING;
-use crate::folders::read_optional;
-
+use crate::folders::{read_optional, write_file};
 use crate::history::present;
 use crate::merge::{in_the_way, merge_trees};
 use crate::packs::{PackCache, Range};
 use crate::scan::Scanner;
 use crate::state::{Repository, State, snapshot_of};
 use crate::store::{Format, Store};
-
 use crate::{Checkout, Error, Result};
 
 /// A run's files at its start and now, with their objects at hand.
@@ -27,7 +24,7 @@ pub struct Results {
     pub(crate) latest: Files,
     /// The tree with an earlier run's work that it began from, which a checkout may have already.
     inherited: Option<GitId>,
-    /// At the start and now, if the run has snapshots.
+    /// The repository's state at the start and now, if the run has snapshots.
     pub(crate) states: Option<(State, State)>,
     pub(crate) scratch: TempDir,
 }
@@ -42,7 +39,7 @@ pub enum DiffStyle {
 }
 
 impl Results {
-    /// Of a run whose [`crate::Tracker`] was given `dir`.
+    /// The results of a run whose [`crate::Tracker`] was given `dir`.
     pub async fn tracked_in(
         dir: &Path,
         start: Files,
@@ -51,20 +48,16 @@ impl Results {
     ) -> Result<Self> {
         let store = Store::open(dir, Format::of(&start.tree), None)?;
         // An earlier release borrowed the objects by a path, which a rename has since broken.
-        if let Some(checkout) = checkout.filter(|_| !dir.join(BEGINNING).exists()) {
+        if let Some(checkout) = checkout
+            && !dir.join(BEGINNING).exists()
+        {
             store.keep_objects_of(checkout, None).await?;
         }
-        Ok(Self {
-            store,
-            start,
-            latest,
-            inherited: None,
-            states: None,
-            scratch: tempfile::tempdir()?,
-        })
+        let scratch = tempfile::tempdir()?;
+        Ok(Self { store, start, latest, inherited: None, states: None, scratch })
     }
 
-    /// Of a run with snapshots. If `checkout` has their history, that is not downloaded.
+    /// The results of a run that has snapshots. If `checkout` has their history, that is not downloaded.
     pub async fn download(
         start: Files,
         latest: Files,
@@ -83,8 +76,9 @@ impl Results {
         // The two need not share their first pack: a delivery's commit has a history of its own.
         for (files, state) in [(&start, &states.0), (&latest, &states.1)] {
             let history = &state.repository.settings.history;
-            let has_history =
-                checkout.is_some() && !history.is_empty() && is_whole(&store, history).await?;
+            let has_history = checkout.is_some()
+                && !history.is_empty()
+                && present(&store, history.iter()).await? == *history;
             for id in snapshot_of(files)?.packs.iter().skip(usize::from(has_history)) {
                 cache.add_to(&store, id, blobs).await?;
             }
@@ -109,7 +103,7 @@ impl Results {
     /// Gives a tracked run's first and latest files snapshots. A run that is to go on needs its
     /// checkout's history, so that one's snapshot stands for the latest.
     pub async fn portable(&self, checkout: Option<Files>, blobs: &Blobs) -> Result<[Files; 2]> {
-        let like = match &checkout {
+        let mut snapshot = match &checkout {
             Some(files) => snapshot_of(files)?.clone(),
             None => Snapshot {
                 index: self.latest.tree.clone(),
@@ -120,12 +114,8 @@ impl Results {
             },
         };
         let trees = [self.start.tree.clone(), self.latest.tree.clone()];
-        let mut snapshot = like.clone();
-        if let Some(pack) =
-            Range::new(&trees.into(), &[].into(), &like.head).pack(&self.store).await?
-        {
-            snapshot.packs.push(pack.upload(blobs).await?);
-        }
+        let range = Range::new(&trees.into(), &[].into(), &snapshot.head);
+        snapshot.packs.extend(range.upload(&self.store, blobs).await?);
         let [start, latest] = [&self.start, &self.latest]
             .map(|files| Files { snapshot: Some(snapshot.clone()), ..files.clone() });
         Ok([start, checkout.unwrap_or(latest)])
@@ -170,13 +160,10 @@ impl Results {
     ) -> Result<Vec<Change>> {
         self.check_same_repository(checkout).await?;
         self.store.configure(&checkout.settings().await?)?;
-        let mut scanner = Scanner::with_index(
-            self.store.clone(),
-            &checkout.root,
-            &self.scratch.path().join("ours"),
-        );
+        let index = self.scratch.path().join("ours");
+        let mut scanner = Scanner::with_index(self.store.clone(), &checkout.root, &index);
         // Whatever the run began with counts as tracked, even if it is ignored.
-        scanner.git.call(&["read-tree", self.start.tree.as_str()]).run().await?;
+        scanner.git.read_tree(&self.start.tree).await?;
         let ours = scanner.scan(&in_the_way(&self.changes().await?, &checkout.root)).await?;
 
         let applied = read_optional(&checkout.applied_memo(run))?;
@@ -218,36 +205,21 @@ impl Results {
             return Ok(());
         };
         // The commit itself may be one that the checkout never had, or has dropped since.
-        let history = self
-            .store
-            .git
-            .call(&["rev-list", "--max-count=1000", commit.as_str()])
-            .optional()
-            .await?;
-        let ask = checkout
-            .git
-            .clone()
-            .env("GIT_NO_LAZY_FETCH", "1")
-            .call(&["cat-file", "--batch-check=%(objecttype)"]);
-        let answers =
-            ask.input(format!("{commit}\n{}\n", history.unwrap_or_default())).text().await?;
-        if answers.lines().any(|answer| answer == "commit") {
+        let list = self.store.git.call(&["rev-list", "--max-count=1000", commit.as_str()]);
+        let history = list.optional().await?.unwrap_or_default();
+        let git = checkout.git.clone().env("GIT_NO_LAZY_FETCH", "1");
+        let kinds = git.describe("%(objecttype)", [commit.as_str(), &history]).await?;
+        if kinds.lines().any(|kind| kind == "commit") {
             return Ok(());
         }
         Err(Error::OtherRepository { root: checkout.root.clone(), commit: commit.clone() })
     }
 }
 
-async fn is_whole(store: &Store, history: &BTreeSet<GitId>) -> Result<bool> {
-    Ok(present(store, history.iter()).await? == *history)
-}
-
 impl Checkout {
-    /// Notes that this has the work of `run` up to `files`, so that `apply` brings only the rest.
+    /// Notes that this checkout has the work of `run` up to `files`, so that `apply` brings only the rest.
     pub fn note_applied(&self, run: RunId, files: &Files) -> Result<()> {
-        let memo = self.applied_memo(run);
-        fs_err::create_dir_all(memo.parent().unwrap_or(&memo))?;
-        Ok(fs_err::write(memo, files.tree.as_str())?)
+        Ok(write_file(&self.applied_memo(run), files.tree.as_str())?)
     }
 
     fn applied_memo(&self, run: RunId) -> PathBuf {

@@ -53,23 +53,15 @@ pub(crate) struct Forced {
 
 impl Forced {
     pub(crate) fn keeping(prefix: &str, kept: &[String]) -> Self {
-        Self {
-            kept: kept.iter().map(|path| Path::new(prefix).join(path)).collect(),
-            files: Vec::new(),
-        }
+        let kept = kept.iter().map(|path| Path::new(prefix).join(path)).collect();
+        Self { kept, files: Vec::new() }
     }
 }
 
 impl Scanner {
     pub(crate) fn new(store: Store, root: &Path, purpose: Purpose) -> Self {
-        Self {
-            git: store.git.in_work_tree(root).for_private_index(),
-            store,
-            root: root.to_owned(),
-            purpose,
-            tree: None,
-            nested: Vec::new(),
-        }
+        let git = store.git.in_work_tree(root).for_private_index();
+        Self { git, store, root: root.to_owned(), purpose, tree: None, nested: Vec::new() }
     }
 
     /// Leaves the store's own index, which may be a tracker's, alone.
@@ -82,14 +74,14 @@ impl Scanner {
         let known = self.tree.take();
         let touched = ["diff-files", "--name-only", "-z", "--ignore-submodules=all"];
         let (touched, mut untracked) =
-            tokio::try_join!(self.git.call(&touched).run(), self.untracked(forced))?;
+            tokio::try_join!(self.git.call(&touched).path_list(), self.untracked(forced))?;
         let (mut present, gone): (BTreeSet<_>, BTreeSet<_>) =
-            fields(&touched).map(PathBuf::from).partition(|path| self.is_file(path));
+            touched.into_iter().partition(|path| self.is_file(path));
         present.extend(forced.files.iter().filter(|path| self.is_file(path)).cloned());
 
-        // These go first, or a folder that has become a link would be fatal below.
+        // Removed paths go first, or git would fail below on a folder that has become a link.
         if !gone.is_empty() {
-            self.remove(&gone).await?;
+            self.git.remove_from_index(&Vec::from_iter(&gone)).await?;
             untracked = self.untracked(forced).await?;
         }
         present.extend(self.open_nested_repositories(untracked, forced).await?);
@@ -105,9 +97,9 @@ impl Scanner {
             }
         }
 
-        let tree = match known.filter(|_| gone.is_empty() && present.is_empty()) {
-            Some(same) => same,
-            None => self.git.call(&["write-tree"]).id().await?,
+        let tree = match known {
+            Some(same) if gone.is_empty() && present.is_empty() => same,
+            _ => self.git.call(&["write-tree"]).id().await?,
         };
         Ok(self.tree.insert(tree).clone())
     }
@@ -150,7 +142,7 @@ impl Scanner {
         Ok(())
     }
 
-    /// The same, but it also removes the files that have appeared since the last scan.
+    /// Like [`Self::reset_to`], but also removes the files that have appeared since the last scan.
     pub(crate) async fn reset_exactly(&mut self, tree: &GitId) -> Result<()> {
         for _ in 0..RESET_ROUNDS {
             if self.scan(&Forced::default()).await? == *tree {
@@ -170,21 +162,13 @@ impl Scanner {
     }
 
     async fn untracked(&self, forced: &Forced) -> Result<BTreeSet<PathBuf>> {
-        let listed = self
-            .git
-            .call(&["ls-files", "-z", "--others", "--exclude-standard"])
-            .succeeded()
-            .await?;
+        let list = self.git.call(&["ls-files", "-z", "--others", "--exclude-standard"]);
+        let listed = list.succeeded().await?;
         self.check_readable(&listed)?;
         let mut paths: BTreeSet<_> = fields(&listed.stdout).map(PathBuf::from).collect();
         if !forced.kept.is_empty() {
-            let kept = self
-                .git
-                .call(&["ls-files", "-z", "--others", "--"])
-                .args(&forced.kept)
-                .run()
-                .await?;
-            paths.extend(fields(&kept).map(PathBuf::from));
+            let kept = self.git.call(&["ls-files", "-z", "--others", "--"]).args(&forced.kept);
+            paths.extend(kept.path_list().await?);
         }
         Ok(paths)
     }
@@ -195,17 +179,17 @@ impl Scanner {
         let is_denial = |line: &&str| {
             line.contains("could not open directory") || line.contains("error: open(")
         };
-        match said.lines().find(is_denial).filter(|_| self.purpose != Purpose::Track) {
-            Some(line) => {
+        match said.lines().find(is_denial) {
+            Some(line) if self.purpose != Purpose::Track => {
                 let why =
                     format!("git says \"{line}\"; make that readable, or list it in .gitignore");
                 Err(Error::Unfit { root: self.root.clone(), why })
             }
-            None => Ok(()),
+            _ => Ok(()),
         }
     }
 
-    /// To us it is a plain folder, so its own excludes would not apply.
+    /// Applies the excludes of the repository at `nested`, which a scan takes for a plain folder.
     async fn heed_excludes_of(&self, nested: &Path) -> Result<()> {
         let heeded = async {
             let Some(checkout) = Checkout::discover(&self.root.join(nested)).await? else {
@@ -245,27 +229,18 @@ impl Scanner {
                 entry.push(path);
                 entry
             });
-            self.git.call(&["update-index", "-z", "--index-info"]).paths(entries).run().await?;
+            self.git.add_to_index(&Vec::from_iter(entries)).await?;
             untracked = self.untracked(forced).await?;
         }
         if !placeholders.is_empty() {
-            self.remove(&placeholders).await?;
+            self.git.remove_from_index(&Vec::from_iter(placeholders)).await?;
         }
         untracked.retain(|path| !is_folder(path));
         Ok(untracked)
     }
-
-    async fn remove(&self, paths: &BTreeSet<PathBuf>) -> Result<()> {
-        self.git
-            .call(&["update-index", "--force-remove", "-z", "--stdin"])
-            .paths(paths)
-            .run()
-            .await?;
-        Ok(())
-    }
 }
 
-/// With its time, by which git knows the entries that are too new to trust.
+/// Keeps the file's modification time, by which git knows the entries that are too new to trust.
 fn copy_index(from: &Path, to: &Path) -> std::io::Result<()> {
     let folder = to.parent().unwrap_or(to);
     fs_err::create_dir_all(folder)?;

@@ -1,6 +1,6 @@
 //! A large repository, checked out ahead of the next run that wants it.
 //!
-//! No attempt has had a spare, and it holds only history. So no run gets anything of another's.
+//! A spare holds only committed history and no attempt has used it, so no run gets another's files.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 
 use crate::folders::{Owner, discard_tree};
-use crate::packs::{link, share};
+use crate::packs::{Transfer, share};
 use crate::store::Store;
 use crate::{Result, workspace};
 
@@ -36,7 +36,7 @@ impl Spare {
         Self { beside: workspaces, stock: Arc::default() }
     }
 
-    /// Removes one that has waited for `unused_for`, unless it is still being made.
+    /// Removes the spare if it has waited for `unused_for`, unless it is still being made.
     pub async fn sweep(&self, unused_for: Duration) -> std::io::Result<()> {
         let is_due =
             |stock: &mut Stock| stock.checkout.is_finished() && stock.since.elapsed() >= unused_for;
@@ -47,7 +47,7 @@ impl Spare {
         }
     }
 
-    /// Moves it to `to`, if it is of `base`.
+    /// Moves the spare to `to`, if its history starts with the pack `base`.
     pub(crate) async fn hand_out(&self, base: &BlobId, to: &Path) -> Result<()> {
         let stock = self.stock.lock().take_if(|stock| stock.base == *base);
         let Some(Stock { dir, checkout, .. }) = stock else { return Ok(()) };
@@ -78,7 +78,7 @@ impl Spare {
         }
         let dir = self.beside.join(format!("spare-{}", hexfleet_protocol::nonce()));
         let mut scanner = workspace::lay_out(&dir, from.format)?;
-        share(&from.dir, &scanner.store.dir, history, link)?;
+        share(&from.dir, &scanner.store.dir, history, Transfer::Link)?;
         let replaced = stock.take();
         let checkout = tokio::spawn(async move {
             if let Some(Stock { dir, .. }) = replaced {

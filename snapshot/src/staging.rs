@@ -26,7 +26,7 @@ const PLAN: &str = "plan.json";
 const NEW: &str = "new";
 const OLD: &str = "old";
 
-/// Paths are bytes, which need not be UTF-8.
+/// The renames to make. Paths are bytes, which need not be UTF-8.
 #[derive(Default, Serialize, Deserialize)]
 struct Plan {
     root: OsString,
@@ -102,14 +102,11 @@ impl Scanner {
         }
 
         let git = self.git.with_index(&folder.join("index"));
-        git.call(&["read-tree", to.as_str()]).run().await?;
+        git.read_tree(to).await?;
         let mut prefix = OsString::from("--prefix=");
         prefix.push(folder.join(NEW).join(""));
-        git.call(&["checkout-index", "-z", "--stdin"])
-            .arg(prefix)
-            .paths(&plan.written)
-            .run()
-            .await?;
+        let write = git.call(&["checkout-index", "-z", "--stdin"]).arg(prefix);
+        write.paths(&plan.written).run().await?;
         // git would make a private file readable by all.
         for path in same_mode {
             let found = fs_err::symlink_metadata(self.root.join(path))?;
@@ -148,13 +145,11 @@ pub fn put_in_place(folder: &Path) -> io::Result<()> {
         // The next apply clears the folder, so what is in it must move out of that one's way.
         let kept = folder.with_extension(hexfleet_protocol::nonce().to_string());
         let kept = if std::fs::rename(folder, &kept).is_ok() { &kept } else { folder };
-        let old = kept.join(OLD);
-        return Err(io::Error::other(format!(
-            "{error}, and then {stuck}. Your files are in {}",
-            old.display()
-        )));
+        let why =
+            format!("{error}, and then {stuck}. Your files are in {}", kept.join(OLD).display());
+        return Err(io::Error::other(why));
     }
-    // It is cleared at its next use too.
+    // If this fails, the next apply clears the folder.
     let _ = fs_err::remove_dir_all(folder);
     placed.map_err(|error| io::Error::new(error.kind(), format!("no file was changed: {error}")))
 }
@@ -198,10 +193,8 @@ impl Placing<'_> {
             Ok(found) if found.is_dir() => {
                 let mut inside = WalkDir::new(&target).into_iter();
                 if !inside.all(|entry| entry.is_ok_and(|entry| entry.file_type().is_dir())) {
-                    return Err(io::Error::other(format!(
-                        "the folder {} is in the way",
-                        path.display()
-                    )));
+                    let why = format!("the folder {} is in the way", path.display());
+                    return Err(io::Error::other(why));
                 }
                 self.set_aside(path)?;
                 false

@@ -8,7 +8,7 @@ use hexfleet_protocol::blobs::Blobs;
 use serde::{Deserialize, Serialize};
 
 use crate::folders::{read_optional, real_folder};
-use crate::git::{Git, fields, parse_id, text_fields};
+use crate::git::{Git, fields, parse_id};
 use crate::store::Store;
 use crate::{Error, Result};
 
@@ -17,7 +17,7 @@ const MARKERS: [&str; 5] =
     ["MERGE_HEAD", "MERGE_MSG", "MERGE_MODE", "CHERRY_PICK_HEAD", "REVERT_HEAD"];
 
 /// The folders in which git keeps the rest of a rebase, of `git am`, or of a series of picks.
-const MARKER_FOLDERS: [&str; 3] = ["rebase-merge", "rebase-apply", "sequencer"];
+pub(crate) const MARKER_FOLDERS: [&str; 3] = ["rebase-merge", "rebase-apply", "sequencer"];
 /// The mode of an index entry that is a submodule.
 pub(crate) const GITLINK: &str = "160000";
 pub(crate) const USER_ATTRIBUTES: &str = "info/user-attributes";
@@ -45,7 +45,7 @@ pub(crate) struct Repository {
     pub(crate) submodules: BTreeMap<String, State>,
 }
 
-/// Fixed when the run begins.
+/// The parts of a repository that are fixed when the run begins.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Settings {
@@ -82,7 +82,7 @@ pub(crate) struct State {
 
 /// A repository to read a [`State`] from.
 pub(crate) struct Reading<'a> {
-    /// Asked about refs.
+    /// The git that is asked about refs.
     pub(crate) git: &'a Git,
     pub(crate) git_dir: &'a Path,
     pub(crate) work_tree: &'a Path,
@@ -105,10 +105,8 @@ impl State {
     /// This repository and then all its submodules, each with its path from here.
     pub(crate) fn family(&self) -> Vec<(PathBuf, &Self)> {
         let below = self.repository.submodules.iter().flat_map(|(path, submodule)| {
-            submodule
-                .family()
-                .into_iter()
-                .map(move |(rest, state)| (Path::new(path).join(rest), state))
+            let family = submodule.family().into_iter();
+            family.map(move |(rest, state)| (Path::new(path).join(rest), state))
         });
         [(PathBuf::new(), self)].into_iter().chain(below).collect()
     }
@@ -157,8 +155,12 @@ impl Repository {
             self.unmerged.push(staged.to_owned());
             return None;
         }
-        self.skip_worktree.extend(matches!(tag, "S" | "s").then(|| path.to_owned()));
-        self.assume_unchanged.extend(matches!(tag, "h" | "s").then(|| path.to_owned()));
+        if matches!(tag, "S" | "s") {
+            self.skip_worktree.push(path.to_owned());
+        }
+        if matches!(tag, "h" | "s") {
+            self.assume_unchanged.push(path.to_owned());
+        }
         let commit = facts.strip_prefix(GITLINK)?.split(' ').nth(1)?.parse().ok()?;
         self.gitlinks.insert(path.to_owned(), commit).map(drop)
     }
@@ -245,27 +247,18 @@ impl Reading<'_> {
         if !repository.unmerged.is_empty() {
             let paths =
                 repository.unmerged.iter().filter_map(|line| Some(line.split_once('\t')?.1));
-            git.call(&["update-index", "--force-remove", "-z", "--stdin"])
-                .paths(paths)
-                .run()
-                .await?;
+            git.remove_from_index(&Vec::from_iter(paths)).await?;
         }
         // A sparse, partial clone lacks the files that it has never checked out.
         let index = git.call(&["write-tree", "--missing-ok"]).id().await?;
-        let left_out = [
-            "diff-index",
-            "--cached",
-            "--ita-visible-in-index",
-            "--name-only",
-            "-z",
-            index.as_str(),
-        ];
-        repository.intent_to_add = text_fields(&git.call(&left_out).run().await?);
-
-        let head = self.git.call(&["rev-parse", "-q", "--verify", "HEAD"]).optional().await?;
-        let head = head.as_deref().map(parse_id).transpose()?;
-        let branch = self.git.call(&["symbolic-ref", "-q", "HEAD"]).optional().await?;
-        Ok(State { index, head, branch, repository })
+        let left_out = ["diff-index", "--cached", "--ita-visible-in-index", "--name-only", "-z"];
+        repository.intent_to_add = git.call(&left_out).arg(index.as_str()).text_list().await?;
+        Ok(State {
+            index,
+            head: self.git.head().await?,
+            branch: self.git.branch().await?,
+            repository,
+        })
     }
 
     pub(crate) fn copy_index(&self) -> Result<IndexCopy> {
@@ -288,12 +281,12 @@ impl IndexCopy {
     }
 
     pub(crate) async fn tracked(&self) -> Result<Vec<PathBuf>> {
-        Ok(fields(&self.git.call(&["ls-files", "-z"]).run().await?).map(PathBuf::from).collect())
+        self.git.call(&["ls-files", "-z"]).path_list().await
     }
 
-    /// They belong to the work, though a scan would pass over them.
+    /// These files belong to the work, though a scan would pass over them.
     pub(crate) async fn tracked_but_ignored(&self) -> Result<Vec<PathBuf>> {
         let list = ["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"];
-        Ok(fields(&self.git.call(&list).run().await?).map(PathBuf::from).collect())
+        self.git.call(&list).path_list().await
     }
 }

@@ -1,8 +1,9 @@
-//! A git folder of our own.
+//! A git folder of our own, which holds the objects of a run's files and compares its trees.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io::Write;
+use std::iter::zip;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -63,23 +64,20 @@ impl Store {
         if !attributes.exists() {
             format.init(&dir)?;
             // A child's store shares its parent's objects, and so this file.
-            if let Some(objects) = borrowed.filter(|_| !dir.join(ALTERNATES).exists()) {
-                fs_err::write(
-                    dir.join(ALTERNATES),
-                    [objects.as_os_str().as_bytes(), b"\n"].concat(),
-                )?;
+            if let Some(objects) = borrowed
+                && !dir.join(ALTERNATES).exists()
+            {
+                borrow_objects(&dir, objects)?;
             }
             fs_err::write(attributes, RAW_ATTRIBUTES)?;
         }
         Ok(Self { git: Git::isolated(&dir), format, dir })
     }
 
-    /// Makes it see files and history as the repository with these `settings` does.
+    /// Makes the store see files and history as the repository with these `settings` does.
     pub(crate) fn configure(&self, settings: &Settings) -> Result<()> {
-        fs_err::write(
-            self.dir.join("info/exclude"),
-            settings.excludes.clone() + &self.added_excludes()?,
-        )?;
+        let excludes = settings.excludes.clone() + &self.added_excludes()?;
+        fs_err::write(self.dir.join("info/exclude"), excludes)?;
         if let Some(shallow) = &settings.shallow {
             fs_err::write(self.dir.join("shallow"), shallow)?;
         }
@@ -87,8 +85,8 @@ impl Store {
     }
 
     pub(crate) fn exclude(&self, patterns: &str) -> Result<()> {
-        self.append(ADDED_EXCLUDES, patterns.as_bytes())?;
-        self.append("info/exclude", patterns.as_bytes())
+        append(&self.dir.join(ADDED_EXCLUDES), patterns.as_bytes())?;
+        append(&self.dir.join("info/exclude"), patterns.as_bytes())
     }
 
     pub(crate) fn added_excludes(&self) -> Result<String> {
@@ -97,27 +95,17 @@ impl Store {
 
     /// Adds to the commits at which history ends.
     pub(crate) fn cut_history(&self, settings: &Settings) -> Result<()> {
-        settings.shallow.iter().try_for_each(|commits| self.append("shallow", commits.as_bytes()))
+        let Some(commits) = &settings.shallow else { return Ok(()) };
+        append(&self.dir.join("shallow"), commits.as_bytes())
     }
 
     pub(crate) fn borrow(&self, objects: &Path) -> Result<()> {
-        self.append(ALTERNATES, &[objects.as_os_str().as_bytes(), b"\n"].concat())
+        borrow_objects(&self.dir, objects)
     }
 
     pub(crate) fn borrowed(&self) -> Result<Vec<PathBuf>> {
-        Ok(read_optional(&self.dir.join(ALTERNATES))?
-            .unwrap_or_default()
-            .lines()
-            .map(PathBuf::from)
-            .collect())
-    }
-
-    fn append(&self, file: &str, bytes: &[u8]) -> Result<()> {
-        Ok(fs_err::OpenOptions::new()
-            .append(true)
-            .create(true)
-            .open(self.dir.join(file))?
-            .write_all(bytes)?)
+        let listed = read_optional(&self.dir.join(ALTERNATES))?.unwrap_or_default();
+        Ok(listed.lines().map(PathBuf::from).collect())
     }
 
     pub(crate) fn index(&self) -> PathBuf {
@@ -156,9 +144,8 @@ impl Store {
             DiffStyle::Stat => "--stat",
         };
         let git = self.git.clone().config("core.quotePath", "false");
-        git.call(&["diff-tree", "-r", "--find-renames", style, old.as_str(), new.as_str()])
-            .run()
-            .await
+        let diff = ["diff-tree", "-r", "--find-renames", style, old.as_str(), new.as_str()];
+        git.call(&diff).run().await
     }
 
     /// Those of `ids` that are blobs of at most `limit` bytes.
@@ -167,22 +154,14 @@ impl Store {
         ids: Vec<&'a GitId>,
         limit: usize,
     ) -> Result<BTreeMap<&'a GitId, Vec<u8>>> {
-        let ask = |how, ids: &[&GitId]| {
-            self.git
-                .call(&["cat-file", how])
-                .input(ids.iter().map(|id| format!("{id}\n")).collect::<String>())
-        };
-        let answers = ask("--batch-check=%(objecttype) %(objectsize)", &ids).text().await?;
+        let answers = self.git.describe("%(objecttype) %(objectsize)", &ids).await?;
         let size = |answer: &str| {
             answer.strip_prefix("blob ")?.parse().ok().filter(|&size: &usize| size <= limit)
         };
-        let (ids, sizes): (Vec<_>, Vec<_>) = ids
-            .into_iter()
-            .zip(answers.lines())
-            .filter_map(|(id, answer)| Some((id, size(answer)?)))
-            .unzip();
-        // With an empty format, each has only a line end before it and one after.
-        let all = ask("--batch=", &ids).run().await?;
+        let small = zip(ids, answers.lines()).filter_map(|(id, answer)| Some((id, size(answer)?)));
+        let (ids, sizes): (Vec<_>, Vec<_>) = small.unzip();
+        // With an empty format, each blob has only a line end before it and one after.
+        let all = self.git.call(&["cat-file", "--batch="]).lines(&ids).run().await?;
         let blobs = sizes
             .into_iter()
             .scan(&all[..], |rest, size| Some(rest.split_off(..size + 2)?[1..=size].to_vec()));
@@ -194,19 +173,11 @@ impl Store {
         let question = |claim: &String| {
             let id: String =
                 claim.trim().chars().take_while(char::is_ascii_hexdigit).take(64).collect();
-            format!("{id:0<4}^{{commit}}\n")
+            format!("{id:0<4}^{{commit}}")
         };
-        let ask = self
-            .git
-            .call(&["cat-file", "--batch-check=%(objecttype)"])
-            .input(claimed.iter().map(question).collect::<String>());
-        let answers = ask.text().await?;
-        Ok(claimed
-            .iter()
-            .zip(answers.lines())
-            .filter(|(_, answer)| *answer != "commit")
-            .map(|(claim, _)| claim.clone())
-            .collect())
+        let kinds = self.git.describe("%(objecttype)", claimed.iter().map(question)).await?;
+        let unknown = claimed.iter().zip(kinds.lines()).filter(|(_, kind)| *kind != "commit");
+        Ok(unknown.map(|(claim, _)| claim.clone()).collect())
     }
 
     /// Those of `paths` that `tree` lacks.
@@ -216,17 +187,9 @@ impl Store {
         mut paths: Vec<String>,
     ) -> Result<Vec<String>> {
         paths.retain(|path| !path.contains('\n'));
-        let questions: String = paths.iter().map(|path| format!("{tree}:{path}\n")).collect();
-        let answers = self
-            .git
-            .call(&["cat-file", "--batch-check=%(objecttype)"])
-            .input(questions)
-            .text()
-            .await?;
-        let absent = paths
-            .into_iter()
-            .zip(answers.lines())
-            .filter(|(_, answer)| answer.ends_with(" missing"));
+        let objects = paths.iter().map(|path| format!("{tree}:{path}"));
+        let kinds = self.git.describe("%(objecttype)", objects).await?;
+        let absent = zip(paths, kinds.lines()).filter(|(_, kind)| kind.ends_with(" missing"));
         Ok(absent.map(|(path, _)| path).collect())
     }
 
@@ -241,13 +204,22 @@ impl Store {
             Some(FileVersion { mode, id }) => format!("{mode} {id}\t{path}"),
             None => format!("0 {base}\t{path}"),
         });
-        git.call(&["read-tree", base.as_str()]).run().await?;
+        git.read_tree(base).await?;
         git.call(&["update-index", "--replace", "-z", "--index-info"]).paths(lines).run().await?;
         git.call(&["write-tree"]).id().await
     }
 }
 
-/// As [`Change::path`] says.
+/// Lets the git folder `git_dir` read the objects in the folder `objects`.
+pub(crate) fn borrow_objects(git_dir: &Path, objects: &Path) -> Result<()> {
+    append(&git_dir.join(ALTERNATES), &[objects.as_os_str().as_bytes(), b"\n"].concat())
+}
+
+fn append(file: &Path, bytes: &[u8]) -> Result<()> {
+    Ok(fs_err::OpenOptions::new().append(true).create(true).open(file)?.write_all(bytes)?)
+}
+
+/// Quotes a path that is not UTF-8, as [`Change::path`] describes.
 fn as_text(path: &OsStr) -> String {
     let plain = path.to_str().filter(|text| !text.starts_with('"'));
     plain.map_or_else(|| format!("\"{}\"", path.as_bytes().escape_ascii()), str::to_owned)

@@ -29,7 +29,7 @@ struct Taking {
     /// Where a commit's files are written out, if its tree will not do. Absent if the files are
     /// those that a tracker has recorded.
     export: Option<PathBuf>,
-    /// From the top repository's root.
+    /// These paths start at the top repository's root.
     tracked_but_ignored: Vec<PathBuf>,
     uses_lfs: bool,
     has_gitlinks: bool,
@@ -61,25 +61,22 @@ impl Checkout {
                 Forced { files: tracked_but_ignored, ..Forced::keeping(self.prefix(), keep) };
             let mut scanner = Scanner::new(store.clone(), root, Purpose::Send);
             // In our index, a submodule is a plain folder.
-            let memo = (base.is_none() && !has_gitlinks).then(|| self.git_dir.join(SCAN_MEMO));
-            if let Some(memo) = &memo {
-                scanner.recall(memo, &state.index).await;
+            let uses_memo = base.is_none() && !has_gitlinks;
+            let memo = self.git_dir.join(SCAN_MEMO);
+            if uses_memo {
+                scanner.recall(&memo, &state.index).await;
             }
             let tree = scanner.scan(&forced).await?;
-            // It only saves time, so a git folder that cannot be written does no harm.
-            let _ = memo.map(|memo| scanner.remember(&memo));
+            if uses_memo {
+                // The memo only saves time, so a git folder that cannot be written does no harm.
+                let _ = scanner.remember(&memo);
+            }
             if base.is_none() {
                 let mut private = scanner.nested;
                 if !forced.kept.is_empty() {
-                    let list = self.git.call(&[
-                        "ls-files",
-                        "-z",
-                        "--others",
-                        "--ignored",
-                        "--exclude-standard",
-                        "--",
-                    ]);
-                    private.extend(text_fields(&list.args(&forced.kept).run().await?));
+                    let list = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard"];
+                    let kept = self.git.call(&list).arg("--").args(&forced.kept);
+                    private.extend(kept.text_list().await?);
                 }
                 state.repository.settings.private = private;
             }
@@ -147,18 +144,13 @@ impl Checkout {
     ) -> Result<()> {
         let folder = tempfile::tempdir()?;
         let store = self.store(&folder.path().join("git"))?;
-        store.git.call(&["read-tree", base.as_str()]).run().await?;
-        store
-            .git
-            .call(&["apply", "--cached", "--allow-empty", "--whitespace=nowarn"])
-            .input(patch)
-            .run()
-            .await?;
+        store.git.read_tree(base).await?;
+        let apply = store.git.call(&["apply", "--cached", "--allow-empty", "--whitespace=nowarn"]);
+        apply.input(patch).run().await?;
         files.tree = store.git.call(&["write-tree"]).id().await?;
-        if let Some(pack) =
-            Range::new(&[files.tree.clone()].into(), &[].into(), [base]).pack(&store).await?
-        {
-            files.snapshot.as_mut().ok_or(Error::NoSnapshot)?.packs.push(pack.upload(blobs).await?);
+        let range = Range::new(&[files.tree.clone()].into(), &[].into(), [base]);
+        if let Some(pack) = range.upload(&store, blobs).await? {
+            files.snapshot.as_mut().ok_or(Error::NoSnapshot)?.packs.push(pack);
         }
         Ok(())
     }
@@ -223,11 +215,10 @@ async fn upload(
         layers.into_iter().map(|layer| (layer.pack, layer.commits)).unzip();
     let settings = &mut state.repository.settings;
     settings.excludes += &store.added_excludes()?;
-    (settings.history, settings.layers) = (commits.pop_front().unwrap_or_default(), commits.into());
+    settings.history = commits.pop_front().unwrap_or_default();
+    settings.layers = commits.into();
     let roots = trees.iter().flat_map(|tree| state.roots(tree)).collect();
-    if let Some(pack) = Range::new(&roots, &state.commits(), state.heads()).pack(store).await? {
-        packs.push(pack.upload(blobs).await?);
-    }
+    packs.extend(Range::new(&roots, &state.commits(), state.heads()).upload(store, blobs).await?);
     let repository = blobs.put_json(&state.repository).await?;
     let State { index, head, branch, .. } = state;
     Ok(Snapshot { index, head, branch, packs, repository })
@@ -246,6 +237,7 @@ impl Taking {
             warnings: Vec::new(),
         })
     }
+
     /// `path` is that of `checkout` in the top repository.
     async fn read(
         &mut self,
@@ -259,15 +251,16 @@ impl Taking {
         let index = reading.copy_index()?;
         if let Some(base) = base {
             index.git.call(&["read-tree", "--empty"]).run().await?;
-            index.git.call(&["read-tree", base.as_str()]).run().await?;
+            index.git.read_tree(base).await?;
         }
         let settings = checkout.travelling_settings(base.is_none()).await?;
         let mut state = reading.state(&index, &checkout.ref_queries().await?, settings).await?;
         self.has_gitlinks |= !state.repository.gitlinks.is_empty();
         match base {
             Some(base) => {
-                (state.head, state.branch, state.repository.markers) =
-                    (Some(base.clone()), None, [].into())
+                state.head = Some(base.clone());
+                state.branch = None;
+                state.repository.markers.clear();
             }
             None => state.repository.forget_absent_gitlinks(&checkout.root),
         }
@@ -283,11 +276,8 @@ impl Taking {
             let folder = export.join(path);
             fs_err::create_dir_all(&folder)?;
             let git = checkout.git.in_work_tree(&folder).env("GIT_DIR", &checkout.git_dir);
-            git.with_index(&index.path())
-                .config("core.sparseCheckout", "false")
-                .call(&["checkout-index", "--all"])
-                .run()
-                .await?;
+            let git = git.with_index(&index.path()).config("core.sparseCheckout", "false");
+            git.call(&["checkout-index", "--all"]).run().await?;
         }
         // A submodule's files are scanned under the rules of all that is around it.
         let forced = if is_top && !is_exported {
@@ -315,11 +305,8 @@ impl Taking {
                 "it uses another hash than the repository around it; `git submodule deinit` it",
             ));
         }
-        if base.is_none()
-            && ["rebase-merge", "rebase-apply"]
-                .iter()
-                .any(|name| checkout.git_dir.join(name).exists())
-        {
+        let has = |name: &str| checkout.git_dir.join(name).exists();
+        if base.is_none() && (has("rebase-merge") || has("rebase-apply")) {
             return Err(checkout.unfit("it is in the middle of a rebase or `git am`; finish or abort that, or use --worktree"));
         }
         let commit = match base {
@@ -331,8 +318,8 @@ impl Taking {
             Some(base) => Some(base.clone()),
             None => checkout.commit("HEAD").await.ok(),
         };
-        match commit.filter(|_| checkout.is_partial()) {
-            Some(commit) if self.lacks_objects(&[commit.as_str(), "--no-walk"]).await? => Err(checkout.unfit(
+        match commit {
+            Some(commit) if checkout.is_partial() && self.lacks_objects(&[commit.as_str(), "--no-walk"]).await? => Err(checkout.unfit(
                 "it is a partial clone, and lacks files of the commit to start from; check all of that commit out once",
             )),
             _ => Ok(()),
@@ -381,12 +368,9 @@ impl Taking {
         checkout: &Checkout,
         head: &GitId,
     ) -> Result<Option<Vec<GitId>>> {
-        let listed = checkout
-            .git
-            .call(&["rev-list", "--boundary", head.as_str(), "--not", "--remotes"])
-            .optional()
-            .await?
-            .unwrap_or_default();
+        let list =
+            checkout.git.call(&["rev-list", "--boundary", head.as_str(), "--not", "--remotes"]);
+        let listed = list.optional().await?.unwrap_or_default();
         let mut revisions: Vec<_> =
             listed.lines().map(|line| line.trim_start_matches('-')).collect();
         revisions.push("--no-walk");
@@ -397,26 +381,26 @@ impl Taking {
 
     /// A filter is a program on the user's machine. Only LFS's has a stand-in.
     async fn note_filters(&mut self, checkout: &Checkout, index: &IndexCopy) -> Result<()> {
-        let query =
-            ["config", "-z", "--name-only", "--get-regexp", r"^filter\..*\.(clean|process)$"];
-        let keys = text_fields(&checkout.git.call(&query).output().await?.stdout);
-        let names: BTreeSet<_> = keys
+        let filters = checkout.git.settings(r"^filter\..*\.(clean|process)$").await?;
+        let names: BTreeSet<_> = filters
             .iter()
-            .filter_map(|key| Some(key.strip_prefix("filter.")?.rsplit_once('.')?.0))
+            .filter_map(|(key, _)| Some(key.strip_prefix("filter.")?.rsplit_once('.')?.0))
             .collect();
+        let git = checkout.git.with_index(&index.path());
         for name in names {
             let list =
                 ["--no-literal-pathspecs", "ls-files", "-z", &format!(":(attr:filter={name})")];
-            let paths = text_fields(
-                &checkout.git.with_index(&index.path()).call(&list).output().await?.stdout,
-            );
-            match name {
-                _ if paths.is_empty() => {}
-                "lfs" => self.uses_lfs = true,
-                _ => self.warnings.push(format!(
+            let paths = text_fields(&git.call(&list).output().await?.stdout);
+            if paths.is_empty() {
+                continue;
+            }
+            if name == "lfs" {
+                self.uses_lfs = true;
+            } else {
+                self.warnings.push(format!(
                     "attempts lack the git filter `{name}`, so they may see these as modified, and commit them unfiltered: {}",
                     text::some_of(paths)
-                )),
+                ));
             }
         }
         Ok(())

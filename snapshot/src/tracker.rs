@@ -19,7 +19,7 @@ pub struct Tracker {
     pub(crate) checkout: Checkout,
     pub(crate) scanner: Scanner,
     pub(crate) beginning: Beginning,
-    /// It is a worktree or a child's repository, where nobody but the run works.
+    /// The folder is a worktree or a child's repository, where nobody but the run works.
     pub(crate) is_own: bool,
     /// Someone has run git there since [`Self::losses`] last looked.
     pub(crate) has_used_git: bool,
@@ -192,7 +192,7 @@ impl Tracker {
         self.scanner.ignored_since(since).await
     }
 
-    /// Reading it takes several processes, so that is done only once git has been used.
+    /// Reading the state takes several processes, so it is read again only once git has been used.
     async fn git_state(&mut self) -> Result<Option<Box<GitState>>> {
         let stamps = self.stamps();
         if let Some(last) = &self.last_read

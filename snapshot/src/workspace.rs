@@ -11,7 +11,7 @@ use hexfleet_protocol::to_json;
 use crate::dot_git::{self, Fingerprint};
 use crate::folders::{Owner, discard_tree, make_folder, remove_fifos, restore_rights};
 use crate::leaks::{LeakCheck, Secret};
-use crate::packs::{Pack, PackCache, Range};
+use crate::packs::{PackCache, Range};
 use crate::quarantine::Quarantine;
 use crate::scan::{Forced, Purpose, Scanner};
 use crate::spare::Spare;
@@ -40,7 +40,7 @@ struct Warm {
     /// What the latest attempt began with.
     files: Files,
     state: State,
-    /// Of `.git` as we wrote it for `state`.
+    /// The fingerprint of `.git` as we wrote it for `state`.
     fingerprint: Option<Fingerprint>,
     /// What the working tree holds, unless an attempt has had it since the last scan.
     holds: Option<GitId>,
@@ -85,6 +85,11 @@ impl Workspace {
         let was_warm = self.restore_files(files, blobs).await?;
         make_folder(&self.root(), prefix.as_ref(), self.owner)?;
         Ok(was_warm)
+    }
+
+    /// Fails unless files have been restored.
+    fn warm(&self) -> Result<&Warm> {
+        self.warm.as_ref().ok_or(Error::NoSnapshot)
     }
 
     /// `None` if the work was given up because FIFOs were found. They are gone by then.
@@ -188,7 +193,7 @@ impl Workspace {
             && warm.fingerprint == dot_git::fingerprint(&self.root(), &warm.state).await
     }
 
-    /// Takes the place of an attempt. After a conflict nothing has changed.
+    /// Merges `parts` into the working tree, in place of an attempt. After a conflict nothing has changed.
     pub async fn merge(&mut self, parts: &[Part], blobs: &Blobs) -> Result<Option<Conflict>> {
         let mut warm = self.warm.take().ok_or(Error::NoSnapshot)?;
         for files in parts.iter().flat_map(|part| [&part.start, &part.end]) {
@@ -205,23 +210,23 @@ impl Workspace {
 
     /// Call this after [`Self::restore`].
     pub async fn diff(&self, from: &Files, blobs: &Blobs) -> Result<Vec<u8>> {
-        let warm = self.warm.as_ref().ok_or(Error::NoSnapshot)?;
+        let warm = self.warm()?;
         self.fetch_packs(&warm.scanner.store, from, blobs).await?;
         warm.scanner.store.diff(&from.tree, &warm.files.tree, DiffStyle::Text).await
     }
 
     /// Call this after [`Self::capture`].
     pub async fn absent_from(&self, tree: &GitId, paths: Vec<String>) -> Result<Vec<String>> {
-        self.warm.as_ref().ok_or(Error::NoSnapshot)?.scanner.store.absent_from(tree, paths).await
+        self.warm()?.scanner.store.absent_from(tree, paths).await
     }
 
     /// Call this after [`Self::capture`].
     pub async fn ignored_since(&self, since: SystemTime) -> Result<Vec<String>> {
-        self.warm.as_ref().ok_or(Error::NoSnapshot)?.scanner.ignored_since(since).await
+        self.warm()?.scanner.ignored_since(since).await
     }
 
     pub async fn unknown_commits(&self, claimed: &[String]) -> Result<Vec<String>> {
-        self.warm.as_ref().ok_or(Error::NoSnapshot)?.scanner.store.unknown_commits(claimed).await
+        self.warm()?.scanner.store.unknown_commits(claimed).await
     }
 
     /// Stores what the attempt has changed. None of its processes may still be running.
@@ -264,7 +269,10 @@ impl Workspace {
 
         let (mut tree, mut state) = (scanned?, warm.state.clone());
         match read {
-            Some(Ok(read)) => (state, forced.files) = read,
+            Some(Ok((read, tracked))) => {
+                state = read;
+                forced.files = tracked;
+            }
             Some(Err(error)) => notes.push(format!(
                 "its files were kept, but not its commits or staging, because .git is unusable: {error}"
             )),
@@ -330,11 +338,8 @@ impl Workspace {
             let check = LeakCheck::new(secrets)?;
             check.objects(store, &range.list(store).await?, &warm.files.tree).await?;
             let describe = |state: &State| to_json(&(&state.branch, &state.repository));
-            check.text(
-                &describe(&state),
-                &describe(&warm.state),
-                "a ref's name or a merge message",
-            )?;
+            let place = "a ref's name or a merge message";
+            check.text(&describe(&state), &describe(&warm.state), place)?;
         }
 
         let mut packs = before.packs.clone();
@@ -345,14 +350,16 @@ impl Workspace {
             range = Range::new(&state.roots(&tree), history, heads);
         }
         if let Some(pack) = range.pack(store).await? {
-            let id = self.store_pack(&pack, store, blobs).await?;
+            let (id, ()) = tokio::try_join!(pack.upload(blobs), pack.index(store))?;
+            self.cache.keep(&pack, &id)?;
             packs.retain(|earlier| *earlier != id);
             packs.push(id);
         }
 
-        let repository = match state.repository == warm.state.repository {
-            true => before.repository.clone(),
-            false => blobs.put_json(&state.repository).await?,
+        let repository = if state.repository == warm.state.repository {
+            before.repository.clone()
+        } else {
+            blobs.put_json(&state.repository).await?
         };
         let git = if state == warm.state {
             warm.files.git.clone()
@@ -364,18 +371,12 @@ impl Workspace {
         Ok(Files { tree, snapshot: Some(Snapshot { index, head, branch, packs, repository }), git })
     }
 
-    async fn store_pack(&self, pack: &Pack, store: &Store, blobs: &Blobs) -> Result<BlobId> {
-        let (id, ()) = tokio::try_join!(pack.upload(blobs), pack.index(store))?;
-        self.cache.keep(pack, &id)?;
-        Ok(id)
-    }
-
     /// A text that changes whenever the restored files at or under `paths` do.
     pub async fn versions_of(&self, prefix: &str, paths: &[String]) -> Result<String> {
         if paths.is_empty() {
             return Ok(String::new());
         }
-        let warm = self.warm.as_ref().ok_or(Error::NoSnapshot)?;
+        let warm = self.warm()?;
         let list = warm.scanner.store.git.call(&["ls-tree", "-r", warm.files.tree.as_str(), "--"]);
         list.args(paths.iter().map(|path| Path::new(prefix).join(path))).text().await
     }

@@ -3,18 +3,16 @@
 use std::path::{Path, PathBuf};
 
 use hexfleet_kernel::{GitId, Timestamp, Worktree};
-
 use walkdir::WalkDir;
 
 use crate::folders::read_optional;
-use crate::git::{fields, text_fields};
 use crate::merge::{commit, committing};
 use crate::scan::RESET_ROUNDS;
-use crate::state::State;
+use crate::state::{MARKER_FOLDERS, State};
 use crate::{Checkout, Error, Result, remove_tree};
 
 impl Checkout {
-    /// Where this checkout's own files of git are, which `git clean` leaves alone.
+    /// This checkout's git folder, which `git clean` leaves alone.
     pub fn git_dir(&self) -> &Path {
         &self.git_dir
     }
@@ -37,11 +35,9 @@ impl Checkout {
 
     /// Its root, and that of the repository's main worktree if that is another.
     pub fn roots(&self) -> Vec<PathBuf> {
-        let main = self
-            .common_dir
-            .parent()
-            .filter(|main| self.common_dir.ends_with(".git") && *main != self.root);
-        [self.root.as_path()].into_iter().chain(main).map(Path::to_owned).collect()
+        let mut roots = vec![self.root.clone(), self.main_root().to_owned()];
+        roots.dedup();
+        roots
     }
 
     /// Whether it is a worktree of the same repository as `other`.
@@ -77,7 +73,7 @@ impl Checkout {
     pub(crate) async fn return_to(&self, state: &State) -> Result<()> {
         let Some(head) = &state.head else { return Ok(()) };
         self.clear_stale_locks()?;
-        let git = self.git.clone().config("core.hooksPath", "/dev/null");
+        let git = self.git.clone().without_hooks();
         match &state.branch {
             Some(branch) => {
                 git.call(&["update-ref", branch, head.as_str()]).run().await?;
@@ -88,7 +84,7 @@ impl Checkout {
         if state.unfinished().is_none() {
             // The staged tree is only among the run's own objects, so what was staged is staged no more.
             git.call(&["reset", "--quiet"]).run().await?;
-            for operation in ["rebase-merge", "rebase-apply", "sequencer"] {
+            for operation in MARKER_FOLDERS {
                 remove_tree(&self.git_dir.join(operation)).await?;
             }
         }
@@ -97,10 +93,9 @@ impl Checkout {
 
     /// Whether it is on `branch`, and not in the middle of a rebase or the like.
     pub async fn rests_on(&self, branch: &str) -> Result<bool> {
-        let operations = ["rebase-merge", "rebase-apply", "sequencer", "BISECT_LOG"];
-        let head = self.git.call(&["symbolic-ref", "-q", "HEAD"]).optional().await?;
-        Ok(head == Some(format!("refs/heads/{branch}"))
-            && !operations.iter().any(|name| self.git_dir.join(name).exists()))
+        let mut operations = MARKER_FOLDERS.into_iter().chain(["BISECT_LOG"]);
+        Ok(self.git.branch().await? == Some(format!("refs/heads/{branch}"))
+            && !operations.any(|name| self.git_dir.join(name).exists()))
     }
 
     /// Whether a submodule has commits that came from no remote. Each worktree has its own clone of
@@ -116,10 +111,8 @@ impl Checkout {
     pub async fn reuse_as(&self, Worktree { branch, base }: &Worktree) -> Result<bool> {
         self.clear_stale_locks()?;
         let was_dirty = self.forget_index_flags().await? || self.is_dirty().await?;
-        self.git
-            .call(&["checkout", "--quiet", "--force", "-b", branch, base.as_str()])
-            .run()
-            .await?;
+        let switch = ["checkout", "--quiet", "--force", "-b", branch, base.as_str()];
+        self.git.call(&switch).run().await?;
         // An untracked `.gitignore` shelters files from the round that removes it.
         for _ in 0..RESET_ROUNDS {
             self.git.call(&["clean", "--quiet", "--force", "--force", "-d"]).run().await?;
@@ -129,10 +122,8 @@ impl Checkout {
         }
         // What is left is in submodules, which a new worktree has empty. `deinit` would also change
         // the config that all worktrees share.
-        let paths =
-            self.git.call(&["submodule", "foreach", "--quiet", r#"printf '%s\0' "$sm_path""#]);
-        for path in fields(&paths.run().await?) {
-            remove_tree(&self.root.join(path)).await?;
+        for path in self.git.submodule_paths().await? {
+            remove_tree(&self.root.join(&path)).await?;
             fs_err::create_dir(self.root.join(path))?;
         }
         remove_tree(&self.git_dir.join("modules")).await?;
@@ -142,7 +133,7 @@ impl Checkout {
     /// An edit under `assume-unchanged` or `skip-worktree` would outlast a forced checkout, or fail
     /// it. Returns whether there was any such file, in which case the index is gone.
     async fn forget_index_flags(&self) -> Result<bool> {
-        let listed = text_fields(&self.git.call(&["ls-files", "-z", "-v"]).run().await?);
+        let listed = self.git.call(&["ls-files", "-z", "-v"]).text_list().await?;
         let mut entries = listed.iter().filter_map(|entry| entry.split_once(' '));
         // A sparse checkout flags the files that it leaves out.
         let has_flags = entries.any(|(tag, path)| {
@@ -164,17 +155,15 @@ impl Checkout {
     pub async fn commit_all(&self, branch: &str, message: &str, at: Timestamp) -> Result<()> {
         self.clear_stale_locks()?;
         let config = self.config().await?;
-        let git = committing(&self.git, &config["user.name"], &config["user.email"], at)
-            .config("core.hooksPath", "/dev/null");
+        let git =
+            committing(&self.git, &config["user.name"], &config["user.email"], at).without_hooks();
         git.call(&["add", "--all", "--sparse"]).run().await?;
         let (tree, mut tip) = (git.call(&["write-tree"]).id().await?, self.commit("HEAD").await?);
         if tree != git.call(&["rev-parse", "HEAD^{tree}"]).id().await? {
             tip = commit(&git, &tree, Some(&tip), message).await?;
         }
-        git.call(&["update-ref", &format!("refs/heads/{branch}"), tip.as_str()])
-            .run()
-            .await
-            .map(drop)
+        let name = format!("refs/heads/{branch}");
+        git.call(&["update-ref", &name, tip.as_str()]).run().await.map(drop)
     }
 
     /// Refuses a name that is taken.
@@ -182,17 +171,14 @@ impl Checkout {
         self.git.call(&["branch", "--", name, at.as_str()]).run().await.map(drop)
     }
 
-    /// Its branch stays.
+    /// The worktree's branch stays.
     pub async fn remove_worktree(&self, path: &Path) -> Result<()> {
         self.git.call(&["worktree", "remove", "--force"]).arg(path).run().await.map(drop)
     }
 
-    /// Only if it still is where it was cut.
+    /// Removes the branch, but only if it has not moved from its base.
     pub async fn remove_unused_branch(&self, Worktree { branch, base }: &Worktree) -> Result<()> {
-        self.git
-            .call(&["update-ref", "-d", &format!("refs/heads/{branch}"), base.as_str()])
-            .run()
-            .await
-            .map(drop)
+        let name = format!("refs/heads/{branch}");
+        self.git.call(&["update-ref", "-d", &name, base.as_str()]).run().await.map(drop)
     }
 }
