@@ -7,6 +7,7 @@ mod proxy;
 mod seal;
 mod sidecar;
 
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
@@ -27,7 +28,7 @@ const WORKSPACE: &str = "/workspace";
 const HOME: &str = "/hexfleet/home";
 const SHIM_PATH: &str = "/hexfleet/shim";
 const EGRESS: &str = "/hexfleet/egress";
-/// By convention it belongs to nobody on the host.
+/// By convention this user id belongs to nobody on the host.
 const UNPRIVILEGED: Owner = Owner { uid: 65532, gid: 65532 };
 const DEFAULT_MEMORY: Memory = Memory { bytes: 4 << 30 };
 const DEFAULT_CPUS: Cpus = Cpus { thousandths: 2000 };
@@ -42,6 +43,12 @@ pub enum ExecutorError {
     /// This machine is at fault.
     #[error("{0}")]
     Trouble(String),
+}
+
+impl ExecutorError {
+    fn trouble(why: impl Display) -> Self {
+        Self::Trouble(why.to_string())
+    }
 }
 
 /// The runner's side of a sandbox's two folders.
@@ -66,6 +73,19 @@ pub struct Opened {
     pub(crate) whereabouts: String,
     /// Why a tool that the user has may be missing here.
     pub(crate) missing_tools: Option<String>,
+}
+
+impl Opened {
+    fn in_container(image: &str, session: Session, sandbox: impl Sandbox + 'static) -> Self {
+        Self {
+            session,
+            sandbox: Box::new(sandbox),
+            workspace: WORKSPACE.into(),
+            scratch: HOME.into(),
+            whereabouts: format!("in the image {image}"),
+            missing_tools: None,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -108,13 +128,13 @@ pub trait Executor: Send + Sync {
 
 #[async_trait]
 pub(crate) trait Sandbox: Send {
-    /// Waits until processes can start, and gives the variables by which they find their way out.
+    /// Waits until processes can start, and gives the proxy variables that they need.
     /// It may be cancelled at any point.
     async fn ready(&mut self) -> Result<Variables, ExecutorError> {
         Ok(Variables::new())
     }
 
-    /// Changes to say what [`Self::ready`] waits for, if that lasts.
+    /// Reports what [`Self::ready`] is waiting for, if the wait is long.
     fn delays(&self) -> Option<watch::Receiver<String>> {
         None
     }
@@ -126,10 +146,8 @@ pub(crate) trait Sandbox: Send {
 
 /// The most that each container of an attempt may use.
 fn resources(intent: &Intent, limits: &Limits) -> (Cpus, Memory) {
-    let (cpus, memory) = (
-        intent.sandbox.cpus.unwrap_or(DEFAULT_CPUS),
-        intent.sandbox.memory.unwrap_or(DEFAULT_MEMORY),
-    );
+    let cpus = intent.sandbox.cpus.unwrap_or(DEFAULT_CPUS);
+    let memory = intent.sandbox.memory.unwrap_or(DEFAULT_MEMORY);
     (cpus.min(limits.max_cpus.unwrap_or(cpus)), memory.min(limits.max_memory.unwrap_or(memory)))
 }
 
@@ -144,10 +162,8 @@ fn image_for<'a>(
 }
 
 fn memory_kill(limit: Memory) -> String {
-    format!(
-        "a process was killed at the memory limit of {}m; raise `sandbox.memory`",
-        limit.bytes >> 20
-    )
+    let mebibytes = limit.bytes >> 20;
+    format!("a process was killed at the memory limit of {mebibytes}m; raise `sandbox.memory`")
 }
 
 /// The argv that runs the shim in another mode.

@@ -11,7 +11,7 @@ use tokio::process::Child;
 use super::{Closed, Executor, ExecutorError, Folders, Opened, Sandbox, Seal, Sealed};
 use crate::session::Session;
 
-/// Tells one runner's processes from all others.
+/// The variable that tells one runner's processes from all others.
 const MARK: &str = "HEX_RUNNER_MARK";
 
 #[derive(Default)]
@@ -28,7 +28,7 @@ enum Sealing {
     #[default]
     None,
     Always(Seal),
-    /// From those of these checkouts that have the name of the attempt's repository.
+    /// Checkouts by the names of their repositories. An attempt is sealed off from those of its own.
     ByRepository(Vec<(String, PathBuf)>),
 }
 
@@ -91,12 +91,10 @@ impl Executor for ProcessExecutor {
         let missing_tools = sealed.explanation();
         let mut added = sealed.replaced;
         added.extend(self.mark.clone().map(|mark| (MARK.to_owned(), mark)));
-        let logins = ForgeTask::LOGINS
-            .iter()
-            .filter(|_| intent.is_kept_from_forge)
-            .map(|&name| name.to_owned());
-        let withheld: Vec<_> =
-            self.withheld.iter().cloned().chain(logins).chain(sealed.removed).collect();
+        let mut withheld = [self.withheld.clone(), sealed.removed].concat();
+        if intent.is_kept_from_forge {
+            withheld.extend(ForgeTask::LOGINS.iter().map(|&name| name.to_owned()));
+        }
         let (session, shim) = Session::on_this_machine(&withheld, added)
             .map_err(|error| ExecutorError::Trouble(format!("cannot start a process: {error}")))?;
         Ok(Opened {
@@ -115,10 +113,7 @@ struct Shim(Child);
 #[async_trait]
 impl Sandbox for Shim {
     async fn close(mut self: Box<Self>) -> Result<Closed, ExecutorError> {
-        self.0
-            .wait()
-            .await
-            .map(|_| Closed::default())
-            .map_err(|error| ExecutorError::Trouble(error.to_string()))
+        self.0.wait().await.map_err(ExecutorError::trouble)?;
+        Ok(Closed::default())
     }
 }

@@ -60,14 +60,10 @@ fn login_header(login: &[u8]) -> String {
 pub(super) fn program(hosts: &[String], upstream: Option<&Proxy>, login: Option<&str>) -> Program {
     let login = login.map(|login| (LOGIN_HEADER.to_owned(), login_header(login.as_bytes())));
     let env = upstream.into_iter().flat_map(Proxy::as_upstream).chain(login).collect();
+    let argv = shim(modes::PROXY, hosts);
     Program {
         called: "the proxy for `sandbox.network`".to_owned(),
-        main: Launch {
-            argv: shim(modes::PROXY, hosts),
-            env,
-            cwd: "/".to_owned(),
-            stdin: String::new(),
-        },
+        main: Launch { argv, env, cwd: "/".to_owned(), stdin: String::new() },
         probe: shim(modes::AWAIT_PROXY, &[]),
         hint: Vec::new(),
     }
@@ -80,7 +76,7 @@ pub(super) fn denials(proxy: &Sidecar) -> Option<String> {
     (!denied.is_empty()).then(|| format!("`sandbox.network` denied {}", denied.join(", ")))
 }
 
-/// In both cases, since programs differ in which they read.
+/// Each variable is set in lower and upper case, since programs differ in which they read.
 pub(super) fn variables(proxy: &str, sandbox: &Sandbox) -> Variables {
     let mut direct = vec!["localhost", "127.0.0.1"];
     direct.extend(sandbox.services().map(|(name, _)| name));
@@ -94,8 +90,10 @@ pub(super) fn variables(proxy: &str, sandbox: &Sandbox) -> Variables {
     settings.into_iter().flat_map(in_both).collect()
 }
 
-/// For an attempt with an open network, or none.
+/// The proxy variables of an attempt whose network is open or off, and so has no list of hosts.
 pub(super) fn unlisted_variables(upstream: Option<&Proxy>, sandbox: &Sandbox) -> Variables {
-    let upstream = upstream.filter(|_| *sandbox.network() == Network::Open);
-    upstream.map(|proxy| variables(proxy.url(), sandbox)).unwrap_or_default()
+    match upstream {
+        Some(proxy) if *sandbox.network() == Network::Open => variables(proxy.url(), sandbox),
+        _ => Variables::new(),
+    }
 }

@@ -72,11 +72,10 @@ impl Seal {
             let records = editable_records(environment);
             checkouts.iter().any(|root| records.iter().any(|record| mentions(record, root)))
         };
-        let environments = if checkouts.is_empty() {
-            Vec::new()
-        } else {
-            python_environments(&inherited).into_iter().filter(has_checkout).collect()
-        };
+        let mut environments = Vec::new();
+        if !checkouts.is_empty() {
+            environments.extend(python_environments(&inherited).into_iter().filter(has_checkout));
+        }
         Self { checkouts, environments, inherited }
     }
 
@@ -126,9 +125,8 @@ impl Sealed {
     pub fn path(&self) -> Option<OsString> {
         match self.replaced.iter().find(|(name, _)| name == "PATH") {
             Some((_, path)) => Some(path.into()),
-            None => {
-                std::env::var_os("PATH").filter(|_| !self.removed.iter().any(|name| name == "PATH"))
-            }
+            None if self.removed.iter().any(|name| name == "PATH") => None,
+            None => std::env::var_os("PATH"),
         }
     }
 
@@ -150,7 +148,7 @@ fn inherited() -> Vec<(String, String)> {
     std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect()
 }
 
-/// With its links resolved, as far as it exists.
+/// `path` with its links resolved, as far as it exists.
 fn real(path: &Path) -> PathBuf {
     let resolve = |up: &Path| Some(up.canonicalize().ok()?.join(path.strip_prefix(up).ok()?));
     let resolved = path.ancestors().find_map(resolve).unwrap_or_else(|| path.to_owned());

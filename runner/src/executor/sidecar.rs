@@ -25,9 +25,9 @@ pub(super) struct Program {
     /// For messages, such as "the service `db`".
     pub(super) called: String,
     pub(super) main: Launch,
-    /// It is ready only once this passes.
+    /// The sidecar is ready only once this command passes.
     pub(super) probe: Vec<String>,
-    /// This is waited for too, but not for long.
+    /// A command that is waited for before `probe`, but only for [`HINT_BOUND`].
     pub(super) hint: Vec<String>,
 }
 
@@ -50,10 +50,8 @@ impl Sidecar {
     pub(super) fn start(session: Session, program: Program) -> Self {
         let (told, state) = watch::channel(State::default());
         let called = program.called.clone();
-        let attending = AbortOnDropHandle::new(tokio::spawn(
-            Attendant { session, told, probes: 0 }.attend(program),
-        ));
-        Self { called, state, _attending: attending }
+        let attending = tokio::spawn(Attendant { session, told, probes: 0 }.attend(program));
+        Self { called, state, _attending: AbortOnDropHandle::new(attending) }
     }
 
     pub(super) async fn ready(&mut self) -> Result<(), ExecutorError> {
@@ -132,7 +130,7 @@ impl Attendant {
         Ok(())
     }
 
-    /// That of a probe. The main process's is an error.
+    /// Waits for a probe to exit. It is an error if the main process does.
     async fn next_exit(&mut self) -> Result<(u32, ExitStatus), String> {
         loop {
             match self.session.next().await.map_err(vanished)? {
@@ -149,9 +147,8 @@ impl Attendant {
                 Reply::Stdout(MAIN, bytes) | Reply::Stderr(MAIN, bytes) => {
                     self.told.send_modify(|State { tail, .. }| {
                         *tail += &String::from_utf8_lossy(&bytes);
-                        tail.drain(
-                            ..tail.floor_char_boundary(tail.len().saturating_sub(TAIL_BYTES)),
-                        );
+                        let excess = tail.len().saturating_sub(TAIL_BYTES);
+                        tail.drain(..tail.floor_char_boundary(excess));
                     })
                 }
                 Reply::Stdout(..) | Reply::Stderr(..) => {}

@@ -9,7 +9,7 @@ pub(crate) const LENGTH_BYTES: usize = 4;
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Launch {
     pub(crate) argv: Vec<String>,
-    /// On top of the shim's own.
+    /// Added to the shim's own environment.
     pub(crate) env: Vec<(String, String)>,
     pub(crate) cwd: String,
     pub(crate) stdin: String,
@@ -51,13 +51,7 @@ impl Request {
         let texts = |list| split(list)?.into_iter().map(text).collect::<Option<Vec<_>>>();
         Some(match split(body)?[..] {
             [b"spawn", id, argv, env, cwd, stdin] => {
-                let env = texts(env)?
-                    .as_chunks()
-                    .0
-                    .iter()
-                    .cloned()
-                    .map(|[name, value]| (name, value))
-                    .collect();
+                let env = texts(env)?.as_chunks::<2>().0.iter().cloned().map(Into::into).collect();
                 let launch =
                     Launch { argv: texts(argv)?, env, cwd: text(cwd)?, stdin: text(stdin)? };
                 Self::Spawn(u32::from_be_bytes(id.try_into().ok()?), launch)

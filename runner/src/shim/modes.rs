@@ -35,7 +35,8 @@ pub fn run(mut arguments: impl Iterator<Item = String>) -> io::Result<()> {
     Ok(())
 }
 
-/// A container's own stdout goes to its node's disk, and ours is not masked yet.
+/// Restarts the shim with the control socket as its stdin and stdout. A container's own stdout goes
+/// to its node's disk, and the shim's output has not had its secrets masked yet.
 fn join(arguments: impl Iterator<Item = String>) -> io::Result<()> {
     let start = Instant::now();
     let socket = loop {
@@ -44,9 +45,6 @@ fn join(arguments: impl Iterator<Item = String>) -> io::Result<()> {
             connected => break OwnedFd::from(connected?),
         }
     };
-    Err(Command::new(std::env::current_exe()?)
-        .args(arguments)
-        .stdin(socket.try_clone()?)
-        .stdout(socket)
-        .exec())
+    let mut shim = Command::new(std::env::current_exe()?);
+    Err(shim.args(arguments).stdin(socket.try_clone()?).stdout(socket).exec())
 }

@@ -100,13 +100,11 @@ impl Proxy {
             return refuse(client, "403 Forbidden", &format!("{host} is not in `sandbox.network`"));
         }
         let upstream = env::var(UPSTREAM).ok();
-        let mut outside =
-            match TcpStream::connect(upstream.clone().unwrap_or(format!("{host}:{port}"))) {
-                Ok(outside) => outside,
-                Err(error) => {
-                    return refuse(client, "502 Bad Gateway", &format!("{host}: {error}"));
-                }
-            };
+        let address = upstream.clone().unwrap_or(format!("{host}:{port}"));
+        let mut outside = match TcpStream::connect(address) {
+            Ok(outside) => outside,
+            Err(error) => return refuse(client, "502 Bad Gateway", &format!("{host}: {error}")),
+        };
         let (first, extra) = match (upstream, &forwarded) {
             (None, None) => {
                 client.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
@@ -170,11 +168,8 @@ fn covers(pattern: &str, host: &str, port: u16) -> bool {
 }
 
 fn refuse(mut client: &UnixStream, status: &str, why: &str) -> io::Result<()> {
-    write!(
-        client,
-        "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{why}\n",
-        why.len() + 1
-    )
+    let headers = format!("Connection: close\r\nContent-Length: {}", why.len() + 1);
+    write!(client, "HTTP/1.1 {status}\r\n{headers}\r\n\r\n{why}\n")
 }
 
 /// Copies both ways until both have ended. `from_unix` reads from `unix`.

@@ -1,7 +1,6 @@
 //! Starts one process, and relays its output and then its exit.
 
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
-
 use std::process::{Command, Stdio};
 use std::thread;
 
@@ -90,7 +89,7 @@ impl Relay {
     fn read(&mut self, ready: [bool; 2], deliver: fn(&Reply)) {
         let kinds = [Reply::Stdout, Reply::Stderr];
         for ((stream, ready), kind) in self.streams.iter_mut().zip(ready).zip(kinds) {
-            let Some(pipe) = stream.as_mut().filter(|_| ready) else { continue };
+            let (Some(pipe), true) = (stream.as_mut(), ready) else { continue };
             let mut buffer = [0; READ_BYTES];
             match pipe.read(&mut buffer) {
                 Ok(len @ 1..) => deliver(&kind(self.id, buffer[..len].to_vec())),

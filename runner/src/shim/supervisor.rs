@@ -41,11 +41,8 @@ pub(super) fn supervise() -> io::Result<()> {
     thread::spawn(move || read_requests(&wake_on_request));
     thread::spawn(move || {
         for signal in io::BufReader::new(signals).bytes().map_while(Result::ok) {
-            let _ = wake.send(if i32::from(signal) == sys::SIGCHLD {
-                Wake::ChildEnded
-            } else {
-                Wake::HangUp
-            });
+            let is_child = i32::from(signal) == sys::SIGCHLD;
+            let _ = wake.send(if is_child { Wake::ChildEnded } else { Wake::HangUp });
         }
     });
 
@@ -148,7 +145,9 @@ impl Supervisor {
         loop {
             match sys::reap() {
                 Reaped::Child(pid, status) => {
-                    self.running.remove(&pid).into_iter().for_each(|n| n.give(status))
+                    if let Some(notice) = self.running.remove(&pid) {
+                        notice.give(status);
+                    }
                 }
                 Reaped::StillRunning => return true,
                 Reaped::NoChildren => return false,

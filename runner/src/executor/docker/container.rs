@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use tokio_util::io::StreamReader;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{blame, unreachable};
+use super::{blame, status_of, unreachable};
 use crate::executor::ExecutorError;
 use crate::session::Session;
 
@@ -25,7 +25,7 @@ const EXIT_BOUND: Duration = Duration::from_millis(1500);
 pub(super) struct Container {
     docker: Docker,
     pub(super) id: String,
-    /// It ends only if a process is killed for memory.
+    /// This task ends only if a process is killed for memory.
     memory_watch: Option<AbortOnDropHandle<()>>,
 }
 
@@ -34,7 +34,7 @@ impl Container {
         Self { docker: docker.clone(), id, memory_watch: None }
     }
 
-    /// It ends, and is removed, once the session is dropped.
+    /// The container ends, and is removed, once the session is dropped.
     pub(super) async fn run(
         docker: &Docker,
         body: ContainerCreateBody,
@@ -42,17 +42,15 @@ impl Container {
         let image = body.image.clone().unwrap_or_default();
         // Only a bad request would be as bad on another machine.
         let judge = |error| {
-            let is_bad_request =
-                matches!(error, DockerError::DockerResponseServerError { status_code: 400, .. });
-            match blame(error, |said| {
-                format!("Docker cannot start a container from {image}: {said}")
-            }) {
+            let is_bad_request = status_of(&error) == Some(400);
+            let describe = |said| format!("Docker cannot start a container from {image}: {said}");
+            match blame(error, describe) {
                 ExecutorError::Refused(why) if !is_bad_request => ExecutorError::Trouble(why),
                 other => other,
             }
         };
-        let mut container =
-            Self::new(docker, docker.create_container(None, body).await.map_err(judge)?.id);
+        let created = docker.create_container(None, body).await.map_err(judge)?;
+        let mut container = Self::new(docker, created.id);
         let kill = container.first_memory_kill(None);
         container.memory_watch = Some(AbortOnDropHandle::new(tokio::spawn(async {
             if !kill.await {
@@ -71,12 +69,9 @@ impl Container {
     /// Its address on the first network that gives it one.
     pub(super) async fn address(&self) -> Result<Option<String>, ExecutorError> {
         let found = self.docker.inspect_container(&self.id, None).await.map_err(unreachable)?;
-        let networks =
-            found.network_settings.and_then(|settings| settings.networks).unwrap_or_default();
-        Ok(networks
-            .into_values()
-            .filter_map(|network| network.ip_address)
-            .find(|address| !address.is_empty()))
+        let networks = found.network_settings.and_then(|settings| settings.networks);
+        let mut addresses = networks.into_iter().flatten().filter_map(|(_, link)| link.ip_address);
+        Ok(addresses.find(|address| !address.is_empty()))
     }
 
     async fn start(&self) -> Result<Session, DockerError> {
@@ -102,9 +97,8 @@ impl Container {
     async fn wait_until_removed(&self) -> Result<(), DockerError> {
         let options = WaitContainerOptions { condition: "removed".to_owned() };
         match self.docker.wait_container(&self.id, Some(options)).next().await {
-            Some(Err(DockerError::DockerResponseServerError { status_code: 404, .. }))
-            | Some(Err(DockerError::DockerContainerWaitError { .. }) | Ok(_))
-            | None => Ok(()),
+            Some(Err(DockerError::DockerContainerWaitError { .. }) | Ok(_)) | None => Ok(()),
+            Some(Err(error)) if status_of(&error) == Some(404) => Ok(()),
             Some(Err(error)) => Err(error),
         }
     }
@@ -118,7 +112,7 @@ impl Container {
             || timeout(EXIT_BOUND, remembered).await == Ok(true)
     }
 
-    /// Returns whether there is one before `until`.
+    /// Whether a process is killed for memory before `until`.
     fn first_memory_kill(&self, until: Option<String>) -> impl Future<Output = bool> + use<> {
         let filters = [("container", self.id.as_str()), ("event", "oom")]
             .map(|(key, value)| (key.to_owned(), vec![value.to_owned()]));
@@ -131,11 +125,9 @@ impl Container {
     pub(super) async fn remove(&self) -> Result<(), DockerError> {
         let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
         match self.docker.remove_container(&self.id, Some(options)).await {
-            Err(DockerError::DockerResponseServerError { status_code: 404, .. }) => Ok(()),
+            Err(error) if status_of(&error) == Some(404) => Ok(()),
             // The daemon is removing it already.
-            Err(DockerError::DockerResponseServerError { status_code: 409, .. }) => {
-                self.wait_until_removed().await
-            }
+            Err(error) if status_of(&error) == Some(409) => self.wait_until_removed().await,
             result => result,
         }
     }

@@ -1,18 +1,18 @@
 //! Getting images, with the logins that `docker login` has left on this machine.
 
-use std::time::Duration;
-
+use backon::{ExponentialBuilder, Retryable};
 use bollard::auth::DockerCredentials;
 use bollard::errors::Error as DockerError;
 use bollard::query_parameters::CreateImageOptions;
 use docker_credential::{CredentialRetrievalError, DockerCredential};
 use futures_util::TryStreamExt;
 
-use super::{DockerExecutor, blame};
+use super::{DockerExecutor, blame, daemon_said, status_of};
 use crate::executor::ExecutorError;
 
-/// A registry may fail for a moment.
-const PULL_PAUSES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(5)];
+/// A registry may fail for a moment, so a pull is tried again after at least 1 s, and then 5 s.
+const PULL_BACKOFF: ExponentialBuilder =
+    ExponentialBuilder::new().with_factor(5.0).with_max_times(2).with_jitter();
 /// What Docker's config calls Docker Hub.
 const DEFAULT_REGISTRY: &str = "https://index.docker.io/v1/";
 
@@ -25,37 +25,36 @@ impl DockerExecutor {
             )
         };
         match self.docker.inspect_image(image).await {
-            Err(DockerError::DockerResponseServerError { status_code: 404, .. }) => {}
+            Err(error) if status_of(&error) == Some(404) => {}
             found => return found.map(drop).map_err(|error| blame(error, wrong)),
         }
         tracing::info!("pulling {image}");
         // With no tag at all, Docker would pull every tag.
         let has_version = image.rsplit('/').next().is_some_and(|name| name.contains([':', '@']));
-        let tag = (!has_version).then(|| "latest".to_owned());
+        let tag = if has_version { None } else { Some("latest".to_owned()) };
         let options =
             CreateImageOptions { from_image: Some(image.to_owned()), tag, ..Default::default() };
         let login = login_for(image).await;
-        let mut pauses = PULL_PAUSES.into_iter();
-        loop {
+        let pull = || {
             let progress = self.docker.create_image(Some(options.clone()), None, login.clone());
-            let Err(error) = progress.try_for_each(|_| async { Ok(()) }).await else {
-                return Ok(());
-            };
-            let is_unknown = matches!(
-                error,
-                DockerError::DockerResponseServerError { status_code: 400..500, .. }
-            );
-            match (blame(error, wrong), pauses.next()) {
-                (ExecutorError::Refused(why), _) if why.contains("no space left") => {
-                    return Err(ExecutorError::Trouble(why));
-                }
-                (ExecutorError::Refused(_), Some(pause)) if !is_unknown => {
-                    tokio::time::sleep(pause).await
-                }
-                (error, _) => return Err(error),
-            }
+            progress.try_for_each(|_| async { Ok(()) })
+        };
+        match pull.retry(PULL_BACKOFF).when(is_registry_down).await {
+            Ok(()) => Ok(()),
+            Err(error) if is_disk_full(&error) => Err(ExecutorError::trouble(blame(error, wrong))),
+            Err(error) => Err(blame(error, wrong)),
         }
     }
+}
+
+fn is_disk_full(error: &DockerError) -> bool {
+    daemon_said(error).is_some_and(|said| said.contains("no space left"))
+}
+
+/// Whether the daemon answered that the pull failed, for a reason other than the name or the disk.
+fn is_registry_down(error: &DockerError) -> bool {
+    let is_unknown = matches!(status_of(error), Some(400..500));
+    daemon_said(error).is_some() && !is_unknown && !is_disk_full(error)
 }
 
 /// As Docker reads a name: the first part is a registry only if it looks like a host.
@@ -74,10 +73,8 @@ async fn login_for(image: &str) -> Option<DockerCredentials> {
     let registry = registry_of(image).to_owned();
     let of_registry =
         DockerCredentials { serveraddress: Some(registry.clone()), ..Default::default() };
-    match tokio::task::spawn_blocking(move || docker_credential::get_credential(&registry))
-        .await
-        .ok()?
-    {
+    let read = tokio::task::spawn_blocking(move || docker_credential::get_credential(&registry));
+    match read.await.ok()? {
         Ok(DockerCredential::IdentityToken(token)) => {
             Some(DockerCredentials { identitytoken: Some(token), ..of_registry })
         }

@@ -41,9 +41,9 @@ struct Link {
 struct Containers {
     attempt: Container,
     services: Vec<(Container, Sidecar)>,
-    /// With the folder of its socket.
+    /// The proxy, with the folder of its socket.
     proxy: Option<(Container, Sidecar, TempDir)>,
-    way_out: Variables,
+    proxy_variables: Variables,
     memory: Memory,
 }
 
@@ -63,27 +63,19 @@ impl DockerExecutor {
         self.mount(&mut body, folders.workspace, WORKSPACE, false);
         self.mount(&mut body, folders.scratch, HOME, false);
 
-        let (proxy, way_out) = if let Network::Hosts(hosts) = intent.sandbox.network() {
-            let proxy = self.start_proxy(intent, image, hosts).await?;
-            self.mount(&mut body, proxy.2.path(), EGRESS, true);
+        let mut proxy = None;
+        let proxy_variables = if let Network::Hosts(hosts) = intent.sandbox.network() {
+            let (_, _, socket_folder) = proxy.insert(self.start_proxy(intent, image, hosts).await?);
+            self.mount(&mut body, socket_folder.path(), EGRESS, true);
             body.cmd = Some(vec![modes::RELAY.to_owned()]);
-            (
-                Some(proxy),
-                proxy::variables(&format!("http://{LOOPBACK}:{PROXY_PORT}"), &intent.sandbox),
-            )
+            proxy::variables(&format!("http://{LOOPBACK}:{PROXY_PORT}"), &intent.sandbox)
         } else {
-            (None, proxy::unlisted_variables(self.settings.proxy.as_ref(), &intent.sandbox))
+            proxy::unlisted_variables(self.settings.proxy.as_ref(), &intent.sandbox)
         };
         let (attempt, session) = Container::run(&self.docker, body).await?;
         let (_, memory) = resources(intent, &self.settings.limits);
-        Ok(Opened {
-            session,
-            sandbox: Box::new(Containers { attempt, services, proxy, way_out, memory }),
-            workspace: WORKSPACE.into(),
-            scratch: HOME.into(),
-            whereabouts: format!("in the image {image}"),
-            missing_tools: None,
-        })
+        let containers = Containers { attempt, services, proxy, proxy_variables, memory };
+        Ok(Opened::in_container(image, session, containers))
     }
 
     /// Also returns the link that the attempt needs.
@@ -98,10 +90,10 @@ impl DockerExecutor {
         let names_at = |address: &str| {
             Some(intent.sandbox.services().map(|(name, _)| format!("{name}:{address}")).collect())
         };
-        // There the services of two attempts would want the same port.
+        // On the host's network, the services of two attempts would want the same port.
         let is_on_host = mode.as_deref() == Some("host");
-        let mut link =
-            Link { mode: mode.clone().filter(|_| !is_on_host), hosts: names_at(LOOPBACK) };
+        let services_mode = if is_on_host { None } else { mode.clone() };
+        let mut link = Link { mode: services_mode, hosts: names_at(LOOPBACK) };
         let mut services = Vec::new();
         for (name, service) in intent.sandbox.services() {
             services.push(self.start_service(intent, name, service, link).await?);
@@ -124,24 +116,16 @@ impl DockerExecutor {
         service: &Service,
         link: Link,
     ) -> Result<(Container, Sidecar), ExecutorError> {
-        let image = self
-            .docker
-            .inspect_image(&service.image)
-            .await
-            .map_err(unreachable)?
-            .config
-            .unwrap_or_default();
+        let found = self.docker.inspect_image(&service.image).await.map_err(unreachable)?;
+        let image = found.config.unwrap_or_default();
         let command = if service.command.is_empty() {
             image.cmd.unwrap_or_default()
         } else {
             service.command.clone()
         };
-        let ports = image
-            .exposed_ports
-            .into_iter()
-            .flatten()
-            .filter_map(|port| Some(port.strip_suffix("/tcp")?.to_owned()));
-        let ports: Vec<_> = ports.collect();
+        let exposed = image.exposed_ports.into_iter().flatten();
+        let ports: Vec<_> =
+            exposed.filter_map(|port| Some(port.strip_suffix("/tcp")?.to_owned())).collect();
         let program = Program {
             called: format!("the service `{name}`"),
             main: Launch {
@@ -162,25 +146,22 @@ impl DockerExecutor {
         Ok((container, Sidecar::start(session, program)))
     }
 
-    /// It needs only the shim, so any image does.
+    /// The proxy needs only the shim, so any image does.
     async fn start_proxy(
         &self,
         intent: &Intent,
         image: &str,
         hosts: &[String],
     ) -> Result<(Container, Sidecar, TempDir), ExecutorError> {
-        let trouble = |error: std::io::Error| ExecutorError::Trouble(error.to_string());
-        let folder = TempDir::with_prefix_in("egress-", &self.dir).map_err(trouble)?;
-        self.attempts_user().give(folder.path()).await.map_err(trouble)?;
+        let folder =
+            TempDir::with_prefix_in("egress-", &self.dir).map_err(ExecutorError::trouble)?;
+        self.attempts_user().give(folder.path()).await.map_err(ExecutorError::trouble)?;
         let link = Link { mode: self.settings.network.clone(), hosts: None };
         let mut body = self.unprivileged(self.body(intent, image, link));
         self.mount(&mut body, folder.path(), EGRESS, false);
         let (container, session) = Container::run(&self.docker, body).await?;
-        Ok((
-            container,
-            Sidecar::start(session, proxy::program(hosts, self.settings.proxy.as_ref(), None)),
-            folder,
-        ))
+        let program = proxy::program(hosts, self.settings.proxy.as_ref(), None);
+        Ok((container, Sidecar::start(session, program), folder))
     }
 
     fn attempts_user(&self) -> Owner {
@@ -261,32 +242,29 @@ impl DockerExecutor {
 #[async_trait]
 impl Sandbox for Containers {
     async fn ready(&mut self) -> Result<Variables, ExecutorError> {
-        let services = self.services.iter_mut().map(|(_, service)| service);
-        try_join_all(
-            services.chain(self.proxy.as_mut().map(|(_, proxy, _)| proxy)).map(Sidecar::ready),
-        )
-        .await?;
-        Ok(self.way_out.clone())
+        let proxy = self.proxy.as_mut().map(|(_, proxy, _)| proxy);
+        let sidecars = self.services.iter_mut().map(|(_, service)| service).chain(proxy);
+        try_join_all(sidecars.map(Sidecar::ready)).await?;
+        Ok(self.proxy_variables.clone())
     }
 
     async fn close(self: Box<Self>) -> Result<Closed, ExecutorError> {
         let Self { attempt, services, proxy, memory, .. } = &*self;
         attempt.close().await?;
-        let ended = services
-            .iter()
-            .filter(|(_, service)| service.was_ready())
-            .filter_map(|(_, service)| service.trouble());
-        let notes =
-            ended.chain(proxy.as_ref().and_then(|(_, proxy, _)| proxy::denials(proxy))).collect();
-        // Nothing in them is kept, so they get no time to shut down.
-        let beside = services
-            .iter()
-            .map(|(container, _)| container)
-            .chain(proxy.as_ref().map(|(container, ..)| container));
-        try_join_all(beside.map(Container::remove)).await.map_err(unreachable)?;
-        Ok(Closed {
-            out_of_memory: attempt.ran_out_of_memory().await.then(|| memory_kill(*memory)),
-            notes,
-        })
+        let (mut notes, mut removals) = (Vec::new(), Vec::new());
+        // Nothing in a sidecar is kept, so it gets no time to shut down.
+        for (container, service) in services {
+            if service.was_ready() {
+                notes.extend(service.trouble());
+            }
+            removals.push(container.remove());
+        }
+        if let Some((container, proxy, _)) = proxy {
+            notes.extend(proxy::denials(proxy));
+            removals.push(container.remove());
+        }
+        try_join_all(removals).await.map_err(unreachable)?;
+        let out_of_memory = attempt.ran_out_of_memory().await.then(|| memory_kill(*memory));
+        Ok(Closed { out_of_memory, notes })
     }
 }

@@ -3,7 +3,6 @@
 mod container;
 mod images;
 mod layout;
-
 mod sibling;
 
 use std::collections::HashMap;
@@ -24,17 +23,16 @@ use hexfleet_protocol::root_cause;
 use hexfleet_snapshot::Owner;
 
 use self::container::Container;
-
 use super::{Executor, ExecutorError, Folders, Opened, Proxy, UNPRIVILEGED, image_for};
 use crate::SHIM;
 
-/// Tells one runner's containers from those of others on the same daemon.
+/// The label that tells one runner's containers from those of others on the same daemon.
 const OWNER_LABEL: &str = "hexfleet.dir";
 const CHECK_BOUND: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Default)]
 pub struct DockerSettings {
-    /// For runs that name none.
+    /// The image for runs that name none.
     pub image: Option<String>,
     pub network: Option<String>,
     pub proxy: Option<Proxy>,
@@ -64,7 +62,7 @@ impl DockerExecutor {
         let executor = Self { docker, dir: dir.to_owned(), dir_for_daemon, settings, host_cpus };
         executor.check().await?;
         executor.remove_leftovers().await.map_err(unreachable)?;
-        executor.install_shim().map_err(|error| ExecutorError::Trouble(error.to_string()))?;
+        executor.install_shim().map_err(ExecutorError::trouble)?;
         Ok(executor)
     }
 
@@ -81,19 +79,11 @@ impl DockerExecutor {
     }
 
     async fn remove_leftovers(&self) -> Result<(), DockerError> {
-        let filters = HashMap::from([(
-            "label".to_owned(),
-            vec![format!("{OWNER_LABEL}={}", self.owner_label())],
-        )]);
-        let options =
-            ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
-        for id in self
-            .docker
-            .list_containers(Some(options))
-            .await?
-            .into_iter()
-            .filter_map(|found| found.id)
-        {
+        let label = format!("{OWNER_LABEL}={}", self.owner_label());
+        let filters = Some(HashMap::from([("label".to_owned(), vec![label])]));
+        let options = ListContainersOptions { all: true, filters, ..Default::default() };
+        let leftovers = self.docker.list_containers(Some(options)).await?;
+        for id in leftovers.into_iter().filter_map(|found| found.id) {
             Container::new(&self.docker, id).remove().await?;
         }
         Ok(())
@@ -132,8 +122,7 @@ impl Executor for DockerExecutor {
     async fn prepare(&self, intent: &Intent) -> Result<(), ExecutorError> {
         // The runner's own choice of image is not the run's mistake.
         if intent.sandbox.image.is_none() {
-            let pulled = self.ensure_image(image_for(intent, self)?).await;
-            pulled.map_err(|error| ExecutorError::Trouble(error.to_string()))?;
+            self.ensure_image(image_for(intent, self)?).await.map_err(ExecutorError::trouble)?;
         }
         for image in intent.sandbox.images() {
             self.ensure_image(image).await?;
@@ -146,12 +135,28 @@ impl Executor for DockerExecutor {
     }
 }
 
-/// If the daemon answered, the request was wrong. If not, this machine is in trouble.
-fn blame(error: DockerError, describe: impl FnOnce(String) -> String) -> ExecutorError {
+/// The HTTP status of the daemon's answer, if it answered.
+fn status_of(error: &DockerError) -> Option<u16> {
+    match error {
+        DockerError::DockerResponseServerError { status_code, .. } => Some(*status_code),
+        _ => None,
+    }
+}
+
+/// The daemon's own words, if it answered.
+fn daemon_said(error: &DockerError) -> Option<&str> {
     match error {
         DockerError::DockerResponseServerError { message: said, .. }
-        | DockerError::DockerStreamError { error: said } => ExecutorError::Refused(describe(said)),
-        other => unreachable(other),
+        | DockerError::DockerStreamError { error: said } => Some(said),
+        _ => None,
+    }
+}
+
+/// If the daemon answered, the request was wrong. If not, this machine is in trouble.
+fn blame(error: DockerError, describe: impl FnOnce(String) -> String) -> ExecutorError {
+    match daemon_said(&error) {
+        Some(said) => ExecutorError::Refused(describe(said.to_owned())),
+        None => unreachable(error),
     }
 }
 

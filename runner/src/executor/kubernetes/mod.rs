@@ -24,8 +24,8 @@ use uuid::Uuid;
 use self::pod::{Started, delete};
 use super::sidecar::{Program, Sidecar};
 use super::{
-    Closed, Executor, ExecutorError, Folders, HOME, Opened, Proxy, Sandbox, Variables, WORKSPACE,
-    image_for, memory_kill, proxy, resources,
+    Closed, Executor, ExecutorError, Folders, Opened, Proxy, Sandbox, Variables, image_for,
+    memory_kill, proxy, resources,
 };
 use crate::session::Session;
 use crate::shim::network::PROXY_PORT;
@@ -36,9 +36,9 @@ const CALL_BOUND: Duration = Duration::from_secs(15);
 pub struct KubernetesSettings {
     /// Tells this runner's pods from others'.
     pub runner: RunnerName,
-    /// For runs that name none.
+    /// The image for runs that name none.
     pub image: Option<String>,
-    /// The runner's own.
+    /// The image of the containers that hexfleet adds to a pod. It is the runner's own.
     pub control_image: String,
     /// A part of a pod, on which every one is based.
     pub template: Value,
@@ -63,38 +63,30 @@ impl KubernetesExecutor {
         spec::check_template(&settings.template).map_err(wrong_template)?;
         let pods = Api::default_namespaced(kube::Client::try_default().await.map_err(unreachable)?);
         let executor = Self { pods, settings, last_answered: Mutex::new(Instant::now()) };
-        for name in [executor.own_pods().await?, executor.orphans().await?].concat() {
-            delete(&executor.pods, &name).await?;
+        for pod in executor.own_pods().await?.into_iter().chain(executor.orphans().await?) {
+            delete(&executor.pods, &pod.name_any()).await?;
         }
         Ok(executor)
     }
 
-    async fn own_pods(&self) -> Result<Vec<String>, ExecutorError> {
-        let own = ListParams::default().labels(&format!(
-            "{}={}",
-            spec::RUNNER_LABEL,
-            spec::runner_label(&self.settings)
-        ));
-        let listed = call(self.pods.list(&own)).await.map_err(unreachable)?;
-        Ok(listed.items.into_iter().filter_map(|pod| pod.metadata.name).collect())
+    async fn list(&self, which: ListParams) -> Result<Vec<Pod>, ExecutorError> {
+        Ok(call(self.pods.list(&which)).await.map_err(unreachable)?.items)
+    }
+
+    async fn own_pods(&self) -> Result<Vec<Pod>, ExecutorError> {
+        let label = format!("{}={}", spec::RUNNER_LABEL, spec::runner_label(&self.settings));
+        self.list(ListParams::default().labels(&label)).await
     }
 
     /// An evicted runner's pod stays as a record, and so Kubernetes does not collect what it owns.
-    async fn orphans(&self) -> Result<Vec<String>, ExecutorError> {
-        let failed = call(self.pods.list(&ListParams::default().fields("status.phase=Failed")))
-            .await
-            .map_err(unreachable)?;
+    async fn orphans(&self) -> Result<Vec<Pod>, ExecutorError> {
+        let failed = self.list(ListParams::default().fields("status.phase=Failed")).await?;
         let has_failed = |owner: &OwnerReference| {
             failed.iter().any(|pod| pod.uid().as_ref() == Some(&owner.uid))
         };
-        let ours = call(self.pods.list(&ListParams::default().labels(spec::RUNNER_LABEL)))
-            .await
-            .map_err(unreachable)?;
-        Ok(ours
-            .iter()
-            .filter(|pod| pod.owner_references().iter().any(has_failed))
-            .map(ResourceExt::name_any)
-            .collect())
+        let mut pods = self.list(ListParams::default().labels(spec::RUNNER_LABEL)).await?;
+        pods.retain(|pod| pod.owner_references().iter().any(has_failed));
+        Ok(pods)
     }
 
     fn start(&self, pod: Value, folders: Folders<'_>) -> Result<(Started, Session), ExecutorError> {
@@ -103,20 +95,14 @@ impl KubernetesExecutor {
     }
 
     fn start_proxy(&self, intent: &Intent, hosts: &[String]) -> Result<ProxyPod, ExecutorError> {
-        let empty =
-            tempfile::tempdir().map_err(|error| ExecutorError::Trouble(error.to_string()))?;
+        let empty = tempfile::tempdir().map_err(ExecutorError::trouble)?;
         let folders = Folders { workspace: empty.path(), scratch: empty.path() };
         let (pod, session) = self.start(spec::proxy_pod(intent, &self.settings), folders)?;
-        // Every closed pod can reach every proxy's.
+        // Every pod with a closed network can reach every proxy's pod, so each proxy has a login.
         let login = format!("attempt:{}", Uuid::new_v4().simple());
         let program = proxy::program(hosts, self.settings.proxy.as_ref(), Some(&login));
-        Ok(ProxyPod {
-            pod,
-            login,
-            unstarted: Some((session, program)),
-            sidecar: None,
-            _empty: empty,
-        })
+        let unstarted = Some((session, program));
+        Ok(ProxyPod { pod, login, unstarted, sidecar: None, _empty: empty })
     }
 }
 
@@ -151,29 +137,16 @@ impl Executor for KubernetesExecutor {
         let (attempt, session) =
             self.start(spec::attempt_pod(intent, image, &self.settings), folders)?;
         let (_, memory) = resources(intent, &self.settings.limits);
-        let way_out = proxy::unlisted_variables(self.settings.proxy.as_ref(), &intent.sandbox);
-        Ok(Opened {
-            session,
-            sandbox: Box::new(Pods {
-                attempt,
-                proxy,
-                way_out,
-                sandbox: intent.sandbox.clone(),
-                memory,
-            }),
-            workspace: WORKSPACE.into(),
-            scratch: HOME.into(),
-            whereabouts: format!("in the image {image}"),
-            missing_tools: None,
-        })
+        let (sandbox, upstream) = (intent.sandbox.clone(), self.settings.proxy.clone());
+        Ok(Opened::in_container(image, session, Pods { attempt, proxy, upstream, sandbox, memory }))
     }
 }
 
 struct Pods {
     attempt: Started,
     proxy: Option<ProxyPod>,
-    /// Unless there is a proxy of its own.
-    way_out: Variables,
+    /// The team's proxy, which the attempt uses directly if it has none of its own.
+    upstream: Option<Proxy>,
     sandbox: hexfleet_kernel::Sandbox,
     memory: Memory,
 }
@@ -187,17 +160,14 @@ struct ProxyPod {
 }
 
 impl ProxyPod {
-    /// Gives its URL.
+    /// Waits until the proxy serves, and gives its URL.
     async fn ready(&mut self) -> Result<String, ExecutorError> {
         self.pod.ready().await?;
         if let Some((session, program)) = self.unstarted.take() {
             self.sidecar.insert(Sidecar::start(session, program)).ready().await?;
         }
-        Ok(format!(
-            "http://{}@{}",
-            self.login,
-            std::net::SocketAddr::new(self.pod.address().await?, PROXY_PORT)
-        ))
+        let address = std::net::SocketAddr::new(self.pod.address().await?, PROXY_PORT);
+        Ok(format!("http://{}@{address}", self.login))
     }
 }
 
@@ -205,7 +175,8 @@ impl ProxyPod {
 impl Sandbox for Pods {
     async fn ready(&mut self) -> Result<Variables, ExecutorError> {
         let Some(proxy) = &mut self.proxy else {
-            return self.attempt.ready().await.map(|()| self.way_out.clone());
+            self.attempt.ready().await?;
+            return Ok(proxy::unlisted_variables(self.upstream.as_ref(), &self.sandbox));
         };
         let ((), url) = tokio::try_join!(self.attempt.ready(), proxy.ready())?;
         Ok(proxy::variables(&url, &self.sandbox))
@@ -218,17 +189,17 @@ impl Sandbox for Pods {
     async fn close(mut self: Box<Self>) -> Result<Closed, ExecutorError> {
         let ended = self.attempt.finish().await;
         let denials = self.proxy.as_ref().and_then(|pod| proxy::denials(pod.sidecar.as_ref()?));
-        // Without its proxy, the attempt's failures say nothing of its work.
-        let cut_off = self
-            .proxy
-            .as_ref()
-            .filter(|proxy| proxy.sidecar.is_some() && proxy.pod.has_ended())
-            .map(|_| ExecutorError::Trouble("its proxy's pod was lost".to_owned()));
+        let is_cut_off = |proxy: &ProxyPod| proxy.sidecar.is_some() && proxy.pod.has_ended();
+        let was_cut_off = self.proxy.as_ref().is_some_and(is_cut_off);
         self.attempt.delete().await;
         if let Some(proxy) = &mut self.proxy {
             proxy.pod.delete().await;
         }
-        let Some(pod) = cut_off.map_or(ended, Err)? else { return Ok(Closed::default()) };
+        // Without its proxy, the attempt's failures say nothing of its work.
+        if was_cut_off {
+            return Err(ExecutorError::trouble("its proxy's pod was lost"));
+        }
+        let Some(pod) = ended? else { return Ok(Closed::default()) };
         Ok(Closed {
             out_of_memory: status::ran_out_of_memory(&pod).then(|| memory_kill(self.memory)),
             notes: status::ended_services(&pod).chain(denials).collect(),
@@ -242,17 +213,16 @@ fn wrong_template(why: impl std::fmt::Display) -> ExecutorError {
     ))
 }
 
-/// The client itself waits for an answer for ever.
+/// Bounds a request, since the client itself would wait for ever.
 async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
     let answered = tokio::time::timeout(CALL_BOUND, request).await;
     answered.unwrap_or_else(|elapsed| Err(kube::Error::Service(elapsed.into())))
 }
 
 fn unreachable(error: kube::Error) -> ExecutorError {
-    let said = if let kube::Error::Api(status) = &error {
-        status.message.clone()
-    } else {
-        root_cause(&error)
+    let said = match error {
+        kube::Error::Api(status) => status.message,
+        other => root_cause(&other),
     };
     ExecutorError::Trouble(format!(
         "cannot use Kubernetes: {said}. The runner needs a service account or a kubeconfig that may manage pods"

@@ -9,6 +9,7 @@ use hexfleet_kernel::PREPARE_BOUND;
 use hexfleet_protocol::retry::retry;
 use hexfleet_protocol::root_cause;
 use k8s_openapi::api::core::v1::Pod;
+use kube::Error;
 use kube::api::{Api, AttachParams, DeleteParams, PostParams};
 use tokio::io::DuplexStream;
 use tokio::sync::watch;
@@ -29,6 +30,8 @@ const PULL_PATIENCE: Duration = Duration::from_secs(20);
 const EXEC_PATIENCE: Duration = Duration::from_secs(40);
 /// A node takes a moment to report what has become of a pod.
 const REPORT_BOUND: Duration = Duration::from_secs(10);
+/// What the API server says when a pod does not fit in the namespace.
+const OVER_QUOTA: &str = "exceeded quota";
 
 /// A pod that has been asked for. It is deleted at the latest when this is dropped.
 pub(super) struct Started {
@@ -54,23 +57,16 @@ impl Started {
         folders: Folders<'_>,
         schedule_timeout: Duration,
     ) -> (Self, Session) {
-        let handle = Handle {
-            pods,
-            name: pod.metadata.name.clone().unwrap_or_default(),
-            schedule_timeout,
-            delay: watch::Sender::default(),
-        };
-        let ((ours, theirs), (join, joined)) =
-            (tokio::io::duplex(BUFFER_BYTES), watch::channel(false));
+        let name = pod.metadata.name.clone().unwrap_or_default();
+        let handle = Handle { pods, name, schedule_timeout, delay: watch::Sender::default() };
+        let (ours, theirs) = tokio::io::duplex(BUFFER_BYTES);
+        let (join, joined) = watch::channel(false);
         let folders = [folders.workspace.to_owned(), folders.scratch.to_owned()];
-        let driving = Some(AbortOnDropHandle::new(tokio::spawn(
-            handle.clone().drive(pod, theirs, folders, join),
-        )));
+        let task = tokio::spawn(handle.clone().drive(pod, theirs, folders, join));
+        let driving = Some(AbortOnDropHandle::new(task));
         let (replies, requests) = tokio::io::split(ours);
-        (
-            Self { handle, joined, driving, is_deleted: false },
-            Session::new(Box::pin(requests), Box::pin(replies)),
-        )
+        let session = Session::new(Box::pin(requests), Box::pin(replies));
+        (Self { handle, joined, driving, is_deleted: false }, session)
     }
 
     pub(super) async fn ready(&mut self) -> Result<(), ExecutorError> {
@@ -96,17 +92,16 @@ impl Started {
         if !*self.joined.borrow() {
             return Ok(None);
         }
-        let stuck =
-            |_| Err(ExecutorError::Trouble("its files did not come back from its pod".to_owned()));
-        timeout(PREPARE_BOUND, self.result()).await.unwrap_or_else(stuck)
+        let ended = timeout(PREPARE_BOUND, self.result()).await;
+        ended.map_err(|_| ExecutorError::trouble("its files did not come back from its pod"))?
     }
 
     async fn result(&mut self) -> Result<Option<Pod>, ExecutorError> {
         let Some(driving) = self.driving.take() else { return Ok(None) };
-        driving.await.map_err(|error| ExecutorError::Trouble(error.to_string()))?.map(Some)
+        driving.await.map_err(ExecutorError::trouble)?.map(Some)
     }
 
-    /// The attempt's work is home by now, so a failure must not cost it.
+    /// The attempt's files have come back by now, so a failure to delete is not an error.
     pub(super) async fn delete(&mut self) {
         self.driving = None;
         self.is_deleted = delete(&self.handle.pods, &self.handle.name).await.is_ok();
@@ -115,8 +110,9 @@ impl Started {
 
 impl Drop for Started {
     fn drop(&mut self) {
-        let (Handle { pods, name, .. }, was_made) = (self.handle.clone(), *self.joined.borrow());
-        // A request to make it may still be on its way.
+        let Handle { pods, name, .. } = self.handle.clone();
+        let was_made = *self.joined.borrow();
+        // A request to make the pod may still be on its way, and arrive after an early deletion.
         if !(self.is_deleted && was_made) {
             tokio::spawn(async move {
                 sleep(LOOK_SELDOM).await;
@@ -131,7 +127,7 @@ impl Drop for Started {
 
 pub(super) async fn delete(pods: &Api<Pod>, name: &str) -> Result<(), ExecutorError> {
     match call(pods.delete(name, &DeleteParams::default())).await {
-        Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
+        Err(Error::Api(status)) if status.code == 404 => Ok(()),
         deleted => deleted.map(drop).map_err(unreachable),
     }
 }
@@ -176,25 +172,16 @@ impl Handle {
             match call(self.pods.create(&PostParams::default(), pod)).await {
                 Ok(_) => return Ok(()),
                 // Its name is new, so an earlier try made it.
-                Err(kube::Error::Api(status)) if status.reason == "AlreadyExists" => return Ok(()),
-                Err(kube::Error::Api(status))
-                    if has_time && status.message.contains("exceeded quota") =>
-                {
+                Err(Error::Api(status)) if status.reason == "AlreadyExists" => return Ok(()),
+                Err(Error::Api(status)) if has_time && status.message.contains(OVER_QUOTA) => {
                     self.tell(&status.message)
                 }
-                Err(kube::Error::Api(status)) if matches!(status.code, 400 | 403 | 422) => {
-                    let is_size = ["usage per", "exceeded quota"]
-                        .iter()
-                        .any(|words| status.message.contains(words));
-                    let remedy = if is_size {
-                        "; lower `sandbox.cpus` and `sandbox.memory`, or the pool's maxima"
-                    } else {
-                        ""
-                    };
-                    return Err(ExecutorError::Refused(format!(
-                        "Kubernetes refuses its pod: {}{remedy}",
-                        status.message
-                    )));
+                Err(Error::Api(status)) if matches!(status.code, 400 | 403 | 422) => {
+                    let mut why = format!("Kubernetes refuses its pod: {}", status.message);
+                    if why.contains("usage per") || why.contains(OVER_QUOTA) {
+                        why += "; lower `sandbox.cpus` and `sandbox.memory`, or the pool's maxima";
+                    }
+                    return Err(ExecutorError::Refused(why));
                 }
                 Err(_) if has_time => {}
                 Err(error) => return Err(unreachable(error)),
@@ -227,22 +214,22 @@ impl Handle {
             let pod = self.look().await?.unwrap_or_default();
             can_exec.send_modify(|can| *can |= status::control_is_running(&pod));
             // Once the shim has joined, a failure is the attempt's own.
-            status::failure_to_start(&pod).filter(|_| !*joined.borrow()).map_or(Ok(()), Err)?;
+            if let Some(failure) = status::failure_to_start(&pod)
+                && !*joined.borrow()
+            {
+                return Err(failure);
+            }
             if let Some(delay) = status::delay(&pod) {
                 self.tell(&delay.why);
-                let lasted = failing_since
-                    .entry(delay.container.clone())
-                    .or_insert_with(Instant::now)
-                    .elapsed();
+                let since = failing_since.entry(delay.container.clone());
+                let lasted = since.or_insert_with(Instant::now).elapsed();
                 if lasted > self.schedule_timeout || (delay.is_denied && lasted > PULL_PATIENCE) {
                     return Err(delay.give_up());
                 }
             }
             if start.elapsed() > PREPARE_BOUND {
-                return Err(ExecutorError::Trouble(format!(
-                    "its pod {} did not start; see its events",
-                    self.name
-                )));
+                let why = format!("its pod {} did not start; see its events", self.name);
+                return Err(ExecutorError::Trouble(why));
             }
             sleep(if start.elapsed() < REPORT_BOUND { LOOK_OFTEN } else { LOOK_SELDOM / 2 }).await;
         }

@@ -40,13 +40,8 @@ pub(super) fn attempt_pod(intent: &Intent, image: &str, settings: &KubernetesSet
     let requests = json!({ "cpu": pick(sandbox.cpus.is_some(), "cpu"), "memory": pick(sandbox.memory.is_some(), "memory") });
     let attempt = json!({ "resources": { "requests": requests, "limits": limits } });
 
-    let mut pod = pod(
-        intent,
-        "attempt",
-        *sandbox.network() != Network::Open,
-        supervised(image, &[], attempt),
-        settings,
-    );
+    let is_closed = *sandbox.network() != Network::Open;
+    let mut pod = pod(intent, "attempt", is_closed, supervised(image, &[], attempt), settings);
     let beside = json!({ "requests": modest, "limits": limits });
     let services = sandbox
         .services()
@@ -63,16 +58,8 @@ pub(super) fn attempt_pod(intent: &Intent, image: &str, settings: &KubernetesSet
 pub(super) fn proxy_pod(intent: &Intent, settings: &KubernetesSettings) -> Value {
     let own =
         json!({ "resources": small(), "volumeMounts": [{ "name": "tmp", "mountPath": EGRESS }] });
-    based_on(
-        &settings.template,
-        pod(
-            intent,
-            "proxy",
-            false,
-            supervised(&settings.control_image, &[modes::RELAY], own),
-            settings,
-        ),
-    )
+    let main = supervised(&settings.control_image, &[modes::RELAY], own);
+    based_on(&settings.template, pod(intent, "proxy", false, main, settings))
 }
 
 fn pod(
@@ -88,11 +75,8 @@ fn pod(
         .map(|(name, uid)| json!({ "apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid, "controller": true }));
     let own = |name, mode| {
         let mounts = json!([{ "name": "pod", "mountPath": control::ROOT }]);
-        container(
-            name,
-            &settings.control_image,
-            json!({ "command": control_command(mode), "resources": small(), "volumeMounts": mounts }),
-        )
+        let more = json!({ "command": control_command(mode), "resources": small(), "volumeMounts": mounts });
+        container(name, &settings.control_image, more)
     };
     json!({
         "metadata": {
@@ -146,7 +130,7 @@ fn supervised(image: &str, mode: &[&str], more: Value) -> Value {
     container(ATTEMPT, image, own)
 }
 
-/// As a native sidecar, it is ready before the attempt starts, and ends once that has.
+/// A service is a native sidecar: it is ready before the attempt starts, and ends after it.
 fn service_container(position: usize, name: &str, service: &Service, resources: &Value) -> Value {
     // Kubernetes would expand `$(NAME)`.
     let literal = |text: &String| text.replace('$', "$$");
@@ -166,11 +150,8 @@ fn service_container(position: usize, name: &str, service: &Service, resources: 
         "securityContext": { "runAsUser": service.user },
         "resources": resources,
     });
-    container(
-        format!("{SERVICE}{position}-{:.50}", name.to_ascii_lowercase()).trim_end_matches('-'),
-        &service.image,
-        own,
-    )
+    let name = format!("{SERVICE}{position}-{:.50}", name.to_ascii_lowercase());
+    container(name.trim_end_matches('-'), &service.image, own)
 }
 
 fn container(name: &str, image: &str, more: Value) -> Value {
@@ -199,7 +180,7 @@ fn based_on(template: &Value, own: Value) -> Value {
     });
     let volume = json!({ "name": "pod", "emptyDir": { "sizeLimit": "50Gi" } });
     let defaults = json!({ "spec": { "securityContext": security, "volumes": [volume] } });
-    // Ours come first, since containers start in order.
+    // Our own containers come before the template's, since containers start in order.
     let mut pod = own.clone();
     for layer in [defaults, template.clone(), own] {
         merge(&mut pod, layer);
@@ -212,9 +193,8 @@ pub(super) fn check_template(template: &Value) -> Result<(), String> {
     fn lost(given: &Value, kept: &Value) -> Option<String> {
         match given {
             Value::Object(map) => {
-                map.iter().filter(|(_, value)| !value.is_null()).find_map(|(key, value)| match kept
-                    .get(key)
-                {
+                let mut set = map.iter().filter(|(_, value)| !value.is_null());
+                set.find_map(|(key, value)| match kept.get(key) {
                     Some(kept) => lost(value, kept),
                     None => Some(key.clone()),
                 })
@@ -233,8 +213,9 @@ pub(super) fn check_template(template: &Value) -> Result<(), String> {
 fn merge(under: &mut Value, over: Value) {
     match (under, over) {
         (Value::Object(under), Value::Object(over)) => {
-            over.into_iter()
-                .for_each(|(key, value)| merge(under.entry(key).or_insert(Value::Null), value));
+            for (key, value) in over {
+                merge(under.entry(key).or_insert(Value::Null), value);
+            }
         }
         (Value::Array(under), Value::Array(over)) if over.iter().all(Value::is_object) => {
             let identity = |item: &Value| {

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{
 use super::spec::{ATTEMPT, CONTROL, PREPARE, SERVICE};
 use crate::executor::ExecutorError;
 
-/// These do not pass by themselves.
+/// Reasons for a container to wait that do not pass by themselves.
 const HOPELESS: [&str; 3] = ["InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError"];
 /// What registries say of an image that is not there, or not for us.
 const DENIALS: [&str; 4] = ["not found", "unauthorized", "denied", "manifest unknown"];
@@ -19,24 +19,22 @@ pub(super) struct Delay {
     pub(super) container: String,
     /// Waiting is unlikely to help.
     pub(super) is_denied: bool,
-    /// Another runner may fare better.
-    is_the_pools: bool,
+    /// The pool's set-up is at fault and not the run, so another runner may fare better.
+    is_pools_fault: bool,
     remedy: &'static str,
 }
 
 impl Delay {
     pub(super) fn give_up(self) -> ExecutorError {
         let why = format!("{}; {}", self.why, self.remedy);
-        if self.is_the_pools { ExecutorError::Trouble(why) } else { ExecutorError::Refused(why) }
+        if self.is_pools_fault { ExecutorError::Trouble(why) } else { ExecutorError::Refused(why) }
     }
 }
 
 fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
-    pod.status
-        .iter()
-        .flat_map(|status| [&status.init_container_statuses, &status.container_statuses])
-        .flatten()
-        .flatten()
+    let statuses = pod.status.iter();
+    let lists = statuses.flat_map(|all| [&all.init_container_statuses, &all.container_statuses]);
+    lists.flatten().flatten()
 }
 
 fn state<'a>(pod: &'a Pod, name: &str) -> Option<&'a ContainerState> {
@@ -44,12 +42,8 @@ fn state<'a>(pod: &'a Pod, name: &str) -> Option<&'a ContainerState> {
 }
 
 fn condition<'a>(pod: &'a Pod, kind: &str, status: &str) -> Option<&'a PodCondition> {
-    pod.status
-        .as_ref()?
-        .conditions
-        .iter()
-        .flatten()
-        .find(|found| found.type_ == kind && found.status == status)
+    let conditions = pod.status.as_ref()?.conditions.as_ref()?;
+    conditions.iter().find(|found| found.type_ == kind && found.status == status)
 }
 
 fn words(text: &Option<String>) -> &str {
@@ -88,32 +82,21 @@ pub(super) fn disruption(pod: &Pod) -> Option<ExecutorError> {
 /// Why the pod will never be ready.
 pub(super) fn failure_to_start(pod: &Pod) -> Option<ExecutorError> {
     let hopeless = containers(pod).find_map(|container| {
-        let waiting = container
-            .state
-            .as_ref()?
-            .waiting
-            .as_ref()
-            .filter(|waiting| HOPELESS.contains(&words(&waiting.reason)))?;
-        Some(format!(
-            "Kubernetes cannot start a container from {}: {}",
-            container.image,
-            words(&waiting.message)
-        ))
+        let waiting = container.state.as_ref()?.waiting.as_ref()?;
+        let (image, said) = (&container.image, words(&waiting.message));
+        let why = format!("Kubernetes cannot start a container from {image}: {said}");
+        HOPELESS.contains(&words(&waiting.reason)).then_some(why)
     });
     let ended = [PREPARE, ATTEMPT].into_iter().find_map(|name| {
         let end = state(pod, name)?.terminated.as_ref().filter(|end| end.exit_code != 0)?;
-        Some(format!(
-            "its pod failed to start: {}",
-            words(&end.message).trim_start_matches("error: ")
-        ))
+        let said = words(&end.message).trim_start_matches("error: ");
+        Some(format!("its pod failed to start: {said}"))
     });
-    let gave_up = || {
-        state(pod, CONTROL)?
-            .terminated
-            .as_ref()
-            .map(|_| ExecutorError::Trouble("its pod gave up waiting for the runner".to_owned()))
-    };
-    hopeless.or(ended).or(ended_services(pod).next()).map(ExecutorError::Refused).or_else(gave_up)
+    if let Some(why) = hopeless.or(ended).or(ended_services(pod).next()) {
+        return Some(ExecutorError::Refused(why));
+    }
+    let gave_up = state(pod, CONTROL)?.terminated.is_some();
+    gave_up.then(|| ExecutorError::trouble("its pod gave up waiting for the runner"))
 }
 
 pub(super) fn delay(pod: &Pod) -> Option<Delay> {
@@ -124,12 +107,11 @@ pub(super) fn delay(pod: &Pod) -> Option<Delay> {
             why: format!("no node takes its pod ({said})"),
             container: String::new(),
             is_denied: false,
-            is_the_pools: !is_too_large,
-            remedy: match is_too_large {
-                true => {
-                    "lower `sandbox.cpus` or `sandbox.memory`, or if the cluster is full, add a node or lower the pool's slots"
-                }
-                false => "correct the pool's node selector, affinity or tolerations",
+            is_pools_fault: !is_too_large,
+            remedy: if is_too_large {
+                "lower `sandbox.cpus` or `sandbox.memory`, or if the cluster is full, add a node or lower the pool's slots"
+            } else {
+                "correct the pool's node selector, affinity or tolerations"
             },
         });
     }
@@ -151,7 +133,7 @@ pub(super) fn delay(pod: &Pod) -> Option<Delay> {
             why,
             container: container.name.clone(),
             is_denied,
-            is_the_pools: matches!(container.name.as_str(), PREPARE | CONTROL),
+            is_pools_fault: matches!(container.name.as_str(), PREPARE | CONTROL),
             remedy,
         })
     })

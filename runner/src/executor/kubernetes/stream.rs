@@ -84,11 +84,8 @@ async fn download(folders: [PathBuf; 2], up: impl AsyncRead + Unpin) -> io::Resu
         folders.iter().try_for_each(|folder| mirror::receive(folder, &mut from))
     });
     let feed = async move {
-        let _ = tokio::io::copy_buf(
-            &mut tokio::io::BufReader::with_capacity(BUFFER_BYTES, up),
-            &mut ours,
-        )
-        .await;
+        let mut up = tokio::io::BufReader::with_capacity(BUFFER_BYTES, up);
+        let _ = tokio::io::copy_buf(&mut up, &mut ours).await;
         drop(ours);
         std::future::pending().await
     };
