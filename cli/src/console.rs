@@ -87,7 +87,7 @@ fn json_line(value: &impl Serialize) -> String {
     line + "\n"
 }
 
-/// For programs to read. It is not made safe for a terminal.
+/// Prints bytes for a program to read. They are not made safe for a terminal.
 pub(crate) fn raw(bytes: &[u8]) {
     write_out(io::stdout(), bytes);
 }
@@ -110,8 +110,10 @@ pub(crate) fn can_redraw() -> bool {
 
 /// Replaces the lines that the last call drew under the progress. Each must be a single line.
 pub(crate) fn redraw(lines: impl IntoIterator<Item = Text>) {
-    let lines: Vec<_> =
-        lines.into_iter().filter(|_| can_redraw()).map(|line| line.plain('\n').0).collect();
+    if !can_redraw() {
+        return;
+    }
+    let lines: Vec<_> = lines.into_iter().map(|line| line.plain('\n').0).collect();
     let earlier = DRAWN_LINES.swap(lines.len(), Ordering::Relaxed);
     if earlier + lines.len() == 0 {
         return;
@@ -120,8 +122,8 @@ pub(crate) fn redraw(lines: impl IntoIterator<Item = Text>) {
         anstream::AutoStream::new(Vec::new(), anstream::AutoStream::choice(&io::stderr()));
     let _ = text.write_all(lines.concat().as_bytes());
     // With wrapping off, a line takes one row however wide it is.
-    let (up_and_erase, wrap_off, wrap_on) =
-        ("\x1b[A".repeat(earlier) + "\r\x1b[J", b"\x1b[?7l", b"\x1b[?7h");
+    let (wrap_off, wrap_on) = (b"\x1b[?7l", b"\x1b[?7h");
+    let up_and_erase = "\x1b[A".repeat(earlier) + "\r\x1b[J";
     let _ = io::stderr()
         .write_all(&[up_and_erase.as_bytes(), wrap_off, &text.into_inner(), wrap_on].concat());
 }
@@ -138,7 +140,7 @@ pub(crate) fn is_closed() -> bool {
     STDOUT_FAILURE.get().is_some()
 }
 
-/// A reader that has had enough is no failure, but a full disk is.
+/// Fails if a write to stdout did, as on a full disk. A reader that closes the pipe is no failure.
 pub(crate) fn finish() -> Result<()> {
     match STDOUT_FAILURE.get().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
         Some(error) => Err(Error::Refused(format!("cannot write the output: {error}"))),

@@ -20,7 +20,7 @@ pub(crate) fn start_for_server() -> Result<()> {
     Ok(())
 }
 
-/// A verb has no log.
+/// A local run exports spans, but writes no log lines.
 pub(crate) fn start_for_local_runs() {
     start(None);
 }
@@ -30,7 +30,7 @@ fn start(logged: Option<Targets>) {
         .with_writer(std::io::stderr)
         .with_target(false)
         .log_internal_errors(false);
-    // No run is worth stopping for its trace.
+    // A trace that cannot be exported must not stop a run.
     let spans = hexfleet_telemetry::start().unwrap_or_else(|error| {
         console::warning(format!("no traces are exported: {error}; check the OTEL_* variables"));
         None

@@ -34,6 +34,8 @@ pub use error::ClientError;
 pub use retry::{PATIENCE, retry_read, retry_write};
 pub use transport::{Client, Server, authorities};
 
+type Answer<T> = Result<T, ClientError>;
+
 const TRANSFER_BOUND: Duration = Duration::from_secs(30 * 60);
 const STALL_BOUND: Duration = Duration::from_secs(15);
 
@@ -44,7 +46,7 @@ fn is_distrust(error: &(dyn std::error::Error + 'static)) -> bool {
 
 impl Client {
     /// The coordinator's version, if that fits this one. It needs no token.
-    pub async fn health(&self) -> Result<String, ClientError> {
+    pub async fn health(&self) -> Answer<String> {
         let Health { hexfleet, protocol } =
             self.json(self.request(Method::GET, &["healthz"])).await?;
         if protocol < PROTOCOL {
@@ -55,106 +57,99 @@ impl Client {
     }
 
     /// Whether the coordinator can use its journal.
-    pub async fn ready(&self) -> Result<(), ClientError> {
+    pub async fn ready(&self) -> Answer<()> {
         self.send(self.request(Method::GET, &["readyz"])).await.map(drop)
     }
 
-    pub async fn create(&self, run: &NewRun) -> Result<RunView, ClientError> {
-        self.json(self.request(Method::POST, &["v1", "runs"]).json(run)).await
+    pub async fn create(&self, run: &NewRun) -> Answer<RunView> {
+        self.json(self.post(&["runs"]).json(run)).await
     }
 
-    pub async fn runs(&self, query: &PageQuery) -> Result<RunPage, ClientError> {
+    pub async fn runs(&self, query: &PageQuery) -> Answer<RunPage> {
         self.json(self.get(&["runs"]).query(query)).await
     }
 
-    pub async fn overview(&self, query: &OverviewQuery) -> Result<Overview, ClientError> {
+    pub async fn overview(&self, query: &OverviewQuery) -> Answer<Overview> {
         self.json(self.get(&["overview"]).query(query)).await
     }
 
-    pub async fn status(&self, run: &str, query: StatusQuery) -> Result<RunView, ClientError> {
+    pub async fn status(&self, run: &str, query: StatusQuery) -> Answer<RunView> {
         self.json(self.get(&["runs", run]).query(&query)).await
     }
 
-    pub async fn command(
-        &self,
-        run: &str,
-        command: &CommandRequest,
-    ) -> Result<RunView, ClientError> {
-        self.json(self.request(Method::POST, &["v1", "runs", run, "commands"]).json(command)).await
+    pub async fn command(&self, run: &str, command: &CommandRequest) -> Answer<RunView> {
+        self.json(self.post(&["runs", run, "commands"]).json(command)).await
     }
 
-    pub async fn remove(&self, run: &str) -> Result<Removed, ClientError> {
-        self.json(self.request(Method::DELETE, &["v1", "runs", run])).await
+    pub async fn remove(&self, run: &str) -> Answer<Removed> {
+        self.json(self.delete(&["runs", run])).await
     }
 
-    pub async fn files(&self, run: &str) -> Result<RunFiles, ClientError> {
+    pub async fn files(&self, run: &str) -> Answer<RunFiles> {
         self.json(self.get(&["runs", run, "files"])).await
     }
 
-    pub async fn events(&self, run: &str) -> Result<Vec<Entry>, ClientError> {
+    pub async fn events(&self, run: &str) -> Answer<Vec<Entry>> {
         self.json(self.get(&["runs", run, "events"])).await.map(|list: EventList| list.entries)
     }
 
-    pub async fn output(
-        &self,
-        run: &str,
-        attempt: AttemptId,
-        from: Cursor,
-    ) -> Result<Page, ClientError> {
+    pub async fn output(&self, run: &str, attempt: AttemptId, from: Cursor) -> Answer<Page> {
         self.json(self.get(&["runs", run, "attempts", &attempt.to_string(), "output"]).query(&from))
             .await
     }
 
-    pub async fn runners(&self) -> Result<RunnerList, ClientError> {
+    pub async fn runners(&self) -> Answer<RunnerList> {
         self.json(self.get(&["runners"])).await
     }
 
     /// `None` lets the runner take work again.
-    pub async fn drain(
-        &self,
-        runner: &RunnerName,
-        drain: Option<Drain>,
-    ) -> Result<RunnerList, ClientError> {
-        let path = ["v1", "runners", runner.as_str(), "drain"];
+    pub async fn drain(&self, runner: &RunnerName, drain: Option<Drain>) -> Answer<RunnerList> {
+        let path = ["runners", runner.as_str(), "drain"];
         self.json(match drain {
-            Some(drain) => self.request(Method::PUT, &path).json(&drain),
-            None => self.request(Method::DELETE, &path),
+            Some(drain) => self.put(&path).json(&drain),
+            None => self.delete(&path),
         })
         .await
     }
 
-    /// Its blobs must be stored first.
-    pub async fn import(&self, manifest: &Manifest) -> Result<RunView, ClientError> {
-        self.json(
-            self.request(Method::POST, &["v1", "imports"]).timeout(TRANSFER_BOUND).json(manifest),
-        )
-        .await
+    /// The manifest's blobs must be stored first.
+    pub async fn import(&self, manifest: &Manifest) -> Answer<RunView> {
+        self.json(self.post(&["imports"]).timeout(TRANSFER_BOUND).json(manifest)).await
     }
 
     /// Removes the blobs that no run names.
-    pub async fn sweep(&self, sweep: Sweep) -> Result<Removed, ClientError> {
-        self.json(
-            self.request(Method::POST, &["v1", "sweeps"]).timeout(TRANSFER_BOUND).json(&sweep),
-        )
-        .await
+    pub async fn sweep(&self, sweep: Sweep) -> Answer<Removed> {
+        self.json(self.post(&["sweeps"]).timeout(TRANSFER_BOUND).json(&sweep)).await
     }
 
-    /// Needs an attempt's token.
-    pub async fn intent(&self) -> Result<Intent, ClientError> {
+    /// What an attempt is to do. Needs that attempt's token.
+    pub async fn intent(&self) -> Answer<Intent> {
         self.json(self.get(&["intent"])).await
     }
 
-    /// So does this.
-    pub async fn attempt_secrets(&self) -> Result<AttemptSecrets, ClientError> {
+    /// The secrets of the run's owner. Needs an attempt's token.
+    pub async fn attempt_secrets(&self) -> Answer<AttemptSecrets> {
         self.json(self.get(&["intent", "secrets"])).await
     }
 
-    pub async fn snapshots(&self, query: &SnapshotQuery) -> Result<SnapshotList, ClientError> {
+    pub async fn snapshots(&self, query: &SnapshotQuery) -> Answer<SnapshotList> {
         self.json(self.get(&["snapshots"]).query(query)).await
     }
 
     fn get(&self, path: &[&str]) -> RequestBuilder {
         self.request(Method::GET, &[&["v1"], path].concat())
+    }
+
+    fn post(&self, path: &[&str]) -> RequestBuilder {
+        self.request(Method::POST, &[&["v1"], path].concat())
+    }
+
+    fn put(&self, path: &[&str]) -> RequestBuilder {
+        self.request(Method::PUT, &[&["v1"], path].concat())
+    }
+
+    fn delete(&self, path: &[&str]) -> RequestBuilder {
+        self.request(Method::DELETE, &[&["v1"], path].concat())
     }
 }
 
@@ -171,7 +166,7 @@ impl BlobStore for Client {
     async fn store(&self, id: &BlobId, content: &Content<'_>) -> Result<(), BlobError> {
         let body =
             Body::wrap_stream(ReaderStream::with_capacity(content.open().await?, 128 * 1024));
-        let request = self.request(Method::PUT, &["v1", "blobs", id.as_str()]);
+        let request = self.put(&["blobs", id.as_str()]);
         self.send(request.timeout(TRANSFER_BOUND).body(body)).await?;
         Ok(())
     }

@@ -51,18 +51,15 @@ impl FromStr for NatsAddress {
             let scheme = if server.contains("://") { "" } else { "nats://" };
             let url =
                 Url::parse(&format!("{scheme}{server}")).map_err(|_| NatsError::BadAddress)?;
-            let host = url.host_str().filter(|_| matches!(url.scheme(), "nats" | "tls"));
-            let host = host.ok_or(NatsError::BadAddress)?;
-            address.servers.push(format!(
-                "{}://{host}:{}",
-                url.scheme(),
-                url.port().unwrap_or(4222)
-            ));
+            let (scheme @ ("nats" | "tls"), Some(host)) = (url.scheme(), url.host_str()) else {
+                return Err(NatsError::BadAddress);
+            };
+            address.servers.push(format!("{scheme}://{host}:{}", url.port().unwrap_or(4222)));
 
             let decode = |part| percent_decode_str(part).decode_utf8_lossy().into_owned();
             if !url.username().is_empty() {
-                (address.user, address.password) =
-                    (Some(decode(url.username())), url.password().map(decode));
+                address.user = Some(decode(url.username()));
+                address.password = url.password().map(decode);
             }
         }
         Ok(address)
@@ -83,9 +80,9 @@ impl NatsAddress {
 
     /// The token that stands for this credential in subjects.
     pub fn credential(&self) -> String {
-        let user = self.user.as_ref().filter(|_| self.password.is_some());
+        let (Some(user), Some(_)) = (&self.user, &self.password) else { return "anonymous".into() };
         let is_safe = |c: char| c.is_ascii_alphanumeric() || c == '-';
-        user.map_or("anonymous".to_owned(), |user| user.replace(|c| !is_safe(c), "_"))
+        user.replace(|c| !is_safe(c), "_")
     }
 
     /// Fails if NATS cannot be reached now. Once connected, the client reconnects for ever.
@@ -103,7 +100,7 @@ impl NatsAddress {
             options = options.custom_inbox_prefix(prefix);
         }
         if let Some(authority) = &self.authority {
-            // It may be meant for the coordinator alone. A tls:// address still insists on TLS.
+            // The authority may be meant for the coordinator alone. A tls:// address still insists on TLS.
             options = options.add_root_certificates(authority.clone()).tls_optional();
         }
         let has_said_why = AtomicBool::new(false);

@@ -1,9 +1,8 @@
 //! Calls about people, the pool and batches.
 
 use hexfleet_kernel::{Person, SecretName};
-use reqwest::Method;
 
-use super::{Client, ClientError, TRANSFER_BOUND};
+use super::{Answer, Client, TRANSFER_BOUND};
 use hexfleet_protocol::api::batches::{BatchPage, BatchRequest, BatchView, NewBatch, TaskPage};
 use hexfleet_protocol::api::people::{
     CreatedToken, Identity, NewSecret, NewToken, Revocation, SecretList, TokenList,
@@ -12,15 +11,13 @@ use hexfleet_protocol::api::pool::{PoolCommand, PoolLog, PoolView, QueueView};
 use hexfleet_protocol::api::{PageQuery, Slice};
 use hexfleet_protocol::usage::{UsageQuery, UsageReport};
 
-type Answer<T> = Result<T, ClientError>;
-
 impl Client {
     pub async fn me(&self) -> Answer<Identity> {
         self.json(self.get(&["me"])).await
     }
 
     pub async fn create_token(&self, new: &NewToken) -> Answer<CreatedToken> {
-        self.json(self.request(Method::POST, &["v1", "tokens"]).json(new)).await
+        self.json(self.post(&["tokens"]).json(new)).await
     }
 
     pub async fn tokens(&self) -> Answer<TokenList> {
@@ -28,8 +25,7 @@ impl Client {
     }
 
     pub async fn revoke_token(&self, name: &Person, revocation: Revocation) -> Answer<TokenList> {
-        self.json(self.request(Method::DELETE, &["v1", "tokens", name.as_str()]).query(&revocation))
-            .await
+        self.json(self.delete(&["tokens", name.as_str()]).query(&revocation)).await
     }
 
     pub async fn secrets(&self) -> Answer<SecretList> {
@@ -37,11 +33,11 @@ impl Client {
     }
 
     pub async fn set_secret(&self, name: &SecretName, new: &NewSecret) -> Answer<SecretList> {
-        self.json(self.request(Method::PUT, &["v1", "secrets", name.as_str()]).json(new)).await
+        self.json(self.put(&["secrets", name.as_str()]).json(new)).await
     }
 
     pub async fn remove_secret(&self, name: &SecretName) -> Answer<SecretList> {
-        self.json(self.request(Method::DELETE, &["v1", "secrets", name.as_str()])).await
+        self.json(self.delete(&["secrets", name.as_str()])).await
     }
 
     pub async fn pool(&self) -> Answer<PoolView> {
@@ -49,7 +45,7 @@ impl Client {
     }
 
     pub async fn command_pool(&self, command: &PoolCommand) -> Answer<PoolView> {
-        self.json(self.request(Method::POST, &["v1", "pool", "commands"]).json(command)).await
+        self.json(self.post(&["pool", "commands"]).json(command)).await
     }
 
     pub async fn pool_events(&self, slice: Slice) -> Answer<PoolLog> {
@@ -65,8 +61,7 @@ impl Client {
     }
 
     pub async fn create_batch(&self, new: &NewBatch) -> Answer<BatchView> {
-        self.json(self.request(Method::POST, &["v1", "batches"]).timeout(TRANSFER_BOUND).json(new))
-            .await
+        self.json(self.post(&["batches"]).timeout(TRANSFER_BOUND).json(new)).await
     }
 
     pub async fn batches(&self, query: &PageQuery) -> Answer<BatchPage> {
@@ -82,7 +77,7 @@ impl Client {
     }
 
     pub async fn command_batch(&self, batch: &str, request: &BatchRequest) -> Answer<BatchView> {
-        let path = ["v1", "batches", batch, "commands"];
-        self.json(self.request(Method::POST, &path).timeout(TRANSFER_BOUND).json(request)).await
+        let path = ["batches", batch, "commands"];
+        self.json(self.post(&path).timeout(TRANSFER_BOUND).json(request)).await
     }
 }

@@ -24,7 +24,7 @@ use crate::is_distrust;
 
 const CONNECT_BOUND: Duration = Duration::from_secs(5);
 const CALL_BOUND: Duration = Duration::from_secs(30);
-/// A coordinator that is frozen or cut off keeps its connections open, so it has to be asked.
+/// A frozen or cut-off coordinator keeps its connections open, so a slow call probes `/healthz`.
 const PROBE_BOUND: Duration = Duration::from_secs(2);
 
 /// A coordinator's address, or those of several with commas between them.
@@ -38,11 +38,8 @@ impl FromStr for Server {
         let parse = |one: &str| {
             Url::parse(one.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
         };
-        text.split(',')
-            .map(parse)
-            .collect::<Option<_>>()
-            .map(Self)
-            .ok_or_else(|| ClientError::BadAddress(text.to_owned()))
+        let urls: Option<_> = text.split(',').map(parse).collect();
+        urls.map(Self).ok_or_else(|| ClientError::BadAddress(text.to_owned()))
     }
 }
 
@@ -139,9 +136,10 @@ impl Client {
         url.path_segments_mut().expect("an HTTP URL has a path").clear().extend(path);
         let request =
             self.http.request(method, url).timeout(CALL_BOUND).header(PROTOCOL_HEADER, PROTOCOL);
-        self.authorization
-            .iter()
-            .fold(request, |request, value| request.header(AUTHORIZATION, value))
+        match &self.authorization {
+            Some(token) => request.header(AUTHORIZATION, token),
+            None => request,
+        }
     }
 
     pub(super) async fn json<T: DeserializeOwned>(

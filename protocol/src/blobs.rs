@@ -19,7 +19,7 @@ use crate::retry::retry;
 use crate::{root_cause, to_json};
 
 pub const MAX_BLOB_BYTES: u64 = 2 << 30;
-/// For blobs that are read into memory.
+/// The limit for blobs that are read into memory.
 const MAX_VALUE_BYTES: u64 = 64 << 20;
 
 pub type Reader = Pin<Box<dyn AsyncRead + Send>>;
@@ -85,10 +85,8 @@ impl Blobs {
     pub async fn put(&self, content: Content<'_>) -> Result<BlobId, BlobError> {
         let (id, len) = copy_hashing(content.open().await?, tokio::io::sink()).await?;
         if len > MAX_BLOB_BYTES {
-            return Err(BlobError::Refused(format!(
-                "{} MiB is over the limit of 2 GiB",
-                len >> 20
-            )));
+            let why = format!("{} MiB is over the limit of 2 GiB", len >> 20);
+            return Err(BlobError::Refused(why));
         }
         if !self.contains(&id).await? {
             self.retrying(|| self.store.store(&id, &content)).await?;

@@ -67,12 +67,9 @@ where
     let resource = Resource::builder()
         .with_attributes((!is_named).then(|| KeyValue::new("service.name", "hexfleet")))
         .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")));
+    let is_grpc = otlp("PROTOCOL").as_deref() == Some("grpc");
     let provider = SdkTracerProvider::builder()
-        .with_batch_exporter(Counted(if otlp("PROTOCOL").as_deref() == Some("grpc") {
-            over_grpc()?
-        } else {
-            over_http()?
-        }))
+        .with_batch_exporter(Counted(if is_grpc { over_grpc()? } else { over_http()? }))
         .with_id_generator(Generator::default())
         .with_resource(resource.build())
         .build();
@@ -97,7 +94,7 @@ where
     }))))
 }
 
-/// The spans that end from now on.
+/// Tracks whether the collector gets the spans that end from now on.
 pub struct Delivery {
     failures: u64,
 }
@@ -117,7 +114,7 @@ impl Delivery {
     }
 }
 
-/// The SDK tells nobody of a failed export, unless a flush has asked for that one.
+/// Counts failed exports, since the SDK reports only those that a flush has asked for.
 #[derive(Debug)]
 struct Counted(SpanExporter);
 
@@ -181,7 +178,8 @@ fn over_http() -> Result<SpanExporter, SetupError> {
     Ok(builder.with_http_client(OnRuntime { http, runtime: Handle::current() }).build()?)
 }
 
-/// The exporter's thread has no runtime, and the crate's own client is a second version of reqwest.
+/// Sends the exporter's requests on our runtime, since its own thread has none. The client that
+/// opentelemetry-http offers would bring in a second version of reqwest.
 #[derive(Debug)]
 struct OnRuntime {
     http: reqwest::Client,
@@ -195,8 +193,8 @@ impl HttpClient for OnRuntime {
         let send = async move {
             let answer = http.execute(request.try_into()?).await?;
             let mut response = Response::new(Bytes::new());
-            (*response.status_mut(), *response.headers_mut()) =
-                (answer.status(), answer.headers().clone());
+            *response.status_mut() = answer.status();
+            *response.headers_mut() = answer.headers().clone();
             *response.body_mut() = answer.bytes().await?;
             Ok(response)
         };

@@ -56,7 +56,7 @@ impl Known {
         started
     }
 
-    /// The root is made last, so the sampler is asked what it will say of that.
+    /// The root span is made last, so the sampler is asked now whether it will keep that span.
     fn flags(self) -> TraceFlags {
         let is_dropped = exporter().is_some_and(|exporter| {
             let verdict =

@@ -94,7 +94,7 @@ impl ToolSpan {
     }
 
     fn add_content(&self, name: &'static str, text: Option<String>) {
-        text.into_iter()
-            .for_each(|text| self.0.set_attribute(name, head_and_tail(&text, MESSAGE_LIMIT)));
+        let Some(text) = text else { return };
+        self.0.set_attribute(name, head_and_tail(&text, MESSAGE_LIMIT));
     }
 }

@@ -5,7 +5,7 @@ use hexfleet_protocol::api::batches::{
     BatchPage, BatchState, BatchView, Counts, TaskState, TaskView,
 };
 
-use super::{ago, count, spent_cells, table};
+use super::{ago, cell, count, hint, spent_cells, table};
 use crate::console::{self, BAD, BOLD, DIM, GOOD, NOTABLE, Text};
 
 const BAR_WIDTH: usize = 30;
@@ -33,11 +33,9 @@ pub(crate) fn tally(counts: &Counts) -> String {
         (counts.need_a_person, "waiting for a person"),
         (counts.waiting, "waiting"),
     ];
-    let told = parts
-        .iter()
-        .filter(|(number, _)| *number > 0)
-        .map(|(number, what)| format!("{} {what}", count(*number as u64)));
-    told.collect::<Vec<_>>().join(", ")
+    let told = parts.iter().filter(|(number, _)| *number > 0);
+    Vec::from_iter(told.map(|(number, what)| format!("{} {what}", count(*number as u64))))
+        .join(", ")
 }
 
 fn figures(view: &BatchView) -> String {
@@ -47,11 +45,11 @@ fn figures(view: &BatchView) -> String {
     }
 }
 
-/// On a terminal it is redrawn in place. Elsewhere it is a line for each tenth of the way.
+/// A batch's progress. On a terminal it is redrawn in place. Elsewhere it is a line for each tenth of the way.
 #[derive(Default)]
 pub(crate) struct Bar {
     told: Option<(usize, usize)>,
-    /// What it was last seen waiting for, and how often in a row.
+    /// What the batch was last seen waiting for, and how often in a row.
     wait: (Option<String>, usize),
 }
 
@@ -95,21 +93,18 @@ pub(crate) fn status(view: &BatchView, tasks: &[TaskView]) {
     summary(view);
 }
 
-/// Of a large batch, only the first tasks that someone must look at.
+/// Like [`status`], but of a large batch it shows only the first tasks that someone must look at.
 pub(crate) fn closing(view: &BatchView, tasks: &[TaskView]) {
     let needs_a_look = |task: &&TaskView| {
         task.disposition
             .is_some_and(|ended| !matches!(ended, Disposition::Succeeded | Disposition::Cancelled))
     };
-    let shown: Vec<_> = tasks
-        .iter()
-        .filter(|task| tasks.len() <= CLOSING_ROWS || needs_a_look(task))
-        .take(CLOSING_ROWS)
-        .collect();
+    let shown = tasks.iter().filter(|task| tasks.len() <= CLOSING_ROWS || needs_a_look(task));
+    let shown: Vec<_> = shown.take(CLOSING_ROWS).collect();
     task_table(shown.iter().copied());
     summary(view);
     if shown.len() < tasks.len() {
-        hint(&format!("status {}", view.batch_id), "every task");
+        hint(format!("batch status {}", view.batch_id), "every task");
     }
 }
 
@@ -124,10 +119,17 @@ fn task_table<'a>(tasks: impl ExactSizeIterator<Item = &'a TaskView>) {
             (None, TaskState::NeedsAPerson) => "needs a person",
             (None, TaskState::Waiting | TaskState::Finished) => "waiting",
         };
-        let [name, run] = [&task.name, &task.run_id].map(|cell| cell.clone().unwrap_or_default());
         let [tokens, cost] = spent_cells(&task.spent);
         let why = task.why.iter().flat_map(|why| why.chars()).take(WHY_CHARS).collect();
-        [task.row.to_string(), name, run, state.to_owned(), tokens, cost, why]
+        [
+            task.row.to_string(),
+            cell(&task.name),
+            cell(&task.run_id),
+            state.into(),
+            tokens,
+            cost,
+            why,
+        ]
     };
     table(["ROW", "NAME", "RUN", "STATE", "TOKENS", "COST", "WHY"], tasks.map(row));
     console::line("");
@@ -141,13 +143,14 @@ fn summary(view: &BatchView) {
         BatchState::Running => BOLD,
         BatchState::Paused | BatchState::Cancelled => NOTABLE,
     };
-    console::line(
-        Text::styled(style, state(view))
-            .plain(format!(" {id}"))
-            .and(DIM, format!(" ({})", figures(view))),
-    );
-    view.why.iter().for_each(|why| console::line(format!("why: {why}")));
-    view.waiting_for.iter().for_each(|what| console::line(format!("waiting for {what}")));
+    let headline = Text::styled(style, state(view)).plain(format!(" {id}"));
+    console::line(headline.and(DIM, format!(" ({})", figures(view))));
+    if let Some(why) = &view.why {
+        console::line(format!("why: {why}"));
+    }
+    if let Some(what) = &view.waiting_for {
+        console::line(format!("waiting for {what}"));
+    }
     if counts.need_a_person > 0 {
         console::line(
             "A run that needs a person takes `hexfleet respond RUN TEXT`, or `hexfleet resume RUN`.",
@@ -155,24 +158,21 @@ fn summary(view: &BatchView) {
     }
     match view.state {
         BatchState::Paused => {
-            hint(&format!("resume {id}"), "carry on");
+            hint(format!("batch resume {id}"), "carry on");
             hint(
-                &format!("cancel {id}"),
+                format!("batch cancel {id}"),
                 "give up. The same command with --retry-failed then reads files and config afresh",
             );
         }
         BatchState::OutOfBudget => {
-            hint(&format!("resume {id} --batch-budget KEY=VALUE"), "raise it, and carry on")
+            hint(format!("batch resume {id} --batch-budget KEY=VALUE"), "raise it, and carry on")
         }
-        _ if counts.failed > 0 => hint(&format!("{id} --retry-failed"), "start the failures again"),
-        _ => {}
+        BatchState::Running | BatchState::Cancelled | BatchState::Finished => {
+            if counts.failed > 0 {
+                hint(format!("batch {id} --retry-failed"), "start the failures again");
+            }
+        }
     }
-}
-
-fn hint(rest: &str, purpose: &str) {
-    console::line(
-        Text::from(format!("  hexfleet batch {rest}")).and(DIM, format!("  # {purpose}")),
-    );
 }
 
 pub(crate) fn list(page: &BatchPage) {
@@ -183,15 +183,11 @@ pub(crate) fn list(page: &BatchPage) {
     }
     let row = |view: &BatchView| {
         let [_, cost] = spent_cells(&view.spent);
-        [
-            view.batch_id.clone(),
-            view.owner.to_string(),
-            state(view).to_owned(),
-            tally(&view.counts),
-            cost,
-            ago(view.created_at_ms),
-        ]
+        let (id, owner) = (view.batch_id.clone(), view.owner.to_string());
+        [id, owner, state(view).to_owned(), tally(&view.counts), cost, ago(view.created_at_ms)]
     };
     table(["BATCH", "OWNER", "STATE", "TASKS", "COST", "STARTED"], page.batches.iter().map(row));
-    page.next.iter().for_each(|next| console::line(format!("For more, add --after {next}")));
+    if let Some(next) = &page.next {
+        console::line(format!("For more, add --after {next}"));
+    }
 }

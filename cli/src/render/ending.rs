@@ -4,7 +4,7 @@ use hexfleet_kernel::{Disposition, LeftOut, Place};
 use hexfleet_protocol::view::RunView;
 use serde_json::json;
 
-use super::{disposition_style, duration, plural, spend};
+use super::{disposition_style, duration, hint, plural, spend};
 use crate::console::{self, DIM, Text};
 
 fn state(view: &RunView) -> &'static str {
@@ -38,32 +38,27 @@ pub(crate) fn text(view: &RunView) {
         console::line(format!("\n{result}\n"));
     }
     let took = duration(view.updated_at_ms.since(view.created_at_ms));
-    let figures = [plural(view.attempts as usize, "attempt"), took]
-        .into_iter()
-        .chain(spend(&view.usage.total));
+    let mut figures = vec![plural(view.attempts as usize, "attempt"), took];
+    figures.extend(spend(&view.usage.total));
     let headline = Text::styled(disposition_style(view.disposition), state(view))
         .plain(format!(" {}", view.run_id));
-    console::line(headline.and(DIM, format!(" ({})", figures.collect::<Vec<_>>().join(", "))));
+    console::line(headline.and(DIM, format!(" ({})", figures.join(", "))));
     whereabouts(view).into_iter().for_each(console::line);
-    if let Some(why) = view.why.as_ref().filter(|_| !is_drive) {
+    if !is_drive && let Some(why) = &view.why {
         console::line(format!("why: {why}"));
     }
-    view.waiting_for
-        .iter()
-        .filter(|_| view.trust.is_some())
-        .for_each(|what| console::line(format!("waiting for {what}")));
+    if let (Some(_), Some(what)) = (&view.trust, &view.waiting_for) {
+        console::line(format!("waiting for {what}"));
+    }
     if let (Place::Worktree { root }, Some(branch)) = (&view.place, &view.branch) {
         console::line(format!("branch {branch}, in {}", crate::project::shown(root.as_ref())));
     }
     for (verb, purpose) in next_steps(view) {
-        console::line(
-            Text::from(format!("  hexfleet {verb:6} {}", view.run_id))
-                .and(DIM, format!("  # {purpose}")),
-        );
+        hint(format!("{verb:6} {}", view.run_id), purpose);
     }
 }
 
-/// Where its work has gone, and what has not gone with it.
+/// Where the run's work has gone, and what has not gone with it.
 pub(crate) fn whereabouts(view: &RunView) -> Vec<String> {
     let mut lines =
         Vec::from_iter(view.delivered.iter().map(|delivered| format!("delivered: {delivered}")));
@@ -76,17 +71,14 @@ pub(crate) fn whereabouts(view: &RunView) -> Vec<String> {
 
 fn next_steps(view: &RunView) -> impl Iterator<Item = (&'static str, &'static str)> {
     let succeeded = view.disposition == Some(Disposition::Succeeded);
+    let failed = view.disposition.is_some() && !succeeded;
     let elsewhere = view.has_changes
         && !view.unchanged
         && view.delivered.is_none()
         && view.place != Place::Checkout;
     let steps = [
         (view.disposition.is_none(), "resume", "carry on"),
-        (
-            view.disposition.is_some() && !succeeded && view.attempts > 0,
-            "logs",
-            "what each attempt said",
-        ),
+        (failed && view.attempts > 0, "logs", "what each attempt said"),
         (view.has_changes, "diff", "what it changed"),
         (elsewhere && succeeded, "apply", "bring that into this checkout"),
         (elsewhere && view.place == Place::Copy, "fetch", "make a branch of it"),

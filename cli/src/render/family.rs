@@ -3,28 +3,22 @@
 use anstyle::Style;
 use hexfleet_kernel::{Member, MemberState};
 
-use super::{spend, table};
+use super::{cell, spend, table};
 use crate::console::{self, BAD, BOLD, DIM, GOOD, NOTABLE, PLAIN, Text};
 
 pub(crate) fn family(children: &[Member]) {
     let all = Member::flatten(children);
     let rows = all.iter().map(|&(depth, member)| {
-        let place = member.branch.clone().or(member.run_id.as_ref().map(ToString::to_string));
-        let spent = spend(&member.spend).unwrap_or_default();
-        [
-            format!("{}{}", "  ".repeat(depth), name(member)),
-            place.unwrap_or_default(),
-            member.state.name().to_owned(),
-            spent,
-            next_action(member),
-        ]
+        let unit = format!("{}{}", "  ".repeat(depth), name(member));
+        let place = member.branch.clone().unwrap_or(cell(&member.run_id));
+        [unit, place, member.state.name().into(), cell(&spend(&member.spend)), next_action(member)]
     });
     table(["UNIT", "BRANCH OR RUN", "STATE", "SPEND", "NEXT"], rows);
-    for (_, member) in all
-        .iter()
-        .filter(|(_, member)| style(member.state) == BAD || member.state == MemberState::Paused)
-    {
-        member.detail.iter().for_each(|why| console::line(format!("{}: {why}", name(member))));
+    for (_, member) in all {
+        let is_stuck = style(member.state) == BAD || member.state == MemberState::Paused;
+        if is_stuck && let Some(why) = &member.detail {
+            console::line(format!("{}: {why}", name(member)));
+        }
     }
 }
 
@@ -40,7 +34,7 @@ fn next_action(member: &Member) -> String {
     let verb = match member.state {
         MemberState::Waiting if member.detail.is_none() => return "its turn".to_owned(),
         MemberState::Waiting | MemberState::Running | MemberState::Skipped => {
-            return member.detail.clone().unwrap_or_default();
+            return cell(&member.detail);
         }
         MemberState::Asking => "respond",
         MemberState::Paused => "resume",
@@ -63,23 +57,24 @@ fn style(state: MemberState) -> Style {
     }
 }
 
-/// A line for each of `children` and their descendants that has got anywhere, with what tells it from the others.
+/// A line for each of `children` and their descendants that has started. Each comes with a key,
+/// which changes when there is something new to tell. `above` is the path of their parent.
 pub(super) fn news(children: &[Member], above: &str) -> Vec<(String, Text)> {
     let mut lines = Vec::new();
     for member in children.iter().filter(|member| member.state != MemberState::Waiting) {
         let (path, state) = (format!("{above}{}", name(member)), member.state.name());
-        let detail = member.detail.as_deref().filter(|_| member.state != MemberState::Asking);
+        let detail = if member.state == MemberState::Asking { &None } else { &member.detail };
+        let key = format!("{}/{path} {state} {detail:?}", member.node);
         let text = Text::styled(BOLD, &path).plain(": ").and(style(member.state), state);
-        let own = (
-            format!("{}/{path} {state} {detail:?}", member.node),
-            text.and(DIM, detail.map(|detail| format!(" ({detail})")).unwrap_or_default()),
-        );
-        let (below, has_ended) =
-            (news(&member.children, &format!("{path}/")), member.state != MemberState::Running);
-        // An open child that has no journal yet has no detail either.
-        let own = Some(own).filter(|_| has_ended || detail.is_some());
-        let (first, last) = if has_ended { (None, own) } else { (own, None) };
-        lines.extend(first.into_iter().chain(below).chain(last));
+        let text = text.and(DIM, cell(&detail.as_ref().map(|detail| format!(" ({detail})"))));
+        let mut below = news(&member.children, &format!("{path}/"));
+        if member.state != MemberState::Running {
+            below.push((key, text));
+        } else if detail.is_some() {
+            // A running child has no detail until it has a journal.
+            below.insert(0, (key, text));
+        }
+        lines.extend(below);
     }
     lines
 }

@@ -1,14 +1,14 @@
 //! A graph as text, or as a Mermaid flowchart.
 
-use std::time::Duration;
-
 use hexfleet_kernel::{
     Context, Each, Ending, Graph, Human, Join, Mode, Node, NodeId, NodeKind, Plan, text,
 };
+use humantime::format_duration;
 
+use super::{count, plural};
 use crate::console::{self, BOLD, DIM, Text};
 
-/// From the entry outwards, with the terminals last.
+/// The nodes from the entry outwards, with the terminals last.
 fn in_order(graph: &Graph) -> Vec<(&NodeId, &Node)> {
     let mut ids = graph.in_order();
     ids.sort_by_key(|&id| graph.nodes[id].is_terminal());
@@ -37,7 +37,7 @@ fn summary(plan: &Plan, node: &Node) -> String {
         NodeKind::Spawn(spawn) => {
             let each = match &spawn.each {
                 Each::Node(planner) => format!("each unit of {planner}"),
-                Each::List(units) => super::plural(units.len(), "unit"),
+                Each::List(units) => plural(units.len(), "unit"),
             };
             let first = if spawn.join == Join::First { ", first to pass" } else { "" };
             format!("spawns {} for {each}{first}", text::some_of(spawn.graph_names()))
@@ -50,18 +50,18 @@ fn summary(plan: &Plan, node: &Node) -> String {
 pub(crate) fn text(plan: &Plan, origin: &str, description: Option<&str>) {
     let (graph, budget) = (&plan.graph, &plan.graph.budget);
     console::line(Text::styled(BOLD, &graph.name).and(DIM, format!(" ({origin})")));
-    description.into_iter().for_each(|description| console::line(description.trim()));
+    if let Some(description) = description {
+        console::line(description.trim());
+    }
 
-    let span = |span: Duration| humantime::format_duration(span);
     let bounds = [
-        budget.elapsed.map(|elapsed| format!("{} in all", span(elapsed))),
-        Some(format!("{} for each attempt", span(budget.attempt))),
-        budget.output_tokens.map(|tokens| format!("{} output tokens", super::count(tokens))),
+        budget.elapsed.map(|elapsed| format!("{} in all", format_duration(elapsed))),
+        Some(format!("{} for each attempt", format_duration(budget.attempt))),
+        budget.output_tokens.map(|tokens| format!("{} output tokens", count(tokens))),
         Some(budget.spend.to_string()).filter(|cap| !cap.is_empty()),
     ];
-    console::line(
-        Text::styled(DIM, "\nbounds    ").plain(text::some_of(bounds.into_iter().flatten())),
-    );
+    let bounds = text::some_of(bounds.into_iter().flatten());
+    console::line(Text::styled(DIM, "\nbounds    ").plain(bounds));
     if !graph.accept.require.is_empty() {
         let required: Vec<_> = graph.accept.require.iter().map(ToString::to_string).collect();
         console::line(Text::styled(DIM, "requires  ").plain(required.join(", ")));
@@ -69,19 +69,18 @@ pub(crate) fn text(plan: &Plan, origin: &str, description: Option<&str>) {
 
     console::line("");
     for (id, node) in in_order(graph) {
-        let visits = if node.is_terminal() {
-            String::new()
-        } else {
-            format!(", up to {}", super::plural(node.visits as usize, "visit"))
-        };
-        console::line(
-            Text::styled(BOLD, id).plain(format!(": {}", summary(plan, node))).and(DIM, visits),
-        );
-        node.on.iter().for_each(|(signal, to)| console::line(format!("  {signal} -> {to}")));
-        graph
-            .unmet_from(node)
-            .into_iter()
-            .for_each(|to| console::line(format!("  (evidence missing) -> {to}")));
+        let mut heading = Text::styled(BOLD, id).plain(format!(": {}", summary(plan, node)));
+        if !node.is_terminal() {
+            heading =
+                heading.and(DIM, format!(", up to {}", plural(node.visits as usize, "visit")));
+        }
+        console::line(heading);
+        for (signal, to) in &node.on {
+            console::line(format!("  {signal} -> {to}"));
+        }
+        if let Some(to) = graph.unmet_from(node) {
+            console::line(format!("  (evidence missing) -> {to}"));
+        }
     }
 }
 
@@ -100,21 +99,16 @@ pub(crate) fn mermaid(plan: &Plan) -> String {
             NodeKind::Spawn(_) => ("[/", "/]"),
             NodeKind::Terminal(_) => ("([", "])"),
         };
-        lines.push(format!(
-            "  n{n}{open}\"{}<br>{}\"{close}",
-            escaped(id.as_str()),
-            escaped(&summary(plan, node))
-        ));
+        let label = [id.as_str(), &summary(plan, node)].map(escaped).join("<br>");
+        lines.push(format!("  n{n}{open}\"{label}\"{close}"));
     }
     for (n, (_, node)) in nodes.iter().enumerate() {
-        lines.extend(
-            node.on.iter().map(|(signal, to)| format!("  n{n} -->|\"{signal}\"| n{}", number(to))),
-        );
-        lines.extend(
-            plan.graph
-                .unmet_from(node)
-                .map(|to| format!("  n{n} -.->|\"evidence missing\"| n{}", number(to))),
-        );
+        for (signal, to) in &node.on {
+            lines.push(format!("  n{n} -->|\"{signal}\"| n{}", number(to)));
+        }
+        if let Some(to) = plan.graph.unmet_from(node) {
+            lines.push(format!("  n{n} -.->|\"evidence missing\"| n{}", number(to)));
+        }
     }
     lines.join("\n")
 }

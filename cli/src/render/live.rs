@@ -21,19 +21,18 @@ pub(crate) struct Live {
     pub(crate) attempt: AttemptView,
     pub(crate) cursor: Cursor,
     narrator: Narrator,
-    latest: VecDeque<String>,
+    latest: VecDeque<Text>,
     /// The start of a line whose end has not come.
     unfinished: String,
 }
 
 impl Live {
     pub(crate) fn new(attempt: &AttemptView) -> Self {
-        let (narrator, latest) = (Narrator::new(attempt.worker_kind), VecDeque::new());
         Self {
             attempt: attempt.clone(),
             cursor: Cursor::default(),
-            narrator,
-            latest,
+            narrator: Narrator::new(attempt.worker_kind),
+            latest: VecDeque::new(),
             unfinished: String::new(),
         }
     }
@@ -60,8 +59,9 @@ impl Live {
         if line.is_empty() {
             return;
         }
+        let line = Text::styled(DIM, format!("  | {line}"));
         if !console::can_redraw() {
-            return console::progress(Text::styled(DIM, format!("  | {line}")));
+            return console::progress(line);
         }
         self.latest.push_back(line);
         self.latest.drain(..self.latest.len().saturating_sub(LINES));
@@ -70,21 +70,18 @@ impl Live {
     /// `since` is how long ago `view` was fetched. The coordinator's clock may differ from ours.
     pub(crate) fn draw(&self, view: &RunView, since: Duration) {
         let AttemptView { node_id, visit, runner, .. } = &self.attempt;
-        let facts = [
-            Some(format!("visit {visit}")),
-            (*runner != RunnerName::local()).then(|| format!("on {runner}")),
-            view.in_flight
-                .as_ref()
-                .map(|open| duration(Duration::from_millis(open.elapsed_ms) + since)),
-            spend(&view.usage.total).map(|spent| format!("{spent} so far")),
-        ];
-        let facts: String = facts.into_iter().flatten().map(|fact| format!(" · {fact}")).collect();
+        let mut facts = format!(" · visit {visit}");
+        if *runner != RunnerName::local() {
+            facts += &format!(" · on {runner}");
+        }
+        if let Some(open) = &view.in_flight {
+            facts += &format!(" · {}", duration(Duration::from_millis(open.elapsed_ms) + since));
+        }
+        if let Some(spent) = spend(&view.usage.total) {
+            facts += &format!(" · {spent} so far");
+        }
         let heading = Text::styled(BOLD, format!("▸ {node_id}").replace('\n', " ")).plain(facts);
-        console::redraw(
-            [heading]
-                .into_iter()
-                .chain(self.latest.iter().map(|line| Text::styled(DIM, format!("  | {line}")))),
-        );
+        console::redraw([heading].into_iter().chain(self.latest.iter().cloned()));
     }
 }
 

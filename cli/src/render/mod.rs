@@ -1,4 +1,4 @@
-//! Runs, attempts and figures in words.
+//! Turns runs, attempts and figures into text for people.
 
 pub(crate) mod batch;
 pub(crate) mod ending;
@@ -9,9 +9,12 @@ pub(crate) mod progress;
 pub(crate) mod status;
 pub(crate) mod stories;
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use anstyle::Style;
+use comfy_table::presets::NOTHING;
+use comfy_table::{ColumnConstraint, Table};
 pub(crate) use hexfleet_kernel::text::count;
 use hexfleet_kernel::{Disposition, Signal, Timestamp, Totals, Trust, Usd};
 use hexfleet_protocol::usage::Spent;
@@ -33,26 +36,25 @@ pub(crate) fn plural(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// Prices are never estimated, so what has none is said to be unpriced, and never shown as zero.
+/// Prices are never estimated, so tokens without one are called unpriced, and never shown as zero.
 fn price(micro_usd: Option<u64>, has_unpriced: bool) -> Option<String> {
-    let parts = micro_usd
-        .map(|cost| Usd(cost).to_string())
-        .into_iter()
-        .chain(has_unpriced.then(|| "unpriced".to_owned()));
-    parts.reduce(|priced, rest| format!("{priced} + {rest}"))
+    match micro_usd.map(Usd) {
+        Some(cost) if has_unpriced => Some(format!("{cost} + unpriced")),
+        Some(cost) => Some(cost.to_string()),
+        None if has_unpriced => Some("unpriced".to_owned()),
+        None => None,
+    }
 }
 
 pub(crate) fn cost(totals: &Totals) -> Option<String> {
-    price(
-        Some(totals.cost_micro_usd).filter(|&cost| cost > 0),
-        totals.cost_is_partial && totals.tokens > 0,
-    )
+    let priced = Some(totals.cost_micro_usd).filter(|&cost| cost > 0);
+    price(priced, totals.cost_is_partial && totals.tokens > 0)
 }
 
-/// Its tokens and its cost. Both are empty if no agent has reported.
+/// The cells for tokens and for cost. Both are empty if no agent has reported.
 pub(crate) fn spent_cells(spent: &Spent) -> [String; 2] {
-    let tokens = (spent.tokens > 0).then(|| count(spent.tokens));
-    [tokens, price(spent.cost_micro_usd, spent.unpriced_tokens > 0)].map(Option::unwrap_or_default)
+    let tokens = if spent.tokens > 0 { count(spent.tokens) } else { String::new() };
+    [tokens, cell(&price(spent.cost_micro_usd, spent.unpriced_tokens > 0))]
 }
 
 pub(crate) fn ago(at: Timestamp) -> String {
@@ -79,7 +81,7 @@ pub(crate) fn disposition_style(disposition: Option<Disposition>) -> Style {
     match disposition {
         Some(Disposition::Succeeded) => GOOD,
         Some(Disposition::Cancelled) | None => NOTABLE,
-        Some(_) => BAD,
+        Some(Disposition::Failed | Disposition::TimedOut | Disposition::BudgetExhausted) => BAD,
     }
 }
 
@@ -106,9 +108,13 @@ pub(crate) fn ending_of(attempt: &AttemptView) -> (Style, &str) {
 }
 
 pub(crate) fn time_taken(attempt: &AttemptView) -> String {
-    duration(
-        attempt.ended_at_ms.unwrap_or_else(hexfleet_protocol::now).since(attempt.started_at_ms),
-    )
+    let end = attempt.ended_at_ms.unwrap_or_else(hexfleet_protocol::now);
+    duration(end.since(attempt.started_at_ms))
+}
+
+/// A table's cell, which is empty for `None`.
+pub(crate) fn cell(value: &Option<impl Display>) -> String {
+    value.as_ref().map(ToString::to_string).unwrap_or_default()
 }
 
 /// Prints `rows` in aligned columns, leaving out any column that is empty throughout.
@@ -116,24 +122,51 @@ pub(crate) fn table<const N: usize>(
     headings: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) {
-    let one_line = |cell: String| printable(&cell).replace(['\n', '\t'], " ");
-    let rows: Vec<_> = rows.into_iter().map(|row| row.map(one_line)).collect();
-    let widths: [_; N] = std::array::from_fn(|column| {
-        let widest =
-            rows.iter().map(|row| row[column].chars().count()).max().filter(|&width| width > 0);
-        widest.map(|width| width.max(headings[column].len()))
-    });
-    let lay_out = |row: [&str; N]| {
-        let cells = row
-            .into_iter()
-            .zip(widths)
-            .filter_map(|(cell, width)| width.map(|width| format!("{cell:width$}")));
-        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
-    };
-    console::line(Text::styled(DIM, lay_out(headings)));
-    rows.iter().for_each(|row| console::line(lay_out(row.each_ref().map(String::as_str))));
+    let lines = lay_out(&headings, rows.into_iter().map(Vec::from).collect());
+    for (number, line) in lines.lines().enumerate() {
+        console::line(Text::styled(if number == 0 { DIM } else { PLAIN }, line));
+    }
+}
+
+fn lay_out(headings: &[&str], rows: Vec<Vec<String>>) -> String {
+    // Control characters go first, or they would count towards a cell's width.
+    let one_line = |cell: &String| printable(cell).replace(['\n', '\t'], " ");
+    let rows: Vec<Vec<_>> = rows.iter().map(|row| row.iter().map(one_line).collect()).collect();
+    let mut table = Table::new();
+    table.load_style(NOTHING).set_header(headings).add_rows(&rows);
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+        if rows.iter().all(|row| row[column.index].is_empty()) {
+            column.set_constraint(ColumnConstraint::Hidden);
+        }
+    }
+    table.trim_fmt()
+}
+
+/// Prints a command to type next, and what it is for.
+fn hint(arguments: impl Display, purpose: &str) {
+    console::line(Text::from(format!("  hexfleet {arguments}")).and(DIM, format!("  # {purpose}")));
 }
 
 pub(crate) fn indented(text: &str) -> String {
     text.lines().map(|line| format!("  {line}")).collect::<Vec<_>>().join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn columns_line_up_by_their_width_on_screen() {
+        let names = ["登录页", "🚀", "e\u{301}", "\x1b[31ma\nb"];
+        let rows = names.map(|name| [name, "", "done"].map(str::to_owned).to_vec());
+        let lines = [
+            "NAME    STATE",
+            "登录页  done",
+            "🚀      done",
+            "e\u{301}       done",
+            "a b     done",
+        ];
+        assert_eq!(lay_out(&["NAME", "EMPTY", "STATE"], rows.into()), lines.join("\n"));
+    }
 }

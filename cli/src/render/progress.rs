@@ -10,41 +10,42 @@ use crate::console::{self, BOLD, DIM, NOTABLE, Text};
 
 #[derive(Default)]
 pub(crate) struct Progress {
-    /// The wait that was last seen, and whether it has been told.
-    wait: Option<(u64, String, bool)>,
-    /// What has been told of children. Absent until the first look, whose news is old.
+    /// The wait that was last seen.
+    wait: Option<Wait>,
+    /// The keys of the lines about children that have been shown. Absent until the first look,
+    /// which shows none, since they tell of what happened before it.
     told: Option<HashSet<String>>,
 }
 
+struct Wait {
+    what: String,
+    /// How far the run's journal had got.
+    seq: u64,
+    is_told: bool,
+}
+
 impl Progress {
-    pub(crate) fn started(&self, attempt: &AttemptView) {
-        console::progress(start(attempt));
-    }
-
-    pub(crate) fn ended(&self, attempt: &AttemptView) {
-        console::progress(end(attempt));
-    }
-
+    /// Tells what the run's children have done, and what the run waits for.
     pub(crate) fn waiting(&mut self, view: &RunView) {
         let news = super::family::news(&view.children, "");
         if let Some(told) = self.told.replace(news.iter().map(|(key, _)| key.clone()).collect()) {
-            news.into_iter()
-                .filter(|(key, _)| !told.contains(key))
-                .for_each(|(_, line)| console::progress(line));
+            for (_, line) in news.into_iter().filter(|(key, _)| !told.contains(key)) {
+                console::progress(line);
+            }
         }
-        let waiting = view.waiting_for.as_ref().filter(|_| view.is_live());
-        let before = self.wait.take().filter(|(_, what, _)| Some(what) == waiting);
-        let Some(what) = waiting else { return };
+        let before = self.wait.take();
+        let (Some(what), true) = (&view.waiting_for, view.is_live()) else { return };
+        let before = before.filter(|wait| wait.what == *what);
         // Every attempt waits for a runner for an instant, so such a wait is told only if it lasts.
         let is_news = match &before {
-            Some((seq, _, told)) => !told && *seq == view.seq,
+            Some(wait) => !wait.is_told && wait.seq == view.seq,
             None => view.question.is_some() || view.deferral.is_some(),
         };
         if is_news {
             console::progress(waiting_text(view, what));
         }
-        self.wait =
-            Some((view.seq, what.clone(), is_news || before.is_some_and(|(.., told)| told)));
+        let is_told = is_news || before.is_some_and(|wait| wait.is_told);
+        self.wait = Some(Wait { what: what.clone(), seq: view.seq, is_told });
     }
 }
 
@@ -52,54 +53,44 @@ fn label(attempt: &AttemptView) -> Text {
     Text::styled(DIM, format!("{} ", attempt.attempt_id)).and(BOLD, &attempt.node_id).plain(": ")
 }
 
-fn start(attempt: &AttemptView) -> Text {
-    let mut text = label(attempt).plain(if attempt.is_merge { "merging" } else { "started" });
+pub(crate) fn started(attempt: &AttemptView) {
+    let mut text = if attempt.is_merge { "merging" } else { "started" }.to_owned();
     if let (Some(worker), Some(kind)) = (&attempt.worker, attempt.worker_kind) {
-        text = text.plain(if *worker == kind.name() {
-            format!(" {kind}")
-        } else {
-            format!(" {worker} ({kind})")
-        });
+        text += &format!(" {worker}");
+        if *worker != kind.name() {
+            text += &format!(" ({kind})");
+        }
     }
     if attempt.runner != RunnerName::local() {
-        text = text.plain(format!(" on {}", attempt.runner));
+        text += &format!(" on {}", attempt.runner);
     }
-    if attempt.visit > 1 { text.plain(format!(", visit {}", attempt.visit)) } else { text }
+    if attempt.visit > 1 {
+        text += &format!(", visit {}", attempt.visit);
+    }
+    console::progress(label(attempt).plain(text));
 }
 
-fn end(attempt: &AttemptView) -> Text {
+pub(crate) fn ended(attempt: &AttemptView) {
     let (style, ending) = ending_of(attempt);
-    let changed = (attempt.files_changed > 0)
-        .then(|| format!("{} changed", plural(attempt.files_changed, "file")));
-    let figures: Vec<_> =
-        [Some(time_taken(attempt)), attempt.usage.as_ref().and_then(spend), changed]
-            .into_iter()
-            .flatten()
-            .collect();
-    let text = label(attempt).and(style, ending).and(DIM, format!(" ({})", figures.join(", ")));
-    attempt
-        .error
-        .iter()
-        .chain(&attempt.notes)
-        .fold(text, |text, remark| text.plain(format!("\n{}", indented(remark))))
+    let mut figures = vec![time_taken(attempt)];
+    figures.extend(attempt.usage.as_ref().and_then(spend));
+    if attempt.files_changed > 0 {
+        figures.push(format!("{} changed", plural(attempt.files_changed, "file")));
+    }
+    let figures = format!(" ({})", figures.join(", "));
+    console::progress(label(attempt).and(style, ending).and(DIM, figures));
+    for remark in attempt.error.iter().chain(&attempt.notes) {
+        console::progress(indented(remark));
+    }
 }
 
 fn waiting_text(view: &RunView, what: &str) -> Text {
     let text = Text::styled(NOTABLE, "waiting").plain(format!(" for {what}"));
-    match &view.question {
-        Some(question) => text.plain(format!(
-            ":\n{}\nTo answer: hexfleet respond {}{} TEXT",
-            indented(question),
-            view.run_id,
-            if view.outcomes.is_empty() {
-                String::new()
-            } else {
-                format!(
-                    " --outcome {}",
-                    view.outcomes.iter().map(Signal::as_str).collect::<Vec<_>>().join("|")
-                )
-            }
-        )),
-        None => text,
+    let Some(question) = &view.question else { return text };
+    let mut command = format!("hexfleet respond {}", view.run_id);
+    if !view.outcomes.is_empty() {
+        let outcomes: Vec<_> = view.outcomes.iter().map(Signal::as_str).collect();
+        command += &format!(" --outcome {}", outcomes.join("|"));
     }
+    text.plain(format!(":\n{}\nTo answer: {command} TEXT", indented(question)))
 }

@@ -1,74 +1,21 @@
 //! `status` and `runs`, for people.
 
-use hexfleet_kernel::{LeftOut, MemberState, Round, RunnerName, Totals, text};
+use std::fmt::Display;
 
+use hexfleet_kernel::MemberState::{Passed, Reused};
+use hexfleet_kernel::{LeftOut, Member, Round, RunnerName, Totals, text};
 use hexfleet_protocol::view::{AttemptView, RunPage, RunView, UsageView};
 
-use super::{ago, cost, count, disposition_style, ending_of, indented, spend, table, time_taken};
+use super::{
+    ago, cell, cost, count, disposition_style, ending_of, indented, spend, table, time_taken,
+};
 use crate::console::{self, BOLD, DIM, Text};
 
 pub(crate) fn run(view: &RunView, with_usage: bool) {
     let state = view.disposition.map_or(view.status.as_str(), |disposition| disposition.name());
-    console::line(
-        Text::styled(BOLD, &view.run_id)
-            .plain(": ")
-            .and(disposition_style(view.disposition), state),
-    );
-
-    let field = |name: &str, value: &str| {
-        console::line(Text::styled(DIM, format!("{name:12}")).plain(value))
-    };
-    field("graph", &format!("{} ({})", view.graph, view.origin));
-    field("node", view.current.as_str());
-    let optional = [
-        ("owner", view.metadata.owner.as_ref().map(ToString::to_string)),
-        (
-            "cloned",
-            view.metadata
-                .repository
-                .as_ref()
-                .zip(view.metadata.reference.as_ref())
-                .map(|(name, at)| format!("{name} at {at}")),
-        ),
-        ("batch", view.metadata.batch.map(|position| position.id.to_string())),
-        ("parent", view.parent.clone()),
-        ("branch", view.branch.clone()),
-        ("why", view.why.clone()),
-        ("delivered", view.delivered.as_ref().map(ToString::to_string)),
-        (
-            "delivered",
-            (view.push_in_doubt && !view.is_live())
-                .then(|| "unknown: its push may have landed".to_owned()),
-        ),
-        ("unchanged", view.unchanged.then(|| "it changed nothing".to_owned())),
-        ("rounds", Some(Round::trend(&view.rounds)).filter(|trend| !trend.is_empty())),
-        ("waiting for", view.waiting_for.clone()),
-        ("question", view.question.as_deref().map(|question| format!("\n{}", indented(question)))),
-        (
-            "outcomes",
-            Some(text::some_of(&view.outcomes))
-                .filter(|names| !names.is_empty() && view.question.is_some()),
-        ),
-        ("queued", (!view.queued.is_empty()).then(|| view.queued.join(", "))),
-        ("spent", spend(&view.usage.total)),
-        (
-            "context",
-            view.context.map(|context| {
-                format!("{}% of {} tokens", context.percent(), count(context.limit.get()))
-            }),
-        ),
-        ("trust", view.trust.as_ref().map(super::trust)),
-        ("trace", Some(view.trace_id.clone()).filter(|id| !id.is_empty())),
-    ];
-    optional
-        .iter()
-        .filter_map(|(name, value)| Some((name, value.as_ref()?)))
-        .for_each(|(name, value)| field(name, value));
-    for line in LeftOut::describe(&view.left_out) {
-        field("left out", line.trim_start_matches("left out: "));
-    }
-    view.pending_steer.iter().for_each(|steer| field("steer", steer));
-    view.findings.iter().for_each(|finding| field("finding", &finding.to_string()));
+    let heading = Text::styled(BOLD, &view.run_id).plain(": ");
+    console::line(heading.and(disposition_style(view.disposition), state));
+    fields(view);
 
     if !view.history.is_empty() {
         console::line("");
@@ -91,68 +38,103 @@ pub(crate) fn run(view: &RunView, with_usage: bool) {
     }
 }
 
-/// For a status bar.
+/// Prints a line for each of `values`, so an `Option` gives one line or none.
+fn field(name: &str, values: impl IntoIterator<Item = impl Display>) {
+    for value in values {
+        console::line(Text::styled(DIM, format!("{name:12}")).plain(value));
+    }
+}
+
+fn fields(view: &RunView) {
+    let metadata = &view.metadata;
+    let unless_empty = |text: String| Some(text).filter(|text| !text.is_empty());
+    field("graph", [format!("{} ({})", view.graph, view.origin)]);
+    field("node", [&view.current]);
+    field("owner", &metadata.owner);
+    if let (Some(name), Some(at)) = (&metadata.repository, &metadata.reference) {
+        field("cloned", [format!("{name} at {at}")]);
+    }
+    field("batch", metadata.batch.map(|position| position.id));
+    field("parent", &view.parent);
+    field("branch", &view.branch);
+    field("why", &view.why);
+    field("delivered", &view.delivered);
+    if view.push_in_doubt && !view.is_live() {
+        field("delivered", ["unknown: its push may have landed"]);
+    }
+    if view.unchanged {
+        field("unchanged", ["it changed nothing"]);
+    }
+    field("rounds", unless_empty(Round::trend(&view.rounds)));
+    field("waiting for", &view.waiting_for);
+    if let Some(question) = &view.question {
+        field("question", [format!("\n{}", indented(question))]);
+        field("outcomes", unless_empty(text::some_of(&view.outcomes)));
+    }
+    field("queued", unless_empty(view.queued.join(", ")));
+    field("spent", spend(&view.usage.total));
+    if let Some(context) = view.context {
+        field(
+            "context",
+            [format!("{}% of {} tokens", context.percent(), count(context.limit.get()))],
+        );
+    }
+    field("trust", view.trust.as_ref().map(super::trust));
+    field("trace", unless_empty(view.trace_id.clone()));
+    let left_out = LeftOut::describe(&view.left_out);
+    field("left out", left_out.iter().map(|line| line.trim_start_matches("left out: ")));
+    field("steer", &view.pending_steer);
+    field("finding", &view.findings);
+}
+
+/// The run in one line, for a status bar.
 pub(crate) fn line(view: &RunView) -> String {
     let state = match view.disposition {
         Some(disposition) => Some(disposition.name()),
         None if view.is_live() => view.question.as_ref().map(|_| "needs an answer"),
         None => Some(view.status.as_str()),
     };
-    let latest: Vec<_> = view
-        .children
-        .iter()
-        .filter(|child| {
-            child.node == view.current && Some(&child.visit) == view.visits.get(&child.node)
-        })
-        .collect();
-    let passed = latest
-        .iter()
-        .filter(|child| matches!(child.state, MemberState::Passed | MemberState::Reused))
-        .count();
-    let context = view.context.map(|context| {
+    let mut parts = vec![view.current.as_str().replace(['\n', '\t'], " ")];
+    parts.extend(state.map(str::to_owned));
+    let is_latest = |child: &&Member| {
+        child.node == view.current && Some(&child.visit) == view.visits.get(&child.node)
+    };
+    let latest: Vec<_> = view.children.iter().filter(is_latest).map(|child| child.state).collect();
+    if !latest.is_empty() {
+        let passed = latest.iter().filter(|state| matches!(state, Passed | Reused)).count();
+        parts.push(format!("{passed}/{} units", latest.len()));
+    }
+    if let Some(context) = view.context {
         let full = (context.percent() as usize + 10) / 20;
-        format!("{}{} {}%", "▓".repeat(full), "░".repeat(5 - full), context.percent())
-    });
-    let parts = [
-        Some(view.current.to_string().replace(['\n', '\t'], " ")),
-        state.map(str::to_owned),
-        (!latest.is_empty()).then(|| format!("{passed}/{} units", latest.len())),
-        context,
-        spend(&view.usage.total),
-        view.trust.as_ref().map(|trust| format!("trust {} L{}", trust.score, trust.level)),
-    ];
-    parts.into_iter().flatten().collect::<Vec<_>>().join(" · ")
+        parts.push(format!("{}{} {}%", "▓".repeat(full), "░".repeat(5 - full), context.percent()));
+    }
+    parts.extend(spend(&view.usage.total));
+    parts
+        .extend(view.trust.as_ref().map(|trust| format!("trust {} L{}", trust.score, trust.level)));
+    parts.join(" · ")
 }
 
 fn attempt_row(attempt: &AttemptView, crashed: bool) -> [String; 8] {
     let orphaned = crashed && attempt.ended_at_ms.is_none();
+    let is_local = attempt.runner == RunnerName::local();
     [
         attempt.attempt_id.to_string(),
         attempt.node_id.to_string(),
-        attempt.worker.clone().unwrap_or_default(),
-        if attempt.runner == RunnerName::local() {
-            String::new()
-        } else {
-            attempt.runner.to_string()
-        },
+        cell(&attempt.worker),
+        if is_local { String::new() } else { attempt.runner.to_string() },
         if orphaned { "lost" } else { ending_of(attempt).1 }.to_owned(),
         if orphaned { String::new() } else { time_taken(attempt) },
-        attempt.usage.map(|totals| count(totals.tokens)).unwrap_or_default(),
-        attempt.usage.as_ref().and_then(cost).unwrap_or_default(),
+        cell(&attempt.usage.map(|totals| count(totals.tokens))),
+        cell(&attempt.usage.as_ref().and_then(cost)),
     ]
 }
 
 fn usage(usage: &UsageView) {
     let row = |name: String, totals: &Totals| {
         let tokens = totals.by_kind;
-        let [input, output, read, written] = [
-            tokens.input_tokens,
-            tokens.output_tokens,
-            tokens.cache_read_tokens,
-            tokens.cache_write_tokens,
-        ]
-        .map(count);
-        [name, input, output, read, written, cost(totals).unwrap_or_default()]
+        let [input, output] = [tokens.input_tokens, tokens.output_tokens].map(count);
+        let [read, written] = [tokens.cache_read_tokens, tokens.cache_write_tokens].map(count);
+        [name, input, output, read, written, cell(&cost(totals))]
     };
     let models = usage.by_model.iter().map(|(model, totals)| row(format!("model {model}"), totals));
     let nodes = usage.by_node.iter().map(|(node, used)| row(format!("node {node}"), &used.totals));
@@ -169,20 +151,18 @@ pub(crate) fn page(page: &RunPage, everyone: bool) {
         let status = row.status.as_deref().unwrap_or("unreadable").trim_start_matches("finished:");
         [
             row.run_id.clone(),
-            row.owner.as_ref().filter(|_| is_mixed).map(ToString::to_string).unwrap_or_default(),
+            if is_mixed { cell(&row.owner) } else { String::new() },
             if row.hung { "hung" } else { status }.to_owned(),
-            row.current.as_ref().map(ToString::to_string).unwrap_or_default(),
+            cell(&row.current),
             row.attempts.to_string(),
-            row.updated_at_ms.map(ago).unwrap_or_default(),
-            row.parent.clone().unwrap_or_default(),
-            row.error.clone().unwrap_or_default(),
+            cell(&row.updated_at_ms.map(ago)),
+            cell(&row.parent),
+            cell(&row.error),
         ]
     });
     table(["RUN", "OWNER", "STATE", "NODE", "ATTEMPTS", "ACTIVE", "PARENT", "ERROR"], rows);
     if let Some(next) = &page.next {
-        console::line(format!(
-            "For more: hexfleet runs --after {next}{}",
-            if everyone { " --everyone" } else { "" }
-        ));
+        let flag = if everyone { " --everyone" } else { "" };
+        console::line(format!("For more: hexfleet runs --after {next}{flag}"));
     }
 }

@@ -10,7 +10,7 @@ use crate::backend::Backend;
 use crate::error::Result;
 use crate::follow::{Follower, OUTPUT_EVERY};
 use crate::render::live::Live;
-use crate::render::progress::Progress;
+use crate::render::progress::{self, Progress};
 
 /// `preview` also shows what attempts print.
 pub(super) async fn watch(
@@ -20,14 +20,11 @@ pub(super) async fn watch(
 ) -> Result<RunView> {
     let (mut follower, mut progress) = (Follower::after(backend, &view), Progress::default());
     let (run, mut live) = (view.run_id.clone(), None::<Live>);
-    // Only the run's status matters enough to wait out an outage for.
+    // Output is only a preview, so a read that fails or is slow is skipped.
     let read_on = async |live: &mut Live| {
         if preview && live.wants_output() {
-            let read = timeout(
-                4 * OUTPUT_EVERY,
-                backend.new_output(&run, live.attempt.attempt_id, &mut live.cursor),
-            )
-            .await;
+            let read = backend.new_output(&run, live.attempt.attempt_id, &mut live.cursor);
+            let read = timeout(4 * OUTPUT_EVERY, read).await;
             live.take(read.ok().and_then(Result::ok).unwrap_or_default());
         }
     };
@@ -36,7 +33,7 @@ pub(super) async fn watch(
     loop {
         for attempt in &view.history {
             let mut current = live.take().unwrap_or_else(|| {
-                progress.started(attempt);
+                progress::started(attempt);
                 Live::new(attempt)
             });
             if attempt.ended_at_ms.is_none() {
@@ -44,7 +41,7 @@ pub(super) async fn watch(
             } else {
                 read_on(&mut current).await;
                 drop(current);
-                progress.ended(attempt);
+                progress::ended(attempt);
             }
         }
         progress.waiting(&view);

@@ -1,5 +1,6 @@
 //! Builds the router and its OpenAPI document together, so that they cannot disagree.
 
+use std::any::type_name;
 use std::sync::Arc;
 
 use axum::Router;
@@ -24,7 +25,7 @@ pub(super) struct Operation<'a> {
     schemas: &'a mut SchemaGenerator,
 }
 
-/// An argument or a result of a handler.
+/// An argument or a result of a handler, which adds its own part to the route's description.
 pub(super) trait Described {
     fn describe(_operation: &mut Operation) {}
 }
@@ -61,8 +62,8 @@ impl Operation<'_> {
     }
 
     pub(super) fn needs(&mut self, who: impl ToString) {
-        (self.json["security"], self.json["x-needs"]) =
-            (json!([{ "token": [] }]), json!(who.to_string()));
+        self.json["security"] = json!([{ "token": [] }]);
+        self.json["x-needs"] = json!(who.to_string());
     }
 
     pub(super) fn add_query<T: JsonSchema>(&mut self) {
@@ -88,7 +89,9 @@ fn without_null(mut schema: Value) -> Value {
             choices.retain(|choice| choice != "null" && choice["type"] != "null");
         }
     }
-    schema.as_object_mut().into_iter().for_each(|keys| keys.retain(|_, value| !value.is_null()));
+    if let Value::Object(keys) = &mut schema {
+        keys.retain(|_, value| !value.is_null());
+    }
     schema
 }
 
@@ -113,25 +116,35 @@ impl Api {
         H: Handler<T, Arc<Shared>> + Signature<A>,
     {
         let (method, path) = line.split_once(' ').expect("a method and a path");
-        let id: Vec<_> = std::any::type_name::<H>().split("::").skip(2).collect();
+        self.describe(method, path, type_name::<H>(), summary, <H as Signature<A>>::describe);
+        let filter = method.parse::<Method>().ok().and_then(|method| method.try_into().ok());
+        self.router = self.router.route(path, on(filter.expect("an HTTP method"), handler));
+        self
+    }
+
+    /// Kept out of [`Self::route`], which is compiled once for each handler.
+    fn describe(
+        &mut self,
+        method: &str,
+        path: &str,
+        handler: &str,
+        summary: &str,
+        signature: fn(&mut Operation),
+    ) {
+        // The handler's module and name make the operation's id.
+        let id: Vec<_> = handler.split("::").skip(2).collect();
         let json = json!({ "operationId": id.join("_"), "tags": [id[0]], "summary": summary, "parameters": [] });
         let mut operation = Operation { json, schemas: &mut self.schemas };
         for name in path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}')) {
             operation.add_parameter(name, "path", true, json!({ "type": "string" }));
         }
-        <H as Signature<A>>::describe(&mut operation);
+        signature(&mut operation);
         let failure = operation.json_content::<ErrorBody>();
         for (statuses, meaning) in [("4XX", "Refused"), ("5XX", "After 503 or 507, try again")] {
             operation.json["responses"][statuses] =
                 json!({ "description": meaning, "content": failure });
         }
         self.paths[path][method.to_ascii_lowercase()] = operation.json;
-
-        let filter = method.parse::<Method>().ok().and_then(|method| method.try_into().ok());
-        Self {
-            router: self.router.route(path, on(filter.expect("an HTTP method"), handler)),
-            ..self
-        }
     }
 
     pub(super) fn with_document_at(mut self, path: &str) -> Router<Arc<Shared>> {

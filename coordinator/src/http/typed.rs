@@ -1,6 +1,5 @@
 //! Handlers' arguments and results. Each describes itself, and is refused with the API's own error.
 
-use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
@@ -22,7 +21,8 @@ pub(super) struct Given<T>(pub(super) T);
 /// An answer's JSON.
 pub(super) struct Json<T>(pub(super) T);
 
-/// In an outage, what this replica knows is better than nothing, but another may know more.
+/// Whether this replica has caught up with the journal. In an outage it still answers, and marks
+/// the answer as stale so that a client can try another replica.
 pub(super) struct Freshness {
     is_stale: bool,
 }
@@ -49,8 +49,7 @@ impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Path<T>
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Answer<Self> {
-        let read: Result<_, PathRejection> =
-            axum::extract::Path::from_request_parts(parts, state).await;
+        let read = axum::extract::Path::from_request_parts(parts, state).await;
         read.map(|path| Self(path.0)).map_err(|why| malformed(why.body_text()))
     }
 }
@@ -59,8 +58,7 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Answer<Self> {
-        let read: Result<_, QueryRejection> =
-            axum::extract::Query::from_request_parts(parts, state).await;
+        let read = axum::extract::Query::from_request_parts(parts, state).await;
         read.map(|query| Self(query.0)).map_err(|why| malformed(why.body_text()))
     }
 }
@@ -69,7 +67,7 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Given<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, state: &S) -> Answer<Self> {
-        let read: Result<_, JsonRejection> = axum::Json::from_request(request, state).await;
+        let read = axum::Json::from_request(request, state).await;
         read.map(|json| Self(json.0)).map_err(|why| match why.status() {
             status @ StatusCode::PAYLOAD_TOO_LARGE => ApiError::new(
                 status,

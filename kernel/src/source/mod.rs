@@ -3,8 +3,7 @@
 mod outline;
 mod words;
 
-use std::fmt::Write;
-
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use serde::de::{Deserialize, DeserializeOwned, Deserializer, IgnoredAny};
 use serde_saphyr::{Error as YamlError, Location, MessageFormatter, UserMessageFormatter};
 
@@ -16,7 +15,8 @@ pub const MAX_SOURCE_BYTES: usize = 1024 * 1024;
 const MAX_DEPTH: usize = 32;
 const MAX_BARE_DASHES: usize = 100;
 const MAX_PROBLEMS_SHOWN: usize = 20;
-const MAX_SNIPPET_CHARS: usize = 120;
+const SNIPPET_WIDTH: usize = 120;
+const LINE_NUMBER_WIDTH: usize = 5;
 
 /// A graph or config text, and what to call it in messages.
 #[derive(Debug, Clone)]
@@ -39,6 +39,10 @@ pub(crate) struct Problem {
 }
 
 impl Problem {
+    fn new(message: impl Into<String>) -> Self {
+        Self::at(&[], message)
+    }
+
     pub(crate) fn at(path: &[&str], message: impl Into<String>) -> Self {
         let path = path.iter().map(|&key| key.to_owned()).collect();
         Self { path, message: message.into(), help: None }
@@ -70,7 +74,7 @@ impl Source {
     /// `None` if the text holds nothing but comments and blank lines.
     pub(crate) fn parse<T: DeserializeOwned>(&self) -> Result<Option<T>, SourceError> {
         if self.text.len() > MAX_SOURCE_BYTES {
-            let problem = Problem::at(&[], "the file is larger than 1 MiB")
+            let problem = Problem::new("the file is larger than 1 MiB")
                 .help("move long texts into files that the prompt names");
             return Err(SourceError(self.describe(&problem, None)));
         }
@@ -81,9 +85,7 @@ impl Source {
     pub(crate) fn with_dashes_quoted(&self) -> Self {
         let mut text = self.text.clone();
         for _ in 0..MAX_BARE_DASHES {
-            let is_suspect =
-                text.len() <= MAX_SOURCE_BYTES && (text.contains("-]") || text.contains("-,"));
-            let Some(at) = is_suspect.then(|| bare_dash_in(&text)).flatten() else { break };
+            let Some(at) = bare_dash_in(&text) else { break };
             text.replace_range(at..=at, "'-'");
         }
         Self { text, name: self.name.clone() }
@@ -103,38 +105,35 @@ impl Source {
     fn yaml_error(&self, error: &YamlError) -> SourceError {
         let problem = match error.original_error() {
             YamlError::SerdeUnknownField { field, expected, .. } => {
-                Problem::at(&[], format!("unknown key `{field}`"))
+                Problem::new(format!("unknown key `{field}`"))
                     .suggest(field, expected.iter().copied())
             }
             YamlError::SerdeUnknownVariant { variant, expected, .. } => {
-                Problem::at(&[], format!("`{variant}` is not a choice here"))
+                Problem::new(format!("`{variant}` is not a choice here"))
                     .suggest(variant, expected.iter().copied())
             }
             YamlError::InvalidScalar { ty, .. } if ty.starts_with('u') => {
-                Problem::at(&[], "expected a whole number here")
+                Problem::new("expected a whole number here")
                     .help("write it with digits only, and no quotes")
             }
             YamlError::InvalidScalar { ty: "boolean", .. }
             | YamlError::InvalidBooleanStrict { .. } => {
-                Problem::at(&[], "expected `true` or `false` here")
+                Problem::new("expected `true` or `false` here")
             }
-            YamlError::Budget { .. } => Problem::at(
-                &[],
-                format!(
-                    "the file nests deeper than {MAX_DEPTH} levels, or expands to too many values"
-                ),
-            ),
+            YamlError::Budget { .. } => Problem::new(format!(
+                "the file nests deeper than {MAX_DEPTH} levels, or expands to too many values"
+            )),
             YamlError::Unexpected { expected: "mapping start", .. } => {
-                Problem::at(&[], "expected keys and values here")
+                Problem::new("expected keys and values here")
             }
             YamlError::Unexpected { expected: "sequence start", .. } => {
-                Problem::at(&[], "expected a list here").help("write it as [first, second]")
+                Problem::new("expected a list here").help("write it as [first, second]")
             }
             YamlError::Unexpected { expected: "string scalar", .. } => {
-                Problem::at(&[], "expected text here")
+                Problem::new("expected text here")
                     .help("quote text that starts with `{` or `[`, or holds `: `")
             }
-            other => Problem::at(&[], UserMessageFormatter.format_message(other)),
+            other => Problem::new(UserMessageFormatter.format_message(other)),
         };
         let slip = error.location().and_then(|at| self.line(at)).and_then(slip_in);
         let problem = Problem { help: slip.map(str::to_owned).or(problem.help), ..problem };
@@ -155,17 +154,23 @@ impl Source {
             out += &snippet;
         }
         if let Some(help) = &problem.help {
-            let _ = write!(out, "\n  help: {help}");
+            out += &format!("\n  help: {help}");
         }
         out
     }
 
+    /// The line at `at`, cut short if it is long, and a caret under the column.
     fn snippet(&self, at: Location) -> Option<String> {
-        let line = self.line(at)?;
+        let (line, number) = (self.line(at)?, usize::try_from(at.line()).ok()?);
         let column = usize::try_from(at.column()).ok()?.saturating_sub(1);
-        let skipped = column.saturating_sub(MAX_SNIPPET_CHARS * 2 / 3);
-        let shown: String = line.chars().skip(skipped).take(MAX_SNIPPET_CHARS).collect();
-        Some(format!("\n{:>5} | {shown}\n      | {}^", at.line(), " ".repeat(column - skipped)))
+        let caret = line.char_indices().nth(column).map_or(line.len(), |(offset, _)| offset);
+        let mark = AnnotationKind::Primary.span(caret..caret);
+        let snippet = Snippet::source(line).line_start(number).annotation(mark);
+        let report = [Group::with_level(Level::ERROR).element(snippet)];
+        let drawn = Renderer::plain().term_width(SNIPPET_WIDTH).render(&report);
+        // The first row is an empty margin. The indent lines up the snippets of several problems.
+        let indent = " ".repeat(LINE_NUMBER_WIDTH.saturating_sub(number.to_string().len()));
+        Some(drawn.lines().skip(1).map(|row| format!("\n{indent}{row}")).collect())
     }
 }
 
@@ -179,14 +184,17 @@ fn read<T: DeserializeOwned>(text: &str) -> Result<T, Box<YamlError>> {
     serde_saphyr::from_str_with_options(text, options).map_err(Box::new)
 }
 
-/// Where the parser stops, if that is at such a dash.
+/// The offset at which the parser stops, if that is at a bare dash in a list.
 fn bare_dash_in(text: &str) -> Option<usize> {
+    if text.len() > MAX_SOURCE_BYTES || !(text.contains("-]") || text.contains("-,")) {
+        return None;
+    }
     let stop = read::<Option<IgnoredAny>>(text).err()?.location()?;
     let (at, _) = text.char_indices().nth(usize::try_from(stop.span().offset()).ok()?)?;
     (text[at..].starts_with("-]") || text[at..].starts_with("-,")).then_some(at)
 }
 
-/// What copying from a page or a chat leaves in a line, and is hard to see.
+/// Advice for a line with a mistake that is hard to see, as copying from a page or a chat leaves.
 fn slip_in(line: &str) -> Option<&'static str> {
     let indent = &line[..line.len() - line.trim_start().len()];
     if line.starts_with("```") {
@@ -199,5 +207,48 @@ fn slip_in(line: &str) -> Option<&'static str> {
         Some("this line has curly quotes, which YAML takes for text; type straight ones instead")
     } else {
         None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn error_in(text: &str) -> Option<String> {
+        let parsed = Source::new("f", text).parse::<BTreeMap<String, u8>>();
+        parsed.err().map(|error| error.to_string())
+    }
+
+    #[test]
+    fn the_caret_stands_under_the_mistake_after_wide_characters() {
+        let error = error_in("登录: x").unwrap();
+        assert!(error.contains("\n    1 | 登录: x\n      |       ^\n"), "{error}");
+    }
+
+    #[test]
+    fn a_long_line_is_cut_around_the_mistake() {
+        let error = error_in(&format!("{}: x # {}", "k".repeat(500), "c".repeat(500))).unwrap();
+        let rows: Vec<_> = error.lines().collect();
+        assert!(rows[1].len() <= SNIPPET_WIDTH + LINE_NUMBER_WIDTH, "{error}");
+        assert_eq!(rows[1].find('x'), rows[2].find('^'), "{error}");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn any_line_can_be_shown(
+            runs in prop::collection::vec(("[ \t\r\u{1b}\u{301}\u{200d}\u{3000}a登🚀:{\"]", 1..80usize), 0..8)
+        ) {
+            let line: String = runs.iter().map(|(character, times)| character.repeat(*times)).collect();
+            let error = error_in(&format!("{line}: x")).unwrap_or_default();
+            let shown = error.lines().find(|row| row.starts_with("    1 |"));
+            prop_assert!(!shown.is_some_and(|row| row.contains(['\t', '\u{1b}'])), "{error}");
+        }
     }
 }
