@@ -45,11 +45,12 @@ impl Session {
         let mut command = Command::new(program);
         let names = std::env::vars_os().map(|(name, _)| name);
         let ours = names.filter(|name| name.as_encoded_bytes().starts_with(b"HEXFLEET_"));
-        ours.chain(withheld.iter().map(Into::into)).fold(&mut command, Command::env_remove);
-
+        for name in ours.chain(withheld.iter().map(Into::into)) {
+            command.env_remove(name);
+        }
         added.retain(|(name, _)| !withheld.contains(name) && !name.starts_with("HEXFLEET_"));
 
-        // Its own group keeps Ctrl-C away: hexfleet decides what that means.
+        // In a process group of its own, the shim gets no Ctrl-C. hexfleet decides what that means.
         command.arg0("hexfleet").arg(SHIM_ARGUMENT).envs(added).process_group(0);
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let (stdin, stdout) = child.stdin.take().zip(child.stdout.take()).expect("both are piped");
@@ -77,9 +78,8 @@ pub struct Daemon {
 impl Daemon {
     pub async fn start(argv: Vec<String>) -> io::Result<Self> {
         let (mut session, shim) = Session::on_this_machine(&[], Vec::new())?;
-        session
-            .send(&Request::Spawn(0, Launch { argv, cwd: ".".to_owned(), ..Launch::default() }))
-            .await?;
+        let launch = Launch { argv, cwd: ".".to_owned(), ..Launch::default() };
+        session.send(&Request::Spawn(0, launch)).await?;
         Ok(Self { session, shim })
     }
 

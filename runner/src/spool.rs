@@ -50,7 +50,9 @@ impl Spool {
     }
 
     pub(crate) fn finish(mut self) -> io::Result<()> {
-        if let Some(first) = self.tail.front_mut().filter(|_| self.dropped > 0) {
+        if self.dropped > 0
+            && let Some(first) = self.tail.front_mut()
+        {
             first.text.insert_str(0, &format!("\n[… {} bytes of output cut …]\n", self.dropped));
         }
         std::mem::take(&mut self.tail).into_iter().try_for_each(|chunk| self.append(chunk))
@@ -87,12 +89,9 @@ pub fn read_output(path: &Path, from: Cursor) -> io::Result<Page> {
     while page.next.position - from.position < PAGE_BYTES {
         line.clear();
         file.read_until(b'\n', &mut line)?;
-        // Anything else is still being written, or was torn by a crash.
-        let Some(chunk) =
-            line.strip_suffix(b"\n").and_then(|json| serde_json::from_slice(json).ok())
-        else {
-            break;
-        };
+        // A line that is not whole is still being written, or was torn by a crash.
+        let whole = line.strip_suffix(b"\n").and_then(|json| serde_json::from_slice(json).ok());
+        let Some(chunk) = whole else { break };
         page.next.position += line.len() as u64;
         page.push(chunk);
     }

@@ -1,4 +1,4 @@
-//! `runner`.
+//! `runner`: its flags, and starting a runner from them.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,9 +13,8 @@ use hexfleet_runner::{
     ProcessExecutor, Proxy, Runner, RunnerOptions, Secrets,
 };
 
-use super::{OwnFolder, Patience, become_server};
-
 use super::pods::PodArgs;
+use super::{OwnFolder, Patience, become_server};
 use crate::error::{Result, refuse};
 use crate::project::state_folder;
 
@@ -142,30 +141,22 @@ impl Abilities {
         if self.network.is_some() && self.executor == ExecutorKind::Kubernetes {
             return refuse("--network is Docker's; for pods, use NetworkPolicies");
         }
-        secrets
-            .unguarded()
-            .for_each(|name| tracing::warn!("the secret {name} is too short to be masked"));
-
-        match (self.executor, &self.image) {
-            (ExecutorKind::Process, _) => tracing::warn!(
+        for name in secrets.unguarded() {
+            tracing::warn!("the secret {name} is too short to be masked");
+        }
+        if self.executor == ExecutorKind::Process {
+            tracing::warn!(
                 "the process executor confines nothing: attempts can do all that this user can"
-            ),
-            (_, None) => {
-                tracing::warn!("with no --image, only runs that set `sandbox.image` are taken")
-            }
-            (_, Some(_)) => {}
+            );
+        } else if self.image.is_none() {
+            tracing::warn!("with no --image, only runs that set `sandbox.image` are taken");
         }
         Ok(())
     }
 
     pub(super) async fn host(&self, name: &RunnerName, dir: &Path) -> Result<Host> {
-        let proxy = self
-            .proxy
-            .as_deref()
-            .filter(|url| !url.is_empty())
-            .map(str::parse::<Proxy>)
-            .transpose()
-            .or_else(refuse)?;
+        let proxy = self.proxy.as_deref().filter(|url| !url.is_empty());
+        let proxy = proxy.map(str::parse::<Proxy>).transpose().or_else(refuse)?;
         let mut secrets = Secrets::from_env(&self.secret);
         if let Some(password) = proxy.as_ref().and_then(Proxy::password) {
             secrets = secrets.also_masking("--proxy", password);
@@ -187,11 +178,8 @@ impl Abilities {
             }
             ExecutorKind::Docker => {
                 let (image, network) = (self.image.clone(), self.network.clone());
-                let docker = DockerExecutor::connect(
-                    dir,
-                    DockerSettings { image, network, proxy, limits: limits.clone() },
-                )
-                .await?;
+                let settings = DockerSettings { image, network, proxy, limits: limits.clone() };
+                let docker = DockerExecutor::connect(dir, settings).await?;
                 if let Some(image) = &self.image {
                     docker.ensure_image(image).await?;
                 }
@@ -233,33 +221,25 @@ pub(crate) async fn runner(
             "a runner needs its coordinator's address; give --server, or set HEXFLEET_SERVER",
         );
     };
-    let (nats, api) =
-        (args.nats.parse::<NatsAddress>()?.trusting(ca), Client::trusting(server.parse()?, ca)?);
+    let nats = args.nats.parse::<NatsAddress>()?.trusting(ca);
+    let api = Client::trusting(server.parse()?, ca)?;
+    let host_name = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let name = match args.name {
         Some(name) => name,
-        None => rustix::system::uname()
-            .nodename()
-            .to_string_lossy()
-            .parse()
-            .or_else(|error| refuse(format!("{error}; give --name")))?,
+        None => host_name.parse().or_else(|error| refuse(format!("{error}; give --name")))?,
     };
     let shutdown = become_server()?;
     args.abilities.check()?;
-    let dir = OwnFolder::claim(&args.dir.map_or_else(
-        || state_folder().map(|state| state.join("runners").join(name.as_str())),
-        Ok,
-    )?)?;
+    let dir = OwnFolder::claim(&match args.dir {
+        Some(dir) => dir,
+        None => state_folder()?.join("runners").join(name.as_str()),
+    })?;
 
     let start = async {
         let host = args.abilities.host(&name, &dir.path).await?;
         let options = || {
-            args.abilities.options(
-                name.clone(),
-                dir.path.clone(),
-                host.clone(),
-                nats.clone(),
-                api.clone(),
-            )
+            let (name, dir) = (name.clone(), dir.path.clone());
+            args.abilities.options(name, dir, host.clone(), nats.clone(), api.clone())
         };
         let runner = args.patience.wait(async || Ok(Runner::connect(options()).await?)).await?;
         args.patience.wait(async || find_coordinator(&api).await).await.map(|()| runner)

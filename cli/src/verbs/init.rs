@@ -28,7 +28,7 @@ const TEST_COMMANDS: &[(&str, &str, &str)] = &[
 ];
 
 pub(super) fn init(context: &Context, import_agents: bool) -> Result<()> {
-    // As in hex, it is the current folder that becomes a project.
+    // As in hex, the current folder becomes the project, even inside another.
     let project = context.project.at(std::env::current_dir()?, None);
     if project.root != context.project.root {
         console::warning(format!(
@@ -43,49 +43,54 @@ pub(super) fn init(context: &Context, import_agents: bool) -> Result<()> {
         None => "# checks:\n#   test: [make, test]\n".to_owned(),
     };
 
-    let mut made = vec![
-        (".hex/".to_owned(), make_folder(&root.join(".hex"))?),
-        (".hex/graphs/".to_owned(), make_folder(&root.join(".hex/graphs"))?),
-        (
-            ".hex/config.yaml".to_owned(),
-            make_file(&root.join(".hex/config.yaml"), &format!("{STARTER}{checks}"))?,
-        ),
-    ];
-    let is_new = made[2].1;
+    // Each thing's name, and whether it had to be created.
+    let mut made = Vec::new();
+    for folder in [".hex/", ".hex/graphs/"] {
+        made.push((folder.to_owned(), make_folder(&root.join(folder))?));
+    }
+    let is_new = make_file(&root.join(".hex/config.yaml"), &format!("{STARTER}{checks}"))?;
+    made.push((".hex/config.yaml".to_owned(), is_new));
     for pattern in [RUNS, WORKTREES] {
         made.push((format!(".gitignore:{pattern}"), project.ignore(pattern)?));
     }
     if let Some(folder) = user_folder() {
-        made.push((
-            "~/.config/hex/config.yaml".to_owned(),
-            make_file(&folder.join("config.yaml"), STARTER)?,
-        ));
+        let is_new = make_file(&folder.join("config.yaml"), STARTER)?;
+        made.push(("~/.config/hex/config.yaml".to_owned(), is_new));
     }
     if lacks_import(root) && (import_agents || (!context.json && agrees_to_import()?)) {
         append_line(&root.join("CLAUDE.md"), IMPORT)?;
         made.push((format!("CLAUDE.md:{IMPORT}"), true));
     }
 
-    let declared = project.config().is_ok_and(|config| config.checks.contains_key("test"));
-    let suggestions: Vec<_> = [
-        test.as_ref().filter(|_| is_new).map(|argv| format!("The check `test` is [{argv}]. If that is wrong, edit .hex/config.yaml.")),
-        (!declared).then(|| format!("For graphs that run tests, add `checks: {{ test: [{}] }}` to .hex/config.yaml.", test.as_deref().unwrap_or("make, test"))),
-        lacks_import(root).then(|| format!("claude does not read AGENTS.md. `hexfleet init --import-agents` adds `{IMPORT}` to CLAUDE.md.")),
-    ].into_iter().flatten().collect();
+    let mut suggestions = Vec::new();
+    if is_new && let Some(argv) = &test {
+        suggestions.push(format!(
+            "The check `test` is [{argv}]. If that is wrong, edit .hex/config.yaml."
+        ));
+    }
+    if !project.config().is_ok_and(|config| config.checks.contains_key("test")) {
+        let argv = test.as_deref().unwrap_or("make, test");
+        suggestions.push(format!(
+            "For graphs that run tests, add `checks: {{ test: [{argv}] }}` to .hex/config.yaml."
+        ));
+    }
+    if lacks_import(root) {
+        suggestions.push(format!("claude does not read AGENTS.md. `hexfleet init --import-agents` adds `{IMPORT}` to CLAUDE.md."));
+    }
 
-    let named = |created| {
-        made.iter().filter(move |(_, is)| *is == created).map(|(name, _)| name).collect::<Vec<_>>()
-    };
     if context.json {
+        let named = |created| {
+            made.iter().filter(move |(_, is_new)| *is_new == created).map(|(name, _)| name)
+        };
+        let (created, existed) = (Vec::from_iter(named(true)), Vec::from_iter(named(false)));
         console::json(
-            &json!({ "root": root.to_string_lossy(), "created": named(true), "existed": named(false), "suggestions": suggestions }),
+            &json!({ "root": root.to_string_lossy(), "created": created, "existed": existed, "suggestions": suggestions }),
         );
     } else {
-        made.iter().for_each(|(name, is)| {
-            console::line(
-                Text::styled(DIM, if *is { "created  " } else { "existed  " }).plain(name),
-            )
-        });
+        for (name, is_new) in &made {
+            let state = if *is_new { "created  " } else { "existed  " };
+            console::line(Text::styled(DIM, state).plain(name));
+        }
         suggestions.iter().for_each(console::line);
         console::line("Next: hexfleet doctor, and then hexfleet list");
     }
@@ -96,16 +101,12 @@ pub(super) fn init(context: &Context, import_agents: bool) -> Result<()> {
 pub(super) fn lacks_import(root: &Path) -> bool {
     let Ok(agents) = std::fs::read(root.join("AGENTS.md")) else { return false };
     // A link or a copy does as well as an import.
+    let names_agents = |path: &str| path.trim_start_matches(['.', '/']).starts_with("AGENTS.md");
     let imports = |claude: Vec<u8>| {
-        claude == agents
-            || String::from_utf8_lossy(&claude)
-                .split(['@'])
-                .skip(1)
-                .any(|path| path.trim_start_matches(['.', '/']).starts_with("AGENTS.md"))
+        claude == agents || String::from_utf8_lossy(&claude).split('@').skip(1).any(names_agents)
     };
-    !["CLAUDE.md", ".claude/CLAUDE.md"]
-        .iter()
-        .any(|name| std::fs::read(root.join(name)).is_ok_and(imports))
+    let mut files = ["CLAUDE.md", ".claude/CLAUDE.md"].into_iter();
+    !files.any(|name| std::fs::read(root.join(name)).is_ok_and(imports))
 }
 
 fn agrees_to_import() -> io::Result<bool> {
@@ -121,33 +122,29 @@ fn agrees_to_import() -> io::Result<bool> {
 }
 
 fn test_command(root: &Path) -> Option<String> {
-    let read = |name: &str| {
-        std::fs::read(root.join(name))
-            .ok()
-            .map(|bytes| format!("\n{}", String::from_utf8_lossy(&bytes)))
+    let holds = |file: &str, text: &str| {
+        let content = std::fs::read(root.join(file));
+        content.is_ok_and(|bytes| format!("\n{}", String::from_utf8_lossy(&bytes)).contains(text))
     };
-    let by_table = TEST_COMMANDS
-        .iter()
-        .find(|(file, text, _)| read(file).is_some_and(|content| content.contains(text)));
-    let by_script = || {
-        let package: serde_json::Value = serde_json::from_str(&read("package.json")?).ok()?;
-        // `npm init` writes a script that only fails.
-        package["scripts"]["test"]
-            .as_str()
-            .filter(|script| !script.contains("no test specified"))?;
-        let locks = [("pnpm-lock.yaml", "pnpm"), ("yarn.lock", "yarn"), ("bun.lock", "bun")];
-        Some(format!(
-            "{}, run, test",
-            locks.iter().find(|(lock, _)| root.join(lock).exists()).map_or("npm", |(_, tool)| tool)
-        ))
-    };
-    match by_table {
+    match TEST_COMMANDS.iter().find(|(file, text, _)| holds(file, text)) {
         Some((_, _, "pytest")) if root.join("uv.lock").exists() => {
             Some("uv, run, pytest".to_owned())
         }
         Some((_, _, argv)) => Some((*argv).to_owned()),
-        None => by_script(),
+        None => package_test_command(root),
     }
+}
+
+fn package_test_command(root: &Path) -> Option<String> {
+    let text = std::fs::read(root.join("package.json")).ok()?;
+    let package: serde_json::Value = serde_json::from_str(&String::from_utf8_lossy(&text)).ok()?;
+    // `npm init` writes a script that only fails.
+    if package["scripts"]["test"].as_str()?.contains("no test specified") {
+        return None;
+    }
+    let locks = [("pnpm-lock.yaml", "pnpm"), ("yarn.lock", "yarn"), ("bun.lock", "bun")];
+    let lock = locks.iter().find(|(lock, _)| root.join(lock).exists());
+    Some(format!("{}, run, test", lock.map_or("npm", |(_, tool)| tool)))
 }
 
 fn make_folder(path: &Path) -> io::Result<bool> {

@@ -17,12 +17,12 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 const STAMP: &str = "\n<!-- hexfleet ";
 
 pub(super) struct Skill {
-    /// As it is shown.
+    /// As users are shown it, beginning with `~/`.
     pub(super) folder: &'static str,
     file: PathBuf,
 }
 
-pub(super) enum Standing {
+pub(super) enum SkillState {
     Absent,
     Current,
     /// Untouched, and from this other version.
@@ -41,21 +41,21 @@ impl Skill {
         ["~/.claude/skills/hex", "~/.agents/skills/hex"].map(at).into()
     }
 
-    pub(super) fn standing(&self) -> Standing {
+    pub(super) fn state(&self) -> SkillState {
         let text = match std::fs::read_to_string(&self.file) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Standing::Absent,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return SkillState::Absent,
             read => read.unwrap_or_default(),
         };
         let Some((body, stamp)) = text.rsplit_once(STAMP) else {
-            return Standing::Foreign("hexfleet did not install it");
+            return SkillState::Foreign("hexfleet did not install it");
         };
         let version = stamp.split(' ').next().unwrap_or_default();
         if text != stamped(body, version) {
-            Standing::Foreign("it has been edited")
+            SkillState::Foreign("it has been edited")
         } else if text == stamped(SKILL, VERSION) {
-            Standing::Current
+            SkillState::Current
         } else {
-            Standing::Outdated(version.to_owned())
+            SkillState::Outdated(version.to_owned())
         }
     }
 
@@ -76,12 +76,12 @@ fn stamped(body: &str, version: &str) -> String {
     format!("{body}{STAMP}{version} {:.16} -->\n", Hasher::of(body.as_bytes()))
 }
 
-/// Installs nothing new, and a failure is not worth stopping a run for.
+/// Updates the skills that are installed and unedited. A failure is not worth stopping a run for.
 pub(super) fn refresh() {
-    for skill in
-        Skill::all().iter().filter(|skill| matches!(skill.standing(), Standing::Outdated(_)))
-    {
-        let _ = skill.write();
+    for skill in Skill::all() {
+        if let SkillState::Outdated(_) = skill.state() {
+            let _ = skill.write();
+        }
     }
 }
 
@@ -92,30 +92,28 @@ pub(super) fn install(context: &Context, force: bool) -> Result<()> {
     }
     let mut rows = Vec::new();
     for skill in skills {
-        let (mut row, words) = match skill.standing() {
-            Standing::Current => {
+        let installed = json!({ "status": "installed", "version": VERSION });
+        let (mut row, words) = match skill.state() {
+            SkillState::Current => {
                 (json!({ "status": "up_to_date", "version": VERSION }), "up to date".to_owned())
             }
-            Standing::Foreign(why) if !force => {
+            SkillState::Foreign(why) if !force => {
                 let why = format!("{why}; --force replaces it, and keeps a copy");
                 (json!({ "status": "skipped", "why": why }), format!("skipped, since {why}"))
             }
-            Standing::Outdated(from) => {
+            SkillState::Outdated(from) => {
                 skill.write()?;
-                (
-                    json!({ "status": "updated", "from": from, "to": VERSION }),
-                    format!("updated from {from}"),
-                )
+                let words = format!("updated from {from}");
+                (json!({ "status": "updated", "from": from, "to": VERSION }), words)
             }
-            standing @ (Standing::Absent | Standing::Foreign(_)) => {
-                let copy = matches!(standing, Standing::Foreign(_))
-                    .then(|| skill.back_up())
-                    .transpose()?;
+            SkillState::Foreign(_) => {
+                let copy = skill.back_up()?;
                 skill.write()?;
-                let words = copy.map_or("installed".to_owned(), |copy| {
-                    format!("installed; the old one is {copy}")
-                });
-                (json!({ "status": "installed", "version": VERSION }), words)
+                (installed, format!("installed; the old one is {copy}"))
+            }
+            SkillState::Absent => {
+                skill.write()?;
+                (installed, "installed".to_owned())
             }
         };
         row["path"] = skill.folder.into();

@@ -14,7 +14,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 const MAX_ITEM_BYTES: u64 = 64 * 1024;
-/// A sparse file costs its maker nothing.
+/// Bounds what is received, since a huge sparse file costs its maker nothing.
 const MAX_BYTES: u64 = 50 << 30;
 
 /// A line of JSON. A file's content follows it, and a folder comes before all that is in it.

@@ -18,23 +18,23 @@ use std::time::{Duration, Instant};
 use self::mirror::Listing;
 use crate::session::MAX_REPLY_BYTES;
 
-/// Makes the hexfleet binary act as this.
+/// The first argument that makes the hexfleet binary act as a pod's control container.
 pub const CONTROL_ARGUMENT: &str = "__pod";
 pub(crate) const PREPARE: &str = "prepare";
-/// The same, once it has made sure that the pod is cut off.
+/// As `PREPARE`, after making sure that the pod is cut off.
 pub(crate) const PREPARE_CLOSED: &str = "prepare-closed";
 pub(crate) const WAIT: &str = "wait";
 pub(crate) const SERVE: &str = "serve";
 
-/// Where this sees the volume that the pod's containers share.
+/// Where the control container sees the volume that the pod's containers share.
 pub(crate) const ROOT: &str = "/pod";
 pub(crate) const FOLDERS: [&str; 2] = ["workspace", "home"];
-/// In place of a frame's length. From the runner it is a heartbeat.
+/// Stands in place of a frame's length, between the stream's parts. From the runner it is a heartbeat.
 pub(crate) const MARK: u32 = 0;
 /// From the runner: the shim is to end every process.
 pub(crate) const HANG_UP: u32 = u32::MAX;
 pub(crate) const HEARTBEAT_EVERY: Duration = Duration::from_secs(2);
-/// A runner that is frozen or cut off keeps its stream open.
+/// A runner that is frozen or cut off keeps its stream open, so only its silence shows that it is gone.
 const SILENCE_BOUND: Duration = Duration::from_secs(20);
 const RUNNER_BOUND: Duration = Duration::from_secs(60);
 /// A network plugin may take a moment to apply a policy to a new pod.
@@ -113,8 +113,8 @@ fn serve() -> io::Result<()> {
         std::process::exit(1)
     });
 
-    let (mut from_runner, mut before) =
-        (BufReader::with_capacity(1 << 16, Noted(io::stdin())), Vec::new());
+    let mut from_runner = BufReader::with_capacity(1 << 16, Noted(io::stdin()));
+    let mut before = Vec::new();
     for folder in FOLDERS.map(at) {
         mirror::receive(&folder, &mut from_runner)?;
         before.push((Listing::of(&folder)?, folder));
@@ -128,7 +128,7 @@ fn serve() -> io::Result<()> {
     // The runner closes its stream once it has everything.
     while let Ok(length) = read_length(&mut from_runner) {
         let mut frame = length.to_be_bytes().to_vec();
-        // A shim that has gone is for the other thread to tell.
+        // A write fails if the shim has gone, which the thread in `answer` reports.
         let _ = match (length, SHIM.get()) {
             (MARK, _) | (_, None) => Ok(()),
             (HANG_UP, Some(shim)) => shim.shutdown(Shutdown::Write),
@@ -161,11 +161,12 @@ fn read_length(from: &mut impl Read) -> io::Result<u32> {
     from.read_exact(&mut length).map(|()| u32::from_be_bytes(length))
 }
 
-/// With its length. A shim that is killed may leave a part of one.
+/// A whole frame, with its length. A shim that is killed may leave a part of one.
 fn read_frame(from: &mut impl Read) -> Option<Vec<u8>> {
-    let length = read_length(from)
-        .ok()
-        .filter(|&length| (1..=MAX_REPLY_BYTES).contains(&(length as usize)))?;
+    let length = read_length(from).ok()?;
+    if !(1..=MAX_REPLY_BYTES).contains(&(length as usize)) {
+        return None;
+    }
     let mut body = vec![0; length as usize];
     from.read_exact(&mut body).ok()?;
     Some([&length.to_be_bytes(), &body[..]].concat())

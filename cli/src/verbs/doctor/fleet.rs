@@ -13,7 +13,7 @@ use crate::render::plural;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// Each step needs the one before, so it ends at the first that fails.
+/// Each step needs the one before, so the findings end at the first that fails.
 pub(super) async fn probe(server: &Endpoint, config: &Config) -> Vec<Finding> {
     let reach = async {
         let client = server.anonymous()?;
@@ -56,45 +56,39 @@ fn same_version(name: &str, version: &str) -> Finding {
 
 fn runners(runners: &[RunnerView], own: &[SecretView], config: &Config) -> Vec<Finding> {
     if runners.is_empty() {
-        return vec![Finding::new(
-            "runner",
-            "any",
-            Err("none is connected; start one with `hexfleet runner`".to_owned()),
-        )];
+        let why = "none is connected; start one with `hexfleet runner`".to_owned();
+        return vec![Finding::new("runner", "any", Err(why))];
     }
     let mut findings = Vec::new();
     for runner in runners {
+        let name = runner.name.as_str();
         let detail = format!("{} executor, {}", runner.executor, plural(runner.slots, "slot"));
-        findings.push(Finding::new(
-            "runner",
-            runner.name.as_str(),
-            runner.trouble.clone().map_or(Ok(detail), Err),
-        ));
-        findings.extend(
-            Some(same_version(runner.name.as_str(), &runner.version)).filter(|finding| !finding.ok),
-        );
+        findings.push(Finding::new("runner", name, runner.trouble.clone().map_or(Ok(detail), Err)));
+        if runner.version != VERSION {
+            findings.push(same_version(name, &runner.version));
+        }
     }
 
     // Only a warning, since an image or a home folder may hold a login.
     let kinds: BTreeMap<_, _> =
         bound_roles(config).map(|(_, role)| (role.worker.kind.name(), role.worker.kind)).collect();
-    for (name, credentials) in kinds.into_iter().map(|(name, kind)| (name, kind.credentials())) {
+    for (name, kind) in kinds {
+        let credentials = kind.credentials();
         let Some(usual) = credentials.first() else { continue };
-        let offering = runners
-            .iter()
-            .filter(|runner| credentials.iter().any(|name| runner.secrets.contains(*name)));
-        let found = match text::some_of(offering.map(|runner| &runner.name)) {
-            _ if own.iter().any(|secret| credentials.contains(&secret.name.as_str())) => {
-                Ok("you have a secret of your own".to_owned())
-            }
-            names if names.is_empty() => Err(format!(
+        let offers =
+            |runner: &&RunnerView| credentials.iter().any(|name| runner.secrets.contains(*name));
+        let offering = text::some_of(runners.iter().filter(offers).map(|runner| &runner.name));
+        let found = if own.iter().any(|secret| credentials.contains(&secret.name.as_str())) {
+            Ok("you have a secret of your own".to_owned())
+        } else if offering.is_empty() {
+            Err(format!(
                 "no runner offers a login; start one with --secret {usual}, or `hexfleet secret set {usual}`"
-            )),
-            names => Ok(format!("offered by {names}")),
+            ))
+        } else {
+            Ok(format!("offered by {offering}"))
         };
-        findings.push(
-            Finding::new("auth", format!("{name} on the fleet"), found).of(Some(name)).advisory(),
-        );
+        let finding = Finding::new("auth", format!("{name} on the fleet"), found);
+        findings.push(finding.of(Some(name)).advisory());
     }
     findings
 }

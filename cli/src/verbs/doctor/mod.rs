@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::Context;
 use super::init::{IMPORT, lacks_import};
-use super::skill::{Skill, Standing};
+use super::skill::{Skill, SkillState};
 use crate::args::DoctorArgs;
 use crate::console::{self, BAD, DIM, GOOD, NOTABLE, Text};
 use crate::error::{Exit, Result};
@@ -22,7 +22,7 @@ struct Finding {
     name: String,
     program: Option<String>,
     ok: bool,
-    /// If not, it is only a warning.
+    /// A finding that is not required is only a warning.
     required: bool,
     detail: String,
 }
@@ -73,11 +73,10 @@ pub(super) async fn doctor(context: &Context, args: DoctorArgs) -> Result<Exit> 
         console::json(&json!({ "ok": problems == 0, "findings": findings }));
     } else {
         show(&findings);
-        console::line(if problems == 0 {
-            "All that a run needs is in order.".to_owned()
-        } else {
-            format!("{} found.", plural(problems, "problem"))
-        });
+        match problems {
+            0 => console::line("All that a run needs is in order."),
+            _ => console::line(format!("{} found.", plural(problems, "problem"))),
+        }
     }
     Ok(if problems == 0 { Exit::Success } else { Exit::Failed })
 }
@@ -87,36 +86,29 @@ fn bound_roles(config: &Config) -> impl Iterator<Item = (&str, Role)> {
 }
 
 fn skill(skill: &Skill) -> Finding {
-    let found = match skill.standing() {
-        Standing::Current => Ok(env!("CARGO_PKG_VERSION").to_owned()),
-        Standing::Absent => {
+    let found = match skill.state() {
+        SkillState::Current => Ok(env!("CARGO_PKG_VERSION").to_owned()),
+        SkillState::Absent => {
             Err("not installed; `hexfleet skill install` teaches your agents hexfleet".to_owned())
         }
-        Standing::Outdated(version) => {
+        SkillState::Outdated(version) => {
             Err(format!("it is from {version}; run `hexfleet skill install`"))
         }
-        Standing::Foreign(why) => Err(format!("{why}, so it is not kept up to date")),
+        SkillState::Foreign(why) => Err(format!("{why}, so it is not kept up to date")),
     };
     Finding::new("skill", skill.folder, found).advisory()
 }
 
 fn show(findings: &[Finding]) {
-    let width = findings
-        .iter()
-        .map(|finding| finding.kind.len() + finding.name.chars().count())
-        .max()
-        .unwrap_or(0);
+    let width_of = |finding: &Finding| finding.kind.len() + finding.name.chars().count();
+    let width = findings.iter().map(width_of).max().unwrap_or(0);
     for Finding { kind, name, ok, required, detail, .. } in findings {
         let (style, mark) = match (ok, required) {
             (true, _) => (GOOD, "ok  "),
             (false, true) => (BAD, "FAIL"),
             (false, false) => (NOTABLE, "warn"),
         };
-        let name = format!("{name:0$}", width - kind.len());
-        console::line(
-            Text::styled(style, mark)
-                .and(DIM, format!("  {kind} "))
-                .plain(format!("{name}  {detail}")),
-        );
+        let rest = format!("{name:0$}  {detail}", width - kind.len());
+        console::line(Text::styled(style, mark).and(DIM, format!("  {kind} ")).plain(rest));
     }
 }

@@ -36,16 +36,12 @@ pub(super) async fn probe(
         Err(error) => return vec![Finding::new("sandbox", "start", Err(error.to_string()))],
     };
 
-    let started = view
-        .why
-        .map_or(Ok("the sandbox starts, and `setup` passes if there is one".to_owned()), Err);
+    let passed = "the sandbox starts, and `setup` passes if there is one".to_owned();
+    let started = view.why.map_or(Ok(passed), Err);
     let mut findings = vec![Finding::new("sandbox", "start", started)];
     for attempt in view.history.iter().filter(|attempt| attempt.signal.is_some()) {
-        let Some(group) =
-            attempt.node_id.as_str().parse().ok().and_then(|index: usize| groups.get(index))
-        else {
-            continue;
-        };
+        let index = attempt.node_id.as_str().parse::<usize>().ok();
+        let Some(group) = index.and_then(|index| groups.get(index)) else { continue };
         for ((who, program), step) in group.needs.iter().zip(&attempt.steps) {
             let found = if step.failed {
                 Err(format!("`{program}` is not in the sandbox; add it to the image"))
@@ -96,7 +92,7 @@ async fn try_out(
     image: Option<String>,
 ) -> Result<RunView> {
     let plan = Plan::resolve(&Source::new("doctor", graph(groups).to_string()), config)?;
-    let executor = context.server.is_none().then_some(ExecutorKind::Docker);
+    let executor = if context.server.is_none() { Some(ExecutorKind::Docker) } else { None };
     let local = LocalArgs { executor, image, network: None };
     let backend = context.backend()?;
     let Started { view, driver } = backend
