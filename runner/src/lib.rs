@@ -1,10 +1,10 @@
 //! Executes attempts.
 //!
 //! [`execute`] runs one attempt at a [`Site`], for a fleet's [`Runner`] and for the local driver
-//! alike. An [`Executor`] supplies the sandbox, the shim supervises the processes in it, and an
-//! adapter speaks to each agent CLI.
+//! alike. An [`Executor`] supplies the sandbox, the shim supervises the processes in it, and each
+//! agent CLI has a descriptor that says how to speak to it.
 
-mod adapter;
+mod agents;
 mod attempt;
 mod control;
 mod executor;
@@ -14,7 +14,7 @@ mod session;
 mod shim;
 mod spool;
 
-pub use adapter::{Narrator, probe, variables_of};
+pub use agents::{Narrator, probe, variables_of};
 pub use attempt::{Host, Site, Stop, Undoing, archive_conversation, execute, with_diff};
 pub use control::{CONTROL_ARGUMENT, run_control};
 pub use executor::{

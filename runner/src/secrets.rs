@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use aho_corasick::{AhoCorasick, MatchKind};
+use hexfleet_kernel::WorkerKind;
 use hexfleet_protocol::api::people::{MIN_SECRET_BYTES, unshareable_login};
 use hexfleet_snapshot::Secret;
 use serde_json::Value;
@@ -20,9 +21,9 @@ pub struct Secrets {
 /// The secrets of one run's owner that have been in its workspace.
 #[derive(Default)]
 pub(crate) struct Personal {
-    /// To the current attempt.
+    /// Those that the current attempt was given.
     given: BTreeMap<String, String>,
-    /// To any. One may have left a value in an ignored file, for the next to print.
+    /// Those that any attempt was given. One may have left a value in an ignored file, for the next to print.
     so_far: BTreeSet<(String, String)>,
 }
 
@@ -39,14 +40,10 @@ impl Personal {
     /// Those of `logins` that are for a provider for which the person has brought their own. A CLI
     /// that found two would choose by rules of its own.
     pub(crate) fn replaces(&self, logins: &[&'static str]) -> Vec<&'static str> {
-        let is_anthropics =
-            |login: &str| login.starts_with("ANTHROPIC_") || login.starts_with("CLAUDE_");
-        let own: Vec<_> = logins
-            .iter()
-            .filter(|&&login| self.given.contains_key(login))
-            .map(|login| is_anthropics(login))
-            .collect();
-        logins.iter().copied().filter(|login| own.contains(&is_anthropics(login))).collect()
+        let own = logins.iter().copied().filter(|&login| self.given.contains_key(login));
+        let providers: Vec<_> = own.map(WorkerKind::provider_of).collect();
+        let is_replaced = |login: &&str| providers.contains(&WorkerKind::provider_of(login));
+        logins.iter().copied().filter(is_replaced).collect()
     }
 }
 
@@ -57,11 +54,7 @@ impl Secrets {
             let value = std::env::var(name.as_ref()).ok().filter(|value| !value.is_empty())?;
             Some((name.as_ref().to_owned(), value))
         });
-        Self::new(set.collect())
-    }
-
-    fn new(values: BTreeMap<String, String>) -> Self {
-        Self::guarding(values, Vec::new())
+        Self::guarding(set.collect(), Vec::new())
     }
 
     /// With a person's own on top, and without the runner's own that are `withheld`.
@@ -69,14 +62,11 @@ impl Secrets {
         let mut values = self.values.clone();
         values.retain(|name, _| !withheld.contains(&name.as_str()));
         values.extend(personal.given.clone());
-        let earlier = personal
-            .so_far
-            .iter()
-            .map(|(name, value)| Secret { name: name.clone(), value: value.trim().to_owned() });
+        let earlier = personal.so_far.iter().map(|(name, value)| trimmed(name, value));
         Self::guarding(values, self.guarded.iter().cloned().chain(earlier).collect())
     }
 
-    /// `value` reaches attempts in some other way.
+    /// Masks `value` too, which reaches attempts in some other way than as a secret.
     pub fn also_masking(mut self, name: &str, value: &str) -> Self {
         self.guarded.push(Secret { name: name.to_owned(), value: value.to_owned() });
         Self::guarding(self.values, self.guarded)
@@ -84,11 +74,7 @@ impl Secrets {
 
     /// `others` are masked, and not offered.
     fn guarding(values: BTreeMap<String, String>, others: Vec<Secret>) -> Self {
-        // A value read from a file often ends in a newline that is not printed with it.
-        let guarded = values
-            .iter()
-            .map(|(name, value)| Secret { name: name.clone(), value: value.trim().to_owned() });
-        let guarded = guarded.chain(others);
+        let guarded = values.iter().map(|(name, value)| trimmed(name, value)).chain(others);
         let guarded: Vec<_> =
             guarded.filter(|secret| secret.value.len() >= MIN_SECRET_BYTES).collect();
 
@@ -101,25 +87,20 @@ impl Secrets {
         let (spellings, masks): (Vec<_>, _) = spellings.unzip();
         let matcher =
             AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&spellings);
-        Self {
-            values,
-            guarded,
-            matcher: matcher.expect("variables are far below its size limit"),
-            spellings,
-            masks,
-        }
+        let matcher = matcher.expect("variables are far below its size limit");
+        Self { values, guarded, matcher, spellings, masks }
     }
 
     pub fn names(&self) -> impl Iterator<Item = &String> {
         self.values.keys()
     }
 
-    /// The first that several attempts could not use at once, with the reason.
+    /// The first secret that several attempts could not use at once, with the reason.
     pub fn unshareable(&self) -> Option<(&String, &'static str)> {
         self.values.iter().find_map(|(name, value)| Some((name, unshareable_login(value)?)))
     }
 
-    /// Those that are too short to mask.
+    /// The names of the secrets that are too short to mask.
     pub fn unguarded(&self) -> impl Iterator<Item = &String> {
         self.names().filter(|name| self.guarded.iter().all(|secret| secret.name != **name))
     }
@@ -139,6 +120,11 @@ impl Secrets {
     pub(crate) fn mask_bytes(&self, bytes: &[u8]) -> Vec<u8> {
         self.matcher.replace_all_bytes(bytes, &self.masks)
     }
+}
+
+/// A value read from a file often ends in a newline that is not printed with it.
+fn trimmed(name: &str, value: &str) -> Secret {
+    Secret { name: name.to_owned(), value: value.trim().to_owned() }
 }
 
 /// Braces and PEM's headings stand in many logs, and say nothing of a secret.
@@ -238,7 +224,10 @@ mod tests {
             ("PEM", "a\"b\ncdef\n"),
             ("PIN", "123"),
         ];
-        Secrets::new(values.map(|(name, value)| (name.to_owned(), value.to_owned())).into())
+        Secrets::guarding(
+            values.map(|(name, value)| (name.to_owned(), value.to_owned())).into(),
+            Vec::new(),
+        )
     }
 
     #[test]
@@ -257,12 +246,28 @@ mod tests {
     #[test]
     fn a_value_of_several_lines_is_masked_line_by_line_too() {
         let key = "-----BEGIN KEY-----\n{\n  MIIEvQIBADANBgkq\n}\n-----END KEY-----";
-        let secrets = Secrets::new([("KEY".to_owned(), key.to_owned())].into());
+        let secrets = Secrets::guarding([("KEY".to_owned(), key.to_owned())].into(), Vec::new());
         assert_eq!(secrets.mask(&format!("got {key}.")), "got [secret KEY].");
         assert_eq!(
             secrets.mask(&key.replace('\n', "\r\n> ")),
             "-----BEGIN KEY-----\r\n> {\r\n>   [secret KEY]\r\n> }\r\n> -----END KEY-----"
         );
+    }
+
+    #[test]
+    fn a_persons_login_replaces_only_those_of_the_same_provider() {
+        let replaced = |own: &str, kind: WorkerKind| {
+            let mut personal = Personal::default();
+            personal.give([(own.to_owned(), "dummy".to_owned())].into());
+            personal.replaces(kind.credentials())
+        };
+        assert_eq!(
+            replaced("CLAUDE_CODE_OAUTH_TOKEN", WorkerKind::Claude),
+            WorkerKind::Claude.credentials()
+        );
+        assert_eq!(replaced("OPENAI_API_KEY", WorkerKind::Codex), WorkerKind::Codex.credentials());
+        assert_eq!(replaced("OPENAI_API_KEY", WorkerKind::Pi), ["OPENAI_API_KEY"]);
+        assert!(replaced("CODEX_API_KEY", WorkerKind::Opencode).is_empty());
     }
 
     #[test]
@@ -279,8 +284,10 @@ mod tests {
             ("JSON", account),
             ("GIT", "https://me:hunter3@host"),
         ];
-        let secrets =
-            Secrets::new(files.map(|(name, value)| (name.to_owned(), value.to_owned())).into());
+        let secrets = Secrets::guarding(
+            files.map(|(name, value)| (name.to_owned(), value.to_owned())).into(),
+            Vec::new(),
+        );
         assert_eq!(
             secrets.mask("postgres hunter2 my-project 2 line-of-the-dummy-key hunter3"),
             "postgres [secret ENV] my-project 2 [secret JSON] [secret GIT]"

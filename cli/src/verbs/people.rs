@@ -19,7 +19,7 @@ use crate::login::{Endpoint, Login, Logins, variable};
 use crate::render::{ago, table};
 use crate::user_file::UserFile;
 
-/// Never from an argument, which `ps` and the shell's history would show.
+/// Reads from stdin, a variable or the terminal. It never takes an argument, which `ps` and the shell's history would show.
 fn read_secret(what: &str, variable_name: &str) -> Result<String> {
     let is_terminal = io::stdin().is_terminal();
     let piped = if is_terminal {
@@ -64,12 +64,8 @@ pub(super) async fn login(context: &Context, url: String) -> Result<()> {
             &json!({ "server": server, "name": me.name, "role": me.role, "expires_at_ms": me.expires_at_ms }),
         );
     } else {
-        console::line(format!(
-            "Logged in to {server} as {} ({}). The token is in {}.",
-            me.name,
-            me.role,
-            path.display()
-        ));
+        let (name, role, path) = (me.name, me.role, path.display());
+        console::line(format!("Logged in to {server} as {name} ({role}). The token is in {path}."));
         console::line("Verbs now use this fleet, unless you give --local or `hexfleet logout`.");
     }
     Ok(())
@@ -80,17 +76,22 @@ pub(super) fn logout(context: &Context, url: Option<String>) -> Result<()> {
     let named = url.or(context.server.as_ref().map(|endpoint| endpoint.server.clone()));
     let server =
         named.map(|url| url.parse::<Server>()).transpose()?.map(|server| server.to_string());
-    let server = server.filter(|server| logins.fleets.remove(server).is_some());
-    if server.is_some() {
-        logins.default.take_if(|default| Some(&*default) == server.as_ref());
+    let mut forgotten = None;
+    if let Some(server) = server
+        && logins.fleets.remove(&server).is_some()
+    {
+        logins.default.take_if(|default| *default == server);
         logins.write()?;
+        forgotten = Some(server);
     }
-    match server {
-        _ if context.json => console::json(&json!({ "server": server })),
-        Some(server) => console::line(format!(
+    if context.json {
+        console::json(&json!({ "server": forgotten }));
+    } else if let Some(server) = forgotten {
+        console::line(format!(
             "Forgot the token for {server}. It stays valid until it expires or is revoked."
-        )),
-        None => console::line("You are not logged in there."),
+        ));
+    } else {
+        console::line("You are not logged in there.");
     }
     Ok(())
 }
@@ -118,12 +119,10 @@ pub(super) async fn token(context: &Context, verb: TokenVerb) -> Result<()> {
         TokenVerb::Revoke { name, secrets } => {
             let list = retry_write(|| client.revoke_token(&name, Revocation { secrets })).await?;
             let fate = if secrets { "are removed" } else { "stay, unless you add --secrets" };
-            (
-                list,
-                Some(format!(
-                    "The token of {name} is revoked. Their runs go on, and their secrets {fate}."
-                )),
-            )
+            let said = format!(
+                "The token of {name} is revoked. Their runs go on, and their secrets {fate}."
+            );
+            (list, Some(said))
         }
     };
     let row = |TokenView { identity, state, created_at_ms, created_by }: &TokenView| {
@@ -177,12 +176,8 @@ pub(super) async fn secret(context: &Context, verb: SecretVerb) -> Result<()> {
             (list, Some(format!("Stored {name}. {}", who_gets(name.as_str()))))
         }
         SecretVerb::Remove { name } => {
-            if !retry_read(|| client.secrets())
-                .await?
-                .secrets
-                .iter()
-                .any(|secret| secret.name == name)
-            {
+            let own = retry_read(|| client.secrets()).await?.secrets;
+            if !own.iter().any(|secret| secret.name == name) {
                 return refuse(format!(
                     "you have no secret {name}; `hexfleet secret list` lists yours"
                 ));
@@ -205,12 +200,13 @@ pub(super) async fn secret(context: &Context, verb: SecretVerb) -> Result<()> {
 }
 
 fn who_gets(name: &str) -> String {
-    let kinds = [WorkerKind::Claude, WorkerKind::Codex, WorkerKind::Pi, WorkerKind::Opencode];
-    match text::some_of(kinds.into_iter().filter(|kind| kind.credentials().contains(&name))) {
-        _ if name == Remote::CREDENTIALS => "Your clones log in with it.".to_owned(),
-        agents if agents.is_empty() => {
-            "Your attempts get it where `sandbox.secrets` names it.".to_owned()
-        }
-        agents => format!("Your attempts with {agents} log in with it, and not with a runner's."),
+    let takes_it = |kind: &&WorkerKind| kind.credentials().contains(&name);
+    let agents = text::some_of(WorkerKind::AGENT_CLIS.iter().filter(takes_it));
+    if name == Remote::CREDENTIALS {
+        "Your clones log in with it.".to_owned()
+    } else if agents.is_empty() {
+        "Your attempts get it where `sandbox.secrets` names it.".to_owned()
+    } else {
+        format!("Your attempts with {agents} log in with it, and not with a runner's.")
     }
 }

@@ -2,24 +2,25 @@
 
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Component, Path, PathBuf};
+use std::process::Stdio;
 
 use hexfleet_kernel::{BlobId, Conversation};
 use hexfleet_protocol::blobs::{BlobError, Blobs, Content};
 use serde_json::Value;
-use tar::{Archive, Builder, Header};
+use tar::{Archive, Builder, Entry, Header};
 use walkdir::{DirEntry, WalkDir};
 
-use crate::adapter::Records;
+use crate::agents::{Records, descriptor};
 use crate::secrets::Secrets;
 
 const EXPORT_FILE: &str = ".hexfleet-conversation.json";
 const MAX_BYTES: u64 = 128 << 20;
-/// It is masked a line at a time.
+/// A record is masked a line at a time, so a line must fit in memory.
 const MAX_LINE_BYTES: u64 = 32 << 20;
 const TAIL_BYTES: u64 = 1 << 20;
 
 /// The folder in which one CLI records conversations, as the runner sees it.
-pub(super) struct Shelf {
+pub(super) struct RecordFolder {
     folder: PathBuf,
     /// For a confined attempt: the folder that no link may lead out of.
     within: Option<PathBuf>,
@@ -32,21 +33,24 @@ pub(super) enum Direction {
     Export,
 }
 
-impl Shelf {
+impl RecordFolder {
     /// A confined attempt has `scratch` as HOME. Any other has the runner's.
     pub(super) fn new(records: Records, scratch: &Path, confined: bool) -> Self {
         let folder = match records {
+            Records::Files { folder, subfolder, .. } if confined => {
+                scratch.join(folder).join(subfolder)
+            }
             Records::Files { folder, variable, subfolder, .. } => {
-                let moved = std::env::var_os(variable).filter(|_| !confined).map(PathBuf::from);
-                let home = std::env::home_dir().filter(|_| !confined).unwrap_or(scratch.to_owned());
-                moved.unwrap_or(home.join(folder)).join(subfolder)
+                let usual = std::env::home_dir().unwrap_or(scratch.to_owned()).join(folder);
+                std::env::var_os(variable).map_or(usual, PathBuf::from).join(subfolder)
             }
             Records::Database { .. } => scratch.to_owned(),
         };
-        Self { folder, within: confined.then(|| scratch.to_owned()), records }
+        let within = if confined { Some(scratch.to_owned()) } else { None };
+        Self { folder, within, records }
     }
 
-    /// The argv that moves a conversation between the CLI's database and the shelf, if it has one.
+    /// The argv that moves a conversation between the CLI's database and this folder, if it has one.
     pub(super) fn transfer(
         &self,
         direction: Direction,
@@ -75,9 +79,9 @@ impl Shelf {
         blobs.get_file(archive, tar.path()).await?;
         for entry in Archive::new(tar).entries()? {
             let mut entry = entry?;
-            let path = entry.path()?.into_owned();
-            let is_plain = path.components().all(|part| matches!(part, Component::Normal(_)));
-            if is_plain && entry.header().entry_type().is_file() && self.belongs(&path, id) {
+            if let Some(path) = plain_file(&entry)?
+                && self.belongs(&path, id)
+            {
                 let to = self.folder.join(path);
                 fs_err::create_dir_all(to.parent().unwrap_or(&self.folder))?;
                 io::copy(&mut entry, &mut fs_err::File::create(to)?)?;
@@ -86,37 +90,32 @@ impl Shelf {
         Ok(())
     }
 
-    /// If it cannot be made, the CLI will say so.
+    /// If the folder cannot be made, the CLI will say so.
     pub(super) fn make(&self) {
         let _ = fs_err::create_dir_all(&self.folder);
     }
 
-    /// The files of a conversation, each with its path on the shelf.
+    /// The files of a conversation, each with its path in this folder.
     fn files(&self, id: &str) -> io::Result<Vec<(PathBuf, DirEntry)>> {
         let folder = fs_err::canonicalize(&self.folder)?;
         if self.within.as_ref().is_some_and(|within| !folder.starts_with(within)) {
             return Err(io::Error::other("its folder is a link out of the sandbox"));
         }
-        let files = WalkDir::new(&folder)
-            .sort_by_file_name()
-            .into_iter()
-            .flatten()
-            .filter(|entry| entry.file_type().is_file());
+        let entries = WalkDir::new(&folder).sort_by_file_name().into_iter().flatten();
+        let files = entries.filter(|entry| entry.file_type().is_file());
         let named = files
             .filter_map(|entry| Some((entry.path().strip_prefix(&folder).ok()?.to_owned(), entry)));
         Ok(named.filter(|(path, _)| self.belongs(path, id)).collect())
     }
 
-    /// It looks only near the record's end.
+    /// The last line of a conversation's record that holds `marker`, if that is near the record's end.
     pub(super) fn last_line_with(&self, marker: &str, id: &str) -> Option<Value> {
-        let (mut file, mut tail) =
-            (fs_err::File::open(self.files(id).ok()?.pop()?.1.path()).ok()?, Vec::new());
+        let (_, record) = self.files(id).ok()?.pop()?;
+        let (mut file, mut tail) = (fs_err::File::open(record.path()).ok()?, Vec::new());
         file.seek(SeekFrom::Start(file.metadata().ok()?.len().saturating_sub(TAIL_BYTES))).ok()?;
         file.take(TAIL_BYTES).read_to_end(&mut tail).ok()?;
-        serde_json::from_str(
-            String::from_utf8_lossy(&tail).lines().rfind(|line| line.contains(marker))?,
-        )
-        .ok()
+        let tail = String::from_utf8_lossy(&tail);
+        serde_json::from_str(tail.lines().rfind(|line| line.contains(marker))?).ok()
     }
 
     pub(super) async fn save(
@@ -134,10 +133,8 @@ impl Shelf {
             }
             let mut header = Header::new_gnu();
             header.set_mode(0o600);
-            let (mut from, mut to) = (
-                BufReader::new(fs_err::File::open(entry.path())?),
-                tar.append_writer(&mut header, path)?,
-            );
+            let mut from = BufReader::new(fs_err::File::open(entry.path())?);
+            let mut to = tar.append_writer(&mut header, path)?;
             let mut line = Vec::new();
             while (&mut from).take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? > 0 {
                 if line.len() as u64 == MAX_LINE_BYTES {
@@ -154,6 +151,13 @@ impl Shelf {
     }
 }
 
+/// The path of an archive's entry, if that is a regular file which stays inside its folder.
+pub(super) fn plain_file(entry: &Entry<'_, impl Read>) -> io::Result<Option<PathBuf>> {
+    let path = entry.path()?.into_owned();
+    let stays_inside = path.components().all(|part| matches!(part, Component::Normal(_)));
+    Ok(if stays_inside && entry.header().entry_type().is_file() { Some(path) } else { None })
+}
+
 /// An id goes into an argument list and is matched against file names.
 pub(super) fn is_valid_id(id: &str) -> bool {
     (8..=128).contains(&id.len())
@@ -168,23 +172,17 @@ pub async fn archive_conversation(
     blobs: &Blobs,
 ) -> Result<Conversation, BlobError> {
     let (scratch, id) = (tempfile::tempdir()?, &conversation.id);
-    let records = crate::adapter::for_kind(conversation.kind).records().filter(|_| is_valid_id(id));
-    let shelf = Shelf::new(
-        records.ok_or_else(|| io::Error::other("it has no record"))?,
-        scratch.path(),
-        false,
-    );
+    let records = match descriptor(conversation.kind).records {
+        Some(records) if is_valid_id(id) => records,
+        _ => return Err(io::Error::other("it has no record").into()),
+    };
+    let folder = RecordFolder::new(records, scratch.path(), false);
     let in_scratch = |file: &str| scratch.path().join(file).to_string_lossy().into_owned();
-    if let Some([program, args @ ..]) = shelf.transfer(Direction::Export, id, in_scratch).as_deref()
+    if let Some([program, args @ ..]) =
+        folder.transfer(Direction::Export, id, in_scratch).as_deref()
     {
-        tokio::process::Command::new(program)
-            .args(args)
-            .stdin(std::process::Stdio::null())
-            .output()
-            .await?;
+        tokio::process::Command::new(program).args(args).stdin(Stdio::null()).output().await?;
     }
-    Ok(Conversation {
-        archive: Some(shelf.save(id, secrets, blobs).await?),
-        ..conversation.clone()
-    })
+    let archive = Some(folder.save(id, secrets, blobs).await?);
+    Ok(Conversation { archive, ..conversation.clone() })
 }

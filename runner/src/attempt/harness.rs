@@ -2,12 +2,15 @@
 
 use std::io::{self, Read};
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
-use hexfleet_kernel::{BlobId, Harness};
+use hexfleet_kernel::{BlobId, Harness, WorkerKind};
 use hexfleet_protocol::blobs::{BlobError, Blobs};
 use serde_json::Value;
 use tar::Archive;
+
+use super::conversation::plain_file;
+use crate::agents::descriptor;
 
 pub(super) struct Laid {
     pub(super) home: PathBuf,
@@ -29,24 +32,17 @@ impl Laid {
         let mut files = Vec::new();
         fs_err::create_dir_all(&home)?;
         for entry in Archive::new(tar.take(2 * Harness::MAX_BYTES)).entries()? {
-            let (mut entry, mut content) = (entry?, Vec::new());
-            let (path, is_program) =
-                (entry.path()?.into_owned(), entry.header().mode()? & 0o100 != 0);
-            if entry.header().entry_type().is_file()
-                && path.components().all(|part| matches!(part, Component::Normal(_)))
-            {
-                let to = home.join(&path);
-                entry.read_to_end(&mut content)?;
-                fs_err::create_dir_all(to.parent().unwrap_or(&home))?;
-                fs_err::write(&to, &content)?;
-                fs_err::set_permissions(
-                    to,
-                    PermissionsExt::from_mode(if is_program { 0o755 } else { 0o644 }),
-                )?;
-                files.push((path, content));
-            }
+            let mut entry = entry?;
+            let Some(path) = plain_file(&entry)? else { continue };
+            let mode = if entry.header().mode()? & 0o100 == 0 { 0o644 } else { 0o755 };
+            let (to, mut content) = (home.join(&path), Vec::new());
+            entry.read_to_end(&mut content)?;
+            fs_err::create_dir_all(to.parent().unwrap_or(&home))?;
+            fs_err::write(&to, &content)?;
+            fs_err::set_permissions(to, PermissionsExt::from_mode(mode))?;
+            files.push((path, content));
         }
-        if let Some(real) = std::env::home_dir().filter(|_| !confined) {
+        if !confined && let Some(real) = std::env::home_dir() {
             link_the_rest(&real, &home)?;
         }
         Ok(Self { home, files })
@@ -72,27 +68,32 @@ fn link_the_rest(real: &Path, home: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// A CLI may lay its own JSON out anew, and codex adds the projects that it has seen to its TOML.
+/// A CLI may lay its JSON settings out anew, or add lines of its own to its TOML.
 fn is_intact(path: &Path, laid: &[u8]) -> bool {
-    let is_file = path
+    if !path
         .symlink_metadata()
-        .is_ok_and(|found| found.is_file() && found.len() <= Harness::MAX_BYTES);
-    let Some(now) = is_file.then(|| std::fs::read(path).ok()).flatten() else { return false };
+        .is_ok_and(|found| found.is_file() && found.len() <= Harness::MAX_BYTES)
+    {
+        return false;
+    }
+    let Ok(now) = std::fs::read(path) else { return false };
     let json = |bytes| serde_json::from_slice::<Value>(bytes).ok();
-    let without_projects = |bytes| {
-        let is_added = |line: &&str| {
-            line.is_empty() || line.starts_with("[projects.") || line.starts_with("trust_level")
-        };
-        String::from_utf8_lossy(bytes)
-            .lines()
-            .filter(|line| !is_added(line))
-            .map(str::to_owned)
-            .collect::<Vec<_>>()
-    };
     match path.extension().and_then(|extension| extension.to_str()) {
         _ if now == laid => true,
         Some("json") => json(&now).is_some_and(|now| Some(now) == json(laid)),
-        Some("toml") => without_projects(&now) == without_projects(laid),
+        Some("toml") => users_lines(&now) == users_lines(laid),
         _ => false,
     }
+}
+
+/// The lines of a TOML file that no CLI adds by itself.
+fn users_lines(toml: &[u8]) -> Vec<String> {
+    let starts = WorkerKind::AGENT_CLIS.iter().flat_map(|&kind| descriptor(kind).own_toml_lines);
+    let is_added =
+        |line: &str| line.is_empty() || starts.clone().any(|start| line.starts_with(start));
+    String::from_utf8_lossy(toml)
+        .lines()
+        .filter(|line| !is_added(line))
+        .map(str::to_owned)
+        .collect()
 }

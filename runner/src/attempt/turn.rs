@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use hexfleet_kernel::text::head_and_tail;
-use hexfleet_kernel::{AgentWork, End, WorkerKind};
+use hexfleet_kernel::{AgentWork, End};
 use hexfleet_protocol::output::Stream;
 use tokio::time::Instant;
 
@@ -11,31 +11,23 @@ use super::Early;
 use super::processes::Listener;
 use super::tools::Tools;
 use super::trace::Trace;
-use crate::adapter::{self, JsonLines, Refusal, Transcript};
+use crate::agents::{Refusal, Session, Summary, descriptor};
 
 /// How long a CLI may take to exit after its closing event.
 const EXIT_GRACE: Duration = Duration::from_secs(10);
 
 pub(super) struct Watch<'a> {
     work: &'a AgentWork,
-    lines: JsonLines,
-    transcript: Transcript,
+    session: Session,
     tools: Tools<'a>,
     last_output: Instant,
     last_event: Instant,
 }
 
 impl<'a> Watch<'a> {
-    pub(super) fn new(work: &'a AgentWork, transcript: Transcript, tools: Tools<'a>) -> Self {
+    pub(super) fn new(work: &'a AgentWork, session: Session, tools: Tools<'a>) -> Self {
         let now = Instant::now();
-        Self {
-            work,
-            lines: JsonLines::default(),
-            transcript,
-            tools,
-            last_output: now,
-            last_event: now,
-        }
+        Self { work, session, tools, last_output: now, last_event: now }
     }
 
     /// `ended` is how the process did. `login` says where the agent's credentials came from.
@@ -45,23 +37,21 @@ impl<'a> Watch<'a> {
         ended: Result<(), Early>,
         login: &str,
         notes: &mut Vec<String>,
-    ) -> (Transcript, Result<(), Early>) {
-        let Self { work, lines, mut transcript, .. } = self;
-        let kind = work.worker.kind;
-        let is_torn =
-            lines.finish(|line| adapter::for_kind(kind).read(work, line, &mut transcript));
-        let program = work.worker.program().unwrap_or_default();
-        let has_result = transcript.ended && kind != WorkerKind::Command;
+    ) -> (Summary, Result<(), Early>) {
+        let summary = self.session.finish();
+        let program = self.work.worker.program().unwrap_or_default();
+        let owes_result = self.work.worker.kind.is_agent_cli();
+        let has_result = owes_result && summary.ended;
         match ended {
-            Err(End::Silent) if transcript.is_futile => {}
+            Err(End::Silent) if summary.is_futile => {}
             Err(End::Silent | End::TimedOut) if has_result => {
                 notes.push(format!("{program} did not exit after its result, and was stopped"));
             }
-            Err(end) => return (transcript, Err(end)),
+            Err(end) => return (summary, Err(end)),
             Ok(()) => {}
         }
-        if transcript.results > 1 {
-            let count = transcript.results;
+        if summary.results > 1 {
+            let count = summary.results;
             notes.push(format!(
                 "{program} gave {count} results, and the last verdict among them counts"
             ));
@@ -71,45 +61,42 @@ impl<'a> Watch<'a> {
             "" => String::new(),
             stderr => format!(": {}", head_and_tail(stderr, 1000)),
         };
-        let reason = match (&transcript.error, transcript.refusal, trace.exit) {
+        let reason = match (&summary.error, summary.refusal, trace.exit) {
             (Some(error), Some(Refusal::Limit(limit)), _) => {
-                let (resets_at, reason) =
-                    (transcript.resets_at, format!("{program} reported: {error}"));
-                return (transcript, Err(End::Limited { limit, resets_at, reason }));
+                let reason = format!("{program} reported: {error}");
+                let end = End::Limited { limit, resets_at: summary.resets_at, reason };
+                return (summary, Err(end));
             }
             (Some(error), Some(Refusal::Credentials), _) => {
                 format!("{program}'s provider refused {login}. {program} reported: {error}")
             }
             (Some(error), None, _) => format!("{program} reported: {error}"),
             (None, _, Some(exit)) if !exit.is_success() => format!("{program} {exit}{stderr}"),
-            _ if has_result || kind == WorkerKind::Command => return (transcript, Ok(())),
-            _ if is_torn => {
+            _ if has_result || !owes_result => return (summary, Ok(())),
+            _ if summary.is_torn => {
                 format!("{program} ended in the middle of a JSON value, without a result{stderr}")
             }
             _ => format!("{program} ended without a result{stderr}"),
         };
-        (transcript, Err(End::Failed { reason }))
+        (summary, Err(End::Failed { reason }))
     }
 }
 
 impl Listener for Watch<'_> {
     fn hear(&mut self, stream: Stream, bytes: &[u8]) {
         self.last_output = Instant::now();
-        let adapter = adapter::for_kind(self.work.worker.kind);
-        if stream == Stream::Stdout && adapter.reads_json(self.work) {
-            self.lines.push(bytes, |line| {
-                self.last_event = self.last_output;
-                adapter.read(self.work, line, &mut self.transcript);
-                adapter.tool_uses(line).into_iter().for_each(|used| self.tools.note(used));
-            });
+        if stream == Stream::Stdout
+            && self.session.handle_output(bytes, |event| self.tools.note(event))
+        {
+            self.last_event = self.last_output;
         }
     }
 
     fn gives_up_at(&self) -> Option<Instant> {
-        if self.transcript.is_futile {
+        let summary = &self.session.summary;
+        if summary.is_futile {
             Some(self.last_event)
-        } else if self.transcript.ended && adapter::for_kind(self.work.worker.kind).ends_for_good()
-        {
+        } else if summary.ended && descriptor(self.work.worker.kind).exits_after_result {
             Some(self.last_event + EXIT_GRACE)
         } else {
             self.last_output.checked_add(self.work.idle?)

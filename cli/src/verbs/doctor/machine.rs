@@ -12,10 +12,10 @@ use crate::project::Project;
 pub(super) async fn probe(project: &Project, config: &Config) -> Vec<Finding> {
     let locate = |program: Option<&str>| {
         let program = program.ok_or("it names no program")?;
-        let found = which::which_in(program, std::env::var_os("PATH"), &project.root);
-        found
-            .map(|path| path.display().to_string())
-            .map_err(|_| format!("`{program}` is not on PATH"))
+        match which::which_in(program, std::env::var_os("PATH"), &project.root) {
+            Ok(path) => Ok(path.display().to_string()),
+            Err(_) => Err(format!("`{program}` is not on PATH")),
+        }
     };
     let names = config.workers.keys().map(String::as_str).chain(config.role_names());
     let workers: BTreeMap<_, _> =
@@ -35,15 +35,11 @@ pub(super) async fn probe(project: &Project, config: &Config) -> Vec<Finding> {
         };
         let finding =
             Finding::new("worker", name, found).of(worker.as_ref().and_then(Worker::program));
-        // Everyone has these two workers, and most people have neither program.
-        let is_spare = |worker: &Worker| {
-            matches!(name, "pi" | "opencode") && worker.kind.name() == name && !is_used(worker)
-        };
-        findings.push(if worker.as_ref().is_some_and(is_spare) {
-            finding.advisory()
-        } else {
-            finding
+        // The built-in config has a worker for each CLI, and most people have only some of the programs.
+        let is_spare = worker.as_ref().is_some_and(|worker| {
+            worker.kind.name() == name && !worker.kind.profile().is_expected && !is_used(worker)
         });
+        findings.push(if is_spare { finding.advisory() } else { finding });
     }
     for (name, argv) in &config.checks {
         let program = argv.first().map(String::as_str);
@@ -63,10 +59,8 @@ pub(super) async fn probe(project: &Project, config: &Config) -> Vec<Finding> {
         config.sandbox.env.clone().into_iter().chain(of_role).collect()
     };
     let models = installed.iter().map(async |(name, worker)| {
-        Some(
-            Finding::new("model", *name, probe::model(worker, &project.root, &env_of(name)).await?)
-                .of(worker.program()),
-        )
+        let found = probe::model(worker, &project.root, &env_of(name)).await?;
+        Some(Finding::new("model", *name, found).of(worker.program()))
     });
     let (logins, models) = tokio::join!(join_all(logins), join_all(models));
     findings.extend(logins.into_iter().chain(models).flatten());

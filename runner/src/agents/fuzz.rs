@@ -3,36 +3,29 @@
 #[path = "../../../tests/damage.rs"]
 mod damage;
 
-use hexfleet_kernel::Worker;
 use proptest::prelude::*;
 use proptest::sample::select;
 
 use self::damage::{damaged, damages, seeded};
-use super::testing::{recording, work};
+use super::testing::recording;
 use super::*;
 
 fn recordings() -> impl Strategy<Value = (WorkerKind, &'static str)> {
-    use WorkerKind::{Claude, Codex, Opencode, Pi};
+    use WorkerKind::{Claude, Codex};
     let cases = ["success", "resume", "recovers", "fails-midway", "rate-limit", "auth-failure"];
     prop_oneof![
-        3 => (select(vec![Claude, Codex, Pi, Opencode]), select(cases.to_vec())),
+        3 => (select(WorkerKind::AGENT_CLIS), select(cases.to_vec())),
         1 => (select(vec![Claude, Codex]), Just("usage-limit")),
     ]
 }
 
 /// All that is made of `stream`, when it comes in pieces of `size`.
-fn read(kind: WorkerKind, stream: &[u8], size: usize) -> (Transcript, Vec<String>, usize) {
-    let (adapter, work) = (for_kind(kind), work(Worker { kind, ..Worker::default() }));
-    let (mut transcript, mut told, mut tool_uses) = (Transcript::default(), Vec::new(), 0);
-    let mut lines = JsonLines::default();
+fn read(kind: WorkerKind, stream: &[u8], size: usize) -> (Summary, Vec<String>) {
+    let (mut session, mut events) = (Session::new(Given::of(kind)), Vec::new());
     for piece in stream.chunks(size) {
-        lines.push(piece, |line| {
-            adapter.read(&work, line, &mut transcript);
-            told.extend(adapter.narrate(line));
-            tool_uses += adapter.tool_uses(line).len();
-        });
+        session.handle_output(piece, |event| events.push(format!("{event:?}")));
     }
-    (transcript, told, tool_uses)
+    (session.summary, events)
 }
 
 proptest! {

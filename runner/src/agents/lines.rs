@@ -8,13 +8,13 @@ const MAX_LINE_BYTES: usize = 16 << 20;
 const MAX_VALUES: usize = 50_000;
 
 #[derive(Default)]
-pub(crate) struct JsonLines {
+pub(super) struct JsonLines {
     line: Vec<u8>,
     overlong: bool,
 }
 
 impl JsonLines {
-    pub(crate) fn push(&mut self, mut bytes: &[u8], mut take: impl FnMut(&Value)) {
+    pub(super) fn push(&mut self, mut bytes: &[u8], mut take: impl FnMut(&Value)) {
         while let Some(end) = memchr::memchr(b'\n', bytes) {
             self.extend(&bytes[..end]);
             self.value().inspect(&mut take);
@@ -26,7 +26,7 @@ impl JsonLines {
     }
 
     /// Takes a last line that has no newline. Returns whether that stops in the middle of a value.
-    pub(crate) fn finish(self, take: impl FnOnce(&Value)) -> bool {
+    pub(super) fn finish(self, take: impl FnOnce(&Value)) -> bool {
         self.value().inspect(take).is_none() && self.opens_object()
     }
 
@@ -42,9 +42,11 @@ impl JsonLines {
     }
 
     fn value(&self) -> Option<Value> {
-        let is_modest = || self.line.len() < MAX_VALUES || count_values(&self.line) <= MAX_VALUES;
-        let line = Some(&self.line).filter(|_| self.opens_object() && is_modest())?;
-        serde_json::from_str(&String::from_utf8_lossy(line)).ok()
+        let is_swarm = || self.line.len() >= MAX_VALUES && count_values(&self.line) > MAX_VALUES;
+        if !self.opens_object() || is_swarm() {
+            return None;
+        }
+        serde_json::from_str(&String::from_utf8_lossy(&self.line)).ok()
     }
 }
 

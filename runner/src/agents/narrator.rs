@@ -3,35 +3,32 @@
 use hexfleet_kernel::WorkerKind;
 use hexfleet_protocol::output::{Chunk, Origin, Stream};
 
-use super::{Adapter, JsonLines, for_kind};
+use super::{Event, Given, Session};
 
 /// An agent CLI's stream of JSON becomes its actions and words. All else passes unchanged.
-pub struct Narrator {
-    adapter: Option<&'static dyn Adapter>,
-    lines: JsonLines,
-}
+pub struct Narrator(Option<Session>);
 
 impl Narrator {
     /// `kind` is absent for a command node, or to leave an agent's stream as it is.
     pub fn new(kind: Option<WorkerKind>) -> Self {
-        let adapter = kind.filter(|&kind| kind != WorkerKind::Command).map(for_kind);
-        Self { adapter, lines: JsonLines::default() }
+        Self(kind.filter(|kind| kind.is_agent_cli()).map(Given::of).map(Session::new))
     }
 
     /// Whether it changes anything for `kind`.
     pub fn narrates(kind: Option<WorkerKind>) -> bool {
-        Self::new(kind).adapter.is_some()
+        kind.is_some_and(WorkerKind::is_agent_cli)
     }
 
     pub fn tell(&mut self, chunk: Chunk) -> String {
-        let Some(adapter) =
-            self.adapter.filter(|_| chunk.from == Origin::Agent && chunk.stream == Stream::Stdout)
+        let (Some(session), Origin::Agent, Stream::Stdout) =
+            (&mut self.0, &chunk.from, chunk.stream)
         else {
             return chunk.text;
         };
         let mut told = String::new();
-        self.lines.push(chunk.text.as_bytes(), |line| {
-            told.extend(adapter.narrate(line).into_iter().map(|text| text + "\n"))
+        session.handle_output(chunk.text.as_bytes(), |event| match event {
+            Event::Said(text) | Event::Activity(text) => told.extend([text, "\n"]),
+            Event::ToolBegan { .. } | Event::ToolEnded { .. } => {}
         });
         told
     }
@@ -44,7 +41,7 @@ mod tests {
 
     #[test]
     fn a_stream_becomes_commands_and_words() {
-        for kind in [WorkerKind::Claude, WorkerKind::Codex, WorkerKind::Pi, WorkerKind::Opencode] {
+        for &kind in WorkerKind::AGENT_CLIS {
             let chunk = Chunk {
                 n: 0,
                 from: Origin::Agent,

@@ -1,13 +1,15 @@
 //! Workers, roles and checks, merged from layers of config.
 
+mod worker;
+
 use std::collections::BTreeMap;
-use std::fmt;
 use std::num::NonZeroU64;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::worker::{Capture, Worker, WorkerKind};
 use crate::schema::{SwitchOr, Word, worker_means_role};
 use crate::source::{Problem, or_empty};
 use crate::{
@@ -42,43 +44,6 @@ pub struct Backlog {
     pub label: Option<String>,
     /// For stories that name none, in place of `story`.
     pub graph: Option<String>,
-}
-
-/// A program that takes a prompt.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Worker {
-    #[serde(deserialize_with = "or_empty")]
-    pub kind: WorkerKind,
-    /// The argv of a `command` worker. It may hold `{prompt}` and `{result}`.
-    #[schemars(with = "Vec<Word>")]
-    #[serde(deserialize_with = "or_empty")]
-    pub command: Vec<String>,
-    /// Where a `command` worker leaves its final message.
-    pub result: Option<Capture>,
-    #[schemars(with = "Option<Word>")]
-    pub model: Option<String>,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum WorkerKind {
-    #[default]
-    Command,
-    Claude,
-    Codex,
-    Pi,
-    Opencode,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Capture {
-    Text,
-    File,
-    JsonlResult,
-    JsonlLastText,
-    PiJsonl,
 }
 
 /// A worker with all that a role adds to it.
@@ -152,7 +117,8 @@ impl TryFrom<Value> for TrustSetting {
 
     fn try_from(written: Value) -> Result<Self, String> {
         let rules = match written {
-            Value::Bool(is_on) => is_on.then(TrustRules::default),
+            Value::Bool(true) => Some(TrustRules::default()),
+            Value::Bool(false) => None,
             Value::String(word) => {
                 return Err(format!("`trust` takes true, false or its numbers, and not {word:?}"));
             }
@@ -224,29 +190,23 @@ impl Config {
         self.sandbox.overlay(&layer.sandbox);
         self.budget.extend(layer.budget.overrides());
         for (name, settings) in layer.graphs {
-            let overrides = settings.iter().flat_map(|settings| settings.budget.overrides());
-            self.graph_budgets.entry(name.clone()).or_default().extend(overrides);
-            self.answers
-                .entry(name)
-                .or_default()
-                .extend(settings.into_iter().flat_map(|settings| settings.answers));
+            let GraphSettings { budget, answers } = settings.unwrap_or_default();
+            self.graph_budgets.entry(name.clone()).or_default().extend(budget.overrides());
+            self.answers.entry(name).or_default().extend(answers);
         }
         self.protect.extend(layer.protect);
         self.knowledge = layer.knowledge.unwrap_or(std::mem::take(&mut self.knowledge));
-        let Backlog { label, graph } = std::mem::take(&mut self.backlog);
-        self.backlog =
-            Backlog { label: layer.backlog.label.or(label), graph: layer.backlog.graph.or(graph) };
+        self.backlog.label = layer.backlog.label.or(self.backlog.label.take());
+        self.backlog.graph = layer.backlog.graph.or(self.backlog.graph.take());
         self.trust = layer.trust.map_or(self.trust, |setting| setting.0);
         self.harness = layer.harness.or(self.harness.take()).filter(|folder| !folder.is_empty());
     }
 
     /// Applies bounds and answers. A bound for every graph may name a node that this one lacks.
     pub(crate) fn adjust(&self, graph: &mut Graph) -> Result<(), String> {
-        self.answers
-            .get(&graph.name)
-            .into_iter()
-            .flatten()
-            .try_for_each(|(node, outcome)| graph.answer(node, outcome))?;
+        for (node, outcome) in self.answers.get(&graph.name).into_iter().flatten() {
+            graph.answer(node, outcome)?;
+        }
         let mut general = self.budget.clone();
         general.retain(|one| one.node().is_none_or(|node| graph.nodes.contains_key(node)));
         graph.override_bounds(&general)?;
@@ -303,10 +263,8 @@ impl Bounds {
 
     fn problems(&self, owner: &[&str]) -> Vec<Problem> {
         let wrong = |(key, value): (&String, &String)| {
-            Some(Problem::at(
-                &[owner, &["budget", key]].concat(),
-                Override::parse(key, value).err()?,
-            ))
+            let why = Override::parse(key, value).err()?;
+            Some(Problem::at(&[owner, &["budget", key]].concat(), why))
         };
         self.0.iter().filter_map(wrong).collect()
     }
@@ -336,51 +294,6 @@ impl RoleSettings {
             sandbox: self.sandbox.clone(),
             context_limit: self.context_limit,
         }
-    }
-}
-
-impl Worker {
-    /// Absent for a `command` worker with an empty argv.
-    pub fn program(&self) -> Option<&str> {
-        match self.kind {
-            WorkerKind::Command => self.command.first().map(String::as_str),
-            typed => Some(typed.name()),
-        }
-    }
-
-    pub(crate) fn gives_a_message(&self) -> bool {
-        self.kind != WorkerKind::Command || self.result.is_some()
-    }
-}
-
-impl WorkerKind {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Command => "command",
-            Self::Claude => "claude",
-            Self::Codex => "codex",
-            Self::Pi => "pi",
-            Self::Opencode => "opencode",
-        }
-    }
-
-    /// The variables by which this CLI can log in. Its attempts get those that the runner offers.
-    pub fn credentials(self) -> &'static [&'static str] {
-        match self {
-            Self::Command => &[],
-            Self::Claude => {
-                &["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"]
-            }
-            Self::Codex => &["CODEX_API_KEY", "CODEX_ACCESS_TOKEN", "OPENAI_API_KEY"],
-            Self::Pi => &["ANTHROPIC_API_KEY", "ANTHROPIC_OAUTH_TOKEN", "OPENAI_API_KEY"],
-            Self::Opencode => &["ANTHROPIC_API_KEY", "OPENAI_API_KEY"],
-        }
-    }
-}
-
-impl fmt::Display for WorkerKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
     }
 }
 

@@ -58,7 +58,7 @@ mod tests {
 
     #[test]
     fn every_recorded_refusal_is_told_apart() {
-        for kind in [WorkerKind::Claude, WorkerKind::Codex, WorkerKind::Pi, WorkerKind::Opencode] {
+        for &kind in WorkerKind::AGENT_CLIS {
             for (case, expected) in [
                 ("auth-failure", Some(Refusal::Credentials)),
                 ("rate-limit", Some(Refusal::Limit(Limit::Rate))),
@@ -66,8 +66,8 @@ mod tests {
                 ("fails-midway", None),
                 ("recovers", None),
             ] {
-                let transcript = replay(kind, case);
-                assert_eq!(transcript.error.and(transcript.refusal), expected, "{kind} {case}");
+                let summary = replay(kind, case);
+                assert_eq!(summary.error.and(summary.refusal), expected, "{kind} {case}");
             }
         }
     }
@@ -78,9 +78,9 @@ mod tests {
         for (kind, reset) in
             [(WorkerKind::Claude, 1_900_000_000), (WorkerKind::Codex, 1_900_000_020)]
         {
-            let transcript = replay(kind, "usage-limit");
-            assert_eq!(transcript.refusal, Some(Refusal::Limit(Limit::Quota)));
-            assert_eq!(transcript.resets_at, Some(Timestamp(reset * 1000)));
+            let summary = replay(kind, "usage-limit");
+            assert_eq!(summary.refusal, Some(Refusal::Limit(Limit::Quota)));
+            assert_eq!(summary.resets_at, Some(Timestamp(reset * 1000)));
         }
     }
 

@@ -1,0 +1,202 @@
+//! Workers, and the table of what the kernel, the scheduler and the CLI know of each kind.
+//!
+//! How an agent CLI is started and read is in its descriptor, in `runner/src/agents/`.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::schema::Word;
+use crate::source::or_empty;
+
+/// A program that takes a prompt.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Worker {
+    #[serde(deserialize_with = "or_empty")]
+    pub kind: WorkerKind,
+    /// The argv of a `command` worker. It may hold `{prompt}` and `{result}`.
+    #[schemars(with = "Vec<Word>")]
+    #[serde(deserialize_with = "or_empty")]
+    pub command: Vec<String>,
+    /// Where a `command` worker leaves its final message.
+    pub result: Option<Capture>,
+    #[schemars(with = "Option<Word>")]
+    pub model: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum WorkerKind {
+    #[default]
+    Command,
+    Claude,
+    Codex,
+    Pi,
+    Opencode,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Capture {
+    Text,
+    File,
+    JsonlResult,
+    JsonlLastText,
+    PiJsonl,
+}
+
+impl Worker {
+    /// Absent for a `command` worker with an empty argv.
+    pub fn program(&self) -> Option<&str> {
+        if self.kind.is_agent_cli() {
+            return Some(self.kind.name());
+        }
+        self.command.first().map(String::as_str)
+    }
+
+    /// What its usage is filed under, if the CLI names no model.
+    pub fn model_or_kind(&self) -> String {
+        self.model.clone().unwrap_or(self.kind.to_string())
+    }
+
+    pub(crate) fn gives_a_message(&self) -> bool {
+        self.kind.is_agent_cli() || self.result.is_some()
+    }
+}
+
+/// One row of the table in [`WorkerKind::profile`].
+pub struct Profile {
+    /// In config, and of the CLI's program.
+    pub name: &'static str,
+    /// Whose models it runs, as traces name that. Absent if it runs those of several providers.
+    pub provider: Option<&'static str>,
+    /// The variables by which it can log in. Its attempts get those that the runner offers.
+    pub credentials: &'static [&'static str],
+    /// The names of the files in which it keeps a login. No harness may hold one.
+    pub login_files: &'static [&'static str],
+    /// The paths in a project from which it takes its rules and hooks. A folder ends in a slash.
+    pub rule_paths: &'static [&'static str],
+    /// Whether it counts tokens, and gives no cost for them.
+    pub lacks_prices: bool,
+    /// Whether it runs at a level of trust that forbids commands. A CLI needs a hook for that.
+    pub heeds_trust: bool,
+    /// Whether `doctor` expects it on a machine where no role uses it.
+    pub is_expected: bool,
+}
+
+const PLAIN: Profile = Profile {
+    name: "",
+    provider: None,
+    credentials: &[],
+    login_files: &[],
+    rule_paths: &[],
+    lacks_prices: false,
+    heeds_trust: false,
+    is_expected: false,
+};
+
+impl WorkerKind {
+    /// Every kind but `Command`.
+    pub const AGENT_CLIS: &[Self] = &[Self::Claude, Self::Codex, Self::Pi, Self::Opencode];
+
+    pub fn profile(self) -> Profile {
+        match self {
+            // The user's own program is given its level of trust, and is left to heed it.
+            Self::Command => {
+                Profile { name: "command", heeds_trust: true, is_expected: true, ..PLAIN }
+            }
+            Self::Claude => Profile {
+                name: "claude",
+                provider: Some("anthropic"),
+                credentials: &[
+                    "ANTHROPIC_API_KEY",
+                    "ANTHROPIC_AUTH_TOKEN",
+                    "CLAUDE_CODE_OAUTH_TOKEN",
+                ],
+                login_files: &[".credentials.json", ".claude.json"],
+                rule_paths: &[
+                    ".claude/settings.json",
+                    ".claude/settings.local.json",
+                    ".claude/hooks/",
+                ],
+                heeds_trust: true,
+                is_expected: true,
+                ..PLAIN
+            },
+            Self::Codex => Profile {
+                name: "codex",
+                provider: Some("openai"),
+                credentials: &["CODEX_API_KEY", "CODEX_ACCESS_TOKEN", "OPENAI_API_KEY"],
+                login_files: &["auth.json"],
+                rule_paths: &[".codex/"],
+                lacks_prices: true,
+                is_expected: true,
+                ..PLAIN
+            },
+            Self::Pi => Profile {
+                name: "pi",
+                credentials: &["ANTHROPIC_API_KEY", "ANTHROPIC_OAUTH_TOKEN", "OPENAI_API_KEY"],
+                login_files: &["auth.json"],
+                ..PLAIN
+            },
+            Self::Opencode => Profile {
+                name: "opencode",
+                credentials: &["ANTHROPIC_API_KEY", "OPENAI_API_KEY"],
+                login_files: &["auth.json"],
+                ..PLAIN
+            },
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        self.profile().name
+    }
+
+    pub fn credentials(self) -> &'static [&'static str] {
+        self.profile().credentials
+    }
+
+    /// An agent CLI streams events, ends with a result and holds conversations. A command need not.
+    pub fn is_agent_cli(self) -> bool {
+        self != Self::Command
+    }
+
+    /// The provider that a credential logs in to. Its name begins with the provider's or a CLI's.
+    pub fn provider_of(credential: &str) -> String {
+        let start = credential.split('_').next().unwrap_or_default().to_lowercase();
+        let cli = Self::AGENT_CLIS.iter().find(|kind| kind.name() == start);
+        cli.and_then(|kind| kind.profile().provider).map_or(start, str::to_owned)
+    }
+}
+
+impl fmt::Display for WorkerKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_table_has_every_kind_by_its_name_in_config() {
+        let kinds = [WorkerKind::Command].iter().chain(WorkerKind::AGENT_CLIS);
+        let names: Vec<_> = kinds.map(|kind| kind.name()).collect();
+        assert_eq!(schemars::schema_for!(WorkerKind).get("enum"), Some(&json!(names)));
+    }
+
+    #[test]
+    fn a_clis_credentials_are_all_for_its_provider() {
+        for kind in WorkerKind::AGENT_CLIS {
+            let Some(provider) = kind.profile().provider else { continue };
+            for credential in kind.credentials() {
+                assert_eq!(WorkerKind::provider_of(credential), provider, "{credential}");
+            }
+        }
+    }
+}
