@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use hexfleet_kernel::{GitId, Remote, Timestamp, text};
+use hexfleet_kernel::delivery::Remote;
+use hexfleet_kernel::{GitId, Timestamp, text};
 use hexfleet_protocol::{now, root_cause};
 use reqwest::header::HeaderMap;
 use reqwest::{Method, RequestBuilder, StatusCode};

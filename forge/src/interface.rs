@@ -3,7 +3,8 @@
 use std::fmt;
 
 use async_trait::async_trait;
-use hexfleet_kernel::{GitId, Remote};
+use hexfleet_kernel::GitId;
+use hexfleet_kernel::delivery::Remote;
 
 use crate::Result;
 

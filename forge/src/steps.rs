@@ -1,6 +1,7 @@
 //! The steps that are the same on every forge, made from the calls of [`Forge`]. Each is safe to repeat.
 
-use hexfleet_kernel::{GitId, PullRequest, text};
+use hexfleet_kernel::delivery::PullRequest;
+use hexfleet_kernel::{GitId, text};
 
 use crate::{FailedCheck, Forge, NewPull, Pull, Result};
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use aho_corasick::{AhoCorasick, MatchKind};
-use hexfleet_kernel::WorkerKind;
+use hexfleet_kernel::config::WorkerKind;
 use hexfleet_protocol::api::people::{MIN_SECRET_BYTES, unshareable_login};
 use hexfleet_snapshot::Secret;
 use serde_json::Value;

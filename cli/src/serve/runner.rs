@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use hexfleet_client::Client;
 use hexfleet_client::nats::NatsAddress;
-use hexfleet_kernel::{Cpus, Memory, RunnerName};
+use hexfleet_kernel::RunnerName;
+use hexfleet_kernel::sandbox::{Cpus, Memory};
 use hexfleet_protocol::limits::Limits;
 use hexfleet_runner::{
     DiskLimits, DockerExecutor, DockerSettings, Executor, Host, KubernetesExecutor,

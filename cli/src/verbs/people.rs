@@ -3,7 +3,9 @@
 use std::io::{self, IsTerminal};
 
 use hexfleet_client::Server;
-use hexfleet_kernel::{Remote, SecretName, Timestamp, WorkerKind, text};
+use hexfleet_kernel::config::WorkerKind;
+use hexfleet_kernel::delivery::Remote;
+use hexfleet_kernel::{SecretName, Timestamp, text};
 use hexfleet_protocol::api::people::{
     MAX_SECRET_BYTES, NewSecret, NewToken, Revocation, TokenState, TokenView,
 };

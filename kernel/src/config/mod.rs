@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use self::worker::{Capture, Worker, WorkerKind};
+pub use self::worker::{Capture, Profile, Worker, WorkerKind};
 use crate::schema::{SwitchOr, Word, worker_means_role};
 use crate::source::{Problem, or_empty};
 use crate::{

@@ -2,7 +2,11 @@
 
 use std::path::Path;
 
-use hexfleet_kernel::{AgentWork, Limit, Timestamp, Tokens, Trust, Usage, verdict};
+use hexfleet_kernel::Timestamp;
+use hexfleet_kernel::attempt::{AgentWork, Limit};
+use hexfleet_kernel::output::verdict;
+use hexfleet_kernel::run::Trust;
+use hexfleet_kernel::spend::{Tokens, Usage};
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -231,7 +235,8 @@ fn usage(model: &str, used: &Value) -> Usage {
 mod tests {
     use std::process::Command;
 
-    use hexfleet_kernel::{Totals, Worker, WorkerKind};
+    use hexfleet_kernel::config::{Worker, WorkerKind};
+    use hexfleet_kernel::spend::Totals;
 
     use super::super::testing::{recording, summarize, turn, work};
     use super::*;

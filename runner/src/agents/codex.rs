@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use chrono::{Local, NaiveDateTime, NaiveTime, TimeZone, Utc};
-use hexfleet_kernel::{Timestamp, Tokens};
+use hexfleet_kernel::Timestamp;
+use hexfleet_kernel::spend::Tokens;
 use serde_json::Value;
 
 use super::{
@@ -183,7 +184,7 @@ fn tokens(usage: &Value) -> Tokens {
 
 #[cfg(test)]
 mod tests {
-    use hexfleet_kernel::{Worker, WorkerKind};
+    use hexfleet_kernel::config::{Worker, WorkerKind};
 
     use super::super::testing::{turn, work};
     use super::*;

@@ -1,6 +1,6 @@
 //! `kind: command`: any program that takes a prompt.
 
-use hexfleet_kernel::Capture;
+use hexfleet_kernel::config::Capture;
 use serde_json::Value;
 
 use super::{Descriptor, Events, Given, Invocation, Summary, Turn, claude, pi, text};
@@ -63,7 +63,7 @@ fn read_pi_message(line: &Value, summary: &mut Summary) {
 
 #[cfg(test)]
 mod tests {
-    use hexfleet_kernel::Worker;
+    use hexfleet_kernel::config::Worker;
 
     use super::super::testing::{turn, work};
     use super::*;

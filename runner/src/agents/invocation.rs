@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hexfleet_kernel::AgentWork;
+use hexfleet_kernel::attempt::AgentWork;
 
 /// One prompt, and so one process.
 pub(crate) struct Turn<'a> {

@@ -19,7 +19,7 @@ mod testing;
 
 use std::path::Path;
 
-use hexfleet_kernel::{Worker, WorkerKind};
+use hexfleet_kernel::config::{Worker, WorkerKind};
 use serde_json::Value;
 
 pub(crate) use invocation::{Invocation, Turn};

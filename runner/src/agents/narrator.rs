@@ -1,6 +1,6 @@
 //! Turns an attempt's stored output into what a person would want to watch.
 
-use hexfleet_kernel::WorkerKind;
+use hexfleet_kernel::config::WorkerKind;
 use hexfleet_protocol::output::{Chunk, Origin, Stream};
 
 use super::{Event, Given, Session};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hexfleet_kernel::{Tokens, Usage};
+use hexfleet_kernel::spend::{Tokens, Usage};
 use serde_json::Value;
 
 use super::{
@@ -110,7 +110,8 @@ fn usage(given: &Given, step: &Value) -> Usage {
 
 #[cfg(test)]
 mod tests {
-    use hexfleet_kernel::{Totals, WorkerKind};
+    use hexfleet_kernel::config::WorkerKind;
+    use hexfleet_kernel::spend::Totals;
     use serde_json::json;
 
     use super::super::testing::summarize;

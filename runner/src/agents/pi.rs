@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use hexfleet_kernel::{Tokens, Usage};
+use hexfleet_kernel::spend::{Tokens, Usage};
 use serde_json::Value;
 
 use super::{
@@ -98,7 +98,8 @@ fn usage(message: &Value) -> Usage {
 
 #[cfg(test)]
 mod tests {
-    use hexfleet_kernel::{Totals, WorkerKind};
+    use hexfleet_kernel::config::WorkerKind;
+    use hexfleet_kernel::spend::Totals;
 
     use super::*;
 

@@ -5,7 +5,8 @@ use std::path::Path;
 use std::process::{Output, Stdio};
 use std::time::Duration;
 
-use hexfleet_kernel::{Worker, WorkerKind, text};
+use hexfleet_kernel::config::{Worker, WorkerKind};
+use hexfleet_kernel::text;
 use tokio::process::Command;
 
 use super::descriptor;

@@ -1,6 +1,6 @@
 //! Tells a provider's refusals apart, from the status and the words that a CLI passes on.
 
-use hexfleet_kernel::Limit;
+use hexfleet_kernel::attempt::Limit;
 
 /// Providers give a spent quota the status of a rate limit, or of a bad request.
 const QUOTA_PHRASES: [&str; 8] = [
@@ -51,7 +51,8 @@ impl Refusal {
 
 #[cfg(test)]
 mod tests {
-    use hexfleet_kernel::{Timestamp, WorkerKind};
+    use hexfleet_kernel::Timestamp;
+    use hexfleet_kernel::config::WorkerKind;
 
     use super::super::testing::replay;
     use super::*;

@@ -1,6 +1,8 @@
 //! One process of an agent. Its stdout goes in, and typed events and a summary come out.
 
-use hexfleet_kernel::{Timestamp, Tokens, Usage, Worker, WorkerKind};
+use hexfleet_kernel::Timestamp;
+use hexfleet_kernel::config::{Worker, WorkerKind};
+use hexfleet_kernel::spend::{Tokens, Usage};
 use serde_json::Value;
 
 use super::lines::JsonLines;

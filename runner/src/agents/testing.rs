@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use hexfleet_kernel::{AgentWork, Worker, WorkerKind};
+use hexfleet_kernel::attempt::AgentWork;
+use hexfleet_kernel::config::{Worker, WorkerKind};
 
 use super::{Given, Session, Summary, Turn};
 

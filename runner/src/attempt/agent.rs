@@ -5,11 +5,13 @@ use std::io::Read;
 use std::num::NonZeroU64;
 use std::path::Path;
 
-use hexfleet_kernel::text::{MESSAGE_LIMIT, head_and_tail, some_of};
-use hexfleet_kernel::{
-    AgentWork, Capture, ContextUsage, Conversation, End, Exit, Intent, Outcome, Setting, Usage,
-    WorkerKind, closing_json, verdict,
+use hexfleet_kernel::attempt::{
+    AgentWork, ContextUsage, Conversation, End, Exit, Intent, Outcome, Setting,
 };
+use hexfleet_kernel::config::{Capture, WorkerKind};
+use hexfleet_kernel::output::{closing_json, verdict};
+use hexfleet_kernel::spend::Usage;
+use hexfleet_kernel::text::{MESSAGE_LIMIT, head_and_tail, some_of};
 use hexfleet_protocol::blobs::{Blobs, Hasher};
 use hexfleet_protocol::output::Origin;
 use tracing::Span;

@@ -4,7 +4,8 @@ use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Component, Path, PathBuf};
 use std::process::Stdio;
 
-use hexfleet_kernel::{BlobId, Conversation};
+use hexfleet_kernel::BlobId;
+use hexfleet_kernel::attempt::Conversation;
 use hexfleet_protocol::blobs::{BlobError, Blobs, Content};
 use serde_json::Value;
 use tar::{Archive, Builder, Entry, Header};

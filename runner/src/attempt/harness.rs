@@ -4,7 +4,9 @@ use std::io::{self, Read};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use hexfleet_kernel::{BlobId, Harness, WorkerKind};
+use hexfleet_kernel::BlobId;
+use hexfleet_kernel::config::WorkerKind;
+use hexfleet_kernel::plan::Harness;
 use hexfleet_protocol::blobs::{BlobError, Blobs};
 use serde_json::Value;
 use tar::Archive;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use hexfleet_kernel::attempt::{AgentWork, End};
 use hexfleet_kernel::text::head_and_tail;
-use hexfleet_kernel::{AgentWork, End};
 use hexfleet_protocol::output::Stream;
 use tokio::time::Instant;
 

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use hexfleet_kernel::{Config, text};
+use hexfleet_kernel::config::Config;
+use hexfleet_kernel::text;
 use hexfleet_protocol::api::people::{Rank, SecretView};
 use hexfleet_protocol::api::pool::RunnerView;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use futures_util::future::join_all;
-use hexfleet_kernel::{Config, Worker};
+use hexfleet_kernel::config::{Config, Worker};
 use hexfleet_runner::probe;
 
 use super::{Finding, bound_roles};

@@ -4,7 +4,7 @@ mod fleet;
 mod machine;
 mod sandbox;
 
-use hexfleet_kernel::{Config, Role};
+use hexfleet_kernel::config::{Config, Role};
 use serde::Serialize;
 use serde_json::json;
 

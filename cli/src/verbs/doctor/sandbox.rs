@@ -3,7 +3,10 @@
 
 use std::time::{Duration, Instant};
 
-use hexfleet_kernel::{Config, Plan, Sandbox, Source};
+use hexfleet_kernel::Plan;
+use hexfleet_kernel::config::Config;
+use hexfleet_kernel::plan::Source;
+use hexfleet_kernel::sandbox::Sandbox;
 use hexfleet_protocol::api::{Command, NewRun};
 use hexfleet_protocol::view::RunView;
 use serde_json::{Value, json};
