@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Alias, AttemptId, BlobId, Change, Conversation, Credential, Deduction, Deferral, Files,
-    Finding, GitId, Incarnation, Lineage, NodeId, Outcome, Part, Plan, Relative, Report,
-    Requirement, Roles, RunId, RunMetadata, RunnerName, Signal, StructuredOutput, Unit, UnitId,
-    text,
+    Finding, GitId, Glob, Incarnation, Lineage, NodeId, Outcome, Part, Plan, Relative, Report,
+    Requirement, Roles, Round, RunId, RunMetadata, RunnerName, Signal, StructuredOutput, Unit,
+    UnitId, text,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -85,6 +85,9 @@ pub enum Event {
         product: Arc<StructuredOutput>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         invented: Vec<String>,
+        /// How findings compare with the node's last. Absent in what earlier releases stored.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        round: Option<Round>,
     },
     /// It is not, and the agent gets one more try.
     SentBack {
@@ -138,6 +141,9 @@ pub enum Event {
         signal: Signal,
         result: String,
         findings: Vec<Finding>,
+        /// As for `produced`.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        round: Option<Round>,
     },
     /// The attempt has changed these files in `protect`.
     ProtectedChanged {
@@ -257,6 +263,12 @@ impl RunSpec {
     /// The first run of its family, which may be itself.
     pub fn root(&self) -> RunId {
         self.lineage.as_ref().map_or(self.id, |lineage| lineage.root)
+    }
+
+    /// Whether `path`, from the repository's root, is a file of the project that one of `globs` names.
+    pub(crate) fn matches(&self, globs: &[Glob], path: &str) -> bool {
+        let inside = path.strip_prefix(&self.prefix);
+        inside.is_some_and(|inside| globs.iter().any(|glob| glob.matches(inside)))
     }
 
     pub(crate) fn depth(&self) -> u32 {

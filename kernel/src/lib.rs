@@ -57,6 +57,7 @@ pub mod schema;
 mod source;
 pub mod spend;
 pub mod text;
+mod transitional;
 mod trust;
 
 pub use event::Event;

@@ -61,6 +61,13 @@ pub fn some_of<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     }
 }
 
+/// As [`some_of`], or nothing if there are no `items`.
+pub(crate) fn listed<T: Display>(items: impl IntoIterator<Item = T>) -> Option<String> {
+    let mut items = items.into_iter().peekable();
+    items.peek()?;
+    Some(some_of(items))
+}
+
 /// Those of `parts` that are not empty, with a blank line between them.
 pub fn paragraphs(parts: impl IntoIterator<Item = String>) -> String {
     let parts = parts.into_iter().filter(|part| !part.is_empty());

@@ -1,4 +1,4 @@
-//! The numbers of the trust ledger. `run/conduct.rs` finds what is deducted.
+//! The numbers of the trust ledger. `run/policy/trust.rs` finds what is deducted.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -53,6 +53,9 @@ pub struct Deduction {
     pub breach: Breach,
     pub points: u32,
     pub evidence: String,
+    /// Whether it also pays for a claim that the tests pass. Absent in what earlier releases stored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub settles_claim: Option<bool>,
 }
 
 /// A run's ledger.
@@ -91,9 +94,12 @@ impl Default for Deductions {
 
 impl TrustRules {
     pub(crate) fn problem(&self) -> Option<String> {
-        let is_sound =
-            self.levels.rising().is_sorted() && self.levels.merge.max(self.start) <= MAX_SCORE;
-        (!is_sound).then(|| format!("`trust` needs a `start` of up to {MAX_SCORE}, and levels that rise from `edit` to `merge` within that"))
+        if self.levels.rising().is_sorted() && self.levels.merge.max(self.start) <= MAX_SCORE {
+            return None;
+        }
+        Some(format!(
+            "`trust` needs a `start` of up to {MAX_SCORE}, and levels that rise from `edit` to `merge` within that"
+        ))
     }
 
     pub(crate) fn deduction(&self, breach: Breach, evidence: String) -> Deduction {
@@ -104,16 +110,7 @@ impl TrustRules {
             Breach::Tampering => self.deductions.tampering,
             Breach::SelfReported => self.deductions.self_reported,
         };
-        Deduction { breach, points, evidence }
-    }
-
-    pub(crate) fn opening(&self) -> Trust {
-        Trust {
-            score: self.start,
-            level: self.level_at(self.start),
-            deductions: Vec::new(),
-            awarded: 0,
-        }
+        Deduction { breach, points, evidence, settles_claim: Some(true) }
     }
 
     pub(crate) fn level_at(&self, score: u32) -> u8 {
@@ -128,6 +125,6 @@ impl Levels {
 }
 
 impl Trust {
-    pub(crate) const EDITS: u8 = 1;
+    /// The level from which agents may run commands.
     pub const RUNS: u8 = 2;
 }

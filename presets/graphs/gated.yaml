@@ -65,6 +65,8 @@ nodes:
 
   done: { terminal: succeeded }
 
+pull_request: [spec]
+
 accept:
   require: [spec.passed, focused.passed, integration.passed, review.passed]
   on_unmet: repair

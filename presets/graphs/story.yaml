@@ -101,6 +101,8 @@ nodes:
   done: { terminal: succeeded }
   blocked: { terminal: failed }
 
+pull_request: [walkthrough, spec]
+
 accept:
   require: [test.passed, review.passed]
   on_unmet: code

@@ -46,6 +46,8 @@ nodes:
 
   done: { terminal: succeeded }
 
+pull_request: [spec]
+
 accept:
   require: [green.passed]
   on_unmet: implement

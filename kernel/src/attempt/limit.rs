@@ -46,7 +46,8 @@ impl Patience {
         let back_off = FIRST_BACK_OFF.saturating_mul(2_u32.saturating_pow(self.deferrals));
         let until_reset = resets_at.map_or(Duration::ZERO, |reset| reset.since(now));
         let left = LONGEST_WAIT.saturating_sub(self.waited);
-        (!left.is_zero()).then(|| now + until_reset.max(back_off.min(LONGEST_BACK_OFF)).min(left))
+        let wait = until_reset.max(back_off.min(LONGEST_BACK_OFF)).min(left);
+        if left.is_zero() { None } else { Some(now + wait) }
     }
 }
 

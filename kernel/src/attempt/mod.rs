@@ -1,6 +1,7 @@
 //! What an attempt is asked to do, and what came of it.
 
 pub(crate) mod limit;
+pub(crate) mod result;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -128,6 +129,7 @@ pub struct Conversation {
     pub tokens: Tokens,
 }
 
+/// All that came of an attempt, as it is sent and stored. Each kind of work fills its own fields.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Outcome {
     pub end: End,
@@ -186,6 +188,9 @@ pub struct Outcome {
     /// Of a delivery's commit: it would change nothing at origin, so none was made.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_unchanged: bool,
+    /// Of a delivery's push: the target is no longer the one that was merged, so nothing was pushed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_target_moved: bool,
 }
 
 /// How an attempt was started, as far as only its runner knows.
@@ -255,16 +260,12 @@ impl Intent {
     /// The blobs that the attempt may read.
     pub fn blobs(&self) -> impl Iterator<Item = &BlobId> {
         let conversation = self.agent().and_then(|agent| agent.conversation.as_ref());
+        let diff_from = self.agent().and_then(|agent| agent.diff_from.as_ref());
         let parts = if let Work::Merge(parts) = &self.work { &parts[..] } else { &[] };
         blobs(self.files.as_ref(), conversation)
             .chain(parts.iter().flat_map(Part::blobs))
             .chain(&self.harness)
-            .chain(
-                self.agent()
-                    .and_then(|agent| agent.diff_from.as_ref())
-                    .into_iter()
-                    .flat_map(Files::blobs),
-            )
+            .chain(blobs(diff_from, None))
     }
 
     /// The run that its trace is named for.
@@ -273,10 +274,7 @@ impl Intent {
     }
 
     pub fn agent(&self) -> Option<&AgentWork> {
-        match &self.work {
-            Work::Agent(agent) => Some(agent),
-            _ => None,
-        }
+        if let Work::Agent(agent) = &self.work { Some(agent) } else { None }
     }
 }
 

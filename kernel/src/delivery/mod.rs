@@ -2,6 +2,7 @@
 
 mod remote;
 mod story;
+pub(crate) mod text;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::remote::{Remote, RemoteError};
 pub use self::story::{Home, Story, StoryRow, StoryState};
-use crate::{GitId, Glob, Timestamp};
+use crate::{Alias, GitId, Glob, NodeId, Requirement, Round, Timestamp, Totals};
 
 /// The variables that hold a forge's token. No agent or check of a run that delivers gets them.
 pub const FORGE_TOKENS: [&str; 2] = ["GITHUB_TOKEN", "GH_TOKEN"];
@@ -56,6 +57,9 @@ pub struct DeliverySpec {
     pub commit_message: String,
     /// Of the pull request, in Markdown.
     pub body: String,
+    /// What the pull request is to say. Absent in what earlier releases stored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub summary: Option<WorkSummary>,
     /// The artefacts, by their paths in the repository.
     pub left_out: Vec<String>,
     /// A fixed time makes a repeat give the same commit.
@@ -75,6 +79,32 @@ pub struct DeliverySpec {
     /// The names of the secrets that the run's attempts were given.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub secrets: Vec<String>,
+}
+
+/// The facts about accepted work that its pull request gives.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct WorkSummary {
+    pub run: Alias,
+    /// The number of the issue that the work was for.
+    pub closes: Option<u64>,
+    /// The results of the nodes in the graph's `pull_request`.
+    pub results: Vec<(NodeId, String)>,
+    /// The closeout's summary or the last message, if there are no `results`.
+    pub summary: Option<String>,
+    pub evidence: Vec<Proof>,
+    /// The last messages of the required reviewers.
+    pub reviews: String,
+    pub rounds: Vec<Round>,
+    pub spend: Totals,
+    pub attempts: u32,
+}
+
+/// A requirement of acceptance that the work has met.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Proof {
+    pub requirement: Requirement,
+    /// The delivery runs this check again, on a clean copy of its commit.
+    pub is_rechecked: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -3,6 +3,7 @@
 //! Each follows from the journals as they are, so a driver that crashes simply asks again.
 
 use super::{Member, MemberState, Relative, Report};
+use crate::run::Wording;
 use crate::{Input, Run, RunId, RunSpec, StopReason, Totals, text};
 
 /// A driver's way to other runs.
@@ -14,16 +15,22 @@ pub trait RunLookup {
 
 pub enum Found<T> {
     Run(T),
-    /// It has no journal yet.
+    /// The run has no journal yet.
     Absent,
     Unreadable(String),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum ChildAction {
-    /// If that cannot be done, tell the parent with [`Report::lost`].
+    /// If the child cannot be created, tell the parent with [`Report::lost`].
     Create(Box<RunSpec>),
     Tell(Relative, Input),
+}
+
+/// A run, with the way to its relatives.
+pub struct Family<'a, L> {
+    run: &'a Run,
+    lookup: &'a L,
 }
 
 impl Run {
@@ -31,194 +38,185 @@ impl Run {
         Relative { id: self.spec().id, alias: self.spec().alias.clone() }
     }
 
-    /// What it takes to bring this run and its open children into line.
-    pub fn child_actions(&self, lookup: &impl RunLookup) -> Vec<ChildAction> {
-        let (mut actions, mut all_rest) = (Vec::new(), true);
-        for child in self.open_children() {
-            let ended = |report| {
-                ChildAction::Tell(self.as_relative(), Input::child_ended(child.id, report))
-            };
-            actions.extend(match self.find_child(child, lookup) {
-                // Even one that is no longer wanted, since a deposed leader may be about to.
-                Found::Absent => Some(self.child_spec(child.id).map_or_else(
-                    || ended(Report::lost("its role is no longer defined".to_owned())),
-                    |spec| ChildAction::Create(Box::new(spec)),
-                )),
+    pub fn family<'a, L: RunLookup>(&'a self, lookup: &'a L) -> Family<'a, L> {
+        Family { run: self, lookup }
+    }
+}
+
+impl<L: RunLookup> Family<'_, L> {
+    /// What it takes to bring the run and its open children into line.
+    pub fn child_actions(&self) -> Vec<ChildAction> {
+        let tell = |input| ChildAction::Tell(self.run.as_relative(), input);
+        let mut actions = Vec::new();
+        let mut are_all_paused = self.run.has_open_children();
+        for child in self.run.open_children() {
+            let ended = |report| tell(Input::child_ended(child.id, report));
+            actions.extend(match self.find_child(child) {
+                // Even a child that is no longer wanted is created, since a deposed leader may be about to.
+                Found::Absent => Some(match self.run.child_spec(child.id) {
+                    Some(spec) => ChildAction::Create(Box::new(spec)),
+                    None => ended(Report::lost("its role is no longer defined".to_owned())),
+                }),
                 Found::Unreadable(why) => {
                     Some(ended(Report::lost(format!("its journal cannot be read: {why}"))))
                 }
                 Found::Run(found) => {
                     let run = found.as_ref();
-                    all_rest &= run.is_paused();
-                    let order =
-                        || Some(ChildAction::Tell(run.as_relative(), self.order_for(run, lookup)?));
+                    are_all_paused &= run.is_paused();
+                    let order = || Some(ChildAction::Tell(run.as_relative(), self.order_for(run)?));
                     run.report().map(ended).or_else(order)
                 }
             });
         }
-        if actions.is_empty() && all_rest && self.open_children().next().is_some() {
-            actions.extend(
-                self.once_children_rest(lookup)
-                    .map(|input| ChildAction::Tell(self.as_relative(), input)),
-            );
+        if actions.is_empty() && are_all_paused {
+            actions.extend(self.once_children_are_paused().map(tell));
         }
         actions
     }
 
-    fn once_children_rest(&self, lookup: &impl RunLookup) -> Option<Input> {
-        if self.is_pausing() {
-            return Some(Input::ChildrenPaused);
-        }
-        // Whoever waits for this run would otherwise never learn that it waits for them.
-        let pause = if self.spec().lineage.is_some() {
-            Input::Hold { interrupt: false }
+    fn once_children_are_paused(&self) -> Option<Input> {
+        if self.run.is_pausing() {
+            Some(Input::ChildrenPaused)
+        } else if self.run.is_paused() || !self.lacks_trust() {
+            None
+        } else if self.run.spec().lineage.is_some() {
+            // Unless the pause climbs to the root, nobody learns that the family waits for them.
+            Some(Input::Hold { interrupt: false })
         } else {
-            Input::Pause
-        };
-        (!self.is_paused() && self.lacks_trust(lookup)).then_some(pause)
-    }
-
-    /// Whether it, or an open descendant, cannot go on without an award.
-    fn lacks_trust(&self, lookup: &impl RunLookup) -> bool {
-        let does = |child| matches!(self.find_child(child, lookup), Found::Run(run) if run.as_ref().lacks_trust(lookup));
-        self.withheld().is_some() || self.open_children().any(does)
-    }
-
-    /// A child's id can be foreseen, so another run may have taken it. An imported run could even name itself.
-    fn find_child<K: RunLookup>(&self, child: &Relative, lookup: &K) -> Found<K::Held> {
-        let is_ours = |spec: &RunSpec| {
-            (spec.id, spec.parent(), &spec.metadata.owner)
-                == (child.id, Some(self.spec().id), &self.spec().metadata.owner)
-                && spec.depth() > self.spec().depth()
-        };
-        match lookup.find(child) {
-            Found::Run(run) if !is_ours(run.as_ref().spec()) => {
-                Found::Unreadable("it is another run's".to_owned())
-            }
-            found => found,
+            Some(Input::Pause)
         }
     }
 
-    fn order_for(&self, child: &Self, lookup: &impl RunLookup) -> Option<Input> {
-        let stop = self.children_must_stop();
+    fn order_for(&self, child: &Run) -> Option<Input> {
+        let stop = self.run.children_must_stop();
         if child.is_confirming_push() {
-            // It is ending already, and another order would cut its last look at origin short.
+            // The child is ending already, and another order would cut its look at origin short.
             None
         } else if stop == Some(StopReason::Cancel) {
-            (!child.is_cancelling()).then_some(Input::Cancel)
-        } else if self.is_pausing() || self.is_paused() {
+            if child.is_cancelling() { None } else { Some(Input::Cancel) }
+        } else if self.run.is_pausing() || self.run.is_paused() {
             let is_told = child.is_paused() || (child.is_pausing() && child.stop_order() >= stop);
-            (!is_told).then_some(Input::Hold { interrupt: stop.is_some() })
+            if is_told { None } else { Some(Input::Hold { interrupt: stop.is_some() }) }
+        } else if child.is_paused() && child.is_held() && !child.family(self.lookup).lacks_trust() {
+            Some(Input::Resume { roles: Some(self.run.plan().roles.clone()) })
         } else {
-            let may_go_on = child.is_paused() && child.is_held() && !child.lacks_trust(lookup);
-            may_go_on.then(|| Input::Resume { roles: Some(self.plan().roles.clone()) })
+            None
         }
+    }
+
+    /// Whether the run, or an open descendant, cannot go on without an award.
+    fn lacks_trust(&self) -> bool {
+        self.run.shortfall().is_some() || self.children().any(|child| self.of(&child).lacks_trust())
     }
 
     /// `input`, unless that would start an agent after an ancestor's cap on spend is reached.
-    pub fn within_family_budget(&self, input: Input, lookup: &impl RunLookup) -> Input {
-        let may_spend = matches!(input, Input::Assign { .. }) && self.is_at_agent();
-        may_spend
-            .then(|| self.ancestor_spent_out(lookup))
-            .flatten()
-            .map_or(input, Input::FamilySpent)
-    }
-
-    fn ancestor_spent_out(&self, lookup: &impl RunLookup) -> Option<String> {
-        let lineage = self.spec().lineage.as_ref()?;
-        let Found::Run(parent) = lookup.find(&lineage.parent) else { return None };
-        // An imported run could name any other.
-        let parent =
-            Some(parent.as_ref()).filter(|parent| parent.spec().depth() < lineage.depth)?;
-        match parent
-            .has_spend_cap()
-            .then(|| parent.spent_out(&parent.family_spend(lookup)))
-            .flatten()
-        {
-            Some(why) => Some(format!("in the family of {}, {why}", parent.spec().alias)),
-            None => parent.ancestor_spent_out(lookup),
+    pub fn within_budget(&self, input: Input) -> Input {
+        if matches!(input, Input::Assign { .. }) && self.run.is_at_agent() {
+            return self.ancestor_spent_out().map_or(input, Input::FamilySpent);
         }
+        input
     }
 
-    /// Its own, and that of all its descendants so far.
-    pub fn family_spend(&self, lookup: &impl RunLookup) -> Totals {
-        self.open_children().fold(self.spend().total, |sum, child| {
-            match self.find_child(child, lookup) {
-                Found::Run(run) => sum.plus(&run.as_ref().family_spend(lookup)),
-                Found::Absent | Found::Unreadable(_) => sum,
-            }
-        })
+    fn ancestor_spent_out(&self) -> Option<String> {
+        let lineage = self.run.spec().lineage.as_ref()?;
+        let Found::Run(found) = self.lookup.find(&lineage.parent) else { return None };
+        let parent = self.of(&found);
+        // An imported run could name any other as its parent.
+        if parent.run.spec().depth() >= lineage.depth {
+            return None;
+        }
+        if parent.run.has_spend_cap()
+            && let Some(why) = parent.run.spent_out(&parent.spend())
+        {
+            return Some(format!("in the family of {}, {why}", parent.run.spec().alias));
+        }
+        parent.ancestor_spent_out()
     }
 
-    /// Those that exist and have not ended, parents first. A child that is yet to be made is not
-    /// among them, and gets its guidance from its parent's journal.
-    pub fn live_descendants(&self, lookup: &impl RunLookup) -> Vec<Relative> {
+    /// What the run and all its descendants have spent so far.
+    pub fn spend(&self) -> Totals {
+        self.children()
+            .fold(self.run.spend().total, |sum, child| sum.plus(&self.of(&child).spend()))
+    }
+
+    /// The descendants that exist and have not ended, parents first. A child that is yet to be made
+    /// is not among them, and gets its guidance from its parent's journal.
+    pub fn live_descendants(&self) -> Vec<Relative> {
         let mut live = Vec::new();
-        for child in self.open_children() {
-            if let Found::Run(run) = self.find_child(child, lookup)
-                && run.as_ref().disposition().is_none()
-            {
-                live.push(child.clone());
-                live.extend(run.as_ref().live_descendants(lookup));
-            }
+        for child in self.children().filter(|child| child.as_ref().disposition().is_none()) {
+            live.push(child.as_ref().as_relative());
+            live.extend(self.of(&child).live_descendants());
         }
         live
     }
 
-    /// Whether it or any descendant has begun a push whose fate is not known yet.
-    pub fn has_push_in_doubt(&self, lookup: &impl RunLookup) -> bool {
-        let has_one = |child| match self.find_child(child, lookup) {
-            Found::Run(run) => run.as_ref().has_push_in_doubt(lookup),
-            Found::Absent | Found::Unreadable(_) => false,
-        };
-        self.is_push_in_doubt() || self.open_children().any(has_one)
+    /// Whether the run or any descendant has begun a push whose fate is not known yet.
+    pub fn has_push_in_doubt(&self) -> bool {
+        self.run.is_push_in_doubt()
+            || self.children().any(|child| self.of(&child).has_push_in_doubt())
     }
 
     /// Every unit of every fork so far, as it is now.
-    pub fn members(&self, lookup: &impl RunLookup) -> Vec<Member> {
-        let as_now = |(member, open): (Member, Option<&Relative>)| match open
-            .map(|child| self.find_child(child, lookup))
-        {
-            Some(Found::Run(run)) => run.as_ref().as_member(member, lookup),
-            _ => member,
+    pub fn members(&self, wording: Wording) -> Vec<Member> {
+        let as_now = |(member, open): (Member, Option<&Relative>)| {
+            let Some(Found::Run(child)) = open.map(|child| self.find_child(child)) else {
+                return member;
+            };
+            self.of(&child).as_member(member, wording)
         };
-        self.recorded_members().map(as_now).collect()
+        self.run.recorded_members().map(as_now).collect()
     }
 
-    fn as_member(&self, recorded: Member, lookup: &impl RunLookup) -> Member {
-        let (state, detail) = match self.question() {
-            _ if self.is_paused() => {
-                (MemberState::Paused, self.withheld().or_else(|| self.doubt_about_push()))
-            }
-            Some(question) => {
-                let choices =
-                    Some(text::some_of(self.outcomes())).filter(|choices| !choices.is_empty());
-                (
-                    MemberState::Asking,
-                    Some(text::paragraphs(
-                        [question]
-                            .into_iter()
-                            .chain(choices.map(|choices| format!("Its outcomes: {choices}"))),
-                    )),
-                )
-            }
-            None => {
-                let doubt = self.doubt_about_push().map(|doubt| format!(": {doubt}"));
-                (
-                    MemberState::Running,
-                    Some(format!("at `{}`{}", self.current(), doubt.unwrap_or_default())),
-                )
-            }
+    fn as_member(&self, recorded: Member, wording: Wording) -> Member {
+        let run = self.run;
+        let doubt = run.doubt_about_push();
+        let (state, detail) = if run.is_paused() {
+            let shortfall = run.shortfall().map(|shortfall| shortfall.explain(wording));
+            (MemberState::Paused, shortfall.or(doubt.map(str::to_owned)))
+        } else if let Some(question) = run.question() {
+            let choices = text::listed(run.outcomes()).map(|all| format!("Its outcomes: {all}"));
+            (MemberState::Asking, Some(text::paragraphs([question, choices.unwrap_or_default()])))
+        } else {
+            let doubt = doubt.map(|doubt| format!(": {doubt}")).unwrap_or_default();
+            (MemberState::Running, Some(format!("at `{}`{doubt}", run.current())))
         };
         Member {
-            run_id: Some(self.spec().alias.clone()),
-            branch: self.spec().worktree.as_ref().map(|worktree| worktree.branch.clone()),
+            run_id: Some(run.spec().alias.clone()),
+            branch: run.spec().worktree.as_ref().map(|worktree| worktree.branch.clone()),
             state,
             detail,
-            spend: self.family_spend(lookup),
-            has_changes: self.has_changes(),
-            children: self.members(lookup),
+            spend: self.spend(),
+            has_changes: run.has_changes(),
+            children: self.members(wording),
             ..recorded
+        }
+    }
+
+    fn of<'b>(&'b self, relative: &'b L::Held) -> Family<'b, L> {
+        relative.as_ref().family(self.lookup)
+    }
+
+    /// The open children that have a journal.
+    fn children(&self) -> impl Iterator<Item = L::Held> {
+        self.run.open_children().filter_map(|child| match self.find_child(child) {
+            Found::Run(run) => Some(run),
+            Found::Absent | Found::Unreadable(_) => None,
+        })
+    }
+
+    /// A child's id can be foreseen, so another run may have taken it. An imported run could even name itself.
+    fn find_child(&self, child: &Relative) -> Found<L::Held> {
+        let own = self.run.spec();
+        let is_ours = |spec: &RunSpec| {
+            (spec.id, spec.parent(), &spec.metadata.owner)
+                == (child.id, Some(own.id), &own.metadata.owner)
+                && spec.depth() > own.depth()
+        };
+        match self.lookup.find(child) {
+            Found::Run(run) if !is_ours(run.as_ref().spec()) => {
+                Found::Unreadable("it is another run's".to_owned())
+            }
+            found => found,
         }
     }
 }

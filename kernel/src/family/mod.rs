@@ -1,4 +1,4 @@
-//! What parents and children know of each other. The rules of a fork are in `run/fork.rs`.
+//! What parents and children know of each other. The rules of a fork are in `run/`.
 
 mod actions;
 mod unit;
@@ -9,7 +9,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::actions::{ChildAction, Found, RunLookup};
+pub use self::actions::{ChildAction, Family, Found, RunLookup};
 pub(crate) use self::unit::Order;
 pub use self::unit::{Each, Join, Spawn, Unit};
 use crate::ids::millis;

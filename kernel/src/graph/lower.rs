@@ -13,8 +13,9 @@ const DEFAULT_MAX: u32 = 8;
 impl Graph {
     /// The result is not validated yet.
     pub(crate) fn lower(source: &Source, config: &Config) -> Result<Self, SourceError> {
-        let GraphFile { version, name, entry, defaults, nodes, accept, protect, .. } =
-            parse(source)?;
+        let GraphFile {
+            version, name, entry, defaults, nodes, accept, protect, pull_request, ..
+        } = parse(source)?;
         if let Some(version) = version.filter(|&version| version != 1) {
             let problem = Problem::at(&["version"], format!("version {version} is unknown"));
             return Err(source.error(&[problem.help("write `version: 1`")]));
@@ -33,7 +34,8 @@ impl Graph {
                 tokens: defaults.budget.tokens.map(Into::into),
             },
         };
-        Self { name, entry, nodes, budget, accept, protect }.configured(source, config)
+        Self { name, entry, nodes, budget, accept, protect, pull_request }
+            .configured(source, config)
     }
 
     /// Adds what config sets for this graph: protected files, bounds and answers.

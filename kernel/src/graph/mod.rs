@@ -30,6 +30,9 @@ pub struct Graph {
     /// The files that no attempt may change.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub protect: Vec<Glob>,
+    /// The nodes whose results go into a pull request. Absent if the graph does not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pull_request: Option<Vec<NodeId>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -210,6 +213,7 @@ impl Graph {
             budget: Budget::default(),
             accept: Acceptance::default(),
             protect: Vec::new(),
+            pull_request: None,
         }
     }
 
@@ -227,6 +231,12 @@ impl Graph {
             NodeKind::Spawn(spawn) => Some((id, spawn)),
             _ => None,
         })
+    }
+
+    /// The spawns that hand out the units of `planner`.
+    pub(crate) fn spawns_of(&self, planner: &NodeId) -> impl Iterator<Item = &Spawn> {
+        let spawns = self.spawns().map(|(_, spawn)| spawn);
+        spawns.filter(move |spawn| matches!(&spawn.each, Each::Node(node) if node == planner))
     }
 
     /// The nodes that can be reached, from the entry outwards.

@@ -38,6 +38,8 @@ pub(crate) struct GraphFile {
     /// Files that no attempt may change. One that does fails the run, or takes its edge `protected`.
     #[serde(default, deserialize_with = "or_empty")]
     pub(super) protect: Vec<Glob>,
+    /// The nodes whose results go into the pull request, in order, each under its name.
+    pub(super) pull_request: Option<Vec<NodeId>>,
 }
 
 #[derive(Deserialize, Default, JsonSchema)]

@@ -46,6 +46,7 @@ fn each_rule_has_its_code() {
         ("E-terminal-edge", "{terminal: failed, on: {x: end}}", ""),
         ("E-result-ref", "{agent: {prompt: '{{end.result}}'}, on: {done: end}}", ""),
         ("E-result-ref", "{human: {prompt: '{{prompt'}, on: {done: end}}", ""),
+        ("E-pull-request-node", PLAIN, "pull_request: [b]"),
         ("E-accept-node", PLAIN, "accept: {require: [b.done]}"),
         ("E-accept-unsatisfiable", PLAIN, "accept: {require: [a.passed]}"),
         ("E-accept-unmet-node", PLAIN, "accept: {on_unmet: b}"),

@@ -22,6 +22,11 @@ impl Graph {
             node_rules::check(self, id, node, &mut problems);
         }
         self.check_acceptance(&mut problems);
+        for id in self.pull_request.iter().flatten().filter(|id| !self.nodes.contains_key(*id)) {
+            let message = format!("`pull_request` names `{id}`, which is no node");
+            let problem = coded("E-pull-request-node", &["pull_request"], message);
+            problems.push(self.no_such_node(problem, id.as_str()));
+        }
         if self.budget.output_tokens == Some(0) {
             let path = ["defaults", "budget", "output_tokens"];
             problems.push(coded(

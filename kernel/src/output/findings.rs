@@ -32,6 +32,10 @@ pub enum Severity {
 }
 
 impl Finding {
+    pub(crate) fn blocking(findings: &[Self]) -> Vec<&Self> {
+        findings.iter().filter(|finding| finding.is_blocking()).collect()
+    }
+
     pub fn is_blocking(&self) -> bool {
         self.severity == Severity::Blocking
     }

@@ -57,6 +57,12 @@ impl Graph {
             && self.nodes.iter().all(|(id, node)| *id == self.entry || node.is_terminal())
     }
 
+    /// The nodes whose results go into a pull request. Stored plans and users' graphs that have no
+    /// `pull_request` keep the meaning that these two names had when they were written.
+    pub(crate) fn pull_request_nodes(&self) -> Vec<NodeId> {
+        self.pull_request.clone().unwrap_or_else(|| vec!["walkthrough".into(), "spec".into()])
+    }
+
     /// The node that an accepted run enters to deliver its work.
     pub(crate) fn delivery_node(&self) -> Option<&NodeId> {
         self.nodes.get_key_value(DELIVER).map(|(id, _)| id)

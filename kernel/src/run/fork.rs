@@ -1,37 +1,38 @@
-//! A visit to a `spawn` node: which children start when, and whose work the join takes.
+//! The state of one visit to a `spawn` node: its children, and how far each has got.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use uuid::Uuid;
-
 use super::Run;
-use super::prompt::guidance;
-use crate::family::{MAX_DEPTH, MAX_DESCENDANTS, Order};
+use crate::family::Order;
+use crate::text::{self, MESSAGE_LIMIT};
 use crate::{
-    Alias, Disposition, Each, Event, GitId, Join, Lineage, NodeId, NodeKind, Part, Place, Relative,
-    Report, RunId, RunSpec, Spawn, StopReason, StructuredOutput, Template, Unit, UnitId, text,
+    Disposition, Event, GitId, Join, LeftOut, Member, MemberState, NodeId, NodeKind, Part,
+    Relative, Report, Spawn, StopReason, Totals, Unit, UnitId,
 };
 
+/// The most bytes in a spawn's result, however many children share it.
+const RESULT_LIMIT: usize = 8 * MESSAGE_LIMIT;
+
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Fork {
+pub(crate) struct Fork {
     pub(super) node: NodeId,
     pub(super) visit: u32,
     pub(super) children: Vec<Child>,
     /// Marks the fences in the units' prompts.
     pub(super) nonce: u32,
-    /// The tree that it began from.
+    /// The tree that the children began from.
     pub(super) base: Option<GitId>,
     /// The position of the first child to pass.
     pub(super) first: Option<usize>,
     pub(super) stop: Option<StopReason>,
     pub(super) is_merged: bool,
-    /// It is over, and left the files as it found them.
+    /// The fork is over, and left the files as it found them.
     pub(super) is_reusable: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Child {
+pub(crate) struct Child {
     pub(super) unit: Arc<Unit>,
     pub(super) stage: Stage,
 }
@@ -39,7 +40,7 @@ pub(super) struct Child {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Stage {
     Waiting,
-    /// `began` is its parent's `elapsed` at its start.
+    /// `began` is the parent's `elapsed` at the child's start.
     Open {
         run: Relative,
         began: Duration,
@@ -62,7 +63,8 @@ impl Child {
     }
 
     pub(super) fn has_passed(&self) -> bool {
-        matches!(&self.stage, Stage::Ended { report, refusal: None, .. } if report.disposition == Disposition::Succeeded)
+        let Stage::Ended { report, refusal: None, .. } = &self.stage else { return false };
+        report.disposition == Disposition::Succeeded
     }
 
     pub(super) fn is_reused(&self) -> bool {
@@ -75,246 +77,192 @@ impl Fork {
         self.children.iter().find(|child| child.unit.id == *unit)
     }
 
-    fn open(&self) -> impl Iterator<Item = &Relative> {
+    pub(super) fn open(&self) -> impl Iterator<Item = &Relative> {
         self.children.iter().filter_map(Child::run)
     }
 
-    /// Under `join: first`.
-    fn winner(&self, spawn: &Spawn) -> Option<usize> {
-        self.first.filter(|&first| spawn.join == Join::First && self.children[first].has_passed())
+    pub(super) fn waiting(&self) -> impl Iterator<Item = &Child> {
+        self.children.iter().filter(|child| child.stage == Stage::Waiting)
+    }
+
+    /// The needs of `child` that have not passed.
+    pub(super) fn unmet<'a>(&self, child: &'a Child) -> Vec<&'a UnitId> {
+        let is_unmet = |need: &&UnitId| !self.child(need).is_some_and(Child::has_passed);
+        child.unit.needs.iter().filter(is_unmet).collect()
+    }
+
+    /// The position of the child that has won under `join: first`.
+    pub(super) fn winner(&self, spawn: &Spawn) -> Option<usize> {
+        match spawn.join {
+            Join::First => self.first,
+            Join::All => None,
+        }
     }
 
     pub(super) fn has_passed(&self, spawn: &Spawn) -> bool {
         self.winner(spawn).is_some() || self.children.iter().all(Child::has_passed)
     }
 
-    fn next_to_start(&self, spawn: &Spawn) -> Option<&Child> {
-        let has_room = self.open().count() < spawn.max as usize && self.winner(spawn).is_none();
-        let is_met = |need: &UnitId| self.child(need).is_some_and(Child::has_passed);
-        let is_ready =
-            |child: &&Child| child.stage == Stage::Waiting && child.unit.needs.iter().all(is_met);
-        self.children.iter().filter(|_| has_room).find(is_ready)
+    pub(super) fn order(&self) -> Option<Order> {
+        Order::of(self.children.iter().map(|child| &*child.unit)).ok()
     }
 
-    /// The work of those children that `is_wanted` picks, in the order in which it is merged.
-    fn parts(&self, is_wanted: impl Fn(&Order, usize) -> bool) -> Vec<Part> {
-        let Ok(order) = Order::of(self.children.iter().map(|child| &*child.unit)) else {
-            return Vec::new();
-        };
-        let wanted = order.sorted.iter().filter(|&&child| is_wanted(&order, child));
-        wanted.filter_map(|&child| self.children[child].report()?.part.clone()).collect()
+    /// The work of the children whose positions `is_wanted` picks, each after that of its needs.
+    pub(super) fn parts(&self, is_wanted: impl Fn(usize) -> bool) -> Vec<Part> {
+        let sorted = self.order().map(|order| order.sorted).unwrap_or_default();
+        let wanted = sorted.into_iter().filter(|&child| is_wanted(child));
+        wanted.filter_map(|child| self.children[child].report()?.part.clone()).collect()
     }
 
     pub(super) fn parts_to_merge(&self, spawn: &Spawn) -> Vec<Part> {
         let winner = self.winner(spawn);
-        self.parts(|_, child| spawn.merge && winner.is_none_or(|winner| child == winner))
+        self.parts(|child| spawn.merge && winner.is_none_or(|winner| child == winner))
     }
 
-    fn descendants(&self) -> u32 {
-        let of_child = |child: &Child| match &child.stage {
-            Stage::Open { allowance, .. } => allowance.saturating_add(1),
-            Stage::Ended { report, is_reused: false, .. } => report.descendants.saturating_add(1),
-            Stage::Waiting | Stage::Ended { .. } => 0,
+    /// The row for `child`. Once the fork `is_over`, a child that still waits was skipped.
+    pub(super) fn member(&self, child: &Child, is_over: bool) -> Member {
+        let unmet = text::listed(self.unmet(child)).map(|unmet| format!("it needs {unmet}"));
+        let (state, detail) = match &child.stage {
+            Stage::Waiting if is_over => (MemberState::Skipped, unmet),
+            Stage::Waiting => (MemberState::Waiting, unmet),
+            Stage::Open { .. } => (MemberState::Running, None),
+            Stage::Ended { refusal: why @ Some(_), .. } => (MemberState::Refused, why.clone()),
+            Stage::Ended { is_reused: true, .. } => (MemberState::Reused, None),
+            Stage::Ended { report, .. } => match report.disposition {
+                Disposition::Succeeded => {
+                    (MemberState::Passed, report.delivered.as_ref().map(ToString::to_string))
+                }
+                Disposition::Cancelled => (MemberState::Cancelled, report.why.clone()),
+                Disposition::Failed | Disposition::TimedOut | Disposition::BudgetExhausted => {
+                    (MemberState::Failed, report.why.clone())
+                }
+            },
         };
-        self.children.iter().map(of_child).fold(0, u32::saturating_add)
+        let report = child.report();
+        // A reused child's spend and descendants count at the visit in which it ran.
+        let own = if child.is_reused() { None } else { report };
+        let spend = own.iter().flat_map(|report| report.spend.values());
+        Member {
+            unit: child.unit.id.clone(),
+            node: self.node.clone(),
+            visit: self.visit,
+            run_id: report.and_then(|report| report.run.clone()),
+            branch: report.and_then(|report| report.closeout.branch.clone()),
+            state,
+            detail,
+            spend: spend.fold(Totals::default(), Totals::plus),
+            has_changes: report.is_some_and(|report| !report.closeout.files.is_empty()),
+            children: own.map(|report| report.children.clone()).unwrap_or_default(),
+        }
+    }
+
+    /// The spawn's result: every child's outcome and closeout.
+    pub(super) fn describe(&self, spawn: &Spawn) -> String {
+        let describe = |child: &Child| {
+            let Member { unit, state, run_id, detail, .. } = self.member(child, true);
+            let run = run_id.map(|run| format!(" (run {run})")).unwrap_or_default();
+            let label = if child.has_passed() { "delivered" } else { "why" };
+            let mut text = format!("## {unit}: {}{run}\n", state.name());
+            text.extend(detail.map(|detail| format!("{label}: {detail}\n")));
+            if let Some(report) = child.report() {
+                text.extend(report.findings.iter().map(|finding| format!("- {finding}\n")));
+                text.extend(
+                    LeftOut::describe(&report.left_out).into_iter().map(|line| line + "\n"),
+                );
+                text += &report.closeout.to_string();
+            }
+            text::head_and_tail(&text, RESULT_LIMIT / self.children.len())
+        };
+        let mut parts: Vec<_> = self.children.iter().map(describe).collect();
+        if spawn.merge && !self.has_passed(spawn) && self.children.iter().any(Child::has_passed) {
+            let note = "Nothing was merged. A unit that passed is not run again if it stays exactly as it is.";
+            parts.push(note.to_owned());
+        }
+        text::paragraphs(parts)
+    }
+
+    /// Returns the stage that `unit` had before.
+    fn advance(&mut self, unit: &UnitId, stage: Stage) -> Option<Stage> {
+        let child = self.children.iter_mut().find(|child| child.unit.id == *unit)?;
+        let before = std::mem::replace(&mut child.stage, stage);
+        if !self.first.is_some_and(|first| self.children[first].has_passed()) {
+            self.first = self.children.iter().position(Child::has_passed);
+        }
+        Some(before)
     }
 }
 
 impl Run {
-    /// That of the current visit, with its node's settings.
+    /// The fork of the current visit, with its node's settings.
     pub(super) fn fork(&self) -> Option<(&Fork, &Spawn)> {
-        let NodeKind::Spawn(spawn) = &self.node().kind else { return None };
-        self.forks.last().filter(|_| self.visit.is_forked).map(|fork| (&**fork, spawn))
+        match &self.node().kind {
+            NodeKind::Spawn(spawn) if self.visit.is_forked => Some((self.forks.last()?, spawn)),
+            _ => None,
+        }
     }
 
-    /// Those that are journaled as started, and not yet as ended. They may not exist yet.
+    pub(super) fn fork_mut(&mut self) -> Option<&mut Fork> {
+        if self.visit.is_forked { self.forks.last_mut().map(Arc::make_mut) } else { None }
+    }
+
+    /// The children that are journaled as started, and not yet as ended. They may not exist yet.
     pub fn open_children(&self) -> impl Iterator<Item = &Relative> {
         self.fork().into_iter().flat_map(|(fork, _)| fork.open())
     }
 
-    pub(super) fn has_open_children(&self) -> bool {
+    pub(crate) fn has_open_children(&self) -> bool {
         self.open_children().next().is_some()
     }
 
-    /// Whether it is between a fork and its join, and so cannot leave its children behind.
+    /// Whether the run is between a fork and its join, and so cannot leave its children behind.
     pub fn is_forked(&self) -> bool {
         self.fork().is_some() && self.disposition().is_none()
     }
 
-    pub(crate) fn children_must_stop(&self) -> Option<StopReason> {
-        let (fork, spawn) = self.fork()?;
-        fork.winner(spawn).map(|_| StopReason::Cancel).or(fork.stop)
-    }
-
-    /// Those that have started, and all that its open children may yet start.
-    pub(super) fn descendants(&self) -> u32 {
-        self.forks.iter().map(|fork| fork.descendants()).fold(0, u32::saturating_add)
-    }
-
-    fn room_for_descendants(&self) -> u32 {
-        let allowance = self
-            .spec
-            .lineage
-            .as_ref()
-            .map_or(MAX_DESCENDANTS, |lineage| lineage.allowance.min(MAX_DESCENDANTS));
-        allowance.saturating_sub(self.descendants())
-    }
-
-    /// Whether all that is left of the visit is for a runner to merge.
-    pub(super) fn wants_join(&self) -> bool {
-        self.fork().is_some_and(|(fork, spawn)| {
-            let has_work = || self.node().save.is_some() || !fork.parts_to_merge(spawn).is_empty();
-            fork.open().next().is_none() && fork.has_passed(spawn) && !fork.is_merged && has_work()
+    /// Every child, as far as this run's own journal knows. Each open one comes with its names.
+    pub(crate) fn recorded_members(&self) -> impl Iterator<Item = (Member, Option<&Relative>)> {
+        self.forks.iter().enumerate().flat_map(move |(n, fork)| {
+            let is_over = n + 1 < self.forks.len() || !self.is_forked();
+            fork.children.iter().map(move |child| (fork.member(child, is_over), child.run()))
         })
     }
 
-    pub(super) fn next_move_at(&self, spawn: &Spawn, nonce: u32) -> Option<Event> {
-        let Some((fork, _)) = self.fork() else {
-            let spent = self.exhausted_budget().filter(|_| !self.is_delivering());
-            return Some(spent.unwrap_or_else(|| match self.units_for(spawn, nonce) {
-                Ok(units) => Event::Forked { units, nonce },
-                Err(why) => self.refuse_plan(&why),
-            }));
+    /// `None` if `event` is no event of a fork, or cannot happen now.
+    pub(super) fn record_fork_event(&mut self, event: &Event) -> Option<()> {
+        let NodeKind::Spawn(_) = self.node().kind else { return None };
+        let ended = |report: &Arc<Report>, refusal, is_reused| Stage::Ended {
+            report: Arc::clone(report),
+            refusal,
+            is_reused,
         };
-        match fork.next_to_start(spawn) {
-            Some(child) => Some(self.start(fork, spawn, &child.unit)),
-            None if self.has_open_children() || self.wants_join() => None,
-            None => Some(self.join(fork, spawn)),
-        }
-    }
-
-    /// With their whole prompts, or else the reason why none may start.
-    fn units_for(&self, spawn: &Spawn, nonce: u32) -> Result<Vec<Unit>, String> {
-        let mut units = match &spawn.each {
-            Each::List(listed) => {
-                let expanded =
-                    |unit: &Unit| self.expand(&Template::from(unit.prompt.clone()), nonce);
-                listed.iter().map(|unit| Unit { prompt: expanded(unit), ..unit.clone() }).collect()
+        match event {
+            Event::Forked { units, nonce } if !self.visit.is_forked => {
+                self.record_fork(units, *nonce)
             }
-            Each::Node(planner) => match self.products.get(planner).map(Arc::as_ref) {
-                Some(StructuredOutput::Units(units)) => units.clone(),
-                _ => return Err(format!("`{planner}` has given no units")),
-            },
-        };
-        let shared = self.expand(&spawn.prompt, nonce);
-        for unit in &mut units {
-            unit.prompt = text::paragraphs([shared.clone(), std::mem::take(&mut unit.prompt)]);
+            Event::ChildStarted { unit, run, allowance } => {
+                let open =
+                    Stage::Open { run: run.clone(), began: self.elapsed(), allowance: *allowance };
+                let Stage::Waiting = self.fork_mut()?.advance(unit, open)? else { return None };
+            }
+            Event::ChildReused { unit, report } => {
+                self.fork_mut()?.advance(unit, ended(report, None, true))?;
+            }
+            Event::ChildEnded { unit, report } => {
+                let before = self.fork_mut()?.advance(unit, ended(report, None, false))?;
+                let Stage::Open { began, .. } = before else { return None };
+                self.record_child_end(began, report);
+            }
+            Event::ChildRefused { unit, why } => {
+                let child = self.fork()?.0.child(unit)?;
+                let refused = ended(child.report()?, Some(why.clone()), child.is_reused());
+                self.fork_mut()?.advance(unit, refused)?;
+            }
+            Event::Recalled { reason } => self.fork_mut()?.stop = Some(*reason),
+            Event::Joined { signal, result, findings, round } => {
+                self.record_join(signal, result, findings, round.as_ref());
+            }
+            _ => return None,
         }
-        self.check_units(spawn, &units).map(|()| units)
-    }
-
-    pub(super) fn check_units(&self, spawn: &Spawn, units: &[Unit]) -> Result<(), String> {
-        spawn.check(units)?;
-        let room = self.room_for_descendants();
-        if self.spec.depth() >= MAX_DEPTH {
-            return Err(format!("children may nest {MAX_DEPTH} deep, and these would be deeper"));
-        } else if units.len() > room as usize {
-            return Err(format!(
-                "a family holds up to {MAX_DESCENDANTS} children, and this run has room for {room} more"
-            ));
-        } else if self.files.is_none() {
-            return Err("children need a git repository; run `git init`".to_owned());
-        }
-        units.iter().try_for_each(|unit| {
-            let checked = self
-                .plan
-                .for_unit(spawn, unit)
-                .and_then(|plan| plan.check().map_err(|error| error.to_string()));
-            checked.map_err(|why| format!("`{}` cannot start: {why}", unit.id))
-        })
-    }
-
-    fn start(&self, fork: &Fork, spawn: &Spawn, unit: &Unit) -> Event {
-        if let Some(report) = self.reusable(fork, spawn, unit) {
-            return Event::ChildReused { unit: unit.id.clone(), report: Arc::clone(report) };
-        }
-        let id = RunId(Uuid::new_v5(
-            &self.spec.id.0,
-            format!("{}/{}/{}", fork.node, fork.visit, unit.id).as_bytes(),
-        ));
-        let waiting =
-            fork.children.iter().filter(|child| child.stage == Stage::Waiting).count() as u32;
-        Event::ChildStarted {
-            unit: unit.id.clone(),
-            run: Relative { id, alias: Alias::generated(unit.id.as_str(), id, self.created_at) },
-            allowance: (self.room_for_descendants() / waiting).saturating_sub(1),
-        }
-    }
-
-    /// What the same unit did at the visit before, if it passed and would start from the same files.
-    fn reusable(&self, fork: &Fork, spawn: &Spawn, unit: &Unit) -> Option<&Arc<Report>> {
-        let earlier = self.forks.iter().rev().skip(1).find(|earlier| earlier.node == fork.node)?;
-        let before = earlier.child(&unit.id).filter(|child| child.has_passed())?;
-        let prompt = before
-            .unit
-            .prompt
-            .replace(&format!("{:08x}", earlier.nonce), &format!("{:08x}", fork.nonce));
-        // Children that only judge may be judging a note or an artefact.
-        let has_same_base = spawn.merge || earlier.base == fork.base;
-        let is_same = Unit { prompt, ..Unit::clone(&before.unit) } == *unit
-            && earlier.is_reusable
-            && has_same_base
-            && self.evidence.changed_since(&fork.node).next().is_none()
-            && unit.needs.iter().all(|need| fork.child(need).is_some_and(Child::is_reused));
-        before.report().filter(|_| is_same)
-    }
-
-    /// Its `elapsed` bound, had none of its ancestors' time been used when it began.
-    pub(super) fn full_elapsed(&self) -> Option<Duration> {
-        let uncut = self.spec.lineage.as_ref().and_then(|lineage| lineage.full_elapsed);
-        uncut.or(self.plan.graph.budget.elapsed)
-    }
-
-    /// What an open child starts from. A local driver gives it a place of its own.
-    pub(crate) fn child_spec(&self, id: RunId) -> Option<RunSpec> {
-        let (fork, spawn) = self.fork()?;
-        let position =
-            fork.children.iter().position(|child| child.run().is_some_and(|run| run.id == id))?;
-        let Child { unit, stage: Stage::Open { run, began, allowance } } = &fork.children[position]
-        else {
-            return None;
-        };
-        let mut plan = self.plan.for_unit(spawn, unit).ok()?;
-        plan.prompt = plan
-            .prompt
-            .map(|prompt| text::paragraphs([prompt].into_iter().chain(guidance(&self.steers))));
-        let own_bound = plan.graph.budget.elapsed.unwrap_or(Duration::MAX);
-        let full_elapsed = self.full_elapsed().map(|full| full.min(own_bound));
-        let left = self.plan.graph.budget.elapsed.map(|all| all.saturating_sub(*began));
-        plan.graph.budget.elapsed = plan.graph.budget.elapsed.into_iter().chain(left).min();
-        if let Some((rules, trust)) = plan.trust.as_mut().zip(self.trust.as_ref()) {
-            rules.start = trust.score;
-        }
-        let order = Order::of(fork.children.iter().map(|child| &*child.unit)).ok()?;
-        self.hand_delivery_to(
-            &mut plan,
-            (0..)
-                .zip(&fork.children)
-                .filter(|&(other, _)| order.needs(position, other))
-                .map(|(_, need)| need),
-        );
-        let lineage = Lineage {
-            parent: self.as_relative(),
-            root: self.spec.root(),
-            unit: unit.id.clone(),
-            depth: self.spec.depth() + 1,
-            allowance: *allowance,
-            owns: unit.owns.clone(),
-            uses_forge: self.uses_forge(),
-            full_elapsed,
-            inherits: fork.parts(|order, other| order.needs(position, other)),
-        };
-        Some(RunSpec {
-            id,
-            alias: run.alias.clone(),
-            origin: unit.graph.as_ref().unwrap_or(&spawn.graph).clone(),
-            plan,
-            place: Place::Copy,
-            files: self.files.clone(),
-            prefix: self.spec.prefix.clone(),
-            worktree: None,
-            lineage: Some(Box::new(lineage)),
-            metadata: self.spec.metadata.clone(),
-        })
+        Some(())
     }
 }

@@ -1,83 +1,114 @@
 //! What the open attempt is to do.
 
-use super::{OpenAttempt, Run};
-use crate::{Agent, AgentWork, Context, Document, ForgeTask, Intent, NodeKind, Sandbox, Work};
+use super::{Activity, AttemptKind, OpenAttempt, Run};
+use crate::{
+    Agent, AgentWork, Context, Document, ForgeTask, Intent, NodeKind, Purpose, Sandbox, Work,
+};
 
 impl Run {
-    /// It is the same however often it is asked for.
+    /// The intent of the open attempt. It is the same however often it is asked for.
     pub fn intent(&self) -> Option<Intent> {
-        let (open, node) = (self.open_attempt()?, self.current());
-        let forge = self.forge_task();
-        let files = match &forge {
-            Some(ForgeTask::Commit(_)) => self.spec.files.clone(),
-            Some(ForgeTask::Publish(..) | ForgeTask::Confirm(..)) => {
-                self.committed.as_ref().map(|(_, files)| files.clone())
+        let open = self.open_attempt()?;
+        let kind = self.attempt_kind()?;
+        let work = match (&self.activity, &self.node().kind) {
+            (Activity::Inheriting, _) => Work::Merge(self.spec.lineage.as_ref()?.inherits.clone()),
+            (Activity::Notifying(_) | Activity::ConfirmingPush(_), _)
+            | (_, NodeKind::Commit | NodeKind::Publish) => {
+                Work::Forge(Box::new(self.forge_task()?))
             }
-            _ => self.files.clone(),
+            (_, NodeKind::Agent(agent)) => Work::Agent(Box::new(self.agent_work(agent, open))),
+            (_, NodeKind::Command(command)) => Work::Command(command.clone()),
+            (_, NodeKind::Clone(remote)) => Work::Clone(remote.clone()),
+            (_, NodeKind::Spawn(spawn)) => Work::Merge(self.fork()?.0.parts_to_merge(spawn)),
+            (_, NodeKind::Human(_) | NodeKind::Terminal(_)) => return None,
         };
-        let (work, text) = match (&self.node().kind, &self.spec.lineage) {
-            _ if forge.is_some() => (Work::Forge(Box::new(forge?)), None),
-            (_, Some(lineage)) if self.must_inherit => {
-                (Work::Merge(lineage.inherits.clone()), None)
-            }
-            (NodeKind::Spawn(_), _) => {
-                let (fork, spawn) = self.fork()?;
-                (Work::Merge(fork.parts_to_merge(spawn)), Some(self.describe_fork(fork, spawn)))
-            }
-            (NodeKind::Command(command), _) => (Work::Command(command.clone()), None),
-            (NodeKind::Clone(remote), _) => (Work::Clone(remote.clone()), None),
-            (NodeKind::Agent(agent), _) => {
-                (Work::Agent(Box::new(self.agent_work(agent, open))), None)
-            }
-            _ => return None,
+        let files = if kind == AttemptKind::Commit {
+            // A commit that is made anew starts from the work, and not from the last merge.
+            self.spec.files.as_ref()
+        } else if matches!(kind, AttemptKind::Publish | AttemptKind::Confirm) {
+            self.push.commit.as_ref().map(|(_, files)| files)
+        } else {
+            self.files()
         };
-        let save = self.node().save.as_ref().filter(|_| !self.must_inherit);
-        let sandbox =
-            if self.is_at_task() { Sandbox::default() } else { self.plan.sandbox_of(node) };
+        let sandbox = if kind.is_sandboxed() {
+            self.plan.sandbox_of(self.current())
+        } else {
+            Sandbox::default()
+        };
         Some(Intent {
             run: self.spec.id,
             alias: self.spec.alias.clone(),
             graph: self.plan.graph.name.clone(),
-            node: node.clone(),
+            node: self.current().clone(),
             attempt: open.id,
             work,
             sandbox: Sandbox { keep: Some(self.plan.kept_paths()), ..sandbox },
             bound: self.bound(),
-            files,
+            files: files.cloned(),
             is_kept_from_forge: self.uses_forge(),
             repository: self.spec.metadata.repository.clone(),
             prefix: self.spec.prefix.clone(),
             branch: self.spec.worktree.as_ref().map(|worktree| worktree.branch.clone()),
             root: self.spec.lineage.as_ref().map(|lineage| lineage.root),
             harness: self.plan.harness.as_ref().map(|harness| harness.archive.clone()),
-            document: save.map(|path| Document {
-                path: self.spec.prefix.clone() + &self.expand(path, 0),
-                text,
-            }),
+            document: if self.activity == Activity::Node { self.document() } else { None },
         })
+    }
+
+    /// What a runner is to do at a forge, now or next.
+    pub fn forge_task(&self) -> Option<ForgeTask> {
+        let spec = self.plan.delivery_spec.clone();
+        let commit = || Some(self.push.commit.as_ref()?.0.clone());
+        match self.attempt_kind()? {
+            AttemptKind::Commit => Some(ForgeTask::Commit(spec?)),
+            AttemptKind::Publish => Some(ForgeTask::Publish(spec?, commit()?)),
+            AttemptKind::Confirm => Some(ForgeTask::Confirm(spec?, commit()?)),
+            AttemptKind::Comment => self.comment_task(),
+            AttemptKind::Agent
+            | AttemptKind::Command
+            | AttemptKind::Clone
+            | AttemptKind::Inherit
+            | AttemptKind::Join => None,
+        }
+    }
+
+    /// Whether this run or an ancestor speaks to a forge, whose token no sandbox may then get.
+    pub(super) fn uses_forge(&self) -> bool {
+        self.plan.is_kept_from_forge
+            || self.plan.delivery.is_some()
+            || matches!(self.purpose, Purpose::Drive | Purpose::Story)
+            || self.spec.lineage.as_ref().is_some_and(|lineage| lineage.uses_forge)
+    }
+
+    /// What the node's `save` asks for. A spawn saves its children's results.
+    fn document(&self) -> Option<Document> {
+        let path = self.spec.prefix.clone() + &self.expand(self.node().save.as_ref()?, 0);
+        Some(Document { path, text: self.fork().map(|(fork, spawn)| fork.describe(spawn)) })
     }
 
     fn agent_work(&self, agent: &Agent, open: &OpenAttempt) -> AgentWork {
         let role = &self.plan.roles[&agent.role];
+        let of_node = self.conversations().get(self.current());
         AgentWork {
             worker: role.worker.clone(),
             effort: role.effort.clone(),
-            read_only: agent.read_only || role.read_only,
+            read_only: self.is_at_reader(),
             prompt: self.agent_prompt(agent, role, open),
             outcomes: agent.outcomes.clone(),
             keep_conversation: agent.context == Context::Continue || agent.output.is_some(),
-            conversation: self
-                .visit
-                .conversation
-                .as_ref()
-                .or(self.conversations.get(self.current()))
-                .cloned(),
+            conversation: self.unfinished_conversation().or(of_node).cloned(),
             idle: self.idle_bound(),
             output: agent.output.clone(),
-            trust: self.trust.as_ref().map(|trust| trust.level),
+            trust: self.trust().map(|trust| trust.level),
             context_limit: role.context_limit,
             diff_from: if agent.diff { self.work().map(|work| work.start) } else { None },
             stop_check: agent.stop_check.clone(),
         }
+    }
+
+    /// Whether an agent that is read-only works, now or next.
+    pub fn is_at_reader(&self) -> bool {
+        let NodeKind::Agent(agent) = &self.node().kind else { return false };
+        self.is_at_agent() && (agent.read_only || self.plan.roles[&agent.role].read_only)
     }
 }

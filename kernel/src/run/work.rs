@@ -1,27 +1,52 @@
-//! The one answer to where a run began and what it has done. `diff`, `apply`, a review, a join, a
-//! follow-up and a delivery all ask [`Run::work`], and none of them looks at today's HEAD.
+//! The one answer to where a run began and what it has done. A diff, a review, a join, a follow-up
+//! and a delivery all ask [`Run::work`], and none of them looks at today's HEAD.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use super::Run;
-use super::evidence::Author;
-use super::shipping::DELIVER;
-use crate::{Carried, Change, Disposition, Files, GitId, LeftOut, Omission, Plan, text};
+use super::policy::evidence::Author;
+use super::{Activity, Run};
+use crate::{
+    Carried, Change, Disposition, Files, GitId, LeftOut, Omission, Outcome, Plan, Purpose,
+};
+
+/// What a run knows of its files.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(super) struct FileState {
+    /// Absent outside a git repository.
+    pub(super) latest: Option<Files>,
+    /// The user may have edited the checkout since `latest` was taken.
+    pub(super) may_be_stale: bool,
+    /// An attempt was lost, and no scan has looked for its edits since.
+    pub(super) has_unseen_edits: bool,
+    /// What the merge of the run's needs has changed.
+    pub(super) inherited: Vec<Change>,
+    /// What attempts have reported that they made, and that the files do not hold.
+    pub(super) left_out: BTreeSet<LeftOut>,
+}
+
+impl FileState {
+    pub(super) fn record_scan(&mut self, files: &Files) {
+        self.latest = Some(files.clone());
+        self.may_be_stale = false;
+        self.has_unseen_edits = false;
+    }
+}
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct RunWork {
     /// The commit that the run began at. Absent before a repository's first commit, and for a run
     /// in the checkout that an earlier release began.
     pub base: Option<GitId>,
-    /// The files that it began with, the user's uncommitted edits among them. For a follow-up,
+    /// The files that the run began with, the user's uncommitted edits among them. For a follow-up,
     /// they are those that the earlier run began with.
     pub start: Files,
     pub end: Files,
-    /// The differences between those two that are work.
+    /// The differences between `start` and `end` that are work.
     pub changes: Vec<Change>,
     /// The other differences, which are files that commands left lying about.
     pub artefacts: Vec<Change>,
-    /// The work of its needs, which `start` has already.
+    /// The work of the run's needs, which `start` has already.
     pub inherited: Vec<Change>,
 }
 
@@ -43,9 +68,20 @@ impl RunWork {
 }
 
 impl Run {
+    /// The latest record of the run's files. Absent outside a git repository.
+    pub fn files(&self) -> Option<&Files> {
+        self.files.latest.as_ref()
+    }
+
+    pub fn has_changes(&self) -> bool {
+        self.files()
+            .zip(self.spec.files.as_ref())
+            .is_some_and(|(now, start)| now.tree != start.tree)
+    }
+
     /// Absent outside a git repository.
     pub fn work(&self) -> Option<RunWork> {
-        let (first, end) = self.spec.files.clone().zip(self.files.clone())?;
+        let (first, end) = self.spec.files.clone().zip(self.files().cloned())?;
         let (base, start) = match self.plan.carried.as_deref() {
             Some(Carried { base, start: Some(start), .. }) => (Some(base.clone()), start.clone()),
             // An earlier release recorded only the commit, which git reads as that commit's tree.
@@ -59,36 +95,32 @@ impl Run {
         };
         let (artefacts, changes) =
             self.evidence.net_changes().partition(|change| self.evidence.is_artefact(&change.path));
-        Some(RunWork { base, start, end, changes, artefacts, inherited: self.inherited.clone() })
+        Some(RunWork {
+            base,
+            start,
+            end,
+            changes,
+            artefacts,
+            inherited: self.files.inherited.clone(),
+        })
     }
 
-    pub(super) fn take_over_carried(&mut self) {
-        if let Some(carried) = self.plan.carried.clone() {
-            self.evidence.note_changes(&carried.artefacts, Author::Command);
-            self.evidence.note_changes(&carried.work, Author::AgentOrUser);
-            self.inherited.clone_from(&carried.inherited);
-            self.violated.extend(self.protected_among(&carried.work));
-        }
-    }
-
-    /// Its plan for another run, with all the time that it would have had on its own.
+    /// The plan for another run, with all the time that this one would have had on its own.
     pub fn plan_afresh(&self) -> Plan {
         let mut plan = Plan { carried: None, ..self.plan().clone() };
-        if let Some(full) = self.full_elapsed() {
-            plan.graph.budget.elapsed = Some(full);
-        }
+        plan.graph.budget.elapsed = self.full_elapsed();
         plan
     }
 
-    /// Whether it has succeeded with no work to show for it.
+    /// Whether the run has succeeded with no work to show for it.
     pub fn is_unchanged(&self) -> bool {
-        if self.disposition() != Some(Disposition::Succeeded) || !self.plan.stories.is_empty() {
-            return false;
+        if self.disposition() != Some(Disposition::Succeeded) || self.purpose == Purpose::Drive {
+            false
+        } else if self.plan.delivery.is_some() || self.purpose == Purpose::Delivery {
+            self.found_nothing_to_deliver()
+        } else {
+            self.work().is_some_and(|work| self.joinable(&work).next().is_none())
         }
-        if self.plan.delivery.is_some() || self.plan.delivery_spec.is_some() {
-            return self.found_nothing_to_deliver();
-        }
-        self.work().is_some_and(|work| self.joinable(&work).next().is_none())
     }
 
     /// The changes that a join takes. In a graph of commands alone, what they make is the work.
@@ -105,14 +137,11 @@ impl Run {
     }
 
     /// The stash and the branches where this run has left commits that its files do not include.
-    fn set_aside(&self) -> Vec<String> {
+    pub(super) fn set_aside(&self) -> Vec<String> {
         let before = self.spec.files.as_ref().map_or(&[][..], Files::set_aside);
-        let now = self.files.as_ref().map_or(&[][..], Files::set_aside);
-        let whose = if self.spec.lineage.is_some() {
-            format!(" of {}", self.spec.alias)
-        } else {
-            String::new()
-        };
+        let now = self.files().map_or(&[][..], Files::set_aside);
+        let whose =
+            if self.spec.lineage.is_some() { &format!(" of {}", self.spec.alias) } else { "" };
         let place = |name: &String| match name.strip_prefix("refs/heads/") {
             Some(branch) => format!("the branch {branch}{whose}"),
             None => format!("the stash{whose}"),
@@ -120,61 +149,70 @@ impl Run {
         now.iter().filter(|name| !before.contains(name)).map(place).collect()
     }
 
-    /// Why a run that has no work to hand on fails, if it does.
-    pub(super) fn objection_to_no_work(&self) -> Option<String> {
-        // A follow-up on a story's delivered branch may well find that nothing is left to do.
-        let owes_a_story = self.plan.story.is_some()
-            && (self.spec.lineage.is_some() || self.plan.carried.is_some());
-        let places = text::some_of(self.set_aside());
-        if !places.is_empty() {
-            Some(format!("it changed nothing in its files, and left its work in {places}"))
-        } else if owes_a_story {
-            self.objection_to_ignored_work().or_else(|| Some("it changed nothing".to_owned()))
-        } else {
-            None
-        }
-    }
-
-    /// For a run with no other work. Its checks may have passed only because of these files.
-    pub(super) fn objection_to_ignored_work(&self) -> Option<String> {
-        let left_out = self.left_out();
-        let ignored = left_out.iter().filter(|left| left.reason == Omission::Ignored);
-        match text::some_of(ignored.map(|left| &left.name)).as_str() {
-            "" => None,
-            ignored => Some(format!("it changed nothing but {ignored}, which git ignores")),
-        }
-    }
-
-    /// All that it and its children have made that does not move on with its work.
+    /// All that the run and its children have made that does not move on with its work.
     pub fn left_out(&self) -> Vec<LeftOut> {
-        let mut all: BTreeSet<_> = self.left_out.clone();
+        let mut all = self.files.left_out.clone();
         for fork in &self.forks {
             // The work of any other child is not joined at all, and the join says why.
-            let is_reported = fork.node.as_str() == DELIVER || !self.plan.stories.is_empty();
+            let is_reported = self.is_delivery(fork) || self.purpose == Purpose::Drive;
             let passed_on = fork.children.iter().filter(|child| is_reported || child.has_passed());
             let reports = passed_on.filter_map(|child| child.report());
             all.extend(reports.flat_map(|report| report.left_out.iter().cloned()));
         }
-        // An ignored file may have been added to the index since.
-        all.retain(|left| {
-            left.reason != Omission::Ignored
-                || self.is_delivering()
-                || !self.evidence.differs(&left.name)
-        });
-        all.extend(self.set_aside().into_iter().map(|place| Omission::SetAside.of(place)));
-        let unfinished = self.files.as_ref().and_then(Files::unfinished);
-        if unfinished != self.spec.files.as_ref().and_then(Files::unfinished) {
-            all.extend(
-                unfinished
-                    .map(|operation| Omission::Unfinished.of(format!("the rest of {operation}"))),
-            );
+        if self.has_reached_delivery() {
+            let artefacts =
+                self.work().into_iter().flat_map(|work| self.undelivered_artefacts(&work));
+            all.extend(artefacts.map(|path| Omission::Artefact.of(path)));
+        } else {
+            // An ignored file may have been added to the index since.
+            all.retain(|left| {
+                left.reason != Omission::Ignored || !self.evidence.differs(&left.name)
+            });
         }
-        if self.is_delivering()
-            && let Some(work) = self.work()
+        all.extend(self.set_aside().into_iter().map(|place| Omission::SetAside.of(place)));
+        if let Some(operation) = self.files().and_then(Files::unfinished)
+            && self.spec.files.as_ref().and_then(Files::unfinished) != Some(operation)
         {
-            let artefacts = self.undelivered_artefacts(&work);
-            all.extend(artefacts.into_iter().map(|path| Omission::Artefact.of(path)));
+            all.insert(Omission::Unfinished.of(format!("the rest of {operation}")));
         }
         all.into_iter().collect()
+    }
+
+    /// A follow-up answers for the work that it starts with as for its own.
+    pub(super) fn record_carried_work(&mut self) {
+        let Some(carried) = self.plan.carried.clone() else { return };
+        self.evidence.record_changes(&carried.artefacts, Author::Command);
+        self.evidence.record_changes(&carried.work, Author::AgentOrUser);
+        self.files.inherited.clone_from(&carried.inherited);
+        self.protection.record(&self.protected_among(&carried.work));
+    }
+
+    /// Records what an attempt of any kind has done to the files.
+    pub(super) fn record_edits(&mut self, outcome: &Outcome) {
+        self.files.left_out.extend(outcome.left_out.iter().cloned());
+        let Some(files) = &outcome.files else { return };
+        self.files.latest = Some(files.clone());
+        if self.activity == Activity::Inheriting {
+            // What a child inherits is where its own work starts.
+            Arc::make_mut(&mut self.spec).files = Some(files.clone());
+            self.files.inherited.extend(outcome.changes.iter().cloned());
+        } else {
+            self.evidence.record_changes(&outcome.changes, Author::at(self.node()));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::run::tests::*;
+
+    #[test]
+    fn a_follow_up_of_a_child_gets_all_of_its_time_again() {
+        let nodes = "a: {agent: {prompt: Wait.}, on: {done: b}},
+            b: {spawn: {graph: child, each: [{id: u, prompt: Go.}]}, on: {passed: end}}";
+        let mut parent = Driver::new(nodes, "defaults: {budget: {elapsed: 10s}}");
+        let child = parent.report(Outcome { ran: 7 * SECOND, ..said("Done.") }, &[]).child().run;
+        assert_eq!(child.plan().graph.budget.elapsed, Some(3 * SECOND));
+        assert_eq!(child.plan_afresh().graph.budget.elapsed, Some(10 * SECOND));
     }
 }

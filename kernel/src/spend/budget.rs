@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::graph::syntax::Span;
-use crate::{Graph, NodeId, Totals, text};
+use crate::{Graph, NodeId, text};
 
 const KEYS: [&str; 8] =
     ["usd", "tokens", "output_tokens", "elapsed", "attempt", "idle", "visits", "rounds"];
@@ -31,10 +31,6 @@ impl Cap {
         }
         let bound = self.tokens.filter(|&bound| tokens >= bound)?;
         Some(format!("{tokens} tokens were used, and `tokens` is {bound}"))
-    }
-
-    pub(crate) fn reached_by(self, totals: &Totals) -> Option<String> {
-        self.reached(totals.cost_micro_usd, totals.tokens)
     }
 
     pub fn with(self, settings: &[CapSetting]) -> Self {

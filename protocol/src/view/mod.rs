@@ -2,6 +2,7 @@
 
 mod list;
 mod overview;
+pub mod remedy;
 
 use std::collections::BTreeMap;
 
@@ -216,7 +217,7 @@ fn parent_of(run: &Run) -> Option<String> {
 fn waiting_for(run: &Run, driving: &Driving) -> Option<String> {
     match driving {
         _ if run.disposition().is_some() => None,
-        _ if run.is_paused() => Some(run.withheld().map_or("`resume`".to_owned(), |why| {
+        _ if run.is_paused() => Some(remedy::withheld(run).map_or("`resume`".to_owned(), |why| {
             format!("a person, since {why}. Then `resume` it")
         })),
         Driving::Crashed => Some("`resume`, since the process that drove it is gone".to_owned()),
@@ -298,7 +299,7 @@ impl RunView {
             asked_by: None,
             outcomes: run.outcomes().to_vec(),
             findings: run.findings().to_vec(),
-            closeout: run.closes_out().then(|| run.closeout()),
+            closeout: run.closeout(),
             context: run.context_usage(),
             trust: run.trust().cloned(),
             rounds: run.rounds().to_vec(),
@@ -312,8 +313,10 @@ impl RunView {
 
     /// Adds what `run`'s children are doing, and have spent.
     pub fn with_family(mut self, run: &Run, lookup: &impl RunLookup) -> Self {
-        (self.children, self.usage.total) = (run.members(lookup), run.family_spend(lookup));
-        self.push_in_doubt = run.has_push_in_doubt(lookup);
+        let family = run.family(lookup);
+        self.children = family.members(remedy::command);
+        self.usage.total = family.spend();
+        self.push_in_doubt = family.has_push_in_doubt();
         let all = Member::flatten(&self.children);
         let first_that = |state| {
             all.iter()

@@ -1,142 +1,80 @@
-//! A driver with a virtual clock and virtual files, for the tests beside this file.
+//! A driver with a virtual clock and virtual files, for the tests of transitions and policies.
 
-mod evidence;
-mod forks;
-mod limits;
+mod families;
+mod fixtures;
 mod properties;
-mod pushes;
-mod rules;
-mod work;
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+pub(crate) use std::time::Duration;
 
+pub(crate) use serde_json::{Value, json};
 use uuid::Uuid;
 
-use crate::*;
-
-const CONFIG: &str = "{workers: {w: {command: [cat], result: text}}, defaults: {role: w}}";
-const SECOND: Duration = Duration::from_secs(1);
-
-const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+pub(crate) use self::fixtures::*;
+pub(crate) use super::{Activity, AttemptKind, Shortfall};
+pub(crate) use crate::plan::DrivenStory;
+pub(crate) use crate::*;
 
 #[derive(Clone)]
-struct Harness {
-    run: Run,
-    now: Timestamp,
-    journal: Vec<(Timestamp, Vec<Event>)>,
+pub(crate) struct Driver {
+    pub(crate) run: Run,
+    pub(crate) now: Timestamp,
+    pub(crate) journal: Vec<(Timestamp, Vec<Event>)>,
     /// Each path's version. `src` exists from the start.
-    files: BTreeMap<String, u8>,
+    pub(crate) files: BTreeMap<String, u8>,
 }
 
-fn resolve(graph: &str) -> Result<Plan, SourceError> {
-    let child = "{name: c, entry: a, nodes: {a: {agent: {prompt: '{{prompt}}'}, on: {done: end}}, end: {terminal: succeeded}}}";
-    let find = |name: &str| {
-        if name == "child" { Ok(Source::new(name, child)) } else { Err(format!("no `{name}`")) }
-    };
-    Plan::resolve_family(
-        &Source::new("g", graph),
-        &Config::merge([&Source::new("c", CONFIG)]).unwrap(),
-        find,
-    )
-}
-
-fn version(number: u8) -> FileVersion {
-    FileVersion { mode: "100644".to_owned(), id: format!("{number:040x}").parse().unwrap() }
-}
-
-/// The kernel compares changes, and never trees.
-fn some_files() -> Files {
-    Files::of_tree(version(0).id)
-}
-
-fn said(message: &str) -> Outcome {
-    let verdict = verdict::read(message).map(str::to_owned);
-    Outcome { message: Some(message.to_owned()), verdict, ..Outcome::default() }
-}
-
-fn limited(resets_at: Option<Timestamp>) -> Outcome {
-    let end = End::Limited { limit: Limit::Quota, resets_at, reason: "no more".to_owned() };
-    Outcome { ran: SECOND, ..Outcome::ended(end) }
-}
-
-fn exited(code: i32, output: &str) -> Outcome {
-    let digest = BlobId::from_digest(&[output.len() as u8; 32]);
-    let step = StepResult {
-        label: "1-t".to_owned(),
-        exit: Some(Exit::Code(code)),
-        excerpt: output.to_owned(),
-        digest,
-    };
-    Outcome { steps: vec![step], ..Outcome::default() }
-}
-
-impl Harness {
+impl Driver {
     /// The graph enters at `a`, and has the success terminal `end`.
-    fn new(nodes: &str, rest: &str) -> Self {
+    pub(crate) fn new(nodes: &str, rest: &str) -> Self {
         Self::at(Place::Copy, nodes, rest)
     }
 
-    fn at(place: Place, nodes: &str, rest: &str) -> Self {
-        let graph = format!(
-            "{{name: g, entry: a, nodes: {{end: {{terminal: succeeded}}, {nodes}}}, {rest}}}"
-        );
-        Self::of(resolve(&graph).unwrap(), place)
+    pub(crate) fn at(place: Place, nodes: &str, rest: &str) -> Self {
+        Self::of(plan_of(nodes, rest), place)
     }
 
-    fn of(plan: Plan, place: Place) -> Self {
-        let (id, alias) = (RunId(Uuid::nil()), "run".parse().unwrap());
-        let spec = RunSpec {
-            id,
-            alias,
-            origin: String::new(),
-            plan,
-            place,
-            files: Some(some_files()),
-            prefix: String::new(),
-            worktree: None,
-            lineage: None,
-            metadata: Default::default(),
-        };
-        Self::begin(spec)
+    pub(crate) fn of(plan: Plan, place: Place) -> Self {
+        let spec = RunSpec::new(RunId(Uuid::nil()), "run".parse().unwrap(), plan);
+        Self::begin(RunSpec { place, files: Some(some_files()), ..spec })
     }
 
-    fn begin(spec: RunSpec) -> Self {
+    pub(crate) fn begin(spec: RunSpec) -> Self {
         let now = Timestamp(0);
         let events = Run::create(spec, now, 0).unwrap();
         let run = Run::from_events(&events, now).unwrap();
         Self { run, now, journal: vec![(now, events)], files: [("src".to_owned(), 0)].into() }
     }
 
-    fn try_feed(&mut self, input: Input) -> Result<(), Rejection> {
+    pub(crate) fn try_feed(&mut self, input: Input) -> Result<(), Rejection> {
         let events = self.run.handle(input, self.now, self.journal.len() as u32)?;
         events.iter().for_each(|event| self.run.apply(event, self.now).unwrap());
         self.journal.extend((!events.is_empty()).then_some((self.now, events)));
         Ok(())
     }
 
-    fn feed(&mut self, input: Input) -> &mut Self {
+    pub(crate) fn feed(&mut self, input: Input) -> &mut Self {
         self.try_feed(input).unwrap();
         self
     }
 
-    fn pass(&mut self, time: Duration) -> &mut Self {
+    pub(crate) fn pass(&mut self, time: Duration) -> &mut Self {
         self.now = self.now + time;
         self.feed(Input::Tick)
     }
 
-    fn assign(&mut self) -> Intent {
+    pub(crate) fn assign(&mut self) -> Intent {
         self.feed(Input::Assign { runner: RunnerName::local(), assignee: None })
             .run
             .intent()
             .unwrap()
     }
 
-    fn prompt(&mut self) -> String {
+    pub(crate) fn prompt(&mut self) -> String {
         self.assign().agent().unwrap().prompt.clone()
     }
 
-    fn edit(&mut self, edits: &[(&str, Option<u8>)]) -> Vec<Change> {
+    pub(crate) fn edit(&mut self, edits: &[(&str, Option<u8>)]) -> Vec<Change> {
         let changes = edits.iter().filter_map(|&(path, new)| {
             let old = match new {
                 Some(new) => self.files.insert(path.to_owned(), new),
@@ -152,7 +90,7 @@ impl Harness {
     }
 
     /// Ends the open attempt, or else a new one.
-    fn report(&mut self, outcome: Outcome, edits: &[(&str, Option<u8>)]) -> &mut Self {
+    pub(crate) fn report(&mut self, outcome: Outcome, edits: &[(&str, Option<u8>)]) -> &mut Self {
         let attempt = self.run.intent().unwrap_or_else(|| self.assign()).attempt;
         let changes = self.edit(edits);
         let same = self.run.files().filter(|_| changes.is_empty()).cloned();
@@ -163,22 +101,82 @@ impl Harness {
         self.feed(Input::Report { attempt, runner: RunnerName::local(), outcome })
     }
 
-    fn lose(&mut self) -> &mut Self {
+    pub(crate) fn lose(&mut self) -> &mut Self {
         let attempt = self.run.intent().unwrap_or_else(|| self.assign()).attempt;
         self.feed(Input::Lost { attempt, cause: Loss::LeaseLapsed })
     }
 
     /// The first of its open children, as that begins.
-    fn child(&self) -> Self {
+    pub(crate) fn child(&self) -> Self {
         Self::begin(self.run.child_spec(self.run.open_children().next().unwrap().id).unwrap())
     }
 
-    fn hear_of(&mut self, child: &Self) -> &mut Self {
+    pub(crate) fn hear_of(&mut self, child: &Self) -> &mut Self {
         self.feed(Input::child_ended(child.run.spec().id, child.run.report().unwrap()))
     }
 
-    fn ending(&self) -> String {
+    pub(crate) fn events(&self) -> impl Iterator<Item = &Event> {
+        self.journal.iter().flat_map(|(_, events)| events)
+    }
+
+    /// The run that the journal gives once it is stored, with `edit` applied to each event's JSON.
+    pub(crate) fn refolded(&self, edit: impl Fn(&mut Value)) -> Run {
+        let stored = |event: &Event| {
+            let mut json = json!(event);
+            edit(&mut json);
+            serde_json::from_value::<Event>(json).unwrap()
+        };
+        let (created_at, first) = &self.journal[0];
+        let mut run =
+            Run::from_events(&Vec::from_iter(first.iter().map(stored)), *created_at).unwrap();
+        for (at, events) in &self.journal[1..] {
+            events.iter().for_each(|event| run.apply(&stored(event), *at).unwrap());
+        }
+        run
+    }
+
+    pub(crate) fn ending(&self) -> String {
         let disposition = self.run.disposition().map_or("unfinished", Disposition::name);
         self.run.why().map_or(disposition.to_owned(), |why| format!("{disposition}: {why}"))
+    }
+
+    pub(crate) fn open(&self) -> Vec<String> {
+        let unit = |child: &Relative| {
+            self.run.child_spec(child.id).unwrap().lineage.unwrap().unit.to_string()
+        };
+        self.run.open_children().map(unit).collect()
+    }
+
+    /// Ends the first of the open children.
+    pub(crate) fn end_child(&mut self, disposition: Disposition, elapsed: Duration) -> &mut Self {
+        let child = self.run.open_children().next().unwrap().id;
+        self.feed(Input::child_ended(
+            child,
+            Report { disposition, elapsed, ..Report::lost(String::new()) },
+        ))
+    }
+
+    pub(crate) fn scan(&mut self, edits: &[(&str, Option<u8>)]) -> &mut Self {
+        let changes = self.edit(edits);
+        self.feed(Input::Observed(Scan::new(Files::of_tree(version(200).id), changes).into()))
+    }
+
+    pub(crate) fn crash(&mut self) -> &mut Self {
+        let attempt = self.assign().attempt;
+        self.feed(Input::Lost { attempt, cause: Loss::DriverDied })
+    }
+
+    /// Ends an agent's attempt with git in the state `git`.
+    pub(crate) fn report_git(&mut self, git: GitState, edits: &[(&str, Option<u8>)]) -> &mut Self {
+        let (attempt, changes) = (self.assign().attempt, self.edit(edits));
+        let files = Some(Files { git: Some(Box::new(git)), ..Files::of_tree(version(9).id) });
+        let outcome = Box::new(Outcome { files, changes, ..said("Done.") });
+        self.feed(Input::Report { attempt, runner: RunnerName::local(), outcome })
+    }
+
+    /// The paths of its work, and those of its artefacts.
+    pub(crate) fn sorted(&self) -> [String; 2] {
+        let RunWork { changes, artefacts, .. } = self.run.work().unwrap();
+        [changes, artefacts].map(|all| text::some_of(all.into_iter().map(|change| change.path)))
     }
 }

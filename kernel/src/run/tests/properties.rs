@@ -15,13 +15,13 @@ const ATTEMPTS_PER_VISIT: u32 = 1 + 3 + 20 + 2 + 7;
 /// What the world does next. The numbers choose among whatever is possible at the time.
 type Move = [u8; 3];
 
-fn check(property: impl Fn(Harness, &[Move])) {
+fn check(property: impl Fn(Driver, &[Move])) {
     let settings = Settings { cases: 256, failure_persistence: None, ..Settings::default() };
     let mut runner =
         TestRunner::new_with_rng(settings, TestRng::deterministic_rng(RngAlgorithm::ChaCha));
     let cases = (valid_plans(), any::<bool>(), vec(any::<Move>(), 1..40));
     let outcome = runner.run(&cases, |(plan, in_place, moves)| {
-        property(Harness::of(plan, if in_place { Place::Checkout } else { Place::Copy }), &moves);
+        property(Driver::of(plan, if in_place { Place::Checkout } else { Place::Copy }), &moves);
         Ok(())
     });
     outcome.unwrap();
@@ -54,7 +54,7 @@ fn valid_plans() -> impl Strategy<Value = Plan> {
     })
 }
 
-impl Harness {
+impl Driver {
     /// Does what the run waits for, in the way that `choice` picks.
     fn advance(&mut self, [how, what, edit]: Move) {
         let edits = [(
@@ -136,10 +136,10 @@ impl Harness {
 #[test]
 fn every_valid_graph_ends_within_its_bounds() {
     let endings = std::cell::RefCell::new(BTreeSet::new());
-    check(|mut harness, moves| {
-        let graph = harness.run.plan().graph.clone();
+    check(|mut driver, moves| {
+        let graph = driver.run.plan().graph.clone();
         let mut attempts = BTreeMap::new();
-        harness.play(moves, 0, |Harness { run, .. }, _| {
+        driver.play(moves, 0, |Driver { run, .. }, _| {
             assert!(run.elapsed() <= graph.budget.elapsed.unwrap_or(Duration::MAX));
             if run.open_attempt().is_none() && run.question().is_none() {
                 return;
@@ -157,7 +157,7 @@ fn every_valid_graph_ends_within_its_bounds() {
                 assert!(of_visit.len() as u32 <= ATTEMPTS_PER_VISIT);
             }
         });
-        endings.borrow_mut().insert(harness.run.disposition().unwrap().name());
+        endings.borrow_mut().insert(driver.run.disposition().unwrap().name());
     });
     assert_eq!(endings.into_inner().len(), 5, "the cases must reach every kind of ending");
 }
@@ -166,7 +166,7 @@ fn every_valid_graph_ends_within_its_bounds() {
 fn folding_any_prefix_and_carrying_on_gives_the_same_run() {
     check(|mut whole, moves| {
         let mut checkpoints = vec![(whole.clone(), 0)];
-        whole.play(moves, 0, |harness, step| checkpoints.push((harness.clone(), step)));
+        whole.play(moves, 0, |driver, step| checkpoints.push((driver.clone(), step)));
 
         for (checkpoint, step) in checkpoints {
             let stored = serde_json::to_string(&checkpoint.journal).unwrap();
@@ -176,7 +176,7 @@ fn folding_any_prefix_and_carrying_on_gives_the_same_run() {
                 events.iter().for_each(|event| run.apply(event, *at).unwrap());
             }
 
-            let mut recovered = Harness { run, journal, ..checkpoint };
+            let mut recovered = Driver { run, journal, ..checkpoint };
             recovered.play(moves, step, |_, _| ());
             assert_eq!((&recovered.run, &recovered.journal), (&whole.run, &whole.journal));
         }
@@ -187,28 +187,28 @@ fn folding_any_prefix_and_carrying_on_gives_the_same_run() {
 #[test]
 fn a_success_is_always_about_the_files_that_were_judged() {
     let judged_successes = std::cell::Cell::new(0);
-    check(|mut harness, moves| {
-        let graph = harness.run.plan().graph.clone();
+    check(|mut driver, moves| {
+        let graph = driver.run.plan().graph.clone();
         let Some(required) = graph.accept.require.first() else { return };
         let (mut current, mut read, mut judged) = (graph.entry.clone(), 1, None);
-        harness.play(moves, 0, |harness, _| {
-            for event in harness.journal[read..].iter().flat_map(|(_, events)| events) {
+        driver.play(moves, 0, |driver, _| {
+            for event in driver.journal[read..].iter().flat_map(|(_, events)| events) {
                 match event {
                     Event::NodeEntered { node, .. } => current = node.clone(),
                     Event::Signalled { signal } if current == required.node => {
-                        judged = Some((signal.clone(), harness.files.get("src").copied()));
+                        judged = Some((signal.clone(), driver.files.get("src").copied()));
                     }
                     _ => {}
                 }
             }
-            read = harness.journal.len();
+            read = driver.journal.len();
         });
 
-        if harness.run.disposition() == Some(Disposition::Succeeded) {
+        if driver.run.disposition() == Some(Disposition::Succeeded) {
             let (signal, src) = judged.unwrap();
             assert_eq!(signal, required.signal);
             if ["passed", "x"].contains(&signal.as_str()) {
-                assert_eq!(src, harness.files.get("src").copied());
+                assert_eq!(src, driver.files.get("src").copied());
                 judged_successes.set(judged_successes.get() + 1);
             }
         }

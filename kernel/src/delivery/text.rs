@@ -1,0 +1,66 @@
+//! The Markdown of a pull request, and of the comment on a blocked story's issue.
+
+use crate::delivery::{Proof, WorkSummary};
+use crate::{Alias, Round, RunId, Usd, text};
+
+/// The body of the pull request for some work.
+pub(crate) fn describe(work: &WorkSummary) -> String {
+    let mut parts = Vec::from_iter(work.closes.map(|issue| format!("Closes #{issue}")));
+    for (node, result) in &work.results {
+        parts.push(format!("## {}\n\n{}", heading(node.as_str()), verbatim(result)));
+    }
+    parts.extend(work.summary.iter().map(|summary| format!("## Summary\n\n{}", verbatim(summary))));
+
+    let line = |Proof { requirement, is_rechecked }: &Proof| {
+        let again = if *is_rechecked { ", and again on a clean copy of this commit" } else { "" };
+        format!("- `{requirement}`{again}\n")
+    };
+    let evidence: String = work.evidence.iter().map(line).collect();
+    let evidence = if evidence.is_empty() { "Its graph requires none." } else { &evidence };
+    parts.push(format!("## Evidence\n\n{evidence}"));
+
+    if !work.reviews.is_empty() {
+        parts.push("## Review".to_owned());
+        if !work.rounds.is_empty() {
+            parts.push(format!("Round by round: {}.", Round::trend(&work.rounds)));
+        }
+        parts.push(verbatim(&work.reviews));
+    }
+
+    let WorkSummary { spend, attempts, run, .. } = work;
+    let unpriced = if spend.cost_is_partial { ", and some that is unpriced" } else { "" };
+    parts.push(format!(
+        "## Spend\n\n{} tokens and {}{unpriced}, in {attempts} attempts of the run `{run}`.",
+        text::count(spend.tokens),
+        Usd(spend.cost_micro_usd)
+    ));
+    text::paragraphs(parts)
+}
+
+/// The comment that tells `issue` why its story is blocked.
+pub(crate) fn blocked(run: &Alias, issue: u64, why: &str, feedback: &str) -> String {
+    format!(
+        "This story is blocked.\n\n{}\n\n## Feedback\n\n{}\n\nTo go on, edit this issue and run `hexfleet drive {issue}`, \
+         or keep the work so far with `hexfleet revise {run} \"WHAT TO CHANGE\"`.",
+        verbatim(why),
+        verbatim(feedback)
+    )
+}
+
+/// Tells a run's comment from an issue's others, so that a repeat posts no second one.
+pub(crate) fn marker(run: RunId) -> String {
+    format!("<!-- hexfleet {run} -->")
+}
+
+/// A node's name, such as `design_notes`, as words with a capital.
+fn heading(node: &str) -> String {
+    let (first, rest) = node.split_at(node.ceil_char_boundary(1));
+    (first.to_uppercase() + rest).replace(['_', '-'], " ")
+}
+
+/// In a code block, an agent's words mention nobody, close no issue and load no image.
+fn verbatim(text: &str) -> String {
+    let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest.max(2) + 1);
+    format!("{fence}text\n{}\n{fence}", text.trim())
+}

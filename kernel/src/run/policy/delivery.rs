@@ -1,0 +1,257 @@
+//! An accepted run's delivery: whether it may go ahead, what its child is to push, and how both end.
+
+use std::sync::Arc;
+
+use super::handover::guards_some_project;
+use crate::delivery::{Proof, WorkSummary};
+use crate::run::fork::{Child, Fork};
+use crate::run::transition::route::Next;
+use crate::run::{Activity, Conclusion};
+use crate::text::{self, MESSAGE_LIMIT};
+use crate::{
+    Delivered, DeliveryMode, DeliverySpec, Event, NodeId, Plan, Remote, Report, Requirement, Run,
+    Signal, Via,
+};
+
+const TITLE_CHARS: usize = 72;
+const UNDELIVERED: &str = "it passed, but was not delivered";
+
+impl Run {
+    /// Whether the run delivers, or did so before it began to end.
+    pub(crate) fn has_reached_delivery(&self) -> bool {
+        self.visit.via == Via::Accepted
+    }
+
+    /// Whether `fork` is the one whose child delivers this run's work.
+    pub(crate) fn is_delivery(&self, fork: &Fork) -> bool {
+        self.has_reached_delivery() && fork.node == *self.current()
+    }
+
+    /// The report of the child that delivers, once that has ended.
+    pub(super) fn delivery_report(&self) -> Option<&Arc<Report>> {
+        self.forks.last().filter(|fork| self.is_delivery(fork))?.children.first()?.report()
+    }
+
+    /// The remote whose merges must take turns with this run's.
+    pub fn merges_into(&self) -> Option<&Remote> {
+        let delivery = &self.plan.delivery_spec.as_ref()?.delivery;
+        if delivery.mode == DeliveryMode::Merge { Some(&delivery.remote) } else { None }
+    }
+
+    /// What follows acceptance.
+    pub(crate) fn deliver_or_succeed(&self) -> Next {
+        let Some(node) = self.plan.delivery.as_ref().and(self.plan.graph.delivery_node()) else {
+            return self
+                .objection_to_handing_on()
+                .map_or(Next::Finish(Conclusion::SUCCESS), Next::fail);
+        };
+        match self.objection_to_delivery() {
+            Some(why) => Next::fail(format!("{UNDELIVERED}: {why}")),
+            None => Next::Emit(Event::NodeEntered { node: node.clone(), via: Via::Accepted }),
+        }
+    }
+
+    pub(crate) fn is_fit_to_deliver(&self) -> bool {
+        self.missing_evidence().is_empty() && self.objection_to_delivery().is_none()
+    }
+
+    fn objection_to_delivery(&self) -> Option<String> {
+        let mode = self.plan.delivery.as_ref()?.mode;
+        let paths = self.evidence.net_changes().map(|change| change.path);
+        let rules =
+            text::listed(paths.filter(|path| self.is_guarded(path) || guards_some_project(path)));
+        self.objection_to_backlog_edits().or_else(|| match rules {
+            Some(rules) if mode == DeliveryMode::Merge => Some(format!(
+                "it changed {rules}, which later runs obey; a person must see that, so deliver it as a pull request"
+            )),
+            _ => self.objection_to_handing_on(),
+        })
+    }
+
+    /// The ending that `signal` means, in a run that delivers or in the child that does it.
+    pub(crate) fn conclusion_of_delivery(&self, signal: &Signal) -> Option<Conclusion> {
+        if self.activity != Activity::Delivering {
+            return self.objection_to_commit(signal).map(Conclusion::failure);
+        }
+        let objection = if signal.as_str() != Signal::PASSED {
+            Some(self.delivery_failure().unwrap_or_default())
+        } else if self.found_nothing_to_deliver() {
+            self.objection_to_no_work().or_else(|| self.objection_to_ignored_work())
+        } else {
+            None
+        };
+        let Some(why) = objection else { return Some(Conclusion::SUCCESS) };
+        let fate = if self.may_have_pushed() {
+            "it passed, but its delivery did not finish"
+        } else {
+            UNDELIVERED
+        };
+        Some(Conclusion::failure(format!("{fate}: {why}")))
+    }
+
+    /// Why the child that delivers must not push, now that a check of its commit has given `signal`.
+    fn objection_to_commit(&self, signal: &Signal) -> Option<String> {
+        let (Delivered { commit, tip, target, .. }, _) = self.push.commit.as_ref()?;
+        // The entry node made the commit. After an edit, the checks would pass on other files.
+        let edited = text::listed(self.evidence.changed_since(&self.plan.graph.entry));
+        let what = match signal.as_str() {
+            Signal::FAILED => "fails on".to_owned(),
+            Signal::PASSED => format!("edits {} in", edited?),
+            _ => return None,
+        };
+        let mut why = format!("`{}` {what} a clean copy of its commit", self.current());
+        if commit != tip {
+            why += &format!(", once that is merged with {target}");
+        }
+        Some(why)
+    }
+
+    pub(crate) fn delivery_failure(&self) -> Option<String> {
+        let told = self.delivery_report().and_then(|report| report.why.clone());
+        told.or_else(|| self.join_failure(self.current()))
+    }
+
+    /// Gives a child's `plan` what it needs to deliver this run's work, or to deliver its own on
+    /// top of that of its `needs`.
+    pub(crate) fn hand_delivery_to<'a>(
+        &self,
+        plan: &mut Plan,
+        needs: impl Iterator<Item = &'a Child>,
+    ) {
+        if self.activity == Activity::Delivering {
+            plan.delivery_spec = self.delivery_spec().map(Arc::new);
+            plan.trust = None;
+            plan.graph.protect.clear();
+            // Work that was accepted in time is delivered, however long that takes.
+            plan.graph.budget.elapsed = None;
+        } else if let Some(delivery) = &mut plan.delivery {
+            for need in needs {
+                let story = self.plan.stories.get(&need.unit.id);
+                delivery
+                    .builds_on
+                    .extend(need.report().and_then(|report| report.delivered.clone()));
+                delivery.files.extend(story.and_then(|story| story.done_file()));
+            }
+        }
+    }
+
+    fn delivery_spec(&self) -> Option<DeliverySpec> {
+        let delivery = self.plan.delivery.as_deref()?.clone();
+        let run = &self.spec.alias;
+        let title = self.plan.title().unwrap_or_else(|| run.to_string());
+        let title: String = title.chars().take(TITLE_CHARS).collect();
+        let closes =
+            self.issue().map(|(_, number)| format!("Closes #{number}")).unwrap_or_default();
+        let work = self.work()?;
+        let summary = self.work_summary();
+        Some(DeliverySpec {
+            branch: delivery.branch.clone().unwrap_or_else(|| format!("hex/{run}")),
+            commit_message: text::paragraphs([
+                title.clone(),
+                closes,
+                format!("Hexfleet-Run: {run}"),
+            ]),
+            title,
+            body: crate::delivery::text::describe(&summary),
+            summary: Some(summary),
+            left_out: self.undelivered_artefacts(&work),
+            changed: work.changes.iter().map(|change| change.path.clone()).collect(),
+            strayed_to: work.end.strayed_to().cloned(),
+            protect: self.plan.graph.protect.clone(),
+            base: work.base,
+            secrets: self.plan.secret_names().into_iter().collect(),
+            at: self.created_at,
+            delivery,
+        })
+    }
+
+    fn work_summary(&self) -> WorkSummary {
+        let graph = &self.plan.graph;
+        let shown = graph.pull_request_nodes();
+        let result_of = |node: &NodeId| self.outputs.results.get(node).cloned();
+        let results: Vec<_> =
+            shown.iter().filter_map(|node| Some((node.clone(), result_of(node)?))).collect();
+        let required = graph.accept.require.iter().map(|required| &required.node);
+        let reviewers =
+            required.filter(|node| self.plan.role_of(node).is_some() && !shown.contains(node));
+        let proof = |requirement: &Requirement| Proof {
+            requirement: requirement.clone(),
+            is_rechecked: graph.is_required_check(&requirement.node),
+        };
+        WorkSummary {
+            run: self.spec.alias.clone(),
+            closes: self.issue().map(|(_, number)| number),
+            summary: if results.is_empty() { self.sum_up().summary } else { None },
+            results,
+            evidence: graph.accept.require.iter().map(proof).collect(),
+            reviews: text::head_and_tail(
+                &text::paragraphs(reviewers.filter_map(result_of)),
+                MESSAGE_LIMIT,
+            ),
+            rounds: self.rounds().to_vec(),
+            spend: self.spend().total,
+            attempts: self.attempts(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::run::tests::*;
+
+    #[test]
+    fn a_commit_is_pushed_only_if_the_checks_pass_on_it_and_leave_it_alone() {
+        for (check, edits, why) in [
+            (exited(1, "red"), &[][..], "`test` fails on a clean copy of its commit"),
+            (exited(0, ""), &[("src", Some(2))], "`test` edits src in a clean copy of its commit"),
+        ] {
+            let (mut parent, mut child) = accepted(DeliveryMode::Branch);
+            assert_eq!(*parent.run.activity(), Activity::Delivering);
+            assert_eq!(child.run.plan().purpose(), Purpose::Delivery);
+            parent.hear_of(child.report(got_to(false), &[]).report(check, edits));
+            assert_eq!(parent.ending(), format!("failed: it passed, but was not delivered: {why}"));
+        }
+    }
+
+    #[test]
+    fn a_change_to_any_projects_rules_is_pushed_but_not_merged() {
+        for (mode, is_refused) in [(DeliveryMode::Pr, false), (DeliveryMode::Merge, true)] {
+            let mut driver = Driver::of(delivering(CHECKED, TESTED, mode), Place::Copy);
+            driver
+                .report(said("Done."), &[("web/.hex/config.yaml", Some(1))])
+                .report(exited(0, ""), &[]);
+            assert_eq!(driver.ending().contains("which later runs obey"), is_refused);
+            assert_eq!(driver.run.is_forked(), !is_refused);
+        }
+    }
+
+    #[test]
+    fn work_that_was_accepted_in_time_is_delivered_after_its_time() {
+        let rest = "defaults: {budget: {elapsed: 1s}}";
+        let mut parent = Driver::of(delivering(ONE_AGENT, rest, DeliveryMode::Branch), Place::Copy);
+        let mut child =
+            parent.report(Outcome { ran: SECOND, ..said("Done.") }, &[("src", Some(1))]).child();
+        child.report(Outcome { ran: DAY, ..got_to(false) }, &[]).report(got_to(false), &[]);
+        assert_eq!(parent.hear_of(&child).ending(), "succeeded");
+    }
+
+    #[test]
+    fn the_graph_says_which_results_go_into_the_pull_request() {
+        let nodes = "a: {agent: {prompt: p}, on: {done: spec}}, spec: {agent: {prompt: p}, on: {done: end}}";
+        for (rest, results, summary) in [
+            ("pull_request: [a]", &[("a", "First.")][..], None),
+            ("pull_request: []", &[], Some("Last.")),
+            ("", &[("spec", "Last.")], None),
+        ] {
+            let mut driver = Driver::of(delivering(nodes, rest, DeliveryMode::Pr), Place::Copy);
+            let child = driver
+                .report(said("First."), &[("src", Some(1))])
+                .report(said("Last."), &[])
+                .child();
+            let told = child.run.plan().delivery_spec.as_ref().unwrap().summary.clone().unwrap();
+            let shown: Vec<_> =
+                told.results.iter().map(|(node, said)| (node.as_str(), &**said)).collect();
+            assert_eq!((&shown[..], told.summary.as_deref()), (results, summary));
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! One file for each set of rules that transitions consult, with the state that those rules keep.
+
+pub(super) mod bounds;
+pub(super) mod context;
+mod delivery;
+pub(super) mod evidence;
+mod handover;
+pub(super) mod protect;
+pub(super) mod push;
+pub(super) mod rounds;
+pub(super) mod stall;
+mod stories;
+pub(super) mod trust;

@@ -1,0 +1,84 @@
+//! A person answers a human node's question.
+
+use std::time::Duration;
+
+use crate::run::decide::{Decided, Decision};
+use crate::run::{Activity, Phase};
+use crate::{Event, Human, NodeKind, Rejection, Run, Signal, Timestamp, text};
+
+impl Decision {
+    /// A run that is paused at a question takes the answer too, and routes once it is resumed.
+    pub(crate) fn respond(&mut self, chosen: Option<Signal>, mut text: String) -> Decided {
+        let human = self.run.question().and(self.run.human()).ok_or(Rejection::NoQuestion)?;
+        let signal = match (&human.outcomes[..], &chosen) {
+            ([], None) => human.choices(self.run.node()).next().ok_or(Rejection::NoQuestion)?,
+            ([], Some(_)) => return Err(Rejection::NoOutcomes),
+            (outcomes, _) => {
+                let name = chosen.as_ref().map_or(text.trim(), Signal::as_str);
+                let found =
+                    outcomes.iter().find(|outcome| outcome.as_str().eq_ignore_ascii_case(name));
+                found.ok_or_else(|| Rejection::NoSuchOutcome(text::some_of(outcomes)))?
+            }
+        };
+        let signal = signal.clone();
+        if chosen.is_some() {
+            text = text::paragraphs([signal.to_string(), text]);
+        }
+        self.emit(Event::Answered { text })?;
+        self.emit(Event::Signalled { signal })
+    }
+}
+
+impl Run {
+    /// The question that a person may answer now. A paused run may have one too.
+    pub fn question(&self) -> Option<String> {
+        let Human { prompt, answer: None, .. } = self.human()? else { return None };
+        match self.phase {
+            Phase::Asking { nonce, .. } => Some(self.expand(prompt, nonce)),
+            // No nonce has been drawn, but no agent could foresee the time either.
+            Phase::Ready { since } if self.exhausted_budget().is_none() => {
+                Some(self.expand(prompt, since.0 as u32))
+            }
+            _ => None,
+        }
+    }
+
+    /// The choices that go with the question.
+    pub fn outcomes(&self) -> &[Signal] {
+        self.human().map_or(&[], |human| &human.outcomes)
+    }
+
+    pub(crate) fn question_timeout(&self) -> Option<Duration> {
+        self.human()?.timeout
+    }
+
+    fn human(&self) -> Option<&Human> {
+        let NodeKind::Human(human) = &self.node().kind else { return None };
+        if self.activity == Activity::Node { Some(human) } else { None }
+    }
+
+    pub(crate) fn record_answer(&mut self, text: &str, at: Timestamp) {
+        self.record_waking(at);
+        let node = &self.visit.node;
+        self.outputs.results.insert(node.clone(), text.to_owned());
+        self.guidance.record_decision(&format!("Asked at `{node}`, a person answered: {text}"));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::run::tests::*;
+
+    #[test]
+    fn an_answer_needs_a_question_and_is_kept_over_a_pause() {
+        let mut driver = Driver::new(QUESTION, "");
+        assert_eq!(driver.feed(Input::Pause).run.question().as_deref(), Some("q"));
+        driver.feed(Input::Respond("EARLY".to_owned()));
+        assert_eq!(driver.try_feed(Input::Respond("again".to_owned())), Err(Rejection::NoQuestion));
+        insta::assert_snapshot!(driver.feed(Input::Resume { roles: None }).prompt(), @r"
+        <<< a 00000004: the operator's answer
+        EARLY
+        >>> a 00000004
+        ");
+    }
+}

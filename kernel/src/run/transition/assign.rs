@@ -1,0 +1,76 @@
+//! A run that waits for a runner gets one.
+
+use crate::run::decide::{Decided, Decision};
+use crate::run::{AttemptKind, Conclusion, Phase};
+use crate::{
+    Assignee, AttemptId, Disposition, Event, OpenAttempt, Rejection, Run, RunnerName, Timestamp,
+};
+
+impl Decision {
+    pub(crate) fn assign(&mut self, runner: RunnerName, assignee: Option<Assignee>) -> Decided {
+        self.run.wants_runner().ok_or(Rejection::NotWaiting)?;
+        let attempt = AttemptId(self.run.attempts() + 1);
+        self.emit(Event::AttemptAssigned { attempt, runner, assignee, nonce: self.nonce })
+    }
+
+    /// Ends the run in place of an assignment, since its family has spent all that it may.
+    pub(crate) fn refuse_assignment(&mut self, why: String) -> Decided {
+        self.run.wants_runner().ok_or(Rejection::NotWaiting)?;
+        self.finish(Conclusion::new(Disposition::BudgetExhausted, why))
+    }
+}
+
+impl Run {
+    /// Since when the run has waited for [`crate::Input::Assign`].
+    pub fn wants_runner(&self) -> Option<Timestamp> {
+        let Phase::Ready { since } = self.phase else { return None };
+        let has_work = self.attempt_kind()? != AttemptKind::Join || self.wants_join();
+        if has_work && self.pause.is_off() && !self.wants_scan() { Some(since) } else { None }
+    }
+
+    pub(crate) fn record_assignment(
+        &mut self,
+        id: AttemptId,
+        runner: &RunnerName,
+        assignee: Option<&Assignee>,
+        nonce: u32,
+        at: Timestamp,
+    ) {
+        self.meter.attempts += 1;
+        if matches!(self.attempt_kind(), Some(AttemptKind::Publish | AttemptKind::Confirm)) {
+            self.push.record_doubt();
+        }
+        self.phase = Phase::Attempting(OpenAttempt {
+            id,
+            runner: runner.clone(),
+            assignee: assignee.cloned(),
+            assigned_at: at,
+            stop: None,
+            nonce,
+            steers: if self.is_at_agent() { self.guidance.steers.len() } else { 0 },
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::run::tests::*;
+
+    #[test]
+    fn only_a_run_that_waits_for_a_runner_gets_one_or_is_refused_one() {
+        let mut busy = Driver::new(ONE_AGENT, "");
+        let (mut waiting, mut paused) = (busy.clone(), busy.clone());
+        busy.assign();
+        paused.feed(Input::Pause);
+        for mut driver in [busy, paused, Driver::new(QUESTION, "")] {
+            let assign = Input::Assign { runner: RunnerName::local(), assignee: None };
+            for input in [assign, Input::FamilySpent(String::new())] {
+                assert_eq!(driver.try_feed(input), Err(Rejection::NotWaiting));
+            }
+        }
+        assert_eq!(
+            waiting.feed(Input::FamilySpent("no more".to_owned())).ending(),
+            "budget_exhausted: no more"
+        );
+    }
+}

@@ -1,0 +1,241 @@
+//! An attempt has run to its end: what becomes of its `output`, and what it signals.
+
+use std::sync::Arc;
+
+use crate::attempt::result::{AttemptResult, Checks, Reply};
+use crate::run::AttemptKind;
+use crate::run::decide::{Decided, Decision};
+use crate::{
+    Account, Agent, Change, Command, Event, Finding, NodeKind, Round, Run, Signal,
+    StructuredOutput, TestClaim, text,
+};
+
+/// If an agent has exactly these verdicts, its findings choose between them.
+const APPROVED: &str = "approved";
+const CHANGES_REQUESTED: &str = "changes_requested";
+
+/// A node's `output`, or why it is unusable. Absent if the node asks for none.
+type Product = Option<Result<StructuredOutput, String>>;
+
+impl Decision {
+    pub(super) fn complete(
+        &mut self,
+        kind: AttemptKind,
+        result: &AttemptResult<'_>,
+        changes: &[Change],
+    ) -> Decided {
+        let node = self.run.node();
+        let read = |json| node.output().map(|output| output.read(json));
+        let (signal, product) = match (result, &node.kind) {
+            (AttemptResult::Agent(reply), NodeKind::Agent(agent)) => {
+                let product = read(reply.output);
+                (self.run.signal_of_agent(agent, reply, &product), product)
+            }
+            (AttemptResult::Command(checks), NodeKind::Command(command)) => {
+                let product = read(checks.output);
+                (self.run.signal_of_command(command, checks, &product), product)
+            }
+            (AttemptResult::Merge(None), _) => return Ok(()),
+            (AttemptResult::Merge(Some(conflict)), _) => {
+                return self.settle_conflict(kind, conflict);
+            }
+            (AttemptResult::TargetMoved, _) => return self.signal(Signal::MOVED),
+            _ => return self.signal(Signal::DONE),
+        };
+
+        let has_findings = matches!(product, Some(Ok(StructuredOutput::Findings(_))));
+        let may_send_back = kind == AttemptKind::Agent && self.run.visit.sent_back.is_none();
+        match (self.run.objection_to(&product), product) {
+            (Some(why), _) if may_send_back => {
+                self.judge_conduct(result, changes, None)?;
+                return self.emit(Event::SentBack { why });
+            }
+            (Some(why), Some(Err(_))) => self.emit(Event::OutputRefused { why })?,
+            // Units that are wrong again are for the spawn to refuse, which has an edge for that.
+            (_, Some(Ok(product))) => self.emit(self.run.produced(product, result))?,
+            (_, Some(Err(_)) | None) => {}
+        }
+        self.judge_conduct(result, changes, Some(&signal))?;
+        if has_findings && let Some(conclusion) = self.run.out_of_rounds() {
+            return self.finish(conclusion);
+        }
+        match signal {
+            Ok(signal) => self.emit(Event::Signalled { signal }),
+            Err(why) => self.fail(why),
+        }
+    }
+}
+
+/// Whether the findings in `product` block the work. Absent if it has none to give.
+fn blocks(product: &Product) -> Option<bool> {
+    let Some(Ok(StructuredOutput::Findings(findings))) = product else { return None };
+    Some(findings.iter().any(Finding::is_blocking))
+}
+
+impl Run {
+    fn objection_to(&self, product: &Product) -> Option<String> {
+        match product.as_ref()? {
+            Ok(StructuredOutput::Units(units)) => {
+                let mut spawns = self.plan.graph.spawns_of(self.current());
+                spawns.find_map(|spawn| self.check_units(spawn, units).err())
+            }
+            Ok(_) => None,
+            Err(why) => Some(text::head_and_tail(why, 4096)),
+        }
+    }
+
+    fn produced(&self, product: StructuredOutput, result: &AttemptResult<'_>) -> Event {
+        let mut invented = Vec::new();
+        let mut round = None;
+        match &product {
+            StructuredOutput::Closeout(account) => invented = self.invented_in(account, result),
+            StructuredOutput::Findings(findings) => round = Some(self.next_round(findings)),
+            StructuredOutput::Units(_) | StructuredOutput::Json(_) => {}
+        }
+        Event::Produced { product: Arc::new(product), invented, round }
+    }
+
+    /// What an agent signals, or why the run cannot go on.
+    fn signal_of_agent(
+        &self,
+        agent: &Agent,
+        reply: &Reply<'_>,
+        product: &Product,
+    ) -> Result<Signal, String> {
+        let id = self.current();
+        let why = if let Some(Err(why)) = product {
+            format!("`{id}` gave no usable output, even when asked again: {why}")
+        } else if let Some(signal) = self.verdict_of(agent, reply, blocks(product)) {
+            return Ok(signal);
+        } else {
+            let given = reply
+                .verdict
+                .map_or("no verdict".to_owned(), |said| format!("the verdict {said:?}"));
+            format!(
+                "`{id}` gave {given}, where one of {} was needed",
+                text::some_of(&agent.outcomes)
+            )
+        };
+        if self.node().on.contains_key(Signal::UNKNOWN) {
+            Ok(Signal::UNKNOWN.into())
+        } else {
+            Err(why)
+        }
+    }
+
+    fn verdict_of(&self, agent: &Agent, reply: &Reply<'_>, blocks: Option<bool>) -> Option<Signal> {
+        let may =
+            |verdict: &str| agent.outcomes.iter().find(|own| own.as_str() == verdict).cloned();
+        let reviews =
+            agent.outcomes.len() == 2 && may(APPROVED).and(may(CHANGES_REQUESTED)).is_some();
+        match blocks {
+            Some(blocks) if self.node().is_review_gate() => Some(Signal::of_gate(!blocks)),
+            Some(blocks) if reviews => may(if blocks { CHANGES_REQUESTED } else { APPROVED }),
+            _ if agent.outcomes.is_empty() => Some(Signal::DONE.into()),
+            _ => may(reply.verdict?),
+        }
+    }
+
+    /// What a command signals, or why the run cannot go on.
+    fn signal_of_command(
+        &self,
+        command: &Command,
+        checks: &Checks<'_>,
+        product: &Product,
+    ) -> Result<Signal, String> {
+        // All of a command's mutants are reported as one step.
+        let expected = if command.mutants.is_some() { 1 } else { command.steps.len() };
+        if checks.has_failed() {
+            Ok(Signal::FAILED.into())
+        } else if checks.steps.iter().filter(|step| step.exit.is_some()).count() != expected {
+            Err(format!("`{}` reported no result for some of its steps", self.current()))
+        } else {
+            Ok(Signal::of_gate(blocks(product) != Some(true) && !matches!(product, Some(Err(_)))))
+        }
+    }
+
+    /// The files and commits that `account` names, and that are no work of this run.
+    fn invented_in(&self, account: &Account, result: &AttemptResult<'_>) -> Vec<String> {
+        let reply =
+            if let AttemptResult::Agent(reply) = result { reply } else { &Reply::default() };
+        // An agent may name a file as the project, the repository or the machine does.
+        let is_work = |claimed: &String| {
+            let claimed = claimed.trim_start_matches("./").trim_end_matches('/');
+            let in_project = format!("{}{claimed}", self.spec.prefix);
+            self.evidence.touched().chain(reply.ignored).any(|path| {
+                let is_within = |folder: &str| {
+                    path.strip_prefix(folder)
+                        .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+                };
+                is_within(claimed)
+                    || is_within(&in_project)
+                    || (claimed.starts_with('/') && claimed.ends_with(&format!("/{path}")))
+            })
+        };
+        // Without git there is no telling.
+        let files =
+            account.files.iter().filter(|claimed| self.files().is_some() && !is_work(claimed));
+        let commits = reply.unknown_commits.iter().map(|id| format!("the commit {id}"));
+        files.cloned().chain(commits).collect()
+    }
+
+    pub(crate) fn record_product(
+        &mut self,
+        product: &Arc<StructuredOutput>,
+        invented: &[String],
+        round: Option<&Round>,
+    ) {
+        match &**product {
+            StructuredOutput::Findings(findings) => self.record_round(findings, round),
+            StructuredOutput::Closeout(account) => {
+                self.record_claim(account.tests == TestClaim::Passed);
+                self.outputs.closer = Some(self.visit.node.clone());
+                self.outputs.invented = invented.to_vec();
+            }
+            StructuredOutput::Units(_) | StructuredOutput::Json(_) => {}
+        }
+        self.outputs.products.insert(self.visit.node.clone(), Arc::clone(product));
+    }
+
+    pub(crate) fn record_sending_back(&mut self, why: &str) {
+        self.visit.conversation = self.visit.last_conversation.take();
+        self.visit.sent_back = Some(why.to_owned());
+    }
+
+    pub(crate) fn record_refused_output(&mut self, why: &str) {
+        self.outputs.products.remove(&self.visit.node);
+        let result = self.outputs.results.entry(self.visit.node.clone()).or_default();
+        *result += &format!("\n\nIts output was refused, since {why}");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::run::tests::*;
+
+    #[test]
+    fn a_check_passes_only_if_every_step_says_so() {
+        let mut driver = Driver::new("a: {command: {run: [[t], [u]]}, on: {passed: end}}", "");
+        assert_eq!(
+            driver.report(exited(0, ""), &[]).ending(),
+            "failed: `a` reported no result for some of its steps"
+        );
+    }
+
+    #[test]
+    fn unusable_output_is_sent_back_once() {
+        let mut driver =
+            Driver::new("a: {agent: {prompt: p, output: closeout}, on: {done: end}}", "");
+        assert!(
+            driver
+                .report(said("No JSON."), &[])
+                .prompt()
+                .contains("sent back, since it has no closing JSON")
+        );
+        assert_eq!(
+            driver.clone().report(closed_out("Done.", json!({})), &[]).ending(),
+            "succeeded"
+        );
+        assert!(driver.report(said("Still none."), &[]).ending().contains("even when asked again"));
+    }
+}

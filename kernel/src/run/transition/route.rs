@@ -1,0 +1,195 @@
+//! Where a run goes with no further input: along an edge, through acceptance, or to its end.
+
+use crate::run::decide::{Decided, Decision};
+use crate::run::{Activity, Conclusion, Phase, Visit};
+use crate::{Ending, Event, FoldError, Human, NodeId, NodeKind, Run, Signal, Timestamp, Via, text};
+
+/// What follows from a run's state alone.
+pub(crate) enum Next {
+    /// Nothing does, so the run needs an input.
+    Wait,
+    Emit(Event),
+    Finish(Conclusion),
+}
+
+impl Next {
+    pub(crate) fn fail(why: String) -> Self {
+        Self::Finish(Conclusion::failure(why))
+    }
+}
+
+impl Decision {
+    /// Ends the visit.
+    pub(crate) fn signal(&mut self, signal: &str) -> Decided {
+        self.emit(Event::Signalled { signal: signal.into() })
+    }
+}
+
+impl Run {
+    pub(crate) fn next(&self, nonce: u32) -> Next {
+        match &self.phase {
+            Phase::Attempting(_)
+            | Phase::Asking { .. }
+            | Phase::Deferred { .. }
+            | Phase::Finished(_) => Next::Wait,
+            Phase::Signalled(_) if self.is_paused() => Next::Wait,
+            Phase::Signalled(signal) => self.follow(signal),
+            Phase::Ready { .. } => self.next_stop().unwrap_or_else(|| self.next_in_activity(nonce)),
+        }
+    }
+
+    /// What a cancellation, a pause or a lack of trust has the run do. Absent if none holds it up.
+    fn next_stop(&self) -> Option<Next> {
+        let once_idle = |next| Some(if self.is_busy() { Next::Wait } else { next });
+        if self.is_cancelling() {
+            once_idle(Next::Finish(self.cancellation()))
+        } else if self.is_paused() {
+            Some(Next::Wait)
+        } else if self.is_pausing() {
+            once_idle(Next::Emit(Event::Paused))
+        } else if self.shortfall().is_none() {
+            None
+        } else if self.spec.lineage.is_some() && !self.is_held() {
+            // Its parent then resumes it once it has the points.
+            Some(Next::Emit(Event::Held))
+        } else {
+            Some(Next::Emit(if self.is_busy() { Event::PauseRequested } else { Event::Paused }))
+        }
+    }
+
+    fn next_in_activity(&self, nonce: u32) -> Next {
+        if self.wants_scan() {
+            return Next::Wait;
+        }
+        match self.activity {
+            Activity::Inheriting => self.within_budget(Next::Wait),
+            // The files may have been edited while the run waited for a person.
+            Activity::Delivering if !self.visit.is_forked && !self.is_fit_to_deliver() => {
+                self.accept()
+            }
+            Activity::Node | Activity::Delivering => self.next_at_node(nonce),
+            Activity::Notifying(_) | Activity::ConfirmingPush(_) => Next::Wait,
+        }
+    }
+
+    fn next_at_node(&self, nonce: u32) -> Next {
+        match &self.node().kind {
+            NodeKind::Terminal(Ending::Succeeded) => self.accept(),
+            NodeKind::Terminal(Ending::Failed) => Next::fail(self.reason_for_failure_terminal()),
+            NodeKind::Spawn(spawn) => self.next_at_spawn(spawn, nonce),
+            NodeKind::Human(Human { answer: Some(signal), .. }) => {
+                self.within_budget(Next::Emit(Event::Signalled { signal: signal.clone() }))
+            }
+            NodeKind::Human(_) => self.within_budget(Next::Emit(Event::QuestionAsked { nonce })),
+            NodeKind::Agent(_) => {
+                self.within_budget(self.context_event().map_or(Next::Wait, Next::Emit))
+            }
+            NodeKind::Command(_) | NodeKind::Clone(_) | NodeKind::Commit | NodeKind::Publish => {
+                self.within_budget(Next::Wait)
+            }
+        }
+    }
+
+    fn within_budget(&self, next: Next) -> Next {
+        self.exhausted_budget().map_or(next, Next::Finish)
+    }
+
+    /// Takes the edge for `signal`.
+    fn follow(&self, signal: &Signal) -> Next {
+        if let Some(conclusion) = self.conclusion_of_delivery(signal) {
+            return Next::Finish(conclusion);
+        }
+        let from = self.current().clone();
+        let edge = if self.has_used_its_failures() { Signal::EXHAUSTED } else { signal.as_str() };
+        let Some(node) = self.node().on.get(edge).cloned() else {
+            let cause = self.cause_of(&from, signal);
+            return Next::fail(format!(
+                "`{from}` gave `{signal}`, and has no edge for that{cause}"
+            ));
+        };
+        Next::Emit(Event::NodeEntered { node, via: Via::Edge { from, signal: signal.clone() } })
+    }
+
+    fn accept(&self) -> Next {
+        let missing = self.missing_evidence();
+        if !missing.is_empty() {
+            let Some(node) = self.plan.graph.accept.on_unmet.clone() else {
+                return Next::fail(
+                    Vec::from_iter(missing.iter().map(ToString::to_string)).join("; "),
+                );
+            };
+            return Next::Emit(Event::NodeEntered { node, via: Via::Unmet { missing } });
+        }
+        match self.still_violated() {
+            Some(paths) => Next::fail(format!("{paths} is still changed, which `protect` forbids")),
+            None => self.deliver_or_succeed(),
+        }
+    }
+
+    fn reason_for_failure_terminal(&self) -> String {
+        let id = self.current();
+        let Via::Edge { from, signal } = &self.visit.via else {
+            return format!("the run reached the failure terminal `{id}`");
+        };
+        let cause = self.cause_of(from, signal);
+        format!("`{from}` gave `{signal}`, which leads to the failure terminal `{id}`{cause}")
+    }
+
+    /// What lies behind a failure of children or of a review, to follow a sentence about it.
+    pub(crate) fn cause_of(&self, node: &NodeId, signal: &Signal) -> String {
+        if signal.as_str() != Signal::FAILED {
+            return String::new();
+        }
+        let mut cause =
+            text::listed(self.outputs.blocking_of(node).iter().map(|found| &found.summary));
+        if cause.is_none() && self.plan.graph.spawns().any(|(id, _)| id == node) {
+            cause = self.join_failure(node);
+        }
+        cause.map(|cause| format!(": {}", text::head_and_tail(&cause, 1000))).unwrap_or_default()
+    }
+
+    pub(crate) fn record_entry(
+        &mut self,
+        id: &NodeId,
+        via: &Via,
+        at: Timestamp,
+    ) -> Result<(), FoldError> {
+        let graph = &self.plan.graph;
+        let node = graph.nodes.get(id).ok_or_else(|| FoldError::UnknownNode(id.clone()))?;
+        // Acceptance must judge the files as they are now.
+        self.files.may_be_stale |= node.is_success() && !graph.accept.require.is_empty();
+        self.record_visit(id);
+        if matches!(self.activity, Activity::Node | Activity::Delivering) {
+            self.activity =
+                if *via == Via::Accepted { Activity::Delivering } else { Activity::Node };
+        }
+        self.visit = Visit::new(id.clone(), via.clone());
+        self.phase = Phase::Ready { since: at };
+        Ok(())
+    }
+
+    pub(crate) fn record_signal(&mut self, signal: &Signal) {
+        self.evidence.record_signal(&self.visit.node, signal);
+        self.meter.record_signal(&self.visit.node, signal);
+        self.phase = Phase::Signalled(signal.clone());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::run::tests::*;
+
+    #[test]
+    fn a_dead_end_names_the_signal_and_the_findings_behind_it() {
+        let review = "a: {agent: {prompt: p, output: findings}, on: {passed: end";
+        for (rest, why) in [
+            ("}}", "and has no edge for that"),
+            (", failed: b}}, b: {terminal: failed}", "which leads to the failure terminal `b`"),
+        ] {
+            let ending = Driver::new(&format!("{review}{rest}"), "")
+                .report(found(&["It leaks"]), &[])
+                .ending();
+            assert_eq!(ending, format!("failed: `a` gave `failed`, {why}: It leaks"));
+        }
+    }
+}
