@@ -7,11 +7,13 @@ mod error;
 pub mod github;
 mod interface;
 mod steps;
+pub mod text;
 mod transitional;
 
 use std::sync::LazyLock;
 
-use hexfleet_kernel::{Remote, text};
+use hexfleet_kernel::Remote;
+use hexfleet_kernel::text::some_of;
 
 pub use error::{Error, Result};
 pub use interface::{
@@ -47,7 +49,7 @@ pub fn connect<'a>(
 ) -> Result<Box<dyn Forge>> {
     let urls: Vec<_> = urls.into_iter().collect();
     let Some((kind, repository)) = urls.iter().copied().find_map(locate) else {
-        return Err(Error::UnknownHost(text::some_of(urls.iter().map(|remote| remote.url()))));
+        return Err(Error::UnknownHost(some_of(urls.iter().map(|remote| remote.url()))));
     };
     let token = kind.token(&secret).ok_or(Error::NoToken(kind))?;
     (kind.connect)(repository, token)

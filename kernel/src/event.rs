@@ -89,17 +89,17 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         round: Option<Round>,
     },
-    /// It is not, and the agent gets one more try.
+    /// The output is not as asked, and the agent gets one more try.
     SentBack {
         why: String,
     },
-    /// It is not, and there is no other try.
+    /// The output is not as asked, and there is no other try.
     OutputRefused {
         why: String,
     },
     /// This visit is the last in the node's conversation.
     ContextWarned,
-    /// This visit begins a new one, from a handoff.
+    /// This visit begins a new conversation, from a handoff.
     StartedAfresh,
     TrustDeducted(Deduction),
     TrustAwarded {
@@ -112,7 +112,7 @@ pub enum Event {
         units: Vec<Unit>,
         nonce: u32,
     },
-    /// It comes before the child's own journal. `allowance` bounds the child's descendants.
+    /// Comes before the child's own journal. `allowance` bounds the child's descendants.
     ChildStarted {
         unit: UnitId,
         run: Relative,
@@ -160,12 +160,12 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         notes: Vec<String>,
     },
-    /// It will end so, once a runner has looked whether its push landed.
+    /// The run will end as given, once a runner has looked whether its push landed.
     ConfirmingPush {
         disposition: Disposition,
         why: Option<String>,
     },
-    /// It will end so, once its story's issue has been told.
+    /// The run will end as given, once its story's issue has been told.
     Blocked {
         disposition: Disposition,
         why: Option<String>,
@@ -177,7 +177,7 @@ pub enum Event {
 pub struct Assignee {
     /// Only this NATS user may speak for the attempt.
     pub credential: Credential,
-    /// Only this one may start it. A later one cannot know whether it has been started.
+    /// Only this start of the runner may begin the attempt. A later one cannot know whether it has begun.
     pub incarnation: Incarnation,
 }
 
@@ -190,7 +190,7 @@ pub struct Move {
     /// Since the files were last observed.
     pub changes: Vec<Change>,
     pub conversations: BTreeMap<NodeId, Conversation>,
-    /// That of a visit which was cut short, and is to be carried on.
+    /// The conversation of a visit which was cut short, and is to be carried on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unfinished: Option<Conversation>,
 }

@@ -106,16 +106,13 @@ checked_id!(
         && text.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
 );
 checked_id!(RunnerName, "a runner name: use up to 100 letters, digits, '.', '_' and '-'", |text| {
-    (1..=100).contains(&text.len())
-        && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b))
+    is_name(text, "._-")
 });
-
 checked_id!(
     /// A NATS user's name, as it stands in subjects.
     Credential,
     "a credential's name: use up to 100 letters, digits, '_' and '-'",
-    |text| (1..=100).contains(&text.len())
-        && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-".contains(&b))
+    |text| is_name(text, "_-")
 );
 
 checked_id!(
@@ -139,6 +136,11 @@ checked_id!(
     |text| text.len() == 10 && humantime::parse_rfc3339(&format!("{text}T00:00:00Z")).is_ok()
 );
 
+fn is_name(text: &str, punctuation: &str) -> bool {
+    (1..=100).contains(&text.len())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+}
+
 fn is_hex(text: &str) -> bool {
     text.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'))
 }
@@ -148,13 +150,13 @@ impl Signal {
     pub(crate) const UNKNOWN: &str = "unknown";
     pub const PASSED: &str = "passed";
     pub const FAILED: &str = "failed";
-    /// Of a human node with a `timeout` of its own.
+    /// Given by a human node whose own `timeout` has run out.
     pub const TIMEOUT: &str = "timeout";
-    /// In place of `failed`, from a gate that has used up its `budget.failures`.
+    /// Takes the place of `failed`, from a gate that has used up its `budget.failures`.
     pub(crate) const EXHAUSTED: &str = "exhausted";
-    /// In place of any other, if the attempt changed a file in `protect`.
+    /// Takes the place of any other signal, if the attempt changed a file in `protect`.
     pub(crate) const PROTECTED: &str = "protected";
-    /// Of a delivery whose target has moved on.
+    /// Given by a delivery whose target has moved on.
     pub const MOVED: &str = "moved";
 
     pub(crate) fn of_gate(has_passed: bool) -> Self {
@@ -208,37 +210,33 @@ impl Alias {
         let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|w| !w.is_empty());
         let mut slug = words.collect::<Vec<_>>().join("-").to_ascii_lowercase();
         slug.truncate(Self::MAX_SLUG_LEN);
-        (!slug.is_empty()).then(|| slug.trim_end_matches('-').to_owned())
+        if slug.is_empty() { None } else { Some(slug.trim_end_matches('-').to_owned()) }
     }
 }
 
-/// A run's identity in subjects, tokens and labels.
-#[derive(
-    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
-)]
-pub struct RunId(pub Uuid);
+macro_rules! uuid_id {
+    ($(#[$attribute:meta])* $name:ident) => {
+        $(#[$attribute])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Serialize, Deserialize, JsonSchema)]
+        pub struct $name(pub Uuid);
 
-#[derive(
-    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
-)]
-pub struct BatchId(pub Uuid);
-
-/// New at each start of a runner.
-#[derive(
-    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
-)]
-pub struct Incarnation(pub Uuid);
-
-impl fmt::Display for RunId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    };
 }
 
-impl fmt::Display for BatchId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
+uuid_id! {
+    /// A run's identity in subjects, tokens and labels.
+    RunId
+}
+uuid_id!(BatchId);
+uuid_id! {
+    /// New at each start of a runner.
+    Incarnation
 }
 
 impl FromStr for RunId {

@@ -21,55 +21,37 @@ fn of<T: JsonSchema>() -> Schema {
     SchemaSettings::draft07().into_generator().into_root_schema_for::<T>()
 }
 
-/// Text that need not be quoted, even if it looks like a number.
-pub(crate) struct Word;
+/// A type that only stands for a schema, in `#[schemars(with = ..)]`.
+macro_rules! stand_in {
+    ($name:ident, $title:literal, $schema:expr) => {
+        pub(crate) struct $name;
 
-impl JsonSchema for Word {
-    fn schema_name() -> Cow<'static, str> {
-        "Word".into()
-    }
+        impl JsonSchema for $name {
+            fn schema_name() -> Cow<'static, str> {
+                $title.into()
+            }
 
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({ "type": ["string", "number", "boolean"] })
-    }
+            fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+                let schema: fn(&mut SchemaGenerator) -> Schema = $schema;
+                schema(generator)
+            }
+        }
+    };
 }
 
-pub(crate) struct OneOrList;
-
-impl JsonSchema for OneOrList {
-    fn schema_name() -> Cow<'static, str> {
-        "WordOrWords".into()
-    }
-
-    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        json_schema!({ "anyOf": [generator.subschema_for::<Word>(), generator.subschema_for::<Vec<Word>>()] })
-    }
-}
-
-pub(crate) struct OutputFile;
-
-impl JsonSchema for OutputFile {
-    fn schema_name() -> Cow<'static, str> {
-        "Output".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({ "anyOf": [{ "enum": ["units", "findings", "closeout"] }, { "type": "object" }] })
-    }
-}
-
-pub(crate) struct EachFile;
-
-impl JsonSchema for EachFile {
-    fn schema_name() -> Cow<'static, str> {
-        "Each".into()
-    }
-
-    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        let item = json_schema!({ "anyOf": [{ "type": "string" }, generator.subschema_for::<crate::Unit>()] });
-        json_schema!({ "type": ["string", "array"], "items": item })
-    }
-}
+// Text that need not be quoted, even if it looks like a number.
+stand_in!(Word, "Word", |_| json_schema!({ "type": ["string", "number", "boolean"] }));
+stand_in!(OneOrList, "WordOrWords", |generator| {
+    json_schema!({ "anyOf": [generator.subschema_for::<Word>(), generator.subschema_for::<Vec<Word>>()] })
+});
+stand_in!(OutputFile, "Output", |_| {
+    json_schema!({ "anyOf": [{ "enum": ["units", "findings", "closeout"] }, { "type": "object" }] })
+});
+stand_in!(EachFile, "Each", |generator| {
+    let item =
+        json_schema!({ "anyOf": [{ "type": "string" }, generator.subschema_for::<crate::Unit>()] });
+    json_schema!({ "type": ["string", "array"], "items": item })
+});
 
 /// `true`, `false`, or a `T`.
 pub(crate) struct SwitchOr<T>(std::marker::PhantomData<T>);

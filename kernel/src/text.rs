@@ -79,7 +79,7 @@ pub fn near_miss<'a>(wrong: &str, names: impl IntoIterator<Item = &'a str>) -> O
     let distance =
         |name: &str| strsim::damerau_levenshtein(&wrong.to_lowercase(), &name.to_lowercase());
     let (distance, name) = names.into_iter().map(|name| (distance(name), name)).min()?;
-    (distance <= wrong.len().max(3) / 3).then_some(name)
+    if distance <= wrong.len().max(3) / 3 { Some(name) } else { None }
 }
 
 /// The name that was probably meant, or else the choices.

@@ -13,9 +13,9 @@ use crate::output::Chunk;
 
 /// Rises when a request or a report gains something that an older coordinator would lose. A
 /// coordinator serves every protocol up to its own.
-pub const PROTOCOL: u32 = 4;
+pub const PROTOCOL: u32 = 5;
 
-/// That of a process which names none.
+/// The protocol of a process that names none.
 pub(crate) fn first_protocol() -> u32 {
     1
 }

@@ -15,12 +15,12 @@ pub struct Spent {
     pub tokens: u64,
     /// Of the tokens that were priced. Absent if none was.
     pub cost_micro_usd: Option<u64>,
-    /// Those for which the agent CLI gave no price.
+    /// The tokens for which the agent CLI gave no price.
     pub unpriced_tokens: u64,
     pub attempts: u64,
     /// How long those attempts held slots.
     pub slot_ms: u64,
-    /// And how long they had waited for them.
+    /// How long those attempts had waited for slots.
     #[serde(default)]
     pub waited_ms: u64,
 }
@@ -59,7 +59,7 @@ pub struct Account {
     pub lines: Vec<Line>,
     #[serde(skip)]
     assigned_at: Option<Timestamp>,
-    /// Of the last entry that can have left the run waiting for a slot.
+    /// The time of the last entry that can have left the run waiting for a slot.
     #[serde(skip)]
     ready_at: Option<Timestamp>,
 }
@@ -93,10 +93,8 @@ impl Account {
             };
             let line = |model, spent| Line { day: entry.at.day(), model, spent };
             let slot_ms = self.assigned_at.map_or(0, |at| entry.at.0.saturating_sub(at.0));
-            let waited_ms = self
-                .assigned_at
-                .zip(self.ready_at)
-                .map_or(0, |(at, ready)| at.0.saturating_sub(ready.0));
+            let waited = self.assigned_at.zip(self.ready_at);
+            let waited_ms = waited.map_or(0, |(at, ready)| at.0.saturating_sub(ready.0));
             added.push(line(None, Spent { attempts: 1, slot_ms, waited_ms, ..Spent::default() }));
             added.extend(usage.iter().map(|used| line(Some(used.model.clone()), used.into())));
         }
@@ -112,13 +110,12 @@ impl Account {
                     | Event::ChildEnded { .. }
             )
         };
-        self.ready_at = entry.events.iter().any(readies).then_some(entry.at).or(self.ready_at);
+        if entry.events.iter().any(readies) {
+            self.ready_at = Some(entry.at);
+        }
         for line in &added {
-            match self
-                .lines
-                .iter_mut()
-                .find(|known| (&known.day, &known.model) == (&line.day, &line.model))
-            {
+            let is_same = |known: &&mut Line| known.day == line.day && known.model == line.model;
+            match self.lines.iter_mut().find(is_same) {
                 Some(known) => known.spent.add(&line.spent),
                 None => self.lines.push(line.clone()),
             }

@@ -26,7 +26,10 @@ pub fn has_spans(entry: &Entry) -> bool {
 
 /// Exports the spans that end with `entry`. `record` has taken that in, and may have gone further.
 pub fn export_entry(record: &Record, entry: &Entry) {
-    for event in entry.events.iter().filter(|_| exporter().is_some()) {
+    if exporter().is_none() {
+        return;
+    }
+    for event in &entry.events {
         match event {
             Event::AttemptFinished { attempt, outcome } => {
                 export_attempt(record, *attempt, Some(outcome), entry.at)
@@ -45,7 +48,7 @@ fn root_ids(run: Traced) -> Known {
 }
 
 fn export_run(run: &Run, disposition: Disposition, end: Timestamp) {
-    let (spec, graph) = (run.spec(), &run.plan().graph.name);
+    let spec = run.spec();
     let result = match disposition {
         Disposition::Succeeded => "success",
         Disposition::Failed | Disposition::BudgetExhausted => "failure",
@@ -54,7 +57,7 @@ fn export_run(run: &Run, disposition: Disposition, end: Timestamp) {
     };
     let start = spec.files.as_ref().and_then(|files| files.snapshot.as_ref());
     let branch = start.and_then(|start| start.branch.as_deref()?.strip_prefix("refs/heads/"));
-    let mut span = Ended::new(format!("run {graph}"), run.created_at(), end);
+    let mut span = Ended::new(format!("run {}", run.plan().graph.name), run.created_at(), end);
     span.of_run(run).set(names::PIPELINE_RESULT, result).cost(&run.spend().total);
     span.maybe(names::HEAD_NAME, spec.metadata.reference.as_deref().or(branch));
     span.maybe(names::HEAD_REVISION, start.and_then(|start| start.head.as_ref()));
@@ -67,8 +70,10 @@ fn export_run(run: &Run, disposition: Disposition, end: Timestamp) {
 
 fn export_attempt(record: &Record, id: AttemptId, outcome: Option<&Outcome>, end: Timestamp) {
     let Some(attempt) = record.history().rfind(|attempt| attempt.attempt_id == id) else { return };
-    let (run, assigned) = (record.run(), attempt.started_at_ms);
-    let (traced, queued) = (Traced::from(run.spec()), attempt.queued_at_ms.unwrap_or(assigned));
+    let run = record.run();
+    let traced = Traced::from(run.spec());
+    let assigned = attempt.started_at_ms;
+    let queued = attempt.queued_at_ms.unwrap_or(assigned);
     let name = match &attempt.worker {
         Some(role) => format!("invoke_agent {role}"),
         None => format!("task {}", attempt.node_id),
@@ -136,7 +141,8 @@ impl Ended {
 
     /// `why` may quote output.
     fn fail(&mut self, kind: &'static str, why: Option<&str>) {
-        self.status = Status::error(why.filter(|_| captures_content()).unwrap_or(kind).to_owned());
+        let shown = if captures_content() { why } else { None };
+        self.status = Status::error(shown.unwrap_or(kind).to_owned());
         self.set(names::ERROR_TYPE, kind);
     }
 
@@ -157,9 +163,10 @@ impl Ended {
     }
 
     fn of_agent(&mut self, run: &Run, attempt: &AttemptView, outcome: Option<&Outcome>) {
-        let Some(role) = run.plan().role_of(&attempt.node_id).filter(|_| !attempt.is_merge) else {
+        let Some(role) = run.plan().role_of(&attempt.node_id) else { return };
+        if attempt.is_merge {
             return;
-        };
+        }
         let provider = match role.worker.kind {
             WorkerKind::Claude => "anthropic",
             WorkerKind::Codex => "openai",
@@ -190,14 +197,9 @@ impl Ended {
             self.cost(totals);
         }
         if captures_content() {
-            self.maybe(
-                names::INPUT_MESSAGES,
-                run.plan().prompt.as_ref().map(|text| messages("user", text)),
-            );
-            self.maybe(
-                names::OUTPUT_MESSAGES,
-                attempt.result.as_ref().map(|text| messages("assistant", text)),
-            );
+            let prompt = run.plan().prompt.as_ref().map(|text| messages("user", text));
+            let reply = attempt.result.as_ref().map(|text| messages("assistant", text));
+            self.maybe(names::INPUT_MESSAGES, prompt).maybe(names::OUTPUT_MESSAGES, reply);
         }
     }
 

@@ -71,7 +71,7 @@ pub enum Work {
     Command(Command),
     /// The runner does this itself, in no sandbox.
     Clone(Remote),
-    /// This too: it merges these into the files, in order, or else none.
+    /// The runner merges these parts into the files, in order, or else none of them.
     Merge(Vec<Part>),
     Forge(Box<ForgeTask>),
 }
@@ -85,7 +85,7 @@ pub struct AgentWork {
     pub outcomes: Vec<Signal>,
     /// Whether a later attempt may want this one's conversation.
     pub keep_conversation: bool,
-    /// The one to carry on.
+    /// The conversation to carry on.
     pub conversation: Option<Conversation>,
     /// How long it may print nothing.
     #[serde(default, rename = "idle_ms", with = "millis::optional")]
@@ -93,7 +93,7 @@ pub struct AgentWork {
     pub idle: Option<Duration>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output: Option<Output>,
-    /// Its level, if the trust ledger is on.
+    /// The run's level of trust, if the trust ledger is on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trust: Option<u8>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -141,7 +141,7 @@ pub struct Outcome {
     pub message: Option<String>,
     /// Read from the message before the cut.
     pub verdict: Option<String>,
-    /// Those that started, in declared order.
+    /// The steps that started, in declared order.
     #[serde(default)]
     pub steps: Vec<StepResult>,
     #[serde(default)]
@@ -160,7 +160,7 @@ pub struct Outcome {
     /// Its closing JSON, unchecked, if it was asked for some.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output: Option<String>,
-    /// Those that its closeout names, and that the repository lacks.
+    /// The commits that the agent's closeout names, and that the repository lacks.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unknown_commits: Vec<String>,
     /// The files that its closeout names, and that exist but are ignored.
@@ -171,7 +171,7 @@ pub struct Outcome {
     pub tampered: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub context: Option<ContextUsage>,
-    /// Of a merge.
+    /// Of a merge: the part that does not fit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub conflict: Option<Conflict>,
     /// As far as a delivery has got.

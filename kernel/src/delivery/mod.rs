@@ -2,7 +2,6 @@
 
 mod remote;
 mod story;
-pub(crate) mod text;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -55,9 +54,9 @@ pub struct DeliverySpec {
     pub branch: String,
     pub title: String,
     pub commit_message: String,
-    /// Of the pull request, in Markdown.
+    /// The pull request's Markdown, as earlier releases stored it. Empty if there is a `summary`.
     pub body: String,
-    /// What the pull request is to say. Absent in what earlier releases stored.
+    /// What the pull request is to say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub summary: Option<WorkSummary>,
     /// The artefacts, by their paths in the repository.
@@ -130,13 +129,15 @@ pub struct PullRequest {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ForgeTask {
-    /// Its files become those of exactly the commit.
+    /// Makes the commit. The run's files become exactly those of that.
     Commit(Arc<DeliverySpec>),
-    /// Its verdict is [`crate::Signal::MOVED`] if the target is no longer the one that was merged.
+    /// Pushes the commit, unless the target is no longer the one that was merged.
     Publish(Arc<DeliverySpec>, Delivered),
     /// Only looks how far a `Publish` got that gave no answer, or failed.
     Confirm(Arc<DeliverySpec>, Delivered),
-    /// `marker` tells it from the issue's other comments.
+    /// Tells a story's issue why it is blocked, and what sent its work back.
+    ReportBlocked { remote: Remote, issue: u64, why: String, feedback: String },
+    /// The same before protocol 5. `marker` tells the comment from the issue's others.
     Comment { remote: Remote, issue: u64, marker: String, body: String },
 }
 
@@ -164,10 +165,10 @@ impl ForgeTask {
 
     pub fn remote(&self) -> &Remote {
         match self {
-            Self::Commit(delivery_spec)
-            | Self::Publish(delivery_spec, _)
-            | Self::Confirm(delivery_spec, _) => &delivery_spec.delivery.remote,
-            Self::Comment { remote, .. } => remote,
+            Self::Commit(spec) | Self::Publish(spec, _) | Self::Confirm(spec, _) => {
+                &spec.delivery.remote
+            }
+            Self::ReportBlocked { remote, .. } | Self::Comment { remote, .. } => remote,
         }
     }
 }

@@ -30,6 +30,7 @@ impl TryFrom<Unchecked> for Remote {
     }
 }
 
+// TRANSITIONAL: as for `Rejection`.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum RemoteError {
     #[error(

@@ -207,11 +207,8 @@ impl Member {
         let mut all = Vec::new();
         for member in members {
             all.push((0, member));
-            all.extend(
-                Self::flatten(&member.children)
-                    .into_iter()
-                    .map(|(depth, child)| (depth + 1, child)),
-            );
+            let below = Self::flatten(&member.children);
+            all.extend(below.into_iter().map(|(depth, child)| (depth + 1, child)));
         }
         all
     }

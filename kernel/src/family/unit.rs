@@ -13,9 +13,9 @@ const MAX_GLOBS: usize = 1000;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Spawn {
-    /// For units that name none.
+    /// The graph for units that name none.
     pub graph: String,
-    /// The others that a unit may name.
+    /// The other graphs that a unit may name.
     pub graphs: Vec<String>,
     pub each: Each,
     /// Goes before each unit's own prompt.
@@ -29,9 +29,9 @@ pub struct Spawn {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Each {
-    /// Those that this node gave as its `output`.
+    /// The units that this node gave as its `output`.
     Node(NodeId),
-    /// Their prompts are templates.
+    /// These units, whose prompts are templates.
     List(Vec<Unit>),
 }
 
@@ -71,10 +71,14 @@ impl Unit {
 }
 
 impl Spawn {
-    /// All that its units may name.
+    /// The units that the graph itself lists.
+    pub(crate) fn listed(&self) -> &[Unit] {
+        if let Each::List(units) = &self.each { units } else { &[] }
+    }
+
+    /// The names of all the graphs that its units may run.
     pub fn graph_names(&self) -> BTreeSet<&String> {
-        let listed = if let Each::List(units) = &self.each { &units[..] } else { &[] };
-        let of_units = listed.iter().flat_map(|unit| &unit.graph);
+        let of_units = self.listed().iter().flat_map(|unit| &unit.graph);
         [&self.graph].into_iter().chain(&self.graphs).chain(of_units).collect()
     }
 
@@ -87,7 +91,8 @@ impl Spawn {
                 units.len()
             ));
         }
-        let (mut ids, graphs) = (BTreeSet::new(), self.graph_names());
+        let graphs = self.graph_names();
+        let mut ids = BTreeSet::new();
         for Unit { id, graph, .. } in units {
             let is_word = |c: char| c.is_alphanumeric() || "._-".contains(c);
             if !(1..=64).contains(&id.as_str().len()) || !id.as_str().chars().all(is_word) {
@@ -124,12 +129,8 @@ impl Spawn {
 
 fn check_ownership(units: &[Unit], order: &Order) -> Result<(), String> {
     for (i, a) in units.iter().enumerate() {
-        for (j, b) in units
-            .iter()
-            .enumerate()
-            .skip(i + 1)
-            .filter(|&(j, _)| !order.needs(i, j) && !order.needs(j, i))
-        {
+        let is_beside = |j: usize| j > i && !order.needs(i, j) && !order.needs(j, i);
+        for (_, b) in units.iter().enumerate().filter(|&(j, _)| is_beside(j)) {
             for (free, owner) in [(a, b), (b, a)] {
                 if free.owns.is_none() && owner.owns.iter().flatten().next().is_some() {
                     return Err(format!(
@@ -138,12 +139,9 @@ fn check_ownership(units: &[Unit], order: &Order) -> Result<(), String> {
                     ));
                 }
             }
-            let mut pairs = a
-                .owns
-                .iter()
-                .flatten()
-                .flat_map(|x| units[j].owns.iter().flatten().map(move |y| (x, y)));
-            if let Some((x, y)) = pairs.find(|(x, y)| x.overlaps(y)) {
+            let with_b = |x| b.owns.iter().flatten().map(move |y| (x, y));
+            let mut pairs = a.owns.iter().flatten().flat_map(with_b);
+            if let Some((x, y)) = pairs.find(|(x, y): &(&Glob, _)| x.overlaps(y)) {
                 return Err(format!(
                     "`{}` owns {x} and `{}` owns {y}, which overlap, and they could run at the same time; \
                      divide the files, or have one need the other",
@@ -174,11 +172,8 @@ impl Order {
     /// `path` has the units that wait for this one to be placed.
     fn place(&mut self, units: &[&Unit], unit: usize, path: &mut Vec<usize>) -> Result<(), String> {
         if let Some(start) = path.iter().position(|&earlier| earlier == unit) {
-            let cycle: Vec<_> = path[start..]
-                .iter()
-                .chain([&unit])
-                .map(|&n| format!("`{}`", units[n].id))
-                .collect();
+            let cycle = path[start..].iter().chain([&unit]).map(|&n| format!("`{}`", units[n].id));
+            let cycle = Vec::from_iter(cycle);
             return Err(format!("the needs form a cycle: {}; remove one", cycle.join(" needs ")));
         }
         if !self.before.contains_key(&unit) {

@@ -50,14 +50,15 @@ fn paths_meet(a: &[Name], b: &[Name]) -> bool {
 
 /// Whether some sequence fits both patterns.
 fn meet<T>(a: &[Piece<T>], b: &[Piece<T>], agree: impl Fn(&T, &T) -> bool) -> bool {
-    let (mut pending, mut seen) = (vec![(0, 0)], BTreeSet::new());
+    let mut pending = vec![(0, 0)];
+    let mut seen = BTreeSet::new();
     while let Some((i, j)) = pending.pop() {
         match (a.get(i), b.get(j)) {
             (None, None) => return true,
-            (Some(Piece::One(x)), Some(Piece::One(y))) => {
-                pending.extend(agree(x, y).then_some((i + 1, j + 1)))
+            (Some(Piece::One(x)), Some(Piece::One(y))) if agree(x, y) => {
+                pending.push((i + 1, j + 1))
             }
-            (Some(Piece::One(_)), None) | (None, Some(Piece::One(_))) => {}
+            (Some(Piece::One(_)) | None, Some(Piece::One(_)) | None) => {}
             _ if !seen.insert((i, j)) => {}
             (x, y) => {
                 pending.extend(x.map(|_| (i + 1, j)).into_iter().chain(y.map(|_| (i, j + 1))))
@@ -79,7 +80,8 @@ fn names(pattern: &str) -> Vec<Name> {
     let name = |part: &str| {
         if part == "**" { Piece::Any } else { Piece::One(part.chars().map(letter).collect()) }
     };
-    parts.into_iter().map(name).chain(is_folder.then_some(Piece::Any)).collect()
+    let contents = if is_folder { Some(Piece::Any) } else { None };
+    parts.into_iter().map(name).chain(contents).collect()
 }
 
 impl TryFrom<String> for Glob {

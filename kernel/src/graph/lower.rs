@@ -63,46 +63,40 @@ fn parse(source: &Source) -> Result<GraphFile, SourceError> {
     })
 }
 
-fn lower_output(
-    id: &NodeId,
-    kind: &str,
-    written: Option<Value>,
-) -> Result<Option<Output>, Problem> {
-    written
-        .map(Output::parse)
-        .transpose()
-        .map_err(|why| Problem::at(&["nodes", id.as_str(), kind, "output"], why))
+fn lower_output(id: &NodeId, kind: &str, text: Option<Value>) -> Result<Option<Output>, Problem> {
+    let wrong = |why| Problem::at(&["nodes", id.as_str(), kind, "output"], why);
+    text.map(Output::parse).transpose().map_err(wrong)
 }
 
 fn lower_spawn(id: &NodeId, file: SpawnFile) -> Result<Spawn, Problem> {
-    let wrong = |why: String| {
-        Problem::at(
-            &["nodes", id.as_str(), "spawn", "each"],
-            format!("in `each` of node `{id}`, {why}"),
-        )
-    };
+    let path = ["nodes", id.as_str(), "spawn", "each"];
+    let wrong = |why: String| Problem::at(&path, format!("in `each` of node `{id}`, {why}"));
     let unit = |(n, item): (u32, Value)| match item {
         Value::String(prompt) => Ok(Unit::new(&n.to_string(), prompt)),
         other => serde_json::from_value(other)
             .map_err(|error| wrong(format!("unit {n} is wrong: {error}"))),
     };
-    let prompt = file
-        .prompt
-        .or_else(|| file.each.is_none().then(|| "{{prompt}}".to_owned().into()))
-        .unwrap_or_default();
+    let default_prompt = if file.each.is_none() { "{{prompt}}" } else { "" };
     let each = match file.each {
-        None => Each::List(vec![Unit::new(
-            &Alias::slug(id.as_str()).unwrap_or("1".to_owned()),
-            String::new(),
-        )]),
+        None => {
+            let name = Alias::slug(id.as_str()).unwrap_or("1".to_owned());
+            Each::List(vec![Unit::new(&name, String::new())])
+        }
         Some(Value::String(node)) => Each::Node(node.as_str().into()),
         Some(Value::Array(items)) => {
             Each::List((1..).zip(items).map(unit).collect::<Result<_, _>>()?)
         }
         Some(_) => return Err(wrong("name a node, or give a list of units".to_owned())),
     };
-    let (merge, max) = (file.merge.unwrap_or(true), file.max.map_or(DEFAULT_MAX, u32::from));
-    Ok(Spawn { graph: file.graph, graphs: file.graphs, each, prompt, join: file.join, merge, max })
+    Ok(Spawn {
+        graph: file.graph,
+        graphs: file.graphs,
+        each,
+        prompt: file.prompt.unwrap_or(default_prompt.to_owned().into()),
+        join: file.join,
+        merge: file.merge.unwrap_or(true),
+        max: file.max.map_or(DEFAULT_MAX, u32::from),
+    })
 }
 
 struct Lowering<'a> {
@@ -119,12 +113,8 @@ impl Lowering<'_> {
                 NodeKind::Command(self.command(id, &command)?)
             }
             (None, None, Some(HumanFile { prompt, outcomes, timeout }), None, None) => {
-                NodeKind::Human(Human {
-                    prompt,
-                    outcomes,
-                    timeout: timeout.map(|span| span.0),
-                    answer: None,
-                })
+                let timeout = timeout.map(|span| span.0);
+                NodeKind::Human(Human { prompt, outcomes, timeout, answer: None })
             }
             (None, None, None, Some(spawn), None) => NodeKind::Spawn(lower_spawn(id, spawn)?),
             (None, None, None, None, Some(ending)) => NodeKind::Terminal(ending),
@@ -226,18 +216,14 @@ impl Lowering<'_> {
         name: String,
         keys: &[&str],
     ) -> Result<(String, Vec<String>), Problem> {
-        let at = |message| Problem::at(&[&["nodes", id.as_str()], keys].concat(), message);
-        match self.config.checks.get(&name) {
-            Some(argv) => Ok((name, argv.clone())),
-            None => {
-                let declared = self.config.checks.keys().map(String::as_str);
-                let other = crate::text::suggestion(&name, declared);
-                Err(at(format!("node `{id}` runs the check `{name}`, which no config declares"))
-                    .help(format!(
-                        "add `checks: {{ {name}: [program, argument] }}` to .hex/config.yaml{}",
-                        other.map(|other| format!("; or {other}")).unwrap_or_default()
-                    )))
-            }
+        if let Some(argv) = self.config.checks.get(&name) {
+            return Ok((name, argv.clone()));
         }
+        let other = crate::text::suggestion(&name, self.config.checks.keys().map(String::as_str));
+        let other = other.map(|other| format!("; or {other}")).unwrap_or_default();
+        let message = format!("node `{id}` runs the check `{name}`, which no config declares");
+        let help =
+            format!("add `checks: {{ {name}: [program, argument] }}` to .hex/config.yaml{other}");
+        Err(Problem::at(&[&["nodes", id.as_str()], keys].concat(), message).help(help))
     }
 }

@@ -74,7 +74,7 @@ pub struct Node {
     pub kind: NodeKind,
     pub on: BTreeMap<Signal, NodeId>,
     pub visits: u32,
-    /// How many in a row lead to its edge `exhausted`.
+    /// How many failures in a row lead to its edge `exhausted`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failures: Option<u32>,
     /// How many reviews it gives, unless its blocking findings grow fewer.
@@ -97,7 +97,7 @@ pub enum NodeKind {
     Terminal(Ending),
     /// No graph file can hold this. It is the one step of [`crate::Plan::cloning`].
     Clone(Remote),
-    /// Nor these, which are the first and last steps of a delivery.
+    /// The first step of a delivery. No graph file can hold this or `Publish`, which is the last.
     Commit,
     Publish,
 }
@@ -280,6 +280,19 @@ impl Graph {
         Ok(())
     }
 
+    /// Gives `role` to every agent that has the role of the graph's first agent.
+    pub(crate) fn recast_first_role(&mut self, role: &str) {
+        let role_of = |id| Some(self.agents().find(|(own, _)| *own == id)?.1.role.clone());
+        let first = self.in_order().into_iter().find_map(role_of);
+        for node in self.nodes.values_mut() {
+            if let NodeKind::Agent(agent) = &mut node.kind
+                && Some(&agent.role) == first.as_ref()
+            {
+                agent.role = role.to_owned();
+            }
+        }
+    }
+
     pub fn agents(&self) -> impl Iterator<Item = (&NodeId, &Agent)> {
         self.nodes.iter().filter_map(|(id, node)| match &node.kind {
             NodeKind::Agent(agent) => Some((id, agent)),
@@ -291,15 +304,14 @@ impl Graph {
 impl Node {
     /// With one visit, and no edge.
     pub fn of(kind: NodeKind) -> Self {
-        let (on, sandbox) = Default::default();
         Self {
             kind,
-            on,
+            on: BTreeMap::new(),
             visits: 1,
             failures: None,
             rounds: None,
             evidence: None,
-            sandbox,
+            sandbox: Sandbox::default(),
             save: None,
         }
     }
@@ -320,15 +332,9 @@ impl Node {
 
     /// Its prompt, and those of the units that it lists.
     pub(crate) fn templates(&self) -> impl Iterator<Item = Template> {
-        let listed = if let NodeKind::Spawn(Spawn { each: Each::List(units), .. }) = &self.kind {
-            &units[..]
-        } else {
-            &[]
-        };
-        self.prompt()
-            .cloned()
-            .into_iter()
-            .chain(listed.iter().map(|unit| unit.prompt.clone().into()))
+        let listed = if let NodeKind::Spawn(spawn) = &self.kind { spawn.listed() } else { &[] };
+        let of_units = listed.iter().map(|unit| unit.prompt.clone().into());
+        self.prompt().cloned().into_iter().chain(of_units)
     }
 
     pub fn output(&self) -> Option<&Output> {

@@ -40,7 +40,8 @@ impl NodeCheck<'_> {
     }
 
     fn all(mut self) {
-        let (id, node) = (self.id.as_str(), self.node);
+        let id = self.id.as_str();
+        let node = self.node;
         for (signal, target) in &node.on {
             let keys = ["on", signal.as_str()];
             self.signal_name(signal, &keys);
@@ -51,40 +52,24 @@ impl NodeCheck<'_> {
             }
         }
         if node.visits == 0 && !node.is_terminal() {
-            self.report(
-                "E-budget-zero",
-                &["budget"],
-                "allows no visits",
-                "set `visits` to 1 or more",
-            );
+            let help = "set `visits` to 1 or more";
+            self.report("E-budget-zero", &["budget"], "allows no visits", help);
         }
+        let whose = format!("the prompt of node `{id}`");
+        let path = ["nodes", id, node.kind.key(), "prompt"];
         for prompt in node.templates() {
-            let whose = format!("the prompt of node `{id}`");
-            self.graph.check_template(
-                &prompt,
-                &whose,
-                &["nodes", id, node.kind.key(), "prompt"],
-                self.problems,
-            );
+            self.graph.check_template(&prompt, &whose, &path, self.problems);
         }
         self.problems.extend(node.sandbox.problems(&["nodes", id]));
-        if node.failures.is_some()
-            && !(node.on.contains_key(Signal::EXHAUSTED) && signals(node).contains(&Signal::FAILED))
-        {
-            self.report(
-                "E-failures-no-edge",
-                &["budget"],
-                "counts `failures`",
-                "that needs a node which can give `failed`, with an edge for `exhausted`",
-            );
+        let can_exhaust =
+            node.on.contains_key(Signal::EXHAUSTED) && signals(node).contains(&Signal::FAILED);
+        if node.failures.is_some() && !can_exhaust {
+            let help = "that needs a node which can give `failed`, with an edge for `exhausted`";
+            self.report("E-failures-no-edge", &["budget"], "counts `failures`", help);
         }
         if node.rounds.is_some() && node.output() != Some(&Output::Findings) {
-            self.report(
-                "E-rounds-no-findings",
-                &["budget"],
-                "counts `rounds`",
-                "that needs `output: findings`",
-            );
+            let help = "that needs `output: findings`";
+            self.report("E-rounds-no-findings", &["budget"], "counts `rounds`", help);
         }
         node.save.iter().for_each(|path| self.save(path));
 
@@ -97,12 +82,8 @@ impl NodeCheck<'_> {
             NodeKind::Human(human) => self.human(human),
             NodeKind::Spawn(spawn) => self.spawn(spawn),
             NodeKind::Terminal(_) if !node.on.is_empty() => {
-                self.report(
-                    "E-terminal-edge",
-                    &["on"],
-                    "is a terminal with an edge",
-                    "remove `on`",
-                );
+                let help = "remove `on`";
+                self.report("E-terminal-edge", &["on"], "is a terminal with an edge", help);
             }
             NodeKind::Terminal(_) | NodeKind::Clone(_) | NodeKind::Commit | NodeKind::Publish => {}
         }
@@ -115,12 +96,8 @@ impl NodeCheck<'_> {
             let help = "name a file in .hex/, such as .hex/notes/{{hexfleet.run}}.md";
             self.report("E-save-path", &["save"], &format!("saves to `{path}`"), help);
         } else if matches!(self.node.kind, NodeKind::Human(_) | NodeKind::Terminal(_)) {
-            self.report(
-                "E-save-kind",
-                &["save"],
-                "cannot save",
-                "only an agent, a command or a spawn can",
-            );
+            let help = "only an agent, a command or a spawn can";
+            self.report("E-save-kind", &["save"], "cannot save", help);
         }
     }
 
@@ -138,10 +115,8 @@ impl NodeCheck<'_> {
             let what = format!("has the outcome `{outcome}`, which has no edge");
             self.report("E-outcome-no-edge", &["human", "outcomes"], &what, "add it under `on`");
         }
-        for edge in edges
-            .into_iter()
-            .filter(|edge| !human.outcomes.is_empty() && !human.outcomes.contains(edge))
-        {
+        let is_lost = |edge: &&Signal| !human.outcomes.is_empty() && !human.outcomes.contains(edge);
+        for edge in edges.into_iter().filter(is_lost) {
             let what = format!("has an edge for `{edge}`, which nobody can choose");
             self.report("E-edge-no-outcome", &["on", edge.as_str()], &what, "add it to `outcomes`");
         }
@@ -149,35 +124,30 @@ impl NodeCheck<'_> {
 
     fn spawn(&mut self, spawn: &Spawn) {
         self.gate("a spawn");
-        let (keys, plans) = (["spawn", "each"], |id| {
-            self.graph.nodes.get(id).is_some_and(|node| node.output() == Some(&Output::Units))
-        });
+        let output_of = |id| self.graph.nodes.get(id).and_then(Node::output);
         let wrong = match &spawn.each {
-            Each::Node(id) if !plans(id) => {
+            Each::Node(id) if output_of(id) != Some(&Output::Units) => {
                 Some(format!("takes units from `{id}`, which is no node with `output: units`"))
             }
-            Each::Node(_) => (spawn.max == 0).then(|| "allows no children".to_owned()),
+            Each::Node(_) if spawn.max == 0 => Some("allows no children".to_owned()),
+            Each::Node(_) => None,
             Each::List(units) => spawn.check(units).err().map(|why| format!("cannot spawn: {why}")),
         };
-        self.problems.extend(wrong.map(|what| self.problem("E-spawn-each", &keys, &what)));
+        let problem = wrong.map(|what| self.problem("E-spawn-each", &["spawn", "each"], &what));
+        self.problems.extend(problem);
     }
 
-    /// `what` is its kind, in words.
+    /// Checks a node that gives `passed` or `failed`. `what` is its kind, in words.
     fn gate(&mut self, what: &str) {
-        let (graph, node) = (self.graph, self.node);
-        let is_known = |signal: &str| {
-            signals(node).contains(&signal)
-                || (signal == Signal::EXHAUSTED && node.failures.is_some())
+        let Self { graph, node, .. } = *self;
+        let is_known = |signal: &Signal| {
+            signals(node).contains(&signal.as_str())
+                || (signal.as_str() == Signal::EXHAUSTED && node.failures.is_some())
+                || is_for_protection(graph, signal)
         };
-        for signal in node
-            .on
-            .keys()
-            .filter(|signal| !is_known(signal.as_str()) && !is_for_protection(graph, signal))
-        {
-            let (wrong, help) = (
-                format!("has an edge for `{signal}`"),
-                format!("{what} gives `passed` or `failed`"),
-            );
+        let help = format!("{what} gives `passed` or `failed`");
+        for signal in node.on.keys().filter(|signal| !is_known(signal)) {
+            let wrong = format!("has an edge for `{signal}`");
             self.report("E-gate-signal", &["on", signal.as_str()], &wrong, &help);
         }
     }

@@ -152,7 +152,7 @@ pub(super) struct CommandFile {
 pub(super) struct HumanFile {
     #[serde(deserialize_with = "or_empty")]
     pub(super) prompt: Template,
-    /// The choices of `respond --outcome`, each with an edge.
+    /// The choices that an answer may pick from, each with an edge.
     #[serde(default, deserialize_with = "or_empty")]
     pub(super) outcomes: Vec<Signal>,
     /// How long to wait, whatever the graph's other bounds. An edge `timeout` is taken then.

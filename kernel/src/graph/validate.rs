@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{Graph, Node, NodeKind, node_rules};
 use crate::graph::template::Part;
 use crate::source::Problem;
-use crate::{NodeId, Signal, Template};
+use crate::{NodeId, Requirement, Signal, Template};
 
 pub(super) fn coded(code: &str, path: &[&str], message: String) -> Problem {
     Problem::at(path, format!("{message} [{code}]"))
@@ -28,11 +28,11 @@ impl Graph {
             problems.push(self.no_such_node(problem, id.as_str()));
         }
         if self.budget.output_tokens == Some(0) {
-            let path = ["defaults", "budget", "output_tokens"];
+            let message = "`output_tokens` must be 1 or more".into();
             problems.push(coded(
                 "E-budget-zero",
-                &path,
-                "`output_tokens` must be 1 or more".into(),
+                &["defaults", "budget", "output_tokens"],
+                message,
             ));
         }
         problems
@@ -96,19 +96,18 @@ impl Graph {
     fn check_acceptance(&self, problems: &mut Vec<Problem>) {
         let path = ["accept", "require"];
         for required in &self.accept.require {
-            let (id, signal) = (&required.node, required.signal.as_str());
+            let Requirement { node: id, signal } = required;
             let Some(node) = self.nodes.get(id) else {
                 let message = format!("`{required}` is required, but `{id}` is no node");
                 problems
                     .push(self.no_such_node(coded("E-accept-node", &path, message), id.as_str()));
                 continue;
             };
-            if !signals(node).contains(&signal) {
+            if !signals(node).contains(&signal.as_str()) {
                 let message =
                     format!("`{required}` is required, but `{id}` never gives `{signal}`");
-                problems.push(
-                    coded("E-accept-unsatisfiable", &path, message).suggest(signal, signals(node)),
-                );
+                let problem = coded("E-accept-unsatisfiable", &path, message);
+                problems.push(problem.suggest(signal.as_str(), signals(node)));
             }
         }
 
@@ -116,11 +115,8 @@ impl Graph {
         let Some(id) = &self.accept.on_unmet else { return };
         match self.nodes.get(id) {
             None => {
-                let problem = coded(
-                    "E-accept-unmet-node",
-                    &path,
-                    format!("`on_unmet` names `{id}`, which is no node"),
-                );
+                let message = format!("`on_unmet` names `{id}`, which is no node");
+                let problem = coded("E-accept-unmet-node", &path, message);
                 problems.push(self.no_such_node(problem, id.as_str()));
             }
             Some(node) if node.is_terminal() => {
@@ -139,15 +135,16 @@ pub(super) fn signals(node: &Node) -> Vec<&str> {
         NodeKind::Clone(_) | NodeKind::Commit => vec![Signal::DONE],
         NodeKind::Publish => vec![Signal::DONE, Signal::MOVED],
         NodeKind::Agent(agent) => {
-            let own = match &agent.outcomes[..] {
+            let mut own = match &agent.outcomes[..] {
                 [] if node.is_review_gate() => vec![Signal::PASSED, Signal::FAILED],
                 [] if agent.output.is_none() => return vec![Signal::DONE],
                 [] => vec![Signal::DONE],
                 outcomes => outcomes.iter().map(Signal::as_str).collect(),
             };
-            own.into_iter()
-                .chain(node.on.contains_key(Signal::UNKNOWN).then_some(Signal::UNKNOWN))
-                .collect()
+            if node.on.contains_key(Signal::UNKNOWN) {
+                own.push(Signal::UNKNOWN);
+            }
+            own
         }
         NodeKind::Command(_) | NodeKind::Spawn(_) => vec![Signal::PASSED, Signal::FAILED],
         NodeKind::Human(_) => node.on.keys().map(Signal::as_str).collect(),

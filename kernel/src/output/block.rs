@@ -26,7 +26,8 @@ fn last_fenced<'a>(text: &'a str) -> Option<&'a str> {
     let fence = |(at, line): (usize, &'a str)| {
         Some((at, line, line.trim().strip_prefix("```")?.trim_matches(['`', ' '])))
     };
-    let (mut fences, mut last) = (lines(text).filter_map(fence).peekable(), None);
+    let mut fences = lines(text).filter_map(fence).peekable();
+    let mut last = None;
     while let Some((at, line, tag)) = fences.next() {
         let body = text[at + line.len()..fences.peek().map_or(text.len(), |(end, ..)| *end)].trim();
         // A fence with a tag opens a block, even if the last one was never closed.
@@ -49,9 +50,9 @@ fn last_bare(text: &str) -> Option<&str> {
         match values.next()? {
             Ok(_) => {
                 taken = at + values.byte_offset();
-                let ends_its_line =
-                    text[taken..].lines().next().is_none_or(|rest| rest.trim().is_empty());
-                whole = Some(&text[at..taken]).filter(|_| ends_its_line).or(whole);
+                if text[taken..].lines().next().is_none_or(|rest| rest.trim().is_empty()) {
+                    whole = Some(&text[at..taken]);
+                }
             }
             Err(error) => {
                 taken = at

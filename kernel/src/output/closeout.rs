@@ -60,10 +60,8 @@ pub struct CheckResult {
 
 impl fmt::Display for CheckResult {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (result, age) = (
-            if self.passed { "passed" } else { "failed" },
-            if self.fresh { "" } else { " on earlier files" },
-        );
+        let result = if self.passed { "passed" } else { "failed" };
+        let age = if self.fresh { "" } else { " on earlier files" };
         write!(f, "`{}` {result}{age}", self.node)
     }
 }

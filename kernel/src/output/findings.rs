@@ -61,10 +61,9 @@ impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let severity = if self.is_blocking() { "blocking" } else { "observation" };
         write!(f, "{severity} at {}: {}", self.place, self.summary)?;
-        if self.reproduce.is_empty() {
-            Ok(())
-        } else {
-            write!(f, " (to reproduce: {})", self.reproduce)
+        if !self.reproduce.is_empty() {
+            write!(f, " (to reproduce: {})", self.reproduce)?;
         }
+        Ok(())
     }
 }

@@ -110,7 +110,8 @@ fn list<T: DeserializeOwned>(mut value: Value, key: &str) -> Result<Vec<T>, Stri
 
 fn compile(schema: &Value) -> Result<(boon::Schemas, boon::SchemaIndex), String> {
     const NAME: &str = "graph:///output";
-    let (mut schemas, mut compiler) = (boon::Schemas::new(), boon::Compiler::new());
+    let mut schemas = boon::Schemas::new();
+    let mut compiler = boon::Compiler::new();
     // Its own loader would follow a `$ref` into a file.
     compiler.use_loader(Box::new(boon::SchemeUrlLoader::new()));
     let wrong = |error| format!("`output` is not a JSON Schema that stands alone: {error:#}");

@@ -15,7 +15,7 @@ use crate::graph::template::Part;
 use crate::source::Problem;
 pub use crate::source::{MAX_SOURCE_BYTES, Source, SourceError};
 use crate::{
-    Agent, BlobId, Carried, Command, Config, Delivery, DeliverySpec, Each, Files, Graph, NodeId,
+    Agent, BlobId, Carried, Command, Config, Delivery, DeliverySpec, Files, Graph, NodeId,
     NodeKind, Override, Role, Roles, Sandbox, Signal, Spawn, Story, TrustRules, Unit, UnitId,
     WorkerKind, text,
 };
@@ -26,12 +26,12 @@ const MAX_GRAPHS: usize = 50;
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Plan {
     pub graph: Graph,
-    /// Those that the graph names. If it spawns, all of them, since a unit may name any.
+    /// The roles that the graph names. If it spawns, all roles, since a unit may name any.
     pub roles: Roles,
     /// Config's own `sandbox:`, which roles and nodes refine.
     pub sandbox: Sandbox,
     pub prompt: Option<String>,
-    /// All that its descendants may run, by the names that `spawn` gives them.
+    /// The graphs that descendants may run, by the names that `spawn` gives them.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub graphs: BTreeMap<String, Arc<Graph>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -46,10 +46,10 @@ pub struct Plan {
     /// Present in the child that delivers.
     #[serde(rename = "shipment", default, skip_serializing_if = "Option::is_none")]
     pub delivery_spec: Option<Arc<DeliverySpec>>,
-    /// The one that it works on.
+    /// The story that the run works on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub story: Option<Arc<Story>>,
-    /// Those that it drives. Each is a unit.
+    /// The stories that the run drives. Each is a unit.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub stories: BTreeMap<UnitId, Arc<Story>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -62,7 +62,7 @@ pub struct Plan {
 /// The files that each attempt finds in its HOME.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Harness {
-    /// A tar of them.
+    /// A tar of the files.
     pub archive: BlobId,
     /// Where they came from, ending in `/`, if that is inside the project.
     pub folder: Option<String>,
@@ -74,6 +74,7 @@ impl Harness {
 }
 
 /// Why a plan cannot be run.
+// TRANSITIONAL: as for `Rejection`.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum PlanError {
     #[error("node `{0}` uses {{{{prompt}}}}, and none was given: add -p TEXT or -f FILE")]
@@ -89,22 +90,21 @@ pub enum PlanError {
 }
 
 impl Plan {
-    /// It has no roles or prompt.
+    /// A plan of `graph`, with no roles or prompt.
     pub fn of(graph: Graph) -> Self {
-        let (roles, sandbox, graphs, knowledge, stories) = Default::default();
         Self {
             graph,
-            roles,
-            sandbox,
+            roles: Roles::new(),
+            sandbox: Sandbox::default(),
             prompt: None,
-            graphs,
+            graphs: BTreeMap::new(),
             harness: None,
             trust: None,
-            knowledge,
+            knowledge: Vec::new(),
             delivery: None,
             delivery_spec: None,
             story: None,
-            stories,
+            stories: BTreeMap::new(),
             carried: None,
             is_kept_from_forge: false,
         }
@@ -187,56 +187,38 @@ impl Plan {
         }
     }
 
-    /// That of a child.
+    /// The plan of the child that works on `unit`.
     pub(crate) fn for_unit(&self, spawn: &Spawn, unit: &Unit) -> Result<Self, String> {
         let name = unit.graph.as_ref().unwrap_or(&spawn.graph);
-        let mut graph = Graph::clone(
-            self.graphs.get(name).ok_or_else(|| format!("the plan lacks the graph `{name}`"))?,
-        );
+        let graph =
+            self.graphs.get(name).ok_or_else(|| format!("the plan lacks the graph `{name}`"));
+        let mut graph = Graph::clone(graph?);
         if let Some(role) = &unit.role {
             if !self.roles.contains_key(role) {
-                let help = text::suggestion(role, self.roles.keys().map(String::as_str))
-                    .unwrap_or_default();
-                return Err(format!("`{role}` is no role or worker; {help}"));
+                let help = text::suggestion(role, self.roles.keys().map(String::as_str));
+                return Err(format!("`{role}` is no role or worker; {}", help.unwrap_or_default()));
             }
-            let role_of = |id| {
-                graph.agents().find(|(own, _)| *own == id).map(|(_, agent)| agent.role.clone())
-            };
-            let first = graph.in_order().into_iter().find_map(role_of);
-            for node in graph.nodes.values_mut() {
-                if let NodeKind::Agent(agent) = &mut node.kind
-                    && Some(&agent.role) == first.as_ref()
-                {
-                    agent.role.clone_from(role);
-                }
-            }
+            graph.recast_first_role(role);
         }
-        let inherited: Vec<_> = self
-            .graph
-            .protect
-            .iter()
-            .filter(|glob| !graph.protect.contains(glob))
-            .cloned()
-            .collect();
-        graph.protect.extend(inherited);
-        let story = self.stories.get(&unit.id).cloned();
-        let mut delivery = story.as_ref().and(self.delivery.clone());
-        delivery.iter_mut().for_each(|delivery| {
-            delivery.files.extend(story.as_ref().and_then(|story| story.done_file()))
-        });
-        let prompt = Some(story.as_ref().map_or(&unit.prompt, |story| &story.text).clone());
-        Ok(Self { prompt, delivery, story, ..self.with_graph(graph) })
+        let own = graph.protect.clone();
+        graph.protect.extend(self.graph.protect.iter().filter(|glob| !own.contains(glob)).cloned());
+        let mut plan = Self { prompt: Some(unit.prompt.clone()), ..self.with_graph(graph) };
+        if let Some(story) = self.stories.get(&unit.id) {
+            plan.prompt = Some(story.text.clone());
+            plan.story = Some(Arc::clone(story));
+            plan.delivery.clone_from(&self.delivery);
+            plan.delivery.iter_mut().for_each(|delivery| delivery.files.extend(story.done_file()));
+        }
+        Ok(plan)
     }
 
     fn with_graph(&self, graph: Graph) -> Self {
-        let graphs = graph.spawns().next().map(|_| self.graphs.clone()).unwrap_or_default();
-        let (roles, sandbox, harness) =
-            (self.roles.clone(), self.sandbox.clone(), self.harness.clone());
+        let spawns = graph.spawns().next().is_some();
         Self {
-            roles,
-            sandbox,
-            graphs,
-            harness,
+            roles: self.roles.clone(),
+            sandbox: self.sandbox.clone(),
+            graphs: if spawns { self.graphs.clone() } else { BTreeMap::new() },
+            harness: self.harness.clone(),
             trust: self.trust,
             knowledge: self.knowledge.clone(),
             ..Self::of(graph)
@@ -262,17 +244,13 @@ impl Plan {
 
     fn family_problem(&self) -> Option<Problem> {
         self.graph.spawns().find_map(|(id, spawn)| {
-            let named = spawn
-                .graph_names()
-                .into_iter()
-                .map(|name| Unit { graph: Some(name.clone()), ..Unit::new("", String::new()) });
-            let listed =
-                if let Each::List(units) = &spawn.each { units.clone() } else { Vec::new() };
-            let why = named.chain(listed).find_map(|unit| self.for_unit(spawn, &unit).err())?;
-            Some(Problem::at(
-                &["nodes", id.as_str(), "spawn"],
-                format!("node `{id}` cannot spawn: {why}"),
-            ))
+            let running =
+                |name: &String| Unit { graph: Some(name.clone()), ..Unit::new("", String::new()) };
+            let mut units =
+                spawn.graph_names().into_iter().map(running).chain(spawn.listed().to_vec());
+            let why = units.find_map(|unit| self.for_unit(spawn, &unit).err())?;
+            let message = format!("node `{id}` cannot spawn: {why}");
+            Some(Problem::at(&["nodes", id.as_str(), "spawn"], message))
         })
     }
 
@@ -292,16 +270,7 @@ impl Plan {
         self.graph.override_bounds(&own)?;
         self.graphs_mut().skip(1).try_for_each(|graph| {
             let mut shared = overrides.to_vec();
-            shared.retain(|one| {
-                is_in(graph, one)
-                    || matches!(
-                        one,
-                        Override::Attempt(_)
-                            | Override::Idle(_)
-                            | Override::Rounds(_)
-                            | Override::Visits(None, _)
-                    )
-            });
+            shared.retain(|one| is_in(graph, one) || one.holds_in_every_graph());
             graph.override_bounds(&shared)
         })
     }
@@ -335,7 +304,7 @@ impl Plan {
             )
     }
 
-    /// Those that a run of it needs, if it starts from `files`.
+    /// The blobs that a run of this plan needs, if it starts from `files`.
     pub fn blobs<'a>(&'a self, files: Option<&'a Files>) -> impl Iterator<Item = &'a BlobId> {
         let carried = self.carried.as_ref().and_then(|carried| carried.start.as_ref());
         files
@@ -356,22 +325,19 @@ impl Plan {
             let help = help.map(|help| format!(": {help}")).unwrap_or_default();
             return Err(PlanError::Invalid(message + &help));
         }
+        let needs_prompt = |id: &&NodeId| self.uses(id, |part| part == Part::Prompt);
         match &self.prompt {
             Some(prompt) if prompt.len() > MAX_PROMPT_BYTES => Err(PlanError::PromptTooLarge),
-            Some(_) => Ok(()),
-            None => {
-                match self.graph.nodes.keys().find(|id| self.uses(id, |part| part == Part::Prompt))
-                {
-                    Some(id) => Err(PlanError::MissingPrompt(id.clone())),
-                    None => Ok(()),
-                }
+            None if let Some(id) = self.graph.nodes.keys().find(needs_prompt) => {
+                Err(PlanError::MissingPrompt(id.clone()))
             }
+            Some(_) | None => Ok(()),
         }
     }
 
     /// What people would call it.
     pub fn title(&self) -> Option<String> {
-        if !self.stories.is_empty() {
+        if self.purpose() == Purpose::Drive {
             return Some(format!("Driving {}", text::some_of(self.stories.keys())));
         }
         let told = self.story.as_ref().map(|story| &story.title).or(self.prompt.as_ref());
@@ -429,7 +395,8 @@ impl Plan {
         let mut problems = self.graph.problems();
         problems.extend(self.sandbox.problems(&[]));
         for (id, agent) in self.graph.agents() {
-            let (name, path) = (&agent.role, ["nodes", id.as_str(), "agent", "role"]);
+            let name = &agent.role;
+            let path = ["nodes", id.as_str(), "agent", "role"];
             let at = |what: &str| Problem::at(&path, format!("node `{id}` uses `{name}`, {what}"));
             let Some(role) = self.roles.get(name) else {
                 problems.push(at("which is no role or worker").help(unknown_role_help(name)));
@@ -439,12 +406,10 @@ impl Plan {
                 problems
                     .push(at("whose worker has no program").help("set its `command` or `kind`"));
             }
-            let wanted = agent
-                .output
-                .as_ref()
-                .map(|_| "output")
-                .or(agent.outcomes.first().map(|_| "a verdict"));
-            if let Some(wanted) = wanted.filter(|_| !role.worker.gives_a_message()) {
+            let wanted = if agent.output.is_some() { "output" } else { "a verdict" };
+            if (agent.output.is_some() || !agent.outcomes.is_empty())
+                && !role.worker.gives_a_message()
+            {
                 let problem = at(&format!("whose worker has no message to read {wanted} from"));
                 problems.push(problem.help("add `result: text` to the worker"));
             }

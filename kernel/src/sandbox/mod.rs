@@ -18,7 +18,7 @@ pub use service::Service;
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Sandbox {
-    /// The container image. Without one, the runner's `--image` serves.
+    /// The container image. Without one, the runner's own serves.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
     /// A command to run on a cold workspace, and again when a `setup_inputs` file changes.
@@ -93,8 +93,10 @@ impl Sandbox {
 
     /// A key that only an executor with containers can honour, and that none may pass over.
     pub fn needs_containers(&self) -> Option<&'static str> {
-        let closed = (*self.network() != Network::Open).then_some("sandbox.network");
-        closed.or(self.services().next().map(|_| "sandbox.services"))
+        if *self.network() != Network::Open {
+            return Some("sandbox.network");
+        }
+        self.services().next().map(|_| "sandbox.services")
     }
 
     /// The attempt's own, if it names one, and its services'.

@@ -125,6 +125,11 @@ impl Override {
         })
     }
 
+    /// Other bounds are about one node, or about the whole family.
+    pub(crate) fn holds_in_every_graph(&self) -> bool {
+        matches!(self, Self::Attempt(_) | Self::Idle(_) | Self::Rounds(_) | Self::Visits(None, _))
+    }
+
     /// The node that it is about, if only one.
     pub(crate) fn node(&self) -> Option<&NodeId> {
         if let Self::Visits(node, _) = self { node.as_ref() } else { None }
@@ -155,10 +160,10 @@ impl FromStr for CapSetting {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let is_spend = matches!(text.split('=').next().map(str::trim), Some("usd" | "tokens"));
-        match is_spend.then(|| text.parse()).transpose()? {
-            Some(Override::Spend(setting)) => Ok(setting),
-            _ => Err("write usd=DOLLARS or tokens=COUNT; the value `none` lifts either".to_owned()),
+        if is_spend && let Override::Spend(setting) = text.parse()? {
+            return Ok(setting);
         }
+        Err("write usd=DOLLARS or tokens=COUNT; the value `none` lifts either".to_owned())
     }
 }
 
@@ -177,24 +182,25 @@ impl Graph {
                 Override::Idle(bound) => budget.idle = Some(*bound),
                 Override::Rounds(rounds) => {
                     for node in self.nodes.values_mut().filter(|node| node.rounds.is_some()) {
-                        (node.rounds, node.visits) = (Some(*rounds), node.visits.max(*rounds));
+                        node.rounds = Some(*rounds);
+                        node.visits = node.visits.max(*rounds);
                     }
                 }
                 Override::Visits(None, visits) => {
                     self.nodes.values_mut().for_each(|node| node.visits = *visits)
                 }
-                Override::Visits(Some(id), visits) => match self.nodes.get_mut(id) {
-                    Some(node) => node.visits = *visits,
-                    None => {
+                Override::Visits(Some(id), visits) => {
+                    let Some(node) = self.nodes.get_mut(id) else {
                         let help =
                             text::suggestion(id.as_str(), self.nodes.keys().map(NodeId::as_str));
+                        let help = help.unwrap_or_default();
                         return Err(format!(
-                            "`{id}.visits` names no node of {}; {}",
-                            self.name,
-                            help.unwrap_or_default()
+                            "`{id}.visits` names no node of {}; {help}",
+                            self.name
                         ));
-                    }
-                },
+                    };
+                    node.visits = *visits;
+                }
             }
         }
         Ok(())

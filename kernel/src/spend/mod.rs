@@ -80,10 +80,8 @@ impl Totals {
     }
 
     pub fn plus(self, other: &Self) -> Self {
-        let (by_kind, unpriced_reports) = (
-            self.by_kind.plus(other.by_kind),
-            self.unpriced_reports.saturating_add(other.unpriced_reports),
-        );
+        let by_kind = self.by_kind.plus(other.by_kind);
+        let unpriced_reports = self.unpriced_reports.saturating_add(other.unpriced_reports);
         let cost_micro_usd = self.cost_micro_usd.saturating_add(other.cost_micro_usd);
         Self {
             by_kind,
@@ -105,10 +103,8 @@ pub struct Spend {
 
 impl Spend {
     pub(crate) fn add(&mut self, node: &NodeId, model: &str, spent: &Totals) {
-        let (of_model, of_node) = (
-            self.by_model.entry(model.to_owned()).or_default(),
-            self.by_node.entry(node.clone()).or_default(),
-        );
+        let of_model = self.by_model.entry(model.to_owned()).or_default();
+        let of_node = self.by_node.entry(node.clone()).or_default();
         [&mut self.total, of_model, of_node].into_iter().for_each(|sum| *sum = sum.plus(spent));
     }
 }

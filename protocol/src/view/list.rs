@@ -14,7 +14,7 @@ use crate::api::NewRun;
 
 pub const PAGE_SIZE: usize = 200;
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct RunRow {
     pub run_id: String,
     pub graph: Option<String>,
@@ -38,23 +38,23 @@ pub struct RunRow {
     pub parent: Option<String>,
     #[serde(default)]
     pub repository: Option<String>,
-    /// Those that it drives.
+    /// The stories that it drives.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stories: Vec<StoryRow>,
     #[serde(default)]
     pub standing: Standing,
-    /// Its story's, or the start of its prompt.
+    /// Its story's title, or the start of its prompt.
     #[serde(default)]
     pub title: Option<String>,
     /// In a line: its question, why it ended, where its work went, or where it is.
     #[serde(default)]
     pub detail: Option<String>,
-    /// With that of the children that have ended.
+    /// Includes the spend of the children that have ended.
     #[serde(default)]
     pub spend: Totals,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum RunState {
     Live,
@@ -62,6 +62,7 @@ pub enum RunState {
     Interrupted,
     Finished,
     /// Its journal cannot be read.
+    #[default]
     Error,
 }
 
@@ -102,8 +103,8 @@ fn detail(run: &Run, driving: &Driving) -> Option<String> {
             (None, None) => format!("{place} `{}`", run.current()),
         });
     };
-    let feedback =
-        run.last_feedback().filter(|_| Standing::after(disposition) == Standing::Blocked);
+    let is_blocked = Standing::after(disposition) == Standing::Blocked;
+    let feedback = if is_blocked { run.last_feedback() } else { None };
     match run.why() {
         Some(why) => Some(cause_in_brief(why, feedback.as_deref())),
         None if run.is_unchanged() && run.plan().delivery.is_some() => {
@@ -145,28 +146,7 @@ impl RunRow {
     }
 
     pub fn unreadable(run_id: String, error: String) -> Self {
-        Self {
-            run_id,
-            graph: None,
-            state: RunState::Error,
-            status: None,
-            hung: false,
-            disposition: None,
-            current: None,
-            attempts: 0,
-            created_at_ms: None,
-            updated_at_ms: None,
-            error: Some(error),
-            owner: None,
-            batch: None,
-            parent: None,
-            repository: None,
-            stories: Vec::new(),
-            standing: Standing::Blocked,
-            title: None,
-            detail: None,
-            spend: Totals::default(),
-        }
+        Self { run_id, error: Some(error), standing: Standing::Blocked, ..Self::default() }
     }
 
     /// The row that `name` means: a whole id, `last`, or a part of exactly one id. No child is `last`.
@@ -217,7 +197,7 @@ impl RunRow {
 }
 
 impl RunPage {
-    /// That of the last row of the page whose `next` is `cursor`.
+    /// The position of the last row of the page whose `next` is `cursor`.
     pub fn position_after(cursor: &str) -> Result<(Reverse<u64>, &str), LookupError> {
         let parsed =
             cursor.split_once('.').and_then(|(at, id)| Some((Reverse(at.parse().ok()?), id)));
@@ -233,10 +213,11 @@ impl RunPage {
         let mut rows: Vec<_> = rows.filter(|row| Some(row.position()) > after).collect();
         rows.sort_unstable_by_key(|row| row.position());
 
-        let next = (rows.len() > PAGE_SIZE).then(|| {
+        let mut next = None;
+        if rows.len() > PAGE_SIZE {
             let (Reverse(at), id) = rows[PAGE_SIZE - 1].position();
-            format!("{at}.{id}")
-        });
+            next = Some(format!("{at}.{id}"));
+        }
         Ok(Self { runs: rows.into_iter().take(PAGE_SIZE).cloned().collect(), next })
     }
 }

@@ -94,7 +94,7 @@ pub struct RunView {
     pub rounds: Vec<Round>,
     #[serde(default)]
     pub delivered: Option<Delivered>,
-    /// Those that it drives.
+    /// The stories that it drives.
     #[serde(default)]
     pub stories: Vec<StoryRow>,
     /// It has succeeded, and changed nothing. If it was to deliver, it pushed nothing.
@@ -235,20 +235,12 @@ impl RunView {
     /// `history` leaves out the first `skip` attempts, which a follower has seen.
     pub fn new(record: &Record, driving: &Driving, skip: usize, now: Timestamp) -> Self {
         let run = record.run();
-        let open = run.open_attempt();
         let last = record.history().next_back();
         let question = run.question();
-        let in_flight =
-            open.and(last).filter(|_| *driving != Driving::Crashed).map(|attempt| InFlight {
-                attempt_id: attempt.attempt_id,
-                node_id: attempt.node_id.clone(),
-                worker: attempt.worker.clone(),
-                runner: attempt.runner.clone(),
-                started_at_ms: attempt.started_at_ms,
-                elapsed_ms: now.0.saturating_sub(attempt.started_at_ms.0),
-            });
-
+        let is_flying = run.open_attempt().is_some() && *driving != Driving::Crashed;
         let queued = [(run.is_pausing(), "pause"), (run.is_cancelling(), "cancel")];
+        let queued = queued.into_iter().filter(|(is_queued, _)| *is_queued);
+        let visits = run.plan().graph.nodes.keys().map(|id| (id.clone(), run.visits(id)));
         let failed_steps =
             last.iter().flat_map(|attempt| &attempt.steps).filter(|step| step.failed);
 
@@ -262,12 +254,12 @@ impl RunView {
             why: run.why().map(str::to_owned),
             current: run.current().clone(),
             attempts: run.attempts(),
-            in_flight,
-            queued: queued
-                .iter()
-                .filter(|(is, _)| *is)
-                .map(|(_, verb)| (*verb).to_owned())
-                .collect(),
+            in_flight: if is_flying {
+                last.map(|attempt| InFlight::new(attempt, now))
+            } else {
+                None
+            },
+            queued: queued.map(|(_, verb)| verb.to_owned()).collect(),
             pending_steer: run.pending_steers().to_vec(),
             waiting_for_human: question.as_ref().map(|_| run.current().clone()),
             question,
@@ -280,14 +272,7 @@ impl RunView {
             roles: run.plan().roles.keys().cloned().collect(),
             place: run.spec().place.clone(),
             branch: run.spec().worktree.as_ref().map(|worktree| worktree.branch.clone()),
-            visits: run
-                .plan()
-                .graph
-                .nodes
-                .keys()
-                .map(|id| (id.clone(), run.visits(id)))
-                .filter(|(_, n)| *n > 0)
-                .collect(),
+            visits: visits.filter(|(_, count)| *count > 0).collect(),
             has_changes: run.has_changes(),
             created_at_ms: run.created_at(),
             updated_at_ms: run.updated_at(),
@@ -319,24 +304,21 @@ impl RunView {
         self.push_in_doubt = family.has_push_in_doubt();
         let all = Member::flatten(&self.children);
         let first_that = |state| {
-            all.iter()
-                .map(|(_, member)| member)
-                .filter(|member| member.state == state)
-                .find_map(|member| Some((member.run_id.clone()?, &member.detail)))
+            let mut found = all.iter().filter(|(_, member)| member.state == state);
+            found.find_map(|(_, member)| Some((member.run_id.clone()?, &member.detail)))
         };
         if run.open_children().next().is_none() || !self.is_live() {
             return self;
         }
         let what = if let Some((child, question)) = first_that(MemberState::Asking) {
-            (self.question, self.asked_by) = (question.clone(), Some(child.to_string()));
+            self.question.clone_from(question);
+            self.asked_by = Some(child.to_string());
             format!("an answer to {child}")
-        } else if let Some((child, why)) =
-            first_that(MemberState::Paused).filter(|_| !run.is_pausing())
+        } else if !run.is_pausing()
+            && let Some((child, why)) = first_that(MemberState::Paused)
         {
-            format!(
-                "`resume {child}`{}",
-                why.as_ref().map(|why| format!(", but {why}")).unwrap_or_default()
-            )
+            let but = why.as_ref().map(|why| format!(", but {why}")).unwrap_or_default();
+            format!("`resume {child}`{but}")
         } else {
             "its children".to_owned()
         };
@@ -355,6 +337,19 @@ impl RunView {
     /// Whether it will move on without being resumed.
     pub fn is_live(&self) -> bool {
         self.disposition.is_none() && !self.is_paused() && !self.is_crashed()
+    }
+}
+
+impl InFlight {
+    fn new(attempt: &AttemptView, now: Timestamp) -> Self {
+        Self {
+            attempt_id: attempt.attempt_id,
+            node_id: attempt.node_id.clone(),
+            worker: attempt.worker.clone(),
+            runner: attempt.runner.clone(),
+            started_at_ms: attempt.started_at_ms,
+            elapsed_ms: now.0.saturating_sub(attempt.started_at_ms.0),
+        }
     }
 }
 

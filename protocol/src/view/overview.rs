@@ -98,13 +98,15 @@ impl Standing {
     pub fn after(disposition: Disposition) -> Self {
         match disposition {
             Disposition::Succeeded | Disposition::Cancelled => Self::Done,
-            _ => Self::Blocked,
+            Disposition::Failed | Disposition::TimedOut | Disposition::BudgetExhausted => {
+                Self::Blocked
+            }
         }
     }
 
     pub(super) fn of_run(run: &Run, driving: &Driving) -> Self {
         let is_stopped = run.is_paused() || *driving == Driving::Crashed;
-        // Whoever resumes its parent resumes it.
+        // A child that stopped with its parent is resumed with its parent.
         let rests_with_parent = run.spec().lineage.is_some() && (run.is_held() || !run.is_paused());
         match run.disposition() {
             Some(disposition) => Self::after(disposition),
@@ -164,7 +166,7 @@ impl From<StoryState> for Standing {
         match state {
             StoryState::Done => Self::Done,
             StoryState::Blocked => Self::Blocked,
-            _ => Self::Running,
+            StoryState::Planned | StoryState::Doing => Self::Running,
         }
     }
 }
@@ -276,29 +278,31 @@ impl Catalogue {
     }
 
     fn shelf(&self, standing: Standing, query: &OverviewQuery, batches: &[BatchView]) -> Shelf {
-        let (after, length) =
-            (query.after.unwrap_or(0), if query.state.is_some() { LONG } else { SHORT });
+        let after = query.after.unwrap_or(0);
+        let length = if query.state.is_some() { LONG } else { SHORT };
         let all: Vec<_> =
             batches.iter().filter(|batch| Standing::of_batch(batch) == standing).collect();
         // Beside the other shelves, old batches leave room for runs.
         let room = if query.state.is_some() { length } else { length / 2 };
         let batches: Vec<_> =
             all.iter().skip(after).take(room).map(|&batch| batch.clone()).collect();
-        let (skip, take) = (after.saturating_sub(all.len()), length - batches.len());
+        let skip = after.saturating_sub(all.len());
+        let take = length - batches.len();
 
         let [top, nested] = [false, true].map(|is_nested| self.shelves.get(&(standing, is_nested)));
         let (count, runs): (_, Vec<_>) = if query.is_filtered() {
-            let searched =
-                top.into_iter().chain(nested.filter(|_| query.search.is_some())).flatten();
+            let nested = if query.search.is_some() { nested } else { None };
+            let searched = top.into_iter().chain(nested).flatten();
             let mut found: Vec<_> = searched.filter(|(_, row)| query.admits(row)).collect();
             found.sort_by_key(|(place, _)| *place);
             (found.len(), found.into_iter().skip(skip).take(take).collect())
         } else {
             (top.map_or(0, Shelved::len), top.into_iter().flatten().skip(skip).take(take).collect())
         };
-        let (total, seen) = (all.len() + count, after.saturating_add(batches.len() + runs.len()));
+        let total = all.len() + count;
+        let seen = after.saturating_add(batches.len() + runs.len());
         let runs = runs.into_iter().map(|(_, row)| RunRow::clone(row)).collect();
-        Shelf { standing, total, batches, runs, next: (seen < total).then_some(seen) }
+        Shelf { standing, total, batches, runs, next: if seen < total { Some(seen) } else { None } }
     }
 }
 

@@ -1,7 +1,9 @@
 //! Adds to the kernel's facts the command or flag that goes on from each. The CLI and the API share it.
 
 use hexfleet_kernel::Run;
-use hexfleet_kernel::run::Remedy;
+use hexfleet_kernel::delivery::RemoteError;
+use hexfleet_kernel::plan::PlanError;
+use hexfleet_kernel::run::{Rejection, Remedy};
 
 /// The command that carries `remedy` out, in backticks.
 pub fn command(remedy: Remedy<'_>) -> String {
@@ -16,4 +18,41 @@ pub fn command(remedy: Remedy<'_>) -> String {
 /// Why only a person can let `run` go on, and how.
 pub fn withheld(run: &Run) -> Option<String> {
     Some(run.shortfall()?.explain(command))
+}
+
+pub fn rejection(rejection: &Rejection) -> String {
+    match rejection {
+        Rejection::NoQuestion => {
+            "it has asked no question; to guide its next agent, use `steer`".into()
+        }
+        Rejection::NotPaused => {
+            "it is still live; to follow it, use `wait` or `logs --follow`".into()
+        }
+        Rejection::NoSuchOutcome(all) => format!("its question needs --outcome, with one of {all}"),
+        Rejection::NoOutcomes => {
+            "its question has no outcomes to choose from; leave --outcome out".into()
+        }
+        Rejection::Withheld(shortfall) => shortfall.explain(command),
+        Rejection::Plan(error) => plan_error(error),
+        needs_no_command => needs_no_command.to_string(),
+    }
+}
+
+pub fn plan_error(error: &PlanError) -> String {
+    match error {
+        PlanError::MissingPrompt(node) => {
+            format!("node `{node}` uses {{{{prompt}}}}, and none was given: add -p TEXT or -f FILE")
+        }
+        PlanError::UncheckedMerge { graph } => format!(
+            "`{graph}` requires no check, so nothing could try its merge; add a command node's `passed` to its `accept.require`, or give `--deliver pr`"
+        ),
+        PlanError::PromptTooLarge | PlanError::Invalid(_) => error.to_string(),
+    }
+}
+
+pub fn remote_error(error: &RemoteError) -> String {
+    match error {
+        RemoteError::Login => "the repository's URL holds a login, which would enter the journal; leave that out, and `hexfleet secret set GIT_CREDENTIALS`".into(),
+        RemoteError::Url(_) | RemoteError::Reference(_) => error.to_string(),
+    }
 }

@@ -10,8 +10,8 @@ use super::{Attempt, Early, trouble};
 impl Attempt<'_> {
     pub(super) async fn clone_repository(&mut self, remote: &Remote) -> Result<(), Early> {
         let started = Instant::now();
-        let (host, blobs) =
-            (self.host, self.site.blobs().ok_or(Error::NoSnapshot).map_err(failed)?);
+        let host = self.host;
+        let blobs = self.site.blobs().ok_or(Error::NoSnapshot).map_err(failed)?;
         let logins = host.secrets.get(Remote::CREDENTIALS).map(String::as_str);
         let clone = async {
             let checkout = Checkout::clone_from(remote, logins, &host.limits, self.scratch).await?;
@@ -28,7 +28,8 @@ impl Attempt<'_> {
         };
         self.outcome.ran = started.elapsed();
         let (taken, settings) = cloned?;
-        (self.outcome.files, self.outcome.notes) = (Some(taken.files), taken.warnings);
+        self.outcome.files = Some(taken.files);
+        self.outcome.notes = taken.warnings;
         self.outcome.settings = settings;
         Ok(())
     }

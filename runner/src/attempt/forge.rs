@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use hexfleet_forge::{self as forge, Forge, NewPull};
+use hexfleet_forge::{self as forge, Forge, NewPull, text};
 use hexfleet_kernel::{
     Delivered, Delivery, DeliveryMode, DeliverySpec, End, Files, ForgeTask, Limit, PullRequest,
-    Remote, Signal,
+    Remote,
 };
 use hexfleet_protocol::blobs::Blobs;
 use hexfleet_snapshot::{DeliveryRepo, Error, Logins, Pushed};
@@ -31,20 +31,19 @@ const TRANSIENT_FAILURES: [&str; 11] = [
 
 impl Attempt<'_> {
     pub(super) async fn at_forge(&mut self, task: &ForgeTask) -> Result<(), Early> {
-        let (started, stop, bound) = (Instant::now(), self.stop, self.intent.bound);
+        let started = Instant::now();
+        let Self { stop, intent, .. } = *self;
         let work = async {
             match task {
-                ForgeTask::Commit(delivery_spec) => self.commit(delivery_spec).await,
-                ForgeTask::Publish(delivery_spec, committed) => {
-                    self.publish(delivery_spec, committed.clone()).await
-                }
-                ForgeTask::Confirm(delivery_spec, committed) => {
-                    self.confirm(delivery_spec, committed.clone()).await
+                ForgeTask::Commit(spec) => self.commit(spec).await,
+                ForgeTask::Publish(spec, committed) => self.publish(spec, committed.clone()).await,
+                ForgeTask::Confirm(spec, committed) => self.confirm(spec, committed.clone()).await,
+                ForgeTask::ReportBlocked { remote, issue, why, feedback } => {
+                    let body = text::blocked(&self.intent.alias, *issue, why, feedback);
+                    self.comment(remote, *issue, &text::marker(self.intent.run), &body).await
                 }
                 ForgeTask::Comment { remote, issue, marker, body } => {
-                    let forge =
-                        forge::connect([remote], |name| self.login(name)).map_err(refused)?;
-                    forge.comment_once(*issue, marker, body).await.map_err(refused)
+                    self.comment(remote, *issue, marker, body).await
                 }
             }
         };
@@ -52,10 +51,15 @@ impl Attempt<'_> {
         let may_stop = matches!(task, ForgeTask::Commit(_));
         let done = tokio::select! {
             end = stop.given(), if may_stop => Err(end),
-            done = tokio::time::timeout(bound, work) => done.unwrap_or(Err(End::TimedOut)),
+            done = tokio::time::timeout(intent.bound, work) => done.unwrap_or(Err(End::TimedOut)),
         };
         self.outcome.ran = started.elapsed();
         done
+    }
+
+    async fn comment(&self, at: &Remote, issue: u64, mark: &str, body: &str) -> Result<(), Early> {
+        let forge = forge::connect([at], |name| self.login(name)).map_err(refused)?;
+        forge.comment_once(issue, mark, body).await.map_err(refused)
     }
 
     fn login(&self, name: &str) -> Option<String> {
@@ -104,14 +108,12 @@ impl Attempt<'_> {
         DeliveryRepo::open(files, remote, logins, blobs, self.scratch).await.map_err(of_git)
     }
 
-    async fn commit(&mut self, delivery_spec: &DeliverySpec) -> Result<(), Early> {
-        let repo = self.repo(&delivery_spec.delivery.remote).await?;
+    async fn commit(&mut self, spec: &DeliverySpec) -> Result<(), Early> {
+        let repo = self.repo(&spec.delivery.remote).await?;
         let (work, blobs) = self.snapshot()?;
         let secrets = self.host.secrets.guarded();
-        let commit = repo
-            .commit(delivery_spec, &self.intent.prefix, work, secrets, blobs)
-            .await
-            .map_err(of_git)?;
+        let commit =
+            repo.commit(spec, &self.intent.prefix, work, secrets, blobs).await.map_err(of_git)?;
         self.outcome.left_out = commit.left_out;
         self.outcome.is_unchanged = commit.made.is_none();
         if let Some((delivered, files)) = commit.made {
@@ -124,10 +126,11 @@ impl Attempt<'_> {
     /// The run is ending, so an outage is not waited out: the run then says that it cannot tell.
     async fn confirm(
         &mut self,
-        delivery_spec: &DeliverySpec,
+        spec: &DeliverySpec,
         mut delivered: Delivered,
     ) -> Result<(), Early> {
-        let (delivery, lock) = (&delivery_spec.delivery, self.push_lock());
+        let delivery = &spec.delivery;
+        let lock = self.push_lock();
         let repo = self.repo(&delivery.remote).await?;
         let Delivered { tip, target, branch, .. } = &delivered;
         let merged = delivery.mode == DeliveryMode::Merge
@@ -160,12 +163,13 @@ impl Attempt<'_> {
 
     async fn publish(
         &mut self,
-        delivery_spec: &DeliverySpec,
+        spec: &DeliverySpec,
         mut delivered: Delivered,
     ) -> Result<(), Early> {
-        let (remote, mode) = (&delivery_spec.delivery.remote, delivery_spec.delivery.mode);
-        let (repo, lock) = (self.repo(remote).await?, self.push_lock());
-        let forge = self.forge(&delivery_spec.delivery, &repo).await?;
+        let mode = spec.delivery.mode;
+        let repo = self.repo(&spec.delivery.remote).await?;
+        let lock = self.push_lock();
+        let forge = self.forge(&spec.delivery, &repo).await?;
         if mode == DeliveryMode::Merge {
             // An admin's push would get past a branch's protection, so the forge is asked first.
             let is_protected = match &forge {
@@ -180,14 +184,17 @@ impl Attempt<'_> {
             };
             match pushed {
                 Pushed::Done => delivered.merged = true,
-                Pushed::Moved => self.outcome.verdict = Some(Signal::MOVED.to_owned()),
+                Pushed::Moved => {
+                    self.outcome.has_target_moved = true;
+                    return Ok(());
+                }
                 Pushed::Protected => {}
             }
         }
-        if !delivered.merged && self.outcome.verdict.is_none() {
+        if !delivered.merged {
             repo.push(&delivered, false, &lock).await.map_err(of_git)?;
             if mode != DeliveryMode::Branch {
-                self.open_pull_request(&*forge.map_err(refused)?, delivery_spec, &mut delivered)
+                self.open_pull_request(&*forge.map_err(refused)?, spec, &mut delivered)
                     .await
                     .map_err(refused)?;
             }
@@ -199,17 +206,17 @@ impl Attempt<'_> {
     async fn open_pull_request(
         &mut self,
         forge: &dyn Forge,
-        delivery_spec: &DeliverySpec,
+        spec: &DeliverySpec,
         delivered: &mut Delivered,
     ) -> forge::Result<()> {
-        let merges = delivery_spec.delivery.mode == DeliveryMode::Merge;
+        let merges = spec.delivery.mode == DeliveryMode::Merge;
         // A pull request against the branch that it builds on shows only its own work.
-        let base = match &delivery_spec.delivery.builds_on[..] {
+        let base = match &spec.delivery.builds_on[..] {
             [need] if !merges && !need.merged => &need.branch,
             _ => &delivered.target,
         };
-        let DeliverySpec { title, body, .. } = delivery_spec;
-        let new = NewPull { branch: &delivered.branch, base, title, body };
+        let body = &text::pull_request_body(spec);
+        let new = NewPull { branch: &delivered.branch, base, title: &spec.title, body };
         let pull = match forge.ensure_pull(&new, &delivered.tip).await {
             // That branch may have been merged and deleted since.
             Err(error) if error.is_conflict() && *base != delivered.target => {

@@ -31,7 +31,8 @@ pub(super) async fn capture(
 ) -> Result<bool, Early> {
     let Some(earlier) = &intent.files else { return Ok(false) };
     let read_only = intent.agent().is_some_and(|agent| agent.read_only);
-    let undoing = read_only.then_some(Undoing { prefix: &intent.prefix, patch: None });
+    let undoing =
+        if read_only { Some(Undoing { prefix: &intent.prefix, patch: None }) } else { None };
     let Recorded { scan, has_undone, objection } =
         record(tracker, earlier, undoing).await.map_err(unsaved)?;
     let Scan { files, changes, notes, .. } = scan;
@@ -51,7 +52,8 @@ pub(super) async fn capture(
     if is_check && !tracker.is_own() {
         outcome.by_hand = tracker.added_by_hand(&files, &changes).await.map_err(unsaved)?;
     }
-    (outcome.files, outcome.changes) = (Some(files), changes);
+    outcome.files = Some(files);
+    outcome.changes = changes;
     match objection {
         Some(reason) => Err(End::Failed { reason }),
         None => Ok(has_undone),
@@ -71,7 +73,8 @@ pub(super) async fn record(
         )
     });
     let mut scan = Scan { notes: losses.notes, ..Scan::new(files, changes) };
-    let Some(Undoing { prefix, patch }) = undoing.filter(|_| tracker.is_own()) else {
+    let undoing = if tracker.is_own() { undoing } else { None };
+    let Some(Undoing { prefix, patch }) = undoing else {
         scan.notes.extend(objection.clone());
         return Ok(Recorded { scan, has_undone: false, objection });
     };
@@ -93,7 +96,8 @@ pub(super) async fn record(
     }
     if has_undone || scan.files.git != earlier.git {
         tracker.undo(earlier, &kept).await?;
-        (scan.files, scan.changes) = tracker.observe(Some(earlier)).await?;
+        let (files, changes) = tracker.observe(Some(earlier)).await?;
+        scan = Scan { files, changes, ..scan };
     }
     Ok(Recorded { scan, has_undone, objection: None })
 }

@@ -66,13 +66,7 @@ impl Host {
         let mut withheld =
             personal.replaces(intent.agent().map_or(&[], |agent| agent.worker.kind.credentials()));
         withheld.retain(|login| !intent.sandbox.secrets().iter().any(|named| named == login));
-        Self {
-            executor: Arc::clone(&self.executor),
-            secrets: self.secrets.with_personal(personal, &withheld),
-            project_root: self.project_root.clone(),
-            limits: self.limits.clone(),
-            git_login: self.git_login.clone(),
-        }
+        Self { secrets: self.secrets.with_personal(personal, &withheld), ..self.clone() }
     }
 }
 
@@ -132,7 +126,7 @@ pub async fn execute(
 
 impl Attempt<'_> {
     async fn run(&mut self, output: &Path) -> Result<(), Early> {
-        let (intent, host, stop) = (self.intent, self.host, self.stop);
+        let Self { intent, host, stop, .. } = *self;
         let prepared_by = Instant::now() + PREPARE_BOUND;
         let mut env = self.environment()?;
         let mut agent = intent.agent().map(|work| Agent::new(intent, work, host, self.scratch));
@@ -145,10 +139,11 @@ impl Attempt<'_> {
         };
 
         drop(restoring);
-        let own_home = self.harness.as_ref().filter(|_| !host.executor.confines());
-        env.extend(
-            own_home.map(|laid| ("HOME".to_owned(), laid.home.to_string_lossy().into_owned())),
-        );
+        if let Some(laid) = &self.harness
+            && !host.executor.confines()
+        {
+            env.insert("HOME".to_owned(), laid.home.to_string_lossy().into_owned());
+        }
 
         let executing = Phase::Execute.begin(intent);
         let spool = Spool::create(output).map_err(trouble)?;
@@ -156,7 +151,7 @@ impl Attempt<'_> {
         let opened = host.executor.open(intent, folders).await?;
         let mut processes = Processes::new(opened, &intent.prefix, env, spool, &host.secrets, stop);
 
-        let argv = intent.sandbox.setup().filter(|_| setup.is_some());
+        let argv = if setup.is_some() { intent.sandbox.setup() } else { None };
         let set_up = set_up(&mut processes, argv, prepared_by).await;
         let began = file_clock(argv.is_some()).await;
         let mut worked = match &set_up {
@@ -186,12 +181,12 @@ impl Attempt<'_> {
 
         let _recording = Phase::Snapshot.begin(intent);
 
-        let result = match agent.filter(|_| set_up.is_ok()) {
-            Some(agent) => {
+        let result = match agent {
+            Some(agent) if set_up.is_ok() => {
                 self.outcome.tampered.extend(self.harness.iter().flat_map(Laid::tampered));
                 agent.conclude(worked.as_ref().err(), self.site.blobs(), &mut self.outcome).await
             }
-            None => StepResult::describe_all(&self.outcome.steps),
+            _ => StepResult::describe_all(&self.outcome.steps),
         };
         worked = worked.and_then(|()| self.save(&result));
         // Half a `setup` is no work, and a repeat after trouble starts from the same files as this.
@@ -277,15 +272,13 @@ impl Attempt<'_> {
             .and_then(|()| fs_err::create_dir_all(self.scratch))
             .map_err(trouble)?;
         let setup = restored?;
-        let image = self
-            .intent
-            .sandbox
-            .image
-            .as_deref()
-            .or(executor.default_image())
-            .filter(|_| executor.confines());
-        self.outcome.setting =
-            image.map(|image| Setting { image: Some(image.to_owned()), ..Setting::default() });
+        let image = self.intent.sandbox.image.as_deref().or(executor.default_image());
+        if executor.confines()
+            && let Some(image) = image
+        {
+            self.outcome.setting =
+                Some(Setting { image: Some(image.to_owned()), ..Setting::default() });
+        }
         if let Some(agent) = agent {
             agent.recall(self.site.blobs()).await;
             self.site.diff(self.intent).await?.into_iter().for_each(|diff| agent.show(&diff));
@@ -319,9 +312,7 @@ impl Attempt<'_> {
             (Work::Agent(_), Some(agent)) => {
                 agent.converse(processes, self.site.blobs().is_some(), span).await
             }
-            _ => {
-                unreachable!("it has an agent, or no sandbox")
-            }
+            _ => unreachable!("only agents and commands run in a sandbox"),
         };
         self.outcome.ran = started.elapsed();
         worked

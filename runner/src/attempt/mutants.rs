@@ -25,12 +25,11 @@ pub(super) async fn run(
     let listed = helper(processes, &["sh", "-c", LIST, folder]).await?;
     let patches: Vec<_> = listed.lines().collect();
     if !(1..=MAX_MUTANTS).contains(&patches.len()) {
-        return Err(End::Failed {
-            reason: format!(
-                "{folder} has {} patches; put 1 to {MAX_MUTANTS} there, each named NAME.patch",
-                patches.len()
-            ),
-        });
+        let count = patches.len();
+        let reason = format!(
+            "{folder} has {count} patches; put 1 to {MAX_MUTANTS} there, each named NAME.patch"
+        );
+        return Err(End::Failed { reason });
     }
     let mut columns =
         vec![("Reference".to_owned(), try_steps(command, "reference", processes).await?)];
@@ -82,16 +81,14 @@ async fn helper(processes: &mut Processes<'_>, argv: &[&str]) -> Result<String, 
     let (trace, ended) = processes
         .run_one(Job { stdout_bytes: 1 << 16, ..Job::plain(Origin::Setup, &argv) }, &mut ())
         .await;
-    match ended.map(|()| trace.exit.is_some_and(Exit::is_success))? {
-        true => Ok(trace.stdout().to_owned()),
-        false => Err(End::Failed {
-            reason: format!(
-                "{} does not apply; make it anew with `git diff --relative`: {}",
-                argv[argv.len() - 1],
-                trace.stderr().trim()
-            ),
-        }),
+    ended?;
+    if trace.exit.is_some_and(Exit::is_success) {
+        return Ok(trace.stdout().to_owned());
     }
+    let patch = &argv[argv.len() - 1];
+    let said = trace.stderr().trim();
+    let reason = format!("{patch} does not apply; make it anew with `git diff --relative`: {said}");
+    Err(End::Failed { reason })
 }
 
 /// The checks are sound if all accept the reference, and each mutant is rejected by one.
@@ -120,13 +117,8 @@ fn judge(checks: &[&str], columns: &Columns) -> (String, bool) {
     let faults: String = wrong
         .chain(survivors.map(|(name, _)| format!("\nNo sound check rejects `{name}`.")))
         .collect();
-    (
-        report
-            + if faults.is_empty() {
-                "\nEvery mutant is rejected, and the reference is not."
-            } else {
-                &faults
-            },
-        faults.is_empty(),
-    )
+    if faults.is_empty() {
+        return (report + "\nEvery mutant is rejected, and the reference is not.", true);
+    }
+    (report + &faults, false)
 }

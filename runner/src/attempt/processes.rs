@@ -89,15 +89,13 @@ impl<'a> Processes<'a> {
 
     /// Waits for the sandbox itself, and for its services.
     pub(super) async fn await_sandbox(&mut self) -> Result<(), Early> {
-        let (delays, spool) = (self.opened.sandbox.delays(), &mut self.spool);
+        let delays = self.opened.sandbox.delays();
+        let spool = &mut self.spool;
         let tell_of_delays = async {
             if let Some(mut delays) = delays {
                 while delays.changed().await.is_ok() {
-                    let _ = spool.write(
-                        &Origin::Setup,
-                        Stream::Stderr,
-                        &format!("waiting: {}\n", *delays.borrow()),
-                    );
+                    let line = format!("waiting: {}\n", *delays.borrow());
+                    let _ = spool.write(&Origin::Setup, Stream::Stderr, &line);
                 }
             }
             std::future::pending().await
@@ -222,11 +220,8 @@ impl<'a> Processes<'a> {
             Reply::Exited(id, status) => {
                 let status = ExitStatus::from_raw(status);
                 if let Some((index, _)) = running.remove(&id) {
-                    traces[index].exit = Some(
-                        status
-                            .code()
-                            .map_or(Exit::Signal(status.signal().unwrap_or(0)), Exit::Code),
-                    );
+                    let killed = Exit::Signal(status.signal().unwrap_or(0));
+                    traces[index].exit = Some(status.code().map_or(killed, Exit::Code));
                 }
                 return Ok(());
             }

@@ -36,7 +36,7 @@ enum Kind {
 }
 
 impl Site {
-    /// `root` is that of the repository, if there is one.
+    /// `root` is the repository's root, if there is one.
     pub fn in_place(root: PathBuf, tracker: Option<Tracker>) -> Self {
         Self {
             kind: Kind::InPlace { root, tracker: tracker.map(Box::new), harness_store: None },
@@ -172,23 +172,24 @@ impl Site {
                 secrets: secrets.guarded(),
             };
             let captured = workspace.capture(&rules, blobs).await.map_err(unsaved)?;
-            (outcome.files, outcome.changes, has_undone) =
-                (Some(captured.files), captured.changes, captured.has_undone);
+            outcome.files = Some(captured.files);
+            outcome.changes = captured.changes;
+            has_undone = captured.has_undone;
             outcome.notes.extend(captured.notes);
         } else if let Kind::InPlace { tracker: Some(tracker), .. } = &mut self.kind {
             has_undone = in_place::capture(tracker, intent, outcome).await?;
         }
-        if let Some((set_up, Setup(ran))) = self.set_up.as_mut().zip(ran).filter(|_| !has_undone) {
+        if !has_undone && let Some((set_up, Setup(ran))) = self.set_up.as_mut().zip(ran) {
             set_up.insert(ran);
         }
         self.check_claims(intent, outcome).await.map_err(unsaved)
     }
 
     async fn check_claims(&self, intent: &Intent, outcome: &mut Outcome) -> Result<(), Error> {
-        let json = outcome
-            .output
-            .as_deref()
-            .filter(|_| intent.agent().is_some_and(|agent| agent.output == Some(Output::Closeout)));
+        if intent.agent().is_none_or(|agent| agent.output != Some(Output::Closeout)) {
+            return Ok(());
+        }
+        let json = outcome.output.as_deref();
         let account = json.and_then(|json| serde_json::from_str::<Account>(json).ok());
         let Some((Account { commits, files, .. }, Files { tree, .. })) =
             account.zip(outcome.files.as_ref().or(intent.files.as_ref()))
@@ -200,17 +201,17 @@ impl Site {
             format!("{}{}", intent.prefix, path.trim_start_matches("./").trim_matches('/'))
         });
         let present = paths.filter(|path| root.join(path).exists()).collect();
-        (outcome.unknown_commits, outcome.ignored) = match &self.kind {
-            Kind::Copy { workspace, .. } => (
-                workspace.unknown_commits(&commits).await?,
-                workspace.absent_from(tree, present).await?,
-            ),
-            Kind::InPlace { tracker: Some(tracker), .. } => (
-                tracker.unknown_commits(&commits).await?,
-                tracker.absent_from(tree, present).await?,
-            ),
-            Kind::InPlace { .. } => return Ok(()),
-        };
+        match &self.kind {
+            Kind::Copy { workspace, .. } => {
+                outcome.unknown_commits = workspace.unknown_commits(&commits).await?;
+                outcome.ignored = workspace.absent_from(tree, present).await?;
+            }
+            Kind::InPlace { tracker: Some(tracker), .. } => {
+                outcome.unknown_commits = tracker.unknown_commits(&commits).await?;
+                outcome.ignored = tracker.absent_from(tree, present).await?;
+            }
+            Kind::InPlace { tracker: None, .. } => {}
+        }
         Ok(())
     }
 

@@ -1,7 +1,7 @@
 //! A command node's steps.
 
 use hexfleet_kernel::text::MESSAGE_LIMIT;
-use hexfleet_kernel::{Command, MAX_OUTPUT_BYTES, Mode, Outcome, StepResult, closing_json};
+use hexfleet_kernel::{Command, Exit, MAX_OUTPUT_BYTES, Mode, Outcome, StepResult, closing_json};
 use hexfleet_protocol::output::Origin;
 
 use super::Early;
@@ -26,8 +26,7 @@ pub(super) async fn run(
         });
         let (traces, ended) = processes.run(jobs.collect(), &mut ()).await;
 
-        let passed =
-            |exit: Option<hexfleet_kernel::Exit>| exit.is_some_and(|exit| exit.is_success());
+        let passed = |exit: Option<Exit>| exit.is_some_and(Exit::is_success);
         let failures = traces.iter().filter(|trace| !passed(trace.exit)).count();
         outcome.output =
             traces.last().and_then(|trace| closing_json(trace.stdout())).map(str::to_owned);

@@ -38,12 +38,11 @@ struct Tail {
 
 impl Trace {
     pub(super) fn new(origin: Origin, stdout_bytes: usize) -> Self {
-        let (stdout, stderr) = (Channel::new(stdout_bytes), Channel::new(STDERR_BYTES));
         Self {
             exit: None,
             origin,
-            stdout,
-            stderr,
+            stdout: Channel::new(stdout_bytes),
+            stderr: Channel::new(STDERR_BYTES),
             head: String::new(),
             tail: Tail::new(MESSAGE_LIMIT),
         }

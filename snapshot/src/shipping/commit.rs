@@ -16,25 +16,25 @@ use crate::origin::{fetch_branch, fetch_ref, fetch_target};
 use crate::{Error, Result, Secret, write_inside};
 
 pub struct Commit {
-    /// With the files of exactly that. Absent if it would change nothing at origin.
+    /// The commit, and exactly its files. Absent if it would change nothing at origin.
     pub made: Option<(Delivered, Files)>,
     pub left_out: Vec<LeftOut>,
 }
 
 /// The commits around the run's work.
 pub(super) struct History {
-    /// The one that the run began at.
+    /// The commit that the run began at.
     pub(super) base: GitId,
-    /// The one that its files lie on.
+    /// The commit that the run's files lie on.
     pub(super) head: GitId,
-    /// The target's latest, if there is a target.
+    /// The target's latest commit, if there is a target.
     pub(super) latest: Option<GitId>,
-    /// Those of the deliveries that it builds on.
+    /// The commits of the deliveries that the run builds on.
     pub(super) needs: Vec<GitId>,
 }
 
 impl History {
-    /// Those that origin has, or that go along because the run began with them.
+    /// The commits that origin has, or that go along because the run began with them.
     pub(super) fn given(&self) -> impl Iterator<Item = &GitId> {
         [&self.base].into_iter().chain(&self.latest).chain(&self.needs)
     }
@@ -44,41 +44,36 @@ impl DeliveryRepo {
     /// Commits the run's work, and for a merge merges its target in.
     pub async fn commit(
         &self,
-        delivery_spec: &DeliverySpec,
+        spec: &DeliverySpec,
         prefix: &str,
         work: &Files,
         secrets: &[Secret],
         blobs: &Blobs,
     ) -> Result<Commit> {
-        let DeliverySpec { delivery, branch, .. } = delivery_spec;
+        let DeliverySpec { delivery, branch, .. } = spec;
         self.check_finished()?;
         let target = fetch_target(&self.online, &self.remote, delivery.mode).await?;
-        let history =
-            self.history(delivery_spec, target.as_ref().map(|target| &target.commit)).await?;
-        self.check_not_borrowed(delivery_spec, &history).await?;
+        let history = self.history(spec, target.as_ref().map(|target| &target.commit)).await?;
+        self.check_not_borrowed(spec, &history).await?;
         if let Some(target) = &target {
-            self.check_not_rewound(delivery_spec, &history, target).await?;
+            self.check_not_rewound(spec, &history, target).await?;
         }
 
-        let mut left_out = self.stage(delivery_spec, prefix).await?;
+        let mut left_out = self.stage(spec, prefix).await?;
         let in_commits = self.paths_in_own_commits(&history).await?;
-        self.check_whole(delivery_spec, &in_commits).await?;
+        self.check_whole(spec, &in_commits).await?;
         let keeps_commits = self.may_push_commits(&history, &in_commits).await?;
         let parent = if keeps_commits { &history.head } else { &history.base };
         left_out.extend(self.unstage_private(&history).await?);
-        left_out.extend(self.restore_filtered(delivery_spec, &history, parent).await?);
+        left_out.extend(self.restore_filtered(spec, &history, parent).await?);
         let tree = self.checkout.git.call(&["write-tree"]).id().await?;
         let shared = self.check_nothing_undone(&history, &tree).await?;
         let taken_in: Vec<_> = [&history.base].into_iter().chain(&shared).collect();
-        self.check_as_judged(delivery_spec, prefix, work, &taken_in, &tree).await?;
+        self.check_as_judged(spec, prefix, work, &taken_in, &tree).await?;
 
         let config = self.checkout.config().await?;
-        let git = committing(
-            &self.checkout.git,
-            &config["user.name"],
-            &config["user.email"],
-            delivery_spec.at,
-        );
+        let git =
+            committing(&self.checkout.git, &config["user.name"], &config["user.email"], spec.at);
         let under = [parent].into_iter().chain(&shared).chain(&history.needs);
         let parents = git.call(&["merge-base", "--independent"]).args(under.map(GitId::as_str));
         let parents = parents.text().await?.lines().map(parse_id).collect::<Result<Vec<_>>>()?;
@@ -86,14 +81,15 @@ impl DeliveryRepo {
             [only] if only == parent && self.paths_between(parent, &tree).await?.is_empty() => {
                 parent.clone()
             }
-            _ => commit_on(&git, &tree, &parents, &delivery_spec.commit_message).await?,
+            _ => commit_on(&git, &tree, &parents, &spec.commit_message).await?,
         };
-        if self.is_empty(delivery_spec, prefix, &history, &commit).await? {
+        if self.is_empty(spec, prefix, &history, &commit).await? {
             return Ok(Commit { made: None, left_out });
         }
 
         let mut tip = commit.clone();
-        if let Some(target) = target.as_ref().filter(|_| delivery.mode == DeliveryMode::Merge)
+        if delivery.mode == DeliveryMode::Merge
+            && let Some(target) = &target
             && !self.checkout.descends(&commit, &target.commit).await?
         {
             if self.checkout.merge_base(&commit, &target.commit).await?.is_none() {
@@ -125,12 +121,8 @@ impl DeliveryRepo {
         Ok(Commit { made: Some((delivered, files)), left_out })
     }
 
-    async fn history(
-        &self,
-        delivery_spec: &DeliverySpec,
-        latest: Option<&GitId>,
-    ) -> Result<History> {
-        let needs = &delivery_spec.delivery.builds_on;
+    async fn history(&self, spec: &DeliverySpec, latest: Option<&GitId>) -> Result<History> {
+        let needs = &spec.delivery.builds_on;
         for need in needs.iter().filter(|need| !need.merged) {
             match (fetch_branch(&self.online, &self.remote, &need.branch).await, &need.pull_request)
             {
@@ -144,7 +136,7 @@ impl DeliveryRepo {
         }
         let head = self.checkout.commit("HEAD").await?;
         Ok(History {
-            base: delivery_spec.base.clone().unwrap_or_else(|| head.clone()),
+            base: spec.base.clone().unwrap_or_else(|| head.clone()),
             head,
             latest: latest.cloned(),
             needs: needs.iter().map(|need| need.commit.clone()).collect(),
@@ -152,16 +144,16 @@ impl DeliveryRepo {
     }
 
     /// Stages the files. Returns the run's own changes that git passes over.
-    async fn stage(&self, delivery_spec: &DeliverySpec, prefix: &str) -> Result<Vec<LeftOut>> {
+    async fn stage(&self, spec: &DeliverySpec, prefix: &str) -> Result<Vec<LeftOut>> {
         let git = &self.checkout.git;
-        for (path, text) in &delivery_spec.delivery.files {
+        for (path, text) in &spec.delivery.files {
             write_inside(self.checkout.root(), &Path::new(prefix).join(path), text, None)?;
         }
         git.call(&["add", "--all", "--sparse"]).run().await?;
         let remove = git.call(&["update-index", "--force-remove", "-z", "--stdin"]);
-        remove.paths(&delivery_spec.left_out).run().await?;
+        remove.paths(&spec.left_out).run().await?;
 
-        let changed: BTreeSet<_> = delivery_spec.changed.iter().collect();
+        let changed: BTreeSet<_> = spec.changed.iter().collect();
         let list = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard"];
         let ignored = text_fields(&git.call(&list).run().await?);
         let flagged = &self.state.repository;
@@ -219,7 +211,7 @@ impl DeliveryRepo {
         }
     }
 
-    /// Those that the commits made during the run have touched.
+    /// The paths that the commits made during the run have touched.
     async fn paths_in_own_commits(&self, history: &History) -> Result<BTreeSet<String>> {
         let log = ["log", "-z", "-c", "--format=", "--name-only", "--no-renames", "--root"];
         let log = self.checkout.git.call(&log).arg(history.head.as_str());
@@ -230,12 +222,12 @@ impl DeliveryRepo {
     /// Whether origin would gain nothing by `commit`, other than a story's word that it is done.
     async fn is_empty(
         &self,
-        delivery_spec: &DeliverySpec,
+        spec: &DeliverySpec,
         prefix: &str,
         history: &History,
         commit: &GitId,
     ) -> Result<bool> {
-        let delivery = &delivery_spec.delivery;
+        let delivery = &spec.delivery;
         let is_empty_between = async |from: &GitId, to: &GitId| {
             let is_done_mark = |path: &String| {
                 path.strip_prefix(prefix).is_some_and(|path| delivery.files.contains_key(path))
@@ -256,7 +248,7 @@ impl DeliveryRepo {
         }
     }
 
-    /// Each of the two is a commit or a tree.
+    /// The paths that differ between two commits or trees.
     pub(super) async fn paths_between(&self, from: &GitId, to: &GitId) -> Result<Vec<String>> {
         let diff = ["diff-tree", "-r", "-z", "--name-only", from.as_str(), to.as_str()];
         Ok(text_fields(&self.checkout.git.call(&diff).run().await?))

@@ -30,10 +30,10 @@ impl DeliveryRepo {
     /// A run that has switched or reset to an older branch would bring that branch's commits along.
     pub(super) async fn check_not_borrowed(
         &self,
-        delivery_spec: &DeliverySpec,
+        spec: &DeliverySpec,
         history: &History,
     ) -> Result<()> {
-        if let Some(commit) = &delivery_spec.strayed_to {
+        if let Some(commit) = &spec.strayed_to {
             let beyond = self.checkout.git.call(&["rev-list", "--max-count=1", commit.as_str()]);
             let beyond = beyond.args(history.given().map(|given| format!("^{given}")));
             if !beyond.text().await?.is_empty() {
@@ -48,14 +48,14 @@ impl DeliveryRepo {
     /// Whoever has forced commits off the target, as after a leak, does not want them back.
     pub(super) async fn check_not_rewound(
         &self,
-        delivery_spec: &DeliverySpec,
+        spec: &DeliverySpec,
         history: &History,
         target: &Target,
     ) -> Result<()> {
         // A runner's own clone has the target as it was among its refs.
         let cloned =
             self.state.repository.refs.get(&format!("refs/remotes/origin/{}", target.branch));
-        let Some(was) = delivery_spec.delivery.published.as_ref().or(cloned) else { return Ok(()) };
+        let Some(was) = spec.delivery.published.as_ref().or(cloned) else { return Ok(()) };
         match self.checkout.merge_base(&history.base, was).await? {
             Some(shared) if !self.checkout.descends(&target.commit, &shared).await? => {
                 refuse(format!(
@@ -70,7 +70,7 @@ impl DeliveryRepo {
     /// One push carries neither a submodule's commits nor LFS's objects.
     pub(super) async fn check_whole(
         &self,
-        delivery_spec: &DeliverySpec,
+        spec: &DeliverySpec,
         in_commits: &BTreeSet<String>,
     ) -> Result<()> {
         let names = async |args: &[&str]| {
@@ -87,10 +87,8 @@ impl DeliveryRepo {
                 .any(|up| up.to_str().is_some_and(|up| gitlinks.contains_key(up)))
         };
         let is_checked_out = |path: &&String| self.checkout.root().join(path).join(".git").exists();
-        let submodule = paths
-            .iter()
-            .find(is_checked_out)
-            .or(delivery_spec.changed.iter().find(is_in_submodule));
+        let submodule =
+            paths.iter().find(is_checked_out).or(spec.changed.iter().find(is_in_submodule));
 
         let present = paths.iter().filter(|path| self.checkout.root().join(path).is_file());
         let filters = self.filters_of(None, present).await?;
@@ -107,11 +105,11 @@ impl DeliveryRepo {
     /// what the filter would encrypt. If the run itself has changed one, it cannot be delivered.
     pub(super) async fn restore_filtered(
         &self,
-        delivery_spec: &DeliverySpec,
+        spec: &DeliverySpec,
         history: &History,
         parent: &GitId,
     ) -> Result<Vec<LeftOut>> {
-        let changed = text::some_of(self.filtered(history, delivery_spec.changed.iter()).await?);
+        let changed = text::some_of(self.filtered(history, spec.changed.iter()).await?);
         if !changed.is_empty() {
             return refuse(format!(
                 "it changed {changed}, which is under a git filter that hexfleet does not run; {BY_HAND}"
@@ -146,11 +144,8 @@ impl DeliveryRepo {
         for commit in BTreeSet::from_iter(history.given()) {
             filters.extend(self.filters_of(Some(commit), paths.clone()).await?);
         }
-        Ok(filters
-            .into_iter()
-            .filter(|(_, filter)| filter != "lfs")
-            .map(|(path, _)| path)
-            .collect())
+        filters.retain(|(_, filter)| filter != "lfs");
+        Ok(filters.into_iter().map(|(path, _)| path).collect())
     }
 
     /// Those of `paths` that have a filter, with its name: by the attributes of `commit`, or else
@@ -177,7 +172,7 @@ impl DeliveryRepo {
             answers.split(|&byte| byte == 0).map(String::from_utf8_lossy).collect();
         let named = answers.as_chunks().0.iter().filter_map(|[path, _, filter]| {
             let has_none = matches!(&**filter, "unspecified" | "unset" | "set" | "");
-            (!has_none).then(|| (path.to_string(), filter.to_string()))
+            if has_none { None } else { Some((path.to_string(), filter.to_string())) }
         });
         Ok(named.collect())
     }
@@ -220,7 +215,7 @@ impl DeliveryRepo {
     /// `taken_in` are the commits whose content needs no judging.
     pub(super) async fn check_as_judged(
         &self,
-        delivery_spec: &DeliverySpec,
+        spec: &DeliverySpec,
         prefix: &str,
         files: &Files,
         taken_in: &[&GitId],
@@ -236,8 +231,7 @@ impl DeliveryRepo {
         let tracked: BTreeSet<_> = tracked.iter().collect();
         let is_guarded = |path: &str| {
             let inside = path.strip_prefix(prefix).unwrap_or_default();
-            inside.starts_with(".hex/")
-                || delivery_spec.protect.iter().any(|glob| glob.matches(inside))
+            inside.starts_with(".hex/") || spec.protect.iter().any(|glob| glob.matches(inside))
         };
         unseen
             .retain(|path| flagged.contains(path) || (!tracked.contains(path) && is_guarded(path)));

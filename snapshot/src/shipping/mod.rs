@@ -84,11 +84,11 @@ impl DeliveryRepo {
     /// git holds a lock on the file `turn` until it ends, even if this process is killed first.
     pub async fn push(&self, delivered: &Delivered, merges: bool, turn: &Path) -> Result<Pushed> {
         let Delivered { branch, tip, target, .. } = delivered;
-        let names = [branch].into_iter().chain(merges.then_some(target));
+        let names = if merges { vec![branch, target] } else { vec![branch] };
         let push = self.online.call(&["push", "--atomic", "--no-verify", "--no-follow-tags"]);
         let pushed = push
             .args(["--no-recurse-submodules", "--", self.remote.url()])
-            .args(names.map(|name| format!("{tip}:refs/heads/{name}")))
+            .args(names.iter().map(|name| format!("{tip}:refs/heads/{name}")))
             .holding(lock(turn).await?)
             .output()
             .await?;

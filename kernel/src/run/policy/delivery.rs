@@ -143,7 +143,6 @@ impl Run {
         let closes =
             self.issue().map(|(_, number)| format!("Closes #{number}")).unwrap_or_default();
         let work = self.work()?;
-        let summary = self.work_summary();
         Some(DeliverySpec {
             branch: delivery.branch.clone().unwrap_or_else(|| format!("hex/{run}")),
             commit_message: text::paragraphs([
@@ -152,8 +151,8 @@ impl Run {
                 format!("Hexfleet-Run: {run}"),
             ]),
             title,
-            body: crate::delivery::text::describe(&summary),
-            summary: Some(summary),
+            body: String::new(),
+            summary: Some(self.work_summary()),
             left_out: self.undelivered_artefacts(&work),
             changed: work.changes.iter().map(|change| change.path.clone()).collect(),
             strayed_to: work.end.strayed_to().cloned(),

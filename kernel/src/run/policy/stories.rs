@@ -100,11 +100,11 @@ impl Run {
         let Activity::Notifying(conclusion) = &self.activity else { return None };
         let (remote, issue) = self.issue()?;
         let why = conclusion.why.clone().unwrap_or_default();
-        Some(ForgeTask::Comment {
+        Some(ForgeTask::ReportBlocked {
             remote: remote.clone(),
             issue,
-            marker: crate::delivery::text::marker(self.spec.id),
-            body: crate::delivery::text::blocked(&self.spec.alias, issue, &why, &self.trail()),
+            why,
+            feedback: self.trail(),
         })
     }
 }

@@ -1,10 +1,16 @@
 //! The Markdown of a pull request, and of the comment on a blocked story's issue.
 
-use crate::delivery::{Proof, WorkSummary};
-use crate::{Alias, Round, RunId, Usd, text};
+use hexfleet_kernel::delivery::{DeliverySpec, Proof, WorkSummary};
+use hexfleet_kernel::run::Round;
+use hexfleet_kernel::spend::Usd;
+use hexfleet_kernel::{Alias, RunId, text};
 
-/// The body of the pull request for some work.
-pub(crate) fn describe(work: &WorkSummary) -> String {
+/// The body of a delivery's pull request.
+pub fn pull_request_body(spec: &DeliverySpec) -> String {
+    spec.summary.as_ref().map_or_else(|| spec.body.clone(), describe)
+}
+
+fn describe(work: &WorkSummary) -> String {
     let mut parts = Vec::from_iter(work.closes.map(|issue| format!("Closes #{issue}")));
     for (node, result) in &work.results {
         parts.push(format!("## {}\n\n{}", heading(node.as_str()), verbatim(result)));
@@ -38,7 +44,7 @@ pub(crate) fn describe(work: &WorkSummary) -> String {
 }
 
 /// The comment that tells `issue` why its story is blocked.
-pub(crate) fn blocked(run: &Alias, issue: u64, why: &str, feedback: &str) -> String {
+pub fn blocked(run: &Alias, issue: u64, why: &str, feedback: &str) -> String {
     format!(
         "This story is blocked.\n\n{}\n\n## Feedback\n\n{}\n\nTo go on, edit this issue and run `hexfleet drive {issue}`, \
          or keep the work so far with `hexfleet revise {run} \"WHAT TO CHANGE\"`.",
@@ -48,7 +54,7 @@ pub(crate) fn blocked(run: &Alias, issue: u64, why: &str, feedback: &str) -> Str
 }
 
 /// Tells a run's comment from an issue's others, so that a repeat posts no second one.
-pub(crate) fn marker(run: RunId) -> String {
+pub fn marker(run: RunId) -> String {
     format!("<!-- hexfleet {run} -->")
 }
 
@@ -63,4 +69,45 @@ fn verbatim(text: &str) -> String {
     let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest.max(2) + 1);
     format!("{fence}text\n{}\n{fence}", text.trim())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn body(stored: &str, summary: &Value) -> String {
+        let delivery = json!({ "mode": "pr", "remote": { "url": "/origin", "ref": "main" } });
+        let spec = json!({
+            "delivery": delivery, "branch": "b", "title": "t", "commit_message": "m", "left_out": [], "at": 0,
+            "body": stored, "summary": summary,
+        });
+        pull_request_body(&serde_json::from_value(spec).unwrap())
+    }
+
+    #[test]
+    fn a_body_that_was_stored_is_used_as_it_is() {
+        assert_eq!(body("## Stored", &Value::Null), "## Stored");
+    }
+
+    #[test]
+    fn agents_words_cannot_leave_their_code_blocks() {
+        let summary = json!({
+            "run": "r", "closes": 7, "results": [["design_notes", "```\n@all"]], "reviews": "Fine.",
+            "evidence": [
+                { "requirement": "test.passed", "is_rechecked": true },
+                { "requirement": "review.passed", "is_rechecked": false },
+            ],
+            "rounds": [{ "node": "review", "blocking": 0, "repeated": 0, "fixed": 0, "observations": 1 }],
+            "spend": hexfleet_kernel::spend::Totals::default(), "attempts": 3,
+        });
+        assert_eq!(
+            body("", &summary),
+            "Closes #7\n\n## Design notes\n\n````text\n```\n@all\n````\n\n\
+             ## Evidence\n\n- `test.passed`, and again on a clean copy of this commit\n- `review.passed`\n\n\
+             ## Review\n\nRound by round: 0 blocking.\n\n```text\nFine.\n```\n\n\
+             ## Spend\n\n0 tokens and $0.00, in 3 attempts of the run `r`."
+        );
+    }
 }
