@@ -2,39 +2,41 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use async_nats::{Message, Subject, Subscriber};
+use async_nats::Message;
+use bytes::Bytes;
 use futures_util::StreamExt;
+use hexfleet_engine::{self as engine, Safeguard};
 use hexfleet_kernel::{Incarnation, Input, RunId};
 use hexfleet_protocol::dispatch::{Assignment, AttemptRef, Orders, POLL_HOLD, Poll, Topic};
 use hexfleet_protocol::journal::Actor;
-use hexfleet_protocol::{now, to_json};
+use hexfleet_protocol::to_json;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::MissedTickBehavior;
+use tokio::time::{Instant, MissedTickBehavior};
 
 use crate::Shared;
 use crate::intake::read_request;
 use crate::scheduler::Due;
-use crate::store::{StoreError, unavailable};
+use crate::store::{StoreError, Subscription};
 
-pub(crate) const TICK: Duration = Duration::from_millis(200);
+const TICK: Duration = Duration::from_millis(200);
 /// A longer gap between echoes means that runners may not have been heard either.
-pub(crate) const OUTAGE: Duration = Duration::from_millis(1500);
+const OUTAGE: Duration = Duration::from_millis(1500);
 const INLINE_INTENT_BYTES: usize = 16 * 1024;
 
 pub(crate) struct Dispatcher {
     shared: Arc<Shared>,
     changes: mpsc::UnboundedReceiver<RunId>,
-    polls: Subscriber,
+    polls: Subscription,
     /// We send ourselves a message each tick. Leases age only as those come back.
     echo_subject: String,
-    echoes: Subscriber,
+    echoes: Subscription,
     last_echo: Instant,
     was_leader: bool,
     /// Polls that wait for an answer: where to send it, and when they came.
-    parked: HashMap<Incarnation, (Subject, Instant)>,
+    parked: HashMap<Incarnation, (String, Instant)>,
     acting: JoinSet<RunId>,
     tending: JoinSet<RunId>,
 }
@@ -44,12 +46,11 @@ impl Dispatcher {
         shared: Arc<Shared>,
         changes: mpsc::UnboundedReceiver<RunId>,
     ) -> Result<Self, StoreError> {
-        let nats = &shared.store.nats;
-        let echo_subject = nats.new_inbox();
+        let broker = &shared.store.broker;
+        let echo_subject = format!("_INBOX.{}", shared.store.clock.random_id().simple());
         // Every replica hears every poll, so any can say what a run waits for.
-        let polls = nats.subscribe(Topic::Poll.subject("*")).await.map_err(unavailable)?;
-        let echoes = nats.subscribe(echo_subject.clone()).await.map_err(unavailable)?;
-        let (parked, acting) = (HashMap::new(), JoinSet::new());
+        let polls = broker.subscribe(Topic::Poll.subject("*"), None).await?;
+        let echoes = broker.subscribe(echo_subject.clone(), None).await?;
         Ok(Self {
             shared,
             changes,
@@ -58,8 +59,8 @@ impl Dispatcher {
             echoes,
             last_echo: Instant::now(),
             was_leader: false,
-            parked,
-            acting,
+            parked: HashMap::new(),
+            acting: JoinSet::new(),
             tending: JoinSet::new(),
         })
     }
@@ -70,8 +71,12 @@ impl Dispatcher {
         loop {
             let mut has_ticked = false;
             tokio::select! {
-                Some(run) = self.changes.recv() => self.refresh(run),
-                Some(message) = self.polls.next() => self.handle_poll(&message),
+                // A fixed order lets the simulation repeat a seed. The sources that cannot flood come first.
+                biased;
+                _ = ticks.tick() => {
+                    has_ticked = true;
+                    self.shared.store.broker.send(self.echo_subject.clone(), Bytes::new()).await;
+                }
                 Some(_) = self.echoes.next() => self.handle_echo(),
                 Some(acted) = self.acting.join_next() => {
                     let run = acted.expect("journaling does not panic");
@@ -81,10 +86,8 @@ impl Dispatcher {
                 Some(tended) = self.tending.join_next() => {
                     self.shared.runs.index().handle_tended(tended.expect("journaling does not panic"));
                 }
-                _ = ticks.tick() => {
-                    has_ticked = true;
-                    self.send(self.echo_subject.clone().into(), Vec::new()).await;
-                }
+                Some(message) = self.polls.next() => self.handle_poll(&message),
+                Some(run) = self.changes.recv() => self.refresh(run),
             }
 
             // Asked first: a replica catches up before it leads, so all its changes are queued by now.
@@ -108,7 +111,7 @@ impl Dispatcher {
 
     fn refresh(&self, run: RunId) {
         let record = self.shared.runs.current(run);
-        if self.shared.runs.set_aside_for(run).is_some() {
+        if self.shared.runs.index().set_aside_for(run).is_some() {
             return self.shared.scheduler.lock().handle_set_aside(run);
         }
         self.shared.scheduler.lock().handle_run(run, record.as_ref().map(|record| record.run()));
@@ -125,19 +128,24 @@ impl Dispatcher {
     fn handle_echo(&mut self) {
         let gap = std::mem::replace(&mut self.last_echo, Instant::now()).elapsed();
         let mut scheduler = self.shared.scheduler.lock();
-        if gap < OUTAGE { scheduler.handle_time(gap) } else { scheduler.handle_new_term() }
+        if gap >= OUTAGE && Safeguard::ForgivingOutages.is_on() {
+            scheduler.handle_new_term();
+        } else {
+            scheduler.handle_time(gap);
+        }
     }
 
     fn act(&mut self) {
-        let actions = self.shared.briefed_scheduler().poll_actions(now());
+        let actions = self.shared.briefed_scheduler().poll_actions(self.shared.store.clock.now());
         for (run, input) in actions {
             let shared = Arc::clone(&self.shared);
             self.acting.spawn(async move {
                 if let Input::Lost { attempt, .. } = &input {
                     tracing::warn!("{run}.{attempt}: its lease has lapsed");
                 }
-                let input = shared.runs.index().within_family_budget(run, input);
-                if let Err(error) = shared.runs.decide(run, input, Actor::Driver.into()).await {
+                if let Err(error) =
+                    engine::decide(&shared.runs, &run, input, Actor::Driver.into()).await
+                {
                     tracing::debug!("{run}: {error}");
                     // The scheduler will ask again if it still applies.
                     tokio::time::sleep(TICK).await;
@@ -153,7 +161,7 @@ impl Dispatcher {
             let shared = Arc::clone(&self.shared);
             self.tending.spawn(async move {
                 for action in actions {
-                    if let Err(error) = shared.runs.carry_out(parent, action).await {
+                    if let Err(error) = engine::carry_out(&shared.runs, &parent, action).await {
                         tracing::debug!("the family of {parent}: {error}");
                         tokio::time::sleep(TICK).await;
                     }
@@ -178,7 +186,9 @@ impl Dispatcher {
             match due {
                 Some(Due { start, stop, discard, forget }) => {
                     let start = start.into_iter().filter_map(|id| self.assignment(id)).collect();
-                    self.send(reply, to_json(&Orders { start, stop, discard, forget })).await;
+                    let orders = to_json(&Orders { start, stop, discard, forget });
+                    // If this is lost, the runner polls again.
+                    self.shared.store.broker.send(reply, orders.into()).await;
                 }
                 None if is_due => {}
                 None => drop(self.parked.insert(runner, (reply, since))),
@@ -190,15 +200,8 @@ impl Dispatcher {
         let record = self.shared.runs.current(id.run)?;
         let intent = record.run().intent().filter(|intent| intent.attempt == id.attempt)?;
         let has_secrets = !self.shared.personal_secrets(record.run()).is_empty();
-        let intent =
-            (to_json(&intent).len() <= INLINE_INTENT_BYTES).then(|| serde_json::json!(intent));
+        let is_small = to_json(&intent).len() <= INLINE_INTENT_BYTES;
+        let intent = if is_small { Some(serde_json::json!(intent)) } else { None };
         Some(Assignment { id, token: self.shared.tokens.for_attempt(id), intent, has_secrets })
-    }
-
-    /// What is lost here is asked for again.
-    async fn send(&self, subject: Subject, payload: Vec<u8>) {
-        if self.shared.store.check_connected().is_ok() {
-            let _ = self.shared.store.nats.publish(subject, payload.into()).await;
-        }
     }
 }

@@ -4,16 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 
 use crate::Shared;
-use crate::store::{Extent, StoreError, Subject};
+use crate::store::{StoreError, Subject};
 
 const FOLLOW_AGAIN: Duration = Duration::from_millis(200);
 
 pub(crate) async fn follow(shared: Arc<Shared>) {
     loop {
-        let take = |position, subject, payload| take(&shared, position, subject, payload);
-        if let Err(error) = shared.store.follow(Extent::News, take).await {
+        let take = |position, subject, payload| take(&shared, position, subject, payload).boxed();
+        if let Err(error) = shared.store.broker.follow(shared.store.followed(), None, &take).await {
             tracing::debug!("following the journal afresh: {error}");
         }
         tokio::time::sleep(FOLLOW_AGAIN).await;
@@ -34,5 +35,6 @@ async fn take(
         Some(Subject::Pool) => shared.pool.take_entry(position, &payload),
         Some(Subject::Alias(_)) | None => {}
     }
+    shared.store.note_followed(position);
     Ok(())
 }

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use async_nats::{Message, Subject};
+use async_nats::Message;
 use futures_util::StreamExt;
-use hexfleet_kernel::{Credential, End, Input, Outcome, RunnerName};
+use hexfleet_engine::{self as engine, Safeguard};
+use hexfleet_kernel::{AttemptId, Credential, End, Input, Outcome, RunnerName};
 use hexfleet_protocol::blobs::BlobError;
 use hexfleet_protocol::dispatch::{
     AttemptRef, Output, PROTOCOL, Receipt, Report, Topic, sender_of,
@@ -16,7 +17,7 @@ use serde::de::DeserializeOwned;
 
 use crate::Shared;
 use crate::runs::RunError;
-use crate::store::{StoreError, Use, unavailable};
+use crate::store::{StoreError, Use};
 
 const AT_ONCE: usize = 64;
 
@@ -25,8 +26,7 @@ pub(crate) async fn subscribe(
     shared: Arc<Shared>,
     topic: Topic,
 ) -> Result<impl Future<Output = ()>, StoreError> {
-    let requests = shared.store.nats.queue_subscribe(topic.subject("*"), "coordinators".to_owned());
-    let requests = requests.await.map_err(unavailable)?;
+    let requests = shared.store.broker.subscribe(topic.subject("*"), Some("coordinators")).await?;
     Ok(async move {
         requests.for_each_concurrent(AT_ONCE, |message| serve(&shared, topic, message)).await
     })
@@ -35,8 +35,8 @@ pub(crate) async fn subscribe(
 /// A runner's request, whose it is and where to answer it, if all are in order.
 pub(crate) fn read_request<T: DeserializeOwned>(
     message: &Message,
-) -> Option<(T, Credential, Subject)> {
-    let reply = message.reply.clone()?;
+) -> Option<(T, Credential, String)> {
+    let reply = message.reply.as_ref()?.to_string();
     let sender = sender_of(&message.subject, &reply)?;
     let request = serde_json::from_slice(&message.payload).inspect_err(|error| {
         tracing::warn!("cannot read a request on {}; is the runner newer? {error}", message.subject)
@@ -58,19 +58,28 @@ async fn serve(shared: &Shared, topic: Topic, message: Message) {
         Err(RunError::Blob(error)) => Receipt::Incomplete(error.to_string()),
         Err(_) => Receipt::Closed,
     };
-    let _ = shared.store.nats.publish(reply, to_json(&receipt).into()).await;
+    shared.store.broker.send(reply, to_json(&receipt).into()).await;
 }
 
-fn is_open_on(record: &Record, id: AttemptRef, runner: &RunnerName, sender: &Credential) -> bool {
-    record
-        .run()
-        .open_attempt()
-        .is_some_and(|open| open.id == id.attempt && open.belongs_to(runner, sender))
+/// The run and its open attempt, if that is `id` and the sender holds it.
+async fn open_attempt(
+    shared: &Shared,
+    id: AttemptRef,
+    runner: &RunnerName,
+    sender: &Credential,
+) -> Result<Option<(Arc<Record>, AttemptId)>, StoreError> {
+    let held = |record: &Record| {
+        let open = record.run().open_attempt()?;
+        let is_meant = open.id == id.attempt || !Safeguard::RefusingClosedAttempts.is_on();
+        if is_meant && open.belongs_to(runner, sender) { Some(open.id) } else { None }
+    };
+    let record = shared.runs.current_if(id.run, |record| held(record).is_some()).await?;
+    Ok(record.and_then(|record| held(&record).map(|attempt| (record, attempt))))
 }
 
 /// During an upgrade, a newer replica may be able to read a run that this one has set aside.
 fn refusal(shared: &Shared, id: AttemptRef) -> Receipt {
-    shared.runs.set_aside_for(id.run).map_or(Receipt::Closed, Receipt::TryAgain)
+    shared.runs.index().set_aside_for(id.run).map_or(Receipt::Closed, Receipt::TryAgain)
 }
 
 async fn store_output(
@@ -78,12 +87,7 @@ async fn store_output(
     Output { id, runner, chunks }: Output,
     sender: &Credential,
 ) -> Result<Receipt, RunError> {
-    if shared
-        .runs
-        .current_if(id.run, |record| is_open_on(record, id, &runner, sender))
-        .await?
-        .is_none()
-    {
+    if open_attempt(shared, id, &runner, sender).await?.is_none() {
         return Ok(refusal(shared, id));
     }
     shared.store.append_output(id, &chunks).await?;
@@ -99,9 +103,7 @@ async fn store_report(
     if protocol > PROTOCOL {
         return Ok(Receipt::TryAgain("this coordinator is older than the runner".to_owned()));
     }
-    let Some(record) =
-        shared.runs.current_if(id.run, |record| is_open_on(record, id, &runner, sender)).await?
-    else {
+    let Some((record, attempt)) = open_attempt(shared, id, &runner, sender).await? else {
         return Ok(refusal(shared, id));
     };
     let outcome = match outcome.unpack(&shared.store.blobs()).await {
@@ -111,13 +113,10 @@ async fn store_report(
         unpacked => unpacked?,
     };
     let known: Vec<_> = record.run().files().into_iter().flat_map(|files| files.blobs()).collect();
-    shared
-        .store
-        .hold_all(outcome.blobs().filter(|id| !known.contains(id)).collect(), Use::Run(id.run))
-        .await?;
+    let new = outcome.blobs().filter(|id| !known.contains(id)).collect();
+    shared.store.hold_all(new, Use::Run(id.run)).await?;
 
-    let input =
-        Input::Report { attempt: id.attempt, runner: runner.clone(), outcome: Box::new(outcome) };
-    shared.runs.decide(id.run, input, Actor::Runner(runner).into()).await?;
+    let input = Input::Report { attempt, runner: runner.clone(), outcome: Box::new(outcome) };
+    engine::decide(&shared.runs, &id.run, input, Actor::Runner(runner).into()).await?;
     Ok(Receipt::Stored)
 }

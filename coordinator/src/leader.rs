@@ -1,16 +1,17 @@
 //! The leader's lease: one key that lapses unless its holder renews it.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use async_nats::jetstream::kv;
+use async_nats::jetstream::message::PublishMessage;
 use bytes::Bytes;
 use parking_lot::Mutex;
-use uuid::Uuid;
+use tokio::time::Instant;
 
-use crate::store::{Store, StoreError, unavailable};
+use crate::store::{Store, StoreError, Stream};
 
-const KEY: &str = "leader";
-const TERM: Duration = Duration::from_secs(5);
+/// The subject of the key `leader` in the bucket `hexfleet_leader`.
+const KEY: &str = "$KV.hexfleet_leader.leader";
+pub(crate) const TERM: Duration = Duration::from_secs(5);
 /// We stop leading this long before NATS would let another replica start.
 const MARGIN: Duration = Duration::from_secs(1);
 const RENEW_EVERY: Duration = Duration::from_secs(1);
@@ -19,7 +20,6 @@ const TRY_EVERY: Duration = Duration::from_millis(250);
 
 pub(crate) struct Leadership {
     store: Store,
-    bucket: kv::Store,
     me: Bytes,
     held: Mutex<Option<Held>>,
     /// When some replica was last known to hold it.
@@ -33,15 +33,9 @@ struct Held {
 }
 
 impl Leadership {
-    pub(crate) async fn open(store: &Store) -> Result<Self, StoreError> {
-        let bucket = store.bucket("hexfleet_leader", TERM).await?;
-        Ok(Self {
-            store: store.clone(),
-            bucket,
-            me: Uuid::new_v4().to_string().into(),
-            held: Mutex::default(),
-            last_led: Mutex::new(Instant::now()),
-        })
+    pub(crate) fn new(store: Store) -> Self {
+        let me = store.clock.random_id().to_string().into();
+        Self { store, me, held: Mutex::default(), last_led: Mutex::new(Instant::now()) }
     }
 
     pub(crate) fn is_held(&self) -> bool {
@@ -79,29 +73,24 @@ impl Leadership {
 
     /// Reading first also recovers from a renewal whose answer was lost.
     async fn claim(&self) -> Result<Option<u64>, StoreError> {
-        self.store.check_connected()?;
         let known = self.held.lock().map(|held| held.revision);
         let revision = match known {
             Some(revision) => revision,
-            None => match self.bucket.entry(KEY).await.map_err(unavailable)? {
-                Some(entry) if entry.operation == kv::Operation::Put && entry.value != self.me => {
-                    return Ok(None);
-                }
-                entry => entry.map_or(0, |entry| entry.revision),
+            None => match self.store.broker.last(Stream::Leader, KEY).await? {
+                // A resignation leaves an empty message.
+                Some(last) if last.payload.is_empty() || last.payload == self.me => last.sequence,
+                Some(_) => return Ok(None),
+                None => 0,
             },
         };
-        self.bucket
-            .update(KEY, self.me.clone(), revision)
-            .await
-            .map(Some)
-            .map_err(|error| self.store.blame(&error))
+        let claim = PublishMessage::build().payload(self.me.clone());
+        self.store.write(KEY, claim.expected_last_subject_sequence(revision)).await.map(Some)
     }
 
     /// Lets another replica lead at once, rather than after the term.
     pub(crate) async fn resign(&self) {
-        let held = self.held.lock().take();
-        if let Some(held) = held.filter(|_| self.store.check_connected().is_ok()) {
-            let _ = self.bucket.delete_expect_revision(KEY, Some(held.revision)).await;
-        }
+        let Some(Held { revision, .. }) = self.held.lock().take() else { return };
+        let deletion = PublishMessage::build().header("KV-Operation", "DEL");
+        let _ = self.store.write(KEY, deletion.expected_last_subject_sequence(revision)).await;
     }
 }

@@ -33,27 +33,14 @@ use std::time::Duration;
 use axum::Router;
 use hexfleet_client::nats::{NatsAddress, NatsError};
 use hexfleet_client::{Client, ClientError};
-use hexfleet_protocol::dispatch::Topic;
-use parking_lot::Mutex;
-
-use tokio::sync::mpsc;
+use hexfleet_engine::SystemClock;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use dispatcher::Dispatcher;
-use leader::Leadership;
-use pool::Pool;
-use runs::Runs;
-use scheduler::Scheduler;
-use store::{Obstacle, Store, server};
-use tokens::Tokens;
-
-use crate::batches::Batches;
-use crate::http::Throttle;
 use crate::listener::Listener;
 use crate::outbound::{traces, webhook};
-use crate::pool::Vault;
 use crate::shared::Shared;
+use crate::store::{JetStream, Obstacle, Store, server};
 
 pub use crate::listener::Tls;
 pub use crate::outbound::webhook::Webhook;
@@ -152,50 +139,27 @@ impl Coordinator {
         nats: async_nats::Client,
         options: &CoordinatorOptions,
     ) -> Result<Parts, Obstacle> {
-        let store = Store::open(nats, options.replicas).await?;
-        let (changed, changes) = mpsc::unbounded_channel();
-        let shared = Arc::new(Shared {
-            runs: Runs::new(store.clone(), changed),
-            pool: Pool::new(store.clone()),
-            batches: Batches::new(store.clone()),
-            vault: Vault::open(
-                &store,
-                options.secrets_keys.iter().chain([&options.admin_token]).map(String::as_str),
-            )
-            .await?,
-            throttle: Throttle::new(options.rate_limit),
-            scheduler: Mutex::new(Scheduler::new(options.lease)),
-            leadership: Leadership::open(&store).await?,
-            tokens: Tokens::new(&options.admin_token, &store.signing_key().await?),
-            store,
-        });
-
-        let mut tasks = JoinSet::new();
-        tasks.spawn(follower::follow(Arc::clone(&shared)));
-        shared.store.recover().await?;
-        tasks.spawn(shared.store.listen_for_appends().await?);
-
-        let candidate = Arc::clone(&shared);
-        tasks.spawn(async move { candidate.leadership.campaign().await });
+        let jetstream = Arc::new(JetStream::open(nats.clone(), options.replicas).await?);
+        // A new feed starts at the journal's end, so feeds are made before this replica adds to it.
+        let mut trace_feed = None;
         if hexfleet_telemetry::is_exporting() {
-            tasks.spawn(traces::export(Arc::clone(&shared), shared.store.feed("traces").await?));
+            trace_feed = Some(jetstream.feed("traces").await?);
         }
-        if let Some(webhook) = options.webhook.clone() {
-            tasks.spawn(webhook::deliver(
-                Arc::clone(&shared),
-                shared.store.feed("webhook").await?,
-                webhook,
-            ));
+        let webhook = match options.webhook.clone() {
+            Some(webhook) => Some((jetstream.feed("webhook").await?, webhook)),
+            None => None,
+        };
+        let store = Store::new(jetstream.clone(), Arc::new(SystemClock));
+        let (shared, mut tasks) =
+            Shared::start(store, options, &jetstream.signing_key().await?).await?;
+        if let Some(feed) = trace_feed {
+            tasks.spawn(traces::export(Arc::clone(&shared), feed));
         }
-        tasks.spawn(batches::keep(Arc::clone(&shared)));
-        tasks.spawn(sweeper::keep_tidy(Arc::clone(&shared), options.retention));
-        tasks.spawn(sweeper::keep_announcing(Arc::clone(&shared)));
-        tasks.spawn(Dispatcher::subscribe(Arc::clone(&shared), changes).await?.run());
-        for topic in [Topic::Output, Topic::Report] {
-            tasks.spawn(intake::subscribe(Arc::clone(&shared), topic).await?);
+        if let Some((feed, webhook)) = webhook {
+            tasks.spawn(webhook::deliver(Arc::clone(&shared), feed, webhook));
         }
-        tokio::spawn(server::warn_of_settings(shared.store.nats.clone()));
-        tokio::spawn(server::warn_unless_limited(shared.store.nats.clone()));
+        tokio::spawn(server::warn_of_settings(nats.clone()));
+        tokio::spawn(server::warn_unless_limited(nats));
         Ok((shared, tasks))
     }
 

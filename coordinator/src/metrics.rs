@@ -174,7 +174,9 @@ pub(crate) fn render(shared: &Shared) -> String {
     }
     let runs = By::<Gauge>::default();
     for state in [RunState::Live, RunState::Interrupted, RunState::Finished, RunState::Error] {
-        runs.get_or_create(&label("state", state)).set(shared.runs.count(state) as i64);
+        let count =
+            shared.runs.index().listing(None).rows().filter(|row| row.state == state).count();
+        runs.get_or_create(&label("state", state)).set(count as i64);
     }
     registry.register("runs", "Runs in the journal", runs);
     shared.runs.counters.clone().register(&mut registry);

@@ -1,17 +1,23 @@
-//! What the parts of one replica share, and the questions that need several of them.
+//! One replica: what its tasks share, how they start, and the questions that need several parts.
+
+use std::sync::Arc;
 
 use hexfleet_kernel::Run;
-use hexfleet_protocol::now;
+use hexfleet_protocol::dispatch::Topic;
 use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
 
 use crate::batches::Batches;
+use crate::dispatcher::Dispatcher;
 use crate::http::Throttle;
 use crate::leader::Leadership;
 use crate::pool::{Pool, Vault};
 use crate::runs::Runs;
 use crate::scheduler::{Demand, Gates, Scheduler};
-use crate::store::Store;
+use crate::store::{Store, StoreError};
 use crate::tokens::Tokens;
+use crate::{CoordinatorOptions, Parts, batches, follower, intake, sweeper};
 
 pub(crate) struct Shared {
     pub(crate) store: Store,
@@ -26,6 +32,43 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
+    /// Reads the journal, and starts the tasks that follow it, lead, dispatch and tidy up.
+    pub(crate) async fn start(
+        store: Store,
+        options: &CoordinatorOptions,
+        signing_key: &[u8],
+    ) -> Result<Parts, StoreError> {
+        let (changed, changes) = mpsc::unbounded_channel();
+        let passphrases = options.secrets_keys.iter().chain([&options.admin_token]);
+        let shared = Arc::new(Self {
+            runs: Runs::new(store.clone(), changed),
+            pool: Pool::new(store.clone()),
+            batches: Batches::new(store.clone()),
+            vault: Vault::new(store.clone(), passphrases.map(String::as_str)),
+            throttle: Throttle::new(options.rate_limit),
+            scheduler: Mutex::new(Scheduler::new(options.lease)),
+            leadership: Leadership::new(store.clone()),
+            tokens: Tokens::new(&options.admin_token, signing_key),
+            store,
+        });
+
+        let mut tasks = JoinSet::new();
+        tasks.spawn(follower::follow(Arc::clone(&shared)));
+        shared.store.recover().await?;
+        tasks.spawn(shared.store.listen_for_appends().await?);
+
+        let candidate = Arc::clone(&shared);
+        tasks.spawn(async move { candidate.leadership.campaign().await });
+        tasks.spawn(batches::keep(Arc::clone(&shared)));
+        tasks.spawn(sweeper::keep_tidy(Arc::clone(&shared), options.retention));
+        tasks.spawn(sweeper::keep_announcing(Arc::clone(&shared)));
+        tasks.spawn(Dispatcher::subscribe(Arc::clone(&shared), changes).await?.run());
+        for topic in [Topic::Output, Topic::Report] {
+            tasks.spawn(intake::subscribe(Arc::clone(&shared), topic).await?);
+        }
+        Ok((shared, tasks))
+    }
+
     /// The scheduler, once it knows the latest settings, pauses and spend.
     pub(crate) fn briefed_scheduler(&self) -> MutexGuard<'_, Scheduler> {
         self.scheduler_briefed_on(None)
@@ -35,8 +78,8 @@ impl Shared {
     pub(crate) fn scheduler_briefed_on(&self, run: Option<&Run>) -> MutexGuard<'_, Scheduler> {
         // Held throughout, so that no older briefing can overtake this one.
         let mut scheduler = self.scheduler.lock();
-        let (settings, today, (mut people, mut batches)) =
-            (self.pool.settings(), now().day(), scheduler.claimants());
+        let (settings, today) = (self.pool.settings(), self.store.clock.now().day());
+        let (mut people, mut batches) = scheduler.claimants();
         people.extend(run.map(|run| run.spec().metadata.owner()));
         batches.extend(run.and_then(|run| Some(run.spec().metadata.batch?.id)));
         let people = people.into_iter().filter_map(|person| {

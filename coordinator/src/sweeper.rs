@@ -5,18 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use hexfleet_kernel::BlobId;
 use hexfleet_protocol::api::pool::Sweep;
 use hexfleet_protocol::blobs::{BlobError, Parcel};
 use hexfleet_protocol::journal::Actor;
-use hexfleet_protocol::now;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use crate::runs::RunError;
-use crate::store::{Extent, StoreError, Use, unavailable};
+use crate::store::{StoreError, Use, unavailable};
 use crate::{Shared, batches};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(60 * 60);
@@ -48,9 +48,11 @@ pub(crate) async fn keep_announcing(shared: Arc<Shared>) {
 }
 
 async fn tidy(shared: &Shared, retention: Option<Duration>) -> Result<(), RunError> {
-    for run in shared.runs.expired(now(), retention) {
-        shared.runs.remove(shared.runs.find_exactly(&run).await?, Actor::Driver.into()).await?;
-        tracing::info!("removed {run}, which had been kept long enough");
+    shared.store.catch_up().await?;
+    let expired = shared.runs.index().expired(shared.store.clock.now(), retention);
+    for (run, alias) in expired {
+        hexfleet_engine::remove(&shared.runs, run, &Actor::Driver.into()).await?;
+        tracing::info!("removed {alias}, which had been kept long enough");
     }
     Ok(sweep(shared, Sweep::default()).await.map(drop)?)
 }
@@ -60,24 +62,30 @@ pub(crate) async fn sweep(shared: &Shared, Sweep { all }: Sweep) -> Result<u64, 
     let store = &shared.store;
     store.catch_up().await?;
     batches::remove_emptied(shared).await;
-    let removed = shared.runs.removed();
-    let (before, unnamed) = (store.stored_bytes().await?, Mutex::new(store.blob_ids().await?));
-    store.follow(Extent::Whole, |_, _, payload| strike_named(shared, payload, &unnamed)).await?;
+    let removed = shared.runs.index().removed.clone();
+    let (before, unnamed) =
+        (store.broker.stored_bytes().await?, Mutex::new(store.blob_ids().await?));
+    // The follower may read from a node that is behind, so the stream's leader says where the end is.
+    let end = store.journal_end().await?;
+    if end > 0 {
+        let strike = |_, _, payload| strike_named(shared, payload, &unnamed).boxed();
+        store.broker.follow(0, Some(end), &strike).await?;
+    }
 
     for id in unnamed.into_inner() {
-        let Some(standing) = store.standing(&id).await? else { continue };
-        let is_due = match standing.last_use {
+        let Some(state) = store.state(&id).await? else { continue };
+        let is_due = match state.last_use {
             Some(Use::Run(run)) => removed.contains(&run),
             Some(Use::Batch(batch)) => shared.batches.was_removed(batch),
             Some(Use::Doomed) => true,
             None => all,
         };
-        if is_due || now().since(standing.touched) > GRACE {
-            store.remove_blob(&id, &standing).await?;
+        if is_due || store.clock.now().since(state.touched) > GRACE {
+            store.remove_blob(&id, &state).await?;
         }
     }
     shared.runs.announce_removals().await;
-    Ok(before.saturating_sub(store.stored_bytes().await?))
+    Ok(before.saturating_sub(store.broker.stored_bytes().await?))
 }
 
 /// Whatever looks like a blob's id counts as one. So an entry that is damaged, or too new to be

@@ -79,10 +79,6 @@ impl From<Actor> for Cause {
 }
 
 impl<E> Entry<E> {
-    pub fn new(seq: u64, at: Timestamp, cause: Cause, events: E) -> Self {
-        Self { format: FORMAT, seq, id: Uuid::new_v4(), at, cause, events }
-    }
-
     /// The same envelope around other content.
     pub fn with<F>(&self, events: F) -> Entry<F> {
         let Self { format, seq, id, at, .. } = *self;

@@ -4,14 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use hexfleet_kernel::{
-    Deduction, End, Event, Exit, FoldError, Input, Loss, NodeKind, Outcome, Rejection, Run,
-    RunSpec, Timestamp, Totals,
+    Deduction, End, Event, Exit, FoldError, Loss, NodeKind, Outcome, Run, Timestamp, Totals,
 };
 use uuid::Uuid;
 
 use crate::journal::{Cause, Entry};
 use crate::view::{AttemptState, AttemptView, StepView};
-use crate::{nonce, now};
 
 #[derive(Debug, Clone)]
 pub struct Record {
@@ -32,32 +30,6 @@ pub enum RecordError {
 }
 
 impl Record {
-    /// The first entry of a new run.
-    pub fn create(spec: RunSpec, cause: Cause) -> Result<Entry, Rejection> {
-        let at = now();
-        Ok(Entry::new(1, at, cause, Run::create(spec, at, nonce())?))
-    }
-
-    /// The entry that `input` adds. There is none if it changes nothing, or was seen before.
-    pub fn decide(&self, input: Input, cause: Cause) -> Result<Option<Entry>, Rejection> {
-        self.decide_at(now(), nonce(), input, cause)
-    }
-
-    /// The same with no clock or chance of its own.
-    pub fn decide_at(
-        &self,
-        at: Timestamp,
-        nonce: u32,
-        input: Input,
-        cause: Cause,
-    ) -> Result<Option<Entry>, Rejection> {
-        if cause.request.is_some_and(|request| self.requests.contains(&request)) {
-            return Ok(None);
-        }
-        let events = self.run.handle(input, at, nonce)?;
-        Ok((!events.is_empty()).then(|| Entry::new(self.seq + 1, at, cause, events)))
-    }
-
     pub fn first(entry: &Entry) -> Result<Self, RecordError> {
         if entry.seq != 1 {
             return Err(RecordError::Gap { expected: 1 });
@@ -94,6 +66,11 @@ impl Record {
 
     pub fn seq(&self) -> u64 {
         self.seq
+    }
+
+    /// Whether an entry already answers the request that `cause` names.
+    pub fn has_served(&self, cause: &Cause) -> bool {
+        cause.request.is_some_and(|request| self.requests.contains(&request))
     }
 
     pub fn result(&self) -> Option<&str> {
@@ -150,7 +127,8 @@ impl Record {
             Event::AttemptFinished { outcome, .. } => Arc::make_mut(last).finish(outcome, at),
             Event::AttemptLost { cause, .. } => {
                 let last = Arc::make_mut(last);
-                (last.state, last.ended_at_ms) = (AttemptState::Lost, Some(at));
+                last.state = AttemptState::Lost;
+                last.ended_at_ms = Some(at);
                 last.error = Some(match cause {
                     Loss::LeaseLapsed => "its runner fell silent".to_owned(),
                     Loss::DriverDied => "hexfleet was killed".to_owned(),

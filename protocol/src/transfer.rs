@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use hexfleet_kernel::{Alias, AttemptId, BlobId, Event, Person, Place, Run, RunId};
+use hexfleet_kernel::{Alias, AttemptId, BlobId, Event, Person, Place, Relative, Run};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -107,14 +107,16 @@ impl History {
         if has_all { Ok(()) } else { Err(TransferError::OtherCopy(called.clone())) }
     }
 
-    /// For another journal, in which its own names may be taken, and its batch is unknown.
-    pub fn renamed(mut self, id: RunId, alias: Alias, owner: Option<Person>) -> Vec<Entry> {
-        if let Event::RunCreated(spec) = &mut self.entries[0].events[0] {
+    /// The entries for another journal, in which the run has other names and its batch is unknown.
+    pub fn renamed(&self, run: Relative, owner: Option<Person>) -> Vec<Entry> {
+        let mut entries = self.entries.clone();
+        if let Event::RunCreated(spec) = &mut entries[0].events[0] {
             let spec = Arc::make_mut(spec);
-            (spec.id, spec.alias) = (id, alias);
-            (spec.metadata.owner, spec.metadata.batch) =
-                (owner.or(spec.metadata.owner.take()), None);
+            spec.id = run.id;
+            spec.alias = run.alias;
+            spec.metadata.owner = owner.or(spec.metadata.owner.take());
+            spec.metadata.batch = None;
         }
-        self.entries
+        entries
     }
 }

@@ -3,16 +3,17 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use hexfleet_kernel::{Input, RunId};
 use hexfleet_protocol::api::batches::TaskState;
 use hexfleet_protocol::journal::Actor;
+use tokio::time::Instant;
 
 use super::{Batch, BatchError, BatchEvent};
 use crate::Shared;
-use crate::runs::RunError;
+use crate::store::{Purge, Subject};
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 /// A deposed leader may make a run in a batch that was done with.
@@ -33,7 +34,8 @@ pub(crate) async fn keep(shared: Arc<Shared>) {
     let (mut done_at, mut since) = (HashMap::new(), Instant::now());
     loop {
         if since.elapsed() > LOOK_AGAIN_EVERY {
-            (done_at, since) = (HashMap::new(), Instant::now());
+            done_at.clear();
+            since = Instant::now();
         }
         let mut has_progressed = false;
         for batch in shared.batches.list(None) {
@@ -65,8 +67,7 @@ fn next_step(shared: &Shared, batch: &Batch) -> BatchStep {
     let index = shared.runs.index();
     let is_open = |run: RunId| batch.standing(run, &index).0 != TaskState::Finished;
     if let Some(actor) = &batch.cancelled_by {
-        let is_told =
-            |run| index.live(run).is_some_and(|live| live.borrow().record.run().is_cancelling());
+        let is_told = |run| index.head(run).is_some_and(|head| head.record.run().is_cancelling());
         let runs: Vec<_> =
             batch.runs().filter(|&run| is_open(run) && !is_told(run)).take(PER_TURN).collect();
         return if runs.is_empty() {
@@ -113,16 +114,18 @@ async fn make(shared: &Shared, batch: &Batch, tasks: Vec<usize>) -> Result<(), B
 }
 
 async fn cancel(shared: &Shared, runs: Vec<RunId>, actor: &Actor) -> Result<(), BatchError> {
-    let cancel = |run| shared.runs.decide(run, Input::Cancel, actor.clone().into());
-    Ok(join_all(runs.into_iter().map(cancel))
-        .await
-        .into_iter()
-        .try_for_each(|done| done.map(drop))?)
+    let cancel =
+        |run| hexfleet_engine::decide(&shared.runs, run, Input::Cancel, actor.clone().into());
+    for cancelled in join_all(runs.iter().map(cancel)).await {
+        cancelled?;
+    }
+    Ok(())
 }
 
 /// Does nothing if someone has acted on the batch meanwhile.
 async fn journal(shared: &Shared, seen: &Batch, event: BatchEvent) -> Result<(), BatchError> {
-    let decide = |batch: &Batch| Ok(Vec::from_iter((batch.seq == seen.seq).then(|| event.clone())));
+    let decide =
+        |batch: &Batch| Ok(if batch.seq == seen.seq { vec![event.clone()] } else { Vec::new() });
     shared.batches.decide(seen.id, Actor::Driver.into(), decide).await
 }
 
@@ -137,11 +140,12 @@ pub(crate) async fn remove_emptied(shared: &Shared) {
     for batch in shared.batches.list(None).into_iter().filter(|batch| is_emptied(batch)) {
         let removal = async {
             let decide = |batch: &Batch| {
-                Ok(Vec::from_iter(is_emptied(batch).then_some(BatchEvent::Removed)))
+                Ok(if is_emptied(batch) { vec![BatchEvent::Removed] } else { Vec::new() })
             };
             shared.batches.decide(batch.id, Actor::Driver.into(), decide).await?;
             if shared.batches.was_removed(batch.id) {
-                shared.store.purge_batch(batch.id).await.map_err(RunError::from)?;
+                // The last entry stays, and says that the rest is gone.
+                shared.store.purge(&Subject::Batch(batch.id), Purge::AllButLast).await?;
             }
             Ok::<_, BatchError>(())
         };

@@ -8,10 +8,10 @@ mod state;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
+use hexfleet_engine::Appended;
 use hexfleet_kernel::{BatchId, BatchPosition, Disposition, MAX_PROMPT_BYTES, Person, text};
 use hexfleet_protocol::api::batches::{BatchCommand, BatchRequest, MAX_TASKS, NewBatch, Workload};
-use hexfleet_protocol::journal::{Cause, Entry};
-use hexfleet_protocol::now;
+use hexfleet_protocol::journal::Cause;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -20,7 +20,7 @@ pub(crate) use self::state::{Batch, BatchEvent};
 use crate::runs::index::Index;
 use crate::runs::{RunError, Runs};
 use crate::scheduler::BatchGate;
-use crate::store::{Appended, Store, StoreError, Subject, Use, unavailable};
+use crate::store::{Store, StoreError, Subject, Use, unavailable};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum BatchError {
@@ -59,9 +59,7 @@ impl Batches {
         position: u64,
         payload: &[u8],
     ) -> Result<(), StoreError> {
-        let unpacked =
-            async { self.store.unpack::<Vec<BatchEvent>, RunError>(Entry::decode(payload)?).await };
-        let entry = match unpacked.await {
+        let entry = match self.store.unpack::<Vec<BatchEvent>>(payload).await {
             Ok(entry) => entry,
             Err(error) if error.is_transient() => return Err(unavailable(error)),
             Err(error) => {
@@ -85,7 +83,8 @@ impl Batches {
             }
         }
         if let Some(batch) = known.get_mut(&id).map(Arc::make_mut) {
-            (batch.seq, batch.position) = (envelope.seq, position);
+            batch.seq = envelope.seq;
+            batch.position = position;
             batch.requests.extend(envelope.cause.request);
         }
         self.changed.notify_one();
@@ -144,23 +143,26 @@ impl Batches {
         &self,
         new: NewBatch,
         owner: Person,
+        runs: &Runs,
         cause: Cause,
     ) -> Result<Arc<Batch>, BatchError> {
         let id = new.id;
-        self.admit(&new.work, id, &owner).await?;
-        self.append(
-            id,
-            0,
-            Entry::new(1, now(), cause, vec![BatchEvent::Created { batch: Box::new(new), owner }]),
-        )
-        .await?;
+        self.admit(&new.work, id, &owner, runs).await?;
+        let created = BatchEvent::Created { batch: Box::new(new), owner };
+        self.append(id, None, cause, vec![created]).await?;
         self.get(id).ok_or_else(|| {
             BatchError::Rejected("that id is a removed batch's; choose another".to_owned())
         })
     }
 
     /// Checks every task as its run will be checked, and keeps its files.
-    async fn admit(&self, work: &Workload, id: BatchId, owner: &Person) -> Result<(), RunError> {
+    async fn admit(
+        &self,
+        work: &Workload,
+        id: BatchId,
+        owner: &Person,
+        runs: &Runs,
+    ) -> Result<(), RunError> {
         if !(1..=MAX_TASKS).contains(&work.tasks.len()) {
             return Err(RunError::Refused(format!("a batch has 1 to {MAX_TASKS} tasks")));
         }
@@ -171,7 +173,7 @@ impl Batches {
             work.templates.get(task.template).ok_or_else(|| wrong(&"there is no such template"))?;
             // Tasks of one template differ in nothing else that could be wrong.
             if checked.insert(task.template) || task.prompt.len() > MAX_PROMPT_BYTES {
-                Runs::check(state::new_run(work, owner, BatchPosition { id, task: position }))
+                runs.check(state::new_run(work, owner, BatchPosition { id, task: position }))
                     .map_err(|error| wrong(&error))?;
             }
         }
@@ -188,7 +190,7 @@ impl Batches {
         cause: Cause,
     ) -> Result<Arc<Batch>, BatchError> {
         if let BatchCommand::Retry { work: Some(work) } = &request.command {
-            self.admit(work, batch.id, &batch.owner).await?;
+            self.admit(work, batch.id, &batch.owner, runs).await?;
         }
         self.decide(batch.id, cause, |batch| events_for(request, batch, &runs.index())).await?;
         self.get(batch.id).ok_or_else(|| BatchError::Unknown(batch.alias.to_string()))
@@ -205,29 +207,23 @@ impl Batches {
             let batch = self.get(id).ok_or_else(|| BatchError::Unknown(id.to_string()))?;
             let is_repeat = cause.request.is_some_and(|request| batch.requests.contains(&request));
             let events = if is_repeat { Vec::new() } else { decide(&batch)? };
-            if events.is_empty()
-                || self
-                    .append(
-                        id,
-                        batch.position,
-                        Entry::new(batch.seq + 1, now(), cause.clone(), events),
-                    )
-                    .await?
-            {
+            if events.is_empty() || self.append(id, Some(&batch), cause.clone(), events).await? {
                 return Ok(());
             }
         }
     }
 
-    /// Returns whether it came first. Either way, the winner has been taken in.
+    /// Returns whether its entry was the first to follow `seen`. Either way, the winner has been taken in.
     async fn append(
         &self,
         id: BatchId,
-        after: u64,
-        entry: Entry<Vec<BatchEvent>>,
+        seen: Option<&Batch>,
+        cause: Cause,
+        events: Vec<BatchEvent>,
     ) -> Result<bool, RunError> {
-        let packed = self.store.pack(entry, Use::Batch(id)).await?;
-        let appended = self.store.append(&Subject::Batch(id), after, &packed).await?;
+        let (seq, after) = seen.map_or((0, 0), |batch| (batch.seq, batch.position));
+        let entry = self.store.clock.entry(seq + 1, cause, events);
+        let appended = self.store.append(&Subject::Batch(id), after, &entry).await?;
         self.store.catch_up().await?;
         Ok(matches!(appended, Appended::Won(_)))
     }
@@ -241,8 +237,10 @@ fn events_for(
     let reject = |why: &str| Err(BatchError::Rejected(why.to_owned()));
     let (counts, is_cancelled) = (batch.counts(index), batch.cancelled_by.is_some());
     let has_ended = counts.ended() == counts.total;
-    let limited = (request.max.is_some() || !request.budget.is_empty())
-        .then(|| BatchEvent::Limited { max: request.max, budget: request.budget.clone() });
+    let mut events = Vec::new();
+    if request.max.is_some() || !request.budget.is_empty() {
+        events.push(BatchEvent::Limited { max: request.max, budget: request.budget.clone() });
+    }
     let event = match &request.command {
         BatchCommand::Cancel if is_cancelled || has_ended => return Ok(Vec::new()),
         BatchCommand::Cancel => return Ok(vec![BatchEvent::Cancelled]),
@@ -251,11 +249,8 @@ fn events_for(
                 "it has ended; `batch --retry-failed` starts what did not succeed again",
             );
         }
-        BatchCommand::Pause => {
-            return Ok(Vec::from_iter(
-                batch.paused.is_none().then_some(BatchEvent::Paused { why: None }),
-            ));
-        }
+        BatchCommand::Pause if batch.paused.is_some() => return Ok(Vec::new()),
+        BatchCommand::Pause => return Ok(vec![BatchEvent::Paused { why: None }]),
         BatchCommand::Resume if batch.gate(index).closed.is_none() => None,
         BatchCommand::Resume => {
             Some(BatchEvent::Resumed { overrules: batch.common_failure(index).is_some() })
@@ -277,15 +272,9 @@ fn events_for(
                 Some(Disposition::Cancelled) => is_cancelled,
                 Some(_) => true,
             };
-            let tasks: Vec<_> = batch
-                .runs()
-                .enumerate()
-                .filter(|&(_, run)| is_due(run))
-                .filter(|&(_, run)| {
-                    !index.spend.summary(run).is_some_and(|summary| summary.may_have_pushed)
-                })
-                .map(|(task, _)| task)
-                .collect();
+            let has_pushed = |run| index.spend.summary(run).is_some_and(|run| run.may_have_pushed);
+            let due = batch.runs().enumerate().filter(|&(_, run)| is_due(run) && !has_pushed(run));
+            let tasks: Vec<_> = due.map(|(task, _)| task).collect();
             if tasks.is_empty() {
                 return reject("none of its runs has failed without pushing its work");
             }
@@ -294,6 +283,6 @@ fn events_for(
     };
     match index.spend.spent_by(batch.id).reaches(batch.budget.with(&request.budget)) {
         Some(why) => reject(&format!("{why}; raise that with --batch-budget")),
-        None => Ok(limited.into_iter().chain(event).collect()),
+        None => Ok(events.into_iter().chain(event).collect()),
     }
 }

@@ -127,12 +127,15 @@ impl Batch {
                 "spent its budget"
             }
             BatchEvent::Resumed { overrules } => {
-                (self.paused, self.watched_since) =
-                    (None, self.watched_since.filter(|_| !overrules));
+                self.paused = None;
+                if overrules {
+                    self.watched_since = None;
+                }
                 "resumed"
             }
             BatchEvent::Limited { max, budget } => {
-                (self.max, self.budget) = (max.or(self.max), self.budget.with(&budget));
+                self.max = max.or(self.max);
+                self.budget = self.budget.with(&budget);
                 self.is_known_spent &= budget.is_empty();
                 "limited"
             }
@@ -149,7 +152,9 @@ impl Batch {
                 if let Some(work) = work {
                     self.work = work.into();
                 }
-                (self.paused, self.cancelled_by, self.started_by) = (None, None, actor.clone());
+                self.paused = None;
+                self.cancelled_by = None;
+                self.started_by = actor.clone();
                 self.watched_since = Some(entry.at);
                 "retried"
             }

@@ -33,7 +33,8 @@ pub(super) async fn create(
     Given(new): Given<NewBatch>,
 ) -> Answer<Json<BatchView>> {
     check_takeable(&shared, new.work.plans(), &user)?;
-    let batch = shared.batches.create(new, user.name().clone(), user.cause(None)).await?;
+    let batch =
+        shared.batches.create(new, user.name().clone(), &shared.runs, user.cause(None)).await?;
     Ok(view(&shared, &batch))
 }
 
@@ -43,7 +44,7 @@ pub(super) async fn list(
     Query(query): Query<PageQuery>,
 ) -> Answer<Json<BatchPage>> {
     shared.store.catch_up().await?;
-    let all = shared.batches.list(user.scope().filter(|_| !query.everyone));
+    let all = shared.batches.list(if query.everyone { None } else { user.scope() });
     let start = query.after.map_or(Some(0), |after| {
         Some(all.iter().position(|batch| batch.alias.as_str() == after)? + 1)
     });

@@ -6,6 +6,7 @@ use axum::Json;
 use axum::http::StatusCode;
 use axum::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::response::{IntoResponse, Response};
+use hexfleet_engine::Refusal;
 use hexfleet_kernel::Rejection;
 use hexfleet_protocol::api::ErrorBody;
 use hexfleet_protocol::blobs::BlobError;
@@ -40,10 +41,12 @@ impl From<RunError> for ApiError {
     fn from(error: RunError) -> Self {
         let status = match error {
             RunError::Transfer(TransferError::Blob(error)) => return RunError::Blob(error).into(),
-            RunError::Transfer(TransferError::OtherCopy(_)) => StatusCode::CONFLICT,
-            RunError::Transfer(_) | RunError::BadName(_) | RunError::Refused(_) => {
-                StatusCode::BAD_REQUEST
-            }
+            RunError::Transfer(TransferError::OtherCopy(_))
+            | RunError::Engine(Refusal::Unfinished) => StatusCode::CONFLICT,
+            RunError::Transfer(_)
+            | RunError::BadName(_)
+            | RunError::Refused(_)
+            | RunError::Engine(_) => StatusCode::BAD_REQUEST,
             RunError::Blob(BlobError::Missing(_)) => StatusCode::GONE,
             RunError::Blob(error) => return error.into(),
             RunError::Lookup(LookupError::Unknown(_)) => StatusCode::NOT_FOUND,
@@ -51,7 +54,7 @@ impl From<RunError> for ApiError {
             | RunError::Rejected(Rejection::Plan(_) | Rejection::TextTooLong) => {
                 StatusCode::BAD_REQUEST
             }
-            RunError::Rejected(_) | RunError::Unfinished => StatusCode::CONFLICT,
+            RunError::Rejected(_) => StatusCode::CONFLICT,
             RunError::Unreadable(_) | RunError::Undecodable(_) => StatusCode::UNPROCESSABLE_ENTITY,
         };
         Self::new(status, error)

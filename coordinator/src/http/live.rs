@@ -8,6 +8,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::sse::{Event, KeepAlive};
 use axum::response::{IntoResponse, Response, Sse};
 use bytes::Bytes;
+use futures_util::FutureExt;
 use hexfleet_kernel::RunId;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -20,7 +21,7 @@ use super::openapi::{Described, Operation};
 use super::typed::Query;
 use super::{Answer, ApiError, State};
 use crate::Shared;
-use crate::store::{Extent, StoreError, Subject, unavailable};
+use crate::store::{StoreError, Subject, unavailable};
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct EventQuery {
@@ -52,8 +53,8 @@ pub(super) async fn events(
     let follow = async move {
         let _permit = permit;
         let teller = Teller { shared: &shared, user: &user, only, sender };
-        let tell = |position, subject, payload| teller.tell(position, subject, payload);
-        let _ = shared.store.follow(Extent::After(start), tell).await;
+        let tell = |position, subject, payload| teller.tell(position, subject, payload).boxed();
+        let _ = shared.store.broker.follow(start, None, &tell).await;
     };
     Ok(Events(receiver, AbortOnDropHandle::new(tokio::spawn(follow))))
 }
@@ -74,22 +75,22 @@ impl Teller<'_> {
         payload: Bytes,
     ) -> Result<(), StoreError> {
         let Self { shared, user, only, sender } = self;
-        shared.store.await_position(position).await?;
+        shared.store.await_position(position).await;
         if !user.is_still_valid(shared) {
             return Err(unavailable("the token is no longer valid"));
         }
         let Some(Subject::Run(run)) = subject else { return Ok(()) };
-        let row = shared.runs.index().listed_row(run).cloned();
-        let Some(row) = row.filter(|_| only.is_none_or(|only| only == run)) else { return Ok(()) };
-        let entry = match shared.runs.unpack::<Value>(&payload).await {
+        if only.is_some_and(|only| only != run) {
+            return Ok(());
+        }
+        let Some(row) = shared.runs.index().listed_row(run).cloned() else { return Ok(()) };
+        let entry = match shared.store.unpack::<Value>(&payload).await {
             Err(error) if !error.is_transient() => return Ok(()),
             entry => entry.map_err(unavailable)?,
         };
         let data = json!({ "run_id": row.run_id, "uuid": run, "owner": row.owner, "entry": entry });
-        sender
-            .send(Event::default().id(position.to_string()).data(data.to_string()))
-            .await
-            .map_err(unavailable)
+        let event = Event::default().id(position.to_string()).data(data.to_string());
+        sender.send(event).await.map_err(unavailable)
     }
 }
 

@@ -103,11 +103,8 @@ pub(super) async fn events(
     shared: State,
     Query(slice): Query<Slice>,
 ) -> Answer<Json<PoolLog>> {
-    let (page, next) = slice.of(shared.store.history(&Subject::Pool).await?, PAGE_SIZE);
-    let mut entries = Vec::new();
-    for payload in page {
-        entries.push(json!(shared.runs.unpack::<Value>(&payload).await?));
-    }
+    let entries = shared.store.history::<Value>(&Subject::Pool).await?;
+    let (entries, next) = slice.of(entries.iter().map(|entry| json!(entry)), PAGE_SIZE);
     Ok(Json(PoolLog { entries, next }))
 }
 
@@ -129,7 +126,7 @@ fn list(shared: &Shared) -> Json<RunnerList> {
 
 pub(super) async fn runners(_: Viewer, shared: State) -> Answer<Json<RunnerList>> {
     // Without NATS no runner is heard, which is not to say that there is none.
-    shared.store.check_connected()?;
+    shared.store.broker.check_connected()?;
     Ok(list(&shared))
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use hexfleet_engine::{self as engine, Journal};
 use hexfleet_kernel::{AttemptId, Plan};
 use hexfleet_protocol::api::{
     Command, CommandRequest, EventList, NewRun, PageQuery, Removed, Slice, StatusQuery,
@@ -12,7 +13,9 @@ use hexfleet_protocol::now;
 use hexfleet_protocol::output::{Cursor, Page};
 use hexfleet_protocol::record::Record;
 use hexfleet_protocol::transfer::{History, Manifest};
-use hexfleet_protocol::view::{Driving, Overview, OverviewQuery, RunFiles, RunPage, RunView};
+use hexfleet_protocol::view::{
+    Driving, LookupError, Overview, OverviewQuery, RunFiles, RunPage, RunView,
+};
 
 use super::access::{Member, User, Viewer};
 use super::typed::{Dated, Freshness, Given, Json, Path, Query};
@@ -24,7 +27,7 @@ use crate::store::{StoreError, unavailable};
 const STATUS_HOLD: Duration = Duration::from_secs(1);
 
 pub(super) fn view(shared: &Shared, record: &Record, skip: usize) -> RunView {
-    let held_up = if shared.store.check_connected().is_err() {
+    let held_up = if shared.store.broker.check_connected().is_err() {
         Some("NATS, which the coordinator cannot reach".to_owned())
     } else if shared.store.is_full() {
         Some(format!("room: {}", StoreError::Full))
@@ -44,12 +47,11 @@ pub(super) fn check_takeable<'a>(
     user: &User,
 ) -> Result<(), RunError> {
     let scheduler = shared.briefed_scheduler();
-    plans
-        .into_iter()
-        .flat_map(Plan::family)
-        .find_map(|plan| scheduler.refusal(&plan, user.name()))
-        .map(RunError::Refused)
-        .map_or(Ok(()), Err)
+    let mut plans = plans.into_iter().flat_map(Plan::family);
+    match plans.find_map(|plan| scheduler.refusal(&plan, user.name())) {
+        Some(why) => Err(RunError::Refused(why)),
+        None => Ok(()),
+    }
 }
 
 pub(super) async fn create(
@@ -57,7 +59,8 @@ pub(super) async fn create(
     shared: State,
     Given(mut new): Given<NewRun>,
 ) -> Answer<Json<RunView>> {
-    (new.metadata.owner, new.metadata.batch) = (Some(user.name().clone()), None);
+    new.metadata.owner = Some(user.name().clone());
+    new.metadata.batch = None;
     check_takeable(&shared, [&new.plan], &user)?;
     Ok(Json(view(&shared, &*shared.runs.create(new, user.cause(None)).await?, 0)))
 }
@@ -68,12 +71,11 @@ pub(super) async fn import(
     Given(manifest): Given<Manifest>,
 ) -> Answer<Json<RunView>> {
     let history = History::load(&manifest, &shared.store.blobs()).await.map_err(RunError::from)?;
-    check_takeable(&shared, history.run().is_paused().then(|| history.run().plan()), &user)?;
-    Ok(Json(view(
-        &shared,
-        &*shared.runs.import(history, &manifest, user.name(), user.cause(None)).await?,
-        0,
-    )))
+    if history.run().is_paused() {
+        check_takeable(&shared, [history.run().plan()], &user)?;
+    }
+    let record = shared.runs.import(history, &manifest, user.name(), user.cause(None)).await?;
+    Ok(Json(view(&shared, &record, 0)))
 }
 
 pub(super) async fn list(
@@ -81,9 +83,9 @@ pub(super) async fn list(
     shared: State,
     Query(query): Query<PageQuery>,
 ) -> Answer<Dated<RunPage>> {
-    let (freshness, owner) =
-        (Freshness::check(&shared).await, user.scope().filter(|_| !query.everyone));
-    Ok(freshness.of(shared.runs.page(&query, owner).map_err(RunError::from)?))
+    let freshness = Freshness::check(&shared).await;
+    let owner = if query.everyone { None } else { user.scope() };
+    Ok(freshness.of(shared.runs.index().listing(owner).page(&query).map_err(RunError::from)?))
 }
 
 pub(super) async fn overview(
@@ -116,12 +118,13 @@ pub(super) async fn status(
     let freshness =
         if query.after.is_none() { Freshness::check(&shared).await } else { Freshness::ASSUMED };
     let run = shared.runs.find(&name, user.scope()).await?;
-    let record = match query.after.zip(shared.runs.live(run)) {
+    let live = shared.runs.index().live(run);
+    let record = match query.after.zip(live) {
         Some((seen, mut live)) => {
             let news = live.wait_for(|live| live.record.seq() > seen);
             drop(tokio::time::timeout(STATUS_HOLD, news).await);
             // A follower is better off with a replica that still hears of changes.
-            shared.store.check_connected()?;
+            shared.store.broker.check_connected()?;
             if live.borrow().record.seq() < seen {
                 return Err(unavailable("behind the journal").into());
             }
@@ -139,18 +142,14 @@ pub(super) async fn command(
     Given(body): Given<CommandRequest>,
 ) -> Answer<Json<RunView>> {
     let run = shared.runs.find_afresh(&name, user.scope()).await?;
-    let is_own = shared.runs.belongs_to(run, user.name());
+    let is_own = shared.runs.index().belongs_to(run, user.name());
     user.may_control(is_own)?;
     let command = match body.command {
         // An admin's own workers must not run with the owner's secrets.
         Command::Resume { .. } if !is_own => Command::Resume { roles: None },
         other => other,
     };
-    let cause = user.cause(body.request);
-    let record = match command {
-        Command::Steer { text } => shared.runs.steer(run, text, cause).await?,
-        other => shared.runs.decide(run, other.into(), cause).await?,
-    };
+    let record = engine::command(&shared.runs, &run, command, user.cause(body.request)).await?;
     Ok(Json(view(&shared, &record, 0)))
 }
 
@@ -159,9 +158,11 @@ pub(super) async fn remove(
     shared: State,
     Path(name): Path<String>,
 ) -> Answer<Json<Removed>> {
-    let run = shared.runs.find_exactly(&name).await?;
-    user.may_control(shared.runs.belongs_to(run, user.name()))?;
-    Ok(Json(Removed { bytes: shared.runs.remove(run, user.cause(None)).await? }))
+    shared.store.catch_up().await?;
+    // Once a run is gone, its id may be a part of another's, so only a whole id will do.
+    let run = shared.runs.index().id_of(&name).ok_or(RunError::from(LookupError::Unknown(name)))?;
+    user.may_control(shared.runs.index().belongs_to(run, user.name()))?;
+    Ok(Json(Removed { bytes: engine::remove(&shared.runs, run, &user.cause(None)).await? }))
 }
 
 pub(super) async fn files(
@@ -180,7 +181,7 @@ pub(super) async fn events(
     Query(slice): Query<Slice>,
 ) -> Answer<Json<EventList>> {
     let run = shared.runs.find(&name, user.scope()).await?;
-    let (entries, next) = slice.of(shared.runs.entries(run).await?, usize::MAX);
+    let (entries, next) = slice.of(shared.runs.entries(&run).await?, usize::MAX);
     Ok(Json(EventList { entries, next }))
 }
 

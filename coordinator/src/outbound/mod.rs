@@ -21,7 +21,7 @@ async fn run_entry(
 ) -> Result<Option<(Entry, Arc<Record>)>, RunError> {
     let Some(Subject::Run(run)) = offered.subject() else { return Ok(None) };
     let read = async {
-        let entry = shared.runs.unpack(offered.payload()).await?;
+        let entry = shared.store.unpack(offered.payload()).await?;
         if !is_wanted(&entry) {
             return Ok(None);
         }

@@ -118,7 +118,7 @@ async fn news(shared: &Shared, offered: &Offered) -> Result<Option<Entry<Value>>
         entry.with(json!({ "type": kind, "timestamp": entry.at.to_string(), "data": data }))
     };
     if let Some(Subject::Batch(id)) = offered.subject() {
-        let entry = match shared.runs.unpack::<Vec<BatchEvent>>(offered.payload()).await {
+        let entry = match shared.store.unpack::<Vec<BatchEvent>>(offered.payload()).await {
             Err(error) if !error.is_transient() => return Ok(None),
             entry => entry?,
         };

@@ -5,14 +5,14 @@ mod vault;
 
 use std::sync::Arc;
 
-use hexfleet_protocol::blobs::Parcel;
+use hexfleet_engine::Appended;
+use hexfleet_protocol::blobs::{BlobError, Parcel};
 use hexfleet_protocol::journal::{Cause, Entry};
-use hexfleet_protocol::now;
 use parking_lot::Mutex;
 
 pub(crate) use self::settings::{PoolEvent, Settings};
 pub(crate) use self::vault::{Vault, VaultError};
-use crate::store::{Appended, Store, StoreError, Subject};
+use crate::store::{Store, StoreError, Subject};
 
 pub(crate) struct Pool {
     store: Store,
@@ -31,7 +31,8 @@ impl Pool {
     pub(crate) fn take_entry(&self, position: u64, payload: &[u8]) {
         let mut settings = self.settings.lock();
         let settings = Arc::make_mut(&mut settings);
-        (settings.seq, settings.position) = (settings.seq + 1, position);
+        settings.seq += 1;
+        settings.position = position;
         match Entry::<Parcel<Vec<PoolEvent>>>::decode(payload)
             .map(|entry| (entry.with(()), entry.events))
         {
@@ -45,7 +46,7 @@ impl Pool {
     }
 
     /// Journals the event that `decide` gives for the latest settings, and returns once it holds here.
-    pub(crate) async fn decide<E: From<StoreError>>(
+    pub(crate) async fn decide<E: From<StoreError> + From<BlobError>>(
         &self,
         cause: Cause,
         decide: impl Fn(&Settings) -> Result<Option<PoolEvent>, E>,
@@ -54,7 +55,7 @@ impl Pool {
             self.store.catch_up().await?;
             let settings = self.settings();
             let Some(event) = decide(&settings)? else { return Ok(()) };
-            let entry = Entry::new(settings.seq + 1, now(), cause.clone(), Parcel::Inline([event]));
+            let entry = self.store.clock.entry(settings.seq + 1, cause.clone(), [event]);
             if let Appended::Won(_) =
                 self.store.append(&Subject::Pool, settings.position, &entry).await?
             {

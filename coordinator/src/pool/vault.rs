@@ -2,16 +2,16 @@
 //!
 //! They are kept out of the journal, so that a value which is replaced or removed is gone.
 
-use std::time::Duration;
-
-use async_nats::jetstream::kv;
+use async_nats::jetstream::message::PublishMessage;
 use hexfleet_kernel::Person;
 use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce};
 use ring::hkdf::{HKDF_SHA256, Salt};
 use ring::rand::{SystemRandom, generate};
 
-use crate::store::{Store, StoreError};
+use crate::store::{Store, StoreError, Stream};
 
+/// A key of the bucket `hexfleet_secrets` follows this in a subject.
+const BUCKET: &str = "$KV.hexfleet_secrets.";
 /// Starts every stored value. A nonce and AES-256-GCM's output follow.
 const FORMAT: u8 = 1;
 
@@ -27,7 +27,6 @@ pub(crate) enum VaultError {
 
 pub(crate) struct Vault {
     store: Store,
-    bucket: kv::Store,
     keys: Keys,
 }
 
@@ -35,12 +34,8 @@ pub(crate) struct Vault {
 struct Keys(Vec<LessSafeKey>);
 
 impl Vault {
-    pub(crate) async fn open(
-        store: &Store,
-        passphrases: impl Iterator<Item = &str>,
-    ) -> Result<Self, StoreError> {
-        let bucket = store.bucket("hexfleet_secrets", Duration::ZERO).await?;
-        Ok(Self { store: store.clone(), bucket, keys: Keys::new(passphrases) })
+    pub(crate) fn new<'a>(store: Store, passphrases: impl Iterator<Item = &'a str>) -> Self {
+        Self { store, keys: Keys::new(passphrases) }
     }
 
     pub(crate) async fn put(
@@ -49,23 +44,23 @@ impl Vault {
         name: &str,
         value: &str,
     ) -> Result<(), StoreError> {
-        self.store.check_connected()?;
         let place = place(person, name);
-        let put = self.bucket.put(&place, self.keys.seal(&place, value).into()).await;
-        put.map(drop).map_err(|error| self.store.blame(&error))
+        let sealed = PublishMessage::build().payload(self.keys.seal(&place, value).into());
+        self.store.write(&format!("{BUCKET}{place}"), sealed).await.map(drop)
     }
 
     /// For a secret that the journal names.
     pub(crate) async fn get(&self, person: &Person, name: &str) -> Result<String, VaultError> {
         let place = place(person, name);
-        let sealed = self.store.read_key(&self.bucket, &place).await?;
-        let value = sealed.and_then(|sealed| self.keys.open(&place, &sealed));
+        let sealed = self.store.broker.last(Stream::Secrets, &format!("{BUCKET}{place}")).await?;
+        let value = sealed.and_then(|sealed| self.keys.open(&place, &sealed.payload));
         value.ok_or_else(|| VaultError::Locked(person.clone(), name.to_owned()))
     }
 
     pub(crate) async fn remove(&self, person: &Person, name: &str) -> Result<(), StoreError> {
-        self.store.check_connected()?;
-        self.bucket.purge(place(person, name)).await.map_err(|error| self.store.blame(&error))
+        let purge =
+            PublishMessage::build().header("KV-Operation", "PURGE").header("Nats-Rollup", "sub");
+        self.store.write(&format!("{BUCKET}{}", place(person, name)), purge).await.map(drop)
     }
 }
 

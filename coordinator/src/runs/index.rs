@@ -2,11 +2,13 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
+use hexfleet_engine::{Head, Outline};
 use hexfleet_kernel::{Files, Person, RunId, RunSpec, Timestamp};
 use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::record::Record;
-use hexfleet_protocol::view::{Catalogue, Driving, LookupError, RunRow};
+use hexfleet_protocol::view::{Catalogue, Driving, LookupError, RunRow, RunState};
 use tokio::sync::watch;
 
 use super::families::Families;
@@ -14,19 +16,14 @@ use super::listing::Listing;
 use super::spend::{SpendTracker, Summary};
 
 const STARTS_KEPT: usize = 8;
-
-/// An unfinished run, and where in the stream its last entry is.
-#[derive(Clone)]
-pub(crate) struct Live {
-    pub(crate) record: Arc<Record>,
-    pub(crate) position: u64,
-}
+/// Whoever asked for a clone removes its run. This is for those who could not.
+const CLONE_LIFE: Duration = Duration::from_secs(6 * 60 * 60);
 
 #[derive(Default)]
 pub(crate) struct Index {
     runs: HashMap<RunId, Tracked>,
     ids: HashMap<String, RunId>,
-    pub(super) removed: HashSet<RunId>,
+    pub(crate) removed: HashSet<RunId>,
     pub(crate) spend: SpendTracker,
     pub(crate) catalogue: Catalogue,
     everyones: Listing,
@@ -40,9 +37,9 @@ struct Tracked {
     row: Arc<RunRow>,
     /// Of the last entry taken in. A run that is set aside takes no more.
     seq: u64,
-    live: Option<watch::Sender<Live>>,
+    live: Option<watch::Sender<Head>>,
     /// It only clones, for runs that follow. No list shows it.
-    is_errand: bool,
+    is_clone: bool,
     children: Vec<RunId>,
 }
 
@@ -61,10 +58,10 @@ impl Index {
         if self.has_seen(run, entry.seq) {
             return None;
         }
-        let folded = match self.live(run) {
+        let folded = match self.head(run) {
             None => Record::first(entry),
-            Some(live) => {
-                let mut record = Record::clone(&live.borrow().record);
+            Some(head) => {
+                let mut record = Record::clone(&head.record);
                 record.apply(entry).map(|()| record)
             }
         };
@@ -95,29 +92,23 @@ impl Index {
     /// `position` is that of the last message on the run's own subject, or 0.
     fn adopt(&mut self, run: RunId, position: u64, record: Record) -> Arc<Record> {
         let record = Arc::new(record);
-        self.families.note(&record);
+        let head = Head { record: Arc::clone(&record), position };
+        self.families.note(&head);
 
-        let live = Live { record: Arc::clone(&record), position };
-        let (sender, children) =
-            self.untrack(run).map(|tracked| (tracked.live, tracked.children)).unwrap_or_default();
-        let parent = record.run().spec().parent().and_then(|parent| self.runs.get_mut(&parent));
-        parent
-            .filter(|_| sender.is_none())
-            .into_iter()
-            .for_each(|parent| parent.children.push(run));
-        let sender = sender.unwrap_or_else(|| watch::Sender::new(live.clone()));
-        sender.send_replace(live);
-        let row = RunRow::new(record.run(), &Driving::Driven { held_up: None });
-        self.track(
-            run,
-            Tracked {
-                live: row.disposition.is_none().then_some(sender),
-                row: Arc::new(row),
-                seq: record.seq(),
-                is_errand: record.run().plan().is_cloning(),
-                children,
-            },
-        );
+        let before = self.untrack(run).map(|tracked| (tracked.live, tracked.children));
+        let (sender, children) = before.unwrap_or_default();
+        if sender.is_none()
+            && let Some(parent) = record.run().spec().parent()
+            && let Some(parent) = self.runs.get_mut(&parent)
+        {
+            parent.children.push(run);
+        }
+        let sender = sender.unwrap_or_else(|| watch::Sender::new(head.clone()));
+        sender.send_replace(head);
+        let row = Arc::new(RunRow::new(record.run(), &Driving::Driven { held_up: None }));
+        let live = if row.disposition.is_none() { Some(sender) } else { None };
+        let is_clone = record.run().plan().is_cloning();
+        self.track(run, Tracked { row, seq: record.seq(), live, is_clone, children });
         record
     }
 
@@ -132,28 +123,23 @@ impl Index {
     }
 
     pub(super) fn set_aside(&mut self, run: RunId, why: &str) {
-        if !self.has_seen(run, u64::MAX) {
-            let name = self.row(run).map_or(run.to_string(), |row| row.run_id.clone());
-            tracing::error!("the run {name} is set aside: {why}");
-            self.families.note_loss(run);
-            self.track(
-                run,
-                Tracked {
-                    row: Arc::new(RunRow {
-                        owner: self.row(run).and_then(|row| row.owner.clone()),
-                        ..RunRow::unreadable(name, why.to_owned())
-                    }),
-                    seq: u64::MAX,
-                    live: None,
-                    is_errand: false,
-                    children: self
-                        .runs
-                        .get(&run)
-                        .map(|tracked| tracked.children.clone())
-                        .unwrap_or_default(),
-                },
-            );
+        if self.has_seen(run, u64::MAX) {
+            return;
         }
+        let before = self.untrack(run).map(|tracked| (tracked.row, tracked.children));
+        let (row, children) = before.unzip();
+        let name = row.as_ref().map_or(run.to_string(), |row| row.run_id.clone());
+        tracing::error!("the run {name} is set aside: {why}");
+        self.families.note_loss(run);
+        let owner = row.and_then(|row| row.owner.clone());
+        let row = Arc::new(RunRow { owner, ..RunRow::unreadable(name, why.to_owned()) });
+        let children = children.unwrap_or_default();
+        self.track(run, Tracked { row, seq: u64::MAX, live: None, is_clone: false, children });
+    }
+
+    /// Why the run is set aside, if it is.
+    pub(crate) fn set_aside_for(&self, run: RunId) -> Option<String> {
+        self.row(run)?.error.clone()
     }
 
     pub(crate) fn was_removed(&self, run: RunId) -> bool {
@@ -172,10 +158,10 @@ impl Index {
         }
     }
 
+    /// For a run that is not tracked now.
     fn track(&mut self, run: RunId, tracked: Tracked) {
         self.ids.insert(tracked.row.run_id.clone(), run);
-        self.untrack(run);
-        if !tracked.is_errand {
+        if !tracked.is_clone {
             self.catalogue.replace(None, Some(&tracked.row));
             self.listings_of(&tracked.row)
                 .into_iter()
@@ -192,39 +178,39 @@ impl Index {
     }
 
     fn listings_of(&mut self, row: &RunRow) -> [&mut Listing; 2] {
-        let owner = row.owner.clone().unwrap_or_else(Person::admin);
-        [&mut self.everyones, self.by_owner.entry(owner).or_default()]
+        [&mut self.everyones, self.by_owner.entry(owner_of(row)).or_default()]
     }
 
     /// That of `owner`, or everyone's.
-    pub(super) fn listing(&self, owner: Option<&Person>) -> &Listing {
+    pub(crate) fn listing(&self, owner: Option<&Person>) -> &Listing {
         static EMPTY: LazyLock<Listing> = LazyLock::new(Listing::default);
         owner.map_or(&self.everyones, |owner| self.by_owner.get(owner).unwrap_or(&EMPTY))
     }
 
-    pub(crate) fn live(&self, run: RunId) -> Option<watch::Receiver<Live>> {
+    pub(crate) fn live(&self, run: RunId) -> Option<watch::Receiver<Head>> {
         Some(self.runs.get(&run)?.live.as_ref()?.subscribe())
     }
 
-    /// The record of an unfinished run.
-    pub(crate) fn current(&self, run: RunId) -> Option<Arc<Record>> {
-        Some(Arc::clone(&self.runs.get(&run)?.live.as_ref()?.borrow().record))
+    /// `None` unless the run is unfinished.
+    pub(crate) fn head(&self, run: RunId) -> Option<Head> {
+        Some(self.runs.get(&run)?.live.as_ref()?.borrow().clone())
     }
 
-    pub(super) fn children_of(&self, run: RunId) -> Vec<RunId> {
-        let is_ours =
-            |child: &RunId| self.row(*child).and_then(|row| self.parent_of(row)) == self.row(run);
-        self.runs
-            .get(&run)
-            .into_iter()
-            .flat_map(|tracked| &tracked.children)
-            .copied()
-            .filter(is_ours)
-            .collect()
+    pub(super) fn outline(&self, run: RunId) -> Outline<RunId> {
+        let parent_of = |run| self.parent_of(self.row(run)?);
+        let children = self.runs.get(&run).into_iter().flat_map(|tracked| &tracked.children);
+        Outline {
+            can_go_on: self.head(run).is_some(),
+            parent: parent_of(run).map(|parent| parent.run_id.clone()),
+            children: children
+                .copied()
+                .filter(|&child| parent_of(child) == self.row(run))
+                .collect(),
+        }
     }
 
     /// The row of its parent, while that is kept.
-    pub(super) fn parent_of(&self, child: &RunRow) -> Option<&RunRow> {
+    fn parent_of(&self, child: &RunRow) -> Option<&RunRow> {
         self.row(self.id_of(child.parent.as_ref()?)?).filter(|parent| parent.owner == child.owner)
     }
 
@@ -238,14 +224,30 @@ impl Index {
     }
 
     pub(crate) fn listed_row(&self, run: RunId) -> Option<&RunRow> {
-        self.runs.get(&run).filter(|tracked| !tracked.is_errand).map(|tracked| &*tracked.row)
+        self.runs.get(&run).filter(|tracked| !tracked.is_clone).map(|tracked| &*tracked.row)
     }
 
-    pub(super) fn clone_runs(&self) -> impl Iterator<Item = &RunRow> {
-        self.runs.values().filter(|tracked| tracked.is_errand).map(|tracked| &*tracked.row)
+    pub(crate) fn belongs_to(&self, run: RunId, person: &Person) -> bool {
+        self.row(run).is_some_and(|row| owner_of(row) == *person)
     }
 
-    pub(super) fn id_of(&self, alias: &str) -> Option<RunId> {
+    /// The finished runs that have been kept long enough, with their aliases.
+    pub(crate) fn expired(
+        &self,
+        now: Timestamp,
+        retention: Option<Duration>,
+    ) -> Vec<(RunId, String)> {
+        let is_expired = |Tracked { row, is_clone, .. }: &Tracked| {
+            let life = if *is_clone { Some(CLONE_LIFE) } else { retention };
+            row.state == RunState::Finished
+                && self.parent_of(row).is_none()
+                && row.updated_at_ms.zip(life).is_some_and(|(at, life)| now.since(at) >= life)
+        };
+        let expired = self.runs.iter().filter(|(_, tracked)| is_expired(tracked));
+        expired.map(|(&run, tracked)| (run, tracked.row.run_id.clone())).collect()
+    }
+
+    pub(crate) fn id_of(&self, alias: &str) -> Option<RunId> {
         self.ids.get(alias).copied()
     }
 
@@ -271,6 +273,6 @@ impl Index {
     }
 }
 
-pub(super) fn is_owner(person: &Person, row: &RunRow) -> bool {
-    row.owner.as_ref().map_or_else(|| *person == Person::admin(), |owner| owner == person)
+fn owner_of(row: &RunRow) -> Person {
+    row.owner.clone().unwrap_or_else(Person::admin)
 }

@@ -10,7 +10,7 @@ use hexfleet_protocol::api::PageQuery;
 use hexfleet_protocol::view::{LookupError, PAGE_SIZE, RunPage, RunRow};
 
 #[derive(Default)]
-pub(super) struct Listing {
+pub(crate) struct Listing {
     by_activity: BTreeMap<(Reverse<u64>, String), Arc<RunRow>>,
     /// Those that are no run's child, by age.
     roots: BTreeSet<(Option<Timestamp>, String)>,
@@ -19,7 +19,9 @@ pub(super) struct Listing {
 impl Listing {
     pub(super) fn insert(&mut self, row: &Arc<RunRow>) {
         self.by_activity.insert(owned(row.position()), Arc::clone(row));
-        self.roots.extend(row.parent.is_none().then(|| (row.created_at_ms, row.run_id.clone())));
+        if row.parent.is_none() {
+            self.roots.insert((row.created_at_ms, row.run_id.clone()));
+        }
     }
 
     pub(super) fn remove(&mut self, row: &RunRow) {
@@ -27,7 +29,7 @@ impl Listing {
         self.roots.remove(&(row.created_at_ms, row.run_id.clone()));
     }
 
-    pub(super) fn rows(&self) -> impl Iterator<Item = &RunRow> + Clone {
+    pub(crate) fn rows(&self) -> impl Iterator<Item = &RunRow> + Clone {
         self.by_activity.values().map(Arc::as_ref)
     }
 
@@ -36,7 +38,7 @@ impl Listing {
         self.roots.last().map(|(_, alias)| alias.as_str())
     }
 
-    pub(super) fn page(&self, query: &PageQuery) -> Result<RunPage, LookupError> {
+    pub(crate) fn page(&self, query: &PageQuery) -> Result<RunPage, LookupError> {
         let after = query.after.as_deref().map(RunPage::position_after).transpose()?;
         let rows =
             self.by_activity.range((after.map(owned).map_or(Unbounded, Excluded), Unbounded));

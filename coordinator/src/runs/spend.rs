@@ -59,8 +59,8 @@ impl SpendTracker {
         });
         let added = entry.map(|entry| summary.account.note(entry)).unwrap_or_default();
         self.sums.add(metadata, &added);
-        (summary.disposition, summary.why) =
-            (run.disposition(), run.why().map(str::to_owned).or_else(|| run.question()));
+        summary.disposition = run.disposition();
+        summary.why = run.why().map(str::to_owned).or_else(|| run.question());
         summary.may_have_pushed = run.may_have_pushed();
         summary.activity = match run.open_attempt() {
             Some(_) => Activity::Attempting,
@@ -74,8 +74,9 @@ impl SpendTracker {
             None => Activity::Waiting,
         };
         // A child spends for its batch, but its end is not that of a task.
-        summary.ended_at =
-            run.disposition().filter(|_| run.spec().lineage.is_none()).map(|_| run.updated_at());
+        if run.disposition().is_some() && run.spec().lineage.is_none() {
+            summary.ended_at = Some(run.updated_at());
+        }
         self.note_ending(id);
     }
 
@@ -135,10 +136,9 @@ impl Sums {
     fn add(&mut self, metadata: &RunMetadata, lines: &[Line]) {
         for Line { day, spent, .. } in lines {
             self.days.entry((metadata.owner(), day.clone())).or_default().add(spent);
-            metadata
-                .batch
-                .iter()
-                .for_each(|position| self.batches.entry(position.id).or_default().add(spent));
+            if let Some(position) = metadata.batch {
+                self.batches.entry(position.id).or_default().add(spent);
+            }
         }
     }
 }

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::num::NonZeroU32;
 
+use hexfleet_engine::Safeguard;
 use hexfleet_kernel::{
     Alias, BatchId, BatchPosition, Incarnation, Person, Remote, Run, RunId, Timestamp,
 };
@@ -184,7 +185,10 @@ impl Scheduler {
             return Some(Hold::Day { person: &claim.owner, spent });
         }
         let first_to_merge = claim.merge.as_ref().and_then(|target| self.first_to_merge(target));
-        if let Some(first) = first_to_merge.filter(|first| first.alias != claim.alias) {
+        if let Some(first) = first_to_merge
+            && first.alias != claim.alias
+            && Safeguard::TurnsToMerge.is_on()
+        {
             return Some(Hold::Merge(&first.alias));
         }
         // A cancelled batch would otherwise wait for ever for this run to end.

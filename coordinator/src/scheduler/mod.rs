@@ -15,6 +15,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use hexfleet_engine::Safeguard;
 use hexfleet_kernel::{
     Assignee, BatchId, Credential, Incarnation, Input, Loss, OpenAttempt, Person, Run, RunId,
     StopReason, Timestamp,
@@ -318,8 +319,11 @@ impl Scheduler {
             let id = AttemptRef { run, attempt: lease.attempt.id };
             let may_start =
                 lease.attempt.assignee.as_ref().is_some_and(|to| to.incarnation == runner);
-            if may_start && !stages.contains_key(&id) && due.start.len() < MAX_STARTS {
-                unsent.extend((!lease.sent).then_some(run));
+            let may_send = !lease.sent || Safeguard::ResendingAssignments.is_on();
+            if may_start && may_send && !stages.contains_key(&id) && due.start.len() < MAX_STARTS {
+                if !lease.sent {
+                    unsent.push(run);
+                }
                 due.start.push(id);
             }
             if lease.stop.is_some() || drain.is_some_and(|drain| drain.now) {

@@ -10,9 +10,9 @@
 use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use async_nats::jetstream::message::{PublishMessage, StreamMessage};
+use async_nats::jetstream::message::PublishMessage;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -22,9 +22,10 @@ use hexfleet_protocol::to_json;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncReadExt;
+use tokio::time::Instant;
 use tokio_util::io::StreamReader;
 
-use super::{Store, StoreError, found, unavailable};
+use super::{Purge, Store, StoreError, Stream, unavailable};
 
 /// Part of the stored format, since two puts must cut a blob alike.
 const PIECE_BYTES: u64 = 512 * 1024;
@@ -45,7 +46,7 @@ pub(crate) enum Use {
 }
 
 /// What a sweep knows of a blob.
-pub(crate) struct Standing {
+pub(crate) struct BlobState {
     /// Absent if it has only been uploaded.
     pub(crate) last_use: Option<Use>,
     pub(crate) touched: Timestamp,
@@ -89,16 +90,11 @@ fn piece_count(id: &BlobId, count: &[u8]) -> Result<usize, BlobError> {
 }
 
 impl Store {
-    async fn last_message(&self, subject: &str) -> Result<Option<StreamMessage>, StoreError> {
-        self.check_connected()?;
-        found(self.blobs.get_last_raw_message_by_subject(subject).await)
-    }
-
     async fn read_part(&self, subject: &str) -> Result<Option<Bytes>, StoreError> {
-        Ok(self.last_message(subject).await?.map(|message| message.payload))
+        Ok(self.broker.last(Stream::Blobs, subject).await?.map(|message| message.payload))
     }
 
-    /// For a part that should be there. A deposed leader may deny it; see [`Store::next_after`].
+    /// For a part that should be there. A deposed leader may deny it; see [`super::Broker`].
     async fn read_expected(&self, subject: &str) -> Result<Option<Bytes>, StoreError> {
         for _ in 0..DENIALS {
             if let Some(part) = self.read_part(subject).await? {
@@ -112,7 +108,7 @@ impl Store {
     async fn write_part(&self, subject: String, payload: Vec<u8>) -> Result<(), BlobError> {
         let message =
             PublishMessage::build().payload(payload.into()).expected_last_subject_sequence(0);
-        match self.publish(&subject, message).await {
+        match self.write(&subject, message).await {
             Err(error) if self.read_part(&subject).await?.is_none() => Err(error.into()),
             _ => Ok(()),
         }
@@ -133,19 +129,14 @@ impl Store {
         self.write_part(subject(id, COUNT), count.to_string().into_bytes()).await
     }
 
-    async fn subjects(&self, filter: &str) -> Result<Vec<String>, StoreError> {
-        let listed = self.blobs.info_with_subjects(filter).await.map_err(unavailable)?;
-        listed.map_ok(|(subject, _)| subject).try_collect().await.map_err(unavailable)
-    }
-
     /// Those of which anything at all is stored.
     pub(crate) async fn blob_ids(&self) -> Result<BTreeSet<BlobId>, StoreError> {
-        let subjects = self.subjects("hexfleet.blob.>").await?;
+        let subjects = self.broker.subjects(Stream::Blobs, "hexfleet.blob.>").await?;
         Ok(subjects.iter().filter_map(|subject| subject.split('.').nth(2)?.parse().ok()).collect())
     }
 
     async fn last_use(&self, id: &BlobId) -> Result<(Option<Use>, u64), StoreError> {
-        let last = self.last_message(&subject(id, USE)).await?;
+        let last = self.broker.last(Stream::Blobs, &subject(id, USE)).await?;
         Ok(last
             .map_or((None, 0), |last| (serde_json::from_slice(&last.payload).ok(), last.sequence)))
     }
@@ -154,18 +145,12 @@ impl Store {
         let message = PublishMessage::build()
             .payload(to_json(&by).into())
             .expected_last_subject_sequence(after);
-        self.publish(&subject(id, USE), message).await.map(|ack| ack.sequence)
+        self.write(&subject(id, USE), message).await
     }
 
     /// What is uploaded later is safe from a sweep that was slow to get here.
     async fn purge_through(&self, id: &BlobId, position: u64) -> Result<(), StoreError> {
-        self.blobs
-            .purge()
-            .filter(subject(id, "*"))
-            .sequence(position + 1)
-            .await
-            .map(drop)
-            .map_err(unavailable)
+        self.broker.purge(Stream::Blobs, &subject(id, "*"), Purge::Through(position)).await
     }
 
     /// Call this before `user` names the blob in the journal. On success it is whole, and stays.
@@ -208,9 +193,9 @@ impl Store {
         blobs.try_for_each_concurrent(IN_FLIGHT, |id| self.hold(id, user)).await
     }
 
-    pub(crate) async fn standing(&self, id: &BlobId) -> Result<Option<Standing>, StoreError> {
+    pub(crate) async fn state(&self, id: &BlobId) -> Result<Option<BlobState>, StoreError> {
         let (last_use, use_position) = self.last_use(id).await?;
-        Ok(self.last_message(&subject(id, "*")).await?.map(|last| Standing {
+        Ok(self.broker.last(Stream::Blobs, &subject(id, "*")).await?.map(|last| BlobState {
             last_use,
             touched: Timestamp(last.time.unix_timestamp().unsigned_abs() * 1000),
             use_position,
@@ -218,19 +203,19 @@ impl Store {
         }))
     }
 
-    /// Does nothing if the blob has been used since `standing` was read.
+    /// Does nothing if the blob has been used since `state` was read.
     pub(crate) async fn remove_blob(
         &self,
         id: &BlobId,
-        standing: &Standing,
+        state: &BlobState,
     ) -> Result<(), StoreError> {
-        match self.record_use(id, Use::Doomed, standing.use_position).await {
+        match self.record_use(id, Use::Doomed, state.use_position).await {
             Ok(position) => self.purge_through(id, position).await,
             // Then no run can hold it either.
-            Err(StoreError::Full) if self.last_use(id).await?.1 == standing.use_position => {
-                self.purge_through(id, standing.end).await
+            Err(StoreError::Full) if self.last_use(id).await?.1 == state.use_position => {
+                self.purge_through(id, state.end).await
             }
-            Err(_) if self.last_use(id).await?.1 != standing.use_position => Ok(()),
+            Err(_) if self.last_use(id).await?.1 != state.use_position => Ok(()),
             Err(error) => Err(error),
         }
     }
@@ -241,7 +226,7 @@ impl BlobStore for Store {
     /// A sweep during an upload can take some of the pieces, so they are counted.
     async fn contains(&self, id: &BlobId) -> Result<bool, BlobError> {
         let Some(count) = self.read_part(&subject(id, COUNT)).await? else { return Ok(false) };
-        let parts = self.subjects(&subject(id, "*")).await?;
+        let parts = self.broker.subjects(Stream::Blobs, &subject(id, "*")).await?;
         Ok(parts.iter().filter(|part| part.ends_with(|c: char| c.is_ascii_digit())).count()
             == piece_count(id, &count)?)
     }
@@ -250,9 +235,9 @@ impl BlobStore for Store {
         let stored = self.write_pieces(id, content).await;
         // One upload that is too large must not keep the store full for everyone.
         if let Err(BlobError::Full(_)) = stored
-            && let Some(standing @ Standing { last_use: None, .. }) = self.standing(id).await?
+            && let Some(state @ BlobState { last_use: None, .. }) = self.state(id).await?
         {
-            self.remove_blob(id, &standing).await?;
+            self.remove_blob(id, &state).await?;
             *self.last_full.lock() = None;
         }
         stored

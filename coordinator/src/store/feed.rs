@@ -3,6 +3,7 @@
 //! JetStream remembers which entries have been told, and offers each to one replica at a time. So
 //! an entry is told at least once, whatever crashes.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, PullConsumer, pull};
@@ -10,7 +11,8 @@ use async_nats::jetstream::{AckKind, Message};
 use futures_util::{Stream, StreamExt};
 use tokio::time::sleep;
 
-use super::{REQUEST_BOUND, Store, StoreError, Subject, unavailable};
+use super::jetstream::REQUEST_BOUND;
+use super::{Broker, JetStream, StoreError, Subject, unavailable};
 
 /// After this long with no word of an entry, it is offered again.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -21,16 +23,16 @@ const HANDFUL: usize = 64;
 const HANDFUL_WAIT: Duration = Duration::from_secs(1);
 
 pub(crate) struct Feed {
-    store: Store,
+    store: Arc<JetStream>,
     name: &'static str,
     consumer: PullConsumer,
 }
 
 pub(crate) struct Offered(Message);
 
-impl Store {
+impl JetStream {
     /// A new feed starts at the journal's end.
-    pub(crate) async fn feed(&self, name: &'static str) -> Result<Feed, StoreError> {
+    pub(crate) async fn feed(self: &Arc<Self>, name: &'static str) -> Result<Feed, StoreError> {
         let config = pull::Config {
             durable_name: Some(name.to_owned()),
             deliver_policy: DeliverPolicy::New,
@@ -40,8 +42,8 @@ impl Store {
             inactive_threshold: UNREAD_LIFE,
             ..pull::Config::default()
         };
-        let consumer =
-            self.journal.get_or_create_consumer(name, config).await.map_err(unavailable)?;
+        let journal = self.stream(super::Stream::Journal)?;
+        let consumer = journal.get_or_create_consumer(name, config).await.map_err(unavailable)?;
         Ok(Feed { store: self.clone(), name, consumer })
     }
 }
@@ -51,13 +53,8 @@ impl Feed {
     pub(crate) async fn handful(&self) -> impl Stream<Item = Offered> + use<> {
         let asked = async {
             self.store.check_connected()?;
-            self.consumer
-                .batch()
-                .max_messages(HANDFUL)
-                .expires(HANDFUL_WAIT)
-                .messages()
-                .await
-                .map_err(unavailable)
+            let batch = self.consumer.batch().max_messages(HANDFUL).expires(HANDFUL_WAIT);
+            batch.messages().await.map_err(unavailable)
         };
         let messages =
             asked.await.inspect_err(|error| tracing::debug!("the feed {}: {error}", self.name));

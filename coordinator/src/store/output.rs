@@ -5,7 +5,7 @@ use hexfleet_protocol::dispatch::AttemptRef;
 use hexfleet_protocol::output::{Chunk, Cursor, Page};
 use hexfleet_protocol::to_json;
 
-use super::{Store, StoreError};
+use super::{Store, StoreError, Stream};
 
 const PAGE_BYTES: usize = 512 * 1024;
 const PAGE_MESSAGES: usize = 256;
@@ -20,9 +20,8 @@ impl Store {
         attempt: AttemptRef,
         chunks: &[Chunk],
     ) -> Result<(), StoreError> {
-        self.publish(&subject(attempt), PublishMessage::build().payload(to_json(chunks).into()))
-            .await
-            .map(drop)
+        let message = PublishMessage::build().payload(to_json(chunks).into());
+        self.write(&subject(attempt), message).await.map(drop)
     }
 
     pub(crate) async fn read_output(
@@ -35,10 +34,11 @@ impl Store {
         // An empty page means the end, so a stretch of repeats must not make one.
         while (page.chunks.is_empty() || (bytes < PAGE_BYTES && messages < PAGE_MESSAGES))
             && let Some(message) =
-                self.next_after(&self.output, &subject, page.next.position).await?
+                self.broker.next_after(Stream::Output, &subject, page.next.position).await?
         {
             page.next.position = message.sequence;
-            (bytes, messages) = (bytes + message.payload.len(), messages + 1);
+            bytes += message.payload.len();
+            messages += 1;
             let chunks: Vec<Chunk> = serde_json::from_slice(&message.payload).unwrap_or_default();
             chunks.into_iter().for_each(|chunk| page.push(chunk));
         }

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use hexfleet_engine::Safeguard;
 use hexfleet_protocol::dispatch::{Assignment, AttemptRef, Held, Orders, Receipt, Stage};
 
 /// A repeated assignment follows its original within moments.
@@ -34,7 +35,7 @@ impl Holdings {
     pub fn handle_orders(&mut self, orders: &Orders) -> Vec<RunnerAction> {
         let mut actions = Vec::new();
         for assignment in &orders.start {
-            if self.take(assignment.id) {
+            if self.take(assignment.id) || !Safeguard::IgnoringRepeatedAssignments.is_on() {
                 actions.push(RunnerAction::Start(assignment.clone()));
             }
         }
@@ -67,7 +68,7 @@ impl Holdings {
         if receipt.is_some_and(Receipt::is_final) {
             self.held.remove(&id);
         }
-        self.held.contains_key(&id)
+        self.held.contains_key(&id) && Safeguard::ResendingReports.is_on()
     }
 
     /// Returns whether it is new.

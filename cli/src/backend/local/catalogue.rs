@@ -55,7 +55,9 @@ impl Local {
             cache.catalogue.replace(old.as_deref(), new.as_ref());
             if folder.0.exists() {
                 let is_open = new.as_ref().map_or(at.is_none(), |row| row.disposition.is_none());
-                cache.open.extend(is_open.then(|| name.clone()));
+                if is_open {
+                    cache.open.insert(name.clone());
+                }
                 cache.known.insert(name, (at, new));
             }
         }

@@ -3,62 +3,47 @@
 use std::fs::TryLockError;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use hexfleet_engine::Journal;
 use hexfleet_kernel::{
-    AttemptId, Found, Input, Intent, Rejection, Relative, Run, RunLookup, RunnerName, Scan,
+    AttemptId, Found, Input, Intent, Rejection, Run, RunLookup, RunnerName, Scan,
 };
-use hexfleet_protocol::journal::Actor;
 use hexfleet_protocol::now;
-
+use hexfleet_protocol::record::Record;
 use hexfleet_runner::{Site, Stop, Undoing, execute};
 
 use futures_util::future::BoxFuture;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::family::Relatives;
+use super::WATCH_EVERY;
 use super::folder::{DriverLock, RunFolder};
-use super::journal::Journal;
+use super::journal::FileJournal;
 use super::workplace::Workplace;
-use super::{Local, WATCH_EVERY};
 use crate::args::DRIVE_VERB;
 use crate::error::{Error, Result};
 
 const HEARTBEAT_EVERY: Duration = Duration::from_secs(5);
 
 pub(crate) struct Driver {
-    local: Local,
+    journal: FileJournal,
     folder: RunFolder,
-    journal: Journal,
     workplace: Workplace,
     lock: DriverLock,
-    lookup: Relatives,
-    /// Their drivers, which end with this one.
+    /// The drivers of its children, which end with this one.
     children: JoinSet<Result<()>>,
 }
 
 impl Driver {
     pub(super) fn new(
-        local: Local,
+        journal: FileJournal,
         folder: RunFolder,
-        journal: Journal,
         workplace: Workplace,
         lock: DriverLock,
     ) -> Self {
-        Self {
-            lookup: local.relatives(),
-            local,
-            folder,
-            journal,
-            workplace,
-            lock,
-            children: JoinSet::new(),
-        }
-    }
-
-    pub(super) fn journal(&self) -> &Journal {
-        &self.journal
+        Self { journal, folder, workplace, lock, children: JoinSet::new() }
     }
 
     /// Hands the run to a process that outlives this one. The lock goes with it, so the run never
@@ -89,7 +74,7 @@ impl Driver {
         while let Some(driven) = self.children.join_next().await {
             driven.map_err(std::io::Error::from)??;
         }
-        self.local.wrap_up(&self.folder, self.journal.run()).await
+        self.journal.local.wrap_up(&self.folder, self.journal.read(&self.folder)?.as_ref()).await
     }
 
     /// Boxed, since a driver's children have drivers.
@@ -100,74 +85,66 @@ impl Driver {
 
     /// Tends the family, and drives each child that should go on and has nobody to drive it.
     async fn mind_children(&mut self) -> Result<()> {
-        let had_actions = self.local.tend(&mut self.journal, &self.lookup).await?;
-        let should_go_on = |child: &&Relative| matches!(self.lookup.find(child), Found::Run(run) if run.disposition().is_none() && !run.is_paused());
-        let folders: Vec<_> = self
-            .journal
-            .run()
-            .open_children()
-            .filter(should_go_on)
-            .map(|child| self.local.folder_of(child))
-            .collect();
-        for folder in folders {
-            if let Some(lock) = folder.lock_if_free().await? {
-                let (name, local) = (folder.name(), self.local.clone());
-                let driver = local
-                    .take_over(folder, lock)
-                    .await
-                    .map_err(|error| error.doing("go on with", &name))?;
-                self.children.spawn(driver.drive_as_child());
+        let Self { journal, folder, children, .. } = self;
+        let had_actions = journal.tend(folder).await?;
+        for child in journal.read(folder)?.record.run().open_children() {
+            let folder = journal.key_of(child);
+            if let Found::Run(head) = journal.find(child)
+                && !is_still(head.as_ref())
+                && let Some(lock) = folder.lock_if_free().await?
+            {
+                let driver = journal.local.take_over(folder, lock).await;
+                let driver =
+                    driver.map_err(|error| error.doing("go on with", child.alias.as_str()))?;
+                children.spawn(driver.drive_as_child());
             }
         }
-        while let Some(driven) = self.children.try_join_next() {
+        while let Some(driven) = children.try_join_next() {
             driven.map_err(std::io::Error::from)??;
         }
-        if had_actions { Ok(()) } else { wait_a_moment(&mut self.journal).await }
+        if !had_actions {
+            wait_a_moment(journal, folder).await?;
+        }
+        Ok(())
     }
 
     async fn step_until_still(&mut self) -> Result<()> {
-        let turn = self
-            .journal
-            .run()
-            .merges_into()
-            .map(|_| {
-                fs_err::File::create(self.local.runs.join("merge.lock"))
-                    .map(fs_err::File::into_file)
-            })
-            .transpose()?;
-        while self.journal.run().disposition().is_none() && !self.journal.run().is_paused() {
-            // Merges take turns.
-            if turn
-                .as_ref()
-                .is_some_and(|turn| matches!(turn.try_lock(), Err(TryLockError::WouldBlock)))
+        // Merges take turns. A run that merges keeps its turn until it is still.
+        let mut turn = None;
+        if self.journal.read(&self.folder)?.as_ref().merges_into().is_some() {
+            turn =
+                Some(fs_err::File::create(self.journal.local.runs.join("merge.lock"))?.into_file());
+        }
+        while let record = self.journal.read(&self.folder)?.record
+            && !is_still(record.run())
+        {
+            if let Some(turn) = &turn
+                && let Err(TryLockError::WouldBlock) = turn.try_lock()
             {
-                wait_a_moment(&mut self.journal).await?;
+                wait_a_moment(&self.journal, &self.folder).await?;
                 continue;
             }
-            let run = self.journal.run();
+            let run = record.run();
             let input = if let Some(intent) = run.intent() {
-                self.attempt(&intent).await?
+                self.attempt(&intent, record).await?
             } else if run.wants_runner().is_some() {
-                run.within_family_budget(
-                    Input::Assign { runner: RunnerName::local(), assignee: None },
-                    &self.lookup,
-                )
+                Input::Assign { runner: RunnerName::local(), assignee: None }
             } else if run.wants_scan() {
                 scan(&mut self.workplace.site, &self.folder, run).await?
             } else {
                 self.mind_children().await?;
                 continue;
             };
-            match self.journal.decide(input, Actor::Driver.into()) {
-                // Another process has just paused or cancelled the run.
-                Err(Error::Rejected(Rejection::NotWaiting | Rejection::Finished(_))) => {}
-                decided => decided?,
+            match self.journal.feed(&self.folder, input).await {
+                // A rejection means that another process has just paused or cancelled the run.
+                Ok(_) | Err(Error::Rejected(Rejection::NotWaiting | Rejection::Finished(_))) => {}
+                Err(error) => return Err(error),
             }
         }
         Ok(())
     }
 
-    async fn attempt(&mut self, intent: &Intent) -> Result<Input> {
+    async fn attempt(&mut self, intent: &Intent, mut record: Arc<Record>) -> Result<Input> {
         let Self { folder, journal, workplace: Workplace { host, site }, .. } = self;
         fs_err::create_dir_all(folder.working())?;
         let scratch = fs_err::canonicalize(folder.working())?.join(intent.attempt.to_string());
@@ -175,11 +152,12 @@ impl Driver {
 
         let heed_orders = async {
             loop {
-                if journal.run().open_attempt().is_none_or(|open| open.stop.is_some()) {
+                if record.run().open_attempt().is_none_or(|open| open.stop.is_some()) {
                     stop.order();
                 }
-                if let Err(error) = wait_a_moment(journal).await {
-                    return error;
+                match wait_a_moment(journal, folder).await {
+                    Ok(latest) => record = latest,
+                    Err(error) => return error,
                 }
             }
         };
@@ -198,7 +176,7 @@ pub(super) async fn scan(site: &mut Site, folder: &RunFolder, run: &Run) -> Resu
         Some(earlier) if run.has_unseen_edits() => {
             let patch = folder.undone_edits(AttemptId(run.attempts()));
             let undoing = Undoing { prefix: &run.spec().prefix, patch: Some(&patch) };
-            site.recover(earlier, run.is_at_reader().then_some(undoing)).await?
+            site.recover(earlier, if run.is_at_reader() { Some(undoing) } else { None }).await?
         }
         earlier => site.observe(earlier).await?.map(|(files, changes)| Scan::new(files, changes)),
     };
@@ -208,10 +186,15 @@ pub(super) async fn scan(site: &mut Site, folder: &RunFolder, run: &Run) -> Resu
 }
 
 /// Lets other processes' entries, and time, take effect.
-async fn wait_a_moment(journal: &mut Journal) -> Result<()> {
+async fn wait_a_moment(journal: &FileJournal, folder: &RunFolder) -> Result<Arc<Record>> {
     sleep(WATCH_EVERY).await;
-    match journal.run().deadline() {
-        Some(deadline) if deadline <= now() => journal.decide(Input::Tick, Actor::Driver.into()),
-        _ => journal.refresh(),
+    let record = journal.read(folder)?.record;
+    if record.run().deadline().is_some_and(|deadline| deadline <= now()) {
+        return journal.feed(folder, Input::Tick).await;
     }
+    Ok(record)
+}
+
+fn is_still(run: &Run) -> bool {
+    run.disposition().is_some() || run.is_paused()
 }

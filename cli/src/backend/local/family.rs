@@ -1,148 +1,100 @@
 //! A local run's children. Each has a folder and a journal of its own, and shares its parent's store.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use hexfleet_engine::{self as engine, Journal};
 use hexfleet_kernel::{
-    ChildAction, Files, Found, Input, Place, Rejection, Relative, Report, Run, RunId, RunLookup,
-    RunSpec, Worktree,
+    ChildAction, Files, Found, Input, Loss, Place, Run, RunLookup, RunSpec, Worktree,
 };
-use hexfleet_protocol::journal::Actor;
-use hexfleet_protocol::record::Record;
 use hexfleet_snapshot::{Checkout, Tracking, remove_tree};
-use parking_lot::Mutex;
 
 use super::folder::{DriverLock, RunFolder};
-use super::journal::Journal;
-use super::{Local, user, workplace};
+use super::journal::FileJournal;
+use super::{Local, driver, workplace};
 use crate::error::{Error, Result};
 
-/// Keeps the journals that it has read, and takes in only what is new.
-pub(super) struct Relatives {
-    runs: PathBuf,
-    read: Mutex<HashMap<RunId, Journal>>,
-}
-
-impl RunLookup for Relatives {
-    type Held = Run;
-
-    fn find(&self, run: &Relative) -> Found<Run> {
-        let path = RunFolder(self.runs.join(run.alias.as_str())).journal();
-        let read = match self.read.lock().entry(run.id) {
-            Entry::Occupied(mut known) => {
-                known.get_mut().refresh().map(|()| known.get().run().clone())
-            }
-            Entry::Vacant(_) if !path.exists() => return Found::Absent,
-            Entry::Vacant(new) => {
-                Journal::open(&path).map(|journal| new.insert(journal).run().clone())
-            }
-        };
-        read.map_or_else(|error| Found::Unreadable(error.to_string()), Found::Run)
-    }
-}
-
-impl Local {
-    pub(super) fn relatives(&self) -> Relatives {
-        Relatives { runs: self.runs.clone(), read: Mutex::default() }
-    }
-
-    pub(super) fn folder_of(&self, run: &Relative) -> RunFolder {
-        RunFolder(self.runs.join(run.alias.as_str()))
-    }
-
+/// Any of a family's runs may have lost its driver, so whoever acts on one stands in for that.
+impl FileJournal {
     /// Does what the run's family needs just now, and returns whether that was anything.
-    pub(super) async fn tend(&self, journal: &mut Journal, lookup: &Relatives) -> Result<bool> {
-        // One may have ended, or begun to, with no driver to see that through.
-        for child in journal.run().open_children() {
-            let folder = self.folder_of(child);
-            if let Found::Run(run) = lookup.find(child)
-                && (run.disposition().is_some() || run.is_confirming_push())
+    pub(super) async fn tend(&self, parent: &RunFolder) -> Result<bool> {
+        let record = self.read(parent)?.record;
+        // A child may have ended, or begun to, with no driver to see that through.
+        for child in record.run().open_children() {
+            let folder = self.key_of(child);
+            if let Found::Run(head) = self.find(child)
+                && (head.as_ref().disposition().is_some() || head.as_ref().is_confirming_push())
                 && let Some(lock) = folder.lock_if_free().await?
             {
-                self.see_to_end(&folder, &run, &lock).await?;
+                self.see_to_end(&folder, &lock).await?;
             }
         }
-        let actions = journal.run().child_actions(lookup);
+        let actions = record.run().child_actions(self);
         let had_actions = !actions.is_empty();
         for action in actions {
-            let done = match action {
-                ChildAction::Create(spec) => {
-                    match (spec.id, self.create_child(journal.run(), *spec).await) {
-                        (child, Err(error)) => {
-                            let report = Report::lost(format!("it could not be made: {error}"));
-                            journal.decide(Input::child_ended(child, report), Actor::Driver.into())
-                        }
-                        (_, made) => made,
-                    }
-                }
-                ChildAction::Tell(run, input) if run.id == journal.run().spec().id => {
-                    journal.decide(input, Actor::Driver.into())
-                }
-                ChildAction::Tell(child, input) => {
-                    Box::pin(self.tell(&self.folder_of(&child), input)).await
-                }
-            };
-            match done {
-                // Someone else has just acted on it.
-                Err(Error::Rejected(
-                    Rejection::NotWaiting | Rejection::NotPaused | Rejection::Finished(_),
-                )) => {}
-                done => done?,
+            if let ChildAction::Tell(run, _) = &action
+                && run.id != record.run().spec().id
+                && let child = self.key_of(run)
+                && let Some(lock) = child.lock_if_free().await?
+            {
+                self.close_loose_ends(&child, &lock).await?;
+                engine::carry_out(self, parent, action).await?;
+                Box::pin(self.settle(&child, &lock)).await?;
+            } else {
+                engine::carry_out(self, parent, action).await?;
             }
         }
         Ok(had_actions)
     }
 
-    async fn tell(&self, child: &RunFolder, input: Input) -> Result<()> {
-        let (lock, mut journal) = (child.lock_if_free().await?, Journal::open(&child.journal())?);
-        if let Some(lock) = &lock {
-            self.close_loose_ends(child, &mut journal, lock).await?;
+    /// Pauses a run whose driver has died, and all its family.
+    pub(super) async fn recover(&self, folder: &RunFolder, held: &DriverLock) -> Result<()> {
+        self.close_loose_ends(folder, held).await?;
+        if self.read(folder)?.as_ref().disposition().is_none() {
+            self.feed(folder, Input::Pause).await?;
         }
-        journal.decide(input, Actor::Driver.into())?;
-        match &lock {
-            Some(lock) => self.settle(child, &mut journal, lock).await,
-            None => Ok(()),
-        }
+        self.settle(folder, held).await
     }
 
-    pub(super) fn steer_descendants(&self, run: &Run, text: &str) -> Result<()> {
-        for descendant in run.live_descendants(&self.relatives()) {
-            let mut journal = Journal::open(&self.folder_of(&descendant).journal())?;
-            match journal.decide(Input::Steer(text.to_owned()), user()) {
-                Err(Error::Rejected(Rejection::Finished(_))) => {}
-                steered => steered?,
-            }
+    /// Closes what a dead driver left open, and records the files as it left them.
+    pub(super) async fn close_loose_ends(&self, folder: &RunFolder, _: &DriverLock) -> Result<()> {
+        let mut record = self.read(folder)?.record;
+        if let Some(open) = record.run().open_attempt() {
+            let lost = Input::Lost { attempt: open.id, cause: Loss::DriverDied };
+            record = self.feed(folder, lost).await?;
+        }
+        let (run, project) = (record.run(), &self.local.project);
+        // A run whose files cannot be read can still be cancelled.
+        if run.wants_scan()
+            && let Ok(mut site) = workplace::reopen_in_place(project, folder, run.spec()).await
+            && let Ok(scanned) = driver::scan(&mut site, folder, run).await
+        {
+            self.feed(folder, scanned).await?;
         }
         Ok(())
     }
 
     /// For a run with no driver: has its family follow it, and tidies up if it has ended.
-    pub(super) async fn settle(
-        &self,
-        folder: &RunFolder,
-        journal: &mut Journal,
-        held: &DriverLock,
-    ) -> Result<()> {
-        while self.tend(journal, &self.relatives()).await? {}
-        self.see_to_end(folder, journal.run(), held).await?;
-        journal.refresh()
+    pub(super) async fn settle(&self, folder: &RunFolder, held: &DriverLock) -> Result<()> {
+        while self.tend(folder).await? {}
+        self.see_to_end(folder, held).await
     }
 
     /// A delivery that is stopped with its push in doubt needs one more attempt, to look at origin.
-    async fn see_to_end(&self, folder: &RunFolder, run: &Run, held: &DriverLock) -> Result<()> {
-        if !run.is_confirming_push() {
-            return self.wrap_up(folder, run).await;
+    async fn see_to_end(&self, folder: &RunFolder, held: &DriverLock) -> Result<()> {
+        let record = self.read(folder)?.record;
+        if !record.run().is_confirming_push() {
+            return self.local.wrap_up(folder, record.run()).await;
         }
-        let driver = self.take_over(folder.clone(), DriverLock(held.0.try_clone()?)).await?;
+        let driver = self.local.take_over(folder.clone(), DriverLock(held.0.try_clone()?)).await?;
         driver.drive_as_child().await
     }
+}
 
+impl Local {
     /// A child of a run on copies has a copy too, as has one that delivers. Any other has a
     /// repository of its own, with its parent's files.
-    async fn create_child(&self, parent: &Run, mut spec: RunSpec) -> Result<()> {
-        let (above, folder) =
-            (self.folder_of(&parent.as_relative()), RunFolder(self.runs.join(spec.alias.as_str())));
+    pub(super) async fn make_child_folder(&self, parent: &Run, spec: &mut RunSpec) -> Result<()> {
+        let (above, folder) = (self.folder_of(&parent.spec().alias), self.folder_of(&spec.alias));
         // An earlier try may have been cut short.
         remove_tree(&folder.0).await?;
         folder.share_with(&above)?;
@@ -157,10 +109,10 @@ impl Local {
                     .await?;
                 spec.files = Some(accepted);
             } else {
-                give_own_repository(&source, &above, &folder, &mut spec, work.end).await?;
+                give_own_repository(&source, &above, &folder, spec, work.end).await?;
             }
         }
-        Journal::begin(&folder.journal(), Record::create(spec, Actor::Driver.into())?).map(drop)
+        Ok(())
     }
 
     /// Removes what a run that has ended has no use for. A child's work stays on its branch.

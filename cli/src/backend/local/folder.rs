@@ -14,7 +14,7 @@ use hexfleet_protocol::view::Driving;
 const LOCK_PATIENCE: Duration = Duration::from_millis(300);
 const HUNG_AFTER: Duration = Duration::from_secs(30);
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct RunFolder(pub(super) PathBuf);
 
 /// The system releases it when its holder dies. Its file's time is the driver's heartbeat.

@@ -3,13 +3,11 @@
 use std::time::{Duration, Instant};
 
 use hexfleet_protocol::api::StatusQuery;
-use hexfleet_protocol::now;
 use hexfleet_protocol::view::RunView;
 
-use super::family::Relatives;
 use super::folder::RunFolder;
-use super::journal::Journal;
-use super::{Local, WATCH_EVERY, slots};
+use super::journal::FileJournal;
+use super::{Local, WATCH_EVERY};
 use crate::error::Result;
 
 const STATUS_HOLD: Duration = Duration::from_secs(1);
@@ -17,38 +15,25 @@ const STATUS_HOLD: Duration = Duration::from_secs(1);
 /// What the latest view was made from.
 pub(super) struct Followed {
     folder: RunFolder,
-    journal: Journal,
-    lookup: Relatives,
+    seq: u64,
+    journal: FileJournal,
 }
 
 impl Local {
     pub(super) async fn next_view(&self, folder: RunFolder, query: StatusQuery) -> Result<RunView> {
-        let is_seen = |journal: &Journal| query.after == Some(journal.record().seq());
         // Only for whoever has that view, since a removed run's name may be taken by another.
-        let kept = self.followed.lock().take();
-        let Followed { folder, mut journal, lookup } =
-            match kept.filter(|kept| kept.folder == folder && is_seen(&kept.journal)) {
-                Some(kept) => kept,
-                None => {
-                    let journal = Journal::open(&folder.journal())?;
-                    Followed { folder, journal, lookup: self.relatives() }
-                }
-            };
-
+        let journal = match self.followed.lock().take() {
+            Some(kept) if kept.folder == folder && query.after == Some(kept.seq) => kept.journal,
+            Some(_) | None => self.journal(),
+        };
         let start = Instant::now();
-        journal.refresh()?;
-        while is_seen(&journal) && start.elapsed() < STATUS_HOLD {
+        while query.after == Some(journal.read(&folder)?.record.seq())
+            && start.elapsed() < STATUS_HOLD
+        {
             tokio::time::sleep(WATCH_EVERY).await;
-            journal.refresh()?;
         }
-        // In this order: a driver ends its run before it lets go of the lock.
-        let driving = folder.driving();
-        journal.refresh()?;
-
-        let view = RunView::new(journal.record(), &driving, query.skip, now())
-            .with_family(journal.run(), &lookup);
-        let view = RunView { place: slots::place_now(&self.project, journal.run().spec()), ..view };
-        *self.followed.lock() = Some(Followed { folder, journal, lookup });
+        let view = journal.view(&folder, query.skip)?;
+        *self.followed.lock() = Some(Followed { folder, seq: view.seq, journal });
         Ok(view)
     }
 }
@@ -56,7 +41,6 @@ impl Local {
 #[cfg(test)]
 mod tests {
     use hexfleet_kernel::Input;
-    use hexfleet_protocol::journal::Actor;
 
     use super::*;
     use crate::project::Project;
@@ -71,11 +55,12 @@ mod tests {
         let local = Local::new(Project::of_nobody()).unwrap();
         let view = |after| local.next_view(folder.clone(), StatusQuery { after, skip: 0 });
         fs_err::write(folder.journal(), STORED).unwrap();
-        let mut writer = Journal::open(&folder.journal()).unwrap();
+        let writer = local.journal();
+        writer.read(&folder).unwrap();
         let seen = view(None).await.unwrap().seq;
 
         fs_err::write(folder.journal(), STORED.replacen('{', "?", 1)).unwrap();
-        writer.decide(Input::Steer("more".to_owned()), Actor::Driver.into()).unwrap();
+        writer.feed(&folder, Input::Steer("more".to_owned())).await.unwrap();
         assert_eq!(view(Some(seen)).await.unwrap().seq, seen + 1);
         assert!(view(None).await.is_err_and(|error| error.is_unreadable()));
     }

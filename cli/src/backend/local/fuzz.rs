@@ -3,23 +3,25 @@
 #[path = "../../../../tests/damage.rs"]
 mod damage;
 
+use hexfleet_engine::{SystemClock, next_entry};
 use hexfleet_kernel::Input;
 use hexfleet_protocol::journal::Actor;
 use hexfleet_protocol::now;
 use hexfleet_protocol::view::{Driving, RunRow, RunView};
 use proptest::prelude::*;
-use tempfile::NamedTempFile;
+use tempfile::TempDir;
 
 use self::damage::{damaged, damages, seeded};
-use super::journal::Journal;
+use super::folder::RunFolder;
 
 const STORED: &str =
     include_str!("../../../../tests/formats/1/local/2026-12-25-paused/journal.jsonl");
 
-fn file_with(bytes: &[u8]) -> NamedTempFile {
-    let file = NamedTempFile::new().unwrap();
-    fs_err::write(file.path(), bytes).unwrap();
-    file
+fn folder_with(journal: &[u8]) -> (TempDir, RunFolder) {
+    let temporary = TempDir::new().unwrap();
+    let folder = RunFolder(temporary.path().to_owned());
+    fs_err::write(folder.journal(), journal).unwrap();
+    (temporary, folder)
 }
 
 proptest! {
@@ -33,24 +35,28 @@ proptest! {
         let kept = &STORED.as_bytes()[..end];
         let whole = kept.iter().filter(|&&byte| byte == b'\n').count();
         // A crash can leave a file longer than what was written to it.
-        let file = file_with(&[kept, &vec![0; zeros]].concat());
-        let mut journal = Journal::open(file.path()).unwrap();
-        journal.decide(Input::Steer("more".to_owned()), Actor::Driver.into()).unwrap();
-        prop_assert_eq!(Journal::entries(file.path()).unwrap().len(), whole + 1);
+        let (_kept, folder) = folder_with(&[kept, &vec![0; zeros]].concat());
+        let head = folder.fold(None).unwrap();
+        let steer = Input::Steer("more".to_owned());
+        let entry = next_entry(&SystemClock, &head.record, steer, Actor::Driver.into());
+        let entry = entry.unwrap().unwrap();
+        prop_assert!(folder.append(head.position, &entry).unwrap());
+        prop_assert!(!folder.append(head.position, &entry).unwrap(), "a stale writer must lose");
+        prop_assert_eq!(folder.entries().unwrap().len(), whole + 1);
     }
 
     #[test]
     fn a_damaged_journal_is_refused_or_can_be_shown_and_go_on(damages in damages()) {
         let (stored, driving) = (damaged(STORED, &damages), Driving::Crashed);
         for (end, _) in stored.match_indices('\n').step_by(2) {
-            let file = file_with(&stored.as_bytes()[..=end]);
-            let Ok(journal) = Journal::open(file.path()) else { break };
-            let (record, run) = (journal.record(), journal.run());
+            let (_kept, folder) = folder_with(&stored.as_bytes()[..=end]);
+            let Ok(record) = folder.record() else { break };
+            let (record, run) = (&*record, record.run());
             let view = RunView::new(record, &driving, 0, now());
             prop_assert_eq!(view.run_id, RunRow::new(run, &driving).run_id);
             let _ = (run.intent(), run.deadline());
             for input in [Input::Tick, Input::Cancel] {
-                if let Ok(Some(entry)) = record.decide(input, Actor::Driver.into()) {
+                if let Ok(Some(entry)) = next_entry(&SystemClock, record, input, Actor::Driver.into()) {
                     prop_assert!(record.clone().apply(&entry).is_ok());
                 }
             }

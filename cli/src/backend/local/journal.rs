@@ -1,123 +1,213 @@
-//! A local run's journal: a file with one decision per line.
-//!
-//! The driver and any verb may append, each under the file's lock. A last line with no newline was
-//! torn by a crash before anyone acted on it, so readers skip it and the next writer removes it.
+//! The engine's [`Journal`] in a folder of runs. A position is an offset in a run's file.
 
-use std::io::{Read, Seek, SeekFrom, Write};
-use std::path::{Path, PathBuf};
+use std::collections::{BTreeSet, HashMap};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::Path;
+use std::sync::Arc;
 
-use fs_err::{File, OpenOptions};
-use hexfleet_kernel::{Input, Run};
-use hexfleet_protocol::journal::{Cause, DecodeError, Entry};
+use async_trait::async_trait;
+use hexfleet_engine::{Claim, Clock, Head, Journal, Outline, Refusal, SystemClock};
+use hexfleet_kernel::{Alias, Found, Input, Rejection, Relative, RunLookup, RunSpec};
+use hexfleet_protocol::api::NewRun;
+use hexfleet_protocol::journal::{Actor, Cause, Entry};
+use hexfleet_protocol::now;
 use hexfleet_protocol::record::Record;
-use hexfleet_protocol::to_json;
+use hexfleet_protocol::view::{RunRow, RunView};
+use hexfleet_snapshot::{Checkout, remove_tree};
+use parking_lot::Mutex;
 
+use super::folder::RunFolder;
+use super::{Local, home, row, slots};
 use crate::error::{Error, Result};
 
-pub(super) struct Journal {
-    path: PathBuf,
-    record: Record,
-    /// The length of the whole lines that `record` holds.
-    folded: u64,
+/// It keeps the journals that it has read, and takes in only what is new. So it should serve one
+/// command or one driver, since a removed run's folder may go to another run.
+pub(super) struct FileJournal {
+    pub(super) local: Local,
+    /// Whether it exports the spans that its entries end.
+    pub(super) is_traced: bool,
+    heads: Mutex<HashMap<RunFolder, Head>>,
 }
 
-impl Journal {
-    /// The file appears whole, or not at all.
-    pub(super) fn create(path: &Path, entries: &[Entry]) -> Result<Self> {
-        let partial = path.with_extension("partial");
-        write_lines(&mut File::create(&partial)?, entries)?;
-        fs_err::rename(partial, path)?;
-        for folder in path.ancestors().skip(1).take(2) {
-            File::open(folder)?.sync_all()?;
+impl Local {
+    pub(super) fn journal(&self) -> FileJournal {
+        // A follower's journal is kept in `followed`, which must not come to own itself.
+        let local = Self { followed: Arc::default(), ..self.clone() };
+        FileJournal { local, is_traced: true, heads: Mutex::default() }
+    }
+}
+
+impl FileJournal {
+    /// The run as it is on disk now.
+    pub(super) fn read(&self, folder: &RunFolder) -> Result<Head> {
+        let mut heads = self.heads.lock();
+        let head = folder.fold(heads.remove(folder))?;
+        heads.insert(folder.clone(), head.clone());
+        Ok(head)
+    }
+
+    pub(super) fn view(&self, folder: &RunFolder, skip: usize) -> Result<RunView> {
+        // In this order: a driver ends its run before it lets go of the lock.
+        let (driving, record) = (folder.driving(), self.read(folder)?.record);
+        let view = RunView::new(&record, &driving, skip, now()).with_family(record.run(), self);
+        Ok(RunView { place: slots::place_now(&self.local.project, record.run().spec()), ..view })
+    }
+
+    /// Journals what a driver's input leads to.
+    pub(super) async fn feed(&self, folder: &RunFolder, input: Input) -> Result<Arc<Record>> {
+        hexfleet_engine::decide(self, folder, input, Actor::Driver.into()).await
+    }
+}
+
+impl RunLookup for FileJournal {
+    type Held = Head;
+
+    fn find(&self, run: &Relative) -> Found<Head> {
+        let folder = self.key_of(run);
+        if !folder.journal().exists() {
+            return Found::Absent;
         }
-        Self::open(path)
+        self.read(&folder).map_or_else(|error| Found::Unreadable(error.to_string()), Found::Run)
+    }
+}
+
+#[async_trait]
+impl Journal for FileJournal {
+    type Key = RunFolder;
+    type Error = Error;
+    type StoryLock = std::fs::File;
+
+    fn refuse(refusal: Refusal) -> Error {
+        if let Refusal::Unfinished = refusal {
+            return Error::Refused("it can still be resumed; cancel it first".to_owned());
+        }
+        Error::Refused(refusal.to_string())
     }
 
-    /// That of a new run.
-    pub(super) fn begin(path: &Path, first: Entry) -> Result<Self> {
-        let journal = Self::create(path, std::slice::from_ref(&first))?;
-        hexfleet_telemetry::export_entry(journal.record(), &first);
-        Ok(journal)
+    fn is_transient(_: &Error) -> bool {
+        false
     }
 
-    pub(super) fn open(path: &Path) -> Result<Self> {
-        let (entries, folded) = read(path, 0)?;
-        let record = Record::replay(&entries).map_err(|error| unreadable(path, error))?;
-        Ok(Self { path: path.to_owned(), record, folded })
+    fn clock(&self) -> &dyn Clock {
+        &SystemClock
     }
 
-    pub(super) fn entries(path: &Path) -> Result<Vec<Entry>> {
-        read(path, 0).map(|(entries, _)| entries)
+    fn key_of(&self, run: &Relative) -> RunFolder {
+        self.local.folder_of(&run.alias)
     }
 
-    pub(super) fn record(&self) -> &Record {
-        &self.record
+    async fn head(&self, run: &RunFolder) -> Result<Head> {
+        self.read(run)
     }
 
-    pub(super) fn run(&self) -> &Run {
-        self.record.run()
-    }
-
-    /// Takes in what other processes have added.
-    pub(super) fn refresh(&mut self) -> Result<()> {
-        let (entries, folded) = read(&self.path, self.folded)?;
-        self.folded = folded;
-        entries
-            .iter()
-            .try_for_each(|entry| self.record.apply(entry))
-            .map_err(|error| unreadable(&self.path, error))
-    }
-
-    /// On success, what `input` leads to is on disk.
-    pub(super) fn decide(&mut self, input: Input, cause: Cause) -> Result<()> {
-        // Its trace goes on at the fleet, which will end it.
-        let is_traced = !matches!(input, Input::Leave { .. });
-        let mut file = OpenOptions::new().append(true).open(&self.path)?;
-        file.file().lock()?;
-        let decided = self.refresh().and_then(|()| {
-            let Some(entry) = self.record.decide(input, cause)? else { return Ok(None) };
-            file.set_len(self.folded)?;
-            write_lines(&mut file, &[&entry]).map(|()| Some(entry))
-        });
-        // Closing is not enough: a child that is being started holds the file for a moment too.
-        file.file().unlock()?;
-        let entry = decided?;
-        self.refresh()?;
-        entry
-            .iter()
-            .filter(|_| is_traced)
-            .for_each(|entry| hexfleet_telemetry::export_entry(&self.record, entry));
+    /// Every read goes to the disk, so none is behind.
+    async fn catch_up(&self) -> Result<()> {
         Ok(())
     }
-}
 
-pub(super) fn write_lines(file: &mut File, values: &[impl serde::Serialize]) -> Result<()> {
-    let lines = values.iter().flat_map(|value| [to_json(value), b"\n".to_vec()]);
-    file.write_all(&lines.collect::<Vec<_>>().concat())?;
-    Ok(file.sync_data()?)
-}
+    async fn entries(&self, run: &RunFolder) -> Result<Vec<Entry>> {
+        run.entries()
+    }
 
-/// The whole lines after `offset`, and where they end.
-fn read(path: &Path, offset: u64) -> Result<(Vec<Entry>, u64)> {
-    let (mut file, mut bytes) = (File::open(path)?, Vec::new());
-    file.seek(SeekFrom::Start(offset))?;
-    file.read_to_end(&mut bytes)?;
-    bytes.truncate(bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1));
+    /// All runs here are this repository's, whatever its folder or its origin was called then.
+    fn story_rows(&self, new: &NewRun) -> Result<Vec<RunRow>> {
+        let renamed = |row| RunRow { repository: new.metadata.repository.clone(), ..row };
+        Ok(self.local.rows()?.into_iter().map(renamed).collect())
+    }
 
-    let entries = bytes
-        .split_inclusive(|&byte| byte == b'\n')
-        .map(Entry::decode)
-        .collect::<Result<_, DecodeError>>();
-    Ok((
-        entries.map_err(|error| Error::Unreadable {
-            path: path.to_owned(),
-            why: error.to_string(),
-            is_newer: error.is_newer(),
-        })?,
-        offset + bytes.len() as u64,
-    ))
-}
+    fn copy_of(&self, run: &Relative) -> Result<Option<RunFolder>> {
+        Ok(self.local.folders()?.into_iter().find(|folder| {
+            folder.name().starts_with(run.alias.as_str())
+                && folder.record().is_ok_and(|here| here.run().spec().id == run.id)
+        }))
+    }
 
-fn unreadable(path: &Path, why: impl std::fmt::Display) -> Error {
-    Error::Unreadable { path: path.to_owned(), why: why.to_string(), is_newer: false }
+    async fn outline(&self, folder: &RunFolder) -> Result<Outline<RunFolder>> {
+        let record = match folder.record() {
+            Ok(record) => record,
+            Err(error @ Error::Unreadable { is_newer: true, .. }) => return Err(error),
+            Err(_) => return Ok(Outline { can_go_on: false, parent: None, children: Vec::new() }),
+        };
+        let is_ours = |child: &RunFolder| {
+            row(child, Path::new("")).is_some_and(|row| row.parent == Some(folder.name()))
+        };
+        let members = record.run().members(self).into_iter().filter_map(|member| member.run_id);
+        let members = BTreeSet::from_iter(members);
+        Ok(Outline {
+            can_go_on: record.run().disposition().is_none(),
+            parent: self.local.parent_of(record.run()).map(|parent| parent.name()),
+            children: members.iter().map(|run| self.local.folder_of(run)).filter(is_ours).collect(),
+        })
+    }
+
+    /// Only whoever has claimed a folder writes its first entry.
+    async fn append(
+        &self,
+        run: &RunFolder,
+        after: u64,
+        entry: &Entry,
+    ) -> Result<Option<Arc<Record>>> {
+        if after == 0 {
+            run.create_journal(std::slice::from_ref(entry))?;
+        } else if !run.append(after, entry)? {
+            return Ok(None);
+        }
+        let record = self.read(run)?.record;
+        if self.is_traced {
+            hexfleet_telemetry::export_entry(&record, entry);
+        }
+        Ok(Some(record))
+    }
+
+    /// Making a folder claims its name. Prompts and output are nobody else's to read.
+    async fn claim_alias(&self, alias: &Alias, claim: &Claim<'_>) -> Result<bool> {
+        let Local { runs, project, .. } = &self.local;
+        let cannot = |error| {
+            let runs = runs.display();
+            Error::Refused(format!("cannot keep runs in {runs}: {error}; set XDG_STATE_HOME"))
+        };
+        let mut builder = std::fs::DirBuilder::new();
+        builder.mode(0o700).recursive(true).create(runs).map_err(cannot)?;
+        let _ = home::remember(runs, &project.identity);
+        // A branch outlasts its run.
+        if claim.needs_branch
+            && let Some(checkout) = Checkout::discover(&project.root).await?
+            && checkout.commit(&format!("refs/heads/hex/{alias}")).await.is_ok()
+        {
+            return Ok(false);
+        }
+        match builder.recursive(false).create(self.local.folder_of(alias).0) {
+            Ok(()) => Ok(true),
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+            Err(error) => Err(cannot(error)),
+        }
+    }
+
+    async fn lock_stories(&self, _: &NewRun, _: &Cause) -> Result<std::fs::File> {
+        let lock = fs_err::File::create(self.local.runs.join("stories.lock"))?.into_file();
+        lock.lock()?;
+        Ok(lock)
+    }
+
+    async fn prepare_child(&self, parent: &RunFolder, child: &mut RunSpec) -> Result<()> {
+        self.local.make_child_folder(self.read(parent)?.record.run(), child).await
+    }
+
+    async fn erase(&self, folder: &RunFolder, _: &Cause) -> Result<u64> {
+        let _lock = folder.lock().await?.ok_or(Rejection::NotPaused)?;
+        if let Ok(record) = folder.record() {
+            self.local.wrap_up(folder, record.run()).await?;
+            slots::release(&self.local.project, folder, record.run()).await?;
+        }
+        let files = walkdir::WalkDir::new(&folder.0).into_iter();
+        let files = files.filter_map(|entry| entry.ok()?.metadata().ok());
+        // A git object that is linked from elsewhere too frees nothing.
+        let own = files.filter(|file| file.is_file() && file.nlink() == 1);
+        let bytes = own.map(|file| file.len()).sum();
+        // First, so that a removal that is cut short leaves no damaged run.
+        fs_err::remove_file(folder.journal())?;
+        remove_tree(&folder.0).await?;
+        Ok(bytes)
+    }
 }

@@ -12,7 +12,6 @@ use hexfleet_snapshot::{Checkout, Tracking};
 use serde::{Deserialize, Serialize};
 
 use super::folder::RunFolder;
-use super::journal::Journal;
 use crate::error::{Error, Result, refuse};
 use crate::project::{Project, WORKTREES};
 
@@ -43,10 +42,10 @@ impl Claim {
         if !folder.0.exists() || folder.driving() != Driving::Crashed {
             return false;
         }
-        match Journal::open(&folder.journal()) {
-            Ok(journal) => {
-                journal.run().disposition().is_some()
-                    && is_as_left(slot, &folder, journal.run()).await
+        match folder.record() {
+            Ok(record) => {
+                record.run().disposition().is_some()
+                    && is_as_left(slot, &folder, record.run()).await
             }
             // The run was cut short before it began.
             Err(_) => !folder.journal().exists(),

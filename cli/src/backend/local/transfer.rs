@@ -3,20 +3,21 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use hexfleet_engine::{self as engine, Import, SystemClock};
 use hexfleet_kernel::{Conversation, Files, Input, Move, NodeId, Place, Run};
 use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::blobs::Blobs;
 use hexfleet_protocol::now;
 use hexfleet_protocol::output::Chunk;
 use hexfleet_protocol::transfer::{History, Manifest, TransferError};
-use hexfleet_protocol::view::{Driving, RunFiles, RunView};
+use hexfleet_protocol::view::{RunFiles, RunView};
 use hexfleet_runner::archive_conversation;
 use hexfleet_snapshot::{Checkout, Results, remove_tree};
 
 use super::folder::RunFolder;
-use super::journal::{Journal, write_lines};
+use super::lines::write_lines;
 use super::workplace::{self, DockerOptions};
-use super::{Local, user};
+use super::{Local, remove_on_error, user};
 use crate::args::LocalArgs;
 use crate::backend::copy_blobs;
 use crate::console;
@@ -25,15 +26,20 @@ use crate::error::Result;
 impl Local {
     pub(super) async fn export_run(&self, folder: &RunFolder, into: &Blobs) -> Result<History> {
         let lock = folder.lock().await?.ok_or(TransferError::Live)?;
-        let mut journal = Journal::open(&folder.journal())?;
-        self.recover(folder, &mut journal, &lock).await?;
+        self.journal().recover(folder, &lock).await?;
+        let record = folder.record()?;
 
-        if journal.run().is_forked() {
+        if record.run().is_forked() {
             return Err(TransferError::Family.into());
         }
-        let mut entries = Journal::entries(&folder.journal())?;
-        if let Some(moved) = self.leave_checkout(folder, journal.run(), into).await? {
-            entries.extend(journal.record().decide(Input::Move(Box::new(moved)), user())?);
+        let mut entries = folder.entries()?;
+        if let Some(moved) = self.leave_checkout(folder, record.run(), into).await? {
+            entries.extend(engine::next_entry(
+                &SystemClock,
+                &record,
+                Input::Move(Box::new(moved)),
+                user(),
+            )?);
         }
         let history = History::new(entries)?;
         copy_blobs(&history, &folder.blobs()?, into).await.map(|()| history)
@@ -56,7 +62,7 @@ impl Local {
         new: &mut NewRun,
         into: &Blobs,
     ) -> Result<()> {
-        let folder = self.folder_of(&earlier.as_relative());
+        let folder = self.folder_of(&earlier.spec().alias);
         let work = earlier.work().ok_or(hexfleet_snapshot::Error::NoSnapshot)?;
         if earlier.spec().place == Place::Copy {
             for id in work.start.blobs().chain(work.end.blobs()) {
@@ -82,7 +88,10 @@ impl Local {
     /// Ends a paused run that `fleet` has taken over, so that it cannot go on twice.
     pub(crate) async fn hand_over(&self, run: &str, fleet: String) -> Result<()> {
         let folder = self.find(run)?;
-        Journal::open(&folder.journal())?.decide(Input::Leave { fleet }, user())?;
+        let mut journal = self.journal();
+        // Its trace goes on at the fleet, which will end it.
+        journal.is_traced = false;
+        engine::decide(&journal, &folder, Input::Leave { fleet }, user()).await?;
         remove_tree(&folder.git_login()).await?;
         Ok(remove_tree(&folder.working()).await?)
     }
@@ -137,42 +146,30 @@ impl Local {
     ) -> Result<RunView> {
         let (history, docker) =
             (History::load(manifest, from).await?, DockerOptions::chosen(options)?);
-        let spec = history.run().spec().clone();
-        if let Some(docker) = docker.as_ref().filter(|_| history.run().is_paused()) {
+        if let Some(docker) = &docker
+            && history.run().is_paused()
+        {
             docker.images_for(history.run().plan())?;
         }
-        for folder in
-            self.folders()?.iter().filter(|folder| folder.name().starts_with(spec.alias.as_str()))
-        {
-            if let Ok(here) = Journal::open(&folder.journal())
-                && here.run().spec().id == spec.id
-            {
-                history.check_within(
-                    &Journal::entries(&folder.journal())?,
-                    &here.run().spec().alias,
-                )?;
-                docker.iter().try_for_each(|docker| docker.save(folder))?;
-                return Ok(RunView::new(here.record(), &folder.driving(), 0, now()));
+        let save_options = |folder| docker.iter().try_for_each(|docker| docker.save(folder));
+        let (journal, id) = (self.journal(), history.run().spec().id);
+        let import = engine::admit_import(&journal, &history, id, None, &user()).await?;
+        let folder = match &import {
+            Import::Known(folder) => save_options(folder).map(|()| folder)?,
+            Import::New(folder, entries) => {
+                let fill = async {
+                    copy_blobs(&history, from, &folder.blobs()?).await?;
+                    for (&attempt, output) in &manifest.output {
+                        let chunks: Vec<Chunk> = from.get_json(output).await?;
+                        write_lines(&mut fs_err::File::create(folder.output(attempt))?, &chunks)?;
+                    }
+                    save_options(folder)?;
+                    folder.create_journal(entries).map(|()| folder)
+                };
+                remove_on_error(folder, fill.await).await?
             }
-        }
-
-        let (alias, folder) = self.claim(&spec.alias, false).await?;
-        let filled = async {
-            copy_blobs(&history, from, &folder.blobs()?).await?;
-            for (&attempt, output) in &manifest.output {
-                let chunks: Vec<Chunk> = from.get_json(output).await?;
-                write_lines(&mut fs_err::File::create(folder.output(attempt))?, &chunks)?;
-            }
-            docker.iter().try_for_each(|docker| docker.save(&folder))?;
-            Journal::create(&folder.journal(), &history.renamed(spec.id, alias, None))
         };
-        match filled.await {
-            Ok(journal) => Ok(RunView::new(journal.record(), &Driving::Crashed, 0, now())),
-            Err(error) => {
-                remove_tree(&folder.0).await?;
-                Err(error)
-            }
-        }
+        Ok(RunView::new(&*folder.record()?, &folder.driving(), 0, now()))
     }
 }
 
