@@ -22,11 +22,14 @@ pub(crate) struct Trail {
     pub(crate) acknowledged: BTreeSet<Uuid>,
     /// Each time that an agent was started.
     pub(crate) executions: Vec<AttemptId>,
+    /// The executions that leave the files alone: checks, and the steps of a delivery.
+    pub(crate) without_edits: Vec<AttemptId>,
     /// Those of its final files.
     pub(crate) lines: Vec<String>,
     pub(crate) waiting_for: Option<String>,
 }
 
+#[allow(dead_code, reason = "only the simulation has batches and deliveries")]
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Promise {
     NothingAcknowledgedIsLost,
@@ -36,6 +39,9 @@ pub(crate) enum Promise {
     EveryRunEndsOrSaysWhy,
     NothingIsLeftRunning,
     AFamilyKeepsTogether,
+    ABatchKeepsItsWord,
+    APushIsKnown,
+    MergesTakeTurns,
 }
 
 /// A promise, and how it was broken.
@@ -109,7 +115,13 @@ impl Trail {
         let (mut losses, mut silences, mut elapsed) = (0, 0, Duration::ZERO);
         for event in self.events() {
             match event {
-                Event::NodeEntered { node: next, .. } => (node, losses, silences) = (next, 0, 0),
+                Event::NodeEntered { node: next, .. } => {
+                    node = next;
+                    losses = 0;
+                    silences = 0;
+                }
+                // The look at origin has repeats of its own.
+                Event::ConfirmingPush { .. } => losses = 0,
                 Event::Signalled { .. } | Event::Joined { .. } => {
                     *signals.entry(node).or_default() += 1
                 }
@@ -142,8 +154,12 @@ impl Trail {
         let accepted = self.events().filter_map(|event| match event {
             Event::AttemptFinished { attempt, outcome } => {
                 let has_worked = self.executions.contains(attempt) || !outcome.changes.is_empty();
-                (has_worked && !matches!(outcome.end, End::Abandoned { .. }))
-                    .then(|| attempt.to_string())
+                let has_edits = has_worked && !self.without_edits.contains(attempt);
+                if has_edits && !matches!(outcome.end, End::Abandoned { .. }) {
+                    Some(attempt.to_string())
+                } else {
+                    None
+                }
             }
             _ => None,
         });
@@ -168,15 +184,22 @@ impl Trail {
         })
     }
 
+    fn has_lost_a_child(&self) -> bool {
+        self.events().any(|event| {
+            matches!(event, Event::ChildEnded { report, .. } if report.disposition != Disposition::Succeeded)
+        })
+    }
+
     /// On a fleet in good health, only a person or a runner of another kind is worth waiting for.
     fn ending(&self, record: &Record) -> Result<(), Breach> {
         let run = record.run();
         let cause = match run.plan().sandbox_of(run.current()).labels.into_keys().next() {
-            // These agents never fail, so only repeated losses may fail their run.
+            // These agents never fail, so only repeated losses or a delivery that was ended may fail their run.
             _ if run.disposition() == Some(Disposition::Failed) => {
                 let why = run.why().unwrap_or_default();
                 return require(
-                    why.contains("was cut short"),
+                    why.contains("was cut short")
+                        || (run.plan().delivery.is_some() && self.has_lost_a_child()),
                     Promise::EveryRunEndsOrSaysWhy,
                     || why.to_owned(),
                 );
@@ -185,6 +208,7 @@ impl Trail {
             _ if run.is_paused() => Some("`resume`".to_owned()),
             _ if run.question().is_some() => Some("an answer".to_owned()),
             _ if run.open_children().next().is_some() => Some("`resume ".to_owned()),
+            None if run.spec().metadata.batch.is_some() => Some("`batch resume ".to_owned()),
             label => label.map(|label| format!("lacks --label {label}")),
         };
         let says_why =

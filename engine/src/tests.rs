@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use hexfleet_kernel::{
-    Alias, ChildAction, Config, Disposition, Event, Files, Found, Input, Place, Plan, Rejection,
-    Relative, RunId, RunLookup, RunSpec, Source,
+    Alias, ChildAction, Config, Disposition, Event, Files, Found, Home, Input, Place, Plan,
+    Rejection, Relative, RunId, RunLookup, RunSpec, Source, Story,
 };
 use hexfleet_protocol::api::{Command, NewRun};
 use hexfleet_protocol::journal::{Actor, Cause, Entry};
@@ -339,7 +339,9 @@ async fn a_taken_alias_gets_a_number_and_a_retry_gets_the_same_one() {
 async fn a_story_is_refused_while_another_run_has_it_even_one_that_won_the_lock_just_now() {
     let of_story = || {
         let mut new = new_run(ONE_AGENT);
-        new.plan.story = Some(Arc::new(STORY));
+        let home = Home::File { path: "login.md".to_owned(), done: String::new() };
+        let (id, title) = (serde_json::from_str("\"login\"").unwrap(), "Log in".to_owned());
+        new.plan.story = Some(Arc::new(Story { id, text: title.clone(), title, home }));
         new
     };
     let (journal, rival) = (Memory::default(), spec_of(of_story(), "rival"));

@@ -1,51 +1,49 @@
-//! Parents and children: the leader's tending of them, and what must hold between their journals.
+//! What must hold between the journals of parents and children.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::rc::Rc;
+use std::collections::BTreeMap;
+use std::time::Duration;
 
-use hexfleet_kernel::{ChildAction, Disposition, Event, Run, RunId, Signal};
-use hexfleet_protocol::journal::{Actor, Entry};
+use hexfleet_kernel::{Disposition, Event, Run, RunId, Signal, Totals};
+use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::record::Record;
 
 use super::promises::{Breach, Promise, require};
-use super::replica;
 use super::world::World;
 
-/// As `Dispatcher::tend` does.
-pub(super) fn tend(world: &mut World, n: usize) {
-    for (parent, actions) in world.replicas[n].index.poll_child_actions() {
-        carry_out(world, n, parent, actions.into());
-    }
-}
+/// In a calm world, the leader has heard of an entry this long after it was made.
+const NEWS_TRAVELS: Duration = Duration::from_millis(500);
 
-fn carry_out(world: &mut World, n: usize, parent: RunId, mut actions: VecDeque<ChildAction>) {
-    let Some(action) = actions.pop_front() else {
-        return world.replicas[n].index.handle_tended(parent);
-    };
-    let then = move |world: &mut World, _| carry_out(world, n, parent, actions);
-    match action {
-        ChildAction::Tell(run, input) => {
-            replica::decide(world, n, (run.id, input, Actor::Driver.into()), Box::new(then))
+/// No child starts an agent once the leader must know that the family's cap is reached.
+pub(super) fn check_budgets(world: &World) -> Result<(), Breach> {
+    let root_of = |run: &RunId| world.records[run].run().spec().root();
+    for (run, entry) in &world.entries {
+        let root = world.records[&root_of(run)].run();
+        let Some(cap) = root.plan().graph.budget.spend.tokens else { continue };
+        let is_assignment = |event: &Event| matches!(event, Event::AttemptAssigned { .. });
+        if !world.is_calm || *run == root.spec().id || !entry.events.iter().any(is_assignment) {
+            continue;
         }
-        ChildAction::Create(spec) => {
-            let (child, events) = (spec.id, Run::create(*spec, world.now, 0).unwrap());
-            let is_there = world.journal.of(child).next().is_some();
-            world.met.extend(is_there.then_some("a child that was made twice"));
-            replica::append(
-                world,
-                n,
-                (child, 0, Rc::new(Entry::new(1, world.now, Actor::Driver.into(), events))),
-                then,
-            );
+        let is_known = |(other, earlier): &&(RunId, Entry)| {
+            root_of(other) == root_of(run) && earlier.at + NEWS_TRAVELS < entry.at
+        };
+        let mut spent = 0;
+        for event in world.entries.iter().filter(is_known).flat_map(|(_, known)| &known.events) {
+            if let Event::AttemptFinished { outcome, .. } = event {
+                spent += Totals::of(&outcome.usage).tokens;
+            }
         }
+        require(spent < cap, Promise::NoBoundIsExceeded, || {
+            format!("{run} started an agent after its family had spent {spent} tokens of {cap}")
+        })?;
     }
+    Ok(())
 }
 
 /// It goes through the whole stream, since each promise holds at every moment.
 pub(super) fn check(world: &World) -> Result<(), Breach> {
     let mut records = BTreeMap::<RunId, Record>::new();
     let mut units = BTreeMap::new();
-    for (id, entry) in &world.journal.messages {
+    for (id, entry) in &world.entries {
         let holds = |holds, how: &str| {
             require(holds, Promise::AFamilyKeepsTogether, || format!("{id} {how}"))
         };

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use hexfleet_kernel::{Event, Timestamp};
-use hexfleet_protocol::record::Record;
 use hexfleet_protocol::view::AttemptView;
 
 use super::promises::{Breach, Promise, require};
+use super::replica::Replica;
 use super::world::{Node, REPLICAS, RUNNERS, World};
 use super::{STORM, runner};
 
@@ -33,6 +33,9 @@ pub(super) struct Incident {
 }
 
 pub(super) fn plan(world: &mut World) {
+    if world.is_calm {
+        return;
+    }
     for _ in 0..world.rng.u8(..9) {
         let (node, own) = match world.rng.u8(..7) {
             0 => (Node::Nats, Fault::Crash),
@@ -52,7 +55,7 @@ fn strike(world: &mut World, fault: Fault, node: Node, lasts: Duration) {
         (Fault::Partition, _) => world.machine(node).cut_off_until = until.0,
         (Fault::Freeze, _) => world.machine(node).frozen_until = until.0,
         (Fault::Shutdown, Node::Runner(n)) => world.runners[n].is_shutting_down = true,
-        (Fault::Delusion, Node::Replica(n)) => world.replicas[n].deluded_until = until,
+        (Fault::Delusion, Node::Replica(n)) => world.replicas[n].deluded_until = Some(until),
         _ => restart(world, node, lasts),
     }
 }
@@ -60,7 +63,11 @@ fn strike(world: &mut World, fault: Fault, node: Node, lasts: Duration) {
 pub(super) fn restart(world: &mut World, node: Node, after: Duration) {
     let (from, machine) = (world.now, world.machine(node));
     if !std::mem::replace(&mut machine.is_down, true) {
-        (machine.life, machine.frozen_until) = (machine.life + 1, 0);
+        machine.life += 1;
+        machine.frozen_until = 0;
+        if let Node::Replica(n) = node {
+            world.replicas[n] = Replica::default();
+        }
         world.incidents.push(Incident { fault: Fault::Crash, node, from, until: from + after });
         world.after(after, move |world| world.boot(node));
     }
@@ -78,13 +85,13 @@ pub(super) fn check_losses_had_a_cause(world: &World) -> Result<(), Breach> {
             && Some(incident.from) <= attempt.ended_at_ms
             && attempt.started_at_ms <= incident.until + AFTERGLOW
     };
-    for &run in world.seen.keys() {
-        let entries = world.journal.history(run);
+    for (&run, record) in &world.records {
+        let entries = world.history(run);
         let has_lapsed = |view: &&AttemptView| {
             let mut events = entries.iter().flat_map(|entry| &entry.events);
             events.any(|event| matches!(event, Event::AttemptLost { attempt, .. } if *attempt == view.attempt_id))
         };
-        for attempt in Record::replay(&entries).unwrap().history().filter(has_lapsed) {
+        for attempt in record.history().filter(has_lapsed) {
             let is_excused = world.incidents.iter().any(|incident| excuses(incident, attempt));
             require(is_excused, Promise::NothingAcknowledgedIsLost, || {
                 format!(

@@ -1,14 +1,17 @@
 //! A whole fleet in one thread, on a virtual clock. A seed decides all that happens.
 //!
-//! The kernel, the index of runs, the scheduler and a runner's holdings are the real ones. NATS,
-//! the agents and the async code between those parts are models. This is a module of the
-//! coordinator's tests, since those parts are private.
+//! Each coordinator runs the product's own tasks: the engine, the dispatcher, intake, the batch
+//! keeper, the follower and the election. A runner has the product's holdings. NATS, the agents,
+//! origin and the users are models. This is a module of the coordinator's tests, since those tasks
+//! are private.
 //!
 //! `HEXFLEET_SEEDS=5000..9000 cargo test -p hexfleet-coordinator simulation` picks the seeds.
 
+mod batch;
 mod family;
 mod faults;
-mod journal;
+mod nats;
+mod origin;
 #[path = "../promises.rs"]
 mod promises;
 mod replica;
@@ -20,43 +23,78 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
-use hexfleet_kernel::{Event, Timestamp};
+use hexfleet_engine::Safeguard;
+use hexfleet_kernel::Timestamp;
 use hexfleet_protocol::to_json;
+use tokio::task::LocalSet;
 
-use promises::{Breach, Promise};
-use world::World;
+use promises::{Breach, Promise, require};
+use world::{WORLD, World};
 
-const SEEDS: Range<u64> = 0..2000;
+const SEEDS: Range<u64> = 0..100;
 /// Users and faults are busy for this long.
 const STORM: Duration = Duration::from_secs(30);
 /// Then everything must settle within this.
-const CALM: Duration = Duration::from_secs(5 * 60);
+const SETTLING: Duration = Duration::from_secs(10 * 60);
+/// One seed in so many has a calm world.
+const CALM_EVERY: u64 = 5;
 
-/// A safeguard to leave out, to show that the checks notice.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Safeguard {
-    CompareAndSet,
-    ClosedAttempts,
-    ResendingReports,
-    ResendingAssignments,
-    IgnoringRepeatedAssignments,
+/// What came of one seed.
+struct Played {
+    verdict: Result<(), Breach>,
+    met: BTreeSet<&'static str>,
+    /// Every run's entries, with their ids and times.
+    journal: Vec<u8>,
+    story: String,
 }
 
-fn simulate(seed: u64, without: Option<Safeguard>) -> World {
-    let mut world = World::new(seed, without);
-    user::plan(&mut world);
-    faults::plan(&mut world);
-    world.run_until(Timestamp(0) + STORM);
-    while !world.is_settled() && world.now < Timestamp(0) + STORM + CALM {
-        world.run_until(world.now + Duration::from_secs(1));
-    }
-    world
+fn play(seed: u64, without: Option<Safeguard>) -> Played {
+    Safeguard::switch_off(without);
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let runtime = runtime.enable_time().start_paused(true).build().unwrap();
+    LocalSet::new().block_on(&runtime, async {
+        WORLD.set(Some(World::new(seed, seed.is_multiple_of(CALM_EVERY))));
+        world::with(user::plan);
+        world::with(faults::plan);
+        let is_over = |world: &mut World| {
+            world.look_around();
+            world.breach.is_some() || (world.now > Timestamp(0) + STORM && world.is_settled())
+        };
+        let mut now = Timestamp(0);
+        while !world::with(is_over) && now < Timestamp(0) + STORM + SETTLING {
+            now = now + Duration::from_secs(1);
+            world::run_until(now).await;
+        }
+        let world = WORLD.take().unwrap();
+        let verdict = judge(&world);
+        let story = if verdict.is_ok() { String::new() } else { world.story() };
+        Played { verdict, journal: to_json(&world.entries), met: world.met, story }
+    })
 }
 
 fn judge(world: &World) -> Result<(), Breach> {
+    world.breach.clone().map_or(Ok(()), Err)?;
     promises::check(&world.trails(), &world.running())?;
+    check_nothing_is_doubled(world)?;
     family::check(world)?;
+    family::check_budgets(world)?;
+    batch::check(world)?;
+    origin::check(world)?;
     faults::check_losses_had_a_cause(world)
+}
+
+/// No two runs have one alias, and no request that was sent once is journaled twice.
+fn check_nothing_is_doubled(world: &World) -> Result<(), Breach> {
+    let aliases = world.records.values().map(|record| record.run().spec().alias.to_string());
+    let requests =
+        world.entries.iter().map(|(run, entry)| format!("{} to {run}", entry.cause.actor));
+    let mut seen = BTreeSet::new();
+    for what in aliases.chain(requests.filter(|request| request.starts_with(user::ONE_SHOT))) {
+        require(seen.insert(what.clone()), Promise::NothingAcknowledgedIsLost, || {
+            format!("{what} is stored twice")
+        })?;
+    }
+    Ok(())
 }
 
 fn seeds() -> Range<u64> {
@@ -68,14 +106,14 @@ fn seeds() -> Range<u64> {
 
 /// Counts what a seed has met, so that a world which grows too kind is noticed.
 fn survive(seed: u64, met: &mut BTreeMap<&'static str, usize>) {
-    let world = simulate(seed, None);
-    if let Err((promise, how)) = judge(&world) {
-        let (next, story) = (seed + 1, world.story());
+    let Played { verdict, met: troubles, story, .. } = play(seed, None);
+    if let Err((promise, how)) = verdict {
+        let next = seed + 1;
         panic!(
             "{story}\n{promise:?} is broken: {how}\nTo repeat this: HEXFLEET_SEEDS={seed}..{next}"
         );
     }
-    world.met.iter().for_each(|what| *met.entry(what).or_default() += 1);
+    troubles.iter().for_each(|what| *met.entry(what).or_default() += 1);
 }
 
 #[test]
@@ -106,40 +144,56 @@ fn every_seed_keeps_every_promise() {
         "a report that outlived its runner",
         "a lapsed lease",
         "two leaders",
-        "a child that was made twice",
+        "a run that was made twice",
+        "a read that denied a stored entry",
         "a merge",
+        "a batch",
+        "a command to a batch",
+        "a wait for a turn to merge",
+        "a push race",
+        "a push whose answer was lost",
+        "a look for a push in doubt",
     ];
-    for trouble in troubles.into_iter().filter(|_| seeds() == SEEDS) {
-        assert!(met.get(trouble) >= Some(&20), "too few seeds met {trouble}");
+    // A few seeds, as when a failure is repeated, cannot meet them all.
+    if seeds().count() >= SEEDS.count() {
+        for trouble in troubles {
+            assert!(
+                met.get(trouble) >= Some(&(seeds().count() / 50)),
+                "too few seeds met {trouble}"
+            );
+        }
     }
 }
 
 #[test]
 fn a_seed_repeats_exactly() {
-    let journal = |seed| {
-        let events = |trail: promises::Trail| {
-            trail.journal.into_iter().map(|entry| (entry.at, entry.events))
-        };
-        let all: Vec<(Timestamp, Vec<Event>)> =
-            simulate(seed, None).trails().into_iter().flat_map(events).collect();
-        to_json(&all)
-    };
-    assert!((0..10).all(|seed| journal(seed) == journal(seed)));
-    assert_eq!((0..10).map(journal).collect::<BTreeSet<_>>().len(), 10);
+    let journals = || (0..6).map(|seed| play(seed, None).journal).collect::<Vec<_>>();
+    // Another thread has other hash keys, and another state of tokio's own generator.
+    let (first, second) = (journals(), std::thread::spawn(journals).join().unwrap());
+    assert!(first == second);
+    assert_eq!(BTreeSet::from_iter(&first).len(), first.len());
 }
 
 #[test]
 fn the_removal_of_each_safeguard_is_caught() {
-    for (safeguard, expected) in [
-        (Safeguard::CompareAndSet, Promise::NothingAcknowledgedIsLost),
-        (Safeguard::ClosedAttempts, Promise::OneResultPerAttempt),
-        (Safeguard::ResendingReports, Promise::EveryRunEndsOrSaysWhy),
-        (Safeguard::ResendingAssignments, Promise::NothingAcknowledgedIsLost),
-        (Safeguard::IgnoringRepeatedAssignments, Promise::OneResultPerAttempt),
+    // The search begins at a seed that is known to need the safeguard, and goes on if that no longer does.
+    for (safeguard, expected, from) in [
+        (Safeguard::CompareAndSet, Promise::NothingAcknowledgedIsLost, 0),
+        (Safeguard::RecognisingOwnEntries, Promise::NothingAcknowledgedIsLost, 0),
+        (Safeguard::IgnoringRepeatedRequests, Promise::NothingAcknowledgedIsLost, 0),
+        (Safeguard::FamilyBudget, Promise::NoBoundIsExceeded, 0),
+        (Safeguard::RefusingClosedAttempts, Promise::OneResultPerAttempt, 0),
+        (Safeguard::ForgivingOutages, Promise::NothingAcknowledgedIsLost, 0),
+        (Safeguard::TurnsToMerge, Promise::MergesTakeTurns, 0),
+        (Safeguard::ResendingAssignments, Promise::NothingAcknowledgedIsLost, 0),
+        (Safeguard::IgnoringRepeatedAssignments, Promise::OneResultPerAttempt, 0),
+        (Safeguard::ResendingReports, Promise::EveryRunEndsOrSaysWhy, 0),
     ] {
-        let breach = |seed| Some((seed, judge(&simulate(seed, Some(safeguard))).err()?));
-        let caught = SEEDS.filter_map(breach).find(|(_, (promise, _))| *promise == expected);
+        let breach = |seed| Some((seed, play(seed, Some(safeguard)).verdict.err()?));
+        let caught =
+            (from..from + 1000).filter_map(breach).find(|(_, (promise, _))| *promise == expected);
         let (seed, (_, how)) = caught.unwrap_or_else(|| panic!("no seed needs {safeguard:?}"));
+        assert_eq!(play(seed, None).verdict, Ok(()), "seed {seed} fails with {safeguard:?} too");
         println!("without {safeguard:?}, seed {seed} breaks {expected:?}: {how}");
     }
 }

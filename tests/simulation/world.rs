@@ -1,24 +1,34 @@
 //! The clock, the network, and the machines on it.
+//!
+//! The models are callbacks on an agenda. The coordinators are tasks, which reach the world through
+//! [`with`]. Both run on the paused clock of one tokio runtime, which jumps to the next deadline.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use hexfleet_kernel::{GitId, RunId, Timestamp};
+use hexfleet_kernel::{BatchId, BlobId, Event, GitId, RunId, Timestamp};
+use hexfleet_protocol::dispatch::AttemptRef;
+use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::record::Record;
 use hexfleet_protocol::to_json;
 use hexfleet_protocol::view::{Driving, RunView};
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
 use uuid::Uuid;
 
 use super::faults::Incident;
-use super::journal::Journal;
-use super::promises::Trail;
+use super::nats::Nats;
+use super::origin::Origin;
+use super::promises::{Breach, Promise, Trail};
 use super::replica::{self, Replica};
 use super::runner::{self, Runner};
-use super::{STORM, Safeguard};
+use super::{STORM, batch};
+use crate::Shared;
 
 pub(super) const REPLICAS: usize = 2;
 pub(super) const RUNNERS: usize = 2;
@@ -44,62 +54,120 @@ pub(super) struct Machine {
 }
 
 type Action = Box<dyn FnOnce(&mut World)>;
-/// What to do with an answer, or with `None` if it does not come in time.
-pub(super) type Then<T> = Rc<dyn Fn(&mut World, Option<T>)>;
+/// What to do with an answer, or with `None` if it does not come in time. It is taken when called.
+type Then<T> = Rc<Cell<Option<Box<dyn FnOnce(&mut World, Option<T>)>>>>;
 
 pub(super) struct World {
+    pub(super) epoch: Instant,
     pub(super) now: Timestamp,
     pub(super) rng: Rng,
-    without: Option<Safeguard>,
+    /// No machine or message fails and nobody meddles, so the promises that a failover may bend are checked too.
+    pub(super) is_calm: bool,
     agenda: BTreeMap<(Timestamp, u64), Action>,
     scheduled: u64,
+    /// Wakes [`run_until`] when a coordinator has put something at the head of the agenda.
+    has_new_head: Rc<Notify>,
     machines: BTreeMap<Node, Machine>,
-    pub(super) journal: Journal,
+    pub(super) nats: Nats,
     pub(super) replicas: [Replica; REPLICAS],
     pub(super) runners: [Runner; RUNNERS],
+    pub(super) origin: Origin,
+    /// The one blob that every snapshot names.
+    pub(super) blob: BlobId,
     /// The lines of each tree.
     pub(super) trees: BTreeMap<GitId, Vec<String>>,
+    /// All runs' entries in the order in which NATS stored them, and what they fold to.
+    pub(super) entries: Vec<(RunId, Entry)>,
+    pub(super) records: BTreeMap<RunId, Record>,
     /// What has been seen of each run from outside.
     pub(super) seen: BTreeMap<RunId, Trail>,
+    pub(super) batch: Option<BatchId>,
     pub(super) open_requests: usize,
     pub(super) incidents: Vec<Incident>,
     pub(super) met: BTreeSet<&'static str>,
+    /// The first promise that was seen to break while the world ran.
+    pub(super) breach: Option<Breach>,
+}
+
+thread_local!(pub(super) static WORLD: RefCell<Option<World>> = const { RefCell::new(None) });
+
+/// Acts on this thread's world, at the present time.
+pub(super) fn with<T>(act: impl FnOnce(&mut World) -> T) -> T {
+    WORLD.with_borrow_mut(|world| {
+        let world = world.as_mut().expect("a simulation is running");
+        world.now = Timestamp(0) + world.epoch.elapsed();
+        act(world)
+    })
+}
+
+/// Carries out the agenda, and lets the coordinators' tasks run in between.
+pub(super) async fn run_until(end: Timestamp) {
+    let (epoch, has_new_head) = with(|world| (world.epoch, Rc::clone(&world.has_new_head)));
+    while let Some(next) = with(|world| world.catch_up(end)) {
+        let _ = timeout_at(epoch + next.since(Timestamp(0)), has_new_head.notified()).await;
+    }
 }
 
 /// Where to send the answer to a request.
 pub(super) struct Reply<T> {
     to: Node,
+    life: u32,
     then: Then<T>,
 }
 
 impl<T> Clone for Reply<T> {
     fn clone(&self) -> Self {
-        Self { to: self.to, then: Rc::clone(&self.then) }
+        Self { then: Rc::clone(&self.then), ..*self }
+    }
+}
+
+impl<T> Reply<T> {
+    pub(super) fn is_awaited(&self) -> bool {
+        let then = self.then.take();
+        let is_awaited = then.is_some();
+        self.then.set(then);
+        is_awaited
+    }
+
+    fn arrive(&self, world: &mut World, answer: Option<T>) {
+        if let Some(then) = self.then.take()
+            && world.machine(self.to).life == self.life
+        {
+            then(world, answer);
+        }
     }
 }
 
 impl World {
-    pub(super) fn new(seed: u64, without: Option<Safeguard>) -> Self {
+    pub(super) fn new(seed: u64, is_calm: bool) -> Self {
+        let mut nats = Nats::default();
         let mut world = Self {
+            epoch: Instant::now(),
             now: Timestamp(0),
             rng: Rng::with_seed(seed),
-            without,
+            is_calm,
             agenda: BTreeMap::new(),
             scheduled: 0,
+            has_new_head: Rc::default(),
             machines: BTreeMap::new(),
-            journal: Journal::default(),
+            blob: nats.upload(b"a repository"),
+            nats,
             replicas: Default::default(),
             runners: Default::default(),
+            origin: Origin::default(),
             trees: BTreeMap::new(),
+            entries: Vec::new(),
+            records: BTreeMap::new(),
             seen: BTreeMap::new(),
+            batch: None,
             open_requests: 0,
             incidents: Vec::new(),
             met: BTreeSet::new(),
+            breach: None,
         };
-        (0..REPLICAS)
-            .map(Node::Replica)
-            .chain((0..RUNNERS).map(Node::Runner))
-            .for_each(|node| world.boot(node));
+        for node in (0..REPLICAS).map(Node::Replica).chain((0..RUNNERS).map(Node::Runner)) {
+            world.boot(node);
+        }
         world
     }
 
@@ -112,8 +180,64 @@ impl World {
         }
     }
 
-    pub(super) fn lacks(&self, safeguard: Safeguard) -> bool {
-        self.without == Some(safeguard)
+    pub(super) fn is_stormy(&self) -> bool {
+        !self.is_calm && self.now <= Timestamp(0) + STORM
+    }
+
+    pub(super) fn report(&mut self, checked: Result<(), Breach>) {
+        self.breach = self.breach.take().or(checked.err());
+    }
+
+    /// NATS has stored this entry.
+    pub(super) fn note_entry(&mut self, run: RunId, entry: Entry) {
+        let folded = match self.records.remove(&run) {
+            Some(mut record) => record.apply(&entry).map(|()| record),
+            None => Record::first(&entry),
+        };
+        match folded {
+            Ok(record) => _ = self.records.insert(run, record),
+            Err(error) => self.report(Err((Promise::NothingAcknowledgedIsLost, error.to_string()))),
+        }
+        if entry.events.iter().any(|event| matches!(event, Event::AttemptLost { .. })) {
+            self.met.insert("a lapsed lease");
+        }
+        self.seen.entry(run).or_default();
+        self.entries.push((run, entry));
+    }
+
+    pub(super) fn history(&self, run: RunId) -> Vec<Entry> {
+        self.entries.iter().filter(|(of, _)| *of == run).map(|(_, entry)| entry.clone()).collect()
+    }
+
+    pub(super) fn is_open(&self, id: AttemptRef) -> bool {
+        let open = self.records.get(&id.run).and_then(|record| record.run().open_attempt());
+        open.is_some_and(|open| open.id == id.attempt)
+    }
+
+    /// The replica that the checks ask, once the faults are over.
+    pub(super) fn shared(&self) -> &Shared {
+        self.replicas[0].shared.as_ref().expect("every replica starts again")
+    }
+
+    fn serving(&self) -> impl Iterator<Item = &Arc<Shared>> {
+        self.replicas.iter().filter_map(|replica| replica.shared.as_ref())
+    }
+
+    /// Notes the troubles that show only inside a coordinator.
+    pub(super) fn look_around(&mut self) {
+        if self.serving().filter(|shared| shared.leadership.is_held()).count() > 1 {
+            self.met.insert("two leaders");
+        }
+        let runs = self.records.values().map(Record::run);
+        let mut waiting =
+            runs.filter(|run| run.merges_into().is_some() && run.wants_runner().is_some());
+        let awaits_turn = |run| {
+            let mut reasons = self.serving().filter_map(|shared| replica::held_up(shared, run));
+            reasons.any(|why| why.contains("its turn to merge"))
+        };
+        if waiting.any(awaits_turn) {
+            self.met.insert("a wait for a turn to merge");
+        }
     }
 
     pub(super) fn machine(&mut self, node: Node) -> &mut Machine {
@@ -128,17 +252,24 @@ impl World {
         Uuid::from_u128(self.rng.u128(..))
     }
 
-    pub(super) fn run_until(&mut self, end: Timestamp) {
-        while let Some(next) = self.agenda.first_entry().filter(|next| next.key().0 <= end) {
-            self.now = next.key().0;
+    /// Does all that is due, and returns when to look again. `None` once it is `end`.
+    fn catch_up(&mut self, end: Timestamp) -> Option<Timestamp> {
+        while let Some(next) = self.agenda.first_entry()
+            && next.key().0 <= self.now
+        {
             next.remove()(self);
         }
-        self.now = end;
+        let next = self.agenda.first_key_value().map_or(end, |((at, _), _)| end.min(*at));
+        if self.now < end { Some(next) } else { None }
     }
 
     pub(super) fn after(&mut self, delay: Duration, action: impl FnOnce(&mut Self) + 'static) {
         self.scheduled += 1;
-        self.agenda.insert((self.now + delay, self.scheduled), Box::new(action));
+        let place = (self.now + delay, self.scheduled);
+        if self.agenda.first_key_value().is_none_or(|(head, _)| place < *head) {
+            self.has_new_head.notify_one();
+        }
+        self.agenda.insert(place, Box::new(action));
     }
 
     /// Has the process on `node` do something later, if it still lives, and once it is not frozen.
@@ -170,11 +301,13 @@ impl World {
         if !self.reaches_nats(from) || self.machine(to).cut_off_until > self.now.0 {
             return;
         }
-        let (soon, late) = (self.millis(1..30), self.millis(500..5000));
+        let (soon, late) = (10 * self.millis(1..4), self.millis(500..5000));
         let runner = [from, to].into_iter().find(|node| matches!(node, Node::Runner(_)));
-        let is_spared = self.now > Timestamp(0) + STORM
+        let is_spared = !self.is_stormy()
             || runner.is_some_and(|runner| self.machine(runner).spared_until > self.now.0);
-        let (trouble, delays) = match self.rng.u8(..24) {
+        // One step of a coordinator takes many messages, and it must still get some work done.
+        let odds = if to == Node::Nats || from == Node::Nats { 64 } else { 24 };
+        let (trouble, delays) = match self.rng.u8(..odds) {
             0 if !is_spared => ("a lost message", vec![]),
             1 if !is_spared => ("a late message", vec![late]),
             2 if !is_spared => {
@@ -200,24 +333,15 @@ impl World {
         bound: Duration,
         then: impl FnOnce(&mut Self, Option<T>) + 'static,
     ) -> Reply<T> {
-        let (then, life) = (Cell::new(Some(then)), self.machine(to).life);
-        let then: Then<T> = Rc::new(move |world, answer| {
-            if let Some(then) = then.take().filter(|_| world.machine(to).life == life) {
-                then(world, answer);
-            }
-        });
-        let give_up = Rc::clone(&then);
-        self.on(to, bound, move |world| give_up(world, None));
-        Reply { to, then }
+        let then: Then<T> = Rc::new(Cell::new(Some(Box::new(then))));
+        let reply = Reply { to, life: self.machine(to).life, then };
+        let overdue = reply.clone();
+        self.on(to, bound, move |world| overdue.arrive(world, None));
+        reply
     }
 
-    pub(super) fn answer<T: Clone + 'static>(
-        &mut self,
-        from: Node,
-        Reply { to, then }: Reply<T>,
-        answer: T,
-    ) {
-        self.send(from, to, move |world| then(world, Some(answer.clone())));
+    pub(super) fn answer<T: Clone + 'static>(&mut self, from: Node, reply: Reply<T>, answer: T) {
+        self.send(from, reply.to, move |world| reply.arrive(world, Some(answer.clone())));
     }
 
     pub(super) fn running(&self) -> Vec<String> {
@@ -226,24 +350,25 @@ impl World {
 
     /// Whether nothing more would happen without a user.
     pub(super) fn is_settled(&self) -> bool {
-        let mut incidents = self.incidents.iter();
-        incidents.all(|incident| incident.until + Duration::from_secs(6) < self.now)
+        let is_at_rest = |shared: &&Arc<Shared>| {
+            shared.store.followed() == self.nats.journal_end()
+                && self.seen.keys().all(|&run| replica::is_at_rest(shared, run))
+                && self.batch.is_none_or(|id| batch::is_at_rest(shared, id))
+        };
+        self.incidents.iter().all(|incident| incident.until + Duration::from_secs(6) < self.now)
             && self.open_requests == 0
             && self.running().is_empty()
-            && self.seen.keys().all(|&run| {
-                self.replicas.iter().all(|replica| replica.is_at_rest(run, &self.journal))
-            })
+            && self.serving().filter(is_at_rest).count() == REPLICAS
     }
 
     pub(super) fn trails(&self) -> Vec<Trail> {
         let trail = |(&run, seen): (&RunId, &Trail)| {
-            let mut trail = Trail { journal: self.journal.history(run), ..seen.clone() };
-            if let Ok(record) = Record::replay(&trail.journal) {
+            let mut trail = Trail { journal: self.history(run), ..seen.clone() };
+            if let Some(record) = self.records.get(&run) {
                 let driving =
-                    Driving::Driven { held_up: self.replicas[0].scheduler.held_up(record.run()) };
-                trail.waiting_for = RunView::new(&record, &driving, 0, self.now)
-                    .with_family(record.run(), &self.replicas[0].index)
-                    .waiting_for;
+                    Driving::Driven { held_up: replica::held_up(self.shared(), record.run()) };
+                let view = RunView::new(record, &driving, 0, self.now);
+                trail.waiting_for = view.with_family(record.run(), &self.shared().runs).waiting_for;
                 // A child's files begin with its parent's lines.
                 let lines = |record: &Record| {
                     record
@@ -252,7 +377,7 @@ impl World {
                         .map(|files| self.trees[&files.tree].clone())
                         .unwrap_or_default()
                 };
-                trail.lines = lines(&record)
+                trail.lines = lines(record)
                     .split_off(lines(&Record::first(&trail.journal[0]).unwrap()).len());
             }
             trail
@@ -263,9 +388,9 @@ impl World {
     /// The faults and the journal, for whoever looks into a failure.
     pub(super) fn story(&self) -> String {
         let faults = self.incidents.iter().map(|incident| format!("{incident:?}\n"));
-        let entries = self.seen.keys().flat_map(|&run| self.journal.history(run)).map(|entry| {
+        let entries = self.entries.iter().map(|(run, entry)| {
             let events = String::from_utf8_lossy(&to_json(&entry.events)).into_owned();
-            format!("{:>6} ms  #{} {events:.200}\n", entry.at.0, entry.seq)
+            format!("{:>6} ms  {:.8} #{} {events:.300}\n", entry.at.0, run.to_string(), entry.seq)
         });
         faults.chain(entries).collect()
     }
