@@ -20,7 +20,7 @@ pub(crate) fn personal() -> (String, BlobId) {
 
 /// `None` if it is not even in the form of a person's token.
 pub(crate) fn digest_of(token: &str) -> Option<BlobId> {
-    token.starts_with(PREFIX).then(|| Hasher::of(token.as_bytes()))
+    if token.starts_with(PREFIX) { Some(Hasher::of(token.as_bytes())) } else { None }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -162,7 +162,7 @@ impl Record {
 
 impl AttemptView {
     fn finish(&mut self, outcome: &Outcome, at: Timestamp) {
-        (self.state, self.error) = match &outcome.end {
+        let (state, error) = match &outcome.end {
             End::Completed => (AttemptState::Completed, None),
             End::Failed { reason } => (AttemptState::Failed, Some(reason.clone())),
             End::CouldNotStart { reason } => (AttemptState::CouldNotStart, Some(reason.clone())),
@@ -177,9 +177,11 @@ impl AttemptView {
             End::HandedBack => (AttemptState::HandedBack, None),
             End::Abandoned { reason } => (AttemptState::Lost, Some(reason.clone())),
         };
+        self.state = state;
+        self.error = error;
         self.ended_at_ms = Some(at);
         self.result.clone_from(&outcome.message);
-        self.usage = (!outcome.usage.is_empty()).then(|| Totals::of(&outcome.usage));
+        self.usage = if outcome.usage.is_empty() { None } else { Some(Totals::of(&outcome.usage)) };
         self.files_changed = outcome.changes.len();
         self.notes.clone_from(&outcome.notes);
         let steps = outcome.steps.iter().map(|step| StepView {

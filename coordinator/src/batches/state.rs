@@ -207,11 +207,11 @@ impl Batch {
         let first: Vec<_> =
             index.spend.endings(self.id, self.watched_since?).take(ALIKE_FAILURES).collect();
         let whys: Vec<_> = first.iter().map(|ended| ended.why.as_deref()).collect::<Option<_>>()?;
-        let is_alike = whys.len() == ALIKE_FAILURES
-            && whys.iter().all(|why| pattern(why).eq(pattern(whys[0])));
-        is_alike.then(|| {
-            format!("its first {ALIKE_FAILURES} runs all failed in the same way: {}", whys[0])
-        })
+        if whys.len() < ALIKE_FAILURES || !whys.iter().all(|why| pattern(why).eq(pattern(whys[0])))
+        {
+            return None;
+        }
+        Some(format!("its first {ALIKE_FAILURES} runs all failed in the same way: {}", whys[0]))
     }
 
     pub(super) fn gate(&self, index: &Index) -> BatchGate {

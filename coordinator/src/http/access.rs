@@ -94,7 +94,7 @@ impl User {
 
     /// Whose runs a list and `last` cover. A viewer has none, and so gets everyone's.
     pub(super) fn scope(&self) -> Option<&Person> {
-        (self.identity.role > Rank::Viewer).then(|| self.name())
+        if self.identity.role > Rank::Viewer { Some(self.name()) } else { None }
     }
 
     pub(super) fn may_control(&self, is_own: bool) -> Answer<()> {

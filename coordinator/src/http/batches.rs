@@ -53,10 +53,9 @@ pub(super) async fn list(
     })?..];
     let batches =
         rest.iter().take(PAGE_SIZE).map(|batch| batch.view(&shared.runs.index())).collect();
-    Ok(Json(BatchPage {
-        batches,
-        next: (rest.len() > PAGE_SIZE).then(|| rest[PAGE_SIZE - 1].alias.to_string()),
-    }))
+    let next =
+        if rest.len() > PAGE_SIZE { Some(rest[PAGE_SIZE - 1].alias.to_string()) } else { None };
+    Ok(Json(BatchPage { batches, next }))
 }
 
 pub(super) async fn status(

@@ -80,8 +80,8 @@ pub(super) async fn revoke_token(
 ) -> Answer<Json<TokenList>> {
     let decided =
         shared.pool.decide(user.cause(None), |settings| match settings.token_of(&person) {
-            Some(token) => Ok((token.state(now()) != TokenState::Revoked)
-                .then(|| PoolEvent::TokenRevoked { person: person.clone() })),
+            Some(token) if token.state(now()) == TokenState::Revoked => Ok(None),
+            Some(_) => Ok(Some(PoolEvent::TokenRevoked { person: person.clone() })),
             None if person == Person::admin() => Err(ApiError::new(
                 StatusCode::CONFLICT,
                 "`admin` is the coordinator's own token; change HEXFLEET_ADMIN_TOKEN instead",
@@ -92,9 +92,10 @@ pub(super) async fn revoke_token(
             )),
         });
     decided.await?;
-    for secret in secret_list(&shared, &person).0.secrets.into_iter().filter(|_| revocation.secrets)
-    {
-        forget(&shared, &user, &person, &secret.name).await?;
+    if revocation.secrets {
+        for secret in secret_list(&shared, &person).0.secrets {
+            forget(&shared, &user, &person, &secret.name).await?;
+        }
     }
     token_list(&shared).await
 }
@@ -159,7 +160,7 @@ pub(super) async fn remove_secret(
 async fn forget(shared: &Shared, actor: &User, person: &Person, name: &SecretName) -> Answer<()> {
     let removed = || PoolEvent::SecretRemoved { person: person.clone(), name: name.clone() };
     let decided = shared.pool.decide(actor.cause(None), |settings| {
-        Answer::Ok(settings.has_secret(person, name.as_str()).then(removed))
+        Answer::Ok(if settings.has_secret(person, name.as_str()) { Some(removed()) } else { None })
     });
     decided.await?;
     Ok(shared.vault.remove(person, name.as_str()).await?)

@@ -73,8 +73,9 @@ pub(super) async fn command(
     Given(command): Given<PoolCommand>,
 ) -> Answer<Json<PoolView>> {
     let decided = shared.pool.decide(user.cause(None), |settings| match command.clone() {
-        PoolCommand::Pause => Ok(settings.paused_by.is_none().then_some(PoolEvent::Paused)),
-        PoolCommand::Resume => Ok(settings.paused_by.is_some().then_some(PoolEvent::Resumed)),
+        PoolCommand::Pause if settings.paused_by.is_none() => Ok(Some(PoolEvent::Paused)),
+        PoolCommand::Resume if settings.paused_by.is_some() => Ok(Some(PoolEvent::Resumed)),
+        PoolCommand::Pause | PoolCommand::Resume => Ok(None),
         PoolCommand::Set { person: None, weight: Some(_), .. } => {
             Err(ApiError::new(StatusCode::BAD_REQUEST, "a weight is one person's; name them"))
         }

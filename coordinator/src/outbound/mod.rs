@@ -27,7 +27,11 @@ async fn run_entry(
         }
         shared.store.catch_up().await?;
         let record = shared.runs.record(run).await?;
-        Ok::<_, RunError>((!record.run().plan().is_cloning()).then_some((entry, record)))
+        Ok::<_, RunError>(if record.run().plan().is_cloning() {
+            None
+        } else {
+            Some((entry, record))
+        })
     };
     read.await.or_else(|error| if error.is_transient() { Err(error) } else { Ok(None) })
 }

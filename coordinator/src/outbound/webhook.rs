@@ -156,17 +156,20 @@ fn of_run(entry: &Entry, record: &Record) -> Option<(&'static str, Value)> {
     });
     match entry.events.last()? {
         Event::RunFinished { disposition, why } => {
-            (data["disposition"], data["why"], data["usage"]) =
-                (json!(disposition), json!(why), json!(run.spend().total));
+            data["disposition"] = json!(disposition);
+            data["why"] = json!(why);
+            data["usage"] = json!(run.spend().total);
             Some(("run.finished", data))
         }
         Event::Paused => {
-            (data["why"], data["node"]) = (json!(run.withheld()?), json!(run.current()));
+            data["why"] = json!(run.withheld()?);
+            data["node"] = json!(run.current());
             Some(("run.needs_person", data))
         }
         // One that has been answered meanwhile needs nobody.
         _ => {
-            (data["question"], data["node"]) = (json!(run.question()?), json!(run.current()));
+            data["question"] = json!(run.question()?);
+            data["node"] = json!(run.current());
             Some(("run.needs_person", data))
         }
     }

@@ -92,7 +92,8 @@ impl Settings {
             PoolEvent::ShareSet { person: Some(person), reset, weight, daily_budget } => {
                 let profile = self.profile(person);
                 if reset {
-                    (profile.weight, profile.daily_budget) = (None, Vec::new());
+                    profile.weight = None;
+                    profile.daily_budget.clear();
                 }
                 profile.weight = weight.or(profile.weight);
                 profile.daily_budget.extend(daily_budget);

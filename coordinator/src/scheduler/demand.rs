@@ -122,7 +122,9 @@ impl Demand {
                 offer.version
             ));
         }
-        if let Some(key) = needs_containers.filter(|_| !offer.confined) {
+        if let Some(key) = needs_containers
+            && !offer.confined
+        {
             return Some(format!("cannot enforce `{key}` with the {} executor", offer.executor));
         }
         if let Some(remote) = &self.remote {

@@ -56,15 +56,14 @@ impl Scheduler {
             .find_map(|(id, _)| {
                 let demand = Demand::at(plan, id, owner.clone());
                 let refusal = |Poll { offer, .. }: &Poll| {
-                    Some(format!(
-                        "{} {}",
-                        offer.name,
-                        demand.refusal(offer, self.registry.settings())?
-                    ))
+                    let why = demand.refusal(offer, self.registry.settings())?;
+                    Some(format!("{} {why}", offer.name))
                 };
                 let refusals: Vec<_> = self.registry.heard().map(refusal).collect::<Option<_>>()?;
-                (!refusals.is_empty())
-                    .then(|| format!("no runner would take `{id}`: {}", text::some_of(refusals)))
+                if refusals.is_empty() {
+                    return None;
+                }
+                Some(format!("no runner would take `{id}`: {}", text::some_of(refusals)))
             })
     }
 

@@ -58,6 +58,8 @@ impl Claim {
         let is_active = run.open_attempt().is_some()
             || run.wants_runner().is_some()
             || run.deferral().is_some();
+        let merges_into =
+            if is_active && !run.is_confirming_push() { run.merges_into() } else { None };
         Self {
             alias: run.spec().alias.clone(),
             owner: metadata.owner(),
@@ -65,10 +67,7 @@ impl Claim {
             position: metadata.batch,
             created_at: run.created_at(),
             is_under_way: run.attempts() > 0 && is_active,
-            merge: run
-                .merges_into()
-                .filter(|_| is_active && !run.is_confirming_push())
-                .map(|remote| Remote::name_of(remote.url())),
+            merge: merges_into.map(|remote| Remote::name_of(remote.url())),
             delivers: run.plan().delivery_spec.is_some(),
             is_confirming: run.is_confirming_push(),
         }
@@ -169,7 +168,8 @@ impl Scheduler {
                 .filter_map(|(n, (turn, queue))| Some((n, (*turn, *queue.last()?))));
             let (next, _) = firsts.min_by(|a, b| self.compare(a.1, b.1))?;
             let (turn, queue) = &mut queues[next];
-            (turn.held, turn.served) = (turn.held + 1, served);
+            turn.held += 1;
+            turn.served = served;
             queue.pop()
         })
     }
@@ -181,7 +181,9 @@ impl Scheduler {
         if let Some(by) = &self.registry.settings().paused_by {
             return Some(Hold::Pool { by });
         }
-        if let Some(spent) = self.gates.people.get(&claim.owner).filter(|_| demand.is_agent) {
+        if demand.is_agent
+            && let Some(spent) = self.gates.people.get(&claim.owner)
+        {
             return Some(Hold::Day { person: &claim.owner, spent });
         }
         let first_to_merge = claim.merge.as_ref().and_then(|target| self.first_to_merge(target));
@@ -217,7 +219,7 @@ impl Scheduler {
         self.queue.merging_into(repository).find_map(|tracked| {
             let claim = tracked.claim.as_ref()?;
             let is_open = self.gate_of(claim).is_none_or(|batch| batch.closed.is_none());
-            (tracked.occupies() || is_open).then_some(claim)
+            if tracked.occupies() || is_open { Some(claim) } else { None }
         })
     }
 

@@ -184,7 +184,9 @@ impl Scheduler {
                     })
                 }
                 (before, None) => {
-                    holder = holder.filter(|_| matches!(before, Need::Runner(_)));
+                    if !matches!(before, Need::Runner(_)) {
+                        holder = None;
+                    }
                     Demand::of(run).map(Box::new).map_or(Need::Nothing, Need::Runner)
                 }
             };
@@ -238,7 +240,9 @@ impl Scheduler {
                 && (lease.renewed, lease.sent, tracked.holder) != (clock, true, Some(runner))
             {
                 self.change_lease(held.id.run, |lease, holder| {
-                    (lease.renewed, lease.sent, *holder) = (clock, true, Some(runner));
+                    lease.renewed = clock;
+                    lease.sent = true;
+                    *holder = Some(runner);
                 });
             }
         }
@@ -293,7 +297,10 @@ impl Scheduler {
     fn reserve(&mut self, id: RunId, owner: Person, incarnation: Incarnation) -> Input {
         self.turns += 1;
         self.served.insert(owner, self.turns);
-        self.change(id, |tracked| (tracked.holder, tracked.acting) = (Some(incarnation), true));
+        self.change(id, |tracked| {
+            tracked.holder = Some(incarnation);
+            tracked.acting = true;
+        });
         let Seen { poll, credential, .. } = self.registry.get(incarnation).expect("it was picked");
         let assignee = Some(Assignee { credential: credential.clone(), incarnation });
         Input::Assign { runner: poll.offer.name.clone(), assignee }
@@ -344,6 +351,6 @@ impl Scheduler {
             poll.warm.iter().copied().filter(|&run| self.queue.get(run).is_none()).collect();
         is_news |= !unsent.is_empty() || !due.forget.is_empty();
         unsent.into_iter().for_each(|run| self.change_lease(run, |lease, _| lease.sent = true));
-        (is_due || is_news).then_some(due)
+        if is_due || is_news { Some(due) } else { None }
     }
 }

@@ -115,12 +115,9 @@ impl RunQueue {
         }
         let Some(claim @ Claim { owner, position, .. }) = &tracked.claim else { return };
         let (occupies, is_begun) = (tracked.occupies(), tracked.occupies() || claim.is_under_way);
-        let merge = claim.merge.clone().filter(|_| is_begun);
-        mark(
-            &mut self.merging,
-            merge.map(|repository| (repository, claim.created_at, id)),
-            is_added,
-        );
+        let merge = if is_begun { claim.merge.clone() } else { None };
+        let merge = merge.map(|repository| (repository, claim.created_at, id));
+        mark(&mut self.merging, merge, is_added);
 
         if let Some(position) = position {
             let load = self.batches.entry(position.id).or_default();
@@ -152,6 +149,8 @@ impl RunQueue {
                 share.lanes.retain_mut(|lane| !(lane.remove(&place) && lane.is_empty()));
             }
         }
-        self.people.extend((share.unfinished > 0).then(|| (owner.clone(), share)));
+        if share.unfinished > 0 {
+            self.people.insert(owner.clone(), share);
+        }
     }
 }

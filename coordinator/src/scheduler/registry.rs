@@ -87,10 +87,11 @@ impl RunnerRegistry {
     }
 
     pub(super) fn handle_settings(&mut self, settings: Arc<Settings>) {
-        (self.settings, self.kinds) = (settings, Vec::new());
-        Vec::from_iter(self.seen.keys().copied())
-            .into_iter()
-            .for_each(|runner| self.enlist(runner));
+        self.settings = settings;
+        self.kinds.clear();
+        for runner in Vec::from_iter(self.seen.keys().copied()) {
+            self.enlist(runner);
+        }
     }
 
     /// Returns whether that may let some run start.
@@ -152,7 +153,7 @@ impl RunnerRegistry {
             let unspoilt = self.polls_of(kind).find(|poll| !demand.was_lost_on(&poll.offer));
             let offer = &unspoilt.or(self.polls_of(kind).next())?.offer;
             let is_able = demand.obstacle(offer, &self.settings).is_none();
-            is_able.then(|| (kind, demand.rank(offer, &self.settings)))
+            if is_able { Some((kind, demand.rank(offer, &self.settings))) } else { None }
         });
         let mut ranked: Vec<_> = ranked.collect();
         let best = ranked.iter().map(|(_, rank)| *rank).max();
@@ -201,7 +202,7 @@ impl RunnerRegistry {
             self.polls_of(kind).next().is_some_and(|any| abilities(&any.offer) == abilities(offer))
         };
         let at = self.kinds.iter().position(is_alike).unwrap_or(self.kinds.len());
-        let ease = (self.busy(runner) < offer.slots).then(|| self.ease(runner));
+        let ease = if self.busy(runner) < offer.slots { Some(self.ease(runner)) } else { None };
         self.kinds.resize_with(self.kinds.len().max(at + 1), Kind::default);
         self.kinds[at].members.insert(runner);
         self.kinds[at].free.extend(ease);
@@ -240,11 +241,11 @@ fn abilities(offer: &Offer) -> impl PartialEq {
 
 /// Why a runner takes no work for now.
 pub(super) fn trouble_of(Poll { offer, trouble, .. }: &Poll) -> Option<String> {
-    let too_new = || {
-        format!(
-            "it is version {}, and newer than this coordinator; upgrade coordinators first",
-            offer.version
-        )
-    };
-    (offer.protocol > PROTOCOL).then(too_new).or_else(|| trouble.clone())
+    if offer.protocol <= PROTOCOL {
+        return trouble.clone();
+    }
+    let version = &offer.version;
+    Some(format!(
+        "it is version {version}, and newer than this coordinator; upgrade coordinators first"
+    ))
 }

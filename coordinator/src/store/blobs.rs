@@ -118,7 +118,7 @@ impl Store {
         let pieces = stream::try_unfold(content.open().await?, |mut reader| async move {
             let mut piece = Vec::new();
             (&mut reader).take(PIECE_BYTES).read_to_end(&mut piece).await?;
-            Ok::<_, BlobError>((!piece.is_empty()).then_some((piece, reader)))
+            Ok::<_, BlobError>(if piece.is_empty() { None } else { Some((piece, reader)) })
         });
         let writes = pieces
             .boxed()

@@ -63,7 +63,8 @@ impl Runner {
                     report.outcome = unstored(why)
                 }
                 Some(Receipt::Incomplete(_)) => {
-                    (report.outcome, uploads) = (self.upload(&parked).await, uploads + 1)
+                    report.outcome = self.upload(&parked).await;
+                    uploads += 1;
                 }
                 None => {}
             }

@@ -54,12 +54,13 @@ impl Health {
         let (count, (at, reason)) = (self.failed_starts, self.last_failure.as_ref()?);
         let doublings = count.checked_sub(MAX_FAILED_STARTS)?;
         let rest = FIRST_REST.saturating_mul(2_u32.saturating_pow(doublings)).min(LONGEST_REST);
-        (now < *at + rest).then(|| {
-            format!(
-                "{count} attempts in a row could not start, so it rests for {} s: {reason}",
-                rest.as_secs()
-            )
-        })
+        if now >= *at + rest {
+            return None;
+        }
+        let rest = rest.as_secs();
+        Some(format!(
+            "{count} attempts in a row could not start, so it rests for {rest} s: {reason}"
+        ))
     }
 }
 

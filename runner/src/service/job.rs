@@ -11,12 +11,13 @@ use hexfleet_protocol::api::people::AttemptSecrets;
 use hexfleet_protocol::blobs::{Blobs, FolderStore};
 use hexfleet_protocol::dispatch::{Assignment, AttemptRef};
 use hexfleet_protocol::output::Cursor;
+use hexfleet_protocol::retry::retry;
 use hexfleet_snapshot::Workspace;
 use tokio::time::{sleep, timeout};
 
 use super::delivery::BLOB_PATIENCE;
 use super::outbox::{Parked, Staging};
-use super::{Kept, RETRY_PAUSE, Runner, WarmSite};
+use super::{Kept, Runner, WarmSite};
 use crate::attempt::{Site, Stop, execute};
 use crate::secrets::Personal;
 
@@ -107,7 +108,8 @@ impl Runner {
         });
         site.use_blobs(blobs);
         secrets.give(personal.values);
-        let own_host = (!secrets.is_empty()).then(|| self.host.with_personal(secrets, &intent));
+        let own_host =
+            if secrets.is_empty() { None } else { Some(self.host.with_personal(secrets, &intent)) };
         let host = own_host.as_ref().unwrap_or(&self.host);
         let (scratch, output) = (self.outbox.folder(id).join("scratch"), self.outbox.output(id));
         let mut outcome = execute(&intent, host, site, &scratch, &output, stop).await;
@@ -134,25 +136,10 @@ async fn fetch_rest(
 ) -> Result<(Intent, AttemptSecrets), ClientError> {
     let intent = match inline {
         Some(intent) => intent,
-        None => persistently(|| api.intent()).await?,
+        None => retry(Duration::MAX, ClientError::is_transient, || api.intent()).await?,
     };
-    Ok((
-        intent,
-        if has_secrets {
-            persistently(|| api.attempt_secrets()).await?
-        } else {
-            AttemptSecrets::default()
-        },
-    ))
-}
-
-async fn persistently<T, F: Future<Output = Result<T, ClientError>>>(
-    call: impl Fn() -> F,
-) -> Result<T, ClientError> {
-    loop {
-        match call().await {
-            Err(error) if error.is_transient() => sleep(RETRY_PAUSE).await,
-            result => return result,
-        }
+    if !has_secrets {
+        return Ok((intent, AttemptSecrets::default()));
     }
+    Ok((intent, retry(Duration::MAX, ClientError::is_transient, || api.attempt_secrets()).await?))
 }

@@ -46,7 +46,10 @@ pub(super) fn follow(runs: &Path, identity: &Path) -> io::Result<()> {
 
 /// Writes both notes, unless they are there.
 pub(super) fn remember(runs: &Path, identity: &Path) -> io::Result<()> {
-    let Some(git_dir) = git_dir(identity).filter(|_| runs.is_dir()) else { return Ok(()) };
+    let Some(git_dir) = git_dir(identity) else { return Ok(()) };
+    if !runs.is_dir() {
+        return Ok(());
+    }
     if noted_path(runs).as_deref() != Some(identity) {
         replace(&runs.join(PATH_NOTE), identity.as_os_str().as_bytes())?;
     }

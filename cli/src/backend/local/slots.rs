@@ -85,7 +85,9 @@ pub(super) async fn release(project: &Project, folder: &RunFolder, run: &Run) ->
 
 /// The worktree of `main` at exactly `path`, and not some repository around it.
 async fn open(main: &Checkout, path: &Path) -> Option<Checkout> {
-    path.join(".git").is_file().then_some(())?;
+    if !path.join(".git").is_file() {
+        return None;
+    }
     let slot = match Checkout::discover(path).await {
         Ok(Some(slot)) => slot,
         // git links the two by absolute paths, which a rename of the project breaks.
@@ -94,7 +96,7 @@ async fn open(main: &Checkout, path: &Path) -> Option<Checkout> {
             Checkout::discover(path).await.ok()??
         }
     };
-    slot.shares_repository_with(main).then_some(slot)
+    if slot.shares_repository_with(main) { Some(slot) } else { None }
 }
 
 /// Where the run works now. Its slot is in the project, which may have been renamed since.
@@ -124,7 +126,8 @@ pub(super) async fn take(
 ) -> Result<Checkout> {
     let (slot, is_ready) = claim(project, main, run, worktree).await?;
     project.ignore(WORKTREES)?;
-    if let Some(init) = init.filter(|_| !is_ready)
+    if !is_ready
+        && let Some(init) = init
         && let Err(error) = initialise(main, &slot, init).await
     {
         main.remove_worktree(slot.root()).await?;

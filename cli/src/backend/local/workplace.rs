@@ -188,7 +188,8 @@ impl Workplace {
             };
             return Self::on_copy(project, folder, host);
         }
-        let checkout = checkout?.filter(|_| spec.files.is_some());
+        let checkout = checkout?;
+        let checkout = if spec.files.is_some() { checkout } else { None };
         let root = match &checkout {
             Some(checkout) => checkout.root().join(&spec.prefix),
             None => project.root.clone(),
