@@ -7,10 +7,19 @@ BASE =
 DOCKER_BUILD_FLAGS =
 docker_build = docker build $(DOCKER_BUILD_FLAGS) $(if $(BASE),--build-arg BASE=$(BASE))
 
-.PHONY: test test-kube test-install freeze chaos fuzz bench lint demo images
+# Most system tests wait on other processes for much of their time, so two share each processor.
+TEST_THREADS = $(shell echo $$((2 * $$(getconf _NPROCESSORS_ONLN))))
+
+.PHONY: test test-long test-kube test-install freeze chaos fuzz bench lint demo images
 
 test:
-	bin=$$(tests/rigs/setup) && HEXFLEET_TEST_BIN=$$bin cargo test --workspace --locked --no-fail-fast
+	bin=$$(tests/rigs/setup) && HEXFLEET_TEST_BIN=$$bin cargo test --workspace --locked --no-fail-fast -- --test-threads $(TEST_THREADS)
+
+# What needs the whole machine for minutes, and many more seeds of the simulation.
+test-long:
+	HEXFLEET_SEEDS=0..2000 cargo test --workspace --locked --lib simulation
+	tests/rigs/setup fuzzer >/dev/null
+	bin=$$(tests/rigs/setup) && HEXFLEET_TEST_BIN=$$bin cargo test --workspace --locked --test system -- --ignored ::long_
 
 test-kube:
 	tests/deploy/kube

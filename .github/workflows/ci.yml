@@ -13,6 +13,10 @@ jobs:
   test:
     runs-on: ubuntu-24.04
     timeout-minutes: 90
+    strategy:
+      fail-fast: false
+      matrix:
+        check: [.ci/run, make test-long]
     steps:
       - uses: actions/checkout@v6
         with: { persist-credentials: false }
@@ -22,7 +26,9 @@ jobs:
         with: { init-shell: none }
       - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt && rustup default 1.95
       - uses: Swatinem/rust-cache@v2
-      - run: .ci/run
+      - run: $CHECK
+        env:
+          CHECK: ${{ matrix.check }}
 
   # The suite needs Linux. This keeps Linux-only calls from breaking a release.
   macos:

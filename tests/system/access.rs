@@ -226,7 +226,8 @@ fn live_events_go_on_from_the_last_one_seen() {
 }
 
 #[test]
-fn schemathesis_finds_that_the_api_keeps_to_its_document() {
+#[ignore = "`make test-long` runs it"]
+fn long_schemathesis_finds_that_the_api_keeps_to_its_document() {
     let _machine = whole_machine();
     let fleet = Fleet::with("", &["--rate-limit", "100000"]);
     let (project, _runner) = (fleet.project(), fleet.quick_runner("only", "1"));

@@ -83,11 +83,24 @@ fn only_the_boards_own_pages_can_use_its_cookie() {
 }
 
 #[test]
-fn a_huge_log_and_a_huge_diff_come_a_page_at_a_time() {
+fn a_log_and_a_diff_come_a_page_at_a_time() {
+    let _machine = shared_machine();
+    read_in_pages(50, 3_000_000);
+}
+
+#[test]
+#[ignore = "`make test-long` runs it"]
+fn long_a_huge_log_and_a_huge_diff_come_a_page_at_a_time() {
     let _machine = whole_machine();
+    read_in_pages(5000, 50_000_000);
+}
+
+fn read_in_pages(files: usize, log_bytes: usize) {
     let fleet = Fleet::start();
     let (project, _runner) = (fleet.project(), fleet.quick_runner("only", "1"));
-    let script = "mkdir many; for n in $(seq 5000); do echo $n > many/$n; done; seq 30000 > long; yes $(seq 30) | head -c 50000000; echo THE-END";
+    let script = format!(
+        "mkdir many; for n in $(seq {files}); do echo $n > many/$n; done; seq 30000 > long; yes $(seq 30) | head -c {log_bytes}; echo THE-END"
+    );
     project.graph(&format!("a: {{command: {{run: [sh, -c, '{script}']}}, on: {{passed: end}}}}"));
     let page = format!("{}/runs/{}", fleet.server, text(&project.run("", 0)["run_id"]));
 
@@ -105,5 +118,6 @@ fn a_huge_log_and_a_huge_diff_come_a_page_at_a_time() {
     is_light();
     browser.press("Show it alone").sees("hexfleet diff");
     is_light();
-    browser.open(&format!("{page}/changes?after=5000")).sees("many/999");
+    let last = (1..=files).map(|n| format!("many/{n}")).max().unwrap();
+    browser.open(&format!("{page}/changes?after={files}")).sees(&last);
 }

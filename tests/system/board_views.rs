@@ -26,7 +26,7 @@ esac"#;
 
 #[test]
 fn every_view_shows_the_nights_work_and_fits_a_phone() {
-    let _machine = whole_machine();
+    let _machine = shared_machine();
     let traces = [("HEXFLEET_TRACE_URL", "https://traces.example.com/{trace_id}")];
     let (fleet, gate) = (Fleet::with_env("", &traces), Gate::new());
 

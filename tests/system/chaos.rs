@@ -28,7 +28,8 @@ const FAULTS_AT_ONCE: usize = 2;
 type Trails = Mutex<BTreeMap<String, Trail>>;
 
 #[test]
-fn a_short_storm() {
+#[ignore = "`make test-long` runs it"]
+fn long_a_storm_of_eight_faults() {
     storm(12, 8);
 }
 

@@ -30,7 +30,8 @@ fn time_to_go_on(
 }
 
 #[test]
-fn work_goes_on_whichever_process_fails_and_a_follower_misses_nothing() {
+#[ignore = "`make test-long` runs it"]
+fn long_work_goes_on_whichever_process_fails_and_a_follower_misses_nothing() {
     let _machine = whole_machine();
     let (cluster, gate) = (Cluster::start(LEASE.0), Gate::new());
     let project = cluster.project();
@@ -79,7 +80,8 @@ fn work_goes_on_whichever_process_fails_and_a_follower_misses_nothing() {
 }
 
 #[test]
-fn a_cluster_heeds_a_revocation_recovers_when_full_and_says_when_it_has_no_quorum() {
+#[ignore = "`make test-long` runs it"]
+fn long_a_cluster_heeds_a_revocation_recovers_when_full_and_says_when_it_has_no_quorum() {
     let _machine = whole_machine();
     let cluster =
         Cluster::with(LEASE.0, |config| config.replace("max_file: 20GB", "max_file: 30MB"));
@@ -118,11 +120,20 @@ fn a_cluster_heeds_a_revocation_recovers_when_full_and_says_when_it_has_no_quoru
 }
 
 #[test]
-fn a_cluster_with_no_limit_on_its_account_is_warned_of() {
-    let _machine = whole_machine();
+fn a_cluster_warns_of_an_account_with_no_limit_and_outlives_its_leaders() {
+    let _machine = shared_machine();
     let cluster = Cluster::with(LEASE.0, |config| config.replace("{ max_file: 20GB }", "enabled"));
     let log = || cluster.log(Node(Cluster::COORDINATORS.start));
     eventually("the warning", || log().contains("no limit on storage").then_some(()));
+
+    let (project, gate) = (cluster.project(), Gate::new());
+    let run = project.one_script().detach(&format!("{}; echo made > made", gate.in_busybox()));
+    let held = gate.arrival();
+    let leaders = [cluster.await_health(), cluster.journal_leader()];
+    leaders.into_iter().for_each(|leader| cluster.strike(leader, Fault::Kill));
+    drop(held);
+    assert_eq!(column(&project.wait(&run, 0), "state"), json!(["completed"]));
+    assert_eq!(project.after_apply(&run, "cat made"), "made\n");
 }
 
 #[test]

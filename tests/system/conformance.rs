@@ -7,7 +7,7 @@ pub(crate) fn corpus_passes(project: &Project, flags: &[&str]) {
         let mut command = project.command(in_repository("tests/conformance/run"));
         command
             .args(flags)
-            .args(["--bin", HEXFLEET, "-j", "6", "--cases"])
+            .args(["--bin", HEXFLEET, "--cases"])
             .arg(in_repository("tests/conformance").join(cases));
         let report = Process::start(&mut command).succeeds_in_the_end().stdout();
         println!("{cases}: {report}");
@@ -15,26 +15,35 @@ pub(crate) fn corpus_passes(project: &Project, flags: &[&str]) {
     }
 }
 
-fn passes_on_a_fleet(executor: &str) {
-    let _machine = whole_machine();
+fn passes_on_a_fleet(executor: &str, flags: &[&str]) {
     let fleet = Fleet::start();
     let _runners =
         ["one", "two"].map(|name| fleet.runner(name, &["--executor", executor, "--slots", "4"]));
-    corpus_passes(&fleet.project(), &[]);
+    corpus_passes(&fleet.project(), flags);
 }
 
 #[test]
 fn locally() {
+    let _machine = shared_machine();
+    corpus_passes(&Project::new(), &["-j", "3"]);
+}
+
+#[test]
+fn a_sample_on_a_fleet_of_containers() {
+    let _machine = shared_machine();
+    passes_on_a_fleet("docker", &["-j", "2", "--every", "10"]);
+}
+
+#[test]
+#[ignore = "`make test-long` runs it"]
+fn long_on_a_fleet_of_processes() {
     let _machine = whole_machine();
-    corpus_passes(&Project::new(), &[]);
+    passes_on_a_fleet("process", &["-j", "6"]);
 }
 
 #[test]
-fn on_a_fleet_of_processes() {
-    passes_on_a_fleet("process");
-}
-
-#[test]
-fn on_a_fleet_of_containers() {
-    passes_on_a_fleet("docker");
+#[ignore = "`make test-long` runs it"]
+fn long_on_a_fleet_of_containers() {
+    let _machine = whole_machine();
+    passes_on_a_fleet("docker", &["-j", "6"]);
 }

@@ -7,8 +7,21 @@ use serde_json::json;
 use crate::rig::*;
 
 #[test]
-fn a_thousand_tasks_of_three_people_share_six_slots_fairly() {
+fn three_people_share_six_slots_fairly() {
+    let _machine = shared_machine();
+    share_six_slots(18);
+}
+
+#[test]
+#[ignore = "`make test-long` runs it"]
+fn long_a_thousand_tasks_share_six_slots_fairly() {
     let _machine = whole_machine();
+    share_six_slots(1000);
+}
+
+/// Alice has half of the `total` tasks, Carol has one, and Bob has the rest.
+fn share_six_slots(total: usize) {
+    let (of_alice, of_bob) = (total / 2, total / 2 - 1);
     let (fleet, gate) = (Fleet::start(), Gate::new());
     let _runners = ["a", "b", "c"].map(|name| fleet.quick_runner(name, "2"));
     let [alice, bob, carol] = ["alice", "bob", "carol"].map(|name| fleet.person(name, "member"));
@@ -20,10 +33,13 @@ fn a_thousand_tasks_of_three_people_share_six_slots_fairly() {
             .map(|n| if n < 3 { gate.in_bash() } else { format!("echo {n}") })
             .collect::<Vec<_>>()
     };
-    let batches =
-        [alice.detach_batch(&tasks(500), &[]), bob.detach_batch(&tasks(499), &["--priority", "9"])];
+    let batches = [
+        alice.detach_batch(&tasks(of_alice), &[]),
+        bob.detach_batch(&tasks(of_bob), &["--priority", "9"]),
+    ];
     eventually("every run to be made", || {
-        (each(&admin.json(&["pool"])["people"], "waiting") == json!([500, 499, 0])).then_some(())
+        (each(&admin.json(&["pool"])["people"], "waiting") == json!([of_alice, of_bob, 0]))
+            .then_some(())
     });
     assert_mentions(
         text(&admin.json(&["queue"])["queue"][0]["waiting_for"]),
@@ -47,12 +63,14 @@ fn a_thousand_tasks_of_three_people_share_six_slots_fairly() {
     }
 
     // The journal has every assignment, in order.
-    let (mut holding, mut backlog) =
-        (BTreeMap::<_, u32>::new(), BTreeMap::from([("alice", 500), ("bob", 499), ("carol", 1)]));
+    let (mut holding, mut backlog) = (
+        BTreeMap::<_, u32>::new(),
+        BTreeMap::from([("alice", of_alice), ("bob", of_bob), ("carol", 1)]),
+    );
     let (mut served, mut runners, mut times_full, mut ended) = (Vec::new(), BTreeSet::new(), 0, 0);
     let events = fleet.live_events("0", |event| {
         ended += usize::from(event["entry"]["events"][0]["type"] == "attempt_finished");
-        ended == 1000
+        ended == total
     });
     for (owner, event) in
         events.iter().map(|(_, event)| (text(&event["owner"]), &event["entry"]["events"][0]))
@@ -72,8 +90,8 @@ fn a_thousand_tasks_of_three_people_share_six_slots_fairly() {
             times_full += 1;
         }
     }
-    assert_eq!((served.len(), served[6], runners.len()), (1000, "carol", 3));
-    assert!(times_full > 100, "the pool was full only {times_full} times");
+    assert_eq!((served.len(), served[6], runners.len()), (total, "carol", 3));
+    assert!(times_full > total / 10, "the pool was full only {times_full} times");
     assert_eq!(
         each(
             &json!(Vec::from_iter(
@@ -81,7 +99,7 @@ fn a_thousand_tasks_of_three_people_share_six_slots_fairly() {
             )),
             "attempts"
         ),
-        json!([500, 499, 1])
+        json!([of_alice, of_bob, 1])
     );
 }
 

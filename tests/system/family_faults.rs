@@ -11,7 +11,28 @@ fn count(project: &Project, run: &str, event: &str) -> usize {
 }
 
 #[test]
-fn killing_the_coordinator_in_a_fork_and_in_a_join_starts_no_child_twice() {
+fn a_family_goes_on_after_its_coordinator_is_killed() {
+    let _machine = shared_machine();
+    let (mut fleet, gate) = (Fleet::start(), Gate::new());
+    let (project, _runner) = (fleet.project(), fleet.quick_runner("only", "2"));
+    let units = json!([
+        { "id": "first", "prompt": format!("echo first >> made; {}", gate.in_bash()) },
+        { "id": "then", "prompt": "echo then >> made", "needs": ["first"] },
+    ]);
+    let run = project.spawning(&units, "").detach("");
+    let held = gate.arrival();
+    fleet.coordinator.kill();
+    drop(held);
+    fleet.restart_coordinator();
+
+    project.wait(&run, 0);
+    assert_eq!([count(&project, &run, "child_started"), count(&project, &run, "joined")], [2, 1]);
+    assert_eq!(project.after_apply(&run, "cat made"), "first\nthen\n");
+}
+
+#[test]
+#[ignore = "`make test-long` runs it"]
+fn long_killing_the_coordinator_in_a_fork_and_in_a_join_starts_no_child_twice() {
     let _machine = whole_machine();
     let mut fleet = Fleet::start();
     let (project, starts) = (fleet.project(), fleet.dir().join("starts"));

@@ -174,8 +174,19 @@ fn a_second_coordinator_serves_at_once_and_leads_when_the_first_dies() {
 }
 
 #[test]
-fn cancel_stops_an_attempt_within_two_seconds_and_keeps_its_work() {
+fn cancel_stops_an_attempt_and_keeps_its_work() {
+    let _machine = shared_machine();
+    cancel_within(*PATIENCE);
+}
+
+#[test]
+#[ignore = "`make test-long` runs it"]
+fn long_cancel_stops_an_attempt_within_two_seconds() {
     let _machine = whole_machine();
+    cancel_within(Duration::from_secs(2));
+}
+
+fn cancel_within(bound: Duration) {
     let (fleet, gate) = (Fleet::start(), Gate::new());
     let (project, _runner) = (fleet.project(), fleet.runner("only", &[]));
     for stubborn in ["", "trap '' TERM;"] {
@@ -189,7 +200,7 @@ fn cancel_stops_an_attempt_within_two_seconds_and_keeps_its_work() {
         project.hexfleet(&["wait", &run]).exits(5);
         let took = asked.elapsed();
         println!("cancelled in {took:?} ({stubborn:?})");
-        assert!(took < Duration::from_secs(2));
+        assert!(took < bound);
 
         assert_eq!(containers_of(&project.status(&run)), "");
         assert_eq!(

@@ -55,22 +55,35 @@ fn apply_merges_with_later_edits_or_changes_nothing() {
 }
 
 #[test]
-fn thirty_runs_over_three_runners_keep_their_own_files_and_leave_nothing() {
+fn runs_side_by_side_keep_their_own_files_and_leave_nothing() {
+    let _machine = shared_machine();
+    fill_three_runners(2);
+}
+
+#[test]
+#[ignore = "`make test-long` runs it"]
+fn long_thirty_runs_over_three_runners_keep_their_own_files_and_leave_nothing() {
     let _machine = whole_machine();
+    let volumes = docker(&["volume", "ls", "--quiet"]);
+    fill_three_runners(10);
+    assert_eq!(docker(&["volume", "ls", "--quiet"]), volumes);
+}
+
+fn fill_three_runners(slots: usize) {
     let (fleet, gate) = (Fleet::start(), Gate::new());
-    let _runners = ["one", "two", "three"].map(|name| fleet.runner(name, &["--slots", "10"]));
+    let _runners =
+        ["one", "two", "three"].map(|name| fleet.runner(name, &["--slots", &slots.to_string()]));
     let project = fleet.project();
     let marker = format!("sleep 9{}", std::process::id());
     project.graph(
         r#"a: {agent: {prompt: '{{prompt}}'}, on: {done: b}}
            b: {command: {run: [sh, -c, 'cat own-* > copy']}, on: {passed: end}}"#,
     );
-    let volumes = docker(&["volume", "ls", "--quiet"]);
 
     let start =
         |n| project.detach(&format!("echo {n} > own-{n}; setsid {marker} & {}", gate.in_busybox()));
-    let runs: Vec<_> = (0..30).map(start).collect();
-    // None goes on until all thirty are in flight.
+    let runs: Vec<_> = (0..3 * slots).map(start).collect();
+    // None goes on until all are in flight.
     drop(runs.iter().map(|_| gate.arrival()).collect::<Vec<_>>());
     assert!(!processes_with(&marker).is_empty());
 
@@ -87,7 +100,6 @@ fn thirty_runs_over_three_runners_keep_their_own_files_and_leave_nothing() {
     }
     assert_eq!(runners.len(), 3);
     assert_eq!(processes_with(&marker), [""; 0]);
-    assert_eq!(docker(&["volume", "ls", "--quiet"]), volumes);
     for folder in ["one", "two", "three"]
         .iter()
         .flat_map(|name| ["workspaces", "attempts"].map(|kind| fleet.dir().join(name).join(kind)))

@@ -1,4 +1,4 @@
-//! Attempts that print a gigabyte.
+//! Attempts that print far more than is kept.
 
 use std::process::Stdio;
 
@@ -6,12 +6,22 @@ use rustix::process::Signal;
 
 use crate::rig::*;
 
-const GIGABYTE: usize = 1_000_000_000;
 const MEMORY_BOUND: u64 = 200_000_000;
 
 #[test]
-fn a_flood_costs_little_memory_and_keeps_its_head_and_tail() {
+fn a_flood_keeps_its_head_and_tail() {
+    let _machine = shared_machine();
+    flood(12_000_000);
+}
+
+#[test]
+#[ignore = "`make test-long` runs it"]
+fn long_a_gigabyte_costs_little_memory() {
     let _machine = whole_machine();
+    flood(1_000_000_000);
+}
+
+fn flood(bytes: usize) {
     let (fleet, gate) = (Fleet::start(), Gate::new());
     let (project, runner) = (fleet.project(), fleet.runner("only", &[]));
     project.graph("a: {agent: {role: claude, prompt: TASK, may_propose: [pass]}, on: {pass: end}}");
@@ -22,7 +32,7 @@ fn a_flood_costs_little_memory_and_keeps_its_head_and_tail() {
         ("many lines", format!("{}\n", "x".repeat(99)).repeat(10_000)),
     ] {
         project.write("block", &block);
-        let flood = format!("for n in $(seq {}); do cat block; done", GIGABYTE / block.len());
+        let flood = format!("for n in $(seq {}); do cat block; done", bytes / block.len());
         let script = format!(
             "echo FIRST; {}; {flood}; echo; echo LAST; cat claude/success.jsonl",
             gate.in_busybox()
@@ -49,7 +59,7 @@ fn a_flood_costs_little_memory_and_keeps_its_head_and_tail() {
         assert!(head.starts_with("FIRST\n") && tail.ends_with(&ending) && stored.len() < 10 << 20);
         assert_eq!(
             head.len() + cut.parse::<usize>().unwrap() + tail.len(),
-            "FIRST\n".len() + GIGABYTE + ending.len()
+            "FIRST\n".len() + bytes + ending.len()
         );
 
         frozen.signal(Signal::CONT);

@@ -124,7 +124,8 @@ fn links_stay_links_and_fifos_block_nothing() {
 }
 
 #[test]
-fn forking_without_end_harms_no_other_attempt() {
+#[ignore = "`make test-long` runs it"]
+fn long_forking_without_end_harms_no_other_attempt() {
     let _machine = whole_machine();
     let (fleet, gate) = (Fleet::start(), Gate::new());
     let (project, _runner) = (fleet.project(), fleet.runner("only", &[]));

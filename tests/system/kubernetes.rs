@@ -130,7 +130,7 @@ fn the_conformance_cases_pass_in_pods() {
     let _machine = whole_machine();
     let release = Release::install("conformance", &json!({ "runnerDefaults": { "slots": 4 } }));
     // A case may need ten pods in a row, at some seconds each.
-    crate::conformance::corpus_passes(&release.project(), &["--timeout", "120"]);
+    crate::conformance::corpus_passes(&release.project(), &["-j", "6", "--timeout", "120"]);
     release.has_no_attempts_left();
 }
 

@@ -1,6 +1,7 @@
 //! The real binary with real NATS, Docker, git, claude and codex. Only the model is scripted.
 //!
-//! `make test` fetches those parts, and names their folder in `HEXFLEET_TEST_BIN`.
+//! `make test` fetches those parts, and names their folder in `HEXFLEET_TEST_BIN`. A test whose name
+//! starts with `long_` is ignored there, and `make test-long` runs it.
 
 mod access;
 mod agents;

@@ -9,7 +9,8 @@ pub(crate) fn block(json: &Value) -> Value {
 }
 
 #[test]
-fn a_program_of_two_sprints_with_two_waves_each() {
+#[ignore = "`make test-long` runs it"]
+fn long_a_program_of_two_sprints_with_two_waves_each() {
     let _machine = whole_machine();
     let (fleet, gate) = (Fleet::start(), Gate::new());
     let plan = |n: u8| {
@@ -128,6 +129,22 @@ fn a_sprints_plan_goes_to_a_person_after_two_revisions_and_no_gate_is_advisory()
     );
     assert_eq!(json!([status["visits"]["plan"], status["visits"]["verify"]]), json!([4, 2]));
     assert_eq!(of_children(&status, "unit"), json!(["u", "again"]));
+}
+
+#[test]
+fn a_program_commissions_a_sprint_and_hears_of_its_retro() {
+    let _machine = shared_machine();
+    let project = scripted(
+        r#"status) case $told in *A-LESSON*) echo VERDICT: finished;; *) echo VERDICT: next;; esac;;
+           commission) echo THE-MISSION;;
+           plan) echo '[{"id": "u", "prompt": "p"}]';;
+           work) touch made; echo '{"summary": "s"}';;
+           check | verify) echo [];;
+           retro) echo A-LESSON;;"#,
+    );
+    let ended = project.json(&["run", "program", "-p", "A brief", "--answer", "approve=approved"]);
+    assert_eq!(of_children(&project.status(text(&ended["run_id"])), "state"), json!(["passed"]));
+    assert_mentions(&project.sh("cat made ~/told-work"), &["THE-MISSION"]);
 }
 
 #[test]

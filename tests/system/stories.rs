@@ -16,7 +16,8 @@ fn states(project: &Project) -> Value {
 }
 
 #[test]
-fn five_stories_in_one_drive() {
+#[ignore = "`make test-long` runs it"]
+fn long_five_stories_in_one_drive() {
     let _machine = whole_machine();
     let says = |phrase: &str, text: &str| json!({ "match": phrase, "steps": [{ "text": text }] });
     let runs = |phrase: &str, shell: &str| json!({ "match": phrase, "steps": [{ "shell": shell }, { "text": "Built." }] });

@@ -155,7 +155,18 @@ fn a_local_run_exports_over_grpc_and_heeds_the_sampler() {
 
 #[test]
 fn a_collector_that_never_answers_holds_no_run_up() {
+    let _machine = shared_machine();
+    run_beside_a_silent_collector(*PATIENCE);
+}
+
+#[test]
+#[ignore = "`make test-long` runs it"]
+fn long_a_collector_that_never_answers_costs_under_five_seconds() {
     let _machine = whole_machine();
+    run_beside_a_silent_collector(Duration::from_secs(5));
+}
+
+fn run_beside_a_silent_collector(bound: Duration) {
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let variables = [
         ("OTEL_EXPORTER_OTLP_ENDPOINT", &*format!("http://{}", silent.local_addr().unwrap())),
@@ -168,6 +179,6 @@ fn a_collector_that_never_answers_holds_no_run_up() {
     for project in [fleet.project(), local] {
         let start = Instant::now();
         project.one_script().run("true", 0);
-        assert!(start.elapsed() < Duration::from_secs(5), "{:?}", start.elapsed());
+        assert!(start.elapsed() < bound, "{:?}", start.elapsed());
     }
 }

@@ -56,7 +56,8 @@ pub(crate) fn shared_machine() -> RwLockReadGuard<'static, ()> {
     MACHINE.read()
 }
 
-/// For a test that measures time, or that would starve others' heartbeats.
+/// For a test that measures time, or that would starve others' heartbeats. It stops every other
+/// test, so none that `make test` runs may take it.
 pub(crate) fn whole_machine() -> RwLockWriteGuard<'static, ()> {
     MACHINE.write()
 }
