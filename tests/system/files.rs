@@ -84,8 +84,9 @@ fn fill_three_runners(slots: usize) {
         |n| project.detach(&format!("echo {n} > own-{n}; setsid {marker} & {}", gate.in_busybox()));
     let runs: Vec<_> = (0..3 * slots).map(start).collect();
     // None goes on until all are in flight.
-    drop(runs.iter().map(|_| gate.arrival()).collect::<Vec<_>>());
+    let held: Vec<_> = runs.iter().map(|_| gate.arrival()).collect();
     assert!(!processes_with(&marker).is_empty());
+    drop(held);
 
     let mut runners = BTreeSet::new();
     for (n, run) in runs.iter().enumerate() {

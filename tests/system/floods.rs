@@ -11,27 +11,30 @@ const MEMORY_BOUND: u64 = 200_000_000;
 #[test]
 fn a_flood_keeps_its_head_and_tail() {
     let _machine = shared_machine();
-    flood(12_000_000);
+    flood(12_000_000, &[many_lines()]);
 }
 
 #[test]
 #[ignore = "`make test-long` runs it"]
 fn long_a_gigabyte_costs_little_memory() {
     let _machine = whole_machine();
-    flood(1_000_000_000);
+    // One line, which opens a JSON value and never closes it.
+    let one_line = ("one line", "{ ".repeat(500_000));
+    flood(1_000_000_000, &[one_line, many_lines()]);
 }
 
-fn flood(bytes: usize) {
+fn many_lines() -> (&'static str, String) {
+    ("many lines", format!("{}\n", "x".repeat(99)).repeat(10_000))
+}
+
+/// For each shape of output, has an agent repeat its block until it has printed `bytes`.
+fn flood(bytes: usize, shapes: &[(&str, String)]) {
     let (fleet, gate) = (Fleet::start(), Gate::new());
     let (project, runner) = (fleet.project(), fleet.runner("only", &[]));
     project.graph("a: {agent: {role: claude, prompt: TASK, may_propose: [pass]}, on: {pass: end}}");
 
-    // The first is one line, which opens a JSON value and never closes it.
-    for (shape, block) in [
-        ("one line", "{ ".repeat(500_000)),
-        ("many lines", format!("{}\n", "x".repeat(99)).repeat(10_000)),
-    ] {
-        project.write("block", &block);
+    for (shape, block) in shapes {
+        project.write("block", block);
         let flood = format!("for n in $(seq {}); do cat block; done", bytes / block.len());
         let script = format!(
             "echo FIRST; {}; {flood}; echo; echo LAST; cat claude/success.jsonl",
