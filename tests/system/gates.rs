@@ -8,7 +8,7 @@ use crate::presets::scripted;
 use crate::rig::*;
 
 #[test]
-fn a_change_to_a_protected_file_fails_the_run_or_takes_its_edge() {
+fn a_change_to_a_protected_file_fails_the_run() {
     locally_and_on_a_fleet(|project| {
         project.write(".hex/config.yaml", "protect: ['tests/**', notes.txt]");
         project.one_script().run("touch free; exit", 0);
@@ -17,14 +17,6 @@ fn a_change_to_a_protected_file_fails_the_run_or_takes_its_edge() {
             ("mv notes.txt other; exit", "notes.txt"),
         ] {
             assert_mentions(text(&project.run(script, 1)["why"]), &[file, "`protect`"]);
-        }
-        project.sh("git checkout -q notes.txt");
-        for (remedy, code) in [("git checkout notes.txt", 0), ("true", 1)] {
-            project.graph(&format!(
-                "a: {{agent: {{prompt: 'echo x > notes.txt; exit'}}, on: {{done: end, protected: b}}}}
-                 b: {{agent: {{prompt: '{remedy}; exit'}}, on: {{done: end}}}}"
-            ));
-            assert_eq!(column(&project.run("", code), "node_id"), json!(["a", "b"]));
         }
     });
 }

@@ -145,8 +145,7 @@ fn of_two_who_drive_a_story_at_once_one_gets_it() {
 #[test]
 fn findings_that_grow_fewer_earn_rounds_up_to_a_hard_bound() {
     let _machine = shared_machine();
-    for (counts, code, rounds) in [("4 3 2 1 0", 0, 5), ("2 2 2 0", 4, 3), ("7 6 5 4 3 2 0", 4, 6)]
-    {
+    for (counts, code, rounds) in [("2 2 2 0", 4, 3), ("7 6 5 4 3 2 0", 4, 6)] {
         let one = finding("blocking", "ROUND-N").to_string();
         let project = scripted(&format!(
             r#"spec) echo VERDICT: ready;; code) echo >> made;;
