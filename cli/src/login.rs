@@ -8,8 +8,8 @@ use hexfleet_client::{Client, Server};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, refuse};
-use crate::project::user_folder;
-use crate::user_file::{UserFile, write_private};
+use hexfleet_ops::project::user_folder;
+use hexfleet_ops::project::{UserFile, write_private};
 
 const MAX_BYTES: usize = 1 << 20;
 

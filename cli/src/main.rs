@@ -3,24 +3,16 @@
 mod archive;
 mod args;
 mod backend;
-mod backlog;
 mod board;
 mod console;
 mod error;
-mod follow;
-mod follow_up;
-mod harness;
 mod logging;
 mod login;
-mod origin;
-mod plan;
-mod project;
 mod render;
 mod replay;
 mod serve;
 mod signals;
 mod tasks;
-mod user_file;
 mod verbs;
 
 use std::process::ExitCode;
@@ -45,7 +37,7 @@ fn main() -> ExitCode {
         Ok(exit) => exit.into(),
         Err(error) => {
             console::error(&error);
-            error.exit().into()
+            Exit::from(&error).into()
         }
     }
 }

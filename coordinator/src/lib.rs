@@ -8,6 +8,7 @@ mod dispatcher;
 mod follower;
 mod http;
 mod intake;
+mod launches;
 mod leader;
 mod listener;
 mod metrics;

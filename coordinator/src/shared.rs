@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
-use hexfleet_kernel::Run;
+use hexfleet_kernel::{Person, Plan, Run};
 use hexfleet_protocol::dispatch::Topic;
+use hexfleet_protocol::record::Record;
+use hexfleet_protocol::view::{Driving, RunView};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -11,18 +13,20 @@ use tokio::task::JoinSet;
 use crate::batches::Batches;
 use crate::dispatcher::Dispatcher;
 use crate::http::Throttle;
+use crate::launches::Launches;
 use crate::leader::Leadership;
 use crate::pool::{Pool, Vault};
-use crate::runs::Runs;
+use crate::runs::{RunError, Runs};
 use crate::scheduler::{Demand, Gates, Scheduler};
 use crate::store::{Store, StoreError};
 use crate::tokens::Tokens;
-use crate::{CoordinatorOptions, Parts, batches, follower, intake, sweeper};
+use crate::{CoordinatorOptions, Parts, batches, follower, intake, launches, sweeper};
 
 pub(crate) struct Shared {
     pub(crate) store: Store,
     pub(crate) runs: Runs,
     pub(crate) batches: Batches,
+    pub(crate) launches: Launches,
     pub(crate) pool: Pool,
     pub(crate) vault: Vault,
     pub(crate) scheduler: Mutex<Scheduler>,
@@ -44,6 +48,7 @@ impl Shared {
             runs: Runs::new(store.clone(), changed),
             pool: Pool::new(store.clone()),
             batches: Batches::new(store.clone()),
+            launches: Launches::new(store.clone()),
             vault: Vault::new(store.clone(), passphrases.map(String::as_str)),
             throttle: Throttle::new(options.rate_limit),
             scheduler: Mutex::new(Scheduler::new(options.lease)),
@@ -60,6 +65,7 @@ impl Shared {
         let candidate = Arc::clone(&shared);
         tasks.spawn(async move { candidate.leadership.campaign().await });
         tasks.spawn(batches::keep(Arc::clone(&shared)));
+        tasks.spawn(launches::keep(Arc::clone(&shared)));
         tasks.spawn(sweeper::keep_tidy(Arc::clone(&shared), options.retention));
         tasks.spawn(sweeper::keep_announcing(Arc::clone(&shared)));
         tasks.spawn(Dispatcher::subscribe(Arc::clone(&shared), changes).await?.run());
@@ -91,6 +97,38 @@ impl Shared {
         scheduler.handle_gates(Gates { people: people.collect(), batches: batches.collect() });
         scheduler.handle_settings(settings);
         scheduler
+    }
+
+    /// `skip` is how many attempts to leave out of the view's history.
+    pub(crate) fn view(&self, record: &Record, skip: usize) -> RunView {
+        let held_up = if self.store.broker.check_connected().is_err() {
+            Some("NATS, which the coordinator cannot reach".to_owned())
+        } else if self.store.is_full() {
+            Some(format!("room: {}", StoreError::Full))
+        } else if self.leadership.is_vacant() {
+            Some(
+                "JetStream, which takes no writes; see whether its nodes are down or full"
+                    .to_owned(),
+            )
+        } else {
+            self.scheduler_briefed_on(Some(record.run())).held_up(record.run())
+        };
+        RunView::new(record, &Driving::Driven { held_up }, skip, self.store.clock.now())
+            .with_family(record.run(), &*self.runs.index())
+    }
+
+    /// A run that no connected runner would ever take is better refused than left to wait.
+    pub(crate) fn check_takeable<'a>(
+        &self,
+        plans: impl IntoIterator<Item = &'a Plan>,
+        owner: &Person,
+    ) -> Result<(), RunError> {
+        let scheduler = self.briefed_scheduler();
+        let mut plans = plans.into_iter().flat_map(Plan::family);
+        match plans.find_map(|plan| scheduler.refusal(&plan, owner)) {
+            Some(why) => Err(RunError::Refused(why)),
+            None => Ok(()),
+        }
     }
 
     /// The names of those of its owner's secrets that the run's current node uses.

@@ -50,7 +50,7 @@ pub(crate) async fn keep_announcing(shared: Arc<Shared>) {
 async fn tidy(shared: &Shared, retention: Option<Duration>) -> Result<(), RunError> {
     shared.store.catch_up().await?;
     let expired = shared.runs.index().expired(shared.store.clock.now(), retention);
-    for (run, alias) in expired {
+    for (run, alias) in expired.into_iter().filter(|(run, _)| !shared.launches.needs(*run)) {
         hexfleet_engine::remove(&shared.runs, run, &Actor::Driver.into()).await?;
         tracing::info!("removed {alias}, which had been kept long enough");
     }

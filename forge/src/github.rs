@@ -12,8 +12,6 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
-// TRANSITIONAL: callers should use `connect`, `Forge` and `Error`.
-pub use crate::transitional::{GitHub, GitHubError, is_trusted, words};
 use crate::{
     Error, FailedCheck, Forge, Issue, IssueState, Kind, NewPull, Pull, Repository, Result,
     ReviewComment,

@@ -4,11 +4,10 @@
 //! implements that trait, and list its [`Kind`] in [`KINDS`].
 
 mod error;
-pub mod github;
+mod github;
 mod interface;
 mod steps;
 pub mod text;
-mod transitional;
 
 use std::sync::LazyLock;
 

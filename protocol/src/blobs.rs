@@ -98,13 +98,17 @@ impl Blobs {
         self.put(Content::Bytes(to_json(value).into())).await
     }
 
-    pub async fn get_json<T: DeserializeOwned>(&self, id: &BlobId) -> Result<T, BlobError> {
+    /// For a blob that fits in memory.
+    pub async fn get(&self, id: &BlobId) -> Result<Vec<u8>, BlobError> {
         let read = || async {
             let mut bytes = Vec::new();
             self.download(id, MAX_VALUE_BYTES, &mut bytes).await.map(|()| bytes)
         };
-        let bytes = self.retrying(read).await?;
-        serde_json::from_slice(&bytes)
+        self.retrying(read).await
+    }
+
+    pub async fn get_json<T: DeserializeOwned>(&self, id: &BlobId) -> Result<T, BlobError> {
+        serde_json::from_slice(&self.get(id).await?)
             .map_err(|error| BlobError::Refused(format!("blob {id}: {error}")))
     }
 

@@ -11,6 +11,9 @@ use crate::git::{Git, text_fields};
 use crate::{Checkout, Error, Result};
 
 const MAX_SETTINGS: usize = 200;
+const MAX_STORIES: usize = 1000;
+/// A clone's settings have this file if they have all of its backlog, which may be empty.
+pub const BACKLOG_MARK: &str = "backlog/.whole";
 
 impl Checkout {
     /// Clones into `scratch`, with this machine's git config. `logins` replace its credential helpers.
@@ -40,7 +43,8 @@ impl Checkout {
         Ok(checkout)
     }
 
-    /// Stores the config, graphs and harness that HEAD has in `.hex/`. A link is followed only within HEAD.
+    /// Stores the config, graphs, harness and backlog that HEAD has in `.hex/`. A link is followed
+    /// only within HEAD.
     pub async fn store_settings(&self, blobs: &Blobs) -> Result<BTreeMap<String, BlobId>> {
         let list = || self.git.call(&["ls-tree", "-z", "--name-only"]);
         let mut paths = list().args(["HEAD", ".hex/", ".hex/graphs/"]).text_list().await?;
@@ -50,6 +54,11 @@ impl Checkout {
         paths.extend(harness.into_iter().take(Harness::MAX_FILES + 1));
 
         let mut settings = BTreeMap::new();
+        let stories = list().args(["HEAD", ".hex/backlog/"]).text_list().await?;
+        if stories.len() <= MAX_STORIES {
+            paths.extend(stories.into_iter().filter(|path| path.to_lowercase().ends_with(".md")));
+            settings.insert(BACKLOG_MARK.to_owned(), blobs.put(Content::Bytes([].into())).await?);
+        }
         for path in paths {
             let format = "--batch-check=%(objecttype) %(objectname)";
             let ask = self.git.call(&["cat-file", format, "--follow-symlinks"]);

@@ -46,6 +46,7 @@ use hexfleet_kernel::{GitId, text};
 use hexfleet_protocol::blobs::BlobError;
 
 pub use checkout::Checkout;
+pub use clone::BACKLOG_MARK;
 pub use folders::{Owner, discard_tree, disk_use, remove_tree, write_inside};
 pub use git::LOCATING_VARIABLES;
 pub use leaks::Secret;

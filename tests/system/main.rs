@@ -39,6 +39,7 @@ mod isolation;
 mod journals;
 mod keeping;
 mod kubernetes;
+mod launches;
 mod life_cycle;
 mod local;
 mod manual;

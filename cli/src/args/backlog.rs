@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use clap::Subcommand;
 use hexfleet_kernel::AttemptId;
+use hexfleet_protocol::api::launches;
 
 use super::team::above_zero;
 use super::{LocalArgs, RunName, StartArgs, Watching};
@@ -21,8 +22,18 @@ pub(crate) enum Deliver {
     None,
 }
 
+impl From<Deliver> for launches::Deliver {
+    fn from(deliver: Deliver) -> Self {
+        match deliver {
+            Deliver::Branch => Self::Branch,
+            Deliver::Pr => Self::Pr,
+            Deliver::Merge => Self::Merge,
+            Deliver::None => Self::None,
+        }
+    }
+}
+
 #[derive(clap::Args)]
-#[command(mut_arg("repo", |arg| arg.hide(true)), mut_arg("reference", |arg| arg.hide(true)))]
 pub(crate) struct DriveArgs {
     /// As `backlog` names it [default: the next that is planned and ready]
     pub(crate) story: Option<String>,
@@ -33,7 +44,7 @@ pub(crate) struct DriveArgs {
     #[arg(long)]
     pub(crate) no_baseline: bool,
     /// The commit to start from [default: the target's latest on origin, or HEAD if nothing is delivered]
-    #[arg(long, value_name = "REF")]
+    #[arg(long, value_name = "REF", conflicts_with = "repo")]
     pub(crate) base: Option<String>,
     /// How many stories may be under way at a time [default: all on a fleet, and 1 here]
     #[arg(long, value_name = "N", value_parser = above_zero::<NonZeroU32>)]

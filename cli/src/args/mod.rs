@@ -11,6 +11,8 @@ use std::time::Duration;
 use clap::{ColorChoice, Parser, Subcommand};
 use clap_complete::Shell;
 use hexfleet_kernel::{NodeId, Override, RunnerName, Signal};
+use hexfleet_ops::backend::{self, ExecutorOptions};
+use hexfleet_protocol::api::launches::{Bounds, StartOptions};
 
 pub(crate) use self::backlog::{CapsuleArgs, CapsuleVerb, Deliver, DriveArgs, ReviseArgs};
 pub(crate) use self::family::{RespondArgs, TrustVerb};
@@ -326,8 +328,8 @@ pub(crate) struct RunArgs {
 #[derive(clap::Args, Default, PartialEq)]
 pub(crate) struct StartArgs {
     /// Replace a bound of the graph: usd, tokens, output_tokens, elapsed, attempt, idle, rounds, visits or NODE.visits. May be repeated
-    #[arg(long, value_name = "KEY=VALUE")]
-    pub(crate) budget: Vec<Override>,
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_bound)]
+    pub(crate) budget: Vec<String>,
     /// Have a human node take this outcome without asking. May be repeated
     #[arg(long, value_name = "NODE=OUTCOME", value_parser = family::parse_answer)]
     pub(crate) answer: Vec<(NodeId, Signal)>,
@@ -346,6 +348,23 @@ pub(crate) struct StartArgs {
     /// On a fleet: of your own runs, the highest goes first
     #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
     pub(crate) priority: i32,
+}
+
+/// It stays text, since a launch sends it on as that.
+fn parse_bound(text: &str) -> Result<String, String> {
+    text.parse::<Override>().map(|_| text.to_owned())
+}
+
+impl StartArgs {
+    pub(crate) fn options(&self) -> StartOptions {
+        StartOptions {
+            budget: Some(Bounds::Listed(self.budget.clone())),
+            answers: self.answer.iter().cloned().collect(),
+            deliver: self.deliver.map(Into::into),
+            target: self.target.clone(),
+            priority: self.priority,
+        }
+    }
 }
 
 #[derive(clap::Args, Clone, Copy)]
@@ -376,6 +395,16 @@ pub(crate) struct LocalArgs {
 pub(crate) enum ExecutorKind {
     Docker,
     Process,
+}
+
+impl From<LocalArgs> for ExecutorOptions {
+    fn from(LocalArgs { executor, image, network }: LocalArgs) -> Self {
+        let executor = executor.map(|kind| match kind {
+            ExecutorKind::Docker => backend::ExecutorKind::Docker,
+            ExecutorKind::Process => backend::ExecutorKind::Process,
+        });
+        Self { executor, image, network }
+    }
 }
 
 #[derive(clap::Args)]

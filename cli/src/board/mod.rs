@@ -26,7 +26,7 @@ use hexfleet_kernel::MAX_PROMPT_BYTES;
 use parking_lot::Mutex;
 
 use self::run::RecentWork;
-pub(crate) use self::session::{Door, Source};
+pub(crate) use self::session::Door;
 
 const STYLE: &str = concat!(
     include_str!("assets/frame.css"),

@@ -11,6 +11,7 @@ use cookie::time::Duration;
 use cookie::{Cookie, SameSite};
 use hexfleet_client::Client;
 use hexfleet_kernel::Person;
+use hexfleet_ops::{Backend, Fleet};
 use hexfleet_protocol::api::people::{Identity, Rank};
 use hexfleet_protocol::blobs::Hasher;
 use maud::html;
@@ -18,8 +19,6 @@ use serde::Deserialize;
 
 use super::problem::{Answer, Fields, Form, Problem};
 use super::{Board, State, page};
-use crate::backend::{Backend, Fleet, Local};
-use crate::project::Project;
 use crate::serve::random_token;
 
 const SESSION: Duration = Duration::days(30);
@@ -29,31 +28,22 @@ pub(crate) enum Door {
     /// By a fleet, whose people each bring their own.
     Shared(Client),
     /// Against the board's own, which is kept in `file`. Whoever has it acts as the user who serves it.
-    Private { token: String, file: String, source: Source },
-}
-
-#[derive(Clone)]
-pub(crate) enum Source {
-    Local(Local),
-    Fleet(Fleet),
+    Private { token: String, file: String, backend: Arc<dyn Backend> },
 }
 
 pub(super) struct Visitor {
-    pub(super) source: Source,
+    backend: Arc<dyn Backend>,
     /// Absent for local runs, where there is only one person.
     pub(super) identity: Option<Identity>,
 }
 
 impl Visitor {
     pub(super) fn backend(&self) -> &(dyn Backend + 'static) {
-        match &self.source {
-            Source::Local(local) => local,
-            Source::Fleet(fleet) => fleet,
-        }
+        &*self.backend
     }
 
     pub(super) fn fleet(&self) -> Option<&Client> {
-        if let Source::Fleet(fleet) = &self.source { Some(&fleet.client) } else { None }
+        self.backend.fleet().ok().map(|fleet| &fleet.client)
     }
 
     pub(super) fn may_start(&self) -> bool {
@@ -89,12 +79,10 @@ impl Board {
     }
 
     async fn admit(&self, token: &str) -> Answer<Visitor> {
-        let source = match &self.door {
-            Door::Shared(client) => {
-                Source::Fleet(Fleet::through(client.with_token(token)?, Project::of_nobody()))
-            }
-            Door::Private { token: own, source, .. } if is_same(token.trim(), own) => {
-                source.clone()
+        let backend: Arc<dyn Backend> = match &self.door {
+            Door::Shared(client) => Arc::new(Fleet::new(client.with_token(token)?, None)),
+            Door::Private { token: own, backend, .. } if is_same(token.trim(), own) => {
+                Arc::clone(backend)
             }
             Door::Private { .. } => {
                 return Err(Problem::new(
@@ -103,11 +91,11 @@ impl Board {
                 ));
             }
         };
-        let identity = match &source {
-            Source::Fleet(fleet) => Some(fleet.client.me().await?),
-            Source::Local(_) => None,
+        let identity = match backend.fleet() {
+            Ok(fleet) => Some(fleet.client.me().await?),
+            Err(_) => None,
         };
-        Ok(Visitor { source, identity })
+        Ok(Visitor { backend, identity })
     }
 
     /// It leads on to `next`.

@@ -2,22 +2,23 @@
 
 use axum::http::StatusCode;
 use axum::response::Redirect;
-use hexfleet_kernel::{Delivery, DeliveryMode, Override, PlanError, Remote};
-use hexfleet_protocol::api::NewRun;
-use hexfleet_snapshot::Checkout;
+use hexfleet_client::Client;
+use hexfleet_kernel::PlanError;
+use hexfleet_ops::backend::{Placement, WorktreeRequest};
+use hexfleet_ops::project::{self, ProjectFiles, SettingsError};
+use hexfleet_ops::{Error, start};
+use hexfleet_protocol::api::launches::{
+    Bounds, Deliver, LaunchId, Repository, StartOptions, StartRequest,
+};
 use maud::html;
 use serde::Deserialize;
+use uuid::Uuid;
 
 use super::page::{Page, Section};
 use super::problem::{Answer, Form, Problem};
 use super::run::leave_going;
-use super::session::{Source, Visitor};
+use super::session::Visitor;
 use super::widgets::complaint;
-use crate::args::{LocalArgs, StartArgs};
-use crate::backend::{Backend, Launch, WorktreeRequest};
-use crate::error::{Result, refuse};
-use crate::project::Project;
-use crate::{origin, plan};
 
 pub(super) async fn show(visitor: Visitor) -> Answer {
     if !visitor.may_start() {
@@ -26,10 +27,8 @@ pub(super) async fn show(visitor: Visitor) -> Answer {
             "a viewer cannot start runs; ask an admin for a member's token",
         ));
     }
-    let project = match &visitor.source {
-        Source::Local(local) => local.project(),
-        Source::Fleet(fleet) => &fleet.project,
-    };
+    let project = visitor.backend().project().ok();
+    let graphs = project.map_or_else(project::built_in_graphs, ProjectFiles::graphs);
     let body = html! {
         form.card.alone.wide method="post" action="/start" {
             h1 { "Start a run" }
@@ -39,7 +38,7 @@ pub(super) async fn show(visitor: Visitor) -> Answer {
                     label { "Branch, tag or commit" input name="reference" placeholder="its default branch"; }
                 }
                 p.hint { "A runner clones it, and its config and graphs come from there." }
-            } @else {
+            } @else if let Some(project) = project {
                 label { "Start from" input name="reference" value="HEAD"; }
                 p.hint { "It works in a worktree of " code { (project.root.display()) } " at that commit. Leave this empty to work in the checkout itself." }
             }
@@ -49,7 +48,7 @@ pub(super) async fn show(visitor: Visitor) -> Answer {
                 label { "Bounds" input name="budget" placeholder="usd=5 elapsed=1h"; }
             }
             p.hint { "codex gives no prices, so bound it by " code { "tokens" } ", and not by " code { "usd" } "." }
-            datalist #graphs { @for name in project.graphs().keys() { option value=(name) {} } }
+            datalist #graphs { @for name in graphs.keys() { option value=(name) {} } }
             label {
                 "Once it is accepted"
                 select name="deliver" {
@@ -75,65 +74,54 @@ pub(super) struct Request {
     prompt: Option<String>,
     graph: String,
     budget: String,
-    deliver: Option<DeliveryMode>,
+    deliver: Option<Deliver>,
 }
 
 pub(super) async fn start(visitor: Visitor, Form(request): Form<Request>) -> Answer<Redirect> {
-    let budget = request
-        .budget
-        .split([' ', ','])
-        .filter(|bound| !bound.is_empty())
-        .map(str::parse::<Override>);
-    let budget = budget
-        .collect::<Result<_, _>>()
-        .map_err(|why| Problem::refused(format!("in the bounds, {why}")))?;
-    let (args, reference) =
-        (StartArgs { budget, ..StartArgs::default() }, request.reference.as_deref().map(str::trim));
-    let prepare = |project: &Project, delivery: Option<Delivery>| -> Result<NewRun> {
-        // Only by name: a path would be one of the machine that serves the board.
-        let mut new =
-            plan::resolve_source(project, project.graph_called(request.graph.trim())?, &args)?;
-        new.plan.prompt.clone_from(&request.prompt);
-        delivery.map(|delivery| new.plan.deliver(delivery)).transpose()?;
-        match new.plan.check() {
-            Err(PlanError::MissingPrompt(_)) => {
-                return refuse("this graph must be told what to do");
-            }
-            checked => checked?,
+    let budget = Bounds::One(request.budget);
+    budget.overrides().map_err(|why| Problem::refused(format!("in the bounds, {why}")))?;
+    let graph = request.graph.trim().to_owned();
+    // A path would be one of the machine that serves the board.
+    if project::is_path(&graph) {
+        let help = "choose one by its name".to_owned();
+        Err(SettingsError::UnknownGraph { name: graph.clone(), help })?;
+    }
+    let options =
+        StartOptions { budget: Some(budget), deliver: request.deliver, ..Default::default() };
+    let start = StartRequest { graph, prompt: request.prompt, name: None, options };
+    let reference = request.reference.map(|reference| reference.trim().to_owned());
+    let started = match visitor.backend().fleet() {
+        Ok(fleet) => {
+            check_has_runners(&fleet.client).await?;
+            let from = Repository { repo: request.repository.trim().to_owned(), reference };
+            start::from_repository(fleet, LaunchId(Uuid::new_v4()), from, start).await
         }
-        Ok(new)
-    };
-    let started = match &visitor.source {
-        Source::Fleet(fleet) => {
-            let remote = Remote::new(request.repository.trim(), reference)
-                .map_err(|why| Problem::refused(why.to_string()))?;
-            let delivery = request.deliver.map(|mode| Delivery::new(mode, remote.clone()));
-            fleet.check_has_runners().await?;
-            fleet.start_from_clone(remote, 0, |project| prepare(project, delivery.clone())).await?
-        }
-        Source::Local(local) => {
-            let delivery = match request.deliver {
-                Some(mode) => {
-                    let checkout = Checkout::discover(&local.project().root).await?;
-                    let checkout = checkout
-                        .ok_or_else(|| Problem::refused("only a git repository can deliver"))?;
-                    let start = reference.or(Some("HEAD"));
-                    Some(origin::delivery_from(&checkout, mode, None, start, true).await?.0)
-                }
-                None => None,
-            };
-            let worktree = reference.map(|base| WorktreeRequest {
-                base: base.to_owned(),
-                ..WorktreeRequest::default()
-            });
-            local
-                .create(Launch {
-                    new: prepare(local.project(), delivery)?,
-                    local: LocalArgs::default(),
-                    worktree,
-                })
-                .await?
+        Err(_) => {
+            let worktree = reference.map(|base| WorktreeRequest { base, ..Default::default() });
+            let placement = Placement { worktree, ..Placement::default() };
+            start::from_checkout(visitor.backend(), &start, placement).await
         }
     };
-    leave_going(started)
+    match started {
+        Err(Error::Plan(PlanError::MissingPrompt(_))) => {
+            Err(Problem::refused("this graph must be told what to do"))
+        }
+        started => leave_going(started?),
+    }
+}
+
+/// A form cannot say that its clone is waiting, so it refuses one that would wait for long.
+pub(super) async fn check_has_runners(fleet: &Client) -> Answer<()> {
+    let list = fleet.runners().await?;
+    if list.paused {
+        Err(Problem::refused(
+            "the pool is paused, so no runner can clone it; an admin goes on with `hexfleet pool resume`",
+        ))
+    } else if list.runners.iter().all(|runner| runner.draining) {
+        Err(Problem::refused(
+            "no runner is connected to clone it; start one with `hexfleet runner`",
+        ))
+    } else {
+        Ok(())
+    }
 }

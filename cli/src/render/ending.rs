@@ -51,7 +51,10 @@ pub(crate) fn text(view: &RunView) {
         console::line(format!("waiting for {what}"));
     }
     if let (Place::Worktree { root }, Some(branch)) = (&view.place, &view.branch) {
-        console::line(format!("branch {branch}, in {}", crate::project::shown(root.as_ref())));
+        console::line(format!(
+            "branch {branch}, in {}",
+            hexfleet_ops::project::shown(root.as_ref())
+        ));
     }
     for (verb, purpose) in next_steps(view) {
         hint(format!("{verb:6} {}", view.run_id), purpose);

@@ -3,8 +3,8 @@
 use hexfleet_kernel::{StoryRow, StoryState, text};
 
 use super::{cell, hint, indented, table};
-use crate::backlog::Backlog;
 use crate::console::{self, BAD, Text};
+use hexfleet_ops::backlog::Backlog;
 
 fn cells(row: &StoryRow) -> [String; 4] {
     [row.id.to_string(), row.state.name().to_owned(), cell(&row.run_id), cell(&row.delivered)]
@@ -12,7 +12,7 @@ fn cells(row: &StoryRow) -> [String; 4] {
 
 pub(crate) fn backlog(backlog: &Backlog) {
     let rows = backlog.0.iter().map(|entry| {
-        let [id, state, run, delivered] = cells(&entry.standing);
+        let [id, state, run, delivered] = cells(&entry.progress);
         let named = |need| match backlog.get(need) {
             Some(_) => format!("{need}"),
             None => format!("{need} (no such story)"),
@@ -21,7 +21,7 @@ pub(crate) fn backlog(backlog: &Backlog) {
         [id, state, title, text::some_of(backlog.unmet(entry).map(named)), run, delivered]
     });
     table(["STORY", "STATE", "TITLE", "WAITS FOR", "RUN", "DELIVERED"], rows);
-    backlog.0.iter().for_each(|entry| explain_if_blocked(&entry.standing));
+    backlog.0.iter().for_each(|entry| explain_if_blocked(&entry.progress));
 }
 
 pub(super) fn driven(rows: &[StoryRow]) {

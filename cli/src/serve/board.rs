@@ -1,17 +1,19 @@
 //! `board`: the board on loopback, for this user alone.
 
 use std::net::Ipv4Addr;
+use std::sync::Arc;
 
 use axum::http::StatusCode;
+use hexfleet_ops::Backend;
 use tokio::net::TcpListener;
 
 use super::random_token;
-use crate::board::{Board, BoardOptions, Door, Source};
+use crate::board::{Board, BoardOptions, Door};
 use crate::console;
 use crate::error::{Error, Result};
-use crate::project::state_folder;
 use crate::signals::Signals;
-use crate::user_file::write_private;
+use hexfleet_ops::project::state_folder;
+use hexfleet_ops::project::write_private;
 
 const USUAL_PORT: u16 = 7421;
 
@@ -24,8 +26,8 @@ pub(crate) struct BoardArgs {
     options: BoardOptions,
 }
 
-pub(crate) async fn board(args: BoardArgs, source: Source, json: bool) -> Result<()> {
-    if let Source::Fleet(fleet) = &source {
+pub(crate) async fn board(args: BoardArgs, backend: Arc<dyn Backend>, json: bool) -> Result<()> {
+    if let Ok(fleet) = backend.fleet() {
         fleet.name().await?;
     }
     let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
@@ -36,7 +38,7 @@ pub(crate) async fn board(args: BoardArgs, source: Source, json: bool) -> Result
         })?,
     };
     let ((token, file), shutdown) = (lasting_token()?, Signals::catch()?.into_shutdown());
-    let board = Board::new(Door::Private { token: token.clone(), file, source }, args.options);
+    let board = Board::new(Door::Private { token: token.clone(), file, backend }, args.options);
     let address = Board::private_address(&format!("http://{}", listener.local_addr()?), &token);
     let link = board.invite(&address, &token);
     match json {

@@ -114,11 +114,13 @@ pub(crate) async fn coordinator(args: CoordinatorArgs, ca: Option<&Path>) -> Res
         ..args.policy.options(nats, args.listen, admin_token, ca)?
     };
     let shutdown = become_server()?;
-    let start = args.patience.wait(async || Ok(Coordinator::start(options.clone()).await?));
+    let start = args
+        .patience
+        .wait(async || Ok(Coordinator::start(options.clone()).await.map_err(Error::other)?));
     let Some(started) = shutdown.run_until_cancelled(start).await else {
         return Ok(());
     };
     let (coordinator, _) = args.policy.add_board(started?)?;
     tracing::info!("listening on {}", coordinator.url()?);
-    Ok(coordinator.serve(shutdown).await?)
+    Ok(coordinator.serve(shutdown).await.map_err(Error::other)?)
 }

@@ -13,6 +13,9 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use hexfleet_client::nats::NatsError;
+use hexfleet_coordinator::CoordinatorError;
+use hexfleet_runner::RunnerError;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
@@ -47,7 +50,7 @@ impl Patience {
         let (began, mut told) = (Instant::now(), String::new());
         loop {
             match start().await {
-                Err(error) if error.is_absence() && began.elapsed() < self.patience => {
+                Err(error) if is_absence(&error) && began.elapsed() < self.patience => {
                     if std::mem::replace(&mut told, error.to_string()) != told {
                         tracing::info!("waiting: {error}");
                     }
@@ -57,6 +60,19 @@ impl Patience {
             }
         }
     }
+}
+
+/// Whether something that a server needs may only be starting too.
+fn is_absence(error: &Error) -> bool {
+    let Error::Other(cause) = error else { return error.is_transient() };
+    matches!(cause.downcast_ref(), Some(RunnerError::Nats(NatsError::Unreachable(..))))
+        || matches!(
+            cause.downcast_ref(),
+            Some(
+                CoordinatorError::Nats(NatsError::Unreachable(..))
+                    | CoordinatorError::JetStream(..)
+            )
+        )
 }
 
 /// A private folder that no other process is using.

@@ -9,7 +9,7 @@ use hexfleet_runner::Daemon;
 
 use super::credential::Users;
 use crate::error::{Error, Result, refuse};
-use crate::user_file::write_private;
+use hexfleet_ops::project::write_private;
 
 const CONFIG: &str = include_str!("../../../deploy/nats.conf");
 const STORE_DIR: &str = r#""/var/lib/nats""#;

@@ -9,7 +9,7 @@ use hexfleet_runner::{KubernetesSettings, Proxy};
 use serde_json::{Map, Value};
 
 use crate::error::{Result, refuse};
-use crate::user_file::UserFile;
+use hexfleet_ops::project::UserFile;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Options for --executor kubernetes")]

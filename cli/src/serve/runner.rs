@@ -16,8 +16,8 @@ use hexfleet_runner::{
 
 use super::pods::PodArgs;
 use super::{OwnFolder, Patience, become_server};
-use crate::error::{Result, refuse};
-use crate::project::state_folder;
+use crate::error::{Error, Result, refuse};
+use hexfleet_ops::project::state_folder;
 
 /// A coordinator that was started at the same moment needs a little time.
 const COORDINATOR_PATIENCE: Duration = Duration::from_secs(5);
@@ -175,14 +175,14 @@ impl Abilities {
             ExecutorKind::Kubernetes => {
                 let settings =
                     self.pods.settings(name.clone(), self.image.clone(), proxy, limits.clone())?;
-                Arc::new(KubernetesExecutor::connect(settings).await?)
+                Arc::new(KubernetesExecutor::connect(settings).await.map_err(Error::other)?)
             }
             ExecutorKind::Docker => {
                 let (image, network) = (self.image.clone(), self.network.clone());
                 let settings = DockerSettings { image, network, proxy, limits: limits.clone() };
-                let docker = DockerExecutor::connect(dir, settings).await?;
+                let docker = DockerExecutor::connect(dir, settings).await.map_err(Error::other)?;
                 if let Some(image) = &self.image {
-                    docker.ensure_image(image).await?;
+                    docker.ensure_image(image).await.map_err(Error::other)?;
                 }
                 Arc::new(docker)
             }
@@ -242,14 +242,17 @@ pub(crate) async fn runner(
             let (name, dir) = (name.clone(), dir.path.clone());
             args.abilities.options(name, dir, host.clone(), nats.clone(), api.clone())
         };
-        let runner = args.patience.wait(async || Ok(Runner::connect(options()).await?)).await?;
+        let runner = args
+            .patience
+            .wait(async || Runner::connect(options()).await.map_err(Error::other))
+            .await?;
         args.patience.wait(async || find_coordinator(&api).await).await.map(|()| runner)
     };
     let Some(runner) = shutdown.run_until_cancelled(start).await.transpose()? else {
         return Ok(());
     };
     tracing::info!("runner {name} is ready");
-    Ok(runner.serve(shutdown).await?)
+    Ok(runner.serve(shutdown).await.map_err(Error::other)?)
 }
 
 /// Work arrives over NATS, so a wrong address would otherwise show only in the first attempt.

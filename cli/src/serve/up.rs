@@ -19,9 +19,9 @@ use super::runner::Abilities;
 use super::{OwnFolder, become_server, random_token};
 use crate::console;
 use crate::error::{Error, Result};
-use crate::project::state_folder;
 use crate::render::plural;
-use crate::user_file::write_private;
+use hexfleet_ops::project::state_folder;
+use hexfleet_ops::project::write_private;
 
 #[derive(clap::Args)]
 pub(crate) struct UpArgs {
@@ -115,7 +115,9 @@ async fn serve(
     for (RunnerLogin { name, folder, host }, address) in seats.into_iter().zip(&nats.for_runners) {
         let options =
             args.abilities.options(name, folder.path.clone(), host, address.clone(), api.clone());
-        runners.push(tokio::spawn(Runner::connect(options).await?.serve(shutdown.clone())));
+        runners.push(tokio::spawn(
+            Runner::connect(options).await.map_err(Error::other)?.serve(shutdown.clone()),
+        ));
         folders.push(folder);
     }
 
@@ -123,12 +125,13 @@ async fn serve(
     let runners_gone = CancellationToken::new();
     let run_runners = async {
         let ended = try_join_all(runners).await.map_err(io::Error::from)?;
-        ended.into_iter().collect::<Result<(), _>>()?;
+        ended.into_iter().collect::<Result<(), _>>().map_err(Error::other)?;
         shutdown.cancelled().await;
         runners_gone.cancel();
         Ok(())
     };
-    let run_coordinator = async { Ok(coordinator.serve(runners_gone.clone()).await?) };
+    let run_coordinator =
+        async { Ok(coordinator.serve(runners_gone.clone()).await.map_err(Error::other)?) };
     let announce = async {
         let ready = announce(
             &api.with_token(&token)?,
@@ -165,7 +168,7 @@ async fn start_coordinator(
         token.clone(),
         args.ca.as_deref(),
     )?;
-    let coordinator = Coordinator::start(options).await?;
+    let coordinator = Coordinator::start(options).await.map_err(Error::other)?;
     let identity = Identity { token, port: coordinator.address()?.port() };
     write_private(&path, &serde_json::json!(identity).to_string())?;
     Ok((coordinator, identity.token))

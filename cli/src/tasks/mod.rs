@@ -5,12 +5,12 @@ mod table;
 mod tests;
 
 use std::collections::BTreeSet;
-use std::fmt::Display;
 use std::path::Path;
 
 use hexfleet_kernel::{MAX_PROMPT_BYTES, text};
+use hexfleet_ops::batch::Problems;
 use hexfleet_protocol::api::batches::MAX_TASKS;
-use serde::Serialize;
+use hexfleet_protocol::api::launches::TaskRow;
 use serde_json::Value;
 
 use crate::error::{Error, Result};
@@ -31,61 +31,9 @@ const TELLING_HEADINGS: [(&str, &str); 3] = [("url", "repo"), ("commit", "ref"),
 /// Each line of these would pass for a prompt.
 const OTHER_KINDS: [&str; 10] =
     ["xlsx", "xls", "ods", "numbers", "docx", "rtf", "html", "xml", "yaml", "yml"];
-const MAX_PROBLEMS_SHOWN: usize = 20;
-
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
-pub(crate) struct Row {
-    /// As an editor or a spreadsheet counts it.
-    pub(crate) row: u32,
-    pub(crate) prompt: String,
-    pub(crate) name: Option<String>,
-    pub(crate) repo: Option<String>,
-    #[serde(rename = "ref")]
-    pub(crate) reference: Option<String>,
-    pub(crate) graph: Option<String>,
-    pub(crate) priority: Option<i32>,
-}
-
-/// All that is wrong with one file, so that it can be put right in one go.
-pub(crate) struct Problems {
-    file: String,
-    found: Vec<(u32, String)>,
-}
-
-impl Problems {
-    pub(crate) fn new(file: &str) -> Self {
-        Self { file: file.to_owned(), found: Vec::new() }
-    }
-
-    pub(crate) fn add(&mut self, row: u32, what: impl Display) {
-        self.found.push((row, what.to_string()));
-    }
-
-    pub(crate) fn check(&mut self) -> Result<()> {
-        if self.found.is_empty() {
-            return Ok(());
-        }
-        self.found.sort_by_key(|(row, _)| *row);
-        let shown = self
-            .found
-            .iter()
-            .take(MAX_PROBLEMS_SHOWN)
-            .map(|(row, what)| format!("\n  row {row}: {what}"));
-        let more = self
-            .found
-            .len()
-            .checked_sub(MAX_PROBLEMS_SHOWN + 1)
-            .map(|rest| format!("\n  and {} more", rest + 1));
-        Err(Error::Refused(format!(
-            "nothing was started, because of {}:{}",
-            self.file,
-            shown.chain(more).collect::<String>()
-        )))
-    }
-}
 
 struct Reader {
-    rows: Vec<Row>,
+    rows: Vec<TaskRow>,
     problems: Problems,
     /// Fields that are the user's own, such as notes.
     ignored: BTreeSet<String>,
@@ -106,7 +54,7 @@ pub(crate) fn check_kind(file: &Path) -> Result<()> {
 }
 
 /// Also returns the names of the fields that were left out. `text` has `\n` for line ends.
-pub(crate) fn parse(file: &str, text: &str) -> Result<(Vec<Row>, BTreeSet<String>)> {
+pub(crate) fn parse(file: &str, text: &str) -> Result<(Vec<TaskRow>, BTreeSet<String>)> {
     let mut reader =
         Reader { rows: Vec::new(), problems: Problems::new(file), ignored: BTreeSet::new() };
     let extension = extension_of(file.as_ref());
@@ -231,7 +179,7 @@ impl Reader {
     }
 
     fn add<'a>(&mut self, number: u32, cells: impl IntoIterator<Item = (&'static str, &'a str)>) {
-        let mut row = Row { row: number, ..Row::default() };
+        let mut row = TaskRow { row: number, ..TaskRow::default() };
         for (field, text) in cells
             .into_iter()
             .map(|(field, text)| (field, text.trim()))

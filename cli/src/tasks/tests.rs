@@ -2,7 +2,7 @@ use super::*;
 
 /// Each task as `name|prompt|priority`.
 fn read(file: &str, text: &str) -> Result<Vec<String>, String> {
-    let describe = |row: Row| {
+    let describe = |row: TaskRow| {
         format!("{}|{}|{}", row.name.unwrap_or_default(), row.prompt, row.priority.unwrap_or(0))
     };
     parse(file, text)

@@ -10,15 +10,15 @@ use hexfleet_snapshot::{Checkout, DiffStyle};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Context, results, run};
+use super::{Context, run};
 use crate::args::{CapsuleArgs, CapsuleVerb, LocalArgs};
-use crate::backend::{Backend, Launch, Span, WorktreeRequest};
+use crate::backend::{Backend, Placement, Span, WorktreeRequest};
 use crate::console::{self, printable};
 use crate::error::{Error, Exit, Result, refuse};
 use crate::render::table;
 use crate::replay::Attempt;
-use crate::user_file::UserFile;
-use crate::{follow_up, plan};
+use hexfleet_ops::project::UserFile;
+use hexfleet_ops::{ProjectFiles, resolve, revise};
 
 const FORMAT: u32 = 1;
 const MAX_BYTES: usize = 256 << 20;
@@ -78,7 +78,7 @@ pub(super) async fn capsule(context: &Context, args: CapsuleArgs) -> Result<Exit
         }
         (None, None) => refuse("give a run and an attempt, as in `hexfleet capsule last att_2`"),
         (None, Some((run, attempt))) => {
-            let (backend, checkout) = (context.backend()?, results::checkout(context).await?);
+            let (backend, checkout) = (context.backend()?, context.project.checkout().await?);
             let id = backend.view(&run).await?.run_id;
             let capsule = seal(&*backend, &checkout, &id, attempt)
                 .await
@@ -139,7 +139,7 @@ async fn seal(
         ));
     };
     let (commit, files) = (
-        follow_up::base_of(&run, checkout).await?,
+        revise::base_of(&run, checkout).await?,
         backend.results(id, Span { from: None, to: intent.files.clone() }, Some(checkout)).await?,
     );
     let diff = String::from_utf8(files.diff_from(&commit, DiffStyle::Binary).await?);
@@ -199,23 +199,16 @@ async fn replay(
             "that attempt carried on a conversation, and the replay starts a fresh one",
         );
     }
-    let (backend, checkout) = (context.backend()?, results::checkout(context).await?);
+    let (backend, checkout) = (context.backend()?, context.project.checkout().await?);
     let patch = match &first.diff {
         Patch::Text(text) => text.clone().into_bytes(),
         Patch::Bytes(bytes) => bytes.clone(),
     };
     let plan = Plan { prompt: first.prompt.clone(), ..first.plan.clone() };
-    let new = plan::with_harness(
-        &context.project,
-        NewRun::new(format!("replay:{}", first.run_id), plan),
-    )?;
-    let started = backend
-        .create(Launch {
-            new,
-            local,
-            worktree: Some(WorktreeRequest::copy_of(&first.commit, patch)),
-        })
-        .await?;
+    let new = NewRun::new(format!("replay:{}", first.run_id), plan);
+    let new = resolve::with_harness(&context.project, &context.project.config()?, new)?;
+    let worktree = Some(WorktreeRequest::copy_of(&first.commit, patch));
+    let started = backend.create(new, Placement { executor: local.into(), worktree }).await?;
     let view = run::to_end(&*backend, started, true).await?;
     let again = seal(&*backend, &checkout, &view.run_id, AttemptId(view.attempts)).await?;
     Ok(compare(context, &first, &again, Some(write(&again, output)?)))

@@ -1,6 +1,7 @@
 //! `pause`, `steer`, `respond` and `cancel`. Each returns once it is journaled.
 
 use hexfleet_kernel::{Disposition, Member, MemberState};
+use hexfleet_ops::control;
 use hexfleet_protocol::api::Command;
 use serde_json::json;
 
@@ -14,16 +15,9 @@ pub(super) async fn queue(
     verb: &'static str,
     command: Command,
 ) -> Result<()> {
-    let backend = context.backend()?;
-    // Named first, so that a retry cannot find that `last` has come to mean another run.
-    let named = backend.view(run).await?;
-    let id = named
-        .asked_by
-        .filter(|_| matches!(command, Command::Respond { .. }))
-        .unwrap_or(named.run_id);
     let is_steer = matches!(command, Command::Steer { .. });
-    let action = if matches!(command, Command::Respond { .. }) { "respond to" } else { verb };
-    let view = backend.command(&id, command).await.map_err(|error| error.doing(action, &id))?;
+    let view = control::command(&*context.backend()?, run, command).await?;
+    let id = &view.run_id;
 
     if context.json {
         console::json(&json!({ "run_id": id, "queued": verb }));
@@ -50,10 +44,8 @@ pub(super) async fn queue(
 }
 
 pub(super) async fn cancel(context: &Context, run: &str) -> Result<()> {
-    let backend = context.backend()?;
-    let id = backend.view(run).await?.run_id;
-    let view =
-        backend.command(&id, Command::Cancel).await.map_err(|error| error.doing("cancel", &id))?;
+    let view = control::command(&*context.backend()?, run, Command::Cancel).await?;
+    let id = &view.run_id;
     let disposition = view.disposition;
 
     let (requested, cancelled) =

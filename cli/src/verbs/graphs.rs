@@ -3,6 +3,7 @@
 use std::io::IsTerminal;
 
 use hexfleet_kernel::{Graph, schema};
+use hexfleet_ops::project::{NamedGraph, ProjectFiles};
 use serde_json::json;
 
 use super::Context;
@@ -13,10 +14,15 @@ use crate::render::{self, plural, table};
 
 pub(super) fn list(context: &Context) {
     let graphs = context.project.graphs();
+    let origin = |graph: &NamedGraph| match context.project.path_in(graph.layer, &graph.path) {
+        Some(path) => path.display().to_string(),
+        None => "built-in".to_owned(),
+    };
     // A broken graph is listed all the same. `validate` says what is wrong with it.
     let described = graphs.iter().map(|(name, graph)| {
-        let blurb = graph
-            .file()
+        let blurb = context
+            .project
+            .graph_called(name)
             .and_then(|file| file.source())
             .ok()
             .and_then(|source| Graph::blurb(&source).ok());
@@ -29,7 +35,7 @@ pub(super) fn list(context: &Context) {
                 "name": name,
                 "layer": graph.layer,
                 "shadows": graph.shadows,
-                "origin": graph.origin(),
+                "origin": origin(graph),
                 "description": description,
                 "example": example,
             })
@@ -42,7 +48,7 @@ pub(super) fn list(context: &Context) {
             .map_or(Some(format!("(broken: see `hexfleet validate {name}`)")), |blurb| blurb.0);
         [
             name.clone(),
-            crate::project::shown(graph.origin().as_ref()),
+            hexfleet_ops::project::shown(origin(graph).as_ref()),
             description.unwrap_or_default(),
         ]
     });
@@ -53,7 +59,7 @@ pub(super) fn validate(context: &Context, graph: &str) -> Result<Exit> {
     let resolve = || -> Result<Graph> {
         Ok(context
             .project
-            .resolve(&context.project.graph(graph)?, &context.project.config()?)?
+            .plan(&context.project.graph(graph)?.source()?, &context.project.config()?)?
             .graph)
     };
     match (resolve(), context.json) {
@@ -76,9 +82,9 @@ pub(super) fn show(context: &Context, graph: &str, format: GraphFormat) -> Resul
     if context.json {
         return refuse("a graph has no JSON form; `--format source` prints its YAML");
     }
-    let file = context.project.graph_file(graph)?;
+    let file = context.project.graph(graph)?;
     let source = file.source()?;
-    let resolve = || context.project.resolve(&source, &context.project.config()?);
+    let resolve = || context.project.plan(&source, &context.project.config()?);
     match format {
         GraphFormat::Source if std::io::stdout().is_terminal() => console::print(&source.text),
         GraphFormat::Source => console::raw(&file.bytes),

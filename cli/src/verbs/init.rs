@@ -3,12 +3,13 @@
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
+use hexfleet_ops::{Project, ProjectFiles};
 use serde_json::json;
 
 use super::Context;
 use crate::console::{self, DIM, Text};
 use crate::error::Result;
-use crate::project::{RUNS, WORKTREES, append_line, user_folder};
+use hexfleet_ops::project::{RUNS, WORKTREES, append_line, user_folder};
 
 const STARTER: &str = include_str!("../../../presets/starter-config.yaml");
 pub(super) const IMPORT: &str = "@AGENTS.md";
@@ -29,7 +30,7 @@ const TEST_COMMANDS: &[(&str, &str, &str)] = &[
 
 pub(super) fn init(context: &Context, import_agents: bool) -> Result<()> {
     // As in hex, the current folder becomes the project, even inside another.
-    let project = context.project.at(std::env::current_dir()?, None);
+    let project = Project { root: std::env::current_dir()?, ..context.project.clone() };
     if project.root != context.project.root {
         console::warning(format!(
             "this makes a project inside {}, whose config and graphs will not apply here",

@@ -9,12 +9,13 @@ use hexfleet_runner::Narrator;
 use serde_json::{Value, json};
 
 use super::Context;
+use super::watch::OUTPUT_EVERY;
 use crate::args::LogsArgs;
 use crate::backend::Backend;
 use crate::console::{self, BOLD, DIM, Text};
 use crate::error::{Result, refuse};
-use crate::follow::{Follower, OUTPUT_EVERY, first_view};
 use crate::render::{ending_of, family, indented};
+use hexfleet_ops::backend::{Follower, first_view};
 
 pub(super) async fn logs(context: &Context, args: LogsArgs) -> Result<()> {
     if args.follow && context.json {

@@ -1,13 +1,10 @@
 //! The verbs.
 
-mod baseline;
 mod batch;
 mod capsule;
 mod control;
-mod delivery;
 mod doctor;
 mod drive;
-
 mod graphs;
 mod history;
 mod init;
@@ -17,7 +14,6 @@ mod people;
 mod pool;
 mod prune;
 mod results;
-mod revise;
 mod run;
 mod runners;
 mod skill;
@@ -28,16 +24,16 @@ mod watch;
 
 use std::path::PathBuf;
 
-use hexfleet_kernel::{Place, Run};
+use hexfleet_ops::{Backend, Fleet, Notice, Notices, Project};
+use hexfleet_protocol::api::launches::LaunchId;
 use hexfleet_protocol::api::{Command, PageQuery};
-use hexfleet_snapshot::Checkout;
+use uuid::Uuid;
 
 use crate::args::{self, Args, RespondArgs, RunText, SkillVerb, Verb};
-use crate::backend::{Backend, Fleet, Local};
-use crate::board::Source;
-use crate::error::{Exit, Result};
+use crate::backend::Local;
+use crate::error::{Error, Exit, Result};
 use crate::login::{Endpoint, Logins};
-use crate::project::Project;
+use crate::signals::Signals;
 use crate::{console, serve};
 
 const COMMISSION: &str = include_str!("../../../presets/commission.md");
@@ -55,39 +51,42 @@ struct Context {
 impl Context {
     /// For verbs that make no sense locally.
     fn fleet(&self) -> Result<Fleet> {
-        match &self.server {
-            Some(server) => Fleet::new(server, self.project.clone()),
-            None => crate::error::refuse(
-                "that needs a fleet; give --server, set HEXFLEET_SERVER or `hexfleet login`. `hexfleet up` starts one here",
-            ),
-        }
-    }
-
-    /// The same, in the project that `run` was started from. Absent if this folder is in another
-    /// repository than that, or in none.
-    async fn in_project_of(&self, run: &Run) -> Result<Option<Self>> {
-        let spec = run.spec();
-        // A fleet has the runs of every repository, and an import may be of any.
-        if self.server.is_some() || spec.place == Place::Copy {
-            let here = match Checkout::discover(&self.project.root).await {
-                Ok(Some(checkout)) => Some(checkout.name().await?),
-                _ => None,
-            };
-            let is_started_here =
-                self.server.is_none() && Local::new(self.project.clone())?.was_started_here(run);
-            let is_other = spec.metadata.repository.is_some() && here != spec.metadata.repository;
-            if is_other && !is_started_here {
-                return Ok(None);
-            }
-        }
-        Ok(self.project.beside(&spec.prefix).map(|project| Self { project, ..self.clone() }))
+        let server = self.server.as_ref().ok_or(Error::NoFleet)?;
+        Ok(Fleet::new(server.client()?, Some(self.project.clone())))
     }
 
     fn backend(&self) -> Result<Box<dyn Backend>> {
         Ok(match &self.server {
-            Some(server) => Box::new(Fleet::new(server, self.project.clone())?),
+            Some(_) => Box::new(self.fleet()?),
             None => Box::new(Local::new(self.project.clone())?),
         })
+    }
+
+    /// Runs an operation that may launch work as the id that it is given. A signal before it has
+    /// started anything withdraws that launch, and the result is then absent.
+    async fn unless_interrupted<T>(
+        &self,
+        signals: &mut Signals,
+        operation: impl AsyncFnOnce(LaunchId) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let id = LaunchId(Uuid::new_v4());
+        tokio::select! {
+            done = operation(id) => return done.map(Some),
+            () = signals.next() => {}
+        }
+        let Ok(fleet) = self.fleet() else { return Ok(None) };
+        tokio::select! {
+            withdrawn = fleet.withdraw(id) => withdrawn.unwrap_or_else(|error| console::error(&error)),
+            () = signals.next() => {}
+        }
+        Ok(None)
+    }
+}
+
+fn show(notice: Notice) {
+    match notice {
+        Notice::Warning(text) => console::warning(text),
+        Notice::Progress(text) => console::progress(text),
     }
 }
 
@@ -103,7 +102,7 @@ pub(crate) async fn dispatch(
         named => named,
     };
     let server = server.map(|server| Endpoint { server, ca: ca.clone() });
-    let context = &Context { project: Project::find()?, server, ca, json };
+    let context = &Context { project: Project::find(Notices::heard_by(show))?, server, ca, json };
     if !is_server && context.server.is_none() {
         crate::logging::start_for_local_runs();
     }
@@ -127,7 +126,7 @@ pub(crate) async fn dispatch(
         Verb::Batch(args) => return batch::batch(context, args).await,
         Verb::Drive(args) => return drive::drive(context, args).await,
         Verb::Backlog => drive::backlog(context).await?,
-        Verb::Revise(args) => return revise::revise(context, args).await,
+        Verb::Revise(args) => return run::revise(context, args).await,
         Verb::Capsule(args) => return capsule::capsule(context, args).await,
         Verb::Queue { after } => pool::queue(context, after).await?,
         Verb::Pool { verb } => pool::pool(context, verb).await?,
@@ -189,13 +188,7 @@ pub(crate) async fn dispatch(
         Verb::Stats => history::stats(context)?,
         Verb::Feedback { message, kind } => history::feedback(context, &message, kind)?,
 
-        Verb::Board(args) => {
-            let source = match &context.server {
-                Some(_) => Source::Fleet(context.fleet()?),
-                None => Source::Local(Local::new(context.project.clone())?),
-            };
-            serve::board(args, source, json).await?
-        }
+        Verb::Board(args) => serve::board(args, context.backend()?.into(), json).await?,
         Verb::Up(args) => serve::up(args, json).await?,
         Verb::Coordinator(args) => serve::coordinator(args, context.ca.as_deref()).await?,
         Verb::Runner(args) => {

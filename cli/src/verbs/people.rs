@@ -14,12 +14,12 @@ use uuid::Uuid;
 
 use super::Context;
 use crate::args::{SecretVerb, TokenVerb};
-use crate::backend::{retry_read, retry_write};
 use crate::console;
-use crate::error::{Result, refuse};
+use crate::error::{Error, Result, refuse};
 use crate::login::{Endpoint, Login, Logins, variable};
 use crate::render::{ago, table};
-use crate::user_file::UserFile;
+use hexfleet_client::{retry_read, retry_write};
+use hexfleet_ops::project::UserFile;
 
 /// Reads from stdin, a variable or the terminal. It never takes an argument, which `ps` and the shell's history would show.
 fn read_secret(what: &str, variable_name: &str) -> Result<String> {
@@ -166,7 +166,7 @@ pub(super) async fn secret(context: &Context, verb: SecretVerb) -> Result<()> {
             let new = NewSecret { value: read_secret("the value", name.as_str())? };
             let list = retry_write(|| client.set_secret(&name, &new))
                 .await
-                .map_err(|error| error.doing("store", name.as_str()))?;
+                .map_err(|error| Error::from(error).doing("store", name.as_str()))?;
             let mut open = retry_read(|| client.runners()).await?.runners;
             open.retain(|runner| runner.executor == "process");
             if !open.is_empty() {

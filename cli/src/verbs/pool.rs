@@ -7,10 +7,10 @@ use hexfleet_protocol::now;
 
 use super::Context;
 use crate::args::PoolVerb;
-use crate::backend::{retry_read, retry_write};
 use crate::console::{self, NOTABLE, Text};
 use crate::error::Result;
 use crate::render::{duration, plural, spent_cells, table};
+use hexfleet_client::{retry_read, retry_write};
 
 pub(super) async fn pool(context: &Context, verb: Option<PoolVerb>) -> Result<()> {
     let client = context.fleet()?.client;

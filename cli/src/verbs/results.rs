@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 
 use hexfleet_kernel::{Change, Disposition, LeftOut, Omission, Place};
 use hexfleet_protocol::view::RunView;
-use hexfleet_snapshot::{Checkout, DiffStyle};
+use hexfleet_snapshot::DiffStyle;
 use serde_json::{Value, json};
 
 use tokio::process::Command;
@@ -14,8 +14,8 @@ use crate::args::PUT_IN_PLACE_ARGUMENT;
 use crate::backend::{Backend, Span};
 use crate::console::{self, BAD, BOLD, DIM, GOOD, PLAIN, Text};
 use crate::error::{Error, Result, refuse};
-use crate::follow::Follower;
 use crate::render::plural;
+use hexfleet_ops::backend::Follower;
 
 /// A cancelled attempt's work arrives a moment after `cancel` returns.
 async fn settled(backend: &(dyn Backend + 'static), run: &str) -> Result<RunView> {
@@ -33,18 +33,11 @@ async fn settled(backend: &(dyn Backend + 'static), run: &str) -> Result<RunView
     Ok(view)
 }
 
-pub(super) async fn checkout(context: &Context) -> Result<Checkout> {
-    let found = Checkout::discover(&context.project.root).await?;
-    found.ok_or_else(|| {
-        Error::Refused("this folder is in no git repository; go to the run's checkout".to_owned())
-    })
-}
-
 pub(super) async fn diff(context: &Context, run: &str, stat: bool) -> Result<()> {
     let backend = context.backend()?;
     let id = settled(&*backend, run).await?.run_id;
     let results = backend
-        .results(&id, Span::default(), checkout(context).await.ok().as_ref())
+        .results(&id, Span::default(), context.project.checkout().await.ok().as_ref())
         .await
         .map_err(|e| e.doing("diff", &id))?;
 
@@ -86,7 +79,7 @@ pub(super) async fn apply(context: &Context, run: &str) -> Result<()> {
                 "it is still running. `wait` for it or `pause` it, or `fetch` what it has so far",
             );
         }
-        let checkout = checkout(context).await?;
+        let checkout = context.project.checkout().await?;
         let mut results = backend.results(id, Span::default(), Some(&checkout)).await?;
         let record = backend.record(id).await?;
         if let Some(first) =
@@ -156,7 +149,7 @@ pub(super) async fn fetch(context: &Context, run: &str, branch: Option<String>) 
                         "it changed nothing. Any stash or branch that it left is here as a branch that starts with {own}-"
                     ));
                 }
-                let checkout = checkout(context).await?;
+                let checkout = context.project.checkout().await?;
                 let tip = checkout.commit(&format!("refs/heads/{own}")).await?;
                 if branch != *own {
                     checkout.add_branch(&branch, &tip).await?;
@@ -174,7 +167,7 @@ pub(super) async fn fetch(context: &Context, run: &str, branch: Option<String>) 
                 );
             }
         }
-        let checkout = checkout(context).await?;
+        let checkout = context.project.checkout().await?;
         let results = backend.results(id, Span::default(), Some(&checkout)).await?;
         let tip = results.fetch(&checkout, &branch, id, view.updated_at_ms).await?;
         for other in results.fetch_set_aside(&checkout, &branch).await? {

@@ -7,10 +7,10 @@ use hexfleet_protocol::api::pool::{Drain, RunnerList, RunnerView};
 
 use super::Context;
 use crate::args::RunnersVerb;
-use crate::backend::retry_read;
 use crate::console;
 use crate::error::Result;
 use crate::render::{plural, table};
+use hexfleet_client::retry_read;
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 

@@ -77,7 +77,7 @@ pub(super) async fn import(context: &Context, path: &Path, options: LocalArgs) -
     let imported = async {
         let (archive, manifest) = Archive::read(path).await?;
 
-        context.backend()?.import(&manifest, &archive.blobs, &options).await
+        context.backend()?.import(&manifest, &archive.blobs, &options.into()).await
     };
     let view =
         imported.await.map_err(|error| error.doing("import", &path.display().to_string()))?;
@@ -123,7 +123,7 @@ pub(super) async fn find_or_move(
         console::progress(format!("moving {id} to the fleet at {fleet}"));
         let archive = Archive::empty()?;
         let view = backend
-            .import(&gather(&local, id, &archive).await?, &archive.blobs, &LocalArgs::default())
+            .import(&gather(&local, id, &archive).await?, &archive.blobs, &Default::default())
             .await?;
         local.hand_over(id, fleet).await.map(|()| view)
     };

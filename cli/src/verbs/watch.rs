@@ -1,16 +1,19 @@
 //! Shows a run on stderr until it ends or pauses.
 
 use std::pin::pin;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use hexfleet_protocol::view::RunView;
 use tokio::time::timeout;
 
 use crate::backend::Backend;
 use crate::error::Result;
-use crate::follow::{Follower, OUTPUT_EVERY};
 use crate::render::live::Live;
 use crate::render::progress::{self, Progress};
+use hexfleet_ops::backend::Follower;
+
+/// New output does not change a run's status, so it has to be asked for.
+pub(super) const OUTPUT_EVERY: Duration = Duration::from_millis(250);
 
 /// `preview` also shows what attempts print.
 pub(super) async fn watch(

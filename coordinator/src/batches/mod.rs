@@ -28,6 +28,8 @@ pub(crate) enum BatchError {
     Unknown(String),
     #[error("{0:?} could be {1}; give more of the id")]
     Ambiguous(String, String),
+    #[error("only its owner may give a batch other work, since that runs with their secrets")]
+    NotOwner,
     /// The command does not apply to the batch as it is now.
     #[error("{0}")]
     Rejected(String),
@@ -38,6 +40,12 @@ pub(crate) enum BatchError {
 impl From<StoreError> for BatchError {
     fn from(error: StoreError) -> Self {
         Self::Run(error.into())
+    }
+}
+
+impl Batch {
+    pub(crate) fn check_may_get_work_from(&self, person: &Person) -> Result<(), BatchError> {
+        if self.owner == *person { Ok(()) } else { Err(BatchError::NotOwner) }
     }
 }
 

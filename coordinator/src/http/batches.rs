@@ -7,8 +7,7 @@ use hexfleet_protocol::api::batches::{
 use hexfleet_protocol::api::{PageQuery, Slice};
 use hexfleet_protocol::view::PAGE_SIZE;
 
-use super::access::{Member, Viewer, forbidden};
-use super::runs::{self, check_takeable};
+use super::access::{Member, Viewer};
 use super::typed::{Given, Json, Path, Query};
 use super::{Answer, ApiError, State};
 use crate::Shared;
@@ -21,8 +20,7 @@ fn view(shared: &Shared, batch: &Batch) -> Json<BatchView> {
     if view.state == BatchState::Running && view.counts.running == 0 {
         let next = batch.first_waiting(&shared.runs.index());
         let next = next.and_then(|run| shared.runs.current(run));
-        view.waiting_for =
-            next.and_then(|record| runs::view(shared, &record, usize::MAX).waiting_for);
+        view.waiting_for = next.and_then(|record| shared.view(&record, usize::MAX).waiting_for);
     }
     Json(view)
 }
@@ -32,7 +30,7 @@ pub(super) async fn create(
     shared: State,
     Given(new): Given<NewBatch>,
 ) -> Answer<Json<BatchView>> {
-    check_takeable(&shared, new.work.plans(), &user)?;
+    shared.check_takeable(new.work.plans(), user.name())?;
     let batch =
         shared.batches.create(new, user.name().clone(), &shared.runs, user.cause(None)).await?;
     Ok(view(&shared, &batch))
@@ -85,15 +83,10 @@ pub(super) async fn command(
     Given(request): Given<BatchRequest>,
 ) -> Answer<Json<BatchView>> {
     let batch = shared.batches.find(&name, user.scope()).await?;
-    let is_own = batch.owner == *user.name();
-    user.may_control(is_own)?;
+    user.may_control(batch.owner == *user.name())?;
     if let BatchCommand::Retry { work: Some(work) } = &request.command {
-        if !is_own {
-            return Err(forbidden(
-                "only its owner may give a batch other work, since that runs with their secrets",
-            ));
-        }
-        check_takeable(&shared, work.plans(), &user)?;
+        batch.check_may_get_work_from(user.name())?;
+        shared.check_takeable(work.plans(), user.name())?;
     }
     let batch =
         shared.batches.command(&batch, &request, &shared.runs, user.cause(request.request)).await?;

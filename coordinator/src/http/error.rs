@@ -85,6 +85,7 @@ impl From<BatchError> for ApiError {
         match error {
             BatchError::Unknown(_) => Self::new(StatusCode::NOT_FOUND, error),
             BatchError::Ambiguous(..) => Self::new(StatusCode::BAD_REQUEST, error),
+            BatchError::NotOwner => Self::new(StatusCode::FORBIDDEN, error),
             BatchError::Rejected(_) => Self::new(StatusCode::CONFLICT, error),
             BatchError::Run(error) => error.into(),
         }

@@ -4,55 +4,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hexfleet_engine::{self as engine, Journal};
-use hexfleet_kernel::{AttemptId, Plan};
+use hexfleet_kernel::AttemptId;
 use hexfleet_protocol::api::{
     Command, CommandRequest, EventList, NewRun, PageQuery, Removed, Slice, StatusQuery,
 };
 use hexfleet_protocol::dispatch::AttemptRef;
 use hexfleet_protocol::now;
 use hexfleet_protocol::output::{Cursor, Page};
-use hexfleet_protocol::record::Record;
 use hexfleet_protocol::transfer::{History, Manifest};
-use hexfleet_protocol::view::{
-    Driving, LookupError, Overview, OverviewQuery, RunFiles, RunPage, RunView,
-};
+use hexfleet_protocol::view::{LookupError, Overview, OverviewQuery, RunFiles, RunPage, RunView};
 
-use super::access::{Member, User, Viewer};
+use super::access::{Member, Viewer};
 use super::typed::{Dated, Freshness, Given, Json, Path, Query};
 use super::{Answer, State};
-use crate::Shared;
 use crate::runs::RunError;
-use crate::store::{StoreError, unavailable};
+use crate::store::unavailable;
 
 const STATUS_HOLD: Duration = Duration::from_secs(1);
-
-pub(super) fn view(shared: &Shared, record: &Record, skip: usize) -> RunView {
-    let held_up = if shared.store.broker.check_connected().is_err() {
-        Some("NATS, which the coordinator cannot reach".to_owned())
-    } else if shared.store.is_full() {
-        Some(format!("room: {}", StoreError::Full))
-    } else if shared.leadership.is_vacant() {
-        Some("JetStream, which takes no writes; see whether its nodes are down or full".to_owned())
-    } else {
-        shared.scheduler_briefed_on(Some(record.run())).held_up(record.run())
-    };
-    RunView::new(record, &Driving::Driven { held_up }, skip, now())
-        .with_family(record.run(), &*shared.runs.index())
-}
-
-/// A run that no connected runner would ever take is better refused than left to wait.
-pub(super) fn check_takeable<'a>(
-    shared: &Shared,
-    plans: impl IntoIterator<Item = &'a Plan>,
-    user: &User,
-) -> Result<(), RunError> {
-    let scheduler = shared.briefed_scheduler();
-    let mut plans = plans.into_iter().flat_map(Plan::family);
-    match plans.find_map(|plan| scheduler.refusal(&plan, user.name())) {
-        Some(why) => Err(RunError::Refused(why)),
-        None => Ok(()),
-    }
-}
 
 pub(super) async fn create(
     user: Member,
@@ -61,8 +29,8 @@ pub(super) async fn create(
 ) -> Answer<Json<RunView>> {
     new.metadata.owner = Some(user.name().clone());
     new.metadata.batch = None;
-    check_takeable(&shared, [&new.plan], &user)?;
-    Ok(Json(view(&shared, &*shared.runs.create(new, user.cause(None)).await?, 0)))
+    shared.check_takeable([&new.plan], user.name())?;
+    Ok(Json(shared.view(&*shared.runs.create(new, user.cause(None)).await?, 0)))
 }
 
 pub(super) async fn import(
@@ -72,10 +40,10 @@ pub(super) async fn import(
 ) -> Answer<Json<RunView>> {
     let history = History::load(&manifest, &shared.store.blobs()).await.map_err(RunError::from)?;
     if history.run().is_paused() {
-        check_takeable(&shared, [history.run().plan()], &user)?;
+        shared.check_takeable([history.run().plan()], user.name())?;
     }
     let record = shared.runs.import(history, &manifest, user.name(), user.cause(None)).await?;
-    Ok(Json(view(&shared, &record, 0)))
+    Ok(Json(shared.view(&record, 0)))
 }
 
 pub(super) async fn list(
@@ -132,7 +100,7 @@ pub(super) async fn status(
         }
         None => shared.runs.record(run).await?,
     };
-    Ok(freshness.of(view(&shared, &record, query.skip)))
+    Ok(freshness.of(shared.view(&record, query.skip)))
 }
 
 pub(super) async fn command(
@@ -150,7 +118,7 @@ pub(super) async fn command(
         other => other,
     };
     let record = engine::command(&shared.runs, &run, command, user.cause(body.request)).await?;
-    Ok(Json(view(&shared, &record, 0)))
+    Ok(Json(shared.view(&record, 0)))
 }
 
 pub(super) async fn remove(

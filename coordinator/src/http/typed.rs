@@ -21,6 +21,9 @@ pub(super) struct Given<T>(pub(super) T);
 /// An answer's JSON.
 pub(super) struct Json<T>(pub(super) T);
 
+/// An answer's JSON, for a request that is journaled and will be carried out later.
+pub(super) struct Accepted<T>(pub(super) T);
+
 /// Whether this replica has caught up with the journal. In an outage it still answers, and marks
 /// the answer as stale so that a client can try another replica.
 pub(super) struct Freshness {
@@ -84,6 +87,12 @@ impl<T: Serialize> IntoResponse for Json<T> {
     }
 }
 
+impl<T: Serialize> IntoResponse for Accepted<T> {
+    fn into_response(self) -> Response {
+        (StatusCode::ACCEPTED, Json(self.0)).into_response()
+    }
+}
+
 impl<T: Serialize> IntoResponse for Dated<T> {
     fn into_response(self) -> Response {
         (self.0.is_stale.then_some([(STALE_HEADER, "true")]), self.1).into_response()
@@ -111,6 +120,14 @@ impl<T: JsonSchema> Described for Json<T> {
     fn describe(operation: &mut Operation) {
         let content = operation.json_content::<T>();
         operation.succeeds(content);
+    }
+}
+
+impl<T: JsonSchema> Described for Accepted<T> {
+    fn describe(operation: &mut Operation) {
+        let content = operation.json_content::<T>();
+        operation.json["responses"]["202"] =
+            json!({ "description": "Accepted", "content": content });
     }
 }
 

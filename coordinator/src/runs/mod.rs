@@ -17,7 +17,7 @@ use hexfleet_protocol::blobs::BlobError;
 use hexfleet_protocol::journal::{Cause, DecodeError, Entry};
 use hexfleet_protocol::record::{Record, RecordError};
 use hexfleet_protocol::transfer::TransferError;
-use hexfleet_protocol::view::LookupError;
+use hexfleet_protocol::view::{LookupError, remedy};
 use parking_lot::{Mutex, MutexGuard};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
@@ -41,7 +41,7 @@ pub(crate) enum RunError {
     Refused(String),
     #[error(transparent)]
     Engine(#[from] Refusal),
-    #[error(transparent)]
+    #[error("{}", remedy::rejection(.0))]
     Rejected(#[from] Rejection),
     #[error(transparent)]
     BadName(#[from] BadName),

@@ -9,6 +9,7 @@ use async_nats::jetstream::message::PublishMessage;
 use futures_util::StreamExt;
 use hexfleet_engine::{Appended, Safeguard, append_once};
 use hexfleet_kernel::{Alias, BatchId, RunId};
+use hexfleet_protocol::api::launches::LaunchId;
 use hexfleet_protocol::blobs::{BlobError, Parcel};
 use hexfleet_protocol::journal::{DecodeError, Entry};
 use hexfleet_protocol::to_json;
@@ -32,6 +33,7 @@ const INLINE_BYTES: usize = 16 * 1024;
 pub(crate) enum Subject {
     Run(RunId),
     Batch(BatchId),
+    Launch(LaunchId),
     Alias(Alias),
     /// Outlasts the run's own subject, so that every replica learns of the removal.
     Removal(RunId),
@@ -50,6 +52,7 @@ impl Subject {
             ("import", id) => id.parse().ok().map(Self::Import),
             ("pool", "settings") => Some(Self::Pool),
             ("batch", id) => id.parse().ok().map(|id| Self::Batch(BatchId(id))),
+            ("launch", id) => id.parse().ok().map(|id| Self::Launch(LaunchId(id))),
             _ => None,
         }
     }
@@ -58,6 +61,7 @@ impl Subject {
         match self {
             Self::Run(id) => format!("{PREFIX}run.{id}"),
             Self::Batch(id) => format!("{PREFIX}batch.{id}"),
+            Self::Launch(id) => format!("{PREFIX}launch.{}", id.0),
             Self::Alias(alias) => format!("{PREFIX}alias.{alias}"),
             Self::Removal(id) => format!("{PREFIX}removal.{id}"),
             Self::Import(id) => format!("{PREFIX}import.{id}"),
@@ -70,6 +74,7 @@ impl Subject {
         match self {
             Self::Run(id) | Self::Import(id) => Some(Use::Run(*id)),
             Self::Batch(id) => Some(Use::Batch(*id)),
+            Self::Launch(id) => Some(Use::Run(id.run())),
             Self::Alias(_) | Self::Removal(_) | Self::Pool => None,
         }
     }

@@ -170,6 +170,17 @@ impl Driver {
     }
 }
 
+#[async_trait::async_trait]
+impl hexfleet_ops::backend::Driver for Driver {
+    async fn drive(self: Box<Self>) -> Result<()> {
+        Driver::drive(*self).await
+    }
+
+    fn detach(self: Box<Self>) -> Result<()> {
+        Driver::detach(*self)
+    }
+}
+
 /// The scan that `run` wants between attempts.
 pub(super) async fn scan(site: &mut Site, folder: &RunFolder, run: &Run) -> Result<Input> {
     let scan = match run.files() {

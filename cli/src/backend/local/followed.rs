@@ -43,7 +43,7 @@ mod tests {
     use hexfleet_kernel::Input;
 
     use super::*;
-    use crate::project::Project;
+    use hexfleet_ops::project::Project;
 
     const STORED: &str =
         include_str!("../../../../tests/formats/1/local/2026-12-25-paused/journal.jsonl");
@@ -52,7 +52,7 @@ mod tests {
     async fn a_follower_reads_only_what_is_new_and_a_newcomer_reads_all() {
         let temporary = tempfile::tempdir().unwrap();
         let folder = RunFolder(temporary.path().to_owned());
-        let local = Local::new(Project::of_nobody()).unwrap();
+        let local = Local::new(Project::find(Default::default()).unwrap()).unwrap();
         let view = |after| local.next_view(folder.clone(), StatusQuery { after, skip: 0 });
         fs_err::write(folder.journal(), STORED).unwrap();
         let writer = local.journal();

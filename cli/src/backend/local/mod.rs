@@ -39,12 +39,13 @@ use hexfleet_protocol::view::{
 use hexfleet_snapshot::{Checkout, Results, remove_tree};
 use parking_lot::Mutex;
 
-use super::{Backend, Launch, Span, Started, WorktreeRequest};
-use crate::args::LocalArgs;
+use super::{Backend, Placement, Span, Started, WorktreeRequest};
+use crate::backend::ExecutorOptions;
 use crate::error::{Result, refuse};
-use crate::project::{Project, state_folder};
 pub(crate) use driver::Driver;
 use folder::{DriverLock, RunFolder};
+use hexfleet_ops::Notices;
+use hexfleet_ops::project::{Project, state_folder};
 use hexfleet_protocol::usage::{Account, UsageQuery, UsageReport};
 use journal::FileJournal;
 use workplace::{DockerOptions, Workplace};
@@ -68,15 +69,11 @@ impl Local {
         Ok(Self { project, runs, cache: Arc::default(), followed: Arc::default() })
     }
 
-    pub(crate) fn project(&self) -> &Project {
-        &self.project
-    }
-
     /// Whether `run` was started in this repository, and not imported.
-    pub(crate) fn was_started_here(&self, run: &Run) -> bool {
+    fn is_from_here(&self, run: &Run) -> bool {
         match self.parent_of(run).and_then(|parent| parent.record().ok()) {
             Some(parent) if parent.run().spec().lineage.is_none() => {
-                self.was_started_here(parent.run())
+                self.is_from_here(parent.run())
             }
             Some(_) => true,
             None => {
@@ -183,7 +180,7 @@ impl Local {
         folder: &RunFolder,
         alias: Alias,
         mut new: NewRun,
-        options: &LocalArgs,
+        options: &ExecutorOptions,
         worktree: Option<&WorktreeRequest>,
     ) -> Result<Started> {
         let lock = folder.lock().await?.ok_or(Rejection::NotPaused)?;
@@ -206,7 +203,8 @@ fn started(
     lock: DriverLock,
 ) -> Result<Started> {
     let view = journal.view(&folder, 0)?;
-    Ok(Started { view, driver: Some(Driver::new(journal, folder, workplace, lock)) })
+    let notices = journal.local.project.notices.clone();
+    Ok(Started::new(view, Some(Box::new(Driver::new(journal, folder, workplace, lock))), &notices))
 }
 
 /// A run that could not be made leaves no folder behind.
@@ -240,12 +238,29 @@ fn row(folder: &RunFolder, scope: &Path) -> Option<RunRow> {
 
 #[async_trait]
 impl Backend for Local {
-    fn options_of(&self, run: &Alias) -> Result<LocalArgs> {
-        let docker = DockerOptions::load(&self.folder_of(run))?;
-        Ok(docker.map(LocalArgs::from).unwrap_or_default())
+    fn notices(&self) -> &Notices {
+        &self.project.notices
     }
 
-    async fn create(&self, Launch { new, local, worktree }: Launch) -> Result<Started> {
+    fn project(&self) -> Result<&Project> {
+        Ok(&self.project)
+    }
+
+    fn in_project(&self, project: Project) -> Result<Box<dyn Backend>> {
+        Ok(Box::new(Self::new(project)?))
+    }
+
+    fn was_started_here(&self, run: &Run) -> bool {
+        self.is_from_here(run)
+    }
+
+    fn options_of(&self, run: &Alias) -> Result<ExecutorOptions> {
+        let docker = DockerOptions::load(&self.folder_of(run))?;
+        Ok(docker.map(ExecutorOptions::from).unwrap_or_default())
+    }
+
+    async fn create(&self, new: NewRun, placement: Placement) -> Result<Started> {
+        let Placement { executor: local, worktree } = placement;
         let (alias, folder) = self.claim(&new, worktree.is_some()).await?;
         let started = self.start(&folder, alias, new, &local, worktree.as_ref()).await;
         remove_on_error(&folder, started).await
@@ -255,7 +270,7 @@ impl Backend for Local {
         &self,
         earlier: &Run,
         mut new: NewRun,
-        local: LocalArgs,
+        local: ExecutorOptions,
     ) -> Result<Started> {
         let (alias, folder) = self.claim(&new, true).await?;
         let start = async {
@@ -272,7 +287,7 @@ impl Backend for Local {
             // Its own driver will see this.
             folder.record()?.run().deferral().ok_or(Rejection::NotPaused)?;
             let view = self.command(run, Command::Resume { roles: None }).await?;
-            return Ok(Started { view, driver: None });
+            return Ok(Started::new(view, None, self.notices()));
         };
         journal.recover(&folder, &lock).await?;
 
@@ -320,7 +335,7 @@ impl Backend for Local {
         &self,
         manifest: &Manifest,
         from: &Blobs,
-        options: &LocalArgs,
+        options: &ExecutorOptions,
     ) -> Result<RunView> {
         self.import_run(manifest, from, options).await
     }

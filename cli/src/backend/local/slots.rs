@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::folder::RunFolder;
 use crate::error::{Error, Result, refuse};
-use crate::project::{Project, WORKTREES};
+use hexfleet_ops::project::{Project, WORKTREES};
 
 /// Kept in the worktree's own git folder. A slot without one is hex's or the user's, and left alone.
 #[derive(Serialize, Deserialize)]

@@ -18,7 +18,7 @@ use super::folder::RunFolder;
 use super::lines::write_lines;
 use super::workplace::{self, DockerOptions};
 use super::{Local, remove_on_error, user};
-use crate::args::LocalArgs;
+use crate::backend::ExecutorOptions;
 use crate::backend::copy_blobs;
 use crate::console;
 use crate::error::Result;
@@ -142,7 +142,7 @@ impl Local {
         &self,
         manifest: &Manifest,
         from: &Blobs,
-        options: &LocalArgs,
+        options: &ExecutorOptions,
     ) -> Result<RunView> {
         let (history, docker) =
             (History::load(manifest, from).await?, DockerOptions::chosen(options)?);

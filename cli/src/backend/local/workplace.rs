@@ -15,11 +15,11 @@ use super::family::open_repository;
 use super::folder::RunFolder;
 use super::machine::{self, Working, sandboxes, secrets};
 use super::{own_output, slots};
-use crate::args::{ExecutorKind, LocalArgs};
+use crate::backend::{ExecutorKind, ExecutorOptions};
 use crate::backend::{WorktreeRequest, take_snapshot};
 use crate::console;
 use crate::error::{Error, Result, refuse};
-use crate::project::Project;
+use hexfleet_ops::project::Project;
 
 pub(super) struct Workplace {
     pub(super) host: Host,
@@ -35,7 +35,7 @@ pub(super) struct DockerOptions {
 impl DockerOptions {
     /// `None` for the process executor.
     pub(super) fn chosen(
-        LocalArgs { executor, image, network }: &LocalArgs,
+        ExecutorOptions { executor, image, network }: &ExecutorOptions,
     ) -> Result<Option<Self>> {
         match executor {
             Some(ExecutorKind::Docker) => {
@@ -69,7 +69,7 @@ impl DockerOptions {
     }
 }
 
-impl From<DockerOptions> for LocalArgs {
+impl From<DockerOptions> for ExecutorOptions {
     fn from(DockerOptions { image, network }: DockerOptions) -> Self {
         Self { executor: Some(ExecutorKind::Docker), image, network }
     }
@@ -82,7 +82,7 @@ impl Workplace {
         folder: &RunFolder,
         alias: &Alias,
         new: &mut NewRun,
-        options: &LocalArgs,
+        options: &ExecutorOptions,
         worktree: Option<&WorktreeRequest>,
     ) -> Result<(Self, Place)> {
         let checkout = discover(&project.root).await?;
@@ -115,7 +115,7 @@ impl Workplace {
             fs_err::write(folder.own_copy_mark(), "")?;
             let workplace =
                 Self::on_copy(project, folder, in_docker(folder, &new.plan, docker).await?)?;
-            take_snapshot(checkout, new, worktree, &[], &folder.blobs()?).await?;
+            take_snapshot(checkout, new, worktree, &[], &folder.blobs()?, &project.notices).await?;
             return Ok((workplace, Place::Copy));
         }
 
@@ -128,7 +128,15 @@ impl Workplace {
         machine::look_over(&new.plan, &project.root, &seal, working).await?;
         let mut host = machine::host(&new.plan, seal, working)?;
         if let Some(copy) = worktree.filter(|worktree| worktree.is_copy) {
-            take_snapshot(in_repository("a copy")?, new, Some(copy), &[], &folder.blobs()?).await?;
+            take_snapshot(
+                in_repository("a copy")?,
+                new,
+                Some(copy),
+                &[],
+                &folder.blobs()?,
+                &project.notices,
+            )
+            .await?;
             fs_err::write(folder.own_copy_mark(), "")?;
             return Ok((Self::on_copy(project, folder, host)?, Place::Copy));
         }
@@ -247,9 +255,10 @@ async fn in_docker(folder: &RunFolder, plan: &Plan, options: DockerOptions) -> R
         network: options.network,
         ..DockerSettings::default()
     };
-    let executor = DockerExecutor::connect(&working_folder(folder)?, settings).await?;
+    let executor =
+        DockerExecutor::connect(&working_folder(folder)?, settings).await.map_err(Error::other)?;
     for image in images {
-        executor.ensure_image(&image).await?;
+        executor.ensure_image(&image).await.map_err(Error::other)?;
     }
     Ok(Host::new(Arc::new(executor), secrets(plan)?))
 }

@@ -2,22 +2,20 @@
 
 use axum::extract::Path;
 use axum::response::Redirect;
-use hexfleet_forge::github::GitHubError;
 use hexfleet_kernel::Signal;
+use hexfleet_ops::revise::{self, ReviseRequest};
+use hexfleet_ops::{Started, control};
 use hexfleet_protocol::api::Command;
+use hexfleet_protocol::api::launches::LaunchId;
 use hexfleet_protocol::view::RunView;
-
 use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::{Shown, leave_going};
-use crate::args::LocalArgs;
-use crate::backend::{Local, Started};
 use crate::board::problem::{Answer, Form, Problem};
-use crate::board::session::{Source, Visitor};
+use crate::board::session::Visitor;
+use crate::board::start::check_has_runners;
 use crate::board::widgets::{complaint, run_link};
-use crate::follow_up::FollowUp;
-use crate::origin;
 
 fn target(view: &RunView) -> String {
     format!("/runs/{}/act", view.run_id)
@@ -83,7 +81,7 @@ pub(super) fn controls(visitor: &Visitor, shown: &Shown) -> Markup {
                 (with_text("steer", "Steer", "What should its next agent know?"))
             }
         // A follow-up runs the plan with its starter's secrets, so it is not for an admin to start.
-        } @else if visitor.owns(&owner) && FollowUp::objection(shown.run()).is_none() {
+        } @else if visitor.owns(&owner) && revise::check_revisable(shown.run()).is_ok() {
             div.controls { (with_text("revise", "Revise", "What should change? A new run takes it from here.")) }
         }
     }
@@ -117,45 +115,33 @@ pub(in crate::board) async fn act(
     let backend = visitor.backend();
     let view = backend.view(&name).await?;
     let run = &view.run_id;
-    let view = match action {
+    let command = match action {
         Action::Respond { occasion: asked, .. } if asked != occasion(&view) => {
             return Err(Problem::refused(
                 "that question is no longer open, so the answer was not given",
             ));
         }
-        Action::Respond { text, outcome, .. } => {
-            backend.command(run, Command::Respond { text, outcome }).await?
-        }
-        Action::Steer { text } => backend.command(run, Command::Steer { text }).await?,
-        Action::Pause => backend.command(run, Command::Pause).await?,
-        Action::Cancel => backend.command(run, Command::Cancel).await?,
+        Action::Respond { text, outcome, .. } => Command::Respond { text, outcome },
+        Action::Steer { text } => Command::Steer { text },
+        Action::Pause => Command::Pause,
+        Action::Cancel => Command::Cancel,
         Action::Resume => return leave_going(backend.resume(run, None).await?),
-        Action::Revise { text } => return leave_going(revise(&visitor, run, text).await?),
+        Action::Revise { text } => return leave_going(revise(&visitor, &view, text).await?),
     };
-    leave_going(Started { view, driver: None })
+    control::command(backend, run, command).await?;
+    Ok(Redirect::to(&format!("/runs/{run}")))
 }
 
-async fn revise(visitor: &Visitor, name: &str, note: String) -> Answer<Started> {
-    let shown = Shown::load(visitor, name).await?;
-    if !visitor.owns(&shown.view.metadata.owner()) {
+async fn revise(visitor: &Visitor, earlier: &RunView, note: String) -> Answer<Started> {
+    if !visitor.owns(&earlier.metadata.owner()) {
         return Err(Problem::refused("only its owner can revise it here"));
     }
-    Ok(match &visitor.source {
-        Source::Local(local) => {
-            let project = local.project().beside(&shown.run().spec().prefix);
-            let project =
-                project.ok_or_else(|| Problem::refused("its project's folder is gone"))?;
-            let follow_up = FollowUp::new(shown.run(), Some(note), origin::github).await?;
-            follow_up
-                .start_in(&Local::new(project.clone())?, &project, LocalArgs::default())
-                .await?
-        }
-        // A token that this machine may have is not the visitor's.
-        Source::Fleet(fleet) => {
-            FollowUp::new(shown.run(), Some(note), |_| Err(GitHubError::NoToken))
-                .await?
-                .start_on(fleet)
-                .await?
-        }
-    })
+    if let Some(fleet) = visitor.fleet()
+        && earlier.delivered.is_some()
+    {
+        check_has_runners(fleet).await?;
+    }
+    let run = earlier.run_id.clone();
+    let request = ReviseRequest { run, note: Some(note), executor: Default::default() };
+    Ok(revise::revise(visitor.backend(), LaunchId(uuid::Uuid::new_v4()), request).await?)
 }

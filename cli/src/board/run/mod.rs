@@ -23,7 +23,7 @@ use super::page::{Page, Section};
 use super::problem::{Answer, Problem};
 use super::session::Visitor;
 use super::widgets::{run_badge, run_link, when};
-use crate::backend::{Driver, Started};
+use crate::backend::Started;
 use crate::render::spend;
 
 /// A run as the API gives it: its view, and its journal for all that the view leaves out.
@@ -89,7 +89,7 @@ fn tabs(label: &str, tabs: &[(&str, String)], here: &str) -> Markup {
 }
 
 /// A local run gets a process of its own, so that it outlasts the board.
-pub(super) fn leave_going(Started { view, driver }: Started) -> Answer<Redirect> {
-    driver.map(Driver::detach).transpose()?;
+pub(super) fn leave_going(Started { view, driver, .. }: Started) -> Answer<Redirect> {
+    driver.map(|driver| driver.detach()).transpose()?;
     Ok(Redirect::to(&format!("/runs/{}", view.run_id)))
 }

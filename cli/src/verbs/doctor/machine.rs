@@ -7,7 +7,7 @@ use hexfleet_kernel::config::{Config, Worker};
 use hexfleet_runner::probe;
 
 use super::{Finding, bound_roles};
-use crate::project::Project;
+use hexfleet_ops::project::Project;
 
 pub(super) async fn probe(project: &Project, config: &Config) -> Vec<Finding> {
     let locate = |program: Option<&str>| {

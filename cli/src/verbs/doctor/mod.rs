@@ -5,6 +5,7 @@ mod machine;
 mod sandbox;
 
 use hexfleet_kernel::config::{Config, Role};
+use hexfleet_ops::ProjectFiles;
 use serde::Serialize;
 use serde_json::json;
 

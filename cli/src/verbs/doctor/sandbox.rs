@@ -13,11 +13,11 @@ use serde_json::{Value, json};
 
 use super::{Context, Finding, bound_roles};
 use crate::args::{ExecutorKind, LocalArgs};
-use crate::backend::{Backend, Launch, Started};
+use crate::backend::{Backend, Placement, Started};
 use crate::console;
 use crate::error::{Result, refuse};
-use crate::follow::Follower;
 use crate::signals::Signals;
+use hexfleet_ops::backend::Follower;
 
 /// A busy fleet may need a while.
 const RUNNER_PATIENCE: Duration = Duration::from_secs(30);
@@ -98,8 +98,11 @@ async fn try_out(
     let executor = if context.server.is_none() { Some(ExecutorKind::Docker) } else { None };
     let local = LocalArgs { executor, image, network: None };
     let backend = context.backend()?;
-    let Started { view, driver } = backend
-        .create(Launch { new: NewRun::new("doctor".to_owned(), plan), local, worktree: None })
+    let Started { view, driver, .. } = backend
+        .create(
+            NewRun::new("doctor".to_owned(), plan),
+            Placement { executor: local.into(), worktree: None },
+        )
         .await?;
 
     let (run, mut signals) = (view.run_id.clone(), Signals::catch()?);

@@ -1,32 +1,28 @@
 //! `batch`.
 
-mod workload;
-
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use hexfleet_client::Client;
-use hexfleet_kernel::{Alias, BatchId, BlobId, Cap};
+use hexfleet_client::{Client, retry_read};
+use hexfleet_kernel::text;
+use hexfleet_ops::backend::Outage;
+use hexfleet_ops::project::UserFile;
+use hexfleet_ops::{Fleet, batch};
 use hexfleet_protocol::api::batches::{
-    BatchCommand, BatchRequest, BatchState, BatchView, NewBatch, TaskView,
+    BatchCommand, BatchRequest, BatchState, BatchView, TaskView,
 };
+use hexfleet_protocol::api::launches::{BatchLaunch, TaskRow};
 use hexfleet_protocol::api::{PageQuery, Slice};
 use serde_json::json;
-use uuid::Uuid;
 
-use self::workload::Checked;
-use super::{Context, baseline};
+use super::Context;
 use crate::args::{BatchArgs, BatchLimits, BatchVerb, StartArgs};
-use crate::backend::{Started, retry_read, retry_write};
 use crate::console::{self, BOLD, Text};
 use crate::error::{Exit, Result, refuse};
-use crate::follow::Outage;
-use crate::plan;
 use crate::render::batch::{self as show, Bar};
 use crate::render::{plural, table};
 use crate::signals::Signals;
-use crate::tasks::Row;
+use crate::tasks::{self, MAX_FILE_BYTES};
 
 const LOOK_EVERY: Duration = Duration::from_millis(300);
 
@@ -38,15 +34,7 @@ pub(super) async fn batch(context: &Context, mut args: BatchArgs) -> Result<Exit
             );
         }
         (Some(verb), None) => return control(context, verb).await,
-        (None, Some(path)) => {
-            let checked =
-                Checked::read(&context.project, path, args.graph.as_deref(), &args.start)?;
-            if args.dry_run {
-                list_rows(context, &checked.rows);
-                return Ok(Exit::Success);
-            }
-            start(context, checked, path, &args).await?
-        }
+        (None, Some(path)) => return start(context, path, &args).await,
         (None, None) if args.retry_failed && args.start != StartArgs::default() => {
             return refuse(
                 "a batch's tasks are frozen; to change --budget or --priority, repeat the first command with --retry-failed",
@@ -54,14 +42,8 @@ pub(super) async fn batch(context: &Context, mut args: BatchArgs) -> Result<Exit
         }
         (None, None) if args.retry_failed => {
             let batch = args.graph.as_deref().unwrap_or("last");
-            command(
-                &context.fleet()?.client,
-                batch,
-                "retry",
-                BatchCommand::Retry { work: None },
-                &args.limits,
-            )
-            .await?
+            command(&context.fleet()?, batch, BatchCommand::Retry { work: None }, &args.limits)
+                .await?
         }
         (None, None) => {
             return refuse(
@@ -72,11 +54,11 @@ pub(super) async fn batch(context: &Context, mut args: BatchArgs) -> Result<Exit
     attend(context, view, args.limits.detach).await
 }
 
-fn list_rows(context: &Context, rows: &[Row]) {
+fn list_rows(context: &Context, rows: &[TaskRow]) {
     if context.json {
         return console::json(&json!({ "tasks": rows }));
     }
-    let cells = |row: &Row| {
+    let cells = |row: &TaskRow| {
         let [name, graph, repo, reference] = [&row.name, &row.graph, &row.repo, &row.reference]
             .map(|cell| cell.clone().unwrap_or_default());
         let priority = row.priority.map(|priority| priority.to_string()).unwrap_or_default();
@@ -94,102 +76,62 @@ fn list_rows(context: &Context, rows: &[Row]) {
     console::line(format!("{} would start.", plural(rows.len(), "run")));
 }
 
-async fn start(
-    context: &Context,
-    checked: Checked<'_>,
-    path: &Path,
-    args: &BatchArgs,
-) -> Result<BatchView> {
-    let (fleet, digest, mut clones) = (context.fleet()?, checked.digest(), BTreeMap::new());
-    fleet.check_may_start().await?;
-    let earlier = if args.retry_failed {
-        Some(latest_of(&fleet.client, &digest, args.name.as_deref()).await?)
+async fn start(context: &Context, path: &Path, args: &BatchArgs) -> Result<Exit> {
+    tasks::check_kind(path)?;
+    let (file, stem) = if path == "-" {
+        (UserFile::read(std::io::stdin(), "stdin", MAX_FILE_BYTES)?, None)
     } else {
-        None
+        (UserFile::open(path, MAX_FILE_BYTES)?, path.file_stem())
     };
-    let submit = async {
-        let (work, budget) = (
-            checked.furnish(context, &fleet, &mut clones).await?,
-            Cap::default().with(&args.limits.batch_budget),
-        );
-        plan::warn_of_unpriced(work.plans(), budget);
-        for new in work.templates.iter().filter(|_| args.baseline).flat_map(baseline::runs_for) {
-            let started = Started { view: fleet.start(&new).await?, driver: None };
-            baseline::must_pass(&fleet, started, "leave --baseline out").await?;
-        }
-        if let Some(batch) = earlier {
-            return command(
-                &fleet.client,
-                &batch,
-                "retry",
-                BatchCommand::Retry { work: Some(Box::new(work)) },
-                &args.limits,
-            )
-            .await;
-        }
-        let of_file = path
-            .file_stem()
-            .map(|stem| stem.to_string_lossy().into_owned())
-            .filter(|stem| stem != "-");
-        let name = args.name.clone().or(of_file).unwrap_or("batch".to_owned());
-        let new = NewBatch {
-            id: BatchId(Uuid::new_v4()),
-            name,
-            work,
-            max: args.limits.max,
-            budget,
-            digest: Some(digest),
-        };
-        retry_write(|| fleet.client.create_batch(&new)).await
-    };
-    let view = submit.await;
-    for cloned in clones.values() {
-        fleet.release(cloned).await;
+    let (rows, ignored) = tasks::parse(&file.name, &file.text()?)?;
+    if !ignored.is_empty() {
+        let ignored = text::some_of(ignored);
+        console::warning(format!("these are no fields of a task, and are left out: {ignored}"));
     }
-    view
-}
-
-async fn latest_of(client: &Client, digest: &BlobId, name: Option<&str>) -> Result<String> {
-    let slug = name.and_then(Alias::slug).unwrap_or_default();
-    let is_it =
-        |batch: &BatchView| batch.digest.as_ref() == Some(digest) && batch.batch_id.contains(&slug);
-    let mut query = PageQuery::default();
-    loop {
-        let page = retry_read(|| client.batches(&query)).await?;
-        if let Some(batch) = page.batches.into_iter().find(is_it) {
-            return Ok(batch.batch_id);
-        }
-        query.after = page.next;
-        if query.after.is_none() {
-            return refuse(
-                "you have no batch of these tasks in this order; leave out --retry-failed to start one",
-            );
-        }
+    let request = BatchLaunch {
+        tasks: rows.clone(),
+        graph: args.graph.clone(),
+        repo: args.start.repo.clone(),
+        reference: args.start.reference.clone(),
+        name: args.name.clone().or(stem.map(|stem| stem.to_string_lossy().into_owned())),
+        file: Some(file.name),
+        max: args.limits.max,
+        batch_budget: args.limits.batch_budget.clone(),
+        baseline: args.baseline,
+        options: args.start.options(),
+        ..BatchLaunch::default()
+    };
+    let mut checked = batch::check(&context.project, request)?;
+    if args.dry_run {
+        list_rows(context, &rows);
+        return Ok(Exit::Success);
+    }
+    let fleet = context.fleet()?;
+    if args.retry_failed {
+        checked.retry_failed(&fleet, args.name.as_deref()).await?;
+    }
+    let start = async |id| batch::start(&fleet, id, checked).await;
+    match context.unless_interrupted(&mut Signals::catch()?, start).await? {
+        Some(view) => attend(context, view, args.limits.detach).await,
+        None => Ok(Exit::Interrupted),
     }
 }
 
 async fn command(
-    client: &Client,
-    batch: &str,
-    verb: &'static str,
+    fleet: &Fleet,
+    name: &str,
     command: BatchCommand,
     limits: &BatchLimits,
 ) -> Result<BatchView> {
-    // Named first, so that a retry cannot find that `last` has come to mean another.
-    let id = retry_read(|| client.batch(batch)).await?.batch_id;
-    let request = BatchRequest {
-        request: Some(Uuid::new_v4()),
-        command,
-        max: limits.max,
-        budget: limits.batch_budget.clone(),
-    };
-    retry_write(|| client.command_batch(&id, &request))
+    let budget = limits.batch_budget.clone();
+    batch::command(fleet, name, BatchRequest { request: None, command, max: limits.max, budget })
         .await
-        .map_err(|error| error.doing(verb, &id))
 }
 
 async fn control(context: &Context, verb: BatchVerb) -> Result<Exit> {
-    let (client, unchanged) = (&context.fleet()?.client, &BatchLimits::default());
+    let fleet = &context.fleet()?;
+    let client = &fleet.client;
+    let unchanged = &BatchLimits::default();
     let tell = |view: BatchView, what: &str| {
         if context.json {
             console::json(&view)
@@ -212,18 +154,17 @@ async fn control(context: &Context, verb: BatchVerb) -> Result<Exit> {
                 .await;
         }
         BatchVerb::Resume { batch, limits } => {
-            let view =
-                command(client, &batch.name, "resume", BatchCommand::Resume, &limits).await?;
+            let view = command(fleet, &batch.name, BatchCommand::Resume, &limits).await?;
             return attend(context, view, limits.detach).await;
         }
         BatchVerb::Pause(batch) => {
             tell(
-                command(client, &batch.name, "pause", BatchCommand::Pause, unchanged).await?,
+                command(fleet, &batch.name, BatchCommand::Pause, unchanged).await?,
                 "is paused. Its attempts in flight finish.",
             );
         }
         BatchVerb::Cancel(batch) => {
-            match command(client, &batch.name, "cancel", BatchCommand::Cancel, unchanged).await? {
+            match command(fleet, &batch.name, BatchCommand::Cancel, unchanged).await? {
                 view if view.state == BatchState::Finished => tell(view, "had already finished."),
                 view => tell(view, "is cancelled. The work done so far is kept."),
             }
@@ -242,8 +183,9 @@ async fn attend(context: &Context, view: BatchView, detach: bool) -> Result<Exit
         }
         return Ok(Exit::Success);
     }
-    let (client, id, signals) =
-        (&context.fleet()?.client, view.batch_id.clone(), Signals::catch()?);
+    let fleet = &context.fleet()?;
+    let id = view.batch_id.clone();
+    let signals = Signals::catch()?;
     console::progress(
         Text::from("batch ")
             .and(BOLD, &id)
@@ -253,16 +195,17 @@ async fn attend(context: &Context, view: BatchView, detach: bool) -> Result<Exit
         console::progress(
             "pausing once the attempts in flight have finished; Ctrl-C again leaves at once",
         );
-        command(client, &id, "pause", BatchCommand::Pause, &BatchLimits::default()).await.map(drop)
+        command(fleet, &id, BatchCommand::Pause, &BatchLimits::default()).await.map(drop)
     };
     tokio::select! {
-        ended = conclude(context, client, view) => ended,
+        ended = conclude(context, &fleet.client, view) => ended,
         () = signals.twice(pause) => Ok(Exit::Interrupted),
     }
 }
 
 async fn conclude(context: &Context, client: &Client, mut view: BatchView) -> Result<Exit> {
-    let (mut bar, mut outage) = (Bar::default(), Outage::default());
+    let mut bar = Bar::default();
+    let mut outage = Outage::new(&context.project.notices);
     while !view.is_at_rest() {
         bar.show(&view);
         tokio::time::sleep(LOOK_EVERY).await;

@@ -5,49 +5,47 @@ use std::path::Path;
 
 use hexfleet_kernel::Source;
 
-use crate::error::{Result, refuse};
+use super::SettingsError;
+use crate::Result;
 
-pub(crate) struct UserFile {
-    name: String,
-    pub(crate) bytes: Vec<u8>,
+pub struct UserFile {
+    pub name: String,
+    pub bytes: Vec<u8>,
 }
 
 impl UserFile {
-    pub(crate) fn open(path: &Path, limit: usize) -> Result<Self> {
+    pub fn open(path: &Path, limit: usize) -> Result<Self> {
         Self::read(fs_err::File::open(path)?, &path.display().to_string(), limit)
     }
 
-    pub(crate) fn read(from: impl Read, name: &str, limit: usize) -> Result<Self> {
+    pub fn read(from: impl Read, name: &str, limit: usize) -> Result<Self> {
         let mut bytes = Vec::new();
         from.take(limit as u64 + 1).read_to_end(&mut bytes)?;
         if bytes.len() > limit {
-            return refuse(format!(
-                "{name} is larger than {} MiB; move long texts into files that a prompt names",
-                limit >> 20
-            ));
+            Err(SettingsError::TooLarge { name: name.to_owned(), limit })?;
         }
         Ok(Self { name: name.to_owned(), bytes })
     }
 
     /// Line ends become `\n`.
-    pub(crate) fn text(&self) -> Result<String> {
+    pub fn text(&self) -> Result<String> {
         let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&self.bytes);
         match text.find(|c| c == '\0' || (is_malformed && c == char::REPLACEMENT_CHARACTER)) {
             Some(at) => {
                 let line = text[..at].matches('\n').count() + 1;
-                refuse(format!("{}:{line}: this is not UTF-8 text; save it as UTF-8", self.name))
+                Err(SettingsError::NotText { name: self.name.clone(), line })?
             }
             None => Ok(text.replace("\r\n", "\n").replace('\r', "\n")),
         }
     }
 
-    pub(crate) fn source(&self) -> Result<Source> {
+    pub fn source(&self) -> Result<Source> {
         Ok(Source::new(&self.name, self.text()?))
     }
 }
 
 /// The file appears whole, with mode 0600.
-pub(crate) fn write_private(path: &Path, content: &str) -> io::Result<()> {
+pub fn write_private(path: &Path, content: &str) -> io::Result<()> {
     let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
     file.write_all(content.as_bytes())?;
     file.persist(path).map(drop).map_err(io::Error::from)

@@ -1,9 +1,7 @@
 //! Runs on a fleet, through its coordinator's HTTP API.
 
-use std::time::{Duration, Instant};
-
 use async_trait::async_trait;
-use hexfleet_client::{Client, ClientError};
+use hexfleet_client::{Client, ClientError, PATIENCE, retry_read, retry_write};
 use hexfleet_kernel::{AttemptId, Person, Roles, Run};
 use hexfleet_protocol::api::people::Rank;
 use hexfleet_protocol::api::pool::Sweep;
@@ -20,66 +18,49 @@ use hexfleet_protocol::view::{Overview, OverviewQuery, RunPage, RunView};
 use hexfleet_snapshot::{Checkout, Results};
 use uuid::Uuid;
 
-use super::{Backend, Launch, Span, Started, WorktreeRequest, copy_blobs, take_snapshot};
-use crate::args::LocalArgs;
-use crate::error::{Error, Result, refuse};
-use crate::login::Endpoint;
-use crate::project::Project;
-
-/// Long enough for a coordinator or NATS to restart.
-const PATIENCE: Duration = Duration::from_secs(15);
-const RETRY_PAUSE: Duration = Duration::from_millis(250);
+use super::{
+    Backend, ExecutorOptions, Placement, Span, Started, WorktreeRequest, copy_blobs, take_snapshot,
+};
+use crate::resolve::StartError;
+use crate::{Error, Notices, Project, Result};
 
 #[derive(Clone)]
-pub(crate) struct Fleet {
-    pub(crate) client: Client,
-    pub(crate) project: Project,
+pub struct Fleet {
+    pub client: Client,
+    project: Option<Project>,
+    notices: Notices,
 }
 
 impl Fleet {
-    pub(crate) fn new(endpoint: &Endpoint, project: Project) -> Result<Self> {
-        Ok(Self::through(endpoint.client()?, project))
+    pub fn new(client: Client, project: Option<Project>) -> Self {
+        let notices = project.as_ref().map(|project| project.notices.clone()).unwrap_or_default();
+        Self { client, project, notices }
     }
 
-    pub(crate) fn through(client: Client, project: Project) -> Self {
-        Self { client, project }
-    }
-
-    pub(crate) fn blobs(&self) -> Blobs {
+    pub fn blobs(&self) -> Blobs {
         Blobs::new(self.client.clone(), PATIENCE)
     }
 
     /// Whose token is in use.
-    pub(crate) async fn name(&self) -> Result<Person> {
+    pub async fn name(&self) -> Result<Person> {
         Ok(retry_read(|| self.client.me()).await?.name)
     }
 
     /// A wrong address, version, token or role should show before any slow work.
-    pub(crate) async fn check_may_start(&self) -> Result<()> {
+    pub async fn check_may_start(&self) -> Result<()> {
         let me = retry_read(|| self.client.me()).await?;
         if me.role < Rank::Member {
-            return refuse(format!(
-                "{} is a viewer, and cannot start runs; ask an admin for a member's token",
-                me.name
-            ));
+            Err(StartError::Viewer(me.name))?;
         }
         Ok(retry_read(|| self.client.ready()).await?)
     }
 
-    pub(crate) async fn checkout(&self) -> Result<Checkout> {
-        Checkout::discover(&self.project.root).await?.map_or_else(
-            || {
-                refuse(
-                    "a fleet works on a copy of a git repository, and this folder is in none; \
-            run `git init` first, or give --repo",
-                )
-            },
-            Ok,
-        )
+    pub async fn checkout(&self) -> Result<Checkout> {
+        Ok(Checkout::discover(&self.project()?.root).await?.ok_or(StartError::NoRepository)?)
     }
 
     /// Gives `new` the files of `checkout`, and uploads what the fleet lacks of those.
-    pub(crate) async fn upload(
+    pub async fn upload(
         &self,
         checkout: &Checkout,
         new: &mut NewRun,
@@ -89,69 +70,44 @@ impl Fleet {
         let known = retry_read(|| self.client.snapshots(&query)).await?.snapshots;
         (new.prefix, new.metadata.repository) =
             (checkout.prefix().to_owned(), Some(query.repository));
-        take_snapshot(checkout, new, worktree, &known, &self.blobs()).await
+        take_snapshot(checkout, new, worktree, &known, &self.blobs(), &self.notices).await
     }
 
     /// `new` has its files.
-    pub(crate) async fn start(&self, new: &NewRun) -> Result<RunView> {
+    async fn start(&self, new: &NewRun) -> Result<RunView> {
         new.store_attachments(&self.blobs()).await?;
-        retry_write(|| self.client.create(new)).await
+        Ok(retry_write(|| self.client.create(new)).await?)
     }
 }
 
-/// Repeats a request through a short outage. One that reached no coordinator at all fails at once.
-pub(crate) async fn retry_read<T, F>(send: impl Fn() -> F) -> Result<T, ClientError>
-where
-    F: Future<Output = Result<T, ClientError>>,
-{
-    let (start, mut in_doubt) = (Instant::now(), false);
-    loop {
-        match send().await {
-            Err(error)
-                if error.is_transient()
-                    && (in_doubt || !error.never_left())
-                    && start.elapsed() < PATIENCE =>
-            {
-                in_doubt = true;
-            }
-            Err(ClientError::Unreachable { server, cause, uncertain }) => {
-                return Err(ClientError::Unreachable {
-                    server,
-                    cause,
-                    uncertain: uncertain || in_doubt,
-                });
-            }
-            answer => return answer,
-        }
-        tokio::time::sleep(RETRY_PAUSE).await;
+fn check_no_options(options: &ExecutorOptions) -> Result<()> {
+    if *options != ExecutorOptions::default() {
+        Err(StartError::ExecutorOnFleet)?;
     }
-}
-
-/// The same for a request that changes something, and whose fate may stay unknown.
-pub(crate) async fn retry_write<T, F: Future<Output = Result<T, ClientError>>>(
-    send: impl Fn() -> F,
-) -> Result<T> {
-    match retry_read(send).await {
-        Err(error) if error.is_transient() && !error.never_left() => refuse(format!(
-            "{error}. The request may still take effect, so look at `hexfleet runs` before you repeat it"
-        )),
-        answer => Ok(answer?),
-    }
-}
-
-fn check_no_options(options: &LocalArgs) -> Result<()> {
-    if *options == LocalArgs::default() {
-        return Ok(());
-    }
-    refuse(
-        "on a fleet the runners choose the executor and network; to choose the image, set `sandbox.image`. To run here, give --local",
-    )
+    Ok(())
 }
 
 #[async_trait]
 impl Backend for Fleet {
-    async fn create(&self, Launch { mut new, local, worktree }: Launch) -> Result<Started> {
-        check_no_options(&local)?;
+    fn notices(&self) -> &Notices {
+        &self.notices
+    }
+
+    fn project(&self) -> Result<&Project> {
+        Ok(self.project.as_ref().ok_or(StartError::NoRepository)?)
+    }
+
+    fn in_project(&self, project: Project) -> Result<Box<dyn Backend>> {
+        Ok(Box::new(Self::new(self.client.clone(), Some(project))))
+    }
+
+    fn fleet(&self) -> Result<&Fleet> {
+        Ok(self)
+    }
+
+    async fn create(&self, mut new: NewRun, placement: Placement) -> Result<Started> {
+        let Placement { executor, worktree } = placement;
+        check_no_options(&executor)?;
         let checkout = self.checkout().await?;
         new.alias(now())?;
         self.check_may_start().await?;
@@ -165,27 +121,27 @@ impl Backend for Fleet {
             }
             created => created,
         };
-        Ok(Started { view: view?, driver: None })
+        Ok(Started::new(view?, None, &self.notices))
     }
 
     async fn continue_from(
         &self,
         _earlier: &Run,
         new: NewRun,
-        local: LocalArgs,
+        local: ExecutorOptions,
     ) -> Result<Started> {
         check_no_options(&local)?;
         self.check_may_start().await?;
-        Ok(Started { view: self.start(&new).await?, driver: None })
+        Ok(Started::new(self.start(&new).await?, None, &self.notices))
     }
 
     async fn resume(&self, run: &str, roles: Option<Roles>) -> Result<Started> {
-        Ok(Started { view: self.command(run, Command::Resume { roles }).await?, driver: None })
+        Ok(Started::new(self.command(run, Command::Resume { roles }).await?, None, &self.notices))
     }
 
     async fn command(&self, run: &str, command: Command) -> Result<RunView> {
         let request = CommandRequest { request: Some(Uuid::new_v4()), command };
-        retry_write(|| self.client.command(run, &request)).await
+        Ok(retry_write(|| self.client.command(run, &request)).await?)
     }
 
     async fn remove(&self, run: &str) -> Result<u64> {
@@ -208,7 +164,7 @@ impl Backend for Fleet {
         &self,
         manifest: &Manifest,
         from: &Blobs,
-        options: &LocalArgs,
+        options: &ExecutorOptions,
     ) -> Result<RunView> {
         check_no_options(options)?;
         let history = History::load(manifest, from).await?;
@@ -217,7 +173,7 @@ impl Backend for Fleet {
         for id in manifest.output.values().chain([&manifest.journal]) {
             from.copy_to(&self.blobs(), id).await?;
         }
-        retry_write(|| self.client.import(manifest)).await
+        Ok(retry_write(|| self.client.import(manifest)).await?)
     }
 
     async fn runs(&self, query: &PageQuery) -> Result<RunPage> {

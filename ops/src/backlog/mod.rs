@@ -4,31 +4,68 @@ mod file;
 
 use std::collections::BTreeSet;
 
-use hexfleet_forge::github::{GitHub, is_trusted, words};
-use hexfleet_kernel::{Home, MAX_SOURCE_BYTES, Remote, Story, StoryRow, StoryState, UnitId, text};
+use hexfleet_forge::{Forge, IssueState};
+use hexfleet_kernel::{Home, Remote, Story, StoryRow, StoryState, UnitId, text};
 use hexfleet_protocol::api::PageQuery;
+use hexfleet_protocol::view::RunRow;
 
 use self::file::Written;
-use crate::backend::Backend;
-use crate::error::{Error, Result, refuse};
-use crate::project::{Project, shown};
-use crate::user_file::UserFile;
+use crate::project::{Layer, ProjectFiles};
+use crate::{Backend, Result, delivery};
 
-pub(crate) const FOLDER: &str = Story::FOLDER;
+const FOLDER: &str = Story::FOLDER;
 
-pub(crate) struct Entry {
-    pub(crate) story: Story,
-    pub(crate) needs: Vec<UnitId>,
-    pub(crate) graph: Option<String>,
+#[derive(Debug, thiserror::Error)]
+pub enum BacklogError {
+    #[error("{file}: {why}")]
+    Malformed { file: String, why: String },
+    #[error("the story {title:?} has no id of its own: `{id}`; rename its file")]
+    NoOwnId { title: String, id: UnitId },
+    #[error("no story is called `{id}`; {help}")]
+    Unknown { id: UnitId, help: String },
+}
+
+/// The project's stories, with what its runs have made of each.
+pub async fn read(backend: &dyn Backend) -> Result<Backlog> {
+    let project = backend.project()?;
+    let checkout = project.checkout().await?;
+    let mut backlog = Backlog::of_files(project)?;
+    if let Some(label) = project.config()?.backlog.label {
+        let (origin, forge) = delivery::forge_with_issues(&checkout).await?;
+        backlog.add_issues(&*forge, &origin, &label).await?;
+    }
+    let mut rows = Vec::new();
+    let mut query = PageQuery { after: None, everyone: true, stories: true };
+    loop {
+        let page = backend.runs(&query).await?;
+        rows.extend(page.runs);
+        query.after = page.next;
+        if query.after.is_none() {
+            break;
+        }
+    }
+    // Local runs are all this repository's, whatever its folder or its origin was called then.
+    if backend.fleet().is_ok() {
+        let repository = Some(checkout.name().await?);
+        rows.retain(|row| row.repository == repository);
+    }
+    backlog.follow_runs(rows, checkout.prefix());
+    Ok(backlog)
+}
+
+pub struct Entry {
+    pub story: Story,
+    pub needs: Vec<UnitId>,
+    pub graph: Option<String>,
     priority: i64,
     /// Its file says so, or its issue is closed.
-    pub(crate) says_done: bool,
-    pub(crate) standing: StoryRow,
+    pub says_done: bool,
+    pub progress: StoryRow,
 }
 
 /// In the order in which they are driven.
 #[derive(Default)]
-pub(crate) struct Backlog(pub(crate) Vec<Entry>);
+pub struct Backlog(pub Vec<Entry>);
 
 impl Entry {
     fn new(id: UnitId, written: Written, home: Home) -> Self {
@@ -45,7 +82,7 @@ impl Entry {
         } else {
             text::paragraphs([format!("# {title}"), written.body])
         };
-        let standing = StoryRow {
+        let progress = StoryRow {
             id: id.clone(),
             state,
             run_id: None,
@@ -60,107 +97,75 @@ impl Entry {
             graph: written.graph,
             priority: written.priority,
             says_done: state == StoryState::Done,
-            standing,
+            progress,
         }
     }
 }
 
 impl Backlog {
-    pub(crate) fn add_files(&mut self, project: &Project) -> Result<()> {
-        let entries = std::fs::read_dir(project.root.join(FOLDER)).into_iter().flatten().flatten();
-        let mut names: Vec<_> = entries
-            .filter(|entry| entry.path().is_file())
-            .map(|entry| entry.file_name().to_string_lossy().into_owned())
-            .collect();
-        names.retain(|name| {
+    pub(crate) fn of_files(files: &dyn ProjectFiles) -> Result<Self> {
+        let mut backlog = Self::default();
+        let is_story = |name: &String| {
             name.to_lowercase().ends_with(".md")
                 && !name.starts_with(['.', '_'])
                 && !name.eq_ignore_ascii_case("README.md")
-        });
-        names.sort();
-        for name in names {
-            let (path, id) = (format!("{FOLDER}/{name}"), file::id_of(&name));
-            let whole = shown(&project.root.join(&path));
-            let read = UserFile::open(whole.as_ref(), MAX_SOURCE_BYTES)?;
+        };
+        for name in files.list(Layer::Project, "backlog").into_iter().filter(is_story) {
+            let Some(read) = files.read(Layer::Project, &format!("backlog/{name}"))? else {
+                continue;
+            };
             let text = read.text()?;
-            let written =
-                file::parse(&text).map_err(|why| Error::Refused(format!("{whole}: {why}")))?;
+            let written = file::parse(&text)
+                .map_err(|why| BacklogError::Malformed { file: read.name.clone(), why })?;
             let line_end =
                 if read.bytes.windows(2).any(|pair| pair == b"\r\n") { "\r\n" } else { "\n" };
-            self.add(Entry::new(
-                id,
-                written,
-                Home::File { path, done: file::as_done(&text).replace('\n', line_end) },
-            ))?;
+            let done = file::as_done(&text).replace('\n', line_end);
+            let home = Home::File { path: format!("{FOLDER}/{name}"), done };
+            backlog.add(Entry::new(file::id_of(&name), written, home))?;
         }
-        Ok(())
+        Ok(backlog)
     }
 
     pub(crate) async fn add_issues(
         &mut self,
-        github: &GitHub,
+        forge: &dyn Forge,
         remote: &Remote,
         label: &str,
     ) -> Result<()> {
-        for issue in github.issues(label).await? {
-            let (number, body) = (
-                issue["number"].as_u64().unwrap_or_default(),
-                words(&issue["body"]).replace("\r\n", "\n"),
-            );
+        for issue in forge.issues(label).await? {
+            let body = issue.body.replace("\r\n", "\n");
             // An issue may well begin with a rule, and its author is not here to ask.
             let mut written =
                 file::parse(&body).unwrap_or_else(|_| Written { body, ..Written::default() });
-            written.graph.take_if(|_| !is_trusted(&issue));
+            if !issue.is_trusted {
+                written.graph = None;
+            }
             // In a commit, these would close other issues, mention people or skip CI.
-            written.title = Some(
-                words(&issue["title"]).replace(['#', '@'], "").replace('[', "(").replace(']', ")"),
-            );
-            written.status = match words(&issue["state_reason"]) {
-                "not_planned" | "duplicate" => "not planned",
-                _ => words(&issue["state"]),
+            written.title =
+                Some(issue.title.replace(['#', '@'], "").replace('[', "(").replace(']', ")"));
+            written.status = match issue.state {
+                IssueState::Open => "open",
+                IssueState::Closed => "closed",
+                IssueState::NotPlanned => "not planned",
             }
             .to_owned();
-            self.add(Entry::new(
-                number.to_string().as_str().into(),
-                written,
-                Home::Issue { remote: remote.clone(), number },
-            ))?;
+            let home = Home::Issue { remote: remote.clone(), number: issue.number };
+            self.add(Entry::new(issue.number.to_string().as_str().into(), written, home))?;
         }
         Ok(())
     }
 
     fn add(&mut self, entry: Entry) -> Result<()> {
         if self.get(&entry.story.id).is_some() || entry.story.id.as_str().is_empty() {
-            return refuse(format!(
-                "the story {:?} has no id of its own: `{}`; rename its file",
-                entry.story.title, entry.story.id
-            ));
+            return Err(BacklogError::NoOwnId { title: entry.story.title, id: entry.story.id })?;
         }
         self.0.insert(self.0.partition_point(|earlier| earlier.priority >= entry.priority), entry);
         Ok(())
     }
 
     /// The latest run of a story has the last word, but none that fails undoes what is done.
-    /// `prefix` is the project's folder in `repository`.
-    pub(crate) async fn follow_journals(
-        &mut self,
-        backend: &dyn Backend,
-        repository: Option<&str>,
-        prefix: &str,
-    ) -> Result<()> {
-        let (mut rows, mut after) = (Vec::new(), None);
-        loop {
-            let page = backend.runs(&PageQuery { after, everyone: true, stories: true }).await?;
-            rows.extend(
-                page.runs
-                    .into_iter()
-                    .filter(|row| repository.is_none() || row.repository.as_deref() == repository),
-            );
-            after = page.next;
-            if after.is_none() {
-                break;
-            }
-        }
+    /// `rows` are the runs of the repository, and `prefix` is the project's folder in it.
+    pub(crate) fn follow_runs(&mut self, mut rows: Vec<RunRow>, prefix: &str) {
         rows.sort_by_key(|row| row.created_at_ms);
         for entry in &mut self.0 {
             let mut told = rows
@@ -171,13 +176,12 @@ impl Backlog {
                 entry.says_done || told.clone().any(|story| story.state == StoryState::Done);
             if let Some(latest) = told.rfind(|story| !is_done || story.state != StoryState::Blocked)
             {
-                entry.standing = latest.clone();
+                entry.progress = latest.clone();
             }
         }
-        Ok(())
     }
 
-    pub(crate) fn get(&self, id: &UnitId) -> Option<&Entry> {
+    pub fn get(&self, id: &UnitId) -> Option<&Entry> {
         self.0.iter().find(|entry| entry.story.id == *id)
     }
 
@@ -187,10 +191,8 @@ impl Backlog {
         self.get(&id).ok_or_else(|| {
             let help =
                 text::suggestion(id.as_str(), self.0.iter().map(|entry| entry.story.id.as_str()));
-            Error::Refused(format!(
-                "no story is called `{id}`; {}",
-                help.unwrap_or_else(|| format!("put some in {FOLDER}/"))
-            ))
+            let help = help.unwrap_or_else(|| format!("put some in {FOLDER}/"));
+            BacklogError::Unknown { id, help }.into()
         })
     }
 
@@ -213,9 +215,9 @@ impl Backlog {
     }
 
     /// The needs of `entry` that are not done.
-    pub(crate) fn unmet<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = &'a UnitId> {
+    pub fn unmet<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = &'a UnitId> {
         entry.needs.iter().filter(|need| {
-            self.get(need).is_none_or(|need| need.standing.state != StoryState::Done)
+            self.get(need).is_none_or(|need| need.progress.state != StoryState::Done)
         })
     }
 }

@@ -7,16 +7,12 @@ use hexfleet_protocol::api::StatusQuery;
 use hexfleet_protocol::output::{Chunk, Cursor};
 use hexfleet_protocol::view::RunView;
 
-use crate::backend::Backend;
-use crate::console;
-use crate::error::{Error, Result};
+use crate::{Backend, Error, Notice, Notices, Result};
 
-/// New output does not change a run's status, so it has to be asked for.
-pub(crate) const OUTPUT_EVERY: Duration = Duration::from_millis(250);
 const FIRST_PATIENCE: Duration = Duration::from_secs(30);
 const RETRY_PAUSE: Duration = Duration::from_millis(300);
 
-pub(crate) struct Follower<'a> {
+pub struct Follower<'a> {
     backend: &'a (dyn Backend + 'static),
     run: String,
     query: StatusQuery,
@@ -24,26 +20,26 @@ pub(crate) struct Follower<'a> {
 }
 
 /// Tells the user once when a fleet stops answering, and once when it is back.
-#[derive(Default)]
-pub(crate) struct Outage {
+pub struct Outage {
+    notices: Notices,
     is_on: bool,
 }
 
 impl<'a> Follower<'a> {
     /// Later views' histories leave out every attempt that had ended in `seen`.
-    pub(crate) fn after(backend: &'a (dyn Backend + 'static), seen: &RunView) -> Self {
+    pub fn after(backend: &'a (dyn Backend + 'static), seen: &RunView) -> Self {
         let mut follower = Self {
             backend,
             run: seen.run_id.clone(),
             query: StatusQuery::default(),
-            outage: Outage::default(),
+            outage: Outage::new(backend.notices()),
         };
         follower.note(seen);
         follower
     }
 
     /// Comes when the run changes, or else after a second or so.
-    pub(crate) async fn next(&mut self) -> Result<RunView> {
+    pub async fn next(&mut self) -> Result<RunView> {
         loop {
             match self.backend.status(&self.run, self.query).await {
                 Ok(view) => {
@@ -55,7 +51,7 @@ impl<'a> Follower<'a> {
         }
     }
 
-    pub(crate) async fn new_output(
+    pub async fn new_output(
         &mut self,
         attempt: AttemptId,
         cursor: &mut Cursor,
@@ -77,18 +73,22 @@ impl<'a> Follower<'a> {
 }
 
 impl Outage {
-    pub(crate) fn end(&mut self) {
+    pub fn new(notices: &Notices) -> Self {
+        Self { notices: notices.clone(), is_on: false }
+    }
+
+    pub fn end(&mut self) {
         if std::mem::take(&mut self.is_on) {
-            console::progress("the fleet answers again");
+            self.notices.progress("the fleet answers again");
         }
     }
 
-    pub(crate) async fn endure(&mut self, error: Error) -> Result<()> {
+    pub async fn endure(&mut self, error: Error) -> Result<()> {
         if !error.is_transient() {
             return Err(error);
         }
         if !std::mem::replace(&mut self.is_on, true) {
-            console::warning(format!("{error}. Trying again"));
+            self.notices.tell(Notice::Warning(&format!("{error}. Trying again")));
         }
         tokio::time::sleep(RETRY_PAUSE).await;
         Ok(())
@@ -96,12 +96,12 @@ impl Outage {
 }
 
 /// Waits out an outage too, though not for ever: until it has answered, the address may be wrong.
-pub(crate) async fn first_view(backend: &(dyn Backend + 'static), run: &str) -> Result<RunView> {
+pub async fn first_view(backend: &(dyn Backend + 'static), run: &str) -> Result<RunView> {
     let mut follower = Follower {
         backend,
         run: run.to_owned(),
         query: StatusQuery::default(),
-        outage: Outage::default(),
+        outage: Outage::new(backend.notices()),
     };
     match tokio::time::timeout(FIRST_PATIENCE, follower.next()).await {
         Ok(view) => view,

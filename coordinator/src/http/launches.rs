@@ -1,0 +1,109 @@
+//! Routes under `/v1/launches`.
+
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use hexfleet_protocol::api::launches::{
+    BatchLaunch, DriveLaunch, FollowUpLaunch, Launch, LaunchId, LaunchView, NewLaunch, RunLaunch,
+};
+use uuid::Uuid;
+
+use super::access::{Member, User, Viewer};
+use super::typed::{Accepted, Given, Json, Path};
+use super::{Answer, ApiError, State};
+use crate::Shared;
+use crate::store::unavailable;
+
+/// A launch that has chosen its work ends within moments, if there is a leader.
+const CANCEL_BOUND: Duration = Duration::from_secs(5);
+
+type Launched = Answer<Accepted<LaunchView>>;
+
+pub(super) async fn run(
+    user: Member,
+    shared: State,
+    Given(new): Given<NewLaunch<RunLaunch>>,
+) -> Launched {
+    accept(&user, &shared, new.id, Launch::Run(new.request)).await
+}
+
+pub(super) async fn batch(
+    user: Member,
+    shared: State,
+    Given(new): Given<NewLaunch<BatchLaunch>>,
+) -> Launched {
+    accept(&user, &shared, new.id, Launch::Batch(new.request)).await
+}
+
+pub(super) async fn drive(
+    user: Member,
+    shared: State,
+    Given(new): Given<NewLaunch<DriveLaunch>>,
+) -> Launched {
+    accept(&user, &shared, new.id, Launch::Drive(new.request)).await
+}
+
+pub(super) async fn follow_up(
+    user: Member,
+    shared: State,
+    Given(NewLaunch { id, mut request }): Given<NewLaunch<FollowUpLaunch>>,
+) -> Launched {
+    // By the time that a leader looks, `last` may mean another run.
+    request.run = shared.runs.find_afresh(&request.run, user.scope()).await?.to_string();
+    accept(&user, &shared, id, Launch::FollowUp(request)).await
+}
+
+async fn accept(user: &User, shared: &Shared, id: Option<String>, launch: Launch) -> Launched {
+    hexfleet_ops::launch::check(&launch)
+        .map_err(|why| ApiError::new(StatusCode::BAD_REQUEST, why))?;
+    let id = match id.filter(|id| !id.is_empty()) {
+        Some(id) => LaunchId::named(&id, user.name()),
+        None => LaunchId(Uuid::new_v4()),
+    };
+    shared.launches.create(id, launch, user.name().clone(), user.cause(None)).await?;
+    let view = view(shared, id)?;
+    if view.owner != *user.name() {
+        return Err(ApiError::new(
+            StatusCode::CONFLICT,
+            "that id is someone else's; choose another",
+        ));
+    }
+    Ok(Accepted(view))
+}
+
+pub(super) async fn status(
+    user: Viewer,
+    shared: State,
+    Path(id): Path<String>,
+) -> Answer<Json<LaunchView>> {
+    shared.store.catch_up().await?;
+    view(&shared, LaunchId::named(&id, user.name())).map(Json)
+}
+
+pub(super) async fn cancel(
+    user: Member,
+    shared: State,
+    Path(id): Path<String>,
+) -> Answer<Json<LaunchView>> {
+    shared.store.catch_up().await?;
+    let id = LaunchId::named(&id, user.name());
+    user.may_control(view(&shared, id)?.owner == *user.name())?;
+    let cancel = tokio::time::timeout(CANCEL_BOUND, shared.launches.cancel(id, user.cause(None)));
+    cancel.await.map_err(|_| unavailable("the launch is starting its work"))??;
+    view(&shared, id).map(Json)
+}
+
+fn view(shared: &Shared, id: LaunchId) -> Answer<LaunchView> {
+    let Some(launch) = shared.launches.get(id) else {
+        return Err(ApiError::new(
+            StatusCode::NOT_FOUND,
+            "there is no such launch; give its `launch_id`",
+        ));
+    };
+    let unfinished = launch.preparations.iter().find_map(|&run| shared.runs.current(run));
+    let waiting_for = match unfinished {
+        Some(record) if !launch.has_ended() => shared.view(&record, usize::MAX).waiting_for,
+        Some(_) | None => None,
+    };
+    Ok(LaunchView { waiting_for, ..launch.view })
+}

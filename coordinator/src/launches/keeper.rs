@@ -1,0 +1,311 @@
+//! Has the leader carry each launch through. A new leader starts each over, and every step is safe
+//! to repeat.
+
+use std::collections::{BTreeMap, HashSet};
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::FutureExt;
+use hexfleet_engine::{self as engine, Journal};
+use hexfleet_kernel::{Disposition, Event, Input, Person, Plan, Run, RunId};
+use hexfleet_ops::launch::{self, Ended, Host, Work};
+use hexfleet_ops::{Error, Notices};
+use hexfleet_protocol::api::NewRun;
+use hexfleet_protocol::api::batches::BatchCommand;
+use hexfleet_protocol::api::launches::{Launch, LaunchId, LaunchState, LaunchView};
+use hexfleet_protocol::blobs::{BlobError, Blobs};
+use hexfleet_protocol::journal::{Actor, Cause};
+use hexfleet_protocol::view::RunRow;
+use tokio::task::JoinSet;
+
+use super::{LaunchEvent, Stage, Tracked};
+use crate::Shared;
+use crate::batches::BatchError;
+use crate::pool::VaultError;
+use crate::runs::RunError;
+use crate::store::{Purge, Subject};
+
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+
+pub(crate) async fn keep(shared: Arc<Shared>) {
+    let mut carriers = JoinSet::new();
+    let mut carried = HashSet::new();
+    loop {
+        let change = shared.launches.changed.notified();
+        if shared.leadership.is_held() {
+            for &id in shared.launches.open.lock().keys().filter(|&&id| carried.insert(id)) {
+                carriers.spawn(carry(Arc::clone(&shared), id));
+            }
+        } else {
+            carriers = JoinSet::new();
+            carried.clear();
+        }
+        while let Some(Ok(id)) = carriers.try_join_next() {
+            carried.remove(&id);
+        }
+        let _ = tokio::time::timeout(LOOK_EVERY, change).await;
+    }
+}
+
+/// Returns once there is no more to do for the launch.
+async fn carry(shared: Arc<Shared>, id: LaunchId) -> LaunchId {
+    while let Some(Tracked { view, stage, actor, preparations, .. }) = shared.launches.get(id) {
+        let carrier = Carrier { shared: &shared, id, owner: view.owner, cause: actor.into() };
+        let stepped = match stage {
+            Stage::Resolving(launch) => tokio::select! {
+                biased;
+                () = shared.launches.until_ended(id) => Ok(()),
+                resolved = carrier.resolve(&launch) => resolved,
+            },
+            Stage::Starting(work) => carrier.start(&work).await,
+            Stage::Ended => carrier.tidy_up(&preparations).await,
+            Stage::Tidy => break,
+        };
+        if let Err(error) = stepped {
+            tracing::debug!("the launch {}: {error}", id.0);
+            tokio::time::sleep(LOOK_EVERY).await;
+        }
+    }
+    id
+}
+
+/// Acts for a launch's owner. Each of its steps fails only if it should be tried again.
+struct Carrier<'a> {
+    shared: &'a Shared,
+    id: LaunchId,
+    owner: Person,
+    cause: Cause,
+}
+
+impl Carrier<'_> {
+    async fn resolve(&self, launch: &Launch) -> Result<(), Error> {
+        let notices = Notices::default();
+        let resolve = async {
+            let work = launch::resolve(self, self.id, launch, &notices).await?;
+            self.shared.check_takeable(plans_of(&work), &self.owner)?;
+            Ok(work)
+        };
+        // A panic on some repository's files would otherwise meet every leader again.
+        let resolved = AssertUnwindSafe(resolve).catch_unwind().await.unwrap_or_else(|_| {
+            hexfleet_ops::refuse(
+                "hexfleet broke down on its settings; the coordinator's log has more",
+            )
+        });
+        let resolved = outage_apart(resolved)?.map(Arc::new);
+        self.journal(|tracked| {
+            let Stage::Resolving(_) = tracked.stage else { return None };
+            let warnings = notices.warnings();
+            Some(match &resolved {
+                Ok(work) => LaunchEvent::Resolved { work: Arc::clone(work), warnings },
+                Err(error) => failed(LaunchView { warnings, ..tracked.view.clone() }, error),
+            })
+        })
+        .await
+    }
+
+    async fn start(&self, work: &Work) -> Result<(), Error> {
+        let started = outage_apart(self.make(work).await)?;
+        self.journal(|tracked| {
+            let Stage::Starting(_) = tracked.stage else { return None };
+            let mut view = LaunchView { state: LaunchState::Started, ..tracked.view.clone() };
+            match (started.clone(), work) {
+                (Err(error), _) => return Some(failed(view, &error)),
+                (Ok(id), Work::Run(_)) => view.run_id = Some(id),
+                (Ok(id), Work::Batch(_) | Work::Retry { .. }) => view.batch_id = Some(id),
+                (Ok(_), Work::Nothing) => view.state = LaunchState::NothingToDo,
+            }
+            Some(LaunchEvent::Ended { view })
+        })
+        .await
+    }
+
+    /// Returns the readable id of the run or the batch.
+    async fn make(&self, work: &Work) -> Result<String, Error> {
+        let Shared { batches, runs, .. } = self.shared;
+        let batch = match work {
+            Work::Run(new) => return self.create(NewRun::clone(new)).await,
+            Work::Batch(new) => {
+                batches.create(*new.clone(), self.owner.clone(), runs, self.cause.clone()).await?
+            }
+            Work::Retry { batch, request } => {
+                let batch = batches.find(batch, Some(&self.owner)).await?;
+                batch.check_may_get_work_from(&self.owner)?;
+                let cause = Cause { request: request.request, ..self.cause.clone() };
+                batches.command(&batch, request, runs, cause).await?
+            }
+            Work::Nothing => return Ok(String::new()),
+        };
+        Ok(batch.alias.to_string())
+    }
+
+    /// Returns the run's readable id, whether it was made now or by an earlier leader.
+    async fn create(&self, mut new: NewRun) -> Result<String, Error> {
+        let runs = &self.shared.runs;
+        if let Some(row) = runs.index().row(new.id) {
+            return Ok(row.run_id.clone());
+        }
+        if runs.index().was_removed(new.id) {
+            return hexfleet_ops::refuse(
+                "a run that it had made has been removed; launch it again",
+            );
+        }
+        new.metadata.owner = Some(self.owner.clone());
+        new.metadata.batch = None;
+        Ok(runs.create(new, self.cause.clone()).await?.run().spec().alias.to_string())
+    }
+
+    /// Removes its clones, and the baseline runs that passed. A red one is kept, for its logs.
+    async fn tidy_up(&self, preparations: &[RunId]) -> Result<(), Error> {
+        let Shared { runs, launches, store, .. } = self.shared;
+        for &run in preparations {
+            let remove = async {
+                if runs.current(run).is_some() {
+                    engine::decide(runs, &run, Input::Cancel, Actor::Driver.into()).await?;
+                }
+                let ended = self.until_ended(run).await?.view;
+                if ended.disposition != Some(Disposition::Failed)
+                    || runs.index().listed_row(run).is_none()
+                {
+                    engine::remove(runs, run, &Actor::Driver.into()).await?;
+                }
+                Ok(())
+            };
+            // Any other error means that the run was never made, or is gone.
+            let _ = outage_apart(remove.await)?;
+        }
+        store.purge(&Subject::Launch(self.id), Purge::AllButLast).await.map_err(BlobError::from)?;
+        let mut open = launches.open.lock();
+        if let Some(ended) = open.remove(&self.id) {
+            let tidy = Tracked { stage: Stage::Tidy, preparations: Vec::new(), ..ended };
+            launches.tidy.lock().insert(self.id, tidy);
+        }
+        Ok(())
+    }
+
+    async fn until_ended(&self, run: RunId) -> Result<Ended, Error> {
+        let runs = &self.shared.runs;
+        let live = runs.index().live(run);
+        if let Some(mut live) = live {
+            drop(live.wait_for(|head| head.record.run().disposition().is_some()).await);
+        }
+        let view = self.shared.view(&*runs.record(run).await?, 0);
+        let events = runs.entries(&run).await?.into_iter().flat_map(|entry| entry.events);
+        let mut outcomes = events.filter_map(|event| match event {
+            Event::AttemptFinished { outcome, .. } => Some(*outcome),
+            _ => None,
+        });
+        Ok(Ended { view, outcome: outcomes.next_back().unwrap_or_default() })
+    }
+
+    async fn journal(&self, decide: impl Fn(&Tracked) -> Option<LaunchEvent>) -> Result<(), Error> {
+        self.shared.launches.decide(self.id, Actor::Driver.into(), decide).await?;
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Host for Carrier<'_> {
+    fn blobs(&self) -> Blobs {
+        self.shared.store.blobs()
+    }
+
+    async fn run_to_end(&self, runs: Vec<NewRun>) -> Result<Vec<Result<Ended, Error>>, Error> {
+        let is_cloning = runs.iter().all(|run| run.plan.is_cloning());
+        let state = if is_cloning { LaunchState::Cloning } else { LaunchState::Checking };
+        let ids: Vec<_> = runs.iter().map(|run| run.id).collect();
+        self.journal(|tracked| {
+            let is_new = ids.first().is_some_and(|first| !tracked.preparations.contains(first));
+            (is_new && !tracked.has_ended())
+                .then(|| LaunchEvent::Preparing { state, runs: ids.clone() })
+        })
+        .await?;
+        let mut made = Vec::new();
+        for run in runs {
+            let create = async {
+                self.shared.check_takeable([&run.plan], &self.owner)?;
+                self.create(run).await
+            };
+            made.push(outage_apart(create.await)?);
+        }
+        let mut ended = Vec::new();
+        for (run, made) in ids.into_iter().zip(made) {
+            ended.push(match made {
+                Ok(_) => Ok(self.until_ended(run).await?),
+                Err(why) => hexfleet_ops::refuse(why),
+            });
+        }
+        Ok(ended)
+    }
+
+    async fn run_called(&self, name: &str) -> Result<Run, Error> {
+        let run = self.shared.runs.find_afresh(name, Some(&self.owner)).await?;
+        Ok(self.shared.runs.record(run).await?.run().clone())
+    }
+
+    fn story_runs(&self, repository: &str) -> Vec<RunRow> {
+        let has_driven = |row: &&RunRow| {
+            !row.stories.is_empty() && row.repository.as_deref() == Some(repository)
+        };
+        self.shared.runs.index().listing(None).rows().filter(has_driven).cloned().collect()
+    }
+
+    async fn forge_tokens(&self) -> Result<BTreeMap<String, String>, Error> {
+        let settings = self.shared.pool.settings();
+        let mut tokens = BTreeMap::new();
+        for &name in hexfleet_forge::KINDS.iter().flat_map(|kind| kind.tokens) {
+            if settings.has_secret(&self.owner, name) {
+                match self.shared.vault.get(&self.owner, name).await {
+                    Ok(token) => _ = tokens.insert(name.to_owned(), token),
+                    Err(VaultError::Store(error)) => return Err(Error::Blob(error.into())),
+                    Err(locked @ VaultError::Locked(..)) => return Err(Error::other(locked)),
+                }
+            }
+        }
+        Ok(tokens)
+    }
+}
+
+fn plans_of(work: &Work) -> Vec<&Plan> {
+    match work {
+        Work::Run(new) => vec![&new.plan],
+        Work::Batch(new) => new.work.plans().collect(),
+        Work::Retry { request, .. } => match &request.command {
+            BatchCommand::Retry { work: Some(work) } => work.plans().collect(),
+            _ => Vec::new(),
+        },
+        Work::Nothing => Vec::new(),
+    }
+}
+
+fn failed(view: LaunchView, error: &str) -> LaunchEvent {
+    let error = Some(error.to_owned());
+    LaunchEvent::Ended { view: LaunchView { state: LaunchState::Failed, error, ..view } }
+}
+
+/// The outer error is an outage of the store, and the inner one is final.
+fn outage_apart<T>(result: Result<T, Error>) -> Result<Result<T, String>, Error> {
+    match result {
+        Err(outage @ Error::Blob(BlobError::Unavailable(_) | BlobError::Full(_))) => Err(outage),
+        result => Ok(result.map_err(|error| error.to_string())),
+    }
+}
+
+impl From<RunError> for Error {
+    fn from(error: RunError) -> Self {
+        match error {
+            RunError::Blob(error) => Self::Blob(error),
+            other => Self::other(other),
+        }
+    }
+}
+
+impl From<BatchError> for Error {
+    fn from(error: BatchError) -> Self {
+        match error {
+            BatchError::Run(error) => error.into(),
+            other => Self::other(other),
+        }
+    }
+}

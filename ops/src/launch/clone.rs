@@ -1,0 +1,93 @@
+//! Has runners clone repositories. Each clone is a run of its own, which no list shows.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use hexfleet_kernel::{Delivered, Disposition, Files, Plan, Remote, RunId, text};
+use hexfleet_protocol::api::NewRun;
+
+use super::{Ended, Resolver};
+use crate::backlog::{Backlog, Entry};
+use crate::drive::Base;
+use crate::project::ClonedProject;
+use crate::{Result, refuse};
+
+/// All of one clone's `.hex/` is held in the coordinator's memory.
+const MAX_SETTINGS_BYTES: usize = 64 << 20;
+
+#[derive(Clone)]
+pub(super) struct Cloned<'a> {
+    resolver: &'a Resolver<'a>,
+    pub(super) project: ClonedProject<'a>,
+    pub(super) remote: Remote,
+    files: Option<Files>,
+}
+
+impl<'a> Resolver<'a> {
+    pub(super) fn clone_run(&self, remote: &Remote) -> NewRun {
+        let mut new = NewRun::new("clone".to_owned(), Plan::cloning(remote.clone()));
+        new.id = RunId(self.id.derive(&format!("clone {} {}", remote.reference(), remote.url())));
+        new.metadata.repository = Some(Remote::name_of(remote.url()));
+        // A person is waiting for it.
+        new.metadata.priority = self.priority.max(0).saturating_add(1);
+        new
+    }
+
+    pub(super) async fn clone_repository(&'a self, remote: Remote) -> Result<Cloned<'a>> {
+        let ended = self.host.run_to_end(vec![self.clone_run(&remote)]).await?.remove(0)?;
+        self.open_clone(remote, &ended).await
+    }
+
+    pub(super) async fn open_clone(&'a self, remote: Remote, ended: &Ended) -> Result<Cloned<'a>> {
+        let Ended { view, outcome } = ended;
+        if view.disposition != Some(Disposition::Succeeded) {
+            let error = view.history.last().and_then(|attempt| attempt.error.clone());
+            return refuse(error.or(view.why.clone()).unwrap_or_default());
+        }
+        view.history
+            .iter()
+            .flat_map(|attempt| &attempt.notes)
+            .for_each(|note| self.notices.warn(note));
+
+        let label = format!("{}@{}", Remote::name_of(remote.url()), remote.reference());
+        let mut files = BTreeMap::new();
+        let mut bytes = 0;
+        for (path, blob) in &outcome.settings {
+            let content = self.host.blobs().get(blob).await?;
+            bytes += content.len();
+            if bytes > MAX_SETTINGS_BYTES {
+                let limit = text::size(MAX_SETTINGS_BYTES as u64);
+                return refuse(format!(
+                    "the config, graphs, harness and backlog of {label} hold more than {limit}; move large files out of .hex/"
+                ));
+            }
+            files.insert(path.clone(), content);
+        }
+        let project = ClonedProject { label, files, own: self.own, notices: &self.notices };
+        Ok(Cloned { resolver: self, project, remote, files: outcome.files.clone() })
+    }
+}
+
+impl Cloned<'_> {
+    pub(super) fn give_files_to(&self, new: &mut NewRun) {
+        new.files.clone_from(&self.files);
+        new.metadata.repository = Some(Remote::name_of(self.remote.url()));
+        new.metadata.reference = Some(self.remote.reference().to_owned());
+    }
+}
+
+#[async_trait]
+impl Base for Cloned<'_> {
+    /// The coordinator has no git. A story's delivery marks its file as done, so the file tells.
+    async fn has(&self, need: &Entry, delivered: &Delivered) -> Result<bool> {
+        let stories = Backlog::of_files(&self.project)?;
+        Ok(self.remote.reference() == delivered.branch
+            || stories.get(&need.story.id).is_some_and(|story| story.says_done))
+    }
+
+    async fn move_to(&mut self, branch: &str) -> Result<bool> {
+        *self =
+            self.resolver.clone_repository(Remote::new(self.remote.url(), Some(branch))?).await?;
+        Ok(true)
+    }
+}

@@ -1,0 +1,24 @@
+//! What people ask of hexfleet: start, batch, drive, revise, resume, steer and so on.
+//!
+//! Each operation takes a [`Backend`] and a typed request, and returns a typed result or an
+//! [`Error`]. None prints. The CLI, the board and the coordinator's launches only parse and render.
+
+pub mod backend;
+pub mod backlog;
+pub mod baseline;
+pub mod batch;
+pub mod control;
+mod delivery;
+pub mod drive;
+mod error;
+pub mod launch;
+mod notices;
+pub mod project;
+pub mod resolve;
+pub mod revise;
+pub mod start;
+
+pub use backend::{Backend, Fleet, Started};
+pub use error::{Error, Result, refuse};
+pub use notices::{Notice, Notices};
+pub use project::{Project, ProjectFiles};

@@ -1,0 +1,87 @@
+//! The settings of a launch: the `.hex/` of a clone, on top of what the caller has sent.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use hexfleet_kernel::{Harness, MAX_SOURCE_BYTES};
+use hexfleet_protocol::api::launches::OwnFiles;
+
+use super::harness::{self, FrozenHarness};
+use super::settings::is_path;
+use super::{Layer, ProjectFiles, SettingsError, UserFile};
+use crate::{Notices, Result};
+
+/// The only folder of a repository that can be its harness, since no other leaves the runner.
+pub(super) const HARNESS: &str = ".hex/harness";
+
+#[derive(Clone)]
+pub struct ClonedProject<'a> {
+    /// What messages call the repository and its ref.
+    pub label: String,
+    /// By their paths in `.hex/`.
+    pub files: BTreeMap<String, Vec<u8>>,
+    pub own: &'a OwnFiles,
+    pub notices: &'a Notices,
+}
+
+impl ProjectFiles for ClonedProject<'_> {
+    fn notices(&self) -> &Notices {
+        self.notices
+    }
+
+    fn list(&self, layer: Layer, folder: &str) -> Vec<String> {
+        let name_in =
+            |path: &String| Some(path.strip_prefix(folder)?.strip_prefix('/')?.to_owned());
+        match layer {
+            Layer::Project => self.files.keys().filter_map(name_in).collect(),
+            Layer::User if folder == "graphs" => {
+                let names = self.own.graphs.keys().filter(|name| !is_path(name));
+                names.map(|name| format!("{name}.yaml")).collect()
+            }
+            Layer::User | Layer::BuiltIn => Vec::new(),
+        }
+    }
+
+    fn read(&self, layer: Layer, path: &str) -> Result<Option<UserFile>> {
+        let (name, bytes) = if layer == Layer::Project {
+            (format!("{}:.hex/{path}", self.label), self.files.get(path).map(Vec::as_slice))
+        } else {
+            let text =
+                match path.strip_prefix("graphs/").and_then(|file| file.strip_suffix(".yaml")) {
+                    Some(name) => self.own.graphs.get(name),
+                    None if path == "config.yaml" => self.own.config.as_ref(),
+                    None => None,
+                };
+            let folder = self.own.folder.as_deref().unwrap_or("request");
+            (format!("{folder}/{path}"), text.map(String::as_bytes))
+        };
+        bytes.map(|bytes| UserFile::read(bytes, &name, MAX_SOURCE_BYTES)).transpose()
+    }
+
+    fn graph_at(&self, path: &Path) -> Result<Option<UserFile>> {
+        let name = path.to_string_lossy();
+        match self.own.graphs.get(&*name) {
+            Some(text) if is_path(&name) => {
+                UserFile::read(text.as_bytes(), &name, MAX_SOURCE_BYTES).map(Some)
+            }
+            Some(_) | None => Ok(None),
+        }
+    }
+
+    fn harness(&self, named: Option<&str>) -> Result<Option<FrozenHarness>> {
+        if named.is_some_and(|named| Path::new(named) == Path::new(HARNESS)) {
+            return harness::of_clone(&self.files, &self.label, self.notices).map(Some);
+        }
+        // A repository's config may not have a folder of the caller's machine sent off.
+        let is_callers =
+            named.is_none() || self.config_of(&[Layer::User])?.harness.as_deref() == named;
+        match (named, self.own.harness.clone()) {
+            (_, Some(archive)) if is_callers => Ok(Some(FrozenHarness {
+                harness: Harness { archive, folder: None },
+                archive: None,
+            })),
+            (Some(named), _) => Err(SettingsError::ForeignHarness(named.to_owned()))?,
+            (None, _) => Ok(None),
+        }
+    }
+}

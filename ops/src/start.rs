@@ -1,0 +1,30 @@
+//! Starting one run.
+
+use hexfleet_protocol::api::launches::{Launch, LaunchId, Repository, RunLaunch, StartRequest};
+
+use crate::backend::Placement;
+use crate::delivery::{self, Base};
+use crate::{Backend, Fleet, Result, Started, resolve};
+
+pub async fn from_checkout(
+    backend: &dyn Backend,
+    request: &StartRequest,
+    placement: Placement,
+) -> Result<Started> {
+    let base = placement.worktree.as_ref().map_or(Base::Files, |copy| Base::Commit(&copy.base));
+    let delivery = delivery::for_checkout(backend, &request.options, base).await?;
+    backend.create(resolve::run(backend.project()?, request, delivery)?, placement).await
+}
+
+/// Has the fleet clone a repository, and waits for that.
+pub async fn from_repository(
+    fleet: &Fleet,
+    id: LaunchId,
+    mut from: Repository,
+    mut start: StartRequest,
+) -> Result<Started> {
+    from.repo = delivery::absolute(&from.repo);
+    let own = fleet.own_files(&mut [&mut start.graph]).await?;
+    let launched = fleet.launch(id, Launch::Run(RunLaunch { from, start, own })).await?;
+    fleet.started_by(launched).await
+}

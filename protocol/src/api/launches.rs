@@ -1,0 +1,289 @@
+//! Launches: requests to start work that the fleet must clone or check first. The leading
+//! coordinator carries each one through. They are journaled as they are, so they are a stored format.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+
+use hexfleet_kernel::{BlobId, CapSetting, DeliveryMode, NodeId, Override, Person, RunId, Signal};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use uuid::Uuid;
+
+use super::NewRun;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[schemars(inline)]
+pub struct LaunchId(pub Uuid);
+
+impl LaunchId {
+    /// A UUID names itself. Any other text is a name of `owner`'s own, which no one else's can meet.
+    pub fn named(id: &str, owner: &Person) -> Self {
+        let of_name = || Uuid::new_v5(&Uuid::NAMESPACE_OID, format!("{owner}\n{id}").as_bytes());
+        Self(id.parse().unwrap_or_else(|_| of_name()))
+    }
+
+    /// The id of something that the launch makes. A leader that starts over gives it the same one.
+    pub fn derive(self, label: &str) -> Uuid {
+        Uuid::new_v5(&self.0, label.as_bytes())
+    }
+
+    /// The id of the run that it starts, if it starts one.
+    pub fn run(self) -> RunId {
+        RunId(self.derive("run"))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "New{T}")]
+pub struct NewLaunch<T> {
+    /// Any text. A request that repeats it starts nothing, and is answered with the first one's launch.
+    pub id: Option<String>,
+    #[serde(flatten)]
+    pub request: T,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Launch {
+    Run(RunLaunch),
+    Batch(BatchLaunch),
+    Drive(DriveLaunch),
+    FollowUp(FollowUpLaunch),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct RunLaunch {
+    #[serde(flatten)]
+    pub from: Repository,
+    #[serde(flatten)]
+    pub start: StartRequest,
+    #[serde(flatten)]
+    pub own: OwnFiles,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Repository {
+    /// The URL that a runner clones.
+    pub repo: String,
+    /// A branch, a tag or a commit. By default it is the repository's default branch.
+    #[serde(rename = "ref")]
+    pub reference: Option<String>,
+}
+
+/// What a run is to do, wherever its files come from.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct StartRequest {
+    /// The name of one of the repository's graphs, of the caller's `graphs`, or of a built-in one.
+    pub graph: String,
+    pub prompt: Option<String>,
+    /// For the run's readable id.
+    pub name: Option<String>,
+    #[serde(flatten)]
+    pub options: StartOptions,
+}
+
+/// What runs, batches and drives have in common.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct StartOptions {
+    pub budget: Option<Bounds>,
+    /// The outcome that each of these human nodes takes without asking.
+    pub answers: BTreeMap<NodeId, Signal>,
+    pub deliver: Option<Deliver>,
+    /// The branch that a pull request or a merge goes to.
+    pub target: Option<String>,
+    /// Among its owner's runs, the highest goes first.
+    pub priority: i32,
+}
+
+/// Replaces bounds of the graph, as `{"usd": 5, "elapsed": "1h"}` or `["usd=5", "elapsed=1h"]`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = r#"`budget` must look like {"usd": 5, "elapsed": "1h"}"#)]
+pub enum Bounds {
+    ByKey(BTreeMap<String, Value>),
+    Listed(Vec<String>),
+    One(String),
+}
+
+impl Bounds {
+    pub fn overrides(&self) -> Result<Vec<Override>, String> {
+        let setting = |(key, value): (&String, &Value)| match value {
+            Value::String(text) => format!("{key}={text}").parse(),
+            number => format!("{key}={number}").parse(),
+        };
+        match self {
+            Self::ByKey(bounds) => bounds.iter().map(setting).collect(),
+            Self::Listed(bounds) => bounds.iter().map(|bound| bound.parse()).collect(),
+            Self::One(line) => {
+                line.split([' ', ',']).filter(|bound| !bound.is_empty()).map(str::parse).collect()
+            }
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Deliver {
+    Branch,
+    Pr,
+    Merge,
+    None,
+}
+
+impl Deliver {
+    pub fn mode(self) -> Option<DeliveryMode> {
+        match self {
+            Self::Branch => Some(DeliveryMode::Branch),
+            Self::Pr => Some(DeliveryMode::Pr),
+            Self::Merge => Some(DeliveryMode::Merge),
+            Self::None => None,
+        }
+    }
+}
+
+/// The caller's own settings. They lie between the built-in ones and the repository's.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct OwnFiles {
+    /// The text of a `config.yaml`.
+    pub config: Option<String>,
+    /// The text of each graph, by its name.
+    pub graphs: BTreeMap<String, String>,
+    /// A stored blob: a tar of the files that each attempt finds in its HOME.
+    pub harness: Option<BlobId>,
+    /// What messages call the folder that these came from.
+    pub folder: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct BatchLaunch {
+    pub tasks: Vec<TaskRow>,
+    /// For the tasks that name none.
+    pub graph: Option<String>,
+    /// For the tasks that name none.
+    pub repo: Option<String>,
+    /// For the tasks that name none.
+    #[serde(rename = "ref")]
+    pub reference: Option<String>,
+    /// For the batch's readable id.
+    pub name: Option<String>,
+    /// What messages call the list of tasks.
+    pub file: Option<String>,
+    /// How many of its runs may be under way at a time.
+    pub max: Option<NonZeroU32>,
+    #[serde(default)]
+    pub batch_budget: Vec<CapSetting>,
+    /// First run the checks on the untouched files, and start nothing if they are red.
+    #[serde(default)]
+    pub baseline: bool,
+    /// An earlier batch of the same tasks. Its failures start again, in place of a new batch.
+    pub retry: Option<String>,
+    /// For the tasks that have no repository: an uploaded run for each pair of `ref` and `graph`,
+    /// in the order of their first tasks.
+    #[serde(default)]
+    pub uploaded: Vec<NewRun>,
+    #[serde(flatten)]
+    pub options: StartOptions,
+    #[serde(flatten)]
+    pub own: OwnFiles,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct TaskRow {
+    /// As an editor or a spreadsheet counts it. By default it is the task's place in the list.
+    #[serde(default)]
+    pub row: u32,
+    pub prompt: String,
+    pub name: Option<String>,
+    pub repo: Option<String>,
+    #[serde(rename = "ref")]
+    pub reference: Option<String>,
+    pub graph: Option<String>,
+    pub priority: Option<i32>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct DriveLaunch {
+    #[serde(flatten)]
+    pub from: Repository,
+    #[serde(flatten)]
+    pub drive: DriveRequest,
+    #[serde(flatten)]
+    pub own: OwnFiles,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct DriveRequest {
+    /// By default it is the next story that is planned and ready.
+    pub story: Option<String>,
+    /// Every planned story that is ready, and those that build on them.
+    pub all: bool,
+    /// Do not first run the checks on the untouched base.
+    pub no_baseline: bool,
+    /// How many stories may be under way at a time.
+    pub max: Option<NonZeroU32>,
+    #[serde(flatten)]
+    pub options: StartOptions,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct FollowUpLaunch {
+    /// The run that has ended.
+    pub run: String,
+    /// What to change.
+    pub note: Option<String>,
+    /// If it is absent, the coordinator asks the forge, with the caller's secret.
+    pub review: Option<Review>,
+}
+
+/// What a forge says of a run's delivery.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Review {
+    /// Review comments and failed checks.
+    pub feedback: Vec<String>,
+    pub merged: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct LaunchView {
+    pub launch_id: LaunchId,
+    pub owner: Person,
+    pub state: LaunchState,
+    /// What holds up its clone or its checks.
+    pub waiting_for: Option<String>,
+    pub run_id: Option<String>,
+    pub batch_id: Option<String>,
+    pub error: Option<String>,
+    pub warnings: Vec<String>,
+}
+
+impl LaunchView {
+    pub fn new(launch_id: LaunchId, owner: Person) -> Self {
+        Self {
+            launch_id,
+            owner,
+            state: LaunchState::Cloning,
+            waiting_for: None,
+            run_id: None,
+            batch_id: None,
+            error: None,
+            warnings: Vec::new(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum LaunchState {
+    Cloning,
+    /// The required checks are running on the untouched files.
+    Checking,
+    Started,
+    /// A drive found no story that is planned and ready.
+    NothingToDo,
+    Failed,
+    Cancelled,
+}

@@ -1,0 +1,199 @@
+//! Starting work with nothing but `curl` and a token.
+
+use std::sync::mpsc;
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::rig::*;
+
+const CONFIG: &str = "{workers: {shell: {command: [sh], result: text}}, defaults: {role: shell}, backlog: {graph: own}}";
+const GRAPH: &str = "{name: own, entry: a, accept: {require: [test.passed]}, nodes: {
+    a: {agent: {prompt: '{{prompt}}'}, on: {done: test}},
+    test: {command: {run: [test, '!', -e, red]}, on: {passed: end}}, end: {terminal: succeeded}}}";
+
+/// Its origin has all the settings that a run needs.
+fn repository() -> (Project, String) {
+    let author = Project::new();
+    author.write(".hex/config.yaml", CONFIG);
+    author.write(".hex/graphs/own.yaml", GRAPH);
+    author.write(".hex/backlog/a.md", "# A\ntouch a; exit");
+    author.write(".hex/backlog/b.md", "---\nneeds: a\n---\n# B\ncp a b; exit");
+    author.with_origin().at_origin("update-server-info");
+    let url = author.home().join("team/app.git").display().to_string();
+    (author, url)
+}
+
+/// Serves the origin of `author`. It reports each clone's first request, and holds it until told to go on.
+fn slow_server(author: &Project) -> (Site, mpsc::Receiver<()>, mpsc::Sender<()>) {
+    let ((arrived, arrivals), (go_on, permits)) = (mpsc::channel(), mpsc::channel());
+    let home = author.home().to_owned();
+    let site = Site::start(move |asked| {
+        let path = asked.line["GET /".len()..].split('?').next().unwrap();
+        if path.ends_with("info/refs") {
+            let _ = arrived.send(());
+            let _ = permits.recv();
+        }
+        std::fs::read(home.join(path)).map_or((404, Vec::new()), |file| (200, file))
+    });
+    (site, arrivals, go_on)
+}
+
+/// Returns the status and the body. A `body` of null is left out.
+fn curl(user: &Project, method: &str, url: &str, body: &Value) -> (String, Value) {
+    user.write("../body.json", body.to_string());
+    let data =
+        if body.is_null() { "" } else { "-H 'Content-Type: application/json' -d @../body.json" };
+    let said = user.sh(&format!(
+        r#"curl -s -X {method} -H "Authorization: Bearer $HEXFLEET_TOKEN" {data} -w '\n%{{http_code}}' "{url}""#
+    ));
+    let (body, status) = said.rsplit_once('\n').unwrap();
+    (status.to_owned(), serde_json::from_str(body).unwrap())
+}
+
+fn until_ended(user: &Project, server: &str, id: &str) -> Value {
+    eventually("the launch to end", || {
+        let (_, launch) = curl(user, "GET", &format!("{server}/v1/launches/{id}"), &Value::Null);
+        Some(launch).filter(|launch| {
+            !matches!(launch["state"].as_str(), Some("cloning" | "checking") | None)
+        })
+    })
+}
+
+fn launch(user: &Project, fleet: &Fleet, kind: &str, body: &Value) -> Value {
+    let (status, accepted) =
+        curl(user, "POST", &format!("{}/v1/launches{kind}", fleet.server), body);
+    assert_eq!(status, "202", "{accepted}");
+    until_ended(user, &fleet.server, text(&accepted["launch_id"]))
+}
+
+#[test]
+fn a_launch_outlives_the_leader_that_took_it_and_starts_one_run() {
+    let _machine = shared_machine();
+    let mut fleet = Fleet::start();
+    let (author, _) = repository();
+    let (site, arrivals, go_on) = slow_server(&author);
+    let (_standby, other) = fleet.replica();
+    let both = format!("{},{other}", fleet.server);
+    let _runner = Fleet::ready(
+        fleet.runner_command("only").env("HEXFLEET_SERVER", &both).args(["--executor", "process"]),
+    );
+    let alice = fleet.person("alice", "member").with("HEXFLEET_SERVER", &other);
+
+    let repo = format!("{}/team/app.git", site.url());
+    let body = json!({ "id": "nightly-1", "repo": repo, "graph": "own", "prompt": "echo done > made; exit" });
+    let (status, accepted) = curl(&alice, "POST", &format!("{}/v1/launches", fleet.server), &body);
+    assert_eq!((status.as_str(), &accepted["state"]), ("202", &json!("cloning")));
+    arrivals.recv_timeout(*PATIENCE).unwrap();
+    fleet.coordinator.kill();
+    drop(go_on);
+
+    let repeat = || curl(&alice, "POST", &format!("{other}/v1/launches"), &body).1;
+    assert_eq!(repeat()["launch_id"], accepted["launch_id"]);
+    let ended = until_ended(&alice, &other, "nightly-1");
+    assert_eq!(ended["state"], "started", "{ended}");
+    assert_eq!(alice.wait(text(&ended["run_id"]), 0)["owner"], "alice");
+
+    // A replica that starts now finds only what is kept of the launch.
+    fleet.restart_coordinator();
+    assert_eq!(until_ended(&alice, &fleet.server, text(&accepted["launch_id"])), ended);
+    assert_eq!(repeat(), ended);
+    assert_eq!(each(&alice.json(&["runs"])["runs"], "run_id"), json!([ended["run_id"]]));
+    assert_eq!(arrivals.try_iter().count(), 0, "it was cloned once");
+}
+
+#[test]
+fn a_wrong_launch_says_what_the_cli_says() {
+    let _machine = shared_machine();
+    let fleet = Fleet::start();
+    let (_runner, (author, url)) = (fleet.quick_runner("only", "2"), repository());
+    let user = fleet.project();
+    for (graph, reference) in [("owm", "main"), ("own", "nowhere"), ("own", "main")] {
+        let failed =
+            launch(&user, &fleet, "", &json!({ "repo": url, "graph": graph, "ref": reference }));
+        assert_eq!(failed["state"], "failed");
+        let refusal = user.refusal(&["run", graph, "--repo", &url, "--ref", reference]);
+        assert_mentions(&refusal, &[text(&failed["error"])]);
+        if reference == "main" {
+            assert_mentions(&author.refusal(&["run", graph]), &[text(&failed["error"])]);
+        }
+    }
+    let route = format!("{}/v1/launches", fleet.server);
+    for (body, said) in
+        [(json!({ "repo": url }), "`graph`"), (json!({ "repo": "x", "graph": "g" }), "URL")]
+    {
+        let (status, refusal) = curl(&user, "POST", &route, &body);
+        assert_eq!(status, "400");
+        assert_mentions(text(&refusal["error"]), &[said]);
+    }
+    let viewer = fleet.person("vera", "viewer");
+    assert_eq!(curl(&viewer, "POST", &route, &json!({ "repo": url, "graph": "own" })).0, "403");
+    assert_eq!(user.json(&["runs"])["runs"], json!([]));
+}
+
+#[test]
+fn an_interrupted_command_withdraws_its_launch_and_only_its_owner_can() {
+    let _machine = shared_machine();
+    let fleet = Fleet::start();
+    let (_runner, (author, _)) = (fleet.quick_runner("only", "2"), repository());
+    let (site, arrivals, go_on) = slow_server(&author);
+    let repo = format!("{}/team/app.git", site.url());
+    let [alice, bob] = ["alice", "bob"].map(|name| fleet.person(name, "member"));
+
+    let command = alice.hexfleet(&["run", "own", "-p", "exit", "--repo", &repo]);
+    arrivals.recv_timeout(*PATIENCE).unwrap();
+    command.signal(Signal::INT);
+    command.exits(130);
+
+    let route = format!("{}/v1/launches", fleet.server);
+    let mut body = json!({ "id": "same", "repo": repo, "graph": "own", "prompt": "exit" });
+    let [of_alice, of_bob] =
+        [&alice, &bob].map(|user| curl(user, "POST", &route, &body).1["launch_id"].clone());
+    assert_ne!(of_alice, of_bob);
+    body["id"] = of_alice.clone();
+    assert_eq!(curl(&bob, "POST", &route, &body).0, "409");
+    let alices = format!("{route}/{}", text(&of_alice));
+    assert_eq!(curl(&bob, "DELETE", &alices, &Value::Null).0, "403");
+    assert_eq!(curl(&alice, "DELETE", &alices, &Value::Null).1["state"], "cancelled");
+
+    drop(go_on);
+    let started = until_ended(&bob, &fleet.server, "same");
+    bob.wait(text(&started["run_id"]), 0);
+    assert_eq!(
+        each(&bob.json(&["runs", "--everyone"])["runs"], "run_id"),
+        json!([started["run_id"]])
+    );
+}
+
+#[test]
+fn drives_batches_and_follow_ups_need_no_checkout() {
+    let _machine = shared_machine();
+    let fleet = Fleet::start();
+    let (_runner, (author, url)) = (fleet.quick_runner("only", "2"), repository());
+    let user = fleet.project();
+    user.sh("rm -rf .git");
+
+    let first = launch(&user, &fleet, "/drive", &json!({ "repo": url }));
+    user.wait(text(&first["run_id"]), 0);
+    let story = &user.json(&["drive", "--repo", &url])["stories"][0];
+    let branch = text(&story["delivered"]["branch"]);
+    assert_eq!(author.at_origin(&format!("log --format=%s {branch}")), "B\nA\nfiles\nfirst\n");
+    assert_eq!(user.json(&["drive", "--repo", &url]), json!({ "run_id": null, "stories": [] }));
+
+    let follow_up = json!({ "run": story["run_id"], "note": "Again" });
+    let revised = launch(&user, &fleet, "/follow-up", &follow_up);
+    assert_eq!(user.status(text(&revised["run_id"]))["ref"], branch);
+
+    let tasks = json!([{ "prompt": "exit" }, { "prompt": "test -e b; exit", "ref": branch }]);
+    let batch = json!({ "repo": url, "graph": "own", "tasks": tasks, "baseline": true });
+    let started = launch(&user, &fleet, "/batch", &batch);
+    assert_eq!(user.wait_batch(text(&started["batch_id"]), 0)["counts"]["succeeded"], 2);
+
+    author.sh("touch red; git add red; git commit -qm red; git push -q origin main");
+    let red = launch(&user, &fleet, "/batch", &batch);
+    assert_mentions(text(&red["error"]), &["`test` does not pass on the untouched base"]);
+    eventually("only the red baseline to be kept", || {
+        let graphs = each(&user.json(&["runs"])["runs"], "graph");
+        (graphs.as_array()?.iter().filter(|graph| *graph == "baseline").count() == 1).then_some(())
+    });
+}
