@@ -168,7 +168,10 @@ fn finish(world: &mut World, n: usize, id: AttemptRef, end: End) {
     }
     match &intent.work {
         Work::Forge(task) if outcome.end == End::Completed => {
-            origin::perform(world, id, task, &mut outcome)
+            origin::perform(world, id, task, &mut outcome);
+            if matches!(**task, ForgeTask::Commit(_)) {
+                outcome.files.clone_from(&intent.files);
+            }
         }
         Work::Forge(task) if is_push(&intent) && world.rng.bool() => {
             world.met.insert("a push whose answer was lost");
