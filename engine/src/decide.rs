@@ -44,7 +44,7 @@ pub(crate) async fn try_decide<J: Journal>(
         let Head { record, position } = journal.head(run).await?;
         let mut input = input.clone();
         if Safeguard::FamilyBudget.is_on() {
-            input = record.run().within_family_budget(input, journal);
+            input = record.run().family(journal).within_budget(input);
         }
         match next_entry(journal.clock(), &record, input, cause.clone()) {
             Ok(Some(entry)) => {

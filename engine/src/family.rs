@@ -46,7 +46,7 @@ pub async fn command<J: Journal>(
     let input = Input::from(command);
     let record = decide(journal, run, input.clone(), cause.clone()).await?;
     if matches!(input, Input::Steer(_)) {
-        for descendant in record.run().live_descendants(journal) {
+        for descendant in record.run().family(journal).live_descendants() {
             tell(journal, &journal.key_of(&descendant), input.clone(), cause.clone()).await?;
         }
     }

@@ -6,18 +6,17 @@ use crate::{Journal, Refusal};
 
 /// Returns about how many bytes that freed.
 pub async fn remove<J: Journal>(journal: &J, run: J::Key, cause: &Cause) -> Result<u64, J::Error> {
-    let mut outline = journal.outline(&run).await?;
-    if let Some(parent) = outline.parent {
+    if let Some(parent) = journal.outline(&run).await?.parent {
         return Err(J::refuse(Refusal::HasParent(parent)));
     }
-    let mut family = vec![run];
-    for next in 1.. {
+    let (mut family, mut unvisited) = (Vec::new(), vec![run]);
+    while let Some(member) = unvisited.pop() {
+        let outline = journal.outline(&member).await?;
         if outline.can_go_on {
             return Err(J::refuse(Refusal::Unfinished));
         }
-        family.append(&mut outline.children);
-        let Some(member) = family.get(next) else { break };
-        outline = journal.outline(member).await?;
+        unvisited.extend(outline.children);
+        family.push(member);
     }
     // Children go before their parents, so that a removal which is cut short can be repeated.
     let mut bytes = 0;

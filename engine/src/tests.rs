@@ -70,7 +70,7 @@ impl Memory {
     }
 
     fn actions(&self, parent: RunId) -> Vec<ChildAction> {
-        self.record(parent).run().child_actions(self)
+        self.record(parent).run().family(self).child_actions()
     }
 
     async fn tend(&self, parent: RunId) {

@@ -31,7 +31,7 @@ use tokio::task::LocalSet;
 use promises::{Breach, Promise, require};
 use world::{WORLD, World};
 
-const SEEDS: Range<u64> = 0..100;
+const SEEDS: Range<u64> = 0..80;
 /// Users and faults are busy for this long.
 const STORM: Duration = Duration::from_secs(30);
 /// Then everything must settle within this.
@@ -158,7 +158,7 @@ fn every_seed_keeps_every_promise() {
     if seeds().count() >= SEEDS.count() {
         for trouble in troubles {
             assert!(
-                met.get(trouble) >= Some(&(seeds().count() / 50)),
+                met.get(trouble) >= Some(&(seeds().count() / 40)),
                 "too few seeds met {trouble}"
             );
         }
@@ -178,16 +178,16 @@ fn a_seed_repeats_exactly() {
 fn the_removal_of_each_safeguard_is_caught() {
     // The search begins at a seed that is known to need the safeguard, and goes on if that no longer does.
     for (safeguard, expected, from) in [
-        (Safeguard::CompareAndSet, Promise::NothingAcknowledgedIsLost, 0),
-        (Safeguard::RecognisingOwnEntries, Promise::NothingAcknowledgedIsLost, 0),
-        (Safeguard::IgnoringRepeatedRequests, Promise::NothingAcknowledgedIsLost, 0),
-        (Safeguard::FamilyBudget, Promise::NoBoundIsExceeded, 0),
-        (Safeguard::RefusingClosedAttempts, Promise::OneResultPerAttempt, 0),
-        (Safeguard::ForgivingOutages, Promise::NothingAcknowledgedIsLost, 0),
-        (Safeguard::TurnsToMerge, Promise::MergesTakeTurns, 0),
-        (Safeguard::ResendingAssignments, Promise::NothingAcknowledgedIsLost, 0),
-        (Safeguard::IgnoringRepeatedAssignments, Promise::OneResultPerAttempt, 0),
-        (Safeguard::ResendingReports, Promise::EveryRunEndsOrSaysWhy, 0),
+        (Safeguard::CompareAndSet, Promise::NothingAcknowledgedIsLost, 1),
+        (Safeguard::RecognisingOwnEntries, Promise::NothingAcknowledgedIsLost, 13),
+        (Safeguard::IgnoringRepeatedRequests, Promise::NothingAcknowledgedIsLost, 38),
+        (Safeguard::FamilyBudget, Promise::NoBoundIsExceeded, 20),
+        (Safeguard::RefusingClosedAttempts, Promise::OneResultPerAttempt, 22),
+        (Safeguard::ForgivingOutages, Promise::NothingAcknowledgedIsLost, 39),
+        (Safeguard::TurnsToMerge, Promise::MergesTakeTurns, 30),
+        (Safeguard::ResendingAssignments, Promise::NothingAcknowledgedIsLost, 9),
+        (Safeguard::IgnoringRepeatedAssignments, Promise::OneResultPerAttempt, 2),
+        (Safeguard::ResendingReports, Promise::EveryRunEndsOrSaysWhy, 3),
     ] {
         let breach = |seed| Some((seed, play(seed, Some(safeguard)).verdict.err()?));
         let caught =

@@ -268,8 +268,11 @@ impl Broker for Connection {
             write(world, &message.subject, &headers, message.payload.clone())
         };
         let answer = self.ask(serve).await;
-        if answer.is_err() && self.check_connected().is_ok() && Subject::parse(subject).is_some() {
+        // A cluster that changes its leader may store an entry, and still answer with an error.
+        let is_entry = Subject::parse(subject).is_some();
+        if is_entry && world::with(|world| world.is_stormy() && world.rng.u8(..8) == 0) {
             world::with(|world| world.met.insert("an uncertain append"));
+            return Err(unavailable("the stream has no leader"));
         }
         answer?.ok_or_else(|| unavailable("a duplicate, or a conflict"))
     }

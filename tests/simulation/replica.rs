@@ -84,7 +84,7 @@ pub(super) fn is_at_rest(shared: &Shared, run: RunId) -> bool {
         .is_some_and(|why| why.contains("lacks") || why.contains("`batch resume"));
     let waits_for_children = run.open_children().next().is_some();
     (run.is_paused() || run.question().is_some() || is_held || waits_for_children)
-        && run.child_actions(&shared.runs).is_empty()
+        && run.family(&shared.runs).child_actions().is_empty()
 }
 
 pub(super) fn held_up(shared: &Shared, run: &Run) -> Option<String> {

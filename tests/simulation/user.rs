@@ -85,6 +85,7 @@ pub(super) fn plan(world: &mut World) {
     for _ in 0..RUNS {
         let plan = match world.rng.u8(..8) {
             0 => &*CAPPED,
+            3 | 4 if world.is_calm => &*CAPPED,
             1 | 2 => &*MERGING,
             _ => world.rng.choice(&*LOOPS).unwrap(),
         };

@@ -11,6 +11,7 @@ use hexfleet_kernel::Event;
 use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::record::Record;
 use hexfleet_protocol::trace::trace_id;
+use hexfleet_protocol::view::remedy;
 use hexfleet_protocol::{now, root_cause};
 use reqwest::Url;
 use ring::hmac::{self, HMAC_SHA256, Key};
@@ -162,7 +163,7 @@ fn of_run(entry: &Entry, record: &Record) -> Option<(&'static str, Value)> {
             Some(("run.finished", data))
         }
         Event::Paused => {
-            data["why"] = json!(run.withheld()?);
+            data["why"] = json!(remedy::withheld(run)?);
             data["node"] = json!(run.current());
             Some(("run.needs_person", data))
         }

@@ -54,7 +54,7 @@ impl Index {
         let mut all = Vec::new();
         for parent in due {
             let Some(head) = self.head(parent) else { continue };
-            let actions = head.record.run().child_actions(self);
+            let actions = head.record.run().family(self).child_actions();
             if !actions.is_empty() {
                 self.families.busy.insert(parent);
                 all.push((parent, actions));

@@ -260,6 +260,9 @@ impl Scheduler {
 
     /// After an outage or an election, silence so far says nothing about any runner.
     pub(crate) fn handle_new_term(&mut self) {
+        if !Safeguard::ForgivingOutages.is_on() {
+            return;
+        }
         let clock = self.registry.clock();
         for id in Vec::from_iter(self.queue.leased()) {
             self.change_lease(id, |lease, _| lease.renewed = clock);

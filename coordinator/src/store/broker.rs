@@ -48,8 +48,9 @@ pub(crate) trait Broker: Send + Sync {
         group: Option<&str>,
     ) -> Result<Subscription, StoreError>;
 
-    /// Stores a message, and returns its position. After [`StoreError::Unavailable`] it may be
-    /// stored all the same, or land later. A conflict and a duplicate are that error too.
+    /// Stores a message, and returns its position. On success it outlasts a crash. After a crash or
+    /// [`StoreError::Unavailable`] it may be stored all the same, or land later.
+    /// A conflict and a duplicate are that error too.
     async fn write(&self, subject: &str, message: PublishMessage) -> Result<u64, StoreError>;
 
     /// The first message under `filter` that follows `position`.

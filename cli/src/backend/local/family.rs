@@ -28,7 +28,7 @@ impl FileJournal {
                 self.see_to_end(&folder, &lock).await?;
             }
         }
-        let actions = record.run().child_actions(self);
+        let actions = record.run().family(self).child_actions();
         let had_actions = !actions.is_empty();
         for action in actions {
             if let ChildAction::Tell(run, _) = &action

@@ -13,7 +13,7 @@ use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::journal::{Actor, Cause, Entry};
 use hexfleet_protocol::now;
 use hexfleet_protocol::record::Record;
-use hexfleet_protocol::view::{RunRow, RunView};
+use hexfleet_protocol::view::{RunRow, RunView, remedy};
 use hexfleet_snapshot::{Checkout, remove_tree};
 use parking_lot::Mutex;
 
@@ -132,8 +132,8 @@ impl Journal for FileJournal {
         let is_ours = |child: &RunFolder| {
             row(child, Path::new("")).is_some_and(|row| row.parent == Some(folder.name()))
         };
-        let members = record.run().members(self).into_iter().filter_map(|member| member.run_id);
-        let members = BTreeSet::from_iter(members);
+        let members = record.run().family(self).members(remedy::command);
+        let members: BTreeSet<_> = members.into_iter().filter_map(|member| member.run_id).collect();
         Ok(Outline {
             can_go_on: record.run().disposition().is_none(),
             parent: self.local.parent_of(record.run()).map(|parent| parent.name()),
