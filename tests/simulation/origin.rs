@@ -56,7 +56,9 @@ pub(super) fn perform(world: &mut World, by: AttemptRef, task: &ForgeTask, outco
                 outcome.delivered = Some(Delivered { merged: true, ..committed.clone() });
             }
         }
-        ForgeTask::Comment { .. } => panic!("no simulated run has an issue"),
+        ForgeTask::Comment { .. } | ForgeTask::ReportBlocked { .. } => {
+            panic!("no simulated run has an issue")
+        }
     }
 }
 
