@@ -1,4 +1,7 @@
 //! Sandboxes. An executor makes one for each attempt, with a shim in it.
+//!
+//! The public functions here return boxed futures. An `async fn` is compiled again in each crate that
+//! calls it, and these would take all of the Docker and Kubernetes clients' JSON code with them.
 
 mod docker;
 mod kubernetes;

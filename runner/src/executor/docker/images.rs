@@ -17,8 +17,7 @@ const PULL_BACKOFF: ExponentialBuilder =
 const DEFAULT_REGISTRY: &str = "https://index.docker.io/v1/";
 
 impl DockerExecutor {
-    /// Pulls `image` unless the daemon has it.
-    pub async fn ensure_image(&self, image: &str) -> Result<(), ExecutorError> {
+    pub(super) async fn pull_if_absent(&self, image: &str) -> Result<(), ExecutorError> {
         let wrong = |said| {
             format!(
                 "cannot get the image {image} ({said}); correct its name, or on the runner's machine build it or `docker login` to its registry"

@@ -16,6 +16,7 @@ use async_trait::async_trait;
 use bollard::Docker;
 use bollard::errors::Error as DockerError;
 use bollard::query_parameters::ListContainersOptions;
+use futures_util::future::BoxFuture;
 use hexfleet_kernel::Intent;
 use hexfleet_protocol::blobs::Hasher;
 use hexfleet_protocol::limits::Limits;
@@ -50,7 +51,19 @@ pub struct DockerExecutor {
 impl DockerExecutor {
     /// Every folder of an attempt must lie in `dir`, which is canonical and this process's alone.
     /// Containers that an earlier user of `dir` left behind are removed.
-    pub async fn connect(dir: &Path, settings: DockerSettings) -> Result<Self, ExecutorError> {
+    pub fn connect(
+        dir: &Path,
+        settings: DockerSettings,
+    ) -> BoxFuture<'static, Result<Self, ExecutorError>> {
+        Box::pin(Self::set_up(dir.to_owned(), settings))
+    }
+
+    /// Pulls `image` unless the daemon has it.
+    pub fn ensure_image<'a>(&'a self, image: &'a str) -> BoxFuture<'a, Result<(), ExecutorError>> {
+        Box::pin(self.pull_if_absent(image))
+    }
+
+    async fn set_up(dir: PathBuf, settings: DockerSettings) -> Result<Self, ExecutorError> {
         if SHIM.is_empty() {
             return Err(ExecutorError::Refused(
                 "the Docker executor needs Linux; use --executor process".to_owned(),
@@ -58,8 +71,8 @@ impl DockerExecutor {
         }
         let docker = Docker::connect_with_defaults().map_err(unreachable)?;
         let host_cpus = docker.info().await.map_err(unreachable)?.ncpu.unwrap_or(1);
-        let dir_for_daemon = sibling::path_for_daemon(&docker, dir).await?;
-        let executor = Self { docker, dir: dir.to_owned(), dir_for_daemon, settings, host_cpus };
+        let dir_for_daemon = sibling::path_for_daemon(&docker, &dir).await?;
+        let executor = Self { docker, dir, dir_for_daemon, settings, host_cpus };
         executor.check().await?;
         executor.remove_leftovers().await.map_err(unreachable)?;
         executor.install_shim().map_err(ExecutorError::trouble)?;

@@ -8,6 +8,7 @@ mod stream;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use futures_util::future::BoxFuture;
 use hexfleet_kernel::{Intent, Memory, Network, RunnerName};
 use hexfleet_protocol::limits::Limits;
 use hexfleet_protocol::root_cause;
@@ -59,7 +60,13 @@ pub struct KubernetesExecutor {
 impl KubernetesExecutor {
     /// It uses the service account, or else the current kubeconfig, and that one's namespace. Pods
     /// that an earlier runner of this name left behind are deleted, and those of any whose own pod has ended.
-    pub async fn connect(settings: KubernetesSettings) -> Result<Self, ExecutorError> {
+    pub fn connect(
+        settings: KubernetesSettings,
+    ) -> BoxFuture<'static, Result<Self, ExecutorError>> {
+        Box::pin(Self::set_up(settings))
+    }
+
+    async fn set_up(settings: KubernetesSettings) -> Result<Self, ExecutorError> {
         spec::check_template(&settings.template).map_err(wrong_template)?;
         let pods = Api::default_namespaced(kube::Client::try_default().await.map_err(unreachable)?);
         let executor = Self { pods, settings, last_answered: Mutex::new(Instant::now()) };
@@ -90,7 +97,7 @@ impl KubernetesExecutor {
     }
 
     fn start(&self, pod: Value, folders: Folders<'_>) -> Result<(Started, Session), ExecutorError> {
-        let pod = serde_json::from_value(pod).map_err(wrong_template)?;
+        let pod = spec::parse(&pod).map_err(wrong_template)?;
         Ok(Started::start(self.pods.clone(), pod, folders, self.settings.schedule_timeout))
     }
 

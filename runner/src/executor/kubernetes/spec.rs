@@ -2,6 +2,7 @@
 
 use hexfleet_kernel::{Intent, Network, PREPARE_BOUND, Service};
 use hexfleet_protocol::blobs::Hasher;
+use hexfleet_protocol::to_json;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 use uuid::Uuid;
@@ -188,6 +189,15 @@ fn based_on(template: &Value, own: Value) -> Value {
     pod
 }
 
+/// Goes through text, as the client does. Reading a `Value` would compile a second parser for all
+/// of a pod's types.
+pub(super) fn parse(pod: &Value) -> Result<Pod, String> {
+    serde_json::from_str(&pod.to_string()).map_err(|error| {
+        // The position is in a text that the user never sees.
+        error.to_string().replace(&format!(" at line 1 column {}", error.column()), "")
+    })
+}
+
 /// The client would drop a key that it does not know, such as a misspelt `runtimeClassName`.
 pub(super) fn check_template(template: &Value) -> Result<(), String> {
     fn lost(given: &Value, kept: &Value) -> Option<String> {
@@ -205,8 +215,8 @@ pub(super) fn check_template(template: &Value) -> Result<(), String> {
             _ => None,
         }
     }
-    let pod: Pod = serde_json::from_value(template.clone()).map_err(|error| error.to_string())?;
-    lost(template, &json!(pod)).map_or(Ok(()), |key| Err(format!("it has the unknown key `{key}`")))
+    let kept = serde_json::from_slice(&to_json(&parse(template)?)).expect("it was written as JSON");
+    lost(template, &kept).map_or(Ok(()), |key| Err(format!("it has the unknown key `{key}`")))
 }
 
 /// Maps merge by key, and lists of maps by whatever identifies their items.
@@ -260,6 +270,8 @@ mod tests {
                 .unwrap_err()
                 .contains("`runtimeClass`")
         );
+        let mistyped = check_template(&json!({ "spec": { "hostname": 1 } })).unwrap_err();
+        assert_eq!(mistyped, "invalid type: integer `1`, expected a string");
         let settings = KubernetesSettings {
             runner: "runner".parse().unwrap(),
             image: None,
@@ -271,7 +283,7 @@ mod tests {
             limits: Default::default(),
         };
         let pod = attempt_pod(&serde_json::from_value(intent).unwrap(), "tools", &settings);
-        serde_json::from_value::<Pod>(pod.clone()).unwrap();
+        parse(&pod).unwrap();
 
         let (spec, attempt, service) =
             (&pod["spec"], &pod["spec"]["containers"][0], &pod["spec"]["initContainers"][1]);
