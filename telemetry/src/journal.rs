@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use hexfleet_kernel::{AttemptId, Disposition, Event, Outcome, Run, Timestamp, Totals, WorkerKind};
+use hexfleet_kernel::{AttemptId, Disposition, Event, Outcome, Run, Timestamp, Totals};
 use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::record::Record;
 use hexfleet_protocol::view::{AttemptState, AttemptView};
@@ -167,11 +167,7 @@ impl Ended {
         if attempt.is_merge {
             return;
         }
-        let provider = match role.worker.kind {
-            WorkerKind::Claude => "anthropic",
-            WorkerKind::Codex => "openai",
-            other => other.name(),
-        };
+        let provider = role.worker.kind.profile().provider.unwrap_or(role.worker.kind.name());
         let busiest =
             outcome.and_then(|outcome| outcome.usage.iter().max_by_key(|used| used.tokens.sum()));
         self.set(names::OPERATION, "invoke_agent")

@@ -1,21 +1,18 @@
 //! Whether accepted work may go on, to origin or to a parent. A person's edits meet these gates too.
 
+use crate::config::WorkerKind;
 use crate::{Change, Omission, Purpose, Run, RunWork, text};
 
 /// Relative to the project. An agent CLI, or the next run, takes its rules and hooks from these.
-const GUARDED: [&str; 6] = [
-    ".claude/settings.json",
-    ".claude/settings.local.json",
-    ".claude/hooks/",
-    ".codex/",
-    ".hex/config.yaml",
-    ".hex/graphs/",
-];
+fn guarded<'a>() -> impl Iterator<Item = &'a str> {
+    let of_agents = WorkerKind::AGENT_CLIS.iter().flat_map(|kind| kind.profile().rule_paths);
+    of_agents.copied().chain([".hex/config.yaml", ".hex/graphs/"])
+}
 
 /// Whether a project in any folder of the repository takes its rules from `path`.
 pub(super) fn guards_some_project(path: &str) -> bool {
     let mut insides = path.match_indices('/').map(|(at, _)| &path[at + 1..]).chain([path]);
-    insides.any(|inside| GUARDED.iter().any(|guarded| is_or_is_in(inside, guarded)))
+    insides.any(|inside| guarded().any(|guarded| is_or_is_in(inside, guarded)))
 }
 
 fn is_or_is_in(path: &str, guarded: &str) -> bool {
@@ -27,7 +24,7 @@ impl Run {
     pub(crate) fn is_guarded(&self, path: &str) -> bool {
         let harness = self.plan.harness.as_ref().and_then(|harness| harness.folder.as_deref());
         let inside = path.strip_prefix(&self.spec.prefix).unwrap_or_default();
-        GUARDED.into_iter().chain(harness).any(|guarded| is_or_is_in(inside, guarded))
+        guarded().chain(harness).any(|guarded| is_or_is_in(inside, guarded))
     }
 
     /// Why work that has its evidence may still not go on.

@@ -8,7 +8,7 @@ use crate::run::{Activity, Phase, Remedy, Wording, legacy};
 use crate::trust::MAX_SCORE;
 use crate::{
     Alias, Breach, Change, Deduction, DeliveryMode, Ending, Event, NodeId, NodeKind, Purpose,
-    Rejection, Report, Run, Signal, TestClaim, Trust, TrustRules, UnitId, WorkerKind, text,
+    Rejection, Report, Run, Signal, TestClaim, Trust, TrustRules, UnitId, text,
 };
 
 const ADMISSION: &str = "BREACH:";
@@ -233,9 +233,9 @@ impl Run {
                 } else if is_about_to_spawn {
                     (levels.run, "to spawn".to_owned())
                 } else {
-                    // Only claude can be kept from running commands, and still read files.
+                    // Only some CLIs can be kept from running commands, and still read files.
                     let kind = self.plan.role_of(self.current())?.worker.kind;
-                    if matches!(kind, WorkerKind::Claude | WorkerKind::Command) {
+                    if kind.profile().heeds_trust {
                         return None;
                     }
                     (levels.run, format!("for {kind} to run commands"))
