@@ -240,6 +240,7 @@ mod tests {
 
     use super::super::testing::{recording, summarize, turn, work};
     use super::*;
+    use crate::shim::frame::Input;
 
     fn replay(case: &str) -> Summary {
         super::super::testing::replay(WorkerKind::Claude, case)
@@ -311,9 +312,10 @@ mod tests {
         );
         assert!(!outside.argv.join(" ").contains("bypass"));
         assert_eq!(
-            (inside.stdin.as_str(), outside.stdin.as_str()),
-            ("Your instructions:\n\n/review this", "p")
+            inside.input,
+            [Input::Text("Your instructions:\n\n/review this".into()), Input::End]
         );
+        assert_eq!(outside.input, [Input::Text("p".into()), Input::End]);
     }
 
     #[test]

@@ -51,7 +51,7 @@ fn invocation(turn: &Turn<'_>) -> Result<Invocation, String> {
     // codex ignores the two variables that OpenAI's other clients read.
     let base_url = turn.env.get("OPENAI_BASE_URL").map(|url| setting("openai_base_url", url));
 
-    let mut call = Invocation { stdin: turn.prompt.to_owned(), ..Invocation::default() };
+    let mut call = Invocation::reading(turn.prompt.to_owned());
     call.args(["codex", "exec", "--json", "--skip-git-repo-check"])
         .option("--model", turn.work.worker.model.as_deref())
         .option("--config", effort.as_deref())

@@ -25,7 +25,7 @@ fn invocation(turn: &Turn<'_>) -> Result<Invocation, String> {
     let argv: Vec<_> = command.iter().map(fill).collect();
 
     if !command.iter().any(|argument| argument.contains("{prompt}")) {
-        return Ok(Invocation { argv, env: Vec::new(), stdin: turn.prompt.to_owned() });
+        return Ok(Invocation { argv, ..Invocation::reading(turn.prompt.to_owned()) });
     }
     if argv.iter().any(|argument| argument.len() > MAX_ARGUMENT_BYTES || argument.contains('\0')) {
         return Err(format!(
@@ -73,7 +73,7 @@ mod tests {
         let command = ["w", "{result}:{prompt}"].map(str::to_owned).into();
         let (work, env) = (work(Worker { command, ..Worker::default() }), Default::default());
         let call = invocation(&turn(&work, "{result} {prompt}", &env)).unwrap();
-        assert_eq!((call.argv[1].as_str(), call.stdin.as_str()), ("/result:{result} {prompt}", ""));
+        assert_eq!((call.argv[1].as_str(), call.input.len()), ("/result:{result} {prompt}", 0));
 
         let error = invocation(&turn(&work, &"x".repeat(200_000), &env)).unwrap_err();
         assert!(error.contains("stdin"), "{error}");

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use hexfleet_kernel::attempt::AgentWork;
 
+use crate::shim::frame::Input;
+
 /// One prompt, and so one process.
 pub(crate) struct Turn<'a> {
     pub(crate) work: &'a AgentWork,
@@ -21,15 +23,22 @@ pub(crate) struct Turn<'a> {
 pub(crate) struct Invocation {
     pub(crate) argv: Vec<String>,
     pub(crate) env: Vec<(String, String)>,
-    pub(crate) stdin: String,
+    /// What the session writes first. With none, the process has no stdin.
+    pub(crate) input: Vec<Input>,
 }
 
 impl Invocation {
+    /// For a program that reads `text` to the end of its stdin before it begins.
+    pub(super) fn reading(text: String) -> Self {
+        let input = if text.is_empty() { Vec::new() } else { vec![Input::Text(text), Input::End] };
+        Self { input, ..Self::default() }
+    }
+
     /// Agent CLIs run a prompt that starts with a slash as one of their own commands.
     pub(super) fn prompting(turn: &Turn<'_>) -> Self {
         let guard =
             if turn.prompt.trim_start().starts_with('/') { "Your instructions:\n\n" } else { "" };
-        Self { stdin: format!("{guard}{}", turn.prompt), ..Self::default() }
+        Self::reading(format!("{guard}{}", turn.prompt))
     }
 
     pub(super) fn args<'a>(&mut self, args: impl IntoIterator<Item = &'a str>) -> &mut Self {

@@ -1,12 +1,15 @@
-//! One process of an agent. Its stdout goes in, and typed events and a summary come out.
+//! One process of an agent. Its stdout goes in. Typed events, its stdin and a summary come out.
 
 use hexfleet_kernel::Timestamp;
+use std::collections::VecDeque;
+
 use hexfleet_kernel::config::{Worker, WorkerKind};
 use hexfleet_kernel::spend::{Tokens, Usage};
 use serde_json::Value;
 
 use super::lines::JsonLines;
 use super::{Refusal, descriptor};
+use crate::shim::frame::Input;
 
 /// Models' names come from the agent's output, so their number needs a bound.
 const MAX_MODELS: usize = 32;
@@ -15,6 +18,8 @@ const MAX_MODELS: usize = 32;
 pub(crate) struct Session {
     given: Given,
     lines: JsonLines,
+    /// What is yet to be written to stdin. More may be added while the process runs.
+    pub(crate) input: VecDeque<Input>,
     pub(crate) summary: Summary,
 }
 
@@ -88,7 +93,12 @@ pub(crate) struct Summary {
 
 impl Session {
     pub(crate) fn new(given: Given) -> Self {
-        Self { given, lines: JsonLines::default(), summary: Summary::default() }
+        Self {
+            given,
+            lines: JsonLines::default(),
+            input: VecDeque::new(),
+            summary: Summary::default(),
+        }
     }
 
     /// Returns whether `bytes` completed a line of JSON.
@@ -105,7 +115,7 @@ impl Session {
     }
 
     pub(crate) fn finish(self) -> Summary {
-        let Self { given, lines, mut summary } = self;
+        let Self { given, lines, mut summary, .. } = self;
         let read = descriptor(given.worker.kind).read;
         summary.is_torn =
             lines.finish(|line| read(line, &given, &mut summary, &mut Events(&mut |_| ())));

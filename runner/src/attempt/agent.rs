@@ -23,6 +23,7 @@ use super::trace::Trace;
 use super::turn::Watch;
 use super::{Early, Host};
 use crate::agents::{Descriptor, Given, Session, Summary, Turn, Zone, descriptor, variables_of};
+use crate::shim::frame::Input;
 
 const RESULT_FILE: &str = ".hexfleet-result";
 const DIFF_BYTES: usize = 100 * 1024;
@@ -260,7 +261,8 @@ impl<'a> Agent<'a> {
     }
 
     async fn turn(&mut self, processes: &mut Processes<'_>, prompt: &str) -> Result<(), Early> {
-        let job = self.job(processes, prompt).map_err(|reason| End::CouldNotStart { reason })?;
+        let (job, input) =
+            self.job(processes, prompt).map_err(|reason| End::CouldNotStart { reason })?;
         if self.setting.argv.is_empty() {
             self.record_setting(&job, prompt, &processes.in_scratch(RESULT_FILE));
         }
@@ -277,7 +279,9 @@ impl<'a> Agent<'a> {
             zone,
         };
         let tools = Tools::new(self.span.clone(), &self.host.secrets);
-        let mut watch = Watch::new(self.work, Session::new(given), tools);
+        let mut session = Session::new(given);
+        session.input.extend(input);
+        let mut watch = Watch::new(self.work, session, tools);
         let (trace, ended) = processes.run_one(job, &mut watch).await;
         let (summary, ended) = watch.judge(&trace, ended, &self.login(processes), &mut self.notes);
         self.absorb(summary, &trace);
@@ -298,7 +302,7 @@ impl<'a> Agent<'a> {
         self.setting.endpoint = endpoint.map(|(_, url)| secrets.mask(url));
     }
 
-    fn job(&self, processes: &Processes<'_>, prompt: &str) -> Result<Job, String> {
+    fn job(&self, processes: &Processes<'_>, prompt: &str) -> Result<(Job, Vec<Input>), String> {
         let (intent, worker) = (self.intent, &self.work.worker);
         let confined = self.host.executor.confines();
         let result_file = processes.in_scratch(RESULT_FILE);
@@ -335,7 +339,11 @@ impl<'a> Agent<'a> {
         let stdout_bytes =
             if worker.result == Some(Capture::Text) { CAPTURE_BYTES } else { LAST_OUTPUT_BYTES };
         let env = call.env.into_iter().chain(env).collect();
-        Ok(Job { origin: Origin::Agent, argv: call.argv, env, stdin: call.stdin, stdout_bytes })
+        let takes_input = !call.input.is_empty();
+        Ok((
+            Job { origin: Origin::Agent, argv: call.argv, env, takes_input, stdout_bytes },
+            call.input,
+        ))
     }
 
     /// What to put right if the provider does not let the agent in.

@@ -14,7 +14,7 @@ use super::trace::Trace;
 use super::{Early, Stop, trouble};
 use crate::executor::{Closed, Opened};
 use crate::secrets::Secrets;
-use crate::shim::frame::{Launch, Reply, Request};
+use crate::shim::frame::{Input, Launch, Reply, Request};
 use crate::spool::Spool;
 
 /// The shim's own deadline is this much later, so it acts only if the runner does not.
@@ -28,20 +28,26 @@ pub(super) struct Job {
     pub(super) origin: Origin,
     pub(super) argv: Vec<String>,
     pub(super) env: Vec<(String, String)>,
-    pub(super) stdin: String,
+    /// Whether the listener feeds its stdin. Such a job runs alone.
+    pub(super) takes_input: bool,
     /// How much of the end of stdout to keep.
     pub(super) stdout_bytes: usize,
 }
 
 impl Job {
     pub(super) fn plain(origin: Origin, argv: &[String]) -> Self {
-        Self { origin, argv: argv.to_vec(), env: Vec::new(), stdin: String::new(), stdout_bytes: 0 }
+        Self { origin, argv: argv.to_vec(), env: Vec::new(), takes_input: false, stdout_bytes: 0 }
     }
 }
 
 /// Hears what processes print, unmasked, and says how long they are worth waiting for.
 pub(super) trait Listener {
     fn hear(&mut self, _stream: Stream, _bytes: &[u8]) {}
+
+    /// What to write to the process next. This is asked at the start, and after all that is heard.
+    fn poll_input(&mut self) -> Option<Input> {
+        None
+    }
 
     /// When they are to be stopped, with [`End::Silent`], unless more is heard.
     fn gives_up_at(&self) -> Option<Instant> {
@@ -166,7 +172,7 @@ impl<'a> Processes<'a> {
 
     async fn start(&mut self, jobs: Vec<Job>, running: &mut Running) -> Result<(), Early> {
         self.stop.check()?;
-        for (index, Job { argv, env, stdin, .. }) in jobs.into_iter().enumerate() {
+        for (index, Job { argv, env, takes_input, .. }) in jobs.into_iter().enumerate() {
             self.started += 1;
             running.insert(self.started, (index, argv.first().cloned().unwrap_or_default()));
             let cwd = self.cwd.to_string_lossy().into_owned();
@@ -175,7 +181,7 @@ impl<'a> Processes<'a> {
                 .chain(self.env.clone())
                 .chain(env)
                 .collect();
-            self.send(Request::Spawn(self.started, Launch { argv, env, cwd, stdin })).await?;
+            self.send(Request::Spawn(self.started, Launch { argv, env, cwd, takes_input })).await?;
         }
         Ok(())
     }
@@ -188,6 +194,9 @@ impl<'a> Processes<'a> {
     ) -> Result<(), Early> {
         let mut ended = Ok(());
         while !running.is_empty() {
+            while let Some(input) = listener.poll_input() {
+                self.send(Request::Input(self.started, input)).await?;
+            }
             let (until, end) = match listener.gives_up_at() {
                 Some(at) if at < self.deadline => (at, End::Silent),
                 _ => (self.deadline, End::TimedOut),

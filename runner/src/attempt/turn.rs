@@ -12,6 +12,7 @@ use super::processes::Listener;
 use super::tools::Tools;
 use super::trace::Trace;
 use crate::agents::{Refusal, Session, Summary, descriptor};
+use crate::shim::frame::Input;
 
 /// How long a CLI may take to exit after its closing event.
 const EXIT_GRACE: Duration = Duration::from_secs(10);
@@ -90,6 +91,10 @@ impl Listener for Watch<'_> {
         {
             self.last_event = self.last_output;
         }
+    }
+
+    fn poll_input(&mut self) -> Option<Input> {
+        self.session.input.pop_front()
     }
 
     fn gives_up_at(&self) -> Option<Instant> {

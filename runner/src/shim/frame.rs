@@ -12,12 +12,21 @@ pub(crate) struct Launch {
     /// Added to the shim's own environment.
     pub(crate) env: Vec<(String, String)>,
     pub(crate) cwd: String,
-    pub(crate) stdin: String,
+    /// Whether [`Request::Input`] feeds its stdin. Otherwise that is empty.
+    pub(crate) takes_input: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Input {
+    Text(String),
+    /// Closes stdin, after all earlier text.
+    End,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Request {
     Spawn(u32, Launch),
+    Input(u32, Input),
     /// Asks every process to end, and kills those that have not after a grace period.
     Stop,
     /// After this long, act as if the runner had hung up.
@@ -36,12 +45,23 @@ pub(crate) enum Reply {
 impl Request {
     pub(crate) fn encode(&self) -> Vec<u8> {
         match self {
-            Self::Spawn(id, Launch { argv, env, cwd, stdin }) => {
+            Self::Spawn(id, Launch { argv, env, cwd, takes_input }) => {
                 let argv = join(argv.iter().map(String::as_bytes));
                 let env =
                     join(env.iter().flat_map(|(name, value)| [name.as_bytes(), value.as_bytes()]));
-                frame(&[b"spawn", &id.to_be_bytes(), &argv, &env, cwd.as_bytes(), stdin.as_bytes()])
+                frame(&[
+                    b"spawn",
+                    &id.to_be_bytes(),
+                    &argv,
+                    &env,
+                    cwd.as_bytes(),
+                    &[u8::from(*takes_input)],
+                ])
             }
+            Self::Input(id, Input::Text(text)) => {
+                frame(&[b"input", &id.to_be_bytes(), text.as_bytes()])
+            }
+            Self::Input(id, Input::End) => frame(&[b"end", &id.to_be_bytes()]),
             Self::Stop => frame(&[b"stop"]),
             Self::Deadline(after) => frame(&[b"deadline", &after.as_secs().to_be_bytes()]),
         }
@@ -50,12 +70,18 @@ impl Request {
     pub(crate) fn decode(body: &[u8]) -> Option<Self> {
         let texts = |list| split(list)?.into_iter().map(text).collect::<Option<Vec<_>>>();
         Some(match split(body)?[..] {
-            [b"spawn", id, argv, env, cwd, stdin] => {
+            [b"spawn", id, argv, env, cwd, takes_input] => {
                 let env = texts(env)?.as_chunks::<2>().0.iter().cloned().map(Into::into).collect();
-                let launch =
-                    Launch { argv: texts(argv)?, env, cwd: text(cwd)?, stdin: text(stdin)? };
-                Self::Spawn(u32::from_be_bytes(id.try_into().ok()?), launch)
+                let launch = Launch {
+                    argv: texts(argv)?,
+                    env,
+                    cwd: text(cwd)?,
+                    takes_input: takes_input == [1],
+                };
+                Self::Spawn(number(id)?, launch)
             }
+            [b"input", id, input] => Self::Input(number(id)?, Input::Text(text(input)?)),
+            [b"end", id] => Self::Input(number(id)?, Input::End),
             [b"stop"] => Self::Stop,
             [b"deadline", secs] => {
                 Self::Deadline(Duration::from_secs(u64::from_be_bytes(secs.try_into().ok()?)))
@@ -79,7 +105,7 @@ impl Reply {
 
     pub(crate) fn decode(body: &[u8]) -> Option<Self> {
         let [kind, id, content] = split(body)?[..] else { return None };
-        let id = u32::from_be_bytes(id.try_into().ok()?);
+        let id = number(id)?;
         Some(match kind {
             b"stdout" => Self::Stdout(id, content.to_vec()),
             b"stderr" => Self::Stderr(id, content.to_vec()),
@@ -113,6 +139,10 @@ fn split(mut bytes: &[u8]) -> Option<Vec<&[u8]>> {
     bytes.is_empty().then_some(fields)
 }
 
+fn number(bytes: &[u8]) -> Option<u32> {
+    Some(u32::from_be_bytes(bytes.try_into().ok()?))
+}
+
 fn text(bytes: &[u8]) -> Option<String> {
     String::from_utf8(bytes.to_vec()).ok()
 }
@@ -128,10 +158,12 @@ mod tests {
             argv,
             env: vec![("A".into(), String::new())],
             cwd: "/é".into(),
-            stdin: "\0".into(),
+            takes_input: true,
         };
-        let request = Request::Spawn(7, launch);
-        assert_eq!(Request::decode(&request.encode()[LENGTH_BYTES..]), Some(request));
+        let text = Request::Input(7, Input::Text("\0".into()));
+        for request in [Request::Spawn(7, launch), text, Request::Input(7, Input::End)] {
+            assert_eq!(Request::decode(&request.encode()[LENGTH_BYTES..]), Some(request));
+        }
     }
 
     #[test]

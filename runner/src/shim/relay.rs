@@ -2,6 +2,7 @@
 
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::process::{Command, Stdio};
+use std::sync::mpsc::Receiver;
 use std::thread;
 
 use super::frame::{Launch, Reply};
@@ -26,8 +27,13 @@ pub(super) fn send(reply: &Reply) {
     let _ = stdout.write_all(&reply.encode()).and_then(|()| stdout.flush());
 }
 
-pub(super) fn start(id: u32, launch: Launch) -> io::Result<(Pid, ExitNotice)> {
-    let Launch { argv, env, cwd, stdin: input } = launch;
+/// The process's stdin closes once `input` has no sender.
+pub(super) fn start(
+    id: u32,
+    launch: Launch,
+    input: Receiver<String>,
+) -> io::Result<(Pid, ExitNotice)> {
+    let Launch { argv, env, cwd, takes_input } = launch;
     let (program, arguments) = argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let ((stdout, stdout_end), (stderr, stderr_end)) = (io::pipe()?, io::pipe()?);
     let (exit, notice) = io::pipe()?;
@@ -35,12 +41,13 @@ pub(super) fn start(id: u32, launch: Launch) -> io::Result<(Pid, ExitNotice)> {
         .spawn(move || Relay { id, streams: [Some(stdout), Some(stderr)] }.run(exit))?;
 
     // Some agent CLIs wait for ever on a stdin that is left open.
-    let stdin = if input.is_empty() {
-        Stdio::null()
-    } else {
+    let stdin = if takes_input {
         let (stdin, mut feed) = io::pipe()?;
-        thread::Builder::new().spawn(move || feed.write_all(input.as_bytes()))?;
+        thread::Builder::new()
+            .spawn(move || input.iter().try_for_each(|text| feed.write_all(text.as_bytes())))?;
         stdin.into()
+    } else {
+        Stdio::null()
     };
     let mut command = Command::new(program);
     command.args(arguments).envs(env).current_dir(cwd);

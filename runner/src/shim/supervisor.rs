@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
-use std::sync::mpsc::{self, Sender};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::frame::{LENGTH_BYTES, Reply, Request};
+use super::frame::{Input, LENGTH_BYTES, Reply, Request};
 use super::relay::{self, ExitNotice};
 use super::sys::{self, Pid, Reaped};
 
@@ -26,6 +26,7 @@ enum Wake {
 #[derive(Default)]
 struct Supervisor {
     running: BTreeMap<Pid, ExitNotice>,
+    inputs: BTreeMap<u32, Sender<String>>,
     groups: Vec<Pid>,
     deadline: Option<Instant>,
     kill_at: Option<Instant>,
@@ -79,7 +80,7 @@ fn read_requests(wake: &Sender<Wake>) {
 impl Supervisor {
     fn handle(&mut self, request: Request) {
         match request {
-            Request::Spawn(id, launch) => match relay::start(id, launch) {
+            Request::Spawn(id, launch) => match relay::start(id, launch, self.open_input(id)) {
                 Ok((pid, notice)) => {
                     self.groups.push(pid);
                     self.running.insert(pid, notice);
@@ -92,12 +93,23 @@ impl Supervisor {
                     }
                 }
             },
+            Request::Input(id, Input::Text(text)) => {
+                // A process may end without reading all of its input.
+                let _ = self.inputs.get(&id).map(|input| input.send(text));
+            }
+            Request::Input(id, Input::End) => drop(self.inputs.remove(&id)),
             Request::Stop => self.stop(),
             Request::Deadline(after) if !self.hung_up => {
                 self.deadline = Instant::now().checked_add(after)
             }
             Request::Deadline(_) => {}
         }
+    }
+
+    fn open_input(&mut self, id: u32) -> Receiver<String> {
+        let (sender, receiver) = mpsc::channel();
+        self.inputs.insert(id, sender);
+        receiver
     }
 
     fn stop(&mut self) {

@@ -132,7 +132,7 @@ impl DockerExecutor {
                 argv: [image.entrypoint.unwrap_or_default(), command].concat(),
                 env: service.env.clone().into_iter().collect(),
                 cwd: ".".to_owned(),
-                stdin: String::new(),
+                takes_input: false,
             },
             probe: service.ready.clone(),
             // PostgreSQL's image, for one, passes `pg_isready` while it is still being set up.
