@@ -5,7 +5,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use hexfleet_kernel::{AttemptId, Disposition, End, Event, NodeId};
+use hexfleet_kernel::attempt::End;
+use hexfleet_kernel::run::Disposition;
+use hexfleet_kernel::{AttemptId, Event, NodeId};
 use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::record::Record;
 use uuid::Uuid;

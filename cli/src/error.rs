@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use hexfleet_kernel::Disposition;
+use hexfleet_kernel::run::Disposition;
 pub(crate) use hexfleet_ops::{Error, Result, refuse};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -5,11 +5,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use hexfleet_client::{Client, Server};
+use hexfleet_ops::project::{UserFile, user_folder, write_private};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, refuse};
-use hexfleet_ops::project::user_folder;
-use hexfleet_ops::project::{UserFile, write_private};
 
 const MAX_BYTES: usize = 1 << 20;
 

@@ -2,7 +2,6 @@
 
 mod archive;
 mod args;
-mod backend;
 mod board;
 mod console;
 mod error;
@@ -19,10 +18,10 @@ use std::process::ExitCode;
 
 use clap::FromArgMatches;
 use clap::parser::ValueSource;
+use hexfleet_runner::{CONTROL_ARGUMENT, SHIM_ARGUMENT};
 
 use args::Args;
 use error::{Error, Exit};
-use hexfleet_runner::{CONTROL_ARGUMENT, SHIM_ARGUMENT};
 
 fn main() -> ExitCode {
     // Before any thread or signal handler exists.

@@ -1,6 +1,9 @@
 //! Moments of a run that only its journal still has.
 
-use hexfleet_kernel::{AttemptId, Event, Finding, Intent, Outcome, Round, Run};
+use hexfleet_kernel::attempt::{Intent, Outcome};
+use hexfleet_kernel::output::Finding;
+use hexfleet_kernel::run::Round;
+use hexfleet_kernel::{AttemptId, Event, Run};
 use hexfleet_protocol::journal::Entry;
 
 pub(crate) struct Attempt<'a> {

@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::Server;
 use hexfleet_protocol::blobs::BlobError;
+
+use super::Server;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {

@@ -13,11 +13,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::stream;
-use hexfleet_kernel::{AttemptId, BlobId, Intent, RunnerName};
-use reqwest::{Body, Method, RequestBuilder};
-use tokio::time::timeout;
-use tokio_util::io::{ReaderStream, StreamReader};
-
+use hexfleet_kernel::attempt::Intent;
+use hexfleet_kernel::{AttemptId, BlobId, RunnerName};
 use hexfleet_protocol::api::people::AttemptSecrets;
 use hexfleet_protocol::api::pool::{Drain, RunnerList, Sweep};
 use hexfleet_protocol::api::{
@@ -30,6 +27,9 @@ use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::output::{Cursor, Page};
 use hexfleet_protocol::transfer::Manifest;
 use hexfleet_protocol::view::{Overview, OverviewQuery, RunFiles, RunPage, RunView};
+use reqwest::{Body, Method, RequestBuilder};
+use tokio::time::timeout;
+use tokio_util::io::{ReaderStream, StreamReader};
 
 pub use error::ClientError;
 pub use retry::{PATIENCE, retry_read, retry_write};

@@ -7,10 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_nats::{Client, ClientError, ConnectErrorKind, ConnectOptions, Event};
+use hexfleet_protocol::root_cause;
 use percent_encoding::percent_decode_str;
 use url::Url;
-
-use hexfleet_protocol::root_cause;
 
 use crate::is_distrust;
 

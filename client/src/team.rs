@@ -1,8 +1,6 @@
 //! Calls about people, the pool and batches.
 
 use hexfleet_kernel::{Person, SecretName};
-
-use super::{Answer, Client, TRANSFER_BOUND};
 use hexfleet_protocol::api::batches::{BatchPage, BatchRequest, BatchView, NewBatch, TaskPage};
 use hexfleet_protocol::api::people::{
     CreatedToken, Identity, NewSecret, NewToken, Revocation, SecretList, TokenList,
@@ -10,6 +8,8 @@ use hexfleet_protocol::api::people::{
 use hexfleet_protocol::api::pool::{PoolCommand, PoolLog, PoolView, QueueView};
 use hexfleet_protocol::api::{PageQuery, Slice};
 use hexfleet_protocol::usage::{UsageQuery, UsageReport};
+
+use super::{Answer, Client, TRANSFER_BOUND};
 
 impl Client {
     pub async fn me(&self) -> Answer<Identity> {

@@ -8,6 +8,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use hexfleet_protocol::api::{ErrorBody, PROTOCOL_HEADER, STALE_HEADER};
+use hexfleet_protocol::dispatch::PROTOCOL;
+use hexfleet_protocol::root_cause;
 use reqwest::header::{AUTHORIZATION, HeaderValue};
 use reqwest::{
     Certificate, ClientBuilder, Method, Request, RequestBuilder, Response, StatusCode, redirect,
@@ -16,10 +19,6 @@ use serde::de::DeserializeOwned;
 use url::{Host, Url};
 
 use super::ClientError;
-use hexfleet_protocol::api::{ErrorBody, PROTOCOL_HEADER, STALE_HEADER};
-use hexfleet_protocol::dispatch::PROTOCOL;
-use hexfleet_protocol::root_cause;
-
 use crate::is_distrust;
 
 const CONNECT_BOUND: Duration = Duration::from_secs(5);

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use async_nats::Message;
 use futures_util::StreamExt;
 use hexfleet_engine::{self as engine, Safeguard};
-use hexfleet_kernel::{AttemptId, Credential, End, Input, Outcome, RunnerName};
+use hexfleet_kernel::attempt::{End, Outcome};
+use hexfleet_kernel::{AttemptId, Credential, Input, RunnerName};
 use hexfleet_protocol::blobs::BlobError;
 use hexfleet_protocol::dispatch::{
     AttemptRef, Output, PROTOCOL, Receipt, Report, Topic, sender_of,

@@ -4,7 +4,10 @@
 
 use std::sync::atomic::AtomicU64;
 
-use hexfleet_kernel::{Disposition, Event, Loss, Usage};
+use hexfleet_kernel::Event;
+use hexfleet_kernel::plan::Purpose;
+use hexfleet_kernel::run::{Disposition, Loss};
+use hexfleet_kernel::spend::Usage;
 use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::now;
 use hexfleet_protocol::record::Record;
@@ -86,7 +89,9 @@ impl Counters {
                     self.attempts.get_or_create(&label("state", AttemptState::Lost)).inc();
                     self.lost_leases.inc();
                 }
-                Event::RunFinished { disposition, .. } if !record.run().plan().is_cloning() => {
+                Event::RunFinished { disposition, .. }
+                    if record.run().plan().purpose() != Purpose::Clone =>
+                {
                     self.runs.get_or_create(&label("disposition", disposition)).inc();
                 }
                 _ => {}

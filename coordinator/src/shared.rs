@@ -10,17 +10,17 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use crate::batches::Batches;
+use crate::batches::{self, Batches};
 use crate::dispatcher::Dispatcher;
 use crate::http::Throttle;
-use crate::launches::Launches;
+use crate::launches::{self, Launches};
 use crate::leader::Leadership;
 use crate::pool::{Pool, Vault};
 use crate::runs::{RunError, Runs};
 use crate::scheduler::{Demand, Gates, Scheduler};
 use crate::store::{Store, StoreError};
 use crate::tokens::Tokens;
-use crate::{CoordinatorOptions, Parts, batches, follower, intake, launches, sweeper};
+use crate::{CoordinatorOptions, Parts, follower, intake, sweeper};
 
 pub(crate) struct Shared {
     pub(crate) store: Store,

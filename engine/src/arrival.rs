@@ -1,6 +1,7 @@
 //! What a new or imported run must have before its first entry: its stories and its alias.
 
-use hexfleet_kernel::{Alias, Person, Relative, RunId};
+use hexfleet_kernel::family::Relative;
+use hexfleet_kernel::{Alias, Person, RunId};
 use hexfleet_protocol::api::{NewRun, StoryTaken};
 use hexfleet_protocol::journal::{Cause, Entry};
 use hexfleet_protocol::transfer::History;

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use hexfleet_kernel::{Input, Rejection, Relative, Run, RunSpec};
+use hexfleet_kernel::family::Relative;
+use hexfleet_kernel::run::{Rejection, RunSpec};
+use hexfleet_kernel::{Input, Run};
 use hexfleet_protocol::journal::{Cause, Entry};
 use hexfleet_protocol::record::Record;
 

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use hexfleet_kernel::{ChildAction, Input, Rejection, Report};
+use hexfleet_kernel::Input;
+use hexfleet_kernel::family::{ChildAction, Report};
+use hexfleet_kernel::run::Rejection;
 use hexfleet_protocol::api::Command;
 use hexfleet_protocol::journal::{Actor, Cause};
 use hexfleet_protocol::record::Record;

@@ -4,7 +4,9 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use hexfleet_kernel::{Alias, Rejection, Relative, Run, RunId, RunLookup, RunSpec};
+use hexfleet_kernel::family::{Relative, RunLookup};
+use hexfleet_kernel::run::{Rejection, RunSpec};
+use hexfleet_kernel::{Alias, Run, RunId};
 use hexfleet_protocol::api::{NewRun, StoryTaken};
 use hexfleet_protocol::journal::{Cause, Entry};
 use hexfleet_protocol::record::Record;

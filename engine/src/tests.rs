@@ -5,10 +5,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use hexfleet_kernel::{
-    Alias, ChildAction, Config, Disposition, Event, Files, Found, Home, Input, Place, Plan,
-    Rejection, Relative, RunId, RunLookup, RunSpec, Source, Story,
-};
+use hexfleet_kernel::config::Config;
+use hexfleet_kernel::delivery::{Home, Story};
+use hexfleet_kernel::family::{ChildAction, Found, Relative, RunLookup};
+use hexfleet_kernel::files::Files;
+use hexfleet_kernel::plan::Source;
+use hexfleet_kernel::run::{Disposition, Place, Rejection, RunSpec};
+use hexfleet_kernel::{Alias, Event, Input, Plan, RunId};
 use hexfleet_protocol::api::{Command, NewRun};
 use hexfleet_protocol::journal::{Actor, Cause, Entry};
 use hexfleet_protocol::record::Record;

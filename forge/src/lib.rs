@@ -11,7 +11,7 @@ pub mod text;
 
 use std::sync::LazyLock;
 
-use hexfleet_kernel::Remote;
+use hexfleet_kernel::delivery::Remote;
 use hexfleet_kernel::text::some_of;
 
 pub use error::{Error, Result};
@@ -63,8 +63,6 @@ pub fn git_logins(remote: &Remote, secret: impl Fn(&str) -> Option<String>) -> O
 
 #[cfg(test)]
 mod tests {
-    use hexfleet_kernel::ForgeTask;
-
     use super::*;
 
     fn remote(url: &str) -> Remote {
@@ -99,11 +97,5 @@ mod tests {
             refusal(&[&unknown, &known]),
             "GitHub's API needs a token; set GITHUB_TOKEN, or on a fleet `hexfleet secret set GITHUB_TOKEN`"
         );
-    }
-
-    // TRANSITIONAL: this goes with `ForgeTask::LOGINS`, whose users should call `logins`.
-    #[test]
-    fn the_kernel_keeps_every_forges_token_from_sandboxes() {
-        assert_eq!(logins(), ForgeTask::LOGINS);
     }
 }

@@ -57,7 +57,6 @@ pub mod schema;
 mod source;
 pub mod spend;
 pub mod text;
-mod transitional;
 mod trust;
 
 pub use event::Event;
@@ -65,40 +64,8 @@ pub use ids::*;
 pub use plan::Plan;
 pub use run::{Input, Run};
 
-// TRANSITIONAL: callers should name each of these by its module. The kernel's own files use the
-// flat names, so when this block goes, put this line in its place:
-// use self::{attempt::*, config::*, delivery::*, family::*, files::*, graph::*, output::*, plan::*, run::*, sandbox::*, spend::*};
-pub use self::{
-    attempt::{
-        AgentWork, ContextUsage, Conversation, Deferral, Document, End, Exit, Intent, Limit,
-        Outcome, Setting, StepResult, Work,
-    },
-    config::{Backlog, Capture, Config, Role, Roles, Worker, WorkerKind},
-    delivery::{
-        Delivered, Delivery, DeliveryMode, DeliverySpec, FORGE_TOKENS, ForgeTask, Home,
-        PullRequest, Remote, RemoteError, Story, StoryRow, StoryState,
-    },
-    family::{
-        ChildAction, Conflict, Each, Found, Join, Lineage, Member, MemberState, Part, Relative,
-        Report, RunLookup, Spawn, Unit,
-    },
-    files::{
-        Carried, Change, FileVersion, Files, GitState, Glob, LeftOut, Omission, Scan, Snapshot,
-    },
-    graph::{
-        Acceptance, Agent, Budget, Command, Context, Ending, Evidence, Graph, Human, Mode, Node,
-        NodeKind, Requirement, Step, Template,
-    },
-    output::{
-        Account, CheckResult, Closeout, Finding, MAX_OUTPUT_BYTES, Output, Severity,
-        StructuredOutput, TestClaim, closing_json, verdict,
-    },
-    plan::{Harness, MAX_PROMPT_BYTES, MAX_SOURCE_BYTES, PlanError, Purpose, Source, SourceError},
-    run::{
-        Assignee, BatchPosition, Breach, Deduction, Deductions, Disposition, FoldError, Levels,
-        Loss, Missing, Move, OpenAttempt, PREPARE_BOUND, Passage, Place, Rejection, Round,
-        RunMetadata, RunSpec, RunWork, StopReason, Trust, TrustRules, Via, Worktree,
-    },
-    sandbox::{Cpus, Memory, Network, Sandbox, Service},
-    spend::{Cap, CapSetting, Override, Spend, Tokens, Totals, Usage, Usd},
+// The kernel's own files name these items flat.
+use self::{
+    attempt::*, config::*, delivery::*, family::*, files::*, graph::*, output::*, plan::*, run::*,
+    sandbox::*, spend::*,
 };

@@ -1,6 +1,7 @@
 //! Runs the required checks on untouched files, so that no agent is set to work on what is red already.
 
-use hexfleet_kernel::{Disposition, NodeId};
+use hexfleet_kernel::NodeId;
+use hexfleet_kernel::run::Disposition;
 use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::view::RunView;
 

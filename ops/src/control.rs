@@ -1,6 +1,7 @@
 //! Acting on a run that exists: steer, respond, pause, cancel and resume.
 
-use hexfleet_kernel::{Config, Plan, Roles};
+use hexfleet_kernel::Plan;
+use hexfleet_kernel::config::{Config, Roles};
 use hexfleet_protocol::api::Command;
 use hexfleet_protocol::view::RunView;
 

@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use hexfleet_forge::{self as forge, Forge};
-use hexfleet_kernel::{Delivery, DeliveryMode, GitId, Remote};
+use hexfleet_kernel::GitId;
+use hexfleet_kernel::delivery::{Delivery, DeliveryMode, Remote};
 use hexfleet_protocol::api::launches::{Deliver, StartOptions};
 use hexfleet_snapshot::{Checkout, PushUrl};
 

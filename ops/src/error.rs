@@ -4,7 +4,9 @@ use std::io;
 use std::path::PathBuf;
 
 use hexfleet_client::ClientError;
-use hexfleet_kernel::{PlanError, Rejection, RemoteError, SourceError};
+use hexfleet_kernel::delivery::RemoteError;
+use hexfleet_kernel::plan::{PlanError, SourceError};
+use hexfleet_kernel::run::Rejection;
 use hexfleet_protocol::api::{BadName, StoryTaken};
 use hexfleet_protocol::blobs::BlobError;
 use hexfleet_protocol::transfer::TransferError;

@@ -1,7 +1,11 @@
 //! From what someone has asked for to a run that is ready for its files. Every start passes through
 //! here, and it reads nothing but [`ProjectFiles`].
 
-use hexfleet_kernel::{Cap, Config, Delivery, Person, Plan, Source};
+use hexfleet_kernel::config::Config;
+use hexfleet_kernel::delivery::Delivery;
+use hexfleet_kernel::plan::Source;
+use hexfleet_kernel::spend::Cap;
+use hexfleet_kernel::{Person, Plan};
 use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::api::launches::{Bounds, StartOptions, StartRequest};
 
@@ -84,7 +88,7 @@ pub(crate) fn complete(
     notices: &Notices,
 ) -> Result<()> {
     if let Some(delivery) = delivery {
-        new.plan.deliver(delivery)?;
+        new.plan.deliver(delivery, hexfleet_forge::logins())?;
     }
     new.plan.check()?;
     warn_of_unpriced(&new.plan, Cap::default(), notices);

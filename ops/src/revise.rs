@@ -1,7 +1,11 @@
 //! Following a run up: its own plan again, from its work, with what has been said of that since.
 
 use hexfleet_forge as forge;
-use hexfleet_kernel::{Carried, GitId, Plan, Purpose, Remote, Run, RunMetadata, RunWork, text};
+use hexfleet_kernel::delivery::Remote;
+use hexfleet_kernel::files::Carried;
+use hexfleet_kernel::plan::Purpose;
+use hexfleet_kernel::run::{RunMetadata, RunWork};
+use hexfleet_kernel::{GitId, Plan, Run, text};
 use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::api::launches::{FollowUpLaunch, Launch, LaunchId, Review};
 use hexfleet_snapshot::Checkout;

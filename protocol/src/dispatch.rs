@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
-use hexfleet_kernel::{AttemptId, Credential, Incarnation, Outcome, RunId, RunnerName};
+use hexfleet_kernel::attempt::Outcome;
+use hexfleet_kernel::{AttemptId, Credential, Incarnation, RunId, RunnerName};
 use serde::{Deserialize, Serialize};
 
 use crate::blobs::Parcel;

@@ -1,6 +1,7 @@
 //! What an operator lets runs ask of one runner.
 
-use hexfleet_kernel::{Cpus, Memory, Sandbox, text};
+use hexfleet_kernel::sandbox::{Cpus, Memory, Sandbox};
+use hexfleet_kernel::text;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;

@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use hexfleet_kernel::{
-    Deduction, End, Event, Exit, FoldError, Loss, NodeKind, Outcome, Run, Timestamp, Totals,
-};
+use hexfleet_kernel::attempt::{End, Exit, Outcome};
+use hexfleet_kernel::graph::NodeKind;
+use hexfleet_kernel::run::{AttemptKind, Deduction, FoldError, Loss};
+use hexfleet_kernel::spend::Totals;
+use hexfleet_kernel::{Event, Run, Timestamp};
 use uuid::Uuid;
 
 use crate::journal::{Cause, Entry};
@@ -97,7 +99,7 @@ impl Record {
                     .and(run.plan().role_of(node))
                     .map(|role| role.worker.kind),
                 worker,
-                is_merge: run.is_merging(),
+                is_merge: run.attempt_kind().is_some_and(AttemptKind::is_merge),
                 runner: runner.clone(),
                 state: AttemptState::Running,
                 queued_at_ms: queued_at,

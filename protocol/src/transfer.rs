@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use hexfleet_kernel::{Alias, AttemptId, BlobId, Event, Person, Place, Relative, Run};
+use hexfleet_kernel::family::Relative;
+use hexfleet_kernel::run::Place;
+use hexfleet_kernel::{Alias, AttemptId, BlobId, Event, Person, Run};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use hexfleet_kernel::{Cap, Day, Event, Person, RunMetadata, Timestamp, Tokens, Usage};
+use hexfleet_kernel::run::RunMetadata;
+use hexfleet_kernel::spend::{Cap, Tokens, Usage};
+use hexfleet_kernel::{Day, Event, Person, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use hexfleet_kernel::{GitId, Remote};
+use hexfleet_kernel::GitId;
+use hexfleet_kernel::delivery::Remote;
 
 use crate::folders::read_optional;
 use crate::git::{Git, failure};

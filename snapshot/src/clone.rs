@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use hexfleet_kernel::{BlobId, Harness, MAX_SOURCE_BYTES, Remote};
+use hexfleet_kernel::BlobId;
+use hexfleet_kernel::delivery::Remote;
+use hexfleet_kernel::plan::{Harness, MAX_SOURCE_BYTES};
 use hexfleet_protocol::blobs::{Blobs, Content};
 use hexfleet_protocol::limits::Limits;
 

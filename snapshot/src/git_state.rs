@@ -3,7 +3,8 @@
 
 use std::collections::BTreeSet;
 
-use hexfleet_kernel::{GitId, GitState};
+use hexfleet_kernel::GitId;
+use hexfleet_kernel::files::GitState;
 
 use crate::Result;
 use crate::git::parse_id;

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use hexfleet_kernel::{BlobId, Files, GitId};
+use hexfleet_kernel::files::Files;
+use hexfleet_kernel::{BlobId, GitId};
 use hexfleet_protocol::blobs::Blobs;
 
 use crate::Result;

@@ -3,7 +3,8 @@
 //! A copy of a commit has git's own line ends, and a checkout with `core.autocrlf` has others. Merged
 //! byte for byte, every line of a file that the run has changed would seem to be in conflict.
 
-use hexfleet_kernel::{Change, FileVersion, GitId};
+use hexfleet_kernel::GitId;
+use hexfleet_kernel::files::{Change, FileVersion};
 
 use crate::Result;
 use crate::store::Store;

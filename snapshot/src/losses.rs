@@ -1,7 +1,8 @@
 //! Notices stash entries and uncommitted edits of the user's that an attempt has thrown away. A run
 //! in the checkout or in a worktree shares the user's repository, so nothing can prevent that.
 
-use hexfleet_kernel::{Change, GitId, text};
+use hexfleet_kernel::files::Change;
+use hexfleet_kernel::{GitId, text};
 
 use crate::Result;
 use crate::tracker::Tracker;

@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use hexfleet_kernel::{Change, Conflict, GitId, Part, Timestamp};
+use hexfleet_kernel::family::{Conflict, Part};
+use hexfleet_kernel::files::Change;
+use hexfleet_kernel::{GitId, Timestamp};
 
 use crate::git::{Git, failure, parse_id, text_fields};
 use crate::scan::Forced;

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use hexfleet_kernel::{DeliveryMode, GitId, Remote};
+use hexfleet_kernel::GitId;
+use hexfleet_kernel::delivery::{DeliveryMode, Remote};
 use url::Url;
 
 use crate::clone::unattended;

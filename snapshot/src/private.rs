@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use hexfleet_kernel::Files;
+use hexfleet_kernel::files::Files;
 
 use crate::dot_git::{write_index, write_refs, write_settings};
 use crate::git::parse_id;

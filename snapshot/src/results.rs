@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use hexfleet_kernel::{Change, FileVersion, Files, GitId, RunId, Snapshot};
+use hexfleet_kernel::files::{Change, FileVersion, Files, Snapshot};
+use hexfleet_kernel::{GitId, RunId};
 use hexfleet_protocol::blobs::Blobs;
 use tempfile::TempDir;
 use tokio::process::Command;

@@ -10,7 +10,8 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use hexfleet_kernel::{Change, GitId};
+use hexfleet_kernel::GitId;
+use hexfleet_kernel::files::Change;
 use hexfleet_protocol::to_json;
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use hexfleet_kernel::{Files, GitId, Snapshot};
+use hexfleet_kernel::GitId;
+use hexfleet_kernel::files::{Files, Snapshot};
 use hexfleet_protocol::blobs::Blobs;
 use serde::{Deserialize, Serialize};
 

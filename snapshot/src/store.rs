@@ -7,7 +7,8 @@ use std::iter::zip;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use hexfleet_kernel::{Change, FileVersion, GitId};
+use hexfleet_kernel::GitId;
+use hexfleet_kernel::files::{Change, FileVersion};
 
 use crate::folders::read_optional;
 use crate::git::{Git, fields, parse_id};

@@ -3,7 +3,8 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
 
-use hexfleet_kernel::{Files, GitId, Snapshot, text};
+use hexfleet_kernel::files::{Files, Snapshot};
+use hexfleet_kernel::{GitId, text};
 use hexfleet_protocol::blobs::Blobs;
 
 use crate::folders::read_optional;

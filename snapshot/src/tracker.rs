@@ -4,7 +4,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use hexfleet_kernel::{Change, Conflict, Files, GitId, GitState, Part};
+use hexfleet_kernel::GitId;
+use hexfleet_kernel::family::{Conflict, Part};
+use hexfleet_kernel::files::{Change, Files, GitState};
 use hexfleet_protocol::to_json;
 
 use crate::beginning::Beginning;

@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::OptionFuture;
-use hexfleet_kernel::{BlobId, Change, Conflict, Files, GitId, Part, Snapshot, text};
+use hexfleet_kernel::family::{Conflict, Part};
+use hexfleet_kernel::files::{Change, Files, Snapshot};
+use hexfleet_kernel::{BlobId, GitId, text};
 use hexfleet_protocol::blobs::Blobs;
 use hexfleet_protocol::to_json;
 

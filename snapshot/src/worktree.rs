@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use hexfleet_kernel::{GitId, Timestamp, Worktree};
+use hexfleet_kernel::run::Worktree;
+use hexfleet_kernel::{GitId, Timestamp};
 use walkdir::WalkDir;
 
 use crate::folders::read_optional;

@@ -2,7 +2,9 @@
 
 use std::cell::Cell;
 
-use hexfleet_kernel::{Intent, RunId, RunSpec};
+use hexfleet_kernel::RunId;
+use hexfleet_kernel::attempt::Intent;
+use hexfleet_kernel::run::RunSpec;
 use hexfleet_protocol::trace;
 use opentelemetry::trace::{SpanContext, SpanKind, TraceContextExt, TraceState};
 use opentelemetry::{Context, SpanId, TraceFlags, TraceId};

@@ -2,7 +2,10 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use hexfleet_kernel::{AttemptId, Disposition, Event, Outcome, Run, Timestamp, Totals};
+use hexfleet_kernel::attempt::Outcome;
+use hexfleet_kernel::run::Disposition;
+use hexfleet_kernel::spend::Totals;
+use hexfleet_kernel::{AttemptId, Event, Run, Timestamp};
 use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::record::Record;
 use hexfleet_protocol::view::{AttemptState, AttemptView};

@@ -1,7 +1,8 @@
 //! Spans of what an attempt does, timed as it happens.
 
+use hexfleet_kernel::AttemptId;
+use hexfleet_kernel::attempt::Intent;
 use hexfleet_kernel::text::{MESSAGE_LIMIT, head_and_tail};
-use hexfleet_kernel::{AttemptId, Intent};
 use opentelemetry::trace::Status;
 use serde_json::json;
 use tracing::{Span, info_span};

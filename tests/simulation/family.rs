@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use hexfleet_kernel::{Disposition, Event, Run, RunId, Signal, Totals};
+use hexfleet_kernel::run::Disposition;
+use hexfleet_kernel::spend::Totals;
+use hexfleet_kernel::{Event, Run, RunId, Signal};
 use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::record::Record;
 
@@ -100,7 +102,9 @@ pub(super) fn check(world: &World) -> Result<(), Breach> {
 
 fn needed_to_pass(parent: &Run) -> usize {
     match parent.plan().graph.spawns().next().map(|(_, spawn)| (spawn.join, &spawn.each)) {
-        Some((hexfleet_kernel::Join::All, hexfleet_kernel::Each::List(units))) => units.len(),
+        Some((hexfleet_kernel::family::Join::All, hexfleet_kernel::family::Each::List(units))) => {
+            units.len()
+        }
         _ => 1,
     }
 }

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use hexfleet_kernel::{Delivered, ForgeTask, GitId, Outcome, Signal};
+use hexfleet_kernel::attempt::Outcome;
+use hexfleet_kernel::delivery::{Delivered, ForgeTask};
+use hexfleet_kernel::{GitId, Signal};
 use hexfleet_protocol::dispatch::AttemptRef;
 
 use super::promises::{Breach, Promise, require};

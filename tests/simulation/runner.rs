@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use bytes::Bytes;
-use hexfleet_kernel::{
-    Change, End, Exit, FileVersion, Files, ForgeTask, GitId, Incarnation, Intent, Limit, Outcome,
-    RunnerName, Snapshot, StepResult, Timestamp, Tokens, Usage, Work,
-};
+use hexfleet_kernel::attempt::{End, Exit, Intent, Limit, Outcome, StepResult, Work};
+use hexfleet_kernel::delivery::ForgeTask;
+use hexfleet_kernel::files::{Change, FileVersion, Files, Snapshot};
+use hexfleet_kernel::spend::{Tokens, Usage};
+use hexfleet_kernel::{GitId, Incarnation, RunnerName, Timestamp};
 use hexfleet_protocol::api::Command;
 use hexfleet_protocol::blobs::Parcel;
 use hexfleet_protocol::dispatch::{

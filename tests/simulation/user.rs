@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
-use hexfleet_kernel::{
-    BatchId, Cap, Config, Delivery, DeliveryMode, Person, Plan, Remote, RunId, Source,
-};
+use hexfleet_kernel::config::Config;
+use hexfleet_kernel::delivery::{Delivery, DeliveryMode, Remote};
+use hexfleet_kernel::plan::Source;
+use hexfleet_kernel::spend::Cap;
+use hexfleet_kernel::{BatchId, Person, Plan, RunId};
 use hexfleet_protocol::api::batches::{BatchCommand, BatchRequest, NewBatch, Task, Workload};
 use hexfleet_protocol::api::{Command, NewRun};
 use hexfleet_protocol::journal::{Actor, Cause};
@@ -64,7 +66,7 @@ static MERGING: LazyLock<Plan> = LazyLock::new(|| {
     let mut plan = resolve(format!(
         "{{name: g, entry: a, accept: {{require: [test.passed]}}, nodes: {{{nodes}}}}}"
     ));
-    plan.deliver(Delivery::new(DeliveryMode::Merge, Remote::new("/origin", None).unwrap()))
+    plan.deliver(Delivery::new(DeliveryMode::Merge, Remote::new("/origin", None).unwrap()), &[])
         .unwrap();
     plan
 });

@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_nats::{Client, Request};
 use futures_util::StreamExt;
 use hexfleet_client::nats::NatsAddress;
-use hexfleet_kernel::{Intent, Outcome};
+use hexfleet_kernel::attempt::{Intent, Outcome};
 use hexfleet_protocol::api::{Command, CommandRequest};
 use hexfleet_protocol::blobs::{BlobStore, Blobs, Parcel};
 use hexfleet_protocol::dispatch::{Assignment, Orders, Topic, inbox_prefix};

@@ -10,7 +10,9 @@ use std::time::Duration;
 
 use clap::{ColorChoice, Parser, Subcommand};
 use clap_complete::Shell;
-use hexfleet_kernel::{NodeId, Override, RunnerName, Signal};
+use hexfleet_kernel::spend::Override;
+use hexfleet_kernel::{NodeId, RunnerName, Signal};
+use hexfleet_local::DRIVE_VERB;
 use hexfleet_ops::backend::{self, ExecutorOptions};
 use hexfleet_protocol::api::launches::{Bounds, StartOptions};
 
@@ -271,7 +273,6 @@ pub(crate) enum Verb {
     DriveDetached(RunName),
 }
 
-pub(crate) const DRIVE_VERB: &str = "drive-detached";
 /// Starts this binary as the process that renames the files of an `apply` into place.
 pub(crate) const PUT_IN_PLACE_ARGUMENT: &str = "--put-in-place";
 

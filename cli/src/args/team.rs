@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use clap::Subcommand;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use hexfleet_kernel::{CapSetting, Day, Person, SecretName, Timestamp};
+use hexfleet_kernel::spend::CapSetting;
+use hexfleet_kernel::{Day, Person, SecretName, Timestamp};
 use hexfleet_protocol::api::people::Rank;
 
 use super::StartArgs;

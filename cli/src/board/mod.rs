@@ -22,7 +22,7 @@ use axum::extract::DefaultBodyLimit;
 use axum::http::header::CONTENT_TYPE;
 use axum::middleware::from_fn;
 use axum::routing::{get, post};
-use hexfleet_kernel::MAX_PROMPT_BYTES;
+use hexfleet_kernel::plan::MAX_PROMPT_BYTES;
 use parking_lot::Mutex;
 
 use self::run::RecentWork;

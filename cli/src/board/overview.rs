@@ -1,6 +1,7 @@
 //! `/`: what needs a person, what is running, what is blocked and what is done.
 
-use hexfleet_kernel::{StoryRow, StoryState, Totals};
+use hexfleet_kernel::delivery::{StoryRow, StoryState};
+use hexfleet_kernel::spend::Totals;
 use hexfleet_protocol::view::{
     Overview, OverviewQuery, RunRow, Shelf, Standing, Tally, cause_in_brief,
 };

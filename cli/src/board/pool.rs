@@ -3,7 +3,8 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use hexfleet_kernel::{Timestamp, Usd};
+use hexfleet_kernel::Timestamp;
+use hexfleet_kernel::spend::Usd;
 use hexfleet_protocol::api::Slice;
 use hexfleet_protocol::api::pool::{QueueView, QueuedRun, RunnerView, ShareView};
 use hexfleet_protocol::now;

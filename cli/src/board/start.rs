@@ -3,7 +3,7 @@
 use axum::http::StatusCode;
 use axum::response::Redirect;
 use hexfleet_client::Client;
-use hexfleet_kernel::PlanError;
+use hexfleet_kernel::plan::PlanError;
 use hexfleet_ops::backend::{Placement, WorktreeRequest};
 use hexfleet_ops::project::{self, ProjectFiles, SettingsError};
 use hexfleet_ops::{Error, start};

@@ -1,6 +1,8 @@
 //! The small pieces that pages share.
 
-use hexfleet_kernel::{Delivered, Disposition, Timestamp, text};
+use hexfleet_kernel::delivery::Delivered;
+use hexfleet_kernel::run::Disposition;
+use hexfleet_kernel::{Timestamp, text};
 use hexfleet_protocol::view::Standing;
 use maud::{Markup, Render, html};
 use serde::Serialize;

@@ -1,6 +1,6 @@
 //! Batches, for people: a progress bar, a table of tasks, and a list.
 
-use hexfleet_kernel::Disposition;
+use hexfleet_kernel::run::Disposition;
 use hexfleet_protocol::api::batches::{
     BatchPage, BatchState, BatchView, Counts, TaskState, TaskView,
 };

@@ -1,6 +1,7 @@
 //! What `run` and `resume` print last: what happened, why, and what to type next.
 
-use hexfleet_kernel::{Disposition, LeftOut, Place};
+use hexfleet_kernel::files::LeftOut;
+use hexfleet_kernel::run::{Disposition, Place};
 use hexfleet_protocol::view::RunView;
 use serde_json::json;
 

@@ -1,7 +1,7 @@
 //! A run's children, for people.
 
 use anstyle::Style;
-use hexfleet_kernel::{Member, MemberState};
+use hexfleet_kernel::family::{Member, MemberState};
 
 use super::{cell, spend, table};
 use crate::console::{self, BAD, BOLD, DIM, GOOD, NOTABLE, PLAIN, Text};

@@ -1,8 +1,8 @@
 //! A graph as text, or as a Mermaid flowchart.
 
-use hexfleet_kernel::{
-    Context, Each, Ending, Graph, Human, Join, Mode, Node, NodeId, NodeKind, Plan, text,
-};
+use hexfleet_kernel::family::{Each, Join};
+use hexfleet_kernel::graph::{Context, Ending, Graph, Human, Mode, Node, NodeKind};
+use hexfleet_kernel::{NodeId, Plan, text};
 use humantime::format_duration;
 
 use super::{count, plural};

@@ -6,7 +6,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use hexfleet_kernel::{RunnerName, WorkerKind};
+use hexfleet_kernel::RunnerName;
+use hexfleet_kernel::config::WorkerKind;
 use hexfleet_protocol::output::{Chunk, Cursor};
 use hexfleet_protocol::view::{AttemptView, RunView};
 use hexfleet_runner::Narrator;

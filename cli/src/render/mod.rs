@@ -15,8 +15,10 @@ use std::time::Duration;
 use anstyle::Style;
 use comfy_table::presets::NOTHING;
 use comfy_table::{ColumnConstraint, Table};
+use hexfleet_kernel::run::{Disposition, Trust};
+use hexfleet_kernel::spend::{Totals, Usd};
 pub(crate) use hexfleet_kernel::text::count;
-use hexfleet_kernel::{Disposition, Signal, Timestamp, Totals, Trust, Usd};
+use hexfleet_kernel::{Signal, Timestamp};
 use hexfleet_protocol::usage::Spent;
 use hexfleet_protocol::view::{AttemptState, AttemptView};
 

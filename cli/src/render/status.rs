@@ -2,8 +2,12 @@
 
 use std::fmt::Display;
 
-use hexfleet_kernel::MemberState::{Passed, Reused};
-use hexfleet_kernel::{LeftOut, Member, Round, RunnerName, Totals, text};
+use hexfleet_kernel::family::Member;
+use hexfleet_kernel::family::MemberState::{Passed, Reused};
+use hexfleet_kernel::files::LeftOut;
+use hexfleet_kernel::run::Round;
+use hexfleet_kernel::spend::Totals;
+use hexfleet_kernel::{RunnerName, text};
 use hexfleet_protocol::view::{AttemptView, RunPage, RunView, UsageView};
 
 use super::{

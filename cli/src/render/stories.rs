@@ -1,10 +1,11 @@
 //! Stories, for people: where each stands, and how to go on with one that is blocked.
 
-use hexfleet_kernel::{StoryRow, StoryState, text};
+use hexfleet_kernel::delivery::{StoryRow, StoryState};
+use hexfleet_kernel::text;
+use hexfleet_ops::backlog::Backlog;
 
 use super::{cell, hint, indented, table};
 use crate::console::{self, BAD, Text};
-use hexfleet_ops::backlog::Backlog;
 
 fn cells(row: &StoryRow) -> [String; 4] {
     [row.id.to_string(), row.state.name().to_owned(), cell(&row.run_id), cell(&row.delivered)]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use axum::http::StatusCode;
 use hexfleet_ops::Backend;
+use hexfleet_ops::project::{state_folder, write_private};
 use tokio::net::TcpListener;
 
 use super::random_token;
@@ -12,8 +13,6 @@ use crate::board::{Board, BoardOptions, Door};
 use crate::console;
 use crate::error::{Error, Result};
 use crate::signals::Signals;
-use hexfleet_ops::project::state_folder;
-use hexfleet_ops::project::write_private;
 
 const USUAL_PORT: u16 = 7421;
 

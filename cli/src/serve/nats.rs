@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use hexfleet_client::nats::NatsAddress;
 use hexfleet_kernel::RunnerName;
+use hexfleet_ops::project::write_private;
 use hexfleet_runner::Daemon;
 
 use super::credential::Users;
 use crate::error::{Error, Result, refuse};
-use hexfleet_ops::project::write_private;
 
 const CONFIG: &str = include_str!("../../../deploy/nats.conf");
 const STORE_DIR: &str = r#""/var/lib/nats""#;

@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use hexfleet_kernel::{MAX_SOURCE_BYTES, RunnerName};
+use hexfleet_kernel::RunnerName;
+use hexfleet_kernel::plan::MAX_SOURCE_BYTES;
+use hexfleet_ops::project::UserFile;
 use hexfleet_protocol::limits::Limits;
 use hexfleet_runner::{KubernetesSettings, Proxy};
 use serde_json::{Map, Value};
 
 use crate::error::{Result, refuse};
-use hexfleet_ops::project::UserFile;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Options for --executor kubernetes")]

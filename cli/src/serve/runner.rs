@@ -8,6 +8,7 @@ use hexfleet_client::Client;
 use hexfleet_client::nats::NatsAddress;
 use hexfleet_kernel::RunnerName;
 use hexfleet_kernel::sandbox::{Cpus, Memory};
+use hexfleet_ops::project::state_folder;
 use hexfleet_protocol::limits::Limits;
 use hexfleet_runner::{
     DiskLimits, DockerExecutor, DockerSettings, Executor, Host, KubernetesExecutor,
@@ -17,7 +18,6 @@ use hexfleet_runner::{
 use super::pods::PodArgs;
 use super::{OwnFolder, Patience, become_server};
 use crate::error::{Error, Result, refuse};
-use hexfleet_ops::project::state_folder;
 
 /// A coordinator that was started at the same moment needs a little time.
 const COORDINATOR_PATIENCE: Duration = Duration::from_secs(5);

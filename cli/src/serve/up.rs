@@ -9,6 +9,7 @@ use futures_util::future::try_join_all;
 use hexfleet_client::Client;
 use hexfleet_coordinator::Coordinator;
 use hexfleet_kernel::RunnerName;
+use hexfleet_ops::project::{state_folder, write_private};
 use hexfleet_runner::{Host, Runner};
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
@@ -20,8 +21,6 @@ use super::{OwnFolder, become_server, random_token};
 use crate::console;
 use crate::error::{Error, Result};
 use crate::render::plural;
-use hexfleet_ops::project::state_folder;
-use hexfleet_ops::project::write_private;
 
 #[derive(clap::Args)]
 pub(crate) struct UpArgs {

@@ -7,7 +7,8 @@ mod tests;
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use hexfleet_kernel::{MAX_PROMPT_BYTES, text};
+use hexfleet_kernel::plan::MAX_PROMPT_BYTES;
+use hexfleet_kernel::text;
 use hexfleet_ops::batch::Problems;
 use hexfleet_protocol::api::batches::MAX_TASKS;
 use hexfleet_protocol::api::launches::TaskRow;
@@ -206,7 +207,7 @@ impl Reader {
         match row.prompt.len() {
             0 => self.problems.add(number, "it has no `prompt`; give it one, or remove it"),
             1..=MAX_PROMPT_BYTES => self.rows.push(row),
-            _ => self.problems.add(number, hexfleet_kernel::PlanError::PromptTooLarge),
+            _ => self.problems.add(number, hexfleet_kernel::plan::PlanError::PromptTooLarge),
         }
     }
 }

@@ -2,7 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use hexfleet_kernel::{AttemptId, BlobId, GitId, NodeId, Plan, Work, WorkerKind};
+use hexfleet_kernel::attempt::Work;
+use hexfleet_kernel::config::WorkerKind;
+use hexfleet_kernel::{AttemptId, BlobId, GitId, NodeId, Plan};
+use hexfleet_ops::backend::{Backend, Placement, Span, WorktreeRequest};
+use hexfleet_ops::project::UserFile;
+use hexfleet_ops::{ProjectFiles, resolve, revise};
 use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::blobs::Hasher;
 use hexfleet_runner::with_diff;
@@ -12,13 +17,10 @@ use serde_json::{Value, json};
 
 use super::{Context, run};
 use crate::args::{CapsuleArgs, CapsuleVerb, LocalArgs};
-use crate::backend::{Backend, Placement, Span, WorktreeRequest};
 use crate::console::{self, printable};
 use crate::error::{Error, Exit, Result, refuse};
 use crate::render::table;
 use crate::replay::Attempt;
-use hexfleet_ops::project::UserFile;
-use hexfleet_ops::{ProjectFiles, resolve, revise};
 
 const FORMAT: u32 = 1;
 const MAX_BYTES: usize = 256 << 20;

@@ -1,6 +1,7 @@
 //! `pause`, `steer`, `respond` and `cancel`. Each returns once it is journaled.
 
-use hexfleet_kernel::{Disposition, Member, MemberState};
+use hexfleet_kernel::family::{Member, MemberState};
+use hexfleet_kernel::run::Disposition;
 use hexfleet_ops::control;
 use hexfleet_protocol::api::Command;
 use serde_json::json;

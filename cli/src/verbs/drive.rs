@@ -1,6 +1,6 @@
 //! `drive` and `backlog`.
 
-use hexfleet_kernel::Story;
+use hexfleet_kernel::delivery::Story;
 use hexfleet_ops::backlog::{self, Entry};
 use hexfleet_ops::drive;
 use hexfleet_protocol::api::launches::DriveRequest;

@@ -2,7 +2,8 @@
 
 use std::io::IsTerminal;
 
-use hexfleet_kernel::{Graph, schema};
+use hexfleet_kernel::graph::Graph;
+use hexfleet_kernel::schema;
 use hexfleet_ops::project::{NamedGraph, ProjectFiles};
 use serde_json::json;
 

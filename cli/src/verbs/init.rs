@@ -3,13 +3,13 @@
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
+use hexfleet_ops::project::{RUNS, WORKTREES, append_line, user_folder};
 use hexfleet_ops::{Project, ProjectFiles};
 use serde_json::json;
 
 use super::Context;
 use crate::console::{self, DIM, Text};
 use crate::error::Result;
-use hexfleet_ops::project::{RUNS, WORKTREES, append_line, user_folder};
 
 const STARTER: &str = include_str!("../../../presets/starter-config.yaml");
 pub(super) const IMPORT: &str = "@AGENTS.md";

@@ -50,7 +50,10 @@ pub(super) async fn handoff(context: &Context, run: &str, output: Option<PathBuf
     let view = backend.view(run).await?;
     let record = Record::replay(&backend.events(&view.run_id).await?)
         .map_err(|error| Error::Refused(error.to_string()))?;
-    let (id, page) = (&view.run_id, record.run().handoff(&view.children));
+    let (id, page) = (
+        &view.run_id,
+        record.run().handoff_page(&view.children, Some(hexfleet_protocol::view::remedy::command)),
+    );
     if let Some(path) = &output {
         fs_err::write(path, &page)?;
     }

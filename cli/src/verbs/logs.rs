@@ -2,7 +2,9 @@
 
 use std::pin::pin;
 
-use hexfleet_kernel::{AttemptId, WorkerKind};
+use hexfleet_kernel::AttemptId;
+use hexfleet_kernel::config::WorkerKind;
+use hexfleet_ops::backend::{Backend, Follower, first_view};
 use hexfleet_protocol::output::{Chunk, Cursor, Origin, Stream};
 use hexfleet_protocol::view::{AttemptView, RunView, StepView};
 use hexfleet_runner::Narrator;
@@ -11,11 +13,9 @@ use serde_json::{Value, json};
 use super::Context;
 use super::watch::OUTPUT_EVERY;
 use crate::args::LogsArgs;
-use crate::backend::Backend;
 use crate::console::{self, BOLD, DIM, Text};
 use crate::error::{Result, refuse};
 use crate::render::{ending_of, family, indented};
-use hexfleet_ops::backend::{Follower, first_view};
 
 pub(super) async fn logs(context: &Context, args: LogsArgs) -> Result<()> {
     if args.follow && context.json {

@@ -24,13 +24,13 @@ mod watch;
 
 use std::path::PathBuf;
 
+use hexfleet_local::Local;
 use hexfleet_ops::{Backend, Fleet, Notice, Notices, Project};
 use hexfleet_protocol::api::launches::LaunchId;
 use hexfleet_protocol::api::{Command, PageQuery};
 use uuid::Uuid;
 
 use crate::args::{self, Args, RespondArgs, RunText, SkillVerb, Verb};
-use crate::backend::Local;
 use crate::error::{Error, Exit, Result};
 use crate::login::{Endpoint, Logins};
 use crate::signals::Signals;

@@ -2,10 +2,11 @@
 
 use std::io::{self, IsTerminal};
 
-use hexfleet_client::Server;
+use hexfleet_client::{Server, retry_read, retry_write};
 use hexfleet_kernel::config::WorkerKind;
 use hexfleet_kernel::delivery::Remote;
 use hexfleet_kernel::{SecretName, Timestamp, text};
+use hexfleet_ops::project::UserFile;
 use hexfleet_protocol::api::people::{
     MAX_SECRET_BYTES, NewSecret, NewToken, Revocation, TokenState, TokenView,
 };
@@ -18,8 +19,6 @@ use crate::console;
 use crate::error::{Error, Result, refuse};
 use crate::login::{Endpoint, Login, Logins, variable};
 use crate::render::{ago, table};
-use hexfleet_client::{retry_read, retry_write};
-use hexfleet_ops::project::UserFile;
 
 /// Reads from stdin, a variable or the terminal. It never takes an argument, which `ps` and the shell's history would show.
 fn read_secret(what: &str, variable_name: &str) -> Result<String> {

@@ -1,6 +1,7 @@
 //! `pool` and `queue`.
 
-use hexfleet_kernel::Cap;
+use hexfleet_client::{retry_read, retry_write};
+use hexfleet_kernel::spend::Cap;
 use hexfleet_protocol::api::Slice;
 use hexfleet_protocol::api::pool::{PoolCommand, PoolView, QueuedRun, ShareView};
 use hexfleet_protocol::now;
@@ -10,7 +11,6 @@ use crate::args::PoolVerb;
 use crate::console::{self, NOTABLE, Text};
 use crate::error::Result;
 use crate::render::{duration, plural, spent_cells, table};
-use hexfleet_client::{retry_read, retry_write};
 
 pub(super) async fn pool(context: &Context, verb: Option<PoolVerb>) -> Result<()> {
     let client = context.fleet()?.client;

@@ -2,20 +2,19 @@
 
 use std::io::IsTerminal;
 
-use hexfleet_kernel::{Change, Disposition, LeftOut, Omission, Place};
+use hexfleet_kernel::files::{Change, LeftOut, Omission};
+use hexfleet_kernel::run::{Disposition, Place};
+use hexfleet_ops::backend::{Backend, Follower, Span};
 use hexfleet_protocol::view::RunView;
 use hexfleet_snapshot::DiffStyle;
 use serde_json::{Value, json};
-
 use tokio::process::Command;
 
 use super::Context;
 use crate::args::PUT_IN_PLACE_ARGUMENT;
-use crate::backend::{Backend, Span};
 use crate::console::{self, BAD, BOLD, DIM, GOOD, PLAIN, Text};
 use crate::error::{Error, Result, refuse};
 use crate::render::plural;
-use hexfleet_ops::backend::Follower;
 
 /// A cancelled attempt's work arrives a moment after `cancel` returns.
 async fn settled(backend: &(dyn Backend + 'static), run: &str) -> Result<RunView> {

@@ -2,7 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use hexfleet_kernel::{Disposition, MAX_PROMPT_BYTES, Place};
+use hexfleet_kernel::plan::MAX_PROMPT_BYTES;
+use hexfleet_kernel::run::{Disposition, Place};
+use hexfleet_local::Local;
 use hexfleet_ops::backend::{Follower, Placement, WorktreeRequest, first_view};
 use hexfleet_ops::project::UserFile;
 use hexfleet_ops::revise::{self, ReviseRequest};
@@ -16,7 +18,6 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::watch::watch;
 use super::{Context, graphs, history, skill, transfer};
 use crate::args::{LocalArgs, ReviseArgs, RunArgs, StartArgs, Watching};
-use crate::backend::Local;
 use crate::console::{self, BOLD, Text};
 use crate::error::{Error, Exit, Result, refuse};
 use crate::render::{self, ending};

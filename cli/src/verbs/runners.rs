@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use hexfleet_client::retry_read;
 use hexfleet_kernel::{RunnerName, text};
 use hexfleet_protocol::api::pool::{Drain, RunnerList, RunnerView};
 
@@ -10,7 +11,6 @@ use crate::args::RunnersVerb;
 use crate::console;
 use crate::error::Result;
 use crate::render::{plural, table};
-use hexfleet_client::retry_read;
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use hexfleet_client::ClientError;
 use hexfleet_kernel::{AttemptId, text};
+use hexfleet_local::Local;
+use hexfleet_ops::Backend;
 use hexfleet_protocol::api::StatusQuery;
 use hexfleet_protocol::journal::FORMAT;
 use hexfleet_protocol::output::Cursor;
@@ -15,7 +17,6 @@ use serde_json::json;
 use super::Context;
 use crate::archive::Archive;
 use crate::args::LocalArgs;
-use crate::backend::{Backend, Local};
 use crate::console;
 use crate::error::{Error, Result, refuse};
 use crate::login::Endpoint;

@@ -1,6 +1,6 @@
 //! `trust show` and `trust award`.
 
-use hexfleet_kernel::Rejection;
+use hexfleet_kernel::run::Rejection;
 use hexfleet_protocol::api::Command;
 use serde_json::json;
 

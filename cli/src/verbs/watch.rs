@@ -3,14 +3,13 @@
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
+use hexfleet_ops::backend::{Backend, Follower};
 use hexfleet_protocol::view::RunView;
 use tokio::time::timeout;
 
-use crate::backend::Backend;
 use crate::error::Result;
 use crate::render::live::Live;
 use crate::render::progress::{self, Progress};
-use hexfleet_ops::backend::Follower;
 
 /// New output does not change a run's status, so it has to be asked for.
 pub(super) const OUTPUT_EVERY: Duration = Duration::from_millis(250);

@@ -9,7 +9,9 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use hexfleet_engine::Appended;
-use hexfleet_kernel::{BatchId, BatchPosition, Disposition, MAX_PROMPT_BYTES, Person, text};
+use hexfleet_kernel::plan::MAX_PROMPT_BYTES;
+use hexfleet_kernel::run::{BatchPosition, Disposition};
+use hexfleet_kernel::{BatchId, Person, text};
 use hexfleet_protocol::api::batches::{BatchCommand, BatchRequest, MAX_TASKS, NewBatch, Workload};
 use hexfleet_protocol::journal::Cause;
 use parking_lot::Mutex;

@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 use std::num::NonZeroU32;
 use std::sync::{Arc, OnceLock};
 
-use hexfleet_kernel::{
-    Alias, BatchId, BatchPosition, BlobId, Cap, CapSetting, Disposition, Person, RunId,
-    RunMetadata, Timestamp,
-};
+use hexfleet_kernel::run::{BatchPosition, Disposition, RunMetadata};
+use hexfleet_kernel::spend::{Cap, CapSetting};
+use hexfleet_kernel::{Alias, BatchId, BlobId, Person, RunId, Timestamp};
 use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::api::batches::{
     BatchAction, BatchState, BatchView, Counts, NewBatch, TaskState, TaskView, Workload,

@@ -7,7 +7,7 @@ use axum::http::StatusCode;
 use axum::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::response::{IntoResponse, Response};
 use hexfleet_engine::Refusal;
-use hexfleet_kernel::Rejection;
+use hexfleet_kernel::run::Rejection;
 use hexfleet_protocol::api::ErrorBody;
 use hexfleet_protocol::blobs::BlobError;
 use hexfleet_protocol::transfer::TransferError;

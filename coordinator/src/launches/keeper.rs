@@ -9,7 +9,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::FutureExt;
 use hexfleet_engine::{self as engine, Journal};
-use hexfleet_kernel::{Disposition, Event, Input, Person, Plan, Run, RunId};
+use hexfleet_kernel::plan::Purpose;
+use hexfleet_kernel::run::Disposition;
+use hexfleet_kernel::{Event, Input, Person, Plan, Run, RunId};
 use hexfleet_ops::launch::{self, Ended, Host, Work};
 use hexfleet_ops::{Error, Notices};
 use hexfleet_protocol::api::NewRun;
@@ -212,7 +214,7 @@ impl Host for Carrier<'_> {
     }
 
     async fn run_to_end(&self, runs: Vec<NewRun>) -> Result<Vec<Result<Ended, Error>>, Error> {
-        let is_cloning = runs.iter().all(|run| run.plan.is_cloning());
+        let is_cloning = runs.iter().all(|run| run.plan.purpose() == Purpose::Clone);
         let state = if is_cloning { LaunchState::Cloning } else { LaunchState::Checking };
         let ids: Vec<_> = runs.iter().map(|run| run.id).collect();
         self.journal(|tracked| {

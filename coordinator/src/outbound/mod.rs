@@ -27,7 +27,7 @@ async fn run_entry(
         }
         shared.store.catch_up().await?;
         let record = shared.runs.record(run).await?;
-        Ok::<_, RunError>(if record.run().plan().is_cloning() {
+        Ok::<_, RunError>(if record.run().plan().purpose() == Purpose::Clone {
             None
         } else {
             Some((entry, record))

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU16;
 
-use hexfleet_kernel::{BlobId, Cap, CapSetting, Person, RunnerName, SecretName, Timestamp};
+use hexfleet_kernel::spend::{Cap, CapSetting};
+use hexfleet_kernel::{BlobId, Person, RunnerName, SecretName, Timestamp};
 use hexfleet_protocol::api::people::{Identity, Rank, TokenState, TokenView};
 use hexfleet_protocol::api::pool::Drain;
 use hexfleet_protocol::journal::Entry;

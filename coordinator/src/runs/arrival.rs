@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use hexfleet_engine::{self as engine, Import, Journal};
-use hexfleet_kernel::{Person, Place, RunId, RunMetadata, RunSpec};
+use hexfleet_kernel::plan::Purpose;
+use hexfleet_kernel::run::{Place, RunMetadata, RunSpec};
+use hexfleet_kernel::{Person, RunId};
 use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::blobs::BlobError;
 use hexfleet_protocol::dispatch::AttemptRef;
@@ -37,7 +39,8 @@ impl Runs {
 
     /// A dry run, so that a refused run claims no name.
     pub(crate) fn check(&self, new: NewRun) -> Result<RunSpec, RunError> {
-        if new.files.as_ref().is_none_or(|files| files.snapshot.is_none()) && !new.plan.is_cloning()
+        if new.files.as_ref().is_none_or(|files| files.snapshot.is_none())
+            && new.plan.purpose() != Purpose::Clone
         {
             return Err(RunError::Refused("a fleet run needs a snapshot of its files".to_owned()));
         }

@@ -3,7 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 
 use hexfleet_engine::Head;
-use hexfleet_kernel::{ChildAction, Found, Relative, RunId, RunLookup};
+use hexfleet_kernel::RunId;
+use hexfleet_kernel::family::{ChildAction, Found, Relative, RunLookup};
 
 use super::index::Index;
 

@@ -5,7 +5,10 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use hexfleet_engine::{Head, Outline};
-use hexfleet_kernel::{Files, Person, RunId, RunSpec, Timestamp};
+use hexfleet_kernel::files::Files;
+use hexfleet_kernel::plan::Purpose;
+use hexfleet_kernel::run::RunSpec;
+use hexfleet_kernel::{Person, RunId, Timestamp};
 use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::record::Record;
 use hexfleet_protocol::view::{Catalogue, Driving, LookupError, RunRow, RunState};
@@ -107,7 +110,7 @@ impl Index {
         sender.send_replace(head);
         let row = Arc::new(RunRow::new(record.run(), &Driving::Driven { held_up: None }));
         let live = if row.disposition.is_none() { Some(sender) } else { None };
-        let is_clone = record.run().plan().is_cloning();
+        let is_clone = record.run().plan().purpose() == Purpose::Clone;
         self.track(run, Tracked { row, seq: record.seq(), live, is_clone, children });
         record
     }

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use hexfleet_engine::{self as engine, Appended, Claim, Clock, Head, Journal, Outline, Refusal};
-use hexfleet_kernel::{Alias, Found, Relative, RunId, RunLookup, RunSpec, Timestamp};
+use hexfleet_kernel::family::{Found, Relative, RunLookup};
+use hexfleet_kernel::run::RunSpec;
+use hexfleet_kernel::{Alias, RunId, Timestamp};
 use hexfleet_protocol::api::{NewRun, StoryTaken};
 use hexfleet_protocol::blobs::Hasher;
 use hexfleet_protocol::journal::{Actor, Cause, Entry};

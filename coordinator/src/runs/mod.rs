@@ -11,7 +11,8 @@ pub(crate) mod spend;
 use std::sync::Arc;
 
 use hexfleet_engine::{Journal, Refusal};
-use hexfleet_kernel::{Person, Rejection, RunId};
+use hexfleet_kernel::run::Rejection;
+use hexfleet_kernel::{Person, RunId};
 use hexfleet_protocol::api::BadName;
 use hexfleet_protocol::blobs::BlobError;
 use hexfleet_protocol::journal::{Cause, DecodeError, Entry};

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use hexfleet_kernel::{BatchId, Day, Disposition, Person, Run, RunId, RunMetadata, Timestamp};
+use hexfleet_kernel::run::{Disposition, RunMetadata};
+use hexfleet_kernel::{BatchId, Day, Person, Run, RunId, Timestamp};
 use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::usage::{Account, Line, Spent};
 use serde::{Deserialize, Serialize};

@@ -1,8 +1,10 @@
 //! What a waiting visit asks of a runner.
 
-use hexfleet_kernel::{
-    ForgeTask, NodeId, NodeKind, Person, Plan, Remote, Run, RunnerName, Sandbox, Timestamp,
-};
+use hexfleet_kernel::delivery::{ForgeTask, Remote};
+use hexfleet_kernel::graph::NodeKind;
+use hexfleet_kernel::run::AttemptKind;
+use hexfleet_kernel::sandbox::Sandbox;
+use hexfleet_kernel::{NodeId, Person, Plan, Run, RunnerName, Timestamp};
 use hexfleet_protocol::dispatch::Offer;
 
 use crate::pool::Settings;
@@ -49,7 +51,10 @@ impl Demand {
     pub(crate) fn now(run: &Run) -> Self {
         let of_node = Self::at(run.plan(), run.current(), run.spec().metadata.owner());
         // An older runner would start a child's trace anew.
-        let (forge, is_task) = (run.forge_task(), run.is_at_task() && of_node.remote.is_none());
+        let (forge, is_task) = (
+            run.forge_task(),
+            !run.attempt_kind().is_some_and(AttemptKind::is_sandboxed) && of_node.remote.is_none(),
+        );
         let protocol = if is_task && run.plan().delivery_spec.is_some() {
             DELIVERY_PROTOCOL
         } else if run.spec().lineage.is_some() || is_task {
@@ -60,8 +65,9 @@ impl Demand {
         if !is_task {
             return Self { protocol, ..of_node };
         }
-        let (remote, logins) = forge
-            .map_or((None, &[][..]), |task| (Some(task.remote().clone()), &ForgeTask::LOGINS[..]));
+        let (remote, logins) = forge.map_or((None, &[][..]), |task| {
+            (Some(task.remote().clone()), hexfleet_forge::logins())
+        });
         Self {
             protocol,
             is_task,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use hexfleet_kernel::plan::Purpose;
 use hexfleet_kernel::{Person, Plan, Run, Timestamp, text};
 use hexfleet_protocol::api::Slice;
 use hexfleet_protocol::api::pool::{QueuedRun, RunnerView};
@@ -52,7 +53,9 @@ impl Scheduler {
         plan.graph
             .nodes
             .iter()
-            .filter(|(_, node)| node.is_sandboxed() || plan.is_cloning() && node.is_attempted())
+            .filter(|(_, node)| {
+                node.is_sandboxed() || plan.purpose() == Purpose::Clone && node.is_attempted()
+            })
             .find_map(|(id, _)| {
                 let demand = Demand::at(plan, id, owner.clone());
                 let refusal = |Poll { offer, .. }: &Poll| {

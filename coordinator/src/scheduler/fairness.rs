@@ -9,9 +9,9 @@ use std::fmt;
 use std::num::NonZeroU32;
 
 use hexfleet_engine::Safeguard;
-use hexfleet_kernel::{
-    Alias, BatchId, BatchPosition, Incarnation, Person, Remote, Run, RunId, Timestamp,
-};
+use hexfleet_kernel::delivery::Remote;
+use hexfleet_kernel::run::BatchPosition;
+use hexfleet_kernel::{Alias, BatchId, Incarnation, Person, Run, RunId, Timestamp};
 
 use super::Scheduler;
 use super::demand::Demand;

@@ -16,10 +16,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hexfleet_engine::Safeguard;
-use hexfleet_kernel::{
-    Assignee, BatchId, Credential, Incarnation, Input, Loss, OpenAttempt, Person, Run, RunId,
-    StopReason, Timestamp,
-};
+use hexfleet_kernel::run::{Assignee, Loss, OpenAttempt, StopReason};
+use hexfleet_kernel::{BatchId, Credential, Incarnation, Input, Person, Run, RunId, Timestamp};
 use hexfleet_protocol::dispatch::{AttemptRef, Poll, Stage};
 
 pub(crate) use self::demand::Demand;

@@ -1,8 +1,9 @@
 use std::collections::BTreeSet;
 
-use hexfleet_kernel::{
-    AttemptId, BatchPosition, Config, Place, Plan, RunMetadata, RunSpec, Source,
-};
+use hexfleet_kernel::config::Config;
+use hexfleet_kernel::plan::Source;
+use hexfleet_kernel::run::{BatchPosition, Place, RunMetadata, RunSpec};
+use hexfleet_kernel::{AttemptId, Plan};
 use hexfleet_protocol::dispatch::{Held, Offer};
 use uuid::Uuid;
 

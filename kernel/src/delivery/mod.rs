@@ -13,9 +13,6 @@ pub use self::remote::{Remote, RemoteError};
 pub use self::story::{Home, Story, StoryRow, StoryState};
 use crate::{Alias, GitId, Glob, NodeId, Requirement, Round, Timestamp, Totals};
 
-/// The variables that hold a forge's token. No agent or check of a run that delivers gets them.
-pub const FORGE_TOKENS: [&str; 2] = ["GITHUB_TOKEN", "GH_TOKEN"];
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum DeliveryMode {
@@ -161,8 +158,6 @@ impl Delivery {
 }
 
 impl ForgeTask {
-    pub const LOGINS: [&str; 3] = [Remote::CREDENTIALS, FORGE_TOKENS[0], FORGE_TOKENS[1]];
-
     pub fn remote(&self) -> &Remote {
         match self {
             Self::Commit(spec) | Self::Publish(spec, _) | Self::Confirm(spec, _) => {

@@ -30,16 +30,13 @@ impl TryFrom<Unchecked> for Remote {
     }
 }
 
-// TRANSITIONAL: as for `Rejection`.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum RemoteError {
     #[error(
         "{0:?} is not a repository's URL, such as https://host/team/repo.git or git@host:team/repo.git"
     )]
     Url(String),
-    #[error(
-        "the repository's URL holds a login, which would enter the journal; leave that out, and `hexfleet secret set GIT_CREDENTIALS`"
-    )]
+    #[error("the repository's URL holds a login, which would enter the journal")]
     Login,
     #[error("{0:?} is not a branch, a tag or a commit")]
     Reference(String),

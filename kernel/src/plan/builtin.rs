@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::purpose::{BASELINE, DELIVER, END};
 use crate::graph::lower::DEFAULT_VISITS;
 use crate::{
-    Agent, Config, Context, Delivery, DeliveryMode, Each, Ending, ForgeTask, Graph, Intent, Join,
-    Node, NodeId, NodeKind, Plan, PlanError, Purpose, Remote, Role, Roles, Sandbox, Signal, Source,
+    Agent, Config, Context, Delivery, DeliveryMode, Each, Ending, Graph, Intent, Join, Node,
+    NodeId, NodeKind, Plan, PlanError, Purpose, Remote, Role, Roles, Sandbox, Signal, Source,
     SourceError, Spawn, Story, Template, Unit, UnitId, Work,
 };
 
@@ -82,8 +82,7 @@ impl Plan {
         baselines
     }
 
-    // TRANSITIONAL: public only until callers use `baselines`.
-    pub fn baseline(&self) -> Option<Self> {
+    fn baseline(&self) -> Option<Self> {
         let checks = self.graph.required_checks();
         if checks.is_empty() {
             return None;
@@ -99,11 +98,10 @@ impl Plan {
     /// Has the run deliver its work once that is accepted. In a drive, each story does.
     ///
     /// The run then spawns one more child, which makes the commit, runs the required checks on a
-    /// clean copy of it, and pushes it.
-    pub fn deliver(&mut self, delivery: Delivery) -> Result<(), PlanError> {
+    /// clean copy of it, and pushes it. `logins` are the secrets by which a forge can be written to.
+    pub fn deliver(&mut self, delivery: Delivery, logins: &[&str]) -> Result<(), PlanError> {
         let secrets = self.secret_names();
-        if let Some(token) = secrets.iter().find(|name| ForgeTask::LOGINS.contains(&name.as_str()))
-        {
+        if let Some(token) = secrets.iter().find(|name| logins.contains(&name.as_str())) {
             return Err(PlanError::Invalid(format!(
                 "`sandbox.secrets` names {token}, and no attempt of a run that delivers may hold the forge's token; give it one that only reads, under another name"
             )));

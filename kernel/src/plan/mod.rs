@@ -74,16 +74,13 @@ impl Harness {
 }
 
 /// Why a plan cannot be run.
-// TRANSITIONAL: as for `Rejection`.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum PlanError {
-    #[error("node `{0}` uses {{{{prompt}}}}, and none was given: add -p TEXT or -f FILE")]
+    #[error("node `{0}` uses {{{{prompt}}}}, and none was given")]
     MissingPrompt(NodeId),
     #[error("the prompt is larger than 4 MiB: put the text in a file, and name that in the prompt")]
     PromptTooLarge,
-    #[error(
-        "`{graph}` requires no check, so nothing could try its merge; add a command node's `passed` to its `accept.require`, or give `--deliver pr`"
-    )]
+    #[error("`{graph}` requires no check, so nothing could try its merge")]
     UncheckedMerge { graph: String },
     #[error("{0}")]
     Invalid(String),

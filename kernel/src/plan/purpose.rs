@@ -42,11 +42,6 @@ impl Plan {
             Purpose::Work
         }
     }
-
-    // TRANSITIONAL: `plan.purpose() == Purpose::Clone`
-    pub fn is_cloning(&self) -> bool {
-        self.purpose() == Purpose::Clone
-    }
 }
 
 impl Graph {

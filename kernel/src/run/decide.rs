@@ -72,8 +72,6 @@ pub enum Input {
 }
 
 /// Why an input does not apply. Nothing is journaled.
-// TRANSITIONAL: the texts that name a verb or a flag lose that part once callers word them with
-// `hexfleet_protocol::view::remedy`.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Rejection {
     #[error("it has already ended ({0})")]
@@ -82,19 +80,19 @@ pub enum Rejection {
     NotWaiting,
     #[error("{0} is not open on that runner")]
     AttemptClosed(AttemptId),
-    #[error("it has asked no question; to guide its next agent, use `steer`")]
+    #[error("it has asked no question")]
     NoQuestion,
-    #[error("it is still live; to follow it, use `wait` or `logs --follow`")]
+    #[error("it is still live")]
     NotPaused,
     #[error("the text is longer than 1 MiB; put it in a file, and name that")]
     TextTooLong,
-    #[error("its question needs --outcome, with one of {0}")]
+    #[error("its question needs one of the outcomes {0}")]
     NoSuchOutcome(String),
-    #[error("its question has no outcomes to choose from; leave --outcome out")]
+    #[error("its question has no outcomes to choose from")]
     NoOutcomes,
     #[error("it keeps no trust ledger; `trust: true` in config gives later runs one")]
     NoLedger,
-    #[error("{}", .0.explain(crate::transitional::command))]
+    #[error("it lacks the trust to go on")]
     Withheld(Shortfall),
     #[error(
         "it is between a fork and its join, so it cannot leave its children; let it finish that, or cancel it"

@@ -2,7 +2,8 @@
 
 use async_trait::async_trait;
 use hexfleet_client::{Client, ClientError, PATIENCE, retry_read, retry_write};
-use hexfleet_kernel::{AttemptId, Person, Roles, Run};
+use hexfleet_kernel::config::Roles;
+use hexfleet_kernel::{AttemptId, Person, Run};
 use hexfleet_protocol::api::people::Rank;
 use hexfleet_protocol::api::pool::Sweep;
 use hexfleet_protocol::api::{

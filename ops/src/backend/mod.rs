@@ -4,7 +4,9 @@ mod fleet;
 mod follow;
 
 use async_trait::async_trait;
-use hexfleet_kernel::{Alias, AttemptId, Files, GitId, Roles, Run};
+use hexfleet_kernel::config::Roles;
+use hexfleet_kernel::files::Files;
+use hexfleet_kernel::{Alias, AttemptId, GitId, Run};
 use hexfleet_protocol::api::pool::Sweep;
 use hexfleet_protocol::api::{Command, NewRun, PageQuery, StatusQuery};
 use hexfleet_protocol::blobs::Blobs;

@@ -5,7 +5,8 @@ mod file;
 use std::collections::BTreeSet;
 
 use hexfleet_forge::{Forge, IssueState};
-use hexfleet_kernel::{Home, Remote, Story, StoryRow, StoryState, UnitId, text};
+use hexfleet_kernel::delivery::{Home, Remote, Story, StoryRow, StoryState};
+use hexfleet_kernel::{UnitId, text};
 use hexfleet_protocol::api::PageQuery;
 use hexfleet_protocol::view::RunRow;
 

@@ -61,7 +61,7 @@ pub async fn start(fleet: &Fleet, id: LaunchId, checked: Checked) -> Result<Batc
     for ((base, row), mut new) in in_checkout.zip(templates) {
         let start = base.as_deref().map_or(Base::Files, Base::Commit);
         if let Some(delivery) = delivery::for_checkout(fleet, &batch.options, start).await? {
-            new.plan.deliver(delivery)?;
+            new.plan.deliver(delivery, hexfleet_forge::logins())?;
         }
         new.store_attachments(&fleet.blobs()).await?;
         let first =

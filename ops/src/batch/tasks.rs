@@ -4,7 +4,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use hexfleet_kernel::{BlobId, Remote};
+use hexfleet_kernel::BlobId;
+use hexfleet_kernel::delivery::Remote;
 use hexfleet_protocol::api::batches::Task;
 use hexfleet_protocol::api::launches::BatchLaunch;
 use hexfleet_protocol::blobs::Hasher;

@@ -6,8 +6,9 @@ use std::num::NonZeroU32;
 use std::path::Path;
 
 use async_trait::async_trait;
+use hexfleet_kernel::delivery::{Delivered, Delivery, Remote, Story};
 use hexfleet_kernel::plan::DrivenStory;
-use hexfleet_kernel::{Delivered, Delivery, GitId, Plan, Remote, Story, UnitId, text};
+use hexfleet_kernel::{GitId, Plan, UnitId, text};
 use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::api::launches::{
     Deliver, DriveLaunch, DriveRequest, Launch, LaunchId, Repository,

@@ -1,7 +1,8 @@
 //! Which stories one drive takes. They share a base, which has the work of all that they need.
 
 use async_trait::async_trait;
-use hexfleet_kernel::{Delivered, StoryState, UnitId, text};
+use hexfleet_kernel::delivery::{Delivered, StoryState};
+use hexfleet_kernel::{UnitId, text};
 use hexfleet_protocol::api::StoryTaken;
 use hexfleet_protocol::api::launches::DriveRequest;
 

@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
-use hexfleet_kernel::{Delivered, Disposition, Files, Plan, Remote, RunId, text};
+use hexfleet_kernel::delivery::{Delivered, Remote};
+use hexfleet_kernel::files::Files;
+use hexfleet_kernel::run::Disposition;
+use hexfleet_kernel::{Plan, RunId, text};
 use hexfleet_protocol::api::NewRun;
 
 use super::{Ended, Resolver};

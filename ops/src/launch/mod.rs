@@ -11,7 +11,11 @@ mod tests;
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
-use hexfleet_kernel::{BatchId, Cap, MAX_PROMPT_BYTES, Outcome, PlanError, Remote, Run, RunId};
+use hexfleet_kernel::attempt::Outcome;
+use hexfleet_kernel::delivery::Remote;
+use hexfleet_kernel::plan::{MAX_PROMPT_BYTES, PlanError};
+use hexfleet_kernel::spend::Cap;
+use hexfleet_kernel::{BatchId, Run, RunId};
 use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::api::batches::{BatchCommand, BatchRequest, MAX_TASKS, NewBatch, Workload};
 use hexfleet_protocol::api::launches::{
@@ -208,7 +212,7 @@ impl Resolver<'_> {
                     let graph = cloned.project.graph(&group.graph)?.source()?;
                     let mut new = resolve::template(&cloned.project, &graph, &batch.options)?;
                     if let Some(delivery) = delivery::for_clone(remote, &batch.options)? {
-                        new.plan.deliver(delivery)?;
+                        new.plan.deliver(delivery, hexfleet_forge::logins())?;
                     }
                     Ok(new)
                 };

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use hexfleet_kernel::{Delivered, Disposition, Place, StoryState, Timestamp, WorkerKind};
+use hexfleet_kernel::Timestamp;
+use hexfleet_kernel::config::WorkerKind;
+use hexfleet_kernel::delivery::{Delivered, StoryState};
+use hexfleet_kernel::run::{Disposition, Place};
 use hexfleet_protocol::blobs::{Content, FolderStore};
 use hexfleet_protocol::journal::{Actor, Entry};
 use hexfleet_protocol::record::Record;
@@ -81,7 +84,7 @@ impl Host for FakeHost {
             let mut view = RunView::new(&record, &Driving::Crashed, 0, Timestamp(0));
             let mut outcome = Outcome::default();
             let mut has_passed = !self.is_red;
-            if let hexfleet_kernel::NodeKind::Clone(remote) = &record.run().node().kind {
+            if let hexfleet_kernel::graph::NodeKind::Clone(remote) = &record.run().node().kind {
                 let hex = self.refs.get(remote.reference());
                 has_passed = hex.is_some();
                 for (path, text) in hex.into_iter().flatten() {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use hexfleet_kernel::{Harness, MAX_SOURCE_BYTES};
+use hexfleet_kernel::plan::{Harness, MAX_SOURCE_BYTES};
 use hexfleet_protocol::api::launches::OwnFiles;
 
 use super::harness::{self, FrozenHarness};

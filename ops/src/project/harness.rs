@@ -6,7 +6,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use hexfleet_kernel::{Harness, MAX_SOURCE_BYTES, WorkerKind, text};
+use hexfleet_kernel::config::WorkerKind;
+use hexfleet_kernel::plan::{Harness, MAX_SOURCE_BYTES};
+use hexfleet_kernel::text;
 use hexfleet_protocol::blobs::Hasher;
 use serde_json::Value;
 use walkdir::WalkDir;

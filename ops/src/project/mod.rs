@@ -8,7 +8,7 @@ mod user_file;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
-use hexfleet_kernel::MAX_SOURCE_BYTES;
+use hexfleet_kernel::plan::MAX_SOURCE_BYTES;
 use hexfleet_protocol::api::launches::OwnFiles;
 use hexfleet_protocol::blobs::{Blobs, Content};
 use hexfleet_snapshot::Checkout;

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::{Component, Path};
 
-use hexfleet_kernel::{Config, Harness, MAX_SOURCE_BYTES, Plan, Source, text};
+use hexfleet_kernel::config::Config;
+use hexfleet_kernel::plan::{Harness, MAX_SOURCE_BYTES, Source};
+use hexfleet_kernel::{Plan, text};
 use serde::Serialize;
 
 use super::UserFile;

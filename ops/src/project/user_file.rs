@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 use std::path::Path;
 
-use hexfleet_kernel::Source;
+use hexfleet_kernel::plan::Source;
 
 use super::SettingsError;
 use crate::Result;

@@ -2,7 +2,9 @@
 
 use std::num::NonZeroU32;
 
-use hexfleet_kernel::{BatchId, BlobId, Cap, CapSetting, Disposition, Person, Plan, Timestamp};
+use hexfleet_kernel::run::Disposition;
+use hexfleet_kernel::spend::{Cap, CapSetting};
+use hexfleet_kernel::{BatchId, BlobId, Person, Plan, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;

@@ -4,7 +4,9 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
-use hexfleet_kernel::{BlobId, CapSetting, DeliveryMode, NodeId, Override, Person, RunId, Signal};
+use hexfleet_kernel::delivery::DeliveryMode;
+use hexfleet_kernel::spend::{CapSetting, Override};
+use hexfleet_kernel::{BlobId, NodeId, Person, RunId, Signal};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

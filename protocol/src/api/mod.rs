@@ -8,10 +8,11 @@ pub mod pool;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
-use hexfleet_kernel::{
-    Alias, Files, GitId, Input, Place, Plan, Roles, RunId, RunMetadata, RunSpec, Signal, Story,
-    Timestamp, UnitId, Worktree,
-};
+use hexfleet_kernel::config::Roles;
+use hexfleet_kernel::delivery::Story;
+use hexfleet_kernel::files::Files;
+use hexfleet_kernel::run::{Place, RunMetadata, RunSpec, Worktree};
+use hexfleet_kernel::{Alias, GitId, Input, Plan, RunId, Signal, Timestamp, UnitId};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU16;
 
-use hexfleet_kernel::{Cap, CapSetting, NodeId, Person, RunnerName, Timestamp};
+use hexfleet_kernel::spend::{Cap, CapSetting};
+use hexfleet_kernel::{NodeId, Person, RunnerName, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -2,10 +2,10 @@
 
 use std::cmp::Reverse;
 
-use hexfleet_kernel::{
-    BatchId, Disposition, NodeId, Passage, Person, Run, Story, StoryRow, StoryState, Timestamp,
-    Totals, text,
-};
+use hexfleet_kernel::delivery::{Story, StoryRow, StoryState};
+use hexfleet_kernel::run::{Disposition, Passage};
+use hexfleet_kernel::spend::Totals;
+use hexfleet_kernel::{BatchId, NodeId, Person, Run, Timestamp, text};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

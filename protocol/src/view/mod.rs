@@ -6,11 +6,15 @@ pub mod remedy;
 
 use std::collections::BTreeMap;
 
-use hexfleet_kernel::{
-    AttemptId, Closeout, ContextUsage, Deferral, Delivered, Disposition, Files, Finding, LeftOut,
-    Member, MemberState, NodeId, Place, Round, Run, RunId, RunLookup, RunMetadata, RunnerName,
-    Signal, StoryRow, Timestamp, Totals, Trust, WorkerKind,
-};
+use hexfleet_kernel::attempt::{ContextUsage, Deferral};
+use hexfleet_kernel::config::WorkerKind;
+use hexfleet_kernel::delivery::{Delivered, StoryRow};
+use hexfleet_kernel::family::{Member, MemberState, RunLookup};
+use hexfleet_kernel::files::{Files, LeftOut};
+use hexfleet_kernel::output::{Closeout, Finding};
+use hexfleet_kernel::run::{Disposition, Place, Round, RunMetadata, Trust};
+use hexfleet_kernel::spend::Totals;
+use hexfleet_kernel::{AttemptId, NodeId, Run, RunId, RunnerName, Signal, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

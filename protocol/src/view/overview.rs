@@ -4,7 +4,10 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use hexfleet_kernel::{Disposition, Person, Run, StoryState, Timestamp, Totals};
+use hexfleet_kernel::delivery::StoryState;
+use hexfleet_kernel::run::Disposition;
+use hexfleet_kernel::spend::Totals;
+use hexfleet_kernel::{Person, Run, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -1,8 +1,8 @@
 //! One process of an agent. Its stdout goes in. Typed events, its stdin and a summary come out.
 
-use hexfleet_kernel::Timestamp;
 use std::collections::VecDeque;
 
+use hexfleet_kernel::Timestamp;
 use hexfleet_kernel::config::{Worker, WorkerKind};
 use hexfleet_kernel::spend::{Tokens, Usage};
 use serde_json::Value;

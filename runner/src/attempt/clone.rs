@@ -2,7 +2,8 @@
 
 use std::time::Instant;
 
-use hexfleet_kernel::{End, Remote};
+use hexfleet_kernel::attempt::End;
+use hexfleet_kernel::delivery::Remote;
 use hexfleet_snapshot::{Checkout, Error};
 
 use super::{Attempt, Early, trouble};

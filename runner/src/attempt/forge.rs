@@ -4,10 +4,11 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use hexfleet_forge::{self as forge, Forge, NewPull, text};
-use hexfleet_kernel::{
-    Delivered, Delivery, DeliveryMode, DeliverySpec, End, Files, ForgeTask, Limit, PullRequest,
-    Remote,
+use hexfleet_kernel::attempt::{End, Limit};
+use hexfleet_kernel::delivery::{
+    Delivered, Delivery, DeliveryMode, DeliverySpec, ForgeTask, PullRequest, Remote,
 };
+use hexfleet_kernel::files::Files;
 use hexfleet_protocol::blobs::Blobs;
 use hexfleet_snapshot::{DeliveryRepo, Error, Logins, Pushed};
 

@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use hexfleet_kernel::{End, Files, Intent, Outcome, Scan, Work, text};
+use hexfleet_kernel::attempt::{End, Intent, Outcome, Work};
+use hexfleet_kernel::files::{Files, Scan};
+use hexfleet_kernel::text;
 use hexfleet_snapshot::{Error, Tracker};
 
 use super::Early;

@@ -21,9 +21,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use hexfleet_kernel::{
-    Document, End, Intent, Network, Outcome, PREPARE_BOUND, Part, Setting, StepResult, Work,
-};
+use hexfleet_kernel::attempt::{Document, End, Intent, Outcome, Setting, StepResult, Work};
+use hexfleet_kernel::family::Part;
+use hexfleet_kernel::run::PREPARE_BOUND;
+use hexfleet_kernel::sandbox::Network;
 use hexfleet_protocol::output::Origin;
 use hexfleet_snapshot::{FrozenLogin, remove_tree, write_inside};
 use tokio::time::Instant;
@@ -34,9 +35,10 @@ use crate::spool::Spool;
 use agent::Agent;
 pub use agent::with_diff;
 pub use conversation::archive_conversation;
-use harness::Laid;
 use hexfleet_protocol::limits::Limits;
 use hexfleet_telemetry::Phase;
+
+use harness::Laid;
 pub use in_place::Undoing;
 use processes::{Job, Processes};
 use site::Setup;

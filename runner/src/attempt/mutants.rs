@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use hexfleet_kernel::{Command, End, Exit, Outcome, StepResult};
+use hexfleet_kernel::attempt::{End, Exit, Outcome, StepResult};
+use hexfleet_kernel::graph::Command;
 use hexfleet_protocol::blobs::Hasher;
 use hexfleet_protocol::output::Origin;
 

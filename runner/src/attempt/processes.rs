@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use hexfleet_kernel::{End, Exit};
+use hexfleet_kernel::attempt::{End, Exit};
 use hexfleet_protocol::output::{Origin, Stream};
 use tokio::time::{Instant, sleep_until};
 

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use hexfleet_kernel::{
-    Account, Change, Conflict, End, Files, Intent, LeftOut, Omission, Outcome, Output, Part, Scan,
-};
+use hexfleet_kernel::attempt::{End, Intent, Outcome};
+use hexfleet_kernel::family::{Conflict, Part};
+use hexfleet_kernel::files::{Change, Files, LeftOut, Omission, Scan};
+use hexfleet_kernel::output::{Account, Output};
 use hexfleet_protocol::blobs::{BlobError, Blobs};
 use hexfleet_snapshot::{Error, Rules, Tracker, Workspace};
 

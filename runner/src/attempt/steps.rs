@@ -1,7 +1,9 @@
 //! A command node's steps.
 
+use hexfleet_kernel::attempt::{Exit, Outcome, StepResult};
+use hexfleet_kernel::graph::{Command, Mode};
+use hexfleet_kernel::output::{MAX_OUTPUT_BYTES, closing_json};
 use hexfleet_kernel::text::MESSAGE_LIMIT;
-use hexfleet_kernel::{Command, Exit, MAX_OUTPUT_BYTES, Mode, Outcome, StepResult, closing_json};
 use hexfleet_protocol::output::Origin;
 
 use super::Early;

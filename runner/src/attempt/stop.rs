@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use hexfleet_kernel::End;
+use hexfleet_kernel::attempt::End;
 use tokio_util::sync::CancellationToken;
 
 /// Clones share one order. The first to be given counts.

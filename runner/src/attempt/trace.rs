@@ -3,8 +3,9 @@
 use std::io;
 
 use encoding_rs::{Decoder, UTF_8};
+use hexfleet_kernel::BlobId;
+use hexfleet_kernel::attempt::Exit;
 use hexfleet_kernel::text::{MESSAGE_LIMIT, head_and_tail};
-use hexfleet_kernel::{BlobId, Exit};
 use hexfleet_protocol::blobs::Hasher;
 use hexfleet_protocol::output::{Origin, Stream};
 

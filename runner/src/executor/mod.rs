@@ -14,7 +14,8 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
-use hexfleet_kernel::{Cpus, Intent, Memory};
+use hexfleet_kernel::attempt::Intent;
+use hexfleet_kernel::sandbox::{Cpus, Memory};
 use hexfleet_protocol::limits::Limits;
 use hexfleet_snapshot::Owner;
 use tokio::sync::watch;

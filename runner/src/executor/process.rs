@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
-use hexfleet_kernel::{ForgeTask, Intent};
+use hexfleet_kernel::attempt::Intent;
+use hexfleet_kernel::delivery::ForgeTask;
 use hexfleet_protocol::blobs::Hasher;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::Child;
@@ -93,7 +94,7 @@ impl Executor for ProcessExecutor {
         added.extend(self.mark.clone().map(|mark| (MARK.to_owned(), mark)));
         let mut withheld = [self.withheld.clone(), sealed.removed].concat();
         if intent.is_kept_from_forge {
-            withheld.extend(ForgeTask::LOGINS.iter().map(|&name| name.to_owned()));
+            withheld.extend(hexfleet_forge::logins().iter().map(|&name| name.to_owned()));
         }
         let (session, shim) = Session::on_this_machine(&withheld, added)
             .map_err(|error| ExecutorError::Trouble(format!("cannot start a process: {error}")))?;

@@ -4,7 +4,7 @@
 use std::str::FromStr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use hexfleet_kernel::{Network, Sandbox};
+use hexfleet_kernel::sandbox::{Network, Sandbox};
 use percent_encoding::percent_decode_str;
 use url::Url;
 

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hexfleet_kernel::{End, Outcome, RunnerName};
+use hexfleet_kernel::RunnerName;
+use hexfleet_kernel::attempt::{End, Outcome};
 use hexfleet_protocol::blobs::{BlobError, Blobs, Content, Parcel};
 use hexfleet_protocol::dispatch::{AttemptRef, Output, PROTOCOL, Receipt, Report, Topic};
 use hexfleet_protocol::output::Cursor;

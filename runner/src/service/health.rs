@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use hexfleet_kernel::attempt::{End, Outcome};
 use hexfleet_kernel::text::head_and_tail;
-use hexfleet_kernel::{End, Outcome};
 
 use super::Runner;
 

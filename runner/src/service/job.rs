@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use hexfleet_client::{Client, ClientError};
-use hexfleet_kernel::{End, Intent, Outcome};
+use hexfleet_kernel::attempt::{End, Intent, Outcome};
 use hexfleet_protocol::api::people::AttemptSecrets;
 use hexfleet_protocol::blobs::{Blobs, FolderStore};
 use hexfleet_protocol::dispatch::{Assignment, AttemptRef};

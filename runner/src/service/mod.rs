@@ -14,7 +14,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::service::holdings::{Holdings, RunnerAction};
 use hexfleet_client::Client;
 use hexfleet_client::nats::{NatsAddress, NatsError};
 use hexfleet_kernel::{Incarnation, RunId, RunnerName};
@@ -28,6 +27,7 @@ use uuid::Uuid;
 
 use crate::attempt::{Host, Site, Stop};
 use crate::secrets::Personal;
+use crate::service::holdings::{Holdings, RunnerAction};
 use health::Health;
 use link::Link;
 use outbox::Outbox;

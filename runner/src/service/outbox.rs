@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use hexfleet_client::Client;
-use hexfleet_kernel::{BlobId, Outcome, RunnerName};
+use hexfleet_kernel::attempt::Outcome;
+use hexfleet_kernel::{BlobId, RunnerName};
 use hexfleet_protocol::blobs::{BlobError, BlobStore, Content, FolderStore, Reader};
 use hexfleet_protocol::dispatch::AttemptRef;
 use hexfleet_protocol::to_json;

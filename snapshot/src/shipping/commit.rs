@@ -4,9 +4,9 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use hexfleet_kernel::{
-    Delivered, DeliveryMode, DeliverySpec, Files, GitId, LeftOut, Omission, text,
-};
+use hexfleet_kernel::delivery::{Delivered, DeliveryMode, DeliverySpec};
+use hexfleet_kernel::files::{Files, LeftOut, Omission};
+use hexfleet_kernel::{GitId, text};
 use hexfleet_protocol::blobs::Blobs;
 
 use super::DeliveryRepo;

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use hexfleet_kernel::{DeliverySpec, Files, GitId, LeftOut, Omission, text};
+use hexfleet_kernel::delivery::DeliverySpec;
+use hexfleet_kernel::files::{Files, LeftOut, Omission};
+use hexfleet_kernel::{GitId, text};
 
 use super::DeliveryRepo;
 use super::commit::History;

@@ -6,7 +6,9 @@ mod doubts;
 
 use std::path::{Path, PathBuf};
 
-use hexfleet_kernel::{Delivered, Files, GitId, Remote};
+use hexfleet_kernel::GitId;
+use hexfleet_kernel::delivery::{Delivered, Remote};
+use hexfleet_kernel::files::Files;
 use hexfleet_protocol::blobs::Blobs;
 
 pub use self::commit::Commit;

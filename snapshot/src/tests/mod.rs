@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use hexfleet_kernel::Files;
+use hexfleet_kernel::files::Files;
 use hexfleet_protocol::blobs::{Blobs, FolderStore};
 use tempfile::TempDir;
 

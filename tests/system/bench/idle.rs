@@ -8,7 +8,8 @@ use async_nats::Request;
 use futures_util::{StreamExt, stream};
 use hexfleet_client::Client;
 use hexfleet_client::nats::NatsAddress;
-use hexfleet_kernel::{Event, Exit, Incarnation, Intent, Outcome, RunId, StepResult};
+use hexfleet_kernel::attempt::{Exit, Intent, Outcome, StepResult};
+use hexfleet_kernel::{Event, Incarnation, RunId};
 use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::blobs::{Hasher, Parcel};
 use hexfleet_protocol::dispatch::{

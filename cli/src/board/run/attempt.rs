@@ -2,7 +2,9 @@
 
 use axum::extract::Path;
 use axum::response::{IntoResponse, Redirect, Response};
-use hexfleet_kernel::{AttemptId, Work};
+use hexfleet_kernel::AttemptId;
+use hexfleet_kernel::attempt::Work;
+use hexfleet_ops::backend::Backend;
 use hexfleet_protocol::output::{Chunk, Cursor, Origin};
 use hexfleet_protocol::view::AttemptView;
 use hexfleet_runner::Narrator;
@@ -10,7 +12,6 @@ use maud::{Markup, html};
 use serde::{Deserialize, Serialize};
 
 use super::{Shown, tabs, timeline};
-use crate::backend::Backend;
 use crate::board::problem::{Answer, Fields, Problem};
 use crate::board::session::Visitor;
 use crate::board::widgets::{Tone, badge, empty, pager, sentence, verbatim, with_query};

@@ -4,7 +4,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use axum::extract::Path;
-use hexfleet_kernel::{Change, Files, GitId, RunId};
+use hexfleet_kernel::files::{Change, Files};
+use hexfleet_kernel::{GitId, RunId};
+use hexfleet_ops::backend::Span;
 use hexfleet_snapshot::Results;
 use maud::html;
 use parking_lot::Mutex;
@@ -12,7 +14,6 @@ use serde::Deserialize;
 use tokio::sync::OnceCell;
 
 use super::{Shown, attempt, diff};
-use crate::backend::Span;
 use crate::board::problem::{Answer, Fields};
 use crate::board::session::Visitor;
 use crate::board::widgets::{empty, pager};

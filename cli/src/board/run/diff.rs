@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use hexfleet_kernel::{Change, text};
+use hexfleet_kernel::files::Change;
+use hexfleet_kernel::text;
 use maud::{Markup, html};
 use similar::{ChangeTag, TextDiff};
 

@@ -17,13 +17,14 @@ use hexfleet_protocol::view::RunView;
 use maud::{Markup, html};
 
 pub(super) use self::changes::RecentWork;
+use hexfleet_ops::backend::Started;
+
 use super::Board;
 use super::markdown::is_web;
 use super::page::{Page, Section};
 use super::problem::{Answer, Problem};
 use super::session::Visitor;
 use super::widgets::{run_badge, run_link, when};
-use crate::backend::Started;
 use crate::render::spend;
 
 /// A run as the API gives it: its view, and its journal for all that the view leaves out.

@@ -1,6 +1,8 @@
 //! A question for a person: the graph's own words, and apart from them what it quotes.
 
-use hexfleet_kernel::{Passage, Unit, text};
+use hexfleet_kernel::family::Unit;
+use hexfleet_kernel::run::Passage;
+use hexfleet_kernel::text;
 use maud::{Markup, html};
 use serde::Deserialize;
 

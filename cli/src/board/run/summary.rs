@@ -1,9 +1,11 @@
 //! A run's first page: where it stands, how it got there, and what speaks for its work.
 
 use axum::extract::Path;
-use hexfleet_kernel::{
-    Disposition, Finding, LeftOut, Member, MemberState, Missing, Round, Run, text,
-};
+use hexfleet_kernel::family::{Member, MemberState};
+use hexfleet_kernel::files::LeftOut;
+use hexfleet_kernel::output::Finding;
+use hexfleet_kernel::run::{Disposition, Missing, Round};
+use hexfleet_kernel::{Run, text};
 use hexfleet_protocol::view::RunView;
 use maud::{Markup, html};
 

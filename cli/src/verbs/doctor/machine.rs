@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use futures_util::future::join_all;
 use hexfleet_kernel::config::{Config, Worker};
+use hexfleet_ops::project::Project;
 use hexfleet_runner::probe;
 
 use super::{Finding, bound_roles};
-use hexfleet_ops::project::Project;
 
 pub(super) async fn probe(project: &Project, config: &Config) -> Vec<Finding> {
     let locate = |program: Option<&str>| {

@@ -7,17 +7,16 @@ use hexfleet_kernel::Plan;
 use hexfleet_kernel::config::Config;
 use hexfleet_kernel::plan::Source;
 use hexfleet_kernel::sandbox::Sandbox;
+use hexfleet_ops::backend::{Backend, Follower, Placement, Started};
 use hexfleet_protocol::api::{Command, NewRun};
 use hexfleet_protocol::view::RunView;
 use serde_json::{Value, json};
 
 use super::{Context, Finding, bound_roles};
 use crate::args::{ExecutorKind, LocalArgs};
-use crate::backend::{Backend, Placement, Started};
 use crate::console;
 use crate::error::{Result, refuse};
 use crate::signals::Signals;
-use hexfleet_ops::backend::Follower;
 
 /// A busy fleet may need a while.
 const RUNNER_PATIENCE: Duration = Duration::from_secs(30);

@@ -45,7 +45,7 @@ fn plan(is_drive: bool, mode: DeliveryMode, start: u32) -> Plan {
         plan = Plan::driving(stories, 2, &config(), |name| Ok(Source::new(name, GRAPH))).unwrap();
     }
     plan.trust = Some(TrustRules { start, ..TrustRules::default() });
-    plan.deliver(Delivery::new(mode, origin())).unwrap();
+    plan.deliver(Delivery::new(mode, origin()), &[]).unwrap();
     plan
 }
 

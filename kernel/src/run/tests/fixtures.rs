@@ -97,7 +97,7 @@ pub(crate) fn failing() -> Outcome {
 /// A plan of `nodes` that delivers as `mode` says.
 pub(crate) fn delivering(nodes: &str, rest: &str, mode: DeliveryMode) -> Plan {
     let mut plan = plan_of(nodes, rest);
-    plan.deliver(Delivery::new(mode, origin())).unwrap();
+    plan.deliver(Delivery::new(mode, origin()), &[]).unwrap();
     plan
 }
 

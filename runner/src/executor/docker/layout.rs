@@ -10,7 +10,8 @@ use bollard::models::{
     ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType,
 };
 use futures_util::future::try_join_all;
-use hexfleet_kernel::{Intent, Memory, Network, Service};
+use hexfleet_kernel::attempt::Intent;
+use hexfleet_kernel::sandbox::{Memory, Network, Service};
 use hexfleet_snapshot::Owner;
 use tempfile::TempDir;
 

@@ -17,7 +17,7 @@ use bollard::Docker;
 use bollard::errors::Error as DockerError;
 use bollard::query_parameters::ListContainersOptions;
 use futures_util::future::BoxFuture;
-use hexfleet_kernel::Intent;
+use hexfleet_kernel::attempt::Intent;
 use hexfleet_protocol::blobs::Hasher;
 use hexfleet_protocol::limits::Limits;
 use hexfleet_protocol::root_cause;

@@ -9,7 +9,9 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
-use hexfleet_kernel::{Intent, Memory, Network, RunnerName};
+use hexfleet_kernel::RunnerName;
+use hexfleet_kernel::attempt::Intent;
+use hexfleet_kernel::sandbox::{Memory, Network};
 use hexfleet_protocol::limits::Limits;
 use hexfleet_protocol::root_cause;
 use k8s_openapi::api::core::v1::Pod;
@@ -154,7 +156,7 @@ struct Pods {
     proxy: Option<ProxyPod>,
     /// The team's proxy, which the attempt uses directly if it has none of its own.
     upstream: Option<Proxy>,
-    sandbox: hexfleet_kernel::Sandbox,
+    sandbox: hexfleet_kernel::sandbox::Sandbox,
     memory: Memory,
 }
 

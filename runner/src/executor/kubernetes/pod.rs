@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use hexfleet_kernel::PREPARE_BOUND;
+use hexfleet_kernel::run::PREPARE_BOUND;
 use hexfleet_protocol::retry::retry;
 use hexfleet_protocol::root_cause;
 use k8s_openapi::api::core::v1::Pod;
@@ -248,7 +248,7 @@ impl Handle {
         let streams = AttachParams::default().container(spec::CONTROL).stdin(true).stderr(false);
         let streams = streams.max_stdin_buf_size(BUFFER_BYTES).max_stdout_buf_size(BUFFER_BYTES);
         let command = spec::control_command(control::SERVE);
-        let open = || call(self.pods.exec(&self.name, command.clone(), &streams));
+        let open = || call(self.pods.exec(&self.name, command, &streams));
         let mut process =
             retry(EXEC_PATIENCE, |_| true, open).await.map_err(|error| root_cause(&error))?;
         let (down, up) = process.stdin().zip(process.stdout()).expect("both were asked for");

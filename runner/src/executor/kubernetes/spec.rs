@@ -1,6 +1,8 @@
 //! An attempt as a pod. It passes the restricted Pod Security level, and holds no secret.
 
-use hexfleet_kernel::{Intent, Network, PREPARE_BOUND, Service};
+use hexfleet_kernel::attempt::Intent;
+use hexfleet_kernel::run::PREPARE_BOUND;
+use hexfleet_kernel::sandbox::{Network, Service};
 use hexfleet_protocol::blobs::Hasher;
 use hexfleet_protocol::to_json;
 use k8s_openapi::api::core::v1::Pod;

@@ -15,63 +15,63 @@ const LOCK_PATIENCE: Duration = Duration::from_millis(300);
 const HUNG_AFTER: Duration = Duration::from_secs(30);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct RunFolder(pub(super) PathBuf);
+pub(crate) struct RunFolder(pub(crate) PathBuf);
 
 /// The system releases it when its holder dies. Its file's time is the driver's heartbeat.
-pub(super) struct DriverLock(pub(super) File);
+pub(crate) struct DriverLock(pub(crate) File);
 
 impl RunFolder {
-    pub(super) fn name(&self) -> String {
+    pub(crate) fn name(&self) -> String {
         self.0.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
-    pub(super) fn journal(&self) -> PathBuf {
+    pub(crate) fn journal(&self) -> PathBuf {
         self.0.join("journal.jsonl")
     }
 
-    pub(super) fn output(&self, attempt: AttemptId) -> PathBuf {
+    pub(crate) fn output(&self, attempt: AttemptId) -> PathBuf {
         self.0.join(format!("{attempt}.jsonl"))
     }
 
     /// The patch of what was undone after the read-only `attempt` was lost.
-    pub(super) fn undone_edits(&self, attempt: AttemptId) -> PathBuf {
+    pub(crate) fn undone_edits(&self, attempt: AttemptId) -> PathBuf {
         self.0.join(format!("{attempt}-undone.patch"))
     }
 
     /// The trees of a run that works in place.
-    pub(super) fn trees(&self) -> PathBuf {
+    pub(crate) fn trees(&self) -> PathBuf {
         self.0.join("git")
     }
 
     /// The snapshots of a run that works on a copy.
-    pub(super) fn blobs(&self) -> io::Result<Blobs> {
+    pub(crate) fn blobs(&self) -> io::Result<Blobs> {
         let folder = self.0.join("blobs");
         fs_err::create_dir_all(&folder)?;
         Ok(Blobs::new(FolderStore(folder), Duration::ZERO))
     }
 
     /// All that a finished run has no use for.
-    pub(super) fn working(&self) -> PathBuf {
+    pub(crate) fn working(&self) -> PathBuf {
         self.0.join("working")
     }
 
     /// Present if the run was started here on a copy, and so was not imported.
-    pub(super) fn own_copy_mark(&self) -> PathBuf {
+    pub(crate) fn own_copy_mark(&self) -> PathBuf {
         self.0.join("own-copy")
     }
 
     /// The git settings that its delivery logs in with. They may hold a token, so they go when it ends.
-    pub(super) fn git_login(&self) -> PathBuf {
+    pub(crate) fn git_login(&self) -> PathBuf {
         self.0.join("git-login")
     }
 
     /// The run's choice of image and network.
-    pub(super) fn docker_options(&self) -> PathBuf {
+    pub(crate) fn docker_options(&self) -> PathBuf {
         self.0.join("docker.json")
     }
 
     /// Makes this the folder of a child. What it stores is then there for all its family to merge.
-    pub(super) fn share_with(&self, parent: &Self) -> io::Result<()> {
+    pub(crate) fn share_with(&self, parent: &Self) -> io::Result<()> {
         std::fs::DirBuilder::new().mode(0o700).create(&self.0)?;
         parent.blobs()?;
         let above = Path::new("..").join(parent.name());
@@ -90,7 +90,7 @@ impl RunFolder {
     }
 
     /// The same as [`Self::lock`], but it does not wait to see whether a driver is real.
-    pub(super) async fn lock_if_free(&self) -> io::Result<Option<DriverLock>> {
+    pub(crate) async fn lock_if_free(&self) -> io::Result<Option<DriverLock>> {
         if self.driving() == Driving::Crashed { self.lock().await } else { Ok(None) }
     }
 
@@ -99,7 +99,7 @@ impl RunFolder {
     }
 
     /// `None` if the run has a driver.
-    pub(super) async fn lock(&self) -> io::Result<Option<DriverLock>> {
+    pub(crate) async fn lock(&self) -> io::Result<Option<DriverLock>> {
         let (file, start) = (fs_err::File::create(self.lock_file())?.into_file(), Instant::now());
         loop {
             match file.try_lock() {
@@ -113,14 +113,14 @@ impl RunFolder {
         }
     }
 
-    pub(super) fn driving(&self) -> Driving {
+    pub(crate) fn driving(&self) -> Driving {
         match File::open(self.lock_file()).map(|file| file.try_lock_shared()) {
             Ok(Err(TryLockError::WouldBlock)) => Driving::Driven { held_up: None },
             _ => Driving::Crashed,
         }
     }
 
-    pub(super) fn heartbeat_is_late(&self) -> bool {
+    pub(crate) fn heartbeat_is_late(&self) -> bool {
         let last = self.lock_file().metadata().and_then(|found| found.modified());
         last.is_ok_and(|last| last.elapsed().is_ok_and(|age| age > HUNG_AFTER))
     }

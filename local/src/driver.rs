@@ -6,28 +6,28 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use futures_util::future::BoxFuture;
 use hexfleet_engine::Journal;
-use hexfleet_kernel::{
-    AttemptId, Found, Input, Intent, Rejection, Run, RunLookup, RunnerName, Scan,
-};
+use hexfleet_kernel::attempt::Intent;
+use hexfleet_kernel::family::{Found, RunLookup};
+use hexfleet_kernel::files::Scan;
+use hexfleet_kernel::run::Rejection;
+use hexfleet_kernel::{AttemptId, Input, Run, RunnerName};
+use hexfleet_ops::{Error, Notices, Result};
 use hexfleet_protocol::now;
 use hexfleet_protocol::record::Record;
 use hexfleet_runner::{Site, Stop, Undoing, execute};
-
-use futures_util::future::BoxFuture;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::WATCH_EVERY;
-use super::folder::{DriverLock, RunFolder};
-use super::journal::FileJournal;
-use super::workplace::Workplace;
-use crate::args::DRIVE_VERB;
-use crate::error::{Error, Result};
+use crate::folder::{DriverLock, RunFolder};
+use crate::journal::FileJournal;
+use crate::workplace::Workplace;
+use crate::{DRIVE_VERB, WATCH_EVERY};
 
 const HEARTBEAT_EVERY: Duration = Duration::from_secs(5);
 
-pub(crate) struct Driver {
+pub struct Driver {
     journal: FileJournal,
     folder: RunFolder,
     workplace: Workplace,
@@ -37,7 +37,7 @@ pub(crate) struct Driver {
 }
 
 impl Driver {
-    pub(super) fn new(
+    pub(crate) fn new(
         journal: FileJournal,
         folder: RunFolder,
         workplace: Workplace,
@@ -48,7 +48,7 @@ impl Driver {
 
     /// Hands the run to a process that outlives this one. The lock goes with it, so the run never
     /// looks crashed.
-    pub(crate) fn detach(self) -> Result<()> {
+    pub fn detach(self) -> Result<()> {
         let log = fs_err::File::create(self.folder.0.join("driver.log"))?.into_file();
         let mut command = Command::new(std::env::current_exe()?);
         command.args([DRIVE_VERB, &self.folder.name()]).process_group(0);
@@ -59,7 +59,7 @@ impl Driver {
     }
 
     /// Returns once the run has ended or paused.
-    pub(crate) async fn drive(mut self) -> Result<()> {
+    pub async fn drive(mut self) -> Result<()> {
         let lock = self.lock.0.try_clone()?;
         let heartbeat = async {
             loop {
@@ -78,7 +78,7 @@ impl Driver {
     }
 
     /// Boxed, since a driver's children have drivers.
-    pub(super) fn drive_as_child(self) -> BoxFuture<'static, Result<()>> {
+    pub(crate) fn drive_as_child(self) -> BoxFuture<'static, Result<()>> {
         let run = self.folder.name();
         Box::pin(async move { self.drive().await.map_err(|error| error.doing("go on with", &run)) })
     }
@@ -130,7 +130,13 @@ impl Driver {
             } else if run.wants_runner().is_some() {
                 Input::Assign { runner: RunnerName::local(), assignee: None }
             } else if run.wants_scan() {
-                scan(&mut self.workplace.site, &self.folder, run).await?
+                scan(
+                    &mut self.workplace.site,
+                    &self.folder,
+                    run,
+                    &self.journal.local.project.notices,
+                )
+                .await?
             } else {
                 self.mind_children().await?;
                 continue;
@@ -182,7 +188,12 @@ impl hexfleet_ops::backend::Driver for Driver {
 }
 
 /// The scan that `run` wants between attempts.
-pub(super) async fn scan(site: &mut Site, folder: &RunFolder, run: &Run) -> Result<Input> {
+pub(crate) async fn scan(
+    site: &mut Site,
+    folder: &RunFolder,
+    run: &Run,
+    notices: &Notices,
+) -> Result<Input> {
     let scan = match run.files() {
         Some(earlier) if run.has_unseen_edits() => {
             let patch = folder.undone_edits(AttemptId(run.attempts()));
@@ -192,7 +203,7 @@ pub(super) async fn scan(site: &mut Site, folder: &RunFolder, run: &Run) -> Resu
         earlier => site.observe(earlier).await?.map(|(files, changes)| Scan::new(files, changes)),
     };
     let scan = scan.ok_or(hexfleet_snapshot::Error::NoSnapshot)?;
-    scan.notes.iter().for_each(crate::console::warning);
+    scan.notes.iter().for_each(|note| notices.warn(note));
     Ok(Input::Observed(Box::new(scan)))
 }
 

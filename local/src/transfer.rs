@@ -4,7 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hexfleet_engine::{self as engine, Import, SystemClock};
-use hexfleet_kernel::{Conversation, Files, Input, Move, NodeId, Place, Run};
+use hexfleet_kernel::attempt::Conversation;
+use hexfleet_kernel::files::Files;
+use hexfleet_kernel::run::{Move, Place};
+use hexfleet_kernel::{Input, NodeId, Run};
+use hexfleet_ops::backend::{ExecutorOptions, copy_blobs};
+use hexfleet_ops::{Notices, Result};
 use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::blobs::Blobs;
 use hexfleet_protocol::now;
@@ -14,17 +19,13 @@ use hexfleet_protocol::view::{RunFiles, RunView};
 use hexfleet_runner::archive_conversation;
 use hexfleet_snapshot::{Checkout, Results, remove_tree};
 
-use super::folder::RunFolder;
-use super::lines::write_lines;
-use super::workplace::{self, DockerOptions};
-use super::{Local, remove_on_error, user};
-use crate::backend::ExecutorOptions;
-use crate::backend::copy_blobs;
-use crate::console;
-use crate::error::Result;
+use crate::folder::RunFolder;
+use crate::lines::write_lines;
+use crate::workplace::{self, DockerOptions};
+use crate::{Local, remove_on_error, user};
 
 impl Local {
-    pub(super) async fn export_run(&self, folder: &RunFolder, into: &Blobs) -> Result<History> {
+    pub(crate) async fn export_run(&self, folder: &RunFolder, into: &Blobs) -> Result<History> {
         let lock = folder.lock().await?.ok_or(TransferError::Live)?;
         self.journal().recover(folder, &lock).await?;
         let record = folder.record()?;
@@ -45,7 +46,7 @@ impl Local {
         copy_blobs(&history, &folder.blobs()?, into).await.map(|()| history)
     }
 
-    pub(super) async fn tracked_results(
+    pub(crate) async fn tracked_results(
         &self,
         folder: &RunFolder,
         start: Files,
@@ -56,7 +57,7 @@ impl Local {
     }
 
     /// Puts the files of `earlier` into the blobs of its follow-up `new`, as snapshots.
-    pub(super) async fn hand_files_on(
+    pub(crate) async fn hand_files_on(
         &self,
         earlier: &Run,
         new: &mut NewRun,
@@ -86,7 +87,7 @@ impl Local {
     }
 
     /// Ends a paused run that `fleet` has taken over, so that it cannot go on twice.
-    pub(crate) async fn hand_over(&self, run: &str, fleet: String) -> Result<()> {
+    pub async fn hand_over(&self, run: &str, fleet: String) -> Result<()> {
         let folder = self.find(run)?;
         let mut journal = self.journal();
         // Its trace goes on at the fleet, which will end it.
@@ -121,16 +122,17 @@ impl Local {
                 let taken = checkout
                     .snapshot_in_mid_run(&folder.trees(), &now, &run.plan().kept_paths(), into)
                     .await?;
-                taken.warnings.iter().for_each(console::warning);
+                taken.warnings.iter().for_each(|warning| self.project.notices.warn(warning));
                 checkout.note_applied(run.spec().id, &taken.files)?;
                 current = Some(taken.files);
             }
             for (node, conversation) in run.conversations() {
-                let packed = pack(run, node, conversation, into).await;
+                let packed = pack(run, node, conversation, into, &self.project.notices).await;
                 conversations.extend(packed.map(|packed| (node.clone(), packed)));
             }
             if let Some(conversation) = run.unfinished_conversation() {
-                unfinished = pack(run, run.current(), conversation, into).await;
+                unfinished =
+                    pack(run, run.current(), conversation, into, &self.project.notices).await;
             }
         }
         let [start, files] =
@@ -138,7 +140,7 @@ impl Local {
         Ok(Some(Move { start, files, changes, conversations, unfinished }))
     }
 
-    pub(super) async fn import_run(
+    pub(crate) async fn import_run(
         &self,
         manifest: &Manifest,
         from: &Blobs,
@@ -178,10 +180,11 @@ async fn pack(
     node: &NodeId,
     conversation: &Conversation,
     into: &Blobs,
+    notices: &Notices,
 ) -> Option<Conversation> {
-    let secrets = super::machine::secrets_at_hand(run.plan());
+    let secrets = crate::machine::secrets_at_hand(run.plan());
     let warn = |error: &_| {
-        console::warning(format!(
+        notices.warn(format!(
             "`{node}` will start afresh, since its conversation cannot be read: {error}"
         ));
     };

@@ -2,25 +2,25 @@
 
 use std::time::{Duration, Instant};
 
+use hexfleet_ops::Result;
 use hexfleet_protocol::api::StatusQuery;
 use hexfleet_protocol::view::RunView;
 
-use super::folder::RunFolder;
-use super::journal::FileJournal;
-use super::{Local, WATCH_EVERY};
-use crate::error::Result;
+use crate::folder::RunFolder;
+use crate::journal::FileJournal;
+use crate::{Local, WATCH_EVERY};
 
 const STATUS_HOLD: Duration = Duration::from_secs(1);
 
 /// What the latest view was made from.
-pub(super) struct Followed {
+pub(crate) struct Followed {
     folder: RunFolder,
     seq: u64,
     journal: FileJournal,
 }
 
 impl Local {
-    pub(super) async fn next_view(&self, folder: RunFolder, query: StatusQuery) -> Result<RunView> {
+    pub(crate) async fn next_view(&self, folder: RunFolder, query: StatusQuery) -> Result<RunView> {
         // Only for whoever has that view, since a removed run's name may be taken by another.
         let journal = match self.followed.lock().take() {
             Some(kept) if kept.folder == folder && query.after == Some(kept.seq) => kept.journal,
@@ -41,12 +41,12 @@ impl Local {
 #[cfg(test)]
 mod tests {
     use hexfleet_kernel::Input;
-
-    use super::*;
     use hexfleet_ops::project::Project;
 
+    use super::*;
+
     const STORED: &str =
-        include_str!("../../../../tests/formats/1/local/2026-12-25-paused/journal.jsonl");
+        include_str!("../../tests/formats/1/local/2026-12-25-paused/journal.jsonl");
 
     #[tokio::test]
     async fn a_follower_reads_only_what_is_new_and_a_newcomer_reads_all() {

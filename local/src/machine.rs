@@ -4,22 +4,21 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use hexfleet_kernel::{ForgeTask, NodeId, Plan, Sandbox};
+use hexfleet_kernel::sandbox::Sandbox;
+use hexfleet_kernel::{NodeId, Plan};
+use hexfleet_ops::{Notices, Result, refuse};
 use hexfleet_runner::{Host, ProcessExecutor, Seal, Sealed, Secrets, probe, variables_of};
-
-use crate::console;
-use crate::error::{Result, refuse};
 
 /// Where a run's own attempts work. Those of its children are always on copies.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Working {
+pub(crate) enum Working {
     InCheckout,
     InWorktree,
     OnCopy,
 }
 
 /// That of each node which a runner executes, in any of the family's graphs.
-pub(super) fn sandboxes(plan: &Plan) -> impl Iterator<Item = (NodeId, Sandbox)> {
+pub(crate) fn sandboxes(plan: &Plan) -> impl Iterator<Item = (NodeId, Sandbox)> {
     plan.family().flat_map(|plan| {
         let attempted = plan.graph.nodes.iter().filter(|(_, node)| node.is_sandboxed());
         attempted.map(|(id, _)| (id.clone(), plan.sandbox_of(id))).collect::<Vec<_>>()
@@ -27,11 +26,12 @@ pub(super) fn sandboxes(plan: &Plan) -> impl Iterator<Item = (NodeId, Sandbox)> 
 }
 
 /// Refuses a plan whose programs or models this machine lacks. `folder` is the user's project.
-pub(super) async fn look_over(
+pub(crate) async fn look_over(
     plan: &Plan,
     folder: &Path,
     seal: &Seal,
     working: Working,
+    notices: &Notices,
 ) -> Result<()> {
     check_unconfined(plan)?;
     let sealed = seal.for_folder("/dev/null".as_ref());
@@ -49,7 +49,7 @@ pub(super) async fn look_over(
             || sandbox.cpus.is_some()
             || (sandbox.setup().is_some() && !starts_clean)
     }) {
-        console::warning(
+        notices.warn(
             "this run is not confined, so `sandbox`'s image, limits and setup do not apply; for those, use a fleet or --executor docker",
         );
     }
@@ -58,7 +58,7 @@ pub(super) async fn look_over(
         && let Some(installed) =
             ["node_modules", ".venv", "venv"].iter().find(|name| folder.join(name).is_dir())
     {
-        console::warning(format!(
+        notices.warn(format!(
             "children and clean copies get no ignored files, such as {installed}; give `sandbox.setup` a command that makes them"
         ));
     }
@@ -76,7 +76,7 @@ pub(super) async fn look_over(
     Ok(())
 }
 
-pub(super) fn host(plan: &Plan, seal: Seal, working: Working) -> Result<Host> {
+pub(crate) fn host(plan: &Plan, seal: Seal, working: Working) -> Result<Host> {
     check_unconfined(plan)?;
     let executor = match working {
         Working::InCheckout => ProcessExecutor::default(),
@@ -112,12 +112,12 @@ fn check_programs(plan: &Plan, folder: &Path, sealed: &Sealed) -> Result<()> {
 }
 
 /// Here the user's environment stands in for a runner's `--secret`s.
-pub(super) fn secrets_at_hand(plan: &Plan) -> Secrets {
+pub(crate) fn secrets_at_hand(plan: &Plan) -> Secrets {
     let of_agents = plan.roles.values().flat_map(|role| variables_of(role.worker.kind));
     // A delivery searches its commit for those that the run's attempts had.
     let searched =
         plan.delivery_spec.iter().flat_map(|delivery_spec| delivery_spec.secrets.clone());
-    let logins = of_agents.chain(ForgeTask::LOGINS).map(str::to_owned);
+    let logins = of_agents.chain(hexfleet_forge::logins().iter().copied()).map(str::to_owned);
     Secrets::from_env(named_secrets(plan).chain(searched).chain(logins))
 }
 
@@ -125,7 +125,7 @@ fn named_secrets(plan: &Plan) -> impl Iterator<Item = String> {
     sandboxes(plan).flat_map(|(_, sandbox)| sandbox.secrets().to_vec())
 }
 
-pub(super) fn secrets(plan: &Plan) -> Result<Secrets> {
+pub(crate) fn secrets(plan: &Plan) -> Result<Secrets> {
     let secrets = secrets_at_hand(plan);
     match named_secrets(plan).find(|name| !secrets.names().any(|set| set == name)) {
         Some(name) => {

@@ -4,37 +4,37 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use hexfleet_kernel::{Alias, NodeId, Place, Plan, RunSpec, Sandbox, Worktree};
+use hexfleet_kernel::run::{Place, RunSpec, Worktree};
+use hexfleet_kernel::sandbox::Sandbox;
+use hexfleet_kernel::{Alias, NodeId, Plan};
+use hexfleet_ops::backend::{ExecutorKind, ExecutorOptions, WorktreeRequest, take_snapshot};
+use hexfleet_ops::project::Project;
+use hexfleet_ops::{Error, Result, refuse};
 use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::to_json;
 use hexfleet_runner::{DockerExecutor, DockerSettings, Host, Seal, Site};
 use hexfleet_snapshot::{Checkout, FrozenLogin, PackCache, Tracking, Workspace};
 use serde::{Deserialize, Serialize};
 
-use super::family::open_repository;
-use super::folder::RunFolder;
-use super::machine::{self, Working, sandboxes, secrets};
-use super::{own_output, slots};
-use crate::backend::{ExecutorKind, ExecutorOptions};
-use crate::backend::{WorktreeRequest, take_snapshot};
-use crate::console;
-use crate::error::{Error, Result, refuse};
-use hexfleet_ops::project::Project;
+use crate::family::open_repository;
+use crate::folder::RunFolder;
+use crate::machine::{self, Working, sandboxes, secrets};
+use crate::{own_output, slots};
 
-pub(super) struct Workplace {
-    pub(super) host: Host,
-    pub(super) site: Site,
+pub(crate) struct Workplace {
+    pub(crate) host: Host,
+    pub(crate) site: Site,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct DockerOptions {
+pub(crate) struct DockerOptions {
     image: Option<String>,
     network: Option<String>,
 }
 
 impl DockerOptions {
     /// `None` for the process executor.
-    pub(super) fn chosen(
+    pub(crate) fn chosen(
         ExecutorOptions { executor, image, network }: &ExecutorOptions,
     ) -> Result<Option<Self>> {
         match executor {
@@ -48,7 +48,7 @@ impl DockerOptions {
         }
     }
 
-    pub(super) fn images_for(&self, plan: &Plan) -> Result<BTreeSet<String>> {
+    pub(crate) fn images_for(&self, plan: &Plan) -> Result<BTreeSet<String>> {
         let image_of = |(id, sandbox): (NodeId, Sandbox)| match sandbox.image.or(self.image.clone())
         {
             Some(image) => Ok(image),
@@ -59,11 +59,11 @@ impl DockerOptions {
         sandboxes(plan).map(image_of).collect()
     }
 
-    pub(super) fn save(&self, folder: &RunFolder) -> std::io::Result<()> {
+    pub(crate) fn save(&self, folder: &RunFolder) -> std::io::Result<()> {
         fs_err::write(folder.docker_options(), to_json(self))
     }
 
-    pub(super) fn load(folder: &RunFolder) -> std::io::Result<Option<Self>> {
+    pub(crate) fn load(folder: &RunFolder) -> std::io::Result<Option<Self>> {
         let path = folder.docker_options();
         Ok(if path.exists() { Some(serde_json::from_slice(&fs_err::read(path)?)?) } else { None })
     }
@@ -77,7 +77,7 @@ impl From<DockerOptions> for ExecutorOptions {
 
 impl Workplace {
     /// Also records the run's first files in `new`.
-    pub(super) async fn create(
+    pub(crate) async fn create(
         project: &Project,
         folder: &RunFolder,
         alias: &Alias,
@@ -125,7 +125,7 @@ impl Workplace {
             Some(_) => Working::InWorktree,
         };
         let seal = seal_around(checkout.as_ref());
-        machine::look_over(&new.plan, &project.root, &seal, working).await?;
+        machine::look_over(&new.plan, &project.root, &seal, working, &project.notices).await?;
         let mut host = machine::host(&new.plan, seal, working)?;
         if let Some(copy) = worktree.filter(|worktree| worktree.is_copy) {
             take_snapshot(
@@ -162,7 +162,7 @@ impl Workplace {
             Some(checkout) => {
                 checkout.keep_objects_in(&folder.trees(), latest_trees(folder).as_deref()).await?
             }
-            None => console::warning(
+            None => project.notices.warn(
                 "this is not a git repository, so there are no snapshots: no `diff`, and no check for stale evidence or stalls",
             ),
         }
@@ -172,7 +172,7 @@ impl Workplace {
     }
 
     /// `plan` has the roles that the run is to go on with.
-    pub(super) async fn reopen(
+    pub(crate) async fn reopen(
         project: &Project,
         folder: &RunFolder,
         spec: &RunSpec,
@@ -187,7 +187,7 @@ impl Workplace {
                     let seal = seal_around(checkout.ok().flatten().as_ref());
                     let host = machine::host(plan, seal, Working::OnCopy)?;
                     if spec.lineage.is_none() && !folder.own_copy_mark().exists() {
-                        console::warning(
+                        project.notices.warn(
                             "this run was imported without --executor docker, so it goes on unconfined",
                         );
                     }
@@ -207,7 +207,7 @@ impl Workplace {
         let seal = seal_around(checkout.as_ref());
         // A child's machine has been looked over for all its family.
         if spec.lineage.is_none() {
-            machine::look_over(plan, &root, &seal, working).await?;
+            machine::look_over(plan, &root, &seal, working, &project.notices).await?;
         }
         let mut host = machine::host(plan, seal, working)?;
         host.project_root = spec.worktree.as_ref().map(|_| root);
@@ -271,7 +271,7 @@ async fn discover(root: &Path) -> Result<Option<Checkout>> {
     }
 }
 
-pub(super) async fn reopen_in_place(
+pub(crate) async fn reopen_in_place(
     project: &Project,
     folder: &RunFolder,
     spec: &RunSpec,
@@ -289,7 +289,7 @@ pub(super) async fn reopen_in_place(
 }
 
 /// `None` for a run outside a git repository.
-pub(super) async fn checkout_of(
+pub(crate) async fn checkout_of(
     project: &Project,
     folder: &RunFolder,
     spec: &RunSpec,

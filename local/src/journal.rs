@@ -8,7 +8,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use hexfleet_engine::{Claim, Clock, Head, Journal, Outline, Refusal, SystemClock};
-use hexfleet_kernel::{Alias, Found, Input, Rejection, Relative, RunLookup, RunSpec};
+use hexfleet_kernel::family::{Found, Relative, RunLookup};
+use hexfleet_kernel::run::{Rejection, RunSpec};
+use hexfleet_kernel::{Alias, Input};
+use hexfleet_ops::{Error, Result};
 use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::journal::{Actor, Cause, Entry};
 use hexfleet_protocol::now;
@@ -17,21 +20,20 @@ use hexfleet_protocol::view::{RunRow, RunView, remedy};
 use hexfleet_snapshot::{Checkout, remove_tree};
 use parking_lot::Mutex;
 
-use super::folder::RunFolder;
-use super::{Local, home, row, slots};
-use crate::error::{Error, Result};
+use crate::folder::RunFolder;
+use crate::{Local, home, row, slots};
 
 /// It keeps the journals that it has read, and takes in only what is new. So it should serve one
 /// command or one driver, since a removed run's folder may go to another run.
-pub(super) struct FileJournal {
-    pub(super) local: Local,
+pub(crate) struct FileJournal {
+    pub(crate) local: Local,
     /// Whether it exports the spans that its entries end.
-    pub(super) is_traced: bool,
+    pub(crate) is_traced: bool,
     heads: Mutex<HashMap<RunFolder, Head>>,
 }
 
 impl Local {
-    pub(super) fn journal(&self) -> FileJournal {
+    pub(crate) fn journal(&self) -> FileJournal {
         // A follower's journal is kept in `followed`, which must not come to own itself.
         let local = Self { followed: Arc::default(), ..self.clone() };
         FileJournal { local, is_traced: true, heads: Mutex::default() }
@@ -40,14 +42,14 @@ impl Local {
 
 impl FileJournal {
     /// The run as it is on disk now.
-    pub(super) fn read(&self, folder: &RunFolder) -> Result<Head> {
+    pub(crate) fn read(&self, folder: &RunFolder) -> Result<Head> {
         let mut heads = self.heads.lock();
         let head = folder.fold(heads.remove(folder))?;
         heads.insert(folder.clone(), head.clone());
         Ok(head)
     }
 
-    pub(super) fn view(&self, folder: &RunFolder, skip: usize) -> Result<RunView> {
+    pub(crate) fn view(&self, folder: &RunFolder, skip: usize) -> Result<RunView> {
         // In this order: a driver ends its run before it lets go of the lock.
         let (driving, record) = (folder.driving(), self.read(folder)?.record);
         let view = RunView::new(&record, &driving, skip, now()).with_family(record.run(), self);
@@ -55,7 +57,7 @@ impl FileJournal {
     }
 
     /// Journals what a driver's input leads to.
-    pub(super) async fn feed(&self, folder: &RunFolder, input: Input) -> Result<Arc<Record>> {
+    pub(crate) async fn feed(&self, folder: &RunFolder, input: Input) -> Result<Arc<Record>> {
         hexfleet_engine::decide(self, folder, input, Actor::Driver.into()).await
     }
 }

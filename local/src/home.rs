@@ -15,7 +15,7 @@ const NAME_NOTE: &str = "hexfleet/runs-folder";
 const PATH_NOTE: &str = "project-path";
 
 /// `projects` holds the folders of all projects. The one that is returned need not exist yet.
-pub(super) fn find(projects: &Path, identity: &Path) -> PathBuf {
+pub(crate) fn find(projects: &Path, identity: &Path) -> PathBuf {
     if let Some(name) = noted_name(identity) {
         let runs = projects.join(&name);
         // A copy of a repository has the same note as the original, which keeps the runs.
@@ -37,7 +37,7 @@ pub(super) fn find(projects: &Path, identity: &Path) -> PathBuf {
 
 /// For a command that only looks at runs. A new clone at a project's old path sees that project's
 /// runs, but does not take them over, since the project may turn up under another name.
-pub(super) fn follow(runs: &Path, identity: &Path) -> io::Result<()> {
+pub(crate) fn follow(runs: &Path, identity: &Path) -> io::Result<()> {
     if noted_name(identity).is_none() && noted_path(runs).is_some() {
         return Ok(());
     }
@@ -45,7 +45,7 @@ pub(super) fn follow(runs: &Path, identity: &Path) -> io::Result<()> {
 }
 
 /// Writes both notes, unless they are there.
-pub(super) fn remember(runs: &Path, identity: &Path) -> io::Result<()> {
+pub(crate) fn remember(runs: &Path, identity: &Path) -> io::Result<()> {
     let Some(git_dir) = git_dir(identity) else { return Ok(()) };
     if !runs.is_dir() {
         return Ok(());

@@ -8,16 +8,16 @@ use std::sync::Arc;
 
 use fs_err::{File, OpenOptions};
 use hexfleet_engine::Head;
+use hexfleet_ops::{Error, Result};
 use hexfleet_protocol::journal::{DecodeError, Entry};
 use hexfleet_protocol::record::{Record, RecordError};
 use hexfleet_protocol::to_json;
 
-use super::folder::RunFolder;
-use crate::error::{Error, Result};
+use crate::folder::RunFolder;
 
 impl RunFolder {
     /// The journal appears whole, or not at all.
-    pub(super) fn create_journal(&self, entries: &[Entry]) -> Result<()> {
+    pub(crate) fn create_journal(&self, entries: &[Entry]) -> Result<()> {
         let (path, partial) = (self.journal(), self.journal().with_extension("partial"));
         write_lines(&mut File::create(&partial)?, entries)?;
         fs_err::rename(partial, &path)?;
@@ -28,7 +28,7 @@ impl RunFolder {
     }
 
     /// Adds `entry` if the whole lines end at the offset `after`, and returns whether they did.
-    pub(super) fn append(&self, after: u64, entry: &Entry) -> Result<bool> {
+    pub(crate) fn append(&self, after: u64, entry: &Entry) -> Result<bool> {
         let mut file = OpenOptions::new().append(true).open(self.journal())?;
         file.file().lock()?;
         let appended = self.read_after(after).and_then(|(others, _)| {
@@ -43,16 +43,16 @@ impl RunFolder {
         appended
     }
 
-    pub(super) fn entries(&self) -> Result<Vec<Entry>> {
+    pub(crate) fn entries(&self) -> Result<Vec<Entry>> {
         Ok(self.read_after(0)?.0)
     }
 
-    pub(super) fn record(&self) -> Result<Arc<Record>> {
+    pub(crate) fn record(&self) -> Result<Arc<Record>> {
         Ok(self.fold(None)?.record)
     }
 
     /// Folds the lines that follow `known`, or all of them.
-    pub(super) fn fold(&self, known: Option<Head>) -> Result<Head> {
+    pub(crate) fn fold(&self, known: Option<Head>) -> Result<Head> {
         let (entries, position) =
             self.read_after(known.as_ref().map_or(0, |head| head.position))?;
         let unfoldable = |error: RecordError| self.unreadable(error.to_string(), false);
@@ -85,7 +85,7 @@ impl RunFolder {
     }
 }
 
-pub(super) fn write_lines(file: &mut File, values: &[impl serde::Serialize]) -> Result<()> {
+pub(crate) fn write_lines(file: &mut File, values: &[impl serde::Serialize]) -> Result<()> {
     let lines = values.iter().flat_map(|value| [to_json(value), b"\n".to_vec()]);
     file.write_all(&lines.collect::<Vec<_>>().concat())?;
     Ok(file.sync_data()?)

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 /// What the processes of our pipeline have open for writing. Attempts are in other process groups.
-pub(super) fn files() -> Vec<PathBuf> {
+pub(crate) fn files() -> Vec<PathBuf> {
     let list = |folder: PathBuf| std::fs::read_dir(folder).into_iter().flatten().flatten();
     let Some(ours) = group_of("/proc/self".as_ref()) else { return Vec::new() };
     let pipeline = list("/proc".into())

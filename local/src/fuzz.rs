@@ -1,6 +1,6 @@
 //! A stored journal, torn and damaged at random.
 
-#[path = "../../../../tests/damage.rs"]
+#[path = "../../tests/damage.rs"]
 mod damage;
 
 use hexfleet_engine::{SystemClock, next_entry};
@@ -12,10 +12,9 @@ use proptest::prelude::*;
 use tempfile::TempDir;
 
 use self::damage::{damaged, damages, seeded};
-use super::folder::RunFolder;
+use crate::folder::RunFolder;
 
-const STORED: &str =
-    include_str!("../../../../tests/formats/1/local/2026-12-25-paused/journal.jsonl");
+const STORED: &str = include_str!("../../tests/formats/1/local/2026-12-25-paused/journal.jsonl");
 
 fn folder_with(journal: &[u8]) -> (TempDir, RunFolder) {
     let temporary = TempDir::new().unwrap();

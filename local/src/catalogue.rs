@@ -4,18 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use hexfleet_ops::Result;
 use hexfleet_protocol::now;
 use hexfleet_protocol::view::{Catalogue, Overview, OverviewQuery, RunRow};
 
-use super::folder::RunFolder;
-use super::{Local, row};
-use crate::error::Result;
+use crate::folder::RunFolder;
+use crate::{Local, row};
 
 /// A folder's time may be too coarse to show a second change so soon after a first.
 const SETTLING: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
-pub(super) struct Cache {
+pub(crate) struct Cache {
     catalogue: Catalogue,
     /// By folder, with its journal's time.
     known: BTreeMap<String, (Option<SystemTime>, Option<Arc<RunRow>>)>,
@@ -30,7 +30,7 @@ fn modified(path: &std::path::Path) -> Option<SystemTime> {
 }
 
 impl Local {
-    pub(super) fn catalogued(&self, query: &OverviewQuery) -> Result<Overview> {
+    pub(crate) fn catalogued(&self, query: &OverviewQuery) -> Result<Overview> {
         let (mut cache, changed) = (self.cache.lock(), modified(&self.runs));
         let mut due = std::mem::take(&mut cache.open);
         if changed.is_some() && changed != cache.listed {

@@ -23,8 +23,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+pub use driver::Driver;
 use hexfleet_engine::{self as engine, Claim};
-use hexfleet_kernel::{Alias, AttemptId, Input, Place, Rejection, Roles, Run};
+use hexfleet_kernel::config::Roles;
+use hexfleet_kernel::run::{Place, Rejection};
+use hexfleet_kernel::{Alias, AttemptId, Input, Run};
+use hexfleet_ops::Notices;
+use hexfleet_ops::backend::{Backend, ExecutorOptions, Placement, Span, Started, WorktreeRequest};
+use hexfleet_ops::project::{Project, state_folder};
+use hexfleet_ops::{Result, refuse};
 use hexfleet_protocol::api::pool::Sweep;
 use hexfleet_protocol::api::{Command, NewRun, PageQuery, StatusQuery};
 use hexfleet_protocol::blobs::Blobs;
@@ -33,28 +40,24 @@ use hexfleet_protocol::now;
 use hexfleet_protocol::output::{Cursor, Page};
 use hexfleet_protocol::record::Record;
 use hexfleet_protocol::transfer::{History, Manifest};
+use hexfleet_protocol::usage::{Account, UsageQuery, UsageReport};
 use hexfleet_protocol::view::{
     Driving, LookupError, Overview, OverviewQuery, RunFiles, RunPage, RunRow, RunState, RunView,
 };
 use hexfleet_snapshot::{Checkout, Results, remove_tree};
 use parking_lot::Mutex;
 
-use super::{Backend, Placement, Span, Started, WorktreeRequest};
-use crate::backend::ExecutorOptions;
-use crate::error::{Result, refuse};
-pub(crate) use driver::Driver;
 use folder::{DriverLock, RunFolder};
-use hexfleet_ops::Notices;
-use hexfleet_ops::project::{Project, state_folder};
-use hexfleet_protocol::usage::{Account, UsageQuery, UsageReport};
 use journal::FileJournal;
 use workplace::{DockerOptions, Workplace};
 
+/// The hidden verb by which a detached run's driver is started.
+pub const DRIVE_VERB: &str = "drive-detached";
 /// How often a journal is looked at for other processes' entries.
 const WATCH_EVERY: Duration = Duration::from_millis(20);
 
 #[derive(Clone)]
-pub(crate) struct Local {
+pub struct Local {
     project: Project,
     runs: PathBuf,
     cache: Arc<Mutex<catalogue::Cache>>,
@@ -62,7 +65,7 @@ pub(crate) struct Local {
 }
 
 impl Local {
-    pub(crate) fn new(project: Project) -> Result<Self> {
+    pub fn new(project: Project) -> Result<Self> {
         let runs = home::find(&state_folder()?.join("projects"), &project.identity);
         // A git folder that cannot be written only keeps the runs from following a rename.
         let _ = home::follow(&runs, &project.identity);
@@ -84,7 +87,7 @@ impl Local {
     }
 
     /// Takes over a run from the process that started this one, and gave it the lock as stdin.
-    pub(crate) async fn adopt(&self, run: &str) -> Result<Driver> {
+    pub async fn adopt(&self, run: &str) -> Result<Driver> {
         let lock = DriverLock(io::stdin().as_fd().try_clone_to_owned()?.into());
         self.take_over(self.find(run)?, lock).await
     }
@@ -167,7 +170,7 @@ impl Local {
             folder.record().is_ok_and(|record| record.run().spec().place == Place::Checkout)
         };
         for other in driven.filter(in_checkout) {
-            crate::console::warning(format!(
+            self.project.notices.warn(format!(
                 "{} is working in this checkout too, so their edits will mix; --worktree keeps runs apart",
                 other.name()
             ));

@@ -5,15 +5,16 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
-use hexfleet_kernel::{Place, Run, RunSpec, Worktree};
+use hexfleet_kernel::Run;
+use hexfleet_kernel::run::{Place, RunSpec, Worktree};
+use hexfleet_ops::project::{Project, WORKTREES};
+use hexfleet_ops::{Error, Result, refuse};
 use hexfleet_protocol::view::Driving;
 use hexfleet_runner::Seal;
 use hexfleet_snapshot::{Checkout, Tracking};
 use serde::{Deserialize, Serialize};
 
-use super::folder::RunFolder;
-use crate::error::{Error, Result, refuse};
-use hexfleet_ops::project::{Project, WORKTREES};
+use crate::folder::RunFolder;
 
 /// Kept in the worktree's own git folder. A slot without one is hex's or the user's, and left alone.
 #[derive(Serialize, Deserialize)]
@@ -71,13 +72,13 @@ async fn is_as_left(slot: &Checkout, folder: &RunFolder, run: &Run) -> bool {
 }
 
 /// Removes the worktree of a run that is being removed, unless the user has taken it over.
-pub(super) async fn release(project: &Project, folder: &RunFolder, run: &Run) -> Result<()> {
+pub(crate) async fn release(project: &Project, folder: &RunFolder, run: &Run) -> Result<()> {
     let Some(slot) = held_by(project, folder, run.spec()).await else { return Ok(()) };
     let root = slot.root().display();
     if is_as_left(&slot, folder, run).await {
         return Ok(slot.remove_worktree(slot.root()).await?);
     }
-    crate::console::warning(format!(
+    project.notices.warn(format!(
         "{root} has changed since its run ended, or has the only copy of commits in a submodule. It is left to you, and `git worktree remove --force` removes it"
     ));
     Ok(fs_err::remove_file(Claim::path(&slot))?)
@@ -100,7 +101,7 @@ async fn open(main: &Checkout, path: &Path) -> Option<Checkout> {
 }
 
 /// Where the run works now. Its slot is in the project, which may have been renamed since.
-pub(super) fn place_now(project: &Project, spec: &RunSpec) -> Place {
+pub(crate) fn place_now(project: &Project, spec: &RunSpec) -> Place {
     match &spec.place {
         Place::Worktree { root }
             if spec.lineage.is_none() && !Path::new(root).starts_with(&project.identity) =>
@@ -117,7 +118,7 @@ pub(super) fn place_now(project: &Project, spec: &RunSpec) -> Place {
 }
 
 /// Gives `run` the lowest free slot, on its own new branch. After an error it has none.
-pub(super) async fn take(
+pub(crate) async fn take(
     project: &Project,
     main: &Checkout,
     run: &RunFolder,
@@ -135,18 +136,18 @@ pub(super) async fn take(
         return Err(error);
     }
     Claim::write(&slot, run, true)?;
-    warn_of_what_lies_above(main, &slot);
+    warn_of_what_lies_above(project, main, &slot);
     Ok(slot)
 }
 
 /// A slot lies inside the checkout, as hex's do, so a tool that searches upward finds the checkout's.
-fn warn_of_what_lies_above(main: &Checkout, slot: &Checkout) {
+fn warn_of_what_lies_above(project: &Project, main: &Checkout, slot: &Checkout) {
     for name in ["node_modules", ".venv"] {
         let mut above = Path::new(main.prefix()).ancestors().map(|folder| folder.join(name));
         if let Some(found) =
             above.find(|path| main.root().join(path).is_dir() && !slot.root().join(path).exists())
         {
-            crate::console::warning(format!(
+            project.notices.warn(format!(
                 "the worktree has no {}, so tools that search upward use your checkout's, and checks may then test your files and not the run's; install its own with --worktree-init",
                 found.display()
             ));
@@ -225,7 +226,7 @@ async fn initialise(main: &Checkout, slot: &Checkout, command: &str) -> Result<(
 }
 
 /// The slot that `run` was given, if it still has that.
-pub(super) async fn held_by(
+pub(crate) async fn held_by(
     project: &Project,
     run: &RunFolder,
     spec: &RunSpec,

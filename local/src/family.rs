@@ -3,20 +3,21 @@
 use std::path::Path;
 
 use hexfleet_engine::{self as engine, Journal};
-use hexfleet_kernel::{
-    ChildAction, Files, Found, Input, Loss, Place, Run, RunLookup, RunSpec, Worktree,
-};
+use hexfleet_kernel::family::{ChildAction, Found, RunLookup};
+use hexfleet_kernel::files::Files;
+use hexfleet_kernel::run::{Loss, Place, RunSpec, Worktree};
+use hexfleet_kernel::{Input, Run};
+use hexfleet_ops::{Error, Result};
 use hexfleet_snapshot::{Checkout, Tracking, remove_tree};
 
-use super::folder::{DriverLock, RunFolder};
-use super::journal::FileJournal;
-use super::{Local, driver, workplace};
-use crate::error::{Error, Result};
+use crate::folder::{DriverLock, RunFolder};
+use crate::journal::FileJournal;
+use crate::{Local, driver, workplace};
 
 /// Any of a family's runs may have lost its driver, so whoever acts on one stands in for that.
 impl FileJournal {
     /// Does what the run's family needs just now, and returns whether that was anything.
-    pub(super) async fn tend(&self, parent: &RunFolder) -> Result<bool> {
+    pub(crate) async fn tend(&self, parent: &RunFolder) -> Result<bool> {
         let record = self.read(parent)?.record;
         // A child may have ended, or begun to, with no driver to see that through.
         for child in record.run().open_children() {
@@ -47,7 +48,7 @@ impl FileJournal {
     }
 
     /// Pauses a run whose driver has died, and all its family.
-    pub(super) async fn recover(&self, folder: &RunFolder, held: &DriverLock) -> Result<()> {
+    pub(crate) async fn recover(&self, folder: &RunFolder, held: &DriverLock) -> Result<()> {
         self.close_loose_ends(folder, held).await?;
         if self.read(folder)?.as_ref().disposition().is_none() {
             self.feed(folder, Input::Pause).await?;
@@ -56,7 +57,7 @@ impl FileJournal {
     }
 
     /// Closes what a dead driver left open, and records the files as it left them.
-    pub(super) async fn close_loose_ends(&self, folder: &RunFolder, _: &DriverLock) -> Result<()> {
+    pub(crate) async fn close_loose_ends(&self, folder: &RunFolder, _: &DriverLock) -> Result<()> {
         let mut record = self.read(folder)?.record;
         if let Some(open) = record.run().open_attempt() {
             let lost = Input::Lost { attempt: open.id, cause: Loss::DriverDied };
@@ -66,7 +67,8 @@ impl FileJournal {
         // A run whose files cannot be read can still be cancelled.
         if run.wants_scan()
             && let Ok(mut site) = workplace::reopen_in_place(project, folder, run.spec()).await
-            && let Ok(scanned) = driver::scan(&mut site, folder, run).await
+            && let Ok(scanned) =
+                driver::scan(&mut site, folder, run, &self.local.project.notices).await
         {
             self.feed(folder, scanned).await?;
         }
@@ -74,7 +76,7 @@ impl FileJournal {
     }
 
     /// For a run with no driver: has its family follow it, and tidies up if it has ended.
-    pub(super) async fn settle(&self, folder: &RunFolder, held: &DriverLock) -> Result<()> {
+    pub(crate) async fn settle(&self, folder: &RunFolder, held: &DriverLock) -> Result<()> {
         while self.tend(folder).await? {}
         self.see_to_end(folder, held).await
     }
@@ -93,7 +95,7 @@ impl FileJournal {
 impl Local {
     /// A child of a run on copies has a copy too, as has one that delivers. Any other has a
     /// repository of its own, with its parent's files.
-    pub(super) async fn make_child_folder(&self, parent: &Run, spec: &mut RunSpec) -> Result<()> {
+    pub(crate) async fn make_child_folder(&self, parent: &Run, spec: &mut RunSpec) -> Result<()> {
         let (above, folder) = (self.folder_of(&parent.spec().alias), self.folder_of(&spec.alias));
         // An earlier try may have been cut short.
         remove_tree(&folder.0).await?;
@@ -116,7 +118,7 @@ impl Local {
     }
 
     /// Removes what a run that has ended has no use for. A child's work stays on its branch.
-    pub(super) async fn wrap_up(&self, folder: &RunFolder, run: &Run) -> Result<()> {
+    pub(crate) async fn wrap_up(&self, folder: &RunFolder, run: &Run) -> Result<()> {
         let spec = run.spec();
         if run.disposition().is_none() {
             return Ok(());
@@ -182,6 +184,6 @@ async fn give_own_repository(
 }
 
 /// The repository at exactly `root`, and not some other around it.
-pub(super) async fn open_repository(root: &Path) -> Option<Checkout> {
+pub(crate) async fn open_repository(root: &Path) -> Option<Checkout> {
     Checkout::discover(root).await.ok()?.filter(|found| found.root() == root)
 }

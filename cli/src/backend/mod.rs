@@ -1,6 +1,0 @@
-//! Runs on this machine.
-
-mod local;
-
-pub(crate) use hexfleet_ops::backend::*;
-pub(crate) use local::Local;
