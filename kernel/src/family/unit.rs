@@ -122,7 +122,7 @@ impl Spawn {
                 "`{id}` has needs, but under `join: first` its need would win; remove them"
             )),
             (Join::All, _) if self.merge => check_ownership(units, &order),
-            _ => Ok(()),
+            (Join::First | Join::All, _) => Ok(()),
         }
     }
 }

@@ -227,9 +227,8 @@ impl Graph {
     }
 
     pub fn spawns(&self) -> impl Iterator<Item = (&NodeId, &Spawn)> {
-        self.nodes.iter().filter_map(|(id, node)| match &node.kind {
-            NodeKind::Spawn(spawn) => Some((id, spawn)),
-            _ => None,
+        self.nodes.iter().filter_map(|(id, node)| {
+            if let NodeKind::Spawn(spawn) = &node.kind { Some((id, spawn)) } else { None }
         })
     }
 
@@ -282,7 +281,7 @@ impl Graph {
 
     /// Gives `role` to every agent that has the role of the graph's first agent.
     pub(crate) fn recast_first_role(&mut self, role: &str) {
-        let role_of = |id| Some(self.agents().find(|(own, _)| *own == id)?.1.role.clone());
+        let role_of = |id: &NodeId| Some(self.nodes[id].agent()?.role.clone());
         let first = self.in_order().into_iter().find_map(role_of);
         for node in self.nodes.values_mut() {
             if let NodeKind::Agent(agent) = &mut node.kind
@@ -294,10 +293,7 @@ impl Graph {
     }
 
     pub fn agents(&self) -> impl Iterator<Item = (&NodeId, &Agent)> {
-        self.nodes.iter().filter_map(|(id, node)| match &node.kind {
-            NodeKind::Agent(agent) => Some((id, agent)),
-            _ => None,
-        })
+        self.nodes.iter().filter_map(|(id, node)| Some((id, node.agent()?)))
     }
 }
 
@@ -321,12 +317,20 @@ impl Node {
         matches!(self.kind, NodeKind::Agent(_) | NodeKind::Command(_))
     }
 
+    pub(crate) fn agent(&self) -> Option<&Agent> {
+        if let NodeKind::Agent(agent) = &self.kind { Some(agent) } else { None }
+    }
+
     pub fn prompt(&self) -> Option<&Template> {
         match &self.kind {
             NodeKind::Agent(Agent { prompt, .. })
             | NodeKind::Human(Human { prompt, .. })
             | NodeKind::Spawn(Spawn { prompt, .. }) => Some(prompt),
-            _ => None,
+            NodeKind::Command(_)
+            | NodeKind::Terminal(_)
+            | NodeKind::Clone(_)
+            | NodeKind::Commit
+            | NodeKind::Publish => None,
         }
     }
 
@@ -338,20 +342,17 @@ impl Node {
     }
 
     pub fn output(&self) -> Option<&Output> {
-        match &self.kind {
-            NodeKind::Agent(Agent { output, .. }) | NodeKind::Command(Command { output, .. }) => {
-                output.as_ref()
-            }
-            _ => None,
+        if let NodeKind::Command(command) = &self.kind {
+            return command.output.as_ref();
         }
+        self.agent()?.output.as_ref()
     }
 
     /// Whether it is an agent whose findings alone make it give `passed` or `failed`.
     pub(crate) fn is_review_gate(&self) -> bool {
         let only_finds =
             |agent: &Agent| agent.output == Some(Output::Findings) && agent.outcomes.is_empty();
-        matches!(&self.kind, NodeKind::Agent(agent) if only_finds(agent))
-            && !self.on.contains_key(Signal::DONE)
+        self.agent().is_some_and(only_finds) && !self.on.contains_key(Signal::DONE)
     }
 
     /// Whether its visits are attempts, which a runner executes.

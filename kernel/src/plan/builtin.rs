@@ -130,7 +130,7 @@ impl Plan {
         let kind = match &intent.work {
             Work::Command(command) => NodeKind::Command(command.clone()),
             Work::Agent(work) => {
-                let (_, original) = self.graph.agents().find(|(id, _)| **id == intent.node)?;
+                let original = self.graph.nodes.get(&intent.node)?.agent()?;
                 let role = self.roles.get(&original.role)?.clone();
                 let bare =
                     Role { preamble: Template::default(), sandbox: Sandbox::default(), ..role };

@@ -342,10 +342,7 @@ impl Plan {
     }
 
     pub fn role_of(&self, node: &NodeId) -> Option<&Role> {
-        match &self.graph.nodes.get(node)?.kind {
-            NodeKind::Agent(agent) => self.roles.get(&agent.role),
-            _ => None,
-        }
+        self.roles.get(&self.graph.nodes.get(node)?.agent()?.role)
     }
 
     /// Config, then the role, then the node.

@@ -195,10 +195,8 @@ impl Fork {
 impl Run {
     /// The fork of the current visit, with its node's settings.
     pub(super) fn fork(&self) -> Option<(&Fork, &Spawn)> {
-        match &self.node().kind {
-            NodeKind::Spawn(spawn) if self.visit.is_forked => Some((self.forks.last()?, spawn)),
-            _ => None,
-        }
+        let NodeKind::Spawn(spawn) = &self.node().kind else { return None };
+        if self.visit.is_forked { Some((self.forks.last()?, spawn)) } else { None }
     }
 
     pub(super) fn fork_mut(&mut self) -> Option<&mut Fork> {

@@ -56,7 +56,9 @@ impl Run {
             None => "is at".to_owned(),
         };
         let why = self.why().map(|why| format!(": {why}")).unwrap_or_default();
-        let (run, graph, node) = (&self.spec.alias, &self.plan.graph.name, self.current());
+        let run = &self.spec.alias;
+        let graph = &self.plan.graph.name;
+        let node = self.current();
         let mission = match &self.plan.prompt {
             Some(prompt) => quoted(&text::head_and_tail(prompt, MESSAGE_LIMIT)),
             None => "It has no prompt: its graph is the mission.".to_owned(),

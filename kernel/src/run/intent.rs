@@ -10,17 +10,12 @@ impl Run {
     pub fn intent(&self) -> Option<Intent> {
         let open = self.open_attempt()?;
         let kind = self.attempt_kind()?;
-        let work = match (&self.activity, &self.node().kind) {
-            (Activity::Inheriting, _) => Work::Merge(self.spec.lineage.as_ref()?.inherits.clone()),
-            (Activity::Notifying(_) | Activity::ConfirmingPush(_), _)
-            | (_, NodeKind::Commit | NodeKind::Publish) => {
+        let work = match self.activity {
+            Activity::Node | Activity::Delivering => self.work_of_node(open)?,
+            Activity::Inheriting => Work::Merge(self.spec.lineage.as_ref()?.inherits.clone()),
+            Activity::Notifying(_) | Activity::ConfirmingPush(_) => {
                 Work::Forge(Box::new(self.forge_task()?))
             }
-            (_, NodeKind::Agent(agent)) => Work::Agent(Box::new(self.agent_work(agent, open))),
-            (_, NodeKind::Command(command)) => Work::Command(command.clone()),
-            (_, NodeKind::Clone(remote)) => Work::Clone(remote.clone()),
-            (_, NodeKind::Spawn(spawn)) => Work::Merge(self.fork()?.0.parts_to_merge(spawn)),
-            (_, NodeKind::Human(_) | NodeKind::Terminal(_)) => return None,
         };
         let files = if kind == AttemptKind::Commit {
             // A commit that is made anew starts from the work, and not from the last merge.
@@ -52,6 +47,17 @@ impl Run {
             root: self.spec.lineage.as_ref().map(|lineage| lineage.root),
             harness: self.plan.harness.as_ref().map(|harness| harness.archive.clone()),
             document: if self.activity == Activity::Node { self.document() } else { None },
+        })
+    }
+
+    fn work_of_node(&self, open: &OpenAttempt) -> Option<Work> {
+        Some(match &self.node().kind {
+            NodeKind::Agent(agent) => Work::Agent(Box::new(self.agent_work(agent, open))),
+            NodeKind::Command(command) => Work::Command(command.clone()),
+            NodeKind::Clone(remote) => Work::Clone(remote.clone()),
+            NodeKind::Spawn(spawn) => Work::Merge(self.fork()?.0.parts_to_merge(spawn)),
+            NodeKind::Commit | NodeKind::Publish => Work::Forge(Box::new(self.forge_task()?)),
+            NodeKind::Human(_) | NodeKind::Terminal(_) => return None,
         })
     }
 
@@ -108,7 +114,7 @@ impl Run {
 
     /// Whether an agent that is read-only works, now or next.
     pub fn is_at_reader(&self) -> bool {
-        let NodeKind::Agent(agent) = &self.node().kind else { return false };
+        let Some(agent) = self.node().agent() else { return false };
         self.is_at_agent() && (agent.read_only || self.plan.roles[&agent.role].read_only)
     }
 }

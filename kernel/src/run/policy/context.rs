@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::attempt::result::Reply;
-use crate::{Context, ContextUsage, Conversation, End, Event, NodeId, NodeKind, Run};
+use crate::{Context, ContextUsage, Conversation, End, Event, NodeId, Run};
 
 /// Leaves room for one more visit.
 const NEARLY_FULL_PERCENT: u64 = 70;
@@ -63,8 +63,7 @@ impl Run {
         self.conversations.usages.extend(reply.context.map(|usage| (node.clone(), usage)));
         self.visit.last_conversation = reply.conversation.cloned();
         let Some(conversation) = reply.conversation else { return };
-        if matches!(&self.node().kind, NodeKind::Agent(agent) if agent.context == Context::Continue)
-        {
+        if self.node().agent().is_some_and(|agent| agent.context == Context::Continue) {
             self.conversations.by_node.insert(node.clone(), conversation.clone());
         }
         self.visit.conversation =

@@ -77,12 +77,12 @@ impl Decision {
         signal: Option<&Result<Signal, String>>,
     ) -> Decided {
         let Some(ledger) = &self.run.trust else { return Ok(()) };
-        let deduction = match result {
-            AttemptResult::Agent(reply) => {
-                self.run.judge_agent(&ledger.rules, reply, changes, signal)
-            }
-            AttemptResult::Command(checks) => self.run.judge_claim(ledger, checks),
-            _ => None,
+        let deduction = if let AttemptResult::Agent(reply) = result {
+            self.run.judge_agent(&ledger.rules, reply, changes, signal)
+        } else if let AttemptResult::Command(checks) = result {
+            self.run.judge_claim(ledger, checks)
+        } else {
+            None
         };
         deduction.map_or(Ok(()), |deduction| self.emit(Event::TrustDeducted(deduction)))
     }

@@ -40,6 +40,7 @@ impl Decision {
                 return self.settle_conflict(kind, conflict);
             }
             (AttemptResult::TargetMoved, _) => return self.signal(Signal::MOVED),
+            // A clone, and each step of a delivery, has only this one way on.
             _ => return self.signal(Signal::DONE),
         };
 
