@@ -35,6 +35,7 @@ use axum::Router;
 use hexfleet_client::nats::{NatsAddress, NatsError};
 use hexfleet_client::{Client, ClientError};
 use hexfleet_engine::SystemClock;
+use hexfleet_protocol::retry::retry;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -108,7 +109,7 @@ impl Coordinator {
         if !server::is_safe(&version) {
             return Err(CoordinatorError::OldNats(options.nats.to_string(), version));
         }
-        Self::assemble_patiently(&nats, &options)
+        Self::assemble_through_elections(&nats, &options)
             .await
             .map(|(shared, tasks)| Self { shared, listener, pages: Router::new(), tasks })
             .map_err(|obstacle| {
@@ -117,23 +118,19 @@ impl Coordinator {
     }
 
     /// A cluster answers nothing while it elects a leader, as when it has just started or lost a node.
-    async fn assemble_patiently(
+    async fn assemble_through_elections(
         nats: &async_nats::Client,
         options: &CoordinatorOptions,
     ) -> Result<Parts, Obstacle> {
-        let start = std::time::Instant::now();
-        loop {
-            match Self::assemble(nats.clone(), options).await {
-                Err(error)
-                    if nats.server_info().cluster.is_some()
-                        && start.elapsed() < ELECTION_PATIENCE =>
-                {
-                    tracing::info!("waiting for JetStream: {error}");
-                    tokio::time::sleep(Duration::from_secs(1)).await;
-                }
-                assembled => return assembled,
+        let mut told = String::new();
+        let may_be_electing = |error: &Obstacle| {
+            let is_cluster = nats.server_info().cluster.is_some();
+            if is_cluster && std::mem::replace(&mut told, error.to_string()) != told {
+                tracing::info!("waiting for JetStream: {error}");
             }
-        }
+            is_cluster
+        };
+        retry(ELECTION_PATIENCE, may_be_electing, || Self::assemble(nats.clone(), options)).await
     }
 
     async fn assemble(

@@ -122,5 +122,5 @@ pub(crate) async fn coordinator(args: CoordinatorArgs, ca: Option<&Path>) -> Res
     };
     let (coordinator, _) = args.policy.add_board(started?)?;
     tracing::info!("listening on {}", coordinator.url()?);
-    Ok(coordinator.serve(shutdown).await.map_err(Error::other)?)
+    coordinator.serve(shutdown).await.map_err(Error::other)
 }

@@ -11,10 +11,11 @@ mod up;
 use std::fs::{DirBuilder, File, TryLockError};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use hexfleet_client::nats::NatsError;
 use hexfleet_coordinator::CoordinatorError;
+use hexfleet_protocol::retry::retry;
 use hexfleet_runner::RunnerError;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
@@ -47,18 +48,14 @@ struct Patience {
 impl Patience {
     /// Tries `start` again for as long as what it needs is merely not there yet.
     async fn wait<T>(&self, start: impl AsyncFn() -> Result<T>) -> Result<T> {
-        let (began, mut told) = (Instant::now(), String::new());
-        loop {
-            match start().await {
-                Err(error) if is_absence(&error) && began.elapsed() < self.patience => {
-                    if std::mem::replace(&mut told, error.to_string()) != told {
-                        tracing::info!("waiting: {error}");
-                    }
-                    tokio::time::sleep(Duration::from_millis(500)).await;
-                }
-                started => return started,
+        let mut told = String::new();
+        let is_worth_waiting_for = |error: &Error| {
+            if is_absence(error) && std::mem::replace(&mut told, error.to_string()) != told {
+                tracing::info!("waiting: {error}");
             }
-        }
+            is_absence(error)
+        };
+        retry(self.patience, is_worth_waiting_for, || start()).await
     }
 }
 

@@ -2,14 +2,15 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use hexfleet_client::Client;
 use hexfleet_client::nats::NatsAddress;
+use hexfleet_client::{Client, ClientError};
 use hexfleet_kernel::RunnerName;
 use hexfleet_kernel::sandbox::{Cpus, Memory};
 use hexfleet_ops::project::state_folder;
 use hexfleet_protocol::limits::Limits;
+use hexfleet_protocol::retry::retry;
 use hexfleet_runner::{
     DiskLimits, DockerExecutor, DockerSettings, Executor, Host, KubernetesExecutor,
     ProcessExecutor, Proxy, Runner, RunnerOptions, Secrets,
@@ -252,18 +253,11 @@ pub(crate) async fn runner(
         return Ok(());
     };
     tracing::info!("runner {name} is ready");
-    Ok(runner.serve(shutdown).await.map_err(Error::other)?)
+    runner.serve(shutdown).await.map_err(Error::other)
 }
 
 /// Work arrives over NATS, so a wrong address would otherwise show only in the first attempt.
 async fn find_coordinator(api: &Client) -> Result<()> {
-    let start = Instant::now();
-    loop {
-        match api.health().await {
-            Err(error) if error.is_transient() && start.elapsed() < COORDINATOR_PATIENCE => {
-                tokio::time::sleep(COORDINATOR_PATIENCE / 20).await;
-            }
-            answer => return Ok(answer.map(drop)?),
-        }
-    }
+    retry(COORDINATOR_PATIENCE, ClientError::is_transient, || api.health()).await?;
+    Ok(())
 }

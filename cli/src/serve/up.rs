@@ -130,7 +130,7 @@ async fn serve(
         Ok(())
     };
     let run_coordinator =
-        async { Ok(coordinator.serve(runners_gone.clone()).await.map_err(Error::other)?) };
+        async { coordinator.serve(runners_gone.clone()).await.map_err(Error::other) };
     let announce = async {
         let ready = announce(
             &api.with_token(&token)?,

@@ -5,6 +5,7 @@ pub(crate) mod webhook;
 
 use std::sync::Arc;
 
+use hexfleet_kernel::plan::Purpose;
 use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::record::Record;
 

@@ -1,7 +1,8 @@
 //! What a waiting visit asks of a runner.
 
-use hexfleet_kernel::delivery::{ForgeTask, Remote};
+use hexfleet_kernel::delivery::Remote;
 use hexfleet_kernel::graph::NodeKind;
+use hexfleet_kernel::plan::Purpose;
 use hexfleet_kernel::run::AttemptKind;
 use hexfleet_kernel::sandbox::Sandbox;
 use hexfleet_kernel::{NodeId, Person, Plan, Run, RunnerName, Timestamp};
@@ -11,10 +12,11 @@ use crate::pool::Settings;
 
 /// Runners before this know of no clones, services, lists of hosts or people's secrets.
 const TEAM_PROTOCOL: u32 = 2;
-/// And before this, of no merges, output, harness or trust.
+/// Runners before this know of no merges, output, harness or trust.
 const FAMILY_PROTOCOL: u32 = 3;
-/// And before this, they would push a filtered file, an unfinished rebase or an empty change.
-const DELIVERY_PROTOCOL: u32 = 4;
+/// Runners before this would push a filtered file, an unfinished rebase or an empty change, and
+/// cannot write a pull request or a comment from its facts.
+const DELIVERY_PROTOCOL: u32 = 5;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Demand {
@@ -50,14 +52,14 @@ impl Demand {
     /// That of its open attempt, or of its next.
     pub(crate) fn now(run: &Run) -> Self {
         let of_node = Self::at(run.plan(), run.current(), run.spec().metadata.owner());
-        // An older runner would start a child's trace anew.
-        let (forge, is_task) = (
-            run.forge_task(),
-            !run.attempt_kind().is_some_and(AttemptKind::is_sandboxed) && of_node.remote.is_none(),
-        );
-        let protocol = if is_task && run.plan().delivery_spec.is_some() {
+        let forge = run.forge_task();
+        let is_task =
+            !run.attempt_kind().is_some_and(AttemptKind::is_sandboxed) && of_node.remote.is_none();
+        let protocol = if forge.is_some() || (is_task && run.plan().purpose() == Purpose::Delivery)
+        {
             DELIVERY_PROTOCOL
         } else if run.spec().lineage.is_some() || is_task {
+            // An older runner would start a child's trace anew.
             FAMILY_PROTOCOL
         } else {
             of_node.protocol

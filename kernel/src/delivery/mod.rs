@@ -51,7 +51,8 @@ pub struct DeliverySpec {
     pub branch: String,
     pub title: String,
     pub commit_message: String,
-    /// The pull request's Markdown, as earlier releases stored it. Empty if there is a `summary`.
+    /// The pull request's Markdown, as earlier releases stored it. Beside a `summary` it is only the
+    /// commit's message, for an older coordinator that leads during an upgrade.
     pub body: String,
     /// What the pull request is to say.
     #[serde(default, skip_serializing_if = "Option::is_none")]

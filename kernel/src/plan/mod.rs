@@ -80,7 +80,9 @@ pub enum PlanError {
     MissingPrompt(NodeId),
     #[error("the prompt is larger than 4 MiB: put the text in a file, and name that in the prompt")]
     PromptTooLarge,
-    #[error("`{graph}` requires no check, so nothing could try its merge")]
+    #[error(
+        "`{graph}` requires no check, so nothing could try its merge; add a command node's `passed` to its `accept.require`"
+    )]
     UncheckedMerge { graph: String },
     #[error("{0}")]
     Invalid(String),

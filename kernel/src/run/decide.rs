@@ -92,7 +92,7 @@ pub enum Rejection {
     NoOutcomes,
     #[error("it keeps no trust ledger; `trust: true` in config gives later runs one")]
     NoLedger,
-    #[error("it lacks the trust to go on")]
+    #[error("{0}")]
     Withheld(Shortfall),
     #[error(
         "it is between a fork and its join, so it cannot leave its children; let it finish that, or cancel it"

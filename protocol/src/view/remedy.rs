@@ -23,14 +23,14 @@ pub fn withheld(run: &Run) -> Option<String> {
 pub fn rejection(rejection: &Rejection) -> String {
     match rejection {
         Rejection::NoQuestion => {
-            "it has asked no question; to guide its next agent, use `steer`".into()
+            format!("{rejection}; to guide its next agent, use `steer`")
         }
         Rejection::NotPaused => {
-            "it is still live; to follow it, use `wait` or `logs --follow`".into()
+            format!("{rejection}; to follow it, use `wait` or `logs --follow`")
         }
         Rejection::NoSuchOutcome(all) => format!("its question needs --outcome, with one of {all}"),
         Rejection::NoOutcomes => {
-            "its question has no outcomes to choose from; leave --outcome out".into()
+            format!("{rejection}; leave --outcome out")
         }
         Rejection::Withheld(shortfall) => shortfall.explain(command),
         Rejection::Plan(error) => plan_error(error),
@@ -40,19 +40,19 @@ pub fn rejection(rejection: &Rejection) -> String {
 
 pub fn plan_error(error: &PlanError) -> String {
     match error {
-        PlanError::MissingPrompt(node) => {
-            format!("node `{node}` uses {{{{prompt}}}}, and none was given: add -p TEXT or -f FILE")
+        PlanError::MissingPrompt(_) => {
+            format!("{error}: add -p TEXT or -f FILE")
         }
-        PlanError::UncheckedMerge { graph } => format!(
-            "`{graph}` requires no check, so nothing could try its merge; add a command node's `passed` to its `accept.require`, or give `--deliver pr`"
-        ),
+        PlanError::UncheckedMerge { .. } => format!("{error}, or give `--deliver pr`"),
         PlanError::PromptTooLarge | PlanError::Invalid(_) => error.to_string(),
     }
 }
 
 pub fn remote_error(error: &RemoteError) -> String {
     match error {
-        RemoteError::Login => "the repository's URL holds a login, which would enter the journal; leave that out, and `hexfleet secret set GIT_CREDENTIALS`".into(),
+        RemoteError::Login => {
+            format!("{error}; leave that out, and `hexfleet secret set GIT_CREDENTIALS`")
+        }
         RemoteError::Url(_) | RemoteError::Reference(_) => error.to_string(),
     }
 }

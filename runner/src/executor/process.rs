@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use hexfleet_kernel::attempt::Intent;
-use hexfleet_kernel::delivery::ForgeTask;
 use hexfleet_protocol::blobs::Hasher;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::Child;

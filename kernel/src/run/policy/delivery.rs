@@ -143,15 +143,13 @@ impl Run {
         let closes =
             self.issue().map(|(_, number)| format!("Closes #{number}")).unwrap_or_default();
         let work = self.work()?;
+        let commit_message =
+            text::paragraphs([title.clone(), closes, format!("Hexfleet-Run: {run}")]);
         Some(DeliverySpec {
             branch: delivery.branch.clone().unwrap_or_else(|| format!("hex/{run}")),
-            commit_message: text::paragraphs([
-                title.clone(),
-                closes,
-                format!("Hexfleet-Run: {run}"),
-            ]),
+            body: commit_message.clone(),
+            commit_message,
             title,
-            body: String::new(),
             summary: Some(self.work_summary()),
             left_out: self.undelivered_artefacts(&work),
             changed: work.changes.iter().map(|change| change.path.clone()).collect(),
