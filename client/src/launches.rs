@@ -7,16 +7,10 @@ use crate::{Client, ClientError};
 
 impl Client {
     pub async fn launch(&self, id: LaunchId, launch: &Launch) -> Result<LaunchView, ClientError> {
-        let id = Some(id.0.to_string());
-        let post =
-            |kind: &[&str]| self.request(Method::POST, &[&["v1", "launches"], kind].concat());
-        let request = match launch {
-            Launch::Run(request) => post(&[]).json(&NewLaunch { id, request }),
-            Launch::Batch(request) => post(&["batch"]).json(&NewLaunch { id, request }),
-            Launch::Drive(request) => post(&["drive"]).json(&NewLaunch { id, request }),
-            Launch::FollowUp(request) => post(&["follow-up"]).json(&NewLaunch { id, request }),
-        };
-        self.json(request).await
+        let (kind, request) = launch.on_the_wire();
+        let path: Vec<_> = ["v1", "launches"].into_iter().chain(kind).collect();
+        let body = NewLaunch { id: Some(id.0.to_string()), request };
+        self.json(self.request(Method::POST, &path).json(&body)).await
     }
 
     pub async fn launch_status(&self, id: LaunchId) -> Result<LaunchView, ClientError> {

@@ -9,6 +9,7 @@ use hexfleet_protocol::api::launches::{
 use uuid::Uuid;
 
 use super::access::{Member, User, Viewer};
+use super::openapi::Api;
 use super::typed::{Accepted, Given, Json, Path};
 use super::{Answer, ApiError, State};
 use crate::Shared;
@@ -19,31 +20,30 @@ const CANCEL_BOUND: Duration = Duration::from_secs(5);
 
 type Launched = Answer<Accepted<LaunchView>>;
 
-pub(super) async fn run(
-    user: Member,
-    shared: State,
-    Given(new): Given<NewLaunch<RunLaunch>>,
-) -> Launched {
+#[rustfmt::skip]
+pub(super) fn routes(api: Api) -> Api {
+    api
+        .route("POST /v1/launches", run, "Clone a repository, and start a run on it")
+        .route("POST /v1/launches/batch", batch, "Clone repositories, and start a batch")
+        .route("POST /v1/launches/drive", drive, "Clone a repository, and drive its backlog")
+        .route("POST /v1/launches/follow-up", follow_up, "Revise a run that has ended")
+        .route("GET /v1/launches/{launch}", status, "Show a launch")
+        .route("DELETE /v1/launches/{launch}", cancel, "Have a launch start nothing")
+}
+
+async fn run(user: Member, shared: State, Given(new): Given<NewLaunch<RunLaunch>>) -> Launched {
     accept(&user, &shared, new.id, Launch::Run(new.request)).await
 }
 
-pub(super) async fn batch(
-    user: Member,
-    shared: State,
-    Given(new): Given<NewLaunch<BatchLaunch>>,
-) -> Launched {
+async fn batch(user: Member, shared: State, Given(new): Given<NewLaunch<BatchLaunch>>) -> Launched {
     accept(&user, &shared, new.id, Launch::Batch(new.request)).await
 }
 
-pub(super) async fn drive(
-    user: Member,
-    shared: State,
-    Given(new): Given<NewLaunch<DriveLaunch>>,
-) -> Launched {
+async fn drive(user: Member, shared: State, Given(new): Given<NewLaunch<DriveLaunch>>) -> Launched {
     accept(&user, &shared, new.id, Launch::Drive(new.request)).await
 }
 
-pub(super) async fn follow_up(
+async fn follow_up(
     user: Member,
     shared: State,
     Given(NewLaunch { id, mut request }): Given<NewLaunch<FollowUpLaunch>>,
@@ -71,20 +71,12 @@ async fn accept(user: &User, shared: &Shared, id: Option<String>, launch: Launch
     Ok(Accepted(view))
 }
 
-pub(super) async fn status(
-    user: Viewer,
-    shared: State,
-    Path(id): Path<String>,
-) -> Answer<Json<LaunchView>> {
+async fn status(user: Viewer, shared: State, Path(id): Path<String>) -> Answer<Json<LaunchView>> {
     shared.store.catch_up().await?;
     view(&shared, LaunchId::named(&id, user.name())).map(Json)
 }
 
-pub(super) async fn cancel(
-    user: Member,
-    shared: State,
-    Path(id): Path<String>,
-) -> Answer<Json<LaunchView>> {
+async fn cancel(user: Member, shared: State, Path(id): Path<String>) -> Answer<Json<LaunchView>> {
     shared.store.catch_up().await?;
     let id = LaunchId::named(&id, user.name());
     user.may_control(view(&shared, id)?.owner == *user.name())?;

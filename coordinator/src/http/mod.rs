@@ -38,17 +38,11 @@ type Answer<T> = Result<T, ApiError>;
 
 #[rustfmt::skip]
 fn table() -> Api {
-    Api::default()
+    launches::routes(Api::default())
         .route("GET /healthz", health::alive, "Give the coordinator's version")
         .route("GET /readyz", health::ready, "Say whether it can use its journal")
         .route("GET /metrics", health::metrics, "Give Prometheus metrics")
         .route("GET /v1/overview", runs::overview, "Sort everyone's runs and batches by what they need")
-        .route("POST /v1/launches", launches::run, "Clone a repository, and start a run on it")
-        .route("POST /v1/launches/batch", launches::batch, "Clone repositories, and start a batch")
-        .route("POST /v1/launches/drive", launches::drive, "Clone a repository, and drive its backlog")
-        .route("POST /v1/launches/follow-up", launches::follow_up, "Revise a run that has ended")
-        .route("GET /v1/launches/{launch}", launches::status, "Show a launch")
-        .route("DELETE /v1/launches/{launch}", launches::cancel, "Have a launch start nothing")
         .route("GET /v1/runs", runs::list, "List runs, latest activity first")
         .route("POST /v1/runs", runs::create, "Start a run. Store its blobs first")
         .route("GET /v1/runs/{run}", runs::status, "Show a run")

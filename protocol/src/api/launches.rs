@@ -9,7 +9,7 @@ use hexfleet_kernel::spend::{CapSetting, Override};
 use hexfleet_kernel::{BlobId, NodeId, Person, RunId, Signal};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::NewRun;
@@ -52,6 +52,18 @@ pub enum Launch {
     Batch(BatchLaunch),
     Drive(DriveLaunch),
     FollowUp(FollowUpLaunch),
+}
+
+impl Launch {
+    /// The rest of its route after `/v1/launches`, and the request as that route takes it.
+    pub fn on_the_wire(&self) -> (Option<&'static str>, Value) {
+        match self {
+            Self::Run(request) => (None, json!(request)),
+            Self::Batch(request) => (Some("batch"), json!(request)),
+            Self::Drive(request) => (Some("drive"), json!(request)),
+            Self::FollowUp(request) => (Some("follow-up"), json!(request)),
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
