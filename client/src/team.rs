@@ -1,7 +1,7 @@
 //! Calls about people, the pool and batches.
 
 use hexfleet_kernel::{Person, SecretName};
-use hexfleet_protocol::api::batches::{BatchPage, BatchRequest, BatchView, NewBatch, TaskPage};
+use hexfleet_protocol::api::batches::{BatchPage, BatchRequest, BatchView, TaskPage};
 use hexfleet_protocol::api::people::{
     CreatedToken, Identity, NewSecret, NewToken, Revocation, SecretList, TokenList,
 };
@@ -58,10 +58,6 @@ impl Client {
 
     pub async fn usage(&self, query: &UsageQuery) -> Answer<UsageReport> {
         self.json(self.get(&["usage"]).query(query)).await
-    }
-
-    pub async fn create_batch(&self, new: &NewBatch) -> Answer<BatchView> {
-        self.json(self.post(&["batches"]).timeout(TRANSFER_BOUND).json(new)).await
     }
 
     pub async fn batches(&self, query: &PageQuery) -> Answer<BatchPage> {

@@ -2,6 +2,8 @@
 
 use std::sync::mpsc;
 
+use hexfleet_protocol::api::NewRun;
+use hexfleet_protocol::record::Record;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -196,4 +198,22 @@ fn drives_batches_and_follow_ups_need_no_checkout() {
         let graphs = each(&user.json(&["runs"])["runs"], "graph");
         (graphs.as_array()?.iter().filter(|graph| *graph == "baseline").count() == 1).then_some(())
     });
+}
+
+#[test]
+fn a_batch_that_its_client_has_prepared_needs_no_launch() {
+    let _machine = shared_machine();
+    let fleet = Fleet::start();
+    let (_runner, user) = (fleet.quick_runner("only", "2"), fleet.person("alice", "member"));
+    let earlier = user.run("true", 0);
+    let record = block_on(client(&fleet.server).events(text(&earlier["run_id"]))).unwrap();
+    let record = Record::replay(&record).unwrap();
+    let spec = record.run().spec();
+    let template =
+        NewRun { files: spec.files.clone(), ..NewRun::new("g".to_owned(), spec.plan.clone()) };
+    let tasks = json!([{ "template": 0, "row": 1, "prompt": "test -e notes.txt; exit" }]);
+    let batch = json!({ "id": earlier["uuid"], "name": "prepared", "templates": [template], "tasks": tasks });
+    let (status, view) = curl(&user, "POST", &format!("{}/v1/batches", fleet.server), &batch);
+    assert_eq!(status, "200", "{view}");
+    assert_eq!(user.wait_batch(text(&view["batch_id"]), 0)["counts"]["succeeded"], 1);
 }

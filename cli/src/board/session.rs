@@ -156,8 +156,11 @@ impl FromRequestParts<Arc<Board>> for Visitor {
     type Rejection = Response;
 
     async fn from_request_parts(parts: &mut Parts, board: &Arc<Board>) -> Result<Self, Response> {
-        let here = parts.uri.path_and_query().filter(|_| parts.method.is_safe());
-        let (next, name) = (here.map_or("/", |here| here.as_str()), cookie_name(&parts.headers));
+        let next = match parts.uri.path_and_query() {
+            Some(here) if parts.method.is_safe() => here.as_str(),
+            Some(_) | None => "/",
+        };
+        let name = cookie_name(&parts.headers);
         let lines = parts.headers.get_all(COOKIE).into_iter().filter_map(|line| line.to_str().ok());
         let cookie = lines
             .flat_map(Cookie::split_parse_encoded)

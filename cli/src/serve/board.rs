@@ -40,11 +40,12 @@ pub(crate) async fn board(args: BoardArgs, backend: Arc<dyn Backend>, json: bool
     let board = Board::new(Door::Private { token: token.clone(), file, backend }, args.options);
     let address = Board::private_address(&format!("http://{}", listener.local_addr()?), &token);
     let link = board.invite(&address, &token);
-    match json {
-        true => console::json(&serde_json::json!({ "url": address, "link": link })),
-        false => console::line(format!(
+    if json {
+        console::json(&serde_json::json!({ "url": address, "link": link }));
+    } else {
+        console::line(format!(
             "The board is at {address}, until Ctrl-C. This link signs in once:\n  {link}"
-        )),
+        ));
     }
     let routes = board
         .routes()

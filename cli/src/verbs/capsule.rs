@@ -86,11 +86,10 @@ pub(super) async fn capsule(context: &Context, args: CapsuleArgs) -> Result<Exit
                 .await
                 .map_err(|error| error.doing("make a capsule of", &id))?;
             let path = write(&capsule, args.output)?;
-            match context.json {
-                true => {
-                    console::json(&json!({ "run_id": id, "attempt_id": attempt, "file": path }))
-                }
-                false => console::line(format!("{} has {attempt} of {id}.", path.display())),
+            if context.json {
+                console::json(&json!({ "run_id": id, "attempt_id": attempt, "file": path }));
+            } else {
+                console::line(format!("{} has {attempt} of {id}.", path.display()));
             }
             Ok(Exit::Success)
         }
@@ -228,11 +227,12 @@ fn compare(context: &Context, first: &Capsule, second: &Capsule, written: Option
                 long if long.len() > 64 => format!("({} bytes)", long.len()),
                 short => short,
             };
-        let row = |part: &str| match differs.contains(&part) {
-            true => {
+        let row = |part: &str| {
+            if differs.contains(&part) {
                 [part.to_owned(), "differs".to_owned(), brief(&first[part]), brief(&second[part])]
+            } else {
+                [part.to_owned(), "same".to_owned(), String::new(), String::new()]
             }
-            false => [part.to_owned(), "same".to_owned(), String::new(), String::new()],
         };
         table(["PART", "", "FIRST", "SECOND"], COMPARED.map(row));
         written

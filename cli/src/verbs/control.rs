@@ -29,7 +29,7 @@ pub(super) async fn queue(
                 child.state,
                 MemberState::Running | MemberState::Asking | MemberState::Paused
             );
-            if let Some(child) = child.run_id.as_ref().filter(|_| is_live) {
+            if is_live && let Some(child) = &child.run_id {
                 console::line(format!("So will that of its child {child}."));
             }
         }

@@ -147,7 +147,8 @@ impl Printer<'_> {
                 (true, _) => self.stream(usize::MAX).await?,
                 (false, Some(_)) => self.print_ended(attempt).await?,
                 (false, None) => {
-                    let narrator = Narrator::new(attempt.worker_kind.filter(|_| !self.args.full));
+                    let narrator =
+                        Narrator::new(if self.args.full { None } else { attempt.worker_kind });
                     self.streaming = Some(Streaming {
                         attempt: attempt.attempt_id,
                         cursor: Cursor::default(),
@@ -180,9 +181,10 @@ impl Printer<'_> {
         let full = self.args.full;
         let needs_output =
             full || attempt.steps.iter().any(|step| step.exit.as_deref() != Some("0"));
-        let chunks = match needs_output {
-            true => self.follower.new_output(attempt.attempt_id, &mut Cursor::default()).await?,
-            false => Vec::new(),
+        let chunks = if needs_output {
+            self.follower.new_output(attempt.attempt_id, &mut Cursor::default()).await?
+        } else {
+            Vec::new()
         };
         let section = |title: &str, text: &str| {
             if !text.trim().is_empty() {
@@ -222,7 +224,9 @@ impl Printer<'_> {
             // A command worker's message may be in a file, and so not in what was streamed.
             let unsaid = attempt.worker_kind == Some(WorkerKind::Command)
                 && streamed.cursor == Cursor::default();
-            attempt.result.iter().filter(|_| unsaid).for_each(console::line);
+            if unsaid && let Some(result) = &attempt.result {
+                console::line(result);
+            }
         }
         let (style, ending) = ending_of(attempt);
         console::line(Text::styled(DIM, "=> ").and(style, ending));

@@ -81,8 +81,8 @@ pub(super) async fn apply(context: &Context, run: &str) -> Result<()> {
         let checkout = context.project.checkout().await?;
         let mut results = backend.results(id, Span::default(), Some(&checkout)).await?;
         let record = backend.record(id).await?;
-        if let Some(first) =
-            record.run().spec().files.as_ref().filter(|_| record.run().plan().carried.is_some())
+        if record.run().plan().carried.is_some()
+            && let Some(first) = &record.run().spec().files
         {
             results = results.taking_over(first);
         }

@@ -44,9 +44,10 @@ pub(super) async fn trust(context: &Context, verb: TrustVerb) -> Result<()> {
     if trust.awarded > 0 || !trust.deductions.is_empty() {
         table(["POINTS", "FOR"], deducted.chain(awarded));
     }
-    view.waiting_for
-        .iter()
-        .filter(|_| view.is_paused())
-        .for_each(|what| console::line(format!("It waits for {what}.")));
+    if view.is_paused()
+        && let Some(what) = &view.waiting_for
+    {
+        console::line(format!("It waits for {what}."));
+    }
     Ok(())
 }

@@ -107,7 +107,9 @@ pub(in crate::board) async fn output(
     let read = |from| stretch(visitor.backend(), &shown.view.run_id, attempt.attempt_id, from);
     let from = Cursor { position: place.position.unwrap_or(0), chunk: place.chunk.unwrap_or(0) };
     let ((chunks, next), is_first) = (read(from).await?, from == Cursor::default());
-    if let Some(mut last) = next.filter(|_| place.end.is_some()) {
+    if place.end.is_some()
+        && let Some(mut last) = next
+    {
         while let (_, Some(next)) = read(last).await? {
             last = next;
         }
@@ -138,8 +140,8 @@ pub(in crate::board) async fn output(
 
 /// A block for each process, since those of a parallel node print in turns.
 fn transcript(attempt: &AttemptView, chunks: Vec<Chunk>, is_raw: bool) -> Markup {
-    let (mut narrator, mut blocks) =
-        (Narrator::new(attempt.worker_kind.filter(|_| !is_raw)), Vec::<(Origin, String)>::new());
+    let mut narrator = Narrator::new(if is_raw { None } else { attempt.worker_kind });
+    let mut blocks = Vec::<(Origin, String)>::new();
     for chunk in chunks {
         match blocks.iter_mut().find(|(from, _)| *from == chunk.from) {
             Some((_, text)) => *text += &narrator.tell(chunk),
