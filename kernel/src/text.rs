@@ -74,11 +74,17 @@ pub fn paragraphs(parts: impl IntoIterator<Item = String>) -> String {
     parts.reduce(|so_far, next| format!("{}\n\n{next}", so_far.trim_end())).unwrap_or_default()
 }
 
+const MAX_SLIP_BYTES: usize = 64;
+const MAX_SLIP_CANDIDATES: usize = 100;
+
 /// The one of `names` that is only a slip away from `wrong`.
 pub fn near_miss<'a>(wrong: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let distance =
-        |name: &str| strsim::damerau_levenshtein(&wrong.to_lowercase(), &name.to_lowercase());
-    let (distance, name) = names.into_iter().map(|name| (distance(name), name)).min()?;
+    // A file may have as many slips as names, so the work for each slip is bounded.
+    let is_short = |name: &&str| name.len() <= MAX_SLIP_BYTES;
+    let lower = Some(wrong).filter(is_short)?.to_lowercase();
+    let distance = |name: &str| strsim::damerau_levenshtein(&lower, &name.to_lowercase());
+    let names = names.into_iter().take(MAX_SLIP_CANDIDATES).filter(is_short);
+    let (distance, name) = names.map(|name| (distance(name), name)).min()?;
     if distance <= wrong.len().max(3) / 3 { Some(name) } else { None }
 }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use hexfleet_forge::{self as forge, Forge};
 use hexfleet_kernel::GitId;
-use hexfleet_kernel::delivery::{Delivery, DeliveryMode, Remote};
+use hexfleet_kernel::delivery::{Delivery, DeliveryMode, Remote, RemoteError};
 use hexfleet_protocol::api::launches::{Deliver, StartOptions};
 use hexfleet_snapshot::{Checkout, PushUrl};
 
@@ -26,6 +26,8 @@ pub enum DeliveryError {
         "`git push origin` goes to {0:?}, which is no repository; to deliver from here, correct that with `git remote set-url --push origin URL`"
     )]
     PushIsOff(String),
+    #[error("{url} has no branch {branch:?} to deliver to; name one with --target")]
+    NoTarget { url: String, branch: String },
 }
 
 /// What a run starts from in the checkout.
@@ -45,10 +47,19 @@ pub(crate) fn mode(options: &StartOptions) -> Result<Option<DeliveryMode>> {
     Ok(options.deliver.and_then(Deliver::mode))
 }
 
+/// A repository that a runner is to clone. A URL's query is where some servers take a token.
+pub(crate) fn to_clone(url: &str, reference: Option<&str>) -> Result<Remote> {
+    if url.starts_with("http") && url.contains('?') {
+        Err(RemoteError::Login)?;
+    }
+    Ok(Remote::new(url, reference)?)
+}
+
 /// The work of a clone goes back to where it came from. The runner finds the token that it needs.
 pub(crate) fn for_clone(cloned: &Remote, options: &StartOptions) -> Result<Option<Delivery>> {
     let Some(mode) = mode(options)? else { return Ok(None) };
     let target = options.target.as_deref().unwrap_or(cloned.reference());
+    let target = target.strip_prefix("refs/heads/").unwrap_or(target);
     Ok(Some(Delivery::new(mode, Remote::new(cloned.url(), Some(target))?)))
 }
 

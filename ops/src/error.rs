@@ -7,6 +7,7 @@ use hexfleet_client::ClientError;
 use hexfleet_kernel::delivery::RemoteError;
 use hexfleet_kernel::plan::{PlanError, SourceError};
 use hexfleet_kernel::run::Rejection;
+use hexfleet_protocol::api::launches::LaunchFailure;
 use hexfleet_protocol::api::{BadName, StoryTaken};
 use hexfleet_protocol::blobs::BlobError;
 use hexfleet_protocol::transfer::TransferError;
@@ -40,6 +41,9 @@ pub enum Error {
         "that needs a fleet; give --server, set HEXFLEET_SERVER or `hexfleet login`. `hexfleet up` starts one here"
     )]
     NoFleet,
+    /// What a coordinator says of a launch that has failed.
+    #[error("{why}")]
+    Launch { cause: Option<LaunchFailure>, why: String },
     /// A refusal that is already in words, from a backend, a runner or the caller itself.
     #[error("{0}")]
     Refused(String),
@@ -90,6 +94,17 @@ impl Error {
     /// Whether a fleet is out of reach for now.
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Client(error) if error.is_transient())
+    }
+
+    /// The same whether the work was resolved here or by a launch.
+    pub fn launch_failure(&self) -> Option<LaunchFailure> {
+        match self {
+            Self::Launch { cause, .. } => *cause,
+            Self::Plan(PlanError::MissingPrompt(_)) => Some(LaunchFailure::MissingPrompt),
+            Self::Settings(_) | Self::Source(_) => Some(LaunchFailure::Settings),
+            Self::Baseline(_) => Some(LaunchFailure::Baseline),
+            _ => None,
+        }
     }
 
     pub fn doing(self, verb: &'static str, run: &str) -> Self {

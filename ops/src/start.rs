@@ -21,10 +21,10 @@ pub async fn from_repository(
     fleet: &Fleet,
     id: LaunchId,
     mut from: Repository,
-    mut start: StartRequest,
+    start: StartRequest,
 ) -> Result<Started> {
     from.repo = delivery::absolute(&from.repo);
-    let own = fleet.own_files(&mut [&mut start.graph]).await?;
+    let own = fleet.own_files(&[&start.graph]).await?;
     let launched = fleet.launch(id, Launch::Run(RunLaunch { from, start, own })).await?;
     fleet.started_by(launched).await
 }

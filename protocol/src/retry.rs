@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use backon::{ExponentialBuilder, Retryable};
+use backon::{BackoffBuilder, ExponentialBuilder, Retryable};
 use tokio::time::Instant;
 
 /// Pauses double from 50 to 250 ms, and jitter lengthens each by up to as much again, so that the
@@ -22,6 +22,11 @@ pub async fn retry<T, E, F: Future<Output = Result<T, E>>>(
 ) -> Result<T, E> {
     let start = Instant::now();
     call.retry(BACKOFF).when(|error| start.elapsed() < patience && is_transient(error)).await
+}
+
+/// The pause before the next try, for a loop that keeps state between its tries.
+pub fn pause() -> Duration {
+    BACKOFF.with_min_delay(Duration::from_millis(150)).build().next().unwrap_or_default()
 }
 
 #[cfg(test)]

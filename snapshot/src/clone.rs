@@ -1,21 +1,12 @@
 //! Clones a repository, for a run that has no checkout. Nothing in the repository is executed.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
-use hexfleet_kernel::BlobId;
 use hexfleet_kernel::delivery::Remote;
-use hexfleet_kernel::plan::{Harness, MAX_SOURCE_BYTES};
-use hexfleet_protocol::blobs::{Blobs, Content};
 use hexfleet_protocol::limits::Limits;
 
 use crate::git::{Git, text_fields};
 use crate::{Checkout, Error, Result};
-
-const MAX_SETTINGS: usize = 200;
-const MAX_STORIES: usize = 1000;
-/// A clone's settings have this file if they have all of its backlog, which may be empty.
-pub const BACKLOG_MARK: &str = "backlog/.whole";
 
 impl Checkout {
     /// Clones into `scratch`, with this machine's git config. `logins` replace its credential helpers.
@@ -33,8 +24,17 @@ impl Checkout {
             return Err(Error::Uncloneable { url: url.to_owned(), cause: Box::new(error) });
         }
         let checkout = Self::discover(&root).await?.ok_or(Error::NoSnapshot)?;
-        // `checkout` makes a local branch of a remote one, and takes a tag or a commit too.
-        if git.call(&["checkout", "--quiet", reference, "--"]).optional().await?.is_none() {
+        // A branch comes before a tag or a commit of the same name, since work is delivered to a branch.
+        let branch = reference.strip_prefix("refs/heads/").unwrap_or(reference);
+        let upstream = format!("refs/remotes/origin/{branch}");
+        if checkout.branches_of_origin().await?.iter().any(|name| name == branch) {
+            git.call(&["checkout", "--quiet", "--track", "-B", branch, &upstream, "--"])
+                .run()
+                .await?;
+        } else if git.call(&["checkout", "--quiet", reference, "--"]).optional().await?.is_none() {
+            if reference == "HEAD" {
+                return Err(Error::NoDefaultRef(url.into()));
+            }
             let fetch = git.call(&["fetch", "--quiet", "--", "origin", reference]);
             if fetch.optional().await?.is_none() {
                 return Err(Error::NoSuchRef { url: url.into(), reference: reference.into() });
@@ -45,36 +45,10 @@ impl Checkout {
         Ok(checkout)
     }
 
-    /// Stores the config, graphs, harness and backlog that HEAD has in `.hex/`. A link is followed
-    /// only within HEAD.
-    pub async fn store_settings(&self, blobs: &Blobs) -> Result<BTreeMap<String, BlobId>> {
-        let list = || self.git.call(&["ls-tree", "-z", "--name-only"]);
-        let mut paths = list().args(["HEAD", ".hex/", ".hex/graphs/"]).text_list().await?;
-        paths.retain(|path| path.ends_with(".yaml") || path.ends_with(".yml"));
-        paths.truncate(MAX_SETTINGS);
-        let harness = list().args(["-r", "HEAD", ".hex/harness/"]).text_list().await?;
-        paths.extend(harness.into_iter().take(Harness::MAX_FILES + 1));
-
-        let mut settings = BTreeMap::new();
-        let stories = list().args(["HEAD", ".hex/backlog/"]).text_list().await?;
-        if stories.len() <= MAX_STORIES {
-            paths.extend(stories.into_iter().filter(|path| path.to_lowercase().ends_with(".md")));
-            settings.insert(BACKLOG_MARK.to_owned(), blobs.put(Content::Bytes([].into())).await?);
-        }
-        for path in paths {
-            let format = "--batch-check=%(objecttype) %(objectname)";
-            let ask = self.git.call(&["cat-file", format, "--follow-symlinks"]);
-            let found = ask.input(format!("HEAD:{path}\n")).text().await?;
-            let Some(id) = found.strip_prefix("blob ").and_then(|rest| rest.lines().next()) else {
-                continue;
-            };
-            let mut text = self.git.call(&["cat-file", "blob", id]).run().await?;
-            // One byte over the limit is enough for the parser to refuse the file.
-            text.truncate(MAX_SOURCE_BYTES + 1);
-            let blob = blobs.put(Content::Bytes(text.into())).await?;
-            settings.insert(path[".hex/".len()..].to_owned(), blob);
-        }
-        Ok(settings)
+    pub(crate) async fn branches_of_origin(&self) -> Result<Vec<String>> {
+        let list = ["for-each-ref", "--format=%(refname:lstrip=3)", "refs/remotes/origin/"];
+        let names = self.git.call(&list).text().await?;
+        Ok(names.lines().filter(|name| *name != "HEAD").map(str::to_owned).collect())
     }
 }
 

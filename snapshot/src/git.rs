@@ -9,6 +9,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use hexfleet_kernel::{GitId, text};
+use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 
@@ -129,6 +130,18 @@ impl Git {
     }
 }
 
+/// The process group of a git that has not ended. Its helpers, such as `git-remote-http`, would
+/// outlive git itself, and keep their connections.
+struct Group(Option<Pid>);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if let Some(group) = self.0 {
+            let _ = kill_process_group(group, Signal::KILL);
+        }
+    }
+}
+
 pub(crate) struct Call {
     verb: String,
     command: Command,
@@ -185,6 +198,7 @@ impl Call {
     /// Waits for git to end. A failing exit code is not an error here.
     pub(crate) async fn output(mut self) -> Result<Output> {
         let mut child = self.spawn()?;
+        let mut group = Group(child.id().and_then(|id| Pid::from_raw(id as i32)));
         let stdin = child.stdin.take();
         let feed = async {
             if let Some(mut stdin) = stdin {
@@ -194,7 +208,10 @@ impl Call {
         };
         let finish = async { tokio::join!(feed, child.wait_with_output()).1 };
         match tokio::time::timeout(BOUND, finish).await {
-            Ok(output) => Ok(output?),
+            Ok(output) => {
+                group.0 = None;
+                Ok(output?)
+            }
             Err(_) => {
                 Err(Error::Git { verb: self.verb, said: "no answer in ten minutes".to_owned() })
             }

@@ -27,6 +27,7 @@ mod private;
 mod quarantine;
 mod results;
 mod scan;
+mod settings;
 mod shipping;
 mod spare;
 mod staging;
@@ -46,7 +47,6 @@ use hexfleet_kernel::{GitId, text};
 use hexfleet_protocol::blobs::BlobError;
 
 pub use checkout::Checkout;
-pub use clone::BACKLOG_MARK;
 pub use folders::{Owner, discard_tree, disk_use, remove_tree, write_inside};
 pub use git::LOCATING_VARIABLES;
 pub use leaks::Secret;
@@ -54,6 +54,7 @@ pub use losses::Losses;
 pub use origin::{FrozenLogin, PushUrl, Target};
 pub use packs::PackCache;
 pub use results::{DiffStyle, Results};
+pub use settings::{BACKLOG_MARK, BRANCH_LIST};
 pub use shipping::{Commit, DeliveryRepo, Logins, Pushed};
 pub use spare::Spare;
 pub use staging::put_in_place;
@@ -103,6 +104,12 @@ pub enum Error {
         "{url} has no branch, tag or commit {reference:?}; check the ref, and that it is pushed"
     )]
     NoSuchRef { url: String, reference: String },
+    #[error("{0} has no default branch; name the ref to start from, or push one if it is empty")]
+    NoDefaultRef(String),
+    #[error("{} is a link that leads out of the repository's files, or nowhere; commit the files themselves", .0.display())]
+    LinkOutside(std::path::PathBuf),
+    #[error(".hex/graphs has more than {0} files; remove those that are not used")]
+    TooManyGraphs(usize),
     #[error("the submodule at {0} is not among the runner's --allow-repo")]
     ForbiddenSubmodule(String),
     #[error("{0}")]

@@ -15,6 +15,12 @@ const ROUTES: &str = "\
     anyone GET /metrics
     viewer GET /v1/me
     viewer GET /v1/overview
+    member POST /v1/launches
+    member POST /v1/launches/batch
+    member POST /v1/launches/drive
+    member POST /v1/launches/follow-up
+    viewer GET /v1/launches/{launch}
+    member DELETE /v1/launches/{launch}
     viewer GET /v1/runs
     member POST /v1/runs
     viewer GET /v1/runs/{run}

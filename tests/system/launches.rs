@@ -145,7 +145,8 @@ fn an_interrupted_command_withdraws_its_launch_and_only_its_owner_can() {
     let command = alice.hexfleet(&["run", "own", "-p", "exit", "--repo", &repo]);
     arrivals.recv_timeout(*PATIENCE).unwrap();
     command.signal(Signal::INT);
-    command.exits(130);
+    assert_mentions(&command.exits(130).stderr(), &["withdrawn"]);
+    eventually("git and its helpers to end", || processes_with(&repo).is_empty().then_some(()));
 
     let route = format!("{}/v1/launches", fleet.server);
     let mut body = json!({ "id": "same", "repo": repo, "graph": "own", "prompt": "exit" });
@@ -216,4 +217,30 @@ fn a_batch_that_its_client_has_prepared_needs_no_launch() {
     let (status, view) = curl(&user, "POST", &format!("{}/v1/batches", fleet.server), &batch);
     assert_eq!(status, "200", "{view}");
     assert_eq!(user.wait_batch(text(&view["batch_id"]), 0)["counts"]["succeeded"], 1);
+}
+
+#[test]
+fn a_clone_has_the_branch_and_the_settings_that_a_checkout_would_have() {
+    let _machine = shared_machine();
+    let fleet = Fleet::start();
+    let (_runner, (author, url)) = (fleet.quick_runner("only", "2"), repository());
+    let user = fleet.project();
+    author.sh("mkdir ci; git mv .hex ci/hex; ln -s ci/hex .hex; git add -A; git commit -qm linked
+               git push -q origin HEAD:refs/heads/rel
+               touch red; git add red; git commit -qm red; git push -q origin HEAD:refs/tags/rel
+               git rm -q ci/hex/config.yaml; ln -s ~/.gitconfig ci/hex/config.yaml; git add -A
+               git commit -qm outside; git push -q origin HEAD:refs/heads/outside");
+    for reference in ["rel", "refs/heads/rel"] {
+        let run = ["run", "own", "--repo", &url, "--ref", reference, "--deliver", "merge"];
+        user.json(&[&run[..], &["-p", "date +%N >> dates; exit"]].concat());
+    }
+    assert_eq!(author.at_origin("show refs/heads/rel:dates | wc -l"), "2\n");
+    let refusal = |flags: &[&str]| {
+        user.refusal(&[&["run", "own", "-p", "x", "--repo", &url], flags].concat())
+    };
+    assert_mentions(
+        &refusal(&["--ref", "outside"]),
+        &[".hex/config.yaml is a link that leads out"],
+    );
+    assert_mentions(&refusal(&["--ref", "refs/tags/rel", "--deliver", "branch"]), &["--target"]);
 }

@@ -3,12 +3,11 @@
 use axum::http::StatusCode;
 use axum::response::Redirect;
 use hexfleet_client::Client;
-use hexfleet_kernel::plan::PlanError;
 use hexfleet_ops::backend::{Placement, WorktreeRequest};
 use hexfleet_ops::project::{self, ProjectFiles, SettingsError};
-use hexfleet_ops::{Error, start};
+use hexfleet_ops::start;
 use hexfleet_protocol::api::launches::{
-    Bounds, Deliver, LaunchId, Repository, StartOptions, StartRequest,
+    Bounds, Deliver, LaunchFailure, LaunchId, Repository, StartOptions, StartRequest,
 };
 use maud::html;
 use serde::Deserialize;
@@ -103,7 +102,7 @@ pub(super) async fn start(visitor: Visitor, Form(request): Form<Request>) -> Ans
         }
     };
     match started {
-        Err(Error::Plan(PlanError::MissingPrompt(_))) => {
+        Err(error) if error.launch_failure() == Some(LaunchFailure::MissingPrompt) => {
             Err(Problem::refused("this graph must be told what to do"))
         }
         started => leave_going(started?),

@@ -12,7 +12,7 @@ fn cells(row: &StoryRow) -> [String; 4] {
 }
 
 pub(crate) fn backlog(backlog: &Backlog) {
-    let rows = backlog.0.iter().map(|entry| {
+    let rows = backlog.entries.iter().map(|entry| {
         let [id, state, run, delivered] = cells(&entry.progress);
         let named = |need| match backlog.get(need) {
             Some(_) => format!("{need}"),
@@ -22,7 +22,7 @@ pub(crate) fn backlog(backlog: &Backlog) {
         [id, state, title, text::some_of(backlog.unmet(entry).map(named)), run, delivered]
     });
     table(["STORY", "STATE", "TITLE", "WAITS FOR", "RUN", "DELIVERED"], rows);
-    backlog.0.iter().for_each(|entry| explain_if_blocked(&entry.progress));
+    backlog.entries.iter().for_each(|entry| explain_if_blocked(&entry.progress));
 }
 
 pub(super) fn driven(rows: &[StoryRow]) {

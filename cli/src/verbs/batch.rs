@@ -6,7 +6,7 @@ use std::time::Duration;
 use hexfleet_client::{Client, retry_read};
 use hexfleet_kernel::text;
 use hexfleet_ops::backend::Outage;
-use hexfleet_ops::project::UserFile;
+use hexfleet_ops::project::{UserFile, graph_argument};
 use hexfleet_ops::{Fleet, batch};
 use hexfleet_protocol::api::batches::{
     BatchCommand, BatchRequest, BatchState, BatchView, TaskView,
@@ -89,8 +89,11 @@ async fn start(context: &Context, path: &Path, args: &BatchArgs) -> Result<Exit>
         console::warning(format!("these are no fields of a task, and are left out: {ignored}"));
     }
     let request = BatchLaunch {
-        tasks: rows.clone(),
-        graph: args.graph.clone(),
+        tasks: rows
+            .iter()
+            .map(|row| TaskRow { graph: row.graph.as_deref().map(graph_argument), ..row.clone() })
+            .collect(),
+        graph: args.graph.as_deref().map(graph_argument),
         repo: args.start.repo.clone(),
         reference: args.start.reference.clone(),
         name: args.name.clone().or(stem.map(|stem| stem.to_string_lossy().into_owned())),
@@ -103,6 +106,11 @@ async fn start(context: &Context, path: &Path, args: &BatchArgs) -> Result<Exit>
     };
     let mut checked = batch::check(&context.project, request)?;
     if args.dry_run {
+        if args.start.repo.is_some() || rows.iter().any(|row| row.repo.is_some()) {
+            console::warning(
+                "no repository was cloned, so the refs and graphs of those tasks are not checked",
+            );
+        }
         list_rows(context, &rows);
         return Ok(Exit::Success);
     }

@@ -22,8 +22,10 @@ pub(super) async fn backlog(context: &Context) -> Result<()> {
             object["needs"] = json!(entry.needs);
             object
         };
-        console::json(&json!({ "stories": backlog.0.iter().map(as_json).collect::<Vec<_>>() }));
-    } else if backlog.0.is_empty() {
+        console::json(
+            &json!({ "stories": backlog.entries.iter().map(as_json).collect::<Vec<_>>() }),
+        );
+    } else if backlog.entries.is_empty() {
         console::line(format!(
             "No stories. Write one in {}/NAME.md, or set `backlog.label` for GitHub issues.",
             Story::FOLDER
@@ -37,6 +39,7 @@ pub(super) async fn backlog(context: &Context) -> Result<()> {
 pub(super) async fn drive(context: &Context, args: DriveArgs) -> Result<Exit> {
     let DriveArgs { story, all, no_baseline, base, max, start, watching, local } = args;
     let repository = run::repository(&start, local != LocalArgs::default(), "--base")?;
+    let is_cloned = repository.is_some();
     let request = DriveRequest { story, all, no_baseline, max, options: start.options() };
     let backend = context.backend()?;
     let attend = async |baseline| run::to_end(&*backend, baseline, false).await;
@@ -51,6 +54,7 @@ pub(super) async fn drive(context: &Context, args: DriveArgs) -> Result<Exit> {
         None => return Ok(Exit::Interrupted),
         Some(Some(started)) => return run::see_through(context, started, watching, signals).await,
         Some(None) if context.json => console::json(&json!({ "run_id": null, "stories": [] })),
+        Some(None) if is_cloned => console::line("No story is planned and ready."),
         Some(None) => console::line(
             "No story is planned and ready. `hexfleet backlog` says where each stands.",
         ),

@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 
 use hexfleet_kernel::graph::Graph;
 use hexfleet_kernel::schema;
-use hexfleet_ops::project::{NamedGraph, ProjectFiles};
+use hexfleet_ops::project::{NamedGraph, ProjectFiles, graph_argument};
 use serde_json::json;
 
 use super::Context;
@@ -60,7 +60,10 @@ pub(super) fn validate(context: &Context, graph: &str) -> Result<Exit> {
     let resolve = || -> Result<Graph> {
         Ok(context
             .project
-            .plan(&context.project.graph(graph)?.source()?, &context.project.config()?)?
+            .plan(
+                &context.project.graph(&graph_argument(graph))?.source()?,
+                &context.project.config()?,
+            )?
             .graph)
     };
     match (resolve(), context.json) {
@@ -83,7 +86,7 @@ pub(super) fn show(context: &Context, graph: &str, format: GraphFormat) -> Resul
     if context.json {
         return refuse("a graph has no JSON form; `--format source` prints its YAML");
     }
-    let file = context.project.graph(graph)?;
+    let file = context.project.graph(&graph_argument(graph))?;
     let source = file.source()?;
     let resolve = || context.project.plan(&source, &context.project.config()?);
     match format {

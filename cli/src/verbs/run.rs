@@ -6,7 +6,7 @@ use hexfleet_kernel::plan::MAX_PROMPT_BYTES;
 use hexfleet_kernel::run::{Disposition, Place};
 use hexfleet_local::Local;
 use hexfleet_ops::backend::{Follower, Placement, WorktreeRequest, first_view};
-use hexfleet_ops::project::UserFile;
+use hexfleet_ops::project::{UserFile, graph_argument};
 use hexfleet_ops::revise::{self, ReviseRequest};
 use hexfleet_ops::{Backend, Started, control, start};
 use hexfleet_protocol::api::Command;
@@ -27,7 +27,7 @@ use crate::signals::Signals;
 const RESUME_GRACE: Duration = Duration::from_secs(5);
 
 pub(super) async fn run(context: &Context, args: RunArgs) -> Result<Exit> {
-    let Some(graph) = args.graph else {
+    let Some(graph) = args.graph.as_deref().map(graph_argument) else {
         graphs::list(context);
         return Ok(Exit::Success);
     };

@@ -9,8 +9,9 @@ use hexfleet_protocol::api::launches::{
 use uuid::Uuid;
 
 use super::access::{Member, User, Viewer};
+use super::lenient::Lenient;
 use super::openapi::Api;
-use super::typed::{Accepted, Given, Json, Path};
+use super::typed::{Accepted, Json, Path};
 use super::{Answer, ApiError, State};
 use crate::Shared;
 use crate::store::unavailable;
@@ -31,36 +32,50 @@ pub(super) fn routes(api: Api) -> Api {
         .route("DELETE /v1/launches/{launch}", cancel, "Have a launch start nothing")
 }
 
-async fn run(user: Member, shared: State, Given(new): Given<NewLaunch<RunLaunch>>) -> Launched {
-    accept(&user, &shared, new.id, Launch::Run(new.request)).await
+async fn run(user: Member, shared: State, new: Lenient<RunLaunch>) -> Launched {
+    accept(&user, &shared, new, Launch::Run).await
 }
 
-async fn batch(user: Member, shared: State, Given(new): Given<NewLaunch<BatchLaunch>>) -> Launched {
-    accept(&user, &shared, new.id, Launch::Batch(new.request)).await
+async fn batch(user: Member, shared: State, new: Lenient<BatchLaunch>) -> Launched {
+    accept(&user, &shared, new, Launch::Batch).await
 }
 
-async fn drive(user: Member, shared: State, Given(new): Given<NewLaunch<DriveLaunch>>) -> Launched {
-    accept(&user, &shared, new.id, Launch::Drive(new.request)).await
+async fn drive(user: Member, shared: State, new: Lenient<DriveLaunch>) -> Launched {
+    accept(&user, &shared, new, Launch::Drive).await
 }
 
-async fn follow_up(
-    user: Member,
-    shared: State,
-    Given(NewLaunch { id, mut request }): Given<NewLaunch<FollowUpLaunch>>,
+async fn follow_up(user: Member, shared: State, new: Lenient<FollowUpLaunch>) -> Launched {
+    accept(&user, &shared, new, Launch::FollowUp).await
+}
+
+async fn accept<T>(
+    user: &User,
+    shared: &Shared,
+    new: Lenient<T>,
+    kind: fn(T) -> Launch,
 ) -> Launched {
-    // By the time that a leader looks, `last` may mean another run.
-    request.run = shared.runs.find_afresh(&request.run, user.scope()).await?.to_string();
-    accept(&user, &shared, id, Launch::FollowUp(request)).await
-}
-
-async fn accept(user: &User, shared: &Shared, id: Option<String>, launch: Launch) -> Launched {
-    hexfleet_ops::launch::check(&launch)
-        .map_err(|why| ApiError::new(StatusCode::BAD_REQUEST, why))?;
-    let id = match id.filter(|id| !id.is_empty()) {
-        Some(id) => LaunchId::named(&id, user.name()),
-        None => LaunchId(Uuid::new_v4()),
+    let Lenient { launch: NewLaunch { id, request }, warnings } = new;
+    let id = match id.as_deref() {
+        None | Some("") => LaunchId(Uuid::new_v4()),
+        Some(route @ ("batch" | "drive" | "follow-up")) => {
+            let why = format!(
+                "`{route}` is a route, so a launch with that id could not be looked up; choose another"
+            );
+            return Err(ApiError::new(StatusCode::BAD_REQUEST, why));
+        }
+        Some(id) => LaunchId::named(id, user.name()),
     };
-    shared.launches.create(id, launch, user.name().clone(), user.cause(None)).await?;
+    shared.store.catch_up().await?;
+    if shared.launches.get(id).is_none() {
+        let mut launch = kind(request);
+        hexfleet_ops::launch::check(&launch)
+            .map_err(|why| ApiError::new(StatusCode::BAD_REQUEST, why))?;
+        if let Launch::FollowUp(FollowUpLaunch { run, .. }) = &mut launch {
+            // By the time that a leader looks, `last` may mean another run.
+            *run = shared.runs.find_afresh(run, user.scope()).await?.to_string();
+        }
+        shared.launches.create(id, launch, user.name().clone(), warnings, user.cause(None)).await?;
+    }
     let view = view(shared, id)?;
     if view.owner != *user.name() {
         return Err(ApiError::new(

@@ -6,6 +6,7 @@ mod blobs;
 mod error;
 mod health;
 mod launches;
+mod lenient;
 mod live;
 mod openapi;
 mod people;

@@ -2,12 +2,15 @@
 //! to repeat.
 
 use std::collections::{BTreeMap, HashSet};
+use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
+use futures_util::future::try_join_all;
 use hexfleet_engine::{self as engine, Journal};
 use hexfleet_kernel::plan::Purpose;
 use hexfleet_kernel::run::Disposition;
@@ -20,7 +23,7 @@ use hexfleet_protocol::api::launches::{Launch, LaunchId, LaunchState, LaunchView
 use hexfleet_protocol::blobs::{BlobError, Blobs};
 use hexfleet_protocol::journal::{Actor, Cause};
 use hexfleet_protocol::view::RunRow;
-use tokio::task::JoinSet;
+use tokio::task::{JoinSet, block_in_place};
 
 use super::{LaunchEvent, Stage, Tracked};
 use crate::Shared;
@@ -53,13 +56,14 @@ pub(crate) async fn keep(shared: Arc<Shared>) {
 
 /// Returns once there is no more to do for the launch.
 async fn carry(shared: Arc<Shared>, id: LaunchId) -> LaunchId {
-    while let Some(Tracked { view, stage, actor, preparations, .. }) = shared.launches.get(id) {
+    while let Some(Tracked { view, stage, actor, seed, preparations, .. }) = shared.launches.get(id)
+    {
         let carrier = Carrier { shared: &shared, id, owner: view.owner, cause: actor.into() };
         let stepped = match stage {
             Stage::Resolving(launch) => tokio::select! {
                 biased;
                 () = shared.launches.until_ended(id) => Ok(()),
-                resolved = carrier.resolve(&launch) => resolved,
+                resolved = carrier.resolve(&launch, seed, &view.warnings) => resolved,
             },
             Stage::Starting(work) => carrier.start(&work).await,
             Stage::Ended => carrier.tidy_up(&preparations).await,
@@ -82,27 +86,36 @@ struct Carrier<'a> {
 }
 
 impl Carrier<'_> {
-    async fn resolve(&self, launch: &Launch) -> Result<(), Error> {
+    async fn resolve(
+        &self,
+        launch: &Launch,
+        seed: LaunchId,
+        warnings: &[String],
+    ) -> Result<(), Error> {
         let notices = Notices::default();
+        warnings.iter().for_each(|warning| notices.warn(warning));
         let resolve = async {
-            let work = launch::resolve(self, self.id, launch, &notices).await?;
+            let work = Arc::new(launch::resolve(self, seed, launch, &notices).await?);
             self.shared.check_takeable(plans_of(&work), &self.owner)?;
-            Ok(work)
+            let resolved = LaunchEvent::Resolved { work, warnings: notices.warnings() };
+            self.journal(|tracked| {
+                matches!(tracked.stage, Stage::Resolving(_)).then(|| resolved.clone())
+            })
+            .await
         };
-        // A panic on some repository's files would otherwise meet every leader again.
-        let resolved = AssertUnwindSafe(resolve).catch_unwind().await.unwrap_or_else(|_| {
+        // A repository's files may take long to parse, which must not hold up the leader's lease. A
+        // panic on them would meet every leader again.
+        let mut resolve = pin!(AssertUnwindSafe(resolve).catch_unwind());
+        let resolved = poll_fn(|context| block_in_place(|| resolve.poll_unpin(context))).await;
+        let resolved = resolved.unwrap_or_else(|_| {
             hexfleet_ops::refuse(
                 "hexfleet broke down on its settings; the coordinator's log has more",
             )
         });
-        let resolved = outage_apart(resolved)?.map(Arc::new);
+        let Err(error) = outage_apart(resolved)? else { return Ok(()) };
         self.journal(|tracked| {
-            let Stage::Resolving(_) = tracked.stage else { return None };
-            let warnings = notices.warnings();
-            Some(match &resolved {
-                Ok(work) => LaunchEvent::Resolved { work: Arc::clone(work), warnings },
-                Err(error) => failed(LaunchView { warnings, ..tracked.view.clone() }, error),
-            })
+            let view = LaunchView { warnings: notices.warnings(), ..tracked.view.clone() };
+            matches!(tracked.stage, Stage::Resolving(_)).then(|| failed(view, &error))
         })
         .await
     }
@@ -112,10 +125,10 @@ impl Carrier<'_> {
         self.journal(|tracked| {
             let Stage::Starting(_) = tracked.stage else { return None };
             let mut view = LaunchView { state: LaunchState::Started, ..tracked.view.clone() };
-            match (started.clone(), work) {
-                (Err(error), _) => return Some(failed(view, &error)),
-                (Ok(id), Work::Run(_)) => view.run_id = Some(id),
-                (Ok(id), Work::Batch(_) | Work::Retry { .. }) => view.batch_id = Some(id),
+            match (&started, work) {
+                (Err(error), _) => return Some(failed(view, error)),
+                (Ok(id), Work::Run(_)) => view.run_id = Some(id.clone()),
+                (Ok(id), Work::Batch(_) | Work::Retry { .. }) => view.batch_id = Some(id.clone()),
                 (Ok(_), Work::Nothing) => view.state = LaunchState::NothingToDo,
             }
             Some(LaunchEvent::Ended { view })
@@ -160,16 +173,18 @@ impl Carrier<'_> {
 
     /// Removes its clones, and the baseline runs that passed. A red one is kept, for its logs.
     async fn tidy_up(&self, preparations: &[RunId]) -> Result<(), Error> {
-        let Shared { runs, launches, store, .. } = self.shared;
+        let Shared { runs, store, .. } = self.shared;
         for &run in preparations {
             let remove = async {
                 if runs.current(run).is_some() {
                     engine::decide(runs, &run, Input::Cancel, Actor::Driver.into()).await?;
                 }
                 let ended = self.until_ended(run).await?.view;
-                if ended.disposition != Some(Disposition::Failed)
-                    || runs.index().listed_row(run).is_none()
-                {
+                let is_red = !matches!(
+                    ended.disposition,
+                    Some(Disposition::Succeeded | Disposition::Cancelled)
+                );
+                if !is_red || runs.index().listed_row(run).is_none() {
                     engine::remove(runs, run, &Actor::Driver.into()).await?;
                 }
                 Ok(())
@@ -178,12 +193,8 @@ impl Carrier<'_> {
             let _ = outage_apart(remove.await)?;
         }
         store.purge(&Subject::Launch(self.id), Purge::AllButLast).await.map_err(BlobError::from)?;
-        let mut open = launches.open.lock();
-        if let Some(ended) = open.remove(&self.id) {
-            let tidy = Tracked { stage: Stage::Tidy, preparations: Vec::new(), ..ended };
-            launches.tidy.lock().insert(self.id, tidy);
-        }
-        Ok(())
+        self.journal(|tracked| matches!(tracked.stage, Stage::Ended).then_some(LaunchEvent::Tidied))
+            .await
     }
 
     async fn until_ended(&self, run: RunId) -> Result<Ended, Error> {
@@ -231,14 +242,14 @@ impl Host for Carrier<'_> {
             };
             made.push(outage_apart(create.await)?);
         }
-        let mut ended = Vec::new();
-        for (run, made) in ids.into_iter().zip(made) {
-            ended.push(match made {
-                Ok(_) => Ok(self.until_ended(run).await?),
-                Err(why) => hexfleet_ops::refuse(why),
-            });
-        }
-        Ok(ended)
+        // Each is read as soon as it ends, since someone may prune it while the others go on.
+        let ended = ids.into_iter().zip(made).map(|(run, made)| async move {
+            match made {
+                Ok(_) => self.until_ended(run).await.map(Ok),
+                Err(why) => Ok(Err(why)),
+            }
+        });
+        try_join_all(ended).await
     }
 
     async fn run_called(&self, name: &str) -> Result<Run, Error> {
@@ -281,16 +292,18 @@ fn plans_of(work: &Work) -> Vec<&Plan> {
     }
 }
 
-fn failed(view: LaunchView, error: &str) -> LaunchEvent {
-    let error = Some(error.to_owned());
-    LaunchEvent::Ended { view: LaunchView { state: LaunchState::Failed, error, ..view } }
+fn failed(view: LaunchView, why: &Error) -> LaunchEvent {
+    let error = Some(why.to_string());
+    LaunchEvent::Ended {
+        view: LaunchView { state: LaunchState::Failed, error, cause: why.launch_failure(), ..view },
+    }
 }
 
 /// The outer error is an outage of the store, and the inner one is final.
-fn outage_apart<T>(result: Result<T, Error>) -> Result<Result<T, String>, Error> {
+fn outage_apart<T>(result: Result<T, Error>) -> Result<Result<T, Error>, Error> {
     match result {
         Err(outage @ Error::Blob(BlobError::Unavailable(_) | BlobError::Full(_))) => Err(outage),
-        result => Ok(result.map_err(|error| error.to_string())),
+        result => Ok(result),
     }
 }
 

@@ -12,7 +12,7 @@ use hexfleet_engine::Appended;
 use hexfleet_kernel::{Person, RunId};
 use hexfleet_ops::launch::Work;
 use hexfleet_protocol::api::launches::{Launch, LaunchId, LaunchState, LaunchView};
-use hexfleet_protocol::journal::{Actor, Cause};
+use hexfleet_protocol::journal::{Actor, Cause, Entry};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
@@ -28,6 +28,7 @@ enum LaunchEvent {
     Requested {
         owner: Person,
         launch: Arc<Launch>,
+        warnings: Vec<String>,
     },
     /// It makes these clones or baseline runs, and waits for them.
     Preparing {
@@ -42,6 +43,8 @@ enum LaunchEvent {
     Ended {
         view: LaunchView,
     },
+    /// Its clones are removed, and its earlier entries are purged.
+    Tidied,
 }
 
 #[derive(Clone)]
@@ -60,6 +63,8 @@ pub(crate) struct Tracked {
     pub(crate) preparations: Vec<RunId>,
     stage: Stage,
     actor: Actor,
+    /// What the ids of its runs follow from. Unlike its own id, nobody can know it beforehand.
+    seed: LaunchId,
     seq: u64,
     position: u64,
 }
@@ -98,13 +103,22 @@ impl Launches {
                 return Ok(());
             }
         };
-        let (seq, actor, [event]) = (entry.seq, entry.cause.actor, entry.events);
-        let first =
-            |view, stage| Tracked { view, preparations: Vec::new(), stage, actor, seq, position };
+        let Entry { seq, id: seed, cause: Cause { actor, .. }, events: [event], .. } = entry;
+        let seed = LaunchId(seed);
+        let first = |view, stage| Tracked {
+            view,
+            preparations: Vec::new(),
+            stage,
+            actor,
+            seed,
+            seq,
+            position,
+        };
         let mut open = self.open.lock();
         match (event, open.get_mut(&id)) {
-            (LaunchEvent::Requested { owner, launch }, _) => {
-                open.insert(id, first(LaunchView::new(id, owner), Stage::Resolving(launch)));
+            (LaunchEvent::Requested { owner, launch, warnings }, _) => {
+                let view = LaunchView { warnings, ..LaunchView::new(id, owner) };
+                open.insert(id, first(view, Stage::Resolving(launch)));
             }
             (LaunchEvent::Preparing { state, runs }, Some(tracked)) => {
                 tracked.view.state = state;
@@ -121,7 +135,15 @@ impl Launches {
             (LaunchEvent::Ended { view }, None) => {
                 _ = self.tidy.lock().insert(id, first(view, Stage::Tidy))
             }
-            (LaunchEvent::Preparing { .. } | LaunchEvent::Resolved { .. }, None) => {}
+            (LaunchEvent::Tidied, Some(tracked)) => {
+                let view = tracked.view.clone();
+                self.tidy.lock().insert(id, first(view, Stage::Tidy));
+                open.remove(&id);
+            }
+            (
+                LaunchEvent::Preparing { .. } | LaunchEvent::Resolved { .. } | LaunchEvent::Tidied,
+                None,
+            ) => {}
         }
         if let Some(tracked) = open.get_mut(&id) {
             tracked.seq = seq;
@@ -146,13 +168,11 @@ impl Launches {
         id: LaunchId,
         launch: Launch,
         owner: Person,
+        warnings: Vec<String>,
         cause: Cause,
     ) -> Result<(), RunError> {
-        if self.get(id).is_none() {
-            let event = LaunchEvent::Requested { owner, launch: Arc::new(launch) };
-            self.append(id, None, cause, event).await?;
-        }
-        Ok(())
+        let event = LaunchEvent::Requested { owner, launch: Arc::new(launch), warnings };
+        self.append(id, None, cause, event).await.map(drop)
     }
 
     /// Ends the launch, unless it has chosen its work already. Either way, it returns once it has ended.
@@ -177,18 +197,18 @@ impl Launches {
         }
     }
 
-    /// Journals the event that `decide` gives for the latest state, and returns whether it gave one.
+    /// Journals the event that `decide` gives for the latest state, if it gives one.
     async fn decide(
         &self,
         id: LaunchId,
         cause: Cause,
         decide: impl Fn(&Tracked) -> Option<LaunchEvent>,
-    ) -> Result<bool, RunError> {
+    ) -> Result<(), RunError> {
         loop {
-            let Some(seen) = self.get(id) else { return Ok(false) };
-            let Some(event) = decide(&seen) else { return Ok(false) };
+            let Some(seen) = self.get(id) else { return Ok(()) };
+            let Some(event) = decide(&seen) else { return Ok(()) };
             if self.append(id, Some(&seen), cause.clone(), event).await? {
-                return Ok(true);
+                return Ok(());
             }
         }
     }

@@ -74,7 +74,7 @@ impl Subject {
         match self {
             Self::Run(id) | Self::Import(id) => Some(Use::Run(*id)),
             Self::Batch(id) => Some(Use::Batch(*id)),
-            Self::Launch(id) => Some(Use::Run(id.run())),
+            Self::Launch(id) => Some(Use::Run(RunId(id.0))),
             Self::Alias(_) | Self::Removal(_) | Self::Pool => None,
         }
     }

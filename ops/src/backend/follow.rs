@@ -10,7 +10,6 @@ use hexfleet_protocol::view::RunView;
 use crate::{Backend, Error, Notice, Notices, Result};
 
 const FIRST_PATIENCE: Duration = Duration::from_secs(30);
-const RETRY_PAUSE: Duration = Duration::from_millis(300);
 
 pub struct Follower<'a> {
     backend: &'a (dyn Backend + 'static),
@@ -90,7 +89,7 @@ impl Outage {
         if !std::mem::replace(&mut self.is_on, true) {
             self.notices.tell(Notice::Warning(&format!("{error}. Trying again")));
         }
-        tokio::time::sleep(RETRY_PAUSE).await;
+        tokio::time::sleep(hexfleet_protocol::retry::pause()).await;
         Ok(())
     }
 }

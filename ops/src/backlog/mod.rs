@@ -2,7 +2,8 @@
 
 mod file;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::OnceLock;
 
 use hexfleet_forge::{Forge, IssueState};
 use hexfleet_kernel::delivery::{Home, Remote, Story, StoryRow, StoryState};
@@ -54,6 +55,16 @@ pub async fn read(backend: &dyn Backend) -> Result<Backlog> {
     Ok(backlog)
 }
 
+/// Whether the file of `story` says that it is done, as `files` have it.
+pub(crate) fn says_done(files: &dyn ProjectFiles, story: &Story) -> Result<bool> {
+    let Home::File { path, .. } = &story.home else { return Ok(false) };
+    let Some(read) = files.read(Layer::Project, path.trim_start_matches(".hex/"))? else {
+        return Ok(false);
+    };
+    let as_entry = |written| Entry::new(story.id.clone(), written, story.home.clone());
+    Ok(file::parse(&read.text()?).is_ok_and(|written| as_entry(written).says_done))
+}
+
 pub struct Entry {
     pub story: Story,
     pub needs: Vec<UnitId>,
@@ -66,7 +77,10 @@ pub struct Entry {
 
 /// In the order in which they are driven.
 #[derive(Default)]
-pub struct Backlog(pub Vec<Entry>);
+pub struct Backlog {
+    pub entries: Vec<Entry>,
+    places: OnceLock<BTreeMap<UnitId, usize>>,
+}
 
 impl Entry {
     fn new(id: UnitId, written: Written, home: Home) -> Self {
@@ -157,10 +171,15 @@ impl Backlog {
     }
 
     fn add(&mut self, entry: Entry) -> Result<()> {
-        if self.get(&entry.story.id).is_some() || entry.story.id.as_str().is_empty() {
+        let is_taken = self.entries.iter().any(|other| other.story.id == entry.story.id);
+        if is_taken || entry.story.id.as_str().is_empty() {
             return Err(BacklogError::NoOwnId { title: entry.story.title, id: entry.story.id })?;
         }
-        self.0.insert(self.0.partition_point(|earlier| earlier.priority >= entry.priority), entry);
+        self.entries.insert(
+            self.entries.partition_point(|earlier| earlier.priority >= entry.priority),
+            entry,
+        );
+        self.places.take();
         Ok(())
     }
 
@@ -168,7 +187,7 @@ impl Backlog {
     /// `rows` are the runs of the repository, and `prefix` is the project's folder in it.
     pub(crate) fn follow_runs(&mut self, mut rows: Vec<RunRow>, prefix: &str) {
         rows.sort_by_key(|row| row.created_at_ms);
-        for entry in &mut self.0 {
+        for entry in &mut self.entries {
             let mut told = rows
                 .iter()
                 .flat_map(|row| &row.stories)
@@ -183,15 +202,18 @@ impl Backlog {
     }
 
     pub fn get(&self, id: &UnitId) -> Option<&Entry> {
-        self.0.iter().find(|entry| entry.story.id == *id)
+        let ids = || self.entries.iter().map(|entry| entry.story.id.clone());
+        Some(&self.entries[*self.places.get_or_init(|| ids().zip(0..).collect()).get(id)?])
     }
 
     /// By its id, its file's name or path, or its issue's number.
     pub(crate) fn find(&self, name: &str) -> Result<&Entry> {
         let id = file::id_of(name.rsplit('/').next().unwrap_or(name));
         self.get(&id).ok_or_else(|| {
-            let help =
-                text::suggestion(id.as_str(), self.0.iter().map(|entry| entry.story.id.as_str()));
+            let help = text::suggestion(
+                id.as_str(),
+                self.entries.iter().map(|entry| entry.story.id.as_str()),
+            );
             let help = help.unwrap_or_else(|| format!("put some in {FOLDER}/"));
             BacklogError::Unknown { id, help }.into()
         })

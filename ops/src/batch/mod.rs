@@ -80,9 +80,12 @@ pub async fn start(fleet: &Fleet, id: LaunchId, checked: Checked) -> Result<Batc
     problems.check()?;
 
     if batch.uploaded.len() < groups.len() {
-        let BatchLaunch { tasks, graph, .. } = &mut batch;
-        let named = tasks.iter_mut().map(|task| &mut task.graph).chain([graph]);
-        batch.own = fleet.own_files(&mut named.flatten().collect::<Vec<_>>()).await?;
+        let graphs: Vec<_> = groups
+            .iter()
+            .filter(|group| matches!(group.source, Source::Remote(_)))
+            .map(|group| &group.graph)
+            .collect();
+        batch.own = fleet.own_files(&graphs).await?;
         fleet.notices().progress("waiting for the clones, so that every task is checked first");
     }
     let id = fleet.launch(id, Launch::Batch(batch)).await?.batch_id.unwrap_or_default();

@@ -77,9 +77,12 @@ impl Grouped {
         let mut known = BTreeMap::new();
         for (place, task) in (1..).zip(&batch.tasks) {
             let row = if task.row == 0 { place } else { task.row };
+            if task.prompt.trim().is_empty() {
+                grouped.problems.add(row, "it has no prompt");
+            }
             let reference = task.reference.as_deref().or(batch.reference.as_deref());
             let source = match task.repo.as_ref().or(batch.repo.as_ref()) {
-                Some(url) => Remote::new(url, reference).map(Source::Remote),
+                Some(url) => crate::delivery::to_clone(url, reference).map(Source::Remote),
                 None => Ok(Source::Checkout(reference.map(str::to_owned))),
             };
             match (source, task.graph.as_ref().or(batch.graph.as_ref())) {
@@ -96,7 +99,7 @@ impl Grouped {
                         priority: task.priority.unwrap_or(batch.options.priority),
                     });
                 }
-                (Err(error), _) => grouped.problems.add(row, crate::Error::from(error)),
+                (Err(error), _) => grouped.problems.add(row, error),
                 (_, None) => grouped.problems.add(
                     row,
                     "it has no `graph`; give it one, or name one for all as `batch GRAPH`",

@@ -48,7 +48,7 @@ pub enum DriveError {
     #[error("in the story `{story}`, {cause}")]
     StoryGraph { story: UnitId, cause: Box<Error> },
     #[error(
-        "its clone came without the backlog; upgrade the runners, or if .hex/backlog has over 1,000 files, remove those that are done"
+        "its clone came without the backlog; .hex/backlog may have up to 1,000 files and no link out of the repository, and the runners must be up to date"
     )]
     NoBacklog,
 }
@@ -124,7 +124,7 @@ pub async fn from_repository(
     drive: DriveRequest,
 ) -> Result<Option<Started>> {
     from.repo = delivery::absolute(&from.repo);
-    let own = fleet.own_files(&mut []).await?;
+    let own = fleet.own_files(&[]).await?;
     let launched = fleet.launch(id, Launch::Drive(DriveLaunch { from, drive, own })).await?;
     if launched.run_id.is_none() {
         return Ok(None);

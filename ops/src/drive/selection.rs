@@ -38,7 +38,7 @@ impl<'a> Selection<'a> {
         notices: &Notices,
     ) -> Result<Self> {
         let mut selection = Self { backlog, stories: Vec::new(), builds_on: None };
-        if request.all && request.story.is_none() {
+        if request.all {
             selection.take_all(base).await?;
         }
         if selection.stories.is_empty() {
@@ -66,7 +66,7 @@ impl<'a> Selection<'a> {
     }
 
     fn planned(&self) -> impl Iterator<Item = &'a Entry> + use<'a> {
-        self.backlog.0.iter().filter(|entry| entry.progress.state == StoryState::Planned)
+        self.backlog.entries.iter().filter(|entry| entry.progress.state == StoryState::Planned)
     }
 
     fn has(&self, id: &UnitId) -> bool {
@@ -81,12 +81,13 @@ impl<'a> Selection<'a> {
                 candidates.push(entry);
             }
         }
-        while let Some(next) =
-            candidates.iter().position(|entry| self.backlog.unmet(entry).all(|need| self.has(need)))
+        while self.stories.len() < MAX_STORIES
+            && let Some(next) = candidates
+                .iter()
+                .position(|entry| self.backlog.unmet(entry).all(|need| self.has(need)))
         {
             self.stories.push(candidates.remove(next));
         }
-        self.stories.truncate(MAX_STORIES);
         Ok(())
     }
 

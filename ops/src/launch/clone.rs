@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
-use hexfleet_kernel::delivery::{Delivered, Remote};
+use hexfleet_kernel::delivery::{Delivered, Delivery, Remote};
 use hexfleet_kernel::files::Files;
 use hexfleet_kernel::run::Disposition;
 use hexfleet_kernel::{Plan, RunId, text};
 use hexfleet_protocol::api::NewRun;
+use hexfleet_protocol::api::launches::StartOptions;
 
 use super::{Ended, Resolver};
-use crate::backlog::{Backlog, Entry};
+use crate::backlog::{self, Entry};
+use crate::delivery::{self, DeliveryError};
 use crate::drive::Base;
 use crate::project::ClonedProject;
 use crate::{Result, refuse};
@@ -66,12 +68,27 @@ impl<'a> Resolver<'a> {
             }
             files.insert(path.clone(), content);
         }
-        let project = ClonedProject { label, files, own: self.own, notices: &self.notices };
+        let project = ClonedProject { label, files, own: &self.own, notices: &self.notices };
         Ok(Cloned { resolver: self, project, remote, files: outcome.files.clone() })
     }
 }
 
 impl Cloned<'_> {
+    /// A target that is missing should show now, and not after the work.
+    pub(super) fn delivery(&self, options: &StartOptions) -> Result<Option<Delivery>> {
+        let Some(delivery) = delivery::for_clone(&self.remote, options)? else { return Ok(None) };
+        let target = delivery.remote.reference();
+        // An older runner lists no branches.
+        if let Some(branches) = self.project.files.get(hexfleet_snapshot::BRANCH_LIST)
+            && target != "HEAD"
+            && !String::from_utf8_lossy(branches).lines().any(|branch| branch == target)
+        {
+            let url = self.remote.url().to_owned();
+            Err(DeliveryError::NoTarget { url, branch: target.to_owned() })?;
+        }
+        Ok(Some(delivery))
+    }
+
     pub(super) fn give_files_to(&self, new: &mut NewRun) {
         new.files.clone_from(&self.files);
         new.metadata.repository = Some(Remote::name_of(self.remote.url()));
@@ -83,9 +100,8 @@ impl Cloned<'_> {
 impl Base for Cloned<'_> {
     /// The coordinator has no git. A story's delivery marks its file as done, so the file tells.
     async fn has(&self, need: &Entry, delivered: &Delivered) -> Result<bool> {
-        let stories = Backlog::of_files(&self.project)?;
         Ok(self.remote.reference() == delivered.branch
-            || stories.get(&need.story.id).is_some_and(|story| story.says_done))
+            || backlog::says_done(&self.project, &need.story)?)
     }
 
     async fn move_to(&mut self, branch: &str) -> Result<bool> {

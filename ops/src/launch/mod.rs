@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use hexfleet_kernel::attempt::Outcome;
-use hexfleet_kernel::delivery::Remote;
+use hexfleet_kernel::delivery::{Remote, StoryState};
 use hexfleet_kernel::plan::{MAX_PROMPT_BYTES, PlanError};
 use hexfleet_kernel::spend::Cap;
 use hexfleet_kernel::{BatchId, Run, RunId};
@@ -26,12 +26,12 @@ use hexfleet_protocol::blobs::Blobs;
 use hexfleet_protocol::view::{RunRow, RunView};
 use serde::{Deserialize, Serialize};
 
-use crate::backlog::Backlog;
+use crate::backlog::{Backlog, Entry};
 use crate::batch::{Grouped, Source};
 use crate::drive::{self, DriveError, Selection};
 use crate::resolve::{self, StartError};
 use crate::revise::{self, FollowUp};
-use crate::{Error, Notices, ProjectFiles, Result, baseline, delivery, refuse};
+use crate::{Error, Notices, ProjectFiles, Result, baseline, delivery, project, refuse};
 
 /// What a launch needs of its coordinator. An outage is [`Error::Blob`], after which the launch is
 /// resolved again.
@@ -82,6 +82,9 @@ pub fn check(launch: &Launch) -> Result<()> {
             check_options(&start.options)?;
             delivery::for_clone(&remote_of(from)?, &start.options).map(drop)
         }
+        Launch::Drive(DriveLaunch { drive, .. }) if drive.all && drive.story.is_some() => {
+            refuse("give `story` or `all`, and not both")
+        }
         Launch::Drive(DriveLaunch { from, drive, .. }) => {
             remote_of(from)?;
             check_options(&StartOptions { target: None, ..drive.options.clone() })
@@ -98,9 +101,10 @@ pub fn check(launch: &Launch) -> Result<()> {
 }
 
 fn remote_of(from: &Repository) -> Result<Remote> {
-    Ok(Remote::new(&from.repo, from.reference.as_deref())?)
+    delivery::to_clone(&from.repo, from.reference.as_deref())
 }
 
+/// `id` must be one that nobody else could foresee, or they could make its clone before it does.
 /// All that the work's plans name is stored by the time that it is returned.
 pub async fn resolve(
     host: &dyn Host,
@@ -108,19 +112,25 @@ pub async fn resolve(
     launch: &Launch,
     notices: &Notices,
 ) -> Result<Work> {
-    let resolver = |own, priority| Resolver { host, id, own, priority, notices: notices.clone() };
+    let no_files = OwnFiles::default();
+    let mut own = match launch {
+        Launch::Run(RunLaunch { own, .. })
+        | Launch::Batch(BatchLaunch { own, .. })
+        | Launch::Drive(DriveLaunch { own, .. }) => own,
+        Launch::FollowUp(_) => &no_files,
+    }
+    .clone();
+    if let Some(sent) = &own.harness {
+        own.harness = Some(project::checked_harness(sent, &host.blobs(), notices).await?);
+    }
+    let resolver = |priority| Resolver { host, id, own, priority, notices: notices.clone() };
     match launch {
-        Launch::Run(run) => resolver(&run.own, run.start.options.priority).run(run).await,
-        Launch::Batch(batch) => resolver(&batch.own, batch.options.priority).batch(batch).await,
-        Launch::Drive(drive) => {
-            resolver(&drive.own, drive.drive.options.priority).drive(drive).await
-        }
+        Launch::Run(run) => resolver(run.start.options.priority).run(run).await,
+        Launch::Batch(batch) => resolver(batch.options.priority).batch(batch).await,
+        Launch::Drive(drive) => resolver(drive.drive.options.priority).drive(drive).await,
         Launch::FollowUp(follow_up) => {
             let earlier = host.run_called(&follow_up.run).await?;
-            let no_files = OwnFiles::default();
-            resolver(&no_files, earlier.spec().metadata.priority)
-                .follow_up(&earlier, follow_up)
-                .await
+            resolver(earlier.spec().metadata.priority).follow_up(&earlier, follow_up).await
         }
     }
 }
@@ -128,7 +138,7 @@ pub async fn resolve(
 struct Resolver<'a> {
     host: &'a dyn Host,
     id: LaunchId,
-    own: &'a OwnFiles,
+    own: OwnFiles,
     priority: i32,
     notices: Notices,
 }
@@ -136,7 +146,7 @@ struct Resolver<'a> {
 impl Resolver<'_> {
     async fn run(&self, RunLaunch { from, start, .. }: &RunLaunch) -> Result<Work> {
         let cloned = self.clone_repository(remote_of(from)?).await?;
-        let delivery = delivery::for_clone(&cloned.remote, &start.options)?;
+        let delivery = cloned.delivery(&start.options)?;
         let mut new = resolve::run(&cloned.project, start, delivery)?;
         cloned.give_files_to(&mut new);
         self.work_of(new).await
@@ -163,9 +173,25 @@ impl Resolver<'_> {
         let mut base = cloned.clone();
         let selection = Selection::choose(&backlog, &request, &mut base, &self.notices).await?;
         if selection.stories.is_empty() {
+            // Without a checkout, `backlog` cannot say this.
+            if backlog.entries.is_empty() {
+                self.notices
+                    .warn(format!("{} has no stories in .hex/backlog", cloned.project.label));
+            }
+            for Entry { progress, .. } in &backlog.entries {
+                if progress.state == StoryState::Blocked {
+                    let run = progress
+                        .run_id
+                        .as_ref()
+                        .map(|run| format!(" in {run}"))
+                        .unwrap_or_default();
+                    let why = progress.why.as_deref().unwrap_or("its run failed");
+                    self.notices.warn(format!("`{}` is blocked{run}: {why}", progress.id));
+                }
+            }
             return Ok(Work::Nothing);
         }
-        let delivery = delivery::for_clone(&cloned.remote, &request.options)?;
+        let delivery = cloned.delivery(&request.options)?;
         let (mut new, mut baselines) =
             drive::runs_for(&cloned.project, &selection, &request, delivery)?;
         baselines.iter_mut().chain([&mut new]).for_each(|run| base.give_files_to(run));
@@ -211,7 +237,7 @@ impl Resolver<'_> {
                 let template = || -> Result<NewRun> {
                     let graph = cloned.project.graph(&group.graph)?.source()?;
                     let mut new = resolve::template(&cloned.project, &graph, &batch.options)?;
-                    if let Some(delivery) = delivery::for_clone(remote, &batch.options)? {
+                    if let Some(delivery) = cloned.delivery(&batch.options)? {
                         new.plan.deliver(delivery, hexfleet_forge::logins())?;
                     }
                     Ok(new)
@@ -284,6 +310,6 @@ impl Resolver<'_> {
 
     async fn work_of(&self, new: NewRun) -> Result<Work> {
         new.store_attachments(&self.host.blobs()).await?;
-        Ok(Work::Run(Box::new(NewRun { id: self.id.run(), ..new })))
+        Ok(Work::Run(Box::new(NewRun { id: RunId(self.id.derive("run")), ..new })))
     }
 }

@@ -6,7 +6,7 @@ use hexfleet_client::{ClientError, retry_write};
 use hexfleet_protocol::api::launches::{Launch, LaunchId, LaunchState, LaunchView, OwnFiles};
 
 use crate::backend::{Outage, first_view};
-use crate::{Backend, Fleet, Result, Started, baseline, refuse};
+use crate::{Backend, Error, Fleet, Result, Started, baseline, refuse};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
@@ -14,8 +14,8 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 const TELL_AFTER: Duration = Duration::from_secs(1);
 
 impl Fleet {
-    /// The user's own settings. Each of `graphs` that is a file goes along, and may be renamed for that.
-    pub(crate) async fn own_files(&self, graphs: &mut [&mut String]) -> Result<OwnFiles> {
+    /// The user's own settings. Each of `graphs` that is a file goes along.
+    pub(crate) async fn own_files(&self, graphs: &[&String]) -> Result<OwnFiles> {
         self.check_may_start().await?;
         match self.project() {
             Ok(project) => project.own_files(graphs, &self.blobs()).await,
@@ -37,7 +37,12 @@ impl Fleet {
                 LaunchState::Cloning => "cloning",
                 LaunchState::Checking => baseline::PROGRESS,
                 LaunchState::Started | LaunchState::NothingToDo => return Ok(view),
-                LaunchState::Failed => return refuse(view.error.unwrap_or_default()),
+                LaunchState::Failed => {
+                    return Err(Error::Launch {
+                        cause: view.cause,
+                        why: view.error.unwrap_or_default(),
+                    });
+                }
                 LaunchState::Cancelled => return refuse("its launch was cancelled"),
             };
             let news = match &view.waiting_for {
@@ -70,7 +75,11 @@ impl Fleet {
                 self.notices().warn(format!("{id} had started already, and goes on"));
                 Ok(())
             }
-            Ok(_) | Err(ClientError::NotFound(_)) => Ok(()),
+            Ok(_) => {
+                self.notices().progress("the launch is withdrawn, and nothing was started");
+                Ok(())
+            }
+            Err(ClientError::NotFound(_)) => Ok(()),
             Err(error) => Err(error.into()),
         }
     }

@@ -35,6 +35,7 @@ impl FakeHost {
         let mut hex = BTreeMap::from([
             ("config.yaml", CONFIG),
             ("graphs/g.yaml", GRAPH),
+            (hexfleet_snapshot::BRANCH_LIST, "main\nnext"),
             (hexfleet_snapshot::BACKLOG_MARK, ""),
         ]);
         hex.extend(files.iter().copied());
@@ -149,7 +150,7 @@ async fn options_reach_the_run() {
         json!(["usd=5", "a.visits=7"]),
         json!("usd=5 a.visits=7"),
     ] {
-        let request = json!({ "budget": budget, "deliver": "pr", "target": "next", "priority": 3, "name": "n" });
+        let request = json!({ "budget": budget, "deliver": "pr", "target": "refs/heads/next", "priority": 3, "name": "n" });
         let NewRun { plan, metadata, name, .. } = host.run("run", request).await;
         assert_eq!(plan.graph.budget.spend.micro_usd, Some(5_000_000));
         assert_eq!(plan.graph.nodes["a"].visits, 7);
@@ -167,6 +168,10 @@ async fn what_is_wrong_is_said_and_needs_no_clone_if_it_can_be_known_without() {
         (json!({ "ref": "a b" }), "is not a branch, a tag or a commit", 0),
         (json!({ "budget": { "us": 5 } }), "`us` is not a bound", 0),
         (json!({ "target": "main" }), "--target needs --deliver", 0),
+        (json!({ "repo": "https://host/app.git?private_token=x" }), "holds a login", 0),
+        (json!({ "harness": "a".repeat(64) }), "is not stored; send it", 0),
+        (json!({ "config": "harness: ~/mine" }), "none came with the request", 1),
+        (json!({ "deliver": "merge", "target": "mian" }), "no branch \"mian\" to deliver to", 1),
         (json!({ "ref": "gone" }), "it went wrong", 1),
         (json!({ "graph": "tddd" }), "no graph is called `tddd`", 1),
         (json!({ "graph": "/etc/hostname" }), "there is no graph file /etc/hostname", 1),
@@ -183,26 +188,41 @@ async fn what_is_wrong_is_said_and_needs_no_clone_if_it_can_be_known_without() {
 
 #[tokio::test]
 async fn a_repository_cannot_name_a_harness_outside_itself() {
-    let sent = json!({ "harness": "a".repeat(64), "config": "harness: ~/mine" });
+    let paths_in_harness = async |host: FakeHost, sent: &[u8]| -> Result<Vec<String>, String> {
+        let sent = host.blobs().put(Content::Bytes(sent.into())).await.unwrap();
+        let request = json!({ "harness": sent, "config": "harness: ~/mine" });
+        let Work::Run(new) = host.launch("run", request).await? else { panic!() };
+        let tar = host.blobs().get(&new.plan.harness.unwrap().archive).await.unwrap();
+        let mut archive = tar::Archive::new(&tar[..]);
+        Ok(archive
+            .entries()
+            .unwrap()
+            .map(|file| file.unwrap().path().unwrap().display().to_string())
+            .collect())
+    };
+    // As `tar cf - -C FOLDER .` writes it.
+    let mut sent = tar::Builder::new(Vec::new());
+    for name in ["./.env", "./mine.md"] {
+        let mut header = tar::Header::new_gnu();
+        header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
+        header.set_size(0);
+        header.set_cksum();
+        sent.append(&header, &[][..]).unwrap();
+    }
+    let sent = sent.into_inner().unwrap();
+    assert_eq!(paths_in_harness(FakeHost::with(&[]), &sent).await.unwrap(), ["mine.md"]);
+    let error = paths_in_harness(FakeHost::with(&[]), b"\x1f\x8b gzip").await.unwrap_err();
+    assert!(error.contains("not a plain tar"), "{error}");
+
     let foreign = FakeHost::with(&[("config.yaml", "{checks: {test: [make]}, harness: /root}")]);
-    assert!(
-        foreign.launch("run", sent.clone()).await.unwrap_err().contains("must be .hex/harness")
-    );
+    assert!(paths_in_harness(foreign, &sent).await.unwrap_err().contains("must be .hex/harness"));
 
-    let harness = FakeHost::with(&[]).run("run", sent.clone()).await.plan.harness.unwrap();
-    assert_eq!(harness.archive.as_str(), "a".repeat(64));
-
-    let host = FakeHost::with(&[
+    let own = FakeHost::with(&[
         ("config.yaml", "{checks: {test: [make]}, harness: .hex/harness}"),
         ("harness/.claude/CLAUDE.md", "Be brief."),
         ("harness/.ssh/id", "private"),
     ]);
-    let harness = host.run("run", sent).await.plan.harness.unwrap();
-    let tar = host.blobs().get(&harness.archive).await.unwrap();
-    let mut archive = tar::Archive::new(&tar[..]);
-    let paths =
-        archive.entries().unwrap().map(|file| file.unwrap().path().unwrap().display().to_string());
-    assert_eq!(paths.collect::<Vec<_>>(), [".claude/CLAUDE.md"]);
+    assert_eq!(paths_in_harness(own, &sent).await.unwrap(), [".claude/CLAUDE.md"]);
 }
 
 #[tokio::test]
@@ -265,8 +285,10 @@ async fn a_story_starts_from_the_branch_of_a_need_that_has_not_merged() {
         json!({ "branch": "hex/a", "target": "main", "commit": commit, "tip": commit, "merged": false }),
     )
     .unwrap();
-    row.stories[0].state = StoryState::Done;
-    row.stories[0].delivered = Some(delivered.clone());
+    row.stories = serde_json::from_value(
+        json!([{ "id": "a", "state": StoryState::Done, "delivered": delivered }]),
+    )
+    .unwrap();
     host.rows.push(row);
     assert!(host.launch("drive", json!({})).await.unwrap_err().starts_with("`b` builds on hex/a"));
 

@@ -80,6 +80,9 @@ impl ProjectFiles for ClonedProject<'_> {
                 harness: Harness { archive, folder: None },
                 archive: None,
             })),
+            (Some(named), None) if is_callers => {
+                Err(SettingsError::HarnessNotSent(named.to_owned()))?
+            }
             (Some(named), _) => Err(SettingsError::ForeignHarness(named.to_owned()))?,
             (None, _) => Ok(None),
         }

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
+use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use hexfleet_kernel::BlobId;
 use hexfleet_kernel::config::WorkerKind;
 use hexfleet_kernel::plan::{Harness, MAX_SOURCE_BYTES};
 use hexfleet_kernel::text;
-use hexfleet_protocol::blobs::Hasher;
+use hexfleet_protocol::blobs::{BlobError, Blobs, Content, Hasher};
 use serde_json::Value;
 use walkdir::WalkDir;
 
@@ -96,6 +98,44 @@ pub(super) fn of_clone(
         Err(SettingsError::NoHarness(format!("{label}:{HARNESS}")))?;
     }
     archive.finish(Some(format!("{HARNESS}/")), notices)
+}
+
+/// Holds a tar that a caller has stored to the rules for a folder, and stores what is left of it.
+pub(crate) async fn checked_harness(
+    sent: &BlobId,
+    blobs: &Blobs,
+    notices: &Notices,
+) -> Result<BlobId> {
+    let tar = match blobs.get(sent).await {
+        Err(BlobError::Missing(_)) => Err(SettingsError::HarnessNotStored(sent.clone()))?,
+        tar => tar?,
+    };
+    let frozen = of_tar(&tar)?.finish(None, notices)?;
+    Ok(blobs.put(Content::Bytes(frozen.archive.unwrap_or_default())).await?)
+}
+
+fn of_tar(tar: &[u8]) -> Result<Archive> {
+    let mut archive = Archive::new();
+    for entry in tar::Archive::new(tar).entries().map_err(SettingsError::NoTar)? {
+        let mut entry = entry.map_err(SettingsError::NoTar)?;
+        let path = entry.path().map_err(SettingsError::NoTar)?.into_owned();
+        let path = path.strip_prefix(".").unwrap_or(&path);
+        let name = path.display().to_string();
+        if path.iter().any(is_login) {
+            archive.left_out.push(name);
+        } else if entry.header().entry_type().is_file() && !path.iter().any(is_clutter) {
+            archive.check_room(entry.size(), &name)?;
+            let mut content = Vec::new();
+            entry.read_to_end(&mut content).map_err(SettingsError::NoTar)?;
+            archive.add(
+                path,
+                &name,
+                &content,
+                entry.header().mode().is_ok_and(|mode| mode & 0o100 != 0),
+            )?;
+        }
+    }
+    Ok(archive)
 }
 
 impl Archive {

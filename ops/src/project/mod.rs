@@ -15,6 +15,7 @@ use hexfleet_snapshot::Checkout;
 
 pub use self::cloned::ClonedProject;
 pub use self::harness::FrozenHarness;
+pub(crate) use self::harness::checked_harness;
 pub use self::settings::{
     Layer, NamedGraph, ProjectFiles, SettingsError, built_in_graphs, is_path,
 };
@@ -95,7 +96,7 @@ impl Project {
 
     /// The user's own settings, for a launch. `graphs` are those that it names, and each that is a
     /// path goes along. A harness is stored in `blobs`.
-    pub async fn own_files(&self, graphs: &mut [&mut String], blobs: &Blobs) -> Result<OwnFiles> {
+    pub async fn own_files(&self, graphs: &[&String], blobs: &Blobs) -> Result<OwnFiles> {
         let mut own = OwnFiles {
             config: self.read(Layer::User, "config.yaml")?.map(|file| file.text()).transpose()?,
             folder: self.user.as_ref().map(|folder| folder.display().to_string()),
@@ -109,20 +110,18 @@ impl Project {
                 Err(error) => self.notices.warn(error),
             }
         }
-        for argument in graphs {
-            if !own.graphs.contains_key(*argument) || !is_path(argument) {
-                let Some(file) = self.graph_at(Path::new(argument))? else { continue };
-                // No graph of the repository can shadow what is plainly a path.
-                if !is_path(argument) {
-                    **argument = format!("./{argument}");
-                }
-                own.graphs.insert(argument.clone(), file.text()?);
+        for &path in graphs {
+            if is_path(path) && !own.graphs.contains_key(path) {
+                own.graphs.insert(path.clone(), self.graph(path)?.text()?);
             }
         }
         let named = self.config_of(&[Layer::User])?.harness;
         let named = named.filter(|named| Path::new(named) != Path::new(cloned::HARNESS));
-        if let Some(archive) = self.harness(named.as_deref())?.and_then(|frozen| frozen.archive) {
-            own.harness = Some(blobs.put(Content::Bytes(archive)).await?);
+        // The repository may have a harness of its own, which makes this one needless.
+        match self.harness(named.as_deref()).map(|frozen| frozen?.archive) {
+            Ok(Some(archive)) => own.harness = Some(blobs.put(Content::Bytes(archive)).await?),
+            Ok(None) => {}
+            Err(error) => self.notices.warn(error),
         }
         Ok(own)
     }
@@ -170,6 +169,16 @@ impl ProjectFiles for Project {
             None => self.root.join(named),
         };
         harness::of_folder(&folder.components().collect::<PathBuf>(), self).map(Some)
+    }
+}
+
+/// On the command line, a file of the current folder comes before a graph of the same name.
+pub fn graph_argument(argument: &str) -> String {
+    let path = Path::new(argument);
+    if !is_path(argument) && path.exists() && !path.is_dir() {
+        format!("./{argument}")
+    } else {
+        argument.to_owned()
     }
 }
 

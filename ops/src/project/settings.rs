@@ -42,6 +42,14 @@ pub enum SettingsError {
     #[error("with --repo, a repository's harness must be .hex/harness, and not {0}")]
     ForeignHarness(String),
     #[error(
+        "your config names the harness {0}, and none came with the request; send a tar of it as `harness`"
+    )]
+    HarnessNotSent(String),
+    #[error("the harness {0} is not stored; send it with `PUT /v1/blobs/{0}` first")]
+    HarnessNotStored(hexfleet_kernel::BlobId),
+    #[error("the harness is not a plain tar ({0}); make it with `tar cf`, without compression")]
+    NoTar(std::io::Error),
+    #[error(
         "a harness holds up to {} files of 1 MiB each and {} in all, and {file} goes past that; put large things into the image",
         Harness::MAX_FILES,
         text::size(Harness::MAX_BYTES)
@@ -118,11 +126,11 @@ pub trait ProjectFiles: Send + Sync {
 
     /// `argument` is a path or a name. The file's own name says where the graph came from.
     fn graph(&self, argument: &str) -> Result<UserFile> {
-        match self.graph_at(Path::new(argument))? {
-            Some(file) => Ok(file),
-            None if is_path(argument) => Err(SettingsError::NoGraphFile(argument.to_owned()))?,
-            None => self.graph_called(argument),
+        if !is_path(argument) {
+            return self.graph_called(argument);
         }
+        let missing = || SettingsError::NoGraphFile(argument.to_owned());
+        Ok(self.graph_at(Path::new(argument))?.ok_or_else(missing)?)
     }
 
     fn graph_called(&self, name: &str) -> Result<UserFile> {

@@ -6,7 +6,7 @@ use std::num::NonZeroU32;
 
 use hexfleet_kernel::delivery::DeliveryMode;
 use hexfleet_kernel::spend::{CapSetting, Override};
-use hexfleet_kernel::{BlobId, NodeId, Person, RunId, Signal};
+use hexfleet_kernel::{BlobId, NodeId, Person, Signal};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -28,11 +28,6 @@ impl LaunchId {
     /// The id of something that the launch makes. A leader that starts over gives it the same one.
     pub fn derive(self, label: &str) -> Uuid {
         Uuid::new_v5(&self.0, label.as_bytes())
-    }
-
-    /// The id of the run that it starts, if it starts one.
-    pub fn run(self) -> RunId {
-        RunId(self.derive("run"))
     }
 }
 
@@ -271,6 +266,7 @@ pub struct LaunchView {
     pub run_id: Option<String>,
     pub batch_id: Option<String>,
     pub error: Option<String>,
+    pub cause: Option<LaunchFailure>,
     pub warnings: Vec<String>,
 }
 
@@ -284,6 +280,7 @@ impl LaunchView {
             run_id: None,
             batch_id: None,
             error: None,
+            cause: None,
             warnings: Vec::new(),
         }
     }
@@ -300,4 +297,14 @@ pub enum LaunchState {
     NothingToDo,
     Failed,
     Cancelled,
+}
+
+/// The failures that a program may want to tell from the rest.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum LaunchFailure {
+    MissingPrompt,
+    /// The graph, the config or the harness is wrong.
+    Settings,
+    Baseline,
 }

@@ -8,11 +8,12 @@ use hexfleet_kernel::attempt::{End, Outcome};
 use hexfleet_protocol::blobs::{BlobError, Blobs, Content, Parcel};
 use hexfleet_protocol::dispatch::{AttemptRef, Output, PROTOCOL, Receipt, Report, Topic};
 use hexfleet_protocol::output::Cursor;
+use hexfleet_protocol::retry;
 use hexfleet_snapshot::discard_tree;
 use tokio::time::sleep;
 
+use super::Runner;
 use super::outbox::Parked;
-use super::{RETRY_PAUSE, Runner};
 use crate::spool::read_output;
 
 /// An outage of the control plane must cost no agent's work.
@@ -33,8 +34,8 @@ impl Runner {
             match self.link.store(Topic::Output, &output).await {
                 Some(Receipt::Stored) => *shipped = page.next,
                 Some(Receipt::Closed) => return,
-                Some(Receipt::TryAgain(why)) => self.wait_for_store(id, why, RETRY_PAUSE).await,
-                _ => sleep(RETRY_PAUSE).await,
+                Some(Receipt::TryAgain(why)) => self.wait_for_store(id, why, retry::pause()).await,
+                _ => sleep(retry::pause()).await,
             }
         }
     }
@@ -78,7 +79,7 @@ impl Runner {
             if !self.state.lock().holdings.handle_receipt(id, receipt.as_ref()) {
                 return;
             }
-            sleep(RETRY_PAUSE).await;
+            sleep(retry::pause()).await;
         }
     }
 

@@ -35,7 +35,6 @@ use outbox::Outbox;
 pub use disk::DiskLimits;
 
 const ALIVE: &str = "alive";
-const RETRY_PAUSE: Duration = Duration::from_millis(250);
 /// How long a runner that is shutting down tries to hand its attempts back.
 const HAND_BACK_BOUND: Duration = Duration::from_secs(60);
 
@@ -184,7 +183,7 @@ impl Runner {
         let orders = self.link.poll(&poll).await;
         match &orders {
             Some(orders) => self.obey(orders),
-            None => sleep(RETRY_PAUSE).await,
+            None => sleep(hexfleet_protocol::retry::pause()).await,
         }
         orders.is_some()
     }

@@ -15,7 +15,7 @@ const APPROVED: &str = "approved";
 const CHANGES_REQUESTED: &str = "changes_requested";
 
 /// A node's `output`, or why it is unusable. Absent if the node asks for none.
-type Product = Option<Result<StructuredOutput, String>>;
+type ParsedOutput = Option<Result<StructuredOutput, String>>;
 
 impl Decision {
     pub(super) fn complete(
@@ -68,13 +68,13 @@ impl Decision {
 }
 
 /// Whether the findings in `product` block the work. Absent if it has none to give.
-fn blocks(product: &Product) -> Option<bool> {
+fn blocks(product: &ParsedOutput) -> Option<bool> {
     let Some(Ok(StructuredOutput::Findings(findings))) = product else { return None };
     Some(findings.iter().any(Finding::is_blocking))
 }
 
 impl Run {
-    fn objection_to(&self, product: &Product) -> Option<String> {
+    fn objection_to(&self, product: &ParsedOutput) -> Option<String> {
         match product.as_ref()? {
             Ok(StructuredOutput::Units(units)) => {
                 let mut spawns = self.plan.graph.spawns_of(self.current());
@@ -101,7 +101,7 @@ impl Run {
         &self,
         agent: &Agent,
         reply: &Reply<'_>,
-        product: &Product,
+        product: &ParsedOutput,
     ) -> Result<Signal, String> {
         let id = self.current();
         let why = if let Some(Err(why)) = product {
@@ -142,7 +142,7 @@ impl Run {
         &self,
         command: &Command,
         checks: &Checks<'_>,
-        product: &Product,
+        product: &ParsedOutput,
     ) -> Result<Signal, String> {
         // All of a command's mutants are reported as one step.
         let expected = if command.mutants.is_some() { 1 } else { command.steps.len() };
