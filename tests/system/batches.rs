@@ -22,7 +22,8 @@ fn a_spreadsheets_tasks_run_by_priority_on_one_snapshot_and_failures_are_retried
     ));
 
     let first = project.hexfleet(&["batch", "g", "--tasks", "../night.csv", "--max", "1"]).exits(1);
-    assert_mentions(&first.stderr(), &["-night-", "4 tasks", "] 0/4"]);
+    // `idle` ends as soon as it is made, so the first bar may count it already.
+    assert_mentions(&first.stderr(), &["-night-", "4 tasks", "....] ", "/4  "]);
     assert_mentions(
         &first.stdout(),
         &["ROW", "-flaky", "exited with code 1", "3 succeeded, 1 failed", "--retry-failed"],
