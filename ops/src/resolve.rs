@@ -64,7 +64,7 @@ pub(crate) fn with_options(
     mut new: NewRun,
     options: &StartOptions,
 ) -> Result<NewRun> {
-    let overrides = options.budget.as_ref().map_or(Ok(Vec::new()), Bounds::overrides);
+    let overrides = options.budget.as_ref().map_or(Ok(Vec::new()), Bounds::parse);
     overrides.and_then(|all| new.plan.override_bounds(&all)).map_err(StartError::Budget)?;
     for (node, outcome) in &options.answers {
         new.plan.answer(node, outcome).map_err(StartError::Answer)?;

@@ -3,6 +3,7 @@
 use std::sync::mpsc;
 
 use hexfleet_protocol::api::NewRun;
+use hexfleet_protocol::api::launches::LaunchId;
 use hexfleet_protocol::record::Record;
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -43,7 +44,8 @@ fn slow_server(author: &Project) -> (Site, mpsc::Receiver<()>, mpsc::Sender<()>)
 
 /// Returns the status and the body. A `body` of null is left out.
 fn curl(user: &Project, method: &str, url: &str, body: &Value) -> (String, Value) {
-    user.write("../body.json", body.to_string());
+    // As Windows PowerShell saves it.
+    user.write("../body.json", format!("\u{feff}{body:#}").replace('\n', "\r\n"));
     let data =
         if body.is_null() { "" } else { "-H 'Content-Type: application/json' -d @../body.json" };
     let said = user.sh(&format!(
@@ -94,7 +96,10 @@ fn a_launch_outlives_the_leader_that_took_it_and_starts_one_run() {
     assert_eq!(repeat()["launch_id"], accepted["launch_id"]);
     let ended = until_ended(&alice, &other, "nightly-1");
     assert_eq!(ended["state"], "started", "{ended}");
-    assert_eq!(alice.wait(text(&ended["run_id"]), 0)["owner"], "alice");
+    let run = alice.wait(text(&ended["run_id"]), 0);
+    assert_eq!(run["owner"], "alice");
+    let known_beforehand = LaunchId(text(&accepted["launch_id"]).parse().unwrap());
+    assert_ne!(text(&run["uuid"]), known_beforehand.derive("run").to_string());
 
     // A replica that starts now finds only what is kept of the launch.
     fleet.restart_coordinator();
@@ -183,7 +188,7 @@ fn drives_batches_and_follow_ups_need_no_checkout() {
     assert_eq!(author.at_origin(&format!("log --format=%s {branch}")), "B\nA\nfiles\nfirst\n");
     assert_eq!(user.json(&["drive", "--repo", &url]), json!({ "run_id": null, "stories": [] }));
 
-    let follow_up = json!({ "run": story["run_id"], "note": "Again" });
+    let follow_up = json!({ "id": "again", "run": story["run_id"], "note": "Again" });
     let revised = launch(&user, &fleet, "/follow-up", &follow_up);
     assert_eq!(user.status(text(&revised["run_id"]))["ref"], branch);
 
@@ -199,6 +204,12 @@ fn drives_batches_and_follow_ups_need_no_checkout() {
         let graphs = each(&user.json(&["runs"])["runs"], "graph");
         (graphs.as_array()?.iter().filter(|graph| *graph == "baseline").count() == 1).then_some(())
     });
+
+    // A repeat is answered from the journal, and needs none of the runs that it names.
+    user.status_when(text(&revised["run_id"]), |run| !run["disposition"].is_null());
+    user.json(&["prune", "--all"]);
+    assert_eq!(launch(&user, &fleet, "/follow-up", &follow_up), revised);
+    assert_eq!(user.json(&["runs"])["runs"], json!([]));
 }
 
 #[test]
@@ -229,7 +240,9 @@ fn a_clone_has_the_branch_and_the_settings_that_a_checkout_would_have() {
                git push -q origin HEAD:refs/heads/rel
                touch red; git add red; git commit -qm red; git push -q origin HEAD:refs/tags/rel
                git rm -q ci/hex/config.yaml; ln -s ~/.gitconfig ci/hex/config.yaml; git add -A
-               git commit -qm outside; git push -q origin HEAD:refs/heads/outside");
+               git commit -qm outside; git push -q origin HEAD:refs/heads/outside
+               git reset -q --hard HEAD~; for n in $(seq 1000); do : > ci/hex/graphs/$n.yaml; done
+               git add -A; git commit -qm crowded; git push -q origin HEAD:refs/heads/crowded");
     for reference in ["rel", "refs/heads/rel"] {
         let run = ["run", "own", "--repo", &url, "--ref", reference, "--deliver", "merge"];
         user.json(&[&run[..], &["-p", "date +%N >> dates; exit"]].concat());
@@ -242,5 +255,26 @@ fn a_clone_has_the_branch_and_the_settings_that_a_checkout_would_have() {
         &refusal(&["--ref", "outside"]),
         &[".hex/config.yaml is a link that leads out"],
     );
+    assert_mentions(&refusal(&["--ref", "crowded"]), &[".hex/graphs has more than 1000 files"]);
     assert_mentions(&refusal(&["--ref", "refs/tags/rel", "--deliver", "branch"]), &["--target"]);
+}
+
+#[test]
+fn a_baseline_that_times_out_keeps_its_logs() {
+    let _machine = shared_machine();
+    let fleet = Fleet::start();
+    let (_runner, (author, url)) = (fleet.quick_runner("only", "2"), repository());
+    let slow = GRAPH.replace("[test, '!', -e, red]", "[sh, -c, 'echo stuck here; exec sleep 600']");
+    author.write(".hex/graphs/own.yaml", slow);
+    author.sh("git commit -qam slow; git push -q origin main");
+    let user = fleet.project();
+    let failed =
+        launch(&user, &fleet, "/drive", &json!({ "repo": url, "budget": { "attempt": "2s" } }));
+    assert_eq!(failed["cause"], "baseline", "{failed}");
+    let run = text(&failed["error"]).split("`hexfleet logs ").nth(1).unwrap().split('`').next();
+
+    // Tidying up leaves a launch's last two entries: its end, and the one that says that it is tidy.
+    let subject = format!("hexfleet.journal.launch.{}", text(&failed["launch_id"]));
+    eventually("the launch to be tidied", || (fleet.messages_on(&subject) == 2).then_some(()));
+    assert_mentions(&user.hexfleet(&["logs", run.unwrap()]).exits(0).stdout(), &["stuck here"]);
 }

@@ -329,7 +329,7 @@ pub(crate) struct RunArgs {
 #[derive(clap::Args, Default, PartialEq)]
 pub(crate) struct StartArgs {
     /// Replace a bound of the graph: usd, tokens, output_tokens, elapsed, attempt, idle, rounds, visits or NODE.visits. May be repeated
-    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_bound)]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_bound::<Override>)]
     pub(crate) budget: Vec<String>,
     /// Have a human node take this outcome without asking. May be repeated
     #[arg(long, value_name = "NODE=OUTCOME", value_parser = family::parse_answer)]
@@ -352,8 +352,8 @@ pub(crate) struct StartArgs {
 }
 
 /// It stays text, since a launch sends it on as that.
-fn parse_bound(text: &str) -> Result<String, String> {
-    text.parse::<Override>().map(|_| text.to_owned())
+fn parse_bound<T: std::str::FromStr<Err = String>>(text: &str) -> Result<String, String> {
+    text.parse::<T>().map(|_| text.to_owned())
 }
 
 impl StartArgs {

@@ -11,7 +11,7 @@ use hexfleet_kernel::spend::CapSetting;
 use hexfleet_kernel::{Day, Person, SecretName, Timestamp};
 use hexfleet_protocol::api::people::Rank;
 
-use super::StartArgs;
+use super::{StartArgs, parse_bound};
 
 #[derive(clap::Args)]
 pub(crate) struct BatchArgs {
@@ -46,8 +46,8 @@ pub(crate) struct BatchLimits {
     #[arg(long, value_name = "N", value_parser = above_zero::<NonZeroU32>)]
     pub(crate) max: Option<NonZeroU32>,
     /// The most that all its runs may spend: usd=DOLLARS or tokens=COUNT. May be repeated
-    #[arg(long, value_name = "KEY=VALUE")]
-    pub(crate) batch_budget: Vec<CapSetting>,
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_bound::<CapSetting>)]
+    pub(crate) batch_budget: Vec<String>,
     /// Print the batch's id, and leave it going
     #[arg(long)]
     pub(crate) detach: bool,

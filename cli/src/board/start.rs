@@ -3,6 +3,7 @@
 use axum::http::StatusCode;
 use axum::response::Redirect;
 use hexfleet_client::Client;
+use hexfleet_kernel::spend::Override;
 use hexfleet_ops::backend::{Placement, WorktreeRequest};
 use hexfleet_ops::project::{self, ProjectFiles, SettingsError};
 use hexfleet_ops::start;
@@ -78,7 +79,7 @@ pub(super) struct Request {
 
 pub(super) async fn start(visitor: Visitor, Form(request): Form<Request>) -> Answer<Redirect> {
     let budget = Bounds::One(request.budget);
-    budget.overrides().map_err(|why| Problem::refused(format!("in the bounds, {why}")))?;
+    budget.parse::<Override>().map_err(|why| Problem::refused(format!("in the bounds, {why}")))?;
     let graph = request.graph.trim().to_owned();
     // A path would be one of the machine that serves the board.
     if project::is_path(&graph) {

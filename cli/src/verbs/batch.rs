@@ -11,7 +11,7 @@ use hexfleet_ops::{Fleet, batch};
 use hexfleet_protocol::api::batches::{
     BatchCommand, BatchRequest, BatchState, BatchView, TaskView,
 };
-use hexfleet_protocol::api::launches::{BatchLaunch, TaskRow};
+use hexfleet_protocol::api::launches::{BatchLaunch, Bounds, TaskRow};
 use hexfleet_protocol::api::{PageQuery, Slice};
 use serde_json::json;
 
@@ -99,7 +99,7 @@ async fn start(context: &Context, path: &Path, args: &BatchArgs) -> Result<Exit>
         name: args.name.clone().or(stem.map(|stem| stem.to_string_lossy().into_owned())),
         file: Some(file.name),
         max: args.limits.max,
-        batch_budget: args.limits.batch_budget.clone(),
+        batch_budget: Some(Bounds::Listed(args.limits.batch_budget.clone())),
         baseline: args.baseline,
         options: args.start.options(),
         ..BatchLaunch::default()
@@ -131,7 +131,7 @@ async fn command(
     command: BatchCommand,
     limits: &BatchLimits,
 ) -> Result<BatchView> {
-    let budget = limits.batch_budget.clone();
+    let budget = Bounds::Listed(limits.batch_budget.clone()).parse().or_else(refuse)?;
     batch::command(fleet, name, BatchRequest { request: None, command, max: limits.max, budget })
         .await
 }

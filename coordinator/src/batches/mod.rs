@@ -8,11 +8,11 @@ mod state;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use hexfleet_engine::Appended;
 use hexfleet_kernel::plan::MAX_PROMPT_BYTES;
 use hexfleet_kernel::run::{BatchPosition, Disposition};
 use hexfleet_kernel::{BatchId, Person, text};
 use hexfleet_protocol::api::batches::{BatchCommand, BatchRequest, MAX_TASKS, NewBatch, Workload};
+use hexfleet_protocol::blobs::BlobError;
 use hexfleet_protocol::journal::Cause;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -37,6 +37,12 @@ pub(crate) enum BatchError {
     Rejected(String),
     #[error(transparent)]
     Run(#[from] RunError),
+}
+
+impl From<BlobError> for BatchError {
+    fn from(error: BlobError) -> Self {
+        Self::Run(error.into())
+    }
 }
 
 impl From<StoreError> for BatchError {
@@ -159,7 +165,7 @@ impl Batches {
         let id = new.id;
         self.admit(&new.work, id, &owner, runs).await?;
         let created = BatchEvent::Created { batch: Box::new(new), owner };
-        self.append(id, None, cause, vec![created]).await?;
+        self.store.append_next(&Subject::Batch(id), None, cause, [created]).await?;
         self.get(id).ok_or_else(|| {
             BatchError::Rejected("that id is a removed batch's; choose another".to_owned())
         })
@@ -217,25 +223,13 @@ impl Batches {
             let batch = self.get(id).ok_or_else(|| BatchError::Unknown(id.to_string()))?;
             let is_repeat = cause.request.is_some_and(|request| batch.requests.contains(&request));
             let events = if is_repeat { Vec::new() } else { decide(&batch)? };
-            if events.is_empty() || self.append(id, Some(&batch), cause.clone(), events).await? {
+            let (subject, last) = (Subject::Batch(id), Some((batch.seq, batch.position)));
+            if events.is_empty()
+                || self.store.append_next(&subject, last, cause.clone(), events).await?
+            {
                 return Ok(());
             }
         }
-    }
-
-    /// Returns whether its entry was the first to follow `seen`. Either way, the winner has been taken in.
-    async fn append(
-        &self,
-        id: BatchId,
-        seen: Option<&Batch>,
-        cause: Cause,
-        events: Vec<BatchEvent>,
-    ) -> Result<bool, RunError> {
-        let (seq, after) = seen.map_or((0, 0), |batch| (batch.seq, batch.position));
-        let entry = self.store.clock.entry(seq + 1, cause, events);
-        let appended = self.store.append(&Subject::Batch(id), after, &entry).await?;
-        self.store.catch_up().await?;
-        Ok(matches!(appended, Appended::Won(_)))
     }
 }
 

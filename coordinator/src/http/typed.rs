@@ -1,5 +1,7 @@
 //! Handlers' arguments and results. Each describes itself, and is refused with the API's own error.
 
+use axum::body::{Body, Bytes};
+use axum::extract::rejection::JsonRejection;
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
@@ -70,8 +72,17 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Given<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, state: &S) -> Answer<Self> {
-        let read = axum::Json::from_request(request, state).await;
-        read.map(|json| Self(json.0)).map_err(|why| match why.status() {
+        let (parts, body) = request.into_parts();
+        let with = |body: Body| Request::from_parts(parts.clone(), body);
+        let read = async {
+            let mut json = Bytes::from_request(with(body), state).await?;
+            // `curl -d @FILE` sends the byte order mark that Windows' editors put in the file.
+            if let Some(rest) = json.strip_prefix("\u{feff}".as_bytes()) {
+                json = json.slice_ref(rest);
+            }
+            axum::Json::from_request(with(json.into()), state).await
+        };
+        read.await.map(|json| Self(json.0)).map_err(|why: JsonRejection| match why.status() {
             status @ StatusCode::PAYLOAD_TOO_LARGE => ApiError::new(
                 status,
                 format!("a request holds up to {} MiB; send less at a time", MAX_JSON_BYTES >> 20),

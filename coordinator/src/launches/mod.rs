@@ -8,7 +8,6 @@ mod keeper;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use hexfleet_engine::Appended;
 use hexfleet_kernel::{Person, RunId};
 use hexfleet_ops::launch::Work;
 use hexfleet_protocol::api::launches::{Launch, LaunchId, LaunchState, LaunchView};
@@ -172,7 +171,8 @@ impl Launches {
         cause: Cause,
     ) -> Result<(), RunError> {
         let event = LaunchEvent::Requested { owner, launch: Arc::new(launch), warnings };
-        self.append(id, None, cause, event).await.map(drop)
+        self.store.append_next(&Subject::Launch(id), None, cause, [event]).await?;
+        Ok(())
     }
 
     /// Ends the launch, unless it has chosen its work already. Either way, it returns once it has ended.
@@ -207,24 +207,10 @@ impl Launches {
         loop {
             let Some(seen) = self.get(id) else { return Ok(()) };
             let Some(event) = decide(&seen) else { return Ok(()) };
-            if self.append(id, Some(&seen), cause.clone(), event).await? {
+            let last = Some((seen.seq, seen.position));
+            if self.store.append_next(&Subject::Launch(id), last, cause.clone(), [event]).await? {
                 return Ok(());
             }
         }
-    }
-
-    /// Returns whether its entry was the first to follow `seen`. Either way, the winner has been taken in.
-    async fn append(
-        &self,
-        id: LaunchId,
-        seen: Option<&Tracked>,
-        cause: Cause,
-        event: LaunchEvent,
-    ) -> Result<bool, RunError> {
-        let (seq, after) = seen.map_or((0, 0), |seen| (seen.seq, seen.position));
-        let entry = self.store.clock.entry(seq + 1, cause, [event]);
-        let appended = self.store.append(&Subject::Launch(id), after, &entry).await?;
-        self.store.catch_up().await?;
-        Ok(matches!(appended, Appended::Won(_)))
     }
 }

@@ -11,7 +11,7 @@ use hexfleet_engine::{Appended, Safeguard, append_once};
 use hexfleet_kernel::{Alias, BatchId, RunId};
 use hexfleet_protocol::api::launches::LaunchId;
 use hexfleet_protocol::blobs::{BlobError, Parcel};
-use hexfleet_protocol::journal::{DecodeError, Entry};
+use hexfleet_protocol::journal::{Cause, DecodeError, Entry};
 use hexfleet_protocol::to_json;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -102,6 +102,22 @@ impl Store {
     ) -> Result<Appended, BlobError> {
         let events = to_raw_value(&entry.events).expect("every map key is a string");
         self.append_json(subject, after, entry.with(()), events).await
+    }
+
+    /// Appends the entry that follows `last`, which is a `seq` and its position. It returns whether
+    /// this entry was the first to follow that. Either way, this replica has taken in the winner.
+    pub(crate) async fn append_next(
+        &self,
+        subject: &Subject,
+        last: Option<(u64, u64)>,
+        cause: Cause,
+        events: impl Serialize,
+    ) -> Result<bool, BlobError> {
+        let (seq, after) = last.unwrap_or_default();
+        let entry = self.clock.entry(seq + 1, cause, events);
+        let appended = self.append(subject, after, &entry).await?;
+        self.catch_up().await?;
+        Ok(matches!(appended, Appended::Won(_)))
     }
 
     async fn append_json(

@@ -14,7 +14,7 @@ use async_trait::async_trait;
 use hexfleet_kernel::attempt::Outcome;
 use hexfleet_kernel::delivery::{Remote, StoryState};
 use hexfleet_kernel::plan::{MAX_PROMPT_BYTES, PlanError};
-use hexfleet_kernel::spend::Cap;
+use hexfleet_kernel::spend::{Cap, CapSetting, Override};
 use hexfleet_kernel::{BatchId, Run, RunId};
 use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::api::batches::{BatchCommand, BatchRequest, MAX_TASKS, NewBatch, Workload};
@@ -71,7 +71,8 @@ pub enum Work {
 /// Refuses what is wrong whatever the repositories hold.
 pub fn check(launch: &Launch) -> Result<()> {
     let check_options = |options: &StartOptions| -> Result<()> {
-        options.budget.as_ref().map(Bounds::overrides).transpose().map_err(StartError::Budget)?;
+        let bounds = options.budget.as_ref().map(Bounds::parse::<Override>);
+        bounds.transpose().map_err(StartError::Budget)?;
         delivery::mode(options).map(drop)
     };
     match launch {
@@ -94,10 +95,16 @@ pub fn check(launch: &Launch) -> Result<()> {
         }
         Launch::Batch(batch) => {
             Grouped::new(batch).problems.check()?;
+            caps_of(batch)?;
             check_options(&batch.options)
         }
         Launch::FollowUp(_) => Ok(()),
     }
+}
+
+fn caps_of(batch: &BatchLaunch) -> Result<Vec<CapSetting>> {
+    let caps = batch.batch_budget.as_ref().map_or(Ok(Vec::new()), Bounds::parse);
+    caps.or_else(|why| refuse(format!("in `batch_budget`, {why}")))
 }
 
 fn remote_of(from: &Repository) -> Result<Remote> {
@@ -255,7 +262,8 @@ impl Resolver<'_> {
         problems.check()?;
 
         let work = Workload { templates: templates.into_values().collect(), tasks };
-        let budget = Cap::default().with(&batch.batch_budget);
+        let caps = caps_of(batch)?;
+        let budget = Cap::default().with(&caps);
         work.plans().for_each(|plan| resolve::warn_of_unpriced(plan, budget, &self.notices));
         if batch.baseline {
             let baselines = work.templates.iter().flat_map(baseline::runs_for).collect();
@@ -265,12 +273,7 @@ impl Resolver<'_> {
         let max = batch.max;
         if let Some(earlier) = batch.retry.clone() {
             let command = BatchCommand::Retry { work: Some(Box::new(work)) };
-            let request = BatchRequest {
-                request: Some(id),
-                command,
-                max,
-                budget: batch.batch_budget.clone(),
-            };
+            let request = BatchRequest { request: Some(id), command, max, budget: caps };
             return Ok(Work::Retry { batch: earlier, request });
         }
         let name = batch.name.clone().unwrap_or("batch".to_owned());

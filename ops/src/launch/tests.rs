@@ -255,6 +255,22 @@ async fn a_batch_clones_each_ref_once_and_names_every_wrong_row() {
 }
 
 #[tokio::test]
+async fn a_batchs_budget_is_written_as_a_runs_is() {
+    let host = FakeHost::with(&[]);
+    let with = |budget| json!({ "tasks": [{ "prompt": "1" }], "batch_budget": budget });
+    for budget in [json!({ "usd": 2.5, "tokens": 9 }), json!(["usd=2.5", "tokens=9"])] {
+        let Work::Batch(batch) = host.launch("batch", with(budget)).await.unwrap() else {
+            panic!()
+        };
+        assert_eq!((batch.budget.micro_usd, batch.budget.tokens), (Some(2_500_000), Some(9)));
+    }
+    let host = FakeHost::with(&[]);
+    let error = host.launch("batch", with(json!({ "elapsed": "1h" }))).await.unwrap_err();
+    assert!(error.starts_with("in `batch_budget`, write usd=DOLLARS"), "{error}");
+    assert!(host.made.lock().is_empty());
+}
+
+#[tokio::test]
 async fn a_drive_needs_a_green_base_and_a_backlog_that_is_known_to_be_whole() {
     let mut host =
         FakeHost::with(&[("backlog/a.md", "# A"), ("backlog/b.md", "---\nneeds: a\n---\n# B")]);

@@ -3,9 +3,9 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
+use std::str::FromStr;
 
 use hexfleet_kernel::delivery::DeliveryMode;
-use hexfleet_kernel::spend::{CapSetting, Override};
 use hexfleet_kernel::{BlobId, NodeId, Person, Signal};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -96,6 +96,7 @@ pub struct StartRequest {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct StartOptions {
+    /// Replaces bounds of the graph.
     pub budget: Option<Bounds>,
     /// The outcome that each of these human nodes takes without asking.
     pub answers: BTreeMap<NodeId, Signal>,
@@ -106,9 +107,9 @@ pub struct StartOptions {
     pub priority: i32,
 }
 
-/// Replaces bounds of the graph, as `{"usd": 5, "elapsed": "1h"}` or `["usd=5", "elapsed=1h"]`.
+/// Bounds, as `{"usd": 5, "elapsed": "1h"}` or `["usd=5", "elapsed=1h"]`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(untagged, expecting = r#"`budget` must look like {"usd": 5, "elapsed": "1h"}"#)]
+#[serde(untagged, expecting = r#"bounds must look like {"usd": 5, "elapsed": "1h"}"#)]
 pub enum Bounds {
     ByKey(BTreeMap<String, Value>),
     Listed(Vec<String>),
@@ -116,7 +117,8 @@ pub enum Bounds {
 }
 
 impl Bounds {
-    pub fn overrides(&self) -> Result<Vec<Override>, String> {
+    /// `T` reads one `KEY=VALUE`.
+    pub fn parse<T: FromStr<Err = String>>(&self) -> Result<Vec<T>, String> {
         let setting = |(key, value): (&String, &Value)| match value {
             Value::String(text) => format!("{key}={text}").parse(),
             number => format!("{key}={number}").parse(),
@@ -181,8 +183,8 @@ pub struct BatchLaunch {
     pub file: Option<String>,
     /// How many of its runs may be under way at a time.
     pub max: Option<NonZeroU32>,
-    #[serde(default)]
-    pub batch_budget: Vec<CapSetting>,
+    /// The most that all its runs may spend, in `usd` or `tokens`.
+    pub batch_budget: Option<Bounds>,
     /// First run the checks on the untouched files, and start nothing if they are red.
     #[serde(default)]
     pub baseline: bool,

@@ -110,6 +110,17 @@ impl Fleet {
         });
     }
 
+    /// How many entries the journal holds under `subject`.
+    pub(crate) fn messages_on(&self, subject: &str) -> usize {
+        block_on(async {
+            let jetstream =
+                async_nats::jetstream::new(async_nats::connect(&self.nats_url).await.unwrap());
+            let stream = jetstream.get_stream("HEXFLEET_JOURNAL").await.unwrap();
+            let mut counts = stream.info_with_subjects(subject).await.unwrap();
+            futures_util::StreamExt::next(&mut counts).await.map_or(0, |count| count.unwrap().1)
+        })
+    }
+
     /// How many messages a stream holds.
     pub(crate) fn messages_in(&self, stream: &str) -> u64 {
         block_on(async {
