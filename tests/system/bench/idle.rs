@@ -181,7 +181,12 @@ impl IdleRunner {
 
     async fn ask<T: DeserializeOwned>(&self, topic: Topic, message: &impl Serialize) -> Option<T> {
         let request = Request::new().payload(to_json(message).into()).timeout(Some(POLL_HOLD * 2));
-        let reply = self.nats.send_request(topic.subject(&self.credential), request).await.ok()?;
+        let Ok(reply) = self.nats.send_request(topic.subject(&self.credential), request).await
+        else {
+            // A closed connection fails at once, and a loop that never yields would keep the runtime from ending.
+            tokio::task::yield_now().await;
+            return None;
+        };
         Some(serde_json::from_slice(&reply.payload).unwrap())
     }
 }
