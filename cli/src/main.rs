@@ -23,10 +23,6 @@ use hexfleet_runner::{CONTROL_ARGUMENT, SHIM_ARGUMENT};
 use args::Args;
 use error::{Error, Exit};
 
-/// With glibc's allocator, a busy coordinator spends a fifth of its time in `malloc` and `free`.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
     // Before any thread or signal handler exists.
     let part = |ended: std::io::Result<()>| ended.map(|()| Exit::Success).map_err(Error::from);

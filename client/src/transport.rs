@@ -146,7 +146,7 @@ impl Client {
         request: RequestBuilder,
     ) -> Result<T, ClientError> {
         let body = self.send(request).await?.bytes().await.map_err(|e| self.unreachable(&e))?;
-        serde_json::from_slice(&body).map_err(|error| self.stranger(error.to_string()))
+        hexfleet_protocol::from_json(&body).map_err(|error| self.stranger(error.to_string()))
     }
 
     /// Tries each address once, unless the body is a stream. Every request is safe to repeat.

@@ -39,7 +39,7 @@ pub(crate) fn read_request<T: DeserializeOwned>(
 ) -> Option<(T, Credential, String)> {
     let reply = message.reply.as_ref()?.to_string();
     let sender = sender_of(&message.subject, &reply)?;
-    let request = serde_json::from_slice(&message.payload).inspect_err(|error| {
+    let request = hexfleet_protocol::from_json(&message.payload).inspect_err(|error| {
         tracing::warn!("cannot read a request on {}; is the runner newer? {error}", message.subject)
     });
     Some((request.ok()?, sender, reply))

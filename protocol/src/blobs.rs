@@ -108,7 +108,7 @@ impl Blobs {
     }
 
     pub async fn get_json<T: DeserializeOwned>(&self, id: &BlobId) -> Result<T, BlobError> {
-        serde_json::from_slice(&self.get(id).await?)
+        crate::from_json(&self.get(id).await?)
             .map_err(|error| BlobError::Refused(format!("blob {id}: {error}")))
     }
 

@@ -92,9 +92,12 @@ impl<E: DeserializeOwned> Entry<E> {
         struct Version {
             format: u32,
         }
-        match serde_json::from_slice::<Version>(json)?.format {
-            FORMAT => Ok(serde_json::from_slice(json)?),
-            other => Err(DecodeError::TooNew(other)),
-        }
+        let entry = crate::from_json::<Self>(json);
+        // An entry in a later format may have another shape, and must not be taken for damage.
+        let format = match &entry {
+            Ok(entry) => entry.format,
+            Err(_) => serde_json::from_slice::<Version>(json)?.format,
+        };
+        if format == FORMAT { Ok(entry?) } else { Err(DecodeError::TooNew(format)) }
     }
 }

@@ -7,6 +7,7 @@ pub mod api;
 pub mod blobs;
 pub mod dispatch;
 pub mod journal;
+pub mod json;
 pub mod limits;
 pub mod output;
 pub mod record;
@@ -22,6 +23,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use hexfleet_kernel::Timestamp;
 use uuid::Uuid;
 
+pub use self::json::{from_json, to_json};
+
 /// The wall clock, as the kernel takes it.
 pub fn now() -> Timestamp {
     Timestamp(0) + SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
@@ -36,9 +39,4 @@ pub fn nonce() -> u32 {
 pub fn root_cause(error: &(dyn Error + 'static)) -> String {
     let causes = std::iter::successors(Some(error), |&error| error.source());
     causes.last().unwrap_or(error).to_string()
-}
-
-/// Serialises one of this workspace's own types, all of which have a JSON form.
-pub fn to_json<T: serde::Serialize + ?Sized>(value: &T) -> Vec<u8> {
-    serde_json::to_vec(value).expect("every map key is a string")
 }

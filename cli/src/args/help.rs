@@ -1,5 +1,7 @@
 //! Examples for `--help`, and completion scripts.
 
+use std::collections::HashMap;
+
 use clap::CommandFactory;
 use clap_complete::Shell;
 
@@ -73,11 +75,14 @@ secret set CLAUDE_CODE_OAUTH_TOKEN
 credential build-3 --users /etc/nats/users.conf"#;
 
 pub(crate) fn command() -> clap::Command {
+    let mut examples = HashMap::<_, String>::new();
+    for line in VERB_EXAMPLES.lines() {
+        let verb = line.split_once(' ').map_or(line, |(verb, _)| verb);
+        examples.entry(verb).or_default().extend(["\n  hexfleet ", line]);
+    }
     Args::command().mut_subcommands(|verb| {
-        let own =
-            VERB_EXAMPLES.lines().filter(|line| line.split(' ').next() == Some(verb.get_name()));
-        let examples: String = own.map(|line| format!("\n  hexfleet {line}")).collect();
-        verb.after_help(format!("Examples:{examples}"))
+        let own = examples.remove(verb.get_name()).unwrap_or_default();
+        verb.after_help(format!("Examples:{own}"))
     })
 }
 

@@ -164,7 +164,7 @@ impl Store {
             Parcel::Inline(events) => events,
             Parcel::Blob(id) => {
                 let json: Box<RawValue> = self.blobs().get_json(&id).await?;
-                serde_json::from_str(json.get()).map_err(DecodeError::from)?
+                hexfleet_protocol::from_json(json.get().as_bytes()).map_err(DecodeError::from)?
             }
         }))
     }
