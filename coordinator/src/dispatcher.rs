@@ -11,7 +11,7 @@ use hexfleet_engine::{self as engine, Safeguard};
 use hexfleet_kernel::{Incarnation, Input, RunId};
 use hexfleet_protocol::dispatch::{Assignment, AttemptRef, Orders, POLL_HOLD, Poll, Topic};
 use hexfleet_protocol::journal::Actor;
-use hexfleet_protocol::to_json;
+use hexfleet_protocol::{to_json, to_raw_json};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior};
@@ -200,8 +200,8 @@ impl Dispatcher {
         let record = self.shared.runs.current(id.run)?;
         let intent = record.run().intent().filter(|intent| intent.attempt == id.attempt)?;
         let has_secrets = !self.shared.personal_secrets(record.run()).is_empty();
-        let is_small = to_json(&intent).len() <= INLINE_INTENT_BYTES;
-        let intent = if is_small { Some(serde_json::json!(intent)) } else { None };
+        let intent =
+            Some(to_raw_json(&intent)).filter(|json| json.get().len() <= INLINE_INTENT_BYTES);
         Some(Assignment { id, token: self.shared.tokens.for_attempt(id), intent, has_secrets })
     }
 }

@@ -34,7 +34,7 @@ impl RunFolder {
         let appended = self.read_after(after).and_then(|(others, _)| {
             if others.is_empty() {
                 file.set_len(after)?;
-                write_lines(&mut file, &[entry])?;
+                write_lines(&mut file, std::slice::from_ref(entry))?;
             }
             Ok(others.is_empty())
         });

@@ -125,7 +125,7 @@ pub enum Stage {
     },
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Orders {
     pub start: Vec<Assignment>,
@@ -137,14 +137,14 @@ pub struct Orders {
     pub forget: Vec<RunId>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Assignment {
     pub id: AttemptRef,
     /// Good for this attempt's intent and blobs, while it is open.
     pub token: String,
     /// Absent when large, and then to be fetched over HTTP. It stays JSON here, so that one which is
     /// too new for the runner costs it no other order.
-    pub intent: Option<serde_json::Value>,
+    pub intent: Option<Box<serde_json::value::RawValue>>,
     /// Whether some of its owner's secrets are to be fetched over HTTP.
     #[serde(default)]
     pub has_secrets: bool,

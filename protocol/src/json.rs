@@ -5,12 +5,14 @@
 //! that is `#[inline(never)]`.
 
 use hexfleet_kernel::Event;
+use hexfleet_kernel::attempt::Intent;
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::value::RawValue;
 
 use crate::api::EventList;
 use crate::blobs::Parcel;
-use crate::dispatch::{Poll, Report};
+use crate::dispatch::{Orders, Poll, Report};
 use crate::journal::Entry;
 use crate::view::{RunPage, RunView};
 
@@ -25,19 +27,33 @@ pub fn to_json<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
     serde_json::to_vec(value).expect("every map key is a string")
 }
 
-/// Nothing calls this. It names the copies of [`from_json`] that this crate is to hold.
+/// [`to_json`], for a value that goes into another as it is.
 #[inline(never)]
-pub fn compile_readers() {
-    std::hint::black_box((
-        from_json::<Entry> as fn(&[u8]) -> _,
-        from_json::<Entry<IgnoredAny>> as fn(&[u8]) -> _,
-        from_json::<Entry<Parcel<Vec<Event>>>> as fn(&[u8]) -> _,
-        from_json::<Vec<Event>> as fn(&[u8]) -> _,
-        from_json::<Vec<Entry>> as fn(&[u8]) -> _,
-        from_json::<EventList> as fn(&[u8]) -> _,
-        from_json::<Poll> as fn(&[u8]) -> _,
-        from_json::<Report> as fn(&[u8]) -> _,
-        from_json::<RunPage> as fn(&[u8]) -> _,
-        from_json::<RunView> as fn(&[u8]) -> _,
-    ));
+pub fn to_raw_json<T: Serialize>(value: &T) -> Box<RawValue> {
+    serde_json::value::to_raw_value(value).expect("every map key is a string")
+}
+
+/// Nothing calls this. It names the copies that this crate is to hold.
+#[inline(never)]
+pub fn compile_here() {
+    fn keep<A: ?Sized, R>(function: fn(&A) -> R) {
+        std::hint::black_box(function);
+    }
+    keep(from_json::<Entry>);
+    keep(from_json::<Entry<IgnoredAny>>);
+    keep(from_json::<Entry<Parcel<Vec<Event>>>>);
+    keep(from_json::<EventList>);
+    keep(from_json::<Poll>);
+    keep(from_json::<Report>);
+    keep(from_json::<RunPage>);
+    keep(from_json::<RunView>);
+    keep(from_json::<Vec<Entry>>);
+    keep(from_json::<Vec<Event>>);
+    keep(to_json::<Entry>);
+    keep(to_json::<Entry<Parcel<Box<RawValue>>>>);
+    keep(to_json::<Orders>);
+    keep(to_json::<RunPage>);
+    keep(to_json::<RunView>);
+    keep(to_raw_json::<Intent>);
+    keep(to_raw_json::<Vec<Event>>);
 }

@@ -23,7 +23,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use hexfleet_kernel::Timestamp;
 use uuid::Uuid;
 
-pub use self::json::{from_json, to_json};
+pub use self::json::{from_json, to_json, to_raw_json};
 
 /// The wall clock, as the kernel takes it.
 pub fn now() -> Timestamp {

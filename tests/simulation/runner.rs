@@ -132,7 +132,8 @@ fn stop(world: &mut World, n: usize, id: AttemptRef, end: End) {
 }
 
 fn start(world: &mut World, n: usize, Assignment { id, intent, .. }: Assignment) {
-    let intent: Intent = serde_json::from_value(intent.expect("intents here are small")).unwrap();
+    let intent: Intent =
+        serde_json::from_str(intent.expect("intents here are small").get()).unwrap();
     let trail = world.seen.entry(id.run).or_default();
     trail.executions.push(id.attempt);
     if matches!(intent.work, Work::Command(_) | Work::Forge(_)) {

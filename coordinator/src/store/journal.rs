@@ -12,10 +12,10 @@ use hexfleet_kernel::{Alias, BatchId, RunId};
 use hexfleet_protocol::api::launches::LaunchId;
 use hexfleet_protocol::blobs::{BlobError, Parcel};
 use hexfleet_protocol::journal::{Cause, DecodeError, Entry};
-use hexfleet_protocol::to_json;
+use hexfleet_protocol::{from_json, to_json, to_raw_json};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::value::RawValue;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
@@ -100,7 +100,7 @@ impl Store {
         after: u64,
         entry: &Entry<impl Serialize>,
     ) -> Result<Appended, BlobError> {
-        let events = to_raw_value(&entry.events).expect("every map key is a string");
+        let events = to_raw_json(&entry.events);
         self.append_json(subject, after, entry.with(()), events).await
     }
 
@@ -164,7 +164,7 @@ impl Store {
             Parcel::Inline(events) => events,
             Parcel::Blob(id) => {
                 let json: Box<RawValue> = self.blobs().get_json(&id).await?;
-                hexfleet_protocol::from_json(json.get().as_bytes()).map_err(DecodeError::from)?
+                from_json(json.get().as_bytes()).map_err(DecodeError::from)?
             }
         }))
     }

@@ -72,13 +72,14 @@ impl Runner {
         &self,
         id: AttemptRef,
         token: &str,
-        intent: Option<serde_json::Value>,
+        intent: Option<Box<serde_json::value::RawValue>>,
         has_secrets: bool,
         stop: &Stop,
     ) -> Result<Outcome, String> {
         fs_err::create_dir_all(self.outbox.blobs(id)).map_err(|error| error.to_string())?;
         let api = self.api.with_token(token).map_err(|error| error.to_string())?;
-        let inline = intent.map(serde_json::from_value).transpose();
+        let inline =
+            intent.map(|json| hexfleet_protocol::from_json(json.get().as_bytes())).transpose();
         let inline = inline.map_err(|error| format!("its runner is too old for it ({error})"))?;
         let (intent, personal) = tokio::select! {
             fetched = fetch_rest(&api, inline, has_secrets) => match fetched {

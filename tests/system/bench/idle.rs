@@ -160,7 +160,7 @@ impl IdleRunner {
     }
 
     async fn pass(self: Arc<Self>, Assignment { id, intent, .. }: Assignment) {
-        let intent: Intent = serde_json::from_value(intent.unwrap()).unwrap();
+        let intent: Intent = serde_json::from_str(intent.unwrap().get()).unwrap();
         let step = StepResult {
             label: "true".to_owned(),
             exit: Some(Exit::Code(0)),
