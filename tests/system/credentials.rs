@@ -118,13 +118,11 @@ fn a_runners_credential_is_good_for_its_own_work_and_nothing_else() {
         let chunks = json!([{ "n": 0, "from": "agent", "stream": "stdout", "text": "forged" }]);
         let output = json!({ "id": id, "runner": "honest", "chunks": chunks });
         assert_eq!(rogue.ask(Topic::Output.subject("rogue"), &output).await, Some(json!("closed")));
+        let incarnation = &assigned["events"][0]["assignee"]["incarnation"];
+        assert!(rogue.poll(SILENCE, "honest", incarnation).await.is_none());
         assert_eq!(
-            rogue.poll(SILENCE, "honest", &assigned["events"][0]["assignee"]["incarnation"]).await,
-            None
-        );
-        assert_eq!(
-            rogue.poll(*PATIENCE, "honest", &json!(Uuid::new_v4())).await,
-            Some(Orders::default())
+            json!(rogue.poll(*PATIENCE, "honest", &json!(Uuid::new_v4())).await),
+            json!(Orders::default())
         );
 
         let mut overheard = futures_util::stream::select_all(overheard);
@@ -155,7 +153,7 @@ fn an_attempts_token_opens_only_its_own_blobs_and_only_while_it_is_open() {
         let Assignment { id, token, intent, .. } = rogue.take_work().await;
         let (attempt, intent) = (
             admin.with_token(&token).unwrap(),
-            serde_json::from_value::<Intent>(intent.unwrap()).unwrap(),
+            serde_json::from_str::<Intent>(intent.unwrap().get()).unwrap(),
         );
         let files = admin.files(&other).await.unwrap().start.unwrap();
         let foreign = files.blobs().find(|id| intent.blobs().all(|own| own != *id)).unwrap();

@@ -17,7 +17,7 @@ pub struct Holdings {
     seen: VecDeque<AttemptRef>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug)]
 pub enum RunnerAction {
     Start(Assignment),
     /// End it, and report what it has done.
