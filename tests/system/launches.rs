@@ -260,21 +260,20 @@ fn a_clone_has_the_branch_and_the_settings_that_a_checkout_would_have() {
 }
 
 #[test]
-fn a_baseline_that_times_out_keeps_its_logs() {
+fn a_red_baseline_keeps_its_logs_once_its_launch_is_tidied() {
     let _machine = shared_machine();
     let fleet = Fleet::start();
     let (_runner, (author, url)) = (fleet.quick_runner("only", "2"), repository());
-    let slow = GRAPH.replace("[test, '!', -e, red]", "[sh, -c, 'echo stuck here; exec sleep 600']");
-    author.write(".hex/graphs/own.yaml", slow);
-    author.sh("git commit -qam slow; git push -q origin main");
+    let red = GRAPH.replace("[test, '!', -e, red]", "[sh, -c, 'echo broken here; exit 1']");
+    author.write(".hex/graphs/own.yaml", red);
+    author.sh("git commit -qam red; git push -q origin main");
     let user = fleet.project();
-    let failed =
-        launch(&user, &fleet, "/drive", &json!({ "repo": url, "budget": { "attempt": "2s" } }));
+    let failed = launch(&user, &fleet, "/drive", &json!({ "repo": url }));
     assert_eq!(failed["cause"], "baseline", "{failed}");
     let run = text(&failed["error"]).split("`hexfleet logs ").nth(1).unwrap().split('`').next();
 
     // Tidying up leaves a launch's last two entries: its end, and the one that says that it is tidy.
     let subject = format!("hexfleet.journal.launch.{}", text(&failed["launch_id"]));
     eventually("the launch to be tidied", || (fleet.messages_on(&subject) == 2).then_some(()));
-    assert_mentions(&user.hexfleet(&["logs", run.unwrap()]).exits(0).stdout(), &["stuck here"]);
+    assert_mentions(&user.hexfleet(&["logs", run.unwrap()]).exits(0).stdout(), &["broken here"]);
 }
