@@ -113,8 +113,12 @@ impl Shared {
         } else {
             self.scheduler_briefed_on(Some(record.run())).held_up(record.run())
         };
-        RunView::new(record, &Driving::Driven { held_up }, skip, self.store.clock.now())
-            .with_family(record.run(), &*self.runs.index())
+        let view = RunView::new(record, &Driving::Driven { held_up }, skip, self.store.clock.now());
+        let index = self.runs.index();
+        RunView {
+            retried_as: index.retries_of(view.uuid),
+            ..view.with_family(record.run(), &*index)
+        }
     }
 
     /// A run that no connected runner would ever take is better refused than left to wait.

@@ -28,7 +28,7 @@ pub async fn claim_stories<J: Journal>(
     new: &NewRun,
     cause: &Cause,
 ) -> Result<Option<J::StoryLock>, J::Error> {
-    if new.stories().next().is_none() {
+    if new.stories().is_empty() {
         return Ok(None);
     }
     // The first look keeps a run that will be refused from locking anything. The second sees a run
@@ -40,8 +40,9 @@ pub async fn claim_stories<J: Journal>(
 }
 
 fn check_stories<J: Journal>(journal: &J, new: &NewRun) -> Result<(), J::Error> {
+    let stories = new.stories();
     for row in journal.story_rows(new)? {
-        if let Some(story) = new.stories().find(|story| row.holds_story(new, story)) {
+        if let Some(story) = stories.iter().find(|story| row.holds_story(new, story)) {
             let taken = StoryTaken { story: story.id.clone(), run: row.run_id };
             return Err(J::refuse(Refusal::StoryTaken(taken)));
         }

@@ -265,7 +265,9 @@ async fn an_answer_that_appends_nothing_is_not_given_from_a_stale_head() {
     let run = journal.start(ONE_AGENT).await;
     decide(&journal, &run, Input::Pause, driver()).await.unwrap();
     *journal.lag.lock() = 1;
-    decide(&journal, &run, Input::Resume { roles: None }, driver()).await.unwrap();
+    decide(&journal, &run, Input::Resume { roles: None, budget: Vec::new() }, driver())
+        .await
+        .unwrap();
     assert!(!journal.record(run).run().is_paused());
 }
 

@@ -19,12 +19,21 @@ fn describe(work: &WorkSummary) -> String {
 
     let line = |Proof { requirement, is_rechecked }: &Proof| {
         let again = if *is_rechecked { ", and again on a clean copy of this commit" } else { "" };
-        format!("- `{requirement}`{again}\n")
+        let is_waived = work.waivers.iter().any(|waiver| waiver.node == requirement.node);
+        let waived = if is_waived { ", with a waiver" } else { "" };
+        format!("- `{requirement}`{again}{waived}\n")
     };
     let evidence: String = work.evidence.iter().map(line).collect();
     let evidence = if evidence.is_empty() { "Its graph requires none." } else { &evidence };
     parts.push(format!("## Evidence\n\n{evidence}"));
 
+    if !work.waivers.is_empty() {
+        let waivers: Vec<_> = work.waivers.iter().map(ToString::to_string).collect();
+        parts.push(format!(
+            "## Waived\n\nA person has overruled these.\n\n{}",
+            verbatim(&waivers.join("\n"))
+        ));
+    }
     if !work.reviews.is_empty() {
         parts.push("## Review".to_owned());
         if !work.rounds.is_empty() {
@@ -46,7 +55,7 @@ fn describe(work: &WorkSummary) -> String {
 /// The comment that tells `issue` why its story is blocked.
 pub fn blocked(run: &Alias, issue: u64, why: &str, feedback: &str) -> String {
     format!(
-        "This story is blocked.\n\n{}\n\n## Feedback\n\n{}\n\nTo go on, edit this issue and run `hexfleet drive {issue}`, \
+        "This story is blocked.\n\n{}\n\n## Feedback\n\n{}\n\nTo go on from where it stopped, run `hexfleet retry {run} \"NOTE\"`. Otherwise edit this issue and run `hexfleet drive {issue}`, \
          or keep the work so far with `hexfleet revise {run} \"WHAT TO CHANGE\"`.",
         verbatim(why),
         verbatim(feedback)

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::Checkpoint;
 use crate::{
     Alias, AttemptId, BlobId, Change, Conversation, Credential, Deduction, Deferral, Files,
     Finding, GitId, Glob, Incarnation, Lineage, NodeId, Outcome, Part, Plan, Relative, Report,
@@ -19,6 +20,14 @@ use crate::{
 pub enum Event {
     /// Also enters the graph's entry node.
     RunCreated(Arc<RunSpec>),
+    /// Follows `run_created` in a run that continues another. It enters the checkpoint's node in
+    /// place of the entry node.
+    Continued {
+        checkpoint: Arc<Checkpoint>,
+    },
+    /// Follows `run_created` if the plan needs approval. A release that would deliver without a last
+    /// look cannot read this, and so leaves the run alone.
+    ApprovalRequired,
     /// Spends one of the node's visits.
     NodeEntered {
         node: NodeId,
@@ -57,6 +66,26 @@ pub enum Event {
     },
     Answered {
         text: String,
+    },
+    /// The attempt has ended with a question, and the visit goes on once that is answered.
+    AgentAsked {
+        question: String,
+    },
+    /// What the attempt's agent says that it has assumed.
+    Assumed {
+        assumptions: Vec<String>,
+    },
+    /// The work is accepted, and the question that follows is its last look.
+    ApprovalRequested,
+    /// For the files as they are now.
+    Approved,
+    /// Ends the visit without an attempt, since a person has waived the review.
+    Overruled {
+        signal: Signal,
+    },
+    /// Each `KEY=VALUE` replaces a bound.
+    BudgetChanged {
+        budget: Vec<String>,
     },
     Steered {
         text: String,
@@ -129,6 +158,11 @@ pub enum Event {
     ChildRefused {
         unit: UnitId,
         why: String,
+    },
+    /// A child that needs an answer does not count against its spawn's `max`.
+    ChildWaits {
+        unit: UnitId,
+        needs_answer: bool,
     },
     /// The open children are to be interrupted or cancelled.
     Recalled {
@@ -204,7 +238,10 @@ impl Event {
                     spec.lineage.iter().flat_map(|lineage| &lineage.inherits).flat_map(Part::blobs);
                 spec.plan.blobs(spec.files.as_ref()).chain(inherited).collect()
             }
-            Self::ChildEnded { report, .. } => report.part.iter().flat_map(Part::blobs).collect(),
+            Self::Continued { checkpoint } => checkpoint.blobs(),
+            Self::ChildEnded { report, .. } | Self::ChildReused { report, .. } => {
+                report.part.iter().flat_map(Part::blobs).collect()
+            }
             Self::AttemptFinished { outcome, .. } => outcome.blobs().collect(),
             Self::Moved(moved) => {
                 let conversations = moved.conversations.values().chain(&moved.unfinished);
@@ -237,6 +274,9 @@ pub struct RunSpec {
     pub lineage: Option<Box<Lineage>>,
     #[serde(flatten)]
     pub metadata: RunMetadata,
+    /// What it takes over from an earlier run. That is journaled as an event of its own.
+    #[serde(skip)]
+    pub checkpoint: Option<Arc<Checkpoint>>,
 }
 
 impl RunSpec {
@@ -253,6 +293,7 @@ impl RunSpec {
             worktree: None,
             lineage: None,
             metadata: RunMetadata::default(),
+            checkpoint: None,
         }
     }
 
@@ -315,6 +356,16 @@ pub enum Via {
     },
     /// Its work is to be delivered.
     Accepted,
+    /// A person has sent the run here, to change work that exists.
+    FollowUp,
+    /// A person has sent the work back from its last look.
+    Comment {
+        text: String,
+    },
+    /// The earlier run's work had its evidence, and still could not go on.
+    Objection {
+        why: String,
+    },
 }
 
 /// A requirement that does not hold.

@@ -13,6 +13,7 @@ use hexfleet_kernel::family::{Found, RunLookup};
 use hexfleet_kernel::files::Scan;
 use hexfleet_kernel::run::Rejection;
 use hexfleet_kernel::{AttemptId, Input, Run, RunnerName};
+use hexfleet_ops::backend::Attendance;
 use hexfleet_ops::{Error, Notices, Result};
 use hexfleet_protocol::now;
 use hexfleet_protocol::record::Record;
@@ -34,6 +35,7 @@ pub struct Driver {
     lock: DriverLock,
     /// The drivers of its children, which end with this one.
     children: JoinSet<Result<()>>,
+    attendance: Attendance,
 }
 
 impl Driver {
@@ -43,7 +45,14 @@ impl Driver {
         workplace: Workplace,
         lock: DriverLock,
     ) -> Self {
-        Self { journal, folder, workplace, lock, children: JoinSet::new() }
+        Self {
+            journal,
+            folder,
+            workplace,
+            lock,
+            children: JoinSet::new(),
+            attendance: Attendance::default(),
+        }
     }
 
     /// Hands the run to a process that outlives this one. The lock goes with it, so the run never
@@ -51,15 +60,34 @@ impl Driver {
     pub fn detach(self) -> Result<()> {
         let log = fs_err::File::create(self.folder.0.join("driver.log"))?.into_file();
         let mut command = Command::new(std::env::current_exe()?);
-        command.args([DRIVE_VERB, &self.folder.name()]).process_group(0);
+        command
+            .args([DRIVE_VERB, &self.folder.name()])
+            .process_group(0)
+            .current_dir(&self.journal.local.project.root);
         let mut child = command.stdin(self.lock.0).stdout(Stdio::null()).stderr(log).spawn()?;
         // A board lives long, and would gather zombies.
         std::thread::spawn(move || child.wait());
         Ok(())
     }
 
-    /// Returns once the run has ended or paused.
+    /// Returns once the run has ended or paused, or needs an answer that nobody is there to give.
     pub async fn drive(mut self) -> Result<()> {
+        loop {
+            self.drive_until_still().await?;
+            if self.journal.is_still(&self.folder)? {
+                return Ok(());
+            }
+            // An answer that came just now has found the lock taken, and left the run to this driver.
+            self.lock.0.unlock()?;
+            if self.journal.needs_answer(&self.folder)? || self.journal.is_still(&self.folder)? {
+                return Ok(());
+            }
+            let Some(lock) = self.folder.lock().await? else { return Ok(()) };
+            self.lock = lock;
+        }
+    }
+
+    async fn drive_until_still(&mut self) -> Result<()> {
         let lock = self.lock.0.try_clone()?;
         let heartbeat = async {
             loop {
@@ -91,6 +119,8 @@ impl Driver {
             let folder = journal.key_of(child);
             if let Found::Run(head) = journal.find(child)
                 && !is_still(head.as_ref())
+                && (!head.as_ref().family(journal).needs_answer()
+                    || head.as_ref().deadline().is_some_and(|at| at <= now()))
                 && let Some(lock) = folder.lock_if_free().await?
             {
                 let driver = journal.local.take_over(folder, lock).await;
@@ -125,6 +155,11 @@ impl Driver {
                 continue;
             }
             let run = record.run();
+            let is_due = run.deadline().is_some_and(|deadline| deadline <= now());
+            if !self.attendance.is_attended() && !is_due && run.family(&self.journal).needs_answer()
+            {
+                break;
+            }
             let input = if let Some(intent) = run.intent() {
                 self.attempt(&intent, record).await?
             } else if run.wants_runner().is_some() {
@@ -178,8 +213,8 @@ impl Driver {
 
 #[async_trait::async_trait]
 impl hexfleet_ops::backend::Driver for Driver {
-    async fn drive(self: Box<Self>) -> Result<()> {
-        Driver::drive(*self).await
+    async fn drive(self: Box<Self>, attendance: Attendance) -> Result<()> {
+        Driver { attendance, ..*self }.drive().await
     }
 
     fn detach(self: Box<Self>) -> Result<()> {

@@ -100,18 +100,28 @@ impl Local {
         // An earlier try may have been cut short.
         remove_tree(&folder.0).await?;
         folder.share_with(&above)?;
+        self.note_retry(spec.checkpoint.as_deref(), &folder);
         if parent.spec().place != Place::Copy
             && let Some(source) =
                 workplace::checkout_of(&self.project, &above, parent.spec()).await?
             && let Some(work) = parent.work()
         {
             if spec.plan.delivery_spec.is_some() {
-                let [_, accepted] = source
-                    .snapshot_tracked(&above.trees(), [work.start, work.end], &folder.blobs()?)
+                let snapshot = source
+                    .snapshot_tracked(
+                        &above.trees(),
+                        &work.start.tree,
+                        &work.end,
+                        &[],
+                        &folder.blobs()?,
+                    )
                     .await?;
-                spec.files = Some(accepted);
+                spec.files = Some(Files { snapshot: Some(snapshot), ..work.end });
             } else {
-                give_own_repository(&source, &above, &folder, spec, work.end).await?;
+                let kept =
+                    spec.checkpoint.as_ref().and_then(|checkpoint| checkpoint.progress.as_ref());
+                let files = kept.map_or(work.end, |progress| progress.end.clone());
+                give_own_repository(&source, &above, &folder, spec, files).await?;
             }
         }
         Ok(())
@@ -155,7 +165,7 @@ impl Local {
     }
 }
 
-/// `source` is the parent's checkout, whose tracker has recorded `files` in the folder `above`.
+/// `source` is the parent's checkout, whose store in the folder `above` has `files`.
 async fn give_own_repository(
     source: &Checkout,
     above: &RunFolder,
@@ -177,7 +187,13 @@ async fn give_own_repository(
         .await
         .ok_or_else(|| Error::Refused(format!("git finds no repository at {}", root.display())))?;
     let (first, _) = own.tracker(&folder.trees(), tracking()).await?.observe(None).await?;
-    spec.files = Some(Files { git: first.git, ..files });
+    let files = Files { git: first.git, ..files };
+    let kept = spec
+        .checkpoint
+        .as_mut()
+        .and_then(|checkpoint| std::sync::Arc::make_mut(checkpoint).progress.as_mut());
+    kept.into_iter().for_each(|progress| progress.end = files.clone());
+    spec.files = Some(files);
     spec.place = Place::Worktree { root: root.to_string_lossy().into_owned() };
     spec.worktree = Some(worktree);
     Ok(())

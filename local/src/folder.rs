@@ -43,11 +43,20 @@ impl RunFolder {
         self.0.join("git")
     }
 
-    /// The snapshots of a run that works on a copy.
+    /// Its conversations, and the snapshots of a run that works on a copy.
     pub(crate) fn blobs(&self) -> io::Result<Blobs> {
         let folder = self.0.join("blobs");
         fs_err::create_dir_all(&folder)?;
         Ok(Blobs::new(FolderStore(folder), Duration::ZERO))
+    }
+
+    pub(crate) fn blob(&self, id: &hexfleet_kernel::BlobId) -> PathBuf {
+        self.0.join("blobs").join(id.as_str())
+    }
+
+    /// Has a line for each run that retries this one.
+    pub(crate) fn retries(&self) -> PathBuf {
+        self.0.join("retried-as")
     }
 
     /// All that a finished run has no use for.

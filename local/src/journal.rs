@@ -53,7 +53,8 @@ impl FileJournal {
         // In this order: a driver ends its run before it lets go of the lock.
         let (driving, record) = (folder.driving(), self.read(folder)?.record);
         let view = RunView::new(&record, &driving, skip, now()).with_family(record.run(), self);
-        Ok(RunView { place: slots::place_now(&self.local.project, record.run().spec()), ..view })
+        let place = slots::place_now(&self.local.project, record.run().spec());
+        Ok(RunView { place, retried_as: self.local.retries_of(folder), ..view })
     }
 
     /// Journals what a driver's input leads to.

@@ -1,6 +1,7 @@
 //! Runs on this machine. Each has a folder in the user's state directory.
 
 mod catalogue;
+mod continuing;
 mod driver;
 mod family;
 mod folder;
@@ -14,6 +15,7 @@ mod machine;
 mod own_output;
 mod slots;
 mod transfer;
+mod waiting;
 mod workplace;
 
 use std::io;
@@ -27,7 +29,7 @@ pub use driver::Driver;
 use hexfleet_engine::{self as engine, Claim};
 use hexfleet_kernel::config::Roles;
 use hexfleet_kernel::run::{Place, Rejection};
-use hexfleet_kernel::{Alias, AttemptId, Input, Run};
+use hexfleet_kernel::{Alias, AttemptId, Run};
 use hexfleet_ops::backend::{Backend, ExecutorOptions, Placement, Span, Started, WorktreeRequest};
 use hexfleet_ops::project::{Project, state_folder};
 use hexfleet_ops::{Notices, Result, refuse};
@@ -47,6 +49,8 @@ use hexfleet_snapshot::{Checkout, Results, remove_tree};
 use parking_lot::Mutex;
 
 use folder::{DriverLock, RunFolder};
+use hexfleet_ops::backend::Snapshots;
+use hexfleet_protocol::api::launches::Bounds;
 use journal::FileJournal;
 use workplace::{DockerOptions, Workplace};
 
@@ -193,7 +197,9 @@ impl Local {
         }
         let journal = self.journal();
         let _claimed = engine::claim_stories(&journal, &new, &user()).await?;
+        let checkpoint = new.checkpoint.clone();
         engine::create(&journal, new.into_spec(alias, place), user()).await?;
+        self.note_retry(checkpoint.as_deref(), folder);
         started(journal, folder.clone(), workplace, lock)
     }
 }
@@ -218,7 +224,7 @@ async fn remove_on_error<T>(folder: &RunFolder, made: Result<T>) -> Result<T> {
 }
 
 fn user() -> Cause {
-    Actor::User(std::env::var("USER").unwrap_or_else(|_| "local".to_owned())).into()
+    Actor::User(hexfleet_ops::local_user()).into()
 }
 
 fn row(folder: &RunFolder, scope: &Path) -> Option<RunRow> {
@@ -264,8 +270,11 @@ impl Backend for Local {
     async fn create(&self, new: NewRun, placement: Placement) -> Result<Started> {
         let Placement { executor: local, worktree } = placement;
         let (alias, folder) = self.claim(&new, worktree.is_some()).await?;
-        let started = self.start(&folder, alias, new, &local, worktree.as_ref()).await;
-        remove_on_error(&folder, started).await
+        let start = async {
+            self.hand_conversations_on(&new, &folder).await?;
+            self.start(&folder, alias, new, &local, worktree.as_ref()).await
+        };
+        remove_on_error(&folder, start.await).await
     }
 
     async fn continue_from(
@@ -276,19 +285,59 @@ impl Backend for Local {
     ) -> Result<Started> {
         let (alias, folder) = self.claim(&new, true).await?;
         let start = async {
-            self.hand_files_on(earlier, &mut new, &folder.blobs()?).await?;
+            self.hand_files_on(earlier, &mut new, &folder).await?;
             let copy = WorktreeRequest { is_copy: true, ..WorktreeRequest::default() };
             self.start(&folder, alias, new, &local, Some(&copy)).await
         };
         remove_on_error(&folder, start.await).await
     }
 
-    async fn resume(&self, run: &str, roles: Option<Roles>) -> Result<Started> {
+    async fn continue_in_place(
+        &self,
+        earlier: &Run,
+        new: &NewRun,
+        is_handed_back: bool,
+    ) -> Result<Option<Started>> {
+        self.start_in_place(earlier, new, is_handed_back).await
+    }
+
+    async fn snapshots(&self, run: &str) -> Result<Snapshots> {
+        let folder = self.find(run)?;
+        let (record, blobs) = (folder.record()?, folder.blobs()?);
+        let RunFiles { start: Some(mut start), latest: Some(mut latest), keep } =
+            RunFiles::new(record.run())
+        else {
+            return refuse(
+                "it ran outside a git repository, so its files are only in the folder that it worked in",
+            );
+        };
+        if record.run().spec().place != Place::Copy {
+            self.give_snapshots(
+                record.run(),
+                &latest.clone(),
+                vec![&mut start, &mut latest],
+                &blobs,
+            )
+            .await?;
+        }
+        Ok(Snapshots { start, latest, keep, blobs })
+    }
+
+    async fn pick_up(&self, run: &str) -> Result<Option<Box<dyn hexfleet_ops::backend::Driver>>> {
+        Ok(self.driver_for_family(self.find(run)?).await?.map(|driver| Box::new(driver) as _))
+    }
+
+    async fn resume(
+        &self,
+        run: &str,
+        roles: Option<Roles>,
+        budget: Option<Bounds>,
+    ) -> Result<Started> {
         let (folder, journal) = (self.find(run)?, self.journal());
         let Some(lock) = folder.lock().await? else {
             // Its own driver will see this.
             folder.record()?.run().deferral().ok_or(Rejection::NotPaused)?;
-            let view = self.command(run, Command::Resume { roles: None }).await?;
+            let view = self.command(run, Command::Resume { roles: None, budget }).await?;
             return Ok(Started::new(view, None, self.notices()));
         };
         journal.recover(&folder, &lock).await?;
@@ -298,15 +347,18 @@ impl Backend for Local {
         plan.roles = roles.clone().unwrap_or(plan.roles);
         let workplace =
             Workplace::reopen(&self.project, &folder, record.run().spec(), &plan).await?;
-        engine::decide(&journal, &folder, Input::Resume { roles }, user()).await?;
+        engine::command(&journal, &folder, Command::Resume { roles, budget }, user()).await?;
         started(journal, folder, workplace, lock)
     }
 
     async fn command(&self, run: &str, command: Command) -> Result<RunView> {
         let (folder, journal) = (self.find(run)?, self.journal());
+        journal.expire_questions(&folder).await?;
         // An order to stop would wait for ever for a driver that is gone.
         if let Some(lock) = folder.lock_if_free().await? {
-            journal.recover(&folder, &lock).await?;
+            if !journal.needs_answer(&folder)? {
+                journal.recover(&folder, &lock).await?;
+            }
             engine::command(&journal, &folder, command, user()).await?;
             journal.settle(&folder, &lock).await?;
         } else {
@@ -365,7 +417,12 @@ impl Backend for Local {
     }
 
     async fn status(&self, run: &str, query: StatusQuery) -> Result<RunView> {
-        self.next_view(self.find(run)?, query).await
+        let folder = self.find(run)?;
+        let view = self.next_view(folder.clone(), query).await?;
+        if view.needs_answer && self.journal().expire_questions(&folder).await? {
+            return self.journal().view(&folder, query.skip);
+        }
+        Ok(view)
     }
 
     async fn events(&self, run: &str) -> Result<Vec<Entry>> {

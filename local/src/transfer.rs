@@ -1,7 +1,6 @@
 //! A local run's way out of its folder, and another's way in.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use hexfleet_engine::{self as engine, Import, SystemClock};
 use hexfleet_kernel::attempt::Conversation;
@@ -10,7 +9,6 @@ use hexfleet_kernel::run::{Move, Place};
 use hexfleet_kernel::{Input, NodeId, Run};
 use hexfleet_ops::backend::{ExecutorOptions, copy_blobs};
 use hexfleet_ops::{Notices, Result};
-use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::blobs::Blobs;
 use hexfleet_protocol::now;
 use hexfleet_protocol::output::Chunk;
@@ -56,36 +54,6 @@ impl Local {
         Ok(Results::tracked_in(&folder.trees(), start, latest, checkout.as_ref()).await?)
     }
 
-    /// Puts the files of `earlier` into the blobs of its follow-up `new`, as snapshots.
-    pub(crate) async fn hand_files_on(
-        &self,
-        earlier: &Run,
-        new: &mut NewRun,
-        into: &Blobs,
-    ) -> Result<()> {
-        let folder = self.folder_of(&earlier.spec().alias);
-        let work = earlier.work().ok_or(hexfleet_snapshot::Error::NoSnapshot)?;
-        if earlier.spec().place == Place::Copy {
-            for id in work.start.blobs().chain(work.end.blobs()) {
-                folder.blobs()?.copy_to(into, id).await?;
-            }
-            return Ok(());
-        }
-        // Its worktree may have gone to another run since, and any checkout has the same settings.
-        let checkout = match workplace::checkout_of(&self.project, &folder, earlier.spec()).await {
-            Ok(Some(own)) => Some(own),
-            _ => Checkout::discover(&self.project.root).await?,
-        };
-        let checkout = checkout.ok_or(hexfleet_snapshot::Error::NoSnapshot)?;
-        let [start, end] =
-            checkout.snapshot_tracked(&folder.trees(), [work.start, work.end], into).await?;
-        new.files = Some(end);
-        if let Some(carried) = &mut new.plan.carried {
-            Arc::make_mut(carried).start = Some(start);
-        }
-        Ok(())
-    }
-
     /// Ends a paused run that `fleet` has taken over, so that it cannot go on twice.
     pub async fn hand_over(&self, run: &str, fleet: String) -> Result<()> {
         let folder = self.find(run)?;
@@ -104,7 +72,7 @@ impl Local {
         run: &Run,
         into: &Blobs,
     ) -> Result<Option<Move>> {
-        let RunFiles { start: Some(start), latest: Some(latest) } = RunFiles::new(run) else {
+        let RunFiles { start: Some(start), latest: Some(latest), .. } = RunFiles::new(run) else {
             return Ok(None);
         };
         if run.spec().place == Place::Copy {

@@ -329,8 +329,6 @@ async fn in_place(
         }
         None => Site::in_place(project.root.clone(), None),
     };
-    if plan.harness.is_some() {
-        site.use_blobs(folder.blobs()?);
-    }
+    site.use_blobs(folder.blobs()?);
     Ok(site)
 }

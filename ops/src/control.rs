@@ -3,8 +3,11 @@
 use hexfleet_kernel::Plan;
 use hexfleet_kernel::config::{Config, Roles};
 use hexfleet_protocol::api::Command;
+use hexfleet_protocol::api::launches::Bounds;
 use hexfleet_protocol::view::RunView;
+use hexfleet_protocol::{ATTEMPT_VARIABLE, trace};
 
+use crate::Error;
 use crate::resolve::StartError;
 use crate::{Backend, ProjectFiles, Result, Started};
 
@@ -16,20 +19,68 @@ pub async fn command(
     command: Command,
 ) -> Result<RunView> {
     // Named first, so that a retry cannot find that `last` has come to mean another run.
-    let named = backend.view(run).await?;
-    let (verb, id) = match command {
-        Command::Respond { .. } => ("respond to", named.asked_by.unwrap_or(named.run_id)),
-        Command::Steer { .. } => ("steer", named.run_id),
-        Command::Award { .. } => ("award points to", named.run_id),
-        Command::Pause | Command::Interrupt => ("pause", named.run_id),
-        Command::Resume { .. } => ("resume", named.run_id),
-        Command::Cancel => ("cancel", named.run_id),
+    let named = backend.summary(run).await?;
+    if let Command::Respond { .. } = command {
+        return respond(backend, named, command).await;
+    }
+    let verb = match command {
+        Command::Respond { .. } => "respond to",
+        Command::Steer { .. } => "steer",
+        Command::Award { .. } => "award points to",
+        Command::Pause | Command::Interrupt => "pause",
+        Command::Resume { .. } => "resume",
+        Command::Cancel => "cancel",
     };
-    backend.command(&id, command).await.map_err(|error| error.doing(verb, &id))
+    backend.command(&named.run_id, command).await.map_err(|error| error.doing(verb, &named.run_id))
+}
+
+/// A local run that waited without a process gets one, which outlives this.
+async fn respond(
+    backend: &(dyn Backend + 'static),
+    mut asker: RunView,
+    answer: Command,
+) -> Result<RunView> {
+    if let Some(child) = &asker.asked_by {
+        asker = backend.summary(child).await?;
+    }
+    let id = &asker.run_id;
+    let answered = async {
+        let own_family = std::env::var(ATTEMPT_VARIABLE).ok().and_then(|root| root.parse().ok());
+        if asker.last_look || own_family.is_some_and(|root| trace::trace_id(root) == asker.trace_id)
+        {
+            check_is_person("answer that")?;
+        }
+        backend.command(id, answer).await
+    };
+    let view = answered.await.map_err(|error| error.doing("respond to", id))?;
+    if !asker.needs_answer {
+        return Ok(view);
+    }
+    let picked_up = async { backend.pick_up(id).await?.map(|driver| driver.detach()).transpose() };
+    if let Err(error) = picked_up.await {
+        backend
+            .notices()
+            .warn(format!("{id} has its answer, and cannot go on: {error}. Then `resume` it"));
+    }
+    backend.view(id).await
+}
+
+/// On a fleet, an attempt has no token for any of this. On this machine it has the user's rights, so
+/// this only keeps an agent from deciding for its user in passing.
+pub(crate) fn check_is_person(action: &'static str) -> Result<()> {
+    if std::env::var_os(ATTEMPT_VARIABLE).is_some() {
+        Err(Error::NotAPerson(action))
+    } else {
+        Ok(())
+    }
 }
 
 /// Carries a paused run on. Its graph is frozen, but its roles are read afresh from its project.
-pub async fn resume(backend: &(dyn Backend + 'static), view: &RunView) -> Result<Started> {
+pub async fn resume(
+    backend: &(dyn Backend + 'static),
+    view: &RunView,
+    budget: Option<Bounds>,
+) -> Result<Started> {
     let is_own = match backend.fleet() {
         Ok(fleet) => fleet.name().await? == view.metadata.owner(),
         Err(_) => true,
@@ -47,21 +98,13 @@ pub async fn resume(backend: &(dyn Backend + 'static), view: &RunView) -> Result
             ),
         }
     }
-    backend.resume(&view.run_id, roles).await.map_err(|error| error.doing("resume", &view.run_id))
+    backend
+        .resume(&view.run_id, roles, budget)
+        .await
+        .map_err(|error| error.doing("resume", &view.run_id))
 }
 
 fn current_roles(config: &Config, plan: &Plan) -> Result<Roles> {
-    let mut roles = plan.roles.clone();
-    for (name, role) in &mut roles {
-        match config.role(name) {
-            Some(current) => *role = current,
-            None if plan.used_role_names().any(|used| used == name) => Err(StartError::RoleGone {
-                role: name.clone(),
-                help: config.unknown_role_help(name),
-            })?,
-            // A run that spawns has every role, in case a unit names it.
-            None => {}
-        }
-    }
-    Ok(roles)
+    let gone = |role: String| StartError::RoleGone { help: config.unknown_role_help(&role), role };
+    Ok(plan.roles_in(config).map_err(gone)?)
 }

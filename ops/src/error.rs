@@ -35,6 +35,12 @@ pub enum Error {
     Revise(#[from] crate::revise::ReviseError),
     #[error(transparent)]
     StoryTaken(#[from] StoryTaken),
+    #[error(transparent)]
+    Retry(#[from] crate::retry::RetryError),
+    #[error(transparent)]
+    Step(#[from] hexfleet_kernel::run::RetryError),
+    #[error("this is an attempt of a run, and only a person may {0}")]
+    NotAPerson(&'static str),
     #[error("this folder is in no git repository; go to the run's checkout")]
     NoCheckout,
     #[error(

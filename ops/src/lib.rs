@@ -13,8 +13,10 @@ pub mod drive;
 mod error;
 pub mod launch;
 mod notices;
+pub mod open;
 pub mod project;
 pub mod resolve;
+pub mod retry;
 pub mod revise;
 pub mod start;
 
@@ -22,3 +24,8 @@ pub use backend::{Backend, Fleet, Started};
 pub use error::{Error, Result, refuse};
 pub use notices::{Notice, Notices};
 pub use project::{Project, ProjectFiles};
+
+/// Whom a local run's journal names for what this process does.
+pub fn local_user() -> String {
+    std::env::var("USER").unwrap_or_else(|_| "local".to_owned())
+}

@@ -64,8 +64,14 @@ pub(crate) fn with_options(
     mut new: NewRun,
     options: &StartOptions,
 ) -> Result<NewRun> {
-    let overrides = options.budget.as_ref().map_or(Ok(Vec::new()), Bounds::parse);
-    overrides.and_then(|all| new.plan.override_bounds(&all)).map_err(StartError::Budget)?;
+    let budget = options.budget.as_ref().map(Bounds::settings).unwrap_or_default();
+    new.plan.set_budget(&budget).map_err(StartError::Budget)?;
+    new.plan.waits_for_answers |= options.questions;
+    new.plan.needs_approval = options.approve;
+    if let Some((given, remote)) = new.plan.provenance.as_mut().zip(files.cloned_from()) {
+        given.clone = Some(remote.clone());
+        given.has_own_config = files.read(crate::project::Layer::User, "config.yaml")?.is_some();
+    }
     for (node, outcome) in &options.answers {
         new.plan.answer(node, outcome).map_err(StartError::Answer)?;
     }

@@ -1,16 +1,23 @@
-//! Following a run up: its own plan again, from its work, with what has been said of that since.
+//! Following a run up: its own plan again, from the step and the conversation that wrote its work,
+//! with what has been said of that since.
+
+use std::sync::Arc;
 
 use hexfleet_forge as forge;
 use hexfleet_kernel::delivery::Remote;
 use hexfleet_kernel::files::Carried;
 use hexfleet_kernel::plan::Purpose;
+use hexfleet_kernel::run::{Aim, Checkpoint};
 use hexfleet_kernel::run::{RunMetadata, RunWork};
 use hexfleet_kernel::{GitId, Plan, Run, text};
 use hexfleet_protocol::api::NewRun;
+use hexfleet_protocol::api::launches::{Bounds, ReviseRequest};
 use hexfleet_protocol::api::launches::{FollowUpLaunch, Launch, LaunchId, Review};
+use hexfleet_protocol::api::retries::HandEdits;
 use hexfleet_snapshot::Checkout;
 
 use crate::backend::{ExecutorOptions, Placement, Span, WorktreeRequest};
+use crate::retry::handback;
 use crate::{Backend, ProjectFiles, Result, Started, delivery, resolve};
 
 #[derive(Debug, thiserror::Error)]
@@ -31,9 +38,9 @@ pub enum ReviseError {
     NoHistory,
 }
 
-pub struct ReviseRequest {
+pub struct ReviseOrder {
     pub run: String,
-    pub note: Option<String>,
+    pub request: ReviseRequest,
     pub executor: ExecutorOptions,
 }
 
@@ -42,29 +49,29 @@ pub struct ReviseRequest {
 pub async fn revise(
     backend: &(dyn Backend + 'static),
     id: LaunchId,
-    ReviseRequest { run, note, executor }: ReviseRequest,
+    ReviseOrder { run, request, executor }: ReviseOrder,
 ) -> Result<Started> {
     let run = backend.view(&run).await?.run_id;
     let record = backend.record(&run).await?;
     let earlier = record.run();
     let start = async {
         check_revisable(earlier)?;
-        let note = note.filter(|note| !note.trim().is_empty());
+        let has_note = request.note.as_ref().is_some_and(|note| !note.trim().is_empty());
         let in_project = backend.in_project_of(earlier).await?;
         // A coordinator's own board has no project, and its tokens are not its visitors'.
         let is_users_machine = backend.project().is_ok();
         let token = |name: &str| if is_users_machine { delivery::own_token(name) } else { None };
         match (in_project, backend.fleet()) {
             (Some(own), _) => {
-                let review = review_of(earlier, note.is_some(), token).await?;
-                FollowUp::new(earlier, note, review)?.start_in(&*own, executor).await
+                let review = review_of(earlier, has_note, token).await?;
+                FollowUp::new(earlier, &request, review)?.start_in(&*own, executor).await
             }
             (None, Ok(fleet)) if executor == ExecutorOptions::default() => {
                 let review = match review_of(earlier, false, token).await {
                     Err(crate::Error::Forge(forge::Error::NoToken(_))) => None,
                     review => Some(review?),
                 };
-                let request = FollowUpLaunch { run: run.clone(), note, review };
+                let request = FollowUpLaunch { run: run.clone(), revise: request, review };
                 fleet.started_by(fleet.launch(id, Launch::FollowUp(request)).await?).await
             }
             (None, _) => Err(ReviseError::OtherProject)?,
@@ -107,17 +114,25 @@ pub(crate) async fn review_of(
 pub(crate) struct FollowUp<'a> {
     earlier: &'a Run,
     plan: Plan,
+    checkpoint: Arc<Checkpoint>,
     /// The branch that has its work, if that was delivered.
     pub(crate) branch: Option<Remote>,
 }
 
 impl<'a> FollowUp<'a> {
-    pub(crate) fn new(earlier: &'a Run, note: Option<String>, review: Review) -> Result<Self> {
+    pub(crate) fn new(earlier: &'a Run, request: &ReviseRequest, review: Review) -> Result<Self> {
+        let note = request.note.clone().filter(|note| !note.trim().is_empty());
         let asks: Vec<_> = note.into_iter().chain(review.feedback).collect();
         if asks.is_empty() {
             Err(ReviseError::NothingAsked)?;
         }
         let mut plan = earlier.plan_afresh();
+        plan.waits_for_answers = request.questions;
+        let budget = request.budget.as_ref().map(Bounds::settings).unwrap_or_default();
+        plan.set_budget(&budget).map_err(resolve::StartError::Budget)?;
+        let mut checkpoint =
+            earlier.checkpoint(&request.from.clone().map_or(Aim::Edits, Aim::Node), &[])?;
+        checkpoint.make_follow_up(&plan);
         let mut added = vec![
             format!(
                 "## Follow-up to {}\n\nIts work is in the files already. Change it as is asked here:",
@@ -136,8 +151,12 @@ impl<'a> FollowUp<'a> {
         } else if !earlier.trail().is_empty() {
             added.push(format!("What sent that run's work back:\n\n{}", earlier.trail()));
         }
+        // An agent that works from a plan or a spec may never be shown the prompt.
+        if earlier.may_edit(&checkpoint.node) && !plan.shows_prompt_to(&checkpoint.node) {
+            checkpoint.add_note(&text::paragraphs(added.clone()));
+        }
         plan.prompt = Some(text::paragraphs(plan.prompt.into_iter().chain(added)));
-        Ok(Self { earlier, plan, branch })
+        Ok(Self { earlier, plan, checkpoint: Arc::new(checkpoint), branch })
     }
 
     /// It has no files yet.
@@ -146,16 +165,21 @@ impl<'a> FollowUp<'a> {
         let plan = Plan { carried: carried.map(Into::into), ..self.plan.clone() };
         NewRun {
             prefix: spec.prefix.clone(),
+            checkpoint: Some(Arc::clone(&self.checkpoint)),
             metadata: RunMetadata { batch: None, ..spec.metadata.clone() },
             ..NewRun::new(format!("revise:{}", spec.alias), plan)
         }
     }
 
     /// It starts from the earlier run's files, on the commit that those were recorded with.
-    pub(crate) fn continuing(&self) -> Result<NewRun> {
-        let work = self.work()?;
+    pub(crate) fn continuing(&self, edits: Option<HandEdits>) -> Result<NewRun> {
+        let mut work = self.work()?;
         if !work.can_be_continued() {
             Err(ReviseError::NoHistory)?;
+        }
+        if let Some(HandEdits { files, changes, .. }) = edits {
+            work.end = files;
+            work.changes.extend(changes);
         }
         let files = Some(work.end.clone());
         let carried = work.base.clone().map(|base| work.carried(base));
@@ -166,26 +190,59 @@ impl<'a> FollowUp<'a> {
         Ok(self.earlier.work().ok_or(ReviseError::NotInGit)?)
     }
 
+    /// The branch that `fetch` or --worktree made of the earlier run, and its tip, if that is not
+    /// known to be the run's own work alone.
+    async fn moved_branch(&self, checkout: &Checkout) -> Result<Option<(String, GitId)>> {
+        let run = self.earlier.spec().alias.as_str();
+        let (branch, fetched) = checkout.fetched(run)?.unzip();
+        let branch = branch.unwrap_or_else(|| format!("hex/{run}"));
+        let Ok(tip) = checkout.commit(&format!("refs/heads/{branch}")).await else {
+            return Ok(None);
+        };
+        let is_the_runs = [fetched.as_ref(), self.work()?.end.head()].contains(&Some(&tip));
+        Ok(if is_the_runs { None } else { Some((branch, tip)) })
+    }
+
     /// `backend` is in the earlier run's project, whose harness is taken as it is now.
     async fn start_in(
         &self,
-        backend: &dyn Backend,
+        backend: &(dyn Backend + 'static),
         mut executor: ExecutorOptions,
     ) -> Result<Started> {
         let alias = &self.earlier.spec().alias;
         let project = backend.project()?;
         let work = self.work()?;
-        let with_harness = |new| resolve::with_harness(project, &project.config()?, new);
+        let with_harness = |mut new: NewRun| {
+            let config = project.config()?;
+            new.plan.waits_for_answers |= config.questions;
+            resolve::with_harness(project, &config, new)
+        };
+        let checkout = project.checkout().await?;
+        let moved = self.moved_branch(&checkout).await?;
         // What an agent wrote in a container is not run outside one, unless the user says so.
         if executor.executor.is_none() {
             executor = backend.options_of(alias)?;
         }
         if self.branch.is_none() && work.can_be_continued() {
-            let new = with_harness(self.continuing()?)?;
+            let mut edits = None;
+            if let Some((branch, tip)) = &moved {
+                let (view, snapshots) = (
+                    backend.summary(alias.as_str()).await?,
+                    backend.snapshots(alias.as_str()).await?,
+                );
+                let found =
+                    edits.insert(handback::of_branch(&view, &snapshots, &checkout, tip).await?);
+                if !found.changes.is_empty() {
+                    let paths = text::some_of(found.changes.iter().map(|change| &change.path));
+                    backend.notices().warn(format!(
+                        "it also takes your commits on {branch}, which change {paths}"
+                    ));
+                }
+            }
+            let new = with_harness(self.continuing(edits)?)?;
             return backend.continue_from(self.earlier, new, executor).await;
         }
 
-        let checkout = project.checkout().await?;
         let (carried, copy) = match &self.branch {
             Some(branch) => {
                 let latest = checkout.fetch_branch(branch, branch.reference()).await?;
@@ -201,6 +258,17 @@ impl<'a> FollowUp<'a> {
                 (Some(Carried { start: None, ..work.carried(base) }), copy)
             }
         };
+        if let Some((branch, tip)) = moved
+            && !checkout.descends(&checkout.commit(&copy.base).await?, &tip).await?
+        {
+            let remedy = match &self.branch {
+                Some(remote) => format!("push them to {} first", remote.reference()),
+                None => "merge them with its result".to_owned(),
+            };
+            backend.notices().warn(format!(
+                "{branch} has commits that this follow-up starts without; to keep them, {remedy}"
+            ));
+        }
         let new = with_harness(self.as_run(carried))?;
         backend.create(new, Placement { executor, worktree: Some(copy) }).await
     }

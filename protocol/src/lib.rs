@@ -25,6 +25,9 @@ use uuid::Uuid;
 
 pub use self::json::{from_json, to_json, to_raw_json};
 
+/// Each process of an attempt finds in this variable the id of its family's first run.
+pub const ATTEMPT_VARIABLE: &str = "HEXFLEET_ATTEMPT_OF";
+
 /// The wall clock, as the kernel takes it.
 pub fn now() -> Timestamp {
     Timestamp(0) + SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()

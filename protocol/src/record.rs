@@ -37,7 +37,8 @@ impl Record {
             return Err(RecordError::Gap { expected: 1 });
         }
         let run = Run::from_events(&entry.events, entry.at)?;
-        Ok(Self { run, seq: 1, history: Vec::new(), requests: BTreeSet::new(), result: None })
+        let result = run.last_message().map(Arc::from);
+        Ok(Self { run, seq: 1, history: Vec::new(), requests: BTreeSet::new(), result })
     }
 
     pub fn replay(entries: &[Entry]) -> Result<Self, RecordError> {
@@ -111,6 +112,7 @@ impl Record {
                 steps: Vec::new(),
                 usage: None,
                 files_changed: 0,
+                has_asked: false,
                 notes: Vec::new(),
             }));
         }
@@ -144,6 +146,7 @@ impl Record {
             Event::SentBack { why } => {
                 Arc::make_mut(last).notes.push(format!("it was sent back, since {why}"))
             }
+            Event::AgentAsked { .. } => Arc::make_mut(last).has_asked = true,
             Event::OutputRefused { why } => {
                 Arc::make_mut(last).notes.push(format!("its output was refused, since {why}"))
             }

@@ -15,7 +15,10 @@ mod shim;
 mod spool;
 
 pub use agents::{Narrator, probe, variables_of};
-pub use attempt::{Host, Site, Stop, Undoing, archive_conversation, execute, with_diff};
+pub use attempt::{
+    Host, Site, Stop, Undoing, archive_conversation, execute, open_shell, take_over_conversation,
+    with_diff,
+};
 pub use control::{CONTROL_ARGUMENT, run_control};
 pub use executor::{
     DockerExecutor, DockerSettings, Executor, ExecutorError, KubernetesExecutor,

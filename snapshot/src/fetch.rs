@@ -6,6 +6,7 @@ use std::path::Path;
 use hexfleet_kernel::{GitId, Timestamp};
 
 use crate::folders::real_folder;
+use crate::folders::{read_optional, write_file};
 use crate::git::Git;
 use crate::git_state::branch_for_set_aside;
 use crate::merge::{commit, committing};
@@ -32,6 +33,20 @@ impl Results {
         run: &str,
         at: Timestamp,
     ) -> Result<GitId> {
+        let tip = self.commit_in(checkout, branch, run, at).await?;
+        move_branch(checkout, branch, run, &tip).await?;
+        write_file(&checkout.fetched_memo(run), &format!("{tip} {branch}"))?;
+        Ok(tip)
+    }
+
+    /// The commit that [`Self::fetch`] points `branch` at.
+    pub async fn commit_in(
+        &self,
+        checkout: &Checkout,
+        branch: &str,
+        run: &str,
+        at: Timestamp,
+    ) -> Result<GitId> {
         self.check_same_repository(checkout).await?;
         let (start, latest) = self.states.as_ref().ok_or(Error::NoSnapshot)?;
         let work_tree = tempfile::tempdir_in(&self.scratch)?;
@@ -39,11 +54,9 @@ impl Results {
             .reset_to(&self.latest.tree)
             .await?;
 
-        let tip = Fetch { results: self, branch, run, at }
+        Fetch { results: self, branch, run, at }
             .commit(checkout, work_tree.path(), start, latest)
-            .await?;
-        move_branch(checkout, branch, run, &tip).await?;
-        Ok(tip)
+            .await
     }
 
     /// Makes a branch, named after `branch`, of each stash or branch that the run has set aside.
@@ -81,6 +94,20 @@ impl Results {
             index.read_from(&pack.path())?.run().await?;
         }
         Ok(())
+    }
+}
+
+impl Checkout {
+    /// The branch that `run` was last fetched to, and the commit that this was then given.
+    pub fn fetched(&self, run: &str) -> Result<Option<(String, GitId)>> {
+        let memo = read_optional(&self.fetched_memo(run))?.unwrap_or_default();
+        Ok(memo
+            .split_once(' ')
+            .and_then(|(tip, branch)| Some((branch.to_owned(), tip.parse().ok()?))))
+    }
+
+    fn fetched_memo(&self, run: &str) -> std::path::PathBuf {
+        self.common_dir.join("hexfleet/fetched").join(run)
     }
 }
 

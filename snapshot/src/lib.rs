@@ -9,6 +9,7 @@ mod checkout;
 mod clone;
 mod commands;
 mod dot_git;
+mod edits;
 mod fetch;
 mod folders;
 mod git;
@@ -21,6 +22,7 @@ mod limits;
 mod line_ends;
 mod losses;
 mod merge;
+mod opened;
 mod origin;
 mod packs;
 mod private;
@@ -47,13 +49,15 @@ use hexfleet_kernel::{GitId, text};
 use hexfleet_protocol::blobs::BlobError;
 
 pub use checkout::Checkout;
+pub use edits::Edits;
 pub use folders::{Owner, discard_tree, disk_use, remove_tree, write_inside};
 pub use git::LOCATING_VARIABLES;
 pub use leaks::Secret;
 pub use losses::Losses;
+pub use opened::{Opened, is_setting};
 pub use origin::{FrozenLogin, PushUrl, Target};
 pub use packs::PackCache;
-pub use results::{DiffStyle, Results};
+pub use results::{DiffStyle, FileStat, Results};
 pub use settings::{BACKLOG_MARK, BRANCH_LIST};
 pub use shipping::{Commit, DeliveryRepo, Logins, Pushed};
 pub use spare::Spare;
@@ -78,6 +82,8 @@ pub enum Error {
         text::some_of(.0)
     )]
     Conflicts(Vec<String>),
+    #[error("the run has changed {} since you took its files, and your edits conflict with that; `open` or `fetch` it again, and carry them over", text::some_of(.0))]
+    StaleEdits(Vec<String>),
     #[error("{} lacks the commit {commit} that the run began from; go to the run's repository, or `git fetch` it", root.display())]
     OtherRepository { root: PathBuf, commit: GitId },
     #[error(

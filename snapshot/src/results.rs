@@ -39,6 +39,14 @@ pub enum DiffStyle {
     Stat,
 }
 
+/// How much one file has changed.
+pub struct FileStat {
+    pub path: String,
+    /// Those added and those removed. Absent for a binary file.
+    pub lines: Option<(u64, u64)>,
+    pub is_new: bool,
+}
+
 impl Results {
     /// The results of a run whose [`crate::Tracker`] was given `dir`.
     pub async fn tracked_in(
@@ -126,6 +134,28 @@ impl Results {
         self.store.changes(&self.start.tree, &self.latest.tree).await
     }
 
+    pub async fn stat(&self) -> Result<Vec<FileStat>> {
+        let diff = [
+            "diff-tree",
+            "-r",
+            "-z",
+            "--no-renames",
+            "--numstat",
+            self.start.tree.as_str(),
+            self.latest.tree.as_str(),
+        ];
+        let (counts, changes) = tokio::try_join!(self.store.git.call(&diff).run(), self.changes())?;
+        let stat = |(counts, change): (String, Change)| {
+            let mut numbers = counts.split('\t').map(|number| number.parse().ok());
+            FileStat {
+                lines: numbers.next().flatten().zip(numbers.next().flatten()),
+                is_new: change.old.is_none(),
+                path: change.path,
+            }
+        };
+        Ok(crate::git::text_fields(&counts).into_iter().zip(changes).map(stat).collect())
+    }
+
     /// The old and the new bytes of each of `changes`. A submodule has none, nor has a file above `limit`.
     pub async fn contents(
         &self,
@@ -205,8 +235,18 @@ impl Results {
         else {
             return Ok(());
         };
+        self.store.check_shares_history(commit, checkout).await
+    }
+}
+
+impl Store {
+    pub(crate) async fn check_shares_history(
+        &self,
+        commit: &GitId,
+        checkout: &Checkout,
+    ) -> Result<()> {
         // The commit itself may be one that the checkout never had, or has dropped since.
-        let list = self.store.git.call(&["rev-list", "--max-count=1000", commit.as_str()]);
+        let list = self.git.call(&["rev-list", "--max-count=1000", commit.as_str()]);
         let history = list.optional().await?.unwrap_or_default();
         let git = checkout.git.clone().env("GIT_NO_LAZY_FETCH", "1");
         let kinds = git.describe("%(objecttype)", [commit.as_str(), &history]).await?;

@@ -89,16 +89,19 @@ impl Checkout {
         Ok(Taken { files: Files { tree, snapshot, git }, warnings })
     }
 
-    /// Gives snapshots to a run's first and latest files, which a tracker has recorded in `dir`.
-    /// HEAD and the index are as they were with the latest, whatever this checkout has now.
+    /// One snapshot for a run's first tree `start`, its latest files `end` and the trees `others`,
+    /// which a tracker has recorded in `dir`. HEAD and the index are as they were with `end`, whatever
+    /// this checkout has now.
     pub async fn snapshot_tracked(
         &self,
         dir: &Path,
-        [start, end]: [Files; 2],
+        start: &GitId,
+        end: &Files,
+        others: &[&GitId],
         blobs: &Blobs,
-    ) -> Result<[Files; 2]> {
+    ) -> Result<Snapshot> {
         let tracked = Store::open(dir, self.format, None)?;
-        let recorded = tracked.recorded_state(&end).await?;
+        let recorded = tracked.recorded_state(end).await?;
         let folder = tempfile::tempdir()?;
         let mut taking = Taking::new(self, folder.path(), None).await?;
         taking.store.borrow(&tracked.objects())?;
@@ -107,15 +110,13 @@ impl Checkout {
         let Repository { settings, refs, symbolic_refs, mut submodules, .. } = state.repository;
         let absent = tracked.absent_from(&end.tree, submodules.keys().cloned().collect()).await?;
         submodules.retain(|path, _| !absent.contains(path));
-        let settings =
-            Settings { lfs_tree: taking.uses_lfs.then(|| start.tree.clone()), ..settings };
+        let settings = Settings { lfs_tree: taking.uses_lfs.then(|| start.clone()), ..settings };
         state = recorded;
         state.repository =
             Repository { settings, refs, symbolic_refs, submodules, ..state.repository };
-        carry_on(&mut state, &tracked, &end, &self.root).await?;
+        carry_on(&mut state, &tracked, end, &self.root).await?;
         check_history(&taking.store, &state).await?;
-        let snapshot = upload(&taking.store, state, &[&start.tree, &end.tree], &[], blobs).await?;
-        Ok([start, end].map(|files| Files { snapshot: Some(snapshot.clone()), ..files }))
+        upload(&taking.store, state, &[&[start, &end.tree], others].concat(), &[], blobs).await
     }
 
     /// A snapshot of the checkout as it is, for the run whose tracker has just recorded `now` in `dir`.

@@ -31,6 +31,7 @@ const SUSPECT_AFTER: Duration = Duration::from_secs(1);
 /// Call [`Self::restore`], let one attempt use [`Self::root`], and then call [`Self::capture`].
 pub struct Workspace {
     dir: PathBuf,
+    root: PathBuf,
     cache: PackCache,
     owner: Option<Owner>,
     spare: Option<Spare>,
@@ -68,7 +69,55 @@ pub struct Captured {
 impl Workspace {
     /// `dir` must be absolute. Whatever it holds is discarded at the first restore.
     pub fn new(dir: PathBuf, cache: PackCache, owner: Option<Owner>) -> Self {
-        Self { dir, cache, owner, spare: None, warm: None }
+        Self { root: dir.join(WORK), dir, cache, owner, spare: None, warm: None }
+    }
+
+    /// For a person's folder `root`, which is only read. `files` are what its edits are laid onto.
+    pub(crate) async fn over(
+        dir: &Path,
+        root: &Path,
+        cache: PackCache,
+        files: &Files,
+        blobs: &Blobs,
+    ) -> Result<Self> {
+        let mut workspace =
+            Self { root: root.to_owned(), ..Self::new(dir.to_owned(), cache, None) };
+        let store = Store::open(&dir.join("git"), Format::of(&files.tree), None)?;
+        let state = State::load(files, blobs).await?;
+        state.configure(&store)?;
+        workspace.fetch_packs(&store, files, blobs).await?;
+        let scanner = Scanner::new(store, root, Purpose::Send);
+        workspace.warm =
+            Some(Warm { scanner, files: files.clone(), state, fingerprint: None, holds: None });
+        Ok(workspace)
+    }
+
+    pub(crate) fn store(&self) -> Result<Store> {
+        Ok(self.warm()?.scanner.store.clone())
+    }
+
+    /// The state of the folder's `.git`, and the ignored files that it tracks.
+    pub(crate) async fn read_git(&self) -> Result<(State, Vec<PathBuf>)> {
+        let warm = self.warm()?;
+        self.read_dot_git(&warm.scanner.store, &warm.state, &warm.files.tree).await
+    }
+
+    /// The folder's tree. Whatever `given` has counts as tracked.
+    pub(crate) async fn scan_from(&mut self, given: &GitId, forced: &Forced) -> Result<GitId> {
+        let scanner = &mut self.warm.as_mut().ok_or(Error::NoSnapshot)?.scanner;
+        scanner.git.read_tree(given).await?;
+        scanner.scan(forced).await
+    }
+
+    /// Stores `tree` as the next files. Without a `state`, git stays as it was.
+    pub(crate) async fn publish_as(
+        &self,
+        tree: GitId,
+        state: Option<State>,
+        blobs: &Blobs,
+    ) -> Result<Files> {
+        let warm = self.warm()?;
+        self.publish(warm, tree, state.unwrap_or_else(|| warm.state.clone()), &[], blobs).await
     }
 
     /// A cold restore then starts from `spare` if it can, and leaves another.
@@ -77,7 +126,7 @@ impl Workspace {
     }
 
     pub fn root(&self) -> PathBuf {
-        self.dir.join(WORK)
+        self.root.clone()
     }
 
     /// Returns whether the ignored files of earlier attempts are still there.

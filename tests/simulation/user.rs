@@ -144,7 +144,7 @@ fn meddle(world: &mut World, mut run: RunId) {
         0 => Command::Cancel,
         1 => Command::Pause,
         2 => Command::Interrupt,
-        3..6 => Command::Resume { roles: None },
+        3..6 => Command::Resume { roles: None, budget: None },
         6..8 => Command::Respond { text: "yes".to_owned(), outcome: None },
         8..11 => return steer_once(world, run),
         _ => steer(),

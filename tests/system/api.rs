@@ -19,6 +19,7 @@ async fn copy_of(client: &Client, run: &str) -> NewRun {
     };
     let (plan, files) = (spec.plan.clone(), spec.files.clone());
     NewRun {
+        checkpoint: None,
         id: RunId(Uuid::new_v4()),
         name: Some("twin".to_owned()),
         origin: String::new(),

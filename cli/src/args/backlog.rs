@@ -64,6 +64,14 @@ pub(crate) struct ReviseArgs {
     /// What to change. Review comments and failed CI checks on GitHub are added to it
     #[arg(allow_hyphen_values = true)]
     pub(crate) note: Option<String>,
+    /// Start at this node [default: the one that wrote the work, in its conversation]
+    #[arg(long, value_name = "NODE")]
+    pub(crate) from: Option<String>,
+    #[command(flatten)]
+    pub(crate) budget: super::BudgetArgs,
+    /// Have agents' questions wait for an answer, even without a terminal
+    #[arg(long)]
+    pub(crate) questions: bool,
     #[command(flatten)]
     pub(crate) watching: Watching,
     #[command(flatten)]
@@ -99,7 +107,7 @@ pub(crate) enum CapsuleVerb {
     Diff { first: PathBuf, second: PathBuf },
 }
 
-fn parse_attempt(text: &str) -> Result<AttemptId, &'static str> {
+pub(super) fn parse_attempt(text: &str) -> Result<AttemptId, &'static str> {
     text.trim_start_matches("att_")
         .parse()
         .map(AttemptId)

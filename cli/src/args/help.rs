@@ -16,20 +16,31 @@ run tdd -p "Fix the parser" --repo https://git.example.com/team/app.git --ref ma
 batch critique-loop --tasks tasks.csv --max 8 --budget usd=3 --batch-budget usd=200
 batch wait last
 batch last --retry-failed
-run gated -p "Add CSV export" --deliver pr
+batch last --retry-failed --continue
+run gated -p "Add CSV export" --deliver pr --approve
 drive
 drive --all --deliver merge --budget usd=50
 backlog
+retry last
+retry last "Use port 8443" --budget elapsed=2h
+retry last --from att_3 --role implementer=codex
+retry last --waive F2 "That input cannot reach this code"
+retry last --files ../fixed
+open last
+open last --agent
+open last --shell
 revise last "Name the flag --dry-run"
 capsule last att_2 --output review.json
 capsule replay review.json --output again.json
 capsule diff review.json again.json
 resume last
+resume last --budget usd=10
 board --port 8080
 runs --json
 status last --usage
 status --line
 logs last --follow
+logs last --prompt
 logs last --node test --full
 events last
 wait last && hexfleet apply last
@@ -44,6 +55,7 @@ commission > task.md
 cancel last
 prune --older-than 30days
 diff last --stat
+diff last --attempt att_2
 apply last
 fetch last --branch dry-run-flag
 export last --output run.hexrun

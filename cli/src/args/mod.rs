@@ -3,6 +3,7 @@
 mod backlog;
 mod family;
 mod help;
+mod retry;
 mod team;
 
 use std::path::PathBuf;
@@ -10,15 +11,15 @@ use std::time::Duration;
 
 use clap::{ColorChoice, Parser, Subcommand};
 use clap_complete::Shell;
-use hexfleet_kernel::spend::Override;
 use hexfleet_kernel::{NodeId, RunnerName, Signal};
 use hexfleet_local::DRIVE_VERB;
 use hexfleet_ops::backend::{self, ExecutorOptions};
-use hexfleet_protocol::api::launches::{Bounds, StartOptions};
+use hexfleet_protocol::api::launches::StartOptions;
 
 pub(crate) use self::backlog::{CapsuleArgs, CapsuleVerb, Deliver, DriveArgs, ReviseArgs};
 pub(crate) use self::family::{RespondArgs, TrustVerb};
 pub(crate) use self::help::{command, completions};
+pub(crate) use self::retry::{BudgetArgs, OpenArgs, RetryArgs};
 pub(crate) use self::team::{
     BatchArgs, BatchLimits, BatchVerb, PoolVerb, SecretVerb, TokenVerb, UsageArgs,
 };
@@ -61,7 +62,7 @@ Examples:
   hexfleet up --image hexfleet-agent --secret ANTHROPIC_API_KEY --secret CODEX_API_KEY
 
 Exit codes:
-  0 succeeded  1 failed  2 refused  3 timed out  4 out of budget  5 cancelled  6 paused";
+  0 succeeded  1 failed  2 refused  3 timed out  4 out of budget  5 cancelled  6 paused, or waiting for an answer";
 
 #[derive(Subcommand)]
 pub(crate) enum Verb {
@@ -73,12 +74,18 @@ pub(crate) enum Verb {
     Drive(DriveArgs),
     /// List the stories, with their states and last feedback
     Backlog,
+    /// Start a new run from the step at which one stopped, or from an earlier step
+    Retry(RetryArgs),
+    /// Put a paused or ended run's files in a folder, to take its work over by hand
+    Open(OpenArgs),
     /// Follow a run up on its branch, from a note, review comments or a failed CI check
     Revise(ReviseArgs),
     /// Carry on a paused or crashed run. With a fleet, a local one moves there
     Resume {
         #[command(flatten)]
         run: RunName,
+        #[command(flatten)]
+        budget: BudgetArgs,
         #[command(flatten)]
         watching: Watching,
     },
@@ -128,7 +135,7 @@ pub(crate) enum Verb {
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
     },
-    /// Stop a run for good. The work done so far is kept
+    /// End a run. The work done so far is kept, and `retry` goes on from it
     Cancel(RunName),
     /// Remove finished runs, and what only they needed. One that could go on is never removed
     Prune {
@@ -153,6 +160,9 @@ pub(crate) enum Verb {
         /// Show only which files, and how much
         #[arg(long)]
         stat: bool,
+        /// Only what this attempt changed, as `status` names it
+        #[arg(long, value_name = "att_N", value_parser = backlog::parse_attempt)]
+        attempt: Option<hexfleet_kernel::AttemptId>,
     },
     /// Bring a run's changes into this checkout, merged with your own
     Apply(RunName),
@@ -328,9 +338,14 @@ pub(crate) struct RunArgs {
 /// What `run`, `batch` and `drive` have in common.
 #[derive(clap::Args, Default, PartialEq)]
 pub(crate) struct StartArgs {
-    /// Replace a bound of the graph: usd, tokens, output_tokens, elapsed, attempt, idle, rounds, visits or NODE.visits. May be repeated
-    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_bound::<Override>)]
-    pub(crate) budget: Vec<String>,
+    #[command(flatten)]
+    pub(crate) budget: BudgetArgs,
+    /// Have agents' questions wait for an answer, even without a terminal
+    #[arg(long)]
+    pub(crate) questions: bool,
+    /// Wait for a person's last look at accepted work, before it is delivered
+    #[arg(long)]
+    pub(crate) approve: bool,
     /// Have a human node take this outcome without asking. May be repeated
     #[arg(long, value_name = "NODE=OUTCOME", value_parser = family::parse_answer)]
     pub(crate) answer: Vec<(NodeId, Signal)>,
@@ -359,7 +374,9 @@ fn parse_bound<T: std::str::FromStr<Err = String>>(text: &str) -> Result<String,
 impl StartArgs {
     pub(crate) fn options(&self) -> StartOptions {
         StartOptions {
-            budget: Some(Bounds::Listed(self.budget.clone())),
+            budget: self.budget.bounds(),
+            questions: self.questions,
+            approve: self.approve,
             answers: self.answer.iter().cloned().collect(),
             deliver: self.deliver.map(Into::into),
             target: self.target.clone(),
@@ -424,6 +441,9 @@ pub(crate) struct LogsArgs {
     /// Keep printing until the run ends or pauses
     #[arg(long)]
     pub(crate) follow: bool,
+    /// Show the prompt that each agent was given, in place of what it said
+    #[arg(long, conflicts_with_all = ["follow", "full"])]
+    pub(crate) prompt: bool,
 }
 
 #[derive(clap::Args)]

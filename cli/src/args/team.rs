@@ -28,6 +28,12 @@ pub(crate) struct BatchArgs {
     /// Start a batch's failures again. With --tasks it is your latest batch of those, and the files and config are read afresh
     #[arg(long)]
     pub(crate) retry_failed: bool,
+    /// With --retry-failed: have each go on from where it stopped, as `retry` does
+    #[arg(long = "continue", requires = "retry_failed", conflicts_with = "fetch")]
+    pub(crate) continues: bool,
+    /// With --retry-failed: start each from its ref's newest commit
+    #[arg(long, requires = "retry_failed")]
+    pub(crate) fetch: bool,
     /// Check and list the tasks, and start nothing. No repository is cloned
     #[arg(long, requires = "tasks")]
     pub(crate) dry_run: bool,

@@ -142,7 +142,7 @@ pub(super) async fn act(
     let command = match action {
         Action::Pause => BatchCommand::Pause,
         Action::Resume => BatchCommand::Resume,
-        Action::Retry => BatchCommand::Retry { work: None },
+        Action::Retry => BatchCommand::Retry { work: None, continues: false },
         Action::Cancel => BatchCommand::Cancel,
     };
     let request = BatchRequest { request: None, command, max: None, budget: Vec::new() };

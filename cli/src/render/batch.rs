@@ -16,6 +16,7 @@ const SEEN_BEFORE_TOLD: usize = 4;
 
 pub(crate) fn state(view: &BatchView) -> &'static str {
     match view.state {
+        BatchState::Running if view.is_at_rest() => "waiting for answers",
         BatchState::Running => "running",
         BatchState::Paused => "paused",
         BatchState::OutOfBudget => "out of budget",
@@ -85,6 +86,20 @@ impl Bar {
 impl Drop for Bar {
     fn drop(&mut self) {
         console::redraw([]);
+    }
+}
+
+/// Says on stderr which commits the tasks that start again start from.
+pub(crate) fn bases(view: &BatchView) {
+    for base in &view.bases {
+        let whence = match &base.reference {
+            Some(reference) => format!("{reference} of {}", cell(&base.repository)),
+            None => format!("the checkout of {} as it was sent", cell(&base.repository)),
+        };
+        console::progress(format!(
+            "starting again from the commit {:.12}, which is {whence}",
+            base.commit
+        ));
     }
 }
 
@@ -169,6 +184,10 @@ fn summary(view: &BatchView) {
         }
         BatchState::Running | BatchState::Cancelled | BatchState::Finished => {
             if counts.failed > 0 {
+                hint(
+                    format!("batch {id} --retry-failed --continue"),
+                    "go on from where each failure stopped",
+                );
                 hint(format!("batch {id} --retry-failed"), "start the failures again");
             }
         }

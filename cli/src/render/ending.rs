@@ -1,5 +1,6 @@
 //! What `run` and `resume` print last: what happened, why, and what to type next.
 
+use hexfleet_kernel::family::{Member, MemberState};
 use hexfleet_kernel::files::LeftOut;
 use hexfleet_kernel::run::{Disposition, Place};
 use hexfleet_protocol::view::RunView;
@@ -7,12 +8,13 @@ use serde_json::json;
 
 use super::{disposition_style, duration, hint, plural, spend};
 use crate::console::{self, DIM, Text};
+use crate::verbs::diffstat::Diffstat;
 
 fn state(view: &RunView) -> &'static str {
-    view.disposition.map_or("paused", Disposition::name)
+    view.disposition.map_or(if view.needs_answer { "asking" } else { "paused" }, Disposition::name)
 }
 
-pub(crate) fn json(view: &RunView, origin: &str) {
+pub(crate) fn json(view: &RunView, origin: &str, diffstat: &Diffstat) {
     console::json(&json!({
         "run_id": view.run_id,
         "origin": origin,
@@ -25,17 +27,24 @@ pub(crate) fn json(view: &RunView, origin: &str) {
         "unchanged": view.unchanged,
         "left_out": view.left_out,
         "stories": view.stories,
+        "question": view.question,
+        "asked_by": view.asked_by,
+        "retry_of": view.retry_of,
+        "next": view.next,
+        "diffstat": diffstat.json(),
         "usage": (view.usage.total.tokens > 0).then_some(view.usage.total),
     }));
 }
 
-pub(crate) fn text(view: &RunView) {
-    let is_drive = view.attempts == 0 && !view.stories.is_empty();
+pub(crate) fn text(view: &RunView, diffstat: &Diffstat) {
+    let is_drive = view.graph == "drive" && !view.stories.is_empty();
     if is_drive {
         console::line("");
         super::stories::driven(&view.stories);
         console::line("");
-    } else if let Some(result) = &view.result {
+    } else if let Some(result) =
+        view.result.as_ref().filter(|_| !view.needs_answer || view.last_look)
+    {
         console::line(format!("\n{result}\n"));
     }
     let took = duration(view.updated_at_ms.since(view.created_at_ms));
@@ -48,6 +57,14 @@ pub(crate) fn text(view: &RunView) {
     if !is_drive && let Some(why) = &view.why {
         console::line(format!("why: {why}"));
     }
+    if view.disposition != Some(Disposition::Succeeded) {
+        view.findings
+            .iter()
+            .filter(|found| found.is_blocking())
+            .for_each(|found| console::line(format!("finding: {found}")));
+    }
+    view.waivers.iter().for_each(|waiver| console::line(format!("waived: {waiver}")));
+    diffstat.lines().for_each(console::line);
     if let (Some(_), Some(what)) = (&view.trust, &view.waiting_for) {
         console::line(format!("waiting for {what}"));
     }
@@ -57,8 +74,30 @@ pub(crate) fn text(view: &RunView) {
             hexfleet_ops::project::shown(root.as_ref())
         ));
     }
+    ways_on(view);
     for (verb, purpose) in next_steps(view) {
         hint(format!("{verb:6} {}", view.run_id), purpose);
+    }
+}
+
+/// Prints the questions that the run waits at, or else how to go on from where it stopped.
+pub(crate) fn ways_on(view: &RunView) {
+    let ask = |run: &dyn std::fmt::Display, question: &str| {
+        console::line(format!("\n{}\n", super::indented(question)));
+        hint(format!("respond {run} \"ANSWER\""), "answer, and carry on");
+    };
+    if let (true, None, Some(question)) = (view.needs_answer, &view.asked_by, &view.question) {
+        ask(&view.run_id, question);
+    }
+    for (_, child) in Member::flatten(&view.children) {
+        if let (true, MemberState::Asking, Some(run), Some(question)) =
+            (view.needs_answer, child.state, &child.run_id, &child.detail)
+        {
+            ask(run, &format!("`{}` asks:\n{question}", child.unit));
+        }
+    }
+    for way in &view.next {
+        hint(way.command.trim_start_matches("hexfleet "), &way.purpose);
     }
 }
 
@@ -81,7 +120,8 @@ fn next_steps(view: &RunView) -> impl Iterator<Item = (&'static str, &'static st
         && view.delivered.is_none()
         && view.place != Place::Checkout;
     let steps = [
-        (view.disposition.is_none(), "resume", "carry on"),
+        (view.disposition.is_none() && !view.needs_answer, "resume", "carry on"),
+        (failed && view.has_changes, "open", "take its work over by hand"),
         (failed && view.attempts > 0, "logs", "what each attempt said"),
         (view.has_changes, "diff", "what it changed"),
         (elsewhere && succeeded, "apply", "bring that into this checkout"),

@@ -15,7 +15,8 @@ pub(crate) fn family(children: &[Member]) {
     });
     table(["UNIT", "BRANCH OR RUN", "STATE", "SPEND", "NEXT"], rows);
     for (_, member) in all {
-        let is_stuck = style(member.state) == BAD || member.state == MemberState::Paused;
+        let is_stuck = style(member.state) == BAD
+            || matches!(member.state, MemberState::Paused | MemberState::Asking);
         if is_stuck && let Some(why) = &member.detail {
             console::line(format!("{}: {why}", name(member)));
         }

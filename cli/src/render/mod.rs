@@ -96,6 +96,7 @@ pub(crate) fn ending_of(attempt: &AttemptView) -> (Style, &str) {
         (AttemptState::Completed, _) if attempt.steps.iter().any(|step| step.failed) => {
             (BAD, Signal::FAILED)
         }
+        (AttemptState::Completed, _) if attempt.has_asked => (NOTABLE, "asked"),
         (AttemptState::Completed, _) if attempt.is_merge => (GOOD, "merged"),
         (AttemptState::Completed, _) => (NOTABLE, "ended"),
         (AttemptState::Failed, _) => (BAD, "error"),

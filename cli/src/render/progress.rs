@@ -19,6 +19,8 @@ pub(crate) struct Progress {
 
 struct Wait {
     what: String,
+    /// Tells one question from the next.
+    occasion: Option<(u32, String)>,
     /// How far the run's journal had got.
     seq: u64,
     is_told: bool,
@@ -26,7 +28,7 @@ struct Wait {
 
 impl Progress {
     /// Tells what the run's children have done, and what the run waits for.
-    pub(crate) fn waiting(&mut self, view: &RunView) {
+    pub(crate) fn waiting(&mut self, view: &RunView, is_attended: bool) {
         let news = super::family::news(&view.children, "");
         if let Some(told) = self.told.replace(news.iter().map(|(key, _)| key.clone()).collect()) {
             for (_, line) in news.into_iter().filter(|(key, _)| !told.contains(key)) {
@@ -35,17 +37,18 @@ impl Progress {
         }
         let before = self.wait.take();
         let (Some(what), true) = (&view.waiting_for, view.is_live()) else { return };
-        let before = before.filter(|wait| wait.what == *what);
+        let occasion = view.question.clone().map(|question| (view.attempts, question));
+        let before = before.filter(|wait| wait.what == *what && wait.occasion == occasion);
         // Every attempt waits for a runner for an instant, so such a wait is told only if it lasts.
         let is_news = match &before {
             Some(wait) => !wait.is_told && wait.seq == view.seq,
             None => view.question.is_some() || view.deferral.is_some(),
         };
         if is_news {
-            console::progress(waiting_text(view, what));
+            console::progress(waiting_text(view, what, is_attended));
         }
         let is_told = is_news || before.is_some_and(|wait| wait.is_told);
-        self.wait = Some(Wait { what: what.clone(), seq: view.seq, is_told });
+        self.wait = Some(Wait { what: what.clone(), occasion, seq: view.seq, is_told });
     }
 }
 
@@ -84,10 +87,14 @@ pub(crate) fn ended(attempt: &AttemptView) {
     }
 }
 
-fn waiting_text(view: &RunView, what: &str) -> Text {
+fn waiting_text(view: &RunView, what: &str, is_attended: bool) -> Text {
     let text = Text::styled(NOTABLE, "waiting").plain(format!(" for {what}"));
     let Some(question) = &view.question else { return text };
-    let mut command = format!("hexfleet respond {}", view.run_id);
+    if is_attended && (view.outcomes.is_empty() || view.last_look) {
+        return text.plain(format!(":\n{}", indented(question)));
+    }
+    let mut command =
+        format!("hexfleet respond {}", view.asked_by.as_ref().unwrap_or(&view.run_id));
     if !view.outcomes.is_empty() {
         let outcomes: Vec<_> = view.outcomes.iter().map(Signal::as_str).collect();
         command += &format!(" --outcome {}", outcomes.join("|"));

@@ -16,7 +16,8 @@ use super::{
 use crate::console::{self, BOLD, DIM, Text};
 
 pub(crate) fn run(view: &RunView, with_usage: bool) {
-    let state = view.disposition.map_or(view.status.as_str(), |disposition| disposition.name());
+    let unfinished = if view.needs_answer { "needs an answer" } else { &view.status };
+    let state = view.disposition.map_or(unfinished, |disposition| disposition.name());
     let heading = Text::styled(BOLD, &view.run_id).plain(": ");
     console::line(heading.and(disposition_style(view.disposition), state));
     fields(view);
@@ -60,6 +61,8 @@ fn fields(view: &RunView) {
     }
     field("batch", metadata.batch.map(|position| position.id));
     field("parent", &view.parent);
+    field("retry of", &view.retry_of);
+    field("retried as", &view.retried_as);
     field("branch", &view.branch);
     field("why", &view.why);
     field("delivered", &view.delivered);
@@ -89,6 +92,14 @@ fn fields(view: &RunView) {
     field("left out", left_out.iter().map(|line| line.trim_start_matches("left out: ")));
     field("steer", &view.pending_steer);
     field("finding", &view.findings);
+    field("waived", &view.waivers);
+    field(
+        "next",
+        view.next
+            .iter()
+            .filter(|_| view.retried_as.is_empty())
+            .map(|way| format!("{}  # {}", way.command, way.purpose)),
+    );
 }
 
 /// The run in one line, for a status bar.

@@ -37,6 +37,9 @@ fn explain_if_blocked(row: &StoryRow) {
     let why = format!(": {}", cell(&row.why));
     console::line(Text::styled(BAD, format!("\n{}", row.id)).plain(why));
     row.feedback.iter().for_each(|feedback| console::line(indented(feedback)));
+    if let Some(run) = &row.run_id {
+        hint(format!("retry {run} \"NOTE\""), "go on from where it stopped");
+    }
     hint(format!("drive {}", row.id), "edit the story, and start anew");
     if let Some(run) = &row.run_id {
         hint(format!("revise {run} \"WHAT TO CHANGE\""), "keep the work so far");

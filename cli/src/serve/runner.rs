@@ -180,7 +180,13 @@ impl Abilities {
             }
             ExecutorKind::Docker => {
                 let (image, network) = (self.image.clone(), self.network.clone());
-                let settings = DockerSettings { image, network, proxy, limits: limits.clone() };
+                let settings = DockerSettings {
+                    image,
+                    network,
+                    proxy,
+                    limits: limits.clone(),
+                    read_only: Vec::new(),
+                };
                 let docker = DockerExecutor::connect(dir, settings).await.map_err(Error::other)?;
                 if let Some(image) = &self.image {
                     docker.ensure_image(image).await.map_err(Error::other)?;

@@ -12,6 +12,7 @@ use hexfleet_protocol::api::batches::{
     BatchCommand, BatchRequest, BatchState, BatchView, TaskView,
 };
 use hexfleet_protocol::api::launches::{BatchLaunch, Bounds, TaskRow};
+use hexfleet_protocol::api::retries::BatchRetryLaunch;
 use hexfleet_protocol::api::{PageQuery, Slice};
 use serde_json::json;
 
@@ -35,6 +36,7 @@ pub(super) async fn batch(context: &Context, mut args: BatchArgs) -> Result<Exit
         }
         (Some(verb), None) => return control(context, verb).await,
         (None, Some(path)) => return start(context, path, &args).await,
+        (None, None) if args.continues || args.fetch => return retry(context, args).await,
         (None, None) if args.retry_failed && args.start != StartArgs::default() => {
             return refuse(
                 "a batch's tasks are frozen; to change --budget or --priority, repeat the first command with --retry-failed",
@@ -42,8 +44,13 @@ pub(super) async fn batch(context: &Context, mut args: BatchArgs) -> Result<Exit
         }
         (None, None) if args.retry_failed => {
             let batch = args.graph.as_deref().unwrap_or("last");
-            command(&context.fleet()?, batch, BatchCommand::Retry { work: None }, &args.limits)
-                .await?
+            let again = BatchCommand::Retry { work: None, continues: false };
+            let view = command(&context.fleet()?, batch, again, &args.limits).await?;
+            show::bases(&view);
+            console::progress(
+                "--continue would go on from where each run stopped, and --fetch start from each ref's newest commit",
+            );
+            view
         }
         (None, None) => {
             return refuse(
@@ -51,6 +58,33 @@ pub(super) async fn batch(context: &Context, mut args: BatchArgs) -> Result<Exit
             );
         }
     };
+    attend(context, view, args.limits.detach).await
+}
+
+/// With --continue or --fetch, and no tasks.
+async fn retry(context: &Context, mut args: BatchArgs) -> Result<Exit> {
+    let budget = std::mem::take(&mut args.start.budget).bounds();
+    if args.start != StartArgs::default() {
+        return refuse(
+            "of a batch's options, only --budget can change here; for the others, repeat the first command with --retry-failed",
+        );
+    }
+    let request = BatchRetryLaunch {
+        batch: args.graph.unwrap_or("last".to_owned()),
+        continues: args.continues,
+        budget,
+        max: args.limits.max,
+        batch_budget: Some(Bounds::Listed(args.limits.batch_budget)),
+        ..BatchRetryLaunch::default()
+    };
+    let fleet = context.fleet()?;
+    let start = async |id| batch::retry(&fleet, id, request).await;
+    let Some(view) = context.unless_interrupted(&mut Signals::catch()?, start).await? else {
+        return Ok(Exit::Interrupted);
+    };
+    if args.fetch {
+        show::bases(&view);
+    }
     attend(context, view, args.limits.detach).await
 }
 
@@ -101,6 +135,7 @@ async fn start(context: &Context, path: &Path, args: &BatchArgs) -> Result<Exit>
         max: args.limits.max,
         batch_budget: Some(Bounds::Listed(args.limits.batch_budget.clone())),
         baseline: args.baseline,
+        continues: args.continues,
         options: args.start.options(),
         ..BatchLaunch::default()
     };
@@ -120,7 +155,12 @@ async fn start(context: &Context, path: &Path, args: &BatchArgs) -> Result<Exit>
     }
     let start = async |id| batch::start(&fleet, id, checked).await;
     match context.unless_interrupted(&mut Signals::catch()?, start).await? {
-        Some(view) => attend(context, view, args.limits.detach).await,
+        Some(view) => {
+            if args.retry_failed && !args.continues {
+                show::bases(&view);
+            }
+            attend(context, view, args.limits.detach).await
+        }
         None => Ok(Exit::Interrupted),
     }
 }

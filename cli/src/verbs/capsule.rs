@@ -210,7 +210,7 @@ async fn replay(
     let new = resolve::with_harness(&context.project, &context.project.config()?, new)?;
     let worktree = Some(WorktreeRequest::copy_of(&first.commit, patch));
     let started = backend.create(new, Placement { executor: local.into(), worktree }).await?;
-    let view = run::to_end(&*backend, started, true).await?;
+    let view = run::to_end(&*backend, started, true, Default::default()).await?;
     let again = seal(&*backend, &checkout, &view.run_id, AttemptId(view.attempts)).await?;
     Ok(compare(context, &first, &again, Some(write(&again, output)?)))
 }

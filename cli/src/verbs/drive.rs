@@ -40,9 +40,11 @@ pub(super) async fn drive(context: &Context, args: DriveArgs) -> Result<Exit> {
     let DriveArgs { story, all, no_baseline, base, max, start, watching, local } = args;
     let repository = run::repository(&start, local != LocalArgs::default(), "--base")?;
     let is_cloned = repository.is_some();
-    let request = DriveRequest { story, all, no_baseline, max, options: start.options() };
+    let mut options = start.options();
+    options.questions |= super::ask::is_attended(context, watching);
+    let request = DriveRequest { story, all, no_baseline, max, options };
     let backend = context.backend()?;
-    let attend = async |baseline| run::to_end(&*backend, baseline, false).await;
+    let attend = async |baseline| run::to_end(&*backend, baseline, false, Default::default()).await;
     let start = async |id| match repository {
         Some(from) => drive::from_repository(backend.fleet()?, id, from, request).await,
         None => {

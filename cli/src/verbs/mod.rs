@@ -1,8 +1,10 @@
 //! The verbs.
 
+mod ask;
 mod batch;
 mod capsule;
 mod control;
+pub(crate) mod diffstat;
 mod doctor;
 mod drive;
 mod graphs;
@@ -10,8 +12,10 @@ mod history;
 mod init;
 mod inspect;
 mod logs;
+mod open;
 mod people;
 mod pool;
+mod prompts;
 mod prune;
 mod results;
 mod run;
@@ -90,6 +94,29 @@ fn show(notice: Notice) {
     }
 }
 
+/// Whether the verb is about runs that exist, and changes no file of the current folder.
+fn names_a_run(verb: &Verb) -> bool {
+    matches!(
+        verb,
+        Verb::Retry(_)
+            | Verb::Open(_)
+            | Verb::Revise(_)
+            | Verb::Resume { .. }
+            | Verb::Runs { .. }
+            | Verb::Status { .. }
+            | Verb::Logs(_)
+            | Verb::Events(_)
+            | Verb::Wait(_)
+            | Verb::Pause(_)
+            | Verb::Steer(_)
+            | Verb::Respond(_)
+            | Verb::Handoff { .. }
+            | Verb::Cancel(_)
+            | Verb::Diff { .. }
+            | Verb::Trust(_)
+    )
+}
+
 /// `name` is the verb as `--help` spells it.
 pub(crate) async fn dispatch(
     Args { verb, server, local, ca, json, .. }: Args,
@@ -102,7 +129,11 @@ pub(crate) async fn dispatch(
         named => named,
     };
     let server = server.map(|server| Endpoint { server, ca: ca.clone() });
-    let context = &Context { project: Project::find(Notices::heard_by(show))?, server, ca, json };
+    let mut project = Project::find(Notices::heard_by(show))?;
+    if names_a_run(&verb) {
+        project = project.or_opener();
+    }
+    let context = &Context { project, server, ca, json };
     if !is_server && context.server.is_none() {
         crate::logging::start_for_local_runs();
     }
@@ -119,7 +150,11 @@ pub(crate) async fn dispatch(
     }
     match verb {
         Verb::Run(args) => return run::run(context, args).await,
-        Verb::Resume { run, watching } => return run::resume(context, &run.name, watching).await,
+        Verb::Resume { run, budget, watching } => {
+            return run::resume(context, &run.name, budget.bounds(), watching).await;
+        }
+        Verb::Retry(args) => return run::retry(context, args).await,
+        Verb::Open(args) => open::open(context, args).await?,
         Verb::Wait(run) => return run::wait(context, &run.name).await,
         Verb::DriveDetached(run) => run::drive_detached(context, &run.name).await?,
 
@@ -153,6 +188,9 @@ pub(crate) async fn dispatch(
         Verb::Export { run, output } => transfer::export(context, &run.name, output).await?,
         Verb::Import { file, local } => transfer::import(context, &file, local).await?,
         Verb::Credential(args) => serve::credential(&args, json)?,
+        Verb::Logs(args) if args.prompt => {
+            prompts::prompts(context, &args.run.name, args.node.as_deref()).await?
+        }
         Verb::Logs(args) => logs::logs(context, args).await?,
 
         Verb::Pause(run) => control::queue(context, &run.name, "pause", Command::Pause).await?,
@@ -172,7 +210,9 @@ pub(crate) async fn dispatch(
         }
         Verb::Prune { runs, .. } => prune::by_name(context, &runs).await?,
 
-        Verb::Diff { run, stat } => results::diff(context, &run.name, stat).await?,
+        Verb::Diff { run, stat, attempt } => {
+            results::diff(context, &run.name, stat, attempt).await?
+        }
         Verb::Apply(run) => results::apply(context, &run.name).await?,
         Verb::Fetch { run, branch } => results::fetch(context, &run.name, branch).await?,
 

@@ -2,9 +2,11 @@
 
 use std::io::IsTerminal;
 
+use hexfleet_kernel::AttemptId;
 use hexfleet_kernel::files::{Change, LeftOut, Omission};
 use hexfleet_kernel::run::{Disposition, Place};
 use hexfleet_ops::backend::{Backend, Follower, Span};
+use hexfleet_protocol::view::AttemptDetail;
 use hexfleet_protocol::view::RunView;
 use hexfleet_snapshot::DiffStyle;
 use serde_json::{Value, json};
@@ -32,11 +34,38 @@ async fn settled(backend: &(dyn Backend + 'static), run: &str) -> Result<RunView
     Ok(view)
 }
 
-pub(super) async fn diff(context: &Context, run: &str, stat: bool) -> Result<()> {
+/// The files before and after one attempt of the run.
+async fn span_of(backend: &dyn Backend, view: &RunView, attempt: AttemptId) -> Result<Span> {
+    let entries = backend.events(&view.run_id).await?;
+    match AttemptDetail::all_in(&entries, |id| id == attempt).map_err(Error::other)?.pop() {
+        Some(AttemptDetail { before: Some(_), after: None, .. }) => refuse(format!(
+            "{attempt} is still at work, or was lost with its edits; `status` lists the others"
+        )),
+        Some(AttemptDetail { before, after, .. }) => Ok(Span { from: before, to: after }),
+        None if view.attempts == 0 => refuse("it has made no attempt"),
+        None => {
+            refuse(format!("it has no {attempt}; its attempts are att_1 to att_{}", view.attempts))
+        }
+    }
+}
+
+pub(super) async fn diff(
+    context: &Context,
+    run: &str,
+    stat: bool,
+    attempt: Option<AttemptId>,
+) -> Result<()> {
     let backend = context.backend()?;
-    let id = settled(&*backend, run).await?.run_id;
+    let view = settled(&*backend, run).await?;
+    let id = view.run_id.clone();
+    let span = match attempt {
+        Some(attempt) => {
+            span_of(&*backend, &view, attempt).await.map_err(|error| error.doing("diff", &id))?
+        }
+        None => Span::default(),
+    };
     let results = backend
-        .results(&id, Span::default(), context.project.checkout().await.ok().as_ref())
+        .results(&id, span, context.project.checkout().await.ok().as_ref())
         .await
         .map_err(|e| e.doing("diff", &id))?;
 
@@ -81,9 +110,7 @@ pub(super) async fn apply(context: &Context, run: &str) -> Result<()> {
         let checkout = context.project.checkout().await?;
         let mut results = backend.results(id, Span::default(), Some(&checkout)).await?;
         let record = backend.record(id).await?;
-        if record.run().plan().carried.is_some()
-            && let Some(first) = &record.run().spec().files
-        {
+        if let Some(first) = record.run().taken_over() {
             results = results.taking_over(first);
         }
         let mut finisher = Command::new(std::env::current_exe()?);

@@ -1,12 +1,15 @@
-//! Shows a run on stderr until it ends or pauses.
+//! Shows a run on stderr until it ends or pauses. If a person attends it, they are asked its
+//! questions. If not, it is shown only until it needs an answer.
 
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
+use hexfleet_ops::backend::Attendance;
 use hexfleet_ops::backend::{Backend, Follower};
 use hexfleet_protocol::view::RunView;
 use tokio::time::timeout;
 
+use super::ask::Asker;
 use crate::error::Result;
 use crate::render::live::Live;
 use crate::render::progress::{self, Progress};
@@ -19,7 +22,9 @@ pub(super) async fn watch(
     backend: &(dyn Backend + 'static),
     mut view: RunView,
     preview: bool,
+    attendance: Attendance,
 ) -> Result<RunView> {
+    let mut asker = Asker::new(backend, attendance);
     let (mut follower, mut progress) = (Follower::after(backend, &view), Progress::default());
     let (run, mut live) = (view.run_id.clone(), None::<Live>);
     // Output is only a preview, so a read that fails or is slow is skipped.
@@ -46,7 +51,11 @@ pub(super) async fn watch(
                 progress::ended(attempt);
             }
         }
-        progress.waiting(&view);
+        if view.needs_answer && !asker.attendance.is_attended() {
+            return Ok(view);
+        }
+        progress.waiting(&view, asker.attendance.is_attended());
+        asker.offer(&view).await;
         if !view.is_live() {
             return Ok(view);
         }
@@ -54,7 +63,14 @@ pub(super) async fn watch(
         let (fetched, mut next) = (Instant::now(), pin!(follower.next()));
         view = loop {
             live.iter().for_each(|live| live.draw(&view, fetched.elapsed()));
-            match (timeout(OUTPUT_EVERY, &mut next).await, &mut live) {
+            let fetched = tokio::select! {
+                fetched = timeout(OUTPUT_EVERY, &mut next) => fetched,
+                line = asker.line() => {
+                    asker.answer(line).await;
+                    continue;
+                }
+            };
+            match (fetched, &mut live) {
                 (Ok(view), _) => break view?,
                 (Err(_), Some(live)) => read_on(live).await,
                 (Err(_), None) => {}

@@ -68,8 +68,11 @@ fn next_step(shared: &Shared, batch: &Batch) -> BatchStep {
     let is_open = |run: RunId| batch.standing(run, &index).0 != TaskState::Finished;
     if let Some(actor) = &batch.cancelled_by {
         let is_told = |run| index.head(run).is_some_and(|head| head.record.run().is_cancelling());
-        let runs: Vec<_> =
-            batch.runs().filter(|&run| is_open(run) && !is_told(run)).take(PER_TURN).collect();
+        let runs: Vec<_> = batch
+            .runs()
+            .filter(|&run| is_open(run) && !is_told(run) && !batch.spared.contains(&run))
+            .take(PER_TURN)
+            .collect();
         return if runs.is_empty() {
             BatchStep::Done
         } else {
@@ -101,7 +104,8 @@ fn next_step(shared: &Shared, batch: &Batch) -> BatchStep {
 /// One after another, or a free slot would go to whichever was stored first.
 async fn make(shared: &Shared, batch: &Batch, tasks: Vec<usize>) -> Result<(), BatchError> {
     for task in tasks {
-        match shared.runs.create(batch.new_run(task), batch.started_by.clone().into()).await {
+        let new = super::retries::next_run(shared, batch, task).await?;
+        match shared.runs.create(new, batch.started_by.clone().into()).await {
             Ok(_) => {}
             Err(error) if error.is_transient() => return Err(error.into()),
             Err(error) => {

@@ -3,6 +3,7 @@
 //! One entry holds all of a batch, so it starts whole or not at all. The leader then makes its runs.
 
 mod keeper;
+mod retries;
 mod state;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -205,7 +206,7 @@ impl Batches {
         runs: &Runs,
         cause: Cause,
     ) -> Result<Arc<Batch>, BatchError> {
-        if let BatchCommand::Retry { work: Some(work) } = &request.command {
+        if let BatchCommand::Retry { work: Some(work), .. } = &request.command {
             self.admit(work, batch.id, &batch.owner, runs).await?;
         }
         self.decide(batch.id, cause, |batch| events_for(request, batch, &runs.index())).await?;
@@ -246,7 +247,9 @@ fn events_for(
         events.push(BatchEvent::Limited { max: request.max, budget: request.budget.clone() });
     }
     let event = match &request.command {
-        BatchCommand::Cancel if is_cancelled || has_ended => return Ok(Vec::new()),
+        BatchCommand::Cancel if (is_cancelled && batch.spared.is_empty()) || has_ended => {
+            return Ok(Vec::new());
+        }
         BatchCommand::Cancel => return Ok(vec![BatchEvent::Cancelled]),
         BatchCommand::Pause | BatchCommand::Resume if is_cancelled || has_ended => {
             return reject(
@@ -262,27 +265,36 @@ fn events_for(
         BatchCommand::Retry { .. } if is_cancelled && !has_ended => {
             return reject("it is still being cancelled; `batch wait` for it first");
         }
-        BatchCommand::Retry { work: Some(work) } if work.tasks.len() != counts.total => {
+        BatchCommand::Retry { work: Some(work), .. } if work.tasks.len() != counts.total => {
             return reject("it has other tasks than these");
         }
-        BatchCommand::Retry { work: Some(_) } if counts.waiting > 0 => {
+        BatchCommand::Retry { work: Some(_), continues: false } if counts.waiting > 0 => {
             return reject(
                 "its waiting runs have the earlier files and config; `batch cancel` it first, and this then starts those again too",
             );
         }
-        BatchCommand::Retry { work } => {
+        BatchCommand::Retry { work, continues } => {
             let is_due = |run| match batch.standing(run, index).1 {
                 None | Some(Disposition::Succeeded) => false,
                 Some(Disposition::Cancelled) => is_cancelled,
                 Some(_) => true,
             };
-            let has_pushed = |run| index.spend.summary(run).is_some_and(|run| run.may_have_pushed);
+            // A run that goes on finishes the same push, and makes no second one.
+            let has_pushed = |run| {
+                index.spend.summary(run).is_some_and(|run| run.may_have_pushed)
+                    && !(*continues && index.row(run).is_some())
+            };
             let due = batch.runs().enumerate().filter(|&(_, run)| is_due(run) && !has_pushed(run));
             let tasks: Vec<_> = due.map(|(task, _)| task).collect();
             if tasks.is_empty() {
                 return reject("none of its runs has failed without pushing its work");
             }
-            Some(BatchEvent::Retried { tasks, work: work.clone() })
+            let work = work.clone();
+            Some(if *continues {
+                BatchEvent::Continued { tasks, work }
+            } else {
+                BatchEvent::Retried { tasks, work }
+            })
         }
     };
     match index.spend.spent_by(batch.id).reaches(batch.budget.with(&request.budget)) {

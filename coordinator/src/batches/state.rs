@@ -1,5 +1,6 @@
 //! One batch: a fold of its own entries, seen together with its runs. It is pure.
 
+use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 use std::num::NonZeroU32;
 use std::sync::{Arc, OnceLock};
@@ -8,6 +9,7 @@ use hexfleet_kernel::run::{BatchPosition, Disposition, RunMetadata};
 use hexfleet_kernel::spend::{Cap, CapSetting};
 use hexfleet_kernel::{Alias, BatchId, BlobId, Person, RunId, Timestamp};
 use hexfleet_protocol::api::NewRun;
+use hexfleet_protocol::api::batches::BatchBase;
 use hexfleet_protocol::api::batches::{
     BatchAction, BatchState, BatchView, Counts, NewBatch, TaskState, TaskView, Workload,
 };
@@ -23,6 +25,7 @@ use crate::scheduler::BatchGate;
 
 /// So many runs must fail alike, with none ending otherwise before, for a batch to pause.
 const ALIKE_FAILURES: usize = 3;
+const MAX_BASES: usize = 20;
 
 /// A stored format: add to it, but change nothing.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,6 +56,16 @@ pub(crate) enum BatchEvent {
         tasks: Vec<usize>,
         work: Option<Box<Workload>>,
     },
+    /// As `Retried`, but each task goes on from where its run stopped.
+    Continued {
+        tasks: Vec<usize>,
+        work: Option<Box<Workload>>,
+    },
+    /// Its owner has retried the task's run by itself, and `run` is the task's from now on.
+    Followed {
+        task: usize,
+        run: RunId,
+    },
     /// All its runs have been pruned. The entries before this one are gone.
     Removed,
 }
@@ -62,10 +75,15 @@ pub(crate) struct Batch {
     pub(crate) id: BatchId,
     pub(crate) alias: Alias,
     pub(crate) owner: Person,
-    pub(super) work: Arc<Workload>,
+    pub(crate) work: Arc<Workload>,
+    bases: Vec<BatchBase>,
     pub(super) created_at: Timestamp,
     /// For each task: its latest run, and how many it had before that.
     runs: Vec<(RunId, u32)>,
+    /// For each task whose latest run continues another: that other run.
+    pub(super) continued: BTreeMap<usize, RunId>,
+    /// The retries that its owner has started since it was cancelled.
+    pub(super) spared: BTreeSet<RunId>,
     /// Once all those have ended, so that a list of old batches reads none of their runs.
     final_counts: OnceLock<Counts>,
     max: Option<NonZeroU32>,
@@ -93,7 +111,10 @@ impl Batch {
             alias: Alias::generated(&name, RunId(id.0), entry.at),
             owner,
             runs: (0..work.tasks.len()).map(|task| (run_id(id, task, 0), 0)).collect(),
+            bases: bases_of(&work),
             work: Arc::new(work),
+            continued: BTreeMap::new(),
+            spared: BTreeSet::new(),
             final_counts: OnceLock::new(),
             created_at: entry.at,
             max,
@@ -140,25 +161,45 @@ impl Batch {
             }
             BatchEvent::Cancelled => {
                 self.cancelled_by = Some(actor.clone());
+                self.spared.clear();
                 "cancelled"
             }
             BatchEvent::Retried { tasks, work } => {
-                self.final_counts.take();
-                for task in tasks {
-                    let retries = self.runs[task].1 + 1;
-                    self.runs[task] = (run_id(self.id, task, retries), retries);
-                }
-                if let Some(work) = work {
-                    self.work = work.into();
-                }
-                self.paused = None;
-                self.cancelled_by = None;
-                self.started_by = actor.clone();
-                self.watched_since = Some(entry.at);
+                self.continued.retain(|task, _| !tasks.contains(task));
+                self.start_again(&tasks, work, entry);
                 "retried"
+            }
+            BatchEvent::Continued { tasks, work } => {
+                self.continued.extend(tasks.iter().map(|&task| (task, self.runs[task].0)));
+                self.start_again(&tasks, work, entry);
+                "continued"
+            }
+            BatchEvent::Followed { task, run } => {
+                self.final_counts.take();
+                self.runs[task] = (run, self.runs[task].1 + 1);
+                if self.cancelled_by.is_some() {
+                    self.spared.insert(run);
+                }
+                "retried a task"
             }
         };
         self.log(action, entry);
+    }
+
+    fn start_again(&mut self, tasks: &[usize], work: Option<Box<Workload>>, entry: &Entry<()>) {
+        self.final_counts.take();
+        for &task in tasks {
+            let retries = self.runs[task].1 + 1;
+            self.runs[task] = (run_id(self.id, task, retries), retries);
+        }
+        if let Some(work) = work {
+            self.bases = bases_of(&work);
+            self.work = work.into();
+        }
+        self.paused = None;
+        self.cancelled_by = None;
+        self.started_by = entry.cause.actor.clone();
+        self.watched_since = Some(entry.at);
     }
 
     fn log(&mut self, action: &str, entry: &Entry<()>) {
@@ -195,7 +236,9 @@ impl Batch {
             Some(Summary { activity: Activity::BeforeCheck, .. }) if self.paused.is_none() => {
                 TaskState::Running
             }
-            Some(Summary { activity: Activity::NeedsAPerson, .. }) => TaskState::NeedsAPerson,
+            Some(Summary { activity: Activity::NeedsAPerson | Activity::NeedsAnswer, .. }) => {
+                TaskState::NeedsAPerson
+            }
             _ => TaskState::Waiting,
         };
         (state, None)
@@ -230,6 +273,11 @@ impl Batch {
         }
         let mut counts = Counts { total: self.runs.len(), ..Counts::default() };
         for run in self.runs() {
+            let needs_answer = index
+                .spend
+                .summary(run)
+                .is_some_and(|summary| summary.activity == Activity::NeedsAnswer);
+            counts.need_an_answer += usize::from(needs_answer);
             *match self.standing(run, index) {
                 (TaskState::Waiting, _) => &mut counts.waiting,
                 (TaskState::Running, _) => &mut counts.running,
@@ -271,6 +319,7 @@ impl Batch {
             digest: self.digest.clone(),
             created_at_ms: self.created_at,
             actions: self.actions.clone(),
+            bases: self.bases.clone(),
         }
     }
 
@@ -301,6 +350,22 @@ impl Batch {
             }
         })
     }
+}
+
+fn bases_of(work: &Workload) -> Vec<BatchBase> {
+    let mut bases = Vec::new();
+    for NewRun { files, metadata, .. } in &work.templates {
+        let Some(commit) = files.as_ref().and_then(|files| files.head()).cloned() else { continue };
+        let base = BatchBase {
+            repository: metadata.repository.clone(),
+            reference: metadata.reference.clone(),
+            commit,
+        };
+        if bases.len() < MAX_BASES && !bases.contains(&base) {
+            bases.push(base);
+        }
+    }
+    bases
 }
 
 /// It still has its template's id.

@@ -84,7 +84,7 @@ pub(super) async fn command(
 ) -> Answer<Json<BatchView>> {
     let batch = shared.batches.find(&name, user.scope()).await?;
     user.may_control(batch.owner == *user.name())?;
-    if let BatchCommand::Retry { work: Some(work) } = &request.command {
+    if let BatchCommand::Retry { work: Some(work), .. } = &request.command {
         batch.check_may_get_work_from(user.name())?;
         shared.check_takeable(work.plans(), user.name())?;
     }

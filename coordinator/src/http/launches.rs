@@ -6,6 +6,7 @@ use axum::http::StatusCode;
 use hexfleet_protocol::api::launches::{
     BatchLaunch, DriveLaunch, FollowUpLaunch, Launch, LaunchId, LaunchView, NewLaunch, RunLaunch,
 };
+use hexfleet_protocol::api::retries::{BatchRetryLaunch, RetryLaunch};
 use uuid::Uuid;
 
 use super::access::{Member, User, Viewer};
@@ -28,6 +29,8 @@ pub(super) fn routes(api: Api) -> Api {
         .route("POST /v1/launches/batch", batch, "Clone repositories, and start a batch")
         .route("POST /v1/launches/drive", drive, "Clone a repository, and drive its backlog")
         .route("POST /v1/launches/follow-up", follow_up, "Revise a run that has ended")
+        .route("POST /v1/launches/retry", retry, "Go on from a run that has stopped, or fork one")
+        .route("POST /v1/launches/batch-retry", batch_retry, "Continue a batch's failures, or start them from the newest commits")
         .route("GET /v1/launches/{launch}", status, "Show a launch")
         .route("DELETE /v1/launches/{launch}", cancel, "Have a launch start nothing")
 }
@@ -48,6 +51,14 @@ async fn follow_up(user: Member, shared: State, new: Lenient<FollowUpLaunch>) ->
     accept(&user, &shared, new, Launch::FollowUp).await
 }
 
+async fn retry(user: Member, shared: State, new: Lenient<RetryLaunch>) -> Launched {
+    accept(&user, &shared, new, |launch| Launch::Retry(Box::new(launch))).await
+}
+
+async fn batch_retry(user: Member, shared: State, new: Lenient<BatchRetryLaunch>) -> Launched {
+    accept(&user, &shared, new, Launch::BatchRetry).await
+}
+
 async fn accept<T>(
     user: &User,
     shared: &Shared,
@@ -57,7 +68,7 @@ async fn accept<T>(
     let Lenient { launch: NewLaunch { id, request }, warnings } = new;
     let id = match id.as_deref() {
         None | Some("") => LaunchId(Uuid::new_v4()),
-        Some(route @ ("batch" | "drive" | "follow-up")) => {
+        Some(route @ ("batch" | "drive" | "follow-up" | "retry" | "batch-retry")) => {
             let why = format!(
                 "`{route}` is a route, so a launch with that id could not be looked up; choose another"
             );
@@ -70,9 +81,19 @@ async fn accept<T>(
         let mut launch = kind(request);
         hexfleet_ops::launch::check(&launch)
             .map_err(|why| ApiError::new(StatusCode::BAD_REQUEST, why))?;
-        if let Launch::FollowUp(FollowUpLaunch { run, .. }) = &mut launch {
-            // By the time that a leader looks, `last` may mean another run.
-            *run = shared.runs.find_afresh(run, user.scope()).await?.to_string();
+        // By the time that a leader looks, `last` may mean another run or batch.
+        let pin = async |run: &str| {
+            shared.runs.find_afresh(run, user.scope()).await.map(|run| run.to_string())
+        };
+        match &mut launch {
+            Launch::FollowUp(request) => request.run = pin(&request.run).await?,
+            Launch::Retry(request) => request.run = pin(&request.run).await?,
+            Launch::BatchRetry(request) => {
+                let batch = shared.batches.find(&request.batch, user.scope()).await?;
+                batch.check_may_get_work_from(user.name())?;
+                request.batch = batch.id.to_string();
+            }
+            Launch::Run(_) | Launch::Batch(_) | Launch::Drive(_) => {}
         }
         shared.launches.create(id, launch, user.name().clone(), warnings, user.cause(None)).await?;
     }

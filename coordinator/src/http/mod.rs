@@ -51,6 +51,7 @@ fn table() -> Api {
         .route("POST /v1/runs/{run}/commands", runs::command, "Control a run")
         .route("GET /v1/runs/{run}/files", runs::files, "Name a run's first and latest files")
         .route("GET /v1/runs/{run}/events", runs::events, "Read a run's journal")
+        .route("GET /v1/runs/{run}/attempts/{attempt}", runs::attempt, "Give an attempt's prompt and files")
         .route("GET /v1/runs/{run}/attempts/{attempt}/output", runs::output, "Read output")
         .route("POST /v1/imports", runs::import, "Take in an exported run")
         .route("GET /v1/events", live::events, "Follow runs' journals, as server-sent events")

@@ -12,6 +12,7 @@ use hexfleet_protocol::dispatch::AttemptRef;
 use hexfleet_protocol::now;
 use hexfleet_protocol::output::{Cursor, Page};
 use hexfleet_protocol::transfer::{History, Manifest};
+use hexfleet_protocol::view::AttemptDetail;
 use hexfleet_protocol::view::{LookupError, Overview, OverviewQuery, RunFiles, RunPage, RunView};
 
 use super::access::{Member, Viewer};
@@ -28,9 +29,9 @@ pub(super) async fn create(
     Given(mut new): Given<NewRun>,
 ) -> Answer<Json<RunView>> {
     new.metadata.owner = Some(user.name().clone());
-    new.metadata.batch = None;
+
     shared.check_takeable([&new.plan], user.name())?;
-    Ok(Json(shared.view(&*shared.runs.create(new, user.cause(None)).await?, 0)))
+    Ok(Json(shared.view(&*shared.start_run(new, user.cause(None)).await?, 0)))
 }
 
 pub(super) async fn import(
@@ -114,7 +115,7 @@ pub(super) async fn command(
     user.may_control(is_own)?;
     let command = match body.command {
         // An admin's own workers must not run with the owner's secrets.
-        Command::Resume { .. } if !is_own => Command::Resume { roles: None },
+        Command::Resume { budget, .. } if !is_own => Command::Resume { roles: None, budget },
         other => other,
     };
     let record = engine::command(&shared.runs, &run, command, user.cause(body.request)).await?;
@@ -151,6 +152,18 @@ pub(super) async fn events(
     let run = shared.runs.find(&name, user.scope()).await?;
     let (entries, next) = slice.of(shared.runs.entries(&run).await?, usize::MAX);
     Ok(Json(EventList { entries, next }))
+}
+
+pub(super) async fn attempt(
+    user: Viewer,
+    shared: State,
+    Path((name, attempt)): Path<(String, AttemptId)>,
+) -> Answer<Json<AttemptDetail>> {
+    let run = shared.runs.find_afresh(&name, user.scope()).await?;
+    let found = AttemptDetail::all_in(&shared.runs.entries(&run).await?, |id| id == attempt);
+    let found = found.map_err(|error| RunError::Unreadable(error.to_string()))?.pop();
+    let why = format!("the run has no {attempt}; its `history` lists its attempts");
+    found.map(Json).ok_or_else(|| super::ApiError::new(axum::http::StatusCode::NOT_FOUND, why))
 }
 
 pub(super) async fn output(

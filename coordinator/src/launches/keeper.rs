@@ -16,11 +16,14 @@ use hexfleet_kernel::plan::Purpose;
 use hexfleet_kernel::run::Disposition;
 use hexfleet_kernel::{Event, Input, Person, Plan, Run, RunId};
 use hexfleet_ops::launch::{self, Ended, Host, Work};
+use hexfleet_ops::retry::Journals;
 use hexfleet_ops::{Error, Notices};
 use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::api::batches::BatchCommand;
+use hexfleet_protocol::api::batches::Workload;
 use hexfleet_protocol::api::launches::{Launch, LaunchId, LaunchState, LaunchView};
 use hexfleet_protocol::blobs::{BlobError, Blobs};
+use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::journal::{Actor, Cause};
 use hexfleet_protocol::view::RunRow;
 use tokio::task::{JoinSet, block_in_place};
@@ -158,17 +161,14 @@ impl Carrier<'_> {
     /// Returns the run's readable id, whether it was made now or by an earlier leader.
     async fn create(&self, mut new: NewRun) -> Result<String, Error> {
         let runs = &self.shared.runs;
-        if let Some(row) = runs.index().row(new.id) {
-            return Ok(row.run_id.clone());
-        }
+
         if runs.index().was_removed(new.id) {
             return hexfleet_ops::refuse(
                 "a run that it had made has been removed; launch it again",
             );
         }
         new.metadata.owner = Some(self.owner.clone());
-        new.metadata.batch = None;
-        Ok(runs.create(new, self.cause.clone()).await?.run().spec().alias.to_string())
+        Ok(self.shared.start_run(new, self.cause.clone()).await?.run().spec().alias.to_string())
     }
 
     /// Removes its clones, and the baseline runs that passed. A red one is kept, for its logs.
@@ -219,7 +219,23 @@ impl Carrier<'_> {
 }
 
 #[async_trait]
+impl Journals for Carrier<'_> {
+    async fn run_called(&self, name: &str) -> Result<Run, Error> {
+        self.shared.store.catch_up().await.map_err(BlobError::from)?;
+        self.shared.runs.run_called(name).await
+    }
+
+    async fn entries_of(&self, name: &str) -> Result<Vec<Entry>, Error> {
+        self.shared.runs.entries_of(name).await
+    }
+}
+
+#[async_trait]
 impl Host for Carrier<'_> {
+    fn owner(&self) -> Person {
+        self.owner.clone()
+    }
+
     fn blobs(&self) -> Blobs {
         self.shared.store.blobs()
     }
@@ -252,9 +268,9 @@ impl Host for Carrier<'_> {
         try_join_all(ended).await
     }
 
-    async fn run_called(&self, name: &str) -> Result<Run, Error> {
-        let run = self.shared.runs.find_afresh(name, Some(&self.owner)).await?;
-        Ok(self.shared.runs.record(run).await?.run().clone())
+    async fn work_of_batch(&self, name: &str) -> Result<(String, Workload), Error> {
+        let batch = self.shared.batches.find(name, Some(&self.owner)).await?;
+        Ok((batch.alias.to_string(), Workload::clone(&batch.work)))
     }
 
     fn story_runs(&self, repository: &str) -> Vec<RunRow> {
@@ -285,7 +301,7 @@ fn plans_of(work: &Work) -> Vec<&Plan> {
         Work::Run(new) => vec![&new.plan],
         Work::Batch(new) => new.work.plans().collect(),
         Work::Retry { request, .. } => match &request.command {
-            BatchCommand::Retry { work: Some(work) } => work.plans().collect(),
+            BatchCommand::Retry { work: Some(work), .. } => work.plans().collect(),
             _ => Vec::new(),
         },
         Work::Nothing => Vec::new(),

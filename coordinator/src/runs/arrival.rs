@@ -27,10 +27,10 @@ impl Runs {
     /// Safe to repeat. A crash part-way leaves at most an alias that names nothing.
     pub(crate) async fn create(&self, new: NewRun, cause: Cause) -> Result<Arc<Record>, RunError> {
         let mut spec = self.check(new.clone())?;
-        // A batch holds its runs' files itself.
-        if spec.metadata.batch.is_none() {
-            let blobs = spec.plan.blobs(spec.files.as_ref()).collect();
-            self.store.hold_all(blobs, Use::Run(spec.id)).await?;
+        self.check_waivers(&new).await?;
+        // A batch holds the files that its runs start from itself.
+        if spec.metadata.batch.is_none() || new.checkpoint.is_some() {
+            self.store.hold_all(new.blobs().into_iter().collect(), Use::Run(spec.id)).await?;
         }
         engine::claim_stories(self, &new, &cause).await?;
         self.name(&mut spec, &cause).await?;
@@ -39,7 +39,10 @@ impl Runs {
 
     /// A dry run, so that a refused run claims no name.
     pub(crate) fn check(&self, new: NewRun) -> Result<RunSpec, RunError> {
-        if new.files.as_ref().is_none_or(|files| files.snapshot.is_none())
+        let progress = new.checkpoint.as_ref().and_then(|checkpoint| checkpoint.progress.as_ref());
+        let lacks_progress =
+            progress.is_some_and(|own| own.start.snapshot.is_none() || own.end.snapshot.is_none());
+        if (new.files.as_ref().is_none_or(|files| files.snapshot.is_none()) || lacks_progress)
             && new.plan.purpose() != Purpose::Clone
         {
             return Err(RunError::Refused("a fleet run needs a snapshot of its files".to_owned()));

@@ -32,6 +32,7 @@ pub(crate) struct Index {
     everyones: Listing,
     by_owner: HashMap<Person, Listing>,
     pub(super) families: Families,
+    pub(super) retries: super::retries::Retries,
     /// What recent runs of each repository began from, latest first.
     starts: HashMap<String, VecDeque<Files>>,
 }
@@ -100,6 +101,7 @@ impl Index {
 
         let before = self.untrack(run).map(|tracked| (tracked.live, tracked.children));
         let (sender, children) = before.unwrap_or_default();
+        self.retries.note(&record, sender.is_none());
         if sender.is_none()
             && let Some(parent) = record.run().spec().parent()
             && let Some(parent) = self.runs.get_mut(&parent)
@@ -153,6 +155,7 @@ impl Index {
         let summary = summary.or_else(|| self.spend.summary(run).cloned());
         self.spend.settle(run, summary.unwrap_or_default());
         self.removed.insert(run);
+        self.retries.forget(run);
         // An import may have taken its alias over.
         if let Some(tracked) = self.untrack(run)
             && self.id_of(&tracked.row.run_id) == Some(run)
@@ -224,6 +227,15 @@ impl Index {
 
     pub(crate) fn row(&self, run: RunId) -> Option<&RunRow> {
         self.runs.get(&run).map(|tracked| &*tracked.row)
+    }
+
+    /// The readable ids of the runs that retry `run`, and are still kept.
+    pub(crate) fn retries_of(&self, run: RunId) -> Vec<String> {
+        self.retries
+            .of(run)
+            .iter()
+            .filter_map(|&retry| Some(self.row(retry)?.run_id.clone()))
+            .collect()
     }
 
     pub(crate) fn listed_row(&self, run: RunId) -> Option<&RunRow> {

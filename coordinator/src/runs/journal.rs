@@ -58,6 +58,9 @@ impl Journal for Runs {
             return Err(RunError::Unreadable(why));
         }
         // A finished run adds no entry, so its position does not matter.
+        if let Some(record) = self.index().retries.record(run) {
+            return Ok(Head { record, position: 0 });
+        }
         Ok(Head { record: Arc::new(Record::replay(&self.entries(&run).await?)?), position: 0 })
     }
 

@@ -6,6 +6,7 @@ pub(crate) mod index;
 mod journal;
 mod listing;
 mod removal;
+mod retries;
 pub(crate) mod spend;
 
 use std::sync::Arc;

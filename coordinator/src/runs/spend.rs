@@ -45,6 +45,8 @@ pub(crate) enum Activity {
     BeforeCheck,
     Attempting,
     NeedsAPerson,
+    /// At an agent's question or a last look.
+    NeedsAnswer,
 }
 
 impl SpendTracker {
@@ -65,6 +67,7 @@ impl SpendTracker {
         summary.may_have_pushed = run.may_have_pushed();
         summary.activity = match run.open_attempt() {
             Some(_) => Activity::Attempting,
+            None if run.needs_answer() => Activity::NeedsAnswer,
             None if run.is_forked() && !run.is_paused() => Activity::Attempting,
             None if run.is_paused()
                 || (run.deferral().is_none() && run.wants_runner().is_none()) =>

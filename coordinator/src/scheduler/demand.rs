@@ -18,6 +18,10 @@ const FAMILY_PROTOCOL: u32 = 3;
 /// cannot write a pull request or a comment from its facts.
 const DELIVERY_PROTOCOL: u32 = 5;
 
+/// Runners before this would press an agent that asks for a verdict, resume another run's
+/// conversation under its old id, and leave waivers out of a pull request.
+const RETRY_PROTOCOL: u32 = 6;
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Demand {
     pub(super) since: Timestamp,
@@ -55,8 +59,15 @@ impl Demand {
         let forge = run.forge_task();
         let is_task =
             !run.attempt_kind().is_some_and(AttemptKind::is_sandboxed) && of_node.remote.is_none();
-        let protocol = if forge.is_some() || (is_task && run.plan().purpose() == Purpose::Delivery)
+        let summary = run.plan().delivery_spec.as_ref().and_then(|spec| spec.summary.as_ref());
+        let has_waivers =
+            forge.is_some() && summary.is_some_and(|summary| !summary.waivers.is_empty());
+        let protocol = if has_waivers
+            || (run.is_at_agent()
+                && (run.continues().is_some() || run.plan().may_ask(run.current())))
         {
+            RETRY_PROTOCOL
+        } else if forge.is_some() || (is_task && run.plan().purpose() == Purpose::Delivery) {
             DELIVERY_PROTOCOL
         } else if run.spec().lineage.is_some() || is_task {
             // An older runner would start a child's trace anew.

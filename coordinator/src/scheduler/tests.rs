@@ -63,6 +63,7 @@ impl Fleet {
         );
         let at = Timestamp(self.runs.len() as u64);
         let spec = RunSpec {
+            checkpoint: None,
             id: RunId(Uuid::from_u128(u128::from(1000 - at.0))),
             alias: "run".parse().unwrap(),
             origin: String::new(),

@@ -87,6 +87,9 @@ pub struct AgentWork {
     pub keep_conversation: bool,
     /// The conversation to carry on.
     pub conversation: Option<Conversation>,
+    /// A reply that ends with a question then needs no verdict.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_ask: bool,
     /// How long it may print nothing.
     #[serde(default, rename = "idle_ms", with = "millis::optional")]
     #[schemars(with = "Option<u64>")]
@@ -123,10 +126,13 @@ impl ContextUsage {
 pub struct Conversation {
     pub kind: WorkerKind,
     pub id: String,
-    /// A tar of the CLI's own record. Absent when that stays in the user's home folder.
+    /// A tar of the CLI's own record. Absent when only the user's home folder has that.
     pub archive: Option<BlobId>,
     /// The running total so far, for CLIs that report only that.
     pub tokens: Tokens,
+    /// It is another run's. It goes on under a new id, so that the two never share a record.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_borrowed: bool,
 }
 
 /// All that came of an attempt, as it is sent and stored. Each kind of work fills its own fields.

@@ -35,6 +35,8 @@ pub struct Config {
     pub(crate) protect: Vec<Glob>,
     pub(crate) knowledge: Vec<String>,
     pub backlog: Backlog,
+    /// Agents' questions wait for an answer, even where nobody attends the run.
+    pub questions: bool,
 }
 
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
@@ -94,6 +96,8 @@ pub(crate) struct Layer {
     protect: Vec<Glob>,
     /// The folders of the project's decision records and patterns.
     knowledge: Option<Vec<String>>,
+    /// Have agents' questions wait for an answer, as `--questions` does.
+    questions: Option<bool>,
     #[serde(deserialize_with = "or_empty")]
     backlog: Backlog,
 }
@@ -195,6 +199,7 @@ impl Config {
             self.answers.entry(name).or_default().extend(answers);
         }
         self.protect.extend(layer.protect);
+        self.questions = layer.questions.unwrap_or(self.questions);
         self.knowledge = layer.knowledge.unwrap_or(std::mem::take(&mut self.knowledge));
         self.backlog.label = layer.backlog.label.or(self.backlog.label.take());
         self.backlog.graph = layer.backlog.graph.or(self.backlog.graph.take());
@@ -202,11 +207,16 @@ impl Config {
         self.harness = layer.harness.or(self.harness.take()).filter(|folder| !folder.is_empty());
     }
 
-    /// Applies bounds and answers. A bound for every graph may name a node that this one lacks.
+    /// Applies answers and bounds.
     pub(crate) fn adjust(&self, graph: &mut Graph) -> Result<(), String> {
         for (node, outcome) in self.answers.get(&graph.name).into_iter().flatten() {
             graph.answer(node, outcome)?;
         }
+        self.adjust_bounds(graph)
+    }
+
+    /// A bound for every graph may name a node that this one lacks.
+    pub(crate) fn adjust_bounds(&self, graph: &mut Graph) -> Result<(), String> {
         let mut general = self.budget.clone();
         general.retain(|one| one.node().is_none_or(|node| graph.nodes.contains_key(node)));
         graph.override_bounds(&general)?;

@@ -92,6 +92,9 @@ pub struct WorkSummary {
     /// The last messages of the required reviewers.
     pub reviews: String,
     pub rounds: Vec<Round>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub waivers: Vec<crate::Waiver>,
+    /// With that of the runs which it retries.
     pub spend: Totals,
     pub attempts: u32,
 }

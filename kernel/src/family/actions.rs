@@ -64,7 +64,12 @@ impl<L: RunLookup> Family<'_, L> {
                     let run = found.as_ref();
                     are_all_paused &= run.is_paused();
                     let order = || Some(ChildAction::Tell(run.as_relative(), self.order_for(run)?));
-                    run.report().map(ended).or_else(order)
+                    let news = || {
+                        let needs_answer = run.needs_answer();
+                        let is_news = self.run.knows_to_wait(child.id) != needs_answer;
+                        is_news.then(|| tell(Input::ChildWaits { child: child.id, needs_answer }))
+                    };
+                    run.report().map(ended).or_else(order).or_else(news)
                 }
             });
         }
@@ -98,10 +103,22 @@ impl<L: RunLookup> Family<'_, L> {
             let is_told = child.is_paused() || (child.is_pausing() && child.stop_order() >= stop);
             if is_told { None } else { Some(Input::Hold { interrupt: stop.is_some() }) }
         } else if child.is_paused() && child.is_held() && !child.family(self.lookup).lacks_trust() {
-            Some(Input::Resume { roles: Some(self.run.plan().roles.clone()) })
+            Some(Input::Resume {
+                roles: Some(self.run.plan().roles.clone()),
+                budget: self.run.budget_for(child),
+            })
         } else {
             None
         }
+    }
+
+    /// As [`Run::needs_answer`], by the children's own journals, which the run may lag behind.
+    pub fn needs_answer(&self) -> bool {
+        let is_waiting = |child: &Relative| match self.find_child(child) {
+            Found::Run(child) => self.of(&child).needs_answer(),
+            Found::Absent | Found::Unreadable(_) => false,
+        };
+        self.run.needs_answer() && self.run.open_children().all(is_waiting)
     }
 
     /// Whether the run, or an open descendant, cannot go on without an award.

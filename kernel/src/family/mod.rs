@@ -117,6 +117,11 @@ pub struct Report {
     /// It began a push, and could not find out whether that landed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_push_in_doubt: bool,
+    /// What its agents have said that they assumed, if its family's work needs approval.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub assumptions: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub obstacle: Option<crate::Obstacle>,
     pub children: Vec<Member>,
 }
 
@@ -141,6 +146,8 @@ impl Report {
             left_out: Vec::new(),
             is_unchanged: false,
             is_push_in_doubt: false,
+            assumptions: Vec::new(),
+            obstacle: None,
             children: Vec::new(),
         }
     }

@@ -150,6 +150,7 @@ impl Lowering<'_> {
             context: agent.context.or(self.defaults.context).unwrap_or(self.config.default_context),
             read_only: agent.read_only,
             diff: agent.diff,
+            may_ask: agent.may_ask,
             stop_check: agent
                 .stop_check
                 .map(|name| self.check(id, name, &["agent", "stop_check"]).map(|(_, argv)| argv))
@@ -173,8 +174,9 @@ impl Lowering<'_> {
             }
         };
         let steps = (1..).zip(named).map(|(position, (name, argv))| {
-            let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-            Step { label: format!("{position}-{name}"), argv }
+            let label =
+                format!("{position}-{}", name.replace(|c: char| !c.is_ascii_alphanumeric(), "-"));
+            Step { label, argv, check: command.check.as_ref().and(Some(name)) }
         });
         Ok(Command {
             steps: steps.collect(),

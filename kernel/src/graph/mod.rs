@@ -113,6 +113,9 @@ pub struct Agent {
     /// Its prompt ends with the run's diff so far.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub diff: bool,
+    /// It may end its turn with a question for a person.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_ask: bool,
     /// The argv of a check that claude runs before it may end its turn.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stop_check: Option<Vec<String>>,
@@ -159,6 +162,9 @@ pub struct Command {
 pub struct Step {
     pub label: String,
     pub argv: Vec<String>,
+    /// The name of the check in config that it runs, if any. Absent in what earlier releases stored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub check: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -118,6 +118,9 @@ pub(super) struct AgentFile {
     /// End its prompt with the run's diff so far.
     #[serde(default, deserialize_with = "or_empty")]
     pub(super) diff: bool,
+    /// Let it end its turn with a question for a person, up to three times in a visit.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub(super) may_ask: bool,
     /// The name of a check in config, whose failure claude is told of before it ends its turn.
     pub(super) stop_check: Option<String>,
     /// `units`, `findings`, `closeout`, or a JSON Schema.

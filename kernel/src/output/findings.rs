@@ -14,6 +14,9 @@ pub(super) const SHAPE: &str = r#"of the form {"findings": [{"severity": "blocki
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
+    /// Such as `F2`. The run gives it, and it stays the same while a review goes on finding this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
     pub severity: Severity,
     pub summary: String,
     pub place: String,
@@ -22,6 +25,9 @@ pub struct Finding {
     /// The child that found it, once findings are pooled.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unit: Option<UnitId>,
+    /// A person has overruled it, so it blocks nothing.
+    #[serde(rename = "waived", default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_waived: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -37,8 +43,18 @@ impl Finding {
     }
 
     pub fn is_blocking(&self) -> bool {
-        self.severity == Severity::Blocking
+        self.severity == Severity::Blocking && !self.is_waived
     }
+}
+
+/// Removes the fields that only the run may fill in from what a review has written.
+pub(super) fn without_own_fields(mut written: serde_json::Value) -> serde_json::Value {
+    let list = if written.is_array() { Some(&mut written) } else { written.get_mut("findings") };
+    let items = list.and_then(|list| list.as_array_mut()).into_iter().flatten();
+    for item in items.filter_map(|item| item.as_object_mut()) {
+        item.retain(|field, _| field != "id" && field != "waived");
+    }
+    written
 }
 
 pub(super) fn checked(findings: Vec<Finding>) -> Result<Vec<Finding>, String> {
@@ -59,7 +75,12 @@ pub(super) fn checked(findings: Vec<Finding>) -> Result<Vec<Finding>, String> {
 
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let severity = if self.is_blocking() { "blocking" } else { "observation" };
+        let severity = match self.severity {
+            _ if self.is_waived => "waived",
+            Severity::Blocking => "blocking",
+            Severity::Observation => "observation",
+        };
+        self.id.iter().try_for_each(|id| write!(f, "{id}, "))?;
         write!(f, "{severity} at {}: {}", self.place, self.summary)?;
         if !self.reproduce.is_empty() {
             write!(f, " (to reproduce: {})", self.reproduce)?;

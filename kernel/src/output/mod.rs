@@ -3,6 +3,7 @@
 mod block;
 mod closeout;
 mod findings;
+pub mod question;
 pub mod verdict;
 
 use schemars::JsonSchema;
@@ -64,9 +65,9 @@ impl Output {
             .map_err(|error| format!("its JSON does not parse: {error}"))?;
         match self {
             Self::Units => list(value, "units").map(StructuredOutput::Units),
-            Self::Findings => {
-                list(value, "findings").and_then(findings::checked).map(StructuredOutput::Findings)
-            }
+            Self::Findings => list(findings::without_own_fields(value), "findings")
+                .and_then(findings::checked)
+                .map(StructuredOutput::Findings),
             Self::Closeout => serde_json::from_value(value)
                 .map(StructuredOutput::Closeout)
                 .map_err(|error| error.to_string()),

@@ -123,6 +123,13 @@ impl Plan {
         Ok(())
     }
 
+    /// Undoes [`Self::deliver`], so that the delivery can be made anew from other checks.
+    pub fn take_delivery(&mut self) -> Option<Delivery> {
+        self.graphs.retain(|_, graph| !graph.is_delivery());
+        self.graphs_mut().for_each(|graph| _ = graph.nodes.remove(DELIVER));
+        self.delivery.take().map(|delivery| *delivery)
+    }
+
     /// A plan that does the attempt `intent` again. Its agent gets the plan's `prompt` and nothing
     /// else. Absent for a runner's own work.
     pub fn replaying(&self, intent: &Intent) -> Option<Self> {
@@ -141,6 +148,7 @@ impl Plan {
                     context: Context::Fresh,
                     read_only: work.read_only,
                     diff: false,
+                    may_ask: false,
                     output: None,
                     ..original.clone()
                 })

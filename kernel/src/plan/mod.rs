@@ -2,6 +2,7 @@
 
 mod builtin;
 mod purpose;
+mod settings;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::builtin::DrivenStory;
 pub use self::purpose::Purpose;
+pub use self::settings::Provenance;
 use crate::graph::template::Part;
 use crate::source::Problem;
 pub use crate::source::{MAX_SOURCE_BYTES, Source, SourceError};
@@ -57,6 +59,17 @@ pub struct Plan {
     /// It repeats a part of a run that may deliver, so no attempt gets a forge's token.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_kept_from_forge: bool,
+    /// Someone can answer its agents' questions, so those wait. Otherwise one fails the run.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub waits_for_answers: bool,
+    /// A person takes a last look before the work is delivered.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_approval: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub waivers: Vec<crate::Waiver>,
+    /// Absent in what earlier releases stored, and in a plan that no config went into.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provenance: Option<Provenance>,
 }
 
 /// The files that each attempt finds in its HOME.
@@ -106,6 +119,10 @@ impl Plan {
             stories: BTreeMap::new(),
             carried: None,
             is_kept_from_forge: false,
+            waits_for_answers: false,
+            needs_approval: false,
+            waivers: Vec::new(),
+            provenance: None,
         }
     }
 
@@ -178,6 +195,11 @@ impl Plan {
             sandbox: config.sandbox.clone(),
             trust: config.trust,
             knowledge: config.knowledge.clone(),
+            waits_for_answers: config.questions,
+            provenance: Some(Provenance {
+                protect: config.protect.clone(),
+                ..Provenance::default()
+            }),
             ..Self::of(graph)
         };
         match plan.problems(|role| config.unknown_role_help(role)).as_slice() {
@@ -220,6 +242,9 @@ impl Plan {
             harness: self.harness.clone(),
             trust: self.trust,
             knowledge: self.knowledge.clone(),
+            waits_for_answers: self.waits_for_answers,
+            needs_approval: self.needs_approval,
+            provenance: self.provenance.clone(),
             ..Self::of(graph)
         }
     }
@@ -267,7 +292,7 @@ impl Plan {
             is_in(&self.graph, one) || !self.graphs.values().any(|graph| is_in(graph, one))
         });
         self.graph.override_bounds(&own)?;
-        self.graphs_mut().skip(1).try_for_each(|graph| {
+        self.graphs_mut().skip(1).filter(|graph| !graph.is_delivery()).try_for_each(|graph| {
             let mut shared = overrides.to_vec();
             shared.retain(|one| is_in(graph, one) || one.holds_in_every_graph());
             graph.override_bounds(&shared)
@@ -301,6 +326,16 @@ impl Plan {
                 NodeKind::Agent(Agent { diff: true, .. } | Agent { stop_check: Some(_), .. })
                     | NodeKind::Command(Command { mutants: Some(_), .. })
             )
+    }
+
+    /// Whether the node's agent may ask, of which older runners know nothing.
+    pub fn may_ask(&self, node: &NodeId) -> bool {
+        self.graph.nodes[node].agent().is_some_and(|agent| agent.may_ask)
+    }
+
+    /// Whether the node is given the run's prompt.
+    pub fn shows_prompt_to(&self, node: &NodeId) -> bool {
+        self.uses(node, |part| part == Part::Prompt)
     }
 
     /// The blobs that a run of this plan needs, if it starts from `files`.

@@ -58,6 +58,11 @@ impl Graph {
         self.pull_request.clone().unwrap_or_else(|| vec!["walkthrough".into(), "spec".into()])
     }
 
+    /// Whether it is the graph of a child that delivers.
+    pub(super) fn is_delivery(&self) -> bool {
+        self.nodes.get(&self.entry).is_some_and(|entry| entry.kind == NodeKind::Commit)
+    }
+
     /// The node that an accepted run enters to deliver its work.
     pub(crate) fn delivery_node(&self) -> Option<&NodeId> {
         self.nodes.get_key_value(DELIVER).map(|(id, _)| id)

@@ -50,6 +50,8 @@ pub enum Input {
     Interrupt,
     Resume {
         roles: Option<Roles>,
+        /// Each `KEY=VALUE` replaces a bound.
+        budget: Vec<String>,
     },
     Cancel,
     /// Only for a run that has finished or is paused.
@@ -65,6 +67,10 @@ pub enum Input {
     ChildEnded {
         child: RunId,
         report: Arc<Report>,
+    },
+    ChildWaits {
+        child: RunId,
+        needs_answer: bool,
     },
     ChildrenPaused,
     /// An ancestor's cap on spend is reached, with the figures.
@@ -90,6 +96,14 @@ pub enum Rejection {
     NoSuchOutcome(String),
     #[error("its question has no outcomes to choose from")]
     NoOutcomes,
+    #[error("the answer is empty")]
+    EmptyAnswer,
+    #[error("its last look takes `approved`, `abandon`, or a comment that says what to change")]
+    UnclearLook,
+    #[error("it has no agent to take a comment, so answer `approved` or `abandon`")]
+    NoEditor,
+    #[error("{0}")]
+    BadBound(String),
     #[error("it keeps no trust ledger; `trust: true` in config gives later runs one")]
     NoLedger,
     #[error("{0}")]
@@ -165,7 +179,8 @@ impl Decision {
             Input::Interrupt => self.interrupt(),
             Input::Hold { interrupt } => self.hold(interrupt),
             Input::ChildrenPaused => self.pause_with_children(),
-            Input::Resume { roles } => self.resume(roles),
+            Input::Resume { roles, budget } => self.resume(roles, budget),
+            Input::ChildWaits { child, needs_answer } => self.note_wait(child, needs_answer),
             Input::Cancel => self.cancel(),
             Input::Move(moved) => self.move_to_copy(moved),
             Input::Leave { fleet } => self.leave(&fleet),

@@ -16,6 +16,8 @@ pub enum FoldError {
     UnknownRole(String),
     #[error("the journal has an event that cannot happen while the run is {0}")]
     OutOfPlace(&'static str),
+    #[error("the journal has a bound that its plan cannot take: {0}")]
+    BadBound(String),
 }
 
 impl Run {
@@ -34,7 +36,21 @@ impl Run {
             (Ready { .. } | Signalled(_), Event::NodeEntered { node, via }) => {
                 self.record_entry(node, via, at)?;
             }
+            (Ready { .. }, Event::Continued { checkpoint }) if self.is_new() => {
+                self.record_checkpoint(checkpoint, at)?;
+            }
+            (Ready { .. }, Event::ApprovalRequired) => {}
             (Ready { .. }, Event::Signalled { signal }) => self.record_signal(signal),
+            (Ready { .. }, Event::Overruled { signal }) => self.record_overruling(signal),
+            (Ready { .. }, Event::AgentAsked { question }) => self.record_question(question),
+            (Ready { .. }, Event::Assumed { assumptions }) => {
+                self.approval.record_assumptions(assumptions)
+            }
+            (Ready { .. }, Event::ApprovalRequested) => self.visit.is_at_last_look = true,
+            (Ready { .. } | Asking { .. }, Event::Approved) => self.record_approval(at),
+            (_, Event::BudgetChanged { budget }) if self.is_paused() => {
+                self.record_budget(budget)?
+            }
 
             (Ready { .. }, Event::AttemptAssigned { attempt, runner, assignee, nonce }) => {
                 self.record_assignment(*attempt, runner, assignee.as_ref(), *nonce, at);
@@ -71,7 +87,7 @@ impl Run {
                 self.record_recovery(files, changes);
             }
             (Ready { .. }, Event::CommandEdited { paths }) => self.evidence.adopt(paths),
-            (Ready { .. }, Event::ProtectedChanged { paths }) => self.protection.record(paths),
+            (Ready { .. }, Event::ProtectedChanged { paths }) => self.record_violation(paths),
             (Ready { .. }, Event::ContextWarned) => self.record_context_warning(),
             (Ready { .. }, Event::StartedAfresh) => self.record_fresh_start(),
             (_, Event::TrustDeducted(deduction)) => self.record_deduction(deduction),
@@ -105,6 +121,13 @@ impl Run {
         }
         self.updated_at = at;
         Ok(())
+    }
+
+    fn is_new(&self) -> bool {
+        self.checkpoint.is_none()
+            && self.last_visit.is_none()
+            && self.attempts() == 0
+            && self.forks.is_empty()
     }
 
     fn out_of_place(&self) -> FoldError {

@@ -45,6 +45,7 @@ pub(super) enum Stage {
         run: Relative,
         began: Duration,
         allowance: u32,
+        needs_answer: bool,
     },
     Ended {
         report: Arc<Report>,
@@ -67,6 +68,10 @@ impl Child {
         report.disposition == Disposition::Succeeded
     }
 
+    pub(super) fn needs_answer(&self) -> bool {
+        matches!(self.stage, Stage::Open { needs_answer: true, .. })
+    }
+
     pub(super) fn is_reused(&self) -> bool {
         matches!(self.stage, Stage::Ended { is_reused: true, .. })
     }
@@ -79,6 +84,11 @@ impl Fork {
 
     pub(super) fn open(&self) -> impl Iterator<Item = &Relative> {
         self.children.iter().filter_map(Child::run)
+    }
+
+    /// How many children count against the spawn's `max`.
+    pub(super) fn busy(&self) -> usize {
+        self.children.iter().filter(|child| child.run().is_some() && !child.needs_answer()).count()
     }
 
     pub(super) fn waiting(&self) -> impl Iterator<Item = &Child> {
@@ -165,7 +175,12 @@ impl Fork {
             let mut text = format!("## {unit}: {}{run}\n", state.name());
             text.extend(detail.map(|detail| format!("{label}: {detail}\n")));
             if let Some(report) = child.report() {
-                text.extend(report.findings.iter().map(|finding| format!("- {finding}\n")));
+                // The parent gives pooled findings ids of its own.
+                let without_id =
+                    |found: &crate::Finding| crate::Finding { id: None, ..found.clone() };
+                text.extend(
+                    report.findings.iter().map(|found| format!("- {}\n", without_id(found))),
+                );
                 text.extend(
                     LeftOut::describe(&report.left_out).into_iter().map(|line| line + "\n"),
                 );
@@ -208,6 +223,12 @@ impl Run {
         self.fork().into_iter().flat_map(|(fork, _)| fork.open())
     }
 
+    /// Whether this run's own journal says that its open `child` needs an answer.
+    pub(crate) fn knows_to_wait(&self, child: crate::RunId) -> bool {
+        let mut children = self.fork().into_iter().flat_map(|(fork, _)| &fork.children);
+        children.any(|one| one.needs_answer() && one.run().is_some_and(|run| run.id == child))
+    }
+
     pub(crate) fn has_open_children(&self) -> bool {
         self.open_children().next().is_some()
     }
@@ -238,8 +259,12 @@ impl Run {
                 self.record_fork(units, *nonce)
             }
             Event::ChildStarted { unit, run, allowance } => {
-                let open =
-                    Stage::Open { run: run.clone(), began: self.elapsed(), allowance: *allowance };
+                let open = Stage::Open {
+                    run: run.clone(),
+                    began: self.elapsed(),
+                    allowance: *allowance,
+                    needs_answer: false,
+                };
                 let Stage::Waiting = self.fork_mut()?.advance(unit, open)? else { return None };
             }
             Event::ChildReused { unit, report } => {
@@ -254,6 +279,12 @@ impl Run {
                 let child = self.fork()?.0.child(unit)?;
                 let refused = ended(child.report()?, Some(why.clone()), child.is_reused());
                 self.fork_mut()?.advance(unit, refused)?;
+            }
+            Event::ChildWaits { unit, needs_answer } => {
+                let child =
+                    self.fork_mut()?.children.iter_mut().find(|child| child.unit.id == *unit)?;
+                let Stage::Open { needs_answer: known, .. } = &mut child.stage else { return None };
+                *known = *needs_answer;
             }
             Event::Recalled { reason } => self.fork_mut()?.stop = Some(*reason),
             Event::Joined { signal, result, findings, round } => {

@@ -94,15 +94,20 @@ impl Run {
 
     fn agent_work(&self, agent: &Agent, open: &OpenAttempt) -> AgentWork {
         let role = &self.plan.roles[&agent.role];
-        let of_node = self.conversations().get(self.current());
+
         AgentWork {
             worker: role.worker.clone(),
             effort: role.effort.clone(),
             read_only: self.is_at_reader(),
             prompt: self.agent_prompt(agent, role, open),
             outcomes: agent.outcomes.clone(),
-            keep_conversation: agent.context == Context::Continue || agent.output.is_some(),
-            conversation: self.unfinished_conversation().or(of_node).cloned(),
+            // A person may come back to whoever wrote the work.
+            keep_conversation: agent.context == Context::Continue
+                || agent.output.is_some()
+                || agent.may_ask
+                || !self.is_at_reader(),
+            conversation: self.conversation_to_continue().cloned(),
+            may_ask: agent.may_ask,
             idle: self.idle_bound(),
             output: agent.output.clone(),
             trust: self.trust().map(|trust| trust.level),

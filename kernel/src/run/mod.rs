@@ -19,11 +19,13 @@ mod outputs;
 pub(crate) mod passage;
 mod policy;
 mod prompt;
+mod retry;
 #[cfg(test)]
 pub(crate) mod tests;
 mod transition;
 mod work;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub use self::activity::{Activity, AttemptKind};
@@ -35,8 +37,11 @@ pub use self::passage::Passage;
 pub use self::policy::bounds::PREPARE_BOUND;
 pub use self::policy::rounds::Round;
 pub use self::policy::trust::Shortfall;
+pub use self::policy::waivers::Waiver;
+pub use self::retry::{Aim, Checkpoint, Obstacle, Progress, Relation, RetryError, rewind};
 pub use self::transition::finish::Conclusion;
 pub use self::work::RunWork;
+use crate::End;
 use crate::attempt::limit::Patience;
 pub use crate::event::{
     Assignee, Disposition, Loss, Missing, Move, Place, RunSpec, StopReason, Via, Worktree,
@@ -50,14 +55,18 @@ use crate::{
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Run {
     spec: Arc<RunSpec>,
-    /// The spec's plan, with the roles of the latest resume.
+    /// The spec's plan, with the roles and bounds of the latest resume.
     plan: Arc<Plan>,
     purpose: Purpose,
     created_at: Timestamp,
     updated_at: Timestamp,
+    /// What it took over from the run that it continues.
+    checkpoint: Option<Arc<Checkpoint>>,
 
     // Where the run is.
     visit: Visit,
+    /// The visit before that, which a retry repeats if it led to a failure terminal.
+    last_visit: Option<Arc<Visit>>,
     activity: Activity,
     phase: Phase,
     pause: transition::pause::Pause,
@@ -68,6 +77,8 @@ pub struct Run {
     guidance: transition::steer::Guidance,
     /// One for each visit to a spawn node that handed out units, oldest first.
     forks: Vec<Arc<fork::Fork>>,
+    /// Those of the run that it continues, whose units may be reused too.
+    earlier_forks: Vec<Arc<fork::Fork>>,
 
     // The state of each policy.
     meter: policy::bounds::Meter,
@@ -77,6 +88,9 @@ pub struct Run {
     push: policy::push::PushState,
     reviews: policy::rounds::Reviews,
     stalls: policy::stall::Stalls,
+    approval: policy::approval::Approval,
+    /// The nodes whose next visit a waiver takes the place of.
+    skips: BTreeSet<NodeId>,
     /// Absent unless the plan has rules for trust.
     trust: Option<policy::trust::TrustLedger>,
 }
@@ -96,6 +110,19 @@ struct Visit {
     context: Option<policy::context::ContextNote>,
     /// The last of the run's forks belongs to this visit.
     is_forked: bool,
+    /// How its last attempt ended.
+    last_end: Option<End>,
+    /// The attempt that has changed a protected file.
+    violated_in: Option<AttemptId>,
+    /// The steers that its last attempt has used up.
+    steers_given: Vec<String>,
+    /// What its agent has asked, also in the run that this one continues.
+    exchanges: Vec<policy::questions::Exchange>,
+    /// How many of those it has asked in this run.
+    questions_asked: usize,
+    /// No attempt has had the last answer yet.
+    is_answered: bool,
+    is_at_last_look: bool,
 }
 
 /// What has made a visit repeat its attempt. Each has a bound.
@@ -160,6 +187,13 @@ impl Visit {
             sent_back: None,
             context: None,
             is_forked: false,
+            last_end: None,
+            violated_in: None,
+            steers_given: Vec::new(),
+            exchanges: Vec::new(),
+            questions_asked: 0,
+            is_answered: false,
+            is_at_last_look: false,
         }
     }
 }

@@ -3,13 +3,18 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
 use super::Run;
 use crate::{
     Account, CheckResult, Closeout, Finding, NodeId, NodeKind, Output, Signal, StructuredOutput,
 };
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(super) struct Outputs {
+/// Checkpoints hold it, so it is a stored format.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct Outputs {
     /// What `{{node.result}}` gives.
     pub(super) results: BTreeMap<NodeId, String>,
     /// What `{{node.output}}` gives.
@@ -54,6 +59,11 @@ impl Run {
                 serde_json::to_value(list).ok()
             }
         }
+    }
+
+    /// What an agent said last, also in the run that this one continues.
+    pub fn last_message(&self) -> Option<&str> {
+        self.outputs.last_message().map(|(_, message)| message.as_str())
     }
 
     /// The closeout of the work so far, if some node of the graph asks for one.

@@ -19,13 +19,17 @@ impl Run {
             self.visit.context.map(|note| self.context_note(note)),
             match &self.visit.sent_back {
                 Some(why) => Some(self.correction(why, open.nonce)),
+                None if self.visit.is_answered => None,
                 None => self.visit.conversation.as_ref().map(|_| CARRY_ON.to_owned()),
             },
+            self.answers_note(open.nonce),
             guidance(&self.guidance.steers[..open.steers]),
             self.ownership_note(),
             self.protection_note(),
             self.worktree_note(agent, role),
             self.trust_note(),
+            self.waiver_note(),
+            self.asking_note(agent),
             agent.output.as_ref().map(|output| output.request() + &self.choices_for_units()),
             if agent.outcomes.is_empty() { None } else { Some(verdict::request(&agent.outcomes)) },
         ];
@@ -102,7 +106,7 @@ impl Run {
                 Part::OutputOf(_, token) => out += token,
                 Part::Knowledge if self.plan.knowledge.is_empty() => out += "(none are named)",
                 Part::Knowledge => out += &self.plan.knowledge.join(", "),
-                Part::RunId => out += self.spec.alias.as_str(),
+                Part::RunId => out += self.name().as_str(),
             }
         }
         out
@@ -126,7 +130,13 @@ impl Run {
     /// The counterexample or the missing evidence that brought the run here.
     fn reason_for_visit(&self, nonce: u32) -> Option<String> {
         match &self.visit.via {
-            Via::Entry | Via::Accepted => None,
+            Via::Entry | Via::Accepted | Via::FollowUp => None,
+            Via::Comment { text } => Some(format!(
+                "Your work is in the files. A person has looked at it, and sends it back with this:\n{text}"
+            )),
+            Via::Objection { why } => {
+                Some(format!("The work in the files could not go on: {why}. Put that right."))
+            }
             Via::Edge { from, signal } => {
                 let node = self.plan.graph.nodes.get(from)?;
                 let has_failed = signal.as_str() == Signal::FAILED

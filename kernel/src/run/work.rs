@@ -4,8 +4,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
 use super::policy::evidence::Author;
 use super::{Activity, Run};
+use crate::{AttemptKind, NodeId};
 use crate::{
     Carried, Change, Disposition, Files, GitId, LeftOut, Omission, Outcome, Plan, Purpose,
 };
@@ -23,6 +27,25 @@ pub(super) struct FileState {
     pub(super) inherited: Vec<Change>,
     /// What attempts have reported that they made, and that the files do not hold.
     pub(super) left_out: BTreeSet<LeftOut>,
+    pub(super) authorship: Authorship,
+}
+
+/// Who has changed the files. Checkpoints hold it, so it is a stored format.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct Authorship {
+    /// The agents and spawns that have changed more than notes. The last to do so comes last.
+    pub(crate) editors: Vec<NodeId>,
+    /// The files of the project's config and harness that attempts, or edits that were handed
+    /// back, have changed.
+    rules: BTreeSet<String>,
+}
+
+impl Authorship {
+    pub(crate) fn merge(&mut self, earlier: Self) {
+        self.editors = earlier.editors;
+        self.rules.extend(earlier.rules);
+    }
 }
 
 impl FileState {
@@ -107,7 +130,7 @@ impl Run {
 
     /// The plan for another run, with all the time that this one would have had on its own.
     pub fn plan_afresh(&self) -> Plan {
-        let mut plan = Plan { carried: None, ..self.plan().clone() };
+        let mut plan = self.plan().clone();
         plan.graph.budget.elapsed = self.full_elapsed();
         plan
     }
@@ -197,8 +220,36 @@ impl Run {
             Arc::make_mut(&mut self.spec).files = Some(files.clone());
             self.files.inherited.extend(outcome.changes.iter().cloned());
         } else {
-            self.evidence.record_changes(&outcome.changes, Author::at(self.node()));
+            self.record_changes_by_attempt(&outcome.changes);
         }
+    }
+
+    pub(super) fn record_changes_by_attempt(&mut self, changes: &[Change]) {
+        self.evidence.record_changes(changes, Author::at(self.node()));
+        self.note_edited_rules(changes);
+        let writes = matches!(self.attempt_kind(), Some(AttemptKind::Agent | AttemptKind::Join));
+        if writes && changes.iter().any(|change| !self.evidence.is_note(&change.path)) {
+            let editors = &mut self.files.authorship.editors;
+            editors.retain(|node| *node != self.visit.node);
+            editors.push(self.visit.node.clone());
+        }
+    }
+
+    pub(super) fn note_edited_rules(&mut self, changes: &[Change]) {
+        let rules = changes.iter().map(|change| &change.path).filter(|path| self.is_setting(path));
+        let rules: Vec<_> = rules.cloned().collect();
+        self.files.authorship.rules.extend(rules);
+    }
+
+    /// How the run has changed its project's config and harness. A retry must not read those changes.
+    pub fn edited_settings(&self) -> Vec<Change> {
+        let rules = &self.files.authorship.rules;
+        let tracked = self.evidence.net_changes().filter(|change| rules.contains(&change.path));
+        // Of a file that git ignores, it is known only that an agent wrote it.
+        let ignored = self.files.left_out.iter().filter(|left| self.is_setting(&left.name));
+        tracked
+            .chain(ignored.map(|left| Change { path: left.name.clone(), old: None, new: None }))
+            .collect()
     }
 }
 

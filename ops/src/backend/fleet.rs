@@ -4,6 +4,7 @@ use async_trait::async_trait;
 use hexfleet_client::{Client, ClientError, PATIENCE, retry_read, retry_write};
 use hexfleet_kernel::config::Roles;
 use hexfleet_kernel::{AttemptId, Person, Run};
+use hexfleet_protocol::api::launches::Bounds;
 use hexfleet_protocol::api::people::Rank;
 use hexfleet_protocol::api::pool::Sweep;
 use hexfleet_protocol::api::{
@@ -19,6 +20,7 @@ use hexfleet_protocol::view::{Overview, OverviewQuery, RunPage, RunView};
 use hexfleet_snapshot::{Checkout, Results};
 use uuid::Uuid;
 
+use super::Snapshots;
 use super::{
     Backend, ExecutorOptions, Placement, Span, Started, WorktreeRequest, copy_blobs, take_snapshot,
 };
@@ -136,8 +138,24 @@ impl Backend for Fleet {
         Ok(Started::new(self.start(&new).await?, None, &self.notices))
     }
 
-    async fn resume(&self, run: &str, roles: Option<Roles>) -> Result<Started> {
-        Ok(Started::new(self.command(run, Command::Resume { roles }).await?, None, &self.notices))
+    async fn snapshots(&self, run: &str) -> Result<Snapshots> {
+        let files = retry_read(|| self.client.files(run)).await?;
+        let (start, latest) =
+            files.start.zip(files.latest).ok_or(hexfleet_snapshot::Error::NoSnapshot)?;
+        Ok(Snapshots { start, latest, keep: files.keep, blobs: self.blobs() })
+    }
+
+    async fn resume(
+        &self,
+        run: &str,
+        roles: Option<Roles>,
+        budget: Option<Bounds>,
+    ) -> Result<Started> {
+        Ok(Started::new(
+            self.command(run, Command::Resume { roles, budget }).await?,
+            None,
+            &self.notices,
+        ))
     }
 
     async fn command(&self, run: &str, command: Command) -> Result<RunView> {

@@ -3,10 +3,14 @@
 mod fleet;
 mod follow;
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use async_trait::async_trait;
 use hexfleet_kernel::config::Roles;
 use hexfleet_kernel::files::Files;
 use hexfleet_kernel::{Alias, AttemptId, GitId, Run};
+use hexfleet_protocol::api::launches::Bounds;
 use hexfleet_protocol::api::pool::Sweep;
 use hexfleet_protocol::api::{Command, NewRun, PageQuery, StatusQuery};
 use hexfleet_protocol::blobs::Blobs;
@@ -112,8 +116,35 @@ pub struct Span {
 }
 
 impl Span {
-    pub fn within(self, RunFiles { start, latest }: RunFiles) -> Option<(Files, Files)> {
+    pub fn within(self, RunFiles { start, latest, .. }: RunFiles) -> Option<(Files, Files)> {
         self.from.or(start).zip(self.to.or(latest))
+    }
+}
+
+/// A run's first and latest files with their snapshots, and the blobs that have those.
+pub struct Snapshots {
+    pub start: Files,
+    pub latest: Files,
+    /// The ignored paths in the project that count among them.
+    pub keep: Vec<String>,
+    pub blobs: Blobs,
+}
+
+/// Whether a person is at the terminal to answer a run's questions. They may leave at any time.
+#[derive(Clone, Default)]
+pub struct Attendance(Arc<AtomicBool>);
+
+impl Attendance {
+    pub fn new(is_attended: bool) -> Self {
+        Self(Arc::new(is_attended.into()))
+    }
+
+    pub fn is_attended(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    pub fn leave(&self) {
+        self.0.store(false, Ordering::Relaxed);
     }
 }
 
@@ -132,8 +163,8 @@ impl Started {
 
 #[async_trait]
 pub trait Driver: Send + Sync {
-    /// Returns once the run has ended or paused.
-    async fn drive(self: Box<Self>) -> Result<()>;
+    /// Returns once the run has ended or paused, or needs an answer that nobody is there to give.
+    async fn drive(self: Box<Self>, attendance: Attendance) -> Result<()>;
     /// Hands the run to a process that outlives this one.
     fn detach(self: Box<Self>) -> Result<()>;
 }
@@ -169,13 +200,36 @@ pub trait Backend: Send + Sync {
         local: ExecutorOptions,
     ) -> Result<Started>;
 
+    /// Starts `new` in the checkout that `earlier` worked in. Absent if it has to work on a copy.
+    /// With `is_handed_back`, the user has said to take the checkout as it is.
+    async fn continue_in_place(
+        &self,
+        _earlier: &Run,
+        _new: &NewRun,
+        _is_handed_back: bool,
+    ) -> Result<Option<Started>> {
+        Ok(None)
+    }
+
+    async fn snapshots(&self, run: &str) -> Result<Snapshots>;
+
+    /// A driver for the family of `run`, if that has had its answer and nothing drives it.
+    async fn pick_up(&self, _run: &str) -> Result<Option<Box<dyn Driver>>> {
+        Ok(None)
+    }
+
     /// The executor that `run` was given on this machine.
     fn options_of(&self, _run: &Alias) -> Result<ExecutorOptions> {
         Ok(ExecutorOptions::default())
     }
 
     /// With no `roles`, the run keeps its own.
-    async fn resume(&self, run: &str, roles: Option<Roles>) -> Result<Started>;
+    async fn resume(
+        &self,
+        run: &str,
+        roles: Option<Roles>,
+        budget: Option<Bounds>,
+    ) -> Result<Started>;
 
     /// A steer also reaches the run's live descendants.
     async fn command(&self, run: &str, command: Command) -> Result<RunView>;
@@ -217,21 +271,35 @@ impl dyn Backend {
     /// The same runs, from the project that `run` was started in. It is absent if this folder is in
     /// another repository than that, or in none.
     pub async fn in_project_of(&self, run: &Run) -> Result<Option<Box<dyn Backend>>> {
-        let Ok(project) = self.project() else { return Ok(None) };
         // A fleet has the runs of every repository, and an import may be of any.
-        if let Some(repository) = &run.spec().metadata.repository
-            && !self.was_started_here(run)
-        {
+        let repository =
+            run.spec().metadata.repository.as_ref().filter(|_| !self.was_started_here(run));
+        self.in_project_at(repository, &run.spec().prefix).await
+    }
+
+    /// The same for the project in the folder `prefix`, of `repository` or else of this one.
+    pub async fn in_project_at(
+        &self,
+        repository: Option<&String>,
+        prefix: &str,
+    ) -> Result<Option<Box<dyn Backend>>> {
+        let Ok(project) = self.project() else { return Ok(None) };
+        if let Some(repository) = repository {
             let Ok(checkout) = project.checkout().await else { return Ok(None) };
             if checkout.name().await? != *repository {
                 return Ok(None);
             }
         }
-        project.beside(&run.spec().prefix).map(|own| self.in_project(own)).transpose()
+        project.beside(prefix).map(|own| self.in_project(own)).transpose()
     }
 
     pub async fn view(&self, run: &str) -> Result<RunView> {
         self.status(run, StatusQuery::default()).await
+    }
+
+    /// The view without its history.
+    pub async fn summary(&self, run: &str) -> Result<RunView> {
+        self.status(run, StatusQuery { after: None, skip: u32::MAX as usize }).await
     }
 
     pub async fn record(&self, run: &str) -> Result<Record> {

@@ -9,6 +9,7 @@ use hexfleet_client::{retry_read, retry_write};
 use hexfleet_kernel::{Alias, BlobId};
 use hexfleet_protocol::api::batches::{BatchCommand, BatchRequest, BatchView};
 use hexfleet_protocol::api::launches::{BatchLaunch, Launch, LaunchId};
+use hexfleet_protocol::api::retries::BatchRetryLaunch;
 use hexfleet_protocol::api::{NewRun, PageQuery};
 
 pub use self::tasks::Problems;
@@ -90,6 +91,30 @@ pub async fn start(fleet: &Fleet, id: LaunchId, checked: Checked) -> Result<Batc
     }
     let id = fleet.launch(id, Launch::Batch(batch)).await?.batch_id.unwrap_or_default();
     Ok(retry_read(|| fleet.client.batch(&id)).await?)
+}
+
+/// Starts the failures of a batch again, with its config read afresh. It is launched as `id`.
+pub async fn retry(
+    fleet: &Fleet,
+    id: LaunchId,
+    mut request: BatchRetryLaunch,
+) -> Result<BatchView> {
+    let earlier = retry_read(|| fleet.client.batch(&request.batch)).await?;
+    request.batch = earlier.batch_id;
+    request.own = fleet.own_files(&[]).await?;
+    let project = fleet.project()?;
+    if earlier.bases.iter().any(|base| base.reference.is_none())
+        && project.checkout().await.is_ok()
+        && hexfleet_snapshot::Opened::read(&project.identity).is_none()
+    {
+        request.checkout = Some(crate::retry::settings::to_send(project, fleet).await?.0);
+    }
+    let batch = request.batch.clone();
+    fleet
+        .launch(id, Launch::BatchRetry(request))
+        .await
+        .map_err(|error| error.doing("retry", &batch))?;
+    Ok(retry_read(|| fleet.client.batch(&batch)).await?)
 }
 
 async fn latest_of(fleet: &Fleet, digest: &BlobId, name: Option<&str>) -> Result<String> {

@@ -68,7 +68,13 @@ impl<'a> Resolver<'a> {
             }
             files.insert(path.clone(), content);
         }
-        let project = ClonedProject { label, files, own: &self.own, notices: &self.notices };
+        let project = ClonedProject {
+            label,
+            remote: Some(remote.clone()),
+            files,
+            own: &self.own,
+            notices: &self.notices,
+        };
         Ok(Cloned { resolver: self, project, remote, files: outcome.files.clone() })
     }
 }

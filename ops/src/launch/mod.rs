@@ -5,12 +5,14 @@
 
 mod clone;
 mod request;
+mod retry;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
+use hexfleet_kernel::Person;
 use hexfleet_kernel::attempt::Outcome;
 use hexfleet_kernel::delivery::{Remote, StoryState};
 use hexfleet_kernel::plan::{MAX_PROMPT_BYTES, PlanError};
@@ -30,20 +32,25 @@ use crate::backlog::{Backlog, Entry};
 use crate::batch::{Grouped, Source};
 use crate::drive::{self, DriveError, Selection};
 use crate::resolve::{self, StartError};
+use crate::retry::Journals;
 use crate::revise::{self, FollowUp};
 use crate::{Error, Notices, ProjectFiles, Result, baseline, delivery, project, refuse};
 
 /// What a launch needs of its coordinator. An outage is [`Error::Blob`], after which the launch is
 /// resolved again.
 #[async_trait]
-pub trait Host: Send + Sync {
+pub trait Host: Journals {
+    /// Whoever has asked for the launch.
+    fn owner(&self) -> Person;
+
     fn blobs(&self) -> Blobs;
 
     /// Starts each of `runs` that does not exist yet, and waits until all have ended. The inner
     /// error says why one could not start.
     async fn run_to_end(&self, runs: Vec<NewRun>) -> Result<Vec<Result<Ended>>>;
 
-    async fn run_called(&self, name: &str) -> Result<Run>;
+    /// The readable id and the tasks of one of the owner's batches.
+    async fn work_of_batch(&self, name: &str) -> Result<(String, Workload)>;
 
     /// The runs that have driven stories of `repository`.
     fn story_runs(&self, repository: &str) -> Vec<RunRow>;
@@ -70,9 +77,12 @@ pub enum Work {
 
 /// Refuses what is wrong whatever the repositories hold.
 pub fn check(launch: &Launch) -> Result<()> {
+    let check_budget = |budget: &Option<Bounds>| -> Result<()> {
+        budget.as_ref().map(Bounds::parse::<Override>).transpose().map_err(StartError::Budget)?;
+        Ok(())
+    };
     let check_options = |options: &StartOptions| -> Result<()> {
-        let bounds = options.budget.as_ref().map(Bounds::parse::<Override>);
-        bounds.transpose().map_err(StartError::Budget)?;
+        check_budget(&options.budget)?;
         delivery::mode(options).map(drop)
     };
     match launch {
@@ -98,7 +108,9 @@ pub fn check(launch: &Launch) -> Result<()> {
             caps_of(batch)?;
             check_options(&batch.options)
         }
-        Launch::FollowUp(_) => Ok(()),
+        Launch::FollowUp(follow_up) => check_budget(&follow_up.revise.budget),
+        Launch::Retry(launch) => check_budget(&launch.retry.budget),
+        Launch::BatchRetry(launch) => check_budget(&launch.budget),
     }
 }
 
@@ -124,6 +136,8 @@ pub async fn resolve(
         Launch::Run(RunLaunch { own, .. })
         | Launch::Batch(BatchLaunch { own, .. })
         | Launch::Drive(DriveLaunch { own, .. }) => own,
+        Launch::Retry(launch) => &launch.own,
+        Launch::BatchRetry(launch) => &launch.own,
         Launch::FollowUp(_) => &no_files,
     }
     .clone();
@@ -135,6 +149,11 @@ pub async fn resolve(
         Launch::Run(run) => resolver(run.start.options.priority).run(run).await,
         Launch::Batch(batch) => resolver(batch.options.priority).batch(batch).await,
         Launch::Drive(drive) => resolver(drive.drive.options.priority).drive(drive).await,
+        Launch::Retry(launch) => {
+            let earlier = host.run_called(&launch.run).await?;
+            resolver(earlier.spec().metadata.priority).retry(&earlier, launch).await
+        }
+        Launch::BatchRetry(launch) => resolver(0).retry_batch(launch).await,
         Launch::FollowUp(follow_up) => {
             let earlier = host.run_called(&follow_up.run).await?;
             resolver(earlier.spec().metadata.priority).follow_up(&earlier, follow_up).await
@@ -272,7 +291,8 @@ impl Resolver<'_> {
         let id = self.id.derive("batch");
         let max = batch.max;
         if let Some(earlier) = batch.retry.clone() {
-            let command = BatchCommand::Retry { work: Some(Box::new(work)) };
+            let command =
+                BatchCommand::Retry { work: Some(Box::new(work)), continues: batch.continues };
             let request = BatchRequest { request: Some(id), command, max, budget: caps };
             return Ok(Work::Retry { batch: earlier, request });
         }
@@ -283,17 +303,17 @@ impl Resolver<'_> {
     /// It starts from a clone of the earlier run's branch, or else from the files that the fleet has.
     async fn follow_up(&self, earlier: &Run, request: &FollowUpLaunch) -> Result<Work> {
         revise::check_revisable(earlier)?;
-        let note = request.note.clone().filter(|note| !note.trim().is_empty());
+        let has_note = request.revise.note.as_ref().is_some_and(|note| !note.trim().is_empty());
         let review = match request.review.clone() {
             Some(review) => review,
             None => {
                 let tokens = self.host.forge_tokens().await?;
-                revise::review_of(earlier, note.is_some(), |name| tokens.get(name).cloned()).await?
+                revise::review_of(earlier, has_note, |name| tokens.get(name).cloned()).await?
             }
         };
-        let follow_up = FollowUp::new(earlier, note, review)?;
+        let follow_up = FollowUp::new(earlier, &request.revise, review)?;
         let Some(branch) = follow_up.branch.clone() else {
-            return self.work_of(follow_up.continuing()?).await;
+            return self.work_of(follow_up.continuing(None)?).await;
         };
         let mut new = follow_up.as_run(None);
         self.clone_repository(branch).await?.give_files_to(&mut new);

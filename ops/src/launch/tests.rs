@@ -73,7 +73,22 @@ fn record_of(new: &NewRun) -> Record {
 }
 
 #[async_trait]
+impl crate::retry::Journals for FakeHost {
+    async fn run_called(&self, name: &str) -> Result<Run> {
+        refuse(format!("no run is called {name}"))
+    }
+
+    async fn entries_of(&self, name: &str) -> Result<Vec<hexfleet_protocol::journal::Entry>> {
+        refuse(format!("no run is called {name}"))
+    }
+}
+
+#[async_trait]
 impl Host for FakeHost {
+    fn owner(&self) -> Person {
+        Person::admin()
+    }
+
     fn blobs(&self) -> Blobs {
         Blobs::new(FolderStore(self.store.path().to_owned()), std::time::Duration::ZERO)
     }
@@ -102,8 +117,8 @@ impl Host for FakeHost {
         Ok(all)
     }
 
-    async fn run_called(&self, name: &str) -> Result<Run> {
-        refuse(format!("no run is called {name}"))
+    async fn work_of_batch(&self, name: &str) -> Result<(String, Workload)> {
+        refuse(format!("no batch is called {name}"))
     }
 
     fn story_runs(&self, _repository: &str) -> Vec<RunRow> {

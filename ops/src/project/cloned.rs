@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use hexfleet_kernel::delivery::Remote;
 use hexfleet_kernel::plan::{Harness, MAX_SOURCE_BYTES};
 use hexfleet_protocol::api::launches::OwnFiles;
 
@@ -18,6 +19,8 @@ pub(super) const HARNESS: &str = ".hex/harness";
 pub struct ClonedProject<'a> {
     /// What messages call the repository and its ref.
     pub label: String,
+    /// Absent if the files were sent from a checkout.
+    pub remote: Option<Remote>,
     /// By their paths in `.hex/`.
     pub files: BTreeMap<String, Vec<u8>>,
     pub own: &'a OwnFiles,
@@ -27,6 +30,10 @@ pub struct ClonedProject<'a> {
 impl ProjectFiles for ClonedProject<'_> {
     fn notices(&self) -> &Notices {
         self.notices
+    }
+
+    fn cloned_from(&self) -> Option<&Remote> {
+        self.remote.as_ref()
     }
 
     fn list(&self, layer: Layer, folder: &str) -> Vec<String> {

@@ -42,7 +42,18 @@ pub struct Project {
 
 impl Project {
     pub fn find(notices: Notices) -> Result<Self> {
-        let here = std::env::current_dir()?;
+        Ok(Self::around(&std::env::current_dir()?, notices))
+    }
+
+    /// In a folder that `open` has made, this is the project that it was opened from.
+    pub fn or_opener(self) -> Self {
+        match hexfleet_snapshot::Opened::read(&self.identity).and_then(|opened| opened.project) {
+            Some(root) if root.is_dir() => Self::around(&root, self.notices),
+            Some(_) | None => self,
+        }
+    }
+
+    fn around(here: &Path, notices: Notices) -> Self {
         let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
         let repository = here.ancestors().find(|folder| folder.join(".git").exists());
         let inside =
@@ -52,16 +63,16 @@ impl Project {
             folder.join(".hex").is_dir() && (*folder == here || Some(*folder) != home.as_deref())
         };
         let marked = here.ancestors().take_while(inside).find(is_marked);
-        let (root, identity) = (marked.unwrap_or(&here), repository.or(marked).unwrap_or(&here));
+        let (root, identity) = (marked.unwrap_or(here), repository.or(marked).unwrap_or(here));
         let scope =
             marked.and_then(|marked| marked.strip_prefix(identity).ok()).map(Path::to_owned);
-        Ok(Self {
+        Self {
             root: root.to_owned(),
             identity: identity.to_owned(),
             scope: scope.unwrap_or_default(),
             user: user_folder(),
             notices,
-        })
+        }
     }
 
     /// The project in the folder `prefix` of this one's repository, if that folder is there.

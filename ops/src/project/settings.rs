@@ -93,6 +93,11 @@ pub trait ProjectFiles: Send + Sync {
     /// `named` is config's `harness`.
     fn harness(&self, named: Option<&str>) -> Result<Option<FrozenHarness>>;
 
+    /// The repository and ref that the project's files are a clone of, if they are.
+    fn cloned_from(&self) -> Option<&hexfleet_kernel::delivery::Remote> {
+        None
+    }
+
     fn config(&self) -> Result<Config> {
         self.config_of(&LAYERS)
     }

@@ -75,6 +75,9 @@ pub enum BatchCommand {
     Retry {
         /// The same tasks with fresh files and config.
         work: Option<Box<Workload>>,
+        /// Each goes on from where it stopped, and keeps its files.
+        #[serde(rename = "continue", default, skip_serializing_if = "std::ops::Not::not")]
+        continues: bool,
     },
 }
 
@@ -96,6 +99,18 @@ pub struct BatchView {
     pub created_at_ms: Timestamp,
     /// What has been done to it, and by whom.
     pub actions: Vec<BatchAction>,
+    /// What its tasks start from, up to 20 different ones.
+    #[serde(default)]
+    pub bases: Vec<BatchBase>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct BatchBase {
+    pub repository: Option<String>,
+    /// Absent for a checkout, whose uncommitted files went along.
+    #[serde(rename = "ref")]
+    pub reference: Option<String>,
+    pub commit: hexfleet_kernel::GitId,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -116,6 +131,9 @@ pub struct Counts {
     pub running: usize,
     /// Paused by themselves, or at a question.
     pub need_a_person: usize,
+    /// Those of `need_a_person` that wait at an agent's question or a last look.
+    #[serde(default)]
+    pub need_an_answer: usize,
     pub succeeded: usize,
     /// Those that timed out or ran out of budget too.
     pub failed: usize,
@@ -180,10 +198,13 @@ impl Counts {
 }
 
 impl BatchView {
-    /// Whether nothing more will happen in it unless someone acts on the batch.
+    /// Whether nothing more will happen in it unless someone acts on the batch, or answers.
     pub fn is_at_rest(&self) -> bool {
         match self.state {
-            BatchState::Running => false,
+            BatchState::Running => {
+                self.counts.need_an_answer > 0
+                    && self.counts.ended() + self.counts.need_an_answer == self.counts.total
+            }
             BatchState::Paused | BatchState::OutOfBudget => self.counts.running == 0,
             BatchState::Cancelled | BatchState::Finished => {
                 self.counts.ended() == self.counts.total

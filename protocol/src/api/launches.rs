@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::NewRun;
+use super::retries::{BatchRetryLaunch, RetryLaunch};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[schemars(inline)]
@@ -47,6 +48,8 @@ pub enum Launch {
     Batch(BatchLaunch),
     Drive(DriveLaunch),
     FollowUp(FollowUpLaunch),
+    Retry(Box<RetryLaunch>),
+    BatchRetry(BatchRetryLaunch),
 }
 
 impl Launch {
@@ -57,6 +60,8 @@ impl Launch {
             Self::Batch(request) => (Some("batch"), json!(request)),
             Self::Drive(request) => (Some("drive"), json!(request)),
             Self::FollowUp(request) => (Some("follow-up"), json!(request)),
+            Self::Retry(request) => (Some("retry"), json!(request)),
+            Self::BatchRetry(request) => (Some("batch-retry"), json!(request)),
         }
     }
 }
@@ -105,6 +110,10 @@ pub struct StartOptions {
     pub target: Option<String>,
     /// Among its owner's runs, the highest goes first.
     pub priority: i32,
+    /// Agents' questions wait for an answer. Otherwise one fails the run, unless config says so too.
+    pub questions: bool,
+    /// A person takes a last look at accepted work, before it is delivered.
+    pub approve: bool,
 }
 
 /// Bounds, as `{"usd": 5, "elapsed": "1h"}` or `["usd=5", "elapsed=1h"]`.
@@ -119,16 +128,23 @@ pub enum Bounds {
 impl Bounds {
     /// `T` reads one `KEY=VALUE`.
     pub fn parse<T: FromStr<Err = String>>(&self) -> Result<Vec<T>, String> {
+        self.settings().iter().map(|setting| setting.parse()).collect()
+    }
+
+    /// Each as `KEY=VALUE`.
+    pub fn settings(&self) -> Vec<String> {
         let setting = |(key, value): (&String, &Value)| match value {
-            Value::String(text) => format!("{key}={text}").parse(),
-            number => format!("{key}={number}").parse(),
+            Value::String(text) => format!("{key}={text}"),
+            number => format!("{key}={number}"),
         };
         match self {
             Self::ByKey(bounds) => bounds.iter().map(setting).collect(),
-            Self::Listed(bounds) => bounds.iter().map(|bound| bound.parse()).collect(),
-            Self::One(line) => {
-                line.split([' ', ',']).filter(|bound| !bound.is_empty()).map(str::parse).collect()
-            }
+            Self::Listed(bounds) => bounds.clone(),
+            Self::One(line) => line
+                .split([' ', ','])
+                .filter(|bound| !bound.is_empty())
+                .map(str::to_owned)
+                .collect(),
         }
     }
 }
@@ -190,6 +206,9 @@ pub struct BatchLaunch {
     pub baseline: bool,
     /// An earlier batch of the same tasks. Its failures start again, in place of a new batch.
     pub retry: Option<String>,
+    /// With `retry`: each failure goes on from where it stopped, and keeps its files.
+    #[serde(rename = "continue", default)]
+    pub continues: bool,
     /// For the tasks that have no repository: an uploaded run for each pair of `ref` and `graph`,
     /// in the order of their first tasks.
     #[serde(default)]
@@ -243,10 +262,23 @@ pub struct DriveRequest {
 pub struct FollowUpLaunch {
     /// The run that has ended.
     pub run: String,
-    /// What to change.
-    pub note: Option<String>,
+    #[serde(flatten)]
+    pub revise: ReviseRequest,
     /// If it is absent, the coordinator asks the forge, with the caller's secret.
     pub review: Option<Review>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ReviseRequest {
+    /// What to change.
+    pub note: Option<String>,
+    /// The node to start at, in place of the one that wrote the work.
+    pub from: Option<NodeId>,
+    /// Replaces bounds of the graph.
+    pub budget: Option<Bounds>,
+    /// Agents' questions wait for an answer.
+    pub questions: bool,
 }
 
 /// What a forge says of a run's delivery.

@@ -4,13 +4,16 @@ pub mod batches;
 pub mod launches;
 pub mod people;
 pub mod pool;
+pub mod retries;
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
+use hexfleet_kernel::BlobId;
 use hexfleet_kernel::config::Roles;
 use hexfleet_kernel::delivery::Story;
 use hexfleet_kernel::files::Files;
+use hexfleet_kernel::run::Checkpoint;
 use hexfleet_kernel::run::{Place, RunMetadata, RunSpec, Worktree};
 use hexfleet_kernel::{Alias, GitId, Input, Plan, RunId, Signal, Timestamp, UnitId};
 use schemars::JsonSchema;
@@ -39,6 +42,9 @@ pub struct NewRun {
     /// A coordinator fills in `owner` and `batch` itself.
     #[serde(flatten)]
     pub metadata: RunMetadata,
+    /// What it takes over from an earlier run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<Arc<Checkpoint>>,
     /// The blobs that its plan names. They are stored before it is sent.
     #[serde(skip)]
     pub attachments: Vec<Arc<[u8]>>,
@@ -77,6 +83,7 @@ impl NewRun {
             base: None,
             metadata,
             attachments: Vec::new(),
+            checkpoint: None,
         }
     }
 
@@ -87,9 +94,27 @@ impl NewRun {
         Ok(())
     }
 
-    /// Those that no other run may have in hand.
-    pub fn stories(&self) -> impl Iterator<Item = &Story> {
-        self.plan.stories.values().chain(&self.plan.story).map(Arc::as_ref)
+    pub fn blobs(&self) -> Vec<&BlobId> {
+        let kept = self.checkpoint.iter().flat_map(|checkpoint| checkpoint.blobs());
+        self.plan.blobs(self.files.as_ref()).chain(kept).collect()
+    }
+
+    /// Those that no other run may have in hand. A drive's retry has no claim on those that are done.
+    pub fn stories(&self) -> Vec<&Story> {
+        let is_kept = |story: &Story| {
+            self.checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.keeps(&story.id))
+        };
+        let driven = self.plan.stories.values().filter(move |story| !is_kept(story));
+        driven.chain(&self.plan.story).map(Arc::as_ref).collect()
+    }
+
+    /// Whether it may have a story that is done, as a follow-up or a fork may.
+    pub fn may_redo_story(&self) -> bool {
+        let is_retry = self
+            .checkpoint
+            .as_ref()
+            .is_some_and(|checkpoint| checkpoint.relation == hexfleet_kernel::run::Relation::Retry);
+        self.plan.story.is_some() && !is_retry
     }
 
     /// The run's id, unless that turns out to be taken.
@@ -101,15 +126,31 @@ impl NewRun {
     }
 
     pub fn into_spec(self, alias: Alias, place: Place) -> RunSpec {
-        let Self { id, origin, plan, mut files, prefix, base, metadata, .. } = self;
+        let Self { id, origin, plan, mut files, prefix, base, metadata, mut checkpoint, .. } = self;
         // The branch is named for the run, so the snapshot could not name it.
         let worktree = base.map(|base| Worktree::new(&alias, base));
-        if let Some((snapshot, worktree)) =
-            files.as_mut().and_then(|files| files.snapshot.as_mut()).zip(worktree.as_ref())
+        if let Some(branch) =
+            worktree.as_ref().map(|worktree| format!("refs/heads/{}", worktree.branch))
         {
-            snapshot.branch = Some(format!("refs/heads/{}", worktree.branch));
+            let snapshots = files.iter_mut().filter_map(|files| files.snapshot.as_mut());
+            snapshots.for_each(|snapshot| snapshot.branch = Some(branch.clone()));
+            checkpoint
+                .iter_mut()
+                .for_each(|checkpoint| Arc::make_mut(checkpoint).rename_branch(&branch));
         }
-        RunSpec { id, alias, origin, plan, place, files, prefix, worktree, lineage: None, metadata }
+        RunSpec {
+            id,
+            alias,
+            origin,
+            plan,
+            place,
+            files,
+            prefix,
+            worktree,
+            lineage: None,
+            metadata,
+            checkpoint,
+        }
     }
 }
 
@@ -145,6 +186,9 @@ pub enum Command {
     Interrupt,
     Resume {
         roles: Option<Roles>,
+        /// Replaces bounds of the graph.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        budget: Option<launches::Bounds>,
     },
     Cancel,
 }
@@ -158,7 +202,10 @@ impl From<Command> for Input {
             Command::Award { points, reason } => Self::Award { points, reason },
             Command::Pause => Self::Pause,
             Command::Interrupt => Self::Interrupt,
-            Command::Resume { roles } => Self::Resume { roles },
+            Command::Resume { roles, budget } => Self::Resume {
+                roles,
+                budget: budget.map(|bounds| bounds.settings()).unwrap_or_default(),
+            },
             Command::Cancel => Self::Cancel,
         }
     }

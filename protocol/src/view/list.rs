@@ -116,6 +116,7 @@ fn detail(run: &Run, driving: &Driving) -> Option<String> {
 
 impl RunRow {
     pub fn new(run: &Run, driving: &Driving) -> Self {
+        let driving = driving.of(run);
         let state = match run.disposition() {
             Some(_) => RunState::Finished,
             None if run.is_paused() || *driving == Driving::Crashed => RunState::Interrupted,
@@ -181,10 +182,10 @@ impl RunRow {
         }
     }
 
-    /// Whether it keeps `new` from having `story`. Only a follow-up may have one that is done.
+    /// Whether it keeps `new` from having `story`.
     pub fn holds_story(&self, new: &NewRun, story: &Story) -> bool {
         let is_held = |state| {
-            state == StoryState::Doing || (state == StoryState::Done && new.plan.story.is_none())
+            state == StoryState::Doing || (state == StoryState::Done && !new.may_redo_story())
         };
         self.repository == new.metadata.repository
             && self.stories.iter().any(|row| row.is_about(story, &new.prefix) && is_held(row.state))

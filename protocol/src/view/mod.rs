@@ -1,5 +1,6 @@
 //! Runs as users see them. These are the JSON of `status` and `runs`, and of the HTTP API.
 
+mod attempt;
 mod list;
 mod overview;
 pub mod remedy;
@@ -10,9 +11,11 @@ use hexfleet_kernel::attempt::{ContextUsage, Deferral};
 use hexfleet_kernel::config::WorkerKind;
 use hexfleet_kernel::delivery::{Delivered, StoryRow};
 use hexfleet_kernel::family::{Member, MemberState, RunLookup};
+use hexfleet_kernel::files::Change;
 use hexfleet_kernel::files::{Files, LeftOut};
 use hexfleet_kernel::output::{Closeout, Finding};
 use hexfleet_kernel::run::{Disposition, Place, Round, RunMetadata, Trust};
+use hexfleet_kernel::run::{Relation, Waiver};
 use hexfleet_kernel::spend::Totals;
 use hexfleet_kernel::{AttemptId, NodeId, Run, RunId, RunnerName, Signal, Timestamp};
 use schemars::JsonSchema;
@@ -20,6 +23,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::record::Record;
 
+pub use attempt::AttemptDetail;
 pub use list::{LookupError, PAGE_SIZE, RunPage, RunRow, RunState, cause_in_brief};
 pub use overview::{Catalogue, Overview, OverviewQuery, Shelf, Standing, Tally};
 
@@ -110,6 +114,29 @@ pub struct RunView {
     /// What it made that does not move on with its work.
     #[serde(default)]
     pub left_out: Vec<LeftOut>,
+    /// The project's folder in the repository: empty, or ending in `/`.
+    #[serde(default)]
+    pub prefix: String,
+    /// Nothing more happens until someone answers an agent's question or takes a last look.
+    #[serde(default)]
+    pub needs_answer: bool,
+    /// Its own `question` is a last look.
+    #[serde(default)]
+    pub last_look: bool,
+    /// The run that it goes on from.
+    #[serde(default)]
+    pub retry_of: Option<String>,
+    /// The runs that go on from it.
+    #[serde(default)]
+    pub retried_as: Vec<String>,
+    #[serde(default)]
+    pub waivers: Vec<Waiver>,
+    /// How it has changed its project's config and harness.
+    #[serde(default)]
+    pub edited_settings: Vec<Change>,
+    /// How to go on, once it has ended without success. The likeliest comes first.
+    #[serde(default)]
+    pub next: Vec<remedy::WayOn>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -160,6 +187,9 @@ pub struct AttemptView {
     pub steps: Vec<StepView>,
     pub usage: Option<Totals>,
     pub files_changed: usize,
+    /// Its agent ended with a question.
+    #[serde(default)]
+    pub has_asked: bool,
     pub notes: Vec<String>,
 }
 
@@ -191,6 +221,9 @@ pub struct StepView {
 pub struct RunFiles {
     pub start: Option<Files>,
     pub latest: Option<Files>,
+    /// The ignored paths in the project that count among them.
+    #[serde(default)]
+    pub keep: Vec<String>,
 }
 
 /// What only the driver knows about an unfinished run.
@@ -200,6 +233,13 @@ pub enum Driving {
     Driven { held_up: Option<String> },
     /// A local run whose driver is gone.
     Crashed,
+}
+
+impl Driving {
+    /// A run that needs an answer needs no driver, so it has not crashed.
+    fn of(&self, run: &Run) -> &Self {
+        if run.needs_answer() { &Self::Driven { held_up: None } } else { self }
+    }
 }
 
 const PAUSED: &str = "paused";
@@ -230,6 +270,7 @@ fn waiting_for(run: &Run, driving: &Driving) -> Option<String> {
             Some(Deferral { limit, until }) => Some(format!(
                 "the provider's {limit} to pass, until {until}. `resume` tries at once"
             )),
+            None if run.is_at_last_look() => Some("a last look".to_owned()),
             None => run.question().map(|_| format!("an answer to `{}`", run.current())),
         },
     }
@@ -239,6 +280,7 @@ impl RunView {
     /// `history` leaves out the first `skip` attempts, which a follower has seen.
     pub fn new(record: &Record, driving: &Driving, skip: usize, now: Timestamp) -> Self {
         let run = record.run();
+        let driving = driving.of(run);
         let last = record.history().next_back();
         let question = run.question();
         let is_flying = run.open_attempt().is_some() && *driving != Driving::Crashed;
@@ -286,7 +328,7 @@ impl RunView {
             parent: parent_of(run),
             children: Vec::new(),
             asked_by: None,
-            outcomes: run.outcomes().to_vec(),
+            outcomes: run.outcomes(),
             findings: run.findings().to_vec(),
             closeout: run.closeout(),
             context: run.context_usage(),
@@ -297,6 +339,17 @@ impl RunView {
             unchanged: run.is_unchanged(),
             push_in_doubt: run.is_push_in_doubt(),
             left_out: run.left_out(),
+            prefix: run.spec().prefix.clone(),
+            needs_answer: run.needs_answer(),
+            last_look: run.is_at_last_look(),
+            retry_of: run
+                .continues()
+                .filter(|(relation, _)| *relation != Relation::FollowUp)
+                .map(|(_, earlier)| earlier.alias.to_string()),
+            retried_as: Vec::new(),
+            waivers: run.plan().waivers.clone(),
+            edited_settings: run.edited_settings(),
+            next: remedy::ways_on(run),
         }
     }
 
@@ -305,6 +358,7 @@ impl RunView {
         let family = run.family(lookup);
         self.children = family.members(remedy::command);
         self.usage.total = family.spend();
+        self.needs_answer = family.needs_answer();
         self.push_in_doubt = family.has_push_in_doubt();
         let all = Member::flatten(&self.children);
         let first_that = |state| {
@@ -372,6 +426,6 @@ impl UsageView {
 impl RunFiles {
     pub fn new(run: &Run) -> Self {
         let (start, latest) = run.work().map(|work| (work.start, work.end)).unzip();
-        Self { start, latest }
+        Self { start, latest, keep: run.plan().kept_paths() }
     }
 }

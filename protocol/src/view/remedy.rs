@@ -3,7 +3,11 @@
 use hexfleet_kernel::Run;
 use hexfleet_kernel::delivery::RemoteError;
 use hexfleet_kernel::plan::PlanError;
+use hexfleet_kernel::plan::Purpose;
+use hexfleet_kernel::run::{Disposition, Obstacle};
 use hexfleet_kernel::run::{Rejection, Remedy};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 /// The command that carries `remedy` out, in backticks.
 pub fn command(remedy: Remedy<'_>) -> String {
@@ -13,6 +17,62 @@ pub fn command(remedy: Remedy<'_>) -> String {
         Remedy::Respond(run) => format!("`hexfleet respond {run}`"),
         Remedy::Resume(run) => format!("`hexfleet resume {run}`"),
     }
+}
+
+/// A command that goes on from a run. A word in capitals and quotes is for the user to replace.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct WayOn {
+    pub command: String,
+    pub purpose: String,
+}
+
+/// Empty unless `run` has ended without success.
+pub fn ways_on(run: &Run) -> Vec<WayOn> {
+    let spec = run.spec();
+    let retry = |of, arguments: &str, purpose: &str| WayOn {
+        command: format!("hexfleet retry {of} {arguments}").trim_end().to_owned(),
+        purpose: purpose.to_owned(),
+    };
+    let id = &spec.alias;
+    match (run.disposition(), run.plan().purpose(), &spec.lineage) {
+        (None | Some(Disposition::Succeeded), ..) | (_, Purpose::Clone | Purpose::Baseline, _) => {
+            return Vec::new();
+        }
+        (_, Purpose::Work | Purpose::Delivery, Some(lineage)) => {
+            return vec![retry(
+                &lineage.parent.alias,
+                "",
+                "go on with its parent, once that has ended",
+            )];
+        }
+        _ => {}
+    }
+    let mut ways = match run.obstacle() {
+        Some(Obstacle::Question) => vec![retry(id, "\"ANSWER\"", "answer its question, and go on")],
+        Some(Obstacle::Bound(bound)) => {
+            vec![retry(id, &format!("--budget {bound}"), "go on, with a higher bound")]
+        }
+        Some(Obstacle::Rules) => vec![retry(id, "--deliver pr", "open a pull request instead")],
+        Some(Obstacle::Protected(attempt)) => vec![
+            retry(
+                id,
+                &format!("--from {attempt}"),
+                "repeat that attempt, from the files before it",
+            ),
+            retry(id, "", "keep its work, and have the agent put that file back"),
+        ],
+        None if run.has_reached_delivery() => vec![retry(id, "", "try its delivery again")],
+        None => vec![retry(id, "", "go on from where it stopped")],
+    };
+    let waivable = run.waivable();
+    let is_waivable = |id: &&String| waivable.contains(id);
+    let findings =
+        run.open_findings().filter_map(|(_, found)| found.id.as_ref()).filter(is_waivable);
+    let flags: String = findings.take(5).map(|finding| format!("--waive {finding} ")).collect();
+    if !flags.is_empty() {
+        ways.push(retry(id, &format!("{flags}\"REASON\""), "overrule the review"));
+    }
+    ways
 }
 
 /// Why only a person can let `run` go on, and how.
@@ -32,6 +92,7 @@ pub fn rejection(rejection: &Rejection) -> String {
         Rejection::NoOutcomes => {
             format!("{rejection}; leave --outcome out")
         }
+        Rejection::BadBound(why) => format!("in --budget, {why}"),
         Rejection::Withheld(shortfall) => shortfall.explain(command),
         Rejection::Plan(error) => plan_error(error),
         needs_no_command => needs_no_command.to_string(),

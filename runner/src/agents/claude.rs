@@ -9,6 +9,7 @@ use hexfleet_kernel::run::Trust;
 use hexfleet_kernel::spend::{Tokens, Usage};
 use serde_json::{Map, Value, json};
 
+use super::Interactive;
 use super::{
     Descriptor, Events, Given, Invocation, LoginCheck, Records, Refusal, Summary, Turn, count,
     items, micro_usd, text,
@@ -16,6 +17,14 @@ use super::{
 
 pub(super) static DESCRIPTOR: Descriptor = Descriptor {
     heeds_stop_check: true,
+    interactive: Some(Interactive {
+        resume: |id, _| {
+            ["claude", "--resume", id, "--permission-mode", "default"].map(str::to_owned).into()
+        },
+        filed_under: |folder| {
+            Some(folder.to_string_lossy().replace(|c: char| !c.is_ascii_alphanumeric(), "-"))
+        },
+    }),
     endpoint_variable: Some("ANTHROPIC_BASE_URL"),
     records: Some(Records::Files {
         folder: ".claude",

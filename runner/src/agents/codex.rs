@@ -7,6 +7,7 @@ use hexfleet_kernel::Timestamp;
 use hexfleet_kernel::spend::Tokens;
 use serde_json::Value;
 
+use super::Interactive;
 use super::{
     Descriptor, Events, Given, Invocation, LastLineWith, LoginCheck, ModelList, Records, Refusal,
     Summary, Turn, Zone, count, items, text,
@@ -21,6 +22,7 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         belongs,
     }),
     read_record,
+    interactive: Some(Interactive { resume, filed_under: |_| None }),
     // It notes each project that it has seen.
     own_toml_lines: &["[projects.", "trust_level"],
     login_check: Some(LoginCheck {
@@ -73,6 +75,19 @@ fn invocation(turn: &Turn<'_>) -> Result<Invocation, String> {
     }
     call.args(turn.resume.into_iter().flat_map(|id| ["resume", id])).args(["-"]);
     Ok(call)
+}
+
+fn resume(id: &str, folder: &Path) -> Vec<String> {
+    let approvals = ["--sandbox", "workspace-write", "--ask-for-approval", "on-request"];
+    let base_url = std::env::var("OPENAI_BASE_URL")
+        .ok()
+        .map(|url| format!("openai_base_url={}", Value::from(url)));
+    let mut call = Invocation::default();
+    call.args(["codex", "resume", id])
+        .args(approvals)
+        .option("--cd", folder.to_str())
+        .option("--config", base_url.as_deref());
+    call.argv
 }
 
 /// A conversation is YYYY/MM/DD/rollout-TIME-ID.jsonl.

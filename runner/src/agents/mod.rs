@@ -60,8 +60,19 @@ pub(crate) struct Descriptor {
     pub(crate) read_record: fn(LastLineWith<'_>, &mut Summary),
     /// The starts of lines that it adds to a harness's TOML by itself. They are no tampering.
     pub(crate) own_toml_lines: &'static [&'static str],
+    /// Absent if a person cannot take its conversations over.
+    pub(crate) interactive: Option<Interactive>,
     login_check: Option<LoginCheck>,
     model_list: Option<ModelList>,
+}
+
+/// How a person carries a conversation on in a folder, in their own terminal.
+pub(crate) struct Interactive {
+    /// The argv for a conversation's id. It sets the CLI's approvals, since the record has those of
+    /// a container, where all were bypassed.
+    pub(crate) resume: fn(&str, &Path) -> Vec<String>,
+    /// Where among its records the CLI looks for the folder's conversations, if that depends on it.
+    pub(crate) filed_under: fn(&Path) -> Option<String>,
 }
 
 /// Gives the command for a turn. An error says why the turn cannot start.
@@ -84,6 +95,7 @@ impl Descriptor {
             records: None,
             read_record: |_, _| (),
             own_toml_lines: &[],
+            interactive: None,
             login_check: None,
             model_list: None,
         }

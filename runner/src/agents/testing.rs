@@ -9,6 +9,7 @@ use super::{Given, Session, Summary, Turn};
 
 pub(super) fn work(worker: Worker) -> AgentWork {
     AgentWork {
+        may_ask: false,
         worker,
         effort: Some("high".to_owned()),
         read_only: false,

@@ -9,15 +9,17 @@ use hexfleet_kernel::attempt::{
     AgentWork, ContextUsage, Conversation, End, Exit, Intent, Outcome, Setting,
 };
 use hexfleet_kernel::config::{Capture, WorkerKind};
+use hexfleet_kernel::output::question;
 use hexfleet_kernel::output::{closing_json, verdict};
 use hexfleet_kernel::spend::Usage;
 use hexfleet_kernel::text::{MESSAGE_LIMIT, head_and_tail, some_of};
-use hexfleet_protocol::blobs::{Blobs, Hasher};
+use hexfleet_protocol::blobs::Hasher;
 use hexfleet_protocol::output::Origin;
 use tracing::Span;
 
 use super::conversation::{Direction, RecordFolder, is_valid_id};
 use super::processes::{Job, Processes};
+use super::site::Site;
 use super::tools::Tools;
 use super::trace::Trace;
 use super::turn::Watch;
@@ -80,19 +82,31 @@ impl<'a> Agent<'a> {
     }
 
     /// Puts the conversation to be continued where the CLI will look for it.
-    pub(super) async fn recall(&mut self, blobs: Option<&Blobs>) {
+    pub(super) async fn recall(&mut self, site: &Site) {
         // A harness's HOME links only to what exists.
         if self.intent.harness.is_some() {
             self.records.iter().for_each(RecordFolder::make);
         }
-        let Some(Conversation { kind, id, archive, .. }) = &self.conversation else { return };
+        let Some(Conversation { kind, id, archive, is_borrowed, .. }) = &mut self.conversation
+        else {
+            return;
+        };
         if *kind != self.work.worker.kind || !is_valid_id(id) {
-            return self.start_afresh(&format!("it was with {kind}"));
+            let why = format!("it was with {kind}");
+            return self.start_afresh(&why);
         }
-        if let (Some(records), Some(archive), Some(blobs)) = (&self.records, archive, blobs)
-            && let Err(error) = records.restore(id, archive, blobs).await
-        {
-            self.start_afresh(&error.to_string());
+        // In place, the CLI's own record of this run's conversation is where it left that.
+        let blobs = if std::mem::take(is_borrowed) { site.store() } else { site.blobs() };
+        let Some((records, (archive, blobs))) =
+            self.records.as_ref().zip(archive.as_ref().zip(blobs))
+        else {
+            return;
+        };
+        let is_renamed = self.work.conversation.as_ref().is_some_and(|given| given.is_borrowed);
+        let new_id = if is_renamed { records.new_id_for(id) } else { id.clone() };
+        match records.restore(id, &new_id, None, archive, blobs).await {
+            Ok(()) => *id = new_id,
+            Err(error) => self.start_afresh(&error.to_string()),
         }
     }
 
@@ -157,7 +171,9 @@ impl<'a> Agent<'a> {
         let given = self.summary.message.as_deref().and_then(verdict::read);
         let usable = work.outcomes.is_empty()
             || work.outcomes.iter().any(|outcome| Some(outcome.as_str()) == given);
-        if usable || self.conversation.is_none() {
+        let has_asked =
+            work.may_ask && self.summary.message.as_deref().and_then(question::read).is_some();
+        if usable || has_asked || self.conversation.is_none() {
             return Ok(());
         }
         self.note("it gave no usable verdict, and was asked once more");
@@ -178,7 +194,7 @@ impl<'a> Agent<'a> {
     pub(super) async fn conclude(
         mut self,
         cut_short: Option<&End>,
-        blobs: Option<&Blobs>,
+        site: &Site,
         outcome: &mut Outcome,
     ) -> String {
         let (work, secrets) = (self.work, &self.host.secrets);
@@ -221,7 +237,7 @@ impl<'a> Agent<'a> {
         let may_be_repeated =
             cut_short.is_some_and(|end| end.is_carried_on() || *end == End::Stopped);
         if self.work.keep_conversation || may_be_repeated {
-            outcome.conversation = self.remember(blobs).await;
+            outcome.conversation = self.remember(site).await;
         }
         let usage = self.usage.into_iter();
         outcome.usage = usage
@@ -241,13 +257,17 @@ impl<'a> Agent<'a> {
         self.notes.push(note.into());
     }
 
-    async fn remember(&mut self, blobs: Option<&Blobs>) -> Option<Conversation> {
+    async fn remember(&mut self, site: &Site) -> Option<Conversation> {
         let conversation = self.conversation.take()?;
-        let Some((records, blobs)) = self.records.as_ref().zip(blobs) else {
+        let Some((records, blobs)) = self.records.as_ref().zip(site.store()) else {
             return Some(conversation);
         };
         match records.save(&conversation.id, &self.host.secrets, blobs).await {
             Ok(archive) => Some(Conversation { archive: Some(archive), ..conversation }),
+            // In place, the archive is only for a later fork.
+            Err(_) if site.blobs().is_none() => {
+                Some(Conversation { archive: None, ..conversation })
+            }
             Err(error) => {
                 self.note(format!("its conversation could not be saved: {error}"));
                 None
@@ -381,8 +401,13 @@ impl<'a> Agent<'a> {
             self.start_afresh("the agent began a new one");
         }
         let worker = &self.work.worker;
-        let fresh =
-            || Conversation { kind: worker.kind, id, archive: None, tokens: Default::default() };
+        let fresh = || Conversation {
+            kind: worker.kind,
+            id,
+            archive: None,
+            tokens: Default::default(),
+            is_borrowed: false,
+        };
         let conversation = self.conversation.get_or_insert_with(fresh);
         if let Some(total) = self.summary.running_total {
             let model = worker.model_or_kind();

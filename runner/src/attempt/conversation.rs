@@ -9,6 +9,7 @@ use hexfleet_kernel::attempt::Conversation;
 use hexfleet_protocol::blobs::{BlobError, Blobs, Content};
 use serde_json::Value;
 use tar::{Archive, Builder, Entry, Header};
+use uuid::Uuid;
 use walkdir::{DirEntry, WalkDir};
 
 use crate::agents::{Records, descriptor};
@@ -70,9 +71,21 @@ impl RecordFolder {
         }
     }
 
+    /// The id under which another run carries the conversation `id` on. In a database, its messages
+    /// have ids too, so it keeps its own.
+    pub(super) fn new_id_for(&self, id: &str) -> String {
+        match self.records {
+            Records::Files { .. } if Uuid::try_parse(id).is_ok() => Uuid::new_v4().to_string(),
+            Records::Files { .. } | Records::Database { .. } => id.to_owned(),
+        }
+    }
+
+    /// Lays the conversation `id` out as `new_id`. `project` replaces the folder that it is filed in.
     pub(super) async fn restore(
         &self,
         id: &str,
+        new_id: &str,
+        project: Option<&str>,
         archive: &BlobId,
         blobs: &Blobs,
     ) -> Result<(), BlobError> {
@@ -83,9 +96,20 @@ impl RecordFolder {
             if let Some(path) = plain_file(&entry)?
                 && self.belongs(&path, id)
             {
-                let to = self.folder.join(path);
+                let path = match project {
+                    Some(project) => {
+                        Path::new(project).join(PathBuf::from_iter(path.iter().skip(1)))
+                    }
+                    None => path,
+                };
+                let to = self.folder.join(path.to_string_lossy().replace(id, new_id));
                 fs_err::create_dir_all(to.parent().unwrap_or(&self.folder))?;
-                io::copy(&mut entry, &mut fs_err::File::create(to)?)?;
+                let mut record = Vec::new();
+                (&mut entry).take(MAX_BYTES).read_to_end(&mut record)?;
+                match str::from_utf8(&record) {
+                    Ok(text) if new_id != id => fs_err::write(to, text.replace(id, new_id))?,
+                    _ => fs_err::write(to, record)?,
+                }
             }
         }
         Ok(())
@@ -186,4 +210,38 @@ pub async fn archive_conversation(
     }
     let archive = Some(folder.save(id, secrets, blobs).await?);
     Ok(Conversation { archive, ..conversation.clone() })
+}
+
+/// The command by which a person carries `conversation` on in `folder`, in their own terminal and
+/// with their own login. Unless it has an `own_id` there already, it is first laid out under a new
+/// one, which is returned. An error says why it cannot be carried on.
+pub async fn take_over_conversation(
+    conversation: &Conversation,
+    own_id: Option<String>,
+    folder: &Path,
+    blobs: &Blobs,
+) -> Result<(Vec<String>, String), String> {
+    let Conversation { kind, id, archive, .. } = conversation;
+    let (Some(records), Some(interactive)) =
+        (descriptor(*kind).records, &descriptor(*kind).interactive)
+    else {
+        return Err(format!(
+            "it was with {kind}, and only those of claude and codex can be taken over"
+        ));
+    };
+    let records = RecordFolder::new(records, folder, false);
+    let is_there =
+        |id: &String| is_valid_id(id) && records.files(id).is_ok_and(|files| !files.is_empty());
+    let id = match (own_id.filter(is_there), archive) {
+        (Some(own), _) => own,
+        (None, Some(archive)) if is_valid_id(id) => {
+            let (new_id, project) = (records.new_id_for(id), (interactive.filed_under)(folder));
+            let restored = records.restore(id, &new_id, project.as_deref(), archive, blobs).await;
+            restored.map_err(|error| format!("its record cannot be read: {error}"))?;
+            new_id
+        }
+        (None, _) if is_there(id) => id.clone(),
+        (None, _) => return Err("its record was not kept".to_owned()),
+    };
+    Ok(((interactive.resume)(&id, folder), id))
 }

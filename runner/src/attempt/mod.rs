@@ -8,6 +8,7 @@ mod harness;
 mod in_place;
 mod mutants;
 mod processes;
+mod shell;
 mod site;
 mod steps;
 mod stop;
@@ -34,9 +35,10 @@ use crate::secrets::{Personal, Secrets};
 use crate::spool::Spool;
 use agent::Agent;
 pub use agent::with_diff;
-pub use conversation::archive_conversation;
+pub use conversation::{archive_conversation, take_over_conversation};
 use hexfleet_protocol::limits::Limits;
 use hexfleet_telemetry::Phase;
+pub use shell::open_shell;
 
 use harness::Laid;
 pub use in_place::Undoing;
@@ -186,7 +188,7 @@ impl Attempt<'_> {
         let result = match agent {
             Some(agent) if set_up.is_ok() => {
                 self.outcome.tampered.extend(self.harness.iter().flat_map(Laid::tampered));
-                agent.conclude(worked.as_ref().err(), self.site.blobs(), &mut self.outcome).await
+                agent.conclude(worked.as_ref().err(), self.site, &mut self.outcome).await
             }
             _ => StepResult::describe_all(&self.outcome.steps),
         };
@@ -254,6 +256,7 @@ impl Attempt<'_> {
     fn environment(&self) -> Result<BTreeMap<String, String>, Early> {
         let mut env = self.intent.sandbox.env.clone();
         env.insert("TRACEPARENT".to_owned(), hexfleet_telemetry::traceparent(self.intent));
+        env.insert(hexfleet_protocol::ATTEMPT_VARIABLE.to_owned(), self.intent.root().to_string());
         for name in self.intent.sandbox.secrets() {
             let value = self.host.secrets.get(name).ok_or_else(|| End::CouldNotStart {
                 reason: format!("the secret {name} is not set where the attempt runs"),
@@ -282,11 +285,10 @@ impl Attempt<'_> {
                 Some(Setting { image: Some(image.to_owned()), ..Setting::default() });
         }
         if let Some(agent) = agent {
-            agent.recall(self.site.blobs()).await;
+            agent.recall(self.site).await;
             self.site.diff(self.intent).await?.into_iter().for_each(|diff| agent.show(&diff));
         }
-        if let Some((archive, blobs)) = self.intent.harness.as_ref().zip(self.site.harness_store())
-        {
+        if let Some((archive, blobs)) = self.intent.harness.as_ref().zip(self.site.store()) {
             let laid = Laid::lay(archive, blobs, self.scratch, executor.confines()).await;
             self.harness = Some(laid.map_err(|error| End::Abandoned {
                 reason: format!("its harness could not be laid out: {error}"),

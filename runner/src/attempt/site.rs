@@ -28,7 +28,7 @@ enum Kind {
         /// Absent outside a git repository.
         tracker: Option<Box<Tracker>>,
 
-        harness_store: Option<Blobs>,
+        store: Option<Blobs>,
     },
     Copy {
         workspace: Box<Workspace>,
@@ -40,7 +40,7 @@ impl Site {
     /// `root` is the repository's root, if there is one.
     pub fn in_place(root: PathBuf, tracker: Option<Tracker>) -> Self {
         Self {
-            kind: Kind::InPlace { root, tracker: tracker.map(Box::new), harness_store: None },
+            kind: Kind::InPlace { root, tracker: tracker.map(Box::new), store: None },
             set_up: None,
         }
     }
@@ -94,20 +94,16 @@ impl Site {
         paths.into_iter().flatten().map(|path| Omission::Ignored.of(path)).collect()
     }
 
-    /// On a fleet, each attempt reaches the blobs with a token of its own. In place, only a harness needs any.
+    /// On a fleet, each attempt reaches the blobs with a token of its own. In place, only a harness and conversations need any.
     pub fn use_blobs(&mut self, of_attempt: Blobs) {
         match &mut self.kind {
             Kind::Copy { blobs, .. } => *blobs = of_attempt,
-            Kind::InPlace { harness_store, .. } => *harness_store = Some(of_attempt),
+            Kind::InPlace { store, .. } => *store = Some(of_attempt),
         }
     }
 
-    pub(super) fn harness_store(&self) -> Option<&Blobs> {
-        if let Kind::InPlace { harness_store, .. } = &self.kind {
-            harness_store.as_ref()
-        } else {
-            self.blobs()
-        }
+    pub(super) fn store(&self) -> Option<&Blobs> {
+        if let Kind::InPlace { store, .. } = &self.kind { store.as_ref() } else { self.blobs() }
     }
 
     /// Present if the run's files travel.

@@ -138,6 +138,11 @@ pub(crate) trait Sandbox: Send {
         Ok(Variables::new())
     }
 
+    /// Docker's id of the container in which the processes run.
+    fn container(&self) -> Option<&str> {
+        None
+    }
+
     /// Reports what [`Self::ready`] is waiting for, if the wait is long.
     fn delays(&self) -> Option<watch::Receiver<String>> {
         None

@@ -3,10 +3,13 @@
 use axum::extract::Path;
 use axum::response::Redirect;
 use hexfleet_kernel::Signal;
-use hexfleet_ops::revise::{self, ReviseRequest};
+use hexfleet_ops::retry::{self, RetryOrder};
+use hexfleet_ops::revise::{self, ReviseOrder};
 use hexfleet_ops::{Started, control};
 use hexfleet_protocol::api::Command;
 use hexfleet_protocol::api::launches::LaunchId;
+use hexfleet_protocol::api::launches::ReviseRequest;
+use hexfleet_protocol::api::retries::RetryRequest;
 use hexfleet_protocol::view::RunView;
 use maud::{Markup, html};
 use serde::Deserialize;
@@ -23,7 +26,12 @@ fn target(view: &RunView) -> String {
 
 /// Tells one question from the next.
 fn occasion(view: &RunView) -> String {
-    format!("{}-{}", view.current, view.visits.get(&view.current).unwrap_or(&0))
+    let visit = format!("{}-{}", view.current, view.visits.get(&view.current).unwrap_or(&0));
+    // An agent may ask several times in one visit.
+    match view.history.last().filter(|last| last.has_asked) {
+        Some(last) => format!("{visit}-{}", last.attempt_id),
+        None => visit,
+    }
 }
 
 pub(super) fn question(visitor: &Visitor, view: &RunView) -> Markup {
@@ -32,7 +40,7 @@ pub(super) fn question(visitor: &Visitor, view: &RunView) -> Markup {
     let id = |part: &str| format!("{part}-{}", occasion(view));
     html! {
         section.card.padded.question {
-            h2 { @if view.asked_by.is_some() { "A child asks" } @else { code { (view.current) } " asks" } }
+            h2 { @if view.asked_by.is_some() { "A child asks" } @else if view.last_look { "A last look" } @else { code { (view.current) } " asks" } }
             (super::question::render(question))
             @if let Some(child) = &view.asked_by {
                 p { "Answer it at " (run_link(child)) "." }
@@ -61,7 +69,7 @@ pub(super) fn controls(visitor: &Visitor, shown: &Shown) -> Markup {
             details.action id=(verb) {
                 summary.button { (name) }
                 form.card.padded method="post" action=(target(view)) {
-                    label { (asks) textarea id=(format!("{verb}-text")) name="text" rows="3" required {} }
+                    label { (asks) textarea id=(format!("{verb}-text")) name="text" rows="3" required[verb != "retry"] {} }
                     (complaint())
                     button.primary name="verb" value=(verb) { "Send" }
                 }
@@ -82,7 +90,12 @@ pub(super) fn controls(visitor: &Visitor, shown: &Shown) -> Markup {
             }
         // A follow-up runs the plan with its starter's secrets, so it is not for an admin to start.
         } @else if visitor.owns(&owner) && revise::check_revisable(shown.run()).is_ok() {
-            div.controls { (with_text("revise", "Revise", "What should change? A new run takes it from here.")) }
+            div.controls {
+                @if !view.next.is_empty() && view.retried_as.is_empty() {
+                    (with_text("retry", "Retry", "A new run goes on from where this stopped. Add an answer or guidance, if you have any."))
+                }
+                (with_text("revise", "Revise", "What should change? A new run takes it from here."))
+            }
         }
     }
 }
@@ -100,6 +113,10 @@ pub(in crate::board) enum Action {
         text: String,
     },
     Revise {
+        text: String,
+    },
+    Retry {
+        #[serde(default)]
         text: String,
     },
     Pause,
@@ -125,7 +142,8 @@ pub(in crate::board) async fn act(
         Action::Steer { text } => Command::Steer { text },
         Action::Pause => Command::Pause,
         Action::Cancel => Command::Cancel,
-        Action::Resume => return leave_going(backend.resume(run, None).await?),
+        Action::Resume => return leave_going(backend.resume(run, None, None).await?),
+        Action::Retry { text } => return leave_going(retry(&visitor, &view, text).await?),
         Action::Revise { text } => return leave_going(revise(&visitor, &view, text).await?),
     };
     control::command(backend, run, command).await?;
@@ -142,6 +160,26 @@ async fn revise(visitor: &Visitor, earlier: &RunView, note: String) -> Answer<St
         check_has_runners(fleet).await?;
     }
     let run = earlier.run_id.clone();
-    let request = ReviseRequest { run, note: Some(note), executor: Default::default() };
-    Ok(revise::revise(visitor.backend(), LaunchId(uuid::Uuid::new_v4()), request).await?)
+    let request = ReviseRequest { note: Some(note), ..ReviseRequest::default() };
+    let order = ReviseOrder { run, request, executor: Default::default() };
+    Ok(revise::revise(visitor.backend(), LaunchId(uuid::Uuid::new_v4()), order).await?)
+}
+
+async fn retry(visitor: &Visitor, earlier: &RunView, note: String) -> Answer<Started> {
+    if !visitor.owns(&earlier.metadata.owner()) {
+        return Err(Problem::refused("only its owner can retry it here"));
+    }
+    if let Some(fleet) = visitor.fleet()
+        && earlier.metadata.reference.is_some()
+    {
+        check_has_runners(fleet).await?;
+    }
+    let request = RetryRequest { note: Some(note), ..RetryRequest::default() };
+    let order = RetryOrder {
+        run: earlier.run_id.clone(),
+        request,
+        files: None,
+        executor: Default::default(),
+    };
+    Ok(retry::retry(visitor.backend(), LaunchId(uuid::Uuid::new_v4()), order).await?)
 }

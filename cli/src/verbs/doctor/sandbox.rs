@@ -107,7 +107,7 @@ async fn try_out(
     let (run, mut signals) = (view.run_id.clone(), Signals::catch()?);
     let drive = async {
         match driver {
-            Some(driver) => driver.drive().await,
+            Some(driver) => driver.drive(Default::default()).await,
             None => Ok(()),
         }
     };

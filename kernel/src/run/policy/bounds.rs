@@ -1,10 +1,12 @@
 //! What a run has used of its visits, time and money, and the bounds that end it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use humantime::format_duration;
 
+use crate::FoldError;
 use crate::run::{Activity, Conclusion};
 use crate::{
     Cap, Disposition, NodeId, Outcome, Report, Run, Signal, Spend, Totals, Via, WorkerKind, text,
@@ -19,11 +21,15 @@ const DEFAULT_IDLE: Duration = Duration::from_secs(15 * 60);
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Meter {
     visits: BTreeMap<NodeId, u32>,
+    /// The visits that count against no bound, since a person has sent the work round again.
+    forgiven: BTreeMap<NodeId, u32>,
     /// How often each node has given `failed` since it last gave anything else.
     failures: BTreeMap<NodeId, u32>,
     pub(crate) attempts: u32,
     elapsed: Duration,
     spend: Spend,
+    /// Each `KEY=VALUE` that a resume has given.
+    budget_changes: Vec<String>,
 }
 
 impl Meter {
@@ -53,6 +59,46 @@ impl Meter {
 impl Run {
     pub fn visits(&self, node: &NodeId) -> u32 {
         self.meter.visits.get(node).copied().unwrap_or(0)
+    }
+
+    /// The visits that count against the node's bound.
+    pub(crate) fn visits_used(&self, node: &NodeId) -> u32 {
+        self.visits(node) - self.meter.forgiven.get(node).copied().unwrap_or(0)
+    }
+
+    /// Has visits, failures and rounds count from the current visit on.
+    pub(crate) fn start_bounds_afresh(&mut self) {
+        self.meter.forgiven.clone_from(&self.meter.visits);
+        self.meter.forgiven.entry(self.visit.node.clone()).and_modify(|visits| *visits -= 1);
+        self.meter.failures.clear();
+        self.reviews.forgive();
+    }
+
+    pub(crate) fn record_budget(&mut self, budget: &[String]) -> Result<(), FoldError> {
+        Arc::make_mut(&mut self.plan).set_budget(budget).map_err(FoldError::BadBound)?;
+        self.meter.budget_changes.extend_from_slice(budget);
+        Ok(())
+    }
+
+    /// What an open `child` is to take on of the bounds that resumes have changed.
+    pub(crate) fn budget_for(&self, child: &Run) -> Vec<String> {
+        let applies = |setting: &String| match setting.parse::<crate::Override>().ok()? {
+            crate::Override::Elapsed(_) => {
+                let left = self.child_spec(child.spec.id)?.plan.graph.budget.elapsed;
+                Some(left.map_or("elapsed=none".to_owned(), |left| {
+                    format!("elapsed={}ms", left.as_millis())
+                }))
+            }
+            one if one.holds_in_every_graph() => Some(setting.clone()),
+            one => {
+                let has_node = |plan: crate::Plan| {
+                    one.node().is_some_and(|node| plan.graph.nodes.contains_key(node))
+                };
+                child.plan.family().any(has_node).then(|| setting.clone())
+            }
+        };
+        let is_delivery = child.purpose == crate::Purpose::Delivery;
+        self.meter.budget_changes.iter().filter(|_| !is_delivery).filter_map(applies).collect()
     }
 
     pub fn attempts(&self) -> u32 {
@@ -86,11 +132,15 @@ impl Run {
         let id = self.current();
         let visits = self.node().visits;
         let spent = &self.spend().total;
-        let used_up = if self.visits(id) > visits {
+        let used_up = if self.visits_used(id) > visits {
             let cause = match &self.visit.via {
                 Via::Unmet { missing } => format!("; {}", text::some_of(missing)),
                 Via::Edge { from, signal } => self.cause_of(from, signal),
-                Via::Entry | Via::Accepted => String::new(),
+                Via::Entry
+                | Via::Accepted
+                | Via::FollowUp
+                | Via::Comment { .. }
+                | Via::Objection { .. } => String::new(),
             };
             Some(format!("`{id}` has used all {visits} of its visits{cause}"))
         } else if self.is_at_agent() {
@@ -192,7 +242,7 @@ mod tests {
             .pass(20 * SECOND)
             .feed(Input::Pause)
             .pass(1000 * SECOND)
-            .feed(Input::Resume { roles: None });
+            .feed(Input::Resume { roles: None, budget: Vec::new() });
         assert_eq!(
             driver.clone().pass(40 * SECOND).ending(),
             "timed_out: nobody answered `a` within the run's `elapsed` bound of 1m"

@@ -3,15 +3,24 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::Via;
 use crate::attempt::result::Reply;
 use crate::{Context, ContextUsage, Conversation, End, Event, NodeId, Run};
 
 /// Leaves room for one more visit.
 const NEARLY_FULL_PERCENT: u64 = 70;
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+/// Checkpoints hold it, so it is a stored format.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
 pub(crate) struct Conversations {
+    /// Those that later visits carry on.
     pub(crate) by_node: BTreeMap<NodeId, Conversation>,
+    /// Each node's last, whatever its `context`. A person's word about the work goes into that.
+    pub(crate) latest: BTreeMap<NodeId, Conversation>,
     usages: BTreeMap<NodeId, ContextUsage>,
     /// The nodes whose conversations have had their last visit.
     warned: BTreeSet<NodeId>,
@@ -33,6 +42,30 @@ impl Run {
     /// The current visit's conversation, if an attempt at it was cut short.
     pub fn unfinished_conversation(&self) -> Option<&Conversation> {
         self.visit.conversation.as_ref()
+    }
+
+    /// The conversation that the current node's next attempt carries on.
+    pub(crate) fn conversation_to_continue(&self) -> Option<&Conversation> {
+        let Conversations { by_node, latest, .. } = &self.conversations;
+        let is_about_its_work =
+            matches!(self.visit.via, Via::FollowUp | Via::Comment { .. } | Via::Objection { .. });
+        let last = latest
+            .get(self.current())
+            .filter(|_| is_about_its_work && self.may_edit(self.current()));
+        self.unfinished_conversation().or(by_node.get(self.current())).or(last)
+    }
+
+    /// The conversation that a person would take over, with its node: that of an agent which has
+    /// asked or was cut short at its edits, or else the one that wrote the work.
+    pub fn conversation_for_person(&self) -> Option<(&NodeId, &Conversation)> {
+        let latest = &self.conversations.latest;
+        let is_at_work = self.may_edit(self.current()) || self.visit.open_question().is_some();
+        let candidates = [
+            Some(self.current()).filter(|_| is_at_work),
+            self.editing_step(),
+            self.outputs.speaker.as_ref(),
+        ];
+        candidates.into_iter().flatten().find_map(|node| latest.get_key_value(node))
     }
 
     /// How full the current node's conversation is, or else the last agent's.
@@ -63,6 +96,7 @@ impl Run {
         self.conversations.usages.extend(reply.context.map(|usage| (node.clone(), usage)));
         self.visit.last_conversation = reply.conversation.cloned();
         let Some(conversation) = reply.conversation else { return };
+        self.conversations.latest.insert(node.clone(), conversation.clone());
         if self.node().agent().is_some_and(|agent| agent.context == Context::Continue) {
             self.conversations.by_node.insert(node.clone(), conversation.clone());
         }
@@ -78,6 +112,7 @@ impl Run {
     pub(crate) fn record_fresh_start(&mut self) {
         self.conversations.warned.remove(&self.visit.node);
         self.conversations.by_node.remove(&self.visit.node);
+        self.conversations.latest.remove(&self.visit.node);
         self.conversations.usages.remove(&self.visit.node);
         self.visit.context = Some(ContextNote::Afresh);
     }
@@ -92,8 +127,13 @@ mod tests {
         let mut driver =
             Driver::new("a: {agent: {prompt: p, may_propose: [x, y]}, on: {x: a, y: end}}", "");
         let (kind, id) = (WorkerKind::Claude, "id".to_owned());
-        let conversation =
-            Some(Conversation { kind, id, archive: None, tokens: Tokens::default() });
+        let conversation = Some(Conversation {
+            kind,
+            id,
+            archive: None,
+            tokens: Tokens::default(),
+            is_borrowed: false,
+        });
         driver
             .report(Outcome { conversation: conversation.clone(), ..limited(None) }, &[])
             .pass(DAY);
@@ -110,6 +150,7 @@ mod tests {
             Driver::new(&ENDLESS.replace("prompt: p", "prompt: p, context: continue"), "");
         let mut next_after = |used| {
             let conversation = Conversation {
+                is_borrowed: false,
                 kind: WorkerKind::Claude,
                 id: "id".to_owned(),
                 archive: None,

@@ -18,7 +18,7 @@ const UNDELIVERED: &str = "it passed, but was not delivered";
 
 impl Run {
     /// Whether the run delivers, or did so before it began to end.
-    pub(crate) fn has_reached_delivery(&self) -> bool {
+    pub fn has_reached_delivery(&self) -> bool {
         self.visit.via == Via::Accepted
     }
 
@@ -39,33 +39,44 @@ impl Run {
     }
 
     /// What follows acceptance.
-    pub(crate) fn deliver_or_succeed(&self) -> Next {
-        let Some(node) = self.plan.delivery.as_ref().and(self.plan.graph.delivery_node()) else {
-            return self
-                .objection_to_handing_on()
-                .map_or(Next::Finish(Conclusion::SUCCESS), Next::fail);
+    pub(crate) fn deliver_or_succeed(&self, nonce: u32) -> Next {
+        let node = self.plan.delivery.as_ref().and(self.plan.graph.delivery_node());
+        let objection = match node {
+            Some(_) => self.objection_to_delivery().map(|why| format!("{UNDELIVERED}: {why}")),
+            None => self.objection_to_handing_on(),
         };
-        match self.objection_to_delivery() {
-            Some(why) => Next::fail(format!("{UNDELIVERED}: {why}")),
-            None => Next::Emit(Event::NodeEntered { node: node.clone(), via: Via::Accepted }),
+        match (objection, node) {
+            (Some(why), _) => self.object(why),
+            (None, _) if self.lacks_approval() => self.next_for_approval(nonce),
+            (None, Some(node)) => {
+                Next::Emit(Event::NodeEntered { node: node.clone(), via: Via::Accepted })
+            }
+            (None, None) => Next::Finish(Conclusion::SUCCESS),
         }
     }
 
     pub(crate) fn is_fit_to_deliver(&self) -> bool {
-        self.missing_evidence().is_empty() && self.objection_to_delivery().is_none()
+        self.missing_evidence().is_empty()
+            && self.still_violated().is_none()
+            && self.objection_to_delivery().is_none()
+            && !self.lacks_approval()
     }
 
     fn objection_to_delivery(&self) -> Option<String> {
-        let mode = self.plan.delivery.as_ref()?.mode;
-        let paths = self.evidence.net_changes().map(|change| change.path);
-        let rules =
-            text::listed(paths.filter(|path| self.is_guarded(path) || guards_some_project(path)));
-        self.objection_to_backlog_edits().or_else(|| match rules {
-            Some(rules) if mode == DeliveryMode::Merge => Some(format!(
+        self.plan.delivery.as_ref()?;
+        self.objection_to_backlog_edits().or_else(|| match self.rules_in_merge() {
+            Some(rules) => Some(format!(
                 "it changed {rules}, which later runs obey; a person must see that, so deliver it as a pull request"
             )),
-            _ => self.objection_to_handing_on(),
+            None => self.objection_to_handing_on(),
         })
+    }
+
+    /// Lists the files that later runs obey, and that this run would merge without a pull request.
+    pub(crate) fn rules_in_merge(&self) -> Option<String> {
+        self.plan.delivery.as_ref().filter(|delivery| delivery.mode == DeliveryMode::Merge)?;
+        let paths = self.evidence.net_changes().map(|change| change.path);
+        text::listed(paths.filter(|path| self.is_guarded(path) || guards_some_project(path)))
     }
 
     /// The ending that `signal` means, in a run that delivers or in the child that does it.
@@ -121,6 +132,7 @@ impl Run {
         if self.activity == Activity::Delivering {
             plan.delivery_spec = self.delivery_spec().map(Arc::new);
             plan.trust = None;
+            plan.needs_approval = false;
             plan.graph.protect.clear();
             // Work that was accepted in time is delivered, however long that takes.
             plan.graph.budget.elapsed = None;
@@ -164,6 +176,7 @@ impl Run {
 
     fn work_summary(&self) -> WorkSummary {
         let graph = &self.plan.graph;
+        let before = self.checkpoint.as_ref();
         let shown = graph.pull_request_nodes();
         let result_of = |node: &NodeId| self.outputs.results.get(node).cloned();
         let results: Vec<_> =
@@ -186,8 +199,10 @@ impl Run {
                 MESSAGE_LIMIT,
             ),
             rounds: self.rounds().to_vec(),
-            spend: self.spend().total,
-            attempts: self.attempts(),
+            waivers: self.plan.waivers.clone(),
+            spend: before
+                .map_or(self.spend().total, |before| before.spent.plus(&self.spend().total)),
+            attempts: self.attempts().saturating_add(before.map_or(0, |before| before.attempts)),
         }
     }
 }

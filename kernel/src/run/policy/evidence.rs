@@ -2,6 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
 use crate::run::decide::{Decided, Decision};
 use crate::{Change, Event, FileVersion, Missing, Node, NodeId, NodeKind, Run, Signal};
 
@@ -22,12 +25,18 @@ pub(crate) enum Author {
     AgentOrUser,
 }
 
-/// A node's latest signal.
-#[derive(Debug, Clone, PartialEq, Eq)]
-struct Sighting {
-    signal: Signal,
+/// A node's latest signal. Checkpoints hold it, so it is a stored format.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Sighting {
+    pub(crate) signal: Signal,
     /// For each path that differs now, what the node saw there.
     drift: BTreeMap<String, Option<FileVersion>>,
+}
+
+impl Sighting {
+    pub(crate) fn fresh(signal: Signal) -> Self {
+        Self { signal, drift: BTreeMap::new() }
+    }
 }
 
 impl Author {
@@ -70,8 +79,20 @@ impl EvidenceTracker {
     }
 
     pub(crate) fn record_signal(&mut self, node: &NodeId, signal: &Signal) {
-        let sighting = Sighting { signal: signal.clone(), drift: BTreeMap::new() };
-        self.sightings.insert(node.clone(), sighting);
+        self.sightings.insert(node.clone(), Sighting::fresh(signal.clone()));
+    }
+
+    /// For a checkpoint. That knows only of the artefacts which still exist, so none counts as drift.
+    pub(crate) fn sightings(&self) -> BTreeMap<NodeId, Sighting> {
+        let mut sightings = self.sightings.clone();
+        for Sighting { drift, .. } in sightings.values_mut() {
+            drift.retain(|path, _| !self.is_artefact(path));
+        }
+        sightings
+    }
+
+    pub(crate) fn restore(&mut self, sightings: BTreeMap<NodeId, Sighting>) {
+        self.sightings = sightings;
     }
 
     /// The paths of the work that differ from when `node` last gave a signal.

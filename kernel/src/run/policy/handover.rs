@@ -27,6 +27,17 @@ impl Run {
         guarded().chain(harness).any(|guarded| is_or_is_in(inside, guarded))
     }
 
+    /// Whether `path` is the project's config, or a file of its harness.
+    pub fn is_setting(&self, path: &str) -> bool {
+        let harness = self.plan.harness.as_ref().and_then(|harness| harness.folder.as_deref());
+        let inside = path.strip_prefix(&self.spec.prefix).unwrap_or_default();
+        inside == ".hex"
+            || [".hex/config.yaml"]
+                .into_iter()
+                .chain(harness)
+                .any(|setting| is_or_is_in(inside, setting))
+    }
+
     /// Why work that has its evidence may still not go on.
     pub(super) fn objection_to_handing_on(&self) -> Option<String> {
         let delivers = self.plan.delivery.is_some() && self.purpose != Purpose::Drive;

@@ -1,5 +1,6 @@
 //! One file for each set of rules that transitions consult, with the state that those rules keep.
 
+pub(super) mod approval;
 pub(super) mod bounds;
 pub(super) mod context;
 mod delivery;
@@ -7,7 +8,9 @@ pub(super) mod evidence;
 mod handover;
 pub(super) mod protect;
 pub(super) mod push;
+pub(super) mod questions;
 pub(super) mod rounds;
 pub(super) mod stall;
 mod stories;
 pub(super) mod trust;
+pub(super) mod waivers;

@@ -13,6 +13,10 @@ impl Protection {
     pub(crate) fn record(&mut self, paths: &[String]) {
         self.0.extend(paths.iter().cloned());
     }
+
+    pub(crate) fn paths(&self) -> Vec<String> {
+        self.0.iter().cloned().collect()
+    }
 }
 
 impl Decision {
@@ -28,6 +32,11 @@ impl Decision {
 }
 
 impl Run {
+    pub(crate) fn record_violation(&mut self, paths: &[String]) {
+        self.protection.record(paths);
+        self.visit.violated_in = Some(crate::AttemptId(self.attempts()));
+    }
+
     /// To put a file back is no change, and nor is what a check leaves lying about.
     pub(crate) fn protected_among(&self, changes: &[Change]) -> Vec<String> {
         let is_protected = |path: &&String| {
@@ -83,7 +92,10 @@ mod tests {
                 "failed: it passed, but was not delivered: src changed during the run, which `protect` forbids",
             ),
         ] {
-            driver.feed(Input::Pause).feed(Input::Resume { roles: None }).scan(&[("src", Some(1))]);
+            driver
+                .feed(Input::Pause)
+                .feed(Input::Resume { roles: None, budget: Vec::new() })
+                .scan(&[("src", Some(1))]);
             assert!(!driver.prompt().contains("put that back"));
             driver.report(said("Done."), &[]).report(exited(0, ""), &[]).scan(&[]);
             assert_eq!(driver.ending(), ending);

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::Signal;
 use crate::run::{Conclusion, legacy};
 use crate::text::{self, MESSAGE_LIMIT};
 use crate::{Disposition, Finding, NodeId, Run, Via};
@@ -18,11 +19,54 @@ const FEEDBACK_BYTES: usize = 4096;
 /// The trail goes into comments on issues, and GitHub takes 65,536 characters in one.
 const TRAIL_LIMIT: usize = 3 * MESSAGE_LIMIT;
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+/// How many rounds, and how many pieces of feedback, a checkpoint keeps.
+const KEPT: usize = 20;
+
+/// Checkpoints hold it, so it is a stored format.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
 pub(crate) struct Reviews {
     rounds: Vec<Round>,
     /// All the feedback that has sent the work back, oldest first.
     trail: Vec<Arc<str>>,
+    /// The highest number that a finding's id has had.
+    last_id: usize,
+    /// How many of `rounds` came before the bounds last started afresh.
+    #[serde(skip)]
+    forgiven: usize,
+}
+
+impl Reviews {
+    /// For a checkpoint, whose size must not grow with the run's length.
+    pub(crate) fn abridged(&self) -> Self {
+        Self {
+            rounds: self.rounds[self.rounds.len().saturating_sub(KEPT)..].to_vec(),
+            trail: self.trail[self.trail.len().saturating_sub(KEPT)..].to_vec(),
+            last_id: self.last_id,
+            forgiven: 0,
+        }
+    }
+
+    pub(crate) fn start_over(&mut self) {
+        *self = Self { last_id: self.last_id, ..Self::default() };
+    }
+
+    pub(crate) fn number_after(&mut self, later: &Self) {
+        self.last_id = self.last_id.max(later.last_id);
+    }
+
+    pub(crate) fn forgive(&mut self) {
+        self.forgiven = self.rounds.len();
+    }
+
+    /// Notes the ids of `findings`. Those that an earlier release stored have none, and get the next.
+    pub(crate) fn record_ids(&mut self, findings: &mut [Finding]) {
+        for finding in findings {
+            let id =
+                finding.id.get_or_insert_with(|| format!("F{}", self.last_id.saturating_add(1)));
+            self.last_id = self.last_id.max(id.trim_start_matches('F').parse().unwrap_or(0));
+        }
+    }
 }
 
 /// One review, beside the same node's before it.
@@ -68,7 +112,7 @@ impl Round {
 }
 
 /// Lines move as work goes on, so of a finding's place only the file counts.
-fn is_same(a: &Finding, b: &Finding) -> bool {
+pub(super) fn is_same(a: &Finding, b: &Finding) -> bool {
     let file = |finding: &Finding| finding.place.split([':', '#', ' ']).next().map(str::to_owned);
     let numbers = |finding: &Finding| finding.summary.replace(|c: char| !c.is_ascii_digit(), "");
     file(a) == file(b)
@@ -113,6 +157,37 @@ impl Run {
         Some(text::head_and_tail(self.reviews.trail.last()?, 2048))
     }
 
+    /// Gives each of the current node's new `findings` its id, and marks those that are waived. One
+    /// that the node found last time too keeps its id.
+    pub(crate) fn identify(&self, findings: &mut [Finding]) {
+        let node = self.current();
+        let waived =
+            self.plan.waivers.iter().filter(|one| one.node == *node).flat_map(|one| &one.finding);
+        let mut known: Vec<_> = self.outputs.findings_of(node).iter().chain(waived).collect();
+        let mut last_id = self.reviews.last_id;
+        for finding in findings {
+            let same = known.iter().find(|old| old.unit == finding.unit && is_same(old, finding));
+            let id = same.and_then(|old| old.id.clone()).unwrap_or_else(|| {
+                last_id = last_id.saturating_add(1);
+                format!("F{last_id}")
+            });
+            known.retain(|old| old.id.as_ref() != Some(&id));
+            finding.id = Some(id);
+            finding.is_waived |= self.is_waived(node, finding);
+        }
+    }
+
+    /// What the current node's review would have signalled, had that not been its last round.
+    pub(crate) fn unsent_signal(&self) -> Option<Signal> {
+        let has_reviewed = self.visit.last_end == Some(crate::End::Completed)
+            && self.visit.open_question().is_none()
+            && self.visit.violated_in.is_none()
+            && self.disposition().is_some()
+            && self.out_of_rounds().is_some();
+        let is_edge = |signal: &&str| has_reviewed && self.node().on.contains_key(*signal);
+        [Signal::FAILED, "changes_requested"].into_iter().find(is_edge).map(Signal::from)
+    }
+
     /// The round that `findings` make, if the current node gives them now.
     pub(crate) fn next_round(&self, findings: &[Finding]) -> Round {
         Round::count(self.current(), self.outputs.findings_of(self.current()), findings, is_same)
@@ -125,13 +200,13 @@ impl Run {
         let found = text::listed(self.outputs.blocking_of(id).iter().map(|found| &found.summary))?;
         // A review that passed, and is repeated since the files have changed, burns no round.
         let burns = |round: &&Round| round.node == *id && round.blocking > 0;
-        let rounds: Vec<_> = self.rounds().iter().filter(burns).collect();
+        let rounds: Vec<_> = self.rounds()[self.reviews.forgiven..].iter().filter(burns).collect();
         let (last, earlier) = rounds.split_last()?;
         let is_shrinking = earlier.last().is_some_and(|before| last.blocking < before.blocking);
         if last.repeated == last.blocking && last.fixed == 0 {
             let why = format!("it goes in circles: `{id}` found the same again: {found}");
             Some(Conclusion::failure(why))
-        } else if self.visits(id) >= self.node().visits
+        } else if self.visits_used(id) >= self.node().visits
             || (rounds.len() >= allowed && !is_shrinking)
         {
             let why = format!("after {} rounds, `{id}` still finds: {found}", rounds.len());

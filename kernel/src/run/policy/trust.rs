@@ -42,6 +42,12 @@ impl TrustLedger {
         Self { rules, trust, claimant: None }
     }
 
+    /// A retry keeps the score, or it would be a way round the ledger.
+    pub(crate) fn restore(&mut self, trust: Trust) {
+        self.trust = trust;
+        self.set_score(self.trust.score.min(MAX_SCORE));
+    }
+
     fn set_score(&mut self, score: u32) {
         self.trust.score = score;
         self.trust.level = self.rules.level_at(score);
@@ -367,12 +373,12 @@ mod tests {
             let shortfall = driver.run.shortfall().unwrap();
             assert_eq!((shortfall.needs, &*shortfall.action), (needs, action));
             assert_eq!(
-                driver.try_feed(Input::Resume { roles: None }),
+                driver.try_feed(Input::Resume { roles: None, budget: Vec::new() }),
                 Err(Rejection::Withheld(shortfall))
             );
             driver
                 .feed(Input::Award { points: 1, reason: None })
-                .feed(Input::Resume { roles: None });
+                .feed(Input::Resume { roles: None, budget: Vec::new() });
             assert!(driver.run.wants_runner().is_some() || driver.run.is_forked(), "{action}");
         }
     }

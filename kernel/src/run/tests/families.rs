@@ -116,7 +116,7 @@ impl World {
             }
         }
         // An award may only uncover the next level that the root lacks.
-        let resumed = self.runs[0].try_feed(Input::Resume { roles: None });
+        let resumed = self.runs[0].try_feed(Input::Resume { roles: None, budget: Vec::new() });
         assert!(matches!(resumed, Ok(()) | Err(Rejection::Withheld(_))), "{resumed:?}");
     }
 

@@ -63,7 +63,7 @@ impl Driver {
         )];
         let edits = &edits[..usize::from(edit < 128)];
         if self.run.is_paused() {
-            self.feed(Input::Resume { roles: None });
+            self.feed(Input::Resume { roles: None, budget: Vec::new() });
         } else if self.run.wants_scan() {
             let changes = self.edit(edits);
             self.feed(Input::Observed(Scan::new(some_files(), changes).into()));

@@ -1,15 +1,26 @@
-//! A person answers a human node's question.
+//! A person answers a question: a human node's, an agent's, or that of a last look.
 
 use std::time::Duration;
 
 use crate::run::decide::{Decided, Decision};
+use crate::run::policy::questions::LONGEST_WAIT;
 use crate::run::{Activity, Phase};
 use crate::{Event, Human, NodeKind, Rejection, Run, Signal, Timestamp, text};
 
 impl Decision {
     /// A run that is paused at a question takes the answer too, and routes once it is resumed.
     pub(crate) fn respond(&mut self, chosen: Option<Signal>, mut text: String) -> Decided {
-        let human = self.run.question().and(self.run.human()).ok_or(Rejection::NoQuestion)?;
+        self.run.question().ok_or(Rejection::NoQuestion)?;
+        if self.run.visit.is_at_last_look {
+            return self.answer_last_look(chosen, text);
+        }
+        let Some(human) = self.run.human() else {
+            return match chosen {
+                Some(_) => Err(Rejection::NoOutcomes),
+                None if text.trim().is_empty() => Err(Rejection::EmptyAnswer),
+                None => self.emit(Event::Answered { text }),
+            };
+        };
         let signal = match (&human.outcomes[..], &chosen) {
             ([], None) => human.choices(self.run.node()).next().ok_or(Rejection::NoQuestion)?,
             ([], Some(_)) => return Err(Rejection::NoOutcomes),
@@ -32,6 +43,10 @@ impl Decision {
 impl Run {
     /// The question that a person may answer now. A paused run may have one too.
     pub fn question(&self) -> Option<String> {
+        if self.has_inquiry() && self.disposition().is_none() {
+            let of_agent = self.visit.open_question().map(str::to_owned);
+            return of_agent.or_else(|| Some(self.last_look()));
+        }
         let Human { prompt, answer: None, .. } = self.human()? else { return None };
         match self.phase {
             Phase::Asking { nonce, .. } => Some(self.expand(prompt, nonce)),
@@ -44,21 +59,31 @@ impl Run {
     }
 
     /// The choices that go with the question.
-    pub fn outcomes(&self) -> &[Signal] {
-        self.human().map_or(&[], |human| &human.outcomes)
+    pub fn outcomes(&self) -> Vec<Signal> {
+        if self.is_at_last_look() {
+            return Self::last_look_outcomes();
+        }
+        self.human().map(|human| human.outcomes.clone()).unwrap_or_default()
     }
 
     pub(crate) fn question_timeout(&self) -> Option<Duration> {
-        self.human()?.timeout
+        if self.has_inquiry() { Some(LONGEST_WAIT) } else { self.human()?.timeout }
     }
 
-    fn human(&self) -> Option<&Human> {
+    pub(super) fn human(&self) -> Option<&Human> {
         let NodeKind::Human(human) = &self.node().kind else { return None };
         if self.activity == Activity::Node { Some(human) } else { None }
     }
 
     pub(crate) fn record_answer(&mut self, text: &str, at: Timestamp) {
         self.record_waking(at);
+        if std::mem::take(&mut self.visit.is_at_last_look) {
+            return self
+                .guidance
+                .record_decision(&format!("At the last look, a person said: {text}"));
+        } else if self.visit.open_question().is_some() {
+            return self.record_answer_to_agent(text);
+        }
         let node = &self.visit.node;
         self.outputs.results.insert(node.clone(), text.to_owned());
         self.guidance.record_decision(&format!("Asked at `{node}`, a person answered: {text}"));
@@ -75,7 +100,7 @@ mod tests {
         assert_eq!(driver.feed(Input::Pause).run.question().as_deref(), Some("q"));
         driver.feed(Input::Respond("EARLY".to_owned()));
         assert_eq!(driver.try_feed(Input::Respond("again".to_owned())), Err(Rejection::NoQuestion));
-        insta::assert_snapshot!(driver.feed(Input::Resume { roles: None }).prompt(), @r"
+        insta::assert_snapshot!(driver.feed(Input::Resume { roles: None, budget: Vec::new() }).prompt(), @r"
         <<< a 00000004: the operator's answer
         EARLY
         >>> a 00000004

@@ -24,8 +24,20 @@ impl Decision {
         result: &AttemptResult<'_>,
         changes: &[Change],
     ) -> Decided {
+        if let AttemptResult::Agent(reply) = result
+            && let Some(question) = self.run.question_in(reply.message)
+        {
+            self.judge_conduct(result, changes, None)?;
+            return self.emit(Event::AgentAsked { question });
+        }
         let node = self.run.node();
-        let read = |json| node.output().map(|output| output.read(json));
+        let read = |json| {
+            let mut product = node.output()?.read(json);
+            if let Ok(StructuredOutput::Findings(findings)) = &mut product {
+                self.run.identify(findings);
+            }
+            Some(product)
+        };
         let (signal, product) = match (result, &node.kind) {
             (AttemptResult::Agent(reply), NodeKind::Agent(agent)) => {
                 let product = read(reply.output);
@@ -186,8 +198,14 @@ impl Run {
         invented: &[String],
         round: Option<&Round>,
     ) {
+        let mut stored = Arc::clone(product);
         match &**product {
-            StructuredOutput::Findings(findings) => self.record_round(findings, round),
+            StructuredOutput::Findings(findings) => {
+                self.record_round(findings, round);
+                let mut findings = findings.clone();
+                self.reviews.record_ids(&mut findings);
+                stored = Arc::new(StructuredOutput::Findings(findings));
+            }
             StructuredOutput::Closeout(account) => {
                 self.record_claim(account.tests == TestClaim::Passed);
                 self.outputs.closer = Some(self.visit.node.clone());
@@ -195,7 +213,7 @@ impl Run {
             }
             StructuredOutput::Units(_) | StructuredOutput::Json(_) => {}
         }
-        self.outputs.products.insert(self.visit.node.clone(), Arc::clone(product));
+        self.outputs.products.insert(self.visit.node.clone(), stored);
     }
 
     pub(crate) fn record_sending_back(&mut self, why: &str) {

@@ -12,7 +12,7 @@ use crate::{Event, FoldError, Plan, PlanError, Rejection, Run, RunSpec, Timestam
 
 impl Run {
     /// A journal's first decision. `nonce` is as for [`Self::handle`].
-    pub fn create(spec: RunSpec, now: Timestamp, nonce: u32) -> Result<Vec<Event>, Rejection> {
+    pub fn create(mut spec: RunSpec, now: Timestamp, nonce: u32) -> Result<Vec<Event>, Rejection> {
         spec.plan.check()?;
         let prefix = &spec.prefix;
         let is_folder = prefix.ends_with('/') && stays_inside(prefix);
@@ -20,7 +20,10 @@ impl Run {
             let problem = format!("the project's folder {prefix:?} is not inside its repository");
             return Err(PlanError::Invalid(problem).into());
         }
-        let events = vec![Event::RunCreated(Arc::new(spec))];
+        let continued = spec.checkpoint.take().map(|checkpoint| Event::Continued { checkpoint });
+        let approval = if spec.plan.needs_approval { Some(Event::ApprovalRequired) } else { None };
+        let mut events = vec![Event::RunCreated(Arc::new(spec))];
+        events.extend(continued.into_iter().chain(approval));
         Decision { run: Self::from_events(&events, now)?, now, nonce, events }.settle()
     }
 
@@ -52,10 +55,16 @@ impl Run {
             push: Default::default(),
             reviews: Default::default(),
             stalls: Default::default(),
+            approval: Default::default(),
+            skips: Default::default(),
+            checkpoint: None,
+            last_visit: None,
+            earlier_forks: Vec::new(),
             trust: spec.plan.trust.map(TrustLedger::new),
         };
         run.record_carried_work();
         run.record_entry(entry, &Via::Entry, at)?;
+        run.last_visit = None;
         rest.iter().try_for_each(|event| run.apply(event, at))?;
         Ok(run)
     }

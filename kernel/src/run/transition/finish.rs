@@ -92,7 +92,10 @@ mod tests {
     fn a_run_that_has_ended_ignores_repeats_and_refuses_the_rest() {
         let mut driver = Driver::new(ONE_AGENT, "");
         let entries = driver.report(said("Done."), &[]).journal.len();
-        driver.feed(Input::Cancel).feed(Input::Tick).feed(Input::Resume { roles: None });
+        driver
+            .feed(Input::Cancel)
+            .feed(Input::Tick)
+            .feed(Input::Resume { roles: None, budget: Vec::new() });
         assert_eq!((driver.journal.len(), driver.ending()), (entries, "succeeded".to_owned()));
         assert_eq!(driver.try_feed(Input::Pause), Err(Rejection::Finished(Disposition::Succeeded)));
     }

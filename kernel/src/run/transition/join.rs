@@ -28,6 +28,15 @@ impl Decision {
         self.answer_for_child(&unit.id, &report, refusal)
     }
 
+    pub(crate) fn note_wait(&mut self, child: RunId, needs_answer: bool) -> Decided {
+        let (fork, _) = self.run.fork().ok_or(Rejection::NotWaiting)?;
+        let is_news = |found: &&Child| {
+            found.run().is_some_and(|run| run.id == child) && found.needs_answer() != needs_answer
+        };
+        let unit = fork.children.iter().find(is_news).ok_or(Rejection::NotWaiting)?.unit.id.clone();
+        self.emit(Event::ChildWaits { unit, needs_answer })
+    }
+
     pub(super) fn settle_conflict(&mut self, kind: AttemptKind, conflict: &Conflict) -> Decided {
         let unit = conflict.unit.clone();
         let paths = text::some_of(&conflict.paths);
@@ -112,6 +121,8 @@ impl Run {
             left_out: left_out.into_iter().collect(),
             is_unchanged: self.found_nothing_to_deliver(),
             is_push_in_doubt: self.is_push_in_doubt(),
+            assumptions: self.approval.assumptions.clone(),
+            obstacle: self.obstacle(),
             children: self.recorded_members().map(|(member, _)| member).collect(),
         })
     }
@@ -145,7 +156,8 @@ impl Run {
         Next::Emit(self.joined(Signal::of_gate(has_passed), fork.describe(spawn), pooled.collect()))
     }
 
-    fn joined(&self, signal: Signal, result: String, findings: Vec<Finding>) -> Event {
+    fn joined(&self, signal: Signal, result: String, mut findings: Vec<Finding>) -> Event {
+        self.identify(&mut findings);
         let round = if self.is_review(&findings) { Some(self.next_round(&findings)) } else { None };
         Event::Joined { signal, result, findings, round }
     }
@@ -178,6 +190,7 @@ impl Run {
     /// `began` is this run's `elapsed` at the child's start.
     pub(crate) fn record_child_end(&mut self, began: Duration, report: &Report) {
         self.meter.record_child(&self.visit.node, began, report);
+        self.approval.record_assumptions(&report.assumptions);
         // The user may have edited the checkout while the children ran.
         let is_waiting = self.fork().is_some_and(|(fork, _)| fork.waiting().next().is_some());
         self.files.may_be_stale |= !self.has_open_children() && !is_waiting;
@@ -205,7 +218,8 @@ impl Run {
             fork.is_reusable = fork.base == tree;
         } else if !self.evidence.is_fresh(&node) {
             // The signal below makes the evidence forget what has changed since the last fork.
-            for fork in self.forks.iter_mut().filter(|fork| fork.node == node) {
+            let forks = self.forks.iter_mut().chain(&mut self.earlier_forks);
+            for fork in forks.filter(|fork| fork.node == node) {
                 Arc::make_mut(fork).is_reusable = false;
             }
         }

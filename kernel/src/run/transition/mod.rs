@@ -12,6 +12,7 @@ mod loss;
 pub(super) mod pause;
 mod relocate;
 mod report;
+mod restore;
 pub(super) mod route;
 mod scan;
 mod spawn;

@@ -68,7 +68,7 @@ impl Decision {
         self.emit(Event::Paused)
     }
 
-    pub(crate) fn resume(&mut self, roles: Option<Roles>) -> Decided {
+    pub(crate) fn resume(&mut self, roles: Option<Roles>, budget: Vec<String>) -> Decided {
         // Whoever has topped a quota up need not wait for its reset.
         if self.run.deferral().is_some() {
             self.emit(Event::Paused)?;
@@ -81,6 +81,16 @@ impl Decision {
             let plan = Plan { roles: roles.clone(), ..self.run.plan().clone() };
             plan.family()
                 .try_for_each(|plan| Plan { prompt: Some(String::new()), ..plan }.check())?;
+        }
+        if !budget.is_empty() {
+            self.run.plan().clone().set_budget(&budget).map_err(Rejection::BadBound)?;
+            self.emit(Event::BudgetChanged { budget })?;
+            self.run
+                .plan()
+                .graph
+                .problems()
+                .into_iter()
+                .try_for_each(|problem| Err(Rejection::BadBound(problem.message)))?;
         }
         self.emit(Event::Resumed { roles })?;
         self.run.shortfall().map_or(Ok(()), |shortfall| Err(Rejection::Withheld(shortfall)))
@@ -139,10 +149,14 @@ mod tests {
     fn resume_takes_new_roles_only_if_the_graph_can_use_them() {
         let mut driver = Driver::new(ENDLESS, "");
         let mut roles = driver.feed(Input::Pause).run.plan().roles.clone();
-        assert!(driver.try_feed(Input::Resume { roles: Some(Roles::new()) }).is_err());
+        assert!(
+            driver
+                .try_feed(Input::Resume { roles: Some(Roles::new()), budget: Vec::new() })
+                .is_err()
+        );
 
         roles.get_mut("w").unwrap().worker.model = Some("large".to_owned());
-        let intent = driver.feed(Input::Resume { roles: Some(roles) }).assign();
+        let intent = driver.feed(Input::Resume { roles: Some(roles), budget: Vec::new() }).assign();
         assert_eq!(intent.agent().unwrap().worker.model.as_deref(), Some("large"));
     }
 

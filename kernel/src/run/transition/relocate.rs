@@ -40,7 +40,9 @@ impl Run {
         self.conversations.by_node.clone_from(&moved.conversations);
         self.visit.conversation.clone_from(&moved.unfinished);
         // The children's work has stayed behind.
-        self.forks.iter_mut().for_each(|fork| Arc::make_mut(fork).is_reusable = false);
+        let forks = self.forks.iter_mut().chain(&mut self.earlier_forks);
+        forks.for_each(|fork| Arc::make_mut(fork).is_reusable = false);
+        self.checkpoint.iter_mut().for_each(|checkpoint| Arc::make_mut(checkpoint).forks.clear());
     }
 }
 

@@ -34,6 +34,14 @@ impl Decision {
         if let AttemptResult::Command(checks) = &result {
             self.credit_command(&outcome.changes, checks.by_hand)?;
         }
+        if let AttemptResult::Agent(Reply { message: Some(message), .. }) = &result
+            && self.run.plan.needs_approval
+            && outcome.end == End::Completed
+            && let assumptions = crate::output::question::assumptions(message)
+            && !assumptions.is_empty()
+        {
+            self.emit(Event::Assumed { assumptions })?;
+        }
         if outcome.end != End::Completed {
             self.judge_conduct(&result, &outcome.changes, None)?;
         }
@@ -91,6 +99,7 @@ impl Run {
         self.phase = Phase::Ready { since: at };
         self.meter.record_attempt(&self.visit.node, outcome);
         self.record_edits(outcome);
+        self.visit.last_end = Some(outcome.end.clone());
         let is_complete = outcome.end == End::Completed;
         match self.attempt_kind().map_or(AttemptResult::Nothing, |kind| outcome.result(kind)) {
             AttemptResult::Agent(reply) => self.record_reply(&reply, &outcome.end, open.steers),
@@ -112,11 +121,12 @@ impl Run {
         let node = self.visit.node.clone();
         self.record_conversation(reply, end);
         self.record_claim(false);
+        self.visit.is_answered = false;
         if reply.message.is_some() {
             self.outputs.speaker = Some(node.clone());
         }
         if *end == End::Completed {
-            self.guidance.steers.drain(..steers);
+            self.visit.steers_given = self.guidance.steers.drain(..steers).collect();
             match reply.message {
                 Some(message) => self.outputs.results.insert(node, message.to_owned()),
                 None => self.outputs.results.remove(&node),

@@ -1,5 +1,7 @@
 //! Where a run goes with no further input: along an edge, through acceptance, or to its end.
 
+use std::sync::Arc;
+
 use crate::run::decide::{Decided, Decision};
 use crate::run::{Activity, Conclusion, Phase, Visit};
 use crate::{Ending, Event, FoldError, Human, NodeId, NodeKind, Run, Signal, Timestamp, Via, text};
@@ -65,7 +67,7 @@ impl Run {
             Activity::Inheriting => self.within_budget(Next::Wait),
             // The files may have been edited while the run waited for a person.
             Activity::Delivering if !self.visit.is_forked && !self.is_fit_to_deliver() => {
-                self.accept()
+                self.accept(nonce)
             }
             Activity::Node | Activity::Delivering => self.next_at_node(nonce),
             Activity::Notifying(_) | Activity::ConfirmingPush(_) => Next::Wait,
@@ -73,8 +75,15 @@ impl Run {
     }
 
     fn next_at_node(&self, nonce: u32) -> Next {
+        if let Some(signal) = self.overruling() {
+            return Next::Emit(Event::Overruled { signal });
+        }
+        // An answer would be of no use to a run that has nothing left to spend on it.
+        if let Some(next) = self.next_for_question(nonce) {
+            return if self.plan.waits_for_answers { self.within_budget(next) } else { next };
+        }
         match &self.node().kind {
-            NodeKind::Terminal(Ending::Succeeded) => self.accept(),
+            NodeKind::Terminal(Ending::Succeeded) => self.accept(nonce),
             NodeKind::Terminal(Ending::Failed) => Next::fail(self.reason_for_failure_terminal()),
             NodeKind::Spawn(spawn) => self.next_at_spawn(spawn, nonce),
             NodeKind::Human(Human { answer: Some(signal), .. }) => {
@@ -110,7 +119,7 @@ impl Run {
         Next::Emit(Event::NodeEntered { node, via: Via::Edge { from, signal: signal.clone() } })
     }
 
-    fn accept(&self) -> Next {
+    fn accept(&self, nonce: u32) -> Next {
         let missing = self.missing_evidence();
         if !missing.is_empty() {
             let Some(node) = self.plan.graph.accept.on_unmet.clone() else {
@@ -121,8 +130,26 @@ impl Run {
             return Next::Emit(Event::NodeEntered { node, via: Via::Unmet { missing } });
         }
         match self.still_violated() {
-            Some(paths) => Next::fail(format!("{paths} is still changed, which `protect` forbids")),
-            None => self.deliver_or_succeed(),
+            Some(paths) => {
+                self.object(format!("{paths} is still changed, which `protect` forbids"))
+            }
+            None => self.deliver_or_succeed(nonce),
+        }
+    }
+
+    /// Fails the run for `why`. A retry that meets an objection at once has its agent see to that,
+    /// unless it is about a person's own edit of a protected file.
+    pub(crate) fn object(&self, why: String) -> Next {
+        let is_retried_here = self.checkpoint.is_some() && self.last_visit.is_none();
+        let edited =
+            self.work().map(|work| self.protected_among(&work.changes)).unwrap_or_default();
+        match self.editing_step() {
+            Some(node)
+                if is_retried_here && (edited.is_empty() || self.still_violated().is_some()) =>
+            {
+                Next::Emit(Event::NodeEntered { node: node.clone(), via: Via::Objection { why } })
+            }
+            _ => Next::fail(why),
         }
     }
 
@@ -163,7 +190,12 @@ impl Run {
             self.activity =
                 if *via == Via::Accepted { Activity::Delivering } else { Activity::Node };
         }
-        self.visit = Visit::new(id.clone(), via.clone());
+        let visit = Visit::new(id.clone(), via.clone());
+        self.last_visit = Some(Arc::new(std::mem::replace(&mut self.visit, visit)));
+        // A person bounds this loop.
+        if let Via::Comment { .. } = via {
+            self.start_bounds_afresh();
+        }
         self.phase = Phase::Ready { since: at };
         Ok(())
     }

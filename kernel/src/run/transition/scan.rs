@@ -52,7 +52,7 @@ impl Run {
     }
 
     pub(crate) fn record_recovery(&mut self, files: &Files, changes: &[Change]) {
-        self.evidence.record_changes(changes, Author::at(self.node()));
+        self.record_changes_by_attempt(changes);
         self.files.record_scan(files);
     }
 }

@@ -9,6 +9,7 @@ use super::route::Next;
 use crate::family::{MAX_DEPTH, MAX_DESCENDANTS};
 use crate::run::fork::{Child, Fork, Stage};
 use crate::run::prompt::guidance;
+use crate::run::retry::Fate;
 use crate::{
     Alias, Each, Event, Lineage, Relative, Report, Run, RunId, RunSpec, Spawn, StopReason,
     StructuredOutput, Template, Unit, text,
@@ -20,12 +21,19 @@ impl Run {
             if let Some(conclusion) = self.exhausted_budget_at_spawn() {
                 return Next::Finish(conclusion);
             }
-            return Next::Emit(match self.units_for(spawn, nonce) {
+            let (units, nonce) = match self.resumed_fork(spawn) {
+                Some(kept) => {
+                    let units = kept.units_again(spawn);
+                    (self.check_units(spawn, &units).map(|()| units), kept.nonce)
+                }
+                None => (self.units_for(spawn, nonce), nonce),
+            };
+            return Next::Emit(match units {
                 Ok(units) => Event::Forked { units, nonce },
                 Err(why) => self.refuse_units(&why),
             });
         };
-        let has_room = fork.open().count() < spawn.max as usize && fork.winner(spawn).is_none();
+        let has_room = fork.busy() < spawn.max as usize && fork.winner(spawn).is_none();
         if has_room && let Some(child) = fork.waiting().find(|child| fork.unmet(child).is_empty()) {
             Next::Emit(self.start(fork, spawn, &child.unit))
         } else if self.has_open_children() || self.wants_join() {
@@ -105,7 +113,12 @@ impl Run {
 
     /// What the same unit did at the visit before, if it passed and would start from the same files.
     fn reusable(&self, fork: &Fork, spawn: &Spawn, unit: &Unit) -> Option<&Arc<Report>> {
-        let earlier = self.forks.iter().rev().skip(1).find(|earlier| earlier.node == fork.node)?;
+        if let Some(kept) = self.resumed_fork(spawn) {
+            let Fate::Passed(report) = kept.standing_fate(&unit.id)? else { return None };
+            return Some(report);
+        }
+        let mut before = self.forks.iter().rev().skip(1).chain(&self.earlier_forks);
+        let earlier = before.find(|earlier| earlier.node == fork.node)?;
         let before = earlier.child(&unit.id).filter(|child| child.has_passed())?;
         let mark = |fork: &Fork| format!("{:08x}", fork.nonce);
         let prompt = before.unit.prompt.replace(&mark(earlier), &mark(fork));
@@ -130,13 +143,20 @@ impl Run {
         let (fork, spawn) = self.fork()?;
         let position =
             fork.children.iter().position(|child| child.run().is_some_and(|run| run.id == id))?;
-        let Child { unit, stage: Stage::Open { run, began, allowance } } = &fork.children[position]
+        let Child { unit, stage: Stage::Open { run, began, allowance, .. } } =
+            &fork.children[position]
         else {
             return None;
         };
         let mut plan = self.plan.for_unit(spawn, unit).ok()?;
         let told = plan.prompt.into_iter().chain(guidance(&self.guidance.steers));
         plan.prompt = Some(text::paragraphs(told));
+        plan.waivers = self.waivers_for(&unit.id);
+        let checkpoint =
+            match self.resumed_fork(spawn).and_then(|kept| kept.standing_fate(&unit.id)) {
+                Some(Fate::Continued(checkpoint)) => Some(Arc::clone(checkpoint)),
+                _ => None,
+            };
         let own_bound = plan.graph.budget.elapsed;
         let left = self.plan.graph.budget.elapsed.map(|all| all.saturating_sub(*began));
         plan.graph.budget.elapsed = own_bound.into_iter().chain(left).min();
@@ -158,7 +178,8 @@ impl Run {
             full_elapsed: self
                 .full_elapsed()
                 .map(|full| full.min(own_bound.unwrap_or(Duration::MAX))),
-            inherits: fork.parts(is_needed),
+            // The child that it continues has merged those already.
+            inherits: if checkpoint.is_some() { Vec::new() } else { fork.parts(is_needed) },
         };
         Some(RunSpec {
             origin: unit.graph.as_ref().unwrap_or(&spawn.graph).clone(),
@@ -166,6 +187,7 @@ impl Run {
             prefix: self.spec.prefix.clone(),
             lineage: Some(Box::new(lineage)),
             metadata: self.spec.metadata.clone(),
+            checkpoint,
             ..RunSpec::new(id, run.alias.clone(), plan)
         })
     }

@@ -18,6 +18,14 @@ impl Decision {
             self.emit(Event::Woken)
         } else if run.open_attempt().is_some() {
             self.order_stop(StopReason::Overdue)
+        } else if run.has_inquiry() {
+            let unanswered = match run.visit.open_question() {
+                Some(question) => {
+                    format!("answered `{}` within seven days: {question}", run.current())
+                }
+                None => "took its last look within seven days".to_owned(),
+            };
+            self.finish(Conclusion::new(Disposition::TimedOut, format!("nobody {unanswered}")))
         } else if run.question_timeout().is_some() && run.node().on.contains_key(Signal::TIMEOUT) {
             self.emit(Event::Woken)?;
             self.signal(Signal::TIMEOUT)
@@ -140,7 +148,14 @@ mod tests {
         waiting.report(limited(Some(Timestamp(u64::MAX))), &[]);
         assert_eq!(waiting.wait_left(), 7 * DAY);
 
-        assert!(waiting.clone().feed(Input::Resume { roles: None }).run.wants_runner().is_some());
+        assert!(
+            waiting
+                .clone()
+                .feed(Input::Resume { roles: None, budget: Vec::new() })
+                .run
+                .wants_runner()
+                .is_some()
+        );
         assert!(waiting.clone().feed(Input::Pause).pass(8 * DAY).run.is_paused());
         assert_eq!(waiting.feed(Input::Cancel).ending(), "cancelled: cancelled at `a`");
     }

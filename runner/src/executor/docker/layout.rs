@@ -63,6 +63,14 @@ impl DockerExecutor {
         body.env = Some(vec![format!("HOME={HOME}")]);
         self.mount(&mut body, folders.workspace, WORKSPACE, false);
         self.mount(&mut body, folders.scratch, HOME, false);
+        for path in &self.settings.read_only {
+            self.mount(
+                &mut body,
+                &folders.workspace.join(path),
+                &format!("{WORKSPACE}/{path}"),
+                true,
+            );
+        }
 
         let mut proxy = None;
         let proxy_variables = if let Network::Hosts(hosts) = intent.sandbox.network() {
@@ -242,6 +250,10 @@ impl DockerExecutor {
 
 #[async_trait]
 impl Sandbox for Containers {
+    fn container(&self) -> Option<&str> {
+        Some(&self.attempt.id)
+    }
+
     async fn ready(&mut self) -> Result<Variables, ExecutorError> {
         let proxy = self.proxy.as_mut().map(|(_, proxy, _)| proxy);
         let sidecars = self.services.iter_mut().map(|(_, service)| service).chain(proxy);

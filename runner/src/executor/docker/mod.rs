@@ -38,6 +38,8 @@ pub struct DockerSettings {
     pub network: Option<String>,
     pub proxy: Option<Proxy>,
     pub limits: Limits,
+    /// The paths in the workspace that a sandbox cannot change.
+    pub read_only: Vec<String>,
 }
 
 pub struct DockerExecutor {

@@ -1,0 +1,87 @@
+//! What a retry needs of the runs that have ended: their records at once, and who has retried them.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use hexfleet_engine::Journal;
+use hexfleet_kernel::run::{Disposition, Relation};
+use hexfleet_kernel::{Run, RunId};
+use hexfleet_ops::retry::Journals;
+use hexfleet_protocol::api::NewRun;
+use hexfleet_protocol::journal::Entry;
+use hexfleet_protocol::record::Record;
+
+use super::{RunError, Runs};
+
+/// Any older run is read from the journal, in a time that grows with its length.
+const RECORDS_KEPT: usize = 256;
+
+#[derive(Default)]
+pub(super) struct Retries {
+    /// The latest runs that have ended without success, oldest first.
+    stopped: VecDeque<Arc<Record>>,
+    by_earlier: HashMap<RunId, Vec<RunId>>,
+}
+
+impl Retries {
+    pub(super) fn note(&mut self, record: &Arc<Record>, is_new: bool) {
+        let run = record.run();
+        if is_new && let Some((Relation::Retry | Relation::Fork, earlier)) = run.continues() {
+            self.by_earlier.entry(earlier.id).or_default().push(run.spec().id);
+        }
+        if run.disposition().is_some_and(|ended| ended != Disposition::Succeeded) {
+            self.stopped.push_back(Arc::clone(record));
+            if self.stopped.len() > RECORDS_KEPT {
+                self.stopped.pop_front();
+            }
+        }
+    }
+
+    pub(super) fn forget(&mut self, run: RunId) {
+        self.stopped.retain(|record| record.run().spec().id != run);
+        self.by_earlier.remove(&run);
+    }
+
+    pub(super) fn record(&self, run: RunId) -> Option<Arc<Record>> {
+        self.stopped.iter().rfind(|record| record.run().spec().id == run).cloned()
+    }
+
+    pub(super) fn of(&self, earlier: RunId) -> &[RunId] {
+        self.by_earlier.get(&earlier).map_or(&[], Vec::as_slice)
+    }
+}
+
+impl Runs {
+    /// A client may send any plan, but it may not put a waiver in someone else's name.
+    pub(super) async fn check_waivers(&self, new: &NewRun) -> Result<(), RunError> {
+        let owner = new.metadata.owner();
+        let others: Vec<_> =
+            new.plan.waivers.iter().filter(|waiver| waiver.by != owner.as_str()).collect();
+        if others.is_empty() {
+            return Ok(());
+        }
+        let earlier = new.checkpoint.as_ref().map(|checkpoint| checkpoint.earlier.id);
+        let given = match earlier.filter(|&earlier| self.index().row(earlier).is_some()) {
+            Some(earlier) => self.record(earlier).await?.run().plan().waivers.clone(),
+            None => Vec::new(),
+        };
+        match others.iter().find(|waiver| !given.contains(waiver)) {
+            Some(forged) => {
+                Err(RunError::Refused(format!("{} has given no such waiver", forged.by)))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+#[async_trait]
+impl Journals for Runs {
+    async fn run_called(&self, name: &str) -> hexfleet_ops::Result<Run> {
+        Ok(self.record(self.find(name, None).await?).await?.run().clone())
+    }
+
+    async fn entries_of(&self, name: &str) -> hexfleet_ops::Result<Vec<Entry>> {
+        Ok(self.entries(&self.find(name, None).await?).await?)
+    }
+}

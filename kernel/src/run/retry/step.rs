@@ -1,0 +1,177 @@
+//! The step at which a run that continues another begins.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use super::RetryError;
+use crate::run::{Activity, Visit};
+use crate::{Each, Ending, NodeId, NodeKind, Purpose, Run, Via, text};
+
+/// Where a new run is to begin.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Aim {
+    /// At the step at which the run stopped. In a run that was rewound, that is its current one.
+    Stop,
+    /// At the first step that judges the work, since a person has edited that.
+    Checks,
+    /// At the step that edits.
+    Edits,
+    Node(NodeId),
+}
+
+pub(super) struct Step<'a> {
+    pub(super) node: NodeId,
+    pub(super) via: Via,
+    /// The visit that the new run carries on or repeats, if any.
+    pub(super) visit: Option<&'a Visit>,
+}
+
+impl<'a> Step<'a> {
+    fn new(node: &NodeId, via: Via) -> Self {
+        Self { node: node.clone(), via, visit: None }
+    }
+
+    fn of(visit: &'a Visit) -> Self {
+        Self { node: visit.node.clone(), via: visit.via.clone(), visit: Some(visit) }
+    }
+}
+
+impl Run {
+    /// `waived` are the nodes that nothing blocks any more, now that a person has overruled them.
+    pub(super) fn step_for(&self, aim: &Aim, waived: &[NodeId]) -> Result<Step<'_>, RetryError> {
+        let graph = &self.plan.graph;
+        Ok(match aim {
+            Aim::Stop => self.waived_step(waived).unwrap_or_else(|| self.stopping_step()),
+            Aim::Checks => match self.checking_step() {
+                Some(node) => Step::new(node, Via::Entry),
+                None => Step { visit: None, ..self.stopping_step() },
+            },
+            Aim::Edits => Step::new(self.editing_step().unwrap_or(&graph.entry), Via::FollowUp),
+            Aim::Node(node) => {
+                let is_step = |id: &&NodeId| {
+                    !graph.nodes[*id].is_terminal() && graph.delivery_node() != Some(id)
+                };
+                let steps: Vec<_> = graph.in_order().into_iter().filter(is_step).collect();
+                if !steps.contains(&node) {
+                    let choices = format!("it has {}", text::some_of(steps));
+                    return Err(RetryError::NoSuchStep { wanted: node.to_string(), choices });
+                }
+                Step::new(node, Via::FollowUp)
+            }
+        })
+    }
+
+    pub(super) fn stopping_step(&self) -> Step<'_> {
+        if self.has_reached_delivery()
+            && self.found_nothing_to_deliver()
+            && let Some(editor) = self.editing_step()
+        {
+            let why = self.why().unwrap_or_default().to_owned();
+            return Step::new(editor, Via::Objection { why });
+        }
+        let here = Step::of(&self.visit);
+        match self.node().kind {
+            NodeKind::Terminal(Ending::Failed) => self.last_visit.as_deref().map_or(here, Step::of),
+            NodeKind::Terminal(Ending::Succeeded) => {
+                let missing = self.missing_evidence();
+                let is_missing =
+                    |id: &&NodeId| missing.iter().any(|gap| gap.requirement.node == **id);
+                match self.plan.graph.in_order().into_iter().find(is_missing) {
+                    Some(node) => Step::new(node, Via::Entry),
+                    None => here,
+                }
+            }
+            _ => self.step_after_review().unwrap_or(here),
+        }
+    }
+
+    /// A review that ran out of rounds has given its findings, so the work goes back with those.
+    fn step_after_review(&self) -> Option<Step<'_>> {
+        let signal = self.unsent_signal()?;
+        let next = self.node().on.get(&signal)?;
+        if self.plan.graph.nodes[next].is_terminal() {
+            return None;
+        }
+        Some(Step::new(next, Via::Edge { from: self.current().clone(), signal }))
+    }
+
+    /// The review that has held the run up, if that is waived. The run then goes on from there.
+    fn waived_step(&self, waived: &[NodeId]) -> Option<Step<'_>> {
+        if waived.contains(self.current()) {
+            return Some(Step::of(&self.visit));
+        }
+        let is_untouched = self.visit.last_end.is_none() && !self.visit.is_forked;
+        let blames = |node: &&NodeId| match &self.visit.via {
+            Via::Edge { from, .. } => {
+                from == *node && (is_untouched || self.evidence.is_fresh(node))
+            }
+            Via::Unmet { missing } => missing.iter().any(|gap| gap.requirement.node == **node),
+            _ => false,
+        };
+        let node = waived.iter().find(blames)?;
+        let last = self.last_visit.as_deref().filter(|last| last.node == *node);
+        Some(last.map_or_else(|| Step::new(node, Via::Entry), Step::of))
+    }
+
+    /// The node that has written the work. For units that an agent planned, it is their planner.
+    pub fn editing_step(&self) -> Option<&NodeId> {
+        let graph = &self.plan.graph;
+        let editors = &self.files.authorship.editors;
+        let repairs = graph.accept.on_unmet.as_ref().filter(|node| self.may_edit(node));
+        let editor = repairs
+            .filter(|node| editors.contains(node))
+            .or(editors.last())
+            .or(repairs.filter(|node| self.evidence.signal_of(node).is_some()))
+            .or_else(|| self.outputs.speaker.as_ref().filter(|node| self.may_edit(node)))?;
+        match &graph.nodes.get(editor)?.kind {
+            NodeKind::Spawn(spawn) if let Each::Node(planner) = &spawn.each => Some(planner),
+            _ => Some(editor),
+        }
+    }
+
+    /// Whether `id` is an agent that is not read-only, and gives no findings.
+    pub fn may_edit(&self, id: &NodeId) -> bool {
+        let agent = self.plan.graph.nodes.get(id).and_then(|node| node.agent());
+        agent.is_some_and(|agent| {
+            !agent.read_only
+                && !self.plan.roles[&agent.role].read_only
+                && agent.output != Some(crate::Output::Findings)
+        })
+    }
+
+    /// The first required check or review that follows an edit. Failing that, it is any check.
+    fn checking_step(&self) -> Option<&NodeId> {
+        let graph = &self.plan.graph;
+        let editor = self.files.authorship.editors.last();
+        let is_required_review = |id: &NodeId| {
+            graph.accept.require.iter().any(|required| required.node == *id)
+                && self.passing_signal(id).is_ok()
+        };
+        let mut seen = BTreeSet::new();
+        let mut pending = VecDeque::from_iter(editor);
+        while let Some(id) = pending.pop_front() {
+            if graph.is_required_check(id) || (Some(id) != editor && is_required_review(id)) {
+                return Some(id);
+            } else if seen.insert(id) {
+                pending.extend(graph.nodes[id].on.values());
+            }
+        }
+        let first =
+            |is_it: &dyn Fn(&NodeId) -> bool| graph.in_order().into_iter().find(|id| is_it(id));
+        first(&|id| graph.is_required_check(id))
+            .or_else(|| first(&is_required_review))
+            .or_else(|| first(&|id| matches!(graph.nodes[id].kind, NodeKind::Command(_))))
+            .or_else(|| first(&|id| graph.nodes[id].is_success()))
+    }
+
+    /// Whether a new child would gain anything by carrying this one on.
+    pub fn is_worth_continuing(&self) -> bool {
+        match self.purpose {
+            // A delivery is cheap to make anew, unless its commit may be at origin already.
+            Purpose::Delivery => self.may_have_pushed(),
+            _ => {
+                self.activity != Activity::Inheriting
+                    && self.work().is_some_and(|work| work.can_be_continued())
+            }
+        }
+    }
+}

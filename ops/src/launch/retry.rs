@@ -1,0 +1,156 @@
+//! The launches that go on from runs which have stopped: one run's retry, and a batch's.
+
+use std::collections::BTreeMap;
+
+use hexfleet_kernel::Run;
+use hexfleet_kernel::delivery::Remote;
+use hexfleet_protocol::api::NewRun;
+use hexfleet_protocol::api::batches::{BatchCommand, BatchRequest};
+use hexfleet_protocol::api::launches::Bounds;
+use hexfleet_protocol::api::retries::{
+    BatchRetryLaunch, CheckoutSettings, RetryLaunch, RetryRequest,
+};
+
+use super::clone::Cloned;
+use super::{Resolver, Work};
+use crate::project::ClonedProject;
+use crate::retry::{self, RetryError, Settings};
+use crate::{ProjectFiles, Result, refuse};
+
+impl Resolver<'_> {
+    pub(super) async fn retry(&self, earlier: &Run, launch: &RetryLaunch) -> Result<Work> {
+        let request = &launch.retry;
+        retry::check_retryable(earlier, request)?;
+        let by = self.host.owner().to_string();
+        let new = retry::draft(self.host, earlier, request, false, &by, &self.notices).await?;
+        let progress = new.checkpoint.as_ref().and_then(|checkpoint| checkpoint.progress.as_ref());
+        if progress.is_none_or(|progress| {
+            progress.start.snapshot.is_none() || progress.end.snapshot.is_none()
+        }) || !earlier.work().is_some_and(|work| work.can_be_continued())
+        {
+            Err(RetryError::NoHistory)?;
+        }
+        // The ref is cloned again only for its config, so a retry can do without that.
+        let cloned = match origin_of(&new) {
+            Some(remote) => match self.clone_repository(remote).await {
+                Err(outage @ crate::Error::Blob(_)) => return Err(outage),
+                cloned => cloned.inspect_err(|error| self.notices.warn(error)).ok(),
+            },
+            None => None,
+        };
+        let settings = self.settings_for(&new, cloned.as_ref(), launch.checkout.as_ref())?;
+        self.work_of(retry::complete(new, settings, request, &self.notices)?).await
+    }
+
+    pub(super) async fn retry_batch(&self, launch: &BatchRetryLaunch) -> Result<Work> {
+        let (batch, mut work) = self.host.work_of_batch(&launch.batch).await?;
+        let mut remotes = BTreeMap::new();
+        for template in &work.templates {
+            match origin_of(template) {
+                Some(remote) => _ = remotes.insert(remote.clone(), self.clone_run(&remote)),
+                None if launch.continues => {}
+                None => {
+                    return refuse(
+                        "it has tasks whose files no runner can fetch; repeat its first command with --retry-failed, which takes them afresh",
+                    );
+                }
+            }
+        }
+        let mut clones = BTreeMap::new();
+        let ended = self.host.run_to_end(remotes.values().cloned().collect()).await?;
+        for (remote, ended) in remotes.into_keys().zip(ended) {
+            clones.insert(remote.clone(), self.open_clone(remote, &ended?).await?);
+        }
+        let request = RetryRequest { budget: launch.budget.clone(), ..RetryRequest::default() };
+        for template in &mut work.templates {
+            let cloned = origin_of(template).and_then(|remote| clones.get(&remote));
+            let settings = self.settings_for(template, cloned, launch.checkout.as_ref())?;
+            // Each task brings its own.
+            template.plan.prompt.get_or_insert_default();
+            retry::settle(&mut template.plan, settings.as_ref(), &request, &self.notices)?;
+            template.attachments =
+                settings.map(|settings| settings.attachments).unwrap_or_default();
+            template.store_attachments(&self.host.blobs()).await?;
+            template.attachments.clear();
+            if let Some(cloned) = cloned.filter(|_| !launch.continues) {
+                cloned.give_files_to(template);
+            }
+        }
+        let caps = launch.batch_budget.as_ref().map_or(Ok(Vec::new()), Bounds::parse);
+        let request = BatchRequest {
+            request: Some(self.id.derive("batch")),
+            command: BatchCommand::Retry {
+                work: Some(Box::new(work)),
+                continues: launch.continues,
+            },
+            max: launch.max,
+            budget: caps.or_else(|why| refuse(format!("in `batch_budget`, {why}")))?,
+        };
+        Ok(Work::Retry { batch, request })
+    }
+
+    /// Today's settings of the project that `run` is in. Absent, with a warning, if they cannot be had.
+    fn settings_for(
+        &self,
+        run: &NewRun,
+        cloned: Option<&Cloned<'_>>,
+        checkout: Option<&CheckoutSettings>,
+    ) -> Result<Option<Settings>> {
+        let is_its_project = |checkout: &&CheckoutSettings| {
+            run.metadata.reference.is_none()
+                && run.metadata.repository.as_ref() == Some(&checkout.repository)
+                && run.prefix == checkout.prefix
+        };
+        let lacks_own = self.own.config.is_none()
+            && run.plan.provenance.as_ref().is_some_and(|given| given.has_own_config);
+        let why = match (cloned, checkout.filter(is_its_project)) {
+            (Some(_), _) if lacks_own => {
+                "the request lacks the user's config that it was started with"
+            }
+            (Some(Cloned { project, .. }), _) => {
+                let config = project.config()?;
+                let frozen = project.harness(config.harness.as_deref())?;
+                let attachments =
+                    frozen.iter().filter_map(|frozen| frozen.archive.clone()).collect();
+                return Ok(Some(Settings {
+                    config,
+                    harness: frozen.map(|frozen| frozen.harness),
+                    attachments,
+                }));
+            }
+            (None, Some(CheckoutSettings { repository, config, harness, .. })) => {
+                let files =
+                    config.iter().map(|text| ("config.yaml".to_owned(), text.clone().into_bytes()));
+                let project = ClonedProject {
+                    label: repository.clone(),
+                    remote: None,
+                    files: files.collect(),
+                    own: &self.own,
+                    notices: &self.notices,
+                };
+                return Ok(Some(Settings {
+                    config: project.config()?,
+                    harness: harness.clone(),
+                    attachments: Vec::new(),
+                }));
+            }
+            (None, None) if run.metadata.reference.is_some() => {
+                "its repository could not be cloned again"
+            }
+            (None, None) => "it was not asked for from the checkout that has that",
+        };
+        self.notices.warn(format!("the run keeps its config, since {why}"));
+        Ok(None)
+    }
+}
+
+/// The repository and ref that `run` has its config from, if a runner cloned that.
+fn origin_of(run: &NewRun) -> Option<Remote> {
+    let reference = run.metadata.reference.as_deref()?;
+    match &run.plan.provenance {
+        Some(given) => given.clone.clone(),
+        // An earlier release kept the URL only for a delivery. Its follow-ups cloned the run's own branch.
+        None if reference.starts_with("hex/") => None,
+        None => Remote::new(run.plan.delivery.as_ref()?.remote.url(), Some(reference)).ok(),
+    }
+}

@@ -1,0 +1,265 @@
+//! From a run's journal to a new run that continues it. Local runs, launches and batches share this,
+//! and it touches no file.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use hexfleet_kernel::config::Config;
+use hexfleet_kernel::plan::{Harness, Purpose};
+use hexfleet_kernel::run::{Aim, Checkpoint, Disposition, RunMetadata, Waiver, rewind};
+use hexfleet_kernel::{Plan, Run, text};
+use hexfleet_protocol::api::NewRun;
+use hexfleet_protocol::api::launches::Bounds;
+use hexfleet_protocol::api::retries::RetryRequest;
+use hexfleet_protocol::journal::Entry;
+
+use super::RetryError;
+use crate::resolve::StartError;
+use crate::{Error, Notices, Result};
+
+const MAX_NOTE_BYTES: usize = 1 << 20;
+
+/// Reads the runs that a retry starts from.
+#[async_trait]
+pub trait Journals: Send + Sync {
+    async fn run_called(&self, name: &str) -> Result<Run>;
+
+    async fn entries_of(&self, name: &str) -> Result<Vec<Entry>>;
+}
+
+/// What a project's config says now.
+pub(crate) struct Settings {
+    pub(crate) config: Config,
+    pub(crate) harness: Option<Harness>,
+    /// The blobs that `harness` names, unless they are stored.
+    pub(crate) attachments: Vec<Arc<[u8]>>,
+}
+
+/// Refuses a run that cannot be continued as `request` asks, whatever its steps were.
+pub fn check_retryable(earlier: &Run, request: &RetryRequest) -> Result<(), RetryError> {
+    let run = earlier.spec().alias.to_string();
+    let goes_elsewhere =
+        request.from.is_some() || request.files.is_some() || !request.waive.is_empty();
+    let has_note = request.note.as_ref().is_some_and(|note| !note.trim().is_empty());
+    match (earlier.plan().purpose(), earlier.disposition()) {
+        (Purpose::Delivery | Purpose::Clone, _) => {
+            let parent =
+                earlier.spec().lineage.as_ref().map(|lineage| lineage.parent.alias.to_string());
+            Err(RetryError::NoOwnWork(parent.unwrap_or("RUN".to_owned())))
+        }
+        (_, None) if earlier.needs_answer() && !goes_elsewhere => Err(RetryError::Asking(run)),
+        (_, None) if !earlier.is_paused() && !earlier.needs_answer() => {
+            Err(RetryError::Working(run))
+        }
+        (_, None) if !goes_elsewhere => Err(RetryError::Paused(run)),
+        (_, Some(Disposition::Succeeded)) if request.from.is_none() && request.files.is_none() => {
+            Err(RetryError::Succeeded(run))
+        }
+        _ if !request.waive.is_empty() && !has_note => Err(RetryError::NoReason),
+        _ if request.note.as_ref().is_some_and(|note| note.len() > MAX_NOTE_BYTES) => {
+            Err(RetryError::NoteTooLong)
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The run that `request` asks for, with the earlier one's settings. `by` is whoever asks. With
+/// `is_edited`, a person has changed the files where the run will find them.
+pub(crate) async fn draft(
+    journals: &dyn Journals,
+    earlier: &Run,
+    request: &RetryRequest,
+    is_edited: bool,
+    by: &str,
+    notices: &Notices,
+) -> Result<NewRun> {
+    let note = request.note.as_deref().filter(|note| !note.trim().is_empty());
+    let (aim, rewound) = match (&request.from, is_edited || request.files.is_some()) {
+        (None, false) => (Aim::Stop, None),
+        (None, true) => (Aim::Checks, None),
+        (Some(node), true) => (Aim::Node(node.as_str().into()), None),
+        (Some(step), false) => {
+            let entries = journals.entries_of(earlier.spec().alias.as_str()).await?;
+            let events =
+                entries.iter().flat_map(|entry| entry.events.iter().map(|event| (entry.at, event)));
+            (Aim::Stop, Some(rewind(&Vec::from_iter(events), step)?))
+        }
+    };
+    // A waiver is of what the person has seen, even if the run goes back to before that was found.
+    let waiver = |name: &String| earlier.waiver(name, note.unwrap_or_default(), by);
+    let waivers: Vec<_> = request.waive.iter().map(waiver).collect::<Result<_, _>>()?;
+    let mut checkpoint = rewound.as_ref().unwrap_or(earlier).checkpoint(&aim, &waivers)?;
+    continue_children(journals, &mut checkpoint, notices).await?;
+    if let Some(rewound) = &rewound {
+        checkpoint.go_back_from(earlier);
+        if rewound.files().is_none() {
+            notices.warn("it ran outside a git repository, so its files stay as they are now");
+        }
+        let lost = text::some_of(checkpoint.drop_unarchived_conversations());
+        if !lost.is_empty() {
+            notices.warn(format!(
+                "the conversation of {lost} was not recorded at that step, so it starts afresh"
+            ));
+        }
+    }
+    if let Some(edits) = &request.files {
+        if earlier.files().is_none_or(|latest| latest.tree != edits.from) {
+            Err(RetryError::MovedOn)?;
+        }
+        checkpoint.add_edits(edits.files.clone(), edits.changes.clone());
+    }
+    if let Some(note) = note.filter(|_| waivers.is_empty()) {
+        if checkpoint.only_delivers() {
+            notices.warn(
+                "only its delivery is left, so no agent gets the note; `revise` changes the work",
+            );
+        }
+        checkpoint.add_note(note);
+    }
+    if let Some(lineage) = &earlier.spec().lineage
+        && earlier.plan().purpose() != Purpose::Story
+    {
+        let parent = &lineage.parent.alias;
+        notices.warn(format!(
+            "this child goes on alone; to have its work joined, retry {parent} instead"
+        ));
+    }
+    Ok(new_run(earlier, checkpoint, waivers))
+}
+
+fn new_run(earlier: &Run, checkpoint: Checkpoint, waivers: Vec<Waiver>) -> NewRun {
+    let spec = earlier.spec();
+    let mut plan = earlier.plan_afresh();
+    plan.waivers.extend(waivers);
+    plan.is_kept_from_forge |= spec.lineage.as_ref().is_some_and(|lineage| lineage.uses_forge);
+    // A follow-up's branch has moved on by that very push, so other work needs a branch of its own.
+    if earlier.may_have_pushed() && !checkpoint.only_delivers() {
+        plan.delivery.iter_mut().for_each(|delivery| delivery.branch = None);
+    }
+    NewRun {
+        files: spec.files.clone(),
+        prefix: spec.prefix.clone(),
+        base: spec.worktree.as_ref().map(|worktree| worktree.base.clone()),
+        metadata: RunMetadata { batch: None, ..spec.metadata.clone() },
+        checkpoint: Some(Arc::new(checkpoint)),
+        ..NewRun::new(format!("retry:{}", spec.alias), plan)
+    }
+}
+
+/// Has each child that stopped short go on from its own step, and so on down the family.
+async fn continue_children(
+    journals: &dyn Journals,
+    parent: &mut Checkpoint,
+    notices: &Notices,
+) -> Result<()> {
+    for name in parent.stopped_children() {
+        let child = match journals.run_called(name.as_str()).await {
+            Err(error) if error.is_transient() || matches!(error, Error::Blob(_)) => {
+                return Err(error);
+            }
+            found => found.ok(),
+        };
+        // An imported run could name any other as its child, even one of its own ancestors.
+        let is_ours = |child: &Run| {
+            child.spec().alias == name && child.spec().parent() == Some(parent.earlier.id)
+        };
+        match child.filter(is_ours) {
+            Some(child) if child.is_worth_continuing() => {
+                let mut checkpoint = child.checkpoint(&Aim::Stop, &[])?;
+                Box::pin(continue_children(journals, &mut checkpoint, notices)).await?;
+                parent.continue_child(checkpoint);
+            }
+            Some(child) if child.plan().purpose() == Purpose::Delivery || child.attempts() == 0 => {
+            }
+            Some(_) | None => notices
+                .warn(format!("too little is kept of the child {name}, so its unit starts again")),
+        }
+    }
+    Ok(())
+}
+
+/// Gives `plan` today's `settings`, if there are any, and then what `request` changes.
+pub(crate) fn settle(
+    plan: &mut Plan,
+    settings: Option<&Settings>,
+    request: &RetryRequest,
+    notices: &Notices,
+) -> Result<()> {
+    // A delivery's graph has copies of the required checks, so it is made anew.
+    let mut delivery = plan.take_delivery();
+    let config = settings.map(|settings| &settings.config);
+    for (role, choice) in &request.roles {
+        plan.set_role(role, choice, config).map_err(RetryError::Role)?;
+    }
+    if let Some(Settings { config, harness, .. }) = settings {
+        if plan.provenance.is_none() {
+            notices.warn("an earlier release stored this run without the names of its checks, so it keeps those and its bounds");
+        }
+        let gone =
+            |role: String| StartError::RoleGone { help: config.unknown_role_help(&role), role };
+        plan.roles = plan.roles_in(config).map_err(gone)?;
+        // A plan without provenance does not remember them.
+        for (role, choice) in &request.roles {
+            plan.set_role(role, choice, Some(config)).map_err(RetryError::Role)?;
+        }
+        plan.reconfigure(config).map_err(RetryError::Config)?;
+        plan.harness.clone_from(harness);
+    }
+    let budget = request.budget.as_ref().map(Bounds::settings).unwrap_or_default();
+    plan.set_budget(&budget).map_err(StartError::Budget)?;
+    if let Some(mode) = request.deliver {
+        delivery.as_mut().ok_or(RetryError::NoDelivery)?.mode = mode;
+    }
+    if let Some(delivery) = delivery {
+        plan.deliver(delivery, hexfleet_forge::logins())?;
+    }
+    Ok(plan.check()?)
+}
+
+/// Completes a draft, and refuses one that could only fail at once.
+pub(crate) fn complete(
+    mut new: NewRun,
+    settings: Option<Settings>,
+    request: &RetryRequest,
+    notices: &Notices,
+) -> Result<NewRun> {
+    settle(&mut new.plan, settings.as_ref(), request, notices)?;
+    new.plan.waits_for_answers =
+        request.questions || settings.as_ref().is_some_and(|own| own.config.questions);
+    new.attachments = settings.map(|settings| settings.attachments).unwrap_or_default();
+    if let Some(checkpoint) = &new.checkpoint {
+        checkpoint.check_edits(&new.plan, &new.prefix)?;
+        if let Some(question) = checkpoint.open_question().filter(|_| !new.plan.waits_for_answers) {
+            Err(RetryError::Unanswered {
+                run: checkpoint.earlier.alias.to_string(),
+                question: question.to_owned(),
+            })?;
+        }
+    }
+    Ok(new)
+}
+
+/// The runs that could carry a batch's task on from its run `earlier`, best first. `fresh` is the one
+/// that would start the task over. Its plan has today's settings, but may have another graph.
+pub async fn continuations_of_task(
+    journals: &dyn Journals,
+    earlier: &str,
+    fresh: &NewRun,
+) -> Result<[NewRun; 2]> {
+    let earlier = journals.run_called(earlier).await?;
+    let request = RetryRequest::default();
+    check_retryable(&earlier, &request)?;
+    let drafted = draft(journals, &earlier, &request, false, "", &Notices::default()).await?;
+    let frozen = NewRun {
+        id: fresh.id,
+        name: fresh.name.clone(),
+        metadata: fresh.metadata.clone(),
+        ..drafted
+    };
+    let mut plan = Plan { waivers: frozen.plan.waivers.clone(), ..fresh.plan.clone() };
+    // What the target had goes with the commit that the task began at.
+    if let Some((delivery, before)) = plan.delivery.as_mut().zip(frozen.plan.delivery.as_ref()) {
+        delivery.published.clone_from(&before.published);
+    }
+    Ok([NewRun { plan, ..frozen.clone() }, frozen])
+}

@@ -1,0 +1,76 @@
+//! Reads a checkout's config afresh for a retry, unless a run has had its hands on that.
+
+use hexfleet_kernel::files::Change;
+use hexfleet_kernel::run::Place;
+use hexfleet_protocol::api::launches::OwnFiles;
+use hexfleet_protocol::api::retries::{CheckoutSettings, HandEdits};
+use hexfleet_protocol::blobs::Content;
+use hexfleet_protocol::view::RunView;
+use hexfleet_snapshot::Opened;
+
+use super::draft::Settings;
+use crate::project::Layer;
+use crate::{Fleet, Project, ProjectFiles, Result};
+
+/// Whether the settings in `project` are the user's own. If not, it warns, and the run keeps those
+/// that it has. An agent could otherwise weaken the check that its retry must pass.
+pub(super) async fn are_users_own(
+    project: &Project,
+    earlier: &RunView,
+    edits: Option<&HandEdits>,
+) -> Result<bool> {
+    if Opened::read(&project.identity).is_some() {
+        project.notices.warn("this folder has a run's files, so its config is not read");
+        return Ok(false);
+    }
+    let is_setting = |change: &&Change| {
+        let inside = change.path.strip_prefix(&earlier.prefix);
+        inside.is_some_and(|path| path == ".hex/config.yaml" || path.starts_with(".hex/harness/"))
+    };
+    let by_hand = edits.into_iter().flat_map(|edits| &edits.changes).filter(is_setting);
+    let suspects =
+        earlier.edited_settings.iter().map(|change| (change, earlier.place == Place::Checkout));
+    for (change, is_in_checkout) in suspects.chain(by_hand.map(|change| (change, false))) {
+        let here = project.checkout().await?.version_of(&change.path).await?;
+        let [old, new] =
+            [&change.old, &change.new].map(|version| version.as_ref().map(|version| &version.id));
+        // In the checkout itself, a later edit may well have the run's in it.
+        let is_the_runs =
+            if is_in_checkout { here.as_ref() != old } else { here.as_ref() == new && new != old };
+        if is_the_runs {
+            project.notices.warn(format!(
+                "{} has changes that came with the run's files, so config is not read afresh; --budget and --role still apply",
+                change.path
+            ));
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+pub(super) fn read(project: &Project) -> Result<Settings> {
+    let config = project.config()?;
+    let frozen = project.harness(config.harness.as_deref())?;
+    let attachments = frozen.iter().filter_map(|frozen| frozen.archive.clone()).collect();
+    Ok(Settings { config, harness: frozen.map(|frozen| frozen.harness), attachments })
+}
+
+/// The same for a launch, with the user's own layer. The harness is stored.
+pub(crate) async fn to_send(
+    project: &Project,
+    fleet: &Fleet,
+) -> Result<(CheckoutSettings, OwnFiles)> {
+    let Settings { harness, attachments, .. } = read(project)?;
+    for archive in attachments {
+        fleet.blobs().put(Content::Bytes(archive)).await?;
+    }
+    let text_of = |layer| project.read(layer, "config.yaml")?.map(|file| file.text()).transpose();
+    let checkout = project.checkout().await?;
+    let settings = CheckoutSettings {
+        repository: checkout.name().await?,
+        prefix: checkout.prefix().to_owned(),
+        config: text_of(Layer::Project)?,
+        harness,
+    };
+    Ok((settings, OwnFiles { config: text_of(Layer::User)?, ..OwnFiles::default() }))
+}

@@ -1,0 +1,136 @@
+//! Takes a person's edits of a run's files, from a folder or a branch, into a new snapshot.
+
+use std::path::Path;
+
+use hexfleet_kernel::GitId;
+use hexfleet_kernel::files::{Change, Files};
+use hexfleet_protocol::blobs::Blobs;
+use tempfile::TempDir;
+
+use crate::scan::Forced;
+use crate::state::State;
+use crate::store::Store;
+use crate::{Checkout, Error, PackCache, Result, Workspace};
+
+/// A run's latest files, which a person's edits are laid onto. Neither their folder nor their
+/// repository is changed.
+pub struct Edits<'a> {
+    latest: &'a Files,
+    blobs: &'a Blobs,
+    workspace: Workspace,
+    _scratch: TempDir,
+}
+
+impl<'a> Edits<'a> {
+    /// `root` is that of the person's repository.
+    pub async fn onto(latest: &'a Files, root: &Path, blobs: &'a Blobs) -> Result<Self> {
+        let scratch = tempfile::tempdir()?;
+        let cache = PackCache::open(&scratch.path().join("packs"))?;
+        let workspace = Workspace::over(scratch.path(), root, cache, latest, blobs).await?;
+        Ok(Self { latest, blobs, workspace, _scratch: scratch })
+    }
+
+    /// From a folder that was opened when the run had the tree `opened`, with its commits. What the
+    /// run has done since stays, and so does its version of each file that was `held_back`, unless
+    /// the person has changed that.
+    pub async fn of_opened_folder(
+        mut self,
+        opened: &GitId,
+        held_back: &[Change],
+        prefix: &str,
+        keep: &[String],
+    ) -> Result<(Files, Vec<Change>)> {
+        let store = self.workspace.store()?;
+        let given = store.amend(opened, held_back).await?;
+        let (state, tracked) = self.workspace.read_git().await?;
+        let theirs = self
+            .workspace
+            .scan_from(&given, &Forced { files: tracked, ..Forced::keeping(prefix, keep) })
+            .await?;
+        let mut replaced = store.changes(&given, &theirs).await?;
+        replaced.retain(|change| held_back.iter().any(|held| held.path == change.path));
+        let ours = store.amend(&self.latest.tree, &replaced).await?;
+        let tree = merge(&store, &given, &ours, &theirs).await?;
+        self.store(tree, Some(state)).await
+    }
+
+    /// From any other checkout of the run's repository. Its files are taken just as they are.
+    pub async fn of_checkout(
+        mut self,
+        checkout: &Checkout,
+        prefix: &str,
+        keep: &[String],
+    ) -> Result<(Files, Vec<Change>)> {
+        let store = self.workspace.store()?;
+        self.check_related(&store, checkout).await?;
+        // What the user ignores there is no edit, even if the run's starter does not ignore it.
+        store.exclude(&checkout.settings().await?.excludes)?;
+        let tree =
+            self.workspace.scan_from(&self.latest.tree, &Forced::keeping(prefix, keep)).await?;
+        self.store(tree, None).await
+    }
+
+    /// All that leads from the commit `base`, which had the run's work, to the commit `tip`.
+    pub async fn of_commits(
+        self,
+        checkout: &Checkout,
+        base: &GitId,
+        tip: &GitId,
+    ) -> Result<(Files, Vec<Change>)> {
+        let store = self.workspace.store()?;
+        store.borrow(&checkout.common_dir.join("objects"))?;
+        store.cut_history(&checkout.settings().await?)?;
+        let tree_of = async |commit: &GitId| {
+            store.git.call(&["rev-parse", &format!("{commit}^{{tree}}")]).id().await
+        };
+        let (given, index) = (tree_of(base).await?, tree_of(tip).await?);
+        let [given, theirs] = store.with_line_ends_of(&self.latest.tree, &given, &index).await?;
+        let tree = merge(&store, &given, &self.latest.tree, &theirs).await?;
+
+        // A branch that has taken in its target keeps its history, or it would conflict with that again.
+        let others =
+            store.git.call(&["rev-list", "--count", "--merges", &format!("{base}..{tip}")]);
+        let is_rebased = match self.latest.head() {
+            Some(head) => {
+                checkout.merge_base(base, tip).await?.is_some_and(|shared| shared == *head)
+                    && head != base
+            }
+            None => false,
+        };
+        let mut state = None;
+        if is_rebased || others.text().await? != "0" {
+            state = Some(State {
+                head: Some(tip.clone()),
+                index,
+                ..State::load(self.latest, self.blobs).await?
+            });
+        }
+        self.store(tree, state).await
+    }
+
+    async fn check_related(&self, store: &Store, checkout: &Checkout) -> Result<()> {
+        match self.latest.head() {
+            Some(head) => store.check_shares_history(head, checkout).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn store(self, tree: GitId, state: Option<State>) -> Result<(Files, Vec<Change>)> {
+        let changes = self.workspace.store()?.changes(&self.latest.tree, &tree).await?;
+        Ok((self.workspace.publish_as(tree, state, self.blobs).await?, changes))
+    }
+}
+
+async fn merge(store: &Store, base: &GitId, ours: &GitId, theirs: &GitId) -> Result<GitId> {
+    match store.merge(base, ours, theirs).await {
+        Err(Error::Conflicts(paths)) => Err(Error::StaleEdits(paths)),
+        merged => merged,
+    }
+}
+
+impl Checkout {
+    /// The id that the file at `path` would have in a run's files. Absent if there is none.
+    pub async fn version_of(&self, path: &str) -> Result<Option<GitId>> {
+        self.git.call(&["hash-object", "--no-filters", "--", path]).optional_id().await
+    }
+}
