@@ -26,7 +26,10 @@ pub async fn command(
     let verb = match command {
         Command::Respond { .. } => "respond to",
         Command::Steer { .. } => "steer",
-        Command::Award { .. } => "award points to",
+        Command::Award { .. } => {
+            check_is_person("award trust")?;
+            "award trust to"
+        }
         Command::Pause | Command::Interrupt => "pause",
         Command::Resume { .. } => "resume",
         Command::Cancel => "cancel",
@@ -68,7 +71,7 @@ async fn respond(
 /// On a fleet, an attempt has no token for any of this. On this machine it has the user's rights, so
 /// this only keeps an agent from deciding for its user in passing.
 pub(crate) fn check_is_person(action: &'static str) -> Result<()> {
-    if std::env::var_os(ATTEMPT_VARIABLE).is_some() {
+    if [ATTEMPT_VARIABLE, "HEX_ATTEMPT_ID"].iter().any(|name| std::env::var_os(name).is_some()) {
         Err(Error::NotAPerson(action))
     } else {
         Ok(())

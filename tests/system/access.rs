@@ -19,6 +19,8 @@ const ROUTES: &str = "\
     member POST /v1/launches/batch
     member POST /v1/launches/drive
     member POST /v1/launches/follow-up
+    member POST /v1/launches/retry
+    member POST /v1/launches/batch-retry
     viewer GET /v1/launches/{launch}
     member DELETE /v1/launches/{launch}
     viewer GET /v1/runs
@@ -28,6 +30,7 @@ const ROUTES: &str = "\
     member POST /v1/runs/{run}/commands
     viewer GET /v1/runs/{run}/files
     viewer GET /v1/runs/{run}/events
+    viewer GET /v1/runs/{run}/attempts/{attempt}
     viewer GET /v1/runs/{run}/attempts/{attempt}/output
     member POST /v1/imports
     viewer GET /v1/events

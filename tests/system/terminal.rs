@@ -2,10 +2,6 @@
 
 use crate::rig::*;
 
-/// Runs its arguments on a pseudo-terminal, and copies that to stdout.
-const ON_A_TERMINAL: &str =
-    "import os, pty, sys; sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:])))";
-
 #[test]
 fn a_terminal_gets_a_live_view_and_none_of_an_agents_escapes() {
     let _machine = shared_machine();
@@ -13,21 +9,12 @@ fn a_terminal_gets_a_live_view_and_none_of_an_agents_escapes() {
     let script = format!(r"printf '\033]0;title\007\033[41mthinking\n'; {}", gate.in_bash());
     for (no_color, is_coloured) in [("", true), ("1", false)] {
         let project = Project::new().with("TERM", "xterm").with("NO_COLOR", no_color);
-        let mut command = project.one_script().command("python3");
-        let mut run = Process::start(command.args([
-            "-uc",
-            ON_A_TERMINAL,
-            HEXFLEET,
-            "run",
-            "g",
-            "-p",
-            &script,
-        ]));
+        let mut run = Terminal::start(project.one_script(), &["run", "g", "-p", &script]);
         let held = gate.arrival();
-        run.wait_for("  | thinking");
+        run.once_it_shows("  | thinking");
         drop(held);
 
-        let shown = run.exits(0).stdout();
+        let shown = run.exits(0);
         assert_mentions(&shown, &["▸ a", "visit 1", "\x1b[J", "succeeded"]);
         assert!(!shown.contains("title") && !shown.contains("\x1b[41m"), "{shown:?}");
         assert_eq!(shown.contains("\x1b[32m"), is_coloured);
@@ -154,5 +141,5 @@ fn every_verb_has_examples_and_takes_the_version_flag() {
                   for verb in $(cat verbs); do
                     $HEXFLEET $verb --help | grep -q \"^  hexfleet $verb\" && $HEXFLEET $verb -V > /dev/null || echo $verb
                   done";
-    assert_eq!(Project::new().sh(script), "48\n");
+    assert_eq!(Project::new().sh(script), "50\n");
 }

@@ -65,7 +65,7 @@ fn below_twenty_a_run_stops_until_a_person_awards_points() {
         let script = format!("{HEXFLEET} trust award last 50 2> refused");
         let status = project.run(&closing(&script, r#", "files": ["absent"]"#), 6);
         assert_mentions(text(&status["waiting_for"]), &["its trust is 19", "trust award"]);
-        assert_mentions(&project.after_apply("last", "cat refused"), &["only a person awards"]);
+        assert_mentions(&project.after_apply("last", "cat refused"), &["only a person may award"]);
         assert_mentions(&project.refusal(&["resume", "last"]), &["needs 20 to go on"]);
         assert_eq!(project.sh("$HEXFLEET status --line"), "end · paused · trust 19 L0\n");
 

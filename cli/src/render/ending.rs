@@ -76,7 +76,7 @@ pub(crate) fn text(view: &RunView, diffstat: &Diffstat) {
     }
     ways_on(view);
     for (verb, purpose) in next_steps(view) {
-        hint(format!("{verb:6} {}", view.run_id), purpose);
+        hint(format!("{verb} {}", view.run_id), purpose);
     }
 }
 

@@ -9,6 +9,7 @@ use hexfleet_kernel::run::Round;
 use hexfleet_kernel::spend::Totals;
 use hexfleet_kernel::{RunnerName, text};
 use hexfleet_protocol::view::{AttemptView, RunPage, RunView, UsageView};
+use hexfleet_protocol::view::{RunState, Standing};
 
 use super::{
     ago, cell, cost, count, disposition_style, ending_of, indented, spend, table, time_taken,
@@ -164,10 +165,15 @@ pub(crate) fn page(page: &RunPage, everyone: bool) {
     let is_mixed = everyone || page.runs.iter().any(|row| row.owner != page.runs[0].owner);
     let rows = page.runs.iter().map(|row| {
         let status = row.status.as_deref().unwrap_or("unreadable").trim_start_matches("finished:");
+        let status = match (row.state, row.standing) {
+            _ if row.hung => "hung",
+            (RunState::Live, Standing::NeedsYou) => "needs an answer",
+            _ => status,
+        };
         [
             row.run_id.clone(),
             if is_mixed { cell(&row.owner) } else { String::new() },
-            if row.hung { "hung" } else { status }.to_owned(),
+            status.to_owned(),
             cell(&row.current),
             row.attempts.to_string(),
             cell(&row.updated_at_ms.map(ago)),

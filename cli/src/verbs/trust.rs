@@ -1,28 +1,23 @@
 //! `trust show` and `trust award`.
 
 use hexfleet_kernel::run::Rejection;
+use hexfleet_ops::control;
 use hexfleet_protocol::api::Command;
 use serde_json::json;
 
 use super::Context;
 use crate::args::TrustVerb;
 use crate::console;
-use crate::error::{Error, Result, refuse};
+use crate::error::{Error, Result};
 use crate::render::{self, table};
 
 pub(super) async fn trust(context: &Context, verb: TrustVerb) -> Result<()> {
     let backend = context.backend()?;
     let view = match verb {
         TrustVerb::Show(run) => backend.view(&run.name).await?,
-        TrustVerb::Award { .. } if std::env::var_os("HEX_ATTEMPT_ID").is_some() => {
-            return refuse("only a person awards trust, and this is an agent's attempt");
-        }
+
         TrustVerb::Award { run, points, reason } => {
-            let id = backend.view(&run.name).await?.run_id;
-            backend
-                .command(&id, Command::Award { points, reason })
-                .await
-                .map_err(|error| error.doing("award trust to", &id))?
+            control::command(&*backend, &run.name, Command::Award { points, reason }).await?
         }
     };
     let id = &view.run_id;

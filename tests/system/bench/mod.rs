@@ -7,6 +7,7 @@ mod dispatch;
 mod files;
 mod floor;
 mod idle;
+mod retries;
 mod scale;
 
 use std::fmt;

@@ -7,7 +7,7 @@ use tempfile::TempDir;
 
 use super::{
     AGENT_IMAGE, BUSYBOX, Model, Process, Project, binary, block_on, eventually, http,
-    in_repository, isolated, text,
+    in_repository, isolated, programs, text,
 };
 
 pub(crate) const TOKEN: &str = "test-admin-token";
@@ -148,6 +148,13 @@ impl Fleet {
     /// It takes effect when the coordinator is next started.
     pub(crate) fn set(&mut self, name: &str, value: &str) {
         self.env.push((name.to_owned(), value.to_owned()));
+    }
+
+    /// Has the processes that start from now on see a time that is `offset` away, such as `+1d`.
+    pub(crate) fn move_clocks(&mut self, offset: &str) {
+        self.set("LD_PRELOAD", programs().join("libfaketimeMT.so.1").to_str().unwrap());
+        self.set("FAKETIME", offset);
+        self.set("DONT_FAKE_MONOTONIC", "1");
     }
 
     /// A runner without containers, whose attempts start at once.

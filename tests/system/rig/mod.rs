@@ -12,6 +12,7 @@ mod process;
 mod project;
 mod release;
 mod site;
+mod terminal;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -34,6 +35,7 @@ pub(crate) use process::{Process, processes_with};
 pub(crate) use project::Project;
 pub(crate) use release::{NODE, Release};
 pub(crate) use site::Site;
+pub(crate) use terminal::Terminal;
 
 pub(crate) const HEXFLEET: &str = env!("CARGO_BIN_EXE_hexfleet");
 pub(crate) const BUSYBOX: &str = "hexfleet-test-busybox:1";

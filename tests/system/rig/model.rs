@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{Process, in_repository, text};
+use super::{Process, Project, in_repository, text};
 
 /// `tests/rigs/mock-model`, which says how rules are written.
 pub(crate) struct Model {
@@ -44,14 +44,45 @@ impl Model {
         format!("sandbox: {{ env: {env} }}\n")
     }
 
+    /// Has `project`'s user come here with CLIs that they have set up, and that trust `~/FOLDER`.
+    pub(crate) fn used_by(&self, project: Project, folder: &str) -> Project {
+        let folder = project.home().join(folder).display().to_string();
+        let key = Self::KEYS[0].1;
+        let claude = json!({
+            "hasCompletedOnboarding": true,
+            "customApiKeyResponses": { "approved": [key] },
+            "projects": { &folder: { "hasTrustDialogAccepted": true } },
+        });
+        project.write("../.claude.json", claude.to_string());
+        let codex = format!(
+            "model_provider = 'mock'
+         check_for_update_on_startup = false
+         model_providers.mock = {{ name = 'mock', base_url = '{}/v1', env_key = 'CODEX_API_KEY' }}
+         projects.'{folder}'.trust_level = 'trusted'",
+            self.url
+        );
+        project.write("../.codex/config.toml", codex);
+        project
+            .with("ANTHROPIC_BASE_URL", &self.url)
+            .with("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")
+    }
+
+    fn requests(&self) -> Vec<Value> {
+        let log = fs_err::read_to_string(self.dir.path().join("log.jsonl")).unwrap();
+        log.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// The phrase of the rule that answered each request, in order.
+    pub(crate) fn calls(&self) -> Vec<String> {
+        let requests = self.requests();
+        requests.iter().filter_map(|request| Some(request["rule"].as_str()?.to_owned())).collect()
+    }
+
     /// The last request that the rule for `phrase` answered.
     #[track_caller]
     pub(crate) fn last_request(&self, phrase: &str) -> Value {
-        let log = fs_err::read_to_string(self.dir.path().join("log.jsonl")).unwrap();
-        let mut requests = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-        requests
-            .rfind(|request| request["rule"] == phrase)
-            .unwrap_or_else(|| panic!("no request matched {phrase:?}"))
+        let last = self.requests().into_iter().rfind(|request| request["rule"] == phrase);
+        last.unwrap_or_else(|| panic!("no request matched {phrase:?}"))
     }
 }
 

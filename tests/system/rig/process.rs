@@ -1,4 +1,4 @@
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, ChildStdin, Command, Stdio};
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -17,11 +17,12 @@ pub(crate) struct Process {
 
 impl Process {
     pub(crate) fn start(command: &mut Command) -> Self {
+        Self::with_input(command, Stdio::null()).0
+    }
+
+    pub(super) fn with_input(command: &mut Command, input: Stdio) -> (Self, Option<ChildStdin>) {
         let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
-        command
-            .stdin(Stdio::null())
-            .stdout(stdout.reopen().unwrap())
-            .stderr(stderr.reopen().unwrap());
+        command.stdin(input).stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap());
         let name = format!(
             "{:?}",
             [command.get_program()]
@@ -29,7 +30,9 @@ impl Process {
                 .chain(command.get_args().take(4))
                 .collect::<Vec<_>>()
         );
-        Self { child: command.spawn().unwrap(), name, stdout, stderr }
+        let mut child = command.spawn().unwrap();
+        let input = child.stdin.take();
+        (Self { child, name, stdout, stderr }, input)
     }
 
     pub(crate) fn stdout(&self) -> String {

@@ -1,0 +1,108 @@
+//! `open`, and `retry --files`.
+
+use serde_json::json;
+
+use crate::delivery::{checked_by, deliver};
+use crate::endings::in_the_work;
+use crate::families::locally_and_on_a_fleet;
+use crate::rig::*;
+
+#[test]
+fn a_persons_edits_pass_the_same_gates_and_are_delivered_with_the_agents() {
+    locally_and_on_a_fleet(|project| {
+        project.write(".hex/config.yaml", "protect: [notes.txt]");
+        checked_by(project, "grep -qx right answer").with_origin();
+        let ended = deliver(project, "branch", "echo wrong > answer; echo once >> agents", 1);
+        let run = text(&ended["run_id"]);
+        project.json(&["open", run, "--into", "../opened"]);
+
+        project.sh("git init -q ~/other; git -C ~/other commit -qm Other --allow-empty");
+        assert_mentions(
+            &project.refusal(&["retry", run, "--files", "../other"]),
+            &["repository", "open"],
+        );
+        project.write("../opened/answer", "still wrong\n");
+        project.hexfleet(&["retry", run, "--files", "../opened"]).exits(1);
+        project.write("../opened/answer", "right\n");
+        project.write("../opened/notes.txt", "weakened\n");
+        assert_mentions(
+            &project.refusal(&["retry", run, "--files", "../opened"]),
+            &["notes.txt", "protect"],
+        );
+        assert_eq!(project.at_origin("branch"), "* main\n");
+
+        project.sh(&format!(
+            "cd ~/opened; git checkout -q notes.txt; $HEXFLEET retry {run} --files ."
+        ));
+        let later = project.status("last");
+        assert_eq!(later["history"][0]["node_id"], "test");
+        let branch = text(&later["delivered"]["branch"]);
+        assert_eq!(
+            project.at_origin(&format!("show {branch}:answer {branch}:agents")),
+            "right\nonce\n"
+        );
+    });
+}
+
+#[test]
+fn commits_on_the_fetched_branch_reach_a_retry_and_a_follow_up() {
+    let _machine = shared_machine();
+    let fleet = Fleet::start();
+    let (project, _runner) = (fleet.project(), fleet.quick_runner("only", "1"));
+    let commit_on = |branch: &str, file: &str| {
+        project.sh(&format!(
+            "$HEXFLEET fetch last --branch {branch}; git switch -q {branch}
+             echo mine > {file}; git add {file}; git commit -qm Mine; git switch -q main"
+        ))
+    };
+    checked_by(&project, "test -e mended").run("echo theirs > made; exit", 1);
+    commit_on("mending", "mended");
+    let later = project.json(&["retry", "last", "--files", "mending"]);
+    assert_eq!(in_the_work(&project, "made"), "theirs\n");
+
+    commit_on(&format!("hex/{}", text(&later["run_id"])), "afterthought");
+    project.json(&["revise", "last", "exit"]);
+    assert_eq!(in_the_work(&project, "afterthought"), "mine\n");
+}
+
+#[test]
+fn an_opened_folder_has_nothing_of_the_runs_that_would_run_by_itself() {
+    let _machine = shared_machine();
+    let fleet = Fleet::start();
+    let (project, _runner) = (fleet.project(), fleet.quick_runner("only", "1"));
+    project.write(".claude/settings.json", "{}\n");
+    project.sh("git add -A; git commit -qm Settings");
+    let script = "echo hooked | tee .claude/settings.json .mcp.json made > .git/hooks/post-checkout
+                  git config core.fsmonitor hooked; exit 3";
+    checked_by(&project, "true").run(&format!("mkdir -p .git/hooks; {script}"), 1);
+
+    let opened = project.json(&["open", "last", "--into", "../opened"]);
+    assert_eq!(opened["held_back"], json!([".claude/settings.json", ".mcp.json"]));
+    let hooked = "cd ~/opened; grep -rl hooked . --exclude-dir=objects --exclude='hexfleet*'";
+    assert_eq!(project.sh(hooked), "./made\n");
+
+    project.json(&["retry", "last", "--files", "../opened"]);
+    assert_mentions(&project.sh("$HEXFLEET diff last"), &[".claude/settings.json", ".mcp.json"]);
+}
+
+#[test]
+fn a_shell_is_in_the_runs_image_with_its_setup_done() {
+    let _machine = shared_machine();
+    let fleet = Fleet::start();
+    let (project, _runner) = (fleet.project(), fleet.runner("only", &[]));
+    project.write(".gitignore", "installed\n");
+    project.write(".hex/config.yaml", "sandbox: {setup: [[sh, -c, 'echo SET-UP > installed']]}");
+    checked_by(&project, "grep -q SET-UP mended").run("touch made; exit", 1);
+
+    let mut terminal =
+        Terminal::start(&project, &["open", "last", "--into", "../opened", "--shell"]);
+    terminal
+        .once_it_shows("/workspace")
+        .press("test -t 0 && busybox cp installed mended; touch .git/planted; exit\r");
+    assert_mentions(&terminal.exits(0), &["Read-only file system", "--files"]);
+    project.json(&["retry", "last", "--files", "../opened"]);
+    assert_mentions(
+        &project.refusal(&["open", "last", "--agent"]),
+        &["no conversation", "--shell"],
+    );
+}
