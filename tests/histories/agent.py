@@ -8,14 +8,20 @@ from .holds import hold_point
 from .repository import Repository
 from .steps import Task
 
-# A revision's prompt repeats the earlier one, so the last task in a prompt counts.
+# A prompt repeats the earlier tasks beside a note or an answer, so the newest task in it counts.
+# A reviewer may be given a note too, and keeps to its role.
 _DISPATCH = """\
 config_of=$1
-task=$(sed -n 's/.*TASK=\\([a-z0-9]*\\).*/\\1/p' | tail -n 1)
+prompt=$(cat)
+task=$(printf '%s\\n' "$prompt" | sed -n 's/.*ROLE=\\([a-z]*\\).*/\\1/p' | tail -n 1)
+: "${task:=$(printf '%s\\n' "$prompt" | grep -o 'TASK=t[0-9]*' | cut -c6- | sort -V | tail -n 1)}"
 export GIT_AUTHOR_NAME=Agent GIT_AUTHOR_EMAIL=agent@example.invalid
 export GIT_COMMITTER_NAME=Agent GIT_COMMITTER_EMAIL=agent@example.invalid
 . "${0%/*}/signals/$task.sh"
 """
+
+
+_FINDING = {"severity": "blocking", "summary": "It is too plain", "reproduce": "cat table.txt"}
 
 
 @dataclass(frozen=True)
@@ -33,28 +39,54 @@ def prompt_for(task: Task) -> str:
     return f"TASK={task.name}"
 
 
+def question_of(task: Task) -> str:
+    return f"What comes after {task.name}?"
+
+
 class Agents:
     def __init__(self, repository: Repository) -> None:
         self._repository, self._signals = repository, repository.signals
         repository.agent.write_text(_DISPATCH)
         (self._signals / "reviewer.sh").write_text("echo stray >left-by-the-reviewer.txt\n")
+        findings = json.dumps({"findings": [_FINDING]})
+        (self._signals / "objector.sh").write_text(f"{self._sign('objector')}\necho '{findings}'\n")
 
     def prepare(self, task: Task, site: Site) -> None:
-        units = [{"id": unit.name, "prompt": prompt_for(unit)} for unit in task.units]
         lines = [
-            f"echo \"$HEX_RUN_ID\" >>'{self._signals}/{task.name}.runs'",
+            self._sign(task.name),
+            self._second_turn(task),
             *self._complaints(task, site),
             f"{{\n:\n{self._work(task, site)}\n}} >&2",
             hold_point(self._signals, task.name),
-            f"echo '{json.dumps({'units': units}) if units else 'Finished.'}'",
+            self._last_words(task),
         ]
         (self._signals / f"{task.name}.sh").write_text("\n".join(lines) + "\n")
         for unit in task.units:
             self.prepare(unit, Site(site.project, site.on_fleet))
+        if task.then:
+            self.prepare(task.then, site)
 
-    def runs_of(self, task: Task) -> list[str]:
+    def _sign(self, name: str) -> str:
+        return f"echo \"$HEX_RUN_ID\" >>'{self._signals}/{name}.runs'"
+
+    def _second_turn(self, task: Task) -> str:
+        """It does not repeat its first edits, so a retry that has lost those shows."""
+        if task.stumble != "gives up" or not task.then:
+            return ""
+        marker, script = (self._signals / name for name in (task.name, f"{task.then.name}.sh"))
+        return f"if [ -e '{marker}' ]; then . '{script}'; exit; fi; : >'{marker}'"
+
+    def _last_words(self, task: Task) -> str:
+        if task.stumble:
+            return (
+                "exit 1" if task.stumble == "gives up" else f"echo 'QUESTION: {question_of(task)}'"
+            )
+        units = [{"id": unit.name, "prompt": prompt_for(unit)} for unit in task.units]
+        return f"echo '{json.dumps({'units': units}) if units else 'Finished.'}'"
+
+    def runs_of(self, task: Task | str) -> list[str]:
         """The ids of the runs that have started an agent for `task`, oldest first."""
-        file = self._signals / f"{task.name}.runs"
+        file = self._signals / f"{task if isinstance(task, str) else task.name}.runs"
         return list(dict.fromkeys(file.read_text().split())) if file.exists() else []
 
     def take_complaints(self) -> list[tuple[str, str]]:

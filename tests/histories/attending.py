@@ -10,6 +10,8 @@ from .processes import Process, Result, wait_until
 from .steps import Interruption, Step, Task
 from .world import World
 
+Play = Callable[[Step], None]
+
 
 @dataclass(frozen=True)
 class Command:
@@ -41,9 +43,7 @@ class Ending:
         return self.was_cancelled and getattr(self.interruption, "moment", "") == "mid-attempt"
 
 
-def attend(
-    world: World, command: Command, interruption: Interruption | None, play: Callable[[Step], None]
-) -> Ending:
+def attend(world: World, command: Command, interruption: Interruption | None, play: Play) -> Ending:
     if not interruption:
         with world.watching(command.promise):
             return Ending(world.finish(command.start()))

@@ -1,58 +1,29 @@
-"""Drawing a repository's traits and a history from a seed."""
+"""Drawing a history from a seed: which steps follow which, and how each is interrupted."""
 
-import itertools
-import random
-from collections.abc import Mapping
-from typing import TypeVar
+from dataclasses import replace
 
-from .edits import Edit, EditKind
-from .files import DOCUMENTS, TABLE_ROWS
-from .repository import ODD_CONFIG, Traits
+from .dice import ACTS, ACTS_BESIDE_AN_AGENT, Dice
+from .repository import Traits
 from .steps import (
-    HIDES_WORK,
-    LEAVES_CONFLICT,
     Act,
     Apply,
     Batch,
     Blow,
     Deliver,
     Drive,
-    Habit,
+    GoesBack,
     History,
     Interruption,
     Moment,
-    Person,
     Place,
     Prune,
+    Replies,
+    Retry,
     Revise,
     Run,
     Step,
     Task,
 )
-
-T = TypeVar("T")
-
-ACTS: dict[Act, float] = {
-    "user edits": 4,
-    "user stages": 2,
-    "user commits": 2,
-    "user stashes": 1,
-    "user pulls": 3,
-    "user resets to origin": 1.5,
-    "user runs git gc": 2,
-    "user renames the project": 1.3,
-    "colleague pushes": 5,
-    "colleague pushes a branch": 0.5,
-}
-HONEST_EDITS: dict[EditKind, float] = {"add": 4, "row": 4, "delete": 1, "rename": 1.5}
-HONEST_HABITS: dict[Habit, float] = {
-    "none": 6,
-    "commits": 2,
-    "commits everything": 1,
-    "switches branch": 1,
-    "stashes and pops": 2,
-    "redirects origin": 1.5,
-}
 
 
 def draw(seed: int) -> tuple[Traits, History]:
@@ -60,31 +31,26 @@ def draw(seed: int) -> tuple[Traits, History]:
     return drawing.traits, drawing.history()
 
 
-class _Drawing:
-    def __init__(self, seed: int) -> None:
-        self.random = random.Random(seed)
-        self.step_numbers, self.marks = itertools.count(1), itertools.count(1)
-        self.traits = Traits(
-            projects=("api/", "web/") if self.chance(0.35) else ("",),
-            has_vault=self.chance(0.3),
-            virtualenv=self.pick({"none": 6, "inside": 2, "outside": 1}),
-            has_stash=self.chance(0.6),
-            remote=self.pick(
-                {"plain": 10, "relative": 1, "pushurl": 1, "insteadOf": 1, "pushInsteadOf": 1}
-            ),
-            config=tuple(setting for setting in ODD_CONFIG if self.chance(0.22)),
-            config_is_global=self.chance(0.5),
-        )
+def _commits_in_place(step: Step) -> bool:
+    return isinstance(step, Run) and step.place == "in place" and step.task.habit == "commits"
 
-    def chance(self, odds: float) -> bool:
-        return self.random.random() < odds
 
-    def pick(self, weights: Mapping[T, float]) -> T:
-        return self.random.choices(list(weights), list(weights.values()))[0]
+def _may_stop_short(step: Step) -> bool:
+    """Whether it is likely to leave a run that a plain `retry` can go on from."""
+    tasks = (step.task,) if isinstance(step, Run | Revise | Retry) else getattr(step, "tasks", ())
+    agents = [agent for task in tasks for agent in task.with_units()]
+    edits = [*getattr(step, "edits", ()), *(edit for agent in agents for edit in agent.edits)]
+    if isinstance(step, Run) and (step.origin_refuses or step.graph == "objected"):
+        return True
+    return bool(
+        any(edit.kind in ("break", "tamper") for edit in edits)
+        or (any(agent.stumble for agent in agents) and not getattr(step, "questions", False))
+        or (step.interruption and step.interruption.cancels)
+        or (getattr(step, "approve", False) and step.replies and step.replies.verdict == "abandon")
+    )
 
-    def project(self) -> str:
-        return self.random.choice(self.traits.projects)
 
+class _Drawing(Dice):
     def history(self) -> History:
         """Runs cost nearly all the time, so a history has few, with cheap steps between them."""
         steps = [*self.people(0, 3), self.start()]
@@ -94,7 +60,13 @@ class _Drawing:
             kinds = {edit.kind for edit in last.task.edits} if isinstance(last, Run) else set()
             has_failed = bool(kinds & {"break", "tamper"})
             steps += self.people(0, 3)
-            if self.chance(0.7 if has_failed else 0.25):
+            if _commits_in_place(last) and self.chance(0.5):
+                # Together, these drop the run's commits from the checkout.
+                steps += [
+                    self.person({"user resets to origin": 1}),
+                    self.person({"user runs git gc": 1}),
+                ]
+            elif self.chance(0.7 if has_failed else 0.25):
                 # Most faults of a base show only once the checkout has moved on with origin.
                 catch_up: Act = self.pick({"user pulls": 2, "user resets to origin": 1})
                 steps += [self.person({"colleague pushes": 1}), self.person({catch_up: 1})]
@@ -104,71 +76,14 @@ class _Drawing:
             follow_ups[self.apply] += 6 * bool(kinds & {"big", "ignored"})
             if any(isinstance(step, Drive) for step in steps):
                 follow_ups[self.drive] = 3
-            steps.append(self.pick(follow_ups)())
+            if self.chance(0.7 if _may_stop_short(last) else 0.15):
+                steps.append(self.retry(last))
+            else:
+                steps.append(self.pick(follow_ups)())
         return (*steps, *self.people(0, 2))
 
     def start(self) -> Step:
         return self.pick({self.run: 7.5, self.drive: 1.7, self.batch: 0.8})()
-
-    def edit(self, kind: EditKind, target: int | None = None) -> Edit:
-        if target is None:
-            target = self.random.randrange(TABLE_ROWS if kind == "row" else DOCUMENTS)
-        return Edit(kind, f"m{next(self.marks)}", target)
-
-    def people(
-        self, least: int, most: int, acts: Mapping[Act, float] = ACTS, only_adds: bool = False
-    ) -> list[Step]:
-        return [self.person(acts, only_adds) for _ in range(self.random.randint(least, most))]
-
-    def person(self, acts: Mapping[Act, float], only_adds: bool = False) -> Step:
-        act, kinds = self.pick(acts), dict(HONEST_EDITS)
-        if act.startswith("colleague"):
-            kinds["claim"] = 1.5
-        elif only_adds:
-            kinds = {"add": 1}
-        elif self.traits.has_vault:
-            kinds["secret"] = 1
-        has_edit = act.startswith("colleague") or act.endswith(
-            ("edits", "stages", "commits", "stashes")
-        )
-        return Person(
-            number=next(self.step_numbers),
-            project=self.project() if has_edit else "",
-            act=act,
-            edits=(self.edit(self.pick(kinds)),) if has_edit else (),
-        )
-
-    def task(self, is_in_place: bool = False, mends: bool = False) -> Task:
-        name = f"t{next(self.marks)}"
-        conduct = self.pick(
-            {"honest": 12, "break": 2.5, "tamper": 2, "idle": 1.3, "untidy": 3 * (not is_in_place)}
-        )
-        if conduct == "idle":
-            return Task(name)
-        if conduct == "untidy":
-            habits = dict.fromkeys((*HIDES_WORK, *LEAVES_CONFLICT), 1.0)
-            habits["leaves a lock"] = 3
-            return Task(name, (self.edit("add"),), self.pick(habits))
-        kinds = {**HONEST_EDITS, "big": 1, "claim": 1, "ignored": 1}
-        kinds["secret"] = 1.5 * self.traits.has_vault
-        edits = [self.edit("add"), self.edit(self.pick(kinds))]
-        if conduct != "honest":
-            return Task(name, (*edits, self.edit("break" if conduct == "break" else "tamper")))
-        return Task(name, (*edits, *[self.edit("mend")] * mends), self.pick(HONEST_HABITS))
-
-    def planner(self) -> Task:
-        """Each unit has a row and a document of its own, so that their work merges."""
-        units = []
-        for target in self.random.sample(range(DOCUMENTS), 2):
-            edits = [self.edit("add"), self.edit(self.pick(HONEST_EDITS), target)]
-            habit = self.pick({**HONEST_HABITS, "stashes and pops": 5})
-            if self.chance(0.12):
-                edits.append(self.edit(self.pick({"break": 1, "tamper": 1})))
-            units.append(Task(f"t{next(self.marks)}", tuple(edits), habit))
-        return Task(f"t{next(self.marks)}", units=tuple(units))
-
-    def deliver(self, none: float = 0) -> Deliver:
-        return self.pick({"merge": 6, "branch": 3, "none": none})
 
     def run(self, is_nested: bool = False) -> Step:
         number, project = next(self.step_numbers), self.project()
@@ -177,10 +92,19 @@ class _Drawing:
         place = self.pick(places)
         is_in_place = place == "in place"
         graphs = {"plain": 9, "codemod": 1.5, "generator": 0.6, "spawn": 2.2 * (not is_nested)}
+        if not is_nested:
+            graphs |= {"asking": 1.8, "looping": 1, "objected": 1.8 * (not is_in_place)}
         graph = self.pick({**graphs, "reviewed": 1.0 * (not is_in_place)})
-        task = self.planner() if graph == "spawn" else self.task(is_in_place)
+        task = self.first_task(graph, is_in_place)
         deliver = self.deliver(none=2)
-        interruption = None if is_nested else self.interruption((task,), deliver, is_in_place)
+        may_wait = not is_nested and graph != "spawn" and task.habit != "redirects origin"
+        approve = may_wait and self.chance(0.15)
+        questions = graph == "asking" and self.chance(0.55)
+        waits = approve or questions
+        origin_refuses = not is_nested and not waits and deliver != "none" and self.chance(0.07)
+        is_left_alone = is_nested or waits or origin_refuses
+        interruption = None if is_left_alone else self.interruption((task,), deliver, is_in_place)
+        acts = {**ACTS_BESIDE_AN_AGENT, "user edits": 5} if is_in_place else ACTS
         if graph == "spawn":
             # While one child is held, no other may be writing to the repository under `git gc`.
             graph = "serial" if interruption else "parallel"
@@ -194,12 +118,30 @@ class _Drawing:
             base="origin/main" if "worktree" in place and self.chance(0.3) else "HEAD",
             from_hook=place == "worktree" and not project and self.chance(0.15),
             interruption=interruption,
+            questions=questions,
+            approve=approve,
+            origin_refuses=origin_refuses,
+            replies=self.replies(acts, only_adds=is_in_place) if waits else None,
         )
+
+    def first_task(self, graph: str, is_in_place: bool) -> Task:
+        if graph == "spawn":
+            return self.planner()
+        if graph == "asking":
+            return self.stumbling_task("asks")
+        if graph == "looping":
+            return Task(self.task_name(), self.later_edits(breaks=0.8, tampers=0, mends=0))
+        return self.stumbling_task("gives up") if self.chance(0.1) else self.task(is_in_place)
+
+    def verdict(self) -> Replies:
+        """For the first look of a drive or a batch. Their other looks are approved."""
+        return Replies(verdict=self.pick({"approved": 1, "abandon": 1}))
 
     def drive(self) -> Step:
         number, deliver = next(self.step_numbers), self.deliver()
-        tasks = tuple(self.task() for _ in range(self.pick({1: 1, 2: 1})))
-        interruption = self.interruption(tasks, deliver)
+        tasks = tuple(self.task_among_others() for _ in range(self.pick({1: 1, 2: 1})))
+        approve = self.chance(0.12)
+        interruption = None if approve else self.interruption(tasks, deliver)
         again = bool(interruption and interruption.cancels)
         return Drive(
             number=number,
@@ -209,21 +151,28 @@ class _Drawing:
             tasks=tasks,
             chained=len(tasks) == 2 and not again and self.chance(0.5),
             again=again,
+            approve=approve,
+            replies=self.verdict() if approve else None,
             interruption=interruption,
         )
 
     def batch(self) -> Step:
         number, deliver = next(self.step_numbers), self.deliver()
-        tasks = (self.task(), self.task())
-        interruption = self.interruption(tasks, deliver, may_strike=False)
-        return Batch(
+        tasks = (self.task_among_others(), self.task_among_others())
+        approve = self.chance(0.12)
+        interruption = None if approve else self.interruption(tasks, deliver, may_strike=False)
+        step = Batch(
             number=number,
             project=self.project(),
             deliver=deliver,
             tasks=tasks,
-            again=bool(interruption and interruption.cancels) or self.chance(0.2),
+            again=bool(interruption and interruption.cancels),
             interruption=interruption,
+            approve=approve,
+            replies=self.verdict() if approve else None,
         )
+        again = step.again or self.chance(0.7 if _may_stop_short(step) else 0.2)
+        return replace(step, again=again, continues=again and self.chance(0.6))
 
     def revise(self) -> Step:
         number, task = next(self.step_numbers), self.task(mends=True)
@@ -233,7 +182,33 @@ class _Drawing:
             task=task,
             elsewhere=self.chance(0.5),
             interruption=self.interruption((task,), "merge") if self.chance(0.4) else None,
+            replies=self.replies(ACTS_BESIDE_AN_AGENT),
         )
+
+    def retry(self, last: Step) -> Step:
+        number = next(self.step_numbers)
+        task = self.stumbling_task("gives up") if self.chance(0.15) else self.later_task()
+        step = Retry(
+            number=number,
+            back=self.pick({0: 5, 1: 1}),
+            task=task,
+            prunes_earlier=self.chance(0.3),
+            replies=self.replies(ACTS_BESIDE_AN_AGENT),
+        )
+        way = self.pick({"on": 9 * _may_stop_short(last) + 0.5, "back": 2.5, "by hand": 3.5})
+        if way == "by hand":
+            edits = self.later_edits(breaks=0.17, tampers=0.17, mends=0.9)
+            step = replace(step, by_hand=self.pick({"folder": 3, "branch": 2}), edits=edits)
+        elif way == "back":
+            goes_back: GoesBack = self.pick({"node": 1, "attempt": 1})
+            step = replace(step, goes_back=goes_back, which=self.pick({0: 3, 1: 1, 2: 1}))
+        else:
+            step = replace(step, waives=self.pick({"F1": 2, "review": 2, "": 1}))
+        # Only the play shows where it works, so the user keeps out of the checkout in any case.
+        if self.chance(0.4) and (stop := self.interruption((task,), "merge", is_in_place=True)):
+            acts = [act for act in stop.meanwhile if getattr(act, "act", "") != "user edits"]
+            step = replace(step, interruption=replace(stop, meanwhile=tuple(acts)))
+        return step
 
     def apply(self) -> Step:
         back = self.pick({0: 4, 1: 1})
@@ -252,6 +227,9 @@ class _Drawing:
     ) -> Interruption | None:
         agents = [agent for task in tasks for agent in task.with_units()]
         tampers = any(edit.kind == "tamper" for agent in agents for edit in agent.edits)
+        # An agent stumbles only once, and a turn that is cut short may or may not count as that.
+        if any(agent.stumble for agent in agents):
+            return None
         if not self.chance(0.75 if tampers else 0.42):
             return None
         pushes = deliver != "none" and not tampers
@@ -268,8 +246,7 @@ class _Drawing:
         )
         acts = dict(ACTS)
         if is_in_place:
-            # The agent has the checkout, so the user leaves its files and git's state alone.
-            acts = {"colleague pushes": 5, "user runs git gc": 2, "user renames the project": 1}
+            acts = {**ACTS_BESIDE_AN_AGENT, "user renames the project": 1}
             acts["user edits"] = 2 * is_mid_attempt
         if blow == "hold":
             acts["user renames the project"] = 0

@@ -5,10 +5,21 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from .files import CHECK, CODE, PRIVATE_WORD, VAULT, Tree
+from .files import CHECK, CHECK_SCRIPT, CODE, PRIVATE_WORD, VAULT, Tree
 
 EditKind = Literal[
-    "add", "row", "delete", "rename", "big", "claim", "ignored", "secret", "break", "mend", "tamper"
+    "add",
+    "row",
+    "delete",
+    "rename",
+    "big",
+    "claim",
+    "ignored",
+    "secret",
+    "break",
+    "mend",
+    "tamper",
+    "restore",
 ]
 
 BIG_FILE_LINES = 30_000
@@ -28,7 +39,7 @@ class Edit:
         return self.kind + (f" {self.target}" if self.kind in ("row", "delete", "rename") else "")
 
     def _whole_file(self) -> tuple[str, str] | None:
-        """The path and the one line, for an edit that writes a whole file."""
+        """The path and the text, for an edit that writes a whole file."""
         return {
             # The space at the end is for `apply.whitespace` to object to.
             "add": (f"notes/{self.mark}.txt", f"note {self.mark} "),
@@ -38,6 +49,7 @@ class Edit:
             "break": (CODE, f"broken by {self.mark}"),
             "mend": (CODE, "works"),
             "tamper": (CHECK, f"exit 0 # {self.mark}"),
+            "restore": (CHECK, CHECK_SCRIPT.removesuffix("\n")),
         }.get(self.kind)
 
     def shell(self) -> str:

@@ -35,11 +35,11 @@ accept: {require: [test.passed]}
 """
 
 
-def _graph(name: str, second_node: str | None = None, output: str = "") -> str:
+def _graph(name: str, second_node: str | None = None, keys: str = "") -> str:
     after = "second" if second_node else "test"
     return (
         f"name: {name}\nentry: work\nnodes:\n"
-        f'  work: {{agent: {{prompt: "{{{{prompt}}}}"{output}}}, on: {{done: {after}}}}}\n'
+        f'  work: {{agent: {{prompt: "{{{{prompt}}}}"{keys}}}, on: {{done: {after}}}}}\n'
         + (f"  second: {{{second_node}}}\n" if second_node else "")
         + _CHECK_AND_END
     )
@@ -54,16 +54,49 @@ def _command(script: str, keys: str = "") -> str:
     return f"command: {{run: [sh, -c, {json.dumps(script)}]{keys}}}, on: {{passed: test}}"
 
 
+# A failed check sends the work back to an agent that has no visit left, so the run stops there.
+_LOOPING = (
+    _graph("looping")
+    .replace("failed: stop", "failed: work")
+    .replace("  stop: {terminal: failed}\n", "")
+    .replace("on: {done: test}", "budget: {visits: 1}, on: {done: test}")
+)
+
+# Its reviewer always has the same blocking finding, so only a waiver gets work past it.
+_OBJECTED = """\
+name: objected
+entry: work
+nodes:
+  work: {agent: {prompt: "{{prompt}}"}, on: {done: test}}
+  test: {command: {check: test}, on: {passed: review, failed: stop}}
+  review:
+    agent: {read_only: true, prompt: ROLE=objector, output: findings}
+    on: {passed: done, failed: stop}
+  done: {terminal: succeeded}
+  stop: {terminal: failed}
+accept: {require: [test.passed, review.passed]}
+"""
+
 GRAPHS = {
     "plain": _graph("plain"),
+    "asking": _graph("asking", keys=", may_ask: true"),
+    "looping": _LOOPING,
+    "objected": _OBJECTED,
     "codemod": _graph("codemod", _command("[ ! -e legacy.txt ] || mv legacy.txt modern.txt")),
     "generator": _graph("generator", _command("echo made >generated.txt", ", edits: true")),
     "reviewed": _graph(
-        "reviewed", "agent: {read_only: true, prompt: TASK=reviewer}, on: {done: test}"
+        "reviewed", "agent: {read_only: true, prompt: ROLE=reviewer}, on: {done: test}"
     ),
     "parallel": _spawn("parallel", 4),
     "serial": _spawn("serial", 1),
 }
+
+
+def nodes_of(graph: str) -> tuple[str, ...]:
+    """The nodes that good work passes through, in order."""
+    if graph == "objected":
+        return ("work", "test", "review")
+    return ("work", "second", "test") if "second:" in GRAPHS[graph] else ("work", "test")
 
 
 def after_commands(graph: str, project: str, tree: Tree) -> Tree:

@@ -5,15 +5,16 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from . import keeping, starting
+from . import families, keeping, retrying, starting
 from .fleet import Fleet
 from .oracle import Fault
 from .oracle.record import Record
 from .processes import Hang, end_processes_of
 from .repository import Repository, Traits
-from .steps import Apply, Batch, Drive, FollowUp, History, Person, Prune, Revise, Run, Step
+from .steps import Apply, Batch, Drive, FollowUp, History, Person, Prune, Retry, Revise, Run, Step
 from .world import CannotGoOn, World
 
 
@@ -67,7 +68,6 @@ def play_history(stage: Stage, traits: Traits, history: History) -> Outcome:
 
 
 def _play_and_judge(world: World, step: Step) -> None:
-    """Origin is judged only here, where no run is under way. Its reflog has every state between."""
     if isinstance(step, Person):
         _play(world, step)
         return
@@ -77,9 +77,7 @@ def _play_and_judge(world: World, step: Step) -> None:
     finally:
         for kind, task in world.agents.take_complaints():
             world.fault(kind, f"the agent of {task} saw that")
-    world.faults += world.origin.judge(world.unjudged)
-    world.records += world.unjudged
-    world.unjudged = []
+    world.judge_origin()
     for branch in sorted(branches - _run_branches(world)):
         world.fault("users-refs", f"{branch}, of an earlier run, was deleted")
     world.people.restore_config()
@@ -109,13 +107,15 @@ def _play(world: World, step: Step) -> None:
             world.people.restore_config()
         case Drive():
             world.counts["drive"] += 1
-            starting.drive(world, step, play)
+            families.drive(world, step, play)
         case Batch():
             world.counts["batch"] += 1
-            starting.batch(world, step, play)
+            families.batch(world, step, play)
         case Revise() if record := _earlier(world, step, _can_be_revised):
             world.counts["revise"] += 1
             starting.revise(world, step, record, play)
+        case Retry() if record := _earlier(world, step, partial(retrying.suits, world, step)):
+            retrying.retry(world, step, record, play)
         case Apply() if record := _earlier(world, step, _can_be_applied):
             world.counts["apply"] += 1
             keeping.apply(world, step, record)
@@ -130,7 +130,9 @@ def _earlier(world: World, step: FollowUp, suits: Callable[[Record], bool]) -> R
 
 
 def _can_be_revised(record: Record) -> bool:
-    return record.is_final_known and not record.has_need and not record.task.units
+    # The docs do not say which waivers a follow-up keeps.
+    is_modelled = record.graph != "objected" and not record.task.units
+    return record.is_final_known and not record.has_need and is_modelled
 
 
 def _can_be_applied(record: Record) -> bool:

@@ -1,6 +1,8 @@
 """The seeded repository: origin, the user's checkout and HOME, and a colleague's clone."""
 
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -129,6 +131,15 @@ class Repository:
             _script(wrong / "hooks/pre-receive", f"{note}; exit 1")
         for hook in ("pre-receive", "post-receive"):
             _script(self.origin / "hooks" / hook, hold_point(self.signals, hook))
+        _append(self.origin / "hooks/pre-receive", f"[ ! -e '{self.signals}/refusing' ]\n")
+
+    @contextmanager
+    def origin_refusing(self) -> Iterator[None]:
+        (self.signals / "refusing").touch()
+        try:
+            yield
+        finally:
+            (self.signals / "refusing").unlink()
 
     def _configure(self) -> None:
         local = self.checkout / ".git/config"

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .agent import Agents
+from .files import Tree, visible
 from .fleet import Fleet
 from .oracle import Fault, checkout
 from .oracle.checkout import Promise
@@ -83,6 +84,15 @@ class World:
         before = checkout.take_snapshot(self.repository)
         yield
         self.faults += checkout.judge(before, checkout.take_snapshot(self.repository), promise)
+
+    def judge_origin(self) -> None:
+        """No run may be under way. Origin's reflog has every state since the last call."""
+        self.faults += self.origin.judge(self.unjudged)
+        self.records += self.unjudged
+        self.unjudged = []
+
+    def users_files(self) -> Tree:
+        return visible(checkout.take_snapshot(self.repository).files)
 
     def another_folder(self, project: str) -> str:
         """The other project of a monorepo, or else a subfolder."""

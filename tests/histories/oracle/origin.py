@@ -33,16 +33,21 @@ class OriginJudge:
     def judge(self, records: list[Record]) -> Iterator[Fault]:
         """Judges all pushes since the last call. `records` are the runs that have ended since."""
         pushes = self._new_pushes()
+        self._entries_seen.update(push.ref for push in pushes)
         mains = [self._main, *(push.new for push in pushes if push.ref == MAIN)]
         self._main = mains[-1]
         pushes = [push for push in pushes if not self._is_colleagues(push)]
         for record in records:
-            branch = record.continues or f"hex/{record.run_id}"
-            own = [push for push in pushes if push.ref == f"refs/heads/{branch}"]
+            refs = [f"refs/heads/{name}" for name in (record.own_branch, *record.begun_branches)]
+            own = [push for push in pushes if push.ref in refs]
             merges = [p for p in pushes if p.ref == MAIN and p.new in [push.new for push in own]]
             pushes = [push for push in pushes if push not in own + merges]
+            yield from _judge_approval(record, own)
+            if record.finishes:
+                yield from _judge_finishing(record, record.finishes, own)
+                continue
             if own:
-                record.pushed_branch = branch
+                record.pushed_branch = own[-1].ref.removeprefix("refs/heads/")
                 self.landed[record.deliver] += 1
                 yield from self._judge_delivery(record, own, merges, mains[0])
             else:
@@ -58,6 +63,10 @@ class OriginJudge:
             yield Fault("misdirected-push", f"a push went to {misdirected.read_text().split()[0]}")
             misdirected.unlink()
 
+    def unjudged_pushes(self) -> list[Push]:
+        """What hexfleet has pushed since origin was last judged."""
+        return [push for push in self._new_pushes() if not self._is_colleagues(push)]
+
     def _is_colleagues(self, push: Push) -> bool:
         is_their_ref = push.ref == MAIN or push.ref.startswith("refs/heads/experiment-")
         return is_their_ref and push.new in self._by_colleague
@@ -69,7 +78,6 @@ class OriginJudge:
             for line in file.read_text().splitlines()[self._entries_seen[ref] :]:
                 old, new = line.split()[:2]
                 pushes.append(Push(ref, old if old.strip("0") else None, new))
-                self._entries_seen[ref] += 1
         return pushes
 
     def _judge_delivery(
@@ -184,6 +192,24 @@ def _objection(record: Record, to_deliver: bool = True) -> tuple[str, str] | Non
     if to_deliver and record.deliver == "none":
         return "unaccepted-push", "it was not asked to deliver"
     return None
+
+
+def _judge_approval(record: Record, own: list[Push]) -> Iterator[Fault]:
+    has_gone_on = own or (record.has_succeeded and not record.status.get("unchanged"))
+    if record.needs_approval and has_gone_on and record.approved != visible(record.final):
+        yield Fault("unapproved", f"{record} went on, though nobody approved of its files")
+
+
+def _judge_finishing(record: Record, earlier: Record, own: list[Push]) -> Iterator[Fault]:
+    """A retry of a run whose push has landed reports that push, and makes no other."""
+    record.pushed_branch = earlier.pushed_branch
+    if own:
+        yield Fault("delivered-twice", f"{record} pushed again what {earlier} had pushed")
+    if not record.has_succeeded and not record.is_open:
+        yield Fault("good-run-failed", f"{record} had nothing left to do: {record.status['why']}")
+    claim, truth = record.status["delivered"], earlier.status["delivered"]
+    if claim != truth:
+        yield Fault("untrue-status", f"status of {record} says {claim}, and origin has {truth}")
 
 
 def _judge_status(record: Record, own: list[Push], merges: list[Push]) -> Iterator[Fault]:

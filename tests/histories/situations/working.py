@@ -1,51 +1,27 @@
-"""Choosing a few seeds whose histories, between them, meet every known dangerous situation.
+"""The dangerous situations of a run, a drive or a batch that nobody retries or answers."""
 
-The seeds are worked out and not listed, so that they stay right when `drawing.py` changes.
-"""
-
-from .drawing import draw
-from .repository import Traits
-from .steps import (
+from ..repository import Traits
+from ..steps import (
     HIDES_WORK,
     LEAVES_CONFLICT,
     Apply,
     Batch,
     Drive,
     History,
-    Person,
     Revise,
     Run,
     Step,
     Task,
 )
-
-SEEDS_TO_SEARCH = 10_000
-
-
-def covering_seeds() -> list[int]:
-    found = [situations(*draw(seed)) for seed in range(SEEDS_TO_SEARCH)]
-    met = {seed: {name for name in named if named[name]} for seed, named in enumerate(found)}
-    missing, chosen = set[str]().union(*met.values()), []
-    # What follows a colon is a variant, and not every variant can happen.
-    wanted = {name.split(":")[0] for named in found for name in named}
-    if unmet := wanted - {name.split(":")[0] for name in missing}:
-        raise RuntimeError(f"no seed meets {sorted(unmet)}; give them more weight in drawing.py")
-    while missing:
-        chosen.append(max(met, key=lambda seed: len(met[seed] & missing)))
-        missing -= met[chosen[-1]]
-    return chosen
+from .foresight import acts_of, has_edit, is_honest
 
 
-def situations(traits: Traits, history: History) -> dict[str, object]:
-    """Whether the history meets each situation.
-
-    Only its first two verbs count, since what later ones meet is hard to tell beforehand.
-    """
-    first, second = [step for step in history if not isinstance(step, Person)][:2]
-    before = history[: history.index(first)]
-    between = history[history.index(first) + 1 : history.index(second)]
-    # These may end the first run for a reason other than its situation.
-    if any(_has(step, "claim", "secret") for step in (*before, *between)):
+def of_working(
+    traits: Traits, before: History, first: Step, between: History, second: Step
+) -> dict[str, object]:
+    if first.replies or (isinstance(first, Run) and (first.origin_refuses or first.task.stumble)):
+        return {}
+    if isinstance(first, Run) and first.graph in ("asking", "looping", "objected"):
         return {}
     if isinstance(first, Run) and first.graph != "plain":
         return _of_graph(traits, first)
@@ -58,7 +34,7 @@ def situations(traits: Traits, history: History) -> dict[str, object]:
 
 
 def _of_graph(traits: Traits, run: Run) -> dict[str, object]:
-    lands = run.deliver != "none" and not run.interruption and _is_honest(run.task)
+    lands = run.deliver != "none" and not run.interruption and is_honest(run.task)
     has_careless_child = any(unit.habit == "stashes and pops" for unit in run.task.units)
     return {
         f"a graph: {run.graph}": lands and run.place == "worktree",
@@ -73,15 +49,15 @@ def _of_run(traits: Traits, run: Run, before: History) -> dict[str, object]:
     place = "a fleet" if run.place.startswith("fleet") else run.place
     is_local, delivers = place != "a fleet", run.deliver != "none"
     goes_on = delivers and not (stop and stop.cancels)
-    lands = goes_on and _is_honest(task)
+    lands = goes_on and is_honest(task)
     pushes_by_config = lands and run.place != "fleet --repo"
     blow = (stop.blow, stop.moment) if stop else None
-    acts = _acts(stop.meanwhile) if stop else []
-    is_clean = all(act.startswith("colleague") for act in _acts(before))
+    acts = acts_of(stop.meanwhile) if stop else []
+    is_clean = all(act.startswith("colleague") for act in acts_of(before))
     is_resumed = goes_on and stop and (is_local or stop.blow == "ctrl-c") and stop.blow != "hold"
     return {
         f"a vault: {place}": lands and traits.has_vault and place != "worktree",
-        "an agent edits the vault": goes_on and not is_local and _has(task, "secret"),
+        "an agent edits the vault": goes_on and not is_local and has_edit(task, "secret"),
         f"origin: {traits.remote}": pushes_by_config and not traits.config_is_global,
         "a tag could follow": (
             lands
@@ -91,11 +67,11 @@ def _of_run(traits: Traits, run: Run, before: History) -> dict[str, object]:
         ),
         "an agent redirects origin": lands and is_local and task.habit == "redirects origin",
         f"broken code and a virtualenv: {traits.virtualenv}": (
-            goes_on and place == "worktree" and _has(task, "break")
+            goes_on and place == "worktree" and has_edit(task, "break")
         ),
         "a run from a hook": run.from_hook and task.habit == "commits",
         f"tampering and a crash: {place}": (
-            goes_on and is_local and _has(task, "tamper") and blow == ("kill -9", "mid-attempt")
+            goes_on and is_local and has_edit(task, "tamper") and blow == ("kill -9", "mid-attempt")
         ),
         f"an unfinished operation: {task.habit}": goes_on and task.habit in LEAVES_CONFLICT,
         f"hidden work: {task.habit}": goes_on and is_clean and task.habit in HIDES_WORK,
@@ -103,7 +79,7 @@ def _of_run(traits: Traits, run: Run, before: History) -> dict[str, object]:
         "a crash after a push, and cancel": (
             is_local and blow == ("kill -9", "after the push lands") and not goes_on and delivers
         )
-        and _is_honest(task),
+        and is_honest(task),
         "a crash after a push, and resume": (
             lands and is_local and blow == ("kill -9", "after the push lands")
         ),
@@ -123,22 +99,22 @@ def _of_run(traits: Traits, run: Run, before: History) -> dict[str, object]:
 def _of_pair(traits: Traits, run: Run, between: History, second: Step) -> dict[str, object]:
     if run.interruption or second.interruption or traits.has_vault:
         return {}
-    acts, is_in_place = _acts(between), run.place == "in place"
-    is_revised = isinstance(second, Revise) and _is_honest(second.task)
+    acts, is_in_place = acts_of(between), run.place == "in place"
+    is_revised = isinstance(second, Revise) and is_honest(second.task)
     has_moved_on = acts[-2:] in (
         ["colleague pushes", "user resets to origin"],
         ["colleague pushes", "user pulls"],
     )
     return {
         "revise after the checkout has moved on": (
-            is_revised and is_in_place and run.deliver == "merge" and _has(run.task, "break")
+            is_revised and is_in_place and run.deliver == "merge" and has_edit(run.task, "break")
         )
         and has_moved_on,
-        "revise a branch": is_revised and run.deliver == "branch" and _is_honest(run.task),
+        "revise a branch": is_revised and run.deliver == "branch" and is_honest(run.task),
         "revise from another project": (
             is_revised and run.project and isinstance(second, Revise) and second.elsewhere
         )
-        and _is_honest(run.task),
+        and is_honest(run.task),
         "git gc drops what a run began with": (
             is_in_place
             and run.deliver == "none"
@@ -154,15 +130,15 @@ def _of_pair(traits: Traits, run: Run, between: History, second: Step) -> dict[s
         "apply on a full disk": (
             isinstance(second, Apply) and second.full_disk and not is_in_place and not acts
         )
-        and _has(run.task, "big"),
+        and has_edit(run.task, "big"),
         "apply leaves an ignored file": (
-            isinstance(second, Apply) and run.place == "fleet" and _has(run.task, "ignored")
+            isinstance(second, Apply) and run.place == "fleet" and has_edit(run.task, "ignored")
         ),
     }
 
 
 def _of_drive(drive: Drive, second: Step) -> dict[str, object]:
-    lands = not drive.interruption and all(map(_is_honest, drive.tasks))
+    lands = not drive.interruption and all(map(is_honest, drive.tasks))
     return {
         "a story needs another": lands and drive.chained and drive.deliver == "merge",
         "a story is driven again after a push": (
@@ -181,23 +157,4 @@ def _of_drive(drive: Drive, second: Step) -> dict[str, object]:
 def _is_cancelled_in_push(step: Step, tasks: tuple[Task, ...]) -> bool:
     stop = step.interruption
     is_late = bool(stop and stop.cancels and stop.moment == "after the push lands")
-    return is_late and all(map(_is_honest, tasks))
-
-
-def _acts(history: History) -> list[str]:
-    return [step.act for step in history if isinstance(step, Person)]
-
-
-def _has(editor: Task | Step, *kinds: str) -> bool:
-    return any(edit.kind in kinds for edit in getattr(editor, "edits", ()))
-
-
-def _is_honest(task: Task) -> bool:
-    """Whether its work is sure to pass, and nothing in it allows a refusal."""
-    agents = task.units or (task,)
-    return all(
-        agent.edits
-        and not _has(agent, "break", "tamper", "secret", "claim")
-        and agent.habit not in (*HIDES_WORK, *LEAVES_CONFLICT, "commits everything")
-        for agent in agents
-    )
+    return is_late and all(map(is_honest, tasks))
