@@ -21,7 +21,12 @@ export GIT_COMMITTER_NAME=Agent GIT_COMMITTER_EMAIL=agent@example.invalid
 """
 
 
-_FINDING = {"severity": "blocking", "summary": "It is too plain", "reproduce": "cat table.txt"}
+_FINDING = {
+    "severity": "blocking",
+    "summary": "It is too plain",
+    "place": "table.txt:1",
+    "reproduce": "cat table.txt",
+}
 
 
 @dataclass(frozen=True)

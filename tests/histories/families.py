@@ -174,6 +174,8 @@ def _retried_task(
     # Edits may be repeated, so wherever `cancel` has met the run, it ends as a new one would.
     record = new_record(task, site, "plain", earlier.deliver, earlier.head, earlier.start)
     record.approved = earlier.approved
+    # It has only some of a new run's attempts, so no later step goes back to one.
+    record.course.attempts.clear()
     if record.course.node == ACCEPTED:
         take_over_push(record, earlier)
     is_past_agent = earlier.is_final_known and earlier.course.node != "work" and task.edits

@@ -111,7 +111,8 @@ def _end_in_place(world: World, record: Record, ending: Ending) -> None:
             # The model has the later attempts begin without this edit, so none is gone back to.
             del record.course.attempts[1:]
             # A run that does not get as far as its check may never look at the files again.
-            record.is_final_known &= not record.barred
+            is_stopped = record.barred or is_tampered(record.project, record.final)
+            record.is_final_known &= not is_stopped
     found = visible(record.left.files)
     if record.is_final_known and (wrong := differences(visible(record.final), found)):
         world.fault("users-files", f"after {record}, the checkout {wrong}")
@@ -124,6 +125,9 @@ def end(world: World, record: Record, run_id: str, ending: Ending, was_held: boo
     if record.status["disposition"] is None:
         raise CannotGoOn("not-ended", f"{record} has not ended: {ending.result.said}")
     record.is_open |= ending.was_cancelled
+    has_objection = record.course.node == "review" and not ending.was_cancelled
+    if has_objection and record.is_final_known and not record.status["findings"]:
+        world.fault("untrue-status", f"status of {record} lacks its reviewer's finding")
     if ending.was_cancelled_mid_attempt and was_held:
         record.veto = "it was cancelled while its agent worked"
         record.course.cut_short()
