@@ -62,7 +62,7 @@ pub fn some_of<T: Display>(items: impl IntoIterator<Item = T>) -> String {
 }
 
 /// As [`some_of`], or nothing if there are no `items`.
-pub(crate) fn listed<T: Display>(items: impl IntoIterator<Item = T>) -> Option<String> {
+pub fn listed<T: Display>(items: impl IntoIterator<Item = T>) -> Option<String> {
     let mut items = items.into_iter().peekable();
     items.peek()?;
     Some(some_of(items))

@@ -2,6 +2,7 @@
 
 use hexfleet_kernel::Plan;
 use hexfleet_kernel::config::{Config, Roles};
+use hexfleet_kernel::family::{Member, MemberState};
 use hexfleet_protocol::api::Command;
 use hexfleet_protocol::api::launches::Bounds;
 use hexfleet_protocol::view::RunView;
@@ -9,6 +10,7 @@ use hexfleet_protocol::{ATTEMPT_VARIABLE, trace};
 
 use crate::Error;
 use crate::resolve::StartError;
+use crate::retry::handback;
 use crate::{Backend, ProjectFiles, Result, Started};
 
 /// Returns once the command is journaled. A steer also reaches the run's live descendants, and an
@@ -43,9 +45,26 @@ async fn respond(
     mut asker: RunView,
     answer: Command,
 ) -> Result<RunView> {
-    if let Some(child) = &asker.asked_by {
-        asker = backend.summary(child).await?;
+    let mut child = asker.asked_by.clone();
+    if asker.is_paused() && asker.question.is_none() {
+        let family = backend.view(&asker.run_id).await?.children;
+        let asking =
+            Member::flatten(&family).into_iter().find(|(_, one)| one.state == MemberState::Asking);
+        child = asking.and_then(|(_, one)| Some(one.run_id.as_ref()?.to_string()));
     }
+    if let Some(child) = &child {
+        asker = backend.summary(child).await?;
+        if let Some(question) =
+            asker.question.as_ref().filter(|_| asker.needs_answer && !asker.last_look)
+        {
+            backend.notices().progress(format!("that answers {child}, which asks: {question}"));
+        }
+    }
+    let word = match &answer {
+        Command::Respond { outcome: Some(outcome), .. } => outcome.to_string(),
+        Command::Respond { text, .. } => text.trim().trim_end_matches(['.', '!']).to_lowercase(),
+        _ => String::new(),
+    };
     let id = &asker.run_id;
     let answered = async {
         let own_family = std::env::var(ATTEMPT_VARIABLE).ok().and_then(|root| root.parse().ok());
@@ -53,11 +72,17 @@ async fn respond(
         {
             check_is_person("answer that")?;
         }
+        if asker.needs_answer && word != "abandon" {
+            handback::mind_edits_left_out(backend, &asker).await?;
+        }
         backend.command(id, answer).await
     };
     let view = answered.await.map_err(|error| error.doing("respond to", id))?;
     if !asker.needs_answer {
         return Ok(view);
+    }
+    if asker.last_look && word != "abandon" && word != "approved" {
+        backend.notices().progress("that is a comment, so the work goes back to its agent");
     }
     let picked_up = async { backend.pick_up(id).await?.map(|driver| driver.detach()).transpose() };
     if let Err(error) = picked_up.await {

@@ -42,7 +42,9 @@ pub async fn open(
         let record = backend.record(run).await?;
         let Snapshots { start, latest, blobs, .. } = backend.snapshots(run).await?;
         let holds_it = |folder: &PathBuf| {
-            Opened::read(folder).filter(|note| note.runs.get(run) == Some(&latest.tree))
+            Opened::read(folder).filter(|note| {
+                note.runs.get(run).is_some_and(|shared| shared.of_run == latest.tree)
+            })
         };
         let is_free = |folder: &PathBuf| {
             std::fs::read_dir(folder).map_or(!folder.exists(), |mut all| all.next().is_none())
@@ -50,10 +52,10 @@ pub async fn open(
         let folder = match into {
             Some(folder) => std::path::absolute(folder)?,
             None => {
-                let all = state_folder()?.join("opened");
-                let mut names = (1..)
-                    .map(|n| all.join(if n == 1 { run.clone() } else { format!("{run}.{n}") }));
-                names.find(|folder| is_free(folder) || holds_it(folder).is_some()).unwrap_or(all)
+                let mut names = default_folders(run)?;
+                names
+                    .find(|folder| is_free(folder) || holds_it(folder).is_some())
+                    .unwrap_or_default()
             }
         };
         if let Some(note) = holds_it(&folder) {
@@ -70,21 +72,26 @@ pub async fn open(
             Some(project) => project.checkout().await.ok(),
             None => None,
         };
-        let mut note = Opened {
-            project: project.map(|project| project.root.clone()),
-            runs: [(run.clone(), latest.tree.clone())].into(),
-            ..Opened::default()
-        };
+        let mut note =
+            Opened { project: project.map(|project| project.root.clone()), ..Opened::default() };
         let inherited = record.run().work().map(|work| work.inherited).unwrap_or_default();
-        note.create(&folder, [&start, &latest], &inherited, checkout.as_ref(), &blobs).await?;
+        note.create(&folder, run, [&start, &latest], &inherited, checkout.as_ref(), &blobs).await?;
         Ok(OpenedRun { folder, note, is_reused: false, record, blobs })
     };
     let opened: OpenedRun = opened.await.map_err(|error: crate::Error| error.doing("open", run))?;
     if !opened.note.held_back.is_empty() {
         let paths = text::some_of(opened.note.held_back.iter().map(|change| &change.path));
         backend.notices().warn(format!(
-            "held back, since your own tools would obey them: the run's changes to {paths}. `hexfleet diff {run}` shows those"
-        ));
+            "held back, since your own tools would obey them: the run's changes to {paths}. `hexfleet diff {run}` shows those" ));
+    }
+    if let Some(children) = text::listed(opened.record.run().unjoined_children()) {
+        backend.notices().warn(format!("these files lack the work of {children}, which has passed and is not joined yet. A retry joins it"));
     }
     Ok(opened)
+}
+
+/// Where `run` is opened unless a folder is named. The list has no end, since its files may move on.
+pub(crate) fn default_folders(run: &str) -> Result<impl Iterator<Item = PathBuf>> {
+    let all = state_folder()?.join("opened");
+    Ok((1..).map(move |n| all.join(if n == 1 { run.to_owned() } else { format!("{run}.{n}") })))
 }

@@ -10,6 +10,7 @@ nodes:
   implement:
     agent:
       role: implementer
+      may_ask: true
       context: continue
       may_propose: [ready_for_review]
       prompt: |

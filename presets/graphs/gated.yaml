@@ -10,6 +10,7 @@ nodes:
   repair:
     agent:
       role: implementer
+      may_ask: true
       context: continue
       prompt: |
         Your task:

@@ -10,6 +10,7 @@ nodes:
   implement:
     agent:
       role: implementer
+      may_ask: true
       context: continue
       prompt: |
         Your task:

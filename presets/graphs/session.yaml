@@ -10,6 +10,7 @@ nodes:
   work:
     agent:
       role: implementer
+      may_ask: true
       context: continue
       output: closeout
       prompt: |

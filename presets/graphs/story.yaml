@@ -40,6 +40,7 @@ nodes:
   code:
     agent:
       role: implementer
+      may_ask: true
       context: continue
       prompt: |
         Build this story:

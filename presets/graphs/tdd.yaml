@@ -10,6 +10,7 @@ nodes:
   spec:
     agent:
       role: implementer
+      may_ask: true
       context: continue
       prompt: |
         Write tests for this behaviour, and do not implement it yet:
@@ -28,6 +29,7 @@ nodes:
   implement:
     agent:
       role: implementer
+      may_ask: true
       context: continue
       prompt: |
         Your task:

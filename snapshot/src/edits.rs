@@ -7,6 +7,7 @@ use hexfleet_kernel::files::{Change, Files};
 use hexfleet_protocol::blobs::Blobs;
 use tempfile::TempDir;
 
+use crate::opened;
 use crate::scan::Forced;
 use crate::state::State;
 use crate::store::Store;
@@ -21,6 +22,13 @@ pub struct Edits<'a> {
     _scratch: TempDir,
 }
 
+pub struct FolderEdits {
+    pub files: Files,
+    pub changes: Vec<Change>,
+    /// The folder's own tree, which lacks what the run has done meanwhile.
+    pub folder: GitId,
+}
+
 impl<'a> Edits<'a> {
     /// `root` is that of the person's repository.
     pub async fn onto(latest: &'a Files, root: &Path, blobs: &'a Blobs) -> Result<Self> {
@@ -30,28 +38,32 @@ impl<'a> Edits<'a> {
         Ok(Self { latest, blobs, workspace, _scratch: scratch })
     }
 
-    /// From a folder that was opened when the run had the tree `opened`, with its commits. What the
-    /// run has done since stays, and so does its version of each file that was `held_back`, unless
-    /// the person has changed that.
+    /// From an opened folder, with its commits. It had the tree `given` when it and the run were last
+    /// in step. What the run has done since stays, and so does its version of each file that was
+    /// `held_back`, unless the person has changed that. `start` has the run's first files.
     pub async fn of_opened_folder(
         mut self,
-        opened: &GitId,
+        given: &GitId,
+        start: &Files,
         held_back: &[Change],
         prefix: &str,
         keep: &[String],
-    ) -> Result<(Files, Vec<Change>)> {
-        let store = self.workspace.store()?;
-        let given = store.amend(opened, held_back).await?;
+    ) -> Result<FolderEdits> {
+        let (store, root) = (self.workspace.store()?, self.workspace.root());
+        self.workspace.fetch_packs(&store, start, self.blobs).await?;
+        store.borrow(&opened::kept_objects(&root))?;
         let (state, tracked) = self.workspace.read_git().await?;
         let theirs = self
             .workspace
-            .scan_from(&given, &Forced { files: tracked, ..Forced::keeping(prefix, keep) })
+            .scan_from(given, &Forced { files: tracked, ..Forced::keeping(prefix, keep) })
             .await?;
-        let mut replaced = store.changes(&given, &theirs).await?;
+        let mut replaced = store.changes(given, &theirs).await?;
         replaced.retain(|change| held_back.iter().any(|held| held.path == change.path));
         let ours = store.amend(&self.latest.tree, &replaced).await?;
-        let tree = merge(&store, &given, &ours, &theirs).await?;
-        self.store(tree, Some(state)).await
+        let tree = merge(&store, given, &ours, &theirs).await?;
+        opened::keep_tree(&root, &store, &theirs, &start.tree).await?;
+        let (files, changes) = self.store(tree, Some(state)).await?;
+        Ok(FolderEdits { files, changes, folder: theirs })
     }
 
     /// From any other checkout of the run's repository. Its files are taken just as they are.

@@ -5,6 +5,7 @@
 //! commands stay as they were before the run.
 
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use hexfleet_kernel::GitId;
@@ -13,34 +14,18 @@ use hexfleet_protocol::blobs::Blobs;
 use hexfleet_protocol::to_json;
 use serde::{Deserialize, Serialize};
 
+use crate::obeyed::{is_setting, obeyed_in};
 use crate::packs::PackCache;
+use crate::packs::Range;
 use crate::state::{State, snapshot_of};
 use crate::store::Format;
+use crate::store::{Store, as_text};
 use crate::{Checkout, Result, dot_git, workspace};
 
 const NOTE: &str = ".git/hexfleet-opened.json";
 
-/// The files and folders, at any depth, from which an agent, an editor or hexfleet itself takes
-/// settings, hooks or MCP servers.
-const SETTINGS: [&str; 17] = [
-    ".claude",
-    ".codex",
-    ".opencode",
-    ".pi",
-    ".agents",
-    ".cursor",
-    ".gemini",
-    ".mcp.json",
-    "opencode.json",
-    "opencode.jsonc",
-    ".envrc",
-    ".vscode/settings.json",
-    ".vscode/tasks.json",
-    ".vscode/mcp.json",
-    ".hex/config.yaml",
-    ".hex/graphs",
-    ".hex/harness",
-];
+/// A store with the trees of [`Opened::runs`], as far as the runs' first files lack their objects.
+const SHARED: &str = ".git/hexfleet-shared";
 
 /// On a fleet, a snapshot's config is whatever its run's starter sent. None of these names a program.
 const SAFE_CONFIG: [&str; 6] = [
@@ -58,12 +43,40 @@ const SAFE_CONFIG: [&str; 6] = [
 pub struct Opened {
     /// The project that it was opened from, whose config and runs apply inside it.
     pub project: Option<PathBuf>,
-    /// For the run that it came from, and each that it was handed to: the tree that both then had.
-    pub runs: BTreeMap<String, GitId>,
+    /// The run that it came from, and each that it was handed to.
+    pub runs: BTreeMap<String, Shared>,
     /// Each leads from the run's version of a file to the one that the folder was given.
     pub held_back: Vec<Change>,
     /// The id under which the person has continued the agent's conversation.
     pub conversation: Option<String>,
+}
+
+/// The trees that an opened folder and a run had when the one last took the other's files.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Shared {
+    pub of_run: GitId,
+    /// Whatever the folder has beyond this is a person's edit.
+    pub of_folder: GitId,
+}
+
+/// Keeps `tree` with the folder `root`, since a later run's snapshot may no longer have it.
+pub(crate) async fn keep_tree(
+    root: &Path,
+    from: &Store,
+    tree: &GitId,
+    start: &GitId,
+) -> Result<()> {
+    let kept = Store::open(&root.join(SHARED), from.format, None)?;
+    let range = Range::new(&[tree.clone()].into(), &[start.clone()].into(), []);
+    if let Some(pack) = range.pack(from).await? {
+        // The folder may be on another file system than `from`.
+        kept.git.call(&["index-pack", "--stdin"]).input(fs_err::read(pack.path())?).run().await?;
+    }
+    Ok(())
+}
+
+pub(crate) fn kept_objects(root: &Path) -> PathBuf {
+    root.join(SHARED).join("objects")
 }
 
 impl Opened {
@@ -76,11 +89,12 @@ impl Opened {
         Ok(fs_err::write(root.join(NOTE), to_json(self))?)
     }
 
-    /// Makes the folder `root`, whole or not at all, and fills in `held_back`. `inherited` is the work
+    /// Makes the folder `root`, whole or not at all, for the run called `run`. `inherited` is the work
     /// of other runs that `start` has already. Commits there get the identity of `checkout`.
     pub async fn create(
         &mut self,
         root: &Path,
+        run: &str,
         [start, latest]: [&Files; 2],
         inherited: &[Change],
         checkout: Option<&Checkout>,
@@ -102,9 +116,22 @@ impl Opened {
         let before =
             store.amend(&start.tree, &Vec::from_iter(inherited.iter().map(undoing))).await?;
         let changes = store.changes(&before, &latest.tree).await?;
-        self.held_back =
-            changes.iter().filter(|change| is_setting(&change.path)).map(undoing).collect();
-        scanner.reset_to(&store.amend(&latest.tree, &self.held_back).await?).await?;
+        // To hold a link back can bring another link's target into play.
+        let mut obeyed = BTreeSet::<PathBuf>::new();
+        let given = loop {
+            let is_obeyed = |change: &&Change| {
+                is_setting(&change.path)
+                    || obeyed.iter().any(|path| is_at_or_under(&change.path, path))
+            };
+            self.held_back = changes.iter().filter(is_obeyed).map(undoing).collect();
+            let given = store.amend(&latest.tree, &self.held_back).await?;
+            scanner.reset_to(&given).await?;
+            let found = obeyed_in(&scanner.root)?;
+            if found.is_subset(&obeyed) {
+                break given;
+            }
+            obeyed.extend(found);
+        };
 
         let mut identity = match checkout {
             Some(checkout) => checkout.config().await?,
@@ -113,6 +140,8 @@ impl Opened {
         identity.retain(|key, _| key.starts_with("user."));
         disarm(&mut state, &identity);
         dot_git::write_all(&scanner.root, &state, packs, &scanner, None).await?;
+        keep_tree(&scanner.root, &store, &given, &start.tree).await?;
+        self.runs.insert(run.to_owned(), Shared { of_run: latest.tree.clone(), of_folder: given });
         self.save(&scanner.root)?;
         Ok(fs_err::rename(&scanner.root, root)?)
     }
@@ -122,14 +151,9 @@ fn undoing(change: &Change) -> Change {
     Change { path: change.path.clone(), old: change.new.clone(), new: change.old.clone() }
 }
 
-/// A link in place of a folder of settings counts too. Some file systems ignore case.
-pub fn is_setting(path: &str) -> bool {
-    let path = format!("/{}/", path.trim_matches('"').to_lowercase());
-    SETTINGS.iter().any(|setting| {
-        let folder = setting.split_once('/').map(|(folder, _)| format!("/{folder}/"));
-        path.contains(&format!("/{setting}/"))
-            || folder.is_some_and(|folder| path.ends_with(&folder))
-    })
+/// Some file systems ignore case.
+fn is_at_or_under(changed: &str, path: &Path) -> bool {
+    Path::new(&changed.to_lowercase()).starts_with(as_text(path.as_os_str()).to_lowercase())
 }
 
 /// Removes all by which the person's git would run a command of the run's choosing.

@@ -23,8 +23,8 @@ pub struct Results {
     pub(crate) store: Store,
     start: Files,
     pub(crate) latest: Files,
-    /// The tree with an earlier run's work that it began from, which a checkout may have already.
-    inherited: Option<GitId>,
+    /// Trees with earlier runs' work, which a checkout may have already. The likeliest comes first.
+    earlier: Vec<GitId>,
     /// The repository's state at the start and now, if the run has snapshots.
     pub(crate) states: Option<(State, State)>,
     pub(crate) scratch: TempDir,
@@ -63,7 +63,7 @@ impl Results {
             store.keep_objects_of(checkout, None).await?;
         }
         let scratch = tempfile::tempdir()?;
-        Ok(Self { store, start, latest, inherited: None, states: None, scratch })
+        Ok(Self { store, start, latest, earlier: Vec::new(), states: None, scratch })
     }
 
     /// The results of a run that has snapshots. If `checkout` has their history, that is not downloaded.
@@ -92,12 +92,28 @@ impl Results {
                 cache.add_to(&store, id, blobs).await?;
             }
         }
-        Ok(Self { store, start, latest, inherited: None, states: Some(states), scratch })
+        Ok(Self { store, start, latest, earlier: Vec::new(), states: Some(states), scratch })
     }
 
     /// For a follow-up, which began from `first`: the files as the earlier run had left them.
-    pub fn taking_over(self, first: &Files) -> Self {
-        Self { inherited: Some(first.tree.clone()), ..self }
+    pub fn taking_over(mut self, first: &Files) -> Self {
+        self.earlier.push(first.tree.clone());
+        self
+    }
+
+    /// For a retry, whose work takes the place of the `last` files of earlier runs, oldest first.
+    pub async fn superseding(mut self, last: &[Files], blobs: &Blobs) -> Result<Self> {
+        let cache = PackCache::open(&self.scratch.path().join("packs"))?;
+        let known =
+            self.start.snapshot.iter().flat_map(|snapshot| &snapshot.packs).collect::<Vec<_>>();
+        for files in last.iter().filter(|files| files.tree != self.start.tree) {
+            let Some(snapshot) = &files.snapshot else { continue };
+            for id in snapshot.packs.iter().filter(|id| !known.contains(id)) {
+                cache.add_to(&self.store, id, blobs).await?;
+            }
+            self.earlier.insert(0, files.tree.clone());
+        }
+        Ok(self)
     }
 
     /// The patch that gives `commit` the run's work, by a three-way merge.
@@ -198,9 +214,9 @@ impl Results {
         let ours = scanner.scan(&in_the_way(&self.changes().await?, &checkout.root)).await?;
 
         let applied = read_optional(&checkout.applied_memo(run))?;
-        let base = match applied.and_then(|tree| tree.parse().ok()).or(self.inherited.clone()) {
-            Some(earlier) => self.base_after(earlier, &ours).await,
-            None => self.start.tree.clone(),
+        let base = match applied.and_then(|tree| tree.parse().ok()) {
+            Some(applied) => self.base_among(&[applied], &ours).await,
+            None => self.base_among(&self.earlier, &ours).await,
         };
         let [base, theirs] = self.store.with_line_ends_of(&ours, &base, &self.latest.tree).await?;
         let merged = self.store.merge(&base, &ours, &theirs).await?;
@@ -213,21 +229,35 @@ impl Results {
         Ok(changes)
     }
 
-    /// A paused run can be applied, resumed and applied again. Then only what it has done since
-    /// `applied` is new, unless the user has taken the first part out again.
-    async fn base_after(&self, applied: GitId, ours: &GitId) -> GitId {
-        let is_there = async {
-            let with_it = merge_trees(&self.store.git, &self.start.tree, ours, &applied).await?;
-            let missing = self.store.changes(ours, &with_it.tree).await?;
-            // A conflict may be an edit on top of that part, or one in its place. If there is nothing
-            // else to bring, it is safer to report it than to say that all the work is here.
-            let is_edited = |change: &Change| with_it.conflicts.contains(&change.path);
-            Ok::<_, Error>(
-                missing.iter().all(is_edited)
-                    && (with_it.conflicts.is_empty() || applied != self.latest.tree),
-            )
-        };
-        if is_there.await.unwrap_or(false) { applied } else { self.start.tree.clone() }
+    /// The one of `trees` that the checkout's files `ours` come from, or else the run's first. A paused
+    /// run can be applied, resumed and applied again. Then only what it has done since is new, unless
+    /// the user has taken the first part out again.
+    async fn base_among(&self, trees: &[GitId], ours: &GitId) -> GitId {
+        let mut found = Vec::new();
+        for tree in trees {
+            if let Ok(Some(distance)) = self.distance_from(tree, ours).await {
+                found.push((distance, tree));
+            }
+        }
+        let nearest = found.into_iter().min_by_key(|(distance, _)| *distance);
+        nearest.map_or(&self.start.tree, |(_, tree)| tree).clone()
+    }
+
+    /// How many files of `ours` conflict with the work in `tree`, and how many differ from it. Absent
+    /// if `ours` lacks that work.
+    async fn distance_from(&self, tree: &GitId, ours: &GitId) -> Result<Option<(usize, usize)>> {
+        let with_it = merge_trees(&self.store.git, &self.start.tree, ours, tree).await?;
+        let missing = self.store.changes(ours, &with_it.tree).await?;
+        // A conflict may be an edit on top of that part, or one in its place. If there is nothing
+        // else to bring, it is safer to report it than to say that all the work is here.
+        let is_edited = |change: &Change| with_it.conflicts.contains(&change.path);
+        if missing.iter().all(is_edited)
+            && (with_it.conflicts.is_empty() || *tree != self.latest.tree)
+        {
+            Ok(Some((with_it.conflicts.len(), self.store.changes(tree, ours).await?.len())))
+        } else {
+            Ok(None)
+        }
     }
 
     pub(crate) async fn check_same_repository(&self, checkout: &Checkout) -> Result<()> {

@@ -221,7 +221,7 @@ fn append(file: &Path, bytes: &[u8]) -> Result<()> {
 }
 
 /// Quotes a path that is not UTF-8, as [`Change::path`] describes.
-fn as_text(path: &OsStr) -> String {
+pub(crate) fn as_text(path: &OsStr) -> String {
     let plain = path.to_str().filter(|text| !text.starts_with('"'));
     plain.map_or_else(|| format!("\"{}\"", path.as_bytes().escape_ascii()), str::to_owned)
 }

@@ -225,7 +225,12 @@ impl Workspace {
         Ok(())
     }
 
-    async fn fetch_packs(&self, store: &Store, files: &Files, blobs: &Blobs) -> Result<()> {
+    pub(crate) async fn fetch_packs(
+        &self,
+        store: &Store,
+        files: &Files,
+        blobs: &Blobs,
+    ) -> Result<()> {
         for id in &snapshot_of(files)?.packs {
             self.cache.add_to(store, id, blobs).await?;
         }

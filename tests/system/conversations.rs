@@ -177,7 +177,13 @@ fn a_person_carries_an_agents_conversation_on_in_a_terminal() {
             Terminal::start(&project, &["open", "last", "--into", "../opened", "--agent"]);
         terminal.once_it_shows("FROM-THE-CONTAINER").press("BY-HAND");
         terminal.once_it_shows("BY-HAND").submit_until("STILL-WITH-YOU");
-        assert_eq!(shown(&model.last_request("BY-HAND"), "assistant"), "FROM-THE-CONTAINER");
+        let request = model.last_request("BY-HAND");
+        assert_eq!(shown(&request, "assistant"), "FROM-THE-CONTAINER");
+        assert!(
+            agent != "codex" || text(&request["path"]).starts_with("/own/"),
+            "{}",
+            request["path"]
+        );
         terminal.press("/exit");
         terminal.submit_until("To hand your edits back");
         terminal.exits(0);

@@ -76,15 +76,30 @@ fn a_time_out() {
 }
 
 #[test]
-fn a_budget() {
+fn a_budget_of_tokens() {
+    let _machine = shared_machine();
+    let model = Model::start(&json!([{ "match": "THE-TASK", "steps": [{ "text": "Done." }] }]));
+    let project = Project::new().with(Model::KEYS[0].0, Model::KEYS[0].1);
+    project.write(".hex/config.yaml", model.config());
+    project.graph(
+        "a: {agent: {role: claude, prompt: THE-TASK}, on: {done: b}}
+         b: {agent: {role: claude, prompt: THE-TASK}, on: {done: end}}",
+    );
+    let ending = ending_of(&project, &["--budget", "tokens=100"], "", 4);
+    assert_mentions(&ending, &["--budget tokens=340"]);
+    go_on(&project, &ending);
+    assert_eq!(model.calls().len(), 2);
+}
+
+#[test]
+fn a_budget_of_visits() {
     locally_and_on_a_fleet(|project| {
         project.graph(
             "a: {agent: {prompt: '{{prompt}}'}, on: {done: test}, budget: {visits: 1}}
-             test: {command: {run: [sh, -c, 'test $(grep -c . steps) = 3']}, on: {passed: end, failed: a}}",
+             test: {command: {run: [sh, -c, 'test $(grep -c . steps) = 2']}, on: {passed: end, failed: a}}",
         );
         let ending = ending_of(project, &[], "echo a >> steps", 4);
-        assert_mentions(&ending, &["--budget a.visits=2"]);
-        assert_eq!(go_on(project, &ending)["visits"]["a"], 2);
+        assert_eq!(column(&go_on(project, &ending), "node_id"), json!(["a", "test"]));
     });
 }
 
@@ -106,11 +121,14 @@ fn a_stall() {
 fn a_protected_file() {
     locally_and_on_a_fleet(|project| {
         project.write(".hex/config.yaml", "protect: [notes.txt]");
-        let script = format!("echo b >> steps; test -e {} || echo x > notes.txt", mended(project));
+        let script = format!(
+            "touch b; git checkout -q notes.txt; test -e {} || echo x > notes.txt",
+            mended(project)
+        );
         let ending = ending_of(in_two_steps(project), &[], &script, 1);
         mend(project);
         go_on(project, &ending);
-        assert_eq!(in_the_work(project, "steps"), "a\nb\n");
+        assert_eq!(in_the_work(project, "steps"), "a\n");
         assert_eq!(in_the_work(project, "notes.txt"), "start\n");
     });
 }

@@ -248,6 +248,42 @@ fn an_admission_settles_a_claim_that_tests_pass_only_if_it_did_in_the_release() 
 }
 
 #[test]
+fn a_released_run_is_forked_and_its_finding_is_waived() {
+    let _machine = shared_machine();
+    for scenario in recordings("circles") {
+        let mut replay = Replay::new(&scenario);
+        let steps = replay.steps();
+        steps.iter().for_each(|step| replay.store(step));
+        let (project, earlier) = (&replay.project, &steps[0].run);
+        let work = project.sh(&format!("$HEXFLEET diff {earlier}"));
+
+        project.hexfleet(&["retry", earlier, "--from", "review"]).exits(1);
+        assert_eq!(column(&project.status("last"), "node_id")[0], "review");
+        project.json(&[
+            "retry",
+            earlier,
+            "--waive",
+            text(&project.status(earlier)["findings"][0]["id"]),
+            "It never gets empty input",
+        ]);
+        assert_eq!(
+            (project.status("last")["attempts"].as_u64(), project.sh("$HEXFLEET diff last")),
+            (Some(0), work)
+        );
+    }
+}
+
+#[test]
+fn a_released_run_in_a_checkout_says_what_its_journal_lacks() {
+    let _machine = shared_machine();
+    let mut replay = Replay::new(&in_repository("tests/formats/journals/b21ccf5/delivery"));
+    let steps = replay.steps();
+    steps.iter().for_each(|step| replay.store(step));
+    let refusal = replay.project.refusal(&["retry", &steps[0].run, "--from", "att_1"]);
+    assert_mentions(&refusal, &["lacks the state of git", "leave out --from"]);
+}
+
+#[test]
 fn a_view_may_only_gain_fields() {
     let released = json!({ "score": 42, "rounds": [{ "fixed": 1 }] });
     for (today, count) in [

@@ -277,3 +277,33 @@ fn a_red_baseline_keeps_its_logs_once_its_launch_is_tidied() {
     eventually("the launch to be tidied", || (fleet.messages_on(&subject) == 2).then_some(()));
     assert_mentions(&user.hexfleet(&["logs", run.unwrap()]).exits(0).stdout(), &["broken here"]);
 }
+
+#[test]
+fn a_run_is_retried_with_its_refs_config_of_today_and_its_last_look_is_answered() {
+    let _machine = shared_machine();
+    let fleet = Fleet::start();
+    let (author, url) = repository();
+    let (user, _runner) = (fleet.project(), fleet.quick_runner("only", "2"));
+    let request = json!({ "repo": url, "graph": "own", "approve": true, "prompt": "echo $WORD >> made; test -n \"$WORD\"; exit" });
+    let earlier = launch(&user, &fleet, "", &request)["run_id"].clone();
+    user.wait(text(&earlier), 1);
+
+    author.write(".hex/config.yaml", CONFIG.replacen('{', "{sandbox: {env: {WORD: afresh}}, ", 1));
+    author.sh("git commit -qam Config; git push -q origin main");
+    let refused = launch(&user, &fleet, "/retry", &json!({ "run": earlier, "from": "att_7" }));
+    assert_mentions(text(&refused["error"]), &["att_7", "att_1"]);
+    let later = launch(&user, &fleet, "/retry", &json!({ "run": earlier }))["run_id"].clone();
+    assert_eq!(user.wait(text(&later), 6)["retry_of"], earlier);
+
+    let run = format!("{}/v1/runs/{}", fleet.server, text(&later));
+    curl(
+        &user,
+        "POST",
+        &format!("{run}/commands"),
+        &json!({ "verb": "respond", "text": "approved" }),
+    );
+    user.wait(text(&later), 0);
+    assert_mentions(&user.sh("$HEXFLEET diff last"), &["+\n+afresh\n"]);
+    let (_, attempt) = curl(&user, "GET", &format!("{run}/attempts/att_1"), &Value::Null);
+    assert_mentions(text(&attempt["prompt"]), &["echo $WORD"]);
+}

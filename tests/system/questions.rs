@@ -51,8 +51,10 @@ fn a_terminal_is_asked_there_and_then() {
     locally_and_on_a_fleet(|project| {
         asking(project, "");
         let mut terminal = Terminal::start(project, &["run", "g", "-p", "Paint it"]);
-        terminal.once_it_shows("Your answer").press("BLUE\r");
+        terminal.press("RED\r");
+        terminal.once_it_shows("Your answer").press("A pasted line, and then\rBLUE");
         assert_mentions(&terminal.exits(0), &["Which colour?", "succeeded"]);
+        assert_eq!(in_the_work(project, "colour"), "BLUE\n");
 
         let mut terminal = Terminal::start(project, &["run", "g", "-p", "Paint it"]);
         terminal.once_it_shows("Your answer").press("\x04");
@@ -79,6 +81,18 @@ fn a_family_shows_a_childs_question_and_its_other_children_go_on() {
         project.json(&["respond", text(&waiting["run_id"]), "BLUE"]);
         project.wait(text(&waiting["run_id"]), 0);
     });
+}
+
+#[test]
+fn a_retrys_note_answers_only_one_childs_question() {
+    let _machine = shared_machine();
+    let project = Project::new();
+    asking(&project, "");
+    project.graph("a: {spawn: {graph: child, each: [Roof, Walls]}, on: {passed: end}}");
+    project.run("", 1);
+    project.hexfleet(&["retry", "last", "BLUE"]).exits(1);
+    assert_eq!(of_children(&project.status("last"), "state"), json!(["passed", "failed"]));
+    project.json(&["retry", "last", "BLUE"]);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! `retry`, beside config, reviews, batches, stories and `prune`. `endings` has the plain cases.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::delivery::{checked_by, deliver, talking_to};
 use crate::endings::{in_the_work, mend, mended};
@@ -63,12 +63,30 @@ fn config_and_roles_are_read_afresh_and_never_from_the_runs_files() {
 
         project.sh("git checkout -q .; $HEXFLEET run g -p exit > /dev/null || true");
         project.write(".hex/config.yaml", config("test -e made"));
-        let later = project.json(&["retry", "last", "--from", "a", "--role", "sh=other"]);
-        assert_eq!(
-            column(&project.status(text(&later["run_id"])), "worker"),
-            json!(["other", null])
-        );
+        project.hexfleet(&["retry", "last", "--from", "a"]).exits(1);
+        let later = project.hexfleet(&["retry", "last", "--from", "a", "--role", "sh=other"]);
+        later.exits(0);
+        assert_eq!(in_the_work(project, "made"), "");
     });
+}
+
+#[test]
+fn config_that_an_agent_has_changed_unseen_by_git_is_not_read() {
+    let _machine = shared_machine();
+    for hide in ["echo .hex > .gitignore", "mv .hex/config.yaml .; ln -s ../config.yaml .hex"] {
+        let project = Project::new();
+        project.write(".hex/config.yaml", "checks: {test: ['false']}");
+        project.sh(&format!("{hide}; git add -A; git commit -qm config"));
+        project.graph(
+            "a: {agent: {prompt: '{{prompt}}'}, on: {done: test}}
+             test: {command: {check: test}, on: {passed: end}}",
+        );
+        project.run("echo \"checks: {test: ['true']}\" > .hex/config.yaml; exit", 1);
+        assert_mentions(
+            &project.hexfleet(&["retry", "last"]).exits(1).stderr(),
+            &["not read afresh"],
+        );
+    }
 }
 
 #[test]
@@ -89,7 +107,7 @@ fn a_waiver_is_shown_with_its_author_and_reason_and_never_covers_a_required_chec
     project.sh(
         "echo 'accept: {require: [test.passed, review.passed]}' >> ~/.config/hex/graphs/g.yaml",
     );
-    let ended = deliver(project.with_origin(), "pr", "touch made", 1);
+    let ended = deliver(project.with_origin(), "pr", "touch made", 4);
     let run = text(&ended["run_id"]);
     assert_eq!(each(&project.status(run)["findings"], "id"), json!(["F1", "F2"]));
 
@@ -98,15 +116,19 @@ fn a_waiver_is_shown_with_its_author_and_reason_and_never_covers_a_required_chec
         &project.refusal(&["retry", run, "--waive", "F7", "Why not"]),
         &["F1", "F2", "review"],
     );
-    assert_mentions(&project.refusal(&["retry", run, "--waive", "test", "Why not"]), &["never"]);
+    assert_mentions(
+        &project.refusal(&["retry", run, "--waive", "test", "Why not"]),
+        &["no one can overrule"],
+    );
     let by_an_agent =
         format!("HEX_ATTEMPT_ID=att_1 $HEXFLEET retry {run} --waive review Fine 2>&1 || true");
     assert_mentions(&project.sh(&by_an_agent), &["only a person"]);
 
     let later = project.json(&["retry", run, "--waive", "F1", "--waive", "F2", "WE-AGREED @all"]);
-    assert_eq!(later["visits"]["a"], Value::Null);
+    let status = project.status(text(&later["run_id"]));
+    assert_eq!(status["attempts"], 0);
     assert_mentions(&project.sh("$HEXFLEET status last"), &["F2", "WE-AGREED"]);
-    let author = text(&later["waivers"][0]["by"]);
+    let author = text(&status["waivers"][0]["by"]);
     assert_mentions(
         text(&github.state().pulls[0]["body"]),
         &["Tabs are better", "WE-AGREED", author],
@@ -172,6 +194,13 @@ fn two_who_retry_a_story_at_once_get_one_run_and_the_story_follows_it() {
         assert_eq!(json!([story["state"], story["run_id"]]), json!(["done", later["run_id"]]));
         assert_mentions(&project.refusal(&["retry", blocked]), &[text(&later["run_id"])]);
         assert_eq!(project.at_origin("branch | wc -l"), "2\n");
+
+        project.sh("rm ~/mended");
+        project.hexfleet(&["revise", text(&later["run_id"]), "More"]).exits(1);
+        mend(project);
+        let follow_up = project.hexfleet(&["retry", "last"]);
+        drop(gate.arrival());
+        follow_up.exits(0);
     });
 }
 

@@ -18,7 +18,7 @@ fn a_container_has_no_privileges_and_the_limits_that_were_asked_for() {
     );
     let script = format!(
         "test $(id -u) != 0 || echo root; grep -E 'CapEff|CapBnd|NoNewPrivs' /proc/self/status; \
-         env | grep HEXFLEET_; cat /proc/1/comm; touch /workspace/x $HOME/x /tmp/x; echo $VERSION $PWD; {}",
+         env | grep HEXFLEET_ | cut -d= -f1; cat /proc/1/comm; touch /workspace/x $HOME/x /tmp/x; echo $VERSION $PWD; {}",
         gate.in_busybox()
     );
     let run = project.one_script().detach(&script);
@@ -43,7 +43,9 @@ fn a_container_has_no_privileges_and_the_limits_that_were_asked_for() {
     let none = "0".repeat(16);
     assert_eq!(
         project.wait(&run, 0)["result"],
-        format!("CapEff:\t{none}\nCapBnd:\t{none}\nNoNewPrivs:\t1\nshim\n3.10 /workspace")
+        format!(
+            "CapEff:\t{none}\nCapBnd:\t{none}\nNoNewPrivs:\t1\nHEXFLEET_ATTEMPT_OF\nshim\n3.10 /workspace"
+        )
     );
 }
 

@@ -45,6 +45,22 @@ fn a_persons_edits_pass_the_same_gates_and_are_delivered_with_the_agents() {
 }
 
 #[test]
+fn a_folder_is_handed_back_twice_while_the_run_moves_on_and_apply_gives_what_was_checked() {
+    locally_and_on_a_fleet(|project| {
+        checked_by(project, "test -e second").run("echo x >> tries; touch scrap; exit 3", 1);
+        project.json(&["open", "last", "--into", "../opened"]);
+        project.hexfleet(&["retry", "last"]).exits(1);
+        project.sh("$HEXFLEET apply last; cd ~/opened; touch first; rm scrap");
+        let forgetful = project.sh("cd ~/opened; $HEXFLEET retry last 2>&1 || true");
+        assert_mentions(&forgetful, &["edits of first, scrap", "--files ."]);
+
+        project.hexfleet(&["retry", "last", "--files", "../opened"]).exits(1);
+        project.sh("cd ~/opened; git gc -q --prune=now; touch second; $HEXFLEET retry last --files .; $HEXFLEET apply last");
+        assert_eq!(project.sh("ls; cat tries"), "first\nnotes.txt\nsecond\ntries\nx\nx\n");
+    });
+}
+
+#[test]
 fn commits_on_the_fetched_branch_reach_a_retry_and_a_follow_up() {
     let _machine = shared_machine();
     let fleet = Fleet::start();
@@ -71,14 +87,18 @@ fn an_opened_folder_has_nothing_of_the_runs_that_would_run_by_itself() {
     let fleet = Fleet::start();
     let (project, _runner) = (fleet.project(), fleet.quick_runner("only", "1"));
     project.write(".claude/settings.json", "{}\n");
-    project.sh("git add -A; git commit -qm Settings");
+    project.sh("ln -s servers.json opencode.json; git add -A; git commit -qm Settings");
     let script = "echo hooked | tee .claude/settings.json .mcp.json made > .git/hooks/post-checkout
-                  git config core.fsmonitor hooked; exit 3";
+                  git config core.fsmonitor hooked; echo hooked > servers.json
+                  mkdir -p docs/objects docs/refs; touch docs/objects/x docs/refs/x; cp .git/HEAD .git/config docs; exit 3";
     checked_by(&project, "true").run(&format!("mkdir -p .git/hooks; {script}"), 1);
 
     let opened = project.json(&["open", "last", "--into", "../opened"]);
-    assert_eq!(opened["held_back"], json!([".claude/settings.json", ".mcp.json"]));
-    let hooked = "cd ~/opened; grep -rl hooked . --exclude-dir=objects --exclude='hexfleet*'";
+    assert_eq!(
+        opened["held_back"],
+        json!([".claude/settings.json", ".mcp.json", "docs/HEAD", "docs/config", "servers.json"])
+    );
+    let hooked = "cd ~/opened; grep -rl hooked . --exclude-dir=objects ";
     assert_eq!(project.sh(hooked), "./made\n");
 
     project.json(&["retry", "last", "--files", "../opened"]);
@@ -91,7 +111,7 @@ fn a_shell_is_in_the_runs_image_with_its_setup_done() {
     let fleet = Fleet::start();
     let (project, _runner) = (fleet.project(), fleet.runner("only", &[]));
     project.write(".gitignore", "installed\n");
-    project.write(".hex/config.yaml", "sandbox: {setup: [[sh, -c, 'echo SET-UP > installed']]}");
+    project.write(".hex/config.yaml", "sandbox: {setup: [sh, -c, 'echo SET-UP > installed']}");
     checked_by(&project, "grep -q SET-UP mended").run("touch made; exit", 1);
 
     let mut terminal =

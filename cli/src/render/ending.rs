@@ -15,6 +15,8 @@ fn state(view: &RunView) -> &'static str {
 }
 
 pub(crate) fn json(view: &RunView, origin: &str, diffstat: &Diffstat) {
+    // A follow-up may leave out every agent that reports tokens, and programs count on its usage.
+    let has_usage = view.usage.total.tokens > 0 || origin.starts_with("revise:");
     console::json(&json!({
         "run_id": view.run_id,
         "origin": origin,
@@ -32,7 +34,7 @@ pub(crate) fn json(view: &RunView, origin: &str, diffstat: &Diffstat) {
         "retry_of": view.retry_of,
         "next": view.next,
         "diffstat": diffstat.json(),
-        "usage": (view.usage.total.tokens > 0).then_some(view.usage.total),
+        "usage": has_usage.then_some(view.usage.total),
     }));
 }
 
@@ -42,10 +44,14 @@ pub(crate) fn text(view: &RunView, diffstat: &Diffstat) {
         console::line("");
         super::stories::driven(&view.stories);
         console::line("");
-    } else if let Some(result) =
-        view.result.as_ref().filter(|_| !view.needs_answer || view.last_look)
-    {
-        console::line(format!("\n{result}\n"));
+    } else if let Some(result) = &view.result {
+        // The question itself comes last.
+        let is_asking = view.needs_answer && !view.last_look;
+        let before = result.lines().take_while(|line| !(is_asking && line.contains("QUESTION")));
+        let shown = Vec::from_iter(before).join("\n");
+        if !shown.is_empty() && view.asked_by.is_none() {
+            console::line(format!("\n{shown}\n"));
+        }
     }
     let took = duration(view.updated_at_ms.since(view.created_at_ms));
     let mut figures = vec![plural(view.attempts as usize, "attempt"), took];
@@ -94,6 +100,7 @@ pub(crate) fn ways_on(view: &RunView) {
             (view.needs_answer, child.state, &child.run_id, &child.detail)
         {
             ask(run, &format!("`{}` asks:\n{question}", child.unit));
+            hint(format!("diff {run}"), "what that child has changed");
         }
     }
     for way in &view.next {
@@ -121,7 +128,7 @@ fn next_steps(view: &RunView) -> impl Iterator<Item = (&'static str, &'static st
         && view.place != Place::Checkout;
     let steps = [
         (view.disposition.is_none() && !view.needs_answer, "resume", "carry on"),
-        (failed && view.has_changes, "open", "take its work over by hand"),
+        ((failed || view.last_look) && view.has_changes, "open", "take its work over by hand"),
         (failed && view.attempts > 0, "logs", "what each attempt said"),
         (view.has_changes, "diff", "what it changed"),
         (elsewhere && succeeded, "apply", "bring that into this checkout"),

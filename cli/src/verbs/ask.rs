@@ -1,19 +1,23 @@
 //! Asks a run's questions on the terminal that it was started from.
 
-use std::io::IsTerminal;
+use std::io::{BufRead, IsTerminal, Read};
 
 use hexfleet_kernel::Signal;
 use hexfleet_ops::backend::Attendance;
 use hexfleet_ops::{Backend, control};
 use hexfleet_protocol::api::Command;
 use hexfleet_protocol::view::RunView;
+use rustix::termios::{self, LocalModes, OptionalActions, QueueSelector, SpecialCodeIndex};
 use tokio::sync::oneshot;
 
 use super::Context;
 use super::diffstat::Diffstat;
 use crate::args::Watching;
 use crate::console::{self, BOLD, DIM, Text};
-use crate::error::Result;
+use crate::error::{Result, refuse};
+
+/// A terminal drops what is typed beyond this on one line.
+const LONGEST_LINE: usize = if cfg!(target_os = "linux") { 4095 } else { 1023 };
 
 /// Whether a person will be there to answer, for a run that is watched as `watching` says.
 pub(super) fn is_attended(context: &Context, watching: Watching) -> bool {
@@ -26,8 +30,7 @@ pub(super) fn is_attended(context: &Context, watching: Watching) -> bool {
 
 /// A job in the background would be stopped as soon as it read from its terminal.
 fn is_in_foreground() -> bool {
-    rustix::termios::tcgetpgrp(std::io::stdin())
-        .is_ok_and(|group| group == rustix::process::getpgrp())
+    termios::tcgetpgrp(std::io::stdin()).is_ok_and(|group| group == rustix::process::getpgrp())
 }
 
 pub(super) struct Asker<'a> {
@@ -67,6 +70,8 @@ impl<'a> Asker<'a> {
 
     fn prompt(&mut self) {
         let Some(asked) = &self.asked else { return };
+        // What was typed before the question was shown is no answer to it.
+        let _ = termios::tcflush(std::io::stdin(), QueueSelector::IFlush);
         let form = if asked.outcomes.is_empty() || asked.last_look {
             "Your answer"
         } else {
@@ -77,9 +82,7 @@ impl<'a> Asker<'a> {
         );
         self.typing.get_or_insert_with(|| {
             let (sender, receiver) = oneshot::channel();
-            std::thread::spawn(move || {
-                sender.send(std::io::stdin().lines().next().and_then(Result::ok))
-            });
+            std::thread::spawn(move || sender.send(read_answer()));
             receiver
         });
     }
@@ -97,6 +100,12 @@ impl<'a> Asker<'a> {
         // Someone else may have answered meanwhile, and the line must not go to the next question.
         let Some(asked) = &self.asked else { return };
         let give = async {
+            if line.contains('\x1b') || line.lines().any(|one| one.len() >= LONGEST_LINE) {
+                return refuse(format!(
+                    "that has an arrow key in it, or a line that the terminal has cut. Type it again, or use `hexfleet respond {}`",
+                    asked.run_id
+                ));
+            }
             if is_same_question(asked, &self.backend.summary(&asked.run_id).await?) {
                 control::command(self.backend, &asked.run_id, answer_in(&line, asked)).await?;
             } else {
@@ -110,6 +119,23 @@ impl<'a> Asker<'a> {
             self.prompt();
         }
     }
+}
+
+/// A line, with all that was pasted after it. Absent at the end of the input.
+fn read_answer() -> Option<String> {
+    let mut terminal = std::io::stdin().lock();
+    let mut answer = String::new();
+    terminal.read_line(&mut answer).ok().filter(|&length| length > 0)?;
+    let usual = termios::tcgetattr(&terminal).ok()?;
+    // In this mode a read gives even an unfinished line, and gives nothing after a tenth of a second.
+    let mut brief = usual.clone();
+    brief.local_modes.remove(LocalModes::ICANON);
+    brief.special_codes[SpecialCodeIndex::VMIN] = 0;
+    brief.special_codes[SpecialCodeIndex::VTIME] = 1;
+    termios::tcsetattr(&terminal, OptionalActions::Now, &brief).ok()?;
+    let rest = terminal.read_to_string(&mut answer);
+    termios::tcsetattr(&terminal, OptionalActions::Now, &usual).ok()?;
+    rest.ok().map(|_| answer.trim_end().to_owned())
 }
 
 fn is_same_question(one: &RunView, other: &RunView) -> bool {

@@ -94,7 +94,7 @@ fn show(notice: Notice) {
     }
 }
 
-/// Whether the verb is about runs that exist, and changes no file of the current folder.
+/// Whether the verb is about runs that exist. In an opened folder, it then acts on the run's own project.
 fn names_a_run(verb: &Verb) -> bool {
     matches!(
         verb,
@@ -113,6 +113,8 @@ fn names_a_run(verb: &Verb) -> bool {
             | Verb::Handoff { .. }
             | Verb::Cancel(_)
             | Verb::Diff { .. }
+            | Verb::Apply { .. }
+            | Verb::Fetch { .. }
             | Verb::Trust(_)
     )
 }

@@ -1,6 +1,7 @@
 //! `open`.
 
 use std::io::IsTerminal;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -131,7 +132,7 @@ async fn shell(
         .await
         .map_err(Error::other)?;
 
-    let before = settings_in(folder);
+    let before = obeyed_files(folder)?;
     let _signals = Signals::catch()?;
     console::progress(format!(
         "starting {}; .git is read-only in there",
@@ -144,12 +145,14 @@ async fn shell(
         let (uid, gid) = (rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw());
         Owner { uid, gid }.give(folder).await?;
     }
-    let written =
-        settings_in(folder).into_iter().filter(|file| !before.contains(file)).map(|(path, _)| path);
+    let written = obeyed_files(folder)?
+        .into_iter()
+        .filter(|file| !before.contains(file))
+        .map(|(path, _)| path);
     let written = text::some_of(written);
     if !written.is_empty() {
         console::warning(format!(
-            "the container has written {written}; read that before you start an agent or an editor there"
+            "the container has written {written}; read that before you start git, an agent or an editor there"
         ));
     }
     ended.map(drop).or_else(refuse)
@@ -160,16 +163,17 @@ fn made(folder: std::path::PathBuf) -> Result<std::path::PathBuf> {
     Ok(folder)
 }
 
-/// Each file of settings in `folder`, with its time.
-fn settings_in(folder: &Path) -> Vec<(String, Option<std::time::SystemTime>)> {
-    let entries = walkdir::WalkDir::new(folder)
-        .into_iter()
-        .filter_entry(|entry| entry.file_name() != "node_modules");
-    let files = entries.flatten().filter(|entry| !entry.file_type().is_dir()).filter_map(|entry| {
-        let path = entry.path().strip_prefix(folder).ok()?.to_string_lossy().into_owned();
-        Some((path, entry.metadata().ok()?.modified().ok()))
-    });
-    files.filter(|(path, _)| hexfleet_snapshot::is_setting(path)).collect()
+/// Each file in `folder` that the user's tools obey, with the time of its last change. A program
+/// can set a file's `modified` at will, but not this.
+fn obeyed_files(folder: &Path) -> Result<Vec<(String, (i64, i64))>> {
+    let obeyed = hexfleet_snapshot::obeyed_in(folder)?.into_iter();
+    let entries = obeyed.flat_map(|path| walkdir::WalkDir::new(folder.join(path))).flatten();
+    let file = |entry: walkdir::DirEntry| {
+        let found = entry.metadata().ok().filter(|found| !found.is_dir())?;
+        let path = entry.path().strip_prefix(folder).ok()?.display().to_string();
+        Some((path, (found.ctime(), found.ctime_nsec())))
+    };
+    Ok(entries.filter_map(file).collect())
 }
 
 /// With the sandbox of the run's check, since that has what the tests need.

@@ -113,6 +113,11 @@ pub(super) async fn apply(context: &Context, run: &str) -> Result<()> {
         if let Some(first) = record.run().taken_over() {
             results = results.taking_over(first);
         }
+        if let superseded @ [_, ..] = record.run().superseded()
+            && view.place == Place::Copy
+        {
+            results = results.superseding(superseded, &backend.snapshots(id).await?.blobs).await?;
+        }
         let mut finisher = Command::new(std::env::current_exe()?);
         finisher.arg(PUT_IN_PLACE_ARGUMENT);
         Ok(results.apply(&checkout, view.uuid, Some(finisher)).await?)

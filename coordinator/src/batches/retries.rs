@@ -63,10 +63,14 @@ pub(super) async fn next_run(
     task: usize,
 ) -> Result<NewRun, BatchError> {
     let fresh = batch.new_run(task);
-    let Some(earlier) = batch.continued.get(&task) else { return Ok(fresh) };
+    let mut before = batch.continued.get(&task).into_iter().flatten();
+    let Some(earlier) = before.rfind(|&&run| shared.runs.index().row(run).is_some()) else {
+        return Ok(fresh);
+    };
     match retry::continuations_of_task(&shared.runs, &earlier.to_string(), &fresh).await {
-        Ok([current, frozen]) => {
-            Ok(if shared.runs.check(current.clone()).is_ok() { current } else { frozen })
+        Ok(mut runs) => {
+            let fit = runs.iter().position(|run| shared.runs.check(run.clone()).is_ok());
+            Ok(runs.swap_remove(fit.unwrap_or(runs.len() - 1)))
         }
         Err(Error::Blob(outage)) => Err(outage.into()),
         Err(error) => {

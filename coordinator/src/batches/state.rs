@@ -80,8 +80,9 @@ pub(crate) struct Batch {
     pub(super) created_at: Timestamp,
     /// For each task: its latest run, and how many it had before that.
     runs: Vec<(RunId, u32)>,
-    /// For each task whose latest run continues another: that other run.
-    pub(super) continued: BTreeMap<usize, RunId>,
+    /// For each task whose latest run continues others: those, oldest first. A cancel may have come
+    /// before one of them was made.
+    pub(super) continued: BTreeMap<usize, Vec<RunId>>,
     /// The retries that its owner has started since it was cancelled.
     pub(super) spared: BTreeSet<RunId>,
     /// Once all those have ended, so that a list of old batches reads none of their runs.
@@ -170,7 +171,9 @@ impl Batch {
                 "retried"
             }
             BatchEvent::Continued { tasks, work } => {
-                self.continued.extend(tasks.iter().map(|&task| (task, self.runs[task].0)));
+                for &task in &tasks {
+                    self.continued.entry(task).or_default().push(self.runs[task].0);
+                }
                 self.start_again(&tasks, work, entry);
                 "continued"
             }

@@ -197,6 +197,9 @@ pub struct Outcome {
     /// Of a delivery's push: the target is no longer the one that was merged, so nothing was pushed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_target_moved: bool,
+    /// Of an attempt in place: the project's config reads otherwise than it did, even if git sees no change.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_changed_config: bool,
 }
 
 /// How an attempt was started, as far as only its runner knows.

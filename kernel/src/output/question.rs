@@ -13,8 +13,12 @@ const MAX_ASSUMPTION_BYTES: usize = 500;
 pub fn read(message: &str) -> Option<String> {
     let lines: Vec<_> = message.lines().collect();
     let (start, first) = own_lines(message).find_map(|(at, line)| {
-        let rest = unmarked(line).strip_prefix("QUESTION")?.trim_start_matches(['*', '`']);
-        Some((at, rest.strip_prefix(':')?.trim_start_matches('*').trim()))
+        // Models number their questions, or head a list of them with the plural.
+        let is_in_label = |c: char| c.is_ascii_digit() || "S #*`".contains(c);
+        let rest = unmarked(line).strip_prefix("QUESTION")?.trim_start_matches(is_in_label);
+        let rest = rest.strip_prefix(':')?.trim_start_matches('*').trim();
+        let is_code = rest.matches('`').count() == 1;
+        Some((at, if is_code { rest.trim_matches(['`', ' ']) } else { rest }))
     })?;
     let rest = lines[start + 1..].iter().copied().filter(|line| verdict::read(line).is_none());
     let whole = Vec::from_iter([first].into_iter().chain(rest)).join("\n");
@@ -86,6 +90,9 @@ mod tests {
             ("## QUESTION:\nWhich port?", Some("Which port?")),
             ("QUESTION: Which?\n1. 80\n2. 443\n\nVERDICT: done", Some("Which?\n1. 80\n2. 443")),
             ("QUESTION: One?\nQUESTION: Two?", Some("One?\nQUESTION: Two?")),
+            ("QUESTION 1: One?\nQUESTION 2: Two?", Some("One?\nQUESTION 2: Two?")),
+            ("**QUESTIONS:**\n1. One?", Some("1. One?")),
+            ("`QUESTION: Which port?`", Some("Which port?")),
             ("QUESTION: none\nVERDICT: done", None),
             ("QUESTION:\n", None),
             ("The quiz prints:\n```\nQUESTION: 2 + 2?\n```\nDone.", None),

@@ -79,6 +79,27 @@ impl Plan {
         Ok(roles)
     }
 
+    /// The argv of each of config's checks that the family runs.
+    pub fn checks(&self) -> BTreeMap<String, Vec<String>> {
+        let mut checks = BTreeMap::new();
+        for node in self
+            .graphs
+            .values()
+            .flat_map(|graph| graph.nodes.values())
+            .chain(self.graph.nodes.values())
+        {
+            if let NodeKind::Command(command) = &node.kind {
+                checks.extend(
+                    command
+                        .steps
+                        .iter()
+                        .filter_map(|step| Some((step.check.clone()?, step.argv.clone()))),
+                );
+            }
+        }
+        checks
+    }
+
     /// Takes all but roles and the harness from `config`. The graphs' nodes and edges stay. A plan
     /// without [`Provenance`] also keeps its checks, its bounds and what it protects.
     pub fn reconfigure(&mut self, config: &Config) -> Result<(), String> {

@@ -124,7 +124,10 @@ impl Run {
             ));
         }
         for finding in Finding::blocking(self.findings()) {
-            gates.push(format!("A review found:\n{}", quoted(&finding.to_string())));
+            gates.push(format!(
+                "A review found:\n{}",
+                quoted(&Finding { id: None, ..finding.clone() }.to_string())
+            ));
         }
         gates
             .extend(self.question().map(|asked| format!("A person is asked:\n{}", quoted(&asked))));

@@ -9,6 +9,7 @@
 
 mod activity;
 mod decide;
+mod edited_settings;
 mod fold;
 mod fork;
 mod handoff;
@@ -24,6 +25,7 @@ mod retry;
 pub(crate) mod tests;
 mod transition;
 mod work;
+pub use self::edited_settings::EditedSetting;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

@@ -22,6 +22,7 @@ impl Run {
                 None if self.visit.is_answered => None,
                 None => self.visit.conversation.as_ref().map(|_| CARRY_ON.to_owned()),
             },
+            self.hand_edits_note(),
             self.answers_note(open.nonce),
             guidance(&self.guidance.steers[..open.steers]),
             self.ownership_note(),
@@ -41,6 +42,14 @@ impl Run {
         let owns = self.spec.lineage.as_ref()?.owns.as_ref()?;
         let listed = Vec::from_iter(owns.iter().map(ToString::to_string)).join(", ");
         Some(if owns.is_empty() { "your notes in .hex/".to_owned() } else { listed })
+    }
+
+    /// An agent would otherwise take those edits for its own mistakes, and undo them.
+    fn hand_edits_note(&self) -> Option<String> {
+        let edits = &self.checkpoint.as_ref()?.progress.as_ref()?.by_hand;
+        let is_news = self.visits(self.current()) == 1 && self.may_edit(self.current());
+        let paths = text::listed(edits.iter().map(|change| &change.path)).filter(|_| is_news)?;
+        Some(format!("A person has edited {paths} by hand. Read that first, and build on it."))
     }
 
     fn ownership_note(&self) -> Option<String> {

@@ -1,12 +1,14 @@
 //! The one answer to where a run began and what it has done. A diff, a review, a join, a follow-up
 //! and a delivery all ask [`Run::work`], and none of them looks at today's HEAD.
 
+use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::EditedSetting;
 use super::policy::evidence::Author;
 use super::{Activity, Run};
 use crate::{AttemptKind, NodeId};
@@ -38,14 +40,7 @@ pub(crate) struct Authorship {
     pub(crate) editors: Vec<NodeId>,
     /// The files of the project's config and harness that attempts, or edits that were handed
     /// back, have changed.
-    rules: BTreeSet<String>,
-}
-
-impl Authorship {
-    pub(crate) fn merge(&mut self, earlier: Self) {
-        self.editors = earlier.editors;
-        self.rules.extend(earlier.rules);
-    }
+    pub(crate) settings: BTreeMap<String, EditedSetting>,
 }
 
 impl FileState {
@@ -213,6 +208,7 @@ impl Run {
     /// Records what an attempt of any kind has done to the files.
     pub(super) fn record_edits(&mut self, outcome: &Outcome) {
         self.files.left_out.extend(outcome.left_out.iter().cloned());
+        self.record_untracked_settings(outcome);
         let Some(files) = &outcome.files else { return };
         self.files.latest = Some(files.clone());
         if self.activity == Activity::Inheriting {
@@ -226,30 +222,15 @@ impl Run {
 
     pub(super) fn record_changes_by_attempt(&mut self, changes: &[Change]) {
         self.evidence.record_changes(changes, Author::at(self.node()));
-        self.note_edited_rules(changes);
+        self.record_edited_settings(changes);
         let writes = matches!(self.attempt_kind(), Some(AttemptKind::Agent | AttemptKind::Join));
         if writes && changes.iter().any(|change| !self.evidence.is_note(&change.path)) {
             let editors = &mut self.files.authorship.editors;
             editors.retain(|node| *node != self.visit.node);
             editors.push(self.visit.node.clone());
+            // A person has overruled the review of the work that they saw, and this is other work.
+            self.skips.clear();
         }
-    }
-
-    pub(super) fn note_edited_rules(&mut self, changes: &[Change]) {
-        let rules = changes.iter().map(|change| &change.path).filter(|path| self.is_setting(path));
-        let rules: Vec<_> = rules.cloned().collect();
-        self.files.authorship.rules.extend(rules);
-    }
-
-    /// How the run has changed its project's config and harness. A retry must not read those changes.
-    pub fn edited_settings(&self) -> Vec<Change> {
-        let rules = &self.files.authorship.rules;
-        let tracked = self.evidence.net_changes().filter(|change| rules.contains(&change.path));
-        // Of a file that git ignores, it is known only that an agent wrote it.
-        let ignored = self.files.left_out.iter().filter(|left| self.is_setting(&left.name));
-        tracked
-            .chain(ignored.map(|left| Change { path: left.name.clone(), old: None, new: None }))
-            .collect()
     }
 }
 

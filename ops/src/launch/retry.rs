@@ -20,7 +20,7 @@ use crate::{ProjectFiles, Result, refuse};
 impl Resolver<'_> {
     pub(super) async fn retry(&self, earlier: &Run, launch: &RetryLaunch) -> Result<Work> {
         let request = &launch.retry;
-        retry::check_retryable(earlier, request)?;
+        retry::check_retryable(earlier, request, false)?;
         let by = self.host.owner().to_string();
         let new = retry::draft(self.host, earlier, request, false, &by, &self.notices).await?;
         let progress = new.checkpoint.as_ref().and_then(|checkpoint| checkpoint.progress.as_ref());
@@ -107,17 +107,7 @@ impl Resolver<'_> {
             (Some(_), _) if lacks_own => {
                 "the request lacks the user's config that it was started with"
             }
-            (Some(Cloned { project, .. }), _) => {
-                let config = project.config()?;
-                let frozen = project.harness(config.harness.as_deref())?;
-                let attachments =
-                    frozen.iter().filter_map(|frozen| frozen.archive.clone()).collect();
-                return Ok(Some(Settings {
-                    config,
-                    harness: frozen.map(|frozen| frozen.harness),
-                    attachments,
-                }));
-            }
+            (Some(Cloned { project, .. }), _) => return retry::settings::read(project).map(Some),
             (None, Some(CheckoutSettings { repository, config, harness, .. })) => {
                 let files =
                     config.iter().map(|text| ("config.yaml".to_owned(), text.clone().into_bytes()));

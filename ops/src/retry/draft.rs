@@ -35,11 +35,15 @@ pub(crate) struct Settings {
     pub(crate) attachments: Vec<Arc<[u8]>>,
 }
 
-/// Refuses a run that cannot be continued as `request` asks, whatever its steps were.
-pub fn check_retryable(earlier: &Run, request: &RetryRequest) -> Result<(), RetryError> {
+/// Refuses a run that cannot be continued as `request` asks, whatever its steps were. `is_edited` is as for [`draft`].
+pub fn check_retryable(
+    earlier: &Run,
+    request: &RetryRequest,
+    is_edited: bool,
+) -> Result<(), RetryError> {
     let run = earlier.spec().alias.to_string();
-    let goes_elsewhere =
-        request.from.is_some() || request.files.is_some() || !request.waive.is_empty();
+    let is_fork = request.from.is_some() || request.files.is_some() || is_edited;
+    let goes_elsewhere = is_fork || !request.waive.is_empty();
     let has_note = request.note.as_ref().is_some_and(|note| !note.trim().is_empty());
     match (earlier.plan().purpose(), earlier.disposition()) {
         (Purpose::Delivery | Purpose::Clone, _) => {
@@ -52,9 +56,8 @@ pub fn check_retryable(earlier: &Run, request: &RetryRequest) -> Result<(), Retr
             Err(RetryError::Working(run))
         }
         (_, None) if !goes_elsewhere => Err(RetryError::Paused(run)),
-        (_, Some(Disposition::Succeeded)) if request.from.is_none() && request.files.is_none() => {
-            Err(RetryError::Succeeded(run))
-        }
+        (Purpose::Story, None) => Err(RetryError::HoldsStory(run)),
+        (_, Some(Disposition::Succeeded)) if !is_fork => Err(RetryError::Succeeded(run)),
         _ if !request.waive.is_empty() && !has_note => Err(RetryError::NoReason),
         _ if request.note.as_ref().is_some_and(|note| note.len() > MAX_NOTE_BYTES) => {
             Err(RetryError::NoteTooLong)
@@ -113,8 +116,30 @@ pub(crate) async fn draft(
             notices.warn(
                 "only its delivery is left, so no agent gets the note; `revise` changes the work",
             );
+        } else if request.from.is_none()
+            && aim == Aim::Stop
+            && earlier.has_stopped_beyond_its_agents()
+        {
+            notices.warn(
+                "no agent comes after this step, so none gets the note; `revise` changes the work",
+            );
+        } else if let Some(question) = checkpoint.open_question() {
+            notices.progress(format!("your note answers: {question}"));
         }
         checkpoint.add_note(note);
+    }
+    if aim != Aim::Stop {
+        warn_of_skipped_work(earlier, &checkpoint, notices);
+    }
+    if waivers.iter().any(|waiver| waiver.finding.is_none()) && earlier.may_edit(&checkpoint.node) {
+        notices.warn(format!(
+            "the waiver is of the work as it is, and lapses if `{}` changes that",
+            checkpoint.node
+        ));
+    }
+    let delivery = earlier.plan().delivery.as_ref();
+    if request.deliver.zip(delivery).is_some_and(|(mode, before)| mode != before.mode) {
+        checkpoint.change_delivery();
     }
     if let Some(lineage) = &earlier.spec().lineage
         && earlier.plan().purpose() != Purpose::Story
@@ -125,6 +150,19 @@ pub(crate) async fn draft(
         ));
     }
     Ok(new_run(earlier, checkpoint, waivers))
+}
+
+/// For a hand-back, which may start further on than the run had got.
+fn warn_of_skipped_work(earlier: &Run, checkpoint: &Checkpoint, notices: &Notices) {
+    let node = &checkpoint.node;
+    if let Some(nodes) = text::listed(earlier.passed_over_by(node)) {
+        notices.warn(format!(
+            "it starts at `{node}`, so {nodes} never works; --from names another start"
+        ));
+    }
+    if let Some(children) = text::listed(earlier.unjoined_children()) {
+        notices.warn(format!("the work of {children} has passed, and is in the result only once its spawn has joined it"));
+    }
 }
 
 fn new_run(earlier: &Run, checkpoint: Checkpoint, waivers: Vec<Waiver>) -> NewRun {
@@ -202,7 +240,16 @@ pub(crate) fn settle(
         for (role, choice) in &request.roles {
             plan.set_role(role, choice, Some(config)).map_err(RetryError::Role)?;
         }
+        let before = plan.checks();
         plan.reconfigure(config).map_err(RetryError::Config)?;
+        for (name, argv) in
+            plan.checks().into_iter().filter(|(name, argv)| before.get(name) != Some(argv))
+        {
+            notices.warn(format!(
+                "config has changed the check `{name}`, which now runs: {}",
+                argv.join(" ")
+            ));
+        }
         plan.harness.clone_from(harness);
     }
     let budget = request.budget.as_ref().map(Bounds::settings).unwrap_or_default();
@@ -229,7 +276,10 @@ pub(crate) fn complete(
     new.attachments = settings.map(|settings| settings.attachments).unwrap_or_default();
     if let Some(checkpoint) = &new.checkpoint {
         checkpoint.check_edits(&new.plan, &new.prefix)?;
-        if let Some(question) = checkpoint.open_question().filter(|_| !new.plan.waits_for_answers) {
+        // A note answers one question. A child that has another stops again, and costs nothing.
+        let is_futile = !new.plan.waits_for_answers
+            && request.note.as_ref().is_none_or(|note| note.trim().is_empty());
+        if let Some(question) = checkpoint.open_question().filter(|_| is_futile) {
             Err(RetryError::Unanswered {
                 run: checkpoint.earlier.alias.to_string(),
                 question: question.to_owned(),
@@ -245,10 +295,10 @@ pub async fn continuations_of_task(
     journals: &dyn Journals,
     earlier: &str,
     fresh: &NewRun,
-) -> Result<[NewRun; 2]> {
+) -> Result<Vec<NewRun>> {
     let earlier = journals.run_called(earlier).await?;
     let request = RetryRequest::default();
-    check_retryable(&earlier, &request)?;
+    check_retryable(&earlier, &request, false)?;
     let drafted = draft(journals, &earlier, &request, false, "", &Notices::default()).await?;
     let frozen = NewRun {
         id: fresh.id,
@@ -256,10 +306,14 @@ pub async fn continuations_of_task(
         metadata: fresh.metadata.clone(),
         ..drafted
     };
+    // Today's settings may be the very ones that this run wrote, if the user has applied its work.
+    if !earlier.edited_settings().is_empty() {
+        return Ok(vec![frozen]);
+    }
     let mut plan = Plan { waivers: frozen.plan.waivers.clone(), ..fresh.plan.clone() };
     // What the target had goes with the commit that the task began at.
     if let Some((delivery, before)) = plan.delivery.as_mut().zip(frozen.plan.delivery.as_ref()) {
         delivery.published.clone_from(&before.published);
     }
-    Ok([NewRun { plan, ..frozen.clone() }, frozen])
+    Ok(vec![NewRun { plan, ..frozen.clone() }, frozen])
 }

@@ -4,17 +4,20 @@ use std::path::{Path, PathBuf};
 
 use hexfleet_kernel::GitId;
 use hexfleet_kernel::run::Place;
+use hexfleet_kernel::text;
 use hexfleet_protocol::api::retries::HandEdits;
 use hexfleet_protocol::view::RunView;
+use hexfleet_snapshot::Shared;
 use hexfleet_snapshot::{Checkout, Edits, Opened, Results};
 
 use super::RetryError;
 use crate::backend::Snapshots;
+use crate::open;
 use crate::{Backend, Result};
 
 /// Where a person has worked.
 pub(super) enum Source {
-    Opened(PathBuf, Opened),
+    Opened { root: PathBuf, note: Opened, scanned: Option<GitId> },
     Checkout(Checkout),
     Branch(Checkout, GitId),
 }
@@ -29,7 +32,7 @@ impl Source {
             let root =
                 folder.ancestors().find(|root| root.join(".git").exists()).ok_or_else(unknown)?;
             return Ok(match Opened::read(root) {
-                Some(opened) => Self::Opened(root.to_owned(), opened),
+                Some(note) => Self::Opened { root: root.to_owned(), note, scanned: None },
                 None => Self::Checkout(Checkout::discover(root).await?.ok_or_else(unknown)?),
             });
         }
@@ -39,22 +42,32 @@ impl Source {
     }
 
     pub(super) async fn edits(
-        &self,
+        &mut self,
         backend: &dyn Backend,
         earlier: &RunView,
     ) -> Result<HandEdits> {
         let run = &earlier.run_id;
         let snapshots = backend.snapshots(run).await?;
-        let Snapshots { latest, blobs, keep, .. } = &snapshots;
+        let Snapshots { start, latest, blobs, keep } = &snapshots;
         let taken = match self {
-            Self::Opened(root, opened) => {
+            Self::Opened { root, note, scanned } => {
                 let mut names = [run].into_iter().chain(&earlier.retry_of);
-                let Some(tree) = names.find_map(|name| opened.runs.get(name)) else {
-                    let other = opened.runs.keys().next().cloned().unwrap_or_default();
+                let Some(shared) = names.find_map(|name| note.runs.get(name)) else {
+                    let other = note.runs.keys().next().cloned().unwrap_or_default();
                     return Err(RetryError::OtherRunsFolder { other, run: run.clone() })?;
                 };
                 let edits = Edits::onto(latest, root, blobs).await?;
-                edits.of_opened_folder(tree, &opened.held_back, &earlier.prefix, keep).await
+                let edits = edits
+                    .of_opened_folder(
+                        &shared.of_folder,
+                        start,
+                        &note.held_back,
+                        &earlier.prefix,
+                        keep,
+                    )
+                    .await?;
+                *scanned = Some(edits.folder);
+                Ok((edits.files, edits.changes))
             }
             Self::Checkout(checkout) => {
                 let edits = Edits::onto(latest, checkout.root(), blobs).await?;
@@ -75,10 +88,42 @@ impl Source {
 
     /// Notes in an opened folder that the run `retry` has all that it holds now.
     pub(super) fn note_handed(self, retry: &str, edits: &HandEdits) -> Result<()> {
-        let Self::Opened(root, mut opened) = self else { return Ok(()) };
-        opened.runs.insert(retry.to_owned(), edits.files.tree.clone());
-        Ok(opened.save(&root)?)
+        let Self::Opened { root, mut note, scanned: Some(of_folder) } = self else { return Ok(()) };
+        note.runs.insert(retry.to_owned(), Shared { of_run: edits.files.tree.clone(), of_folder });
+        Ok(note.save(&root)?)
     }
+}
+
+/// For a command that goes on with the run's own files. It is refused in an opened folder that has
+/// edits, and warns of edits in the other places where they are usually made.
+pub(crate) async fn mind_edits_left_out(backend: &dyn Backend, view: &RunView) -> Result<()> {
+    let (Ok(project), run) = (backend.project(), &view.run_id) else { return Ok(()) };
+    let edited_in = async |named: &str| {
+        let edits =
+            Source::find(backend, named, run).await.ok()?.edits(backend, view).await.ok()?;
+        text::listed(edits.changes.iter().map(|change| &change.path))
+    };
+    if let Ok(Source::Opened { .. }) = Source::find(backend, ".", run).await
+        && let Some(paths) = edited_in(".").await
+    {
+        Err(RetryError::EditsLeftOut { paths, run: run.clone() })?;
+    }
+    let folders = open::default_folders(run)?.take_while(|folder| folder.exists());
+    let mut places: Vec<_> = folders.map(|folder| folder.display().to_string()).collect();
+    if let Ok(checkout) = project.checkout().await
+        && let Some((branch, fetched)) = checkout.fetched(run)?
+        && checkout.commit(&branch).await.is_ok_and(|tip| tip != fetched)
+    {
+        places.push(branch);
+    }
+    for place in places {
+        if let Some(paths) = edited_in(&place).await {
+            backend.notices().warn(format!(
+                "this goes on without your edits of {paths} in {place}; `retry --files` takes those"
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// What the commit `tip` adds to the work of `earlier`.

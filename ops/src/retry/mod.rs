@@ -64,6 +64,14 @@ pub enum RetryError {
         "it was started without --deliver, so there is no delivery to change; `apply` or `fetch` brings its work here"
     )]
     NoDelivery,
+    #[error(
+        "this folder has edits of {paths}, which that would leave out; `hexfleet retry {run} --files .` takes them. To go on without them, leave the folder first"
+    )]
+    EditsLeftOut { paths: String, run: String },
+    #[error(
+        "only one run at a time may have its story; `hexfleet cancel {0}` ends this one, and keeps its work for the retry"
+    )]
+    HoldsStory(String),
     #[error("its files have changed while the edits were read; try again")]
     MovedOn,
     #[error(
@@ -83,7 +91,7 @@ pub enum RetryError {
     )]
     NoHistory,
     #[error(
-        "an earlier release stored this run without the state of git, so it can go on only from its last files; leave out --from"
+        "its journal lacks the state of git, since it was imported or an earlier release stored it. So it can go on only from its last files; leave out --from"
     )]
     NoRecord,
 }
@@ -112,7 +120,7 @@ pub async fn retry(
             // This records the edits of the attempt that was lost.
             view = backend.command(&run, Command::Pause).await?;
         }
-        let source = match &order.files {
+        let mut source = match &order.files {
             Some(_) if view.is_live() && !view.needs_answer => {
                 Err(RetryError::Working(run.clone()))?
             }
@@ -120,6 +128,9 @@ pub async fn retry(
             None => None,
         };
         let mut request = order.request;
+        if source.is_none() && request.from.is_none() {
+            handback::mind_edits_left_out(backend, &view).await?;
+        }
         let is_in_place = match &source {
             Some(Source::Checkout(checkout)) if view.place == Place::Checkout => {
                 checkout.root() == backend.project()?.identity
@@ -127,7 +138,7 @@ pub async fn retry(
             }
             _ => false,
         };
-        if let Some(source) = source.as_ref().filter(|_| !is_in_place) {
+        if let Some(source) = source.as_mut().filter(|_| !is_in_place) {
             let edits = request.files.insert(source.edits(backend, &view).await?);
             backend.notices().progress(
                 match text::some_of(edits.changes.iter().map(|change| &change.path)) {
@@ -150,6 +161,8 @@ pub async fn retry(
             backend
                 .notices()
                 .warn(format!("{run} can still go on too; `hexfleet cancel {run}` ends it"));
+        } else if let Some(others) = text::listed(&view.retried_as) {
+            backend.notices().warn(format!("{run} has been retried before, as {others}"));
         }
         Ok(started)
     };
@@ -187,9 +200,7 @@ async fn start_here(
 ) -> Result<Started> {
     let record = backend.record(&view.run_id).await?;
     let earlier = record.run();
-    if !is_in_place || view.is_live() {
-        check_retryable(earlier, request)?;
-    }
+    check_retryable(earlier, request, is_in_place)?;
     let backend = backend.in_project_of(earlier).await?.ok_or(RetryError::OtherProject)?;
     let (project, notices) = (backend.project()?, backend.notices());
     let drafted =
@@ -221,7 +232,7 @@ async fn start_here(
     let results = backend.results(&view.run_id, Span::default(), Some(&checkout)).await?;
     let copy = WorktreeRequest::copy_of(&base, results.patch_for(&checkout, &base).await?);
     notices.warn(format!(
-        "an earlier release stored this run without the state of git, so its work is laid onto {base:.12}, and its checks run again"
+        "its journal lacks the state of git, since it was imported or an earlier release stored it. So its work is laid onto {base:.12}, and its checks run again"
     ));
     let mut new = NewRun { files: None, base: None, ..new };
     new.plan.carried = Some(Arc::new(Carried { start: None, ..work.carried(base) }));

@@ -1,7 +1,7 @@
 //! Reads a checkout's config afresh for a retry, unless a run has had its hands on that.
 
 use hexfleet_kernel::files::Change;
-use hexfleet_kernel::run::Place;
+use hexfleet_kernel::run::EditedSetting;
 use hexfleet_protocol::api::launches::OwnFiles;
 use hexfleet_protocol::api::retries::{CheckoutSettings, HandEdits};
 use hexfleet_protocol::blobs::Content;
@@ -28,27 +28,23 @@ pub(super) async fn are_users_own(
         inside.is_some_and(|path| path == ".hex/config.yaml" || path.starts_with(".hex/harness/"))
     };
     let by_hand = edits.into_iter().flat_map(|edits| &edits.changes).filter(is_setting);
-    let suspects =
-        earlier.edited_settings.iter().map(|change| (change, earlier.place == Place::Checkout));
-    for (change, is_in_checkout) in suspects.chain(by_hand.map(|change| (change, false))) {
-        let here = project.checkout().await?.version_of(&change.path).await?;
-        let [old, new] =
-            [&change.old, &change.new].map(|version| version.as_ref().map(|version| &version.id));
-        // In the checkout itself, a later edit may well have the run's in it.
-        let is_the_runs =
-            if is_in_checkout { here.as_ref() != old } else { here.as_ref() == new && new != old };
-        if is_the_runs {
+    let by_hand = by_hand.map(|change| (change.path.clone(), EditedSetting::of(change)));
+    for (path, edited) in earlier.edited_settings.clone().into_iter().chain(by_hand) {
+        let here = match project.checkout().await {
+            Ok(checkout) => checkout.version_of(&path).await?,
+            Err(_) => None,
+        };
+        if edited.taints(&here) {
             project.notices.warn(format!(
-                "{} has changes that came with the run's files, so config is not read afresh; --budget and --role still apply",
-                change.path
-            ));
+"{path} has changes that came with a run's files, so config is not read afresh; --budget and --role still apply"
+));
             return Ok(false);
         }
     }
     Ok(true)
 }
 
-pub(super) fn read(project: &Project) -> Result<Settings> {
+pub(crate) fn read(project: &dyn ProjectFiles) -> Result<Settings> {
     let config = project.config()?;
     let frozen = project.harness(config.harness.as_deref())?;
     let attachments = frozen.iter().filter_map(|frozen| frozen.archive.clone()).collect();

@@ -62,7 +62,7 @@ pub struct BadName(String);
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "the story `{story}` is being driven by {run}, or that has just done it; see `hexfleet backlog`"
+    "the story `{story}` is being driven by {run}, or that has just done it; see `hexfleet backlog`. `hexfleet drive --all` takes the stories that are left"
 )]
 pub struct StoryTaken {
     pub story: UnitId,
@@ -110,18 +110,23 @@ impl NewRun {
 
     /// Whether it may have a story that is done, as a follow-up or a fork may.
     pub fn may_redo_story(&self) -> bool {
-        let is_retry = self
-            .checkpoint
-            .as_ref()
-            .is_some_and(|checkpoint| checkpoint.relation == hexfleet_kernel::run::Relation::Retry);
-        self.plan.story.is_some() && !is_retry
+        self.plan.story.is_some()
+            && self.checkpoint.as_ref().is_none_or(|checkpoint| checkpoint.may_redo_story())
     }
 
     /// The run's id, unless that turns out to be taken.
     pub fn alias(&self, now: Timestamp) -> Result<Alias, BadName> {
         match &self.name {
             Some(name) => Alias::named(name, now).ok_or_else(|| BadName(name.clone())),
-            None => Ok(Alias::generated(&self.plan.graph.name, self.id, now)),
+            None => {
+                let is_retry = self.origin.starts_with("retry:");
+                let story = self.plan.story.as_ref().filter(|_| is_retry);
+                Ok(Alias::generated(
+                    story.map_or(&self.plan.graph.name, |story| story.id.as_str()),
+                    self.id,
+                    now,
+                ))
+            }
         }
     }
 

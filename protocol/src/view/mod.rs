@@ -11,7 +11,6 @@ use hexfleet_kernel::attempt::{ContextUsage, Deferral};
 use hexfleet_kernel::config::WorkerKind;
 use hexfleet_kernel::delivery::{Delivered, StoryRow};
 use hexfleet_kernel::family::{Member, MemberState, RunLookup};
-use hexfleet_kernel::files::Change;
 use hexfleet_kernel::files::{Files, LeftOut};
 use hexfleet_kernel::output::{Closeout, Finding};
 use hexfleet_kernel::run::{Disposition, Place, Round, RunMetadata, Trust};
@@ -133,7 +132,7 @@ pub struct RunView {
     pub waivers: Vec<Waiver>,
     /// How it has changed its project's config and harness.
     #[serde(default)]
-    pub edited_settings: Vec<Change>,
+    pub edited_settings: BTreeMap<String, hexfleet_kernel::run::EditedSetting>,
     /// How to go on, once it has ended without success. The likeliest comes first.
     #[serde(default)]
     pub next: Vec<remedy::WayOn>,
@@ -348,7 +347,7 @@ impl RunView {
                 .map(|(_, earlier)| earlier.alias.to_string()),
             retried_as: Vec::new(),
             waivers: run.plan().waivers.clone(),
-            edited_settings: run.edited_settings(),
+            edited_settings: run.edited_settings().clone(),
             next: remedy::ways_on(run),
         }
     }

@@ -4,7 +4,7 @@ use hexfleet_kernel::Run;
 use hexfleet_kernel::delivery::RemoteError;
 use hexfleet_kernel::plan::PlanError;
 use hexfleet_kernel::plan::Purpose;
-use hexfleet_kernel::run::{Disposition, Obstacle};
+use hexfleet_kernel::run::{Disposition, Obstacle, Place};
 use hexfleet_kernel::run::{Rejection, Remedy};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -53,14 +53,23 @@ pub fn ways_on(run: &Run) -> Vec<WayOn> {
             vec![retry(id, &format!("--budget {bound}"), "go on, with a higher bound")]
         }
         Some(Obstacle::Rules) => vec![retry(id, "--deliver pr", "open a pull request instead")],
-        Some(Obstacle::Protected(attempt)) => vec![
-            retry(
-                id,
-                &format!("--from {attempt}"),
-                "repeat that attempt, from the files before it",
-            ),
-            retry(id, "", "keep its work, and have the agent put that file back"),
-        ],
+        Some(Obstacle::Protected(attempt)) => {
+            let from = format!("--from {attempt}");
+            let mend = retry(id, "", "keep its work, and have the agent put that file back");
+            // To go back would leave the forbidden edit in the user's checkout.
+            if spec.place == Place::Checkout {
+                vec![
+                    mend,
+                    retry(
+                        id,
+                        &from,
+                        "repeat that attempt on a copy; this checkout keeps its edits",
+                    ),
+                ]
+            } else {
+                vec![retry(id, &from, "repeat that attempt, from the files before it"), mend]
+            }
+        }
         None if run.has_reached_delivery() => vec![retry(id, "", "try its delivery again")],
         None => vec![retry(id, "", "go on from where it stopped")],
     };
@@ -71,8 +80,21 @@ pub fn ways_on(run: &Run) -> Vec<WayOn> {
     let flags: String = findings.take(5).map(|finding| format!("--waive {finding} ")).collect();
     if !flags.is_empty() {
         ways.push(retry(id, &format!("{flags}\"REASON\""), "overrule the review"));
+    } else if let Some(review) =
+        run.review_in_the_way().filter(|review| review.as_str().chars().all(is_plain))
+    {
+        ways.push(retry(id, &format!("--waive {review} \"REASON\""), "overrule the review"));
+    }
+    if run.has_stopped_beyond_its_agents() {
+        let command = format!("hexfleet revise {id} \"NOTE\"");
+        ways.push(WayOn { command, purpose: "have the agent change its work".to_owned() });
     }
     ways
+}
+
+/// Whether a shell takes `c` as it is.
+fn is_plain(c: char) -> bool {
+    c.is_alphanumeric() || "-_.".contains(c)
 }
 
 /// Why only a person can let `run` go on, and how.

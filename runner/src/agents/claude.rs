@@ -18,6 +18,7 @@ use super::{
 pub(super) static DESCRIPTOR: Descriptor = Descriptor {
     heeds_stop_check: true,
     interactive: Some(Interactive {
+        adapt: |_| None,
         resume: |id, _| {
             ["claude", "--resume", id, "--permission-mode", "default"].map(str::to_owned).into()
         },

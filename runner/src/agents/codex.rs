@@ -1,6 +1,6 @@
 //! OpenAI's codex: `codex exec --json`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use chrono::{Local, NaiveDateTime, NaiveTime, TimeZone, Utc};
 use hexfleet_kernel::Timestamp;
@@ -22,7 +22,7 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         belongs,
     }),
     read_record,
-    interactive: Some(Interactive { resume, filed_under: |_| None }),
+    interactive: Some(Interactive { resume, filed_under: |_| None, adapt: for_own_provider }),
     // It notes each project that it has seen.
     own_toml_lines: &["[projects.", "trust_level"],
     login_check: Some(LoginCheck {
@@ -88,6 +88,26 @@ fn resume(id: &str, folder: &Path) -> Vec<String> {
         .option("--cd", folder.to_str())
         .option("--config", base_url.as_deref());
     call.argv
+}
+
+/// codex resumes only with the provider that a record names, and the user may reach the model through another.
+fn for_own_provider(record: &str) -> Option<String> {
+    let first: Value = serde_json::from_str(record.lines().next()?).ok()?;
+    let (recorded, own) = (&first["payload"]["model_provider"], Value::from(own_provider()?));
+    Some(["model_provider", "model_provider_id"].iter().fold(record.to_owned(), |record, key| {
+        record.replace(&format!("\"{key}\":{recorded}"), &format!("\"{key}\":{own}"))
+    }))
+}
+
+fn own_provider() -> Option<String> {
+    let home = std::env::var_os("CODEX_HOME")
+        .map(PathBuf::from)
+        .or(std::env::home_dir().map(|home| home.join(".codex")));
+    let config = std::fs::read_to_string(home?.join("config.toml")).ok()?;
+    let mut top_level = config.lines().map(str::trim).take_while(|line| !line.starts_with('['));
+    let value = top_level
+        .find_map(|line| line.strip_prefix("model_provider")?.trim_start().strip_prefix('='))?;
+    value.split(['"', '\'']).nth(1).map(str::to_owned)
 }
 
 /// A conversation is YYYY/MM/DD/rollout-TIME-ID.jsonl.

@@ -73,6 +73,8 @@ pub(crate) struct Interactive {
     pub(crate) resume: fn(&str, &Path) -> Vec<String>,
     /// Where among its records the CLI looks for the folder's conversations, if that depends on it.
     pub(crate) filed_under: fn(&Path) -> Option<String>,
+    /// A record as the user's own CLI needs it, if that differs.
+    pub(crate) adapt: fn(&str) -> Option<String>,
 }
 
 /// Gives the command for a turn. An error says why the turn cannot start.

@@ -115,6 +115,16 @@ impl RecordFolder {
         Ok(())
     }
 
+    /// Replaces each file of the conversation `id` that `change` gives a text for.
+    fn rewrite(&self, id: &str, change: fn(&str) -> Option<String>) -> io::Result<()> {
+        for (_, file) in self.files(id)? {
+            if let Some(changed) = change(&String::from_utf8_lossy(&fs_err::read(file.path())?)) {
+                fs_err::write(file.path(), changed)?;
+            }
+        }
+        Ok(())
+    }
+
     /// If the folder cannot be made, the CLI will say so.
     pub(super) fn make(&self) {
         let _ = fs_err::create_dir_all(&self.folder);
@@ -238,6 +248,9 @@ pub async fn take_over_conversation(
             let (new_id, project) = (records.new_id_for(id), (interactive.filed_under)(folder));
             let restored = records.restore(id, &new_id, project.as_deref(), archive, blobs).await;
             restored.map_err(|error| format!("its record cannot be read: {error}"))?;
+            records
+                .rewrite(&new_id, interactive.adapt)
+                .map_err(|error| format!("its record cannot be written: {error}"))?;
             new_id
         }
         (None, _) if is_there(id) => id.clone(),

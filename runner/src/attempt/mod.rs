@@ -157,7 +157,7 @@ impl Attempt<'_> {
 
         let argv = if setup.is_some() { intent.sandbox.setup() } else { None };
         let set_up = set_up(&mut processes, argv, prepared_by).await;
-        let began = file_clock(argv.is_some()).await;
+        let (began, config) = (file_clock(argv.is_some()).await, self.site.config(intent));
         let mut worked = match &set_up {
             Ok(()) => self.work(&mut processes, agent.as_mut(), &executing).await,
             Err(end) => Err(end.clone()),
@@ -196,6 +196,7 @@ impl Attempt<'_> {
         // Half a `setup` is no work, and a repeat after trouble starts from the same files as this.
         if set_up.is_ok() && !matches!(worked, Err(End::Abandoned { .. })) {
             self.site.capture(intent, setup, &host.secrets, &mut self.outcome).await?;
+            self.outcome.has_changed_config = self.site.config(intent) != config;
             if intent.agent().is_some_and(|agent| !agent.read_only) {
                 self.outcome.left_out = self.site.ignored_since(began).await;
             }

@@ -83,6 +83,13 @@ impl Site {
         Ok(Some(scan))
     }
 
+    /// The project's config as a retry would read it, if the files lie in place.
+    pub(super) fn config(&self, intent: &Intent) -> Option<Vec<u8>> {
+        let Kind::InPlace { root, .. } = &self.kind else { return None };
+        let file = root.join(&intent.prefix).join(".hex/config.yaml");
+        if file.is_file() { std::fs::read(file).ok() } else { None }
+    }
+
     /// The new files that git ignores. They are only named, so a failure to list them is let pass.
     pub(super) async fn ignored_since(&self, since: SystemTime) -> Vec<LeftOut> {
         let paths = match &self.kind {

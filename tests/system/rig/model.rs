@@ -57,12 +57,13 @@ impl Model {
         let codex = format!(
             "model_provider = 'mock'
          check_for_update_on_startup = false
-         model_providers.mock = {{ name = 'mock', base_url = '{}/v1', env_key = 'CODEX_API_KEY' }}
+         model_providers.mock = {{ name = 'mock', base_url = '{}/own/v1', env_key = 'CODEX_API_KEY' }}
          projects.'{folder}'.trust_level = 'trusted'",
             self.url
         );
         project.write("../.codex/config.toml", codex);
         project
+            .with("OPENAI_BASE_URL", &format!("{}/v1", self.url))
             .with("ANTHROPIC_BASE_URL", &self.url)
             .with("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")
     }

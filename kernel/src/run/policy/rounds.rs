@@ -112,12 +112,22 @@ impl Round {
 }
 
 /// Lines move as work goes on, so of a finding's place only the file counts.
-pub(super) fn is_same(a: &Finding, b: &Finding) -> bool {
+fn is_same(a: &Finding, b: &Finding) -> bool {
     let file = |finding: &Finding| finding.place.split([':', '#', ' ']).next().map(str::to_owned);
     let numbers = |finding: &Finding| finding.summary.replace(|c: char| !c.is_ascii_digit(), "");
     file(a) == file(b)
         && numbers(a) == numbers(b)
         && strsim::sorensen_dice(&a.summary.to_lowercase(), &b.summary.to_lowercase()) >= ALIKE
+}
+
+fn is_word_for_word(a: &Finding, b: &Finding) -> bool {
+    (&a.unit, &a.place, words(a)) == (&b.unit, &b.place, words(b))
+}
+
+/// A finding's summary, without its case and its punctuation.
+fn words(finding: &Finding) -> Vec<String> {
+    let words = finding.summary.split(|c: char| c.is_whitespace() || ".,;:`'\"".contains(c));
+    words.filter(|word| !word.is_empty()).map(str::to_lowercase).collect()
 }
 
 impl fmt::Display for Round {
@@ -161,19 +171,41 @@ impl Run {
     /// that the node found last time too keeps its id.
     pub(crate) fn identify(&self, findings: &mut [Finding]) {
         let node = self.current();
-        let waived =
-            self.plan.waivers.iter().filter(|one| one.node == *node).flat_map(|one| &one.finding);
-        let mut known: Vec<_> = self.outputs.findings_of(node).iter().chain(waived).collect();
+        let waived: Vec<_> = self.waived_findings(node).map(|(_, found)| found).collect();
+        let mut open: Vec<_> = self.outputs.findings_of(node).iter().collect();
+        open.retain(|old| {
+            !waived.iter().any(|waived| waived.id == old.id || is_word_for_word(waived, old))
+        });
+        let new = findings.to_vec();
         let mut last_id = self.reviews.last_id;
         for finding in findings {
-            let same = known.iter().find(|old| old.unit == finding.unit && is_same(old, finding));
+            // A waiver must never pass to another fault, so it needs a closer match than an id does.
+            let is_waived_again = |waived: &&&Finding| {
+                let is_alone = || {
+                    let others =
+                        new.iter().filter(|other| *other != finding).chain(open.iter().copied());
+                    !others.into_iter().any(|other| is_same(waived, other))
+                };
+                let has_only_moved = waived.unit == finding.unit
+                    && is_same(waived, finding)
+                    && words(waived) == words(finding);
+                is_word_for_word(waived, finding) || (has_only_moved && is_alone())
+            };
+            let as_waived = waived.iter().find(is_waived_again).copied();
+            let is_taken = |old: &Finding| new.iter().any(|other| is_word_for_word(old, other));
+            let is_alike = |old: &&Finding| {
+                old.unit == finding.unit && is_same(old, finding) && !is_taken(old)
+            };
+            let same = as_waived
+                .or_else(|| open.iter().copied().find(|old| is_word_for_word(old, finding)))
+                .or_else(|| open.iter().copied().find(is_alike));
             let id = same.and_then(|old| old.id.clone()).unwrap_or_else(|| {
                 last_id = last_id.saturating_add(1);
                 format!("F{last_id}")
             });
-            known.retain(|old| old.id.as_ref() != Some(&id));
+            open.retain(|old| old.id.as_ref() != Some(&id));
+            finding.is_waived |= as_waived.is_some() && finding.is_blocking();
             finding.id = Some(id);
-            finding.is_waived |= self.is_waived(node, finding);
         }
     }
 
@@ -203,7 +235,7 @@ impl Run {
         let rounds: Vec<_> = self.rounds()[self.reviews.forgiven..].iter().filter(burns).collect();
         let (last, earlier) = rounds.split_last()?;
         let is_shrinking = earlier.last().is_some_and(|before| last.blocking < before.blocking);
-        if last.repeated == last.blocking && last.fixed == 0 {
+        if !earlier.is_empty() && last.repeated == last.blocking && last.fixed == 0 {
             let why = format!("it goes in circles: `{id}` found the same again: {found}");
             Some(Conclusion::failure(why))
         } else if self.visits_used(id) >= self.node().visits

@@ -3,13 +3,15 @@
 //! A review's waiver takes the place of its next visit, and is then evidence like any other, so
 //! later edits are reviewed again. A finding's waiver lasts, however often that is found anew.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::rounds::is_same;
+use crate::Spawn;
+use crate::graph::Graph;
 use crate::{
     Ending, Finding, NodeId, NodeKind, Output, Purpose, RetryError, Run, Signal, StructuredOutput,
     UnitId, text,
@@ -27,6 +29,9 @@ pub struct Waiver {
     pub reason: String,
     /// The person who gave it.
     pub by: String,
+    /// The parent's waiver of what this child has found. `node` is then the parent's spawn.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_inherited: bool,
 }
 
 impl fmt::Display for Waiver {
@@ -63,7 +68,7 @@ impl Run {
             RetryError::NotWaivable { wanted: name.to_owned(), why, choices }
         })?;
         let reason = text::head_and_tail(reason.trim(), MAX_REASON_BYTES);
-        Ok(Waiver { node: node.clone(), finding, reason, by: by.to_owned() })
+        Ok(Waiver { node: node.clone(), finding, reason, by: by.to_owned(), is_inherited: false })
     }
 
     /// The findings that block the work now, each with its review.
@@ -86,9 +91,23 @@ impl Run {
     }
 
     fn is_required_command(&self, id: &NodeId) -> bool {
-        let graph = &self.plan.graph;
-        matches!(graph.nodes[id].kind, NodeKind::Command(_))
-            && graph.accept.require.iter().any(|required| required.node == *id)
+        requires_command(&self.plan.graph, id)
+    }
+
+    /// Whether a child of `spawn`, or any descendant of that, must pass a command.
+    fn spawns_required_commands(&self, spawn: &Spawn) -> bool {
+        let mut seen = BTreeSet::new();
+        let mut pending = Vec::from_iter(spawn.graph_names());
+        while let Some(name) = pending.pop() {
+            let Some(graph) = self.plan.graphs.get(name).filter(|_| seen.insert(name)) else {
+                continue;
+            };
+            if graph.nodes.keys().any(|id| requires_command(graph, id)) {
+                return true;
+            }
+            pending.extend(graph.spawns().flat_map(|(_, spawn)| spawn.graph_names()));
+        }
+        false
     }
 
     /// The signal by which the review `id` lets the work through, or else why it is no such review.
@@ -106,10 +125,7 @@ impl Run {
                     && self.purpose != Purpose::Drive
                     && graph.delivery_node() != Some(id) =>
             {
-                let mut graphs =
-                    spawn.graph_names().into_iter().filter_map(|name| self.plan.graphs.get(name));
-                if graphs.any(|child| child.nodes.keys().any(|node| child.is_required_check(node)))
-                {
+                if self.spawns_required_commands(spawn) {
                     return Err("its children run required commands, which no one can overrule");
                 }
                 return Ok(Signal::PASSED.into());
@@ -162,16 +178,16 @@ impl Run {
         if self.skips.contains(id) || is_settled { Some(signal) } else { None }
     }
 
-    /// Whether a waiver covers `found`, which the node `id` has given.
-    pub(crate) fn is_waived(&self, id: &NodeId, found: &Finding) -> bool {
-        let covers = |waiver: &Waiver| {
-            // A child has its parent's waivers, which name the parent's spawn.
-            (waiver.node == *id || !self.plan.graph.nodes.contains_key(&waiver.node))
-                && waiver.finding.as_ref().is_some_and(|waived| is_same(waived, found))
+    /// The findings of the node `id` that are waived, each with its waiver.
+    pub(crate) fn waived_findings(&self, id: &NodeId) -> impl Iterator<Item = (&Waiver, &Finding)> {
+        let applies = move |waiver: &&Waiver| {
+            (waiver.is_inherited || waiver.node == *id) && !self.is_required_command(id)
         };
-        found.severity == crate::Severity::Blocking
-            && self.plan.waivers.iter().any(covers)
-            && !self.is_required_command(id)
+        self.plan
+            .waivers
+            .iter()
+            .filter(applies)
+            .filter_map(|waiver| Some((waiver, waiver.finding.as_ref()?)))
     }
 
     /// The waivers of what the child for `unit` has found.
@@ -179,24 +195,21 @@ impl Run {
         let is_its_own = |waiver: &&Waiver| {
             waiver.finding.as_ref().is_some_and(|found| found.unit.as_ref() == Some(unit))
         };
-        let named_for_parent = |waiver: &Waiver| Waiver {
-            node: format!("{} of {}", waiver.node, self.spec.alias).as_str().into(),
+        // The child numbers its own findings.
+        let inherited = |waiver: &Waiver| Waiver {
+            finding: waiver.finding.clone().map(|found| Finding { id: None, unit: None, ..found }),
+            is_inherited: true,
             ..waiver.clone()
         };
-        self.plan.waivers.iter().filter(is_its_own).map(named_for_parent).collect()
+        self.plan.waivers.iter().filter(is_its_own).map(inherited).collect()
     }
 
     /// What a reviewer is told of its findings that are waived.
     pub(crate) fn waiver_note(&self) -> Option<String> {
-        let id = self.current();
-        let line = |waiver: &Waiver| {
-            let found = waiver.finding.as_ref().filter(|found| self.is_waived(id, found))?;
-            Some(format!(
-                "\n- {}: {} (their reason: {})",
-                found.place, found.summary, waiver.reason
-            ))
+        let line = |(waiver, found): (&Waiver, &Finding)| {
+            format!("\n- {}: {} (their reason: {})", found.place, found.summary, waiver.reason)
         };
-        let lines: String = self.plan.waivers.iter().filter_map(line).collect();
+        let lines: String = self.waived_findings(self.current()).map(line).collect();
         if lines.is_empty() || self.node().output() != Some(&Output::Findings) {
             return None;
         }
@@ -208,8 +221,13 @@ impl Run {
     /// Applies the plan's waivers to the findings that came with a checkpoint.
     pub(crate) fn mark_waived_findings(&mut self) {
         for id in self.plan.graph.nodes.keys() {
-            let marked =
-                |found: &Finding| Finding { is_waived: self.is_waived(id, found), ..found.clone() };
+            let is_waived = |found: &Finding| {
+                self.waived_findings(id).any(|(_, waived)| match waived.id {
+                    Some(_) => waived.id == found.id,
+                    None => (&waived.place, &waived.summary) == (&found.place, &found.summary),
+                })
+            };
+            let marked = |found: &Finding| Finding { is_waived: is_waived(found), ..found.clone() };
             let findings: Vec<_> = self.outputs.findings_of(id).iter().map(marked).collect();
             if !findings.is_empty() {
                 self.outputs
@@ -232,6 +250,11 @@ impl Run {
         }
         self.record_signal(signal);
     }
+}
+
+fn requires_command(graph: &Graph, id: &NodeId) -> bool {
+    matches!(graph.nodes[id].kind, NodeKind::Command(_))
+        && graph.accept.require.iter().any(|required| required.node == *id)
 }
 
 const REQUIRED_COMMAND: &str = "acceptance requires that command, and no one can overrule it";

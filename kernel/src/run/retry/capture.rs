@@ -3,10 +3,14 @@
 use std::collections::BTreeSet;
 
 use super::{Aim, Checkpoint, Fate, KeptFork, KeptUnit, Progress, Relation, RetryError};
+use crate::run::Place;
 use crate::run::Visit;
 use crate::run::fork::{Child, Fork, Stage};
 use crate::run::policy::evidence::Sighting;
 use crate::{Change, Disposition, End, Files, NodeId, NodeKind, Plan, Run, Via, Waiver, text};
+
+/// A checkpoint's size must not grow with the number of retries.
+const MAX_SUPERSEDED: usize = 4;
 
 impl Run {
     /// What a new run needs to begin at `aim`. `waivers` are those that a person gives now.
@@ -23,7 +27,8 @@ impl Run {
         if let Some(signal) = self.unsent_signal() {
             evidence.insert(self.current().clone(), Sighting::fresh(signal));
         }
-        let mut skips = self.skips.clone();
+        // An earlier waiver does not cover what a person has edited since.
+        let mut skips = if *aim == Aim::Stop { self.skips.clone() } else { BTreeSet::new() };
         skips
             .extend(waivers.iter().filter(|one| one.finding.is_none()).map(|one| one.node.clone()));
         let mut guidance = self.guidance.clone();
@@ -32,10 +37,12 @@ impl Run {
         let mut checkpoint = Checkpoint {
             earlier: self.as_relative(),
             relation: self.relation_of_retry(),
+            is_redo: before.is_some_and(Checkpoint::may_redo_story),
             name: self.name().clone(),
             unfinished: step.visit.and_then(Visit::conversation_to_carry_on).cloned(),
             exchanges: step.visit.map(|visit| visit.exchanges.clone()).unwrap_or_default(),
             progress: self.progress(),
+            superseded: self.superseded_by_retry(),
             authorship: self.files.authorship.clone(),
             outputs: self.outputs.clone(),
             evidence,
@@ -69,6 +76,19 @@ impl Run {
         self.plan.graph.nodes.iter().find(|(_, node)| is_it(&node.kind)).map(|(id, _)| id)
     }
 
+    fn superseded_by_retry(&self) -> Vec<Files> {
+        let mut all = self.superseded().to_vec();
+        if self.spec.place == Place::Checkout {
+            // It has worked on whatever the checkout had of the others.
+            all.clear();
+        } else if all.len() >= MAX_SUPERSEDED {
+            // The first is the likeliest to have worked in the checkout.
+            all.remove(1);
+        }
+        all.extend(self.files().filter(|_| self.spec.lineage.is_none()).cloned());
+        all
+    }
+
     fn progress(&self) -> Option<Progress> {
         let work = self.work()?;
         let merged =
@@ -76,13 +96,16 @@ impl Run {
         let mut left_out = self.files.left_out.clone();
         left_out
             .extend(merged.filter_map(Child::report).flat_map(|report| report.left_out.clone()));
+        let (mut allowed, violated) =
+            (self.protected_among(&work.changes), self.protection.paths());
+        allowed.retain(|path| !violated.contains(path));
         Some(Progress {
             start: self.spec.files.clone()?,
             end: work.end,
             work: work.changes,
             artefacts: work.artefacts,
             inherited: work.inherited,
-            violated: self.protection.paths(),
+            allowed,
             left_out,
             by_hand: Vec::new(),
         })
@@ -104,6 +127,8 @@ impl Run {
                 visit.is_some_and(|visit| visit.node == fork.node) && self.visits(&fork.node) == 1;
             kept.push(KeptFork { is_resumed: fork.is_resumed && is_still_due, ..fork.clone() });
         }
+        // Origin may have changed since, so a delivery is never taken for another's.
+        kept.retain(|fork| fork.is_resumed || self.plan.graph.delivery_node() != Some(&fork.node));
         kept
     }
 }
@@ -131,10 +156,10 @@ fn keep(fork: &Fork, before: Option<&KeptFork>, is_resumed: bool) -> KeptFork {
 }
 
 impl Visit {
-    /// The conversation of a visit that was cut short, or that waits for an answer.
+    /// The conversation of a visit that was cut short, or in which the agent has asked something.
     fn conversation_to_carry_on(&self) -> Option<&crate::Conversation> {
-        if self.last_end == Some(End::Completed) {
-            self.conversation.as_ref().filter(|_| self.open_question().is_some())
+        if self.last_end == Some(End::Completed) && self.exchanges.is_empty() {
+            None
         } else {
             self.last_conversation.as_ref().or(self.conversation.as_ref())
         }
@@ -149,7 +174,7 @@ impl Checkpoint {
             .or_else(|| self.children().find_map(Self::open_question))
     }
 
-    /// Gives `note` to each agent that waits for an answer. If none does, it is guidance.
+    /// Gives `note` to the agent that has asked [`Self::open_question`]. If none has, it is guidance.
     pub fn add_note(&mut self, note: &str) {
         if self.open_question().is_none() {
             self.guidance.record_steer(note);
@@ -158,8 +183,9 @@ impl Checkpoint {
         if let Some(last) = self.exchanges.last_mut().filter(|last| last.answer.is_none()) {
             last.answer = Some(note.to_owned());
             self.guidance.record_exchange(&self.node, last);
-        }
-        for child in self.children_mut().filter(|child| child.open_question().is_some()) {
+        } else if let Some(child) =
+            self.children_mut().find(|child| child.open_question().is_some())
+        {
             child.add_note(note);
         }
     }
@@ -170,6 +196,19 @@ impl Checkpoint {
         // Going back must not undo what the later steps have cost, or give their findings' ids away.
         self.trust = whole.trust().cloned();
         self.reviews.number_after(&whole.reviews);
+        // The user's checkout may still have what those steps wrote.
+        self.authorship.settings.clone_from(whole.edited_settings());
+        self.superseded = whole.superseded_by_retry();
+    }
+
+    /// For a run that delivers in another way than the one that was approved, or has been done.
+    pub fn change_delivery(&mut self) {
+        self.approval.withdraw();
+        let is_delivered =
+            |fork: &KeptFork| fork.units.iter().all(|kept| matches!(kept.fate, Fate::Passed(_)));
+        if self.only_delivers() {
+            self.forks.retain(|fork| fork.node != self.node || !is_delivered(fork));
+        }
     }
 
     /// Starts at the step of `other`, which is a checkpoint of the same run.
@@ -209,6 +248,7 @@ impl Checkpoint {
     /// For a run that brings files of its own. Whatever was known about the earlier files goes.
     pub fn leave_files(&mut self, plan: &Plan) {
         self.progress = None;
+        self.superseded.clear();
         self.forks.clear();
         self.approval.withdraw();
         self.evidence.retain(|node, seen| {

@@ -24,6 +24,8 @@ use crate::{
 pub struct Checkpoint {
     pub earlier: Relative,
     pub relation: Relation,
+    /// It retries a fork or a follow-up, whose story was done already.
+    pub(crate) is_redo: bool,
     /// The first run of the line. `{{hexfleet.run}}` goes on naming that, so saved documents are found.
     pub(crate) name: Alias,
     /// The step that the new run starts at.
@@ -35,6 +37,9 @@ pub struct Checkpoint {
     pub(crate) exchanges: Vec<Exchange>,
     /// Absent outside a git repository, and where the new run brings files of its own.
     pub progress: Option<Progress>,
+    /// The last files of some earlier runs of the line, oldest first. The user's checkout may have
+    /// any of them, and `apply` then puts this run's work in their place.
+    pub(crate) superseded: Vec<Files>,
     pub(crate) authorship: Authorship,
     pub(crate) outputs: Outputs,
     pub(crate) evidence: BTreeMap<NodeId, Sighting>,
@@ -75,8 +80,8 @@ pub struct Progress {
     pub work: Vec<Change>,
     pub(crate) artefacts: Vec<Change>,
     pub(crate) inherited: Vec<Change>,
-    /// The protected files that attempts have changed.
-    pub(crate) violated: Vec<String>,
+    /// The protected files that the user has changed in their checkout, and no attempt.
+    pub(crate) allowed: Vec<String>,
     pub(crate) left_out: BTreeSet<LeftOut>,
     /// What a person has changed since. `end` has that already.
     pub(crate) by_hand: Vec<Change>,
@@ -128,6 +133,11 @@ impl Checkpoint {
         self.forks.iter_mut().flat_map(|fork| &mut fork.units).map(|kept| &mut kept.fate)
     }
 
+    /// Whether the new run may take on a story that is done.
+    pub fn may_redo_story(&self) -> bool {
+        self.is_redo || self.relation != Relation::Retry
+    }
+
     pub(crate) fn resumed_fork(&self) -> Option<&KeptFork> {
         self.forks.iter().find(|fork| fork.is_resumed)
     }
@@ -176,6 +186,7 @@ impl Checkpoint {
         let mut all = Vec::new();
         all.extend(self.progress.iter_mut().flat_map(|own| [&mut own.start, &mut own.end]));
         all.extend(self.pushing.iter_mut().map(|(_, files)| files));
+        all.extend(&mut self.superseded);
         for kept in self.forks.iter_mut().flat_map(|fork| &mut fork.units) {
             if let Fate::Passed(report) = &mut kept.fate
                 && let Some(part) = &mut Arc::make_mut(report).part
@@ -209,6 +220,7 @@ impl Checkpoint {
         let mut blobs = Vec::from_iter(conversations.filter_map(|one| one.archive.as_ref()));
         let own = self.progress.iter().flat_map(|progress| [&progress.start, &progress.end]);
         blobs.extend(own.chain(self.pushing.iter().map(|(_, files)| files)).flat_map(Files::blobs));
+        blobs.extend(self.superseded.iter().flat_map(Files::blobs));
         for fate in self.fates() {
             match fate {
                 Fate::Passed(report) => {

@@ -1,8 +1,13 @@
 //! The step at which a run that continues another begins.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
 
 use super::RetryError;
+use crate::Alias;
+use crate::graph::{Graph, Node};
+use crate::run::Disposition;
+use crate::run::fork::Fork;
 use crate::run::{Activity, Visit};
 use crate::{Each, Ending, NodeId, NodeKind, Purpose, Run, Via, text};
 
@@ -41,6 +46,8 @@ impl Run {
         let graph = &self.plan.graph;
         Ok(match aim {
             Aim::Stop => self.waived_step(waived).unwrap_or_else(|| self.stopping_step()),
+            // The files lack the work of the children that have passed, so a check would come too soon.
+            Aim::Checks if !self.unjoined_children().is_empty() => self.stopping_step(),
             Aim::Checks => match self.checking_step() {
                 Some(node) => Step::new(node, Via::Entry),
                 None => Step { visit: None, ..self.stopping_step() },
@@ -55,9 +62,46 @@ impl Run {
                     let choices = format!("it has {}", text::some_of(steps));
                     return Err(RetryError::NoSuchStep { wanted: node.to_string(), choices });
                 }
-                Step::new(node, Via::FollowUp)
+                match self.stopping_step() {
+                    step if step.node == *node && !self.unjoined_children().is_empty() => step,
+                    _ => Step::new(node, Via::FollowUp),
+                }
             }
         })
+    }
+
+    /// The children that have passed in a spawn which then failed, so that their work is not in the files.
+    pub fn unjoined_children(&self) -> Vec<&Alias> {
+        let is_unjoined = |fork: &&Arc<Fork>| {
+            let merges = matches!(&self.plan.graph.nodes[&fork.node].kind, NodeKind::Spawn(spawn) if spawn.merge);
+            merges && !fork.is_merged && self.disposition() != Some(Disposition::Succeeded)
+        };
+        let children =
+            self.forks.last().filter(is_unjoined).into_iter().flat_map(|fork| &fork.children);
+        children
+            .filter(|child| child.has_passed())
+            .filter_map(|child| child.report()?.run.as_ref())
+            .collect()
+    }
+
+    /// The review whose verdict has led to where the run stopped.
+    pub fn review_in_the_way(&self) -> Option<NodeId> {
+        let objects = |id: &&NodeId| {
+            let has_objected =
+                |passing| self.evidence.signal_of(id).is_some_and(|last| *last != passing);
+            *id != self.current() && self.passing_signal(id).is_ok_and(has_objected)
+        };
+        let reviews: Vec<_> = self.plan.graph.nodes.keys().filter(objects).cloned().collect();
+        Some(self.waived_step(&reviews)?.node)
+    }
+
+    /// Whether the run has stopped at a command after which no agent comes.
+    pub fn has_stopped_beyond_its_agents(&self) -> bool {
+        let (graph, step) = (&self.plan.graph, self.stopping_step().node);
+        let is_ahead = |id: &NodeId| !shortest_path(graph, &step, id).is_empty();
+        matches!(graph.nodes[&step].kind, NodeKind::Command(_))
+            && self.editing_step().is_some()
+            && !graph.nodes.iter().any(|(id, node)| has_agents(node) && is_ahead(id))
     }
 
     pub(super) fn stopping_step(&self) -> Step<'_> {
@@ -138,8 +182,32 @@ impl Run {
         })
     }
 
-    /// The first required check or review that follows an edit. Failing that, it is any check.
+    /// The node whose work a person's edits take the place of.
+    fn edited_step(&self) -> &NodeId {
+        self.files.authorship.editors.last().or(self.editing_step()).unwrap_or(self.current())
+    }
+
+    /// The agents and spawns that have yet to work, and that a start at `node` leaves out.
+    pub fn passed_over_by(&self, node: &NodeId) -> Vec<&NodeId> {
+        let graph = &self.plan.graph;
+        let mut before = shortest_path(graph, self.edited_step(), node);
+        before.retain(|id| {
+            *id != node && has_agents(&graph.nodes[*id]) && self.evidence.signal_of(id).is_none()
+        });
+        before
+    }
+
+    /// [`Self::first_check`], unless the work meets a review or a person on its way there.
     fn checking_step(&self) -> Option<&NodeId> {
+        let (graph, check) = (&self.plan.graph, self.first_check()?);
+        let is_gate = |id: &&NodeId| {
+            matches!(graph.nodes[*id].kind, NodeKind::Human(_)) || self.passing_signal(id).is_ok()
+        };
+        shortest_path(graph, self.edited_step(), check).into_iter().find(is_gate).or(Some(check))
+    }
+
+    /// The first required check or review that follows an edit. Failing that, it is any check.
+    fn first_check(&self) -> Option<&NodeId> {
         let graph = &self.plan.graph;
         let editor = self.files.authorship.editors.last();
         let is_required_review = |id: &NodeId| {
@@ -174,4 +242,23 @@ impl Run {
             }
         }
     }
+}
+
+fn has_agents(node: &Node) -> bool {
+    matches!(node.kind, NodeKind::Agent(_) | NodeKind::Spawn(_))
+}
+
+/// The nodes after `from`, up to and with `to`. Empty if no edges lead there.
+fn shortest_path<'a>(graph: &'a Graph, from: &NodeId, to: &NodeId) -> Vec<&'a NodeId> {
+    let mut seen = BTreeSet::from([from]);
+    let mut pending = VecDeque::from([(from, Vec::new())]);
+    while let Some((id, path)) = pending.pop_front() {
+        if id == to {
+            return path;
+        }
+        for next in graph.nodes[id].on.values().filter(|next| seen.insert(next)) {
+            pending.push_back((next, [&path[..], &[next]].concat()));
+        }
+    }
+    Vec::new()
 }

@@ -30,6 +30,11 @@ impl Run {
         }
     }
 
+    /// The last files of earlier runs of its line, oldest first.
+    pub fn superseded(&self) -> &[Files] {
+        self.checkpoint.as_ref().map_or(&[], |checkpoint| &checkpoint.superseded)
+    }
+
     /// The earlier run's fork that the current visit carries on. What children have only judged
     /// does not hold for other files.
     pub(crate) fn resumed_fork(&self, spawn: &Spawn) -> Option<&KeptFork> {
@@ -51,11 +56,12 @@ impl Run {
             self.activity = Activity::Node;
         }
         self.evidence.restore(kept.evidence);
+        self.files.authorship = kept.authorship;
         if let Some(progress) = &kept.progress {
             self.evidence.record_changes(&progress.by_hand, Author::AgentOrUser);
-            self.note_edited_rules(&progress.by_hand);
+            self.record_edited_settings(&progress.by_hand);
         }
-        self.files.authorship.merge(kept.authorship);
+
         self.outputs = kept.outputs;
         self.conversations = kept.conversations;
         self.guidance = kept.guidance;
@@ -95,9 +101,9 @@ impl Run {
         self.files.may_be_stale = true;
         self.files.inherited.clone_from(&progress.inherited);
         self.files.left_out.clone_from(&progress.left_out);
-        // Config is read afresh, and may no longer protect them.
-        let mut violated = progress.violated.clone();
-        violated.retain(|path| self.spec.matches(&self.plan.graph.protect, path));
+        // Config is read afresh, and may protect other files than it did.
+        let mut violated = self.protected_among(&progress.work);
+        violated.retain(|path| !progress.allowed.contains(path));
         self.protection.record(&violated);
     }
 

@@ -1,3 +1,6 @@
+mod questions;
+mod waivers;
+
 use crate::run::tests::*;
 
 const REVIEWED: &str = "a: {agent: {prompt: Write.}, on: {done: test}},
@@ -124,83 +127,6 @@ fn a_failure_terminal_leads_back_to_the_node_before_it() {
     let mut third = second.report(said("VERDICT: vague"), &[]).retry();
     assert!(third.prompt().starts_with("run\n"));
     assert_eq!(third.report(said("VERDICT: ok"), &[]).ending(), "succeeded");
-}
-
-#[test]
-fn a_review_out_of_rounds_sends_its_findings_on_and_their_ids_stay() {
-    let mut driver = reviewed();
-    assert_eq!(driver.report(found(&["It leaks.", "Too slow by far."]), &[]).ids(), "F1, F2");
-    let mut retry = driver.retry();
-    assert!(retry.prompt().contains("F2, blocking at src: Too slow"));
-    retry.report(said("Done."), &[("src", Some(2))]).report(exited(0, ""), &[]);
-    assert_eq!(retry.report(found(&["A race.", "Too slow by far!"]), &[]).ids(), "F3, F2");
-}
-
-#[test]
-fn a_reviewer_can_neither_number_nor_waive_its_own_findings() {
-    let finding = json!([{ "id": 7, "waived": true, "severity": "blocking", "summary": "s", "place": "p", "reproduce": "r" }]);
-    let mut driver = reviewed();
-    driver.report(Outcome { output: Some(finding.to_string()), ..said("") }, &[]);
-    assert_eq!((driver.ids().as_str(), driver.run.findings()[0].is_blocking()), ("F1", true));
-}
-
-#[test]
-fn a_waived_finding_blocks_nothing_even_when_it_is_found_again() {
-    let mut driver = reviewed();
-    driver.report(found(&["It leaks.", "Too slow by far."]), &[]);
-    let mut retry = driver.waiving("f2");
-    let prompt = retry.prompt();
-    assert!(prompt.contains("It leaks.") && !prompt.contains("Too slow"), "{prompt}");
-    retry.report(said("Done."), &[("src", Some(2))]).report(exited(0, ""), &[]);
-    assert!(retry.prompt().contains("overruled these findings"));
-    assert_eq!(retry.report(found(&["Too slow by far."]), &[]).ending(), "succeeded");
-}
-
-#[test]
-fn waiving_all_that_blocks_passes_the_review_without_an_attempt() {
-    let mut driver = reviewed();
-    driver.report(found(&["It leaks."]), &[]);
-    for name in ["F1", "review"] {
-        let retry = driver.waiving(name);
-        assert_eq!((retry.ending().as_str(), retry.run.attempts()), ("succeeded", 0));
-    }
-}
-
-#[test]
-fn a_waived_review_runs_again_once_the_work_changes() {
-    let nodes = "a: {agent: {prompt: Review., output: findings}, on: {passed: b}}, b: {agent: {prompt: p}, on: {done: end}}";
-    let mut driver = Driver::new(nodes, "accept: {require: [a.passed], on_unmet: a}");
-    let mut retry = driver.report(failing(), &[]).waiving("a");
-    assert_eq!(retry.report(said("Done."), &[("src", Some(1))]).assign().node.as_str(), "a");
-}
-
-#[test]
-fn only_reviews_can_be_waived() {
-    let mut driver = reviewed();
-    driver.report(found(&["It leaks."]), &[]);
-    for (name, why) in [
-        ("test", "no one can overrule"),
-        ("a", "no review"),
-        ("end", "no review"),
-        ("F9", "no finding"),
-    ] {
-        let refusal = driver.run.waiver(name, "r", "ann").unwrap_err().to_string();
-        assert!(
-            refusal.contains(why) && refusal.ends_with("these can be: F1, review"),
-            "{refusal}"
-        );
-    }
-    let linter = "a: {command: {run: [t], output: findings}, on: {passed: end}}";
-    let mut driver = Driver::new(linter, REQUIRED);
-    driver.report(Outcome { output: found(&["Unused."]).output, ..exited(0, "") }, &[]);
-    assert!(
-        driver
-            .run
-            .waiver("F1", "r", "ann")
-            .unwrap_err()
-            .to_string()
-            .contains("no one can overrule")
-    );
 }
 
 #[test]
@@ -333,131 +259,6 @@ fn a_follow_up_starts_in_the_conversation_that_wrote_the_work() {
 }
 
 #[test]
-fn a_question_waits_without_a_slot_or_time_and_a_visit_has_three() {
-    let mut driver = asking(true);
-    driver.feed(Input::Steer("Be brief.".to_owned()));
-    for n in 1..=3 {
-        driver.report(talking("asker", said(&format!("QUESTION: Number {n}?"))), &[]).pass(DAY);
-        assert_eq!(driver.run.question(), Some(format!("Number {n}?")));
-        assert!(driver.run.needs_answer() && driver.run.wants_runner().is_none());
-        assert_eq!(driver.try_feed(Input::Respond(" ".to_owned())), Err(Rejection::EmptyAnswer));
-        let intent = driver.feed(Input::Respond(format!("Answer {n}."))).assign();
-        let prompt = &intent.agent().unwrap().prompt;
-        assert_eq!(conversation_of(&intent), Some("asker"));
-        assert!(
-            prompt.contains(&format!("Answer {n}."))
-                && prompt.contains("Be brief.")
-                && !prompt.contains("cut off")
-        );
-        assert_eq!(prompt.contains("Nobody can answer"), n == 3);
-        assert_eq!(question::read(prompt), None);
-    }
-    assert_eq!(driver.run.elapsed(), Duration::ZERO);
-    assert!(
-        driver
-            .report(said("QUESTION: More?"), &[])
-            .ending()
-            .ends_with("3 answers, and asks again: More?")
-    );
-}
-
-#[test]
-fn a_question_that_nobody_answers_ends_the_run_and_a_retrys_note_answers_it() {
-    let (mut unattended, mut forgotten) = (asking(false), asking(true));
-    assert!(unattended.prompt().contains("Nobody can answer"));
-    unattended.report(talking("asker", said("QUESTION: Which?")), &[]);
-    forgotten.report(talking("asker", said("QUESTION: Which?")), &[]).pass(7 * DAY - SECOND);
-    assert_eq!(forgotten.ending(), "unfinished");
-    assert_eq!(
-        forgotten.pass(SECOND).ending(),
-        "timed_out: nobody answered `a` within seven days: Which?"
-    );
-    for driver in [unattended, forgotten] {
-        assert_eq!(driver.run.obstacle(), Some(Obstacle::Question));
-        let intent = driver.retry_with("This one.").assign();
-        assert_eq!(conversation_of(&intent), Some("asker"));
-        assert!(intent.agent().unwrap().prompt.contains("answers:\nThis one."));
-    }
-}
-
-#[test]
-fn only_an_agent_that_may_ask_does_and_a_paused_run_stays_paused() {
-    assert_eq!(
-        Driver::new(ONE_AGENT, "").report(said("QUESTION: Which?"), &[]).ending(),
-        "succeeded"
-    );
-    let mut driver = asking(true);
-    driver
-        .report(said("QUESTION: Which?"), &[])
-        .feed(Input::Pause)
-        .feed(Input::Respond("This.".to_owned()));
-    assert!(driver.run.is_paused() && driver.run.question().is_none());
-}
-
-#[test]
-fn a_child_that_needs_an_answer_makes_room_for_the_next() {
-    let mut parent =
-        Driver::new("a: {spawn: {graph: child, each: [x, y], max: 1}, on: {passed: end}}", "");
-    let child = parent.child().run.spec().id;
-    assert_eq!(parent.feed(Input::ChildWaits { child, needs_answer: true }).open(), ["1", "2"]);
-    assert!(!parent.run.needs_answer());
-}
-
-fn at_last_look(place: Place) -> Driver {
-    let nodes = "a: {agent: {prompt: Work.}, budget: {visits: 1}, on: {done: test}}, test: {command: {run: [t]}, on: {passed: end}}";
-    let plan =
-        delivering(nodes, "accept: {require: [test.passed], on_unmet: test}", DeliveryMode::Pr);
-    let mut driver = Driver::of(Plan { needs_approval: true, ..plan }, place.clone());
-    driver
-        .report(talking("writer", said("ASSUMPTION: UTC")), &[("src", Some(1)), ("new", Some(1))])
-        .report(exited(0, ""), &[]);
-    if place == Place::Checkout {
-        driver.scan(&[]);
-    }
-    driver
-}
-
-#[test]
-fn a_last_look_holds_the_delivery_until_it_is_approved() {
-    let mut driver = at_last_look(Place::Copy);
-    let question = driver.run.question().unwrap();
-    assert!(
-        question.contains("New files:\n- new\n") && question.contains("assumed:\n- UTC\n"),
-        "{question}"
-    );
-    for unclear in ["yes", "aproved", ""] {
-        assert_eq!(
-            driver.try_feed(Input::Respond(unclear.to_owned())),
-            Err(Rejection::UnclearLook)
-        );
-    }
-    assert!(
-        driver
-            .clone()
-            .feed(Input::Respond("abandon".to_owned()))
-            .ending()
-            .starts_with("failed: a person abandoned")
-    );
-
-    let intent = driver.feed(Input::Respond("Approved, once you rename it".to_owned())).assign();
-    assert_eq!(conversation_of(&intent), Some("writer"));
-    assert!(intent.agent().unwrap().prompt.contains("once you rename it"));
-    driver.report(said("Done."), &[("src", Some(2))]).report(exited(0, ""), &[]);
-    assert!(driver.run.is_at_last_look() && driver.open().is_empty());
-    assert_eq!(driver.feed(Input::Respond("Approved.".to_owned())).open(), ["delivery"]);
-    assert_eq!(driver.end_child(Disposition::Failed, SECOND).retry().open(), ["delivery"]);
-}
-
-#[test]
-fn an_edit_during_the_last_look_is_not_approved_unseen() {
-    let mut driver = at_last_look(Place::Checkout);
-    let changes =
-        driver.feed(Input::Respond("approved".to_owned())).edit(&[(".hex/note", Some(1))]);
-    driver.feed(Input::Observed(Scan::new(Files::of_tree(version(201).id), changes).into()));
-    assert!(driver.run.is_at_last_look());
-}
-
-#[test]
 fn a_resume_changes_bounds() {
     let mut driver = Driver::new(ONE_AGENT, "");
     let resume = |bound: &str| Input::Resume { roles: None, budget: vec![bound.to_owned()] };
@@ -487,4 +288,70 @@ fn config_is_read_afresh_and_flags_still_win() {
     assert_eq!(text::some_of(&plan.graph.protect), "own, now");
     assert_eq!(plan.graph.budget.spend, Cap { micro_usd: Some(5_000_000), tokens: Some(9) });
     assert_eq!(plan.roles_in(&today).unwrap()["w"].worker.model.as_deref(), Some("m"));
+}
+
+#[test]
+fn a_persons_edits_meet_each_review_and_person_on_their_way_to_the_check() {
+    for (gate, signal) in
+        [("human: {prompt: q}", "ok"), ("agent: {prompt: p, output: findings}", "passed")]
+    {
+        let nodes = format!(
+            "a: {{agent: {{prompt: p}}, on: {{done: b}}}}, b: {{agent: {{prompt: p}}, on: {{done: gate}}}},
+            gate: {{{gate}, on: {{{signal}: test}}}}, test: {{command: {{run: [t]}}, on: {{passed: end}}}}"
+        );
+        let mut driver = Driver::new(&nodes, TESTED);
+        let node = driver
+            .report(failing(), &[("src", Some(1))])
+            .run
+            .checkpoint(&Aim::Checks, &[])
+            .unwrap()
+            .node;
+        assert_eq!(
+            (node.as_str(), text::some_of(driver.run.passed_over_by(&node))),
+            ("gate", "b".to_owned())
+        );
+    }
+}
+
+#[test]
+fn a_persons_edits_do_not_drop_the_children_that_passed() {
+    let nodes = "a: {spawn: {graph: child, each: [x, y]}, on: {passed: test}}, test: {command: {run: [t]}, on: {passed: end}}";
+    let mut parent = Driver::new(nodes, TESTED);
+    let mut good = parent.child();
+    parent
+        .hear_of(good.report(said("Done."), &[("x", Some(1))]))
+        .end_child(Disposition::Failed, SECOND);
+    for aim in [Aim::Checks, Aim::Node("a".into())] {
+        let retry = parent.continued_by(&parent.run.checkpoint(&aim, &[]).unwrap(), Vec::new());
+        assert_eq!(retry.open(), ["2"]);
+    }
+}
+
+#[test]
+fn a_file_that_is_protected_only_now_must_be_put_back_too() {
+    let mut driver = Driver::new(ONE_AGENT, "");
+    let checkpoint =
+        driver.report(failing(), &[("src", Some(1))]).run.checkpoint(&Aim::Stop, &[]).unwrap();
+    let mut retry = Driver::new(ONE_AGENT, "protect: [src]").continued_by(&checkpoint, Vec::new());
+    assert!(retry.report(said("Done."), &[]).ending().contains("src is still changed"));
+}
+
+#[test]
+fn what_an_agent_wrote_in_config_is_remembered_after_going_back() {
+    const FILE: &str = ".hex/config.yaml";
+    let mut driver = Driver::new(ONE_AGENT, "");
+    driver.report(failing(), &[(FILE, Some(1))]);
+    let mut checkpoint = driver.rewound("a").unwrap().checkpoint(&Aim::Stop, &[]).unwrap();
+    checkpoint.go_back_from(&driver.run);
+    let third = driver.continued_by(&checkpoint, Vec::new()).report(failing(), &[]).retry();
+    let taints = |n| third.run.edited_settings()[FILE].taints(&Some(version(n).id));
+    assert_eq!([taints(1), taints(2)], [true, false]);
+}
+
+#[test]
+fn a_fork_of_delivered_work_delivers_anew() {
+    let (mut parent, mut child) = about_to_push(DeliveryMode::Pr);
+    parent.hear_of(child.report(pushed(DeliveryMode::Pr), &[]));
+    let checkpoint = parent.run.checkpoint(&Aim::Checks, &[]).unwrap();
+    assert_eq!(checkpoint.forks, []);
 }
