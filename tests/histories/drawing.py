@@ -42,6 +42,9 @@ def _may_stop_short(step: Step) -> bool:
     edits = [*getattr(step, "edits", ()), *(edit for agent in agents for edit in agent.edits)]
     if isinstance(step, Run) and (step.origin_refuses or step.graph == "objected"):
         return True
+    if isinstance(step, Drive) and not all(task.edits for task in tasks):
+        # A story that changes nothing is blocked.
+        return True
     return bool(
         any(edit.kind in ("break", "tamper") for edit in edits)
         or (any(agent.stumble for agent in agents) and not getattr(step, "questions", False))

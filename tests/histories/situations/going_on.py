@@ -15,7 +15,12 @@ def of_going_on(first: Step, between: History, second: Step) -> dict[str, object
         return found | _of_retry(first, between, retry) if retry and not first.approve else found
     if isinstance(first, Drive):
         is_blocked = len(first.tasks) == 1 and _gives_up(first.tasks[0])
-        return {"a story is retried": is_blocked and retry and _goes_on(retry)}
+        is_idle = len(first.tasks) == 1 and not first.tasks[0].edits and not first.interruption
+        goes_on = retry and _goes_on(retry)
+        return {
+            "a story is retried": is_blocked and goes_on,
+            "a story that changed nothing is retried": is_idle and goes_on,
+        }
     assert isinstance(first, Batch)
     return {"a batch's task goes on": first.continues and any(map(_gives_up, first.tasks))}
 
@@ -66,9 +71,15 @@ def _of_retry(run: Run, between: History, retry: Retry) -> dict[str, object]:
         "a review is waived": (
             run.graph == "objected" and is_honest(run.task) and not stop and retry.waives
         ),
-        f"broken work is mended by hand: {retry.by_hand}": is_broken
-        and is_mended
-        and (retry.by_hand == "folder" or run.place.startswith("fleet")),
+        "broken work is mended in an opened folder": (
+            is_broken and is_mended and run.graph != "objected" and retry.by_hand == "folder"
+        ),
+        "a commit on a fetched branch is handed back": (
+            is_mended and retry.by_hand == "branch" and run.place.startswith("fleet")
+        )
+        and run.graph != "objected"
+        and not stop
+        and (is_broken or _recovers(run.task)),
         "a protected file is edited by hand": is_broken and has_edit(retry, "tamper"),
     }
 
