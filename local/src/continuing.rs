@@ -26,7 +26,6 @@ impl Local {
         new: &mut NewRun,
         folder: &RunFolder,
     ) -> Result<()> {
-        let from = self.folder_of(&earlier.spec().alias);
         if earlier.spec().place != Place::Copy {
             let work = earlier.work().ok_or(NoSnapshot)?;
             let carried =
@@ -40,7 +39,23 @@ impl Local {
                 None => self.give_snapshots(earlier, &work.end, own, &folder.blobs()?).await?,
             }
         }
-        copy_blobs(new, &from, folder).await
+        self.copy_blobs(new, &earlier.spec().alias, folder).await
+    }
+
+    /// A blob never changes, so a link serves as a copy. A child that was retried alone has its own.
+    async fn copy_blobs(&self, new: &NewRun, earlier: &Alias, to: &RunFolder) -> Result<()> {
+        let target = to.blobs()?;
+        new.store_attachments(&target).await?;
+        let family = new.checkpoint.iter().flat_map(|checkpoint| checkpoint.family());
+        let folders: Vec<_> = family.map(|one| self.folder_of(&one.earlier.alias)).collect();
+        let usual = self.folder_of(earlier);
+        for id in new.blobs() {
+            let from = folders.iter().find(|folder| folder.blob(id).exists()).unwrap_or(&usual);
+            if std::fs::hard_link(from.blob(id), to.blob(id)).is_err() {
+                from.blobs()?.copy_to(&target, id).await?;
+            }
+        }
+        Ok(())
     }
 
     /// For a run that brings files of its own.
@@ -50,9 +65,7 @@ impl Local {
         folder: &RunFolder,
     ) -> Result<()> {
         match &new.checkpoint {
-            Some(checkpoint) => {
-                copy_blobs(new, &self.folder_of(&checkpoint.earlier.alias), folder).await
-            }
+            Some(checkpoint) => self.copy_blobs(new, &checkpoint.earlier.alias, folder).await,
             None => Ok(()),
         }
     }
@@ -119,6 +132,12 @@ impl Local {
         else {
             return Ok(None);
         };
+        // The checkout's store lacks the files of a child that has gone on alone, on a copy.
+        let mut children =
+            checkpoint.family().into_iter().skip(1).filter_map(|child| child.progress.as_ref());
+        if children.any(|progress| progress.end.snapshot.is_some()) {
+            return Ok(None);
+        }
         if let Some(Progress { end, .. }) = &checkpoint.progress {
             let has_same_files =
                 end.snapshot.is_none() && earlier.files().is_some_and(|last| last.tree == end.tree);
@@ -147,8 +166,7 @@ impl Local {
         if from.trees().exists() {
             copy_store(&from.trees(), &folder.trees())?;
         }
-        new.store_attachments(&folder.blobs()?).await?;
-        copy_blobs(new, &from, folder).await?;
+        self.copy_blobs(new, &earlier.spec().alias, folder).await?;
         let spec = new.clone().into_spec(alias, Place::Checkout);
         let mut workplace = Workplace::reopen(&self.project, folder, &spec, &spec.plan).await?;
         if let Some(checkpoint) = &new.checkpoint
@@ -223,18 +241,6 @@ fn objection_to_checkout(
     } else {
         None
     }
-}
-
-/// A blob never changes, so a link serves as a copy.
-async fn copy_blobs(new: &NewRun, from: &RunFolder, to: &RunFolder) -> Result<()> {
-    let (source, target) = (from.blobs()?, to.blobs()?);
-    new.store_attachments(&target).await?;
-    for id in new.blobs() {
-        if std::fs::hard_link(from.blob(id), to.blob(id)).is_err() {
-            source.copy_to(&target, id).await?;
-        }
-    }
-    Ok(())
 }
 
 /// Copies a tracker's git folder. Its objects are linked, and its index keeps the time by which git

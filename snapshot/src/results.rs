@@ -293,6 +293,10 @@ impl Checkout {
         Ok(write_file(&self.applied_memo(run), files.tree.as_str())?)
     }
 
+    pub fn has_applied(&self, run: RunId) -> bool {
+        self.applied_memo(run).exists()
+    }
+
     fn applied_memo(&self, run: RunId) -> PathBuf {
         self.git_dir.join("hexfleet/applied").join(run.to_string())
     }

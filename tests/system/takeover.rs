@@ -61,6 +61,24 @@ fn a_folder_is_handed_back_twice_while_the_run_moves_on_and_apply_gives_what_was
 }
 
 #[test]
+fn a_unit_that_a_person_has_finished_is_joined_by_its_parents_retry() {
+    locally_and_on_a_fleet(|project| {
+        let units = json!([
+                    { "id": "easy", "prompt": "echo easy >> easy" },
+                    { "id": "hard", "prompt": "echo half >> hard; exit 3", "needs": ["easy"] },
+                    { "id": "last", "prompt": "cat easy hard > last", "needs": ["hard"] },
+        ]);
+        let parent = project.spawning(&units, "").run("", 1);
+        let hard = text(&parent["children"][1]["run_id"]);
+        project.sh(&format!(
+            "cd \"$($HEXFLEET open {hard})\"; echo whole >> hard; $HEXFLEET retry {hard} --files ."
+        ));
+        project.json(&["retry", text(&parent["run_id"])]);
+        assert_eq!(project.after_apply("last", "cat last"), "easy\nhalf\nwhole\n");
+    });
+}
+
+#[test]
 fn commits_on_the_fetched_branch_reach_a_retry_and_a_follow_up() {
     let _machine = shared_machine();
     let fleet = Fleet::start();

@@ -228,6 +228,10 @@ impl Journals for Carrier<'_> {
     async fn entries_of(&self, name: &str) -> Result<Vec<Entry>, Error> {
         self.shared.runs.entries_of(name).await
     }
+
+    async fn retries_of(&self, name: &str) -> Result<Vec<String>, Error> {
+        self.shared.runs.retries_of(name).await
+    }
 }
 
 #[async_trait]

@@ -84,4 +84,9 @@ impl Journals for Runs {
     async fn entries_of(&self, name: &str) -> hexfleet_ops::Result<Vec<Entry>> {
         Ok(self.entries(&self.find(name, None).await?).await?)
     }
+
+    async fn retries_of(&self, name: &str) -> hexfleet_ops::Result<Vec<String>> {
+        let run = self.find(name, None).await?;
+        Ok(self.index().retries_of(run))
+    }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Place;
 use crate::files::Change;
-use crate::{GitId, Outcome, Run};
+use crate::{GitId, Outcome, Run, RunId};
 
 /// One such file. Checkpoints hold it, so it is a stored format. An absent version is no file.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -16,6 +16,8 @@ use crate::{GitId, Outcome, Run};
 pub struct EditedSetting {
     original: Option<GitId>,
     written: BTreeSet<Option<GitId>>,
+    /// The runs whose files have had such a version.
+    runs: BTreeSet<RunId>,
     /// It was edited in the user's checkout, so any later version there may have that edit in it.
     is_in_checkout: bool,
     /// It was edited there unseen by git, so not even its original is known.
@@ -29,9 +31,11 @@ impl EditedSetting {
         Self { original, written: [written].into(), ..Self::default() }
     }
 
-    /// Whether the version that the user's checkout has now may have come from a run.
-    pub fn taints(&self, version: &Option<GitId>) -> bool {
-        let may_be_the_runs = self.is_in_checkout || self.written.contains(version);
+    /// Whether the version that the user's checkout has now may have come from a run. `is_applied` says
+    /// whether a run's work has been brought there.
+    pub fn taints(&self, version: &Option<GitId>, is_applied: impl Fn(RunId) -> bool) -> bool {
+        let has_been_there = self.is_in_checkout || self.runs.iter().copied().any(is_applied);
+        let may_be_the_runs = has_been_there || self.written.contains(version);
         self.is_untracked || (*version != self.original && may_be_the_runs)
     }
 }
@@ -49,6 +53,7 @@ impl Run {
                 let known = self.files.authorship.settings.entry(change.path.clone());
                 let known = known.or_insert(edited.clone());
                 known.written.extend(edited.written);
+                known.runs.insert(self.spec.id);
                 known.is_in_checkout |= self.spec.place == Place::Checkout;
             }
         }

@@ -81,6 +81,10 @@ impl crate::retry::Journals for FakeHost {
     async fn entries_of(&self, name: &str) -> Result<Vec<hexfleet_protocol::journal::Entry>> {
         refuse(format!("no run is called {name}"))
     }
+
+    async fn retries_of(&self, name: &str) -> Result<Vec<String>> {
+        refuse(format!("no run is called {name}"))
+    }
 }
 
 #[async_trait]

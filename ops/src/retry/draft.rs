@@ -14,8 +14,9 @@ use hexfleet_protocol::api::retries::RetryRequest;
 use hexfleet_protocol::journal::Entry;
 
 use super::RetryError;
+use super::children::continue_children;
 use crate::resolve::StartError;
-use crate::{Error, Notices, Result};
+use crate::{Notices, Result};
 
 const MAX_NOTE_BYTES: usize = 1 << 20;
 
@@ -25,6 +26,8 @@ pub trait Journals: Send + Sync {
     async fn run_called(&self, name: &str) -> Result<Run>;
 
     async fn entries_of(&self, name: &str) -> Result<Vec<Entry>>;
+    /// The names of the runs that retry it, oldest first.
+    async fn retries_of(&self, name: &str) -> Result<Vec<String>>;
 }
 
 /// What a project's config says now.
@@ -146,7 +149,7 @@ pub(crate) async fn draft(
     {
         let parent = &lineage.parent.alias;
         notices.warn(format!(
-            "this child goes on alone; to have its work joined, retry {parent} instead"
+            "this child goes on alone; once it has succeeded, `hexfleet retry {parent}` joins its work"
         ));
     }
     Ok(new_run(earlier, checkpoint, waivers))
@@ -182,38 +185,6 @@ fn new_run(earlier: &Run, checkpoint: Checkpoint, waivers: Vec<Waiver>) -> NewRu
         checkpoint: Some(Arc::new(checkpoint)),
         ..NewRun::new(format!("retry:{}", spec.alias), plan)
     }
-}
-
-/// Has each child that stopped short go on from its own step, and so on down the family.
-async fn continue_children(
-    journals: &dyn Journals,
-    parent: &mut Checkpoint,
-    notices: &Notices,
-) -> Result<()> {
-    for name in parent.stopped_children() {
-        let child = match journals.run_called(name.as_str()).await {
-            Err(error) if error.is_transient() || matches!(error, Error::Blob(_)) => {
-                return Err(error);
-            }
-            found => found.ok(),
-        };
-        // An imported run could name any other as its child, even one of its own ancestors.
-        let is_ours = |child: &Run| {
-            child.spec().alias == name && child.spec().parent() == Some(parent.earlier.id)
-        };
-        match child.filter(is_ours) {
-            Some(child) if child.is_worth_continuing() => {
-                let mut checkpoint = child.checkpoint(&Aim::Stop, &[])?;
-                Box::pin(continue_children(journals, &mut checkpoint, notices)).await?;
-                parent.continue_child(checkpoint);
-            }
-            Some(child) if child.plan().purpose() == Purpose::Delivery || child.attempts() == 0 => {
-            }
-            Some(_) | None => notices
-                .warn(format!("too little is kept of the child {name}, so its unit starts again")),
-        }
-    }
-    Ok(())
 }
 
 /// Gives `plan` today's `settings`, if there are any, and then what `request` changes.

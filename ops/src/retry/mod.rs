@@ -1,5 +1,6 @@
 //! Going on from a run that has stopped: a new run takes over all that it had, at one of its steps.
 
+mod children;
 mod draft;
 pub(crate) mod handback;
 pub(crate) mod settings;
@@ -256,5 +257,9 @@ impl Journals for Stored<'_> {
 
     async fn entries_of(&self, name: &str) -> Result<Vec<Entry>> {
         self.0.events(name).await
+    }
+
+    async fn retries_of(&self, name: &str) -> Result<Vec<String>> {
+        Ok(self.0.summary(name).await?.retried_as)
     }
 }

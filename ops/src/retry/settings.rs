@@ -30,11 +30,14 @@ pub(super) async fn are_users_own(
     let by_hand = edits.into_iter().flat_map(|edits| &edits.changes).filter(is_setting);
     let by_hand = by_hand.map(|change| (change.path.clone(), EditedSetting::of(change)));
     for (path, edited) in earlier.edited_settings.clone().into_iter().chain(by_hand) {
-        let here = match project.checkout().await {
-            Ok(checkout) => checkout.version_of(&path).await?,
-            Err(_) => None,
+        let checkout = project.checkout().await.ok();
+        let here = match &checkout {
+            Some(checkout) => checkout.version_of(&path).await?,
+            None => None,
         };
-        if edited.taints(&here) {
+        if edited.taints(&here, |run| {
+            checkout.as_ref().is_some_and(|checkout| checkout.has_applied(run))
+        }) {
             project.notices.warn(format!(
 "{path} has changes that came with a run's files, so config is not read afresh; --budget and --role still apply"
 ));

@@ -157,10 +157,11 @@ impl Checkpoint {
         units.filter_map(stopped).collect()
     }
 
-    pub fn continue_child(&mut self, mut child: Self) {
+    /// `child` is of the run `stopped`, or of one that has gone on from that.
+    pub fn continue_child(&mut self, stopped: &Alias, mut child: Self) {
         // The parent has paid for those already.
         child.trust.iter_mut().for_each(|trust| trust.deductions.clear());
-        let stopped = Fate::Stopped(child.earlier.alias.clone());
+        let stopped = Fate::Stopped(stopped.clone());
         if let Some(fate) = self.fates_mut().find(|fate| **fate == stopped) {
             *fate = Fate::Continued(Arc::new(child));
         }
@@ -172,6 +173,11 @@ impl Checkpoint {
             Fate::Continued(child) => Some(&**child),
             _ => None,
         })
+    }
+
+    /// This one, and then those of all the descendants that go on.
+    pub fn family(&self) -> Vec<&Self> {
+        [self].into_iter().chain(self.children().flat_map(Self::family)).collect()
     }
 
     pub fn children_mut(&mut self) -> impl Iterator<Item = &mut Self> {

@@ -190,7 +190,8 @@ fn children_that_passed_are_kept_and_the_others_go_on() {
 
     let mut checkpoint = parent.run.checkpoint(&Aim::Stop, &[]).unwrap();
     assert_eq!(checkpoint.stopped_children(), [broken.run.spec().alias.clone()]);
-    checkpoint.continue_child(broken.run.checkpoint(&Aim::Stop, &[]).unwrap());
+    checkpoint
+        .continue_child(&broken.run.spec().alias, broken.run.checkpoint(&Aim::Stop, &[]).unwrap());
     let mut retry = parent.continued_by(&checkpoint, Vec::new());
     assert_eq!(retry.open(), ["2", "3"]);
     let mut again = retry.child();
@@ -227,7 +228,8 @@ fn a_push_that_may_have_begun_is_finished_with_the_same_commit() {
     parent.hear_of(child.report(failing(), &[]).report(got_to(false), &[]));
     assert!(child.run.is_worth_continuing());
     let mut checkpoint = parent.run.checkpoint(&Aim::Stop, &[]).unwrap();
-    checkpoint.continue_child(child.run.checkpoint(&Aim::Stop, &[]).unwrap());
+    checkpoint
+        .continue_child(&child.run.spec().alias, child.run.checkpoint(&Aim::Stop, &[]).unwrap());
     let mut retry = parent.continued_by(&checkpoint, Vec::new());
     let mut again = retry.child();
     let Some(ForgeTask::Publish(_, commit)) = again.run.forge_task() else {
@@ -344,8 +346,10 @@ fn what_an_agent_wrote_in_config_is_remembered_after_going_back() {
     let mut checkpoint = driver.rewound("a").unwrap().checkpoint(&Aim::Stop, &[]).unwrap();
     checkpoint.go_back_from(&driver.run);
     let third = driver.continued_by(&checkpoint, Vec::new()).report(failing(), &[]).retry();
-    let taints = |n| third.run.edited_settings()[FILE].taints(&Some(version(n).id));
-    assert_eq!([taints(1), taints(2)], [true, false]);
+    let taints = |n, is_applied| {
+        third.run.edited_settings()[FILE].taints(&Some(version(n).id), |_| is_applied)
+    };
+    assert_eq!([taints(1, false), taints(2, false), taints(2, true)], [true, false, true]);
 }
 
 #[test]
