@@ -86,8 +86,11 @@ def _strike(
     if interruption.blow == "hold":
         return True
     process.send(signal.SIGINT if interruption.blow == "ctrl-c" else signal.SIGKILL)
-    world.finish(process)
-    if command.on_fleet and interruption.blow == "kill -9":
+    result = world.finish(process)
+    # An agent may begin before the client has heard that its launch has started a run. Ctrl-C then
+    # comes too late to withdraw the launch, and the client says so.
+    has_missed_launch = "had started already, and goes on" in result.stderr
+    if command.on_fleet and (interruption.blow == "kill -9" or has_missed_launch):
         # Only the client has died.
         return True
     hold.release()
