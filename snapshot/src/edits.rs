@@ -82,12 +82,12 @@ impl<'a> Edits<'a> {
         self.store(tree, None).await
     }
 
-    /// All that leads from the commit `base`, which had the run's work, to the commit `tip`.
+    /// All that leads from the commit `base`, which had the run's work, to the commit `tip`. The commit
+    /// `now` has the run's latest files, so the merge is of files as git stores them.
     pub async fn of_commits(
         self,
         checkout: &Checkout,
-        base: &GitId,
-        tip: &GitId,
+        [base, now, tip]: [&GitId; 3],
     ) -> Result<(Files, Vec<Change>)> {
         let store = self.workspace.store()?;
         store.borrow(&checkout.common_dir.join("objects"))?;
@@ -95,9 +95,18 @@ impl<'a> Edits<'a> {
         let tree_of = async |commit: &GitId| {
             store.git.call(&["rev-parse", &format!("{commit}^{{tree}}")]).id().await
         };
-        let (given, index) = (tree_of(base).await?, tree_of(tip).await?);
-        let [given, theirs] = store.with_line_ends_of(&self.latest.tree, &given, &index).await?;
-        let tree = merge(&store, &given, &self.latest.tree, &theirs).await?;
+        let (given, ours, index) = (tree_of(base).await?, tree_of(now).await?, tree_of(tip).await?);
+        let mut edits = store.changes(&ours, &merge(&store, &given, &ours, &index).await?).await?;
+        let converted = store.changes(&ours, &self.latest.tree).await?;
+        for Change { path, new, .. } in &mut edits {
+            if let Some(version) = new
+                && version.mode.starts_with("100")
+                && converted.iter().any(|other| other.path == *path)
+            {
+                version.id = as_checked_out(checkout, &store, path, &version.id).await?;
+            }
+        }
+        let tree = store.amend(&self.latest.tree, &edits).await?;
 
         // A branch that has taken in its target keeps its history, or it would conflict with that again.
         let others =
@@ -131,6 +140,19 @@ impl<'a> Edits<'a> {
         let changes = self.workspace.store()?.changes(&self.latest.tree, &tree).await?;
         Ok((self.workspace.publish_as(tree, state, self.blobs).await?, changes))
     }
+}
+
+/// Stores the bytes that `checkout` would have at `path` for the blob `id`, which may be one of `store`.
+async fn as_checked_out(
+    checkout: &Checkout,
+    store: &Store,
+    path: &str,
+    id: &GitId,
+) -> Result<GitId> {
+    let git = checkout.git.clone().env("GIT_ALTERNATE_OBJECT_DIRECTORIES", store.objects());
+    let bytes =
+        git.call(&["cat-file", "--filters", &format!("--path={path}"), id.as_str()]).run().await?;
+    store.git.call(&["hash-object", "-w", "--stdin"]).input(bytes).id().await
 }
 
 async fn merge(store: &Store, base: &GitId, ours: &GitId, theirs: &GitId) -> Result<GitId> {

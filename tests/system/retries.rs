@@ -205,6 +205,19 @@ fn two_who_retry_a_story_at_once_get_one_run_and_the_story_follows_it() {
 }
 
 #[test]
+fn the_retry_of_a_story_that_changed_nothing_goes_to_its_agent() {
+    let _machine = shared_machine();
+    let project = Project::new();
+    project.write(".hex/config.yaml", "backlog: {graph: g}");
+    project.write(".hex/backlog/a.md", format!("# A\ncp {} made; true; exit", mended(&project)));
+    checked_by(&project, "true").with_origin();
+    let driven = project.hexfleet(&["drive", "--json"]).exits(1).json();
+    project.hexfleet(&["retry", text(&driven["stories"][0]["run_id"])]).exits(1);
+    mend(&project);
+    assert!(project.json(&["retry", "last"])["delivered"].is_object());
+}
+
+#[test]
 fn a_paused_run_is_given_more_when_it_resumes() {
     locally_and_on_a_fleet(|project| {
         let gate = Gate::new();

@@ -100,6 +100,18 @@ fn commits_on_the_fetched_branch_reach_a_retry_and_a_follow_up() {
 }
 
 #[test]
+fn a_commit_of_a_file_that_git_converts_reaches_a_retry_as_a_checkout_has_it() {
+    let _machine = shared_machine();
+    let fleet = Fleet::start();
+    let (project, _runner) = (fleet.project(), fleet.quick_runner("only", "1"));
+    project.sh("echo 'table eol=crlf' > .gitattributes; printf 'a\\r\\n' > table; git add -A; git commit -qm Table");
+    checked_by(&project, "grep -q mine table").run("echo theirs >> table; exit", 1);
+    project.sh("$HEXFLEET fetch last --branch mending; git switch -q mending; sed -i s/theirs/mine/ table; git commit -qam Mine");
+    project.json(&["retry", "last", "--files", "mending"]);
+    assert_eq!(in_the_work(&project, "table"), "a\r\nmine\r\n");
+}
+
+#[test]
 fn an_opened_folder_has_nothing_of_the_runs_that_would_run_by_itself() {
     let _machine = shared_machine();
     let fleet = Fleet::start();

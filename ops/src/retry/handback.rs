@@ -143,22 +143,12 @@ pub(crate) async fn of_branch(
             base = Some(known);
         }
     }
+    let results = Results::download(start.clone(), latest.clone(), Some(checkout), blobs).await?;
+    let run = &earlier.run_id;
+    let now =
+        results.commit_in(checkout, &format!("hex/{run}"), run, earlier.updated_at_ms).await?;
     // A branch that was amended or rebased is compared with what `fetch` made, or would make.
-    let base = match base.or(fetched) {
-        Some(base) => base,
-        None => {
-            let results =
-                Results::download(start.clone(), latest.clone(), Some(checkout), blobs).await?;
-            results
-                .commit_in(
-                    checkout,
-                    &format!("hex/{}", earlier.run_id),
-                    &earlier.run_id,
-                    earlier.updated_at_ms,
-                )
-                .await?
-        }
-    };
+    let base = base.or(fetched).unwrap_or(now.clone());
     if checkout.merge_base(&base, tip).await?.is_none() {
         Err(RetryError::OtherRepository {
             folder: tip.to_string().into(),
@@ -166,6 +156,6 @@ pub(crate) async fn of_branch(
         })?;
     }
     let edits = Edits::onto(latest, checkout.root(), blobs).await?;
-    let (files, changes) = edits.of_commits(checkout, &base, tip).await?;
+    let (files, changes) = edits.of_commits(checkout, [&base, &now, tip]).await?;
     Ok(HandEdits { from: latest.tree.clone(), files, changes })
 }

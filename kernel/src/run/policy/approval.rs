@@ -38,7 +38,7 @@ const MAX_LISTED: usize = 50;
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub(crate) struct Approval {
-    is_given: bool,
+    pub(crate) is_given: bool,
     /// The files that it was given for. Absent outside a git repository.
     tree: Option<GitId>,
     /// What the agents of the run and its children have said that they assumed.

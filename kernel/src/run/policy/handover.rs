@@ -88,9 +88,11 @@ impl Run {
 
     /// Why a run that has no work to hand on fails, if it does.
     pub(super) fn objection_to_no_work(&self) -> Option<String> {
+        let is_first_try =
+            self.checkpoint.as_ref().is_some_and(|checkpoint| !checkpoint.may_redo_story());
         // A follow-up on a story's delivered branch may well find that nothing is left to do.
         let owes_a_story = self.purpose == Purpose::Story
-            && (self.spec.lineage.is_some() || self.plan.carried.is_some());
+            && (self.spec.lineage.is_some() || self.plan.carried.is_some() || is_first_try);
         if let Some(places) = text::listed(self.set_aside()) {
             Some(format!("it changed nothing in its files, and left its work in {places}"))
         } else if owes_a_story {

@@ -116,16 +116,17 @@ impl Run {
         match self.node().kind {
             NodeKind::Terminal(Ending::Failed) => self.last_visit.as_deref().map_or(here, Step::of),
             NodeKind::Terminal(Ending::Succeeded) => {
-                let missing = self.missing_evidence();
-                let is_missing =
-                    |id: &&NodeId| missing.iter().any(|gap| gap.requirement.node == **id);
-                match self.plan.graph.in_order().into_iter().find(is_missing) {
-                    Some(node) => Step::new(node, Via::Entry),
-                    None => here,
-                }
+                self.first_without_evidence().map_or(here, |node| Step::new(node, Via::Entry))
             }
             _ => self.step_after_review().unwrap_or(here),
         }
+    }
+
+    /// The first node whose evidence acceptance lacks.
+    pub(crate) fn first_without_evidence(&self) -> Option<&NodeId> {
+        let missing = self.missing_evidence();
+        let is_missing = |id: &&NodeId| missing.iter().any(|gap| gap.requirement.node == **id);
+        self.plan.graph.in_order().into_iter().find(is_missing)
     }
 
     /// A review that ran out of rounds has given its findings, so the work goes back with those.

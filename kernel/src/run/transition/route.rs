@@ -122,7 +122,16 @@ impl Run {
     fn accept(&self, nonce: u32) -> Next {
         let missing = self.missing_evidence();
         if !missing.is_empty() {
-            let Some(node) = self.plan.graph.accept.on_unmet.clone() else {
+            let on_unmet = self.plan.graph.accept.on_unmet.as_ref();
+            // A person's edit has come between, and a graph need not provide for that.
+            let has_person_come = self.approval.is_given || self.is_retried_here();
+            if on_unmet.is_none()
+                && has_person_come
+                && let Some(node) = self.first_without_evidence()
+            {
+                return Next::Emit(Event::NodeEntered { node: node.clone(), via: Via::Entry });
+            }
+            let Some(node) = on_unmet.cloned() else {
                 return Next::fail(
                     Vec::from_iter(missing.iter().map(ToString::to_string)).join("; "),
                 );
@@ -137,15 +146,20 @@ impl Run {
         }
     }
 
+    /// Whether the run is a retry, and has yet to leave the step that it started at.
+    fn is_retried_here(&self) -> bool {
+        self.checkpoint.is_some() && self.last_visit.is_none()
+    }
+
     /// Fails the run for `why`. A retry that meets an objection at once has its agent see to that,
     /// unless it is about a person's own edit of a protected file.
     pub(crate) fn object(&self, why: String) -> Next {
-        let is_retried_here = self.checkpoint.is_some() && self.last_visit.is_none();
         let edited =
             self.work().map(|work| self.protected_among(&work.changes)).unwrap_or_default();
         match self.editing_step() {
             Some(node)
-                if is_retried_here && (edited.is_empty() || self.still_violated().is_some()) =>
+                if self.is_retried_here()
+                    && (edited.is_empty() || self.still_violated().is_some()) =>
             {
                 Next::Emit(Event::NodeEntered { node: node.clone(), via: Via::Objection { why } })
             }

@@ -126,6 +126,17 @@ fn an_edit_during_the_last_look_is_not_approved_unseen() {
 }
 
 #[test]
+fn work_that_changes_at_its_last_look_is_checked_again_without_on_unmet() {
+    let plan =
+        Plan { needs_approval: true, ..plan_of(CHECKED, "accept: {require: [test.passed]}") };
+    let mut driver = Driver::of(plan, Place::Checkout);
+    driver.report(said("Done."), &[("src", Some(1))]).report(exited(0, ""), &[]).scan(&[]);
+    driver.feed(Input::Respond("approved".to_owned())).scan(&[("src", Some(2))]);
+    assert_eq!(driver.node(), "test");
+    assert!(driver.report(exited(0, ""), &[]).scan(&[]).run.is_at_last_look());
+}
+
+#[test]
 fn an_approval_is_of_one_way_to_deliver() {
     let mut driver = at_last_look(Place::Copy);
     driver.feed(Input::Respond("approved".to_owned())).end_child(Disposition::Failed, SECOND);
