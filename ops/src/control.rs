@@ -20,6 +20,9 @@ pub async fn command(
     run: &str,
     command: Command,
 ) -> Result<RunView> {
+    if let Command::Award { .. } = command {
+        check_is_person("award trust")?;
+    }
     // Named first, so that a retry cannot find that `last` has come to mean another run.
     let named = backend.summary(run).await?;
     if let Command::Respond { .. } = command {
@@ -28,10 +31,7 @@ pub async fn command(
     let verb = match command {
         Command::Respond { .. } => "respond to",
         Command::Steer { .. } => "steer",
-        Command::Award { .. } => {
-            check_is_person("award trust")?;
-            "award trust to"
-        }
+        Command::Award { .. } => "award trust to",
         Command::Pause | Command::Interrupt => "pause",
         Command::Resume { .. } => "resume",
         Command::Cancel => "cancel",

@@ -33,8 +33,7 @@ fn silence_is_cut_short_and_the_repeat_keeps_the_work() {
 fn a_result_counts_though_its_process_never_exits() {
     let _machine = shared_machine();
     let script =
-        "mkdir -p ~/.claude/projects/p; echo {} > ~/.claude/projects/p/$(grep -o 'session_id\":\"[^\"]*' claude/success.jsonl | head -1 | cut -d'\"' -f3).jsonl
-         cat claude/success.jsonl; trap '' TERM; while :; do echo alive >&2; sleep 1; done";
+        "cat claude/success.jsonl; trap '' TERM; while :; do echo alive >&2; sleep 1; done";
     let (status, notes) = run_claude(script, "", 0);
     assert_eq!((column(&status, "signal"), notes.as_str()), (json!(["pass"]), "start att_1\n"));
     assert_eq!(

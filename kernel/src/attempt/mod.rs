@@ -85,6 +85,9 @@ pub struct AgentWork {
     pub outcomes: Vec<Signal>,
     /// Whether a later attempt may want this one's conversation.
     pub keep_conversation: bool,
+    /// The run itself will not continue it, so a failure to keep it is not worth a note.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_lose_conversation: bool,
     /// The conversation to carry on.
     pub conversation: Option<Conversation>,
     /// A reply that ends with a question then needs no verdict.

@@ -95,6 +95,8 @@ impl Run {
     fn agent_work(&self, agent: &Agent, open: &OpenAttempt) -> AgentWork {
         let role = &self.plan.roles[&agent.role];
 
+        let needs_conversation =
+            agent.context == Context::Continue || agent.output.is_some() || agent.may_ask;
         AgentWork {
             worker: role.worker.clone(),
             effort: role.effort.clone(),
@@ -102,10 +104,8 @@ impl Run {
             prompt: self.agent_prompt(agent, role, open),
             outcomes: agent.outcomes.clone(),
             // A person may come back to whoever wrote the work.
-            keep_conversation: agent.context == Context::Continue
-                || agent.output.is_some()
-                || agent.may_ask
-                || !self.is_at_reader(),
+            keep_conversation: needs_conversation || !self.is_at_reader(),
+            may_lose_conversation: !needs_conversation,
             conversation: self.conversation_to_continue().cloned(),
             may_ask: agent.may_ask,
             idle: self.idle_bound(),

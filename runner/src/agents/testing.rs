@@ -16,6 +16,7 @@ pub(super) fn work(worker: Worker) -> AgentWork {
         prompt: String::new(),
         outcomes: Vec::new(),
         keep_conversation: false,
+        may_lose_conversation: false,
         conversation: None,
         idle: None,
         output: None,

@@ -268,6 +268,7 @@ impl<'a> Agent<'a> {
             Err(_) if site.blobs().is_none() => {
                 Some(Conversation { archive: None, ..conversation })
             }
+            Err(_) if self.work.may_lose_conversation => None,
             Err(error) => {
                 self.note(format!("its conversation could not be saved: {error}"));
                 None

@@ -162,11 +162,14 @@ impl Run {
         let graph = &self.plan.graph;
         let editors = &self.files.authorship.editors;
         let repairs = graph.accept.on_unmet.as_ref().filter(|node| self.may_edit(node));
+        let has_had_its_turn =
+            |node: &&NodeId| self.may_edit(node) && self.evidence.signal_of(node).is_some();
         let editor = repairs
             .filter(|node| editors.contains(node))
             .or(editors.last())
             .or(repairs.filter(|node| self.evidence.signal_of(node).is_some()))
-            .or_else(|| self.outputs.speaker.as_ref().filter(|node| self.may_edit(node)))?;
+            .or_else(|| self.outputs.speaker.as_ref().filter(|node| self.may_edit(node)))
+            .or_else(|| graph.in_order().into_iter().rfind(has_had_its_turn))?;
         match &graph.nodes.get(editor)?.kind {
             NodeKind::Spawn(spawn) if let Each::Node(planner) = &spawn.each => Some(planner),
             _ => Some(editor),

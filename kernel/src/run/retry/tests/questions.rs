@@ -133,7 +133,10 @@ fn work_that_changes_at_its_last_look_is_checked_again_without_on_unmet() {
     driver.report(said("Done."), &[("src", Some(1))]).report(exited(0, ""), &[]).scan(&[]);
     driver.feed(Input::Respond("approved".to_owned())).scan(&[("src", Some(2))]);
     assert_eq!(driver.node(), "test");
-    assert!(driver.report(exited(0, ""), &[]).scan(&[]).run.is_at_last_look());
+    let scan = Scan::new(Files::of_tree(version(201).id), Vec::new());
+    assert!(
+        driver.report(exited(0, ""), &[]).feed(Input::Observed(scan.into())).run.is_at_last_look()
+    );
 }
 
 #[test]
