@@ -106,6 +106,25 @@ impl Checkout {
             .and_then(|(tip, branch)| Some((branch.to_owned(), tip.parse().ok()?))))
     }
 
+    /// The commit that `fetch` has made of any run, and that a person has worked on to reach `tip`.
+    /// Those that `start` has already do not count.
+    pub async fn fetched_under(&self, tip: &GitId, start: Option<&GitId>) -> Result<Option<GitId>> {
+        let memos = std::fs::read_dir(self.fetched_memo("")).into_iter().flatten().flatten();
+        let all: Vec<_> =
+            memos.filter_map(|memo| self.fetched(memo.file_name().to_str()?).ok()?).collect();
+        let history =
+            self.git.call(&["rev-list", "--ignore-missing", "--max-count=1000", tip.as_str()]);
+        let history = history.args(start.map(|start| format!("^{start}"))).text().await?;
+        let nearest = history
+            .lines()
+            .find_map(|commit| all.iter().find(|(_, fetched)| fetched.as_str() == commit));
+        // A branch that was amended no longer has that commit.
+        let names = ["branch", "--format=%(refname:short)", "--points-at", tip.as_str()];
+        let names = self.git.call(&names).text().await?;
+        let by_name = all.iter().find(|(branch, _)| names.lines().any(|name| name == branch));
+        Ok(nearest.or(by_name).map(|(_, fetched)| fetched.clone()))
+    }
+
     fn fetched_memo(&self, run: &str) -> std::path::PathBuf {
         self.common_dir.join("hexfleet/fetched").join(run)
     }

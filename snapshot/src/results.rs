@@ -24,10 +24,17 @@ pub struct Results {
     start: Files,
     pub(crate) latest: Files,
     /// Trees with earlier runs' work, which a checkout may have already. The likeliest comes first.
-    earlier: Vec<GitId>,
+    earlier: Vec<Earlier>,
     /// The repository's state at the start and now, if the run has snapshots.
     pub(crate) states: Option<(State, State)>,
     pub(crate) scratch: TempDir,
+}
+
+#[derive(Clone)]
+struct Earlier {
+    tree: GitId,
+    /// The checkout has had it. Otherwise a file that differs from it is the user's own work, and no edit of this.
+    was_there: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -96,12 +103,14 @@ impl Results {
     }
 
     /// For a follow-up, which began from `first`: the files as the earlier run had left them.
-    pub fn taking_over(mut self, first: &Files) -> Self {
-        self.earlier.push(first.tree.clone());
+    /// `was_there` says whether the user's checkout is known to have had those.
+    pub fn taking_over(mut self, first: &Files, was_there: bool) -> Self {
+        self.earlier.push(Earlier { tree: first.tree.clone(), was_there });
         self
     }
 
-    /// For a retry, whose work takes the place of the `last` files of earlier runs, oldest first.
+    /// For a retry, whose work takes the place of the `last` files of earlier runs, oldest first. The
+    /// user's checkout has had each of those.
     pub async fn superseding(mut self, last: &[Files], blobs: &Blobs) -> Result<Self> {
         let cache = PackCache::open(&self.scratch.path().join("packs"))?;
         let known =
@@ -111,7 +120,7 @@ impl Results {
             for id in snapshot.packs.iter().filter(|id| !known.contains(id)) {
                 cache.add_to(&self.store, id, blobs).await?;
             }
-            self.earlier.insert(0, files.tree.clone());
+            self.earlier.insert(0, Earlier { tree: files.tree.clone(), was_there: true });
         }
         Ok(self)
     }
@@ -214,10 +223,10 @@ impl Results {
         let ours = scanner.scan(&in_the_way(&self.changes().await?, &checkout.root)).await?;
 
         let applied = read_optional(&checkout.applied_memo(run))?;
-        let base = match applied.and_then(|tree| tree.parse().ok()) {
-            Some(applied) => self.base_among(&[applied], &ours).await,
-            None => self.base_among(&self.earlier, &ours).await,
-        };
+        let applied =
+            applied.and_then(|tree| Some(Earlier { tree: tree.parse().ok()?, was_there: true }));
+        let earlier: Vec<_> = applied.into_iter().chain(self.earlier.clone()).collect();
+        let base = self.base_among(&earlier, &ours).await?;
         let [base, theirs] = self.store.with_line_ends_of(&ours, &base, &self.latest.tree).await?;
         let merged = self.store.merge(&base, &ours, &theirs).await?;
 
@@ -229,18 +238,29 @@ impl Results {
         Ok(changes)
     }
 
-    /// The one of `trees` that the checkout's files `ours` come from, or else the run's first. A paused
+    /// The one of `earlier` that the checkout's files `ours` come from, or else the run's first. A paused
     /// run can be applied, resumed and applied again. Then only what it has done since is new, unless
     /// the user has taken the first part out again.
-    async fn base_among(&self, trees: &[GitId], ours: &GitId) -> GitId {
+    async fn base_among(&self, earlier: &[Earlier], ours: &GitId) -> Result<GitId> {
         let mut found = Vec::new();
-        for tree in trees {
-            if let Ok(Some(distance)) = self.distance_from(tree, ours).await {
+        for Earlier { tree, was_there } in earlier {
+            if let Ok(Some(distance @ (conflicts, _))) = self.distance_from(tree, ours).await
+                && (*was_there || conflicts == 0)
+            {
                 found.push((distance, tree));
             }
         }
-        let nearest = found.into_iter().min_by_key(|(distance, _)| *distance);
-        nearest.map_or(&self.start.tree, |(_, tree)| tree).clone()
+        if let Some((_, nearest)) = found.into_iter().min_by_key(|(distance, _)| *distance) {
+            return Ok(nearest.clone());
+        }
+        // The user has taken a part out again. What is left of it is still no edit of theirs.
+        let edits = self.store.changes(&self.start.tree, ours).await?;
+        let mut left = Vec::new();
+        for Earlier { tree, .. } in earlier.iter().filter(|earlier| earlier.was_there) {
+            let changes = self.store.changes(&self.start.tree, tree).await.unwrap_or_default();
+            left.extend(changes.into_iter().filter(|change| edits.contains(change)));
+        }
+        self.store.amend(&self.start.tree, &left).await
     }
 
     /// How many files of `ours` conflict with the work in `tree`, and how many differ from it. Absent

@@ -61,6 +61,37 @@ fn a_folder_is_handed_back_twice_while_the_run_moves_on_and_apply_gives_what_was
 }
 
 #[test]
+fn work_that_was_never_applied_conflicts_with_the_users_own_edit() {
+    let _machine = shared_machine();
+    let fleet = Fleet::start();
+    let (project, _runner) = (fleet.project(), fleet.quick_runner("only", "1"));
+    project.one_script().run(
+        "grep -q theirs notes.txt || { echo theirs > notes.txt; exit 3; }; touch made; exit",
+        1,
+    );
+    project.json(&["retry", "last"]);
+    project.write("notes.txt", "mine\n");
+    assert_mentions(
+        &project.hexfleet(&["apply", "last"]).exits(1).stderr(),
+        &["conflict", "notes.txt"],
+    );
+}
+
+#[test]
+fn a_refused_unit_is_put_right_by_hand() {
+    let _machine = shared_machine();
+    let project = Project::new();
+    let units = json!([{ "id": "stray", "prompt": "touch own other", "owns": ["own"] }]);
+    let parent = project.spawning(&units, "").run("", 1);
+    let child = text(&parent["children"][0]["run_id"]);
+    project.sh(&format!(
+        "cd \"$($HEXFLEET open {child})\"; rm other; $HEXFLEET retry {child} --files ."
+    ));
+    project.json(&["retry", text(&parent["run_id"])]);
+    assert_eq!(project.after_apply("last", "ls"), "notes.txt\nown\n");
+}
+
+#[test]
 fn a_unit_that_a_person_has_finished_is_joined_by_its_parents_retry() {
     locally_and_on_a_fleet(|project| {
         let units = json!([
@@ -89,10 +120,12 @@ fn commits_on_the_fetched_branch_reach_a_retry_and_a_follow_up() {
              echo mine > {file}; git add {file}; git commit -qm Mine; git switch -q main"
         ))
     };
-    checked_by(&project, "test -e mended").run("echo theirs > made; exit", 1);
+    checked_by(&project, "test -e mended").run("echo theirs >> made; exit", 1);
     commit_on("mending", "mended");
+    project.hexfleet(&["retry", "last", "--from", "test"]).exits(1);
+    project.hexfleet(&["revise", "last", "More"]).exits(1);
     let later = project.json(&["retry", "last", "--files", "mending"]);
-    assert_eq!(in_the_work(&project, "made"), "theirs\n");
+    assert_eq!(in_the_work(&project, "made"), "theirs\ntheirs\n");
 
     commit_on(&format!("hex/{}", text(&later["run_id"])), "afterthought");
     project.json(&["revise", "last", "exit"]);

@@ -4,6 +4,7 @@ use std::io::IsTerminal;
 
 use hexfleet_kernel::AttemptId;
 use hexfleet_kernel::files::{Change, LeftOut, Omission};
+use hexfleet_kernel::run::Superseded;
 use hexfleet_kernel::run::{Disposition, Place};
 use hexfleet_ops::backend::{Backend, Follower, Span};
 use hexfleet_protocol::view::AttemptDetail;
@@ -110,13 +111,22 @@ pub(super) async fn apply(context: &Context, run: &str) -> Result<()> {
         let checkout = context.project.checkout().await?;
         let mut results = backend.results(id, Span::default(), Some(&checkout)).await?;
         let record = backend.record(id).await?;
+        let superseded = record.run().superseded();
+        let was_there =
+            |earlier: &Superseded| earlier.worked_in_checkout || checkout.has_applied(earlier.run);
         if let Some(first) = record.run().taken_over() {
-            results = results.taking_over(first);
+            // An earlier release did not record where a follow-up's earlier run had worked.
+            let is_known =
+                superseded.last().is_none_or(|last| last.files.is_none() && was_there(last));
+            results = results.taking_over(first, is_known);
         }
-        if let superseded @ [_, ..] = record.run().superseded()
-            && view.place == Place::Copy
-        {
-            results = results.superseding(superseded, &backend.snapshots(id).await?.blobs).await?;
+        let last: Vec<_> = superseded
+            .iter()
+            .filter(|one| was_there(one))
+            .filter_map(|one| one.files.clone())
+            .collect();
+        if !last.is_empty() && view.place == Place::Copy {
+            results = results.superseding(&last, &backend.snapshots(id).await?.blobs).await?;
         }
         let mut finisher = Command::new(std::env::current_exe()?);
         finisher.arg(PUT_IN_PLACE_ARGUMENT);

@@ -40,7 +40,9 @@ pub use self::policy::bounds::PREPARE_BOUND;
 pub use self::policy::rounds::Round;
 pub use self::policy::trust::Shortfall;
 pub use self::policy::waivers::Waiver;
-pub use self::retry::{Aim, Checkpoint, Obstacle, Progress, Relation, RetryError, rewind};
+pub use self::retry::{
+    Aim, Checkpoint, Obstacle, Progress, Relation, RetryError, Superseded, rewind,
+};
 pub use self::transition::finish::Conclusion;
 pub use self::work::RunWork;
 use crate::End;

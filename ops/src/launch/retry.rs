@@ -127,7 +127,7 @@ impl Resolver<'_> {
             (None, None) if run.metadata.reference.is_some() => {
                 "its repository could not be cloned again"
             }
-            (None, None) => "it was not asked for from the checkout that has that",
+            (None, None) => "the request has none from the run's checkout",
         };
         self.notices.warn(format!("the run keeps its config, since {why}"));
         Ok(None)

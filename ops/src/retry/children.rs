@@ -16,7 +16,14 @@ pub(super) async fn continue_children(
     parent: &mut Checkpoint,
     notices: &Notices,
 ) -> Result<()> {
-    for name in parent.stopped_children() {
+    let stopped = parent.stopped_children();
+    for name in parent.ended_children() {
+        let has_stopped = stopped.contains(&name);
+        if !has_stopped
+            && !journals.retries_of(name.as_str()).await.is_ok_and(|all| !all.is_empty())
+        {
+            continue;
+        }
         let child = match journals.run_called(name.as_str()).await {
             Err(error) if error.is_transient() || matches!(error, Error::Blob(_)) => {
                 return Err(error);
@@ -30,14 +37,19 @@ pub(super) async fn continue_children(
         match child.filter(is_ours) {
             Some(child) if child.is_worth_continuing() => {
                 let finished = finished_alone(journals, &child).await?;
-                if let Some(retry) = &finished {
-                    let retry = &retry.spec().alias;
-                    notices.progress(format!("taking the work of {retry} for the child {name}"));
+                match &finished {
+                    Some(retry) => notices.warn(format!(
+                        "it takes the work of {} for the child {name}",
+                        retry.spec().alias
+                    )),
+                    None if has_stopped => {}
+                    None => continue,
                 }
                 let mut checkpoint = finished.unwrap_or(child).checkpoint(&Aim::Stop, &[])?;
                 Box::pin(continue_children(journals, &mut checkpoint, notices)).await?;
                 parent.continue_child(&name, checkpoint);
             }
+            _ if !has_stopped => {}
             Some(child) if child.plan().purpose() == Purpose::Delivery || child.attempts() == 0 => {
             }
             Some(_) | None => notices

@@ -202,7 +202,9 @@ pub(crate) fn settle(
     }
     if let Some(Settings { config, harness, .. }) = settings {
         if plan.provenance.is_none() {
-            notices.warn("an earlier release stored this run without the names of its checks, so it keeps those and its bounds");
+            notices.warn(
+                "its journal lacks the names of its checks, so it keeps those and its bounds",
+            );
         }
         let gone =
             |role: String| StartError::RoleGone { help: config.unknown_role_help(&role), role };

@@ -148,7 +148,10 @@ pub(crate) async fn of_branch(
     let now =
         results.commit_in(checkout, &format!("hex/{run}"), run, earlier.updated_at_ms).await?;
     // A branch that was amended or rebased is compared with what `fetch` made, or would make.
-    let base = base.or(fetched).unwrap_or(now.clone());
+    let base = match base.or(fetched) {
+        Some(base) => base,
+        None => checkout.fetched_under(tip, start.head()).await?.unwrap_or(now.clone()),
+    };
     if checkout.merge_base(&base, tip).await?.is_none() {
         Err(RetryError::OtherRepository {
             folder: tip.to_string().into(),

@@ -182,7 +182,7 @@ async fn launch(
         own = fleet.own_files(&[]).await?;
     } else if let Some(there) =
         backend.in_project_at(earlier.metadata.repository.as_ref(), &earlier.prefix).await?
-        && settings::are_users_own(there.project()?, earlier, request.files.as_ref()).await?
+        && settings::are_users_own(&*there, earlier, request.files.as_ref()).await?
     {
         let (settings, users) = settings::to_send(there.project()?, fleet).await?;
         (checkout, own) = (Some(settings), users);
@@ -207,7 +207,7 @@ async fn start_here(
     let drafted =
         draft(&Stored(&*backend), earlier, request, is_in_place, &crate::local_user(), notices)
             .await?;
-    let is_users_own = settings::are_users_own(project, view, request.files.as_ref()).await?;
+    let is_users_own = settings::are_users_own(&*backend, view, request.files.as_ref()).await?;
     let settings = if is_users_own { Some(settings::read(project)?) } else { None };
     let new = complete(drafted, settings, request, notices)?;
 

@@ -9,16 +9,21 @@ use hexfleet_protocol::view::RunView;
 use hexfleet_snapshot::Opened;
 
 use super::draft::Settings;
+use crate::Backend;
 use crate::project::Layer;
 use crate::{Fleet, Project, ProjectFiles, Result};
 
-/// Whether the settings in `project` are the user's own. If not, it warns, and the run keeps those
+/// So many of a run's latest retries are asked what they have written. Each costs a request.
+const MAX_OTHER_RETRIES: usize = 5;
+
+/// Whether the settings in the project of `backend` are the user's own. If not, it warns, and the run keeps those
 /// that it has. An agent could otherwise weaken the check that its retry must pass.
 pub(super) async fn are_users_own(
-    project: &Project,
+    backend: &(dyn Backend + 'static),
     earlier: &RunView,
     edits: Option<&HandEdits>,
 ) -> Result<bool> {
+    let project = backend.project()?;
     if Opened::read(&project.identity).is_some() {
         project.notices.warn("this folder has a run's files, so its config is not read");
         return Ok(false);
@@ -29,7 +34,12 @@ pub(super) async fn are_users_own(
     };
     let by_hand = edits.into_iter().flat_map(|edits| &edits.changes).filter(is_setting);
     let by_hand = by_hand.map(|change| (change.path.clone(), EditedSetting::of(change)));
-    for (path, edited) in earlier.edited_settings.clone().into_iter().chain(by_hand) {
+    let mut suspects: Vec<_> = earlier.edited_settings.clone().into_iter().chain(by_hand).collect();
+    for other in earlier.retried_as.iter().rev().take(MAX_OTHER_RETRIES) {
+        suspects
+            .extend(backend.summary(other).await.into_iter().flat_map(|view| view.edited_settings));
+    }
+    for (path, edited) in suspects {
         let checkout = project.checkout().await.ok();
         let here = match &checkout {
             Some(checkout) => checkout.version_of(&path).await?,
@@ -39,7 +49,7 @@ pub(super) async fn are_users_own(
             checkout.as_ref().is_some_and(|checkout| checkout.has_applied(run))
         }) {
             project.notices.warn(format!(
-"{path} has changes that came with a run's files, so config is not read afresh; --budget and --role still apply"
+"{path} has changes that came with a run's files, so config is not read afresh; --budget and --role still apply, and a new run reads it"
 ));
             return Ok(false);
         }

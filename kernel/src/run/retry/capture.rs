@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::Superseded;
 use super::{Aim, Checkpoint, Fate, KeptFork, KeptUnit, Progress, Relation, RetryError};
 use crate::run::Place;
 use crate::run::Visit;
@@ -76,7 +77,7 @@ impl Run {
         self.plan.graph.nodes.iter().find(|(_, node)| is_it(&node.kind)).map(|(id, _)| id)
     }
 
-    fn superseded_by_retry(&self) -> Vec<Files> {
+    fn superseded_by_retry(&self) -> Vec<Superseded> {
         let mut all = self.superseded().to_vec();
         if self.spec.place == Place::Checkout {
             // It has worked on whatever the checkout had of the others.
@@ -85,7 +86,14 @@ impl Run {
             // The first is the likeliest to have worked in the checkout.
             all.remove(1);
         }
-        all.extend(self.files().filter(|_| self.spec.lineage.is_none()).cloned());
+        if self.spec.lineage.is_none() {
+            let worked_in_checkout = self.spec.place == Place::Checkout;
+            all.push(Superseded {
+                run: self.spec.id,
+                worked_in_checkout,
+                files: self.files().cloned(),
+            });
+        }
         all
     }
 
@@ -137,7 +145,9 @@ impl Run {
 fn keep(fork: &Fork, before: Option<&KeptFork>, is_resumed: bool) -> KeptFork {
     let fate = |child: &Child| match &child.stage {
         Stage::Ended { report, .. } if child.has_passed() => Fate::Passed(report.clone()),
-        Stage::Ended { refusal: Some(why), .. } => Fate::Refused(why.clone()),
+        Stage::Ended { refusal: Some(why), report, .. } => {
+            Fate::Refused { run: report.run.clone(), why: why.clone() }
+        }
         Stage::Ended { report, .. } => report.run.clone().map_or(Fate::Unstarted, Fate::Stopped),
         Stage::Waiting => {
             before.and_then(|fork| fork.fate_of(&child.unit.id)).cloned().unwrap_or(Fate::Unstarted)
@@ -248,7 +258,7 @@ impl Checkpoint {
     /// For a run that brings files of its own. Whatever was known about the earlier files goes.
     pub fn leave_files(&mut self, plan: &Plan) {
         self.progress = None;
-        self.superseded.clear();
+        self.superseded.iter_mut().for_each(|earlier| earlier.files = None);
         self.forks.clear();
         self.approval.withdraw();
         self.evidence.retain(|node, seen| {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::RunId;
 use crate::run::outputs::Outputs;
 use crate::run::policy::approval::Approval;
 use crate::run::policy::context::Conversations;
@@ -37,9 +38,8 @@ pub struct Checkpoint {
     pub(crate) exchanges: Vec<Exchange>,
     /// Absent outside a git repository, and where the new run brings files of its own.
     pub progress: Option<Progress>,
-    /// The last files of some earlier runs of the line, oldest first. The user's checkout may have
-    /// any of them, and `apply` then puts this run's work in their place.
-    pub(crate) superseded: Vec<Files>,
+    /// Some earlier runs of the line, oldest first.
+    pub(crate) superseded: Vec<Superseded>,
     pub(crate) authorship: Authorship,
     pub(crate) outputs: Outputs,
     pub(crate) evidence: BTreeMap<NodeId, Sighting>,
@@ -57,6 +57,15 @@ pub struct Checkpoint {
     /// What the earlier runs have used. It counts against no bound.
     pub(crate) spent: Totals,
     pub(crate) attempts: u32,
+}
+
+/// An earlier run, whose work the user's checkout may have. `apply` puts a retry's work in its place.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Superseded {
+    pub run: RunId,
+    pub worked_in_checkout: bool,
+    /// Its last files. Absent where the new run brings files of its own.
+    pub files: Option<Files>,
 }
 
 /// What a run is to the one that it continues.
@@ -109,13 +118,27 @@ pub(crate) struct KeptUnit {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Fate {
     Passed(Arc<Report>),
-    /// The join did not take its work, for this reason.
-    Refused(String),
+    /// The join did not take the work of `run`.
+    Refused {
+        run: Option<Alias>,
+        why: String,
+    },
     /// This child stopped short, and its journal has not been read. The unit starts again.
     Stopped(Alias),
     /// A new child carries on from where the last one stopped.
     Continued(Arc<Checkpoint>),
     Unstarted,
+}
+
+impl Fate {
+    fn child(&self) -> Option<&Alias> {
+        match self {
+            Self::Passed(report) => report.run.as_ref(),
+            Self::Refused { run, .. } => run.as_ref(),
+            Self::Stopped(child) => Some(child),
+            Self::Continued(_) | Self::Unstarted => None,
+        }
+    }
 }
 
 impl KeptFork {
@@ -157,12 +180,18 @@ impl Checkpoint {
         units.filter_map(stopped).collect()
     }
 
-    /// `child` is of the run `stopped`, or of one that has gone on from that.
-    pub fn continue_child(&mut self, stopped: &Alias, mut child: Self) {
+    /// Those, and the children that have passed or were refused. A person may have gone on with any.
+    pub fn ended_children(&self) -> Vec<Alias> {
+        let units = self.resumed_fork().into_iter().flat_map(|fork| &fork.units);
+        units.filter_map(|kept| kept.fate.child().cloned()).collect()
+    }
+
+    /// `child` is of the run `ended`, or of one that has gone on from that.
+    pub fn continue_child(&mut self, ended: &Alias, mut child: Self) {
         // The parent has paid for those already.
         child.trust.iter_mut().for_each(|trust| trust.deductions.clear());
-        let stopped = Fate::Stopped(stopped.clone());
-        if let Some(fate) = self.fates_mut().find(|fate| **fate == stopped) {
+
+        if let Some(fate) = self.fates_mut().find(|fate| fate.child() == Some(ended)) {
             *fate = Fate::Continued(Arc::new(child));
         }
     }
@@ -192,7 +221,7 @@ impl Checkpoint {
         let mut all = Vec::new();
         all.extend(self.progress.iter_mut().flat_map(|own| [&mut own.start, &mut own.end]));
         all.extend(self.pushing.iter_mut().map(|(_, files)| files));
-        all.extend(&mut self.superseded);
+        all.extend(self.superseded.iter_mut().flat_map(|earlier| &mut earlier.files));
         for kept in self.forks.iter_mut().flat_map(|fork| &mut fork.units) {
             if let Fate::Passed(report) = &mut kept.fate
                 && let Some(part) = &mut Arc::make_mut(report).part
@@ -226,14 +255,16 @@ impl Checkpoint {
         let mut blobs = Vec::from_iter(conversations.filter_map(|one| one.archive.as_ref()));
         let own = self.progress.iter().flat_map(|progress| [&progress.start, &progress.end]);
         blobs.extend(own.chain(self.pushing.iter().map(|(_, files)| files)).flat_map(Files::blobs));
-        blobs.extend(self.superseded.iter().flat_map(Files::blobs));
+        blobs.extend(
+            self.superseded.iter().flat_map(|earlier| &earlier.files).flat_map(Files::blobs),
+        );
         for fate in self.fates() {
             match fate {
                 Fate::Passed(report) => {
                     blobs.extend(report.part.iter().flat_map(|part| part.blobs()))
                 }
                 Fate::Continued(child) => blobs.extend(child.blobs()),
-                Fate::Refused(_) | Fate::Stopped(_) | Fate::Unstarted => {}
+                Fate::Refused { .. } | Fate::Stopped(_) | Fate::Unstarted => {}
             }
         }
         blobs

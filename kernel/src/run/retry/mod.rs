@@ -11,7 +11,7 @@ mod step;
 #[cfg(test)]
 mod tests;
 
-pub use self::checkpoint::{Checkpoint, Progress, Relation};
+pub use self::checkpoint::{Checkpoint, Progress, Relation, Superseded};
 pub(crate) use self::checkpoint::{Fate, KeptFork, KeptUnit};
 pub use self::obstacle::Obstacle;
 pub use self::rewind::rewind;

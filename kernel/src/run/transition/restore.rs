@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::run::fork::{Child, Fork, Stage};
 use crate::run::policy::evidence::{Author, EvidenceTracker};
+use crate::run::retry::Superseded;
 use crate::run::retry::{Fate, KeptFork, KeptUnit};
 use crate::run::{Activity, Visit};
 use crate::{
@@ -30,8 +31,8 @@ impl Run {
         }
     }
 
-    /// The last files of earlier runs of its line, oldest first.
-    pub fn superseded(&self) -> &[Files] {
+    /// Earlier runs of its line, oldest first.
+    pub fn superseded(&self) -> &[Superseded] {
         self.checkpoint.as_ref().map_or(&[], |checkpoint| &checkpoint.superseded)
     }
 
@@ -166,7 +167,7 @@ impl KeptFork {
         let is_kept = |id: &&UnitId| matches!(self.standing_fate(id), Some(Fate::Passed(_)));
         let again = |KeptUnit { unit, fate }: &KeptUnit| {
             let mut unit = unit.clone();
-            if let Fate::Refused(why) = fate {
+            if let Fate::Refused { why, .. } = fate {
                 let told = format!("An earlier try at this was thrown away, since {why}.");
                 unit.prompt = text::paragraphs([unit.prompt, told]);
                 if spawn.merge && spawn.join == crate::Join::All {
