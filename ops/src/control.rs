@@ -3,6 +3,7 @@
 use hexfleet_kernel::Plan;
 use hexfleet_kernel::config::{Config, Roles};
 use hexfleet_kernel::family::{Member, MemberState};
+use hexfleet_kernel::run::LookAnswer;
 use hexfleet_protocol::api::Command;
 use hexfleet_protocol::api::launches::Bounds;
 use hexfleet_protocol::view::RunView;
@@ -60,10 +61,11 @@ async fn respond(
             backend.notices().progress(format!("that answers {child}, which asks: {question}"));
         }
     }
-    let word = match &answer {
-        Command::Respond { outcome: Some(outcome), .. } => outcome.to_string(),
-        Command::Respond { text, .. } => text.trim().trim_end_matches(['.', '!']).to_lowercase(),
-        _ => String::new(),
+    let look = match &answer {
+        Command::Respond { text, outcome } if asker.last_look => {
+            Some(LookAnswer::of(outcome.as_ref(), text))
+        }
+        _ => None,
     };
     let id = &asker.run_id;
     let answered = async {
@@ -72,7 +74,7 @@ async fn respond(
         {
             check_is_person("answer that")?;
         }
-        if asker.needs_answer && word != "abandon" {
+        if asker.needs_answer && look != Some(LookAnswer::Abandon) {
             handback::mind_edits_left_out(backend, &asker).await?;
         }
         backend.command(id, answer).await
@@ -81,7 +83,7 @@ async fn respond(
     if !asker.needs_answer {
         return Ok(view);
     }
-    if asker.last_look && word != "abandon" && word != "approved" {
+    if look == Some(LookAnswer::Comment) {
         backend.notices().progress("that is a comment, so the work goes back to its agent");
     }
     let picked_up = async { backend.pick_up(id).await?.map(|driver| driver.detach()).transpose() };

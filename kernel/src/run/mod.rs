@@ -36,6 +36,7 @@ pub use self::fold::FoldError;
 pub use self::handoff::{Remedy, Wording};
 pub use self::metadata::{BatchPosition, RunMetadata};
 pub use self::passage::Passage;
+pub use self::policy::approval::LookAnswer;
 pub use self::policy::bounds::PREPARE_BOUND;
 pub use self::policy::rounds::Round;
 pub use self::policy::trust::Shortfall;

@@ -14,6 +14,7 @@ use hexfleet_kernel::config::Roles;
 use hexfleet_kernel::delivery::Story;
 use hexfleet_kernel::files::Files;
 use hexfleet_kernel::run::Checkpoint;
+use hexfleet_kernel::run::Relation;
 use hexfleet_kernel::run::{Place, RunMetadata, RunSpec, Worktree};
 use hexfleet_kernel::{Alias, GitId, Input, Plan, RunId, Signal, Timestamp, UnitId};
 use schemars::JsonSchema;
@@ -119,7 +120,10 @@ impl NewRun {
         match &self.name {
             Some(name) => Alias::named(name, now).ok_or_else(|| BadName(name.clone())),
             None => {
-                let is_retry = self.origin.starts_with("retry:");
+                let is_retry = self
+                    .checkpoint
+                    .as_ref()
+                    .is_some_and(|checkpoint| checkpoint.relation != Relation::FollowUp);
                 let story = self.plan.story.as_ref().filter(|_| is_retry);
                 Ok(Alias::generated(
                     story.map_or(&self.plan.graph.name, |story| story.id.as_str()),

@@ -59,14 +59,35 @@ impl Approval {
     }
 }
 
-impl Decision {
-    pub(crate) fn answer_last_look(&mut self, chosen: Option<Signal>, text: String) -> Decided {
-        let word = chosen.as_ref().map_or(text.as_str(), Signal::as_str);
+/// What an answer to a last look means.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum LookAnswer {
+    Approved,
+    Abandon,
+    Comment,
+    Unclear,
+}
+
+impl LookAnswer {
+    pub fn of(chosen: Option<&Signal>, text: &str) -> Self {
+        let word = chosen.map_or(text, Signal::as_str);
         let word = word.trim().trim_end_matches(['.', '!']).to_lowercase();
         let is_slip = !word.contains(' ') && text::near_miss(&word, [APPROVED, ABANDON]).is_some();
         match word.as_str() {
-            APPROVED => self.emit(Event::Approved),
-            ABANDON => {
+            APPROVED => Self::Approved,
+            ABANDON => Self::Abandon,
+            COMMENT if chosen.is_some() && !text.trim().is_empty() => Self::Comment,
+            _ if chosen.is_some() || is_slip || UNCLEAR.contains(&word.as_str()) => Self::Unclear,
+            _ => Self::Comment,
+        }
+    }
+}
+
+impl Decision {
+    pub(crate) fn answer_last_look(&mut self, chosen: Option<Signal>, text: String) -> Decided {
+        match LookAnswer::of(chosen.as_ref(), &text) {
+            LookAnswer::Approved => self.emit(Event::Approved),
+            LookAnswer::Abandon => {
                 let reason = if chosen.is_some() && !text.trim().is_empty() {
                     format!(": {text}")
                 } else {
@@ -74,11 +95,8 @@ impl Decision {
                 };
                 self.fail(format!("a person abandoned it at the last look{reason}"))
             }
-            COMMENT if chosen.is_some() && !text.trim().is_empty() => self.pass_comment_on(text),
-            _ if chosen.is_some() || is_slip || UNCLEAR.contains(&word.as_str()) => {
-                Err(Rejection::UnclearLook)
-            }
-            _ => self.pass_comment_on(text),
+            LookAnswer::Comment => self.pass_comment_on(text),
+            LookAnswer::Unclear => Err(Rejection::UnclearLook),
         }
     }
 
