@@ -141,6 +141,20 @@ fn a_run_is_started_on_a_repository_and_revised() {
 }
 
 #[test]
+fn a_failed_run_is_retried_and_its_last_look_is_approved() {
+    let _machine = shared_machine();
+    let fleet = Fleet::start();
+    let (project, _runner) = (fleet.project(), fleet.quick_runner("only", "1"));
+    let second_time = "echo x >> tries; test $(grep -c . tries) = 2; exit";
+    project.one_script().hexfleet(&["run", "g", "--approve", "-p", second_time]).exits(1);
+
+    let browser = Browser::signed_in(&fleet.server, TOKEN);
+    browser.press(second_time).press("Retry").press("Send").sees("Take a last look");
+    browser.press("approved").sees_in("h1", "succeeded");
+    assert!(project.status("last")["retry_of"].is_string());
+}
+
+#[test]
 fn local_runs_have_the_same_board_behind_a_link_that_works_once() {
     let _machine = shared_machine();
     let project = Project::new();
