@@ -5,6 +5,7 @@
 use std::sync::atomic::AtomicU64;
 
 use hexfleet_kernel::Event;
+use hexfleet_kernel::attempt::{Preparation, PreparationKind, PreparationResult};
 use hexfleet_kernel::plan::Purpose;
 use hexfleet_kernel::run::{Disposition, Loss};
 use hexfleet_kernel::spend::Usage;
@@ -25,6 +26,10 @@ pub(crate) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0
 const WAIT_BUCKETS: [f64; 11] =
     [0.1, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 3600.0, 14_400.0, 86_400.0];
 
+const DURATION_BUCKETS: [f64; 11] =
+    [0.1, 0.5, 1.0, 3.0, 10.0, 30.0, 60.0, 180.0, 600.0, 1800.0, 7200.0];
+
+type Durations = Family<[(&'static str, String); 1], Histogram, fn() -> Histogram>;
 type By<M> = Family<[(&'static str, String); 1], M>;
 
 #[derive(Clone)]
@@ -36,6 +41,11 @@ pub(crate) struct Counters {
     dollars: Counter<f64, AtomicU64>,
     unpriced_tokens: Counter,
     queue_wait: Histogram,
+    attempt_durations: Durations,
+    setups: Durations,
+    builds: Durations,
+    cache_hits: Counter,
+    cache_lookups: Counter,
     pub(crate) undelivered_webhooks: Counter,
 }
 
@@ -45,6 +55,7 @@ fn label(name: &'static str, value: impl Serialize) -> [(&'static str, String); 
 
 impl Default for Counters {
     fn default() -> Self {
+        let durations = || Durations::new_with_constructor(|| Histogram::new(DURATION_BUCKETS));
         let counters = Self {
             runs: By::default(),
             attempts: By::default(),
@@ -53,6 +64,11 @@ impl Default for Counters {
             dollars: Counter::default(),
             unpriced_tokens: Counter::default(),
             queue_wait: Histogram::new(WAIT_BUCKETS),
+            attempt_durations: durations(),
+            setups: durations(),
+            builds: durations(),
+            cache_hits: Counter::default(),
+            cache_lookups: Counter::default(),
             undelivered_webhooks: Counter::default(),
         };
         // A series that starts at 1 shows no increase.
@@ -84,6 +100,18 @@ impl Counters {
                         .get_or_create(&label("state", view(*attempt).map(|attempt| attempt.state)))
                         .inc();
                     outcome.usage.iter().for_each(|used| self.note_usage(used));
+                    outcome.preparations.iter().for_each(|done| self.note_preparation(done));
+                    if let Some(view) = view(*attempt) {
+                        let kind = if view.worker.is_some() {
+                            "agent"
+                        } else if view.steps.is_empty() {
+                            "other"
+                        } else {
+                            "check"
+                        };
+                        let took = entry.at.since(view.started_at_ms).as_secs_f64();
+                        self.attempt_durations.get_or_create(&label("kind", kind)).observe(took);
+                    }
                 }
                 Event::AttemptLost { cause: Loss::LeaseLapsed, .. } => {
                     self.attempts.get_or_create(&label("state", AttemptState::Lost)).inc();
@@ -96,6 +124,19 @@ impl Counters {
                 }
                 _ => {}
             }
+        }
+    }
+
+    fn note_preparation(&self, Preparation { kind, result, took }: &Preparation) {
+        let durations = match kind {
+            PreparationKind::Build => &self.builds,
+            PreparationKind::Setup => &self.setups,
+        };
+        durations.get_or_create(&label("result", result)).observe(took.as_secs_f64());
+        use PreparationResult::{Hit, Miss, Updated};
+        if *kind == PreparationKind::Setup && matches!(result, Hit | Miss | Updated) {
+            self.cache_lookups.inc();
+            self.cache_hits.inc_by(u64::from(*result == Hit));
         }
     }
 
@@ -120,6 +161,30 @@ impl Counters {
             "queue_wait_seconds",
             "How long attempts waited for a runner",
             self.queue_wait,
+        );
+        registry.register(
+            "attempt_seconds",
+            "How long attempts held their runner",
+            self.attempt_durations,
+        );
+        registry.register(
+            "setup_seconds",
+            "How long `setup` took, or the restoring of its entry",
+            self.setups,
+        );
+        registry.register("build_seconds", "How long images took to build", self.builds);
+        let (hits, lookups) = (self.cache_hits.get(), self.cache_lookups.get());
+        registry.register(
+            "cache_lookups",
+            "Times that a workspace needed an entry of the cache",
+            self.cache_lookups,
+        );
+        registry.register("cache_hits", "Times that its runner had that entry", self.cache_hits);
+        let hit_rate = ConstGauge::new(hits as f64 / lookups.max(1) as f64);
+        registry.register(
+            "cache_hit_ratio",
+            "The one over the other, since this replica started",
+            hit_rate,
         );
         registry.register("tokens", "Tokens that agents have used", self.tokens);
         registry.register("spend_usd", "Their price, where the agent CLI gave one", self.dollars);

@@ -378,8 +378,12 @@ impl Backend for Local {
     }
 
     /// A local run's blobs go with its folder.
-    async fn sweep(&self, _: Sweep) -> Result<u64> {
-        Ok(0)
+    async fn sweep(&self, Sweep { all }: Sweep) -> Result<u64> {
+        if !self.runs.exists() {
+            return Ok(0);
+        }
+        let cache = machine::cache_in(&self.runs)?;
+        Ok(if all { cache.clear().await? } else { cache.sweep().await? })
     }
 
     async fn export(&self, run: &str, into: &Blobs) -> Result<History> {

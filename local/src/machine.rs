@@ -4,11 +4,17 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use hexfleet_kernel::sandbox::Sandbox;
+use hexfleet_kernel::sandbox::{ImageSource, Sandbox};
 use hexfleet_kernel::{NodeId, Plan};
 use hexfleet_ops::project::{Layer, Project};
 use hexfleet_ops::{Notices, ProjectFiles, Result, refuse};
-use hexfleet_runner::{Host, ProcessExecutor, Seal, Sealed, Secrets, probe, variables_of};
+use hexfleet_runner::{Cache, Host, ProcessExecutor, Seal, Sealed, Secrets, probe, variables_of};
+
+use crate::folder::RunFolder;
+
+/// No run's name begins with a dot.
+const CACHE_FOLDER: &str = ".cache";
+const MAX_CACHE_BYTES: u64 = 20 << 30;
 
 /// Where a run's own attempts work. Those of its children are always on copies.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,14 +51,20 @@ pub(crate) async fn look_over(
     }
     let starts_clean = working == Working::OnCopy || !plan.graphs.is_empty();
     if sandboxes(plan).any(|(_, sandbox)| {
-        sandbox.image.is_some()
+        sandbox.image_source() != ImageSource::Default
             || sandbox.memory.is_some()
             || sandbox.cpus.is_some()
             || (sandbox.setup().is_some() && !starts_clean)
     }) {
-        notices.warn(
-            "this run is not confined, so `sandbox`'s image, limits and setup do not apply; for those, use a fleet or --executor docker",
-        );
+        let uses_devcontainer = sandboxes(plan)
+            .any(|(_, sandbox)| matches!(sandbox.image_source(), ImageSource::DevContainer(_)));
+        let image = if uses_devcontainer { "dev container" } else { "image" };
+        let unused = if starts_clean {
+            format!("{image} and limits")
+        } else {
+            format!("{image}, limits and setup")
+        };
+        notices.warn(format!("this run is not confined, so `sandbox`'s {unused} do not apply; for those, use a fleet or --executor docker"));
     }
     if starts_clean
         && sandboxes(plan).all(|(_, sandbox)| sandbox.setup().is_none())
@@ -77,13 +89,28 @@ pub(crate) async fn look_over(
     Ok(())
 }
 
-pub(crate) fn host(project: &Project, plan: &Plan, seal: Seal, working: Working) -> Result<Host> {
+/// The cache of the repository whose runs are in the folder `runs`.
+pub(crate) fn cache_in(runs: &Path) -> std::io::Result<Cache> {
+    Ok(Cache::new(fs_err::canonicalize(runs)?.join(CACHE_FOLDER), MAX_CACHE_BYTES))
+}
+
+pub(crate) fn cache_beside(run: &RunFolder) -> std::io::Result<Cache> {
+    cache_in(run.0.parent().unwrap_or(&run.0))
+}
+
+pub(crate) fn host(
+    project: &Project,
+    folder: &RunFolder,
+    plan: &Plan,
+    seal: Seal,
+    working: Working,
+) -> Result<Host> {
     check_unconfined(plan)?;
     let executor = match working {
         Working::InCheckout => ProcessExecutor::in_checkout(seal),
         Working::InWorktree | Working::OnCopy => ProcessExecutor::sealed(seal),
     };
-    let mut host = Host::new(Arc::new(executor), secrets(plan)?);
+    let mut host = Host::new(Arc::new(executor), secrets(plan)?, cache_beside(folder)?);
     // A repository must not grant its own reviewers the user's machine. A run goes on even if the
     // user's config has been broken since it began.
     host.limits.unconfined_checks =

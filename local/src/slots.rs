@@ -123,10 +123,12 @@ pub(crate) async fn take(
     main: &Checkout,
     run: &RunFolder,
     worktree: &Worktree,
+    keep: &[String],
     init: Option<&str>,
 ) -> Result<Checkout> {
     let (slot, is_ready) = claim(project, main, run, worktree).await?;
     project.ignore(WORKTREES)?;
+    main.copy_kept_files(keep, &slot).await?;
     if !is_ready
         && let Some(init) = init
         && let Err(error) = initialise(main, &slot, init).await

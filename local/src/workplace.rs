@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hexfleet_kernel::run::{Place, RunSpec, Worktree};
-use hexfleet_kernel::sandbox::Sandbox;
-use hexfleet_kernel::{Alias, NodeId, Plan};
+use hexfleet_kernel::sandbox::ImageSource;
+use hexfleet_kernel::{Alias, Plan};
 use hexfleet_ops::backend::{
     ExecutorKind, ExecutorOptions, WorktreeRequest, note_uncommitted, take_snapshot,
 };
@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::family::open_repository;
 use crate::folder::RunFolder;
-use crate::machine::{self, Working, sandboxes, secrets};
+use crate::machine::{self, Working, cache_beside, sandboxes, secrets};
 use crate::{own_output, slots};
 
 pub(crate) struct Workplace {
@@ -32,17 +32,21 @@ pub(crate) struct Workplace {
 pub(crate) struct DockerOptions {
     image: Option<String>,
     network: Option<String>,
+    #[serde(default)]
+    agents_image: Option<String>,
 }
 
 impl DockerOptions {
     /// `None` for the process executor.
     pub(crate) fn chosen(
-        ExecutorOptions { executor, image, network }: &ExecutorOptions,
+        ExecutorOptions { executor, image, network, agents_image }: &ExecutorOptions,
     ) -> Result<Option<Self>> {
         match executor {
-            Some(ExecutorKind::Docker) => {
-                Ok(Some(Self { image: image.clone(), network: network.clone() }))
-            }
+            Some(ExecutorKind::Docker) => Ok(Some(Self {
+                image: image.clone(),
+                network: network.clone(),
+                agents_image: agents_image.clone(),
+            })),
             _ if image.is_some() || network.is_some() => {
                 refuse("--image and --network need --executor docker")
             }
@@ -51,14 +55,21 @@ impl DockerOptions {
     }
 
     pub(crate) fn images_for(&self, plan: &Plan) -> Result<BTreeSet<String>> {
-        let image_of = |(id, sandbox): (NodeId, Sandbox)| match sandbox.image.or(self.image.clone())
-        {
-            Some(image) => Ok(image),
-            None => {
-                refuse(format!("node `{id}` has no image; give --image, or set `sandbox.image`"))
+        let mut images = BTreeSet::from_iter(self.agents_image.clone());
+        for (id, sandbox) in sandboxes(plan) {
+            match (sandbox.image_source(), self.image.as_deref()) {
+                (ImageSource::Named(image), _) | (ImageSource::Default, Some(image)) => {
+                    _ = images.insert(image.to_owned())
+                }
+                (ImageSource::Default, None) => {
+                    return refuse(format!(
+                        "node `{id}` has no image; give --image, or set `sandbox.image`"
+                    ));
+                }
+                (ImageSource::Dockerfile(_) | ImageSource::DevContainer(_), _) => {}
             }
-        };
-        sandboxes(plan).map(image_of).collect()
+        }
+        Ok(images)
     }
 
     pub(crate) fn save(&self, folder: &RunFolder) -> std::io::Result<()> {
@@ -72,8 +83,8 @@ impl DockerOptions {
 }
 
 impl From<DockerOptions> for ExecutorOptions {
-    fn from(DockerOptions { image, network }: DockerOptions) -> Self {
-        Self { executor: Some(ExecutorKind::Docker), image, network }
+    fn from(DockerOptions { image, network, agents_image }: DockerOptions) -> Self {
+        Self { executor: Some(ExecutorKind::Docker), image, network, agents_image }
     }
 }
 
@@ -128,7 +139,7 @@ impl Workplace {
         };
         let seal = seal_around(checkout.as_ref());
         machine::look_over(&new.plan, &project.root, &seal, working, &project.notices).await?;
-        let mut host = machine::host(project, &new.plan, seal, working)?;
+        let mut host = machine::host(project, folder, &new.plan, seal, working)?;
         if let Some(copy) = worktree.filter(|worktree| worktree.is_copy) {
             take_snapshot(
                 in_repository("a copy")?,
@@ -157,6 +168,7 @@ impl Workplace {
                     main,
                     folder,
                     &Worktree::new(alias, base),
+                    &new.plan.kept_by_user(),
                     init.as_deref(),
                 )
                 .await?;
@@ -192,7 +204,7 @@ impl Workplace {
                 None => {
                     // A copy can go on even if git cannot read this folder.
                     let seal = seal_around(checkout.ok().flatten().as_ref());
-                    let host = machine::host(project, plan, seal, Working::OnCopy)?;
+                    let host = machine::host(project, folder, plan, seal, Working::OnCopy)?;
                     if spec.lineage.is_none() && !folder.own_copy_mark().exists() {
                         project.notices.warn(
                             "this run was imported without --executor docker, so it goes on unconfined",
@@ -216,7 +228,7 @@ impl Workplace {
         if spec.lineage.is_none() {
             machine::look_over(plan, &root, &seal, working, &project.notices).await?;
         }
-        let mut host = machine::host(project, plan, seal, working)?;
+        let mut host = machine::host(project, folder, plan, seal, working)?;
         host.project_root = spec.worktree.as_ref().map(|_| root);
         Ok(Self { host, site: reopen_in_place(project, folder, spec).await? })
     }
@@ -260,6 +272,7 @@ async fn in_docker(folder: &RunFolder, plan: &Plan, options: DockerOptions) -> R
     let settings = DockerSettings {
         image: options.image,
         network: options.network,
+        agents_image: options.agents_image,
         ..DockerSettings::default()
     };
     let executor =
@@ -267,7 +280,9 @@ async fn in_docker(folder: &RunFolder, plan: &Plan, options: DockerOptions) -> R
     for image in images {
         executor.ensure_image(&image).await.map_err(Error::other)?;
     }
-    Ok(Host::new(Arc::new(executor), secrets(plan)?))
+    let mut host = Host::new(Arc::new(executor), secrets(plan)?, cache_beside(folder)?);
+    host.limits.allow_build = true;
+    Ok(host)
 }
 
 /// A machine without git can still run a loop.
@@ -326,15 +341,17 @@ async fn in_place(
     prefix: &str,
     plan: &Plan,
 ) -> Result<Site> {
+    let own =
+        fs_err::canonicalize(&folder.0)?.join(folder.working().file_name().unwrap_or_default());
     let mut site = match checkout {
         Some(checkout) => {
             let (keep, logs) = (plan.kept_paths(), own_output::files());
             let tracking =
                 Tracking { prefix, keep: &keep, logs: &logs, is_own: *place != Place::Checkout };
             let tracker = checkout.tracker(&folder.trees(), tracking).await?;
-            Site::in_place(checkout.root().to_owned(), Some(tracker))
+            Site::in_place(checkout.root().to_owned(), Some(tracker), own)
         }
-        None => Site::in_place(project.root.clone(), None),
+        None => Site::in_place(project.root.clone(), None, own),
     };
     site.use_blobs(folder.blobs()?);
     Ok(site)

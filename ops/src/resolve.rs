@@ -68,6 +68,9 @@ pub(crate) fn with_options(
     new.plan.set_budget(&budget).map_err(StartError::Budget)?;
     new.plan.waits_for_answers |= options.questions;
     new.plan.needs_approval = options.approve;
+    if options.no_cache {
+        renew_cache(&mut new, files.notices());
+    }
     if new.plan.shows_lessons() {
         new.plan.lessons = files.lessons();
     }
@@ -80,6 +83,15 @@ pub(crate) fn with_options(
     }
     new.metadata.priority = options.priority;
     with_harness(files, config, new)
+}
+
+/// For `--no-cache`.
+pub(crate) fn renew_cache(new: &mut NewRun, notices: &Notices) {
+    if new.plan.sandboxes().any(|sandbox| sandbox.is_cached()) {
+        new.plan.cache.renewal = Some(new.id);
+    } else {
+        notices.warn("--no-cache changes nothing, since `sandbox.cache` is not set");
+    }
 }
 
 /// Freezes the project's harness, as it is now, into `new`.

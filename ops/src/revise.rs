@@ -9,6 +9,7 @@ use hexfleet_kernel::files::Carried;
 use hexfleet_kernel::plan::Purpose;
 use hexfleet_kernel::run::{Aim, Checkpoint};
 use hexfleet_kernel::run::{RunMetadata, RunWork};
+use hexfleet_kernel::sandbox::CacheRules;
 use hexfleet_kernel::{GitId, Plan, Run, text};
 use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::api::launches::{Bounds, ReviseRequest};
@@ -162,7 +163,8 @@ impl<'a> FollowUp<'a> {
     /// It has no files yet.
     pub(crate) fn as_run(&self, carried: Option<Carried>) -> NewRun {
         let spec = self.earlier.spec();
-        let plan = Plan { carried: carried.map(Into::into), ..self.plan.clone() };
+        let (carried, cache) = (carried.map(Into::into), CacheRules::READ_ONLY);
+        let plan = Plan { carried, cache, ..self.plan.clone() };
         NewRun {
             prefix: spec.prefix.clone(),
             checkpoint: Some(Arc::clone(&self.checkpoint)),

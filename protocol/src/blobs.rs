@@ -179,7 +179,11 @@ impl Hasher {
     }
 
     pub fn finish(self) -> BlobId {
-        BlobId::from_digest(self.0.finish().as_ref().try_into().expect("SHA-256 gives 32 bytes"))
+        BlobId::from_digest(&self.digest())
+    }
+
+    pub fn digest(self) -> [u8; 32] {
+        self.0.finish().as_ref().try_into().expect("SHA-256 gives 32 bytes")
     }
 }
 

@@ -5,16 +5,18 @@ use std::fmt;
 use std::time::Duration;
 
 use hexfleet_kernel::attempt::Outcome;
+use hexfleet_kernel::sandbox::CacheLine;
 use hexfleet_kernel::{AttemptId, Credential, Incarnation, RunId, RunnerName};
 use serde::{Deserialize, Serialize};
 
+use crate::api::pool::CacheEntryView;
 use crate::blobs::Parcel;
 use crate::limits::Limits;
 use crate::output::Chunk;
 
 /// Rises when a request or a report gains something that an older coordinator would lose. A
 /// coordinator serves every protocol up to its own.
-pub const PROTOCOL: u32 = 7;
+pub const PROTOCOL: u32 = 8;
 
 /// The protocol of a process that names none.
 pub(crate) fn first_protocol() -> u32 {
@@ -105,6 +107,26 @@ pub struct Poll {
     /// Why it takes no work for now.
     #[serde(default)]
     pub trouble: Option<String>,
+    #[serde(default)]
+    pub warmth: Warmth,
+}
+
+/// What a runner has that would spare an attempt a cold start.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Warmth {
+    /// How long the builds and `setup`s of each warm workspace took, if it had any.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub cold_starts: BTreeMap<RunId, Duration>,
+    /// The entries of its cache that were used last.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub entries: Vec<CachedSetup>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CachedSetup {
+    pub line: CacheLine,
+    pub view: CacheEntryView,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

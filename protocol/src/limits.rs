@@ -17,6 +17,9 @@ pub struct Limits {
     /// It runs reviewers' checks even though it has no containers.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub unconfined_checks: bool,
+    /// It builds images from projects' Dockerfiles and dev containers.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub allow_build: bool,
 }
 
 impl Limits {
@@ -28,9 +31,16 @@ impl Limits {
         if let Some(max) = self.max_memory.filter(|&max| sandbox.memory > Some(max)) {
             return Some(format!("allows `sandbox.memory` up to {}", text::size(max.bytes)));
         }
-        let image = sandbox
+        sandbox
             .images()
-            .find(|&image| Some(image) != own_image && !allows(&self.allowed_images, image))?;
+            .filter(|&image| Some(image) != own_image)
+            .find_map(|image| self.refusal_of_image(image))
+    }
+
+    pub fn refusal_of_image(&self, image: &str) -> Option<String> {
+        if allows(&self.allowed_images, image) {
+            return None;
+        }
         Some(format!(
             "does not allow the image {image}, only {}",
             text::some_of(&self.allowed_images)

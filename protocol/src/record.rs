@@ -115,6 +115,7 @@ impl Record {
                 files_changed: 0,
                 has_asked: false,
                 is_blocked: false,
+                preparations: Vec::new(),
                 notes: Vec::new(),
             }));
         }
@@ -176,6 +177,7 @@ impl Record {
 
 impl AttemptView {
     fn finish(&mut self, outcome: &Outcome, at: Timestamp) {
+        self.preparations.clone_from(&outcome.preparations);
         let (state, error) = match &outcome.end {
             End::Completed => (AttemptState::Completed, None),
             End::Failed { reason } => (AttemptState::Failed, Some(reason.clone())),

@@ -118,6 +118,8 @@ impl History {
             spec.alias = run.alias;
             spec.metadata.owner = owner.or(spec.metadata.owner.take());
             spec.metadata.batch = None;
+            // Only a fleet's own runners can vouch for what they have fetched.
+            spec.metadata.fetched = None;
         }
         entries
     }

@@ -6,7 +6,9 @@
 
 mod agents;
 mod attempt;
+mod cache;
 mod control;
+mod environment;
 mod executor;
 mod secrets;
 mod service;
@@ -19,7 +21,9 @@ pub use attempt::{
     Host, Site, Stop, Undoing, archive_conversation, execute, open_shell, take_over_conversation,
     with_diff,
 };
+pub use cache::Cache;
 pub use control::{CONTROL_ARGUMENT, run_control};
+pub use environment::find_devcontainer;
 pub use executor::{
     DockerExecutor, DockerSettings, Executor, ExecutorError, KubernetesExecutor,
     KubernetesSettings, ProcessExecutor, Proxy, Seal, Sealed,

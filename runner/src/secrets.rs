@@ -11,6 +11,8 @@ use serde_json::Value;
 #[derive(Clone)]
 pub struct Secrets {
     values: BTreeMap<String, String>,
+    /// The names of those that are a person's own.
+    personal: BTreeSet<String>,
     guarded: Vec<Secret>,
     matcher: AhoCorasick,
     /// The matcher's patterns, and what replaces each.
@@ -63,7 +65,9 @@ impl Secrets {
         values.retain(|name, _| !withheld.contains(&name.as_str()));
         values.extend(personal.given.clone());
         let earlier = personal.so_far.iter().map(|(name, value)| trimmed(name, value));
-        Self::guarding(values, self.guarded.iter().cloned().chain(earlier).collect())
+        let guarding =
+            Self::guarding(values, self.guarded.iter().cloned().chain(earlier).collect());
+        Self { personal: personal.given.keys().cloned().collect(), ..guarding }
     }
 
     /// Masks `value` too, which reaches attempts in some other way than as a secret.
@@ -88,7 +92,7 @@ impl Secrets {
         let matcher =
             AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&spellings);
         let matcher = matcher.expect("variables are far below its size limit");
-        Self { values, guarded, matcher, spellings, masks }
+        Self { values, personal: BTreeSet::new(), guarded, matcher, spellings, masks }
     }
 
     pub fn names(&self) -> impl Iterator<Item = &String> {
@@ -107,6 +111,10 @@ impl Secrets {
 
     pub(crate) fn get(&self, name: &str) -> Option<&String> {
         self.values.get(name)
+    }
+
+    pub(crate) fn is_personal(&self, name: &str) -> bool {
+        self.personal.contains(name)
     }
 
     pub(crate) fn guarded(&self) -> &[Secret] {

@@ -62,6 +62,23 @@ impl Session {
         self.requests.flush().await
     }
 
+    /// Runs one program, and hangs up. Unless that succeeds, the error has what it printed.
+    pub(crate) async fn run_once(mut self, argv: Vec<String>) -> io::Result<()> {
+        self.send(&Request::Spawn(0, Launch { argv, cwd: "/".to_owned(), ..Launch::default() }))
+            .await?;
+        let mut said = Vec::new();
+        loop {
+            match self.next().await? {
+                Reply::Stdout(_, bytes) | Reply::Stderr(_, bytes) => said.extend(bytes),
+                Reply::Exited(_, 0) => return Ok(()),
+                Reply::Exited(..) => {
+                    return Err(io::Error::other(String::from_utf8_lossy(&said).trim()));
+                }
+                Reply::CouldNotStart(_, why) => return Err(io::Error::other(why)),
+            }
+        }
+    }
+
     /// Safe to cancel.
     pub(crate) async fn next(&mut self) -> io::Result<Reply> {
         let body = self.replies.next().await.ok_or(io::ErrorKind::UnexpectedEof)??;

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use hexfleet_kernel::delivery::Remote;
+use hexfleet_kernel::sandbox::CommitSource;
 use hexfleet_protocol::limits::Limits;
 
 use crate::git::{Git, text_fields};
@@ -43,6 +44,17 @@ impl Checkout {
         }
         clone_submodules(&git, &root, limits).await?;
         Ok(checkout)
+    }
+
+    /// Where HEAD comes from, in a clone that [`Self::clone_from`] has made.
+    pub async fn commit_source(&self) -> Result<CommitSource> {
+        let default = self.git.call(&["rev-parse", "--verify", "refs/remotes/origin/HEAD"]);
+        if default.optional_id().await? == Some(self.commit("HEAD").await?) {
+            return Ok(CommitSource::DefaultBranch);
+        }
+        let unknown = ["rev-list", "--max-count=1", "HEAD", "--not", "--remotes", "--tags", "--"];
+        let is_known = self.git.call(&unknown).text().await?.is_empty();
+        Ok(if is_known { CommitSource::Team } else { CommitSource::Outside })
     }
 
     pub(crate) async fn branches_of_origin(&self) -> Result<Vec<String>> {

@@ -52,8 +52,14 @@ pub async fn discard_tree(path: &Path) -> io::Result<()> {
 
 /// The space that is taken at and under `root`, as far as can be seen. It may be in use meanwhile.
 pub async fn disk_use(root: &Path) -> io::Result<u64> {
-    in_background(root, |root| {
-        let entries = WalkDir::new(root).follow_root_links(false).into_iter().flatten();
+    disk_use_without(root, PathBuf::new()).await
+}
+
+/// The same, leaving out the folder `known`.
+pub async fn disk_use_without(root: &Path, known: PathBuf) -> io::Result<u64> {
+    in_background(root, move |root| {
+        let entries = WalkDir::new(root).follow_root_links(false).into_iter();
+        let entries = entries.filter_entry(|entry| entry.path() != known).flatten();
         let found = entries.filter_map(|entry| entry.metadata().ok());
         let mut linked = HashSet::new();
         let distinct = found.filter(|found| found.nlink() == 1 || linked.insert(found.ino()));
@@ -73,7 +79,7 @@ pub(crate) async fn remove_fifos(root: &Path) -> io::Result<bool> {
 }
 
 /// `path` under `root`, if there are only folders on the way to it: no link, and no `..`.
-pub(crate) fn real_folder(root: &Path, path: &Path) -> Option<PathBuf> {
+pub fn real_folder(root: &Path, path: &Path) -> Option<PathBuf> {
     path.components().try_fold(root.to_owned(), |folder, part| {
         let Component::Normal(name) = part else { return None };
         Some(folder.join(name))
@@ -82,7 +88,7 @@ pub(crate) fn real_folder(root: &Path, path: &Path) -> Option<PathBuf> {
 }
 
 /// Makes the folders on the way to `path` under `root`. Fails if a file or a link is in the way.
-pub(crate) fn make_folder(root: &Path, path: &Path, owner: Option<Owner>) -> io::Result<PathBuf> {
+pub fn make_folder(root: &Path, path: &Path, owner: Option<Owner>) -> io::Result<PathBuf> {
     let mut folder = root.to_owned();
     for part in path.components() {
         if !matches!(part, Component::Normal(_)) {
@@ -106,12 +112,12 @@ pub fn write_inside(root: &Path, path: &Path, text: &str, owner: Option<Owner>) 
     set_owner(&file, owner)
 }
 
-fn set_owner(path: &Path, owner: Option<Owner>) -> io::Result<()> {
+pub(crate) fn set_owner(path: &Path, owner: Option<Owner>) -> io::Result<()> {
     fs_err::os::unix::fs::lchown(path, owner.map(|owner| owner.uid), owner.map(|owner| owner.gid))
 }
 
 /// Gives the owner back the right to read everything, and to change every folder.
-pub(crate) async fn restore_rights(root: &Path) -> io::Result<()> {
+pub async fn restore_rights(root: &Path) -> io::Result<()> {
     in_background(root, unlock).await
 }
 
@@ -134,7 +140,7 @@ fn unlock(root: &Path) -> io::Result<()> {
 }
 
 /// Keeps a long walk from holding up the heartbeats that share its thread.
-pub(crate) async fn in_background<T: Send + 'static>(
+pub async fn in_background<T: Send + 'static>(
     path: &Path,
     work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {

@@ -44,14 +44,19 @@ const CACHES: [&str; 24] = [
 const CACHE_ENDINGS: [&str; 5] = [".pyc", ".egg-info", ".tsbuildinfo", ".class", ".o"];
 
 impl Scanner {
-    /// Call this after a scan, which has taken in every file that is not ignored.
+    /// The ignored files, and the folders that hold nothing else. Call this after a scan, which has
+    /// taken in every file that is not ignored.
+    pub(crate) async fn unscanned(&self) -> Result<Vec<PathBuf>> {
+        let list = self.git.call(&["ls-files", "-z", "--others", "--directory"]);
+        Ok(list.path_list().await?.iter().map(|path| path.components().collect()).collect())
+    }
+
+    /// Call this after a scan.
     pub(crate) async fn ignored_since(&self, since: SystemTime) -> Result<Vec<String>> {
-        let tops =
-            self.git.call(&["ls-files", "-z", "--others", "--directory"]).path_list().await?;
+        let tops = self.unscanned().await?;
         let found = in_background(&self.root, move |root| {
             let walk = |top: &PathBuf| {
-                let top: PathBuf = root.join(top).components().collect();
-                let entries = WalkDir::new(top).follow_root_links(false).into_iter();
+                let entries = WalkDir::new(root.join(top)).follow_root_links(false).into_iter();
                 entries.filter_entry(|entry| !is_cache(entry.path())).flatten().take(MAX_VISITED)
             };
             let new = tops.iter().flat_map(walk).filter(|entry| is_new_file(entry, since));

@@ -17,6 +17,7 @@ mod git_state;
 mod history;
 mod ignored;
 mod keep;
+mod kept;
 mod leaks;
 mod lessons;
 mod limits;
@@ -42,6 +43,7 @@ mod take;
 mod tests;
 mod throwaway;
 mod tracker;
+mod tree;
 mod workspace;
 mod worktree;
 
@@ -53,7 +55,10 @@ use hexfleet_protocol::blobs::BlobError;
 
 pub use checkout::Checkout;
 pub use edits::{Edits, FolderEdits};
-pub use folders::{Owner, discard_tree, disk_use, remove_tree, write_inside};
+pub use folders::{
+    Owner, discard_tree, disk_use, disk_use_without, in_background, make_folder, real_folder,
+    remove_tree, restore_rights, write_inside,
+};
 pub use git::LOCATING_VARIABLES;
 pub use leaks::Secret;
 pub use lessons::lessons_in;
@@ -68,8 +73,9 @@ pub use shipping::{Commit, DeliveryRepo, Logins, Pushed};
 pub use spare::Spare;
 pub use staging::put_in_place;
 pub use take::Taken;
-pub use throwaway::Throwaway;
+pub use throwaway::{Leavings, Throwaway};
 pub use tracker::{Tracker, Tracking};
+pub use tree::{Tree, TreeFile};
 pub use workspace::{Captured, Rules, Workspace};
 
 #[derive(Debug, thiserror::Error)]
@@ -140,6 +146,8 @@ pub enum Error {
         "{0}. A content filter such as git-crypt's may need its key in each worktree; without --worktree, or on a fleet, it does not"
     )]
     FilterInWorktree(Box<Error>),
+    #[error("{} is larger than {}; make it shorter", path.display(), text::size(*max_bytes))]
+    FileTooLarge { path: PathBuf, max_bytes: u64 },
     #[error("the run has no snapshot of its files")]
     NoSnapshot,
     #[error(transparent)]

@@ -6,11 +6,12 @@
 use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use hexfleet_kernel::GitId;
 use tempfile::NamedTempFile;
 
-use crate::folders::Owner;
+use crate::folders::{Owner, in_background};
 use crate::git::{Git, failure, fields};
 use crate::store::Store;
 use crate::{Checkout, Error, Result, limits};
@@ -111,6 +112,26 @@ impl Scanner {
             self.git.call(&["update-index", "-q", "--refresh"]).run().await?;
         }
         Ok(())
+    }
+
+    /// Dates each scanned file after `since`, and returns whether any was not.
+    pub(crate) async fn renew_times(&self, since: SystemTime) -> Result<bool> {
+        let paths = self.git.call(&["ls-files", "-z"]).path_list().await?;
+        let renewed = in_background(&self.root, move |root| {
+            let is_old = |path: &PathBuf| {
+                let found = path.symlink_metadata().ok().filter(|found| found.is_file());
+                found.is_some_and(|found| found.modified().is_ok_and(|time| time <= since))
+            };
+            let old: Vec<_> = paths.iter().map(|path| root.join(path)).filter(is_old).collect();
+            let now = SystemTime::now().max(since);
+            old.iter().try_for_each(|path| fs_err::File::open(path)?.file().set_modified(now))?;
+            Ok(!old.is_empty())
+        });
+        let has_renewed = renewed.await?;
+        if has_renewed {
+            self.git.call(&["update-index", "-q", "--refresh"]).run().await?;
+        }
+        Ok(has_renewed)
     }
 
     pub(crate) fn is_large(&self) -> bool {

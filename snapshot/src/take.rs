@@ -38,7 +38,8 @@ struct Taking {
 }
 
 impl Checkout {
-    /// Stores HEAD, the index and the working tree. With `base`, it stores that commit instead.
+    /// Stores HEAD, the index and the working tree. With `base`, it stores that commit instead. The
+    /// ignored files in `keep` go along either way.
     ///
     /// `known` are earlier snapshots in `blobs`. The history that one of them holds is not sent again.
     pub async fn snapshot(
@@ -54,7 +55,7 @@ impl Checkout {
         let mut state = taking.read(self, Path::new(""), base).await?;
         let Taking { store, tracked_but_ignored, uses_lfs, has_gitlinks, warnings, .. } = taking;
         check_history(&store, &state).await?;
-        let tree = if base.is_some() && !export.exists() {
+        let mut tree = if base.is_some() && !export.exists() {
             state.index.clone()
         } else {
             let root = if base.is_some() { &export } else { &self.root };
@@ -74,15 +75,16 @@ impl Checkout {
             }
             if base.is_none() {
                 let mut private = scanner.nested;
-                if !forced.kept.is_empty() {
-                    let list = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard"];
-                    let kept = self.git.call(&list).arg("--").args(&forced.kept);
-                    private.extend(kept.text_list().await?);
-                }
+                let kept = self.kept_files(keep).await?;
+                private.extend(kept.iter().map(|path| path.to_string_lossy().into_owned()));
                 state.repository.settings.private = private;
             }
             tree
         };
+        if base.is_some() {
+            (tree, state.repository.settings.private) =
+                self.add_kept_files(&store, tree, keep).await?;
+        }
         state.repository.settings.lfs_tree = uses_lfs.then(|| tree.clone());
         let git = Some(Box::new(state.at_start()));
         let snapshot = Some(upload(&store, state, &[&tree], known, blobs).await?);

@@ -1,16 +1,25 @@
-//! A second copy of a run's files, for commands of which nothing may stay. It has no ignored files.
+//! A second copy of a run's files, for commands of which nothing may stay. It starts with no ignored files.
 
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use hexfleet_kernel::GitId;
 use hexfleet_kernel::files::{Change, Files};
 
-use crate::folders::{Owner, make_folder};
-use crate::scan::{Purpose, Scanner};
+use crate::folders::{Owner, make_folder, remove_fifos, restore_rights};
+use crate::scan::{Forced, Purpose, Scanner};
 use crate::store::Store;
 use crate::{DiffStyle, Result, Tracker};
 
-/// It is never scanned or recorded. Whoever gave it its folder removes that.
+/// What commands have left in a copy.
+pub struct Leavings {
+    /// The paths that git would record as changed.
+    pub edits: Vec<String>,
+    /// The ignored files, and the folders that hold nothing else.
+    pub ignored: Vec<PathBuf>,
+}
+
+/// It is never recorded. Whoever gave it its folder removes that.
 pub struct Throwaway {
     pub(crate) scanner: Scanner,
     pub(crate) tree: GitId,
@@ -20,6 +29,23 @@ pub struct Throwaway {
 impl Throwaway {
     pub fn root(&self) -> PathBuf {
         self.scanner.root.clone()
+    }
+
+    /// No process may still be running in it. The paths `keep` in the project `prefix` count as edits.
+    pub async fn leavings(&mut self, prefix: &str, keep: &[String]) -> Result<Leavings> {
+        restore_rights(&self.root()).await?;
+        remove_fifos(&self.root()).await?;
+        let now = self.scanner.scan(&Forced::keeping(prefix, keep)).await?;
+        let changes = self.scanner.store.changes(&self.tree, &now).await?;
+        Ok(Leavings {
+            edits: changes.into_iter().map(|change| change.path).collect(),
+            ignored: self.scanner.unscanned().await?,
+        })
+    }
+
+    /// As [`Workspace::renew_times`](crate::Workspace::renew_times).
+    pub async fn renew_times(&self, since: SystemTime) -> Result<()> {
+        self.scanner.renew_times(since).await.map(drop)
     }
 
     /// How it differs from `earlier` files of the same run.

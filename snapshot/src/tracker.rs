@@ -162,6 +162,11 @@ impl Tracker {
         }
     }
 
+    /// As [`Workspace::renew_times`](crate::Workspace::renew_times).
+    pub async fn renew_times(&self, since: SystemTime) -> Result<()> {
+        self.scanner.renew_times(since).await.map(drop)
+    }
+
     pub fn is_own(&self) -> bool {
         self.is_own
     }

@@ -125,6 +125,15 @@ impl Workspace {
         Self { spare: Some(spare), ..self }
     }
 
+    /// Holds the root. Whatever else is put there goes at a cold restore.
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    pub fn owner(&self) -> Option<Owner> {
+        self.owner
+    }
+
     pub fn root(&self) -> PathBuf {
         self.root.clone()
     }
@@ -444,14 +453,15 @@ impl Workspace {
         Ok(Files { tree, snapshot: Some(Snapshot { index, head, branch, packs, repository }), git })
     }
 
-    /// A text that changes whenever the restored files at or under `paths` do.
-    pub async fn versions_of(&self, prefix: &str, paths: &[String]) -> Result<String> {
-        if paths.is_empty() {
-            return Ok(String::new());
+    /// Dates each of the restored files after `since`. A build tool would take what it made at that
+    /// time to be up to date with any older file, whatever that holds.
+    pub async fn renew_times(&mut self, since: SystemTime) -> Result<()> {
+        let mut warm = self.warm.take().ok_or(Error::NoSnapshot)?;
+        if warm.scanner.renew_times(since).await? {
+            self.renew_dot_git(&mut warm).await?;
         }
-        let warm = self.warm()?;
-        let list = warm.scanner.store.git.call(&["ls-tree", "-r", warm.files.tree.as_str(), "--"]);
-        list.args(paths.iter().map(|path| Path::new(prefix).join(path))).text().await
+        self.warm = Some(warm);
+        Ok(())
     }
 }
 

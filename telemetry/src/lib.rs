@@ -13,4 +13,4 @@ mod names;
 
 pub use export::{Delivery, SetupError, finish, is_exporting, start};
 pub use journal::{export_entry, has_spans};
-pub use live::{Phase, ToolSpan, captures_content, fail, traceparent};
+pub use live::{Phase, ToolSpan, captures_content, conclude, fail, traceparent};

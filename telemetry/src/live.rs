@@ -1,7 +1,7 @@
 //! Spans of what an attempt does, timed as it happens.
 
 use hexfleet_kernel::AttemptId;
-use hexfleet_kernel::attempt::Intent;
+use hexfleet_kernel::attempt::{Intent, PreparationResult};
 use hexfleet_kernel::text::{MESSAGE_LIMIT, head_and_tail};
 use opentelemetry::trace::Status;
 use serde_json::json;
@@ -16,6 +16,10 @@ use crate::names;
 pub enum Phase {
     /// Pulling images and restoring files.
     Restore,
+    /// Of an image.
+    Build,
+    /// Running `setup`, or finding its entry in the cache.
+    Setup,
     /// From the sandbox's start to its end.
     Execute,
     Snapshot,
@@ -25,6 +29,8 @@ impl Phase {
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Restore => "restore",
+            Self::Build => "build",
+            Self::Setup => "setup",
             Self::Execute => "execute",
             Self::Snapshot => "snapshot",
         }
@@ -38,7 +44,9 @@ impl Phase {
     pub fn begin(self, intent: &Intent) -> Span {
         let (run, attempt) = (intent.into(), intent.attempt);
         let span = info_span!(parent: None, "phase", otel.name = self.name());
-        if span.set_parent(attempt_ids(run, attempt).as_parent()).is_ok() {
+        // An attempt may have several builds and `setup`s, so those get random ids.
+        let is_only_one = !matches!(self, Self::Build | Self::Setup);
+        if span.set_parent(attempt_ids(run, attempt).as_parent()).is_ok() && is_only_one {
             // Asking for its context starts it.
             self.ids(run, attempt).give(|| span.context());
         }
@@ -60,6 +68,17 @@ pub fn traceparent(intent: &Intent) -> String {
 /// Whether spans are to hold prompts and output.
 pub fn captures_content() -> bool {
     exporter().is_some_and(|exporter| exporter.captures_content)
+}
+
+/// Says on the span of a build or a `setup` what came of it.
+pub fn conclude(span: &Span, result: PreparationResult) {
+    span.set_attribute(
+        names::PREPARATION_RESULT,
+        json!(result).as_str().unwrap_or_default().to_owned(),
+    );
+    if result == PreparationResult::Failed {
+        fail(span, "failed");
+    }
 }
 
 /// `kind` must be one of a few fixed words.

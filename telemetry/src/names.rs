@@ -34,6 +34,7 @@ pub(crate) const TOOL_RESULT: &str = "gen_ai.tool.call.result";
 // These have no convention.
 pub(crate) const BATCH: &str = "hexfleet.batch";
 pub(crate) const SIGNAL: &str = "hexfleet.signal";
+pub(crate) const PREPARATION_RESULT: &str = "hexfleet.result";
 pub(crate) const VISIT: &str = "hexfleet.visit";
 pub(crate) const COST: &str = "hexfleet.cost.usd";
 pub(crate) const COST_IS_PARTIAL: &str = "hexfleet.cost.is_partial";

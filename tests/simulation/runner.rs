@@ -92,8 +92,14 @@ fn ask<T: DeserializeOwned>(
 fn poll(world: &mut World, n: usize, offer: Offer) {
     let (node, runner) = (Node::Runner(n), &world.runners[n]);
     let (held, draining) = (runner.holdings.held(), runner.is_shutting_down);
-    let request =
-        Poll { offer: offer.clone(), held, warm: BTreeSet::new(), draining, trouble: None };
+    let request = Poll {
+        offer: offer.clone(),
+        held,
+        warm: BTreeSet::new(),
+        draining,
+        trouble: None,
+        warmth: Default::default(),
+    };
     ask(world, n, Topic::Poll, to_json(&request), move |world, orders: Option<Orders>| {
         orders.iter().for_each(|orders| obey(world, n, orders));
         if draining {

@@ -357,6 +357,9 @@ pub(crate) struct StartArgs {
     /// Wait for a person's last look at accepted work, before it is delivered
     #[arg(long)]
     pub(crate) approve: bool,
+    /// Run `setup` from nothing, and replace its entry of the cache
+    #[arg(long)]
+    pub(crate) no_cache: bool,
     /// Have a human node take this outcome without asking. May be repeated
     #[arg(long, value_name = "NODE=OUTCOME", value_parser = family::parse_answer)]
     pub(crate) answer: Vec<(NodeId, Signal)>,
@@ -388,6 +391,7 @@ impl StartArgs {
             budget: self.budget.bounds(),
             questions: self.questions,
             approve: self.approve,
+            no_cache: self.no_cache,
             answers: self.answer.iter().cloned().collect(),
             deliver: self.deliver.map(Into::into),
             target: self.target.clone(),
@@ -418,6 +422,9 @@ pub(crate) struct LocalArgs {
     /// With `--executor docker`: the network for containers
     #[arg(long, value_name = "NET", requires = "executor")]
     pub(crate) network: Option<String>,
+    /// With `--executor docker`: the image whose agent CLIs and git go into every other [default: --image, or hexfleet-agent]
+    #[arg(long, value_name = "IMAGE", requires = "executor")]
+    pub(crate) agents_image: Option<String>,
 }
 
 #[derive(clap::ValueEnum, Debug, Clone, Copy, PartialEq, Eq)]
@@ -427,12 +434,12 @@ pub(crate) enum ExecutorKind {
 }
 
 impl From<LocalArgs> for ExecutorOptions {
-    fn from(LocalArgs { executor, image, network }: LocalArgs) -> Self {
+    fn from(LocalArgs { executor, image, network, agents_image }: LocalArgs) -> Self {
         let executor = executor.map(|kind| match kind {
             ExecutorKind::Docker => backend::ExecutorKind::Docker,
             ExecutorKind::Process => backend::ExecutorKind::Process,
         });
-        Self { executor, image, network }
+        Self { executor, image, network, agents_image }
     }
 }
 

@@ -35,6 +35,9 @@ pub(crate) struct RetryArgs {
     /// Deliver in another way than the run was to
     #[arg(long, value_name = "HOW")]
     pub(crate) deliver: Option<OtherDelivery>,
+    /// Run `setup` from nothing, and replace its entry of the cache
+    #[arg(long)]
+    pub(crate) no_cache: bool,
     #[command(flatten)]
     pub(crate) watching: Watching,
     #[command(flatten)]

@@ -113,6 +113,14 @@ pub(crate) fn ending_of(attempt: &AttemptView) -> (Style, &str) {
     }
 }
 
+/// A line for each build and `setup` that came before the attempt.
+pub(crate) fn preparations(attempt: &AttemptView) -> impl Iterator<Item = String> {
+    attempt
+        .preparations
+        .iter()
+        .map(|done| format!("{} {} ({})", done.kind, done.result, duration(done.took)))
+}
+
 pub(crate) fn time_taken(attempt: &AttemptView) -> String {
     let end = attempt.ended_at_ms.unwrap_or_else(hexfleet_protocol::now);
     duration(end.since(attempt.started_at_ms))

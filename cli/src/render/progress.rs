@@ -87,6 +87,7 @@ pub(crate) fn ended(attempt: &AttemptView) {
     }
     let figures = format!(" ({})", figures.join(", "));
     console::progress(label(attempt).and(style, ending).and(DIM, figures));
+    super::preparations(attempt).for_each(|line| console::progress(indented(&line)));
     for remark in attempt.error.iter().chain(&attempt.notes) {
         console::progress(indented(remark));
     }

@@ -32,6 +32,8 @@ pub(crate) fn run(view: &RunView, with_usage: bool) {
         table(headings, view.history.iter().map(|attempt| attempt_row(attempt, view.is_crashed())));
     }
     for attempt in &view.history {
+        super::preparations(attempt)
+            .for_each(|line| console::line(format!("{}: {line}", attempt.attempt_id)));
         let is_told = |error: &&String| view.why.as_ref().is_some_and(|why| why.contains(*error));
         for remark in attempt.error.iter().filter(|error| !is_told(error)).chain(&attempt.notes) {
             console::line(format!("{}: {remark}", attempt.attempt_id));

@@ -40,6 +40,7 @@ impl PodArgs {
         &self,
         runner: RunnerName,
         image: Option<String>,
+        agents_image: Option<String>,
         proxy: Option<Proxy>,
         limits: Limits,
     ) -> Result<KubernetesSettings> {
@@ -63,6 +64,7 @@ impl PodArgs {
         Ok(KubernetesSettings {
             runner,
             image,
+            agents_image,
             control_image,
             template,
             owner,

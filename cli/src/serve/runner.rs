@@ -12,7 +12,7 @@ use hexfleet_ops::project::state_folder;
 use hexfleet_protocol::limits::Limits;
 use hexfleet_protocol::retry::retry;
 use hexfleet_runner::{
-    DiskLimits, DockerExecutor, DockerSettings, Executor, Host, KubernetesExecutor,
+    Cache, DiskLimits, DockerExecutor, DockerSettings, Executor, Host, KubernetesExecutor,
     ProcessExecutor, Proxy, Runner, RunnerOptions, Secrets,
 };
 
@@ -52,6 +52,9 @@ pub(super) struct Abilities {
     /// The image for runs that set no `sandbox.image`
     #[arg(long, env = "HEXFLEET_IMAGE")]
     image: Option<String>,
+    /// The image whose agent CLIs and git go into every other [default: with Docker, --image, or else hexfleet-agent if that exists]
+    #[arg(long, env = "HEXFLEET_AGENTS_IMAGE", value_name = "IMAGE")]
+    agents_image: Option<String>,
     /// The Docker network for attempts
     #[arg(long, env = "HEXFLEET_NETWORK", value_name = "NET")]
     network: Option<String>,
@@ -76,9 +79,12 @@ pub(super) struct Abilities {
     /// The most that `sandbox.memory` may ask for
     #[arg(long, env = "HEXFLEET_MAX_MEMORY", value_name = "SIZE", value_parser = parse_size)]
     max_memory: Option<u64>,
-    /// Take only these images, for attempts and services. `*` stands for any text. May be repeated
+    /// Take only these images, for attempts, services, builds and features. `*` stands for any text. May be repeated
     #[arg(long, env = "HEXFLEET_ALLOW_IMAGE", value_name = "PATTERN", value_delimiter = ',')]
     allow_image: Vec<String>,
+    /// Build images from projects' Dockerfiles and dev containers, which runs their code as root. `up` always does
+    #[arg(long, env = "HEXFLEET_ALLOW_BUILD")]
+    allow_build: bool,
     /// Clone only these URLs. `*` stands for any text. May be repeated
     #[arg(long, env = "HEXFLEET_ALLOW_REPO", value_name = "PATTERN", value_delimiter = ',')]
     allow_repo: Vec<String>,
@@ -116,6 +122,11 @@ fn parse_label(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl Abilities {
+    /// For `up`, whose runners work for the one who starts them.
+    pub(super) fn allow_builds(&mut self) {
+        self.allow_build |= self.executor == ExecutorKind::Docker;
+    }
+
     /// Says what is doubtful, and refuses what cannot work.
     pub(super) fn check(&self) -> Result<()> {
         let secrets = Secrets::from_env(&self.secret);
@@ -143,6 +154,16 @@ impl Abilities {
                 "the process executor cannot enforce --max-cpus, --max-memory, --allow-image or --proxy; use --executor docker",
             );
         }
+        if self.allow_build && self.executor != ExecutorKind::Docker {
+            return refuse(
+                "only Docker can build images; drop --allow-build, or use --executor docker",
+            );
+        }
+        if self.agents_image.is_some() && self.executor == ExecutorKind::Process {
+            return refuse(
+                "the process executor uses this machine's own agent CLIs; drop --agents-image, or use --executor docker",
+            );
+        }
         if self.network.is_some() && self.executor == ExecutorKind::Kubernetes {
             return refuse("--network is Docker's; for pods, use NetworkPolicies");
         }
@@ -154,7 +175,7 @@ impl Abilities {
                 "the process executor confines nothing: attempts can do all that this user can"
             );
         } else if self.image.is_none() {
-            tracing::warn!("with no --image, only runs that set `sandbox.image` are taken");
+            tracing::warn!("with no --image, only runs that say what their image is are taken");
         }
         Ok(())
     }
@@ -172,14 +193,16 @@ impl Abilities {
             allowed_images: self.allow_image.clone(),
             allowed_repositories: self.allow_repo.clone(),
             unconfined_checks: self.unconfined_checks,
+            allow_build: self.allow_build,
         };
         let executor: Arc<dyn Executor> = match self.executor {
             ExecutorKind::Process => {
                 Arc::new(ProcessExecutor::for_runner(dir, self.secret.clone()).await)
             }
             ExecutorKind::Kubernetes => {
+                let (image, agents_image) = (self.image.clone(), self.agents_image.clone());
                 let settings =
-                    self.pods.settings(name.clone(), self.image.clone(), proxy, limits.clone())?;
+                    self.pods.settings(name.clone(), image, agents_image, proxy, limits.clone())?;
                 Arc::new(KubernetesExecutor::connect(settings).await.map_err(Error::other)?)
             }
             ExecutorKind::Docker => {
@@ -190,15 +213,17 @@ impl Abilities {
                     proxy,
                     limits: limits.clone(),
                     read_only: Vec::new(),
+                    agents_image: self.agents_image.clone(),
                 };
                 let docker = DockerExecutor::connect(dir, settings).await.map_err(Error::other)?;
-                if let Some(image) = &self.image {
+                for image in self.image.iter().chain(&self.agents_image) {
                     docker.ensure_image(image).await.map_err(Error::other)?;
                 }
                 Arc::new(docker)
             }
         };
-        Ok(Host { limits, ..Host::new(executor, secrets) })
+        let cache = Cache::new(dir.join("cache"), self.max_disk);
+        Ok(Host { limits, ..Host::new(executor, secrets, cache) })
     }
 
     pub(super) fn options(

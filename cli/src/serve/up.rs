@@ -58,7 +58,8 @@ struct RunnerLogin {
     host: Host,
 }
 
-pub(crate) async fn up(args: UpArgs, json: bool) -> Result<()> {
+pub(crate) async fn up(mut args: UpArgs, json: bool) -> Result<()> {
+    args.abilities.allow_builds();
     let shutdown = become_server()?;
     args.abilities.check()?;
     let dir = OwnFolder::claim(

@@ -164,7 +164,10 @@ async fn seal(
         }
         _ => (vec![setting.argv], outcome.message.clone().unwrap_or_default()),
     };
-    plan.sandbox.image.clone_from(&setting.image);
+    // An image that a runner has built is on no other machine, so a replay builds it again.
+    if !plan.sandbox.image_source().is_in_project() {
+        plan.sandbox.image.clone_from(&setting.image);
+    }
     Ok(Capsule {
         capsule_format: FORMAT,
         run_id: id.to_owned(),

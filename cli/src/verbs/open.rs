@@ -3,15 +3,18 @@
 use std::io::IsTerminal;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use hexfleet_kernel::attempt::{Intent, Work};
 use hexfleet_kernel::graph::{Command, NodeKind};
+use hexfleet_kernel::sandbox::ImageSource;
 use hexfleet_kernel::{AttemptId, Event, Run, text};
 use hexfleet_ops::Backend;
+use hexfleet_ops::backend::Snapshots;
 use hexfleet_ops::open::{self, OpenedRun};
 use hexfleet_runner::{
-    DockerExecutor, DockerSettings, Executor, open_shell, take_over_conversation,
+    Cache, DockerExecutor, DockerSettings, Host, Secrets, open_shell, take_over_conversation,
 };
 use hexfleet_snapshot::Owner;
 use serde_json::json;
@@ -96,20 +99,24 @@ async fn shell(
     let run = record.run();
     let local = backend.options_of(&run.spec().alias)?;
     let mut intent = intent_for(run);
-    let image = args.image.or(intent.sandbox.image.take()).or(local.image);
-    intent.sandbox.image = match image {
-        Some(image) => Some(image),
-        None => last_image(backend, run).await?,
+    let image = match (args.image, intent.sandbox.image_source()) {
+        (None, ImageSource::Default) if local.image.is_none() => last_image(backend, run).await?,
+        (None, ImageSource::Default) => local.image,
+        (given, _) => given,
     };
-    if intent.sandbox.image.is_none() {
+    image.into_iter().for_each(|image| intent.sandbox.set_image(image));
+    if intent.sandbox.image_source() == ImageSource::Default {
         return refuse("it ran in no image; give --image, or use your own shell in the folder");
     }
+    let Snapshots { start, blobs, .. } = backend.snapshots(run.spec().alias.as_str()).await?;
+    intent.files = Some(start);
     if !intent.sandbox.secrets().is_empty() {
         console::warning(format!(
             "the shell gets none of the run's secrets: {}",
             text::some_of(intent.sandbox.secrets())
         ));
     }
+    intent.sandbox.secrets = None;
     // `setup` runs the run's own files, and the user's git must not come to obey what those write.
     let git_folders = walkdir::WalkDir::new(folder).into_iter().filter_entry(|entry| {
         entry
@@ -125,6 +132,7 @@ async fn shell(
     let settings = DockerSettings {
         network: args.network.or(local.network),
         read_only: read_only.collect(),
+        agents_image: local.agents_image,
         ..DockerSettings::default()
     };
     let scratch = tempfile::tempdir_in(hexfleet_ops::project::state_folder().and_then(made)?)?;
@@ -132,16 +140,19 @@ async fn shell(
         .await
         .map_err(Error::other)?;
 
+    let cache = Cache::new(scratch.path().join("cache"), 0);
+    let mut host = Host::new(Arc::new(executor), Secrets::from_env([""; 0]), cache);
+    host.limits.allow_build = true;
     let before = obeyed_files(folder)?;
     let _signals = Signals::catch()?;
     console::progress(format!(
         "starting {}; .git is read-only in there",
-        text::some_of(&intent.sandbox.image)
+        intent.sandbox.image.as_deref().unwrap_or("the project's own image")
     ));
     let ended =
-        open_shell(&intent, &executor, folder, scratch.path(), std::io::stdin().is_terminal())
+        open_shell(&intent, &host, blobs, folder, scratch.path(), std::io::stdin().is_terminal())
             .await;
-    if executor.owner().is_some() {
+    if host.executor.owner().is_some() {
         let (uid, gid) = (rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw());
         Owner { uid, gid }.give(folder).await?;
     }
@@ -198,7 +209,10 @@ fn intent_for(run: &Run) -> Intent {
         harness: None,
         is_kept_from_forge: true,
         document: None,
-        repository: None,
+        repository: spec.metadata.repository.clone(),
+        first_files: None,
+        cache: None,
+        is_on_commit: false,
     }
 }
 

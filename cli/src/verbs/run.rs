@@ -112,6 +112,7 @@ pub(super) async fn retry(context: &Context, args: RetryArgs) -> Result<Exit> {
         questions: args.questions || ask::is_attended(context, args.watching),
         deliver: args.deliver.map(Into::into),
         files: None,
+        no_cache: args.no_cache,
     };
     let order =
         RetryOrder { run: args.run.name, request, files: args.files, executor: args.local.into() };

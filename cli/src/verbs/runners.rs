@@ -10,7 +10,7 @@ use super::Context;
 use crate::args::RunnersVerb;
 use crate::console;
 use crate::error::Result;
-use crate::render::{plural, table};
+use crate::render::{ago, duration, plural, table};
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 
@@ -78,10 +78,32 @@ fn show(runners: &[RunnerView]) {
         ]
     });
     table(["RUNNER", "STATE", "BUSY", "USED BY", "EXECUTOR", "IMAGE", "LABELS", "SECRETS"], rows);
+    show_cache(runners);
     for runner in runners {
         runner
             .trouble
             .iter()
             .for_each(|trouble| console::line(format!("{} takes no work: {trouble}", runner.name)));
+    }
+}
+
+fn show_cache(runners: &[RunnerView]) {
+    let mut rows = Vec::new();
+    for runner in runners {
+        rows.extend(runner.cache.iter().map(|entry| {
+            [
+                entry.key.clone(),
+                runner.name.to_string(),
+                entry.repository.clone(),
+                entry.owner.as_ref().map_or("everyone".to_owned(), ToString::to_string),
+                text::size(entry.bytes),
+                duration(Duration::from_millis(entry.cold_start_ms)),
+                ago(entry.last_used_ms),
+            ]
+        }));
+    }
+    if !rows.is_empty() {
+        console::line("");
+        table(["CACHE ENTRY", "RUNNER", "REPOSITORY", "FOR", "SIZE", "SETUP", "USED"], rows);
     }
 }

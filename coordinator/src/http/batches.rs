@@ -28,8 +28,9 @@ fn view(shared: &Shared, batch: &Batch) -> Json<BatchView> {
 pub(super) async fn create(
     user: Member,
     shared: State,
-    Given(new): Given<NewBatch>,
+    Given(mut new): Given<NewBatch>,
 ) -> Answer<Json<BatchView>> {
+    new.work.templates.iter_mut().for_each(|template| template.metadata.fetched = None);
     shared.check_takeable(new.work.plans(), user.name())?;
     let batch =
         shared.batches.create(new, user.name().clone(), &shared.runs, user.cause(None)).await?;

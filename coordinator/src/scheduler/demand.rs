@@ -5,7 +5,7 @@ use hexfleet_kernel::delivery::Remote;
 use hexfleet_kernel::graph::NodeKind;
 use hexfleet_kernel::plan::Purpose;
 use hexfleet_kernel::run::AttemptKind;
-use hexfleet_kernel::sandbox::Sandbox;
+use hexfleet_kernel::sandbox::{CacheLine, ImageSource, Sandbox};
 use hexfleet_kernel::{NodeId, Person, Plan, Run, RunnerName, Timestamp};
 use hexfleet_protocol::dispatch::Offer;
 
@@ -25,6 +25,9 @@ const RETRY_PROTOCOL: u32 = 6;
 
 /// Runners before this know of no trials.
 const TRIAL_PROTOCOL: u32 = 7;
+
+/// Runners before this know of no Dockerfiles, dev containers or cache.
+const ENVIRONMENT_PROTOCOL: u32 = 8;
 
 /// Whether an attempt runs reviewers' checks, which only some runners allow.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -51,6 +54,8 @@ pub(crate) struct Demand {
     logins: &'static [&'static str],
     lost_on: Vec<RunnerName>,
     checks: ReviewersChecks,
+    /// A runner with an entry of any of these is warm.
+    pub(super) cache_lines: Vec<CacheLine>,
 }
 
 /// In the order of what matters most.
@@ -58,6 +63,8 @@ pub(crate) struct Demand {
 pub(super) struct Rank {
     may_run_checks: bool,
     has_login: bool,
+    /// Only its runner finds out whether a dev container needs a build.
+    may_build: bool,
     has_walls: bool,
     is_unspoilt: bool,
 }
@@ -65,7 +72,13 @@ pub(super) struct Rank {
 impl Demand {
     pub(super) fn of(run: &Run) -> Option<Self> {
         let since = run.wants_runner()?;
-        Some(Self { since, lost_on: run.lost_on().to_vec(), ..Self::now(run) })
+        let demand = Self::now(run);
+        let access = run.cache_access(&demand.sandbox);
+        let scopes =
+            access.iter().flat_map(|access| access.reads(false).into_iter().chain([&access.own]));
+        let cache_lines =
+            scopes.map(|scope| scope.line(&run.spec().prefix, &demand.sandbox)).collect();
+        Some(Self { since, lost_on: run.lost_on().to_vec(), cache_lines, ..demand })
     }
 
     /// That of its open attempt, or of its next.
@@ -139,6 +152,7 @@ impl Demand {
             logins,
             lost_on: Vec::new(),
             checks: ReviewersChecks::None,
+            cache_lines: Vec::new(),
         }
     }
 
@@ -166,7 +180,12 @@ impl Demand {
                 || self.is_task
                 || self.personal_secrets(settings).next().is_some()
         };
-        if offer.protocol < self.protocol || (offer.protocol < TEAM_PROTOCOL && is_for_teams()) {
+        let Sandbox { dockerfile, devcontainer, cache, .. } = &self.sandbox;
+        let has_new_keys = dockerfile.is_some() || devcontainer.is_some() || cache.is_some();
+        if offer.protocol < self.protocol
+            || (offer.protocol < TEAM_PROTOCOL && is_for_teams())
+            || (offer.protocol < ENVIRONMENT_PROTOCOL && has_new_keys)
+        {
             return Some(format!(
                 "is version {}, which is too old for this; upgrade it",
                 offer.version
@@ -176,6 +195,12 @@ impl Demand {
             && !offer.confined
         {
             return Some(format!("cannot enforce `{key}` with the {} executor", offer.executor));
+        }
+        if dockerfile.is_some() && offer.confined && !offer.limits.allow_build {
+            return Some(match offer.executor.as_str() {
+                "kubernetes" => "cannot build `sandbox.dockerfile` in a pod; build the image elsewhere, and name it in `sandbox.image`",
+                _ => "has no --allow-build for `sandbox.dockerfile`",
+            }.to_owned());
         }
         if self.checks == ReviewersChecks::Required && !may_run_checks(offer) {
             return Some(
@@ -204,12 +229,12 @@ impl Demand {
         let is_missing = |name: &&String| {
             !offer.secrets.contains(*name) && !settings.has_secret(&self.owner, name)
         };
-        let image = match (self.sandbox.image.is_some(), offer.confined, &offer.image) {
-            (true, false, _) => Some("--executor docker (for the run's `sandbox.image`)"),
-            (false, true, None) if !self.is_task => {
-                Some("--image (the run sets no `sandbox.image`)")
+        let image = match (self.sandbox.image_source(), offer.confined, &offer.image) {
+            (ImageSource::Default, true, None) if !self.is_task => {
+                Some("--image (the run sets no `sandbox.image`)".to_owned())
             }
-            _ => None,
+            (ImageSource::Default, ..) | (_, true, _) => None,
+            (source, false, _) => Some(format!("--executor docker (for the run's {source})")),
         };
         (labels.map(|(name, value)| format!("--label {name}={value}")))
             .chain(
@@ -219,7 +244,7 @@ impl Demand {
                     .filter(is_missing)
                     .map(|name| format!("--secret {name}")),
             )
-            .chain(image.map(str::to_owned))
+            .chain(image)
             .reduce(|so_far, next| format!("{so_far} {next}"))
     }
 
@@ -236,6 +261,7 @@ impl Demand {
         Rank {
             may_run_checks: self.checks != ReviewersChecks::None && may_run_checks(offer),
             has_login,
+            may_build: offer.limits.allow_build && self.sandbox.image_source().is_in_project(),
             has_walls: offer.confined && wants_walls,
             is_unspoilt: !self.was_lost_on(offer),
         }
@@ -263,8 +289,9 @@ impl Demand {
             logins,
             lost_on,
             checks,
+            cache_lines,
         } = self;
-        (is_agent, owner, is_task, protocol, sandbox, remote, logins, lost_on, checks)
+        (is_agent, owner, is_task, protocol, sandbox, remote, logins, lost_on, checks, cache_lines)
     }
 }
 

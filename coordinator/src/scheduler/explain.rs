@@ -43,6 +43,12 @@ impl Scheduler {
                 ""
             };
             format!("a runner that can take `{}`: {obstacles}{own}", demand.node)
+        } else if let Some((took, warm)) =
+            self.registry.pick(waiting.id, demand).and_then(|pick| pick.warm_but_busy)
+            && let Some(warm) = self.registry.get(warm)
+        {
+            let (name, seconds) = (&warm.poll.offer.name, took.as_secs().max(1));
+            format!("a free slot on {name}, which is warm; after {seconds} s, any runner will do")
         } else {
             format!("a free slot on {}", text::some_of(suitable.map(|poll| &poll.offer.name)))
         }
@@ -150,6 +156,7 @@ impl Scheduler {
             trouble: trouble_of(poll),
             used_by,
             limits: offer.limits.clone(),
+            cache: poll.warmth.entries.iter().map(|entry| entry.view.clone()).collect(),
         }
     }
 }

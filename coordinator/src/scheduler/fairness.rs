@@ -10,11 +10,32 @@ use std::num::NonZeroU32;
 
 use hexfleet_engine::Safeguard;
 use hexfleet_kernel::delivery::Remote;
-use hexfleet_kernel::run::BatchPosition;
+use hexfleet_kernel::run::{BatchPosition, PREPARE_BOUND};
 use hexfleet_kernel::{Alias, BatchId, Incarnation, Person, Run, RunId, Timestamp};
 
 use super::Scheduler;
 use super::demand::Demand;
+use super::registry::Pick;
+
+/// How far to look past the runs of a lane that wait for a warm runner.
+const LOOK_AHEAD: usize = 16;
+
+pub(super) enum Next {
+    /// With the run's owner and its runner.
+    Start(RunId, Person, Incarnation),
+    /// All that could start wait for a warm runner, and the first of them does until then.
+    WaitUntil(Timestamp),
+    Nothing,
+}
+
+/// A run that could start now.
+#[derive(Clone, Copy)]
+struct Candidate<'a> {
+    run: Waiting<'a>,
+    runner: Incarnation,
+    /// Until when it would rather wait for a warm runner.
+    waits_until: Option<Timestamp>,
+}
 
 /// What is known only outside the scheduler.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -136,21 +157,51 @@ impl Waiting<'_> {
 }
 
 impl Scheduler {
-    /// With its owner and its runner. A run that cannot start is passed over, so no slot stays idle for fairness.
-    pub(super) fn next_to_start(&self) -> Option<(RunId, Person, Incarnation)> {
+    /// A run that cannot start is passed over, so no slot stays idle for fairness. Warmth never
+    /// changes whose turn it is: a run waits for a warm runner only while nobody else wants the slot.
+    pub(super) fn next_to_start(&self, now: Timestamp) -> Next {
         if !self.registry.has_free_slot() {
-            return None;
+            return Next::Nothing;
         }
-        let firsts = self.queue.people.iter().filter_map(|(person, share)| {
-            let ready = self.queue.heads(share).filter(|&head| self.hold_on(head).is_none());
-            let placed =
-                ready.filter_map(|head| Some((head, self.registry.pick(head.id, head.demand)?)));
-            let (first, runner) = placed.min_by_key(|(head, _)| self.precedence(head.claim))?;
-            Some((self.turn_of(person), first, runner))
-        });
-        let (Turn { person, .. }, first, runner) =
-            firsts.min_by(|a, b| self.compare((a.0, a.1), (b.0, b.1)))?;
-        Some((first.id, person.clone(), runner))
+        let mut firsts = Vec::new();
+        for (person, share) in &self.queue.people {
+            let candidates = self.queue.lanes(share).filter_map(|lane| self.first_in(lane, now));
+            let first =
+                candidates.min_by_key(|one| (one.waits_until, self.precedence(one.run.claim)));
+            firsts.extend(first.map(|first| (self.turn_of(person), first)));
+        }
+        // `None` is the least, so there is a time only if every run has one.
+        if let Some(Some(at)) = firsts.iter().map(|(_, first)| first.waits_until).min() {
+            return Next::WaitUntil(at);
+        }
+        match firsts.into_iter().min_by(|a, b| self.compare((a.0, a.1.run), (b.0, b.1.run))) {
+            Some((turn, first)) => Next::Start(first.run.id, turn.person.clone(), first.runner),
+            None => Next::Nothing,
+        }
+    }
+
+    /// The lane's first run that does not wait for a warm runner, or else the one that waits least.
+    fn first_in<'a>(
+        &'a self,
+        lane: impl Iterator<Item = Waiting<'a>>,
+        now: Timestamp,
+    ) -> Option<Candidate<'a>> {
+        let mut waiting = Vec::new();
+        for run in lane.take(LOOK_AHEAD) {
+            if self.hold_on(run).is_some() {
+                return None;
+            }
+            let Pick { runner, warm_but_busy } = self.registry.pick(run.id, run.demand)?;
+            let until = warm_but_busy
+                .map(|(cold_start, _)| run.demand.since + cold_start.min(PREPARE_BOUND));
+            let candidate =
+                Candidate { run, runner, waits_until: until.filter(|until| *until > now) };
+            if candidate.waits_until.is_none() {
+                return Some(candidate);
+            }
+            waiting.push(candidate);
+        }
+        waiting.into_iter().min_by_key(|candidate| candidate.waits_until)
     }
 
     /// In the order of service, if every run got a slot and none gave one back.

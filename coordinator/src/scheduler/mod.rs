@@ -10,6 +10,7 @@ mod queue;
 mod registry;
 #[cfg(test)]
 mod tests;
+mod warmth;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -22,7 +23,7 @@ use hexfleet_protocol::dispatch::{AttemptRef, Poll, Stage};
 
 pub(crate) use self::demand::Demand;
 pub(crate) use self::fairness::{BatchGate, Gates};
-use self::fairness::{Claim, Waiting};
+use self::fairness::{Claim, Next, Waiting};
 use self::queue::RunQueue;
 use self::registry::{RunnerRegistry, Seen};
 use crate::pool::Settings;
@@ -39,6 +40,8 @@ pub(crate) struct Scheduler {
     queue: RunQueue,
     /// Nothing could be assigned, and nothing has changed since.
     is_settled: bool,
+    /// When the first run that waits for a warm runner gives that up.
+    next_cold_start: Option<Timestamp>,
     /// The runners for which there may be news.
     stirred: BTreeSet<Incarnation>,
     gates: Gates,
@@ -276,10 +279,16 @@ impl Scheduler {
     /// Inputs for the kernel. A run gets no other until [`Self::handle_acted`].
     pub(crate) fn poll_actions(&mut self, now: Timestamp) -> Vec<(RunId, Input)> {
         let mut actions = Vec::new();
-        if !self.is_settled {
-            while let Some((id, owner, runner)) = self.next_to_start() {
-                actions.push((id, self.reserve(id, owner, runner)));
-            }
+        if !self.is_settled || self.next_cold_start.is_some_and(|at| at <= now) {
+            self.next_cold_start = loop {
+                match self.next_to_start(now) {
+                    Next::Start(id, owner, runner) => {
+                        actions.push((id, self.reserve(id, owner, runner)))
+                    }
+                    Next::WaitUntil(at) => break Some(at),
+                    Next::Nothing => break None,
+                }
+            };
             self.is_settled = true;
         }
         let lost = |id| {

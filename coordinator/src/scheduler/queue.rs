@@ -79,8 +79,15 @@ impl RunQueue {
     }
 
     /// The first of each lane.
-    pub(super) fn heads<'a>(&'a self, share: &'a Share) -> impl Iterator<Item = Waiting<'a>> {
+    fn heads<'a>(&'a self, share: &'a Share) -> impl Iterator<Item = Waiting<'a>> {
         share.lanes.iter().filter_map(|lane| self.waiting(lane.first()?.3))
+    }
+
+    pub(super) fn lanes<'a>(
+        &'a self,
+        share: &'a Share,
+    ) -> impl Iterator<Item = impl Iterator<Item = Waiting<'a>>> {
+        share.lanes.iter().map(|lane| lane.iter().filter_map(|(.., id)| self.waiting(*id)))
     }
 
     pub(super) fn all_waiting<'a>(&'a self, share: &'a Share) -> impl Iterator<Item = Waiting<'a>> {

@@ -10,6 +10,7 @@ use hexfleet_protocol::dispatch::{Offer, POLL_HOLD, PROTOCOL, Poll};
 
 use super::Demand;
 use super::demand::Rank;
+use super::warmth::{Warm, WarmIndex, cold_start};
 use crate::pool::Settings;
 
 /// A runner that has been silent for this long gets no new work.
@@ -25,7 +26,15 @@ pub(super) struct RunnerRegistry {
     busy: BTreeMap<Incarnation, usize>,
     /// Of those that take work. None is empty.
     kinds: Vec<Kind>,
-    warm: BTreeMap<RunId, BTreeSet<Incarnation>>,
+    warm: WarmIndex,
+}
+
+/// A free runner for a run.
+#[derive(Clone, Copy)]
+pub(super) struct Pick {
+    pub(super) runner: Incarnation,
+    /// If that one is cold: a busy one that is warm, and how long a cold start has been taking.
+    pub(super) warm_but_busy: Option<(Duration, Incarnation)>,
 }
 
 pub(super) struct Seen {
@@ -79,7 +88,7 @@ impl RunnerRegistry {
     }
 
     pub(super) fn warm_for(&self, run: RunId) -> impl Iterator<Item = Incarnation> {
-        self.warm.get(&run).into_iter().flatten().copied()
+        self.warm.with_workspace(run)
     }
 
     pub(super) fn has_free_slot(&self) -> bool {
@@ -99,8 +108,10 @@ impl RunnerRegistry {
         let runner = poll.offer.incarnation;
         let earlier = self.strike(runner).filter(|earlier| self.takes_work(earlier));
         let seen = Seen { poll, credential, at: self.clock };
-        let is_as_before = earlier.is_some_and(|earlier| earlier.poll.offer == seen.poll.offer)
-            && self.takes_work(&seen);
+        let is_as_before = earlier.is_some_and(|earlier| {
+            earlier.poll.offer == seen.poll.offer
+                && earlier.poll.warmth.entries == seen.poll.warmth.entries
+        }) && self.takes_work(&seen);
         self.seen.insert(runner, seen);
         self.enlist(runner);
         !is_as_before
@@ -134,17 +145,33 @@ impl RunnerRegistry {
         })
     }
 
-    /// A free runner that is warm, or else confined, or else least busy.
-    pub(super) fn pick(&self, run: RunId, demand: &Demand) -> Option<Incarnation> {
-        let offer = |runner| &self.seen[&runner].poll.offer;
-        let candidates = self.best_kinds(demand).into_iter().filter_map(|(kind, best)| {
-            let is_best = |(.., runner): &Ease| demand.rank(offer(*runner), &self.settings) == best;
-            let warm = self.warm_for(run).map(|runner| self.ease(runner));
-            let warm = warm.filter(|ease| kind.free.contains(ease) && is_best(ease)).max();
-            let ease = warm.or_else(|| kind.free.iter().copied().rfind(is_best))?;
-            Some((warm.is_some(), offer(ease.2).confined, ease))
-        });
-        candidates.max().map(|(.., (.., runner))| runner)
+    /// A free runner that has the run's workspace, or else its entry of the cache, or else is
+    /// confined, or else least busy.
+    pub(super) fn pick(&self, run: RunId, demand: &Demand) -> Option<Pick> {
+        let poll = |runner| &self.seen[&runner].poll;
+        let (mut free, mut busy) = (None, None);
+        for (kind, best) in self.best_kinds(demand) {
+            let is_best = |runner| demand.rank(&poll(runner).offer, &self.settings) == best;
+            let easiest = kind.free.iter().rfind(|(.., runner)| is_best(*runner));
+            free = free.max(easiest.map(|&ease| (Warm::Not, poll(ease.2).offer.confined, ease)));
+            for (warm, runner) in self.warm.warm_for(run, &demand.cache_lines) {
+                if !kind.members.contains(&runner) || !is_best(runner) {
+                    continue;
+                }
+                let ease = self.ease(runner);
+                if kind.free.contains(&ease) {
+                    free = free.max(Some((warm, poll(runner).offer.confined, ease)));
+                } else {
+                    busy = busy
+                        .max(Some((cold_start(poll(runner), run, &demand.cache_lines), runner)));
+                }
+            }
+        }
+        let (warm, _, (.., runner)) = free?;
+        Some(Pick {
+            runner,
+            warm_but_busy: busy.filter(|(took, _)| warm == Warm::Not && !took.is_zero()),
+        })
     }
 
     /// Those that are able, and have a runner of the highest rank, with that rank.
@@ -176,9 +203,7 @@ impl RunnerRegistry {
     }
 
     fn enlist(&mut self, runner: Incarnation) {
-        for &run in &self.seen[&runner].poll.warm {
-            self.warm.entry(run).or_default().insert(runner);
-        }
+        self.warm.add(&self.seen[&runner].poll);
         self.list(runner);
     }
 
@@ -186,11 +211,7 @@ impl RunnerRegistry {
     fn strike(&mut self, runner: Incarnation) -> Option<Seen> {
         self.delist(runner);
         let seen = self.seen.remove(&runner)?;
-        for run in &seen.poll.warm {
-            if self.warm.get_mut(run).is_some_and(|warm| warm.remove(&runner) && warm.is_empty()) {
-                self.warm.remove(run);
-            }
-        }
+        self.warm.remove(&seen.poll);
         Some(seen)
     }
 
@@ -228,7 +249,7 @@ fn abilities(offer: &Offer) -> impl PartialEq {
         incarnation: _,
         version: _,
         slots: _,
-        executor: _,
+        executor,
         confined,
         image,
         labels,
@@ -236,7 +257,7 @@ fn abilities(offer: &Offer) -> impl PartialEq {
         protocol,
         limits,
     } = offer;
-    (confined, image, labels, secrets, protocol, limits)
+    (executor, confined, image, labels, secrets, protocol, limits)
 }
 
 /// Why a runner takes no work for now.

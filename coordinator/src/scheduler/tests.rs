@@ -115,7 +115,14 @@ fn runner(name: &str, incarnation: u128) -> Poll {
         labels: BTreeMap::new(),
         secrets: BTreeSet::new(),
     };
-    Poll { offer, held: Vec::new(), warm: BTreeSet::new(), draining: false, trouble: None }
+    Poll {
+        offer,
+        held: Vec::new(),
+        warm: BTreeSet::new(),
+        draining: false,
+        trouble: None,
+        warmth: Default::default(),
+    }
 }
 
 fn first_attempt(run: RunId) -> AttemptRef {

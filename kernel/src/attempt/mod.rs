@@ -1,6 +1,7 @@
 //! What an attempt is asked to do, and what came of it.
 
 pub(crate) mod limit;
+mod preparation;
 pub(crate) mod result;
 mod trial;
 
@@ -13,12 +14,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::limit::{Deferral, Limit};
+pub use self::preparation::{Preparation, PreparationKind, PreparationResult};
 pub use self::trial::{CounterexampleChecks, KeptTests, TrialWork};
 use crate::ids::millis;
 use crate::{
-    Alias, AttemptId, BlobId, Change, Command, Conflict, Delivered, Files, ForgeTask, LeftOut,
-    NodeId, Output, Part, Remote, RunId, Sandbox, Signal, Timestamp, Tokens, Usage, Worker,
-    WorkerKind,
+    Alias, AttemptId, BlobId, CacheAccess, Change, Command, CommitSource, Conflict, Delivered,
+    Files, ForgeTask, LeftOut, NodeId, Output, Part, Remote, RunId, Sandbox, Signal, Timestamp,
+    Tokens, Usage, Worker, WorkerKind,
 };
 
 /// All that an attempt needs.
@@ -55,6 +57,16 @@ pub struct Intent {
     /// The name of the repository that the files came from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repository: Option<String>,
+    /// The files that its family began with, if its sandbox needs those.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_files: Option<Files>,
+    /// Present if its sandbox has `cache: true`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cache: Option<CacheAccess>,
+    /// Its files are a delivery's commit. They get the kept files as those were in `first_files`,
+    /// so that no agent's edit of one can make a check pass.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_on_commit: bool,
 }
 
 /// A file to write once the attempt has run to its end.
@@ -212,6 +224,12 @@ pub struct Outcome {
     /// The files that an agent's `stop_check` has added. They are artefacts, as those of any check are.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub made_by_check: Vec<String>,
+    /// The builds and `setup`s that came before it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub preparations: Vec<Preparation>,
+    /// Of a clone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit_source: Option<CommitSource>,
 }
 
 /// How an attempt was started, as far as only its runner knows.
@@ -289,6 +307,7 @@ impl Intent {
         blobs(self.files.as_ref(), conversation)
             .chain(parts.iter().flat_map(Part::blobs))
             .chain(&self.harness)
+            .chain(self.first_files.iter().flat_map(Files::blobs))
             .chain(self.earlier_files().into_iter().flat_map(|files| blobs(Some(files), None)))
     }
 

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use super::purpose::{BASELINE, DELIVER, END, WAVE};
 use crate::graph::lower::DEFAULT_VISITS;
 use crate::{
-    Agent, Command, Config, Context, Delivery, DeliveryMode, Each, Ending, Graph, Intent, Join,
-    Node, NodeId, NodeKind, Plan, PlanError, Purpose, Remote, Role, Roles, Sandbox, Signal, Source,
-    SourceError, Spawn, Step, Story, Template, Unit, UnitId, Work,
+    Agent, CacheRules, Command, Config, Context, Delivery, DeliveryMode, Each, Ending, Graph,
+    Intent, Join, Node, NodeId, NodeKind, Plan, PlanError, Purpose, Remote, Role, Roles, Sandbox,
+    Signal, Source, SourceError, Spawn, Step, Story, Template, Unit, UnitId, Work,
 };
 
 /// How often a merge is made and checked anew, because others have pushed to its target.
@@ -91,6 +91,7 @@ impl Plan {
             sandbox: self.sandbox.clone(),
             harness: self.harness.clone(),
             is_kept_from_forge: true,
+            cache: self.cache.clone(),
             ..Self::of(self.graph.chain(BASELINE, checks))
         })
     }
@@ -164,6 +165,7 @@ impl Plan {
             roles,
             sandbox: intent.sandbox.clone(),
             is_kept_from_forge: intent.is_kept_from_forge,
+            cache: CacheRules::READ_ONLY,
             ..Self::of(graph)
         })
     }

@@ -17,9 +17,9 @@ use crate::graph::template::{Part, Token};
 use crate::source::Problem;
 pub use crate::source::{MAX_SOURCE_BYTES, Source, SourceError};
 use crate::{
-    Agent, BlobId, Carried, Command, Config, Delivery, DeliverySpec, Files, Graph, NodeId,
-    NodeKind, Override, Role, Roles, Sandbox, Signal, Spawn, Story, TrustRules, Unit, UnitId,
-    WorkerKind, text,
+    Agent, BlobId, CacheRules, Carried, Command, Config, Delivery, DeliverySpec, Files, Graph,
+    NodeId, NodeKind, Override, Role, Roles, Sandbox, Signal, Spawn, Story, TrustRules, Unit,
+    UnitId, WorkerKind, text,
 };
 
 pub const MAX_PROMPT_BYTES: usize = 4 * 1024 * 1024;
@@ -79,6 +79,11 @@ pub struct Plan {
     /// Absent in what earlier releases stored, and in a plan that no config went into.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub provenance: Option<Provenance>,
+    #[serde(default, skip_serializing_if = "CacheRules::is_default")]
+    pub cache: CacheRules,
+    /// In a child: the files that its family began with, if some sandbox needs those.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_files: Option<Files>,
 }
 
 /// The files that each attempt finds in its HOME.
@@ -135,6 +140,8 @@ impl Plan {
             needs_approval: false,
             waivers: Vec::new(),
             provenance: None,
+            cache: CacheRules::default(),
+            first_files: None,
         }
     }
 
@@ -373,6 +380,7 @@ impl Plan {
         files
             .into_iter()
             .chain(carried)
+            .chain(&self.first_files)
             .flat_map(Files::blobs)
             .chain(self.harness.as_ref().map(|harness| &harness.archive))
     }
@@ -421,15 +429,22 @@ impl Plan {
         sandbox
     }
 
+    /// That of each node of the family.
+    pub fn sandboxes(&self) -> impl Iterator<Item = Sandbox> {
+        self.family()
+            .flat_map(|plan| Vec::from_iter(plan.graph.nodes.keys().map(|id| plan.sandbox_of(id))))
+    }
+
     /// All that `sandbox.secrets` names for any node of the family.
     pub fn secret_names(&self) -> BTreeSet<String> {
-        let mut names = BTreeSet::new();
-        for plan in self.family() {
-            for id in plan.graph.nodes.keys() {
-                names.extend(plan.sandbox_of(id).secrets().iter().cloned());
-            }
-        }
-        names
+        self.sandboxes().flat_map(|sandbox| sandbox.secrets().to_vec()).collect()
+    }
+
+    /// What `sandbox.keep` names anywhere in the family. Even a run that starts from a commit takes
+    /// these from the checkout.
+    pub fn kept_by_user(&self) -> Vec<String> {
+        let kept = self.sandboxes().flat_map(|sandbox| sandbox.keep().to_vec());
+        kept.collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     /// Every ignored path that some node keeps. All of them travel with every attempt.

@@ -33,6 +33,7 @@ impl Run {
             None if kind.is_sandboxed() => self.plan.sandbox_of(self.current()),
             None => Sandbox::default(),
         };
+        let sandbox = Sandbox { keep: Some(self.plan.kept_paths()), ..sandbox };
         Some(Intent {
             run: self.spec.id,
             alias: self.spec.alias.clone(),
@@ -40,7 +41,10 @@ impl Run {
             node: self.current().clone(),
             attempt: open.id,
             work,
-            sandbox: Sandbox { keep: Some(self.plan.kept_paths()), ..sandbox },
+            first_files: self.first_files_for(&sandbox).filter(|_| kind.is_sandboxed()).cloned(),
+            cache: self.cache_access(&sandbox),
+            is_on_commit: self.purpose == Purpose::Delivery,
+            sandbox,
             bound: self.bound(),
             files: files.cloned(),
             is_kept_from_forge: self.uses_forge(),

@@ -1,9 +1,9 @@
-//! Whose a run is, and where it belongs. No rule of the kernel looks at this.
+//! Whose a run is, and where it belongs. No route or bound depends on this.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{BatchId, Person};
+use crate::{BatchId, Fetched, Person};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -22,6 +22,8 @@ pub struct RunMetadata {
     pub reference: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub batch: Option<BatchPosition>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fetched: Option<Fetched>,
 }
 
 /// A run's place in its batch.

@@ -11,6 +11,7 @@ mod activity;
 mod decide;
 mod edited_settings;
 mod explain;
+mod first_files;
 mod fold;
 mod fork;
 mod handoff;

@@ -1,5 +1,7 @@
 //! The `sandbox:` key, which may stand in config, a role or a node.
 
+mod cache;
+mod image;
 mod network;
 mod service;
 
@@ -11,6 +13,8 @@ use serde::{Deserialize, Serialize};
 use crate::schema::Word;
 use crate::source::{Problem, or_empty};
 
+pub use cache::{CacheAccess, CacheLine, CacheRules, CacheScope, CommitSource, Fetched};
+pub use image::{DevContainer, ImageSource};
 pub use network::Network;
 pub use service::Service;
 
@@ -21,12 +25,21 @@ pub struct Sandbox {
     /// The container image. Without one, the runner's own serves.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
+    /// A Dockerfile from which the runner builds the image, with the project as its context.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dockerfile: Option<String>,
+    /// Use the project's dev container: `true`, or the path of its `devcontainer.json`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub devcontainer: Option<DevContainer>,
     /// A command to run on a cold workspace, and again when a `setup_inputs` file changes.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Vec<Word>>")]
     pub setup: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub setup_inputs: Option<Vec<String>>,
+    /// The runner keeps what `setup` leaves in ignored files and in HOME, for later runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cache: Option<bool>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty", deserialize_with = "or_empty")]
     #[schemars(with = "BTreeMap<String, Word>")]
     pub env: BTreeMap<String, String>,
@@ -58,9 +71,12 @@ impl Sandbox {
     /// Lets each key of `nearer` win. `env`, `labels` and `services` merge by name.
     pub(crate) fn overlay(&mut self, nearer: &Self) {
         let Self {
-            image,
+            image: _,
+            dockerfile: _,
+            devcontainer: _,
             setup,
             setup_inputs,
+            cache,
             env,
             secrets,
             cpus,
@@ -70,7 +86,8 @@ impl Sandbox {
             network,
             services,
         } = nearer.clone();
-        self.image = image.or(self.image.take());
+        self.overlay_image(nearer);
+        self.cache = cache.or(self.cache);
         self.setup = setup.or(self.setup.take());
         self.setup_inputs = setup_inputs.or(self.setup_inputs.take());
         self.env.extend(env);
@@ -115,6 +132,15 @@ impl Sandbox {
         self.setup_inputs.as_deref().unwrap_or_default()
     }
 
+    pub fn is_cached(&self) -> bool {
+        self.cache == Some(true)
+    }
+
+    /// Whether its image or its entry of the cache is made from the files that the family began with.
+    pub fn reads_first_files(&self) -> bool {
+        self.is_cached() || self.image_source().is_in_project()
+    }
+
     pub fn secrets(&self) -> &[String] {
         self.secrets.as_deref().unwrap_or_default()
     }
@@ -126,12 +152,8 @@ impl Sandbox {
     /// `owner` is the path of the map that holds this `sandbox:` key.
     pub(crate) fn problems(&self, owner: &[&str]) -> Vec<Problem> {
         let at = |key, message| Problem::at(&[owner, &["sandbox", key]].concat(), message);
-        let mut problems = Vec::new();
+        let mut problems = image::problems(self, owner);
 
-        if let Some(image) = self.image.as_ref().filter(|image| !is_image_name(image)) {
-            let problem = at("image", format!("{image:?} is not an image name"));
-            problems.push(problem.help("write it as for `docker pull`, such as `debian:13`"));
-        }
         let names = self.env.keys().map(|name| ("env", name));
         for (key, name) in names.chain(self.secrets().iter().map(|name| ("secrets", name))) {
             if !is_variable_name(name) {
@@ -154,13 +176,13 @@ impl Sandbox {
     }
 }
 
-fn is_image_name(name: &str) -> bool {
+pub fn is_image_name(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && !name.contains("..")
         && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-/:@".contains(&b))
 }
 
-pub(crate) fn is_variable_name(name: &str) -> bool {
+pub fn is_variable_name(name: &str) -> bool {
     name.starts_with(|c: char| !c.is_ascii_digit())
         && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_')
 }

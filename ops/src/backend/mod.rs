@@ -40,6 +40,7 @@ pub struct ExecutorOptions {
     pub executor: Option<ExecutorKind>,
     pub image: Option<String>,
     pub network: Option<String>,
+    pub agents_image: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -89,8 +90,8 @@ pub async fn take_snapshot(
         Some(worktree) => worktree.for_copy(checkout, new).await?,
         None => note_uncommitted(checkout, new).await?,
     }
-    let mut taken =
-        checkout.snapshot(new.base.as_ref(), &new.plan.kept_paths(), known, blobs).await?;
+    let keep = if new.base.is_some() { new.plan.kept_by_user() } else { new.plan.kept_paths() };
+    let mut taken = checkout.snapshot(new.base.as_ref(), &keep, known, blobs).await?;
     taken.warnings.iter().for_each(|warning| notices.warn(warning));
     if let Some(copy) = worktree.filter(|worktree| worktree.is_copy)
         && let Some(base) = new.base.take()

@@ -65,8 +65,9 @@ pub async fn start(fleet: &Fleet, id: LaunchId, checked: Checked) -> Result<Batc
             new.plan.deliver(delivery, hexfleet_forge::logins())?;
         }
         new.store_attachments(&fleet.blobs()).await?;
-        let first =
-            *first_with.entry((base, new.plan.kept_paths())).or_insert(batch.uploaded.len());
+        let first = *first_with
+            .entry((base, new.plan.kept_paths(), new.plan.kept_by_user()))
+            .or_insert(batch.uploaded.len());
         if let Some(same_files) = batch.uploaded.get(first) {
             new = NewRun { origin: new.origin, plan: new.plan, ..same_files.clone() };
         } else {

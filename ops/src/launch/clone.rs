@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use hexfleet_kernel::delivery::{Delivered, Delivery, Remote};
 use hexfleet_kernel::files::Files;
 use hexfleet_kernel::run::Disposition;
+use hexfleet_kernel::sandbox::{CommitSource, Fetched};
 use hexfleet_kernel::{Plan, RunId, text};
 use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::api::launches::StartOptions;
@@ -26,6 +27,8 @@ pub(super) struct Cloned<'a> {
     pub(super) project: ClonedProject<'a>,
     pub(super) remote: Remote,
     files: Option<Files>,
+    /// An older runner does not say.
+    source: Option<CommitSource>,
 }
 
 impl<'a> Resolver<'a> {
@@ -75,7 +78,8 @@ impl<'a> Resolver<'a> {
             own: &self.own,
             notices: &self.notices,
         };
-        Ok(Cloned { resolver: self, project, remote, files: outcome.files.clone() })
+        let (files, source) = (outcome.files.clone(), outcome.commit_source);
+        Ok(Cloned { resolver: self, project, remote, files, source })
     }
 }
 
@@ -99,6 +103,12 @@ impl Cloned<'_> {
         new.files.clone_from(&self.files);
         new.metadata.repository = Some(Remote::name_of(self.remote.url()));
         new.metadata.reference = Some(self.remote.reference().to_owned());
+        let is_default = self.source == Some(CommitSource::DefaultBranch);
+        let default_branch_tree =
+            self.files.as_ref().filter(|_| is_default).map(|files| files.tree.clone());
+        new.metadata.fetched =
+            Some(Fetched { url: self.remote.url().to_owned(), default_branch_tree });
+        new.plan.cache.is_read_only |= matches!(self.source, Some(CommitSource::Outside) | None);
     }
 }
 

@@ -15,7 +15,7 @@ use hexfleet_protocol::journal::Entry;
 
 use super::RetryError;
 use super::children::continue_children;
-use crate::resolve::StartError;
+use crate::resolve::{StartError, renew_cache};
 use crate::{Notices, Result};
 
 const MAX_NOTE_BYTES: usize = 1 << 20;
@@ -172,6 +172,7 @@ fn new_run(earlier: &Run, checkpoint: Checkpoint, waivers: Vec<Waiver>) -> NewRu
     let spec = earlier.spec();
     let mut plan = earlier.plan_afresh();
     plan.waivers.extend(waivers);
+    plan.cache = earlier.cache_rules();
     plan.is_kept_from_forge |= spec.lineage.as_ref().is_some_and(|lineage| lineage.uses_forge);
     // A follow-up's branch has moved on by that very push, so other work needs a branch of its own.
     if earlier.may_have_pushed() && !checkpoint.only_delivers() {
@@ -244,6 +245,9 @@ pub(crate) fn complete(
     notices: &Notices,
 ) -> Result<NewRun> {
     settle(&mut new.plan, settings.as_ref(), request, notices)?;
+    if request.no_cache {
+        renew_cache(&mut new, notices);
+    }
     new.plan.waits_for_answers =
         request.questions || settings.as_ref().is_some_and(|own| own.config.questions);
     new.attachments = settings.map(|settings| settings.attachments).unwrap_or_default();
@@ -283,7 +287,8 @@ pub async fn continuations_of_task(
     if !earlier.edited_settings().is_empty() {
         return Ok(vec![frozen]);
     }
-    let mut plan = Plan { waivers: frozen.plan.waivers.clone(), ..fresh.plan.clone() };
+    let (waivers, cache) = (frozen.plan.waivers.clone(), frozen.plan.cache.clone());
+    let mut plan = Plan { waivers, cache, ..fresh.plan.clone() };
     // What the target had goes with the commit that the task began at.
     if let Some((delivery, before)) = plan.delivery.as_mut().zip(frozen.plan.delivery.as_ref()) {
         delivery.published.clone_from(&before.published);

@@ -116,6 +116,9 @@ pub struct StartOptions {
     pub questions: bool,
     /// A person takes a last look at accepted work, before it is delivered.
     pub approve: bool,
+    /// Run `setup` from nothing, and replace its entry of the cache.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub no_cache: bool,
 }
 
 /// Bounds, as `{"usd": 5, "elapsed": "1h"}` or `["usd=5", "elapsed=1h"]`.

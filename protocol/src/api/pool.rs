@@ -39,6 +39,24 @@ pub struct RunnerView {
     /// Why it takes no work for now.
     #[serde(default)]
     pub trouble: Option<String>,
+    /// The entries of its cache, with the one that was used last first. It lists up to 50.
+    #[serde(default)]
+    pub cache: Vec<CacheEntryView>,
+}
+
+/// What one `setup` has left, as a runner keeps it for `sandbox.cache`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct CacheEntryView {
+    /// The start of its key.
+    pub key: String,
+    pub repository: String,
+    /// Absent if the entry is shared.
+    pub owner: Option<Person>,
+    pub image: Option<String>,
+    pub bytes: u64,
+    /// How long its `setup` takes from nothing.
+    pub cold_start_ms: u64,
+    pub last_used_ms: Timestamp,
 }
 
 /// What becomes of a drained runner's attempts.

@@ -31,6 +31,9 @@ pub struct RetryRequest {
     /// Another way to deliver, for a run that delivers.
     pub deliver: Option<DeliveryMode>,
     pub files: Option<HandEdits>,
+    /// Run `setup` from nothing, and replace its entry of the cache.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub no_cache: bool,
 }
 
 /// The run's files as a person has edited them. Their blobs are stored first.

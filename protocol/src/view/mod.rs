@@ -7,6 +7,7 @@ pub mod remedy;
 
 use std::collections::BTreeMap;
 
+use hexfleet_kernel::attempt::Preparation;
 use hexfleet_kernel::attempt::{ContextUsage, Deferral};
 use hexfleet_kernel::config::WorkerKind;
 use hexfleet_kernel::delivery::{Delivered, StoryRow};
@@ -211,6 +212,9 @@ pub struct AttemptView {
     /// Its agent said that its task is blocked.
     #[serde(default)]
     pub is_blocked: bool,
+    /// The builds and `setup`s that came before it.
+    #[serde(default)]
+    pub preparations: Vec<Preparation>,
     pub notes: Vec<String>,
 }
 

@@ -44,6 +44,14 @@ pub fn variables_of(kind: WorkerKind) -> impl Iterator<Item = &'static str> {
     kind.credentials().iter().copied().chain(descriptor(kind).endpoint_variable)
 }
 
+/// The variables that would move a CLI's conversations out of HOME.
+pub(crate) fn home_variables() -> impl Iterator<Item = &'static str> {
+    WorkerKind::AGENT_CLIS.iter().filter_map(|&kind| match descriptor(kind).records? {
+        Records::Files { variable, .. } => Some(variable),
+        Records::Database { .. } => None,
+    })
+}
+
 /// All that a runner knows of one kind of worker, besides its [`WorkerKind::profile`].
 pub(crate) struct Descriptor {
     pub(crate) invocation: Invoke,

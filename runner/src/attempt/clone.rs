@@ -19,6 +19,7 @@ impl Attempt<'_> {
             Ok((
                 checkout.snapshot(None, &[], &[], blobs).await?,
                 checkout.store_settings(blobs).await?,
+                checkout.commit_source().await?,
             ))
         };
         let cloned = tokio::select! {
@@ -28,7 +29,8 @@ impl Attempt<'_> {
             }
         };
         self.outcome.ran = started.elapsed();
-        let (taken, settings) = cloned?;
+        let (taken, settings, source) = cloned?;
+        self.outcome.commit_source = Some(source);
         self.outcome.files = Some(taken.files);
         self.outcome.notes = taken.warnings;
         self.outcome.settings = settings;

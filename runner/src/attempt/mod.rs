@@ -7,31 +7,37 @@ mod forge;
 mod harness;
 mod in_place;
 mod mutants;
+mod prepare;
 mod processes;
+mod setup;
 mod shell;
 mod shown_diff;
 mod site;
 mod steps;
 mod stop;
+#[cfg(test)]
+pub(crate) mod testing;
 mod tools;
 mod trace;
 mod trial;
 mod turn;
+mod warm;
 
-use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use hexfleet_kernel::attempt::{Document, End, Intent, Outcome, Setting, StepResult, Work};
+use hexfleet_kernel::attempt::{Document, End, Intent, Outcome, StepResult, Work};
 use hexfleet_kernel::family::Part;
 use hexfleet_kernel::run::PREPARE_BOUND;
 use hexfleet_kernel::sandbox::Network;
-use hexfleet_protocol::output::Origin;
+
 use hexfleet_snapshot::{FrozenLogin, remove_tree, write_inside};
 use tokio::time::Instant;
 
+use crate::cache::Cache;
+use crate::environment::Environment;
 use crate::executor::{Executor, ExecutorError, Folders};
 use crate::secrets::{Personal, Secrets};
 use crate::spool::Spool;
@@ -44,10 +50,10 @@ pub use shown_diff::with_diff;
 
 use harness::Laid;
 pub use in_place::Undoing;
-use processes::{Job, Processes};
-use site::Setup;
+use processes::Processes;
 pub use site::Site;
 pub use stop::Stop;
+pub(crate) use trace::Trace;
 use tracing::Span;
 
 /// What a machine brings to every attempt.
@@ -55,6 +61,7 @@ use tracing::Span;
 pub struct Host {
     pub executor: Arc<dyn Executor>,
     pub secrets: Secrets,
+    pub cache: Cache,
     /// The user's own project, where attempts work in a worktree of it.
     pub project_root: Option<PathBuf>,
     pub limits: Limits,
@@ -63,8 +70,15 @@ pub struct Host {
 }
 
 impl Host {
-    pub fn new(executor: Arc<dyn Executor>, secrets: Secrets) -> Self {
-        Self { executor, secrets, project_root: None, limits: Limits::default(), git_login: None }
+    pub fn new(executor: Arc<dyn Executor>, secrets: Secrets, cache: Cache) -> Self {
+        Self {
+            executor,
+            secrets,
+            cache,
+            project_root: None,
+            limits: Limits::default(),
+            git_login: None,
+        }
     }
 
     /// For one attempt, which also has these secrets of its owner's.
@@ -85,7 +99,9 @@ struct Attempt<'a> {
     site: &'a mut Site,
     scratch: &'a Path,
     stop: &'a Stop,
-    harness: Option<Laid>,
+    /// Pulling, building, restoring and `setup` share this bound.
+    prepared_by: Instant,
+
     outcome: Outcome,
 }
 
@@ -100,14 +116,14 @@ pub async fn execute(
     output: &Path,
     stop: &Stop,
 ) -> Outcome {
-    let mut attempt =
-        Attempt { intent, host, site, scratch, stop, harness: None, outcome: Outcome::default() };
+    let mut attempt = Attempt::new(intent, host, site, scratch, stop);
     let ended = match &intent.work {
         Work::Clone(remote) => attempt.clone_repository(remote).await,
         Work::Forge(task) => attempt.at_forge(task).await,
         Work::Merge(parts) => attempt.merge(parts).await,
-        Work::Agent(_) | Work::Command(_) => attempt.run(output).await,
-        Work::Trial(work) => attempt.try_on_copy(work, output).await,
+        Work::Agent(_) | Work::Command(_) | Work::Trial(_) => {
+            Box::pin(attempt.in_sandbox(output)).await
+        }
     };
     if let Err(end) = ended {
         attempt.outcome.end = end;
@@ -131,36 +147,49 @@ pub async fn execute(
     outcome
 }
 
-impl Attempt<'_> {
-    async fn run(&mut self, output: &Path) -> Result<(), Early> {
-        let Self { intent, host, stop, .. } = *self;
-        let prepared_by = Instant::now() + PREPARE_BOUND;
-        let mut env = self.environment()?;
+impl<'a> Attempt<'a> {
+    fn new(
+        intent: &'a Intent,
+        host: &'a Host,
+        site: &'a mut Site,
+        scratch: &'a Path,
+        stop: &'a Stop,
+    ) -> Self {
+        let (prepared_by, outcome) = (Instant::now() + PREPARE_BOUND, Outcome::default());
+        Self { intent, host, site, scratch, stop, prepared_by, outcome }
+    }
+
+    /// Does the work of an attempt that has a sandbox, and keeps what that prints in `output`.
+    async fn in_sandbox(&mut self, output: &Path) -> Result<(), Early> {
+        // A missing secret should show before anything slow is done.
+        self.variables()?;
+        let mut spool = Spool::create(output).map_err(trouble)?;
+        let ended = match &self.intent.work {
+            Work::Trial(work) => self.try_on_copy(work, &mut spool).await,
+            _ => self.run(&mut spool).await,
+        };
+        spool.finish().map_err(trouble).and(ended)
+    }
+
+    async fn run(&mut self, spool: &mut Spool) -> Result<(), Early> {
+        let Self { intent, host, .. } = *self;
         let mut agent = intent.agent().map(|work| Agent::new(intent, work, host, self.scratch));
         let restoring = Phase::Restore.begin(intent);
-        let setup = tokio::select! {
-            biased;
-            end = stop.given() => return Err(end),
-            () = tokio::time::sleep_until(prepared_by) => return Err(End::Abandoned { reason: slow("pulling the image and restoring the files") }),
-            prepared = self.prepare(agent.as_mut()) => prepared?,
-        };
-
+        let in_time = self.deadline("getting the image and restoring the files");
+        let (environment, harness) = in_time.bound(self.prepare(agent.as_mut(), spool)).await?;
         drop(restoring);
-        if let Some(laid) = &self.harness
-            && !host.executor.confines()
-        {
-            env.insert("HOME".to_owned(), laid.home.to_string_lossy().into_owned());
-        }
+        let (setup, under) = self.find_setup(&environment, spool).await?;
 
         let executing = Phase::Execute.begin(intent);
-        let spool = Spool::create(output).map_err(trouble)?;
-        let folders = Folders { workspace: &self.site.root(), scratch: self.scratch };
-        let opened = host.executor.open(intent, folders).await?;
-        let mut processes = Processes::new(opened, &intent.prefix, env, spool, &host.secrets, stop);
-
-        let argv = if setup.is_some() { intent.sandbox.setup() } else { None };
-        let set_up = set_up(&mut processes, argv, prepared_by).await;
-        let (began, config) = (file_clock(argv.is_some()).await, self.site.config(intent));
+        let folders =
+            Folders { workspace: &self.site.root(), scratch: self.scratch, under: &under };
+        let mut processes = self.open(&environment, folders, harness.as_ref(), spool).await?;
+        let mut set_up = processes.await_sandbox().await;
+        if set_up.is_ok() && setup.is_some() {
+            set_up = self.set_up(&mut processes, &environment).await;
+        }
+        let (began, config) =
+            (file_clock(!environment.setup.is_empty()).await, self.site.config(intent));
         let mut worked = match &set_up {
             Ok(()) => self.work(&mut processes, agent.as_mut(), &executing).await,
             Err(end) => Err(end.clone()),
@@ -190,7 +219,7 @@ impl Attempt<'_> {
 
         let result = match agent {
             Some(agent) if set_up.is_ok() => {
-                self.outcome.tampered.extend(self.harness.iter().flat_map(Laid::tampered));
+                self.outcome.tampered.extend(harness.iter().flat_map(Laid::tampered));
                 agent.conclude(worked.as_ref().err(), self.site, &mut self.outcome).await
             }
             _ => StepResult::describe_all(&self.outcome.steps),
@@ -256,52 +285,17 @@ impl Attempt<'_> {
         worked
     }
 
-    /// What every process of the attempt gets, on top of the sandbox's own.
-    fn environment(&self) -> Result<BTreeMap<String, String>, Early> {
-        let mut env = self.intent.sandbox.env.clone();
-        env.insert("TRACEPARENT".to_owned(), hexfleet_telemetry::traceparent(self.intent));
-        env.insert(hexfleet_protocol::ATTEMPT_VARIABLE.to_owned(), self.intent.root().to_string());
-        for name in self.intent.sandbox.secrets() {
-            let value = self.host.secrets.get(name).ok_or_else(|| End::CouldNotStart {
-                reason: format!("the secret {name} is not set where the attempt runs"),
-            })?;
-            env.insert(name.clone(), value.clone());
-        }
-        Ok(env)
-    }
-
-    async fn prepare(&mut self, agent: Option<&mut Agent<'_>>) -> Result<Option<Setup>, Early> {
-        let executor = &self.host.executor;
-        let (pulled, restored) =
-            tokio::join!(executor.prepare(self.intent), self.site.restore(self.intent));
-        pulled?;
-
-        remove_tree(self.scratch)
-            .await
-            .and_then(|()| fs_err::create_dir_all(self.scratch))
-            .map_err(trouble)?;
-        let setup = restored?;
-        let image = self.intent.sandbox.image.as_deref().or(executor.default_image());
-        if executor.confines()
-            && let Some(image) = image
-        {
-            self.outcome.setting =
-                Some(Setting { image: Some(image.to_owned()), ..Setting::default() });
-        }
+    async fn prepare(
+        &mut self,
+        agent: Option<&mut Agent<'_>>,
+        spool: &mut Spool,
+    ) -> Result<(Environment, Option<Laid>), Early> {
+        let environment = self.get_environment(spool).await?;
         if let Some(agent) = agent {
             agent.recall(self.site).await;
             self.site.diff(self.intent).await?.into_iter().for_each(|diff| agent.show(&diff));
         }
-        if let Some((archive, blobs)) = self.intent.harness.as_ref().zip(self.site.store()) {
-            let laid = Laid::lay(archive, blobs, self.scratch, executor.confines()).await;
-            self.harness = Some(laid.map_err(|error| End::Abandoned {
-                reason: format!("its harness could not be laid out: {error}"),
-            })?);
-        }
-        if let Some(owner) = executor.owner() {
-            owner.give(self.scratch).await.map_err(trouble)?;
-        }
-        Ok(setup)
+        Ok((environment, self.lay_harness(self.scratch).await?))
     }
 
     async fn work(
@@ -327,28 +321,6 @@ impl Attempt<'_> {
     }
 }
 
-async fn set_up(
-    processes: &mut Processes<'_>,
-    argv: Option<&[String]>,
-    by: Instant,
-) -> Result<(), Early> {
-    processes.await_sandbox().await?;
-    let Some(argv) = argv else { return Ok(()) };
-    processes.limit(by.saturating_duration_since(Instant::now())).await?;
-    let (trace, ended) = processes.run_one(Job::plain(Origin::Setup, argv), &mut ()).await;
-    ended.map_err(|end| match end {
-        End::TimedOut => End::CouldNotStart { reason: slow("`setup`") },
-        End::CouldNotStart { reason } => End::CouldNotStart { reason: format!("`setup` {reason}") },
-        other => other,
-    })?;
-    match trace.exit.filter(|exit| !exit.is_success()) {
-        Some(exit) => {
-            Err(End::Failed { reason: format!("`setup` {exit}: {}", trace.excerpt(2048).trim()) })
-        }
-        None => Ok(()),
-    }
-}
-
 /// The time that a file would get now. That clock ticks only every few milliseconds, so after
 /// `setup` it waits for a tick, or the last files of that would seem to be the agent's.
 async fn file_clock(is_after_setup: bool) -> SystemTime {
@@ -364,7 +336,7 @@ fn slow(what: &str) -> String {
     format!("{what} took more than {} minutes", PREPARE_BOUND.as_secs() / 60)
 }
 
-fn trouble(error: io::Error) -> End {
+pub(crate) fn trouble(error: io::Error) -> End {
     End::Abandoned { reason: error.to_string() }
 }
 

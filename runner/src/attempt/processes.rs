@@ -62,7 +62,9 @@ pub(super) struct Processes<'a> {
     /// The project's folder, as the processes see it.
     pub(super) cwd: PathBuf,
     pub(super) env: BTreeMap<String, String>,
-    spool: Spool,
+    /// As [`Launch::templates`].
+    pub(super) templates: BTreeMap<String, String>,
+    spool: &'a mut Spool,
     secrets: &'a Secrets,
     stop: &'a Stop,
     deadline: Instant,
@@ -74,18 +76,33 @@ impl<'a> Processes<'a> {
         opened: Opened,
         prefix: &str,
         env: BTreeMap<String, String>,
-        spool: Spool,
+        spool: &'a mut Spool,
         secrets: &'a Secrets,
         stop: &'a Stop,
     ) -> Self {
         let cwd = opened.workspace.join(prefix).components().collect();
 
-        Self { opened, cwd, env, spool, secrets, stop, deadline: Instant::now(), started: 0 }
+        let templates = BTreeMap::new();
+        Self {
+            opened,
+            cwd,
+            env,
+            templates,
+            spool,
+            secrets,
+            stop,
+            deadline: Instant::now(),
+            started: 0,
+        }
     }
 
     /// A path in the scratch folder, as the processes see it.
     pub(super) fn in_scratch(&self, name: &str) -> String {
         self.opened.scratch.join(name).to_string_lossy().into_owned()
+    }
+
+    pub(super) fn container(&self) -> Option<&str> {
+        self.opened.sandbox.container()
     }
 
     /// Why a tool that the user has may be missing here.
@@ -159,20 +176,14 @@ impl<'a> Processes<'a> {
             cut_off.into_iter().for_each(|index| traces[index].exit = None);
         }
         let flushed =
-            traces.iter_mut().try_for_each(|trace| trace.finish(self.secrets, &mut self.spool));
+            traces.iter_mut().try_for_each(|trace| trace.finish(self.secrets, self.spool));
         (traces, ended.and(flushed.map_err(trouble)))
     }
 
     /// Ends every process, and the sandbox.
     pub(super) async fn close(self) -> Result<Closed, Early> {
-        let (closed, spool) = self.close_and_keep_spool().await?;
-        spool.finish().map(|()| closed).map_err(trouble)
-    }
-
-    /// For an attempt whose output goes on in another sandbox.
-    pub(super) async fn close_and_keep_spool(self) -> Result<(Closed, Spool), Early> {
         drop(self.opened.session);
-        Ok((self.opened.sandbox.close().await?, self.spool))
+        Ok(self.opened.sandbox.close().await?)
     }
 
     async fn start(&mut self, jobs: Vec<Job>, running: &mut Running) -> Result<(), Early> {
@@ -186,7 +197,14 @@ impl<'a> Processes<'a> {
                 .chain(self.env.clone())
                 .chain(env)
                 .collect();
-            self.send(Request::Spawn(self.started, Launch { argv, env, cwd, takes_input })).await?;
+            let launch = Launch {
+                argv,
+                env,
+                templates: Vec::from_iter(self.templates.clone()),
+                cwd,
+                takes_input,
+            };
+            self.send(Request::Spawn(self.started, launch)).await?;
         }
         Ok(())
     }
@@ -251,7 +269,7 @@ impl<'a> Processes<'a> {
         };
         let Some(&(index, _)) = running.get(&id) else { return Ok(()) };
         listener.hear(stream, &bytes);
-        traces[index].push(stream, &bytes, self.secrets, &mut self.spool).map_err(trouble)
+        traces[index].push(stream, &bytes, self.secrets, self.spool).map_err(trouble)
     }
 
     /// An attempt can stop its shim, which then reads nothing, so this has bounds too.

@@ -4,47 +4,57 @@ use std::path::Path;
 use std::process::ExitStatus;
 
 use hexfleet_kernel::attempt::{End, Intent};
-use tokio::time::Instant;
+use hexfleet_protocol::blobs::Blobs;
+use hexfleet_snapshot::{PackCache, Workspace};
 
 use super::processes::Processes;
-use super::{Early, PREPARE_BOUND, Stop, set_up, trouble};
-use crate::Secrets;
-use crate::executor::{Executor, Folders};
+use super::{Attempt, Early, Host, Site, Stop, setup, trouble};
+use crate::environment::Environment;
+use crate::executor::{Folders, Layers, SHIM_PATH};
+use crate::shim::modes;
 use crate::spool::Spool;
 
 const SHELL: &str = "command -v bash >/dev/null && exec bash; exec sh";
 
 /// Opens the sandbox of `intent` on `folder`, with its services and its `setup` done, and gives this
-/// process's terminal to a shell there. No secret goes in. An error says why there was no shell.
+/// process's terminal to a shell there. An image is built from the intent's files, which `blobs`
+/// have. An error says why there was no shell.
 pub async fn open_shell(
     intent: &Intent,
-    executor: &dyn Executor,
+    host: &Host,
+    blobs: Blobs,
     folder: &Path,
     scratch: &Path,
     is_terminal: bool,
 ) -> Result<ExitStatus, String> {
-    let (secrets, stop) = (Secrets::from_env([""; 0]), Stop::default());
+    let (stop, home) = (Stop::default(), scratch.join("home"));
     let attended = async {
-        executor.prepare(intent).await?;
-        let home = scratch.join("home");
+        let packs = PackCache::open(&scratch.join("packs")).map_err(trouble)?;
+        let mut site = Site::copy(Workspace::new(scratch.join("first"), packs, None), blobs);
+        let mut attempt = Attempt::new(intent, host, &mut site, &home, &stop);
+        let mut spool = Spool::create(&scratch.join("output")).map_err(trouble)?;
+        let environment = if intent.sandbox.image_source().is_in_project() {
+            attempt.get_environment(&mut spool).await?
+        } else {
+            host.executor.prepare(intent).await?;
+            Environment::plain(intent)
+        };
         fs_err::create_dir_all(&home).map_err(trouble)?;
-        if let Some(owner) = executor.owner() {
-            owner.give(&home).await.and(owner.give(folder).await).map_err(trouble)?;
+        if let Some(owner) = host.executor.owner() {
+            owner.give(folder).await.map_err(trouble)?;
         }
-        let spool = Spool::create(&scratch.join("output")).map_err(trouble)?;
-        let opened = executor.open(intent, Folders { workspace: folder, scratch: &home }).await?;
-        let container = opened.sandbox.container().map(str::to_owned);
-        let env = intent.sandbox.env.clone();
-        let mut processes = Processes::new(opened, &intent.prefix, env, spool, &secrets, &stop);
+        let folders = Folders { workspace: folder, scratch: &home, under: &Layers::default() };
+        let mut processes = attempt.open(&environment, folders, None, &mut spool).await?;
         let ended = async {
-            set_up(&mut processes, intent.sandbox.setup(), Instant::now() + PREPARE_BOUND).await?;
+            processes.await_sandbox().await?;
+            setup::run(&mut processes, &environment.setup, attempt.prepared_by).await?;
             processes.limit(intent.bound).await?;
-            exec(&processes, &container.unwrap_or_default(), is_terminal).await
+            exec(&processes, is_terminal).await
         };
         let ended = ended.await;
         processes.close().await.and(ended)
     };
-    attended.await.map_err(|end| match end {
+    Box::pin(attended).await.map_err(|end| match end {
         End::Failed { reason } | End::CouldNotStart { reason } | End::Abandoned { reason } => {
             reason
         }
@@ -53,15 +63,16 @@ pub async fn open_shell(
 }
 
 /// Docker's own client knows how to hand a terminal over, and to pass its size on.
-async fn exec(
-    processes: &Processes<'_>,
-    container: &str,
-    is_terminal: bool,
-) -> Result<ExitStatus, Early> {
+async fn exec(processes: &Processes<'_>, is_terminal: bool) -> Result<ExitStatus, Early> {
     let mut docker = tokio::process::Command::new("docker");
     docker.args(["exec", if is_terminal { "-it" } else { "-i" }, "--workdir"]).arg(&processes.cwd);
     docker.args(processes.env.iter().map(|(name, value)| format!("--env={name}={value}")));
-    docker.args([container, "sh", "-c", SHELL]).status().await.map_err(|error| End::CouldNotStart {
+    // The shim works out the variables that depend on the image.
+    let mut templates = processes.templates.clone();
+    templates.retain(|name, _| !processes.env.contains_key(name));
+    docker.args([processes.container().unwrap_or_default(), SHIM_PATH, modes::EXEC]);
+    docker.args(templates.iter().map(|(name, value)| format!("{name}={value}")));
+    docker.args(["sh", "-c", SHELL]).status().await.map_err(|error| End::CouldNotStart {
         reason: format!("cannot run `docker`: {error}; install Docker's command line"),
     })
 }

@@ -2,24 +2,29 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
-use hexfleet_kernel::attempt::{End, Intent, Outcome};
+use hexfleet_kernel::attempt::{End, Intent, Outcome, Preparation, PreparationResult};
 use hexfleet_kernel::family::{Conflict, Part};
 use hexfleet_kernel::files::{Change, Files, LeftOut, Omission, Scan};
 use hexfleet_kernel::output::{Account, Output};
 use hexfleet_protocol::blobs::{BlobError, Blobs};
-use hexfleet_snapshot::{Error, Rules, Throwaway, Tracker, Workspace};
+use hexfleet_snapshot::{Error, Rules, Throwaway, Tracker, Tree, Workspace};
 
 use super::in_place::{self, Recorded, Undoing};
+use super::setup::{Setup, Setups};
 use super::{Early, trouble};
 use crate::secrets::Secrets;
 
 pub struct Site {
     kind: Kind,
-    /// The `setup`s whose results are here. Each pairs a command with its inputs. None ever runs in
-    /// the user's own checkout.
-    set_up: Option<BTreeSet<(String, String)>>,
+    /// For what the run keeps beside its files.
+    dir: PathBuf,
+    /// No `setup` ever runs in the user's own checkout, or in a worktree.
+    is_set_up_by_runner: bool,
+    pub(super) setups: Setups,
+    /// The notes that would be the same for each attempt, and have been given.
+    told: BTreeSet<String>,
 }
 
 enum Kind {
@@ -37,24 +42,62 @@ enum Kind {
 }
 
 impl Site {
-    /// `root` is the repository's root, if there is one.
-    pub fn in_place(root: PathBuf, tracker: Option<Tracker>) -> Self {
-        Self {
-            kind: Kind::InPlace { root, tracker: tracker.map(Box::new), store: None },
-            set_up: None,
-        }
+    /// `root` is the repository's root, if there is one. `dir` is a folder of the run's own.
+    pub fn in_place(root: PathBuf, tracker: Option<Tracker>, dir: PathBuf) -> Self {
+        Self::of(Kind::InPlace { root, tracker: tracker.map(Box::new), store: None }, dir)
     }
 
     pub fn copy(workspace: Workspace, blobs: Blobs) -> Self {
+        let dir = workspace.dir().to_owned();
+        Self::of(Kind::Copy { workspace: Box::new(workspace), blobs }, dir).with_setup()
+    }
+
+    fn of(kind: Kind, dir: PathBuf) -> Self {
         Self {
-            kind: Kind::Copy { workspace: Box::new(workspace), blobs },
-            set_up: Some(BTreeSet::new()),
+            kind,
+            dir,
+            is_set_up_by_runner: false,
+            setups: Setups::default(),
+            told: BTreeSet::new(),
         }
     }
 
     /// For a child's repository, which nobody else has prepared.
     pub fn with_setup(self) -> Self {
-        Self { set_up: Some(BTreeSet::new()), ..self }
+        Self { is_set_up_by_runner: true, ..self }
+    }
+
+    pub(super) fn is_set_up_by_runner(&self) -> bool {
+        self.is_set_up_by_runner
+    }
+
+    /// How long its builds and `setup`s took, or would without the cache.
+    pub(crate) fn cold_start(&self) -> Duration {
+        self.setups.cold_start
+    }
+
+    /// Where entries are made, and where those stay that are the run's own.
+    pub(super) fn entries_folder(&self) -> PathBuf {
+        self.dir.join("entries")
+    }
+
+    pub(super) fn tell_once(
+        &mut self,
+        notes: impl IntoIterator<Item = String>,
+        outcome: &mut Outcome,
+    ) {
+        outcome.notes.extend(notes.into_iter().filter(|note| self.told.insert(note.clone())));
+    }
+
+    /// Each attempt looks for the image, and only the first to find it is a hit worth counting.
+    pub(super) fn note_build(&mut self, build: Option<Preparation>, outcome: &mut Outcome) {
+        let Some(build) = build else { return };
+        self.setups.cold_start = self.setups.cold_start.max(build.took);
+        if !std::mem::replace(&mut self.setups.has_image, true)
+            || build.result != PreparationResult::Hit
+        {
+            outcome.preparations.push(build);
+        }
     }
 
     /// Scans the user's checkout between attempts. A copy has nothing to observe.
@@ -128,34 +171,64 @@ impl Site {
         }
     }
 
-    /// Puts the intent's files in place. Returns its `setup` if that has to run.
-    pub(super) async fn restore(&mut self, intent: &Intent) -> Result<Option<Setup>, Early> {
-        if let Kind::InPlace { tracker: Some(tracker), .. } = &self.kind {
-            tracker.clear_stale_locks().map_err(unsaved)?;
-        }
-        let (Some(set_up), sandbox) = (&mut self.set_up, &intent.sandbox) else { return Ok(None) };
-        let mut inputs = String::new();
-        if let Kind::Copy { workspace, blobs } = &mut self.kind {
-            let failed = |error| End::Abandoned {
-                reason: format!("the files could not be restored: {error}"),
-            };
-            let files = intent.files.as_ref().ok_or(Error::NoSnapshot).map_err(failed)?;
-            if !workspace.restore(files, &intent.prefix, blobs).await.map_err(failed)? {
-                set_up.clear();
+    /// Puts the intent's files in place.
+    pub(super) async fn restore(&mut self, intent: &Intent) -> Result<(), Early> {
+        let (workspace, blobs) = match &mut self.kind {
+            Kind::Copy { workspace, blobs } => (workspace, blobs),
+            Kind::InPlace { tracker: Some(tracker), .. } => {
+                return tracker.clear_stale_locks().map_err(unsaved);
             }
-            inputs = workspace
-                .versions_of(&intent.prefix, sandbox.setup_inputs())
-                .await
-                .map_err(failed)?;
+            Kind::InPlace { tracker: None, .. } => return Ok(()),
+        };
+        let files = intent.files.as_ref().ok_or(Error::NoSnapshot).map_err(not_restored)?;
+        // Taken, so that a restore that is cut short leaves none.
+        let setups = std::mem::take(&mut self.setups);
+        if workspace.restore(files, &intent.prefix, blobs).await.map_err(not_restored)? {
+            self.setups = setups;
         }
-        let Some(argv) = sandbox.setup() else { return Ok(None) };
-        let setup = (format!("{:?}", (argv, &sandbox.image)), inputs);
-        if set_up.contains(&setup) {
-            return Ok(None);
+        let owner = workspace.owner();
+        if let Some(first) = intent
+            .first_files
+            .as_ref()
+            .filter(|_| intent.is_on_commit && !intent.sandbox.keep().is_empty())
+            && let Some(first) = self.tree_if_there(first).await?
+        {
+            let kept = Vec::from_iter(
+                intent.sandbox.keep().iter().map(|path| Path::new(&intent.prefix).join(path)),
+            );
+            first.lay_ignored(&kept, &self.root(), owner).await.map_err(not_restored)?;
         }
-        // Running it undoes what it made of other inputs, even if it then fails.
-        set_up.retain(|(command, _)| *command != setup.0);
-        Ok(Some(Setup(setup)))
+        Ok(())
+    }
+
+    /// The intent's files, or its first files. Call this after [`Self::restore`].
+    pub(super) async fn tree(&self, files: &Files) -> Result<Tree, Early> {
+        match &self.kind {
+            Kind::Copy { workspace, blobs } => {
+                workspace.tree(files, blobs).await.map_err(not_restored)
+            }
+            Kind::InPlace { tracker: Some(tracker), .. } => Ok(tracker.tree(files)),
+            Kind::InPlace { tracker: None, .. } => Err(not_restored(Error::NoSnapshot)),
+        }
+    }
+
+    /// A local child that goes on alone may have left its family's first files behind.
+    pub(super) async fn tree_if_there(&self, files: &Files) -> Result<Option<Tree>, Early> {
+        let tree = self.tree(files).await?;
+        Ok(tree.exists().await.map_err(not_restored)?.then_some(tree))
+    }
+
+    /// As [`Workspace::renew_times`].
+    pub(super) async fn renew_times(&mut self, since: SystemTime) -> Result<(), Early> {
+        match &mut self.kind {
+            Kind::Copy { workspace, .. } => {
+                workspace.renew_times(since).await.map_err(not_restored)
+            }
+            Kind::InPlace { tracker: Some(tracker), .. } => {
+                tracker.renew_times(since).await.map_err(not_restored)
+            }
+            Kind::InPlace { tracker: None, .. } => Ok(()),
+        }
     }
 
     /// `ran` counts as done from here on, unless some of what it made may be undone.
@@ -171,7 +244,7 @@ impl Site {
         if let Kind::Copy { workspace, blobs } = &mut self.kind {
             let rules = Rules {
                 prefix: &intent.prefix,
-                keep: intent.sandbox.keep(),
+                keep: if intent.is_on_commit { &[] } else { intent.sandbox.keep() },
                 read_only,
                 secrets: secrets.guarded(),
             };
@@ -183,8 +256,8 @@ impl Site {
         } else if let Kind::InPlace { tracker: Some(tracker), .. } = &mut self.kind {
             has_undone = in_place::capture(tracker, intent, outcome).await?;
         }
-        if !has_undone && let Some((set_up, Setup(ran))) = self.set_up.as_mut().zip(ran) {
-            set_up.insert(ran);
+        if !has_undone && let Some(ran) = ran {
+            self.setups.finish(ran);
         }
         self.check_claims(intent, outcome).await.map_err(unsaved)
     }
@@ -237,12 +310,19 @@ impl Site {
         Ok(Some(String::from_utf8_lossy(&diff).into_owned()))
     }
 
-    /// A second copy of the intent's files, in `dir`.
-    pub(super) async fn throwaway(&self, intent: &Intent, dir: &Path) -> Result<Throwaway, Error> {
-        let files = intent.files.as_ref().ok_or(Error::NoSnapshot)?;
+    /// A second copy, in `dir`, of the intent's files or its first files.
+    pub(super) async fn throwaway(
+        &self,
+        intent: &Intent,
+        files: &Files,
+        dir: &Path,
+    ) -> Result<Throwaway, Error> {
         match &self.kind {
             Kind::Copy { workspace, blobs } => {
-                workspace.throwaway(dir, files, &intent.earlier_files(), blobs).await
+                // A local run in place has no snapshots, but that of its delivery holds its first tree.
+                let latest = intent.files.as_ref().filter(|_| files.snapshot.is_none());
+                let files = Files { tree: files.tree.clone(), ..latest.unwrap_or(files).clone() };
+                workspace.throwaway(dir, &files, &intent.earlier_files(), blobs).await
             }
             Kind::InPlace { tracker: Some(tracker), .. } => tracker.throwaway(dir, files).await,
             Kind::InPlace { tracker: None, .. } => Err(Error::NoSnapshot),
@@ -267,8 +347,9 @@ impl Site {
     }
 }
 
-/// A `setup` that is due.
-pub(super) struct Setup((String, String));
+fn not_restored(error: Error) -> End {
+    End::Abandoned { reason: format!("the files could not be restored: {error}") }
+}
 
 pub(super) fn unsaved(error: Error) -> End {
     match error {

@@ -6,18 +6,19 @@ use encoding_rs::{Decoder, UTF_8};
 use hexfleet_kernel::BlobId;
 use hexfleet_kernel::attempt::{Exit, StepResult};
 use hexfleet_kernel::output::likeness::without_incidentals;
-use hexfleet_kernel::text::{MESSAGE_LIMIT, head_and_tail};
+use hexfleet_kernel::text::{MESSAGE_LIMIT, head_and_tail, without_colours};
 use hexfleet_protocol::blobs::Hasher;
 use hexfleet_protocol::output::{Origin, Stream};
 
 use crate::secrets::{Secrets, StreamMask};
 use crate::spool::Spool;
 
+const LAST_OUTPUT_BYTES: usize = 2048;
 const STDERR_BYTES: usize = 8 * 1024;
 /// A stream that is longer can be compared with another only byte for byte.
 const COMPARED_BYTES: usize = 1 << 20;
 
-pub(super) struct Trace {
+pub(crate) struct Trace {
     /// Absent if it was cut off, or never started.
     pub(super) exit: Option<Exit>,
     origin: Origin,
@@ -43,7 +44,7 @@ struct Tail {
 }
 
 impl Trace {
-    pub(super) fn new(origin: Origin, stdout_bytes: usize) -> Self {
+    pub(crate) fn new(origin: Origin, stdout_bytes: usize) -> Self {
         let is_step = matches!(origin, Origin::Step { .. });
         Self {
             exit: None,
@@ -55,7 +56,7 @@ impl Trace {
         }
     }
 
-    pub(super) fn push(
+    pub(crate) fn push(
         &mut self,
         stream: Stream,
         bytes: &[u8],
@@ -66,7 +67,7 @@ impl Trace {
     }
 
     /// Lets out what decoding and masking have held back.
-    pub(super) fn finish(&mut self, secrets: &Secrets, spool: &mut Spool) -> io::Result<()> {
+    pub(crate) fn finish(&mut self, secrets: &Secrets, spool: &mut Spool) -> io::Result<()> {
         self.take(Stream::Stdout, None, secrets, spool)?;
         self.take(Stream::Stderr, None, secrets, spool)
     }
@@ -99,6 +100,15 @@ impl Trace {
     /// `limit` is at most [`MESSAGE_LIMIT`].
     pub(super) fn excerpt(&self, limit: usize) -> String {
         head_and_tail(&[&self.head, self.tail.as_str()].concat(), limit)
+    }
+
+    /// The last lines of both streams, for the message of a build or a `setup` that has failed.
+    pub(crate) fn last_output(&self) -> String {
+        let all = without_colours(&[&self.head, self.tail.as_str()].concat());
+        let start = all.ceil_char_boundary(all.len().saturating_sub(LAST_OUTPUT_BYTES));
+        let whole_lines =
+            all[start..].split_once('\n').filter(|(_, rest)| start > 0 && !rest.trim().is_empty());
+        whole_lines.map_or(&all[start..], |(_, rest)| rest).trim().to_owned()
     }
 
     /// `excerpt_bytes` is as for [`Self::excerpt`].

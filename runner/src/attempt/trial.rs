@@ -1,7 +1,6 @@
 //! A trial: commands that run on a throwaway copy of the files. The run's own files stay as they are.
 
 use hexfleet_kernel::text::head_and_tail;
-use std::path::Path;
 use std::time::Duration;
 
 use hexfleet_kernel::attempt::{CounterexampleChecks, End, Exit, KeptTests, StepResult, TrialWork};
@@ -9,12 +8,14 @@ use hexfleet_kernel::graph::Step;
 use hexfleet_kernel::run::PREPARE_BOUND;
 use hexfleet_protocol::blobs::Hasher;
 use hexfleet_protocol::output::Origin;
-use hexfleet_snapshot::{Throwaway, remove_tree};
+use hexfleet_snapshot::Throwaway;
 use tokio::time::Instant;
 
-use super::processes::{Job, Processes};
-use super::{Attempt, Early, set_up, shown_diff, slow, trouble};
-use crate::executor::Folders;
+use super::processes::Job;
+use super::setup::{Setup, Timer};
+use super::{Attempt, Early, shown_diff, trouble};
+use crate::environment::Environment;
+use crate::executor::{Folders, Layers};
 use crate::spool::Spool;
 
 /// A reviewer's check that takes longer has failed, as one that shows an endless loop does.
@@ -38,13 +39,18 @@ const INLINE_TESTS: [&str; 9] = [
     "if (import.meta.vitest",
 ];
 
-impl<'a> Attempt<'a> {
+/// A throwaway copy of the files, with what its sandbox needs.
+struct TrialCopy {
+    files: Throwaway,
+    environment: Environment,
+}
+
+impl Attempt<'_> {
     pub(super) async fn try_on_copy(
         &mut self,
         work: &TrialWork,
-        output: &Path,
+        spool: &mut Spool,
     ) -> Result<(), Early> {
-        let spool = Spool::create(output).map_err(trouble)?;
         let tried = match work {
             TrialWork::Counterexamples(checks) => self.try_counterexamples(checks, spool).await,
             TrialWork::KeptTests(tests) => self.try_kept_tests(tests, spool).await,
@@ -64,14 +70,14 @@ impl<'a> Attempt<'a> {
     async fn try_counterexamples(
         &mut self,
         work: &CounterexampleChecks,
-        mut spool: Spool,
+        spool: &mut Spool,
     ) -> Result<(), Early> {
         if !self.host.executor.confines() && !self.host.limits.unconfined_checks {
             return Err(End::CouldNotStart { reason: NOT_ALLOWED.to_owned() });
         }
         if !work.control.is_empty() {
-            let copy = self.make_copy().await?;
-            spool = self.run_on(&copy, &work.control, self.intent.bound, spool).await?;
+            let copy = self.make_copy(spool).await?;
+            self.run_on(&copy, &work.control, self.intent.bound, spool).await?;
         }
         if let Some(step) = self.first_failure() {
             let reason = format!(
@@ -84,21 +90,19 @@ impl<'a> Attempt<'a> {
         for (done, check) in work.checks.iter().enumerate() {
             let share = self.intent.bound.saturating_sub(self.outcome.ran)
                 / (work.checks.len() - done) as u32;
-            let copy = self.make_copy().await?;
-            spool = self
-                .run_on(&copy, std::slice::from_ref(check), share.min(CHECK_BOUND), spool)
-                .await?;
+            let copy = self.make_copy(spool).await?;
+            self.run_on(&copy, std::slice::from_ref(check), share.min(CHECK_BOUND), spool).await?;
         }
-        spool.finish().map_err(trouble)
+        Ok(())
     }
 
-    async fn try_kept_tests(&mut self, work: &KeptTests, mut spool: Spool) -> Result<(), Early> {
-        let mut copy = self.make_copy().await?;
-        let diff = copy.diff_from(&work.start).await.map_err(not_copied)?;
+    async fn try_kept_tests(&mut self, work: &KeptTests, spool: &mut Spool) -> Result<(), Early> {
+        let mut copy = self.make_copy(spool).await?;
+        let diff = copy.files.diff_from(&work.start).await.map_err(not_copied)?;
         let mut are_kept = has_inline_test(&String::from_utf8_lossy(&diff), work);
         let mut edits = String::new();
         if let Some(failed_on) = &work.failed_on {
-            let diff = copy.diff_from(failed_on).await.map_err(not_copied)?;
+            let diff = copy.files.diff_from(failed_on).await.map_err(not_copied)?;
             edits = shown_diff::about(
                 &self.host.secrets.mask(&String::from_utf8_lossy(&diff)),
                 &work.written_first,
@@ -106,8 +110,8 @@ impl<'a> Attempt<'a> {
             );
         }
         if !are_kept && !work.steps.is_empty() {
-            copy.undo(&work.implementation).await.map_err(not_copied)?;
-            spool = self.run_on(&copy, &work.steps, self.intent.bound, spool).await?;
+            copy.files.undo(&work.implementation).await.map_err(not_copied)?;
+            self.run_on(&copy, &work.steps, self.intent.bound, spool).await?;
             are_kept = self.first_failure().is_some();
         }
 
@@ -119,44 +123,60 @@ impl<'a> Attempt<'a> {
             excerpt: said,
             stable_digest: None,
         });
-        spool.finish().map_err(trouble)
+        Ok(())
     }
 
     fn first_failure(&self) -> Option<&StepResult> {
         self.outcome.steps.iter().find(|step| !step.has_passed())
     }
 
-    async fn make_copy(&mut self) -> Result<Throwaway, Early> {
-        remove_tree(self.scratch)
-            .await
-            .and_then(|()| fs_err::create_dir_all(self.scratch))
-            .map_err(trouble)?;
+    /// Each copy has the whole time for preparation.
+    async fn make_copy(&mut self, spool: &mut Spool) -> Result<TrialCopy, Early> {
+        self.prepared_by = Instant::now() + PREPARE_BOUND;
         let (intent, dir) = (self.intent, self.scratch.join("copy"));
+        let in_time = self.deadline("getting the image and copying the files");
         let prepared = async {
-            self.host.executor.prepare(intent).await?;
-            self.site.throwaway(intent, &dir).await.map_err(not_copied)
+            let environment = self.get_environment(spool).await?;
+            let files =
+                self.site.throwaway(intent, self.files()?, &dir).await.map_err(not_copied)?;
+            Ok(TrialCopy { files, environment })
         };
-        tokio::select! {
-            biased;
-            end = self.stop.given() => Err(end),
-            () = tokio::time::sleep(PREPARE_BOUND) => Err(End::Abandoned { reason: slow("pulling the image and copying the files") }),
-            copy = prepared => copy,
-        }
+        in_time.bound(prepared).await
     }
 
     /// Opens the sandbox on `copy`, and runs its `setup`. Then runs `steps` within one `bound`, until
     /// one does not pass. A step that is cut off has not passed, and the trial goes on.
     async fn run_on(
         &mut self,
-        copy: &Throwaway,
+        TrialCopy { files, environment }: &TrialCopy,
         steps: &[Step],
         bound: Duration,
-        spool: Spool,
-    ) -> Result<Spool, Early> {
-        let mut processes = self.open_on(copy, spool).await?;
+        spool: &mut Spool,
+    ) -> Result<(), Early> {
+        let (root, home) = (files.root(), self.scratch.join("home"));
+        fs_err::create_dir_all(&home).map_err(trouble)?;
+        files.make_folder(&self.intent.prefix).map_err(not_copied)?;
+        let (mut entry, mut under) = (None, Layers::default());
+        if environment.needs_entry() {
+            let setup = Setup::of(environment, &self.site.tree(self.files()?).await?).await?;
+            let timer = Timer::start(self.intent);
+            let found = self.entry_for(environment, &setup, spool).await;
+            let (found, result) = timer.stop_if_failed(found, &mut self.outcome)?;
+            under = self.lay_fresh(environment, &found, &root, &home).await?;
+            files.renew_times(found.manifest.made_at).await.map_err(not_copied)?;
+            timer.stop(result, &mut self.outcome);
+            entry = Some(found);
+        }
+        let is_set_up = environment.setup.is_empty()
+            || entry.as_ref().is_some_and(|entry| entry.manifest.edits.is_none());
+
+        let folders = Folders { workspace: &root, scratch: &home, under: &under };
+        let mut processes = self.open(environment, folders, None, spool).await?;
         let tried = async {
-            set_up(&mut processes, self.intent.sandbox.setup(), Instant::now() + PREPARE_BOUND)
-                .await?;
+            processes.await_sandbox().await?;
+            if !is_set_up {
+                self.set_up(&mut processes, environment).await?;
+            }
             processes.limit(bound).await?;
             for step in steps {
                 let started = Instant::now();
@@ -176,23 +196,8 @@ impl<'a> Attempt<'a> {
             Ok(())
         };
         let tried = tried.await;
-        let (closed, spool) = processes.close_and_keep_spool().await?;
-        self.outcome.notes.extend(closed.notes);
-        tried.map(|()| spool)
-    }
-
-    async fn open_on(&self, copy: &Throwaway, spool: Spool) -> Result<Processes<'a>, Early> {
-        let Self { intent, host, stop, .. } = *self;
-        let (env, home) = (self.environment()?, self.scratch.join("home"));
-        fs_err::create_dir_all(&home).map_err(trouble)?;
-        if let Some(owner) = host.executor.owner() {
-            owner.give(&home).await.map_err(trouble)?;
-        }
-        copy.make_folder(&intent.prefix).map_err(not_copied)?;
-
-        let opened =
-            host.executor.open(intent, Folders { workspace: &copy.root(), scratch: &home }).await?;
-        Ok(Processes::new(opened, &intent.prefix, env, spool, &host.secrets, stop))
+        self.outcome.notes.extend(processes.close().await?.notes);
+        tried
     }
 }
 
@@ -210,7 +215,7 @@ fn has_inline_test(diff: &str, work: &KeptTests) -> bool {
     })
 }
 
-fn not_copied(error: hexfleet_snapshot::Error) -> End {
+pub(super) fn not_copied(error: hexfleet_snapshot::Error) -> End {
     match error {
         hexfleet_snapshot::Error::Io(_) | hexfleet_snapshot::Error::Blob(_) => {
             End::Abandoned { reason: error.to_string() }

@@ -29,6 +29,10 @@ pub(crate) const SERVE: &str = "serve";
 /// Where the control container sees the volume that the pod's containers share.
 pub(crate) const ROOT: &str = "/pod";
 pub(crate) const FOLDERS: [&str; 2] = ["workspace", "home"];
+/// What the attempt's image has, and what it gets from the agents' image.
+pub(crate) const IMAGE_FOLDER: &str = "image";
+pub(crate) const AGENTS_FOLDER: &str = "agents";
+pub(crate) const PROFILE_FILE: &str = "profile";
 /// Stands in place of a frame's length, between the stream's parts. From the runner it is a heartbeat.
 pub(crate) const MARK: u32 = 0;
 /// From the runner: the shim is to end every process.
@@ -62,7 +66,11 @@ fn at(name: &str) -> PathBuf {
 
 /// The folders are made here so that they are the attempt's own, as git demands.
 fn prepare() -> io::Result<()> {
-    FOLDERS.into_iter().chain(["link"]).try_for_each(|name| fs_err::create_dir_all(at(name)))?;
+    FOLDERS
+        .into_iter()
+        .chain(["link", IMAGE_FOLDER, AGENTS_FOLDER])
+        .try_for_each(|name| fs_err::create_dir_all(at(name)))?;
+    fs_err::write(at(PROFILE_FILE), crate::executor::tools::profile())?;
     fs_err::write(at("shim"), crate::SHIM)?;
     fs_err::set_permissions(at("shim"), std::fs::Permissions::from_mode(0o755))
 }

@@ -4,11 +4,13 @@
 //! calls it, and these would take all of the Docker and Kubernetes clients' JSON code with them.
 
 mod docker;
+mod image;
 mod kubernetes;
 mod process;
 mod proxy;
 mod seal;
 mod sidecar;
+pub(crate) mod tools;
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
@@ -21,16 +23,18 @@ use hexfleet_snapshot::Owner;
 use tokio::sync::watch;
 
 use crate::session::Session;
+pub(crate) use crate::shim::user::HOME;
+pub(crate) use docker::login_for;
 pub use docker::{DockerExecutor, DockerSettings};
+pub(crate) use image::{Build, Builder, Image};
 pub use kubernetes::{KubernetesExecutor, KubernetesSettings};
 pub use process::ProcessExecutor;
 pub use proxy::Proxy;
 pub use seal::{Seal, Sealed};
 
 // Where things are in a container.
-const WORKSPACE: &str = "/workspace";
-const HOME: &str = "/hexfleet/home";
-const SHIM_PATH: &str = "/hexfleet/shim";
+pub(crate) const WORKSPACE: &str = "/workspace";
+pub(crate) const SHIM_PATH: &str = "/hexfleet/shim";
 const EGRESS: &str = "/hexfleet/egress";
 /// By convention this user id belongs to nobody on the host.
 const UNPRIVILEGED: Owner = Owner { uid: 65532, gid: 65532 };
@@ -64,6 +68,16 @@ pub struct Folders<'a> {
     pub workspace: &'a Path,
     /// Private to the attempt. A confined attempt has it as HOME.
     pub scratch: &'a Path,
+    pub under: &'a Layers,
+}
+
+/// Folders whose files show through a sandbox's own, and which it cannot change. They are empty
+/// unless the executor [can do that](Executor::can_layer).
+#[derive(Default)]
+pub struct Layers {
+    /// The uppermost comes first.
+    pub(crate) workspace: Vec<PathBuf>,
+    pub(crate) home: Option<PathBuf>,
 }
 
 /// A sandbox that is ready to run processes.
@@ -124,6 +138,20 @@ pub trait Executor: Send + Sync {
     /// Gets whatever is slow to get, such as an image. It may be cancelled at any point.
     async fn prepare(&self, _intent: &Intent) -> Result<(), ExecutorError> {
         Ok(())
+    }
+
+    /// Gets the image if need be.
+    async fn image(&self, name: &str) -> Result<Image, ExecutorError> {
+        Ok(Image { digest: name.to_owned(), ..Image::default() })
+    }
+
+    fn builder(&self) -> Option<&dyn Builder> {
+        None
+    }
+
+    /// Whether it takes [`Layers`]. Ask this after [`Self::prepare`]. The answer never changes.
+    async fn can_layer(&self, _intent: &Intent) -> bool {
+        false
     }
 
     /// If the runner dies after this, the sandbox ends by itself.

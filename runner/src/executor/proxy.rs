@@ -63,7 +63,7 @@ pub(super) fn program(hosts: &[String], upstream: Option<&Proxy>, login: Option<
     let argv = shim(modes::PROXY, hosts);
     Program {
         called: "the proxy for `sandbox.network`".to_owned(),
-        main: Launch { argv, env, cwd: "/".to_owned(), takes_input: false },
+        main: Launch { argv, env, cwd: "/".to_owned(), ..Launch::default() },
         probe: shim(modes::AWAIT_PROXY, &[]),
         hint: Vec::new(),
     }

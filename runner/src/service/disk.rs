@@ -5,7 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use hexfleet_kernel::text::size;
-use hexfleet_snapshot::disk_use;
+use hexfleet_snapshot::{disk_use, disk_use_without};
 
 use super::{Runner, WarmSite};
 
@@ -46,12 +46,18 @@ impl Runner {
     pub(super) async fn make_room(&self) -> io::Result<Option<String>> {
         self.spare.sweep(PACK_LIFE).await?;
         self.cache.sweep(PACK_LIFE)?;
+        self.host.cache.sweep().await?;
         let mut idle: Vec<_> = self.state.lock().sites.clone().into_iter().collect();
         idle.sort_by_key(|(_, warm)| Reverse(warm.last_used));
 
         let mut usage = self.usage().await?;
         while self.disk.excess(usage) > 0 {
             self.spare.sweep(Duration::ZERO).await?;
+            // An entry that a workspace uses can go only after that has.
+            if self.host.cache.evict().await? {
+                usage = self.usage().await?;
+                continue;
+            }
             let evicted = idle.pop();
             if let Some((run, WarmSite { site, .. })) = &evicted {
                 let Some(mut site) = site.try_lock().ok().filter(|site| site.is_some()) else {
@@ -96,7 +102,9 @@ impl Runner {
     async fn usage(&self) -> io::Result<Usage> {
         let system = rustix::fs::statvfs(&self.dir)?;
         Ok(Usage {
-            used: disk_use(&self.dir).await?,
+            // Entries never change, so their many files need not be counted again.
+            used: disk_use_without(&self.dir, self.host.cache.entries_folder()).await?
+                + self.host.cache.bytes(),
             free: system.f_bavail.saturating_mul(system.f_frsize),
         })
     }

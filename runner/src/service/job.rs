@@ -92,11 +92,14 @@ impl Runner {
 
         let warm = {
             let mut state = self.state.lock();
-            let site = state.sites.remove(&id.run).map(|warm| warm.site).unwrap_or_default();
-            state
-                .sites
-                .insert(id.run, WarmSite { site: Arc::clone(&site), last_used: Instant::now() });
-            site
+            let new = || WarmSite {
+                site: Arc::default(),
+                last_used: Instant::now(),
+                cold_start: Duration::ZERO,
+            };
+            let warm = state.sites.entry(id.run).or_insert_with(new);
+            warm.last_used = Instant::now();
+            Arc::clone(&warm.site)
         };
         let blobs =
             Blobs::new(Staging { api, outbox: FolderStore(self.outbox.blobs(id)) }, BLOB_PATIENCE);
@@ -114,6 +117,9 @@ impl Runner {
         let host = own_host.as_ref().unwrap_or(&self.host);
         let (scratch, output) = (self.outbox.folder(id).join("scratch"), self.outbox.output(id));
         let mut outcome = execute(&intent, host, site, &scratch, &output, stop).await;
+        if let Some(warm) = self.state.lock().sites.get_mut(&id.run) {
+            warm.cold_start = site.cold_start();
+        }
         if !self.offer.confined
             && (intent.sandbox.cpus.is_some() || intent.sandbox.memory.is_some())
         {

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use hexfleet_client::Client;
 use hexfleet_client::nats::{NatsAddress, NatsError};
 use hexfleet_kernel::{Incarnation, RunId, RunnerName};
-use hexfleet_protocol::dispatch::{AttemptRef, Offer, Orders, PROTOCOL, Poll};
+use hexfleet_protocol::dispatch::{AttemptRef, Offer, Orders, PROTOCOL, Poll, Warmth};
 use hexfleet_snapshot::{PackCache, Spare, discard_tree};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
@@ -89,6 +89,8 @@ struct WarmSite {
     /// workspace has been removed.
     site: Arc<tokio::sync::Mutex<Option<Kept>>>,
     last_used: Instant,
+    /// How long a runner without the workspace would need before an attempt.
+    cold_start: Duration,
 }
 
 /// A run's workspace, and the secrets that may lie in it.
@@ -176,6 +178,15 @@ impl Runner {
                 warm: state.sites.keys().copied().collect(),
                 draining,
                 trouble: state.health.trouble(Instant::now()),
+                warmth: Warmth {
+                    cold_starts: state
+                        .sites
+                        .iter()
+                        .map(|(&run, warm)| (run, warm.cold_start))
+                        .filter(|(_, took)| !took.is_zero())
+                        .collect(),
+                    entries: self.host.cache.listing(),
+                },
             }
         };
         // For a container's health check, since a runner listens on no port.

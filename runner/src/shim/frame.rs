@@ -11,6 +11,8 @@ pub(crate) struct Launch {
     pub(crate) argv: Vec<String>,
     /// Added to the shim's own environment.
     pub(crate) env: Vec<(String, String)>,
+    /// Added under `env`, once each `${containerEnv:NAME}` in a value has been replaced.
+    pub(crate) templates: Vec<(String, String)>,
     pub(crate) cwd: String,
     /// Whether [`Request::Input`] feeds its stdin. Otherwise that is empty.
     pub(crate) takes_input: bool,
@@ -45,15 +47,21 @@ pub(crate) enum Reply {
 impl Request {
     pub(crate) fn encode(&self) -> Vec<u8> {
         match self {
-            Self::Spawn(id, Launch { argv, env, cwd, takes_input }) => {
+            Self::Spawn(id, Launch { argv, env, templates, cwd, takes_input }) => {
                 let argv = join(argv.iter().map(String::as_bytes));
-                let env =
-                    join(env.iter().flat_map(|(name, value)| [name.as_bytes(), value.as_bytes()]));
+                let [env, templates] = [env, templates].map(|variables| {
+                    join(
+                        variables
+                            .iter()
+                            .flat_map(|(name, value)| [name.as_bytes(), value.as_bytes()]),
+                    )
+                });
                 frame(&[
                     b"spawn",
                     &id.to_be_bytes(),
                     &argv,
                     &env,
+                    &templates,
                     cwd.as_bytes(),
                     &[u8::from(*takes_input)],
                 ])
@@ -70,11 +78,14 @@ impl Request {
     pub(crate) fn decode(body: &[u8]) -> Option<Self> {
         let texts = |list| split(list)?.into_iter().map(text).collect::<Option<Vec<_>>>();
         Some(match split(body)?[..] {
-            [b"spawn", id, argv, env, cwd, takes_input] => {
-                let env = texts(env)?.as_chunks::<2>().0.iter().cloned().map(Into::into).collect();
+            [b"spawn", id, argv, env, templates, cwd, takes_input] => {
+                let pairs = |list| {
+                    Some(texts(list)?.as_chunks::<2>().0.iter().cloned().map(Into::into).collect())
+                };
                 let launch = Launch {
                     argv: texts(argv)?,
-                    env,
+                    env: pairs(env)?,
+                    templates: pairs(templates)?,
                     cwd: text(cwd)?,
                     takes_input: takes_input == [1],
                 };
@@ -157,6 +168,7 @@ mod tests {
         let launch = Launch {
             argv,
             env: vec![("A".into(), String::new())],
+            templates: vec![("PATH".to_owned(), "${containerEnv:PATH}".to_owned())],
             cwd: "/é".into(),
             takes_input: true,
         };

@@ -6,6 +6,8 @@ mod network;
 mod relay;
 mod supervisor;
 mod sys;
+mod user;
+mod variables;
 
 fn main() -> std::io::Result<()> {
     modes::run(std::env::args().skip(1))

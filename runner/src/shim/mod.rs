@@ -10,6 +10,8 @@ pub(crate) mod network;
 mod relay;
 mod supervisor;
 mod sys;
+pub(crate) mod user;
+pub(crate) mod variables;
 
 pub use modes::run as run_shim;
 

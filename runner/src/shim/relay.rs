@@ -7,6 +7,7 @@ use std::thread;
 
 use super::frame::{Launch, Reply};
 use super::sys::{self, Pid};
+use super::variables;
 
 const READ_BYTES: usize = 32 * 1024;
 /// More than a pipe holds. It bounds the drain if a background process never stops printing.
@@ -33,7 +34,7 @@ pub(super) fn start(
     launch: Launch,
     input: Receiver<String>,
 ) -> io::Result<(Pid, ExitNotice)> {
-    let Launch { argv, env, cwd, takes_input } = launch;
+    let Launch { argv, env, templates, cwd, takes_input } = launch;
     let (program, arguments) = argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let ((stdout, stdout_end), (stderr, stderr_end)) = (io::pipe()?, io::pipe()?);
     let (exit, notice) = io::pipe()?;
@@ -50,7 +51,7 @@ pub(super) fn start(
         Stdio::null()
     };
     let mut command = Command::new(program);
-    command.args(arguments).envs(env).current_dir(cwd);
+    command.args(arguments).envs(variables::complete(templates, env)).current_dir(cwd);
     sys::give_own_session(&mut command);
     // The supervisor reaps it, along with the orphans that it adopts.
     let pid = command.stdin(stdin).stdout(stdout_end).stderr(stderr_end).spawn()?.id();

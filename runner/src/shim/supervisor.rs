@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use super::frame::{Input, LENGTH_BYTES, Reply, Request};
 use super::relay::{self, ExitNotice};
 use super::sys::{self, Pid, Reaped};
+use super::variables;
 
 /// Between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(1);
@@ -86,7 +87,7 @@ impl Supervisor {
                     self.running.insert(pid, notice);
                 }
                 Err(error) => {
-                    let reply = Reply::CouldNotStart(id, error.to_string());
+                    let reply = Reply::CouldNotStart(id, variables::explain(&error));
                     // With no thread to say so, hanging up is the only way to tell the runner.
                     if thread::Builder::new().spawn(move || relay::send(&reply)).is_err() {
                         self.hang_up();

@@ -147,7 +147,14 @@ impl IdleRunner {
         let mut warm = BTreeSet::new();
         loop {
             let (offer, held) = (self.offer.clone(), self.holdings.lock().held());
-            let poll = Poll { offer, held, warm: warm.clone(), draining: false, trouble: None };
+            let poll = Poll {
+                offer,
+                held,
+                warm: warm.clone(),
+                draining: false,
+                trouble: None,
+                warmth: Default::default(),
+            };
             let Some(orders) = self.ask::<Orders>(Topic::Poll, &poll).await else { continue };
             for action in self.holdings.lock().handle_orders(&orders) {
                 if let RunnerAction::Start(assignment) = action {

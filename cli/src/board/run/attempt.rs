@@ -46,6 +46,7 @@ pub(super) fn heading(shown: &Shown, attempt: &AttemptView, tab: &str) -> Markup
                 @if number < shown.view.attempts { span { a href=(url(AttemptId(number + 1), tab)) { "next" } } }
             }
             @if let Some(error) = &attempt.error { p.notice.bad { (sentence(error)) } }
+            @for line in crate::render::preparations(attempt) { p.quiet { (sentence(&line)) } }
             @for note in &attempt.notes { p.notice.idle { (sentence(note)) } }
         }
         (tabs("Attempt", &[(names[0], url(id, "")), (names[1], url(id, "/prompt")), ("Its changes", url(id, "/changes"))], &url(id, tab)))

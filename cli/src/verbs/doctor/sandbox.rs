@@ -46,7 +46,9 @@ pub(super) async fn probe(
         let Some(group) = index.and_then(|index| groups.get(index)) else { continue };
         for ((who, program), step) in group.needs.iter().zip(&attempt.steps) {
             let found = if step.failed {
-                Err(format!("`{program}` is not in the sandbox; add it to the image"))
+                Err(format!(
+                    "`{program}` is not in the sandbox; add it to the image, or for an agent CLI give --agents-image"
+                ))
             } else {
                 Ok(format!("has `{program}`"))
             };
@@ -95,7 +97,7 @@ async fn try_out(
 ) -> Result<RunView> {
     let plan = Plan::resolve(&Source::new("doctor", graph(groups).to_string()), config)?;
     let executor = if context.server.is_none() { Some(ExecutorKind::Docker) } else { None };
-    let local = LocalArgs { executor, image, network: None };
+    let local = LocalArgs { executor, image, ..LocalArgs::default() };
     let backend = context.backend()?;
     let Started { view, driver, .. } = backend
         .create(

@@ -1,6 +1,7 @@
 //! `init`. It makes what is missing, and overwrites nothing that the user wrote.
 
 mod roles;
+mod sandbox;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
@@ -10,6 +11,7 @@ use hexfleet_ops::{Project, ProjectFiles};
 use serde_json::json;
 
 use self::roles::Roles;
+use self::sandbox::Guess;
 use super::Context;
 use crate::console::{self, DIM, Text};
 use crate::error::Result;
@@ -17,22 +19,6 @@ use crate::error::Result;
 const STARTER: &str = include_str!("../../../../presets/starter-config.yaml");
 const USER_CONFIG: &str = "~/.config/hex/config.yaml";
 pub(super) const IMPORT: &str = "@AGENTS.md";
-
-/// A file, a text in it, and the command that they suggest. The project's own entry points come first.
-const TEST_COMMANDS: &[(&str, &str, &str)] = &[
-    ("Makefile", "\ntest:", "make, test"),
-    ("justfile", "\ntest:", "just, test"),
-    ("Cargo.toml", "", "cargo, test"),
-    ("go.mod", "", "go, test, ./..."),
-    ("pytest.ini", "", "pytest"),
-    ("pyproject.toml", "pytest", "pytest"),
-    ("tox.ini", "pytest", "pytest"),
-    ("setup.cfg", "[tool:pytest]", "pytest"),
-    ("gradlew", "", "./gradlew, test"),
-    ("pom.xml", "", "mvn, test"),
-    ("mix.exs", "", "mix, test"),
-    (".rspec", "", "bundle, exec, rspec"),
-];
 
 pub(super) fn init(context: &Context, import_agents: bool) -> Result<()> {
     // As in hex, the current folder becomes the project, even inside another.
@@ -44,20 +30,17 @@ pub(super) fn init(context: &Context, import_agents: bool) -> Result<()> {
         ));
     }
     let root = &project.root;
-    let test = test_command(root);
-    let checks = match &test {
-        Some(argv) => format!("checks:\n  test: [{argv}]\n"),
-        None => "# checks:\n#   test: [make, test]\n".to_owned(),
-    };
+    let guess = Guess::of(root);
 
     // Each thing's name, and whether it had to be created.
     let mut made = Vec::new();
     for folder in [".hex/", ".hex/graphs/"] {
         made.push((folder.to_owned(), make_folder(&root.join(folder))?));
     }
-    let is_new = make_file(&root.join(".hex/config.yaml"), &format!("{STARTER}{checks}"))?;
+    let is_new = make_file(&root.join(".hex/config.yaml"), &format!("{STARTER}{}", guess.yaml()))?;
     made.push((".hex/config.yaml".to_owned(), is_new));
-    for pattern in [RUNS, WORKTREES] {
+    let made_by_setup = if is_new { guess.ignored } else { &[] };
+    for pattern in [RUNS, WORKTREES].iter().chain(made_by_setup) {
         made.push((format!(".gitignore:{pattern}"), project.ignore(pattern)?));
     }
     if let Some(folder) = user_folder() {
@@ -71,13 +54,17 @@ pub(super) fn init(context: &Context, import_agents: bool) -> Result<()> {
     }
 
     let mut suggestions = roles.suggestions.clone();
-    if is_new && let Some(argv) = &test {
+    if is_new && let Some(argv) = &guess.test {
         suggestions.push(format!(
             "The check `test` is [{argv}]. If that is wrong, edit .hex/config.yaml."
         ));
     }
+    if is_new && let Some(kind) = &guess.kind {
+        suggestions
+            .push(format!("The sandbox is for {kind}. `hexfleet doctor --sandbox` tries it."));
+    }
     if !project.config().is_ok_and(|config| config.checks.contains_key("test")) {
-        let argv = test.as_deref().unwrap_or("make, test");
+        let argv = guess.test.as_deref().unwrap_or("make, test");
         suggestions.push(format!(
             "For graphs that run tests, add `checks: {{ test: [{argv}] }}` to .hex/config.yaml."
         ));
@@ -137,32 +124,6 @@ fn agrees_to_import() -> io::Result<bool> {
     let mut answer = String::new();
     io::stdin().read_line(&mut answer)?;
     Ok(answer.trim_start().starts_with(['y', 'Y']))
-}
-
-fn test_command(root: &Path) -> Option<String> {
-    let holds = |file: &str, text: &str| {
-        let content = std::fs::read(root.join(file));
-        content.is_ok_and(|bytes| format!("\n{}", String::from_utf8_lossy(&bytes)).contains(text))
-    };
-    match TEST_COMMANDS.iter().find(|(file, text, _)| holds(file, text)) {
-        Some((_, _, "pytest")) if root.join("uv.lock").exists() => {
-            Some("uv, run, pytest".to_owned())
-        }
-        Some((_, _, argv)) => Some((*argv).to_owned()),
-        None => package_test_command(root),
-    }
-}
-
-fn package_test_command(root: &Path) -> Option<String> {
-    let text = std::fs::read(root.join("package.json")).ok()?;
-    let package: serde_json::Value = serde_json::from_str(&String::from_utf8_lossy(&text)).ok()?;
-    // `npm init` writes a script that only fails.
-    if package["scripts"]["test"].as_str()?.contains("no test specified") {
-        return None;
-    }
-    let locks = [("pnpm-lock.yaml", "pnpm"), ("yarn.lock", "yarn"), ("bun.lock", "bun")];
-    let lock = locks.iter().find(|(lock, _)| root.join(lock).exists());
-    Some(format!("{}, run, test", lock.map_or("npm", |(_, tool)| tool)))
 }
 
 fn make_folder(path: &Path) -> io::Result<bool> {

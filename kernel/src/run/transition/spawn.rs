@@ -155,6 +155,7 @@ impl Run {
             plan.prompt = Some(text::paragraphs(told));
         }
         plan.waivers = self.waivers_for(&unit.id);
+        self.hand_first_files_to(&mut plan);
         let checkpoint =
             match self.resumed_fork(spawn).and_then(|kept| kept.standing_fate(&unit.id)) {
                 Some(Fate::Continued(checkpoint)) => Some(Arc::clone(checkpoint)),

@@ -34,23 +34,34 @@ impl Container {
         Self { docker: docker.clone(), id, memory_watch: None }
     }
 
+    pub(super) async fn create(
+        docker: &Docker,
+        body: ContainerCreateBody,
+    ) -> Result<Self, ExecutorError> {
+        let image = body.image.clone().unwrap_or_default();
+        let created = docker.create_container(None, body).await;
+        Ok(Self::new(docker, created.map_err(|error| not_started(error, &image))?.id))
+    }
+
+    /// Runs one program, which has to succeed, in a container of its own.
+    pub(super) async fn run_once(
+        docker: &Docker,
+        body: ContainerCreateBody,
+        argv: Vec<String>,
+    ) -> Result<(), ExecutorError> {
+        let (container, session) = Self::run(docker, body).await?;
+        let ended = session.run_once(argv).await;
+        container.close().await?;
+        ended.map_err(ExecutorError::trouble)
+    }
+
     /// The container ends, and is removed, once the session is dropped.
     pub(super) async fn run(
         docker: &Docker,
         body: ContainerCreateBody,
     ) -> Result<(Self, Session), ExecutorError> {
         let image = body.image.clone().unwrap_or_default();
-        // Only a bad request would be as bad on another machine.
-        let judge = |error| {
-            let is_bad_request = status_of(&error) == Some(400);
-            let describe = |said| format!("Docker cannot start a container from {image}: {said}");
-            match blame(error, describe) {
-                ExecutorError::Refused(why) if !is_bad_request => ExecutorError::Trouble(why),
-                other => other,
-            }
-        };
-        let created = docker.create_container(None, body).await.map_err(judge)?;
-        let mut container = Self::new(docker, created.id);
+        let mut container = Self::create(docker, body).await?;
         let kill = container.first_memory_kill(None);
         container.memory_watch = Some(AbortOnDropHandle::new(tokio::spawn(async {
             if !kill.await {
@@ -61,7 +72,7 @@ impl Container {
             Ok(session) => Ok((container, session)),
             Err(error) => {
                 let _ = container.remove().await;
-                Err(judge(error))
+                Err(not_started(error, &image))
             }
         }
     }
@@ -138,5 +149,15 @@ impl Container {
             Ok(Ok(())) => Ok(()),
             _ => self.remove().await.map_err(unreachable),
         }
+    }
+}
+
+/// Only a bad request would be as bad on another machine.
+fn not_started(error: DockerError, image: &str) -> ExecutorError {
+    let is_bad_request = status_of(&error) == Some(400);
+    let describe = |said| format!("Docker cannot start a container from {image}: {said}");
+    match blame(error, describe) {
+        ExecutorError::Refused(why) if !is_bad_request => ExecutorError::Trouble(why),
+        other => other,
     }
 }

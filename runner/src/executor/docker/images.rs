@@ -46,7 +46,7 @@ impl DockerExecutor {
     }
 }
 
-fn is_disk_full(error: &DockerError) -> bool {
+pub(super) fn is_disk_full(error: &DockerError) -> bool {
     daemon_said(error).is_some_and(|said| said.contains("no space left"))
 }
 
@@ -68,7 +68,7 @@ fn registry_of(image: &str) -> &str {
 }
 
 /// The daemon does not read the client's config, so each pull must bring its login.
-async fn login_for(image: &str) -> Option<DockerCredentials> {
+pub(crate) async fn login_for(image: &str) -> Option<DockerCredentials> {
     let registry = registry_of(image).to_owned();
     let of_registry =
         DockerCredentials { serveraddress: Some(registry.clone()), ..Default::default() };

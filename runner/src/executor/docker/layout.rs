@@ -16,6 +16,8 @@ use hexfleet_snapshot::Owner;
 use tempfile::TempDir;
 
 use super::container::Container;
+use super::daemon::Users;
+use super::overlay::WorkFolder;
 use super::{DockerExecutor, OWNER_LABEL, unreachable};
 use crate::executor::sidecar::{Program, Sidecar};
 use crate::executor::{
@@ -25,6 +27,7 @@ use crate::executor::{
 use crate::shim::frame::Launch;
 use crate::shim::modes;
 use crate::shim::network::PROXY_PORT;
+use crate::shim::user::USER;
 
 const LOOPBACK: &str = "127.0.0.1";
 const MAX_PROCESSES: i64 = 4096;
@@ -46,6 +49,7 @@ struct Containers {
     proxy: Option<(Container, Sidecar, TempDir)>,
     proxy_variables: Variables,
     memory: Memory,
+    _overlays: [Option<WorkFolder>; 2],
 }
 
 impl DockerExecutor {
@@ -60,9 +64,20 @@ impl DockerExecutor {
         let mut body = self.unprivileged(self.body(intent, image, link));
         body.working_dir = Some(WORKSPACE.to_owned());
         // All else goes over stdin, where `docker inspect` does not show it.
-        body.env = Some(vec![format!("HOME={HOME}")]);
-        self.mount(&mut body, folders.workspace, WORKSPACE, false);
-        self.mount(&mut body, folders.scratch, HOME, false);
+        let env = body.env.insert(vec![
+            format!("HOME={HOME}"),
+            format!("USER={USER}"),
+            format!("LOGNAME={USER}"),
+        ]);
+        if self.users == Users::RootlessDocker {
+            // Without this, claude refuses to work unasked for a user whose id is 0.
+            env.push("IS_SANDBOX=1".to_owned());
+        }
+        self.add_to(&mut body, image).await?;
+        let _overlays = [
+            self.mount_over(&mut body, folders.workspace, &folders.under.workspace, WORKSPACE)?,
+            self.mount_over(&mut body, folders.scratch, folders.under.home.as_slice(), HOME)?,
+        ];
         for path in &self.settings.read_only {
             self.mount(
                 &mut body,
@@ -83,7 +98,8 @@ impl DockerExecutor {
         };
         let (attempt, session) = Container::run(&self.docker, body).await?;
         let (_, memory) = resources(intent, &self.settings.limits);
-        let containers = Containers { attempt, services, proxy, proxy_variables, memory };
+        let containers =
+            Containers { attempt, services, proxy, proxy_variables, memory, _overlays };
         Ok(Opened::in_container(image, session, containers))
     }
 
@@ -141,7 +157,7 @@ impl DockerExecutor {
                 argv: [image.entrypoint.unwrap_or_default(), command].concat(),
                 env: service.env.clone().into_iter().collect(),
                 cwd: ".".to_owned(),
-                takes_input: false,
+                ..Launch::default()
             },
             probe: service.ready.clone(),
             // PostgreSQL's image, for one, passes `pg_isready` while it is still being set up.
@@ -178,15 +194,37 @@ impl DockerExecutor {
         self.owner().unwrap_or(Owner { uid, gid })
     }
 
-    fn unprivileged(&self, body: ContainerCreateBody) -> ContainerCreateBody {
-        let Owner { uid, gid } = self.attempts_user();
+    /// The same user, as a container sees it.
+    pub(super) fn containers_user(&self) -> Owner {
+        match self.users {
+            Users::RootlessDocker => Owner { uid: 0, gid: 0 },
+            Users::Same | Users::RootlessPodman => self.attempts_user(),
+        }
+    }
+
+    fn unprivileged(&self, mut body: ContainerCreateBody) -> ContainerCreateBody {
+        let Owner { uid, gid } = self.containers_user();
+        if self.users == Users::RootlessPodman {
+            body.host_config.get_or_insert_default().userns_mode = Some("keep-id".to_owned());
+        }
         ContainerCreateBody { user: Some(format!("{uid}:{gid}")), ..body }
     }
 
-    fn mount(&self, body: &mut ContainerCreateBody, source: &Path, target: &str, read_only: bool) {
-        let source = source
-            .strip_prefix(&self.dir)
-            .map_or(source.to_owned(), |rest| self.dir_for_daemon.join(rest));
+    /// For a container that does a chore of the runner's own, as root and with no network.
+    pub(super) fn offline_body(&self, intent: &Intent, image: &str) -> ContainerCreateBody {
+        let link = Link { mode: Some("none".to_owned()), hosts: None };
+        let intent = Intent { sandbox: Default::default(), ..intent.clone() };
+        ContainerCreateBody { user: Some("0:0".to_owned()), ..self.body(&intent, image, link) }
+    }
+
+    pub(super) fn mount(
+        &self,
+        body: &mut ContainerCreateBody,
+        source: &Path,
+        target: &str,
+        read_only: bool,
+    ) {
+        let source = self.paths.for_daemon(source);
         body.host_config.get_or_insert_default().mounts.get_or_insert_default().push(Mount {
             typ: Some(MountType::BIND),
             source: Some(source.to_string_lossy().into_owned()),

@@ -1,8 +1,12 @@
 //! Runs each attempt in a fresh container. It uses nothing newer than Engine API 1.41.
 
+mod additions;
+mod build;
 mod container;
+mod daemon;
 mod images;
 mod layout;
+mod overlay;
 mod sibling;
 
 use std::collections::HashMap;
@@ -22,9 +26,16 @@ use hexfleet_protocol::blobs::Hasher;
 use hexfleet_protocol::limits::Limits;
 use hexfleet_protocol::root_cause;
 use hexfleet_snapshot::Owner;
+use tokio::sync::{Mutex, OnceCell};
 
+use self::additions::Gathered;
 use self::container::Container;
-use super::{Executor, ExecutorError, Folders, Opened, Proxy, UNPRIVILEGED, image_for};
+use self::daemon::{Daemon, Users};
+pub(crate) use self::images::login_for;
+use self::sibling::Paths;
+use super::{
+    Builder, Executor, ExecutorError, Folders, Image, Opened, Proxy, UNPRIVILEGED, image_for, tools,
+};
 use crate::SHIM;
 
 /// The label that tells one runner's containers from those of others on the same daemon.
@@ -35,6 +46,9 @@ const CHECK_BOUND: Duration = Duration::from_secs(10);
 pub struct DockerSettings {
     /// The image for runs that name none.
     pub image: Option<String>,
+    /// The image whose agent CLIs and git go into every other. It is `image` by default, or else
+    /// `hexfleet-agent` if Docker has that.
+    pub agents_image: Option<String>,
     pub network: Option<String>,
     pub proxy: Option<Proxy>,
     pub limits: Limits,
@@ -45,13 +59,18 @@ pub struct DockerSettings {
 pub struct DockerExecutor {
     docker: Docker,
     dir: PathBuf,
-    dir_for_daemon: PathBuf,
+    paths: Paths,
     settings: DockerSettings,
+    users: Users,
     host_cpus: i64,
+    enforces_limits: bool,
+    gathered: Mutex<Option<Gathered>>,
+    has_overlays: OnceCell<bool>,
 }
 
 impl DockerExecutor {
-    /// Every folder of an attempt must lie in `dir`, which is canonical and this process's alone.
+    /// Every folder of an attempt must lie in `dir`, which is canonical and this process's alone,
+    /// but for entries of the cache.
     /// Containers that an earlier user of `dir` left behind are removed.
     pub fn connect(
         dir: &Path,
@@ -71,26 +90,43 @@ impl DockerExecutor {
                 "the Docker executor needs Linux; use --executor process".to_owned(),
             ));
         }
-        let docker = Docker::connect_with_defaults().map_err(unreachable)?;
-        let host_cpus = docker.info().await.map_err(unreachable)?.ncpu.unwrap_or(1);
-        let dir_for_daemon = sibling::path_for_daemon(&docker, &dir).await?;
-        let executor = Self { docker, dir, dir_for_daemon, settings, host_cpus };
+        let Daemon { docker, users, cpus, enforces_limits } = Daemon::connect().await?;
+        let paths = Paths::around(&docker, &dir).await?;
+        // A runner in a container has the same ids as its siblings, whatever those are outside.
+        let users = if paths.are_in_container() { Users::Same } else { users };
+        if users != Users::Same && rustix::process::getuid().is_root() {
+            return Err(ExecutorError::trouble(
+                "the selected Docker is rootless, and cannot open root's files; run hexfleet as the user that it belongs to",
+            ));
+        }
+        if !enforces_limits {
+            tracing::warn!(
+                "this Docker cannot limit CPUs or memory; a rootless one needs cgroup v2 for that"
+            );
+        }
+        let (gathered, has_overlays) = (Mutex::default(), OnceCell::new());
+        let executor = Self {
+            docker,
+            dir,
+            paths,
+            settings,
+            users,
+            host_cpus: cpus,
+            enforces_limits,
+            gathered,
+            has_overlays,
+        };
         executor.check().await?;
         executor.remove_leftovers().await.map_err(unreachable)?;
-        executor.install_shim().map_err(ExecutorError::trouble)?;
+        executor.remove_old_overlays();
+        for (name, content) in [("shim", SHIM), ("profile", tools::profile().as_bytes())] {
+            write_readable(&executor.dir.join(name), content).map_err(ExecutorError::trouble)?;
+        }
         Ok(executor)
     }
 
-    fn install_shim(&self) -> io::Result<()> {
-        // A container that is still ending may have the old file open.
-        let fresh = tempfile::NamedTempFile::new_in(&self.dir)?;
-        fs_err::write(fresh.path(), SHIM)?;
-        fs_err::set_permissions(fresh.path(), Permissions::from_mode(0o755))?;
-        Ok(fresh.into_temp_path().persist(self.dir.join("shim"))?)
-    }
-
     fn owner_label(&self) -> String {
-        Hasher::of(self.dir_for_daemon.as_os_str().as_encoded_bytes()).to_string()
+        Hasher::of(self.paths.for_daemon(&self.dir).as_os_str().as_encoded_bytes()).to_string()
     }
 
     async fn remove_leftovers(&self) -> Result<(), DockerError> {
@@ -142,12 +178,45 @@ impl Executor for DockerExecutor {
         for image in intent.sandbox.images() {
             self.ensure_image(image).await?;
         }
-        Ok(())
+        self.prepare_additions(intent, image_for(intent, self)?).await
+    }
+
+    async fn image(&self, name: &str) -> Result<Image, ExecutorError> {
+        if let Some(image) = self.find(name).await? {
+            return Ok(image);
+        }
+        self.pull_if_absent(name).await?;
+        self.find(name)
+            .await?
+            .ok_or_else(|| ExecutorError::Trouble(format!("the image {name} is gone")))
+    }
+
+    fn builder(&self) -> Option<&dyn Builder> {
+        Some(self)
+    }
+
+    async fn can_layer(&self, intent: &Intent) -> bool {
+        let try_one = async || {
+            let tried = async { self.try_overlay(intent, image_for(intent, self)?).await }.await;
+            tried
+                .inspect_err(|why| tracing::debug!("entries of the cache will be copied: {why}"))
+                .is_ok()
+        };
+        *self.has_overlays.get_or_init(try_one).await
     }
 
     async fn open(&self, intent: &Intent, folders: Folders<'_>) -> Result<Opened, ExecutorError> {
         self.lay_out(intent, image_for(intent, self)?, folders).await
     }
+}
+
+/// Writes a file that containers mount, whoever their user is.
+fn write_readable(path: &Path, content: &[u8]) -> io::Result<()> {
+    // A container that is still ending may have the old file open.
+    let fresh = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    fs_err::write(fresh.path(), content)?;
+    fs_err::set_permissions(fresh.path(), Permissions::from_mode(0o755))?;
+    Ok(fresh.into_temp_path().persist(path)?)
 }
 
 /// The HTTP status of the daemon's answer, if it answered.

@@ -7,19 +7,35 @@ use bollard::models::MountPoint;
 
 use crate::executor::ExecutorError;
 
-pub(super) async fn path_for_daemon(docker: &Docker, dir: &Path) -> Result<PathBuf, ExecutorError> {
-    let mount_table = std::fs::read_to_string("/proc/self/mountinfo").unwrap_or_default();
-    let Some(id) = own_container(&mount_table) else { return Ok(dir.to_owned()) };
-    // A daemon that does not know this container runs inside it, and so shares its paths.
-    let Ok(container) = docker.inspect_container(id, None).await else { return Ok(dir.to_owned()) };
+/// The mounts of the container that this process runs in, if the daemon knows that one.
+pub(super) struct Paths(Option<Vec<MountPoint>>);
 
-    through_mounts(dir, &container.mounts.unwrap_or_default()).ok_or_else(|| {
-        let dir = dir.display();
-        ExecutorError::Refused(format!(
-            "this runner is a container, and Docker cannot share {dir} with its siblings; \
-             put the folder on a volume, as with `docker run -v hexfleet:{dir}`"
-        ))
-    })
+impl Paths {
+    /// Refuses a `dir` that the daemon cannot reach.
+    pub(super) async fn around(docker: &Docker, dir: &Path) -> Result<Self, ExecutorError> {
+        let mount_table = std::fs::read_to_string("/proc/self/mountinfo").unwrap_or_default();
+        let Some(id) = own_container(&mount_table) else { return Ok(Self(None)) };
+        // A daemon that does not know this container runs inside it, and so shares its paths.
+        let Ok(container) = docker.inspect_container(id, None).await else { return Ok(Self(None)) };
+
+        let mounts = container.mounts.unwrap_or_default();
+        if through_mounts(dir, &mounts).is_none() {
+            let dir = dir.display();
+            return Err(ExecutorError::Refused(format!(
+                "this runner is a container, and Docker cannot share {dir} with its siblings; \
+                 put the folder on a volume, as with `docker run -v hexfleet:{dir}`"
+            )));
+        }
+        Ok(Self(Some(mounts)))
+    }
+
+    pub(super) fn are_in_container(&self) -> bool {
+        self.0.is_some()
+    }
+
+    pub(super) fn for_daemon(&self, path: &Path) -> PathBuf {
+        self.0.as_ref().and_then(|mounts| through_mounts(path, mounts)).unwrap_or(path.to_owned())
+    }
 }
 
 /// Docker mounts /etc/hostname from a folder that is named for the container.

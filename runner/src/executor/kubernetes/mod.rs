@@ -27,7 +27,7 @@ use uuid::Uuid;
 use self::pod::{Started, delete};
 use super::sidecar::{Program, Sidecar};
 use super::{
-    Closed, Executor, ExecutorError, Folders, Opened, Proxy, Sandbox, Variables, image_for,
+    Closed, Executor, ExecutorError, Folders, Layers, Opened, Proxy, Sandbox, Variables, image_for,
     memory_kill, proxy, resources,
 };
 use crate::session::Session;
@@ -41,6 +41,8 @@ pub struct KubernetesSettings {
     pub runner: RunnerName,
     /// The image for runs that name none.
     pub image: Option<String>,
+    /// The image whose agent CLIs and git go into every other.
+    pub agents_image: Option<String>,
     /// The image of the containers that hexfleet adds to a pod. It is the runner's own.
     pub control_image: String,
     /// A part of a pod, on which every one is based.
@@ -105,7 +107,8 @@ impl KubernetesExecutor {
 
     fn start_proxy(&self, intent: &Intent, hosts: &[String]) -> Result<ProxyPod, ExecutorError> {
         let empty = tempfile::tempdir().map_err(ExecutorError::trouble)?;
-        let folders = Folders { workspace: empty.path(), scratch: empty.path() };
+        let under = &Layers::default();
+        let folders = Folders { workspace: empty.path(), scratch: empty.path(), under };
         let (pod, session) = self.start(spec::proxy_pod(intent, &self.settings), folders)?;
         // Every pod with a closed network can reach every proxy's pod, so each proxy has a login.
         let login = format!("attempt:{}", Uuid::new_v4().simple());

@@ -11,11 +11,15 @@ use uuid::Uuid;
 
 use super::KubernetesSettings;
 use crate::control::{self, CONTROL_ARGUMENT};
-use crate::executor::{EGRESS, HOME, SHIM_PATH, UNPRIVILEGED, WORKSPACE, resources};
+use crate::executor::{EGRESS, HOME, SHIM_PATH, UNPRIVILEGED, WORKSPACE, resources, tools};
 use crate::shim::modes;
+use crate::shim::user::{USER, USER_FILES};
+use crate::shim::variables::TOOLS;
 
 pub(super) const RUNNER_LABEL: &str = "hexfleet/runner";
 pub(super) const PREPARE: &str = "prepare";
+pub(super) const LOOK: &str = "look-around";
+pub(super) const GATHER: &str = "gather";
 pub(super) const CONTROL: &str = "control";
 pub(super) const ATTEMPT: &str = "attempt";
 /// Starts a service's container's name. Its position and its own name follow.
@@ -45,6 +49,7 @@ pub(super) fn attempt_pod(intent: &Intent, image: &str, settings: &KubernetesSet
 
     let is_closed = *sandbox.network() != Network::Open;
     let mut pod = pod(intent, "attempt", is_closed, supervised(image, &[], attempt), settings);
+    add_to_image(&mut pod, intent, image, settings);
     let beside = json!({ "requests": modest, "limits": limits });
     let services = sandbox
         .services()
@@ -56,6 +61,52 @@ pub(super) fn attempt_pod(intent: &Intent, image: &str, settings: &KubernetesSet
         merge(&mut pod["spec"]["hostAliases"], json!([{ "ip": "127.0.0.1", "hostnames": names }]));
     }
     based_on(&settings.template, pod)
+}
+
+/// Gives the attempt's user a name, and brings in those of the agents' programs that `image` lacks.
+fn add_to_image(pod: &mut Value, intent: &Intent, image: &str, settings: &KubernetesSettings) {
+    let programs = match intent.agent().map(|agent| agent.worker.kind) {
+        Some(kind) if kind.is_agent_cli() => [&tools::BASICS[..], &[kind.name()]].concat(),
+        // A `command` worker may call any of them.
+        Some(_) => tools::all_programs(),
+        None => tools::BASICS.to_vec(),
+    };
+    let report = mount(control::IMAGE_FOLDER, modes::IMAGE_REPORT, false);
+    let look = json!({
+        "command": ([&[SHIM_PATH, modes::LOOK_AROUND], &programs[..]].concat()),
+        "resources": small(),
+        "volumeMounts": [mount("shim", SHIM_PATH, true), report],
+    });
+    let mut steps = vec![container(LOOK, image, look)];
+    let user_file =
+        |name| mount(&format!("{}/{name}", control::IMAGE_FOLDER), &format!("/etc/{name}"), true);
+    let mut mounts = USER_FILES.map(user_file).to_vec();
+
+    if let Some(agents) = settings.agents_image.as_ref().filter(|&agents| agents != image) {
+        let script =
+            format!("set -- {TOOLS} $(cat {}/lacks)\n{}", modes::IMAGE_REPORT, tools::GATHER);
+        let gather = json!({
+            "command": ["sh", "-c", literal(&script)],
+            "resources": small(),
+            "volumeMounts": [report, mount(control::AGENTS_FOLDER, tools::AGENTS, false)],
+        });
+        steps.push(container(GATHER, agents, gather));
+        mounts.push(mount(control::AGENTS_FOLDER, tools::AGENTS, true));
+        mounts.push(mount(control::PROFILE_FILE, tools::PROFILE, true));
+    }
+    let env = ["USER", "LOGNAME"].map(|name| json!({ "name": name, "value": USER }));
+    let attempt = json!({ "name": ATTEMPT, "env": env, "volumeMounts": mounts });
+    merge(&mut pod["spec"], json!({ "initContainers": steps, "containers": [attempt] }));
+}
+
+/// `part` is a path in the volume that the pod's containers share.
+fn mount(part: &str, at: &str, read_only: bool) -> Value {
+    json!({ "name": "pod", "subPath": part, "mountPath": at, "readOnly": read_only })
+}
+
+/// Kubernetes would expand `$(NAME)`.
+fn literal(text: impl AsRef<str>) -> String {
+    text.as_ref().replace('$', "$$")
 }
 
 pub(super) fn proxy_pod(intent: &Intent, settings: &KubernetesSettings) -> Value {
@@ -114,7 +165,6 @@ fn pod(
 
 /// The container whose first process is the shim.
 fn supervised(image: &str, mode: &[&str], more: Value) -> Value {
-    let mount = |part: &str, at: &str, read_only: bool| json!({ "name": "pod", "subPath": part, "mountPath": at, "readOnly": read_only });
     let [workspace, home] = control::FOLDERS;
     let link = modes::CONTROL_SOCKET.rsplit_once('/').map_or("", |(folder, _)| folder);
     let mut own = json!({
@@ -135,8 +185,6 @@ fn supervised(image: &str, mode: &[&str], more: Value) -> Value {
 
 /// A service is a native sidecar: it is ready before the attempt starts, and ends after it.
 fn service_container(position: usize, name: &str, service: &Service, resources: &Value) -> Value {
-    // Kubernetes would expand `$(NAME)`.
-    let literal = |text: &String| text.replace('$', "$$");
     let env =
         service.env.iter().map(|(name, value)| json!({ "name": name, "value": literal(value) }));
     let probe = json!({
@@ -277,6 +325,7 @@ mod tests {
         let settings = KubernetesSettings {
             runner: "runner".parse().unwrap(),
             image: None,
+            agents_image: None,
             control_image: "hexfleet".to_owned(),
             template,
             owner: None,

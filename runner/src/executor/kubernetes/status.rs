@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::{
     ContainerState, ContainerStateTerminated, ContainerStatus, Pod, PodCondition,
 };
 
-use super::spec::{ATTEMPT, CONTROL, PREPARE, SERVICE};
+use super::spec::{ATTEMPT, CONTROL, GATHER, LOOK, PREPARE, SERVICE};
 use crate::executor::ExecutorError;
 
 /// Reasons for a container to wait that do not pass by themselves.
@@ -87,7 +87,7 @@ pub(super) fn failure_to_start(pod: &Pod) -> Option<ExecutorError> {
         let why = format!("Kubernetes cannot start a container from {image}: {said}");
         HOPELESS.contains(&words(&waiting.reason)).then_some(why)
     });
-    let ended = [PREPARE, ATTEMPT].into_iter().find_map(|name| {
+    let ended = [PREPARE, LOOK, GATHER, ATTEMPT].into_iter().find_map(|name| {
         let end = state(pod, name)?.terminated.as_ref().filter(|end| end.exit_code != 0)?;
         let said = words(&end.message).trim_start_matches("error: ");
         Some(format!("its pod failed to start: {said}"))
