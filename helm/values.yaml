@@ -66,6 +66,8 @@ runnerDefaults:
   executor: kubernetes
   # For runs that set no `sandbox.image`.
   image: "" # hexfleet-agent:APPVERSION
+  # Its agent CLIs and git go into any image that lacks them.
+  agentsImage: "" # hexfleet-agent:APPVERSION, unless `image` is set
   # What `sandbox.labels` can ask for.
   labels: {}
   # Offered to attempts. `key` defaults to the variable's name:
@@ -101,6 +103,8 @@ runnerDefaults:
     # On the node. Each runner gets a folder in it.
     dir: /var/lib/hexfleet-runners
     network: ""
+    # Build projects' Dockerfiles and dev containers, which runs their code as root on the node's Docker.
+    allowBuild: false
   # Needs KEDA, and a Prometheus that scrapes the coordinators. It replaces `replicas`.
   autoscaling:
     enabled: false

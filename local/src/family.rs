@@ -116,6 +116,11 @@ impl Local {
                         &folder.blobs()?,
                     )
                     .await?;
+                // That snapshot holds the tree that the run began with too.
+                let first =
+                    spec.plan.first_files.take().filter(|first| first.tree == work.start.tree);
+                spec.plan.first_files =
+                    first.map(|first| Files { snapshot: Some(snapshot.clone()), ..first });
                 spec.files = Some(Files { snapshot: Some(snapshot), ..work.end });
             } else {
                 let kept =

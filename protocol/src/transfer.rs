@@ -118,8 +118,11 @@ impl History {
             spec.alias = run.alias;
             spec.metadata.owner = owner.or(spec.metadata.owner.take());
             spec.metadata.batch = None;
-            // Only a fleet's own runners can vouch for what they have fetched.
+            // Nobody here can vouch for where its files are from, so it makes no entry of the cache.
             spec.metadata.fetched = None;
+            if spec.plan.sandboxes().any(|sandbox| sandbox.is_cached()) {
+                spec.plan.cache.is_read_only = true;
+            }
         }
         entries
     }

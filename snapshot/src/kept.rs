@@ -1,6 +1,8 @@
 //! Brings the ignored files that `sandbox.keep` names to runs that start from a commit.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
 
 use hexfleet_kernel::GitId;
 
@@ -48,24 +50,32 @@ impl Checkout {
 
     /// Copies this checkout's kept files into its `worktree`, over those of that one's last run.
     pub async fn copy_kept_files(&self, keep: &[String], worktree: &Self) -> Result<()> {
-        if keep.is_empty() {
-            return Ok(());
-        }
-        for stale in worktree.kept_files(keep).await? {
-            fs_err::remove_file(worktree.root.join(stale))?;
-        }
+        let stale = BTreeSet::from_iter(worktree.kept_files(keep).await?);
         for path in self.kept_files(keep).await? {
             let (from, folder) = (self.root.join(&path), path.parent().unwrap_or(Path::new("")));
             make_folder(&worktree.root, folder, None)?;
             let to = worktree.root.join(&path);
+            if stale.contains(&path) {
+                fs_err::remove_file(&to)?;
+            }
             if to.symlink_metadata().is_ok() {
                 // The worktree's commit tracks it.
             } else if from.is_symlink() {
                 fs_err::os::unix::fs::symlink(fs_err::read_link(from)?, to)?;
             } else {
-                fs_err::copy(from, to)?;
+                fs_err::copy(from, &to)?;
+                backdate(&to)?;
             }
         }
         Ok(())
     }
+}
+
+/// A kept file may have been built from other sources, so a build tool must not take it to be up
+/// to date. It gets a date in 2001, since a zip file can hold none before 1980.
+pub(crate) fn backdate(path: &Path) -> std::io::Result<()> {
+    if !path.symlink_metadata()?.is_file() {
+        return Ok(());
+    }
+    fs_err::File::open(path)?.file().set_modified(UNIX_EPOCH + Duration::from_secs(1_000_000_000))
 }

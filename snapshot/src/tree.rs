@@ -8,6 +8,7 @@ use hexfleet_protocol::blobs::Blobs;
 
 use crate::folders::{Owner, set_owner};
 use crate::git::{Git, fields};
+use crate::kept::backdate;
 use crate::store::Store;
 use crate::{Error, Result, Tracker, Workspace};
 
@@ -27,7 +28,7 @@ impl Workspace {
     /// The workspace's own files, or earlier ones of its family. Call this after [`Self::restore`].
     pub async fn tree(&self, files: &Files, blobs: &Blobs) -> Result<Tree> {
         let store = self.store()?;
-        // A local run in place has no snapshots, but that of its delivery holds its first tree.
+        // A local child that goes on alone has no snapshot of its family's first files.
         if files.snapshot.is_some() {
             self.fetch_packs(&store, files, blobs).await?;
         }
@@ -81,13 +82,14 @@ impl Tree {
         git.call(&["checkout-index", "-z", "--stdin"]).paths(paths).run().await.map(drop)
     }
 
-    /// Gives the working tree at `root` those files under `kept` that it lacks, and that it ignores.
+    /// Gives the working tree at `root` those files under `kept` that it lacks, and that it
+    /// ignores. Returns their paths.
     pub async fn lay_ignored(
         &self,
         kept: &[PathBuf],
         root: &Path,
         owner: Option<Owner>,
-    ) -> Result<()> {
+    ) -> Result<Vec<PathBuf>> {
         let (git, _index) = self.checked_out_at(root).await?;
         let list = ["ls-files", "-z", "--cached", "--ignored", "--exclude-standard", "--"];
         let mut paths = git.call(&list).args(kept).path_list().await?;
@@ -96,8 +98,9 @@ impl Tree {
         git.call(&["checkout-index", "-z", "--stdin"]).paths(&paths).run().await?;
         for path in paths.iter().flat_map(|path| path.ancestors()) {
             set_owner(&root.join(path), owner)?;
+            backdate(&root.join(path))?;
         }
-        Ok(())
+        Ok(paths)
     }
 
     /// A git whose index holds this tree, with the folder of that index.

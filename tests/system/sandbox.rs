@@ -101,14 +101,7 @@ fn a_missing_image_is_pulled_and_a_wrong_one_is_named() {
     let _machine = shared_machine();
     let fleet = Fleet::start();
     let (project, _runner) = (fleet.project(), fleet.runner("only", &[]));
-    let address = closed_port();
-    project.write(
-        "../registry.yml",
-        format!("version: 0.1\nstorage: {{inmemory: {{}}}}\nhttp: {{addr: '{address}'}}"),
-    );
-    let mut registry =
-        Process::start(project.command("docker-registry").args(["serve", "../registry.yml"]));
-    registry.wait_for("listening on");
+    let (_registry, address) = registry(&project);
 
     let image = format!("{address}/tools");
     project

@@ -1,6 +1,7 @@
 //! Routes under `/v1/batches`.
 
 use axum::http::StatusCode;
+use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::api::batches::{
     BatchCommand, BatchPage, BatchRequest, BatchState, BatchView, NewBatch, TaskPage,
 };
@@ -30,7 +31,7 @@ pub(super) async fn create(
     shared: State,
     Given(mut new): Given<NewBatch>,
 ) -> Answer<Json<BatchView>> {
-    new.work.templates.iter_mut().for_each(|template| template.metadata.fetched = None);
+    new.work.templates.iter_mut().for_each(NewRun::drop_claims);
     shared.check_takeable(new.work.plans(), user.name())?;
     let batch =
         shared.batches.create(new, user.name().clone(), &shared.runs, user.cause(None)).await?;
@@ -81,11 +82,12 @@ pub(super) async fn command(
     user: Member,
     shared: State,
     Path(name): Path<String>,
-    Given(request): Given<BatchRequest>,
+    Given(mut request): Given<BatchRequest>,
 ) -> Answer<Json<BatchView>> {
     let batch = shared.batches.find(&name, user.scope()).await?;
     user.may_control(batch.owner == *user.name())?;
-    if let BatchCommand::Retry { work: Some(work), .. } = &request.command {
+    if let BatchCommand::Retry { work: Some(work), .. } = &mut request.command {
+        work.templates.iter_mut().for_each(NewRun::drop_claims);
         batch.check_may_get_work_from(user.name())?;
         shared.check_takeable(work.plans(), user.name())?;
     }

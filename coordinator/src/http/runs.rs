@@ -29,7 +29,7 @@ pub(super) async fn create(
     Given(mut new): Given<NewRun>,
 ) -> Answer<Json<RunView>> {
     new.metadata.owner = Some(user.name().clone());
-    new.metadata.fetched = None;
+    new.drop_claims();
 
     shared.check_takeable([&new.plan], user.name())?;
     Ok(Json(shared.view(&*shared.start_run(new, user.cause(None)).await?, 0)))

@@ -167,7 +167,9 @@ impl Carrier<'_> {
                 "a run that it had made has been removed; launch it again",
             );
         }
-        new.metadata.owner = Some(self.owner.clone());
+        // Someone else's files must not make an entry of the cache for this owner.
+        let earlier = new.metadata.owner.replace(self.owner.clone());
+        new.plan.cache.is_read_only |= earlier.is_some_and(|earlier| earlier != self.owner);
         Ok(self.shared.start_run(new, self.cause.clone()).await?.run().spec().alias.to_string())
     }
 

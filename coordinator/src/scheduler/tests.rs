@@ -4,7 +4,7 @@ use hexfleet_kernel::config::Config;
 use hexfleet_kernel::plan::Source;
 use hexfleet_kernel::run::{BatchPosition, Place, RunMetadata, RunSpec};
 use hexfleet_kernel::{AttemptId, Plan};
-use hexfleet_protocol::dispatch::{Held, Offer};
+use hexfleet_protocol::dispatch::{CachedSetup, Held, Offer, Warmth};
 use uuid::Uuid;
 
 use super::*;
@@ -352,4 +352,82 @@ fn a_single_run_goes_before_its_owners_batch_and_a_spent_budget_holds_back_nobod
     });
     assert_eq!(fleet.order_of_service(), [single, first, second]);
     assert!(fleet.scheduler.held_up(&fleet.runs[&spent]).unwrap().contains("daily budget for bob"));
+}
+
+const CACHED: &str = "{cache: true, setup: [make]}";
+
+/// `poll`, with the entry that `run` needs, whose `setup` took a minute.
+fn with_entry(fleet: &Fleet, poll: Poll, run: RunId) -> Poll {
+    let line = Demand::of(&fleet.runs[&run]).unwrap().cache_lines[0];
+    let view = serde_json::json!({ "key": "", "repository": "", "bytes": 0, "cold_start_ms": 60_000, "last_used_ms": 0 });
+    let entries = vec![CachedSetup { line, view: serde_json::from_value(view).unwrap() }];
+    Poll { warmth: Warmth { entries, ..poll.warmth }, ..poll }
+}
+
+#[test]
+fn the_workspace_comes_before_the_entry_and_that_before_nothing() {
+    let mut fleet = Fleet::new();
+    let [first, second, third] = [(); 3].map(|()| fleet.submit(CACHED));
+    let has_entry = with_entry(&fleet, runner("entry", 1), first);
+    let has_workspace = Poll { warm: [first].into(), ..runner("workspace", 2) };
+    let cold = runner("cold", 3);
+    [&has_entry, &has_workspace, &cold].into_iter().for_each(|poll| fleet.poll(poll.clone()));
+    assert_eq!(fleet.act(), [assign(first, &has_workspace), assign(second, &has_entry)]);
+
+    let waits = fleet.scheduler.held_up(&fleet.runs[&third]).unwrap();
+    assert_eq!(waits, "a free slot on entry, which is warm; after 60 s, any runner will do");
+    assert_eq!(fleet.scheduler.poll_actions(Timestamp(60_001)), []);
+    assert_eq!(fleet.scheduler.poll_actions(Timestamp(60_002)), [assign(third, &cold)]);
+}
+
+#[test]
+fn a_run_that_waits_for_its_workspace_holds_up_no_other() {
+    let mut fleet = Fleet::new();
+    let (_busy, mut warm, cold) = (fleet.submit("{}"), runner("warm", 1), runner("cold", 2));
+    fleet.poll(warm.clone());
+    fleet.act();
+    let (waiting, other) = (fleet.submit("{}"), fleet.submit("{}"));
+    warm.warm.insert(waiting);
+    warm.warmth.cold_starts.insert(waiting, Duration::from_secs(5));
+    fleet.poll(warm);
+    fleet.poll(cold.clone());
+    assert_eq!(fleet.act(), [assign(other, &cold)]);
+}
+
+#[test]
+fn nobody_loses_their_turn_by_waiting_for_a_warm_runner() {
+    let mut fleet = Fleet::new();
+    let of = |owner: &str| RunMetadata { owner: owner.parse().ok(), ..RunMetadata::default() };
+    let anns = fleet.file(CACHED, of("ann"));
+    let (warm, cold) = (with_entry(&fleet, runner("warm", 1), anns), runner("cold", 2));
+    fleet.file("{}", RunMetadata { priority: 1, ..of("ann") });
+    fleet.poll(warm);
+    fleet.act();
+    let bens = fleet.file("{}", of("ben"));
+    fleet.file("{}", of("ben"));
+    fleet.poll(cold.clone());
+    assert_eq!(fleet.act(), [assign(bens, &cold)]);
+    // Each now holds one slot, and Ann has waited longer for the next.
+    let another = runner("another", 3);
+    fleet.poll(another.clone());
+    assert_eq!(fleet.act(), [assign(anns, &another)]);
+}
+
+#[test]
+fn a_definition_needs_a_runner_that_knows_it_and_may_build_it() {
+    let mut fleet = Fleet::new();
+    let (built, either) =
+        (fleet.submit("{dockerfile: Dockerfile}"), fleet.submit("{devcontainer: true}"));
+    let (mut old, mut pods) = (runner("old", 1), runner("pods", 2));
+    old.offer.protocol = 7;
+    pods.offer.executor = "kubernetes".to_owned();
+    fleet.poll(old);
+    fleet.poll(pods.clone());
+    assert_eq!(fleet.act(), [assign(either, &pods)]);
+    let waits = fleet.scheduler.held_up(&fleet.runs[&built]).unwrap();
+    assert!(
+        waits.contains("too old")
+            && waits.contains("pods cannot build `sandbox.dockerfile` in a pod"),
+        "{waits}"
+    );
 }

@@ -135,6 +135,9 @@ impl Run {
             _ if self.visit.violated_in.is_some() => {
                 format!("{subject} changed {}, which the run may not touch", self.still_violated()?)
             }
+            End::Failed { reason } if why.ends_with(reason) && self.visit.was_unprepared => {
+                format!("{subject} could not start: {reason}")
+            }
             End::Failed { reason } if why.ends_with(reason) => {
                 format!("{subject} stopped with an error: {reason}")
             }

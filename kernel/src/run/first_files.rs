@@ -56,3 +56,64 @@ impl Run {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::tests::*;
+    use crate::{CacheScope, DeliveryMode, Fetched, Intent, Place, RunId, RunSpec};
+
+    const NODES: &str =
+        "a: {agent: {prompt: p}, on: {done: test}}, test: {command: {run: [t]}, on: {passed: end}}";
+
+    /// A run that a runner has fetched, from the default branch if `tree` is that of its files.
+    fn fetched(tree: Option<crate::GitId>) -> RunSpec {
+        let mut plan = delivering(NODES, "accept: {require: [test.passed]}", DeliveryMode::Branch);
+        plan.sandbox.cache = Some(true);
+        let mut spec = RunSpec::new(RunId(uuid::Uuid::nil()), "run".parse().unwrap(), plan);
+        spec.metadata.fetched = Some(Fetched { url: "url".to_owned(), default_branch_tree: tree });
+        RunSpec { place: Place::Copy, files: Some(some_files()), ..spec }
+    }
+
+    /// Where it writes, and then where it reads.
+    fn rights(intent: &Intent, has_personal_secret: bool) -> String {
+        let access = intent.cache.as_ref().unwrap();
+        let name = |scope: &CacheScope| {
+            if matches!(scope, CacheScope::Shared { .. }) { "shared" } else { "own" }
+        };
+        let reads = Vec::from_iter(access.reads(has_personal_secret).into_iter().map(name));
+        format!("{}; {}", access.writes(has_personal_secret).map_or("none", name), reads.join(" "))
+    }
+
+    #[test]
+    fn only_the_default_branch_without_a_personal_secret_is_shared() {
+        let of_default = Driver::begin(fetched(Some(some_files().tree))).assign();
+        assert_eq!(
+            [false, true].map(|is_personal| rights(&of_default, is_personal)),
+            ["shared; shared", "own; own shared"]
+        );
+        for other in [None, "f".repeat(40).parse().ok()] {
+            assert_eq!(rights(&Driver::begin(fetched(other)).assign(), false), "own; own shared");
+        }
+        let mut of_fork = fetched(None);
+        of_fork.plan.cache.is_read_only = true;
+        assert_eq!(rights(&Driver::begin(of_fork).assign(), false), "none; own shared");
+        let mut from_checkout = fetched(None);
+        from_checkout.metadata.fetched = None;
+        assert_eq!(rights(&Driver::begin(from_checkout).assign(), false), "own; own");
+    }
+
+    #[test]
+    fn a_child_has_its_familys_first_files_and_without_them_writes_nothing() {
+        let mut parent = Driver::begin(fetched(Some(some_files().tree)));
+        parent.report(said(""), &[("work", Some(1))]).report(exited(0, ""), &[]);
+        let child = parent.child();
+        let (run, sandbox) = (&child.run, &child.run.plan().sandbox);
+        assert_ne!(run.spec().files, Some(some_files()));
+        assert_eq!(run.first_files_for(sandbox), Some(&some_files()));
+        assert!(run.cache_access(sandbox).unwrap().may_share && !run.cache_rules().is_read_only);
+
+        let mut older = run.spec().clone();
+        older.plan.first_files = None;
+        assert!(Driver::begin(older).run.cache_rules().is_read_only);
+    }
+}

@@ -124,6 +124,8 @@ struct Visit {
     is_forked: bool,
     /// How its last attempt ended.
     last_end: Option<End>,
+    /// That attempt's build or `setup` failed, so its agent or check never started.
+    was_unprepared: bool,
     /// The attempt that has changed a protected file.
     violated_in: Option<AttemptId>,
     /// The steers that its last attempt has used up.
@@ -210,6 +212,7 @@ impl Visit {
             context: None,
             is_forked: false,
             last_end: None,
+            was_unprepared: false,
             violated_in: None,
             steers_given: Vec::new(),
             exchanges: Vec::new(),

@@ -166,6 +166,8 @@ pub(crate) fn runs_for(
     let plan = Plan::driving(stories, max, &config, |name| files.spawned(Path::new(""), name))?;
     let new = NewRun::new("drive".to_owned(), plan);
     let mut new = resolve::with_options(files, &config, new, &request.options)?;
+    // A need's branch is an agent's work.
+    new.plan.cache.is_read_only |= selection.builds_on.is_some();
 
     let baselines = if request.no_baseline { Vec::new() } else { baseline::runs_for(&new) };
     if let Some(delivery) = &mut delivery {

@@ -108,7 +108,10 @@ impl Cloned<'_> {
             self.files.as_ref().filter(|_| is_default).map(|files| files.tree.clone());
         new.metadata.fetched =
             Some(Fetched { url: self.remote.url().to_owned(), default_branch_tree });
-        new.plan.cache.is_read_only |= matches!(self.source, Some(CommitSource::Outside) | None);
+        let is_delivered_work =
+            self.remote.reference().trim_start_matches("refs/heads/").starts_with("hex/");
+        new.plan.cache.is_read_only |=
+            is_delivered_work || matches!(self.source, Some(CommitSource::Outside) | None);
     }
 }
 

@@ -238,7 +238,7 @@ impl Resolver<'_> {
             match &group.source {
                 Source::Remote(remote) => by_remote.entry(remote).or_default().push((place, group)),
                 Source::Checkout(_) => match uploaded.next() {
-                    Some(new) => drop(templates.insert(place, new.clone())),
+                    Some(new) => templates.entry(place).or_insert(new.clone()).drop_claims(),
                     None => problems
                         .add(group.row, "it has no `repo`; give it one, or give one for all"),
                 },

@@ -72,6 +72,12 @@ pub struct StoryTaken {
 }
 
 impl NewRun {
+    /// For each run that a client has put together. Only the fleet's own runners can vouch for
+    /// what they have fetched, and that decides who shares an entry of the cache.
+    pub fn drop_claims(&mut self) {
+        self.metadata.fetched = None;
+    }
+
     /// It has no files yet.
     pub fn new(origin: String, plan: Plan) -> Self {
         let (id, prefix, metadata) = (RunId(Uuid::new_v4()), String::new(), RunMetadata::default());

@@ -28,6 +28,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use futures_util::FutureExt;
 use hexfleet_kernel::attempt::{Document, End, Intent, Outcome, StepResult, Work};
 use hexfleet_kernel::family::Part;
 use hexfleet_kernel::run::PREPARE_BOUND;
@@ -117,12 +118,13 @@ pub async fn execute(
     stop: &Stop,
 ) -> Outcome {
     let mut attempt = Attempt::new(intent, host, site, scratch, stop);
+    // Each kind's future is large, and together they would not fit on a thread's stack.
     let ended = match &intent.work {
-        Work::Clone(remote) => attempt.clone_repository(remote).await,
-        Work::Forge(task) => attempt.at_forge(task).await,
-        Work::Merge(parts) => attempt.merge(parts).await,
+        Work::Clone(remote) => attempt.clone_repository(remote).boxed().await,
+        Work::Forge(task) => attempt.at_forge(task).boxed().await,
+        Work::Merge(parts) => attempt.merge(parts).boxed().await,
         Work::Agent(_) | Work::Command(_) | Work::Trial(_) => {
-            Box::pin(attempt.in_sandbox(output)).await
+            attempt.in_sandbox(output).boxed().await
         }
     };
     if let Err(end) = ended {
@@ -165,8 +167,8 @@ impl<'a> Attempt<'a> {
         self.variables()?;
         let mut spool = Spool::create(output).map_err(trouble)?;
         let ended = match &self.intent.work {
-            Work::Trial(work) => self.try_on_copy(work, &mut spool).await,
-            _ => self.run(&mut spool).await,
+            Work::Trial(work) => self.try_on_copy(work, &mut spool).boxed().await,
+            _ => self.run(&mut spool).boxed().await,
         };
         spool.finish().map_err(trouble).and(ended)
     }
@@ -227,7 +229,7 @@ impl<'a> Attempt<'a> {
         worked = worked.and_then(|()| self.save(&result));
         // Half a `setup` is no work, and a repeat after trouble starts from the same files as this.
         if set_up.is_ok() && !matches!(worked, Err(End::Abandoned { .. })) {
-            self.site.capture(intent, setup, &host.secrets, &mut self.outcome).await?;
+            self.site.capture(intent, setup, &host.secrets, &mut self.outcome).boxed().await?;
             self.outcome.has_changed_config = self.site.config(intent) != config;
             if intent.agent().is_some_and(|agent| !agent.read_only) {
                 self.outcome.left_out = self.site.ignored_since(began).await;
@@ -290,7 +292,7 @@ impl<'a> Attempt<'a> {
         agent: Option<&mut Agent<'_>>,
         spool: &mut Spool,
     ) -> Result<(Environment, Option<Laid>), Early> {
-        let environment = self.get_environment(spool).await?;
+        let environment = self.get_environment(spool).boxed().await?;
         if let Some(agent) = agent {
             agent.recall(self.site).await;
             self.site.diff(self.intent).await?.into_iter().for_each(|diff| agent.show(&diff));

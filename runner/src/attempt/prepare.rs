@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use futures_util::FutureExt;
 use hexfleet_kernel::AttemptId;
 use hexfleet_kernel::attempt::{End, PreparationResult, Setting};
 use hexfleet_kernel::files::Files;
@@ -58,9 +59,12 @@ impl<'a> Attempt<'a> {
         }
         let under = match &setup {
             Some(cached) if environment.needs_entry() => {
-                let (entry, under) = self.warm_up(environment, cached, spool).await?;
-                match &entry.manifest.edits {
-                    Some(edits) => self.site.tell_once([edits_note(edits)], &mut self.outcome),
+                let (entry, under) = self.warm_up(environment, cached, spool).boxed().await?;
+                match &entry.manifest.shortfall {
+                    Some(why) => self.site.tell_once(
+                        [format!("`setup` runs again on top of its entry, since {why}")],
+                        &mut self.outcome,
+                    ),
                     None => setup = None,
                 }
                 under
@@ -104,9 +108,10 @@ impl<'a> Attempt<'a> {
             let first =
                 self.site.tree(intent.first_files.as_ref().unwrap_or(self.files()?)).await?;
             let mut workshop = Workshop { host, intent, spool, scratch, done: None };
-            let resolved = Environment::of_project(intent, &first, &mut workshop).await;
+            let resolved = Environment::of_project(intent, &first, &mut workshop).boxed().await;
             self.site.note_build(workshop.done, &mut self.outcome);
-            let environment = resolved?;
+            let mut environment = resolved?;
+            environment.note_edits(&first, &self.site.tree(self.files()?).await?).await?;
             executor.prepare(&environment.intent).await?;
             environment
         } else {
@@ -120,6 +125,7 @@ impl<'a> Attempt<'a> {
             self.outcome.setting =
                 Some(Setting { image: Some(image.to_owned()), ..Setting::default() });
         }
+        self.site.lay_kept_files(intent, &mut self.outcome).await?;
         let unused = self.unused_devcontainer();
         self.site.tell_once(environment.notes.iter().cloned().chain(unused), &mut self.outcome);
         Ok(environment)
@@ -205,10 +211,4 @@ impl<'a> Attempt<'a> {
         }
         Ok(env)
     }
-}
-
-fn edits_note(edits: &str) -> String {
-    format!(
-        "`setup` changes files that git does not ignore, so it runs again on top of its entry; ignore or commit them: {edits}"
-    )
 }

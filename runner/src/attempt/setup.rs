@@ -45,8 +45,11 @@ pub(super) struct Setups {
 impl Setup {
     /// `files` are those that it would run on.
     pub(super) async fn of(environment: &Environment, files: &Tree) -> Result<Self, Early> {
-        let command =
-            format!("{:?}", (environment.setup_commands(), &environment.intent.sandbox.image));
+        let sandbox = &environment.intent.sandbox;
+        // Without a cache, an entry's HOME may hold a secret, so no node gets it that lacks the secret.
+        let secrets =
+            if environment.needs_entry() && !sandbox.is_cached() { sandbox.secrets() } else { &[] };
+        let command = format!("{:?}", (environment.setup_commands(), &sandbox.image, secrets));
         Ok(Self { command, inputs: inputs_in(files, environment).await? })
     }
 }
@@ -57,8 +60,12 @@ pub(super) async fn inputs_in(
     environment: &Environment,
 ) -> Result<Vec<BlobId>, Early> {
     let intent = &environment.intent;
-    let paths =
-        intent.sandbox.setup_inputs().iter().map(|path| Path::new(&intent.prefix).join(path));
+    let paths = intent
+        .sandbox
+        .setup_inputs()
+        .iter()
+        .chain(&environment.named_files)
+        .map(|path| Path::new(&intent.prefix).join(path));
     let paths: Vec<PathBuf> = paths
         .map(|path| path.components().filter(|part| part.as_os_str() != ".").collect())
         .collect();

@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use futures_util::FutureExt;
 use hexfleet_kernel::attempt::{End, Intent, Outcome, Preparation, PreparationResult};
 use hexfleet_kernel::family::{Conflict, Part};
 use hexfleet_kernel::files::{Change, Files, LeftOut, Omission, Scan};
 use hexfleet_kernel::output::{Account, Output};
+use hexfleet_kernel::text;
 use hexfleet_protocol::blobs::{BlobError, Blobs};
 use hexfleet_snapshot::{Error, Rules, Throwaway, Tracker, Tree, Workspace};
 
@@ -183,20 +185,37 @@ impl Site {
         let files = intent.files.as_ref().ok_or(Error::NoSnapshot).map_err(not_restored)?;
         // Taken, so that a restore that is cut short leaves none.
         let setups = std::mem::take(&mut self.setups);
-        if workspace.restore(files, &intent.prefix, blobs).await.map_err(not_restored)? {
+        if workspace.restore(files, &intent.prefix, blobs).boxed().await.map_err(not_restored)? {
             self.setups = setups;
         }
-        let owner = workspace.owner();
-        if let Some(first) = intent
-            .first_files
-            .as_ref()
-            .filter(|_| intent.is_on_commit && !intent.sandbox.keep().is_empty())
+        Ok(())
+    }
+
+    /// Gives a delivery's commit the kept files. Call this after [`Self::restore`].
+    pub(super) async fn lay_kept_files(
+        &self,
+        intent: &Intent,
+        outcome: &mut Outcome,
+    ) -> Result<(), Early> {
+        if let Kind::Copy { workspace, .. } = &self.kind
+            && intent.is_on_commit
+            && let Some(first) =
+                intent.first_files.as_ref().filter(|_| !intent.sandbox.keep().is_empty())
             && let Some(first) = self.tree_if_there(first).await?
         {
             let kept = Vec::from_iter(
                 intent.sandbox.keep().iter().map(|path| Path::new(&intent.prefix).join(path)),
             );
-            first.lay_ignored(&kept, &self.root(), owner).await.map_err(not_restored)?;
+            let laid = first
+                .lay_ignored(&kept, &self.root(), workspace.owner())
+                .await
+                .map_err(not_restored)?;
+            let laid = text::listed(laid.iter().map(|path| path.display()));
+            outcome.notes.extend(laid.map(|paths| {
+                format!(
+                    "beside the commit, it had these kept files as the run began with them: {paths}"
+                )
+            }));
         }
         Ok(())
     }
@@ -319,12 +338,11 @@ impl Site {
     ) -> Result<Throwaway, Error> {
         match &self.kind {
             Kind::Copy { workspace, blobs } => {
-                // A local run in place has no snapshots, but that of its delivery holds its first tree.
-                let latest = intent.files.as_ref().filter(|_| files.snapshot.is_none());
-                let files = Files { tree: files.tree.clone(), ..latest.unwrap_or(files).clone() };
-                workspace.throwaway(dir, &files, &intent.earlier_files(), blobs).await
+                workspace.throwaway(dir, files, &intent.earlier_files(), blobs).boxed().await
             }
-            Kind::InPlace { tracker: Some(tracker), .. } => tracker.throwaway(dir, files).await,
+            Kind::InPlace { tracker: Some(tracker), .. } => {
+                tracker.throwaway(dir, files).boxed().await
+            }
             Kind::InPlace { tracker: None, .. } => Err(Error::NoSnapshot),
         }
     }

@@ -1,5 +1,6 @@
 //! A trial: commands that run on a throwaway copy of the files. The run's own files stay as they are.
 
+use futures_util::FutureExt;
 use hexfleet_kernel::text::head_and_tail;
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use tokio::time::Instant;
 use super::processes::Job;
 use super::setup::{Setup, Timer};
 use super::{Attempt, Early, shown_diff, trouble};
+use crate::cache::Manifest;
 use crate::environment::Environment;
 use crate::executor::{Folders, Layers};
 use crate::spool::Spool;
@@ -136,7 +138,7 @@ impl Attempt<'_> {
         let (intent, dir) = (self.intent, self.scratch.join("copy"));
         let in_time = self.deadline("getting the image and copying the files");
         let prepared = async {
-            let environment = self.get_environment(spool).await?;
+            let environment = self.get_environment(spool).boxed().await?;
             let files =
                 self.site.throwaway(intent, self.files()?, &dir).await.map_err(not_copied)?;
             Ok(TrialCopy { files, environment })
@@ -160,15 +162,19 @@ impl Attempt<'_> {
         if environment.needs_entry() {
             let setup = Setup::of(environment, &self.site.tree(self.files()?).await?).await?;
             let timer = Timer::start(self.intent);
-            let found = self.entry_for(environment, &setup, spool).await;
+            let found = self.entry_for(environment, &setup, spool).boxed().await;
             let (found, result) = timer.stop_if_failed(found, &mut self.outcome)?;
             under = self.lay_fresh(environment, &found, &root, &home).await?;
             files.renew_times(found.manifest.made_at).await.map_err(not_copied)?;
             timer.stop(result, &mut self.outcome);
             entry = Some(found);
         }
+        // The run's own entry may hold a build of the very implementation that was taken out.
+        let is_whole = |Manifest { shortfall, scope, .. }: &Manifest| {
+            shortfall.is_none() && (scope.is_some() || self.intent.runs_counterexamples())
+        };
         let is_set_up = environment.setup.is_empty()
-            || entry.as_ref().is_some_and(|entry| entry.manifest.edits.is_none());
+            || entry.as_ref().is_some_and(|entry| is_whole(&entry.manifest));
 
         let folders = Folders { workspace: &root, scratch: &home, under: &under };
         let mut processes = self.open(environment, folders, None, spool).await?;

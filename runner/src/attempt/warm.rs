@@ -9,12 +9,15 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use futures_util::FutureExt;
 use hexfleet_kernel::attempt::{End, PreparationResult};
 use hexfleet_kernel::files::Files;
+use hexfleet_kernel::run::PREPARE_BOUND;
 use hexfleet_kernel::sandbox::CacheScope;
 use hexfleet_kernel::text;
 use hexfleet_protocol::output::{Origin, Stream};
-use hexfleet_snapshot::{Secret, remove_tree};
+use hexfleet_snapshot::{Leavings, Secret, in_background, remove_tree};
+use walkdir::{DirEntry, WalkDir};
 
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -51,7 +54,7 @@ impl Attempt<'_> {
             Some(entry) if entry.manifest.key.has_inputs(&setup.inputs) => entry,
             _ => {
                 let timer = Timer::start(self.intent);
-                let found = self.entry_for(environment, setup, spool).await;
+                let found = self.entry_for(environment, setup, spool).boxed().await;
                 let (entry, result) = timer.stop_if_failed(found, &mut self.outcome)?;
                 self.site.setups.forget_entry(setup);
                 let files = self
@@ -106,12 +109,10 @@ impl Attempt<'_> {
         if self.can_layer(environment, root).await {
             return Ok(Layers { workspace: vec![entry.files()], home: entry.home() });
         }
-        self.copy_entry(entry, root, home).await.map(|()| Layers::default())
-    }
-
-    async fn copy_entry(&self, entry: &Entry, root: &Path, home: &Path) -> Result<(), Early> {
         let owner = self.host.executor.owner();
-        entry.copy_files(root, owner).await.and(entry.copy_home(home, owner).await).map_err(trouble)
+        entry.copy_files(root, owner).await.map_err(trouble)?;
+        entry.copy_home(home, owner).await.map_err(trouble)?;
+        Ok(Layers::default())
     }
 
     async fn can_layer(&self, environment: &Environment, root: &Path) -> bool {
@@ -164,6 +165,7 @@ impl Attempt<'_> {
                 .deadline("waiting for another run's `setup`")
                 .bound(async { turn.await.map_err(trouble) })
                 .await?;
+            self.prepared_by = Instant::now() + PREPARE_BOUND;
             // Nobody has to wait for an entry that will be this run's alone.
             _turn = order.scope.map(|_| turn);
             found = host.cache.find(&wanted).await.map_err(trouble)?;
@@ -219,7 +221,7 @@ impl Attempt<'_> {
     ) -> Result<Entry, Early> {
         let dir = self.site.entries_folder().join(Uuid::new_v4().to_string());
         let bench = dir.with_extension("draft");
-        let made = self.make_on(&bench, &dir, order, start, spool).await;
+        let made = self.make_on(&bench, &dir, order, start, spool).boxed().await;
         remove_tree(&bench).await.map_err(trouble).and(made)
     }
 
@@ -242,7 +244,12 @@ impl Attempt<'_> {
         fs_err::create_dir_all(&scratch).map_err(trouble)?;
         let harness = self.lay_harness(&scratch).await?;
         if let Some(start) = start {
-            self.copy_entry(start, &copy.root(), &scratch).await?;
+            // An update may leave a dependency that the commit has dropped, and its checks must not
+            // find that. HOME still spares it the downloads.
+            if scope.is_some() || !intent.is_on_commit {
+                start.copy_files(&copy.root(), host.executor.owner()).await.map_err(trouble)?;
+            }
+            start.copy_home(&scratch, host.executor.owner()).await.map_err(trouble)?;
         }
 
         let folders =
@@ -263,11 +270,20 @@ impl Attempt<'_> {
         let left =
             copy.leavings(&intent.prefix, intent.sandbox.keep()).await.map_err(not_copied)?;
         let confines = host.executor.confines();
+        let shortfall = shortfall_of(&left, &copy.root()).await;
+        let loses_home = intent.sandbox.is_cached() && !intent.sandbox.secrets().is_empty();
+        if confines
+            && loses_home
+            && harness.is_none()
+            && fs_err::read_dir(&scratch).is_ok_and(|mut left| left.next().is_some())
+        {
+            self.outcome.notes.push("`setup` had a secret, so what it left in HOME is dropped; have it install into ignored files of the project".to_owned());
+        }
         let draft = Draft {
             root: copy.root(),
             ignored: left.ignored,
             home: harness.map_or(scratch, |laid| laid.home),
-            keeps_home: confines && intent.sandbox.secrets().is_empty(),
+            keeps_home: confines && !loses_home,
             is_unconfined: !confines,
             owner: host.executor.owner(),
         };
@@ -280,7 +296,7 @@ impl Attempt<'_> {
             cold_start: began
                 .elapsed()
                 .max(start.map(|start| start.manifest.cold_start).unwrap_or_default()),
-            edits: text::listed(&left.edits),
+            shortfall,
             made_at: SystemTime::now(),
             bytes: 0,
         };
@@ -293,4 +309,37 @@ impl Attempt<'_> {
             .extend(leak.map(|leak| format!("what `setup` has left is not cached, since {leak}")));
         Ok(entry)
     }
+}
+
+/// Why an entry of `left` cannot stand in for `setup`, with the remedy.
+async fn shortfall_of(left: &Leavings, root: &Path) -> Option<String> {
+    if let Some(edits) = text::listed(&left.edits) {
+        return Some(format!(
+            "it changes files that git does not ignore; ignore or commit them: {edits}"
+        ));
+    }
+    // pip and uv note the source of a package in .venv/lib/pythonX.Y/site-packages/NAME.dist-info.
+    let is_copy_of_folder = |found: &DirEntry| {
+        let is_note = found.file_name() == "direct_url.json"
+            && found.file_type().is_file()
+            && found.metadata().is_ok_and(|note| note.len() < 4096);
+        let json = is_note
+            .then(|| {
+                serde_json::from_slice::<serde_json::Value>(&std::fs::read(found.path()).ok()?).ok()
+            })
+            .flatten();
+        json.is_some_and(|json| {
+            json["dir_info"].is_object() && json["dir_info"]["editable"] != true
+        })
+    };
+    let tops = Vec::from_iter(left.ignored.iter().map(|top| root.join(top)));
+    let found = in_background(root, move |_| {
+        let environments =
+            tops.iter().filter(|top| top.join("pyvenv.cfg").symlink_metadata().is_ok());
+        let mut files = environments
+            .flat_map(|top| WalkDir::new(top).follow_root_links(false).max_depth(5))
+            .flatten();
+        Ok(files.any(|found| is_copy_of_folder(&found)))
+    });
+    matches!(found.await, Ok(true)).then(|| "it installs a copy of the project's own code, which would go stale; install that with `-e`".to_owned())
 }

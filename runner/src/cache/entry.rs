@@ -39,8 +39,8 @@ pub(crate) struct Manifest {
     pub(crate) image: Option<String>,
     /// How long `setup` takes from nothing, as far as is known.
     pub(crate) cold_start: Duration,
-    /// The files that `setup` changed and that git does not ignore. No entry holds those.
-    pub(crate) edits: Option<String>,
+    /// Why `setup` has to run again on top of it, if so.
+    pub(crate) shortfall: Option<String>,
     pub(crate) made_at: SystemTime,
     pub(crate) bytes: u64,
 }

@@ -44,8 +44,7 @@ impl Key {
             environment.setup_commands(),
             variables,
             services,
-            sandbox.setup_inputs(),
-            sandbox.keep()
+            sandbox.setup_inputs()
         ]);
         Self { ground, recipe: hash(&recipe), inputs }
     }

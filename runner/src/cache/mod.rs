@@ -195,9 +195,11 @@ impl Cache {
         Self { max_bytes: 0, ..self }.sweep().await
     }
 
-    /// Removes the entry that has gone unused for longest, and returns whether there was one.
-    pub(crate) async fn evict(&self) -> io::Result<bool> {
-        for Listed { dir, .. } in self.look().iter().rev() {
+    /// Removes the entry that has gone unused for longest, if that is at least `idle`. Returns
+    /// whether there was one.
+    pub(crate) async fn evict(&self, idle: Duration) -> io::Result<bool> {
+        let is_idle = |listed: &&Listed| listed.last_used.elapsed().unwrap_or_default() >= idle;
+        for Listed { dir, .. } in self.look().iter().rev().filter(is_idle) {
             if self.remove_if_unused(dir).await? {
                 self.look();
                 return Ok(true);

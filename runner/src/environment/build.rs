@@ -225,7 +225,7 @@ impl<'a> Workshop<'a> {
                 let at = places[..reached]
                     .last()
                     .map(|(text, place)| format!(" at {place}: {text:.300}"));
-                let (at, output) = (at.unwrap_or_default(), trace.last_output());
+                let (at, output) = (at.unwrap_or_default(), of_last_step(&trace.last_output()));
                 End::Failed {
                     reason: format!("the image's build failed{at}\n{output}\n{said:.500}"),
                 }
@@ -258,6 +258,16 @@ pub(super) struct Turn {
 fn step_in(output: &str) -> Option<&str> {
     let (counter, instruction) = output.split_once(": ")?;
     (counter.starts_with("Step ") || counter.contains("STEP ")).then_some(instruction.trim())
+}
+
+/// What the step that failed has printed, without the builder's own lines.
+fn of_last_step(output: &str) -> String {
+    let mut lines = Vec::from_iter(output.lines().rev().take_while(|line| step_in(line).is_none()));
+    lines.retain(|line| {
+        !line.starts_with(" ---> ") && !line.starts_with("Removing intermediate container")
+    });
+    lines.reverse();
+    lines.join("\n")
 }
 
 /// A Dockerfile's own list comes before its context's.

@@ -288,7 +288,7 @@ fn job_for(
     let remote_user =
         file.remote_user.clone().or(of_image("remoteUser")).unwrap_or(container_user.clone());
 
-    let mut lines = vec![format!("FROM {}", base.digest), "USER root".to_owned()];
+    let mut lines = vec![format!("FROM {}", base.digest), "USER 0".to_owned()];
     let mut places = Vec::new();
     for feature in features {
         let (number, script) = (feature.number, format!("{}.sh", feature.number));

@@ -9,7 +9,7 @@ mod features;
 mod registry;
 mod settings;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
 
 use hexfleet_kernel::attempt::{End, Intent};
@@ -21,7 +21,7 @@ use self::build::Recipe;
 pub(crate) use self::build::Workshop;
 pub use self::devcontainer::find_in_folder as find_devcontainer;
 use self::devcontainer::{Base, DevContainerFile};
-use crate::executor::Executor;
+use crate::executor::{Executor, WORKSPACE};
 
 /// No Dockerfile or JSON file of a dev container comes near this.
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -33,6 +33,11 @@ pub(crate) struct Environment {
     pub(crate) variables: BTreeMap<String, String>,
     /// A dev container's create commands, and then `setup`.
     pub(crate) setup: Vec<SetupStep>,
+    /// The files of the project that its create commands name, such as a script. They count among
+    /// the `setup_inputs`.
+    pub(crate) named_files: Vec<String>,
+    /// The Dockerfile and the `devcontainer.json` that it comes from.
+    definition: Vec<PathBuf>,
     /// What of a dev container is left out.
     pub(crate) notes: Vec<String>,
 }
@@ -56,6 +61,8 @@ impl Environment {
             intent: intent.clone(),
             variables: BTreeMap::new(),
             setup: intent.sandbox.setup().map(step).into_iter().collect(),
+            named_files: Vec::new(),
+            definition: Vec::new(),
             notes: Vec::new(),
         }
     }
@@ -72,6 +79,7 @@ impl Environment {
             ImageSource::Dockerfile(path) => {
                 let recipe = Recipe::of(join(project, path)?, project.components().collect());
                 let image = workshop.image_from(&recipe, first).await?;
+                environment.definition.push(recipe.dockerfile);
                 environment.intent.sandbox.set_image(image);
             }
             ImageSource::DevContainer(path) => {
@@ -80,17 +88,38 @@ impl Environment {
                     Base::Image(name) => {
                         workshop.allowed(name, &file.path).map(|()| name.clone())?
                     }
-                    Base::Dockerfile(recipe) => workshop.image_from(recipe, first).await?,
+                    Base::Dockerfile(recipe) => {
+                        environment.definition.push(recipe.dockerfile.clone());
+                        workshop.image_from(recipe, first).await?
+                    }
                 };
                 if !file.features.is_empty() {
                     image = workshop.add_features(&image, &file, first).await?;
                 }
                 let labels = workshop.host.executor.image(&image).await?.labels;
                 environment.intent.sandbox.set_image(image);
+                environment.definition.push(file.path.clone());
                 file.apply(&labels, &mut environment)?;
+                environment.named_files =
+                    files_named_by(environment.create_commands(), project, first).await?;
             }
         }
         Ok(environment)
+    }
+
+    /// Adds a note if the definition is otherwise `now` than in the `first` files.
+    pub(crate) async fn note_edits(&mut self, first: &Tree, now: &Tree) -> Result<(), End> {
+        let (before, now) =
+            tokio::try_join!(first.list(&self.definition), now.list(&self.definition))
+                .map_err(unreadable)?;
+        let edited = before.iter().filter(|old| now.iter().all(|new| new.version != old.version));
+        let edited = text::listed(edited.map(|file| file.path.display()));
+        self.notes.extend(edited.map(|files| format!("its image comes from the run's first files, so the changes to {files} are not tried")));
+        Ok(())
+    }
+
+    fn create_commands(&self) -> &[SetupStep] {
+        &self.setup[..self.setup.len() - usize::from(self.intent.sandbox.setup().is_some())]
     }
 
     pub(crate) fn image<'a>(&'a self, executor: &'a dyn Executor) -> Option<&'a str> {
@@ -106,10 +135,35 @@ impl Environment {
     /// Whether `setup` runs in a sandbox of its own, and leaves an entry. A dev container's commands
     /// do so even without a cache, since they expect their HOME to last.
     pub(crate) fn needs_entry(&self) -> bool {
-        let has_create_commands =
-            self.setup.len() > usize::from(self.intent.sandbox.setup().is_some());
-        has_create_commands || (self.intent.sandbox.is_cached() && !self.setup.is_empty())
+        !self.create_commands().is_empty()
+            || (self.intent.sandbox.is_cached() && !self.setup.is_empty())
     }
+}
+
+/// Those words of `steps` that are the paths of files in `project`.
+async fn files_named_by(
+    steps: &[SetupStep],
+    project: &Path,
+    tree: &Tree,
+) -> Result<Vec<String>, End> {
+    let arguments = steps.iter().flat_map(|step| &step.commands).flatten();
+    let words = arguments.flat_map(|argument| {
+        argument.split(|c: char| c.is_whitespace() || "\"';&|<>()=".contains(c))
+    });
+    let folder = format!("{WORKSPACE}/{}", project.display());
+    let mut words = BTreeSet::from_iter(words.map(|word| {
+        word.trim_start_matches(&folder).trim_start_matches('/').trim_start_matches("./")
+    }));
+    words.retain(|word| !word.is_empty() && !word.ends_with('.') && !word.contains(".."));
+    let listed = tree
+        .list(&Vec::from_iter(words.iter().map(|word| project.join(word))))
+        .await
+        .map_err(unreadable)?;
+    Ok(words
+        .into_iter()
+        .filter(|word| listed.iter().any(|file| file.path == project.join(word)))
+        .map(str::to_owned)
+        .collect())
 }
 
 /// `path`, as seen from `folder`. Both `folder` and the result start at the repository's root.

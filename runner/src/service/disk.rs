@@ -53,8 +53,9 @@ impl Runner {
         let mut usage = self.usage().await?;
         while self.disk.excess(usage) > 0 {
             self.spare.sweep(Duration::ZERO).await?;
-            // An entry that a workspace uses can go only after that has.
-            if self.host.cache.evict().await? {
+            // Of entries and workspaces, whichever was used longest ago goes.
+            let oldest_workspace = idle.last().map(|(_, warm)| warm.last_used.elapsed());
+            if self.host.cache.evict(oldest_workspace.unwrap_or_default()).await? {
                 usage = self.usage().await?;
                 continue;
             }

@@ -9,6 +9,7 @@ mod floor;
 mod idle;
 mod retries;
 mod scale;
+mod warmth;
 
 use std::fmt;
 use std::process::Command;

@@ -30,6 +30,12 @@ impl Gate {
         self.0.local_addr().unwrap().to_string().replace(':', separator)
     }
 
+    /// As [`Self::arrival`], however long that takes.
+    pub(crate) fn arrival_in_the_end(&self) -> TcpStream {
+        self.0.set_nonblocking(false).unwrap();
+        self.0.accept().unwrap().0
+    }
+
     /// Waits for an attempt to arrive. Dropping the result lets it go on.
     #[track_caller]
     pub(crate) fn arrival(&self) -> TcpStream {

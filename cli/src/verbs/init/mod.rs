@@ -62,6 +62,7 @@ pub(super) fn init(context: &Context, import_agents: bool) -> Result<()> {
     if is_new && let Some(kind) = &guess.kind {
         suggestions
             .push(format!("The sandbox is for {kind}. `hexfleet doctor --sandbox` tries it."));
+        suggestions.extend(guess.caveat.map(str::to_owned));
     }
     if !project.config().is_ok_and(|config| config.checks.contains_key("test")) {
         let argv = guess.test.as_deref().unwrap_or("make, test");

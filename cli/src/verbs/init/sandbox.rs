@@ -40,6 +40,7 @@ const CREATE_COMMANDS: &str = r#"(?m)^[^/\n]*"(onCreate|updateContent|postCreate
 pub(super) struct Guess {
     /// What the sandbox is for, such as "Python with uv".
     pub(super) kind: Option<String>,
+    pub(super) caveat: Option<&'static str>,
     /// What `setup` makes, for `.gitignore`.
     pub(super) ignored: &'static [&'static str],
     pub(super) test: Option<String>,
@@ -73,6 +74,9 @@ impl Guess {
         if capture(CREATE_COMMANDS, &definition).is_some() {
             // Those commands install what the project needs, wherever they like.
             guess.setup = None;
+            guess.caveat = Some(
+                "Its create commands are cached. If they build the project's own code, have the check do that too.",
+            );
         }
         let devcontainer = if DevContainer::FILES.contains(&&*path) {
             "true".to_owned()

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::PreparationResult;
 use crate::attempt::result::{AttemptResult, Checks, Reply};
 use crate::run::decide::{Decided, Decision};
 use crate::run::{AttemptKind, Conclusion, Phase};
@@ -104,6 +105,8 @@ impl Run {
         // A trial is not the node's own work.
         if self.trial().is_none() || !is_complete {
             self.visit.last_end = Some(outcome.end.clone());
+            self.visit.was_unprepared =
+                outcome.preparations.iter().any(|done| done.result == PreparationResult::Failed);
         }
         match self.attempt_kind().map_or(AttemptResult::Nothing, |kind| outcome.result(kind)) {
             AttemptResult::Agent(reply) => self.record_reply(

@@ -202,7 +202,8 @@ impl Executor for DockerExecutor {
                 .inspect_err(|why| tracing::debug!("entries of the cache will be copied: {why}"))
                 .is_ok()
         };
-        *self.has_overlays.get_or_init(try_one).await
+        // A rootless daemon can mount one, but no folder in that can be replaced.
+        self.users == Users::Same && *self.has_overlays.get_or_init(try_one).await
     }
 
     async fn open(&self, intent: &Intent, folders: Folders<'_>) -> Result<Opened, ExecutorError> {

@@ -17,9 +17,9 @@ use crate::executor::{ExecutorError, WORKSPACE};
 use crate::shim::modes;
 
 const WORK_FOLDERS: &str = "overlays";
-/// With these, a folder from the entry can be renamed, and each file that the sandbox has changed
-/// is whole in the upper folder, where the runner reads it.
-const OPTIONS: &str = "redirect_dir=on,metacopy=off,index=off";
+/// With these, each file that the sandbox has changed or moved is whole in the upper folder, where
+/// the runner reads it. The price is that `mv` has to copy a folder that the entry has files in.
+const OPTIONS: &str = "redirect_dir=off,metacopy=off,index=off";
 
 /// The folder that the kernel needs for one overlay.
 pub(super) struct WorkFolder(PathBuf);
