@@ -67,7 +67,7 @@ runnerDefaults:
   # For runs that set no `sandbox.image`.
   image: "" # hexfleet-agent:APPVERSION
   # Its agent CLIs and git go into any image that lacks them.
-  agentsImage: "" # hexfleet-agent:APPVERSION, unless `image` is set
+  agentsImage: "" # the same as `image`
   # What `sandbox.labels` can ask for.
   labels: {}
   # Offered to attempts. `key` defaults to the variable's name:

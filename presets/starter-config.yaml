@@ -5,10 +5,5 @@
 #   implementer: { model: opus, effort: high }
 #   reviewer: { worker: claude, prompt_append: Be strict about error handling. }
 
-# For attempts in containers:
-# sandbox:
-#   image: my-toolchain:1
-#   setup: [npm, ci]
-#   setup_inputs: [package-lock.json]
-
 # Commands that graphs run by name. The presets tdd and implement-until-green need `test`.
+# `sandbox` has the image for attempts in containers, and says how a copy gets its dependencies.

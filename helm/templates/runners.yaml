@@ -103,7 +103,7 @@ spec:
             {{- range $flag, $value := dict
               "SLOTS" $pool.slots
               "IMAGE" ($pool.image | default (printf "hexfleet-agent:%s" $.Chart.AppVersion))
-              "AGENTS_IMAGE" ($pool.agentsImage | default (ternary (printf "hexfleet-agent:%s" $.Chart.AppVersion) "" (empty $pool.image)))
+              "AGENTS_IMAGE" ($pool.agentsImage | default $pool.image | default (printf "hexfleet-agent:%s" $.Chart.AppVersion))
               "ALLOW_BUILD" (ternary "true" "" (and $docker (not (empty $pool.docker.allowBuild))))
               "GRACE" $pool.grace
               "LABEL" (join "," $pairs)

@@ -224,8 +224,11 @@ fn an_entry_is_shared_only_if_a_runner_fetched_the_default_branch() {
     assert_eq!(preparations(&ann.wait(text(&created["run_id"]), 0)), json!([["setup miss"]]));
 
     let upload = json!({ "graph": "g", "tasks": [{ "prompt": "true" }], "uploaded": [new], "no_baseline": true });
-    let request = http().post(format!("{}/v1/launches/batch", fleet.server)).bearer_auth(fleet.token("eve", "member"));
-    let launched = block_on(async { request.json(&upload).send().await.unwrap().text().await.unwrap() });
+    let request = http()
+        .post(format!("{}/v1/launches/batch", fleet.server))
+        .bearer_auth(fleet.token("eve", "member"));
+    let launched =
+        block_on(async { request.json(&upload).send().await.unwrap().text().await.unwrap() });
     assert!(launched.contains("launch"), "{launched}");
     assert_eq!(entries(&ann, "only", 6)[0]["owner"], "eve");
 }
