@@ -112,6 +112,33 @@ pub fn write_inside(root: &Path, path: &Path, text: &str, owner: Option<Owner>) 
     set_owner(&file, owner)
 }
 
+/// Gives `root`, the upper folder of an overlay, those of `paths` that only a folder `under` it has.
+/// A file that was removed has left a mark in its place or in that of its folder, and stays removed.
+pub(crate) fn copy_up(
+    under: &[PathBuf],
+    paths: &[PathBuf],
+    root: &Path,
+    owner: Option<Owner>,
+) -> io::Result<()> {
+    for (layer, path) in under.iter().flat_map(|layer| paths.iter().map(move |path| (layer, path)))
+    {
+        let (folder, from, to) = (path.parent().unwrap_or(path), layer.join(path), root.join(path));
+        let is_only_below = to.symlink_metadata().is_err()
+            && real_folder(layer, folder).is_some()
+            && from.symlink_metadata().is_ok_and(|found| found.is_file() || found.is_symlink());
+        if !is_only_below || make_folder(root, folder, owner).is_err() {
+            continue;
+        }
+        if from.is_symlink() {
+            fs_err::os::unix::fs::symlink(fs_err::read_link(from)?, &to)?;
+        } else {
+            fs_err::copy(from, &to)?;
+        }
+        set_owner(&to, owner)?;
+    }
+    Ok(())
+}
+
 pub(crate) fn set_owner(path: &Path, owner: Option<Owner>) -> io::Result<()> {
     fs_err::os::unix::fs::lchown(path, owner.map(|owner| owner.uid), owner.map(|owner| owner.gid))
 }

@@ -35,7 +35,7 @@ impl Format {
 
     /// What `git init` makes, without the cost of a process or the user's templates.
     pub(crate) fn init(self, git_dir: &Path) -> Result<()> {
-        for folder in ["objects/pack", "objects/info", "refs/heads", "refs/tags", "info"] {
+        for folder in ["objects/pack", "objects/info", "refs/heads", "refs/tags", "info", "hooks"] {
             fs_err::create_dir_all(git_dir.join(folder))?;
         }
         let format = match self {

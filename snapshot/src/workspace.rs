@@ -11,7 +11,7 @@ use hexfleet_protocol::blobs::Blobs;
 use hexfleet_protocol::to_json;
 
 use crate::dot_git::{self, Fingerprint};
-use crate::folders::{Owner, discard_tree, make_folder, remove_fifos, restore_rights};
+use crate::folders::{Owner, copy_up, discard_tree, make_folder, remove_fifos, restore_rights};
 use crate::leaks::{LeakCheck, Secret};
 use crate::packs::{PackCache, Range};
 use crate::quarantine::Quarantine;
@@ -56,6 +56,8 @@ pub struct Rules<'a> {
     /// Only edits in `.hex/` count.
     pub read_only: bool,
     pub secrets: &'a [Secret],
+    /// The folders whose files the attempt may have seen under its own, through an overlay.
+    pub under: &'a [PathBuf],
 }
 
 pub struct Captured {
@@ -361,6 +363,7 @@ impl Workspace {
             None => {}
         }
         if !forced.files.is_empty() {
+            copy_up(rules.under, &forced.files, &self.root(), self.owner)?;
             tree = warm.scanner.scan(&forced).await?;
         }
         warm.holds = Some(tree.clone());

@@ -15,7 +15,7 @@ pub(crate) fn preparations(status: &Value) -> Value {
     column(status, "preparations").as_array().unwrap().iter().map(of_attempt).collect()
 }
 
-fn cached(project: &Project, setup: &str, more: &str) {
+pub(crate) fn cached(project: &Project, setup: &str, more: &str) {
     let sandbox =
         format!("cache: true, setup: [sh, -ec, {}], setup_inputs: [lock], {more}", json!(setup));
     project.one_script().write(".hex/config.yaml", format!("sandbox: {{{sandbox}}}"));
@@ -25,7 +25,7 @@ fn cached(project: &Project, setup: &str, more: &str) {
 
 /// Runs `g`. Returns its result, and what came of its first attempt's `setup`.
 #[track_caller]
-fn run(project: &Project, script: &str, flags: &[&str]) -> (String, String) {
+pub(crate) fn run(project: &Project, script: &str, flags: &[&str]) -> (String, String) {
     let ended =
         project.hexfleet(&[&["run", "g", "--json", "-p", script], flags].concat()).exits(0).json();
     let status = project.status(text(&ended["run_id"]));
@@ -38,7 +38,7 @@ fn entries(project: &Project, runner: &str, count: usize) -> Value {
 }
 
 /// With an overlay, and with copies.
-fn on_each_executor(test: impl Fn(&Fleet, &Project, bool)) {
+pub(crate) fn on_each_executor(test: impl Fn(&Fleet, &Project, bool)) {
     let _machine = shared_machine();
     for executor in ["docker", "process"] {
         let fleet = Fleet::start();
@@ -302,7 +302,7 @@ fn what_setup_changes_outside_ignored_files_is_there_on_a_hit_too() {
         assert_eq!(preparations(&status), json!([["setup hit", "setup ran"]]));
         assert_mentions(
             &column(&status, "notes").to_string(),
-            &["ignore or commit them: version.txt"],
+            &["commit them as it leaves them: version.txt"],
         );
     });
 }

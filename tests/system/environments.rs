@@ -358,3 +358,41 @@ fn a_repository_with_only_a_dev_container_goes_from_init_to_a_delivered_story() 
         &["?? greeting.txt", "hello"],
     );
 }
+
+#[test]
+fn what_a_dev_container_installs_for_its_own_user_serves_the_sandboxs() {
+    let _machine = shared_machine();
+    let (fleet, images) = (Fleet::start(), Images::new());
+    let (project, _runner) = (fleet.project(), fleet.runner("only", &["--allow-build"]));
+    let install = "RUN echo dev:x:1000:1000::/home/dev:/bin/sh >> /etc/passwd; echo tools:x:999:dev >> /etc/group; \
+        mkdir -p /home/dev/bin; echo 'echo works' > /home/dev/bin/tool; chmod +x /home/dev/bin/tool; chmod 700 /home/dev; \
+        mkdir -m 770 /shared; chgrp 999 /shared\nENV PATH=/home/dev/bin:/bin\nCOPY notes.txt /\nUSER 1000";
+    project.write("Dockerfile", format!("{}{install}", images.based_on(BUSYBOX)));
+    project.write("api/install.sh", "cp api/list .git/hooks/x; cp api/list ~/installed");
+    project.write("api/list", "one");
+    let mut definition = json!({
+        "build": { "dockerfile": "../Dockerfile", "context": ".." },
+        "postCreateCommand": "cd /workspaces/${localWorkspaceFolderBasename} && sh api/install.sh",
+    });
+    project.write(DEVCONTAINER, definition.to_string());
+    sandbox(&project, "devcontainer: true, cache: true");
+    let script = "touch /shared/file && sh /home/dev/bin/tool && cat ~/installed";
+    assert_eq!(project.run(script, 0)["result"], "works\none");
+
+    project.write("api/list", "two");
+    let feature = json!({ "containerEnv": { "PATH": "/feature:${containerEnv:PATH}" } });
+    project.write(".devcontainer/f/devcontainer-feature.json", feature.to_string());
+    project.write(
+        ".devcontainer/f/install.sh",
+        "#!/bin/sh\necho $_REMOTE_USER $_REMOTE_USER_HOME > /who",
+    );
+    definition["features"] = json!({ "./f": {} });
+    project.write(DEVCONTAINER, definition.to_string());
+    project.graph(&format!(
+        "a: {{agent: {{prompt: 'echo edited > notes.txt'}}, on: {{done: b}}}}
+         b: {{agent: {{prompt: 'cat /who; echo $PATH | cut -d: -f2,3; {script}'}}, on: {{done: end}}}}"
+    ));
+    let status = project.run("", 0);
+    assert_eq!(status["result"], "dev /home/dev\n/feature:/home/dev/bin\nworks\ntwo");
+    assert_mentions(&notes(&status), &["the changes to notes.txt are not tried"]);
+}

@@ -14,6 +14,7 @@ mod board_safety;
 mod board_views;
 mod budgets;
 mod cache;
+mod cache_in_a_run;
 mod capsules;
 mod chaos;
 mod clones;

@@ -162,24 +162,41 @@ fn a_later_pod_finds_the_build_of_an_earlier_one() {
 fn a_pod_takes_a_dev_container_with_an_image_and_starts_warm() {
     let _machine = whole_machine();
     let runner = json!({ "replicas": 1, "agentsImage": AGENT_IMAGE });
-    let release = Release::install("warm", &json!({ "coordinator": { "replicas": 1 }, "runnerDefaults": runner }));
+    let release = Release::install(
+        "warm",
+        &json!({ "coordinator": { "replicas": 1 }, "runnerDefaults": runner }),
+    );
     let project = release.project();
     sandbox(&project, "devcontainer: true, cache: true");
     let define = |definition: Value| project.write(".devcontainer.json", definition.to_string());
     let install = "mkdir deps; date +%s > deps/stamp; cp deps/stamp ~";
-    define(json!({ "image": BUSYBOX, "remoteEnv": { "PATH": "${containerEnv:PATH}:/more" }, "postCreateCommand": install }));
+    define(
+        json!({ "image": BUSYBOX, "remoteEnv": { "PATH": "${containerEnv:PATH}:/more" }, "postCreateCommand": install }),
+    );
     project.write(".gitignore", "deps/");
     let script = "cmp deps/stamp ~/stamp; echo $(whoami) $USER $(git log --format=%s) $(echo $PATH | grep -o bin:/more); echo poison > deps/stamp";
     for setup in ["setup miss", "setup hit"] {
         let status = project.run(&format!("set -e; {script}"), 0);
-        assert_eq!((&status["result"], preparations(&status)), (&json!("hexfleet hexfleet first bin:/more"), json!([[setup]])));
+        assert_eq!(
+            (&status["result"], preparations(&status)),
+            (&json!("hexfleet hexfleet first bin:/more"), json!([[setup]]))
+        );
     }
     define(json!({ "image": BASE_IMAGE }));
-    assert_mentions(text(&project.run("claude --version; codex --version", 0)["result"]), &["Claude Code", "codex"]);
+    assert_mentions(
+        text(&project.run("claude --version; codex --version", 0)["result"]),
+        &["Claude Code", "codex"],
+    );
 
     define(json!({ "build": { "dockerfile": "Dockerfile" } }));
-    assert_mentions(text(&project.run("", 1)["why"]), &["pods cannot", "build the image elsewhere"]);
+    assert_mentions(
+        text(&project.run("", 1)["why"]),
+        &["pods cannot", "build the image elsewhere"],
+    );
     sandbox(&project, "dockerfile: Dockerfile");
-    assert_mentions(&project.refusal(&["run", "g", "-p", ""]), &["in a pod", "build the image elsewhere"]);
+    assert_mentions(
+        &project.refusal(&["run", "g", "-p", ""]),
+        &["in a pod", "build the image elsewhere"],
+    );
     release.has_no_attempts_left();
 }

@@ -189,9 +189,13 @@ fn a_build_and_a_setup_have_spans_of_their_own() {
     let (collector, images) = (Collector::start(), Images::new());
     let project = Project::new().with("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.http);
     project.write("Dockerfile", images.based_on(BUSYBOX));
-    project.write(".hex/config.yaml", "sandbox: {dockerfile: Dockerfile, cache: true, setup: ['true']}");
+    project.write(
+        ".hex/config.yaml",
+        "sandbox: {dockerfile: Dockerfile, cache: true, setup: ['true']}",
+    );
     project.one_script().json(&["run", "g", "--executor", "docker", "-p", "true"]);
     let tree = collector.tree(&project.status("last"), 8);
-    let results = ["> build", "> setup"].map(|name| &span(&tree, name)["attributes"]["hexfleet.result"]);
+    let results =
+        ["> build", "> setup"].map(|name| &span(&tree, name)["attributes"]["hexfleet.result"]);
     assert_eq!(results, ["miss", "miss"]);
 }

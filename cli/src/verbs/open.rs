@@ -143,6 +143,10 @@ async fn shell(
     let cache = Cache::new(scratch.path().join("cache"), 0);
     let mut host = Host::new(Arc::new(executor), Secrets::from_env([""; 0]), cache);
     host.limits.allow_build = true;
+    // A change of owner would look like a write.
+    if let Some(owner) = host.executor.owner() {
+        owner.give(folder).await?;
+    }
     let before = obeyed_files(folder)?;
     let _signals = Signals::catch()?;
     console::progress(format!(
@@ -152,14 +156,12 @@ async fn shell(
     let ended =
         open_shell(&intent, &host, blobs, folder, scratch.path(), std::io::stdin().is_terminal())
             .await;
+    let after = obeyed_files(folder);
     if host.executor.owner().is_some() {
         let (uid, gid) = (rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw());
         Owner { uid, gid }.give(folder).await?;
     }
-    let written = obeyed_files(folder)?
-        .into_iter()
-        .filter(|file| !before.contains(file))
-        .map(|(path, _)| path);
+    let written = after?.into_iter().filter(|file| !before.contains(file)).map(|(path, _)| path);
     let written = text::some_of(written);
     if !written.is_empty() {
         console::warning(format!(

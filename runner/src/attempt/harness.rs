@@ -21,7 +21,7 @@ pub(super) struct Laid {
 
 impl Laid {
     /// A confined attempt has `scratch` as HOME. Any other needs the user's logins and tools, so it
-    /// gets a folder in which all that the harness lacks is a link into the real one.
+    /// gets a folder for [`Self::link_to_real_home`].
     pub(super) async fn lay(
         archive: &BlobId,
         blobs: &Blobs,
@@ -44,10 +44,12 @@ impl Laid {
             fs_err::set_permissions(to, PermissionsExt::from_mode(mode))?;
             files.push((path, content));
         }
-        if !confined && let Some(real) = std::env::home_dir() {
-            link_the_rest(&real, &home)?;
-        }
         Ok(Self { home, files })
+    }
+
+    /// All that the harness lacks becomes a link into the user's own HOME.
+    pub(super) fn link_to_real_home(&self) -> io::Result<()> {
+        std::env::home_dir().map_or(Ok(()), |real| link_the_rest(&real, &self.home))
     }
 
     /// Call this once the sandbox is closed.

@@ -7,6 +7,7 @@ mod forge;
 mod harness;
 mod in_place;
 mod mutants;
+mod new_entry;
 mod prepare;
 mod processes;
 mod setup;
@@ -51,6 +52,7 @@ pub use shown_diff::with_diff;
 
 use harness::Laid;
 pub use in_place::Undoing;
+use prepare::Readied;
 use processes::Processes;
 pub use site::Site;
 pub use stop::Stop;
@@ -180,7 +182,10 @@ impl<'a> Attempt<'a> {
         let in_time = self.deadline("getting the image and restoring the files");
         let (environment, harness) = in_time.bound(self.prepare(agent.as_mut(), spool)).await?;
         drop(restoring);
-        let (setup, under) = self.find_setup(&environment, spool).await?;
+        let Readied { setup, under, broken } = self.find_setup(&environment, spool).await?;
+        if let Some(laid) = harness.as_ref().filter(|_| !host.executor.confines()) {
+            laid.link_to_real_home().map_err(trouble)?;
+        }
 
         let executing = Phase::Execute.begin(intent);
         let folders =
@@ -192,9 +197,13 @@ impl<'a> Attempt<'a> {
         }
         let (began, config) =
             (file_clock(!environment.setup.is_empty()).await, self.site.config(intent));
-        let mut worked = match &set_up {
-            Ok(()) => self.work(&mut processes, agent.as_mut(), &executing).await,
-            Err(end) => Err(end.clone()),
+        let mut worked = match (&set_up, broken) {
+            (Ok(()), Some(step)) => {
+                self.outcome.steps.push(step);
+                Ok(())
+            }
+            (Ok(()), None) => self.work(&mut processes, agent.as_mut(), &executing).await,
+            (Err(end), _) => Err(end.clone()),
         };
         // With a `setup`, the user has seen to the tools already.
         if self.outcome.steps.iter().any(StepResult::failed) && intent.sandbox.setup().is_none() {
@@ -229,7 +238,10 @@ impl<'a> Attempt<'a> {
         worked = worked.and_then(|()| self.save(&result));
         // Half a `setup` is no work, and a repeat after trouble starts from the same files as this.
         if set_up.is_ok() && !matches!(worked, Err(End::Abandoned { .. })) {
-            self.site.capture(intent, setup, &host.secrets, &mut self.outcome).boxed().await?;
+            self.site
+                .capture(intent, setup, &under.workspace, &host.secrets, &mut self.outcome)
+                .boxed()
+                .await?;
             self.outcome.has_changed_config = self.site.config(intent) != config;
             if intent.agent().is_some_and(|agent| !agent.read_only) {
                 self.outcome.left_out = self.site.ignored_since(began).await;
@@ -246,7 +258,7 @@ impl<'a> Attempt<'a> {
         if self.outcome.conflict.is_none() {
             self.save("")?;
         }
-        self.site.capture(self.intent, None, &self.host.secrets, &mut self.outcome).await
+        self.site.capture(self.intent, None, &[], &self.host.secrets, &mut self.outcome).await
     }
 
     /// Writes the node's document, if it has one.

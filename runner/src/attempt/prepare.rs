@@ -5,8 +5,10 @@ use std::path::Path;
 
 use futures_util::FutureExt;
 use hexfleet_kernel::AttemptId;
-use hexfleet_kernel::attempt::{End, PreparationResult, Setting};
+use hexfleet_kernel::attempt::{End, Exit, PreparationResult, Setting, StepResult, Work};
 use hexfleet_kernel::files::Files;
+use hexfleet_kernel::text;
+use hexfleet_protocol::blobs::Hasher;
 use hexfleet_snapshot::remove_tree;
 use tokio::time::Instant;
 
@@ -15,10 +17,21 @@ use super::processes::Processes;
 use super::setup::{self, Setup, Timer};
 use super::trial::not_copied;
 use super::{Attempt, Early, Stop, slow, trouble};
+use crate::cache::Shortfall;
 use crate::environment::{Environment, Workshop, find_devcontainer};
 use crate::executor::{Folders, HOME, Layers};
 use crate::shim::variables::OF_IMAGE;
 use crate::spool::Spool;
+
+/// How far the cache has brought an attempt's workspace.
+#[derive(Default)]
+pub(super) struct Readied {
+    /// It still has to run, in the attempt's own sandbox.
+    pub(super) setup: Option<Setup>,
+    pub(super) under: Layers,
+    /// The run's work has broken `setup`, and this stands in for the result of a command.
+    pub(super) broken: Option<StepResult>,
+}
 
 /// The end of the time for preparation.
 pub(super) struct Deadline<'a> {
@@ -47,31 +60,74 @@ impl<'a> Attempt<'a> {
         Deadline { what, at: self.prepared_by, stop: self.stop }
     }
 
-    /// Returns the `setup` that has to run in the attempt's own sandbox, if any.
     pub(super) async fn find_setup(
         &mut self,
         environment: &Environment,
         spool: &mut Spool,
-    ) -> Result<(Option<Setup>, Layers), Early> {
-        let mut setup = None;
+    ) -> Result<Readied, Early> {
+        let mut readied = Readied::default();
         if self.site.is_set_up_by_runner() && !environment.setup.is_empty() {
-            setup = Some(Setup::of(environment, &self.site.tree(self.files()?).await?).await?);
+            let setup = Setup::of(environment, &self.site.tree(self.files()?).await?).await?;
+            readied = if environment.needs_entry() {
+                self.start_from_entry(environment, setup, spool).await?
+            } else {
+                Readied { setup: Some(setup), ..readied }
+            };
         }
-        let under = match &setup {
-            Some(cached) if environment.needs_entry() => {
-                let (entry, under) = self.warm_up(environment, cached, spool).boxed().await?;
-                match &entry.manifest.shortfall {
-                    Some(why) => self.site.tell_once(
-                        [format!("`setup` runs again on top of its entry, since {why}")],
-                        &mut self.outcome,
-                    ),
-                    None => setup = None,
-                }
-                under
+        readied.setup.take_if(|setup| !self.site.setups.begin(setup));
+        readied.under.workspace = self.layers(environment).await;
+        Ok(readied)
+    }
+
+    async fn start_from_entry(
+        &mut self,
+        environment: &Environment,
+        setup: Setup,
+        spool: &mut Spool,
+    ) -> Result<Readied, Early> {
+        let (entry, under) = match self.warm_up(environment, &setup, spool).boxed().await {
+            Err(End::Failed { reason }) if self.has_changed_inputs(environment, &setup).await? => {
+                return self.after_broken_setup(reason);
             }
-            Some(_) | None => self.layers_so_far(environment).await,
+            warmed => warmed?,
         };
-        Ok((setup.filter(|setup| self.site.setups.begin(setup)), under))
+        let Some(shortfall) = &entry.manifest.shortfall else {
+            return Ok(Readied { under, ..Readied::default() });
+        };
+        let note = format!("`setup` runs again on top of its entry, since {shortfall}");
+        self.site.tell_once([note], &mut self.outcome);
+        let setup = match shortfall {
+            Shortfall::Edits(_) => setup,
+            Shortfall::CopiesCode(_) => setup.reading_all_of(self.files()?),
+        };
+        Ok(Readied { setup: Some(setup), under, broken: None })
+    }
+
+    /// An agent can mend a wrong version in a lock file, if a check tells it and it may start.
+    fn after_broken_setup(&mut self, reason: String) -> Result<Readied, Early> {
+        let told =
+            format!("the run has changed its dependencies, and they cannot be installed: {reason}");
+        match &self.intent.work {
+            Work::Agent(_) => {
+                self.outcome.notes.push(told);
+                Ok(Readied::default())
+            }
+            Work::Command(command) if command.mutants.is_none() && !command.steps.is_empty() => {
+                let excerpt = text::head_and_tail(
+                    &format!("This did not run, since {told}"),
+                    text::MESSAGE_LIMIT,
+                );
+                let step = StepResult {
+                    label: command.steps[0].label.clone(),
+                    exit: Some(Exit::Code(1)),
+                    digest: Hasher::of(excerpt.as_bytes()),
+                    excerpt,
+                    stable_digest: None,
+                };
+                Ok(Readied { broken: Some(step), ..Readied::default() })
+            }
+            _ => Err(End::Failed { reason }),
+        }
     }
 
     /// Runs `setup` in the attempt's own sandbox.
@@ -110,6 +166,9 @@ impl<'a> Attempt<'a> {
             let mut workshop = Workshop { host, intent, spool, scratch, done: None };
             let resolved = Environment::of_project(intent, &first, &mut workshop).boxed().await;
             self.site.note_build(workshop.done, &mut self.outcome);
+            if matches!(resolved, Err(End::Failed { .. } | End::CouldNotStart { .. })) {
+                self.outcome.notes.push("its image comes from the files that the run began with, as a retry's would; once you have corrected those, start a new run".to_owned());
+            }
             let mut environment = resolved?;
             environment.note_edits(&first, &self.site.tree(self.files()?).await?).await?;
             executor.prepare(&environment.intent).await?;
@@ -125,7 +184,13 @@ impl<'a> Attempt<'a> {
             self.outcome.setting =
                 Some(Setting { image: Some(image.to_owned()), ..Setting::default() });
         }
-        self.site.lay_kept_files(intent, &mut self.outcome).await?;
+        let kept = self.site.lay_kept_files(intent, &self.site.root()).await?;
+        let kept = text::listed(kept.iter().map(|path| path.display()));
+        self.outcome.notes.extend(kept.map(|paths| {
+            format!(
+                "beside the commit, it had these kept files as the run began with them: {paths}"
+            )
+        }));
         let unused = self.unused_devcontainer();
         self.site.tell_once(environment.notes.iter().cloned().chain(unused), &mut self.outcome);
         Ok(environment)

@@ -1,7 +1,7 @@
 //! Runs `setup`, and remembers what it has done for a workspace.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use hexfleet_kernel::BlobId;
 use hexfleet_kernel::attempt::{
     End, Intent, Outcome, Preparation, PreparationKind, PreparationResult,
 };
+use hexfleet_kernel::files::Files;
 use hexfleet_protocol::blobs::Hasher;
 use hexfleet_protocol::output::Origin;
 use hexfleet_snapshot::Tree;
@@ -27,13 +28,20 @@ pub(super) struct Setup {
     pub(super) inputs: Vec<BlobId>,
 }
 
+struct LaidEntry {
+    command: String,
+    entry: Arc<Entry>,
+    /// Another `setup` has run in the workspace since, and may have changed its files.
+    is_spoiled: bool,
+}
+
 /// The `setup`s whose results are in one workspace. Nodes may have different ones.
 #[derive(Default)]
 pub(super) struct Setups {
     /// For each command: the inputs on which it has run in the workspace itself.
     ran: BTreeMap<String, Vec<BlobId>>,
-    /// For each command: the entry that the workspace has. The latest comes first.
-    laid: Vec<(String, Arc<Entry>)>,
+    /// The entries that the workspace has. The latest comes first.
+    laid: Vec<LaidEntry>,
     /// The entries that are this run's alone, oldest first.
     pub(super) private: Vec<Arc<Entry>>,
     /// How long another runner would need to get as far.
@@ -49,39 +57,16 @@ impl Setup {
         // Without a cache, an entry's HOME may hold a secret, so no node gets it that lacks the secret.
         let secrets =
             if environment.needs_entry() && !sandbox.is_cached() { sandbox.secrets() } else { &[] };
-        let command = format!("{:?}", (environment.setup_commands(), &sandbox.image, secrets));
-        Ok(Self { command, inputs: inputs_in(files, environment).await? })
+        let variables = environment.needs_entry().then_some(&sandbox.env);
+        let command =
+            format!("{:?}", (environment.setup_commands(), &sandbox.image, secrets, variables));
+        Ok(Self { command, inputs: environment.inputs_in(files).await? })
     }
-}
 
-/// A hash for each of the `setup_inputs`, which changes whenever a file at or under it does.
-pub(super) async fn inputs_in(
-    files: &Tree,
-    environment: &Environment,
-) -> Result<Vec<BlobId>, Early> {
-    let intent = &environment.intent;
-    let paths = intent
-        .sandbox
-        .setup_inputs()
-        .iter()
-        .chain(&environment.named_files)
-        .map(|path| Path::new(&intent.prefix).join(path));
-    let paths: Vec<PathBuf> = paths
-        .map(|path| path.components().filter(|part| part.as_os_str() != ".").collect())
-        .collect();
-    let listed = files.list(&paths).await;
-    let listed = listed.map_err(|error| End::Abandoned {
-        reason: format!("its `setup_inputs` could not be read: {error}"),
-    })?;
-    let hash = |input| {
-        let mut hasher = Hasher::default();
-        listed
-            .iter()
-            .filter(|file| file.path.starts_with(input))
-            .for_each(|file| hasher.update(file.version.as_bytes()));
-        hasher.finish()
-    };
-    Ok(paths.iter().map(hash).collect())
+    /// The same, as one that any edit to `files` outdates.
+    pub(super) fn reading_all_of(self, files: &Files) -> Self {
+        Self { inputs: vec![Hasher::of(files.tree.as_str().as_bytes())], ..self }
+    }
 }
 
 impl Setups {
@@ -91,6 +76,9 @@ impl Setups {
         let is_due = self.ran.get(&setup.command) != Some(&setup.inputs);
         if is_due {
             self.ran.remove(&setup.command);
+            for laid in &mut self.laid {
+                laid.is_spoiled |= laid.command != setup.command;
+            }
         }
         is_due
     }
@@ -99,26 +87,31 @@ impl Setups {
         self.ran.insert(command, inputs);
     }
 
-    /// The entry that the workspace has for the command of `setup`, whatever its inputs were.
+    /// The entry for `setup`, if the workspace has it.
     pub(super) fn entry_for(&self, setup: &Setup) -> Option<Arc<Entry>> {
-        self.laid
-            .iter()
-            .find(|(command, _)| *command == setup.command)
-            .map(|(_, entry)| Arc::clone(entry))
+        let is_it = |laid: &&LaidEntry| {
+            laid.command == setup.command
+                && laid.entry.manifest.key.has_inputs(&setup.inputs)
+                && !laid.is_spoiled
+        };
+        self.laid.iter().find(is_it).map(|laid| Arc::clone(&laid.entry))
     }
 
-    pub(super) fn forget_entry(&mut self, setup: &Setup) {
-        self.ran.remove(&setup.command);
-        self.laid.retain(|(command, _)| *command != setup.command);
+    /// Forgets all that laying `entry` may undo, and returns the entries that have to go.
+    pub(super) fn make_room_for(&mut self, setup: &Setup, entry: &Entry) -> Vec<Arc<Entry>> {
+        self.ran.clear();
+        let is_in_the_way =
+            |laid: &mut LaidEntry| laid.command == setup.command || laid.entry.overlaps(entry);
+        self.laid.extract_if(.., is_in_the_way).map(|laid| laid.entry).collect()
     }
 
     pub(super) fn note_entry(&mut self, setup: &Setup, entry: Arc<Entry>) {
         self.cold_start = self.cold_start.max(entry.manifest.cold_start);
-        self.laid.insert(0, (setup.command.clone(), entry));
+        self.laid.insert(0, LaidEntry { command: setup.command.clone(), entry, is_spoiled: false });
     }
 
     pub(super) fn entries(&self) -> impl Iterator<Item = &Entry> {
-        self.laid.iter().map(|(_, entry)| entry.as_ref())
+        self.laid.iter().map(|laid| laid.entry.as_ref())
     }
 }
 
@@ -174,8 +167,8 @@ pub(super) async fn run(
             if let Some(exit) = trace.exit.filter(|exit| !exit.is_success()) {
                 let (output, line) = (trace.last_output(), command_line(argv));
                 let mut reason = format!("{called} {exit}: {output}\nThe command was: {line:.500}");
-                if line.contains("sudo ") {
-                    reason += "\nIt runs without root, so `sudo` cannot work. Install system packages in a Dockerfile or a feature.";
+                if ["sudo ", "apt-get ", "apt install "].iter().any(|word| line.contains(word)) {
+                    reason += "\nIt runs without root, so `sudo` and `apt` cannot work. Install system packages in a Dockerfile or a feature.";
                 }
                 return Err(End::Failed { reason });
             }

@@ -18,7 +18,7 @@ const SHELL: &str = "command -v bash >/dev/null && exec bash; exec sh";
 
 /// Opens the sandbox of `intent` on `folder`, with its services and its `setup` done, and gives this
 /// process's terminal to a shell there. An image is built from the intent's files, which `blobs`
-/// have. An error says why there was no shell.
+/// have. `folder` must belong to the executor's user. An error says why there was no shell.
 pub async fn open_shell(
     intent: &Intent,
     host: &Host,
@@ -40,9 +40,7 @@ pub async fn open_shell(
             Environment::plain(intent)
         };
         fs_err::create_dir_all(&home).map_err(trouble)?;
-        if let Some(owner) = host.executor.owner() {
-            owner.give(folder).await.map_err(trouble)?;
-        }
+
         let folders = Folders { workspace: folder, scratch: &home, under: &Layers::default() };
         let mut processes = attempt.open(&environment, folders, None, &mut spool).await?;
         let ended = async {

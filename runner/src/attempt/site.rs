@@ -9,13 +9,14 @@ use hexfleet_kernel::attempt::{End, Intent, Outcome, Preparation, PreparationRes
 use hexfleet_kernel::family::{Conflict, Part};
 use hexfleet_kernel::files::{Change, Files, LeftOut, Omission, Scan};
 use hexfleet_kernel::output::{Account, Output};
-use hexfleet_kernel::text;
 use hexfleet_protocol::blobs::{BlobError, Blobs};
 use hexfleet_snapshot::{Error, Rules, Throwaway, Tracker, Tree, Workspace};
 
 use super::in_place::{self, Recorded, Undoing};
 use super::setup::{Setup, Setups};
 use super::{Early, trouble};
+
+use crate::environment::inputs;
 use crate::secrets::Secrets;
 
 pub struct Site {
@@ -191,33 +192,22 @@ impl Site {
         Ok(())
     }
 
-    /// Gives a delivery's commit the kept files. Call this after [`Self::restore`].
+    /// Gives a delivery's commit, in the working tree `root`, the kept files. Returns their paths.
+    /// Call this after [`Self::restore`].
     pub(super) async fn lay_kept_files(
         &self,
         intent: &Intent,
-        outcome: &mut Outcome,
-    ) -> Result<(), Early> {
+        root: &Path,
+    ) -> Result<Vec<PathBuf>, Early> {
+        let kept = inputs::kept_paths(intent);
         if let Kind::Copy { workspace, .. } = &self.kind
             && intent.is_on_commit
-            && let Some(first) =
-                intent.first_files.as_ref().filter(|_| !intent.sandbox.keep().is_empty())
+            && let Some(first) = intent.first_files.as_ref().filter(|_| !kept.is_empty())
             && let Some(first) = self.tree_if_there(first).await?
         {
-            let kept = Vec::from_iter(
-                intent.sandbox.keep().iter().map(|path| Path::new(&intent.prefix).join(path)),
-            );
-            let laid = first
-                .lay_ignored(&kept, &self.root(), workspace.owner())
-                .await
-                .map_err(not_restored)?;
-            let laid = text::listed(laid.iter().map(|path| path.display()));
-            outcome.notes.extend(laid.map(|paths| {
-                format!(
-                    "beside the commit, it had these kept files as the run began with them: {paths}"
-                )
-            }));
+            return first.lay_ignored(&kept, root, workspace.owner()).await.map_err(not_restored);
         }
-        Ok(())
+        Ok(Vec::new())
     }
 
     /// The intent's files, or its first files. Call this after [`Self::restore`].
@@ -255,6 +245,7 @@ impl Site {
         &mut self,
         intent: &Intent,
         ran: Option<Setup>,
+        under: &[PathBuf],
         secrets: &Secrets,
         outcome: &mut Outcome,
     ) -> Result<(), Early> {
@@ -266,6 +257,7 @@ impl Site {
                 keep: if intent.is_on_commit { &[] } else { intent.sandbox.keep() },
                 read_only,
                 secrets: secrets.guarded(),
+                under,
             };
             let captured = workspace.capture(&rules, blobs).await.map_err(unsaved)?;
             outcome.files = Some(captured.files);

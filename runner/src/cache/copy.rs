@@ -13,7 +13,7 @@ use aho_corasick::AhoCorasick;
 use hexfleet_snapshot::Owner;
 use parking_lot::Mutex;
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, utimensat};
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 
 /// Threads get files in runs, since those of one folder would wait for each other.
 const BATCH: usize = 128;
@@ -33,8 +33,28 @@ pub(super) struct Moves {
     pub(super) mentions: HashSet<PathBuf>,
 }
 
+/// What of a folder is copied.
+pub(super) enum Part {
+    All,
+    /// The files at and under these paths.
+    Only(Vec<PathBuf>),
+}
+
+impl Part {
+    /// Whether `path` belongs to it, or is a folder on the way there.
+    fn needs(&self, path: &Path) -> bool {
+        match self {
+            Self::All => true,
+            Self::Only(tops) => {
+                tops.iter().any(|top| path.starts_with(top) || top.starts_with(path))
+            }
+        }
+    }
+}
+
 struct Copying<'a> {
     from: &'a Path,
+    part: &'a Part,
     to: &'a Path,
     owner: Option<Owner>,
     moves: &'a Moves,
@@ -44,13 +64,14 @@ struct Copying<'a> {
 /// Whatever `to` has already stays as it is. No link is followed on either side.
 pub(super) fn copy_under(
     from: &Path,
+    part: &Part,
     to: &Path,
     owner: Option<Owner>,
     moves: &Moves,
 ) -> io::Result<()> {
     let old_paths = AhoCorasick::new(moves.paths.iter().map(|moved| moved.from.as_encoded_bytes()));
     let copying =
-        Copying { from, to, owner, moves, old_paths: old_paths.map_err(io::Error::other)? };
+        Copying { from, part, to, owner, moves, old_paths: old_paths.map_err(io::Error::other)? };
     let (batches, queue) = mpsc::channel();
     let queue = Mutex::new(queue);
     let copy_batches = || {
@@ -80,7 +101,10 @@ impl Copying<'_> {
         batches: mpsc::Sender<Vec<PathBuf>>,
     ) -> io::Result<Vec<(PathBuf, Metadata)>> {
         let (mut made, mut batch) = (Vec::new(), Vec::new());
-        let mut entries = WalkDir::new(self.from).min_depth(1).into_iter();
+        let is_needed = |entry: &DirEntry| {
+            entry.path().strip_prefix(self.from).is_ok_and(|path| self.part.needs(path))
+        };
+        let mut entries = WalkDir::new(self.from).min_depth(1).into_iter().filter_entry(is_needed);
         while let Some(entry) = entries.next().transpose()? {
             let path = entry.path().strip_prefix(self.from).map_err(io::Error::other)?;
             if !entry.file_type().is_dir() {

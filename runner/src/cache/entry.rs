@@ -1,6 +1,5 @@
 //! One entry: the ignored files and the HOME that a `setup` has left, and what is known of them.
 
-use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
@@ -14,15 +13,12 @@ use hexfleet_protocol::api::pool::CacheEntryView;
 use hexfleet_protocol::blobs::Hasher;
 use hexfleet_protocol::dispatch::CachedSetup;
 use hexfleet_protocol::to_json;
-use hexfleet_snapshot::{
-    Owner, Secret, in_background, make_folder, real_folder, remove_tree, restore_rights,
-};
+use hexfleet_snapshot::{Owner, Secret, in_background, make_folder, restore_rights};
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
-use super::Key;
-use super::copy::{Move, Moves, copy_under};
 use super::search::search;
+use super::{Key, Shortfall};
 
 const FILES: &str = "files";
 const HOME: &str = "home";
@@ -39,37 +35,29 @@ pub(crate) struct Manifest {
     pub(crate) image: Option<String>,
     /// How long `setup` takes from nothing, as far as is known.
     pub(crate) cold_start: Duration,
-    /// Why `setup` has to run again on top of it, if so.
-    pub(crate) shortfall: Option<String>,
+    pub(crate) shortfall: Option<Shortfall>,
     pub(crate) made_at: SystemTime,
     pub(crate) bytes: u64,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Contents {
+pub(super) struct Contents {
     /// The ignored files, and the folders that hold nothing else.
-    tops: Vec<OsString>,
+    pub(super) tops: Vec<OsString>,
     has_home: bool,
-    /// Without a container, the folders in which `setup` ran. They are gone.
-    made_in: Option<Places>,
-    /// The text files that name those folders.
-    mentions: Vec<OsString>,
+    /// Without a container, the folder in which `setup` ran. It is gone.
+    pub(super) made_in: Option<OsString>,
+    /// The text files that name that folder.
+    pub(super) mentions: Vec<OsString>,
     fingerprint: BlobId,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Places {
-    root: OsString,
-    home: OsString,
 }
 
 /// The folders in which a `setup` has just run. No process is left there.
 pub(crate) struct Draft {
     pub(crate) root: PathBuf,
     pub(crate) ignored: Vec<PathBuf>,
-    /// The HOME that it had, if that is not the user's own.
-    pub(crate) home: PathBuf,
-    pub(crate) keeps_home: bool,
+    /// The HOME that it had, if that is to be kept.
+    pub(crate) home: Option<PathBuf>,
     /// Its processes saw the folders under these very paths.
     pub(crate) is_unconfined: bool,
     pub(crate) owner: Option<Owner>,
@@ -79,7 +67,7 @@ pub(crate) struct Draft {
 pub(crate) struct Entry {
     dir: PathBuf,
     pub(crate) manifest: Manifest,
-    contents: Contents,
+    pub(super) contents: Contents,
     _lock: File,
 }
 
@@ -117,8 +105,8 @@ impl Entry {
         mut manifest: Manifest,
         secrets: Vec<Secret>,
     ) -> io::Result<(Self, Option<String>)> {
-        if draft.keeps_home {
-            restore_rights(&draft.home).await?;
+        if let Some(home) = &draft.home {
+            restore_rights(home).await?;
         }
         in_background(dir, move |dir| {
             let files = dir.join(FILES);
@@ -128,15 +116,15 @@ impl Entry {
                 make_folder(&files, top.parent().unwrap_or(top), draft.owner)?;
                 fs_err::rename(draft.root.join(top), files.join(top))?;
             }
-            let has_home = draft.keeps_home && fs_err::read_dir(&draft.home)?.next().is_some();
-            if has_home {
-                fs_err::rename(&draft.home, dir.join(HOME))?;
+            let mut has_home = false;
+            if let Some(home) = &draft.home
+                && fs_err::read_dir(home)?.next().is_some()
+            {
+                fs_err::rename(home, dir.join(HOME))?;
+                has_home = true;
             }
-            let made_in = draft
-                .is_unconfined
-                .then(|| Places { root: draft.root.into(), home: draft.home.into() });
-            let places =
-                Vec::from_iter(made_in.iter().flat_map(|places| [&*places.root, &*places.home]));
+            let made_in = draft.is_unconfined.then(|| OsString::from(draft.root));
+            let places = Vec::from_iter(made_in.as_deref());
             let found = search(&files, &places, &secrets)?;
             let (fingerprint, bytes) = fingerprint(dir)?;
             let tops = draft.ignored.into_iter().map(Into::into).collect();
@@ -181,41 +169,6 @@ impl Entry {
 
     pub(crate) fn home(&self) -> Option<PathBuf> {
         self.contents.has_home.then(|| self.dir.join(HOME))
-    }
-
-    /// Gives the working tree `root` a copy of the files that it lacks, with their times.
-    pub(crate) async fn copy_files(&self, root: &Path, owner: Option<Owner>) -> io::Result<()> {
-        let mut moves = Moves::default();
-        if let Some(Places { root: old_root, home: old_home }) = self.contents.made_in.clone() {
-            moves.paths.push(Move { from: old_root, to: root.into() });
-            // With a harness, the old HOME was a folder of links into the user's own.
-            moves
-                .paths
-                .extend(std::env::home_dir().map(|home| Move { from: old_home, to: home.into() }));
-            moves.mentions = HashSet::from_iter(self.contents.mentions.iter().map(PathBuf::from));
-        }
-        let files = self.files();
-        in_background(root, move |root| copy_under(&files, root, owner, &moves)).await
-    }
-
-    pub(crate) async fn copy_home(&self, to: &Path, owner: Option<Owner>) -> io::Result<()> {
-        let Some(home) = self.home() else { return Ok(()) };
-        in_background(to, move |to| copy_under(&home, to, owner, &Moves::default())).await
-    }
-
-    /// Removes from the working tree `root` whatever lies where this entry has files, unless git
-    /// records it. `recorded` are all the paths that git does, with the folders above them.
-    pub(crate) async fn clear_from(
-        &self,
-        root: &Path,
-        recorded: &HashSet<&Path>,
-    ) -> io::Result<()> {
-        for top in self.contents.tops.iter().map(Path::new).filter(|top| !recorded.contains(top)) {
-            if real_folder(root, top.parent().unwrap_or(top)).is_some() {
-                remove_tree(&root.join(top)).await?;
-            }
-        }
-        Ok(())
     }
 }
 

@@ -1,4 +1,4 @@
-//! The key of an entry, in three parts, so that the nearest entry can be found too.
+//! The key of an entry, in parts, so that the nearest entry can be found too.
 
 use hexfleet_kernel::BlobId;
 use hexfleet_protocol::blobs::Hasher;
@@ -16,6 +16,8 @@ pub(crate) struct Key {
     pub(super) recipe: BlobId,
     /// A hash for each of the `setup_inputs`.
     pub(super) inputs: Vec<BlobId>,
+    /// A hash of the kept files, as the run began with them.
+    pub(super) kept: BlobId,
 }
 
 impl Key {
@@ -25,6 +27,7 @@ impl Key {
         host: &Host,
         digest: Option<&str>,
         inputs: Vec<BlobId>,
+        kept: BlobId,
     ) -> Self {
         let (intent, sandbox) = (&environment.intent, &environment.intent.sandbox);
         let user = host.executor.owner().map(|owner| owner.uid);
@@ -46,7 +49,7 @@ impl Key {
             services,
             sandbox.setup_inputs()
         ]);
-        Self { ground, recipe: hash(&recipe), inputs }
+        Self { ground, recipe: hash(&recipe), inputs, kept }
     }
 
     pub(crate) fn has_inputs(&self, inputs: &[BlobId]) -> bool {

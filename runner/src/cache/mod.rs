@@ -7,7 +7,9 @@
 mod copy;
 mod entry;
 mod key;
+mod lay;
 mod search;
+mod shortfall;
 #[cfg(test)]
 mod tests;
 
@@ -27,6 +29,7 @@ use uuid::Uuid;
 
 pub(crate) use self::entry::{Draft, Entry, Manifest};
 pub(crate) use self::key::Key;
+pub(crate) use self::shortfall::Shortfall;
 
 const TURN_POLL: Duration = Duration::from_millis(50);
 /// While there is room, an entry stays for this long after its last use.

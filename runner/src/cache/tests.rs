@@ -8,7 +8,12 @@ use super::*;
 
 fn key(recipe: &str, inputs: &[&str]) -> Key {
     let hash = |text: &&str| Hasher::of(text.as_bytes());
-    Key { ground: hash(&"image"), recipe: hash(&recipe), inputs: inputs.iter().map(hash).collect() }
+    Key {
+        ground: hash(&"image"),
+        recipe: hash(&recipe),
+        inputs: inputs.iter().map(hash).collect(),
+        kept: hash(&""),
+    }
 }
 
 fn shared() -> CacheScope {
@@ -43,13 +48,12 @@ impl Bench {
         setup: impl FnOnce(&Path),
     ) -> (Entry, Option<String>) {
         let dir = self.dir.path().join(Uuid::new_v4().to_string());
-        let (root, home) = (dir.with_extension("root"), dir.with_extension("home"));
+        let root = dir.with_extension("root");
         setup(&root);
         let draft = Draft {
             root,
             ignored: vec!["deps".into()],
-            home,
-            keeps_home: false,
+            home: None,
             is_unconfined: true,
             owner: None,
         };

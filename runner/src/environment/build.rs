@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use super::context::{IGNORE_FILE, Ignore, write_tar};
 use super::dockerfile::{Dockerfile, Instruction, platform_args};
-use super::{missing, read_text, unreadable, wrong};
+use super::{join, missing, read_text, unreadable, wrong};
 use crate::attempt::{Host, Trace, trouble};
 use crate::executor::{Build, Builder, ExecutorError};
 use crate::spool::Spool;
@@ -95,12 +95,12 @@ impl<'a> Workshop<'a> {
         }
     }
 
-    /// Returns the image's name.
+    /// Returns the image's name, and the paths of the Dockerfile and of what that copies by name.
     pub(super) async fn image_from(
         &mut self,
         recipe: &Recipe,
         first: &Tree,
-    ) -> Result<String, End> {
+    ) -> Result<(String, Vec<PathBuf>), End> {
         let Recipe { dockerfile: path, context, args, target } = recipe;
         let builder = self.builder(path)?;
         let place = |line: usize| format!("{}, line {line}", path.display());
@@ -112,7 +112,7 @@ impl<'a> Workshop<'a> {
         for (line, image) in &file.images {
             self.allowed(image, place(*line).as_ref())?;
         }
-        let (mut digests, mut uses_context) = (Vec::new(), file.uses_context);
+        let (mut digests, mut uses_context) = (Vec::new(), !file.copied.is_empty());
         for (line, image) in &file.images {
             let found = self.host.executor.image(image).await.map_err(|error| match error {
                 ExecutorError::Refused(why) => wrong(format!("{}: {why}", place(*line))),
@@ -159,7 +159,9 @@ impl<'a> Workshop<'a> {
             let job = job(turn.folder.path()).await;
             self.build(builder, &tag, job, turn).await?;
         }
-        Ok(tag)
+        let copied = file.copied.iter().filter_map(|source| join(context, source).ok());
+        let sources = copied.filter(|source| source != context).chain([path.clone()]);
+        Ok((tag, sources.collect()))
     }
 
     /// The tag for `content`. If there is no such image, the caller gets the turn to build it.

@@ -24,8 +24,15 @@ impl Ignore {
         let (mut patterns, mut is_exception) = (GlobSetBuilder::new(), Vec::new());
         for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.starts_with('#')) {
             let pattern = line.trim().trim_start_matches('!').trim_start();
-            let names: Vec<_> =
-                pattern.split('/').filter(|name| !matches!(*name, "" | ".")).collect();
+            let mut names = Vec::new();
+            for name in pattern.split('/').filter(|name| !matches!(*name, "" | ".")) {
+                match name.strip_prefix("**") {
+                    // To Docker, `**.pem` is any such file in any folder.
+                    Some(rest) if !rest.is_empty() => names.extend(["**", &name[1..]]),
+                    _ if name == ".." && names.pop().is_some() => {}
+                    _ => names.push(name),
+                }
+            }
             if names.is_empty() {
                 continue;
             }
@@ -95,6 +102,8 @@ mod tests {
         ];
         let kept: Vec<_> = all.into_iter().filter(|path| !ignore.excludes(path.as_ref())).collect();
         assert_eq!(kept, ["README.md", "docs/a.md", "src/build/x", "secrets/public/key", "a"]);
+        let odd = Ignore::parse("**.pem\nsub/../sub/x").unwrap();
+        assert!(["a.pem", "d/e/a.pem", "sub/x/y"].iter().all(|path| odd.excludes(path.as_ref())));
         let only = Ignore::parse("*\n!src/lib").unwrap();
         assert!(only.excludes("src/main.rs".as_ref()) && !only.excludes("src/lib/a.rs".as_ref()));
     }

@@ -14,11 +14,13 @@ use walkdir::WalkDir;
 
 use super::build::{Job, Workshop};
 use super::devcontainer::DevContainerFile;
+use super::homes::{OPEN_HOMES, as_root};
 use super::registry::{self, FetchError, split_version};
 use super::settings::{CREATE_COMMANDS, METADATA_LABEL, OF_THE_HOST, Settings, word_of};
 use super::{MAX_FILE_BYTES, join, missing, read_text, text_of, unreadable, wrong};
 use crate::attempt::trouble;
 use crate::executor::Image;
+use crate::shim::variables::{OF_IMAGE, name_and_default, replace};
 
 const MANIFEST: &str = "devcontainer-feature.json";
 const MAX_FEATURES: usize = 100;
@@ -288,23 +290,27 @@ fn job_for(
     let remote_user =
         file.remote_user.clone().or(of_image("remoteUser")).unwrap_or(container_user.clone());
 
-    let mut lines = vec![format!("FROM {}", base.digest), "USER 0".to_owned()];
-    let mut places = Vec::new();
+    let (mut lines, mut places) = (Vec::new(), Vec::new());
     for feature in features {
         let (number, script) = (feature.number, format!("{}.sh", feature.number));
         fs_err::write(root.join(&script), install_script(feature, &container_user, &remote_user))?;
         lines.push(format!("COPY {number} {UNPACKED}/{number}"));
         lines.push(format!("COPY {script} {UNPACKED}/"));
         // Docker replaces `${PATH}` in these, as features expect.
-        lines
-            .extend(feature.env.iter().map(|(name, value)| format!("ENV {name}={}", json!(value))));
-        lines.push(format!("RUN [\"/bin/sh\", \"{UNPACKED}/{script}\"]"));
-        places.extend(
-            lines.last().map(|line| (line.clone(), format!("the feature {}", feature.reference))),
-        );
+        let of_image = |variable: &str| {
+            Some(format!("${{{}}}", name_and_default(variable.strip_prefix(OF_IMAGE)?).0))
+        };
+        let set = |(name, value): (&String, &String)| {
+            format!("ENV {name}={}", json!(replace(value, of_image)))
+        };
+        let run = format!("RUN [\"/bin/sh\", \"{UNPACKED}/{script}\"]");
+        for line in feature.env.iter().map(set).chain([run]) {
+            places.push((line.clone(), format!("the feature {}", feature.reference)));
+            lines.push(line);
+        }
         metadata.push(feature.metadata.clone());
     }
-    lines.extend(Some(format!("USER {}", json!(base.user))).filter(|_| !base.user.is_empty()));
+    lines.push(OPEN_HOMES.to_owned());
 
     let found = WalkDir::new(&root).min_depth(1).into_iter().flatten();
     let paths =
@@ -313,7 +319,7 @@ fn job_for(
     Ok(Job {
         root,
         paths,
-        dockerfile: lines.join("\n"),
+        dockerfile: as_root(&base.digest, &base.user, lines),
         places,
         args: BTreeMap::new(),
         target: None,
@@ -326,8 +332,10 @@ fn install_script(feature: &Feature, container_user: &str, remote_user: &str) ->
     let mut script = format!("set -e\ncd {UNPACKED}/{}\n", feature.number);
     for (name, user) in [("_CONTAINER_USER", container_user), ("_REMOTE_USER", remote_user)] {
         script += &format!("export {name}={}\n", quoted(user));
+        // An image may give its user by number.
         script += &format!(
-            "export {name}_HOME=\"$(grep -s -m 1 \"^${name}:\" /etc/passwd | cut -d: -f6)\"\n"
+            "line=$(grep -s -m 1 -e \"^${name}:\" -e \"^[^:]*:[^:]*:${name}:\" /etc/passwd || echo \"${name}:\")\n\
+             export {name}=\"${{line%%:*}}\" {name}_HOME=\"$(echo \"$line\" | cut -d: -f6)\"\n"
         );
     }
     for (name, value) in feature.defaults.iter().chain(&feature.given) {

@@ -6,10 +6,12 @@ mod context;
 mod devcontainer;
 mod dockerfile;
 mod features;
+mod homes;
+pub(crate) mod inputs;
 mod registry;
 mod settings;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
 use hexfleet_kernel::attempt::{End, Intent};
@@ -21,7 +23,7 @@ use self::build::Recipe;
 pub(crate) use self::build::Workshop;
 pub use self::devcontainer::find_in_folder as find_devcontainer;
 use self::devcontainer::{Base, DevContainerFile};
-use crate::executor::{Executor, WORKSPACE};
+use crate::executor::Executor;
 
 /// No Dockerfile or JSON file of a dev container comes near this.
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -35,8 +37,8 @@ pub(crate) struct Environment {
     pub(crate) setup: Vec<SetupStep>,
     /// The files of the project that its create commands name, such as a script. They count among
     /// the `setup_inputs`.
-    pub(crate) named_files: Vec<String>,
-    /// The Dockerfile and the `devcontainer.json` that it comes from.
+    named_files: Vec<PathBuf>,
+    /// The Dockerfile and the `devcontainer.json` that it comes from, and what the first copies by name.
     definition: Vec<PathBuf>,
     /// What of a dev container is left out.
     pub(crate) notes: Vec<String>,
@@ -78,30 +80,27 @@ impl Environment {
             ImageSource::Default | ImageSource::Named(_) => {}
             ImageSource::Dockerfile(path) => {
                 let recipe = Recipe::of(join(project, path)?, project.components().collect());
-                let image = workshop.image_from(&recipe, first).await?;
-                environment.definition.push(recipe.dockerfile);
+                let (image, sources) = workshop.image_from(&recipe, first).await?;
+                let image = workshop.open_homes(image, intent.sandbox.env.values()).await?;
+                environment.definition = sources;
                 environment.intent.sandbox.set_image(image);
             }
             ImageSource::DevContainer(path) => {
                 let file = DevContainerFile::read(first, intent, path).await?;
-                let mut image = match &file.base {
-                    Base::Image(name) => {
-                        workshop.allowed(name, &file.path).map(|()| name.clone())?
-                    }
-                    Base::Dockerfile(recipe) => {
-                        environment.definition.push(recipe.dockerfile.clone());
-                        workshop.image_from(recipe, first).await?
-                    }
-                };
-                if !file.features.is_empty() {
-                    image = workshop.add_features(&image, &file, first).await?;
+                let built = workshop.image_of(&file, first).await;
+                let (mut image, sources) = built.map_err(|end| file.explain(end))?;
+                environment.definition = [sources, vec![file.path.clone()]].concat();
+                // The build that adds features has opened the homes already.
+                let has_closed_homes =
+                    matches!(file.base, Base::Dockerfile(_)) && file.features.is_empty();
+                file.apply(&workshop.host.executor.image(&image).await?.labels, &mut environment)?;
+                if has_closed_homes {
+                    let values = environment.variables.values().chain(intent.sandbox.env.values());
+                    image = workshop.open_homes(image, values).await?;
                 }
-                let labels = workshop.host.executor.image(&image).await?.labels;
                 environment.intent.sandbox.set_image(image);
-                environment.definition.push(file.path.clone());
-                file.apply(&labels, &mut environment)?;
                 environment.named_files =
-                    files_named_by(environment.create_commands(), project, first).await?;
+                    inputs::files_named_by(environment.create_commands(), project, first).await?;
             }
         }
         Ok(environment)
@@ -140,30 +139,24 @@ impl Environment {
     }
 }
 
-/// Those words of `steps` that are the paths of files in `project`.
-async fn files_named_by(
-    steps: &[SetupStep],
-    project: &Path,
-    tree: &Tree,
-) -> Result<Vec<String>, End> {
-    let arguments = steps.iter().flat_map(|step| &step.commands).flatten();
-    let words = arguments.flat_map(|argument| {
-        argument.split(|c: char| c.is_whitespace() || "\"';&|<>()=".contains(c))
-    });
-    let folder = format!("{WORKSPACE}/{}", project.display());
-    let mut words = BTreeSet::from_iter(words.map(|word| {
-        word.trim_start_matches(&folder).trim_start_matches('/').trim_start_matches("./")
-    }));
-    words.retain(|word| !word.is_empty() && !word.ends_with('.') && !word.contains(".."));
-    let listed = tree
-        .list(&Vec::from_iter(words.iter().map(|word| project.join(word))))
-        .await
-        .map_err(unreadable)?;
-    Ok(words
-        .into_iter()
-        .filter(|word| listed.iter().any(|file| file.path == project.join(word)))
-        .map(str::to_owned)
-        .collect())
+impl Workshop<'_> {
+    /// As [`Self::image_from`], with the features of `file`.
+    async fn image_of(
+        &mut self,
+        file: &DevContainerFile,
+        first: &Tree,
+    ) -> Result<(String, Vec<PathBuf>), End> {
+        let (mut image, sources) = match &file.base {
+            Base::Image(name) => {
+                self.allowed(name, &file.path).map(|()| (name.clone(), Vec::new()))?
+            }
+            Base::Dockerfile(recipe) => self.image_from(recipe, first).await?,
+        };
+        if !file.features.is_empty() {
+            image = self.add_features(&image, file, first).await?;
+        }
+        Ok((image, sources))
+    }
 }
 
 /// `path`, as seen from `folder`. Both `folder` and the result start at the repository's root.

@@ -13,6 +13,8 @@ pub struct Image {
     /// Changes with its content. An executor that cannot see that gives the name.
     pub(crate) digest: String,
     pub(crate) user: String,
+    /// Each as `NAME=value`.
+    pub(crate) env: Vec<String>,
     /// It has `ONBUILD` instructions, which may copy from the context of a build on top of it.
     pub(crate) has_triggers: bool,
     pub(crate) labels: BTreeMap<String, String>,

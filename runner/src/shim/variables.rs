@@ -6,7 +6,8 @@ use std::path::Path;
 
 /// Where a container has the programs that its runner has brought from `--agents-image`.
 pub(crate) const TOOLS: &str = "/hexfleet/agents/tools";
-/// A login shell sets PATH anew, and a script in /etc/profile.d then restores it from this.
+/// A login shell sets PATH anew, and this script then restores it from [`KEPT_PATH`].
+pub(crate) const PROFILE: &str = "/etc/profile.d/zz-hexfleet.sh";
 pub(crate) const KEPT_PATH: &str = "HEX_SANDBOX_PATH";
 /// How a dev container names a variable of its image.
 pub(crate) const OF_IMAGE: &str = "containerEnv:";
@@ -49,8 +50,7 @@ pub(super) fn complete(
     if Path::new(TOOLS).exists() {
         // They come last, so the image's own programs win.
         let own = env.remove("PATH").or_else(|| std::env::var("PATH").ok()).unwrap_or_default();
-        let path = format!("{own}:{TOOLS}/bin");
-        env.extend([(KEPT_PATH.to_owned(), path.clone()), ("PATH".to_owned(), path)]);
+        env.insert("PATH".to_owned(), format!("{own}:{TOOLS}/bin"));
         let bundle = format!("{TOOLS}/ca-certificates.crt");
         let has_own = CERTIFICATES.iter().any(|bundle| Path::new(bundle).exists());
         if !has_own && Path::new(&bundle).exists() {
@@ -60,6 +60,10 @@ pub(super) fn complete(
                 }
             }
         }
+    }
+    if Path::new(PROFILE).exists() {
+        let path = env.get("PATH").cloned().or_else(|| std::env::var("PATH").ok());
+        env.extend(path.map(|path| (KEPT_PATH.to_owned(), path)));
     }
     env
 }

@@ -34,7 +34,8 @@ fn sh(folder: &Path, script: &str) -> String {
     String::from_utf8_lossy(&output.stdout).into_owned()
 }
 
-const RULES: Rules<'static> = Rules { prefix: "", keep: &[], read_only: false, secrets: &[] };
+const RULES: Rules<'static> =
+    Rules { prefix: "", keep: &[], read_only: false, secrets: &[], under: &[] };
 
 impl World {
     /// A repository with the committed files `a`, `b` and `.gitignore`, after `script`.

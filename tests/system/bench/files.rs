@@ -16,7 +16,8 @@ use crate::rig::{HEXFLEET, Project, TOKEN, eventually, processes_with, whole_mac
 const FILES: usize = 50_000;
 const COMMITS: usize = 200;
 const EDITED: &str = "d0/d0/f0.txt";
-const RULES: Rules<'static> = Rules { prefix: "", keep: &[], read_only: false, secrets: &[] };
+const RULES: Rules<'static> =
+    Rules { prefix: "", keep: &[], read_only: false, secrets: &[], under: &[] };
 
 /// Its files have 2 kB each, and lie in 2,500 folders.
 fn large_project() -> Project {

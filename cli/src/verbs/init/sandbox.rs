@@ -33,6 +33,7 @@ const REQUIREMENTS: [&str; 8] = [
 ];
 /// The names of the extra or group that has a Python project's tools for testing, best first.
 const TEST_EXTRAS: [&str; 4] = ["test", "tests", "testing", "dev"];
+const INCLUDE: &str = r"(?m)^\s*(?:-r|-c|--requirement|--constraint)[ =]*([\w./-]+)";
 const CREATE_COMMANDS: &str = r#"(?m)^[^/\n]*"(onCreate|updateContent|postCreate)Command"\s*:"#;
 
 /// Each argv is written as the inside of a YAML list.
@@ -47,7 +48,7 @@ pub(super) struct Guess {
     image: Option<String>,
     devcontainer: Option<String>,
     setup: Option<String>,
-    inputs: Vec<&'static str>,
+    inputs: Vec<String>,
     env: Option<&'static str>,
 }
 
@@ -60,6 +61,7 @@ impl Guess {
             files.rust().or_else(|| files.go()).or_else(|| files.python()).or_else(|| files.node());
         let mut guess = own.unwrap_or_default();
         guess.inputs.retain(|input| files.has(input));
+        guess.inputs = files.with_included(guess.inputs);
         guess.test = guess.test.or_else(|| files.test_command());
         let Some(path) = hexfleet_runner::find_devcontainer(root) else { return guess };
 
@@ -128,6 +130,31 @@ impl Files<'_> {
         encoding_rs::UTF_8.decode(&bytes).0.into_owned()
     }
 
+    /// `inputs`, and the files that pip's lists among them take in with `-r` or `-c`.
+    fn with_included(&self, mut inputs: Vec<String>) -> Vec<String> {
+        let include = Regex::new(INCLUDE).expect("the pattern is valid");
+        let mut pending =
+            Vec::from_iter(inputs.iter().filter(|file| file.ends_with(".txt")).cloned());
+        while let Some(list) = pending.pop() {
+            let folder = self.0.join(&list).with_file_name("");
+            for found in include.captures_iter(&self.text(&list)) {
+                if let Some(path) = self.name_of(&folder.join(&found[1]))
+                    && !inputs.contains(&path)
+                {
+                    inputs.push(path.clone());
+                    pending.push(path);
+                }
+            }
+        }
+        inputs
+    }
+
+    /// The path of `file` from the root, if it lies under that.
+    fn name_of(&self, file: &Path) -> Option<String> {
+        let (file, root) = (file.canonicalize().ok()?, self.0.canonicalize().ok()?);
+        Some(file.strip_prefix(root).ok()?.to_str()?.to_owned())
+    }
+
     fn rust(&self) -> Option<Guess> {
         let toolchain = self.text("rust-toolchain.toml") + &self.text("rust-toolchain");
         let version = capture(r#"(?m)^\s*(?:channel\s*=\s*")?(1\.\d+(?:\.\d+)?)"#, &toolchain);
@@ -136,7 +163,7 @@ impl Files<'_> {
             image: Some(format!("rust:{}", version.unwrap_or("1"))),
             // Code that does not compile is for the check to report, so that an agent hears of it.
             setup: Some(in_shell("cargo fetch && { cargo test --no-run || true; }")),
-            inputs: vec!["Cargo.toml", "Cargo.lock", "rust-toolchain.toml", "rust-toolchain"],
+            inputs: owned(&["Cargo.toml", "Cargo.lock", "rust-toolchain.toml", "rust-toolchain"]),
             env: Some("CARGO_HOME: ~/.cargo"),
             ignored: &["target/"],
             ..Guess::default()
@@ -152,7 +179,7 @@ impl Files<'_> {
                 capture(r"(?m)^go\s+(1\.\d+)", &module).unwrap_or("1")
             )),
             setup: Some("go, mod, download".to_owned()),
-            inputs: vec!["go.mod", "go.sum"],
+            inputs: owned(&["go.mod", "go.sum"]),
             env: Some("GOMODCACHE: ~/go/pkg/mod"),
             ..Guess::default()
         })
@@ -176,8 +203,9 @@ impl Files<'_> {
         });
         let extra = test_extra_in(&project, "project.optional-dependencies");
         let group = test_extra_in(&project, "dependency-groups");
-        let inputs =
-            [&["pyproject.toml", "uv.lock", "setup.py", "setup.cfg"][..], &requirements].concat();
+        let inputs = owned(
+            &[&["pyproject.toml", "uv.lock", "setup.py", "setup.cfg"][..], &requirements].concat(),
+        );
         let ignored = &[".venv/", "*.egg-info/", "__pycache__/"];
 
         if self.has("uv.lock") {
@@ -243,13 +271,13 @@ impl Files<'_> {
             kind: Some(format!("Node with {tool}")),
             image: Some(format!("node:{}", capture(r"(?m)^v?(\d+)", &pinned).unwrap_or("lts"))),
             setup: Some(setup),
-            inputs: vec![
+            inputs: owned(&[
                 "package.json",
                 "package-lock.json",
                 "pnpm-lock.yaml",
                 "pnpm-workspace.yaml",
                 ".npmrc",
-            ],
+            ]),
             ignored,
             ..Guess::default()
         })
@@ -273,7 +301,17 @@ impl Files<'_> {
         if package["scripts"]["test"].as_str()?.contains("no test specified") {
             return None;
         }
-        Some(format!("{}, run, test", self.package_manager()?))
+        // An install runs these too, and what they build would stay in the cache as it was then.
+        let builds = |name: &&str| {
+            package["scripts"][name].as_str().is_some_and(|script| !script.starts_with("husky"))
+        };
+        let (tool, first) =
+            (self.package_manager()?, ["postinstall", "prepare"].into_iter().filter(builds));
+        let first = String::from_iter(first.map(|name| format!("{tool} run {name} && ")));
+        if first.is_empty() {
+            return Some(format!("{tool}, run, test"));
+        }
+        Some(in_shell(&format!("{first}{tool} run test")))
     }
 }
 
@@ -288,6 +326,10 @@ fn test_extra_in(toml: &str, table: &str) -> Option<&'static str> {
 /// The first group of `pattern`'s first match.
 fn capture<'t>(pattern: &str, text: &'t str) -> Option<&'t str> {
     Some(Regex::new(pattern).expect("the pattern is valid").captures(text)?.get(1)?.as_str())
+}
+
+fn owned(paths: &[&str]) -> Vec<String> {
+    paths.iter().map(|&path| path.to_owned()).collect()
 }
 
 fn in_shell(line: &str) -> String {
@@ -321,7 +363,19 @@ mod tests {
         let uv = "[project]\n[dependency-groups]\ndev = [\n  \"pytest>=8\",\n]\n";
         let package = r#"{"scripts": {"test": "vitest"}}"#;
         let created = "{\"image\": \"a\",\n  \"postCreateCommand\": \"npm ci\"}";
-        let projects: [(&str, &[(&str, &str)]); 11] = [
+        let projects: [(&str, &[(&str, &str)]); 13] = [
+            (
+                "lists that take others in",
+                &[
+                    ("requirements.txt", "-r requirements/base.txt\r\n-r absent.txt"),
+                    ("requirements/base.txt", "-c ../pins.txt\n-r base.txt"),
+                    ("pins.txt", ""),
+                ],
+            ),
+            (
+                "an install that builds",
+                &[("package.json", r#"{"scripts": {"test": "jest", "prepare": "tsc"}}"#)],
+            ),
             ("pip", &[("pyproject.toml", pip), ("requirements.txt", "")]),
             ("scripts", &[("requirements.txt", ""), ("Makefile", "test:\n")]),
             ("uv", &[("pyproject.toml", uv), ("uv.lock", ""), (".python-version", "3.11.4\n")]),

@@ -18,6 +18,8 @@ use crate::executor::WORKSPACE;
 use crate::shim::variables::{OF_IMAGE, name_and_default, replace};
 
 const FILE: &str = "devcontainer.json";
+/// Where editors put the project.
+const USUAL_FOLDER: &str = "/workspaces/${localWorkspaceFolderBasename}";
 /// These are for an editor, and change nothing in the container.
 const OF_NO_CONSEQUENCE: [&str; 5] =
     ["$schema", "name", "customizations", "extensions", "settings"];
@@ -69,7 +71,20 @@ impl Variables {
     }
 
     fn fill_in(&mut self, settings: &mut Settings) {
-        settings.rewrite(&mut |text| replace(text, |variable| self.value_of(variable)));
+        settings.rewrite(&mut |text| {
+            let text = text.replace(USUAL_FOLDER, "${containerWorkspaceFolder}");
+            replace(&text, |variable| self.value_of(variable))
+        });
+    }
+
+    fn note_of_unset(&self, file: &Path) -> Option<String> {
+        (!self.unset.is_empty()).then(|| {
+            format!(
+                "{}: `localEnv` gives nothing for {}; give a default, or use `sandbox.env` or `sandbox.secrets`",
+                file.display(),
+                quoted(&self.unset)
+            )
+        })
     }
 
     fn value_of(&mut self, variable: &str) -> Option<String> {
@@ -169,6 +184,16 @@ impl DevContainerFile {
         })
     }
 
+    /// A build may have failed for a variable that came to nothing.
+    pub(super) fn explain(&self, end: End) -> End {
+        match (end, self.variables.note_of_unset(&self.path)) {
+            (End::Failed { reason }, Some(note)) => {
+                End::Failed { reason: format!("{reason}\n{note}") }
+            }
+            (end, _) => end,
+        }
+    }
+
     /// Adds its variables, commands and notes, on top of those in its image's `labels`.
     pub(super) fn apply(
         mut self,
@@ -241,12 +266,7 @@ impl DevContainerFile {
                 quoted(reserved)
             ));
         }
-        if !self.variables.unset.is_empty() {
-            notes.push(format!(
-                "{file}: `localEnv` gives nothing for {}; use `sandbox.env` or `sandbox.secrets`",
-                quoted(&self.variables.unset)
-            ));
-        }
+        notes.extend(self.variables.note_of_unset(&self.path));
         Ok(())
     }
 }

@@ -91,7 +91,7 @@ fn all_that_is_left_out_is_named() {
         FILE: left out, since that would reach the runner's machine: `initializeCommand`, `mounts`, `privileged`, `runArgs`\n\
         FILE: not supported, and left out: `forwardPorts`, `postStartCommand`\n\
         FILE: these variables cannot be set in a sandbox, and are left out: `CLAUDE_CONFIG_DIR`\n\
-        FILE: `localEnv` gives nothing for `TOKEN`; use `sandbox.env` or `sandbox.secrets`";
+        FILE: `localEnv` gives nothing for `TOKEN`; give a default, or use `sandbox.env` or `sandbox.secrets`";
     assert_eq!(notes, expected);
 }
 

@@ -13,10 +13,10 @@ use hexfleet_protocol::blobs::Hasher;
 
 use super::container::Container;
 use super::{DockerExecutor, status_of, unreachable};
-use crate::executor::tools::{AGENTS, GATHER, PROFILE, all_programs};
+use crate::executor::tools::{AGENTS, GATHER, all_programs};
 use crate::executor::{Builder, Executor, ExecutorError};
-use crate::shim::user::{USER_FILES, with_user};
-use crate::shim::variables::TOOLS;
+use crate::shim::user::{USER_FILES, groups_of_people, with_user};
+use crate::shim::variables::{PROFILE, TOOLS};
 
 /// What `make images` calls the image with the agent CLIs.
 const USUAL_AGENTS_IMAGE: &str = "hexfleet-agent";
@@ -60,9 +60,13 @@ impl DockerExecutor {
         for name in USER_FILES {
             self.mount(body, &self.users_folder(&digest).join(name), &format!("/etc/{name}"), true);
         }
+        let read = |name| fs_err::read_to_string(self.users_folder(&digest).join(name));
+        let [passwd, group] = USER_FILES.map(|name| read(name).map_err(ExecutorError::trouble));
+        let groups = groups_of_people(&passwd?, &group?).into_iter().map(|gid| gid.to_string());
+        body.host_config.get_or_insert_default().group_add = Some(groups.collect());
+        self.mount(body, &self.dir.join("profile"), PROFILE, true);
         if let Some(Gathered { volume, .. }) = &*self.gathered.lock().await {
             mount_volume(body, volume, true);
-            self.mount(body, &self.dir.join("profile"), PROFILE, true);
         }
         Ok(())
     }

@@ -27,6 +27,7 @@ impl Builder for DockerExecutor {
         Ok(Some(Image {
             digest: found.id.unwrap_or_default(),
             user: config.user.unwrap_or_default(),
+            env: config.env.unwrap_or_default(),
             has_triggers: config.on_build.is_some_and(|triggers| !triggers.is_empty()),
             labels: config.labels.into_iter().flatten().collect(),
         }))

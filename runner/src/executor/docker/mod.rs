@@ -161,7 +161,10 @@ impl Executor for DockerExecutor {
 
     async fn check(&self) -> Result<(), ExecutorError> {
         let docker = self.docker.clone().with_timeout(CHECK_BOUND);
-        let Some(network) = &self.settings.network else {
+        // Docker lists these two among its networks. Podman has them too, but does not.
+        let is_built_in = |name: &&str| matches!(*name, "host" | "none");
+        let Some(network) = self.settings.network.as_deref().filter(|name| !is_built_in(name))
+        else {
             return docker.ping().await.map(drop).map_err(unreachable);
         };
         let wrong = |said| {

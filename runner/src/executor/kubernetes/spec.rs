@@ -92,7 +92,7 @@ fn add_to_image(pod: &mut Value, intent: &Intent, image: &str, settings: &Kubern
         });
         steps.push(container(GATHER, agents, gather));
         mounts.push(mount(control::AGENTS_FOLDER, tools::AGENTS, true));
-        mounts.push(mount(control::PROFILE_FILE, tools::PROFILE, true));
+        mounts.push(mount(control::PROFILE_FILE, crate::shim::variables::PROFILE, true));
     }
     let env = ["USER", "LOGNAME"].map(|name| json!({ "name": name, "value": USER }));
     let attempt = json!({ "name": ATTEMPT, "env": env, "volumeMounts": mounts });
