@@ -4,6 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use bollard::Docker;
+use bollard::models::SystemInfoCgroupVersionEnum;
 use hexfleet_protocol::blobs::Hasher;
 use serde_json::Value;
 
@@ -52,7 +53,9 @@ impl Daemon {
         } else {
             Users::Same
         };
-        let enforces_limits = info.memory_limit != Some(false);
+        // Podman says that it can, even where it is rootless on cgroup v1.
+        let is_v1 = info.cgroup_version == Some(SystemInfoCgroupVersionEnum::_1);
+        let enforces_limits = info.memory_limit != Some(false) && (users == Users::Same || !is_v1);
         Ok(Self { docker, users, cpus: info.ncpu.unwrap_or(1), enforces_limits })
     }
 }
