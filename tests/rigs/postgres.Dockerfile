@@ -5,7 +5,8 @@ FROM $BASE
 RUN apt-get update \
  && mkdir -p /etc/postgresql-common \
  && echo 'create_main_cluster = false' > /etc/postgresql-common/createcluster.conf \
- && apt-get install -y --no-install-recommends -o Dpkg::Options::=--force-confold postgresql \
+ && apt-get install -y --no-install-recommends -o Dpkg::Options::=--force-confold postgresql locales \
+ && localedef -i en_US -f UTF-8 en_US.UTF-8 \
  && ln -s /usr/lib/postgresql/*/bin/* /usr/local/bin/ \
  && printf '%s\n' '#!/bin/sh -e' \
     'if [ "$(id -u)" = 0 ]; then' \
