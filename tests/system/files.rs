@@ -150,7 +150,10 @@ fn setup_runs_when_cold_or_outdated_and_only_kept_ignored_files_travel() {
         "sandbox: {setup: [sh, -c, 'touch half; echo no lock file >&2; exit 3']}",
     );
     let status = project.run("", 1);
-    assert_eq!(status["why"], "`a` failed: `setup` exited with code 3: no lock file");
+    assert_eq!(
+        status["why"],
+        "`a` failed: `setup` exited with code 3: no lock file\nThe command was: touch half; echo no lock file >&2; exit 3"
+    );
     assert_eq!(status["has_changes"], false);
 }
 

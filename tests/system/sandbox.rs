@@ -30,14 +30,20 @@ fn a_container_has_no_privileges_and_the_limits_that_were_asked_for() {
     let limits = ["Init", "NanoCpus", "Memory", "PidsLimit", "Privileged"]
         .map(|key| &container["HostConfig"][key]);
     assert_eq!(json!(limits), json!([false, 500_000_000, 64 << 20, 4096, false]));
-    let mut mounts: Vec<_> = container["Mounts"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|mount| text(&mount["Destination"]))
-        .collect();
-    mounts.sort_unstable();
-    assert_eq!(mounts, ["/hexfleet/home", "/hexfleet/shim", "/workspace"]);
+    let writable = |is_writable: bool| {
+        let mounts = container["Mounts"].as_array().unwrap().iter();
+        let mounts = mounts.filter(|mount| mount["RW"] == is_writable);
+        let mut places = Vec::from_iter(mounts.map(|mount| text(&mount["Destination"])));
+        // It is there only if this Docker has the usual image with the agents.
+        places.retain(|place| is_writable || *place != "/hexfleet/agents");
+        places.sort_unstable();
+        places
+    };
+    assert_eq!(writable(true), ["/hexfleet/home", "/workspace"]);
+    assert_eq!(
+        writable(false),
+        ["/etc/group", "/etc/passwd", "/etc/profile.d/zz-hexfleet.sh", "/hexfleet/shim"]
+    );
 
     drop(held);
     let none = "0".repeat(16);

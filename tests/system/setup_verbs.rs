@@ -33,7 +33,14 @@ fn init_suggests_a_test_command_and_overwrites_nothing() {
     let first = project.json(&["init"]);
     assert_eq!(
         first["created"],
-        json!([".hex/", ".hex/graphs/", ".hex/config.yaml", ".gitignore:.hex/worktrees/"])
+        json!([
+            ".hex/",
+            ".hex/graphs/",
+            ".hex/config.yaml",
+            ".gitignore:.hex/worktrees/",
+            ".gitignore:node_modules/",
+            ".gitignore:.pnpm-store/"
+        ])
     );
     assert_eq!(first["existed"], json!([".gitignore:.hex/runs/", "~/.config/hex/config.yaml"]));
     assert_mentions(&first["suggestions"].to_string(), &["--import-agents"]);
@@ -46,7 +53,7 @@ fn init_suggests_a_test_command_and_overwrites_nothing() {
     assert_eq!(project.json(&["init", "--import-agents"])["created"], json!([]));
     assert_eq!(
         project.sh("cat .gitignore CLAUDE.md"),
-        "target\r\n/.hex/runs\r\n.hex/worktrees/\r\nmine\n@AGENTS.md\n"
+        "target\r\n/.hex/runs\r\n.hex/worktrees/\r\nnode_modules/\r\n.pnpm-store/\r\nmine\n@AGENTS.md\n"
     );
 }
 

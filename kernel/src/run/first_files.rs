@@ -41,7 +41,7 @@ impl Run {
                 repository: metadata.repository.clone().unwrap_or_default(),
             },
             shared: fetched.map(|fetched| CacheScope::Shared { url: fetched.url.clone() }),
-            may_share: default_branch == Some(&self.first_files()?.tree),
+            may_share: self.first_files().is_some_and(|first| default_branch == Some(&first.tree)),
             rules: self.cache_rules(),
         })
     }

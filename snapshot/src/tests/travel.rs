@@ -118,7 +118,7 @@ async fn nothing_that_an_attempt_plants_is_run_or_carried() {
     let plant = format!("git config core.fsmonitor 'touch {}'", trap.display());
     let script = format!(
         "git init -q nested; (cd nested; echo x > x; git add x; git -c user.name=T -c user.email=t@t commit -qm x); \
-         git add nested 2>/dev/null; (cd nested; {plant}); {plant}; mkdir .git/hooks; touch .git/hooks/pre-commit"
+         git add nested 2>/dev/null; (cd nested; {plant}); {plant}; touch .git/hooks/pre-commit"
     );
     let captured = world.attempt(&world.snapshot().await, &script, &RULES).await.unwrap();
     let look = "ls -A nested; git status >/dev/null; test ! -e .git/hooks/pre-commit";

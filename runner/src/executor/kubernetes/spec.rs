@@ -351,9 +351,10 @@ mod tests {
             attempt["resources"]["requests"],
             json!({ "cpu": "100m", "memory": "1073741824" })
         );
+        let names = [0, 1, 2, 3].map(|place| &attempt["env"][place]["name"]);
         assert_eq!(
-            json!([attempt["image"], attempt["env"][0]["name"], attempt["env"][1]["name"]]),
-            json!(["tools", "HOME", "SSL_CERT_FILE"])
+            json!([attempt["image"], names]),
+            json!(["tools", ["HOME", "USER", "LOGNAME", "SSL_CERT_FILE"]])
         );
         assert_eq!(
             json!([
