@@ -337,7 +337,8 @@ mod tests {
         parse(&pod).unwrap();
 
         let (spec, attempt, service) =
-            (&pod["spec"], &pod["spec"]["containers"][0], &pod["spec"]["initContainers"][1]);
+            (&pod["spec"], &pod["spec"]["containers"][0], &pod["spec"]["initContainers"][2]);
+        assert_eq!(spec["initContainers"][1]["name"], LOOK);
         assert_eq!(pod["metadata"]["labels"]["hexfleet/network"], "closed");
         assert_eq!(
             json!([
