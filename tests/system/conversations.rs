@@ -177,7 +177,7 @@ fn a_person_carries_an_agents_conversation_on_in_a_terminal() {
             Terminal::start(&project, &["open", "last", "--into", "../opened", "--agent"]);
         terminal.once_it_shows("FROM-THE-CONTAINER").press("BY-HAND");
         terminal.once_it_shows("BY-HAND").submit_until("STILL-WITH-YOU");
-        let request = model.last_request("BY-HAND");
+        let request = model.request_after_typing("BY-HAND");
         assert_eq!(shown(&request, "assistant"), "FROM-THE-CONTAINER");
         assert!(
             agent != "codex" || text(&request["path"]).starts_with("/own/"),

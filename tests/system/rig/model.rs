@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{Process, Project, in_repository, text};
+use super::{Process, Project, eventually, in_repository, text};
 
 /// `tests/rigs/mock-model`, which says how rules are written.
 pub(crate) struct Model {
@@ -70,7 +70,9 @@ impl Model {
 
     fn requests(&self) -> Vec<Value> {
         let log = fs_err::read_to_string(self.dir.path().join("log.jsonl")).unwrap();
-        log.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        // The server may be in the middle of writing a line.
+        let whole = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+        whole.map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
     /// The phrase of the rule that answered each request, in order.
@@ -84,6 +86,17 @@ impl Model {
     pub(crate) fn last_request(&self, phrase: &str) -> Value {
         let last = self.requests().into_iter().rfind(|request| request["rule"] == phrase);
         last.unwrap_or_else(|| panic!("no request matched {phrase:?}"))
+    }
+
+    /// The last request in which a person has said exactly `words`. In a terminal, a CLI also quotes
+    /// those in requests of its own, such as one for a title, which may come at any time.
+    #[track_caller]
+    pub(crate) fn request_after_typing(&self, words: &str) -> Value {
+        let typed = json!({ "kind": "user", "text": words });
+        let has_typed = |request: &Value| {
+            request["history"].as_array().is_some_and(|history| history.contains(&typed))
+        };
+        eventually(words, || self.requests().into_iter().rfind(has_typed))
     }
 }
 
