@@ -24,6 +24,7 @@ pub use attempt::{
 pub use cache::Cache;
 pub use control::{CONTROL_ARGUMENT, run_control};
 pub use environment::find_devcontainer;
+pub use environment::inputs::included_by_pip_list;
 pub use executor::{
     DockerExecutor, DockerSettings, Executor, ExecutorError, KubernetesExecutor,
     KubernetesSettings, ProcessExecutor, Proxy, Seal, Sealed,

@@ -108,6 +108,8 @@ pub enum Error {
     TooLarge { what: &'static str, bytes: u64, largest: String, remedy: &'static str },
     #[error("{} cannot be copied as it is: {why}", root.display())]
     Unfit { root: PathBuf, why: String },
+    #[error("{} cannot be copied as it is: it lacks the commit {commit}; `git fetch` in it", root.display())]
+    LacksCommit { root: PathBuf, commit: GitId },
     #[error("{0:?} is not a commit of this repository")]
     NoSuchCommit(String),
     #[error(

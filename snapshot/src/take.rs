@@ -315,9 +315,10 @@ impl Taking {
         }
         let commit = match base {
             Some(base) if present(&self.store, [base].into_iter()).await?.is_empty() => {
-                return Err(
-                    checkout.unfit(&format!("it lacks the commit {base}; `git fetch` in it"))
-                );
+                return Err(Error::LacksCommit {
+                    root: checkout.root.clone(),
+                    commit: base.clone(),
+                });
             }
             Some(base) => Some(base.clone()),
             None => checkout.commit("HEAD").await.ok(),

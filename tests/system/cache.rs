@@ -329,6 +329,17 @@ fn entries_count_toward_max_disk_and_the_least_recently_used_goes() {
 }
 
 #[test]
+fn an_entry_that_overfills_the_disk_counts_against_the_attempt_that_holds_it() {
+    let _machine = shared_machine();
+    let fleet = Fleet::start();
+    let (project, mut runner) = (fleet.project(), fleet.runner("only", &["--max-disk", "15m"]));
+    cached(&project, "mkdir -p deps; head -c 20971520 /dev/urandom > deps/big", "");
+    project.hexfleet(&["run", "g", "--detach", "-p", "sleep 600"]).exits(0);
+    runner.wait_for("it took 20.");
+    project.hexfleet(&["cancel", "last"]).exits(0);
+}
+
+#[test]
 fn a_local_drive_installs_once_and_each_copy_tests_itself_with_the_users_kept_files() {
     let _machine = shared_machine();
     let project = Project::new();

@@ -24,7 +24,7 @@ fn in_a_row(project: &Project, nodes: &[(&str, &str)]) {
 #[test]
 fn each_node_has_the_dependencies_of_its_own_setup() {
     on_each_executor(|_, project, _| {
-        cached(project, "rm -rf deps; mkdir deps; cp lock deps/$KIND", "env: {KIND: dev}");
+        cached(project, "mkdir -p deps; cp lock deps/$KIND", "env: {KIND: dev}");
         let see = "echo $(ls deps; cat deps/*) >> seen";
         in_a_row(
             project,
@@ -69,20 +69,49 @@ fn kept_files_and_unnamed_manifests_are_part_of_the_key() {
     let _machine = shared_machine();
     let fleet = Fleet::start();
     let (project, _runner) = (fleet.project(), fleet.quick_runner("only", "1"));
-    let setup = "mkdir -p deps; cat .env api/Gemfile.lock > deps/v";
+    let setup = "mkdir -p deps; cat .env api/Gemfile.lock lists/prod.in > deps/v";
     let sandbox = json!({ "cache": true, "setup": ["sh", "-c", setup], "keep": [".env"] });
     project.one_script().write(".hex/config.yaml", json!({ "sandbox": sandbox }).to_string());
     project.write(".gitignore", "deps/\n.env\n");
-    let with = |env: &str, lock: &str| {
+    project.write("requirements.txt", "-r lists/prod.in");
+    let with = |env: &str, lock: &str, included: &str| {
+        project.write("lists/prod.in", included);
         project.write(".env", env);
         project.write("api/Gemfile.lock", lock);
         let (installed, setup) = run(&project, "cat deps/v", &[]);
         format!("{setup}: {installed}")
     };
     assert_eq!(
-        [with("a", "1"), with("b", "1"), with("b", "2"), with("a", "1")],
-        ["miss: a1", "updated: b1", "updated: b2", "hit: a1"]
+        [with("a", "1", "x"), with("b", "1", "x"), with("b", "2", "x"), with("b", "2", "y")],
+        ["miss: a1x", "updated: b1x", "updated: b2x", "updated: b2y"]
     );
+    assert_eq!(with("a", "1", "x"), "hit: a1x");
+}
+
+#[test]
+fn an_input_counts_with_all_that_its_links_lead_to() {
+    let _machine = shared_machine();
+    let fleet = Fleet::start();
+    let (project, _runner) = (fleet.project(), fleet.quick_runner("only", "1"));
+    let setup = "mkdir -p deps; cat lock via/b vendor/sub/c > deps/v";
+    let inputs = ["lock", "via/b", "vendor"];
+    let sandbox = json!({ "cache": true, "setup": ["sh", "-c", setup], "setup_inputs": inputs });
+    project.one_script().write(".hex/config.yaml", json!({ "sandbox": sandbox }).to_string());
+    project.write(".gitignore", "deps/\n");
+    project.sh("mkdir real vendor other; printf 1 | tee real/a real/b real/c
+        ln -s real/a lock; ln -s real via; ln -s ../other vendor/sub; ln -s ../real/c other/c
+        ln -s . other/circle; ln -s nowhere vendor/dangling; ln -s ../../out vendor/outside");
+    let after_edit_of = |file: &str| {
+        project.write(file, "2");
+        let (installed, setup) = run(&project, "cat deps/v", &[]);
+        format!("{setup}: {installed}")
+    };
+    assert_eq!(
+        ["notes.txt", "real/a", "real/b", "real/c", "real/other"].map(after_edit_of),
+        ["miss: 111", "updated: 211", "updated: 221", "updated: 222", "hit: 222"]
+    );
+    in_a_row(&project, &[("printf 3 > lock", ""), ("cat deps/v", "")]);
+    assert_eq!(project.run("", 0)["result"], "322");
 }
 
 #[test]
@@ -141,4 +170,61 @@ fn a_delivery_does_not_find_a_dependency_that_the_run_has_dropped() {
     project.with_origin().sh("echo 'accept: {require: [b.passed]}' >> ~/.config/hex/graphs/g.yaml");
     let ended = project.hexfleet(&["run", "g", "--deliver", "branch", "--json"]).exits(1).json();
     assert_mentions(text(&ended["why"]), &["fails on a clean copy"]);
+}
+
+#[test]
+fn a_delivery_does_not_find_a_dependency_that_was_dropped_before_the_run() {
+    let _machine = shared_machine();
+    let fleet = Fleet::start();
+    let (project, _runner) = (fleet.project(), fleet.quick_runner("only", "1"));
+    cached(&project, "mkdir -p deps; touch deps/$(cat lock)", "");
+    run(project.with_origin(), "true", &[]);
+    project.write("lock", "v2");
+    assert_eq!(run(&project, "echo $(ls deps)", &[]), ("v1 v2".to_owned(), "updated".to_owned()));
+
+    project.graph(
+        "a: {agent: {prompt: 'touch work; exit'}, on: {done: b}}
+         b: {command: {run: [test, -e, deps/v1]}, on: {passed: end}}",
+    );
+    project.sh("echo 'accept: {require: [b.passed]}' >> ~/.config/hex/graphs/g.yaml");
+    let ended = project.hexfleet(&["run", "g", "--deliver", "branch", "--json"]).exits(1).json();
+    assert_mentions(text(&ended["why"]), &["fails on a clean copy"]);
+    project.one_script();
+    assert_eq!(run(&project, "echo $(ls deps)", &[]), ("v2".to_owned(), "hit".to_owned()));
+}
+
+#[test]
+fn the_script_of_setup_is_an_input_and_a_mistyped_input_is_named() {
+    let _machine = shared_machine();
+    let fleet = Fleet::start();
+    let (project, _runner) = (fleet.project(), fleet.quick_runner("only", "1"));
+    cached(&project, "sh install.sh", "");
+    let with = |version: &str| {
+        project
+            .write("install.sh", format!("mkdir -p deps; echo {version} > deps/v; cat notes.txt"));
+        run(&project, "cat deps/v", &[]).0
+    };
+    assert_eq!([with("1"), with("2")], ["1", "2"]);
+    project.write("notes.txt", "It is named, but is neither a script nor a stated input.");
+    assert_eq!(run(&project, "true", &[]).1, "hit");
+    assert_eq!(column(&project.status("last"), "notes"), json!([[]]));
+    project.sh("mv lock lokc");
+    assert_mentions(
+        &column(&project.run("true", 0), "notes").to_string(),
+        &["does not ignore them: lock"],
+    );
+}
+
+#[test]
+fn without_a_container_an_install_outside_the_project_runs_for_each_workspace() {
+    let _machine = shared_machine();
+    let fleet = Fleet::start();
+    let (project, _runner) = (fleet.project(), fleet.quick_runner("only", "1"));
+    let installed = fleet.dir().join("installed");
+    cached(&project, &format!("cp lock {}", installed.display()), "");
+    let with = |lock: &str| {
+        project.write("lock", lock);
+        run(&project, &format!("cat {}", installed.display()), &[]).0
+    };
+    assert_eq!([with("a"), with("b"), with("a")], ["a", "b", "a"]);
 }

@@ -282,3 +282,20 @@ fn a_story_whose_push_cannot_be_confirmed_is_not_driven_again() {
     assert_eq!(story["state"], "blocked");
     assert_mentions(text(&story["why"]), &["Whether its push landed is unknown"]);
 }
+
+#[test]
+fn a_target_that_has_moved_a_submodule_is_not_merged_into_unchecked() {
+    locally_and_on_a_fleet(|project| {
+        let git = "git -c protocol.file.allow=always";
+        project.sh(&format!("git clone -q . ../lib; {git} submodule -q add ../lib"));
+        checked_by(project, "true").with_origin();
+        project.sh(&format!(
+            "git clone -q ~/team/app.git ../theirs; cd ../theirs
+            git update-index --cacheinfo 160000,{},lib; git commit -qm Bump; git push -q",
+            "1".repeat(40)
+        ));
+        let why = deliver(project, "merge", "touch new", 1)["why"].clone();
+        assert_mentions(text(&why), &["moved the submodule lib to", "`--deliver branch`"]);
+        project.hexfleet(&["retry", "last", "--deliver", "branch"]).exits(0);
+    });
+}

@@ -279,6 +279,54 @@ fn a_dev_container_gets_its_features_variables_and_commands_and_nothing_of_the_h
 }
 
 #[test]
+fn a_dev_container_may_lie_behind_links_and_its_scripts_count_as_inputs() {
+    let _machine = shared_machine();
+    let (fleet, images) = (Fleet::start(), Images::new());
+    let (project, _runner) = (fleet.project(), fleet.runner("only", &["--allow-build"]));
+    sandbox(&project, "devcontainer: true, cache: true");
+    let definition = json!({
+        "build": {"dockerfile": "Dockerfile"},
+        "features": {"./linked": {}},
+        "postCreateCommand": "sh .devcontainer/post.sh",
+    });
+    project.write("shared/devcontainer.json", definition.to_string());
+    project.write("shared/Dockerfile", images.based_on(BUSYBOX) + "COPY copied /");
+    project.write("shared/copied", "copied\n");
+    project.write("shared/post.sh", r#". "$(dirname "$0")/../lib.sh""#);
+    project.write("feature/devcontainer-feature.json", "{}");
+    project.sh("ln -s shared .devcontainer; ln -s ../feature shared/linked");
+    let with = |install: &str, lib: &str| {
+        project.write("feature/install.sh", format!("echo {install} > /feature"));
+        project.write("lib.sh", format!("echo {lib} > ~/lib"));
+        project.run("echo $(cat /copied /feature ~/lib)", 0)["result"].clone()
+    };
+    assert_eq!(
+        [with("a", "1"), with("a", "2"), with("b", "2")],
+        ["copied a 1", "copied a 2", "copied b 2"]
+    );
+
+    project.write("lib.sh", "cd /workspaces/app\r\n");
+    let failed = project.run("", 1);
+    assert_mentions(text(&failed["why"]), &["The repository is at /workspace,"]);
+    assert_mentions(&notes(&failed), &["lib.sh has Windows line ends"]);
+    project.write("feature/install.sh", "#!/bin/sh\r\n");
+    assert_mentions(text(&project.run("", 1)["why"]), &["install.sh has Windows line ends"]);
+}
+
+#[test]
+fn a_volume_that_would_hide_a_folder_of_the_project_is_refused() {
+    let _machine = shared_machine();
+    let (fleet, images) = (Fleet::start(), Images::new());
+    let (project, _runner) = (fleet.project(), fleet.runner("only", &[]));
+    let harmless = images.build("harmless", BUSYBOX, "VOLUME /workspace /workspaces/data");
+    sandbox(&project, &format!("image: '{harmless}'"));
+    assert_eq!(project.run("touch new", 0)["has_changes"], true);
+    let hiding = images.build("hiding", BUSYBOX, "VOLUME /workspace/data");
+    sandbox(&project, &format!("image: '{hiding}'"));
+    assert_mentions(text(&project.run("true", 1)["why"]), &["`VOLUME /workspace/data`"]);
+}
+
+#[test]
 fn a_run_says_that_it_leaves_a_dev_container_unused() {
     let _machine = shared_machine();
     let project = Project::new();

@@ -75,6 +75,8 @@ impl Plan {
     pub fn baselines(&self) -> Vec<Self> {
         let mut baselines = Vec::new();
         for baseline in self.family().filter_map(|plan| plan.baseline()) {
+            // Only the family's root has these rules before its children begin.
+            let baseline = Self { cache: self.cache.clone(), ..baseline };
             if !baselines.contains(&baseline) {
                 baselines.push(baseline);
             }
@@ -91,7 +93,6 @@ impl Plan {
             sandbox: self.sandbox.clone(),
             harness: self.harness.clone(),
             is_kept_from_forge: true,
-            cache: self.cache.clone(),
             ..Self::of(self.graph.chain(BASELINE, checks))
         })
     }
@@ -306,6 +307,15 @@ mod tests {
             [&drive, &story, baseline, &clone].map(Plan::purpose),
             [Purpose::Drive, Purpose::Story, Purpose::Baseline, Purpose::Clone]
         );
+    }
+
+    #[test]
+    fn a_drives_baseline_has_its_rules_for_the_cache() {
+        let cache = crate::CacheRules {
+            renewal: Some(crate::RunId(uuid::Uuid::nil())),
+            is_read_only: true,
+        };
+        assert_eq!(Plan { cache: cache.clone(), ..drive() }.baselines()[0].cache, cache);
     }
 
     #[test]

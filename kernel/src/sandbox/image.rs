@@ -1,6 +1,7 @@
 //! Where a sandbox's image comes from: a name, a Dockerfile or a dev container.
 
 use std::fmt;
+use std::path::Path;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -37,6 +38,20 @@ impl ImageSource<'_> {
     /// Whether the project's own files say what the image is.
     pub fn is_in_project(self) -> bool {
         matches!(self, Self::Dockerfile(_) | Self::DevContainer(_))
+    }
+
+    /// Whether `path`, from the project's folder, is its Dockerfile or belongs to its dev container.
+    pub(crate) fn is_defined_by(self, path: &str) -> bool {
+        let is_at = |place: &str| Path::new(path).starts_with(place.trim_start_matches("./"));
+        match self {
+            Self::Default | Self::Named(_) => false,
+            Self::Dockerfile(file) => is_at(file),
+            Self::DevContainer(named) => {
+                let beside = named.and_then(|file| file.strip_suffix("/devcontainer.json"));
+                let usual = DevContainer::FILES.into_iter().chain([DevContainer::FOLDER]);
+                usual.chain(named).chain(beside).any(is_at)
+            }
+        }
     }
 }
 

@@ -48,6 +48,17 @@ impl TryFrom<Written> for Network {
     }
 }
 
+impl Network {
+    /// Whether this reaches all that `other` does. Hosts count as they are written.
+    pub fn covers(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Open, _) | (_, Self::None) => true,
+            (Self::Hosts(own), Self::Hosts(theirs)) => theirs.iter().all(|host| own.contains(host)),
+            (Self::None, _) | (Self::Hosts(_), Self::Open) => false,
+        }
+    }
+}
+
 impl From<Network> for Written {
     fn from(network: Network) -> Self {
         match network {

@@ -36,10 +36,15 @@ impl Attempt<'_> {
         start: Option<&Entry>,
         spool: &mut Spool,
     ) -> Result<(Entry, PreparationResult), Early> {
-        if start.is_some() {
+        if let Some(earlier) = start {
+            let result = if earlier.manifest.key.has_recipe_of(order.key) {
+                PreparationResult::Updated
+            } else {
+                PreparationResult::Miss
+            };
             match self.make(order, start, spool).await {
                 Err(End::Failed { .. }) => {}
-                made => return made.map(|entry| (entry, PreparationResult::Updated)),
+                made => return made.map(|entry| (entry, result)),
             }
             let again = "`setup` failed on top of an earlier entry of the cache, and starts again from nothing\n";
             spool.write(&Origin::Setup, Stream::Stderr, again).map_err(trouble)?;
@@ -83,16 +88,16 @@ impl Attempt<'_> {
         if is_for_commit {
             self.site.lay_kept_files(intent, &copy.root()).await?;
         }
+        // An update leaves the packages that nobody asks for any more. A delivery's checks must not
+        // find those, and neither must a node with another `setup`.
+        let is_updated = !intent.is_on_commit
+            && start.is_some_and(|start| start.manifest.key.has_recipe_of(key));
         match start {
-            // An update may leave a dependency that the commit has dropped, and its checks must not
-            // find that.
-            Some(start) if is_for_commit => {
-                start.copy_downloads(&scratch, owner).await.map_err(trouble)?
-            }
-            Some(start) => {
+            Some(start) if is_updated => {
                 start.copy_files(&copy.root(), owner).await.map_err(trouble)?;
                 start.copy_home(&scratch, owner).await.map_err(trouble)?;
             }
+            Some(start) => start.copy_downloads(&scratch, owner).await.map_err(trouble)?,
             None => {}
         }
 
@@ -113,7 +118,7 @@ impl Attempt<'_> {
 
         let keep = if is_for_commit { &[] } else { intent.sandbox.keep() };
         let left = copy.leavings(&intent.prefix, keep).await.map_err(not_copied)?;
-        let shortfall = Shortfall::of(&left, &copy.root()).await.map_err(trouble)?;
+        let shortfall = Shortfall::of(&left, &copy.root(), confines).await.map_err(trouble)?;
         let loses_home = intent.sandbox.is_cached() && !intent.sandbox.secrets().is_empty();
         if confines
             && loses_home
@@ -135,6 +140,8 @@ impl Attempt<'_> {
             line: scope.map(|scope| scope.line(&intent.prefix, &intent.sandbox)),
             renewal: intent.cache.as_ref().and_then(|access| access.rules.renewal),
             image: environment.image(host.executor.as_ref()).map(str::to_owned),
+            network: intent.sandbox.network().clone(),
+            is_updated,
             cold_start: began
                 .elapsed()
                 .max(start.map(|start| start.manifest.cold_start).unwrap_or_default()),

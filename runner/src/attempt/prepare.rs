@@ -7,6 +7,7 @@ use futures_util::FutureExt;
 use hexfleet_kernel::AttemptId;
 use hexfleet_kernel::attempt::{End, Exit, PreparationResult, Setting, StepResult, Work};
 use hexfleet_kernel::files::Files;
+use hexfleet_kernel::sandbox::Network;
 use hexfleet_kernel::text;
 use hexfleet_protocol::blobs::Hasher;
 use hexfleet_snapshot::remove_tree;
@@ -97,7 +98,7 @@ impl<'a> Attempt<'a> {
         let note = format!("`setup` runs again on top of its entry, since {shortfall}");
         self.site.tell_once([note], &mut self.outcome);
         let setup = match shortfall {
-            Shortfall::Edits(_) => setup,
+            Shortfall::Edits(_) | Shortfall::InstallsElsewhere => setup,
             Shortfall::CopiesCode(_) => setup.reading_all_of(self.files()?),
         };
         Ok(Readied { setup: Some(setup), under, broken: None })
@@ -105,8 +106,11 @@ impl<'a> Attempt<'a> {
 
     /// An agent can mend a wrong version in a lock file, if a check tells it and it may start.
     fn after_broken_setup(&mut self, reason: String) -> Result<Readied, Early> {
-        let told =
+        let mut told =
             format!("the run has changed its dependencies, and they cannot be installed: {reason}");
+        if *self.intent.sandbox.network() == Network::None {
+            told += "\nThis node has `network: none`, and so has its `setup`. To allow new dependencies, list the package registries there.";
+        }
         match &self.intent.work {
             Work::Agent(_) => {
                 self.outcome.notes.push(told);
@@ -159,7 +163,9 @@ impl<'a> Attempt<'a> {
             .and_then(|()| fs_err::create_dir_all(scratch))
             .map_err(trouble)?;
         let executor = &host.executor;
-        let environment = if executor.confines() && intent.sandbox.image_source().is_in_project() {
+        let mut environment = if executor.confines()
+            && intent.sandbox.image_source().is_in_project()
+        {
             self.site.restore(intent).await?;
             let first =
                 self.site.tree(intent.first_files.as_ref().unwrap_or(self.files()?)).await?;
@@ -180,6 +186,13 @@ impl<'a> Attempt<'a> {
             Environment::plain(intent)
         };
 
+        if self.site.is_set_up_by_runner() && !environment.setup.is_empty() {
+            let tree = match self.first_tree().await? {
+                Some(first) => first,
+                None => self.site.tree(self.files()?).await?,
+            };
+            environment.find_inputs(&tree).boxed().await?;
+        }
         if let Some(image) = environment.image(executor.as_ref()) {
             self.outcome.setting =
                 Some(Setting { image: Some(image.to_owned()), ..Setting::default() });

@@ -170,6 +170,9 @@ pub(super) async fn run(
                 if ["sudo ", "apt-get ", "apt install "].iter().any(|word| line.contains(word)) {
                     reason += "\nIt runs without root, so `sudo` and `apt` cannot work. Install system packages in a Dockerfile or a feature.";
                 }
+                if output.contains("/workspaces/") {
+                    reason += "\nThe repository is at /workspace, and not in /workspaces. Use a relative path, or `${containerWorkspaceFolder}`.";
+                }
                 return Err(End::Failed { reason });
             }
         }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
 use futures_util::FutureExt;
@@ -16,6 +18,7 @@ use super::in_place::{self, Recorded, Undoing};
 use super::setup::{Setup, Setups};
 use super::{Early, trouble};
 
+use crate::cache::Entry;
 use crate::environment::inputs;
 use crate::secrets::Secrets;
 
@@ -26,6 +29,8 @@ pub struct Site {
     /// No `setup` ever runs in the user's own checkout, or in a worktree.
     is_set_up_by_runner: bool,
     pub(super) setups: Setups,
+    /// The size of the cache's entries that it holds. A runner reads this while an attempt has the site.
+    pub(crate) cached_bytes: Arc<AtomicU64>,
     /// The notes that would be the same for each attempt, and have been given.
     told: BTreeSet<String>,
 }
@@ -61,6 +66,7 @@ impl Site {
             dir,
             is_set_up_by_runner: false,
             setups: Setups::default(),
+            cached_bytes: Arc::default(),
             told: BTreeSet::new(),
         }
     }
@@ -82,6 +88,12 @@ impl Site {
     /// Where entries are made, and where those stay that are the run's own.
     pub(super) fn entries_folder(&self) -> PathBuf {
         self.dir.join("entries")
+    }
+
+    pub(super) fn note_entry(&mut self, setup: &Setup, entry: Arc<Entry>) {
+        self.setups.note_entry(setup, entry);
+        let cached = self.setups.entries().filter(|entry| entry.manifest.scope.is_some());
+        self.cached_bytes.store(cached.map(|entry| entry.manifest.bytes).sum(), Ordering::Relaxed);
     }
 
     pub(super) fn tell_once(

@@ -83,12 +83,12 @@ impl Attempt<'_> {
             entry.let_show_through(&root, owner).await.map_err(trouble)?;
         }
         self.site.renew_times(entry.manifest.made_at).await?;
-        self.site.setups.note_entry(setup, Arc::clone(entry));
+        self.site.note_entry(setup, Arc::clone(entry));
         Ok(())
     }
 
     /// Absent if the attempt has no use for them, or they have been left behind.
-    async fn first_tree(&self) -> Result<Option<Tree>, Early> {
+    pub(super) async fn first_tree(&self) -> Result<Option<Tree>, Early> {
         match &self.intent.first_files {
             Some(first) => self.site.tree_if_there(first).await,
             None => Ok(None),
@@ -163,8 +163,13 @@ impl Attempt<'_> {
             intent.sandbox.secrets().iter().any(|name| host.secrets.is_personal(name));
         let access = intent.cache.as_ref();
         let scopes = access.map(|access| access.reads(is_personal)).unwrap_or_default();
-        let wanted =
-            Wanted { key, scopes, renewal: access.and_then(|access| access.rules.renewal) };
+        let wanted = Wanted {
+            key,
+            scopes,
+            renewal: access.and_then(|access| access.rules.renewal),
+            network: intent.sandbox.network(),
+            takes_updated: !intent.is_on_commit,
+        };
         let mut order = Order { environment, files: self.files()?, key, scope: None };
         if let Some(scope) = access.and_then(|access| access.writes(is_personal))
             && let Some((files, tree)) = intent.first_files.as_ref().zip(first)

@@ -7,7 +7,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use hexfleet_kernel::sandbox::{CacheLine, CacheScope};
+use hexfleet_kernel::sandbox::{CacheLine, CacheScope, Network};
 use hexfleet_kernel::{BlobId, RunId, Timestamp};
 use hexfleet_protocol::api::pool::CacheEntryView;
 use hexfleet_protocol::blobs::Hasher;
@@ -33,6 +33,10 @@ pub(crate) struct Manifest {
     pub(crate) line: Option<CacheLine>,
     pub(crate) renewal: Option<RunId>,
     pub(crate) image: Option<String>,
+    /// What `setup` could reach.
+    pub(crate) network: Network,
+    /// `setup` ran on top of an earlier entry's files, so it may hold packages that its inputs have dropped.
+    pub(crate) is_updated: bool,
     /// How long `setup` takes from nothing, as far as is known.
     pub(crate) cold_start: Duration,
     pub(crate) shortfall: Option<Shortfall>,
@@ -76,6 +80,11 @@ impl Manifest {
 
     pub(super) fn read(dir: &Path) -> io::Result<Self> {
         Ok(serde_json::from_slice(&fs_err::read(dir.join(Self::FILE))?)?)
+    }
+
+    /// A `setup` may pass over what it cannot download, and others must not inherit such a gap.
+    pub(super) fn serves(&self, network: &Network) -> bool {
+        !matches!(self.scope, Some(CacheScope::Shared { .. })) || self.network.covers(network)
     }
 
     pub(super) fn describe(&self, last_used: SystemTime) -> Option<CachedSetup> {

@@ -21,7 +21,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use hexfleet_kernel::BlobId;
-use hexfleet_kernel::sandbox::CacheScope;
+use hexfleet_kernel::sandbox::{CacheScope, Network};
 use hexfleet_protocol::dispatch::CachedSetup;
 use hexfleet_snapshot::discard_tree;
 use parking_lot::Mutex;
@@ -71,6 +71,9 @@ pub(crate) struct Wanted<'a> {
     /// Best first.
     pub(crate) scopes: Vec<&'a CacheScope>,
     pub(crate) renewal: Option<hexfleet_kernel::RunId>,
+    pub(crate) network: &'a Network,
+    /// A delivery's checks must not find a package that the commit has dropped.
+    pub(crate) takes_updated: bool,
 }
 
 impl Cache {
@@ -105,7 +108,10 @@ impl Cache {
 
     /// The entry with exactly the wanted key.
     pub(crate) async fn find(&self, wanted: &Wanted<'_>) -> io::Result<Option<Entry>> {
-        self.best(wanted, |manifest| manifest.key == *wanted.key).await
+        let is_it = |manifest: &Manifest| {
+            manifest.key == *wanted.key && (wanted.takes_updated || !manifest.is_updated)
+        };
+        self.best(wanted, is_it).await
     }
 
     /// The entry that is the best start for the wanted one.
@@ -131,6 +137,7 @@ impl Cache {
         found.retain(|Listed { manifest, .. }| {
             preference(manifest).is_some()
                 && will_do(manifest)
+                && manifest.serves(wanted.network)
                 && wanted.renewal.is_none_or(|id| manifest.renewal == Some(id))
         });
         found.sort_by_key(|Listed { manifest, .. }| {
@@ -155,10 +162,11 @@ impl Cache {
         Ok(None)
     }
 
-    /// Moves `entry` into the cache, in place of any with the same key and scope.
+    /// Moves `entry` into the cache, in place of any that it can stand in for.
     pub(crate) async fn add(&self, entry: Entry) -> io::Result<Entry> {
         let is_replaced = |old: &Listed| {
             (&old.manifest.key, &old.manifest.scope) == (&entry.manifest.key, &entry.manifest.scope)
+                && entry.manifest.serves(&old.manifest.network)
         };
         let replaced = Vec::from_iter(self.look().into_iter().filter(is_replaced));
         fs_err::create_dir_all(self.entries_folder())?;

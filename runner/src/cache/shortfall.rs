@@ -16,11 +16,17 @@ pub(crate) enum Shortfall {
     Edits(String),
     /// It installs these packages as copies of folders of the project, so any edit outdates it.
     CopiesCode(String),
+    /// Without a container it has left no ignored file, so its work lies where no entry reaches.
+    InstallsElsewhere,
 }
 
 impl Shortfall {
     /// `left` is what `setup` has left in the working tree `root`.
-    pub(crate) async fn of(left: &Leavings, root: &Path) -> io::Result<Option<Self>> {
+    pub(crate) async fn of(
+        left: &Leavings,
+        root: &Path,
+        is_confined: bool,
+    ) -> io::Result<Option<Self>> {
         let tops = Vec::from_iter(left.ignored.iter().map(|top| root.join(top)));
         let copies = in_background(root, move |_| {
             let environments =
@@ -30,7 +36,10 @@ impl Shortfall {
                 .flatten();
             Ok(text::listed(files.filter_map(|found| copied_package(&found))))
         });
-        Ok(copies.await?.map(Self::CopiesCode).or(text::listed(&left.edits).map(Self::Edits)))
+        let elsewhere =
+            (!is_confined && left.ignored.is_empty()).then_some(Self::InstallsElsewhere);
+        let edits = text::listed(&left.edits).map(Self::Edits);
+        Ok(copies.await?.map(Self::CopiesCode).or(edits).or(elsewhere))
     }
 }
 
@@ -56,6 +65,9 @@ impl fmt::Display for Shortfall {
             Self::CopiesCode(packages) => write!(
                 f,
                 "it installs a copy of the project's own code, which goes stale; install these with pip's `-e` or uv's `editable = true`: {packages}"
+            ),
+            Self::InstallsElsewhere => f.write_str(
+                "it leaves no ignored file in the project, and without a container an entry keeps nothing else",
             ),
         }
     }

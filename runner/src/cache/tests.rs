@@ -24,6 +24,10 @@ fn own() -> CacheScope {
     CacheScope::Own { owner: None, repository: "name".to_owned() }
 }
 
+fn wanted<'a>(key: &'a Key, scope: &'a CacheScope) -> Wanted<'a> {
+    Wanted { key, scopes: vec![scope], renewal: None, network: &Network::Open, takes_updated: true }
+}
+
 fn write(path: &Path, content: impl AsRef<[u8]>) {
     fs_err::create_dir_all(path.parent().unwrap()).unwrap();
     fs_err::write(path, content).unwrap();
@@ -63,6 +67,8 @@ impl Bench {
             scope: Some(scope),
             renewal: None,
             image: None,
+            network: Network::Open,
+            is_updated: false,
             cold_start: Duration::ZERO,
             shortfall: None,
             made_at: SystemTime::now(),
@@ -78,11 +84,7 @@ impl Bench {
     }
 
     async fn nearest(&self, key: &Key, scope: &CacheScope) -> Option<String> {
-        let entry = self
-            .cache
-            .nearest(&Wanted { key, scopes: vec![scope], renewal: None })
-            .await
-            .unwrap()?;
+        let entry = self.cache.nearest(&wanted(key, scope)).await.unwrap()?;
         Some(fs_err::read_to_string(entry.files().join("deps/name")).unwrap())
     }
 }
@@ -98,6 +100,29 @@ async fn the_nearest_entry_has_most_inputs_in_common_and_a_shared_one_has_the_sa
     assert_eq!(bench.nearest(&key("make", &["a3", "b3"]), &shared()).await.unwrap(), "newer");
     assert_eq!(bench.nearest(&key("new", &["a1", "b3"]), &shared()).await, None);
     assert_eq!(bench.nearest(&key("new", &["a1", "b3"]), &own()).await.unwrap(), "own");
+}
+
+#[tokio::test]
+async fn a_shared_entry_serves_only_those_who_could_reach_no_more_than_its_maker() {
+    let (bench, key, scope) = (Bench::new(), key("make", &[]), shared());
+    let hosts = |hosts: &str| Network::Hosts(hosts.split(' ').map(str::to_owned).collect());
+    let networks = [Network::None, hosts("a"), hosts("a b"), hosts("c"), Network::Open];
+    let mut served = Vec::new();
+    for made_with in [Network::None, hosts("a b"), hosts("c"), Network::Open] {
+        let fill = |root: &Path| write(&root.join("deps/name"), "");
+        let (mut entry, _) = bench.make(key.clone(), shared(), fill).await;
+        entry.manifest.network = made_with;
+        let dir = entry.files().with_file_name(Manifest::FILE);
+        write(&dir, hexfleet_protocol::to_json(&entry.manifest));
+        bench.cache.add(entry).await.unwrap();
+        let mut count = 0;
+        for network in &networks {
+            let found = bench.cache.find(&Wanted { network, ..wanted(&key, &scope) }).await;
+            count += found.unwrap().iter().count();
+        }
+        served.push((count, bench.cache.listing().len()));
+    }
+    assert_eq!(served, [(1, 1), (3, 1), (4, 2), (5, 1)]);
 }
 
 #[tokio::test]

@@ -122,14 +122,11 @@ impl<'a> Workshop<'a> {
             digests.push(found.digest);
         }
         let (mut paths, mut versions) = (Vec::new(), Hasher::default());
-        if uses_context {
+        let files = first.folder(context).await.map_err(unreadable)?;
+        if let Some(files) = files.as_ref().filter(|_| uses_context) {
             let ignore = ignore_for(recipe, first).await?;
-            for found in first.list(std::slice::from_ref(context)).await.map_err(unreadable)? {
-                if found
-                    .path
-                    .strip_prefix(context)
-                    .is_ok_and(|inside| inside.file_name().is_some() && !ignore.excludes(inside))
-                {
+            for found in files.list(&["".into()]).await.map_err(unreadable)? {
+                if !ignore.excludes(&found.path) {
                     versions.update(found.version.as_bytes());
                     paths.push(found.path);
                 }
@@ -138,15 +135,16 @@ impl<'a> Workshop<'a> {
 
         let content = json!([file.text(), args, target, digests, context, versions.finish()]);
         let job = async |folder: &Path| {
-            first.write_out(&paths, folder).await.map_err(unreadable)?;
-            let inside = paths.iter().filter_map(|path| path.strip_prefix(context).ok());
+            if let Some(files) = &files {
+                files.write_out(&paths, folder).await.map_err(unreadable)?;
+            }
             let mut all_args = platform_args();
             all_args.retain(|name, _| text.contains(name));
             all_args.extend(args.clone());
             let placed = |Instruction { line, text }: &Instruction| (text.clone(), place(*line));
             Ok(Job {
-                root: folder.join(context),
-                paths: inside.map(Path::to_owned).collect(),
+                root: folder.to_owned(),
+                paths,
                 dockerfile: file.text(),
                 places: file.instructions.iter().map(placed).collect(),
                 args: all_args,

@@ -16,6 +16,7 @@ use super::build::{Job, Workshop};
 use super::devcontainer::DevContainerFile;
 use super::homes::{OPEN_HOMES, as_root};
 use super::registry::{self, FetchError, split_version};
+use super::scripts::line_end_trouble;
 use super::settings::{CREATE_COMMANDS, METADATA_LABEL, OF_THE_HOST, Settings, word_of};
 use super::{MAX_FILE_BYTES, join, missing, read_text, text_of, unreadable, wrong};
 use crate::attempt::trouble;
@@ -23,6 +24,7 @@ use crate::executor::Image;
 use crate::shim::variables::{OF_IMAGE, name_and_default, replace};
 
 const MANIFEST: &str = "devcontainer-feature.json";
+const INSTALL: &str = "install.sh";
 const MAX_FEATURES: usize = 100;
 /// Where the features lie during the build.
 const UNPACKED: &str = "/tmp/hexfleet-features";
@@ -61,9 +63,10 @@ impl Workshop<'_> {
                 Path::new(&self.intent.prefix).join(DevContainer::FOLDER),
             ]);
         }
-        let mut local = first.list(&local).await.map_err(unreadable)?;
-        local.retain(|found| found.path != file.path);
-        let versions = Vec::from_iter(local.iter().map(|found| &found.version));
+        let mut listed = first.list(&local).await.map_err(unreadable)?;
+        listed.retain(|found| found.path != file.path);
+        let linked = first.behind_links(&local, &listed).await.map_err(unreadable)?;
+        let versions = (Vec::from_iter(listed.iter().map(|found| &found.version)), linked);
         let users = [&file.container_user, &file.remote_user];
         // What the features depend on is checked only when they are fetched.
         let allowed = &self.host.limits.allowed_images;
@@ -191,15 +194,16 @@ async fn lock_of(file: &DevContainerFile, first: &Tree) -> Result<Value, End> {
 }
 
 async fn copy_local(folder: &Path, first: &Tree, to: &Path) -> Result<(), End> {
-    let listed = first.list(&[folder.to_owned()]).await.map_err(unreadable)?;
+    let files = first.folder(folder).await.map_err(unreadable)?;
+    let files = files.ok_or_else(|| missing(&folder.join(MANIFEST), "a feature"))?;
+    let listed = files.list(&["".into()]).await.map_err(unreadable)?;
     let paths = Vec::from_iter(listed.into_iter().map(|found| found.path));
-    if !paths.contains(&folder.join(MANIFEST)) {
-        return Err(missing(&folder.join(MANIFEST), "a feature"));
+    let script = files.read(INSTALL.as_ref(), MAX_FILE_BYTES).await.ok().flatten();
+    let name = folder.join(INSTALL);
+    if let Some(why) = script.and_then(|script| line_end_trouble(name.display(), &script)) {
+        return Err(wrong(why));
     }
-    let whole = to.with_extension("whole");
-    first.write_out(&paths, &whole).await.map_err(unreadable)?;
-    fs_err::rename(whole.join(folder), to).map_err(trouble)?;
-    hexfleet_snapshot::remove_tree(&whole).await.map_err(trouble)
+    files.write_out(&paths, to).await.map_err(unreadable)
 }
 
 /// Also returns the features that it depends on, with their options.

@@ -9,9 +9,10 @@ mod features;
 mod homes;
 pub(crate) mod inputs;
 mod registry;
+mod scripts;
 mod settings;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
 
 use hexfleet_kernel::attempt::{End, Intent};
@@ -35,12 +36,11 @@ pub(crate) struct Environment {
     pub(crate) variables: BTreeMap<String, String>,
     /// A dev container's create commands, and then `setup`.
     pub(crate) setup: Vec<SetupStep>,
-    /// The files of the project that its create commands name, such as a script. They count among
-    /// the `setup_inputs`.
-    named_files: Vec<PathBuf>,
+    /// The files that those commands name, such as a script. They count among the `setup_inputs`.
+    named_files: BTreeSet<PathBuf>,
     /// The Dockerfile and the `devcontainer.json` that it comes from, and what the first copies by name.
     definition: Vec<PathBuf>,
-    /// What of a dev container is left out.
+    /// What of a dev container is left out, and what else looks wrong.
     pub(crate) notes: Vec<String>,
 }
 
@@ -63,7 +63,7 @@ impl Environment {
             intent: intent.clone(),
             variables: BTreeMap::new(),
             setup: intent.sandbox.setup().map(step).into_iter().collect(),
-            named_files: Vec::new(),
+            named_files: BTreeSet::new(),
             definition: Vec::new(),
             notes: Vec::new(),
         }
@@ -99,8 +99,6 @@ impl Environment {
                     image = workshop.open_homes(image, values).await?;
                 }
                 environment.intent.sandbox.set_image(image);
-                environment.named_files =
-                    inputs::files_named_by(environment.create_commands(), project, first).await?;
             }
         }
         Ok(environment)

@@ -18,6 +18,8 @@ pub struct Image {
     /// It has `ONBUILD` instructions, which may copy from the context of a build on top of it.
     pub(crate) has_triggers: bool,
     pub(crate) labels: BTreeMap<String, String>,
+    /// The paths of its `VOLUME` instructions.
+    pub(crate) volumes: Vec<String>,
 }
 
 pub struct Build<'a> {

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::io;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use hexfleet_kernel::text::size;
@@ -84,7 +85,9 @@ impl Runner {
             return Ok(());
         }
         for (id, stop) in working {
-            let bytes = disk_use(&self.workspace_dir(id.run)).await?
+            let site = self.state.lock().sites.get(&id.run).cloned();
+            let bytes = site.map_or(0, |site| site.cached_bytes.load(Ordering::Relaxed))
+                + disk_use(&self.workspace_dir(id.run)).await?
                 + disk_use(&self.outbox.folder(id)).await?;
             sized.push((bytes, stop));
         }

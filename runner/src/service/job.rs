@@ -96,6 +96,7 @@ impl Runner {
                 site: Arc::default(),
                 last_used: Instant::now(),
                 cold_start: Duration::ZERO,
+                cached_bytes: Arc::default(),
             };
             let warm = state.sites.entry(id.run).or_insert_with(new);
             warm.last_used = Instant::now();
@@ -111,6 +112,9 @@ impl Runner {
             Kept { site: Site::copy(workspace, blobs.clone()), secrets: Personal::default() }
         });
         site.use_blobs(blobs);
+        if let Some(warm) = self.state.lock().sites.get_mut(&id.run) {
+            warm.cached_bytes = Arc::clone(&site.cached_bytes);
+        }
         secrets.give(personal.values);
         let own_host =
             if secrets.is_empty() { None } else { Some(self.host.with_personal(secrets, &intent)) };

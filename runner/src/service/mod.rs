@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
 use hexfleet_client::Client;
@@ -91,6 +92,8 @@ struct WarmSite {
     last_used: Instant,
     /// How long a runner without the workspace would need before an attempt.
     cold_start: Duration,
+    /// As [`Site::cached_bytes`].
+    cached_bytes: Arc<AtomicU64>,
 }
 
 /// A run's workspace, and the secrets that may lie in it.

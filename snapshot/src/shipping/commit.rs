@@ -109,7 +109,15 @@ impl DeliveryRepo {
         self.check_no_secret(&history, &tip, secrets).await?;
 
         let known = std::slice::from_ref(work);
-        let files = self.checkout.snapshot(Some(&tip), &[], known, blobs).await?.files;
+        let files = match self.checkout.snapshot(Some(&tip), &[], known, blobs).await {
+            Err(Error::LacksCommit { root, .. }) => {
+                return Err(Error::Undeliverable(format!(
+                    "its target has moved the submodule {} to a commit that the run lacks, so the merge cannot be checked; `retry --deliver pr` or `--deliver branch` needs no merge",
+                    root.strip_prefix(self.checkout.root()).unwrap_or(&root).display()
+                )));
+            }
+            taken => taken?.files,
+        };
         let delivered = Delivered {
             branch: branch.clone(),
             commit,

@@ -33,7 +33,6 @@ const REQUIREMENTS: [&str; 8] = [
 ];
 /// The names of the extra or group that has a Python project's tools for testing, best first.
 const TEST_EXTRAS: [&str; 4] = ["test", "tests", "testing", "dev"];
-const INCLUDE: &str = r"(?m)^\s*(?:-r|-c|--requirement|--constraint)[ =]*([\w./-]+)";
 const CREATE_COMMANDS: &str = r#"(?m)^[^/\n]*"(onCreate|updateContent|postCreate)Command"\s*:"#;
 
 /// Each argv is written as the inside of a YAML list.
@@ -132,13 +131,12 @@ impl Files<'_> {
 
     /// `inputs`, and the files that pip's lists among them take in with `-r` or `-c`.
     fn with_included(&self, mut inputs: Vec<String>) -> Vec<String> {
-        let include = Regex::new(INCLUDE).expect("the pattern is valid");
         let mut pending =
             Vec::from_iter(inputs.iter().filter(|file| file.ends_with(".txt")).cloned());
         while let Some(list) = pending.pop() {
             let folder = self.0.join(&list).with_file_name("");
-            for found in include.captures_iter(&self.text(&list)) {
-                if let Some(path) = self.name_of(&folder.join(&found[1]))
+            for name in hexfleet_runner::included_by_pip_list(&self.text(&list)) {
+                if let Some(path) = self.name_of(&folder.join(name))
                     && !inputs.contains(&path)
                 {
                     inputs.push(path.clone());
@@ -204,7 +202,11 @@ impl Files<'_> {
         let extra = test_extra_in(&project, "project.optional-dependencies");
         let group = test_extra_in(&project, "dependency-groups");
         let inputs = owned(
-            &[&["pyproject.toml", "uv.lock", "setup.py", "setup.cfg"][..], &requirements].concat(),
+            &[
+                &["pyproject.toml", "uv.lock", "setup.py", "setup.cfg", ".python-version"][..],
+                &requirements,
+            ]
+            .concat(),
         );
         let ignored = &[".venv/", "*.egg-info/", "__pycache__/"];
 
@@ -277,6 +279,7 @@ impl Files<'_> {
                 "pnpm-lock.yaml",
                 "pnpm-workspace.yaml",
                 ".npmrc",
+                "patches",
             ]),
             ignored,
             ..Guess::default()

@@ -77,8 +77,17 @@ impl Run {
     /// Lists the files that later runs obey, and that this run would merge without a pull request.
     pub(crate) fn rules_in_merge(&self) -> Option<String> {
         self.plan.delivery.as_ref().filter(|delivery| delivery.mode == DeliveryMode::Merge)?;
-        let paths = self.evidence.net_changes().map(|change| change.path);
-        text::listed(paths.filter(|path| self.is_guarded(path) || guards_some_project(path)))
+        // An image comes from the first files, so no check has tried an edit to its definition.
+        let sandboxes = Vec::from_iter(self.plan.sandboxes());
+        let defines_image = |path: &str| {
+            path.strip_prefix(&self.spec.prefix).is_some_and(|inside| {
+                sandboxes.iter().any(|sandbox| sandbox.image_source().is_defined_by(inside))
+            })
+        };
+        let is_rule = |path: &String| {
+            self.is_guarded(path) || guards_some_project(path) || defines_image(path)
+        };
+        text::listed(self.evidence.net_changes().map(|change| change.path).filter(is_rule))
     }
 
     /// The ending that `signal` means, in a run that delivers or in the child that does it.
@@ -265,6 +274,24 @@ mod tests {
                 .report(exited(0, ""), &[]);
             assert_eq!(driver.ending().contains("which later runs obey"), is_refused);
             assert_eq!(driver.run.is_forked(), !is_refused);
+        }
+    }
+
+    #[test]
+    fn a_change_to_the_definition_of_the_runs_own_image_is_not_merged() {
+        for (sandbox, path, is_refused) in [
+            (r#"{"dockerfile": "./ci/Dockerfile"}"#, "ci/Dockerfile", true),
+            (r#"{"dockerfile": "./ci/Dockerfile"}"#, "Dockerfile", false),
+            (r#"{"devcontainer": true}"#, ".devcontainer/Dockerfile", true),
+            (r#"{"devcontainer": "env/devcontainer.json"}"#, "env/Dockerfile", true),
+            (r#"{"devcontainer": "./devcontainer.json"}"#, "src", false),
+            (r#"{"image": "python"}"#, ".devcontainer.json", false),
+        ] {
+            let mut plan = delivering(CHECKED, TESTED, DeliveryMode::Merge);
+            plan.sandbox = serde_json::from_str(sandbox).unwrap();
+            let mut driver = Driver::of(plan, Place::Copy);
+            driver.report(said("Done."), &[(path, Some(1))]).report(exited(0, ""), &[]);
+            assert_eq!(driver.ending().contains("which later runs obey"), is_refused, "{path}");
         }
     }
 

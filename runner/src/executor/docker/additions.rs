@@ -35,13 +35,12 @@ impl DockerExecutor {
     pub(super) async fn prepare_additions(
         &self,
         intent: &Intent,
-        image: &str,
+        digest: &str,
     ) -> Result<(), ExecutorError> {
-        let digest = self.image(image).await?.digest;
-        if !self.users_folder(&digest).exists() {
-            self.write_users(intent, &digest).await?;
+        if !self.users_folder(digest).exists() {
+            self.write_users(intent, digest).await?;
         }
-        match self.gather_tools(intent, &digest).await {
+        match self.gather_tools(intent, digest).await {
             // Nobody has said that this image has any agents.
             Err(error) if self.settings.agents_image.is_none() => {
                 tracing::warn!("sandboxes get no programs but those of their own image: {error}");

@@ -30,6 +30,7 @@ impl Builder for DockerExecutor {
             env: config.env.unwrap_or_default(),
             has_triggers: config.on_build.is_some_and(|triggers| !triggers.is_empty()),
             labels: config.labels.into_iter().flatten().collect(),
+            volumes: config.volumes.unwrap_or_default(),
         }))
     }
 

@@ -34,7 +34,8 @@ use self::daemon::{Daemon, Users};
 pub(crate) use self::images::login_for;
 use self::sibling::Paths;
 use super::{
-    Builder, Executor, ExecutorError, Folders, Image, Opened, Proxy, UNPRIVILEGED, image_for, tools,
+    Builder, Executor, ExecutorError, Folders, Image, Opened, Proxy, UNPRIVILEGED, WORKSPACE,
+    image_for, tools,
 };
 use crate::SHIM;
 
@@ -181,7 +182,9 @@ impl Executor for DockerExecutor {
         for image in intent.sandbox.images() {
             self.ensure_image(image).await?;
         }
-        self.prepare_additions(intent, image_for(intent, self)?).await
+        let image = self.image(image_for(intent, self)?).await?;
+        refuse_volumes_in_workspace(&image)?;
+        self.prepare_additions(intent, &image.digest).await
     }
 
     async fn image(&self, name: &str) -> Result<Image, ExecutorError> {
@@ -211,6 +214,20 @@ impl Executor for DockerExecutor {
 
     async fn open(&self, intent: &Intent, folders: Folders<'_>) -> Result<Opened, ExecutorError> {
         self.lay_out(intent, image_for(intent, self)?, folders).await
+    }
+}
+
+/// Docker lays an empty volume over such a folder, and drops whatever an attempt writes there.
+fn refuse_volumes_in_workspace(image: &Image) -> Result<(), ExecutorError> {
+    let is_inside = |volume: &&String| {
+        let whole = Path::new("/").join(volume);
+        whole.parent().is_some_and(|parent| parent.starts_with(WORKSPACE))
+    };
+    match image.volumes.iter().find(is_inside) {
+        Some(volume) => Err(ExecutorError::Refused(format!(
+            "the image has `VOLUME {volume}`, which would hide that folder of the project; build it without that instruction"
+        ))),
+        None => Ok(()),
     }
 }
 
