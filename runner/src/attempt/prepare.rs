@@ -187,11 +187,7 @@ impl<'a> Attempt<'a> {
         };
 
         if self.site.is_set_up_by_runner() && !environment.setup.is_empty() {
-            let tree = match self.first_tree().await? {
-                Some(first) => first,
-                None => self.site.tree(self.files()?).await?,
-            };
-            environment.find_inputs(&tree).boxed().await?;
+            environment.find_inputs(&self.earliest_tree().await?).boxed().await?;
         }
         if let Some(image) = environment.image(executor.as_ref()) {
             self.outcome.setting =

@@ -88,10 +88,18 @@ impl Attempt<'_> {
     }
 
     /// Absent if the attempt has no use for them, or they have been left behind.
-    pub(super) async fn first_tree(&self) -> Result<Option<Tree>, Early> {
+    async fn first_tree(&self) -> Result<Option<Tree>, Early> {
         match &self.intent.first_files {
             Some(first) => self.site.tree_if_there(first).await,
             None => Ok(None),
+        }
+    }
+
+    /// The first files, or failing those the attempt's own.
+    pub(super) async fn earliest_tree(&self) -> Result<Tree, Early> {
+        match self.first_tree().await? {
+            Some(first) => Ok(first),
+            None => self.site.tree(self.files()?).await,
         }
     }
 
@@ -149,11 +157,7 @@ impl Attempt<'_> {
             Some(image) => Some(host.executor.image(image).await?.digest),
             None => None,
         };
-        let first = self.first_tree().await?;
-        let kept = match &first {
-            Some(first) => environment.kept_in(first).await?,
-            None => environment.kept_in(&self.site.tree(self.files()?).await?).await?,
-        };
+        let kept = environment.kept_in(&self.earliest_tree().await?).await?;
         let key = &Key::new(environment, host, digest.as_deref(), setup.inputs.clone(), kept);
         if let Some(own) = self.site.setups.private.iter().find(|own| own.manifest.key == *key) {
             return Ok((Arc::clone(own), PreparationResult::Hit));
@@ -172,7 +176,7 @@ impl Attempt<'_> {
         };
         let mut order = Order { environment, files: self.files()?, key, scope: None };
         if let Some(scope) = access.and_then(|access| access.writes(is_personal))
-            && let Some((files, tree)) = intent.first_files.as_ref().zip(first)
+            && let Some((files, tree)) = intent.first_files.as_ref().zip(self.first_tree().await?)
             && key.has_inputs(&environment.inputs_in(&tree).await?)
         {
             order = Order { files, scope: Some(scope), ..order };

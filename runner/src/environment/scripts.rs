@@ -117,13 +117,13 @@ mod tests {
 
     #[test]
     fn a_word_names_the_files_whose_paths_end_as_it_does() {
-        let script = r#"sh /workspace/app/a.sh; cd 'back' && x --list=./b ../../shared/c
+        let script = r#"sh /workspace/app/a.sh; cd 'back' && x --list=./b ../../common/c
             . "$(dirname "$0")/lib.sh"; bash $PWD/tools/d.sh "my scripts/post é.sh"
             for f in steps/*.sh; do case $f in *) find . -name '*.py';; esac; done"#;
         let all = [
             "app/a.sh",
             "app/back/b",
-            "shared/c",
+            "common/c",
             "app/.devcontainer/lib.sh",
             "app/tools/d.sh",
             "app/my scripts/post é.sh",
