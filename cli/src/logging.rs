@@ -16,16 +16,16 @@ pub(crate) fn start_for_server() -> Result<()> {
         })?,
         Err(_) => Targets::new().with_target("hexfleet", Level::INFO),
     };
-    start(Some(targets));
-    Ok(())
+    start(Some(targets))
 }
 
 /// A local run exports spans, but writes no log lines.
-pub(crate) fn start_for_local_runs() {
-    start(None);
+pub(crate) fn start_for_local_runs() -> Result<()> {
+    start(None)
 }
 
-fn start(logged: Option<Targets>) {
+fn start(logged: Option<Targets>) -> Result<()> {
+    hexfleet_telemetry::check_protocol().map_err(Error::Refused)?;
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(std::io::stderr)
         .with_target(false)
@@ -39,4 +39,5 @@ fn start(logged: Option<Targets>) {
         .with(spans)
         .with(logged.map(|targets| lines.with_filter(targets)))
         .init();
+    Ok(())
 }

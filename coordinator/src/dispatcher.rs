@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use hexfleet_engine::{self as engine, Safeguard};
 use hexfleet_kernel::{Incarnation, Input, RunId};
-use hexfleet_protocol::dispatch::{Assignment, AttemptRef, Orders, POLL_HOLD, Poll, Topic};
+use hexfleet_protocol::dispatch::{Assignment, AttemptRef, Orders, POLL_HOLD, Poll, Steer, Topic};
 use hexfleet_protocol::journal::Actor;
 use hexfleet_protocol::{to_json, to_raw_json};
 use tokio::sync::mpsc;
@@ -140,12 +140,15 @@ impl Dispatcher {
         for (run, input) in actions {
             let shared = Arc::clone(&self.shared);
             self.acting.spawn(async move {
-                if let Input::Lost { attempt, .. } = &input {
+                let (runs, driver) = (&shared.runs, Actor::Driver.into());
+                let decided = if let Input::Lost { attempt, cause } = input {
                     tracing::warn!("{run}.{attempt}: its lease has lapsed");
-                }
-                if let Err(error) =
-                    engine::decide(&shared.runs, &run, input, Actor::Driver.into()).await
-                {
+                    let usage = shared.store.last_usage(AttemptRef { run, attempt }).await;
+                    engine::lose(runs, &run, attempt, cause, usage, driver).await
+                } else {
+                    engine::decide(runs, &run, input, driver).await
+                };
+                if let Err(error) = decided {
                     tracing::debug!("{run}: {error}");
                     // The scheduler will ask again if it still applies.
                     tokio::time::sleep(TICK).await;
@@ -184,9 +187,11 @@ impl Dispatcher {
             let is_due = is_due(&since);
             let due = self.shared.scheduler.lock().poll_orders(runner, is_due);
             match due {
-                Some(Due { start, stop, discard, forget }) => {
+                Some(Due { start, stop, discard, forget, steer }) => {
+                    let steer =
+                        steer.and_then(|(id, number)| self.steer(id, number)).into_iter().collect();
                     let start = start.into_iter().filter_map(|id| self.assignment(id)).collect();
-                    let orders = to_json(&Orders { start, stop, discard, forget });
+                    let orders = to_json(&Orders { start, stop, discard, forget, steer });
                     // If this is lost, the runner polls again.
                     self.shared.store.broker.send(reply, orders.into()).await;
                 }
@@ -194,6 +199,13 @@ impl Dispatcher {
                 None => drop(self.parked.insert(runner, (reply, since))),
             }
         }
+    }
+
+    fn steer(&self, id: AttemptRef, number: usize) -> Option<Steer> {
+        let record = self.shared.runs.current(id.run)?;
+        record.run().open_attempt().filter(|open| open.id == id.attempt)?;
+        let text = record.run().live_steers().nth(number)?.clone();
+        Some(Steer { id, number, text })
     }
 
     fn assignment(&self, id: AttemptRef) -> Option<Assignment> {

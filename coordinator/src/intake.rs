@@ -12,6 +12,7 @@ use hexfleet_protocol::dispatch::{
     AttemptRef, Output, PROTOCOL, Receipt, Report, Topic, sender_of,
 };
 use hexfleet_protocol::journal::Actor;
+use hexfleet_protocol::output::last_usage;
 use hexfleet_protocol::record::Record;
 use hexfleet_protocol::to_json;
 use serde::de::DeserializeOwned;
@@ -92,6 +93,14 @@ async fn store_output(
         return Ok(refusal(shared, id));
     }
     shared.store.append_output(id, &chunks).await?;
+    // The output is stored, and the next figure or the attempt's end will make up for this one.
+    if let Some(usage) = last_usage(&chunks)
+        && let Err(error) =
+            engine::meter(&shared.runs, &id.run, id.attempt, usage, Actor::Runner(runner).into())
+                .await
+    {
+        tracing::debug!("{id}: its spend so far is not journaled: {error}");
+    }
     Ok(Receipt::Stored)
 }
 

@@ -39,6 +39,7 @@ pub(crate) struct Counters {
     tokens: By<Counter>,
     lost_leases: Counter,
     dollars: Counter<f64, AtomicU64>,
+    estimated_dollars: Counter<f64, AtomicU64>,
     unpriced_tokens: Counter,
     queue_wait: Histogram,
     attempt_durations: Durations,
@@ -62,6 +63,7 @@ impl Default for Counters {
             tokens: By::default(),
             lost_leases: Counter::default(),
             dollars: Counter::default(),
+            estimated_dollars: Counter::default(),
             unpriced_tokens: Counter::default(),
             queue_wait: Histogram::new(WAIT_BUCKETS),
             attempt_durations: durations(),
@@ -113,7 +115,8 @@ impl Counters {
                         self.attempt_durations.get_or_create(&label("kind", kind)).observe(took);
                     }
                 }
-                Event::AttemptLost { cause: Loss::LeaseLapsed, .. } => {
+                Event::AttemptLost { cause: Loss::LeaseLapsed, usage, .. } => {
+                    usage.iter().for_each(|used| self.note_usage(used));
                     self.attempts.get_or_create(&label("state", AttemptState::Lost)).inc();
                     self.lost_leases.inc();
                 }
@@ -140,7 +143,7 @@ impl Counters {
         }
     }
 
-    fn note_usage(&self, Usage { tokens, cost_micro_usd, .. }: &Usage) {
+    fn note_usage(&self, Usage { tokens, cost_micro_usd, estimate, .. }: &Usage) {
         for (kind, count) in [
             ("input", tokens.input_tokens),
             ("output", tokens.output_tokens),
@@ -150,6 +153,8 @@ impl Counters {
             self.tokens.get_or_create(&label("kind", kind)).inc_by(count);
         }
         self.dollars.inc_by(cost_micro_usd.unwrap_or(0) as f64 / 1e6);
+        self.estimated_dollars
+            .inc_by(estimate.map_or(0, |estimate| estimate.micro_usd) as f64 / 1e6);
         self.unpriced_tokens.inc_by(if cost_micro_usd.is_some() { 0 } else { tokens.sum() });
     }
 
@@ -188,6 +193,11 @@ impl Counters {
         );
         registry.register("tokens", "Tokens that agents have used", self.tokens);
         registry.register("spend_usd", "Their price, where the agent CLI gave one", self.dollars);
+        registry.register(
+            "estimated_spend_usd",
+            "An estimate of their price, where it gave none",
+            self.estimated_dollars,
+        );
         registry.register("unpriced_tokens", "Tokens for which it gave none", self.unpriced_tokens);
         registry.register(
             "webhooks_undelivered",

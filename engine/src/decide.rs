@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use hexfleet_kernel::family::Relative;
-use hexfleet_kernel::run::{Rejection, RunSpec};
-use hexfleet_kernel::{Input, Run};
+use hexfleet_kernel::run::{Loss, Rejection, RunSpec};
+use hexfleet_kernel::spend::Usage;
+use hexfleet_kernel::{AttemptId, Input, Run};
 use hexfleet_protocol::journal::{Cause, Entry};
 use hexfleet_protocol::record::Record;
 
@@ -32,6 +33,45 @@ pub async fn decide<J: Journal>(
     cause: Cause,
 ) -> Result<Arc<Record>, J::Error> {
     Ok(try_decide(journal, run, input, cause).await??)
+}
+
+/// Journals what an open attempt has used so far, if the kernel finds that worth an entry. The
+/// attempt is ordered to stop if its relatives have used up the family's budget meanwhile.
+pub async fn meter<J: Journal>(
+    journal: &J,
+    run: &J::Key,
+    attempt: AttemptId,
+    usage: &[Usage],
+    cause: Cause,
+) -> Result<(), J::Error> {
+    let spent = Input::Spent { attempt, usage: usage.to_vec(), is_last: false };
+    // Most figures are not journaled, and are not worth catching up for.
+    let known = journal.head(run).await?.record;
+    if matches!(next_entry(journal.clock(), &known, spent.clone(), cause.clone()), Ok(None)) {
+        return Ok(());
+    }
+    // A rejection means that the attempt has ended, with its own count.
+    if let Ok(record) = try_decide(journal, run, spent, cause.clone()).await?
+        && record.run().family(journal).is_overtaken()
+    {
+        drop(try_decide(journal, run, Input::StopForBudget(attempt), cause).await?);
+    }
+    Ok(())
+}
+
+/// Closes an attempt whose runner is gone. `usage` is the last figure in its stored output.
+pub async fn lose<J: Journal>(
+    journal: &J,
+    run: &J::Key,
+    attempt: AttemptId,
+    loss: Loss,
+    usage: Vec<Usage>,
+    cause: Cause,
+) -> Result<Arc<Record>, J::Error> {
+    if !usage.is_empty() {
+        decide(journal, run, Input::Spent { attempt, usage, is_last: true }, cause.clone()).await?;
+    }
+    decide(journal, run, Input::Lost { attempt, cause: loss }, cause).await
 }
 
 /// [`decide`], with the kernel's rejection apart from the journal's errors.

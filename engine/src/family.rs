@@ -47,7 +47,7 @@ pub async fn command<J: Journal>(
 ) -> Result<Arc<Record>, J::Error> {
     let input = Input::from(command);
     let record = decide(journal, run, input.clone(), cause.clone()).await?;
-    if matches!(input, Input::Steer(_)) {
+    if matches!(input, Input::Steer(_) | Input::SteerNow(_)) {
         for descendant in record.run().family(journal).live_descendants() {
             tell(journal, &journal.key_of(&descendant), input.clone(), cause.clone()).await?;
         }

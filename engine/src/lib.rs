@@ -17,7 +17,7 @@ mod tests;
 pub use append::{Appended, append_once};
 pub use arrival::{Import, admit_import, claim_alias, claim_stories};
 pub use clock::{Clock, SystemClock};
-pub use decide::{create, decide, first_entry, next_entry};
+pub use decide::{create, decide, first_entry, lose, meter, next_entry};
 pub use family::{carry_out, command};
 pub use journal::{Claim, Head, Journal, Outline, Refusal};
 pub use removal::remove;

@@ -218,7 +218,7 @@ fn request() -> Cause {
 }
 
 fn steer() -> Command {
-    Command::Steer { text: "left".to_owned() }
+    Command::Steer { text: "left".to_owned(), now: false }
 }
 
 #[tokio::test]

@@ -54,7 +54,14 @@ fn describe(work: &WorkSummary) -> String {
     }
 
     let WorkSummary { spend, attempts, run, .. } = work;
-    let unpriced = if spend.cost_is_partial { ", and some that is unpriced" } else { "" };
+    let mut unpriced = String::new();
+    if spend.estimated_reports > 0 {
+        unpriced +=
+            &format!(", an estimated {} more", Usd(spend.estimated.estimated_cost_micro_usd));
+    }
+    if spend.has_unknown_cost() {
+        unpriced += ", and some that is unpriced";
+    }
     parts.push(format!(
         "## Spend\n\n{} tokens and {}{unpriced}, in {attempts} attempts of the run `{run}`.",
         text::count(spend.tokens),

@@ -8,10 +8,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Alias, AttemptId, BlobId, Change, Conversation, Credential, Deduction, Deferral, Files,
-    Finding, GitId, Glob, Incarnation, Lineage, NodeId, Outcome, Part, Plan, Relative, Report,
-    Requirement, Roles, Round, RunId, RunMetadata, RunnerName, Signal, StructuredOutput, Unit,
-    UnitId, text,
+    Alias, Allowance, AttemptId, BlobId, Change, Conversation, Credential, Deduction, Deferral,
+    Files, Finding, GitId, Glob, Incarnation, Lineage, NodeId, Outcome, Part, Plan, Relative,
+    Report, Requirement, Roles, Round, RunId, RunMetadata, RunnerName, Signal, StructuredOutput,
+    Unit, UnitId, Usage, text,
 };
 use crate::{Checkpoint, Counterexample, Trial};
 
@@ -44,6 +44,14 @@ pub enum Event {
         /// Its agent may not edit, so the steers that it is shown stay for one that may.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         keeps_steers: bool,
+        /// What the budgets of the run's ancestors leave for it.
+        #[serde(default, skip_serializing_if = "Allowance::is_unbounded")]
+        allowance: Allowance,
+    },
+    /// All that the open attempt has used so far. Its end replaces this.
+    AttemptSpent {
+        attempt: AttemptId,
+        usage: Vec<Usage>,
     },
     StopOrdered {
         attempt: AttemptId,
@@ -56,6 +64,9 @@ pub enum Event {
     AttemptLost {
         attempt: AttemptId,
         cause: Loss,
+        /// What it is known to have used.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        usage: Vec<Usage>,
     },
     /// The visit waits for a provider's limit to pass.
     Deferred(Deferral),
@@ -128,6 +139,9 @@ pub enum Event {
     },
     Steered {
         text: String,
+        /// It is also sent to the agent of the open attempt.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        now: bool,
     },
     /// To take effect once the attempt in flight has ended.
     PauseRequested,
@@ -426,6 +440,8 @@ pub enum StopReason {
     Interrupt,
     /// The runner should have ended the attempt at its bound, and has not.
     Overdue,
+    /// Its family has spent all that it may.
+    Budget,
     Cancel,
 }
 

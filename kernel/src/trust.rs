@@ -127,4 +127,7 @@ impl Levels {
 impl Trust {
     /// The level from which agents may run commands.
     pub const RUNS: u8 = 2;
+    /// The level from which work may be pushed, and a pull request opened.
+    pub const PUSHES: u8 = 3;
+    pub const MERGES: u8 = 4;
 }

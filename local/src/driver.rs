@@ -15,9 +15,11 @@ use hexfleet_kernel::run::Rejection;
 use hexfleet_kernel::{AttemptId, Input, Run, RunnerName};
 use hexfleet_ops::backend::Attendance;
 use hexfleet_ops::{Error, Notices, Result};
+use hexfleet_protocol::journal::Actor;
 use hexfleet_protocol::now;
+use hexfleet_protocol::output::Cursor;
 use hexfleet_protocol::record::Record;
-use hexfleet_runner::{Site, Stop, Undoing, execute};
+use hexfleet_runner::{Controls, Site, Undoing, execute};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
@@ -189,12 +191,29 @@ impl Driver {
         let Self { folder, journal, workplace: Workplace { host, site }, .. } = self;
         fs_err::create_dir_all(folder.working())?;
         let scratch = fs_err::canonicalize(folder.working())?.join(intent.attempt.to_string());
-        let (output, stop) = (folder.output(intent.attempt), Stop::default());
+        let (output, controls) = (folder.output(intent.attempt), Controls::default());
 
         let heed_orders = async {
+            let mut metered = Cursor::default();
             loop {
                 if record.run().open_attempt().is_none_or(|open| open.stop.is_some()) {
-                    stop.order();
+                    controls.stop.order();
+                }
+                for (number, text) in record.run().live_steers().enumerate() {
+                    controls.steers.add(number, text);
+                }
+                // The next figure, or the attempt's end, makes up for one that is not journaled.
+                if intent.agent().is_some()
+                    && let Some(usage) = folder.new_usage(intent.attempt, &mut metered)
+                {
+                    let _ = hexfleet_engine::meter(
+                        journal,
+                        folder,
+                        intent.attempt,
+                        &usage,
+                        Actor::Driver.into(),
+                    )
+                    .await;
                 }
                 match wait_a_moment(journal, folder).await {
                     Ok(latest) => record = latest,
@@ -203,7 +222,7 @@ impl Driver {
             }
         };
         tokio::select! {
-            outcome = execute(intent, host, site, &scratch, &output, &stop) => {
+            outcome = execute(intent, host, site, &scratch, &output, &controls) => {
                 Ok(Input::Report { attempt: intent.attempt, runner: RunnerName::local(), outcome: Box::new(outcome) })
             }
             error = heed_orders => Err(error),

@@ -60,8 +60,10 @@ impl FileJournal {
     pub(crate) async fn close_loose_ends(&self, folder: &RunFolder, _: &DriverLock) -> Result<()> {
         let mut record = self.read(folder)?.record;
         if let Some(open) = record.run().open_attempt() {
-            let lost = Input::Lost { attempt: open.id, cause: Loss::DriverDied };
-            record = self.feed(folder, lost).await?;
+            let usage = folder.new_usage(open.id, &mut Default::default()).unwrap_or_default();
+            let driver = hexfleet_protocol::journal::Actor::Driver.into();
+            record = hexfleet_engine::lose(self, folder, open.id, Loss::DriverDied, usage, driver)
+                .await?;
         }
         let (run, project) = (record.run(), &self.local.project);
         // A run whose files cannot be read can still be cancelled.

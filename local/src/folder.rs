@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use hexfleet_kernel::AttemptId;
+use hexfleet_kernel::spend::Usage;
 use hexfleet_protocol::blobs::{Blobs, FolderStore};
+use hexfleet_protocol::output::{Cursor, last_usage};
 use hexfleet_protocol::view::Driving;
 
 /// Others hold the lock for an instant, to see whether it is free.
@@ -27,6 +29,18 @@ impl RunFolder {
 
     pub(crate) fn journal(&self) -> PathBuf {
         self.0.join("journal.jsonl")
+    }
+
+    /// The last figure of what `attempt` has used, in its output after `cursor`, which moves to the end.
+    pub(crate) fn new_usage(&self, attempt: AttemptId, cursor: &mut Cursor) -> Option<Vec<Usage>> {
+        let mut usage = None;
+        while let Ok(page) = hexfleet_runner::read_output(&self.output(attempt), *cursor)
+            && !page.chunks.is_empty()
+        {
+            usage = last_usage(&page.chunks).map(<[Usage]>::to_vec).or(usage);
+            *cursor = page.next;
+        }
+        usage
     }
 
     pub(crate) fn output(&self, attempt: AttemptId) -> PathBuf {

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
+use hexfleet_agents::{probe, variables_of};
 use hexfleet_kernel::sandbox::{ImageSource, Sandbox};
 use hexfleet_kernel::{NodeId, Plan};
 use hexfleet_ops::project::{Layer, Project};
 use hexfleet_ops::{Notices, ProjectFiles, Result, refuse};
-use hexfleet_runner::{Cache, Host, ProcessExecutor, Seal, Sealed, Secrets, probe, variables_of};
+use hexfleet_runner::{Cache, Host, ProcessExecutor, Seal, Sealed, Secrets};
 
 use crate::folder::RunFolder;
 
@@ -79,7 +80,9 @@ pub(crate) async fn look_over(
     for plan in plan.family() {
         for (id, agent) in plan.graph.agents() {
             let (worker, env) = (&plan.roles[&agent.role].worker, plan.sandbox_of(id).env);
-            if asked.insert((worker.kind.name(), worker.model.clone(), env.clone()))
+            // A harness may give the CLI another provider, with models of its own.
+            if plan.harness.is_none()
+                && asked.insert((worker.kind.name(), worker.model.clone(), env.clone()))
                 && let Some(Err(why)) = probe::model(worker, folder, &env).await
             {
                 return refuse(format!("node `{id}` cannot start: {why}"));
@@ -152,23 +155,39 @@ fn check_programs(plan: &Plan, folder: &Path, sealed: &Sealed) -> Result<()> {
 
 /// Here the user's environment stands in for a runner's `--secret`s.
 pub(crate) fn secrets_at_hand(plan: &Plan) -> Secrets {
-    let of_agents = plan.roles.values().flat_map(|role| variables_of(role.worker.kind));
+    let mut of_agents = Vec::new();
+    for role in plan.roles.values() {
+        of_agents.extend(variables_of(&role.worker, None));
+        // A cloud's other settings are inherited, and would garble output if they were masked.
+        for cloud in role.worker.kind.profile().clouds {
+            let is_named = std::env::var_os(cloud.switch).is_some()
+                || plan.sandboxes().any(|sandbox| sandbox.env.contains_key(cloud.switch));
+            if is_named {
+                of_agents.push(cloud.switch);
+                of_agents.extend(cloud.credentials);
+            }
+        }
+    }
     // A delivery searches its commit for those that the run's attempts had.
     let searched =
         plan.delivery_spec.iter().flat_map(|delivery_spec| delivery_spec.secrets.clone());
-    let logins = of_agents.chain(hexfleet_forge::logins().iter().copied()).map(str::to_owned);
+    let logins =
+        of_agents.into_iter().chain(hexfleet_forge::logins().iter().copied()).map(str::to_owned);
     Secrets::from_env(named_secrets(plan).chain(searched).chain(logins))
 }
 
 fn named_secrets(plan: &Plan) -> impl Iterator<Item = String> {
-    sandboxes(plan).flat_map(|(_, sandbox)| sandbox.secrets().to_vec())
+    plan.required_secrets().into_iter()
 }
 
 pub(crate) fn secrets(plan: &Plan) -> Result<Secrets> {
     let secrets = secrets_at_hand(plan);
     match named_secrets(plan).find(|name| !secrets.names().any(|set| set == name)) {
         Some(name) => {
-            refuse(format!("`sandbox.secrets` names {name}, which is not set; export it first"))
+            let is_for_sandbox = plan.sandboxes().any(|sandbox| sandbox.secrets().contains(&name));
+            let key =
+                if is_for_sandbox { "`sandbox.secrets`" } else { "an MCP server's `secrets`" };
+            refuse(format!("{key} names {name}, which is not set; export it first"))
         }
         None => Ok(secrets),
     }

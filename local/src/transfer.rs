@@ -156,5 +156,6 @@ async fn pack(
             "`{node}` will start afresh, since its conversation cannot be read: {error}"
         ));
     };
-    archive_conversation(conversation, &secrets, into).await.inspect_err(warn).ok()
+    let worker = run.plan().role_of(node).map(|role| role.worker.clone()).unwrap_or_default();
+    archive_conversation(conversation, &worker, &secrets, into).await.inspect_err(warn).ok()
 }

@@ -2,9 +2,10 @@
 //! here, and it reads nothing but [`ProjectFiles`].
 
 use hexfleet_kernel::config::Config;
+use hexfleet_kernel::config::Worker;
 use hexfleet_kernel::delivery::Delivery;
 use hexfleet_kernel::plan::Source;
-use hexfleet_kernel::spend::Cap;
+use hexfleet_kernel::spend::{Cap, Prices};
 use hexfleet_kernel::{Person, Plan};
 use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::api::launches::{Bounds, StartOptions, StartRequest};
@@ -120,11 +121,21 @@ pub(crate) fn complete(
 pub(crate) fn warn_of_unpriced(plan: &Plan, shared: Cap, notices: &Notices) {
     let has_only_dollars = |cap: Cap| cap.micro_usd.is_some() && cap.tokens.is_none();
     if (has_only_dollars(shared) || has_only_dollars(plan.graph.budget.spend))
-        && let Some(role) = plan.used_roles().find(|role| role.worker.kind.profile().lacks_prices)
+        && let Some(role) = plan.used_roles().find(|role| is_uncounted(plan, &role.worker))
     {
         let agent = role.worker.kind.name();
-        notices.warn(format!(
-            "{agent} gives no prices, so `usd` does not count its spend; `tokens` does"
-        ));
+        let remedy = match (&plan.prices, &role.worker.model) {
+            (Some(_), Some(model)) => format!("add `{model}` to `prices` in config"),
+            _ => "set `prices: built-in` in config to count an estimate".to_owned(),
+        };
+        notices.warn(format!("{agent} gives no prices, so `usd` does not count its spend; {remedy}, or bound `tokens`"));
     }
+}
+
+/// A worker that names no model uses its CLI's default, which the built-in table should have.
+fn is_uncounted(plan: &Plan, worker: &Worker) -> bool {
+    let has_price = |prices| {
+        worker.model.as_ref().is_none_or(|model| Prices::find(Some(prices), model).is_some())
+    };
+    worker.kind.profile().lacks_prices && !plan.prices.as_ref().is_some_and(has_price)
 }

@@ -16,7 +16,7 @@ use crate::output::Chunk;
 
 /// Rises when a request or a report gains something that an older coordinator would lose. A
 /// coordinator serves every protocol up to its own.
-pub const PROTOCOL: u32 = 8;
+pub const PROTOCOL: u32 = 9;
 
 /// The protocol of a process that names none.
 pub(crate) fn first_protocol() -> u32 {
@@ -133,6 +133,9 @@ pub struct CachedSetup {
 pub struct Held {
     pub id: AttemptRef,
     pub stage: Stage,
+    /// How many steers it has been sent. Absent from a runner that takes none.
+    #[serde(default)]
+    pub steers: Option<usize>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -157,6 +160,17 @@ pub struct Orders {
     pub discard: Vec<AttemptRef>,
     /// These runs have ended, so their workspaces can go.
     pub forget: Vec<RunId>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub steer: Vec<Steer>,
+}
+
+/// Guidance for an agent at work. It is sent again until a poll counts it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Steer {
+    pub id: AttemptRef,
+    /// How many have come before it.
+    pub number: usize,
+    pub text: String,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

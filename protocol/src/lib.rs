@@ -13,6 +13,7 @@ pub mod output;
 pub mod record;
 pub mod retry;
 pub mod trace;
+pub mod transcript;
 pub mod transfer;
 pub mod usage;
 pub mod view;

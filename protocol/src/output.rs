@@ -1,7 +1,10 @@
 //! What attempts print. It is stored outside the journal, as numbered chunks.
 
+use hexfleet_kernel::spend::Usage;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::transcript::{Step, StepKind};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Chunk {
@@ -11,6 +14,17 @@ pub struct Chunk {
     pub from: Origin,
     pub stream: Stream,
     pub text: String,
+    /// A step of the agent's transcript. Such a chunk has no text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<Box<Step>>,
+}
+
+/// The last figure among `chunks` of what their attempt has used.
+pub fn last_usage(chunks: &[Chunk]) -> Option<&[Usage]> {
+    chunks.iter().rev().find_map(|chunk| match &chunk.step.as_ref()?.kind {
+        StepKind::Usage { usage } => Some(usage.as_slice()),
+        _ => None,
+    })
 }
 
 /// The process that printed.

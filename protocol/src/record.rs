@@ -132,6 +132,9 @@ impl Record {
             last.node_id == *self.run.current() && last.visit == self.run.visits(&last.node_id);
         match event {
             Event::AttemptFinished { outcome, .. } => Arc::make_mut(last).finish(outcome, at),
+            Event::AttemptSpent { usage, .. } => {
+                Arc::make_mut(last).usage = Some(Totals::of(usage))
+            }
             Event::AttemptLost { cause, .. } => {
                 let last = Arc::make_mut(last);
                 last.state = AttemptState::Lost;
@@ -190,6 +193,9 @@ impl AttemptView {
                 (AttemptState::Limited, Some(format!("{limit}: {reason}")))
             }
             End::Stopped => (AttemptState::Stopped, None),
+            End::OverBudget => {
+                (AttemptState::Stopped, Some("the budget ran out within its turn".to_owned()))
+            }
             End::HandedBack => (AttemptState::HandedBack, None),
             End::Abandoned { reason } => (AttemptState::Lost, Some(reason.clone())),
         };

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use hexfleet_kernel::run::RunMetadata;
-use hexfleet_kernel::spend::{Cap, Tokens, Usage};
+use hexfleet_kernel::spend::{Cap, Estimated, Tokens, Usage};
 use hexfleet_kernel::{Day, Event, Person, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -19,6 +19,11 @@ pub struct Spent {
     pub cost_micro_usd: Option<u64>,
     /// The tokens for which the agent CLI gave no price.
     pub unpriced_tokens: u64,
+    /// How many of those have an estimate.
+    #[serde(default)]
+    pub estimated_tokens: u64,
+    #[serde(flatten)]
+    pub estimated: Estimated,
     pub attempts: u64,
     /// How long those attempts held slots.
     pub slot_ms: u64,
@@ -34,6 +39,8 @@ impl Spent {
         self.cost_micro_usd =
             self.cost_micro_usd.into_iter().chain(other.cost_micro_usd).reduce(u64::saturating_add);
         self.unpriced_tokens = self.unpriced_tokens.saturating_add(other.unpriced_tokens);
+        self.estimated_tokens = self.estimated_tokens.saturating_add(other.estimated_tokens);
+        self.estimated = self.estimated.plus(other.estimated);
         self.attempts += other.attempts;
         self.slot_ms = self.slot_ms.saturating_add(other.slot_ms);
         self.waited_ms = self.waited_ms.saturating_add(other.waited_ms);
@@ -41,15 +48,23 @@ impl Spent {
 
     /// Says which bound of `cap` this has used up, if any.
     pub fn reaches(&self, cap: Cap) -> Option<String> {
-        cap.reached(self.cost_micro_usd.unwrap_or(0), self.tokens)
+        let estimate = self.estimated.budgeted_estimate_micro_usd;
+        cap.reached(self.cost_micro_usd.unwrap_or(0).saturating_add(estimate), self.tokens)
     }
 }
 
 impl From<&Usage> for Spent {
-    fn from(&Usage { tokens: by_kind, cost_micro_usd, .. }: &Usage) -> Self {
-        let tokens = by_kind.sum();
-        let unpriced_tokens = if cost_micro_usd.is_some() { 0 } else { tokens };
-        Self { by_kind, tokens, cost_micro_usd, unpriced_tokens, ..Self::default() }
+    fn from(usage: &Usage) -> Self {
+        let tokens = usage.tokens.sum();
+        Self {
+            by_kind: usage.tokens,
+            tokens,
+            cost_micro_usd: usage.cost_micro_usd,
+            unpriced_tokens: if usage.cost_micro_usd.is_some() { 0 } else { tokens },
+            estimated_tokens: if usage.estimate.is_some() { tokens } else { 0 },
+            estimated: Estimated::of(usage),
+            ..Self::default()
+        }
     }
 }
 
@@ -90,7 +105,7 @@ impl Account {
                     continue;
                 }
                 Event::AttemptFinished { outcome, .. } => &outcome.usage[..],
-                Event::AttemptLost { .. } => &[],
+                Event::AttemptLost { usage, .. } => usage,
                 _ => continue,
             };
             let line = |model, spent| Line { day: entry.at.day(), model, spent };

@@ -1,10 +1,8 @@
 //! Executes attempts.
 //!
 //! [`execute`] runs one attempt at a [`Site`], for a fleet's [`Runner`] and for the local driver
-//! alike. An [`Executor`] supplies the sandbox, the shim supervises the processes in it, and each
-//! agent CLI has a descriptor that says how to speak to it.
+//! alike. An [`Executor`] supplies the sandbox, and the shim supervises the processes in it.
 
-mod agents;
 mod attempt;
 mod cache;
 mod control;
@@ -16,10 +14,9 @@ mod session;
 mod shim;
 mod spool;
 
-pub use agents::{Narrator, probe, variables_of};
 pub use attempt::{
-    Host, Site, Stop, Undoing, archive_conversation, execute, open_shell, take_over_conversation,
-    with_diff,
+    Controls, Host, Site, Undoing, archive_conversation, execute, open_shell,
+    take_over_conversation, with_diff,
 };
 pub use cache::Cache;
 pub use control::{CONTROL_ARGUMENT, run_control};

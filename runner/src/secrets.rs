@@ -41,7 +41,7 @@ impl Personal {
 
     /// Those of `logins` that are for a provider for which the person has brought their own. A CLI
     /// that found two would choose by rules of its own.
-    pub(crate) fn replaces(&self, logins: &[&'static str]) -> Vec<&'static str> {
+    pub(crate) fn replaces<'a>(&self, logins: &[&'a str]) -> Vec<&'a str> {
         let own = logins.iter().copied().filter(|&login| self.given.contains_key(login));
         let providers: Vec<_> = own.map(WorkerKind::provider_of).collect();
         let is_replaced = |login: &&str| providers.contains(&WorkerKind::provider_of(login));

@@ -1,14 +1,20 @@
 //! An attempt's output on disk, as one chunk of JSON per line. A flood keeps its head and tail.
+//! The steps of an agent's transcript lie among the chunks, and have a limit of their own.
 
 use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use hexfleet_protocol::output::{Chunk, Cursor, Origin, Page, Stream};
 use hexfleet_protocol::to_json;
+use hexfleet_protocol::transcript::{Step, StepKind};
 
 const HEAD_BYTES: usize = 8 << 20;
 const TAIL_BYTES: usize = 1 << 20;
+const TRANSCRIPT_BYTES: usize = 64 << 20;
+/// Past that limit, usage is still stored this often, since it is all that a lost attempt leaves of its spend.
+const LATE_USAGE_EVERY: Duration = Duration::from_secs(5);
 /// What a chunk costs besides its text, roughly.
 const CHUNK_OVERHEAD: usize = 64;
 /// With escapes and the chunk that ends a page, this stays well inside one NATS message.
@@ -22,12 +28,23 @@ pub(crate) struct Spool {
     tail: VecDeque<Chunk>,
     tail_bytes: usize,
     dropped: usize,
+    transcript_bytes: usize,
+    last_step: Instant,
 }
 
 impl Spool {
     pub(crate) fn create(path: &Path) -> io::Result<Self> {
         let file = fs_err::File::create(path)?;
-        Ok(Self { file, next: 0, written: 0, tail: VecDeque::new(), tail_bytes: 0, dropped: 0 })
+        Ok(Self {
+            file,
+            next: 0,
+            written: 0,
+            tail: VecDeque::new(),
+            tail_bytes: 0,
+            dropped: 0,
+            transcript_bytes: 0,
+            last_step: Instant::now(),
+        })
     }
 
     pub(crate) fn write(
@@ -38,13 +55,46 @@ impl Spool {
     ) -> io::Result<()> {
         while !text.is_empty() {
             let (piece, rest) = text.split_at(text.floor_char_boundary(CHUNK_BYTES));
-            let chunk = Chunk { n: 0, from: from.clone(), stream, text: piece.to_owned() };
+            let chunk =
+                Chunk { n: 0, from: from.clone(), stream, text: piece.to_owned(), step: None };
             if self.written < HEAD_BYTES {
-                self.append(chunk)?
+                self.written += self.append(chunk)?;
             } else {
-                self.hold(chunk)
+                self.hold(chunk);
             }
             text = rest;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn record(&mut self, step: Step) -> io::Result<()> {
+        let chunk = |step: Step| Chunk {
+            n: 0,
+            from: Origin::Agent,
+            stream: Stream::Stdout,
+            text: String::new(),
+            step: Some(Box::new(step)),
+        };
+        let was_full = self.transcript_bytes >= TRANSCRIPT_BYTES;
+        let is_due = matches!(step.kind, StepKind::Usage { .. })
+            && self.last_step.elapsed() >= LATE_USAGE_EVERY;
+        if was_full && !is_due {
+            return Ok(());
+        }
+        let at_ms = step.at_ms;
+        self.transcript_bytes += self.append(chunk(Step { n: self.next, ..step }))?;
+        self.last_step = Instant::now();
+        if !was_full && self.transcript_bytes >= TRANSCRIPT_BYTES {
+            let text = format!(
+                "the transcript has reached {} MiB, and leaves out the steps after this",
+                TRANSCRIPT_BYTES >> 20
+            );
+            self.append(chunk(Step {
+                n: self.next,
+                at_ms,
+                subagent: None,
+                kind: StepKind::Notice { text },
+            }))?;
         }
         Ok(())
     }
@@ -55,15 +105,17 @@ impl Spool {
         {
             first.text.insert_str(0, &format!("\n[… {} bytes of output cut …]\n", self.dropped));
         }
-        std::mem::take(&mut self.tail).into_iter().try_for_each(|chunk| self.append(chunk))
+        std::mem::take(&mut self.tail)
+            .into_iter()
+            .try_for_each(|chunk| self.append(chunk).map(drop))
     }
 
-    fn append(&mut self, chunk: Chunk) -> io::Result<()> {
+    /// Returns how many bytes it took.
+    fn append(&mut self, chunk: Chunk) -> io::Result<usize> {
         let mut line = to_json(&Chunk { n: self.next, ..chunk });
         line.push(b'\n');
         self.next += 1;
-        self.written += line.len();
-        self.file.write_all(&line)
+        self.file.write_all(&line).map(|()| line.len())
     }
 
     fn hold(&mut self, chunk: Chunk) {
@@ -101,6 +153,23 @@ pub fn read_output(path: &Path, from: Cursor) -> io::Result<Page> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn steps_outlast_a_flood_of_output_and_end_at_a_limit_of_their_own() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut spool = Spool::create(file.path()).unwrap();
+        spool.write(&Origin::Agent, Stream::Stdout, &"x".repeat(12 << 20)).unwrap();
+        spool.transcript_bytes = TRANSCRIPT_BYTES - 1;
+        for text in ["kept", "left out"] {
+            let kind = StepKind::Message { text: text.to_owned() };
+            spool.record(Step { n: 0, at_ms: None, subagent: None, kind }).unwrap();
+        }
+        let stored = fs_err::read_to_string(file.path()).unwrap();
+        assert_eq!(
+            ["kept", "left out", "has reached 64 MiB"].map(|text| stored.contains(text)),
+            [true, false, true]
+        );
+    }
 
     #[test]
     fn a_flood_keeps_its_head_and_tail_and_marks_the_cut() {

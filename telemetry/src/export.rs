@@ -49,16 +49,36 @@ pub fn is_exporting() -> bool {
     exporter().is_some()
 }
 
+fn is_wanted() -> bool {
+    let is_named = match variable("OTEL_TRACES_EXPORTER") {
+        Some(exporters) => exporters.split(',').any(|name| name.trim() == "otlp"),
+        None => otlp("ENDPOINT").is_some(),
+    };
+    is_named && !is_one_of("OTEL_SDK_DISABLED", &["true"])
+}
+
+fn protocol() -> Option<String> {
+    otlp("PROTOCOL").map(|name| name.trim().to_ascii_lowercase())
+}
+
+/// A collector that expects another protocol would drop every span, and nobody would be told.
+pub fn check_protocol() -> Result<(), String> {
+    match protocol()
+        .filter(|name| is_wanted() && !["grpc", "http/protobuf"].contains(&name.as_str()))
+    {
+        Some(name) => Err(format!(
+            "traces cannot be sent as {name:?}; set OTEL_EXPORTER_OTLP_TRACES_PROTOCOL to http/protobuf or grpc"
+        )),
+        None => Ok(()),
+    }
+}
+
 /// Returns the layer that exports live spans, if the environment names a collector.
 pub fn start<S>() -> Result<Option<impl Layer<S>>, SetupError>
 where
     S: Subscriber + for<'span> LookupSpan<'span>,
 {
-    let is_wanted = match variable("OTEL_TRACES_EXPORTER") {
-        Some(exporters) => exporters.split(',').any(|name| name.trim() == "otlp"),
-        None => otlp("ENDPOINT").is_some(),
-    };
-    if !is_wanted || is_one_of("OTEL_SDK_DISABLED", &["true"]) {
+    if !is_wanted() {
         return Ok(None);
     }
     let is_named = variable("OTEL_SERVICE_NAME").is_some()
@@ -67,7 +87,7 @@ where
     let resource = Resource::builder()
         .with_attributes((!is_named).then(|| KeyValue::new("service.name", "hexfleet")))
         .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")));
-    let is_grpc = otlp("PROTOCOL").as_deref() == Some("grpc");
+    let is_grpc = protocol().as_deref() == Some("grpc");
     let provider = SdkTracerProvider::builder()
         .with_batch_exporter(Counted(if is_grpc { over_grpc()? } else { over_http()? }))
         .with_id_generator(Generator::default())

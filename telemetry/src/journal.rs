@@ -10,11 +10,11 @@ use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::record::Record;
 use hexfleet_protocol::view::{AttemptState, AttemptView};
 use opentelemetry::trace::{Span, SpanKind, Status, Tracer};
-use opentelemetry::{Context, KeyValue, Value};
+use opentelemetry::{Array, Context, KeyValue, Value};
 
 use crate::export::exporter;
 use crate::ids::{Known, Traced};
-use crate::live::{Phase, attempt_ids, captures_content, messages};
+use crate::live::{Phase, attempt_ids, captures_content, input_messages, output_messages};
 use crate::names;
 
 /// Whether a span ends with `entry`.
@@ -162,19 +162,26 @@ impl Ended {
         if totals.cost_micro_usd > 0 {
             self.set(names::COST, totals.cost_micro_usd as f64 / 1e6);
         }
+        if totals.estimated_reports > 0 {
+            self.set(names::ESTIMATED_COST, totals.estimated.estimated_cost_micro_usd as f64 / 1e6);
+        }
         if totals.cost_is_partial { self.set(names::COST_IS_PARTIAL, true) } else { self }
     }
 
     fn of_agent(&mut self, run: &Run, attempt: &AttemptView, outcome: Option<&Outcome>) {
         let Some(role) = run.plan().role_of(&attempt.node_id) else { return };
-        if attempt.is_merge {
+        if attempt.worker.is_none() {
             return;
         }
-        let provider = role.worker.kind.profile().provider.unwrap_or(role.worker.kind.name());
+        let cloud = outcome.and_then(|outcome| outcome.setting.as_ref()?.provider.as_deref());
+        let provider =
+            cloud.or(role.worker.kind.profile().provider).unwrap_or(role.worker.kind.name());
+        let finish_reason = if attempt.state == AttemptState::Completed { "stop" } else { "error" };
         let busiest =
             outcome.and_then(|outcome| outcome.usage.iter().max_by_key(|used| used.tokens.sum()));
         self.set(names::OPERATION, "invoke_agent")
-            .set(names::PROVIDER, provider)
+            .set(names::PROVIDER, provider.to_owned())
+            .set(names::FINISH_REASONS, Value::Array(Array::String(vec![finish_reason.into()])))
             .maybe(names::AGENT_NAME, attempt.worker.as_ref())
             .maybe(names::REQUEST_MODEL, role.worker.model.as_ref())
             .maybe(names::RESPONSE_MODEL, busiest.map(|used| &used.model))
@@ -196,8 +203,8 @@ impl Ended {
             self.cost(totals);
         }
         if captures_content() {
-            let prompt = run.plan().prompt.as_ref().map(|text| messages("user", text));
-            let reply = attempt.result.as_ref().map(|text| messages("assistant", text));
+            let prompt = run.plan().prompt.as_ref().map(|text| input_messages(text));
+            let reply = attempt.result.as_ref().map(|text| output_messages(text, finish_reason));
             self.maybe(names::INPUT_MESSAGES, prompt).maybe(names::OUTPUT_MESSAGES, reply);
         }
     }

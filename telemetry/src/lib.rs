@@ -11,6 +11,6 @@ mod journal;
 mod live;
 mod names;
 
-pub use export::{Delivery, SetupError, finish, is_exporting, start};
+pub use export::{Delivery, SetupError, check_protocol, finish, is_exporting, start};
 pub use journal::{export_entry, has_spans};
 pub use live::{Phase, ToolSpan, captures_content, conclude, fail, traceparent};

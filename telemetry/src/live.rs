@@ -87,23 +87,38 @@ pub fn fail(span: &Span, kind: &'static str) {
     span.set_status(Status::error(kind));
 }
 
-pub(crate) fn messages(role: &str, text: &str) -> String {
-    json!([{ "role": role, "parts": [{ "type": "text", "content": head_and_tail(text, MESSAGE_LIMIT) }] }]).to_string()
+/// In the conventions' schema of input messages.
+pub(crate) fn input_messages(text: &str) -> String {
+    json!([{ "role": "user", "parts": parts(text) }]).to_string()
 }
 
-/// An agent's call of a tool. Every text given to it must be masked already.
+/// That of output messages also demands why the reply ended.
+pub(crate) fn output_messages(text: &str, finish_reason: &str) -> String {
+    json!([{ "role": "assistant", "parts": parts(text), "finish_reason": finish_reason }])
+        .to_string()
+}
+
+fn parts(text: &str) -> serde_json::Value {
+    json!([{ "type": "text", "content": head_and_tail(text, MESSAGE_LIMIT) }])
+}
+
+/// An agent's call of a tool. Every text given to it must be masked and shortened already.
 pub struct ToolSpan(Span);
 
 impl ToolSpan {
     pub fn begin(parent: &Span, tool: &str, id: &str, arguments: Option<String>) -> Self {
-        let [tool, id] = [tool, id].map(|text| head_and_tail(text, 200));
         let span = info_span!(parent: parent, "tool", otel.name = format!("execute_tool {tool}"));
         span.set_attribute(names::OPERATION, "execute_tool");
-        span.set_attribute(names::TOOL_NAME, tool);
-        span.set_attribute(names::TOOL_CALL_ID, id);
+        span.set_attribute(names::TOOL_NAME, tool.to_owned());
+        span.set_attribute(names::TOOL_TYPE, "function");
+        span.set_attribute(names::TOOL_CALL_ID, id.to_owned());
         let call = Self(span);
         call.add_content(names::TOOL_ARGUMENTS, arguments);
         call
+    }
+
+    pub fn as_span(&self) -> &Span {
+        &self.0
     }
 
     pub fn end(self, failed: bool, result: Option<String>) {
@@ -114,7 +129,6 @@ impl ToolSpan {
     }
 
     fn add_content(&self, name: &'static str, text: Option<String>) {
-        let Some(text) = text else { return };
-        self.0.set_attribute(name, head_and_tail(&text, MESSAGE_LIMIT));
+        text.into_iter().for_each(|text| self.0.set_attribute(name, text));
     }
 }

@@ -217,7 +217,7 @@ fn edit(world: &mut World, intent: &Intent, outcome: &mut Outcome) {
     outcome.verdict = Some(if world.rng.u8(..3) == 0 { "stop" } else { "again" }.to_owned());
     if intent.agent().is_some() {
         let tokens = Tokens { input_tokens: TOKENS, ..Tokens::default() };
-        outcome.usage = vec![Usage { model: "m".to_owned(), tokens, cost_micro_usd: None }];
+        outcome.usage = vec![Usage::new("m", tokens, None)];
     } else {
         world.met.insert("a merge");
     }

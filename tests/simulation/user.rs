@@ -164,7 +164,7 @@ pub(super) fn give(world: &mut World, run: RunId, command: Command) {
 }
 
 fn steer() -> Command {
-    Command::Steer { text: "left".to_owned() }
+    Command::Steer { text: "left".to_owned(), now: false }
 }
 
 fn steer_once(world: &mut World, run: RunId) {

@@ -87,7 +87,7 @@ fn racing_and_repeated_requests_each_take_effect_once() {
 
         let steer = |n| CommandRequest {
             request: Some(Uuid::new_v4()),
-            command: Command::Steer { text: format!("{n}") },
+            command: Command::Steer { text: format!("{n}"), now: false },
         };
         let steers: Vec<_> = (0..8).map(steer).collect();
         let sent = steers

@@ -184,7 +184,7 @@ fn meddle(cluster: &Cluster, rng: &mut Rng, trails: &Trails) {
     let run = rng.choice(trails.lock().keys()).unwrap().clone();
     let request = CommandRequest {
         request: Some(Uuid::new_v4()),
-        command: Command::Steer { text: "left".to_owned() },
+        command: Command::Steer { text: "left".to_owned(), now: false },
     };
     let (steered, entries) = block_on(async {
         let client = client(&cluster.server());

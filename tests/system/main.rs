@@ -1,9 +1,11 @@
-//! The real binary with real NATS, Docker, git, claude and codex. Only the model is scripted.
+//! The real binary with real NATS, Docker, git, claude, codex and Mistral Vibe. Only the model is scripted.
 //!
 //! `make test` fetches those parts, and names their folder in `HEXFLEET_TEST_BIN`. A test whose name
 //! starts with `long_` is ignored there, and `make test-long` runs it.
 
 mod access;
+mod acp;
+mod agent_tools;
 mod agents;
 mod api;
 mod bad_input;
@@ -18,6 +20,7 @@ mod cache_in_a_run;
 mod capsules;
 mod chaos;
 mod clones;
+mod clouds;
 mod cluster;
 mod conformance;
 mod contract;
@@ -69,11 +72,14 @@ mod sandbox;
 mod sealing;
 mod secrets;
 mod setup_verbs;
+mod spending;
+mod steering;
 mod stories;
 mod takeover;
 mod terminal;
 mod tls;
 mod traces;
+mod transcripts;
 mod transfer;
 mod trust;
 mod tutorial;

@@ -9,12 +9,6 @@ use crate::rig::*;
 
 const FAR_OFF: u64 = 2 * 24 * 60 * 60;
 
-fn one_visit(project: &Project, agent: &str) {
-    project.graph(&format!(
-        "a: {{agent: {{role: {agent}, prompt: '{{{{prompt}}}}'}}, on: {{done: end}}, budget: {{visits: 1}}}}"
-    ));
-}
-
 /// claude tells of a quota only with a subscription's token.
 fn subscriber(fleet: &Fleet, name: &str) -> Process {
     let mut runner = fleet.runner_command(name);
@@ -66,7 +60,7 @@ fn a_spent_quota_frees_the_slot_and_another_runner_carries_on() {
             (fleet.project(), model_that_stops_midway(&quota_error(agent, reset)));
         let _first = subscriber(&fleet, "first");
         project.write(".hex/config.yaml", model.config());
-        one_visit(&project, agent);
+        project.one_agent(agent, "");
         let run = project.detach("THE-TASK");
 
         let waiting = project.status_when(&run, |status| {
@@ -95,7 +89,7 @@ fn a_run_wakes_at_the_reset_time_though_its_coordinator_was_restarted() {
     let reset = now().0 / 1000 + 20;
     let model = model_that_stops_midway(&quota_error("claude", reset));
     project.write(".hex/config.yaml", model.config());
-    one_visit(&project, "claude");
+    project.one_agent("claude", "");
     let run = project.detach("THE-TASK");
 
     project.status_when(&run, |status| status["history"][0]["state"] == "limited");
@@ -113,7 +107,7 @@ fn a_local_run_whose_quota_is_spent_carries_on_from_an_export() {
     let [here, there] =
         [(); 2].map(|()| Project::new().with("CLAUDE_CODE_OAUTH_TOKEN", "dummy-token"));
     here.write(".hex/config.yaml", model.config());
-    one_visit(&here, "claude");
+    here.one_agent("claude", "");
     let run = here.detach("THE-TASK");
     here.status_when(&run, |status| status["deferral"].is_object());
 
@@ -130,7 +124,7 @@ fn locally_a_rate_limit_and_an_overload_are_waited_out() {
         let model = model_that_stops_midway(&json!({ "status": code }));
         let project = Project::new().with(Model::KEYS[0].0, Model::KEYS[0].1);
         project.write(".hex/config.yaml", model.config());
-        one_visit(&project, "claude");
+        project.one_agent("claude", "");
 
         let said = project.hexfleet(&["run", "g", "-p", "THE-TASK"]).exits(0).stderr();
         assert_mentions(&said, &[&format!("the provider's {name} to pass")]);
@@ -152,7 +146,7 @@ fn bad_credentials_fail_at_once_and_name_the_secret() {
     // By default claude retries this for three minutes.
     project.write(".hex/config.yaml", model.config().replace("CLAUDE_CODE_MAX_RETRIES", "UNUSED"));
     for (agent, (secret, _)) in ["claude", "codex"].into_iter().zip(Model::KEYS) {
-        one_visit(&project, agent);
+        project.one_agent(agent, "");
         let start = Instant::now();
         let status = project.run("THE-TASK", 1);
         assert!(start.elapsed() < Duration::from_secs(60));
@@ -170,9 +164,42 @@ fn an_agent_that_waits_for_its_provider_in_silence_ends_at_the_idle_bound() {
     let model = Model::start(&json!([{ "match": "THE-TASK", "steps": [], "error": error }]));
     let (project, _runner) = (fleet.project(), fleet.agent_runner("only", &[]));
     project.write(".hex/config.yaml", model.config());
-    one_visit(&project, "codex");
+    project.one_agent("codex", "");
 
     let status = project.budget("idle: 3s").run("THE-TASK", 3);
     assert_eq!(column(&status, "state"), json!(["silent", "silent", "silent"]));
     assert_mentions(text(&status["why"]), &["`idle` bound of 3s"]);
+}
+
+#[test]
+fn an_error_within_a_stream_and_a_failed_connection_are_waited_out() {
+    let _machine = shared_machine();
+    let broken =
+        Model::start(&json!([{ "match": "THE-TASK", "steps": [], "error": { "status": 200 } }]));
+    let nobody = format!(
+        "http://{}",
+        std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
+    );
+    for (agent, key) in ["claude", "codex"].into_iter().zip(Model::KEYS) {
+        for config in [broken.config(), broken.config().replace(&broken.url, &nobody)] {
+            let project = Project::new().with(key.0, key.1);
+            project.write(".hex/config.yaml", config);
+            let run = project.one_agent(agent, "").detach("THE-TASK");
+            let status =
+                project.status_when(&run, |status| status["history"][0]["ended_at_ms"].is_number());
+            project.hexfleet(&["cancel", &run]).exits(0);
+            assert_eq!(status["history"][0]["state"], "limited", "{status}");
+            project.wait(&run, 5);
+        }
+    }
+}
+
+#[test]
+fn a_provider_that_the_sandbox_walls_off_is_not_waited_for() {
+    let _machine = shared_machine();
+    let (fleet, model) = (Fleet::start(), Model::start(&json!([])));
+    let (project, _runner) = (fleet.project(), fleet.agent_runner("only", &[]));
+    project.write(".hex/config.yaml", model.config().replace("{ env:", "{ network: none, env:"));
+    let status = project.one_agent("claude", "").run("THE-TASK", 1);
+    assert_mentions(&status.to_string(), &["cannot reach its provider", "it had no network"]);
 }

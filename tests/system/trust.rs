@@ -118,38 +118,47 @@ fn a_family_pauses_for_a_child_that_needs_points_and_says_so_in_its_handoff() {
 }
 
 #[test]
-fn at_level_one_claude_edits_files_and_runs_nothing_and_codex_waits() {
+fn at_level_one_claude_and_codex_edit_files_and_run_nothing() {
     let _machine = shared_machine();
-    let model = Model::start(&json!([{ "match": "TRY-BOTH", "steps": [
-        { "shell": "touch ran" },
-        { "tool": "Write", "input": { "file_path": "edited", "content": "yes" } },
-        { "text": "Tried." },
-    ] }]));
+    let patch = json!("*** Begin Patch\n*** Add File: edited\n+yes\n*** End Patch");
+    let edits = [
+        (
+            "claude",
+            json!({ "tool": "Write", "input": { "file_path": "edited", "content": "yes" } }),
+        ),
+        (
+            "codex",
+            json!({ "tool": "exec", "input": format!("text(await tools.apply_patch({patch}))") }),
+        ),
+    ];
     let fleet = Fleet::start();
     let _runner = fleet.agent_runner("only", &[]);
-    for project in [with_agents(&model, ""), fleet.project()] {
-        let start_at = |score: u32| {
-            project
-                .write(".hex/config.yaml", format!("{}trust: {{start: {score}}}", model.config()))
-        };
-        project.write(".claude/settings.json", r#"{"disableAllHooks": true}"#);
-        project.graph("a: {agent: {role: claude, prompt: TRY-BOTH}, on: {done: end}}");
-        start_at(39);
-        project.run("", 0);
-        assert_eq!(project.after_apply("last", "echo *"), "edited notes.txt\n");
-        assert_mentions(
-            &shown(&model.last_request("TRY-BOTH"), "tool_result"),
-            &["run no commands"],
+    for (agent, edit) in edits {
+        let model = Model::start(
+            &json!([{ "match": "TRY-BOTH", "steps": [{ "shell": "touch ran" }, edit, { "text": "Tried." }] }]),
         );
+        for project in [with_agents(&model, ""), fleet.project()] {
+            let start_at = |score: u32| {
+                project.write(
+                    ".hex/config.yaml",
+                    format!("{}trust: {{start: {score}}}", model.config()),
+                )
+            };
+            project.write(".claude/settings.json", r#"{"disableAllHooks": true}"#);
+            project.write(".codex/config.toml", "features.hooks = false");
+            project.one_agent(agent, "");
+            start_at(39);
+            let notes = column(&project.run("TRY-BOTH", 0), "notes").to_string();
+            assert_eq!(project.after_apply("last", "echo *"), "edited notes.txt\n", "{agent}");
+            assert_mentions(
+                &shown(&model.last_request("TRY-BOTH"), "tool_result"),
+                &["run no commands"],
+            );
+            assert_mentions(&notes, &["it was denied Bash"]);
 
-        start_at(40);
-        project.run("", 0);
-        assert_eq!(project.after_apply("last", "echo *"), "edited notes.txt ran\n");
-
-        start_at(39);
-        let status = project
-            .graph("a: {agent: {role: codex, prompt: TRY-BOTH}, on: {done: end}}")
-            .run("", 6);
-        assert_mentions(text(&status["waiting_for"]), &["needs 40 for codex to run commands"]);
+            start_at(40);
+            project.run("TRY-BOTH", 0);
+            assert_eq!(project.after_apply("last", "echo *"), "edited notes.txt ran\n", "{agent}");
+        }
     }
 }

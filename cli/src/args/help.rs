@@ -44,6 +44,7 @@ events last
 wait last && hexfleet apply last
 pause last
 steer last "Keep the old flag working"
+steer last --now "Leave the migrations alone"
 respond last "Yes, ship it"
 respond last --outcome revise "Split the migration in two"
 trust show last

@@ -8,6 +8,7 @@ mod retry;
 mod team;
 #[cfg(test)]
 mod verbs_page;
+mod watching;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -27,6 +28,7 @@ pub(crate) use self::team::{
     BatchArgs, BatchLimits, BatchVerb, PoolVerb, SecretVerb, TokenVerb, UsageArgs,
 };
 use crate::serve::{BoardArgs, CoordinatorArgs, CredentialArgs, RunnerArgs, UpArgs};
+pub(crate) use watching::{LogsArgs, SteerArgs};
 
 /// Bounded, resumable, journaled loops of coding agents, on this machine or on a fleet
 #[derive(Parser)]
@@ -125,8 +127,8 @@ pub(crate) enum Verb {
     Wait(RunName),
     /// Pause a run once its attempt in flight has ended
     Pause(RunName),
-    /// Give guidance to a run's next agent
-    Steer(RunText),
+    /// Give guidance to a run's next agent, or to the one at work
+    Steer(SteerArgs),
     /// Answer a run's question
     Respond(RespondArgs),
     /// Show a run's trust ledger, or award it points
@@ -441,27 +443,6 @@ impl From<LocalArgs> for ExecutorOptions {
         });
         Self { executor, image, network, agents_image }
     }
-}
-
-#[derive(clap::Args)]
-pub(crate) struct LogsArgs {
-    #[command(flatten)]
-    pub(crate) run: RunName,
-    /// Only this node's attempts
-    #[arg(long)]
-    pub(crate) node: Option<String>,
-    /// Show stdout and stderr, and not only final messages
-    #[arg(long)]
-    pub(crate) full: bool,
-    /// How many lines to show of an attempt in flight, or of a failed step
-    #[arg(long, value_name = "N", default_value_t = 20)]
-    pub(crate) tail: usize,
-    /// Keep printing until the run ends or pauses
-    #[arg(long)]
-    pub(crate) follow: bool,
-    /// Show the prompt that each agent was given, in place of what it said
-    #[arg(long, conflicts_with_all = ["follow", "full"])]
-    pub(crate) prompt: bool,
 }
 
 #[derive(clap::Args)]

@@ -1,7 +1,6 @@
 //! `/`: what needs a person, what is running, what is blocked and what is done.
 
 use hexfleet_kernel::delivery::{StoryRow, StoryState};
-use hexfleet_kernel::spend::Totals;
 use hexfleet_protocol::view::{
     Overview, OverviewQuery, RunRow, Shelf, Standing, Tally, cause_in_brief,
 };
@@ -63,8 +62,10 @@ fn tiles(recent: &Tally, query: &OverviewQuery) -> Markup {
         (recent.blocked, "last 24 h"),
         (recent.done, "last 24 h"),
     ];
-    let priced = Totals { cost_micro_usd: recent.cost_micro_usd, ..Totals::default() };
-    let is_partial = recent.unpriced_reports > 0;
+    let estimate = (recent.estimated_reports > 0).then_some(recent.estimated_cost_micro_usd);
+    let cost =
+        crate::render::price(Some(recent.cost_micro_usd).filter(|&cost| cost > 0), estimate, false);
+    let is_partial = recent.unpriced_reports > recent.estimated_reports;
     html! {
         @for (standing, (number, span)) in Standing::ALL.into_iter().zip(counts) {
             a.tile.(if number > 0 { standing.into() } else { Tone::Idle }) href=(link(query, standing, None)) {
@@ -73,7 +74,7 @@ fn tiles(recent: &Tally, query: &OverviewQuery) -> Markup {
         }
         a.tile.spend href="/pool" {
             span { "Cost" }
-            strong { (cost(&priced).unwrap_or_else(|| if is_partial { "unpriced" } else { "none" }.to_owned())) }
+            strong { (cost.unwrap_or_else(|| if is_partial { "unpriced" } else { "none" }.to_owned())) }
             small { "last 24 h, " (count(recent.tokens)) " tokens" @if is_partial { ", some unpriced" } }
         }
     }

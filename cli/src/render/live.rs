@@ -6,11 +6,11 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use hexfleet_agents::Narrator;
 use hexfleet_kernel::RunnerName;
 use hexfleet_kernel::config::WorkerKind;
 use hexfleet_protocol::output::{Chunk, Cursor};
 use hexfleet_protocol::view::{AttemptView, RunView};
-use hexfleet_runner::Narrator;
 
 use super::{duration, spend};
 use crate::console::{self, BOLD, DIM, Text};

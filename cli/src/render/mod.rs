@@ -8,6 +8,7 @@ pub(crate) mod live;
 pub(crate) mod progress;
 pub(crate) mod status;
 pub(crate) mod stories;
+pub(crate) mod transcript;
 
 use hexfleet_protocol::view::remedy::WayOn;
 use std::fmt::Display;
@@ -39,25 +40,39 @@ pub(crate) fn plural(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// Prices are never estimated, so tokens without one are called unpriced, and never shown as zero.
-fn price(micro_usd: Option<u64>, has_unpriced: bool) -> Option<String> {
-    match micro_usd.map(Usd) {
-        Some(cost) if has_unpriced => Some(format!("{cost} + unpriced")),
-        Some(cost) => Some(cost.to_string()),
-        None if has_unpriced => Some("unpriced".to_owned()),
-        None => None,
-    }
+/// An estimate is marked as one, and tokens with neither a cost nor an estimate are never shown as zero.
+pub(crate) fn price(
+    cost: Option<u64>,
+    estimate: Option<u64>,
+    has_unpriced: bool,
+) -> Option<String> {
+    let parts = [
+        cost.map(|cost| Usd(cost).to_string()),
+        estimate.map(|estimate| format!("{} estimated", Usd(estimate))),
+        has_unpriced.then(|| "unpriced".to_owned()),
+    ];
+    parts.into_iter().flatten().reduce(|so_far, next| format!("{so_far} + {next}"))
 }
 
 pub(crate) fn cost(totals: &Totals) -> Option<String> {
     let priced = Some(totals.cost_micro_usd).filter(|&cost| cost > 0);
-    price(priced, totals.cost_is_partial && totals.tokens > 0)
+    let estimate =
+        (totals.estimated_reports > 0).then_some(totals.estimated.estimated_cost_micro_usd);
+    price(priced, estimate, totals.has_unknown_cost() && totals.tokens > 0)
 }
 
 /// The cells for tokens and for cost. Both are empty if no agent has reported.
 pub(crate) fn spent_cells(spent: &Spent) -> [String; 2] {
     let tokens = if spent.tokens > 0 { count(spent.tokens) } else { String::new() };
-    [tokens, cell(&price(spent.cost_micro_usd, spent.unpriced_tokens > 0))]
+    let estimate = (spent.estimated_tokens > 0).then_some(spent.estimated.estimated_cost_micro_usd);
+    [
+        tokens,
+        cell(&price(
+            spent.cost_micro_usd,
+            estimate,
+            spent.unpriced_tokens > spent.estimated_tokens,
+        )),
+    ]
 }
 
 pub(crate) fn ago(at: Timestamp) -> String {

@@ -17,13 +17,20 @@ pub(super) async fn queue(
     command: Command,
 ) -> Result<()> {
     let is_steer = matches!(command, Command::Steer { .. });
+    let is_now = matches!(command, Command::Steer { now: true, .. });
     let view = control::command(&*context.backend()?, run, command).await?;
     let id = &view.run_id;
 
     if context.json {
         console::json(&json!({ "run_id": id, "queued": verb }));
     } else if is_steer {
-        console::line(format!("The next agent of {id} will get that."));
+        match view.in_flight.as_ref().filter(|open| is_now && open.worker.is_some()) {
+            Some(open) => console::line(format!(
+                "The agent at `{}` of {id} will get that within its turn.",
+                open.node_id
+            )),
+            None => console::line(format!("The next agent of {id} will get that.")),
+        }
         for (_, child) in Member::flatten(&view.children) {
             let is_live = matches!(
                 child.state,

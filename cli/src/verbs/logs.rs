@@ -2,12 +2,12 @@
 
 use std::pin::pin;
 
+use hexfleet_agents::Narrator;
 use hexfleet_kernel::AttemptId;
 use hexfleet_kernel::config::WorkerKind;
 use hexfleet_ops::backend::{Backend, Follower, first_view};
 use hexfleet_protocol::output::{Chunk, Cursor, Origin, Stream};
 use hexfleet_protocol::view::{AttemptView, RunView, StepView};
-use hexfleet_runner::Narrator;
 use serde_json::{Value, json};
 
 use super::Context;
@@ -50,15 +50,36 @@ pub(super) async fn logs(context: &Context, args: LogsArgs) -> Result<()> {
             }
         };
     }
+    print_children(view, &args);
+    Ok(())
+}
+
+pub(super) fn print_children(mut view: RunView, args: &LogsArgs) {
     view.children.retain(|child| args.node.as_ref().is_none_or(|node| child.node.as_str() == node));
     if !view.children.is_empty() {
         console::line(Text::styled(BOLD, "== Its children, which have logs of their own"));
         family::family(&view.children);
     }
-    Ok(())
 }
 
-fn chosen<'a>(view: &'a RunView, args: &'a LogsArgs) -> impl Iterator<Item = &'a AttemptView> {
+pub(super) fn print_heading(attempt: &AttemptView) {
+    let worker = attempt.worker.as_ref().map(|worker| format!(" ({worker})")).unwrap_or_default();
+    console::line(Text::styled(
+        BOLD,
+        format!("== {} {}{worker}", attempt.attempt_id, attempt.node_id),
+    ));
+}
+
+pub(super) fn print_ending(attempt: &AttemptView) {
+    let (style, ending) = ending_of(attempt);
+    console::line(Text::styled(DIM, "=> ").and(style, ending));
+    attempt.error.iter().chain(&attempt.notes).for_each(|remark| console::line(indented(remark)));
+}
+
+pub(super) fn chosen<'a>(
+    view: &'a RunView,
+    args: &'a LogsArgs,
+) -> impl Iterator<Item = &'a AttemptView> {
     view.history
         .iter()
         .filter(|attempt| args.node.as_ref().is_none_or(|node| attempt.node_id.as_str() == node))
@@ -133,15 +154,7 @@ impl Printer<'_> {
                 .as_ref()
                 .is_some_and(|streaming| streaming.attempt == attempt.attempt_id);
             if !is_streaming {
-                let worker = attempt
-                    .worker
-                    .as_ref()
-                    .map(|worker| format!(" ({worker})"))
-                    .unwrap_or_default();
-                console::line(Text::styled(
-                    BOLD,
-                    format!("== {} {}{worker}", attempt.attempt_id, attempt.node_id),
-                ));
+                print_heading(attempt);
             }
             match (is_streaming, attempt.ended_at_ms) {
                 (true, _) => self.stream(usize::MAX).await?,
@@ -228,13 +241,7 @@ impl Printer<'_> {
                 console::line(result);
             }
         }
-        let (style, ending) = ending_of(attempt);
-        console::line(Text::styled(DIM, "=> ").and(style, ending));
-        attempt
-            .error
-            .iter()
-            .chain(&attempt.notes)
-            .for_each(|remark| console::line(indented(remark)));
+        print_ending(attempt);
     }
 }
 

@@ -21,6 +21,7 @@ mod results;
 mod run;
 mod runners;
 mod skill;
+mod transcript;
 mod transfer;
 mod trust;
 mod usage;
@@ -34,7 +35,7 @@ use hexfleet_protocol::api::launches::LaunchId;
 use hexfleet_protocol::api::{Command, PageQuery};
 use uuid::Uuid;
 
-use crate::args::{self, Args, RespondArgs, RunText, SkillVerb, Verb};
+use crate::args::{self, Args, RespondArgs, SkillVerb, SteerArgs, Verb};
 use crate::error::{Error, Exit, Result};
 use crate::login::{Endpoint, Logins};
 use crate::signals::Signals;
@@ -137,7 +138,7 @@ pub(crate) async fn dispatch(
     }
     let context = &Context { project, server, ca, json };
     if !is_server && context.server.is_none() {
-        crate::logging::start_for_local_runs();
+        crate::logging::start_for_local_runs()?;
     }
     if !is_server
         && !matches!(
@@ -193,11 +194,12 @@ pub(crate) async fn dispatch(
         Verb::Logs(args) if args.prompt => {
             prompts::prompts(context, &args.run.name, args.node.as_deref()).await?
         }
+        Verb::Logs(args) if args.transcript => transcript::logs(context, &args).await?,
         Verb::Logs(args) => logs::logs(context, args).await?,
 
         Verb::Pause(run) => control::queue(context, &run.name, "pause", Command::Pause).await?,
-        Verb::Steer(RunText { run, text }) => {
-            control::queue(context, &run.name, "steer", Command::Steer { text }).await?
+        Verb::Steer(SteerArgs { run, text, now }) => {
+            control::queue(context, &run.name, "steer", Command::Steer { text, now }).await?
         }
         Verb::Respond(RespondArgs { run, text, outcome }) => {
             let answer = Command::Respond {

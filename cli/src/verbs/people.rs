@@ -205,8 +205,15 @@ fn who_gets(name: &str) -> String {
     let agents = text::some_of(WorkerKind::AGENT_CLIS.iter().filter(takes_it));
     if name == Remote::CREDENTIALS {
         "Your clones log in with it.".to_owned()
+    } else if let Some(cloud) =
+        WorkerKind::Claude.profile().clouds.iter().find(|cloud| cloud.credentials.contains(&name))
+    {
+        format!(
+            "Your attempts with claude log in with it where {} is on, and others get it by name.",
+            cloud.switch
+        )
     } else if agents.is_empty() {
-        "Your attempts get it where `sandbox.secrets` names it.".to_owned()
+        "Your attempts get it where `secrets` or `credentials` names it.".to_owned()
     } else {
         format!("Your attempts with {agents} log in with it, and not with a runner's.")
     }

@@ -53,6 +53,7 @@ fn table() -> Api {
         .route("GET /v1/runs/{run}/events", runs::events, "Read a run's journal")
         .route("GET /v1/runs/{run}/attempts/{attempt}", runs::attempt, "Give an attempt's prompt and files")
         .route("GET /v1/runs/{run}/attempts/{attempt}/output", runs::output, "Read output")
+        .route("GET /v1/runs/{run}/attempts/{attempt}/transcript", runs::transcript, "Read what an agent did")
         .route("POST /v1/imports", runs::import, "Take in an exported run")
         .route("GET /v1/events", live::events, "Follow runs' journals, as server-sent events")
         .route("GET /v1/batches", batches::list, "List batches, latest first")

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use hexfleet_agents::Pager;
 use hexfleet_engine::{self as engine, Journal};
 use hexfleet_kernel::AttemptId;
 use hexfleet_protocol::api::{
@@ -11,6 +12,7 @@ use hexfleet_protocol::api::{
 use hexfleet_protocol::dispatch::AttemptRef;
 use hexfleet_protocol::now;
 use hexfleet_protocol::output::{Cursor, Page};
+use hexfleet_protocol::transcript::{TranscriptPage, TranscriptQuery};
 use hexfleet_protocol::transfer::{History, Manifest};
 use hexfleet_protocol::view::AttemptDetail;
 use hexfleet_protocol::view::{LookupError, Overview, OverviewQuery, RunFiles, RunPage, RunView};
@@ -169,8 +171,28 @@ pub(super) async fn attempt(
     let run = shared.runs.find_afresh(&name, user.scope()).await?;
     let found = AttemptDetail::all_in(&shared.runs.entries(&run).await?, |id| id == attempt);
     let found = found.map_err(|error| RunError::Unreadable(error.to_string()))?.pop();
+    found.map(Json).ok_or_else(|| no_such(attempt))
+}
+
+fn no_such(attempt: AttemptId) -> super::ApiError {
     let why = format!("the run has no {attempt}; its `history` lists its attempts");
-    found.map(Json).ok_or_else(|| super::ApiError::new(axum::http::StatusCode::NOT_FOUND, why))
+    super::ApiError::new(axum::http::StatusCode::NOT_FOUND, why)
+}
+
+pub(super) async fn transcript(
+    user: Viewer,
+    shared: State,
+    Path((name, attempt)): Path<(String, AttemptId)>,
+    Query(query): Query<TranscriptQuery>,
+) -> Answer<Json<TranscriptPage>> {
+    let run = shared.runs.find_afresh(&name, user.scope()).await?;
+    let record = shared.runs.record(run).await?;
+    let view =
+        record.history().find(|view| view.attempt_id == attempt).ok_or_else(|| no_such(attempt))?;
+    let Some(kind) = view.worker_kind else { return Ok(Json(TranscriptPage::default())) };
+    let mut pager = Pager::new(kind, query);
+    shared.store.fill(&mut pager, AttemptRef { run, attempt }).await?;
+    Ok(Json(pager.finish(view.ended_at_ms.is_some())))
 }
 
 pub(super) async fn output(

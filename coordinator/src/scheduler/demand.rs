@@ -1,10 +1,11 @@
 //! What a waiting visit asks of a runner.
 
 use hexfleet_kernel::attempt::TrialWork;
+use hexfleet_kernel::config::{Cloud, Worker, WorkerKind};
 use hexfleet_kernel::delivery::Remote;
 use hexfleet_kernel::graph::NodeKind;
 use hexfleet_kernel::plan::Purpose;
-use hexfleet_kernel::run::AttemptKind;
+use hexfleet_kernel::run::{AttemptKind, Trust};
 use hexfleet_kernel::sandbox::{CacheLine, ImageSource, Sandbox};
 use hexfleet_kernel::{NodeId, Person, Plan, Run, RunnerName, Timestamp};
 use hexfleet_protocol::dispatch::Offer;
@@ -29,6 +30,9 @@ const TRIAL_PROTOCOL: u32 = 7;
 /// Runners before this know of no Dockerfiles, dev containers or cache.
 const ENVIRONMENT_PROTOCOL: u32 = 8;
 
+/// Runners before this know of no ACP workers, MCP servers or `credentials`, and cannot keep codex from running commands.
+const AGENTS_PROTOCOL: u32 = 9;
+
 /// Whether an attempt runs reviewers' checks, which only some runners allow.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum ReviewersChecks {
@@ -51,7 +55,11 @@ pub(crate) struct Demand {
     sandbox: Sandbox,
     remote: Option<Remote>,
     /// The variables by which its agent CLI, or git, can log in.
-    logins: &'static [&'static str],
+    logins: Vec<String>,
+    /// Those that only a runner's own `--secret`s could switch it to.
+    other_logins: Vec<String>,
+    /// Those of its sandbox and of its MCP servers.
+    secrets: Vec<String>,
     lost_on: Vec<RunnerName>,
     checks: ReviewersChecks,
     /// A runner with an entry of any of these is warm.
@@ -93,7 +101,9 @@ impl Demand {
             return Self {
                 protocol: TRIAL_PROTOCOL,
                 is_agent: false,
-                logins: &[],
+                logins: Vec::new(),
+                other_logins: Vec::new(),
+                secrets: sandbox.secrets().to_vec(),
                 sandbox,
                 checks,
                 ..of_node
@@ -119,6 +129,13 @@ impl Demand {
             of_node.protocol
         };
         if !is_task {
+            let holds_codex_back = run.trust().is_some_and(|trust| trust.level < Trust::RUNS)
+                && run
+                    .plan()
+                    .role_of(run.current())
+                    .is_some_and(|role| role.worker.kind == WorkerKind::Codex);
+            let protocol =
+                if holds_codex_back { AGENTS_PROTOCOL } else { protocol.max(of_node.protocol) };
             return Self { protocol, ..of_node };
         }
         let (remote, logins) = forge.map_or((None, &[][..]), |task| {
@@ -130,15 +147,33 @@ impl Demand {
             is_agent: false,
             sandbox: Sandbox::default(),
             remote,
-            logins,
+            logins: owned(logins),
+            other_logins: Vec::new(),
+            secrets: Vec::new(),
             ..of_node
         }
     }
 
     pub(crate) fn at(plan: &Plan, node: &NodeId, owner: Person) -> Self {
-        let (remote, logins) = match (&plan.graph.nodes[node].kind, plan.role_of(node)) {
-            (NodeKind::Clone(remote), _) => (Some(remote.clone()), &[Remote::CREDENTIALS][..]),
-            (_, role) => (None, role.map_or(&[][..], |role| role.worker.kind.credentials())),
+        let (sandbox, worker) =
+            (plan.sandbox_of(node), plan.role_of(node).map(|role| &role.worker));
+        let is_on = |switch: &str| sandbox.env.get(switch).is_some_and(|value| Cloud::is_on(value));
+        let (remote, logins) = match &plan.graph.nodes[node].kind {
+            NodeKind::Clone(remote) => (Some(remote.clone()), vec![Remote::CREDENTIALS]),
+            _ => {
+                (None, worker.map(|worker| worker.logins(worker.cloud(is_on))).unwrap_or_default())
+            }
+        };
+        let mut other_logins = worker.map(Worker::possible_logins).unwrap_or_default();
+        other_logins.retain(|name| !logins.contains(name));
+        let is_new =
+            |worker: &Worker| worker.kind == WorkerKind::Acp || !worker.credentials.is_empty();
+        let protocol = if worker.is_some_and(is_new) || !plan.mcp_of(node).is_empty() {
+            AGENTS_PROTOCOL
+        } else if plan.needs_family_protocol(node) {
+            FAMILY_PROTOCOL
+        } else {
+            0
         };
         Self {
             since: Timestamp(0),
@@ -146,10 +181,12 @@ impl Demand {
             is_agent: plan.role_of(node).is_some(),
             owner,
             is_task: remote.is_some(),
-            protocol: if plan.needs_family_protocol(node) { FAMILY_PROTOCOL } else { 0 },
-            sandbox: plan.sandbox_of(node),
+            protocol,
+            secrets: [sandbox.secrets(), &plan.mcp_secrets_of(node)].concat(),
+            sandbox,
             remote,
-            logins,
+            logins: owned(&logins),
+            other_logins: owned(&other_logins),
             lost_on: Vec::new(),
             checks: ReviewersChecks::None,
             cache_lines: Vec::new(),
@@ -162,7 +199,7 @@ impl Demand {
         settings: &'a Settings,
     ) -> impl Iterator<Item = &'a str> {
         let wanted =
-            self.sandbox.secrets().iter().map(String::as_str).chain(self.logins.iter().copied());
+            self.secrets.iter().chain(&self.logins).chain(&self.other_logins).map(String::as_str);
         wanted.filter(|name| settings.has_secret(&self.owner, name))
     }
 
@@ -237,13 +274,7 @@ impl Demand {
             (source, false, _) => Some(format!("--executor docker (for the run's {source})")),
         };
         (labels.map(|(name, value)| format!("--label {name}={value}")))
-            .chain(
-                self.sandbox
-                    .secrets()
-                    .iter()
-                    .filter(is_missing)
-                    .map(|name| format!("--secret {name}")),
-            )
+            .chain(self.secrets.iter().filter(is_missing).map(|name| format!("--secret {name}")))
             .chain(image)
             .reduce(|so_far, next| format!("{so_far} {next}"))
     }
@@ -251,10 +282,15 @@ impl Demand {
     /// Suitable runners of the highest rank get the work, even if that means waiting for one. No
     /// login is demanded outright, since an image or a home folder may hold one.
     pub(super) fn rank(&self, offer: &Offer, settings: &Settings) -> Rank {
-        let has_login = self
-            .logins
+        let has_switch = WorkerKind::Claude
+            .profile()
+            .clouds
             .iter()
-            .any(|login| offer.secrets.contains(*login) || settings.has_secret(&self.owner, login));
+            .any(|cloud| offer.secrets.contains(cloud.switch));
+        let has_login =
+            self.logins.iter().chain(self.other_logins.iter().filter(|_| has_switch)).any(
+                |login| offer.secrets.contains(login) || settings.has_secret(&self.owner, login),
+            );
         let wants_walls = self.personal_secrets(settings).next().is_some()
             || self.sandbox.cpus.is_some()
             || self.sandbox.memory.is_some();
@@ -287,12 +323,29 @@ impl Demand {
             sandbox,
             remote,
             logins,
+            other_logins,
+            secrets,
             lost_on,
             checks,
             cache_lines,
         } = self;
-        (is_agent, owner, is_task, protocol, sandbox, remote, logins, lost_on, checks, cache_lines)
+        (
+            is_agent,
+            owner,
+            is_task,
+            protocol,
+            sandbox,
+            remote,
+            (logins, other_logins, secrets),
+            lost_on,
+            checks,
+            cache_lines,
+        )
     }
+}
+
+fn owned(names: &[&str]) -> Vec<String> {
+    names.iter().map(|&name| name.to_owned()).collect()
 }
 
 fn may_run_checks(offer: &Offer) -> bool {

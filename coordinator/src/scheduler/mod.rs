@@ -97,7 +97,7 @@ enum Need {
 }
 
 struct Lease {
-    attempt: OpenAttempt,
+    attempt: Box<OpenAttempt>,
     /// When the order to stop was given.
     stop: Option<Duration>,
     renewed: Duration,
@@ -120,6 +120,8 @@ pub(crate) struct Due {
     pub(crate) stop: Vec<AttemptRef>,
     pub(crate) discard: Vec<AttemptRef>,
     pub(crate) forget: Vec<RunId>,
+    /// An attempt, and the number of its next steer. One at a time keeps the orders within a message.
+    pub(crate) steer: Option<(AttemptRef, usize)>,
 }
 
 impl Scheduler {
@@ -170,7 +172,7 @@ impl Scheduler {
             let need = match (need, run.open_attempt()) {
                 (Need::Lease(lease), Some(open)) if lease.attempt.id == open.id => {
                     Need::Lease(Lease {
-                        attempt: open.clone(),
+                        attempt: Box::new(open.clone()),
                         stop: lease.stop.or(open.stop.map(|_| clock)),
                         ..lease
                     })
@@ -178,7 +180,7 @@ impl Scheduler {
                 (_, Some(open)) => {
                     holder = open.assignee.as_ref().map(|assignee| assignee.incarnation);
                     Need::Lease(Lease {
-                        attempt: open.clone(),
+                        attempt: Box::new(open.clone()),
                         stop: open.stop.map(|_| clock),
                         renewed: clock,
                         sent: false,
@@ -350,6 +352,14 @@ impl Scheduler {
         }
         for held in &poll.held {
             let need = self.queue.get(held.id.run).map(|tracked| &tracked.need);
+            if let (Some(Need::Lease(Lease { attempt, .. })), Some(received)) = (need, held.steers)
+                && attempt.id == held.id.attempt
+                && attempt.belongs_to(&poll.offer.name, credential)
+                && received < attempt.live_steer_count()
+            {
+                due.steer = Some((held.id, received));
+                is_news = true;
+            }
             let is_open =
                 matches!(need, Some(Need::Lease(lease)) if lease.attempt.id == held.id.attempt);
             if !is_open && !matches!(need, Some(Need::Unknown)) {

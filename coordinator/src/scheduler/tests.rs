@@ -130,7 +130,10 @@ fn first_attempt(run: RunId) -> AttemptRef {
 }
 
 fn holding(poll: &Poll, run: RunId) -> Poll {
-    Poll { held: vec![Held { id: first_attempt(run), stage: Stage::Working }], ..poll.clone() }
+    Poll {
+        held: vec![Held { id: first_attempt(run), stage: Stage::Working, steers: None }],
+        ..poll.clone()
+    }
 }
 
 fn assign(run: RunId, to: &Poll) -> (RunId, Input) {
@@ -261,8 +264,10 @@ fn an_order_to_stop_is_pushed_at_once_and_then_repeated() {
 
     let stop = Some(Due { stop: vec![first_attempt(run)], ..Due::default() });
     assert_eq!(fleet.scheduler.poll_orders(incarnation, false), stop);
-    fleet
-        .poll(Poll { held: vec![Held { id: first_attempt(run), stage: Stage::Stopping }], ..only });
+    fleet.poll(Poll {
+        held: vec![Held { id: first_attempt(run), stage: Stage::Stopping, steers: None }],
+        ..only
+    });
     assert_eq!(fleet.scheduler.poll_orders(incarnation, false), None);
     assert_eq!(fleet.scheduler.poll_orders(incarnation, true), stop);
 }
@@ -313,7 +318,7 @@ fn a_report_that_waits_for_room_keeps_its_lease_and_says_so() {
     fleet.journal(run, Input::Interrupt);
 
     let stage = Stage::Reporting { obstacle: Some("no room".to_owned()) };
-    let waiting = Poll { held: vec![Held { id: first_attempt(run), stage }], ..only };
+    let waiting = Poll { held: vec![Held { id: first_attempt(run), stage, steers: None }], ..only };
     for _ in 0..1000 {
         fleet.poll(waiting.clone());
         fleet.scheduler.handle_time(SECOND);

@@ -18,9 +18,9 @@ pub use self::preparation::{Preparation, PreparationKind, PreparationResult};
 pub use self::trial::{CounterexampleChecks, KeptTests, TrialWork};
 use crate::ids::millis;
 use crate::{
-    Alias, AttemptId, BlobId, CacheAccess, Change, Command, CommitSource, Conflict, Delivered,
-    Files, ForgeTask, LeftOut, NodeId, Output, Part, Remote, RunId, Sandbox, Signal, Timestamp,
-    Tokens, Usage, Worker, WorkerKind,
+    Alias, Allowance, AttemptId, BlobId, CacheAccess, Change, Command, CommitSource, Conflict,
+    Delivered, Files, ForgeTask, Glob, LeftOut, McpServer, NodeId, Output, Part, Prices, Remote,
+    RunId, Sandbox, Signal, Timestamp, Tokens, Usage, Worker, WorkerKind,
 };
 
 /// All that an attempt needs.
@@ -91,7 +91,7 @@ pub enum Work {
     Trial(Box<TrialWork>),
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct AgentWork {
     pub worker: Worker,
     pub effort: Option<String>,
@@ -127,6 +127,19 @@ pub struct AgentWork {
     pub diff_from: Option<Files>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stop_check: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub mcp: BTreeMap<String, McpServer>,
+    /// The files that it may not edit, from the project's folder.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub protect: Vec<Glob>,
+    /// Those among them that it has to put back, and so may edit.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub to_put_back: Vec<String>,
+    /// What is left of the budgets of its run and of that run's ancestors.
+    #[serde(default, skip_serializing_if = "Allowance::is_unbounded")]
+    pub allowance: Allowance,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prices: Option<Prices>,
 }
 
 /// How full a conversation's context is, in tokens.
@@ -151,9 +164,19 @@ pub struct Conversation {
     pub archive: Option<BlobId>,
     /// The running total so far, for CLIs that report only that.
     pub tokens: Tokens,
+    /// The same for its cost.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cost_micro_usd: Option<u64>,
     /// It is another run's. It goes on under a new id, so that the two never share a record.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_borrowed: bool,
+}
+
+impl Conversation {
+    pub fn new(kind: WorkerKind, id: String) -> Self {
+        let tokens = Tokens::default();
+        Self { kind, id, archive: None, tokens, cost_micro_usd: None, is_borrowed: false }
+    }
 }
 
 /// All that came of an attempt, as it is sent and stored. Each kind of work fills its own fields.
@@ -230,6 +253,13 @@ pub struct Outcome {
     /// Of a clone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub commit_source: Option<CommitSource>,
+    /// How many of the steers that were sent to it while it worked have reached its agent.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub steers_heard: usize,
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }
 
 /// How an attempt was started, as far as only its runner knows.
@@ -242,6 +272,9 @@ pub struct Setting {
     pub cli_version: Option<String>,
     /// The address that its CLI was given for its model, if any.
     pub endpoint: Option<String>,
+    /// The cloud through which it reached its model, as traces name that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provider: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -269,6 +302,8 @@ pub enum End {
     },
     /// On an order to stop.
     Stopped,
+    /// Its agent had used up its allowance, and was about to go on.
+    OverBudget,
     /// The runner is shutting down. Another carries on from these files.
     HandedBack,
     /// The runner itself is in trouble. This counts as a loss.
@@ -356,7 +391,7 @@ fn blobs<'a>(
 impl End {
     /// Whether a repeat would carry on from this attempt's files and conversation.
     pub fn is_carried_on(&self) -> bool {
-        matches!(self, Self::Silent | Self::Limited { .. } | Self::HandedBack)
+        matches!(self, Self::Silent | Self::Limited { .. } | Self::HandedBack | Self::OverBudget)
     }
 }
 

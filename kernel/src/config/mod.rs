@@ -1,5 +1,8 @@
 //! Workers, roles and checks, merged from layers of config.
 
+mod cloud;
+mod mcp;
+mod prices;
 mod worker;
 
 use std::collections::BTreeMap;
@@ -9,11 +12,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::cloud::Cloud;
+pub(crate) use self::mcp::mcp_problems;
+pub use self::mcp::{McpServer, McpServers};
+use self::prices::{PricesFile, PricesSetting};
 pub use self::worker::{Capture, Profile, Worker, WorkerKind};
 use crate::schema::{SwitchOr, Word, worker_means_role};
 use crate::source::{Problem, or_empty};
 use crate::{
-    Context, Glob, Graph, NodeId, Override, Sandbox, Signal, Source, SourceError, Template,
+    Context, Glob, Graph, NodeId, Override, Prices, Sandbox, Signal, Source, SourceError, Template,
     TrustRules, text,
 };
 
@@ -30,6 +37,7 @@ pub struct Config {
     graph_budgets: BTreeMap<String, Vec<Override>>,
     answers: BTreeMap<String, BTreeMap<NodeId, Signal>>,
     pub(crate) trust: Option<TrustRules>,
+    pub(crate) prices: Option<Prices>,
     /// A folder, relative to the project.
     pub harness: Option<String>,
     pub(crate) protect: Vec<Glob>,
@@ -64,6 +72,8 @@ pub struct Role {
     /// In tokens, in place of what the agent's CLI says.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub context_limit: Option<NonZeroU64>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub mcp: McpServers,
 }
 
 /// By the names that a graph uses.
@@ -95,6 +105,9 @@ pub(crate) struct Layer {
     /// Turns the trust ledger on, with these numbers.
     #[schemars(with = "Option<SwitchOr<TrustRules>>")]
     trust: Option<TrustSetting>,
+    /// Models' prices, or `built-in`. With either, estimates of cost count against budgets.
+    #[schemars(with = "Option<PricesFile>")]
+    prices: Option<PricesSetting>,
     /// Files that no attempt of any graph may change. Layers add up.
     #[serde(deserialize_with = "or_empty")]
     protect: Vec<Glob>,
@@ -168,6 +181,9 @@ struct RoleSettings {
     context_limit: Option<NonZeroU64>,
     #[serde(deserialize_with = "or_empty")]
     sandbox: Sandbox,
+    /// The MCP servers that its agent gets, by name.
+    #[serde(deserialize_with = "or_empty")]
+    mcp: McpServers,
 }
 
 impl Config {
@@ -205,6 +221,9 @@ impl Config {
             self.answers.entry(name).or_default().extend(answers);
         }
         self.protect.extend(layer.protect);
+        if let Some(PricesSetting(prices)) = layer.prices {
+            self.prices.get_or_insert_default().0.extend(prices.0);
+        }
         self.questions = layer.questions.unwrap_or(self.questions);
         self.unconfined_checks = layer.unconfined_checks.unwrap_or(self.unconfined_checks);
         self.backlog.documents = layer
@@ -271,7 +290,11 @@ impl Config {
 impl Layer {
     fn problems(&self) -> Vec<Problem> {
         let mut problems = self.sandbox.problems(&[]);
+        for (name, worker) in &self.workers {
+            problems.extend(worker.iter().flat_map(|worker| worker.problems(&["workers", name])));
+        }
         for (name, role) in &self.roles {
+            problems.extend(role.iter().flat_map(|role| mcp_problems(&role.mcp, &["roles", name])));
             problems.extend(role.iter().flat_map(|role| role.sandbox.problems(&["roles", name])));
         }
         problems.extend(self.budget.problems(&[]));
@@ -315,6 +338,7 @@ impl RoleSettings {
         self.read_only = higher.read_only.or(self.read_only);
         self.context_limit = higher.context_limit.or(self.context_limit);
         self.sandbox.overlay(&higher.sandbox);
+        self.mcp.extend(higher.mcp);
 
         let parts = [higher.prompt.or(self.prompt.take()), higher.prompt_append];
         let parts = parts.iter().flatten().map(|part| part.trim_end()).filter(|p| !p.is_empty());
@@ -329,6 +353,7 @@ impl RoleSettings {
             preamble: self.prompt.clone().unwrap_or_default().into(),
             sandbox: self.sandbox.clone(),
             context_limit: self.context_limit,
+            mcp: self.mcp.clone(),
         }
     }
 }
@@ -371,6 +396,22 @@ roles: { r: { worker: w, prompt: \"base \\n\", prompt_append: one, read_only: tr
             "checks:\n  # test: [make]\nroles:\n  r:\ndefaults:\n",
         ] {
             assert!(merged(&[BASE, empty]).unwrap().role("r").is_some(), "{empty:?}");
+        }
+    }
+
+    #[test]
+    fn wrong_prices_and_workers_are_refused_with_the_remedy() {
+        for (layer, said) in [
+            ("prices: builtin", "takes `built-in` or models"),
+            ("prices: {m: {input: 1}}", "in `prices.m`, missing field `output`"),
+            ("prices: {m: {input: -1, output: 1}}", "-1 is no price"),
+            ("workers: {w: {kind: acp, state: ['~/']}}", "not a path under HOME"),
+            ("workers: {w: {kind: acp, state: [/etc]}}", "not a path under HOME"),
+            ("workers: {w: {kind: claude, state: [.claude]}}", "only a worker of `kind: acp`"),
+            ("workers: {w: {kind: acp, credentials: [KEY=value]}}", "give no value"),
+        ] {
+            let error = merged(&[layer]).unwrap_err().to_string();
+            assert!(error.contains(said), "{layer}: {error}");
         }
     }
 

@@ -1,14 +1,16 @@
 //! Workers, and the table of what the kernel, the scheduler and the CLI know of each kind.
 //!
-//! How an agent CLI is started and read is in its descriptor, in `runner/src/agents/`.
+//! How an agent CLI is started and read is in its descriptor, in `agents/src/`.
 
 use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::cloud::{CLAUDES_CLOUDS, Cloud};
+use crate::sandbox::{stays_inside, variable_problem};
 use crate::schema::Word;
-use crate::source::or_empty;
+use crate::source::{Problem, or_empty};
 
 /// A program that takes a prompt.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -16,7 +18,7 @@ use crate::source::or_empty;
 pub struct Worker {
     #[serde(deserialize_with = "or_empty")]
     pub kind: WorkerKind,
-    /// The argv of a `command` worker. It may hold `{prompt}` and `{result}`.
+    /// The argv of an `acp` or a `command` worker. The latter may hold `{prompt}` and `{result}`.
     #[schemars(with = "Vec<Word>")]
     #[serde(deserialize_with = "or_empty")]
     pub command: Vec<String>,
@@ -24,6 +26,12 @@ pub struct Worker {
     pub result: Option<Capture>,
     #[schemars(with = "Option<Word>")]
     pub model: Option<String>,
+    /// The files and folders under HOME in which an `acp` worker keeps its conversations.
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "or_empty")]
+    pub state: Vec<String>,
+    /// The variables by which it logs in, besides those of its kind. It gets those that are on offer.
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "or_empty")]
+    pub credentials: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -35,6 +43,7 @@ pub enum WorkerKind {
     Codex,
     Pi,
     Opencode,
+    Acp,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -48,7 +57,7 @@ pub enum Capture {
 }
 
 impl Worker {
-    /// Absent for a `command` worker with an empty argv.
+    /// Absent for a worker that needs a `command`, and has none.
     pub fn program(&self) -> Option<&str> {
         if self.kind.is_agent_cli() {
             return Some(self.kind.name());
@@ -61,8 +70,46 @@ impl Worker {
         self.model.clone().unwrap_or(self.kind.to_string())
     }
 
+    /// The cloud that it uses. `is_on` says whether a switch is.
+    pub fn cloud(&self, is_on: impl Fn(&str) -> bool) -> Option<&'static Cloud> {
+        self.kind.profile().clouds.iter().find(|cloud| is_on(cloud.switch))
+    }
+
+    /// The variables by which it can log in, to `cloud` or else to its usual provider.
+    pub fn logins(&self, cloud: Option<&'static Cloud>) -> Vec<&str> {
+        let usual = cloud.map_or(self.kind.credentials(), |cloud| cloud.credentials);
+        self.credentials.iter().map(String::as_str).chain(usual.iter().copied()).collect()
+    }
+
+    /// All that [`Self::logins`] could give.
+    pub fn possible_logins(&self) -> Vec<&str> {
+        let of_clouds = self.kind.profile().clouds.iter().flat_map(|cloud| cloud.credentials);
+        self.logins(None).into_iter().chain(of_clouds.copied()).collect()
+    }
+
+    /// `owner` is its own path in config.
+    pub(crate) fn problems(&self, owner: &[&str]) -> Vec<Problem> {
+        let at = |key, message| Problem::at(&[owner, &[key]].concat(), message);
+        let wrong_names = self.credentials.iter().filter_map(|name| variable_problem(name));
+        let mut problems =
+            Vec::from_iter(wrong_names.map(|(what, help)| at("credentials", what).help(help)));
+        for path in &self.state {
+            let inside = path.strip_prefix("~/").unwrap_or(path);
+            if self.kind != WorkerKind::Acp {
+                let problem = at("state", "only a worker of `kind: acp` has `state`".to_owned());
+                problems.push(problem.help("remove it, or set the worker's `kind`"));
+            } else if !stays_inside(inside)
+                || inside.split('/').all(|part| ["", ".", "~"].contains(&part))
+            {
+                let problem = at("state", format!("{path:?} is not a path under HOME"));
+                problems.push(problem.help("name one such as .vibe/logs/session"));
+            }
+        }
+        problems
+    }
+
     pub(crate) fn gives_a_message(&self) -> bool {
-        self.kind.is_agent_cli() || self.result.is_some()
+        self.kind.is_agent() || self.result.is_some()
     }
 }
 
@@ -74,6 +121,7 @@ pub struct Profile {
     pub provider: Option<&'static str>,
     /// The variables by which it can log in. Its attempts get those that the runner offers.
     pub credentials: &'static [&'static str],
+    pub clouds: &'static [Cloud],
     /// The names of the files in which it keeps a login. No harness may hold one.
     pub login_files: &'static [&'static str],
     /// The paths in a project from which it takes its rules and hooks. A folder ends in a slash.
@@ -82,20 +130,24 @@ pub struct Profile {
     pub lacks_prices: bool,
     /// Whether it runs at a level of trust that forbids commands. A CLI needs a hook for that.
     pub heeds_trust: bool,
+    /// Whether it can be given MCP servers.
+    pub takes_mcp: bool,
 }
 
 const PLAIN: Profile = Profile {
     name: "",
     provider: None,
     credentials: &[],
+    clouds: &[],
     login_files: &[],
     rule_paths: &[],
     lacks_prices: false,
     heeds_trust: false,
+    takes_mcp: false,
 };
 
 impl WorkerKind {
-    /// Every kind but `Command`, in the order in which `init` prefers them.
+    /// The kinds that name their own program, in the order in which `init` prefers them.
     pub const AGENT_CLIS: &[Self] = &[Self::Claude, Self::Codex, Self::Pi, Self::Opencode];
 
     pub fn profile(self) -> Profile {
@@ -116,7 +168,9 @@ impl WorkerKind {
                     ".claude/settings.local.json",
                     ".claude/hooks/",
                 ],
+                clouds: CLAUDES_CLOUDS,
                 heeds_trust: true,
+                takes_mcp: true,
                 ..PLAIN
             },
             Self::Codex => Profile {
@@ -126,8 +180,11 @@ impl WorkerKind {
                 login_files: &["auth.json"],
                 rule_paths: &[".codex/"],
                 lacks_prices: true,
+                heeds_trust: true,
+                takes_mcp: true,
                 ..PLAIN
             },
+            Self::Acp => Profile { name: "acp", heeds_trust: true, takes_mcp: true, ..PLAIN },
             Self::Pi => Profile {
                 name: "pi",
                 credentials: &["ANTHROPIC_API_KEY", "ANTHROPIC_OAUTH_TOKEN", "OPENAI_API_KEY"],
@@ -151,9 +208,14 @@ impl WorkerKind {
         self.profile().credentials
     }
 
-    /// An agent CLI streams events, ends with a result and holds conversations. A command need not.
-    pub fn is_agent_cli(self) -> bool {
+    /// An agent streams events, ends with a result and holds conversations. A command need not.
+    pub fn is_agent(self) -> bool {
         self != Self::Command
+    }
+
+    /// Whether it is an agent whose program has the kind's name.
+    pub fn is_agent_cli(self) -> bool {
+        Self::AGENT_CLIS.contains(&self)
     }
 
     /// The provider that a credential logs in to. Its name begins with the provider's or a CLI's.
@@ -178,7 +240,8 @@ mod tests {
 
     #[test]
     fn the_table_has_every_kind_by_its_name_in_config() {
-        let kinds = [WorkerKind::Command].iter().chain(WorkerKind::AGENT_CLIS);
+        let kinds =
+            [WorkerKind::Command].iter().chain(WorkerKind::AGENT_CLIS).chain(&[WorkerKind::Acp]);
         let names: Vec<_> = kinds.map(|kind| kind.name()).collect();
         assert_eq!(schemars::schema_for!(WorkerKind).get("enum"), Some(&json!(names)));
     }

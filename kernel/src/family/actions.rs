@@ -4,7 +4,7 @@
 
 use super::{Member, MemberState, Relative, Report};
 use crate::run::Wording;
-use crate::{Input, Run, RunId, RunSpec, StopReason, Totals, text};
+use crate::{Allowance, Input, Run, RunId, RunSpec, StopReason, Totals, text};
 
 /// A driver's way to other runs.
 pub trait RunLookup {
@@ -126,22 +126,50 @@ impl<L: RunLookup> Family<'_, L> {
         self.run.shortfall().is_some() || self.children().any(|child| self.of(&child).lacks_trust())
     }
 
-    /// `input`, unless that would start an agent after an ancestor's cap on spend is reached.
+    /// `input`, with what the ancestors' caps on spend mean for an agent that it would start.
     pub fn within_budget(&self, input: Input) -> Input {
-        if matches!(input, Input::Assign { .. }) && self.run.is_at_agent() {
-            return self.ancestor_spent_out().map_or(input, Input::FamilySpent);
+        match input {
+            Input::Assign { runner, assignee } if self.run.is_at_agent() => match self
+                .ancestor_spent_out()
+            {
+                Some(why) => Input::FamilySpent(why),
+                None => {
+                    Input::AssignWithin { runner, assignee, allowance: self.left_by_ancestors() }
+                }
+            },
+            other => other,
         }
-        input
+    }
+
+    /// Whether the agent at work has to be stopped, since others have used up what it began with.
+    /// Its runner sees to its own allowance, and lets a last reply end.
+    pub fn is_overtaken(&self) -> bool {
+        self.run.open_attempt().is_some_and(|open| {
+            !self.run.allowance_of(open).is_used_up_by(&Totals::of(&open.usage))
+                && self.ancestor_spent_out().is_some()
+        })
+    }
+
+    fn parent(&self) -> Option<L::Held> {
+        let lineage = self.run.spec().lineage.as_ref()?;
+        let Found::Run(parent) = self.lookup.find(&lineage.parent) else { return None };
+        // An imported run could name any other as its parent.
+        if parent.as_ref().spec().depth() < lineage.depth { Some(parent) } else { None }
+    }
+
+    fn left_by_ancestors(&self) -> Allowance {
+        let Some(found) = self.parent() else { return Allowance::default() };
+        let parent = self.of(&found);
+        let left = parent.left_by_ancestors();
+        if parent.run.has_spend_cap() {
+            return parent.run.allowance_after(&parent.spend()).within(left);
+        }
+        left
     }
 
     fn ancestor_spent_out(&self) -> Option<String> {
-        let lineage = self.run.spec().lineage.as_ref()?;
-        let Found::Run(found) = self.lookup.find(&lineage.parent) else { return None };
+        let found = self.parent()?;
         let parent = self.of(&found);
-        // An imported run could name any other as its parent.
-        if parent.run.spec().depth() >= lineage.depth {
-            return None;
-        }
         if parent.run.has_spend_cap()
             && let Some(why) = parent.run.spent_out(&parent.spend())
         {
@@ -152,8 +180,7 @@ impl<L: RunLookup> Family<'_, L> {
 
     /// What the run and all its descendants have spent so far.
     pub fn spend(&self) -> Totals {
-        self.children()
-            .fold(self.run.spend().total, |sum, child| sum.plus(&self.of(&child).spend()))
+        self.children().fold(self.run.live_total(), |sum, child| sum.plus(&self.of(&child).spend()))
     }
 
     /// The descendants that exist and have not ended, parents first. A child that is yet to be made

@@ -122,7 +122,7 @@ struct Lowering<'a> {
 
 impl Lowering<'_> {
     fn node(&self, id: &NodeId, node: NodeFile) -> Result<Node, Problem> {
-        let kind = match (node.agent, node.command, node.human, node.spawn, node.terminal) {
+        let mut kind = match (node.agent, node.command, node.human, node.spawn, node.terminal) {
             (Some(agent), None, None, None, None) => NodeKind::Agent(self.agent(id, agent)?),
             (None, Some(command), None, None, None) => {
                 NodeKind::Command(self.command(id, &command)?)
@@ -152,6 +152,12 @@ impl Lowering<'_> {
                 return Err(Problem::at(&["nodes", id.as_str()], message));
             }
         };
+        if let NodeKind::Agent(agent) = &mut kind {
+            agent.mcp.extend(node.mcp);
+        } else if !node.mcp.is_empty() {
+            let message = format!("node `{id}` has `mcp`, and no agent");
+            return Err(Problem::at(&["nodes", id.as_str(), "mcp"], message).help("remove it"));
+        }
         let visits = node.budget.visits.unwrap_or(DEFAULT_VISITS);
         Ok(Node {
             kind,
@@ -182,6 +188,7 @@ impl Lowering<'_> {
             may_ask: agent.may_ask,
             may_stop: agent.may_stop,
             instructs: agent.instructs,
+            mcp: agent.mcp,
             stop_check: agent
                 .stop_check
                 .map(|name| self.check(id, name, &["agent", "stop_check"]).map(|(_, argv)| argv))

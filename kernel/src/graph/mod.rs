@@ -128,9 +128,11 @@ pub struct Agent {
     /// Other agents are to work from its message.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub instructs: bool,
-    /// The argv of a check that claude runs before it may end its turn.
+    /// The argv of a check that runs before its attempt may end.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stop_check: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub mcp: crate::McpServers,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output: Option<Output>,
 }

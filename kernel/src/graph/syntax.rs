@@ -89,6 +89,9 @@ pub(super) struct NodeFile {
     pub(super) evidence: Option<Evidence>,
     #[serde(deserialize_with = "or_empty")]
     pub(super) sandbox: Sandbox,
+    /// The same as `agent.mcp`.
+    #[serde(deserialize_with = "or_empty")]
+    pub(super) mcp: crate::McpServers,
     /// A file in `.hex/` to write its result to.
     pub(super) save: Option<Template>,
 }
@@ -131,8 +134,11 @@ pub(super) struct AgentFile {
     /// Other agents are to work from its message, so prompts do not mark that as mere data.
     #[serde(default, deserialize_with = "or_empty")]
     pub(super) instructs: bool,
-    /// The name of a check in config, whose failure claude is told of before it ends its turn.
+    /// The name of a check in config, whose failure the agent is told of before its attempt ends.
     pub(super) stop_check: Option<String>,
+    /// MCP servers by name, on top of its role's.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub(super) mcp: crate::McpServers,
     /// `units`, `findings`, `closeout`, or a JSON Schema.
     #[schemars(with = "Option<OutputFile>")]
     pub(super) output: Option<Value>,

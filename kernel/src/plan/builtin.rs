@@ -105,7 +105,7 @@ impl Plan {
         let secrets = self.secret_names();
         if let Some(token) = secrets.iter().find(|name| logins.contains(&name.as_str())) {
             return Err(PlanError::Invalid(format!(
-                "`sandbox.secrets` names {token}, and no attempt of a run that delivers may hold the forge's token; give it one that only reads, under another name"
+                "`secrets` or `credentials` names {token}, and no attempt of a run that delivers may hold the forge's token; give it one that only reads, under another name"
             )));
         }
         let mut added = Vec::new();

@@ -1,10 +1,11 @@
 //! All that is frozen before a run's first attempt. Resolving it is a pure function of texts.
 
 mod builtin;
+mod equipment;
 mod purpose;
 mod settings;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -18,8 +19,8 @@ use crate::source::Problem;
 pub use crate::source::{MAX_SOURCE_BYTES, Source, SourceError};
 use crate::{
     Agent, BlobId, CacheRules, Carried, Command, Config, Delivery, DeliverySpec, Files, Graph,
-    NodeId, NodeKind, Override, Role, Roles, Sandbox, Signal, Spawn, Story, TrustRules, Unit,
-    UnitId, WorkerKind, text,
+    NodeId, NodeKind, Override, Prices, Role, Roles, Sandbox, Signal, Spawn, Story, TrustRules,
+    Unit, UnitId, text,
 };
 
 pub const MAX_PROMPT_BYTES: usize = 4 * 1024 * 1024;
@@ -40,6 +41,9 @@ pub struct Plan {
     pub harness: Option<Harness>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trust: Option<TrustRules>,
+    /// Present if config has `prices`, and estimates then count against budgets.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prices: Option<Prices>,
     /// The folders that `{{hexfleet.knowledge}}` names.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub knowledge: Vec<String>,
@@ -126,6 +130,7 @@ impl Plan {
             graphs: BTreeMap::new(),
             harness: None,
             trust: None,
+            prices: None,
             knowledge: Vec::new(),
             uncommitted: Vec::new(),
             lessons: None,
@@ -213,6 +218,7 @@ impl Plan {
             roles,
             sandbox: config.sandbox.clone(),
             trust: config.trust,
+            prices: config.prices.clone(),
             knowledge: config.knowledge.clone(),
             waits_for_answers: config.questions,
             provenance: Some(Provenance {
@@ -260,6 +266,7 @@ impl Plan {
             graphs: if spawns { self.graphs.clone() } else { BTreeMap::new() },
             harness: self.harness.clone(),
             trust: self.trust,
+            prices: self.prices.clone(),
             knowledge: self.knowledge.clone(),
             uncommitted: self.uncommitted.clone(),
             lessons: self.lessons.clone(),
@@ -420,47 +427,6 @@ impl Plan {
         self.roles.get(&self.graph.nodes.get(node)?.agent()?.role)
     }
 
-    /// Config, then the role, then the node.
-    pub fn sandbox_of(&self, node: &NodeId) -> Sandbox {
-        let of_role = self.role_of(node).map(|role| &role.sandbox);
-        let of_node = self.graph.nodes.get(node).map(|node| &node.sandbox);
-        let mut sandbox = self.sandbox.clone();
-        of_role.into_iter().chain(of_node).for_each(|nearer| sandbox.overlay(nearer));
-        sandbox
-    }
-
-    /// That of each node of the family.
-    pub fn sandboxes(&self) -> impl Iterator<Item = Sandbox> {
-        self.family()
-            .flat_map(|plan| Vec::from_iter(plan.graph.nodes.keys().map(|id| plan.sandbox_of(id))))
-    }
-
-    /// All that `sandbox.secrets` names for any node of the family.
-    pub fn secret_names(&self) -> BTreeSet<String> {
-        self.sandboxes().flat_map(|sandbox| sandbox.secrets().to_vec()).collect()
-    }
-
-    /// What `sandbox.keep` names anywhere in the family. Even a run that starts from a commit takes
-    /// these from the checkout.
-    pub fn kept_by_user(&self) -> Vec<String> {
-        let kept = self.sandboxes().flat_map(|sandbox| sandbox.keep().to_vec());
-        kept.collect::<BTreeSet<_>>().into_iter().collect()
-    }
-
-    /// Every ignored path that some node keeps. All of them travel with every attempt.
-    pub fn kept_paths(&self) -> Vec<String> {
-        let of_nodes = self.graph.nodes.keys().flat_map(|id| self.sandbox_of(id).keep().to_vec());
-        // A document travels even if `.hex/` is ignored.
-        let saved =
-            self.graph.nodes.values().filter_map(|node| node.save.as_ref()).filter_map(|path| {
-                match path.as_str().split_once("{{") {
-                    Some((fixed, _)) => Some(fixed.rsplit_once('/')?.0.to_owned()),
-                    None => Some(path.as_str().to_owned()),
-                }
-            });
-        of_nodes.chain(saved).collect::<BTreeSet<_>>().into_iter().collect()
-    }
-
     /// Whether the node's prompt or its role's preamble holds `part`.
     pub(crate) fn uses(&self, node: &NodeId, is_it: impl Fn(Part<'_>) -> bool) -> bool {
         let preamble = self.role_of(node).map(|role| &role.preamble);
@@ -478,7 +444,7 @@ impl Plan {
                 problems.push(at("which is no role or worker").help(unknown_role_help(name)));
                 continue;
             };
-            if role.worker.kind == WorkerKind::Command && role.worker.command.is_empty() {
+            if role.worker.program().is_none() {
                 problems
                     .push(at("whose worker has no program").help("set its `command` or `kind`"));
             }
@@ -494,6 +460,7 @@ impl Plan {
             let whose = format!("the preamble of role `{name}`");
             self.graph.check_template(&role.preamble, &whose, &path, &mut problems);
             problems.extend(role.sandbox.problems(&path));
+            problems.extend(self.equipment_problems(id, agent, role));
         }
         problems
     }

@@ -105,6 +105,7 @@ impl Plan {
     pub fn reconfigure(&mut self, config: &Config) -> Result<(), String> {
         self.sandbox = config.sandbox.clone();
         self.trust = config.trust;
+        self.prices.clone_from(&config.prices);
         self.knowledge.clone_from(&config.knowledge);
         let Some(mut given) = self.provenance.clone() else { return Ok(()) };
         for graph in self.graphs_mut() {

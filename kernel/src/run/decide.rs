@@ -6,8 +6,8 @@ use super::transition::route::Next;
 use super::{Conclusion, FoldError, Run, Shortfall};
 use crate::text::MESSAGE_LIMIT;
 use crate::{
-    Assignee, AttemptId, Disposition, Event, Loss, Move, Outcome, PlanError, Report, Roles, RunId,
-    RunnerName, Scan, Signal, Timestamp,
+    Allowance, Assignee, AttemptId, Disposition, Event, Loss, Move, Outcome, PlanError, Report,
+    Roles, RunId, RunnerName, Scan, Signal, Timestamp, Usage,
 };
 
 const MAX_OPERATOR_TEXT: usize = 64 * MESSAGE_LIMIT;
@@ -21,6 +21,21 @@ pub enum Input {
         runner: RunnerName,
         assignee: Option<Assignee>,
     },
+    /// The same, with what the budgets of the run's ancestors leave.
+    AssignWithin {
+        runner: RunnerName,
+        assignee: Option<Assignee>,
+        allowance: Allowance,
+    },
+    /// All that an open attempt has used so far.
+    Spent {
+        attempt: AttemptId,
+        usage: Vec<Usage>,
+        /// No later figure will come, so even a small step is worth an entry.
+        is_last: bool,
+    },
+    /// The family has spent all that it may, and this attempt is at work.
+    StopForBudget(AttemptId),
     Report {
         attempt: AttemptId,
         runner: RunnerName,
@@ -34,6 +49,8 @@ pub enum Input {
     /// Time has passed.
     Tick,
     Steer(String),
+    /// A steer that also reaches the agent at work, if there is one.
+    SteerNow(String),
     Respond(String),
     /// An answer that picks one of the question's outcomes.
     Choose {
@@ -92,6 +109,8 @@ pub enum Rejection {
     NotPaused,
     #[error("the text is longer than 1 MiB; put it in a file, and name that")]
     TextTooLong,
+    #[error("a steer with --now may have up to 16 KiB; put the text in a file, and name that")]
+    SteerTooLong,
     #[error("its question needs one of the outcomes {0}")]
     NoSuchOutcome(String),
     #[error("its question has no outcomes to choose from")]
@@ -142,9 +161,9 @@ impl Run {
             return match input {
                 Input::Cancel | Input::Resume { .. } | Input::Tick => Ok(Vec::new()),
                 Input::Move(moved) => Ok(vec![Event::Moved(moved)]),
-                Input::Report { attempt, .. } | Input::Lost { attempt, .. } => {
-                    Err(Rejection::AttemptClosed(attempt))
-                }
+                Input::Report { attempt, .. }
+                | Input::Lost { attempt, .. }
+                | Input::Spent { attempt, .. } => Err(Rejection::AttemptClosed(attempt)),
                 _ => Err(Rejection::Finished(disposition)),
             };
         }
@@ -165,13 +184,21 @@ impl Decision {
             {
                 Err(Rejection::TextTooLong)
             }
-            Input::Assign { runner, assignee } => self.assign(runner, assignee),
+            Input::Assign { runner, assignee } => {
+                self.assign(runner, assignee, Allowance::default())
+            }
+            Input::AssignWithin { runner, assignee, allowance } => {
+                self.assign(runner, assignee, allowance)
+            }
+            Input::Spent { attempt, usage, is_last } => self.note_spend(attempt, usage, is_last),
+            Input::StopForBudget(attempt) => self.stop_for_budget(attempt),
             Input::FamilySpent(why) => self.refuse_assignment(why),
             Input::Report { attempt, runner, outcome } => self.report(attempt, &runner, *outcome),
             Input::Lost { attempt, cause } => self.lose(attempt, cause),
             Input::Observed(scan) => self.scan(*scan),
             Input::Tick => self.tick(),
-            Input::Steer(text) => self.emit(Event::Steered { text }),
+            Input::Steer(text) => self.emit(Event::Steered { text, now: false }),
+            Input::SteerNow(text) => self.steer_now(text),
             Input::Respond(text) => self.respond(None, text),
             Input::Choose { outcome, text } => self.respond(Some(outcome), text),
             Input::Award { points, reason } => self.award(points, reason),

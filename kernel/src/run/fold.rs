@@ -2,7 +2,7 @@
 //! means the same whatever the rules become.
 
 use super::Phase::{Asking, Attempting, Deferred, Finished, Ready, Signalled};
-use super::{Activity, Conclusion, Run};
+use super::{Activity, Conclusion, OpenAttempt, Run};
 use crate::{AttemptId, Event, NodeId, Timestamp};
 
 /// A journal that this kernel did not write.
@@ -54,16 +54,25 @@ impl Run {
 
             (
                 Ready { .. },
-                Event::AttemptAssigned { attempt, runner, assignee, nonce, keeps_steers },
-            ) => {
-                self.record_assignment(
-                    *attempt,
+                Event::AttemptAssigned {
+                    attempt,
                     runner,
-                    assignee.as_ref(),
-                    *nonce,
-                    *keeps_steers,
-                    at,
-                );
+                    assignee,
+                    nonce,
+                    keeps_steers,
+                    allowance,
+                },
+            ) => {
+                self.record_assignment(OpenAttempt {
+                    assignee: assignee.clone(),
+                    nonce: *nonce,
+                    keeps_steers: *keeps_steers,
+                    allowance: *allowance,
+                    ..self.next_attempt(*attempt, runner, at)
+                });
+            }
+            (_, Event::AttemptSpent { attempt, usage }) if is_open(attempt) => {
+                self.record_spend(usage, at)
             }
             (_, Event::StopOrdered { attempt, reason }) if is_open(attempt) => {
                 self.record_stop_order(*reason);
@@ -71,8 +80,10 @@ impl Run {
             (Attempting(open), Event::AttemptFinished { attempt, outcome }) if is_open(attempt) => {
                 self.record_outcome(open.clone(), outcome, at);
             }
-            (Attempting(open), Event::AttemptLost { attempt, cause }) if is_open(attempt) => {
-                self.record_loss(open.runner.clone(), *cause, at);
+            (Attempting(open), Event::AttemptLost { attempt, cause, usage })
+                if is_open(attempt) =>
+            {
+                self.record_loss(open.runner.clone(), *cause, usage, at);
             }
             (Ready { .. }, Event::Produced { product, invented, round }) => {
                 self.record_product(product, invented, round.as_ref());
@@ -106,7 +117,7 @@ impl Run {
             (Ready { .. } | Asking { .. }, Event::Answered { text }) => {
                 self.record_answer(text, at)
             }
-            (_, Event::Steered { text }) => self.guidance.record_steer(text),
+            (_, Event::Steered { text, now }) => self.record_steer(text, *now),
 
             (Ready { .. }, Event::FilesObserved { files, changes }) => {
                 self.record_scan(files, changes)

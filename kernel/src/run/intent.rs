@@ -127,6 +127,11 @@ impl Run {
             context_limit: role.context_limit,
             diff_from: if agent.diff { self.work().map(|work| work.start) } else { None },
             stop_check: agent.stop_check.clone(),
+            mcp: self.plan.mcp_of(self.current()),
+            protect: self.plan.graph.protect.clone(),
+            to_put_back: self.to_put_back(),
+            allowance: self.allowance_of(open),
+            prices: self.plan.prices.clone(),
         }
     }
 

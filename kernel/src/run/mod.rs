@@ -58,8 +58,8 @@ pub use crate::event::{
 };
 pub use crate::trust::{Breach, Deduction, Deductions, Levels, Trust, TrustRules};
 use crate::{
-    AttemptId, Conversation, Credential, Deferral, Node, NodeId, Plan, Purpose, RunnerName, Signal,
-    Timestamp,
+    Allowance, AttemptId, Conversation, Credential, Deferral, Node, NodeId, Plan, Purpose,
+    RunnerName, Signal, Timestamp, Usage,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -190,6 +190,13 @@ pub struct OpenAttempt {
     keeps_steers: bool,
     /// How much of all that the owner has said its prompt holds.
     said: usize,
+    /// The places, among the run's steers, of those that are sent to it while it works.
+    live_steers: Vec<usize>,
+    /// What the budgets of the run's ancestors left when it began.
+    allowance: Allowance,
+    /// What it has used so far, and when that was journaled.
+    pub usage: Vec<Usage>,
+    metered_at: Timestamp,
 }
 
 impl OpenAttempt {

@@ -156,14 +156,7 @@ impl Sandbox {
 
         let names = self.env.keys().map(|name| ("env", name));
         for (key, name) in names.chain(self.secrets().iter().map(|name| ("secrets", name))) {
-            if !is_variable_name(name) {
-                // A whole NAME=value may have been pasted, and the value may be secret.
-                let shown = name.split('=').next().unwrap_or_default();
-                let problem = at(key, format!("`{shown}…` is not a variable's name"));
-                problems.push(problem.help("use letters, digits and `_`, and give no value"));
-            } else if name.starts_with("HEXFLEET_") {
-                problems.push(at(key, format!("`{name}` is reserved")).help("rename the variable"));
-            }
+            problems.extend(variable_problem(name).map(|(what, help)| at(key, what).help(help)));
         }
         for (key, paths) in [("keep", self.keep()), ("setup_inputs", self.setup_inputs())] {
             for path in paths.iter().filter(|path| !stays_inside(path)) {
@@ -185,6 +178,20 @@ pub fn is_image_name(name: &str) -> bool {
 pub fn is_variable_name(name: &str) -> bool {
     name.starts_with(|c: char| !c.is_ascii_digit())
         && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_')
+}
+
+/// What is wrong with `name` for a variable of an attempt, and the remedy.
+pub(crate) fn variable_problem(name: &str) -> Option<(String, &'static str)> {
+    if !is_variable_name(name) {
+        // A whole NAME=value may have been pasted, and the value may be secret.
+        let shown = name.split('=').next().unwrap_or_default();
+        let help = "use letters, digits and `_`, and give no value";
+        Some((format!("`{shown}…` is not a variable's name"), help))
+    } else if name.starts_with("HEXFLEET_") {
+        Some((format!("`{name}` is reserved"), "rename the variable"))
+    } else {
+        None
+    }
 }
 
 pub(crate) fn stays_inside(path: &str) -> bool {

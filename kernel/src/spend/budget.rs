@@ -13,7 +13,7 @@ use crate::{Graph, NodeId, text};
 const KEYS: [&str; 8] =
     ["usd", "tokens", "output_tokens", "elapsed", "attempt", "idle", "visits", "rounds"];
 
-/// The most that a run, a batch or a person's day may spend. It is checked between attempts.
+/// The most that a run, a batch or a person's day may spend.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Cap {
     #[serde(default, skip_serializing_if = "Option::is_none")]

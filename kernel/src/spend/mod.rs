@@ -1,13 +1,17 @@
-//! Tokens and money, as the agent CLIs report them. Prices are never estimated.
+//! Tokens and money. A cost is what an agent reports, and an estimate is kept apart from that.
 
+mod allowance;
 mod budget;
+mod prices;
 
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::allowance::Allowance;
 pub use self::budget::{Cap, CapSetting, Override, Usd};
+pub use self::prices::{Estimate, Price, Prices};
 use crate::NodeId;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -54,7 +58,17 @@ pub struct Usage {
     pub model: String,
     #[serde(flatten)]
     pub tokens: Tokens,
+    /// As its agent has reported it.
     pub cost_micro_usd: Option<u64>,
+    /// In place of a cost, if the model's prices are known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub estimate: Option<Estimate>,
+}
+
+impl Usage {
+    pub fn new(model: impl Into<String>, tokens: Tokens, cost_micro_usd: Option<u64>) -> Self {
+        Self { model: model.into(), tokens, cost_micro_usd, estimate: None }
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -66,14 +80,61 @@ pub struct Totals {
     /// Some reports had no price, so the true cost is higher.
     pub cost_is_partial: bool,
     pub unpriced_reports: u64,
+    /// How many of those have an estimate.
+    #[serde(default)]
+    pub estimated_reports: u64,
+    #[serde(flatten)]
+    pub estimated: Estimated,
+}
+
+/// The sum of estimates. It is no part of the cost.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Estimated {
+    /// For the tokens whose agent reported no cost, by the prices of their model.
+    pub estimated_cost_micro_usd: u64,
+    /// The part of that which counts against budgets, since config has `prices`.
+    pub budgeted_estimate_micro_usd: u64,
+}
+
+impl Estimated {
+    pub fn of(usage: &Usage) -> Self {
+        usage.estimate.map_or_else(Self::default, |Estimate { micro_usd, is_budgeted }| Self {
+            estimated_cost_micro_usd: micro_usd,
+            budgeted_estimate_micro_usd: if is_budgeted { micro_usd } else { 0 },
+        })
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            estimated_cost_micro_usd: self
+                .estimated_cost_micro_usd
+                .saturating_add(other.estimated_cost_micro_usd),
+            budgeted_estimate_micro_usd: self
+                .budgeted_estimate_micro_usd
+                .saturating_add(other.budgeted_estimate_micro_usd),
+        }
+    }
 }
 
 impl Totals {
+    /// What counts against a bound on dollars.
+    pub fn budgeted_micro_usd(&self) -> u64 {
+        self.cost_micro_usd.saturating_add(self.estimated.budgeted_estimate_micro_usd)
+    }
+
+    /// Whether some tokens have neither a cost nor an estimate.
+    pub fn has_unknown_cost(&self) -> bool {
+        self.unpriced_reports > self.estimated_reports
+    }
+
     pub fn of(reports: &[Usage]) -> Self {
         let of_one = |usage: &Usage| Self {
             by_kind: usage.tokens,
             cost_micro_usd: usage.cost_micro_usd.unwrap_or(0),
             unpriced_reports: usage.cost_micro_usd.is_none().into(),
+            estimated_reports: usage.estimate.is_some().into(),
+            estimated: Estimated::of(usage),
             ..Self::default()
         };
         reports.iter().fold(Self::default(), |sum, usage| sum.plus(&of_one(usage)))
@@ -89,6 +150,8 @@ impl Totals {
             cost_micro_usd,
             cost_is_partial: unpriced_reports > 0,
             unpriced_reports,
+            estimated_reports: self.estimated_reports.saturating_add(other.estimated_reports),
+            estimated: self.estimated.plus(other.estimated),
         }
     }
 }
@@ -102,6 +165,12 @@ pub struct Spend {
 }
 
 impl Spend {
+    pub(crate) fn add_usage(&mut self, node: &NodeId, usage: &[Usage]) {
+        for used in usage {
+            self.add(node, &used.model, &Totals::of(std::slice::from_ref(used)));
+        }
+    }
+
     pub(crate) fn add(&mut self, node: &NodeId, model: &str, spent: &Totals) {
         let of_model = self.by_model.entry(model.to_owned()).or_default();
         let of_node = self.by_node.entry(node.clone()).or_default();

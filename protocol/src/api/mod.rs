@@ -184,6 +184,9 @@ pub struct CommandRequest {
 pub enum Command {
     Steer {
         text: String,
+        /// Reach the agent that is at work, and not only the next.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        now: bool,
     },
     Respond {
         #[serde(default)]
@@ -212,7 +215,8 @@ pub enum Command {
 impl From<Command> for Input {
     fn from(command: Command) -> Self {
         match command {
-            Command::Steer { text } => Self::Steer(text),
+            Command::Steer { text, now: false } => Self::Steer(text),
+            Command::Steer { text, now: true } => Self::SteerNow(text),
             Command::Respond { text, outcome: None } => Self::Respond(text),
             Command::Respond { text, outcome: Some(outcome) } => Self::Choose { outcome, text },
             Command::Award { points, reason } => Self::Award { points, reason },

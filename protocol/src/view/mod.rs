@@ -454,13 +454,13 @@ impl InFlight {
 
 impl UsageView {
     fn new(record: &Record) -> Self {
-        let spend = record.run().spend();
+        let spend = record.run().live_spend();
         let by_node = spend.by_node.iter().map(|(node, &totals)| {
             let attempts =
                 record.history().filter(|a| a.node_id == *node && a.usage.is_some()).count();
             (node.clone(), NodeUsage { totals, attempts })
         });
-        Self { total: spend.total, by_model: spend.by_model.clone(), by_node: by_node.collect() }
+        Self { total: spend.total, by_node: by_node.collect(), by_model: spend.by_model }
     }
 }
 

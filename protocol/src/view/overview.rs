@@ -79,6 +79,12 @@ pub struct Tally {
     pub done: u64,
     pub tokens: u64,
     pub cost_micro_usd: u64,
+    /// For the tokens whose agent reported no cost.
+    #[serde(default)]
+    pub estimated_cost_micro_usd: u64,
+    /// How many of the unpriced reports have an estimate.
+    #[serde(default)]
+    pub estimated_reports: u64,
     pub unpriced_reports: u64,
 }
 
@@ -141,10 +147,21 @@ impl Tally {
         };
         // A parent takes over the spend of a child that has ended.
         let is_own = row.parent.is_none() || row.disposition.is_none();
-        let Totals { tokens, cost_micro_usd, unpriced_reports, .. } =
-            if is_own { row.spend } else { Totals::default() };
+        let Totals {
+            tokens, cost_micro_usd, unpriced_reports, estimated_reports, estimated, ..
+        } = if is_own { row.spend } else { Totals::default() };
         let [needs_you, running, blocked, done] = Standing::ALL.map(count);
-        Self { needs_you, running, blocked, done, tokens, cost_micro_usd, unpriced_reports }
+        Self {
+            needs_you,
+            running,
+            blocked,
+            done,
+            tokens,
+            cost_micro_usd,
+            estimated_cost_micro_usd: estimated.estimated_cost_micro_usd,
+            estimated_reports,
+            unpriced_reports,
+        }
     }
 
     fn combine(self, other: Self, by: fn(u64, u64) -> u64) -> Self {
@@ -155,6 +172,11 @@ impl Tally {
             done: by(self.done, other.done),
             tokens: by(self.tokens, other.tokens),
             cost_micro_usd: by(self.cost_micro_usd, other.cost_micro_usd),
+            estimated_cost_micro_usd: by(
+                self.estimated_cost_micro_usd,
+                other.estimated_cost_micro_usd,
+            ),
+            estimated_reports: by(self.estimated_reports, other.estimated_reports),
             unpriced_reports: by(self.unpriced_reports, other.unpriced_reports),
         }
     }

@@ -1,60 +1,52 @@
-//! An agent node's turns: its prompt, and a reminder if it then gives no verdict.
+//! An agent node's turns: its prompt, and then any late steer, failed `stop_check` or missing verdict.
 
-use std::collections::BTreeMap;
 use std::io::Read;
 use std::num::NonZeroU64;
 use std::path::Path;
 
+use hexfleet_agents::{Refusal, Summary, descriptor, steering, stop_check};
 use hexfleet_kernel::attempt::{
     AgentWork, ContextUsage, Conversation, End, Exit, Intent, Outcome, Setting,
 };
-use hexfleet_kernel::config::{Capture, WorkerKind};
-use hexfleet_kernel::output::{closing_json, verdict};
-use hexfleet_kernel::output::{question, way_out};
-use hexfleet_kernel::spend::Usage;
-use hexfleet_kernel::text::{MESSAGE_LIMIT, head_and_tail, some_of};
-
+use hexfleet_kernel::config::Capture;
+use hexfleet_kernel::output::{closing_json, question, verdict, way_out};
+use hexfleet_kernel::text::{MESSAGE_LIMIT, head_and_tail};
 use hexfleet_protocol::output::Origin;
+use hexfleet_protocol::transcript::StepKind;
 use tracing::Span;
 
-use super::conversation::{Direction, RecordFolder, is_valid_id};
+use super::agent_job::{AgentJob, CAPTURE_BYTES, LAST_OUTPUT_BYTES, RESULT_FILE};
+use super::conversation::{Direction, RecordFolder};
 use super::processes::{Job, Processes};
+use super::recorder::Recorder;
 use super::shown_diff::with_diff;
 use super::site::Site;
-use super::tools::Tools;
 use super::trace::Trace;
 use super::turn::Watch;
-use super::{Early, Host};
-use crate::agents::{Descriptor, Given, Session, Summary, Turn, Zone, descriptor, variables_of};
-use crate::shim::frame::Input;
-
-const RESULT_FILE: &str = ".hexfleet-result";
+use super::{Early, Host, Steers};
 
 /// A hook that runs a `stop_check` lists the files which that has added, in the result file's name with this ending.
 const MADE_BY_CHECK: &str = ".made";
 const MAX_MADE_BY_CHECK: usize = 5000;
-const CAPTURE_BYTES: usize = 8 << 20;
-/// Of each stream, for the message of an agent that left none.
-const LAST_OUTPUT_BYTES: usize = 7 * 1024;
 
 pub(super) struct Agent<'a> {
-    intent: &'a Intent,
+    job: AgentJob<'a>,
     work: &'a AgentWork,
     host: &'a Host,
     scratch: &'a Path,
-    descriptor: &'static Descriptor,
+    steers: &'a Steers,
     records: Option<RecordFolder>,
+    recorder: Recorder<'a>,
 
     conversation: Option<Conversation>,
     last_output: Option<String>,
-    usage: Vec<Usage>,
+    /// With the steers that have come since, so that an agent which starts afresh has them.
     prompt: String,
+    steers_in_prompt: usize,
     setting: Setting,
     /// Of the latest turn.
     summary: Summary,
     notes: Vec<String>,
-    /// The parent of the spans of the agent's tool calls.
-    span: Span,
 }
 
 impl<'a> Agent<'a> {
@@ -63,39 +55,45 @@ impl<'a> Agent<'a> {
         work: &'a AgentWork,
         host: &'a Host,
         scratch: &'a Path,
+        steers: &'a Steers,
     ) -> Self {
-        let (descriptor, confined) = (descriptor(work.worker.kind), host.executor.confines());
         Self {
-            intent,
+            job: AgentJob { intent, work, host },
             work,
             host,
             scratch,
-            descriptor,
-            records: descriptor
-                .records
-                .map(|records| RecordFolder::new(records, scratch, confined)),
+            steers,
+            records: RecordFolder::of(&work.worker, scratch, host.executor.confines()),
+            recorder: Recorder::new(work, &host.secrets),
             conversation: work.conversation.clone(),
             last_output: None,
-            usage: Vec::new(),
             prompt: work.prompt.clone(),
+            steers_in_prompt: 0,
             setting: Setting::default(),
             summary: Summary::default(),
             notes: Vec::new(),
-            span: Span::none(),
         }
     }
 
+    /// Call this before the sandbox is opened.
+    pub(super) async fn prepare(&mut self, site: &Site) -> Result<(), Early> {
+        self.recall(site).await;
+        self.job.prepare(self.scratch)
+    }
+
     /// Puts the conversation to be continued where the CLI will look for it.
-    pub(super) async fn recall(&mut self, site: &Site) {
+    async fn recall(&mut self, site: &Site) {
         // A harness's HOME links only to what exists.
-        if self.intent.harness.is_some() {
+        if self.job.intent.harness.is_some() {
             self.records.iter().for_each(RecordFolder::make);
         }
         let Some(Conversation { kind, id, archive, is_borrowed, .. }) = &mut self.conversation
         else {
             return;
         };
-        if *kind != self.work.worker.kind || !is_valid_id(id) {
+        if *kind != self.work.worker.kind
+            || !self.records.as_ref().is_some_and(|records| records.takes(id))
+        {
             let why = format!("it was with {kind}");
             return self.start_afresh(&why);
         }
@@ -128,10 +126,10 @@ impl<'a> Agent<'a> {
         if travels {
             self.transfer(processes, Direction::Import).await?;
         }
-        self.span = span.clone();
+        self.recorder.span = span.clone();
         let asked = self.ask(processes).await;
         // A handle that is kept would hold the span open.
-        self.span = Span::none();
+        self.recorder.span = Span::none();
         let is_wanted =
             asked.as_ref().map_or_else(End::is_carried_on, |()| self.work.keep_conversation);
         // The work is done by now, so nothing that goes wrong here fails it.
@@ -160,31 +158,28 @@ impl<'a> Agent<'a> {
     }
 
     async fn ask(&mut self, processes: &mut Processes<'_>) -> Result<(), Early> {
-        let (work, prompt) = (self.work, self.prompt.clone());
-        let mut asked = self.turn(processes, &prompt).await;
+        let work = self.work;
+        let mut asked = self.turn(processes, None).await;
         // A CLI that cannot find the conversation fails before it has opened one.
         if let Err(End::Failed { reason }) = &asked
             && self.conversation.is_some()
             && self.summary.conversation.is_none()
         {
             self.start_afresh(reason);
-            asked = self.turn(processes, &prompt).await;
+            asked = self.turn(processes, None).await;
         }
         asked?;
+        self.hand_back_failed_check(processes).await?;
 
         let given = self.summary.message.as_deref().and_then(verdict::read);
         let usable = work.outcomes.is_empty()
             || work.outcomes.iter().any(|outcome| Some(outcome.as_str()) == given.as_deref());
-        let message = self.summary.message.as_deref().unwrap_or_default();
-        let has_asked = work.may_ask && question::read(message).is_some();
-        let has_stopped = work.may_stop
-            && way_out::blocker(message).or_else(|| way_out::already_done(message)).is_some();
-        if usable || has_asked || has_stopped || self.conversation.is_none() {
+        if usable || self.has_taken_a_way_out() || self.conversation.is_none() {
             return Ok(());
         }
         self.note("it gave no usable verdict, and was asked once more");
         let first = self.summary.message.take();
-        let asked = self.turn(processes, &verdict::reminder(&work.outcomes)).await;
+        let asked = self.turn(processes, Some(verdict::reminder(&work.outcomes))).await;
         // The first message holds the substance, which later nodes may read.
         let messages = first.into_iter().chain(self.summary.message.take());
         self.summary.message = messages.reduce(|a, b| format!("{a}\n\n{b}"));
@@ -194,6 +189,48 @@ impl<'a> Agent<'a> {
             other => other?,
         }
         Ok(())
+    }
+
+    fn has_taken_a_way_out(&self) -> bool {
+        let message = self.summary.message.as_deref().unwrap_or_default();
+        let has_asked = self.work.may_ask && question::read(message).is_some();
+        let has_stopped = self.work.may_stop
+            && way_out::blocker(message).or_else(|| way_out::already_done(message)).is_some();
+        has_asked || has_stopped
+    }
+
+    /// Runs the `stop_check` of an agent that has not done so itself, and gives it one more turn if that fails.
+    async fn hand_back_failed_check(&mut self, processes: &mut Processes<'_>) -> Result<(), Early> {
+        let is_ours = !descriptor(self.work.worker.kind).runs_stop_check;
+        let Some(check) = self.work.stop_check.as_ref().filter(|_| is_ours) else { return Ok(()) };
+        if self.conversation.is_none() {
+            // An agent whose prompt has the command can run that itself, so it lacks little.
+            let line = shlex::try_join(check.iter().map(String::as_str));
+            if line.is_ok_and(|line| !self.work.prompt.contains(&line)) {
+                self.note(
+                    "`stop_check` did not run, since it has no conversation in which to be told",
+                );
+            }
+            return Ok(());
+        } else if self.has_taken_a_way_out() || self.recorder.is_over_budget() {
+            return Ok(());
+        }
+        let job = Job {
+            env: self.job.identity(processes),
+            ..Job::plain(Origin::Agent, &stop_check::argv(check))
+        };
+        let (trace, ended) = processes.run_one(job, &mut ()).await;
+        ended?;
+        if trace.exit != Some(Exit::Code(stop_check::FAILS)) {
+            return Ok(());
+        }
+        self.recorder
+            .add(StepKind::Notice { text: "its `stop_check` fails, and it is told so".to_owned() });
+        self.turn(processes, Some(trace.excerpt(MESSAGE_LIMIT))).await
+    }
+
+    pub(super) fn never_reached_its_provider(&self) -> bool {
+        self.summary.refusal == Some(Refusal::Unreachable) && self.recorder.usage.is_empty()
     }
 
     /// Call this once the sandbox is closed. Returns the agent's whole message.
@@ -220,11 +257,6 @@ impl<'a> Agent<'a> {
         }
         outcome.message = message.as_ref().map(|message| head_and_tail(message, MESSAGE_LIMIT));
 
-        if let (Some(records), Some(Conversation { id, .. })) = (&self.records, &self.conversation)
-        {
-            let last_line_with = |marker: &str| records.last_line_with(marker, id);
-            (self.descriptor.read_record)(&last_line_with, &mut self.summary);
-        }
         let limit = work.context_limit.or(self.summary.context_limit.and_then(NonZeroU64::new));
         outcome.context =
             self.summary.context_used.zip(limit).map(|(used, limit)| ContextUsage { used, limit });
@@ -242,16 +274,6 @@ impl<'a> Agent<'a> {
             outcome.made_by_check =
                 paths.take(MAX_MADE_BY_CHECK).map(|path| secrets.mask(path)).collect();
         }
-        // An agent whose prompt has the command can run that itself, so it lacks little.
-        let is_untold = |argv: &Vec<String>| {
-            shlex::try_join(argv.iter().map(String::as_str))
-                .is_ok_and(|line| !work.prompt.contains(&line))
-        };
-        if work.stop_check.as_ref().is_some_and(is_untold) && !self.descriptor.heeds_stop_check {
-            let heeds = |kind: &&WorkerKind| descriptor(**kind).heeds_stop_check;
-            let heeding = some_of(WorkerKind::AGENT_CLIS.iter().filter(heeds));
-            self.note(format!("only {heeding} heeds `stop_check`"));
-        }
 
         // Only the kernel knows whether an order to stop hands the attempt on.
         let may_be_repeated =
@@ -259,10 +281,9 @@ impl<'a> Agent<'a> {
         if self.work.keep_conversation || may_be_repeated {
             outcome.conversation = self.remember(site).await;
         }
-        let usage = self.usage.into_iter();
-        outcome.usage = usage
-            .map(|used| Usage { model: head_and_tail(&secrets.mask(&used.model), 200), ..used })
-            .collect();
+        outcome.steers_heard = self.recorder.steers_heard;
+        outcome.notes.extend(self.recorder.notes());
+        outcome.usage = self.recorder.usage;
         outcome.notes.append(&mut self.notes);
         message.unwrap_or_default()
     }
@@ -270,7 +291,7 @@ impl<'a> Agent<'a> {
     /// Where a `command` worker leaves its message. An agent CLI's is in its stream.
     fn capture(&self) -> Option<Capture> {
         let worker = &self.work.worker;
-        if worker.kind.is_agent_cli() { None } else { worker.result }
+        if worker.kind.is_agent() { None } else { worker.result }
     }
 
     fn note(&mut self, note: impl Into<String>) {
@@ -301,109 +322,63 @@ impl<'a> Agent<'a> {
         self.note(format!("it started afresh, since its conversation could not be resumed: {why}"));
     }
 
-    async fn turn(&mut self, processes: &mut Processes<'_>, prompt: &str) -> Result<(), Early> {
-        let (job, input) =
-            self.job(processes, prompt).map_err(|reason| End::CouldNotStart { reason })?;
-        if self.setting.argv.is_empty() {
-            self.record_setting(&job, prompt, &processes.in_scratch(RESULT_FILE));
-        }
-        let zone = if processes.env.contains_key("TZ") {
-            Zone::Unknown
-        } else if self.host.executor.confines() {
-            Zone::Utc
-        } else {
-            Zone::OfThisMachine
-        };
-        let given = Given {
-            worker: self.work.worker.clone(),
-            is_resumed: self.conversation.is_some(),
-            zone,
-        };
-        let tools = Tools::new(self.span.clone(), &self.host.secrets);
-        let mut session = Session::new(given);
-        session.input.extend(input);
-        let mut watch = Watch::new(self.work, session, tools);
-        let (trace, ended) = processes.run_one(job, &mut watch).await;
-        let (summary, ended) = watch.judge(&trace, ended, &self.login(processes), &mut self.notes);
-        self.absorb(summary, &trace);
-        ended
-    }
-
-    /// Keeps the first turn's command for the journal, with placeholders for what differs between attempts.
-    fn record_setting(&mut self, job: &Job, prompt: &str, result_file: &str) {
-        let secrets = &self.host.secrets;
-        for mut word in job.argv.iter().cloned() {
-            if !prompt.is_empty() {
-                word = word.replace(prompt, "{prompt}");
+    /// Has the agent answer `remark` in its conversation, or else its prompt. A steer that it cannot
+    /// take within its turn, or that comes too late for that, starts it again.
+    async fn turn(
+        &mut self,
+        processes: &mut Processes<'_>,
+        mut remark: Option<String>,
+    ) -> Result<(), Early> {
+        loop {
+            for (number, text) in
+                (self.steers_in_prompt..).zip(self.steers.after(self.steers_in_prompt))
+            {
+                let told = format!("\n\n{}", steering(&text));
+                self.prompt += &told;
+                self.steers_in_prompt += 1;
+                if number >= self.recorder.steers_heard {
+                    remark.iter_mut().for_each(|remark| *remark += &told);
+                    self.recorder.add(StepKind::Steer { text });
+                }
             }
-            self.setting.argv.push(secrets.mask(&word.replace(result_file, "{result}")));
+            let prompt = remark.as_ref().unwrap_or(&self.prompt).clone();
+            let was_cut_off = self.run_process(processes, &prompt).await?;
+            let has_steers = self.steers.count() > self.recorder.steers_heard;
+            if !was_cut_off && (!has_steers || self.recorder.is_over_budget()) {
+                return Ok(());
+            }
+            // One that was cut off may not have recorded its prompt yet, so it gets that again.
+            remark = match self.conversation {
+                Some(_) if !was_cut_off => {
+                    Some("More has come since you ended your reply.".to_owned())
+                }
+                Some(_) => remark,
+                None => None,
+            };
         }
-        let variable = self.descriptor.endpoint_variable;
-        let endpoint = job.env.iter().rfind(|(name, _)| Some(name.as_str()) == variable);
-        self.setting.endpoint = endpoint.map(|(_, url)| secrets.mask(url));
     }
 
-    fn job(&self, processes: &Processes<'_>, prompt: &str) -> Result<(Job, Vec<Input>), String> {
-        let (intent, worker) = (self.intent, &self.work.worker);
-        let confined = self.host.executor.confines();
-        let result_file = processes.in_scratch(RESULT_FILE);
-
-        // What the graph sets wins over what the runner offers.
-        let offered = variables_of(worker.kind)
-            .filter_map(|name| Some((name.to_owned(), self.host.secrets.get(name)?.clone())));
-        let mut env: BTreeMap<_, _> = offered.chain(processes.env.clone()).collect();
-
-        let resume = self.conversation.as_ref().map(|conversation| conversation.id.as_str());
-        let turn = Turn {
-            work: self.work,
-            prompt,
-            resume,
-            confined,
-            env: &env,
-            result_file: &result_file,
-        };
-        let call = (self.descriptor.invocation)(&turn)?;
-
-        let root = self.host.project_root.as_ref().unwrap_or(&processes.cwd);
-        let identity = [
-            ("HEX_RUN_ID", intent.alias.to_string()),
-            ("HEX_NODE_ID", intent.node.to_string()),
-            ("HEX_ATTEMPT_ID", intent.attempt.to_string()),
-            ("HEX_GRAPH", intent.graph.clone()),
-            ("HEX_AGENT", worker.program().unwrap_or_default().to_owned()),
-            ("HEX_PROJECT_ROOT", root.to_string_lossy().into_owned()),
-            ("HEX_WORKTREE_BRANCH", intent.branch.clone().unwrap_or_default()),
-            ("HEX_RESULT_FILE", result_file),
-        ];
-        env.extend(identity.map(|(name, value)| (name.to_owned(), value)));
-        env.extend(self.work.trust.map(|level| ("HEX_TRUST_LEVEL".to_owned(), level.to_string())));
-        let stdout_bytes =
-            if worker.result == Some(Capture::Text) { CAPTURE_BYTES } else { LAST_OUTPUT_BYTES };
-        let env = call.env.into_iter().chain(env).collect();
-        let takes_input = !call.input.is_empty();
-        Ok((
-            Job { origin: Origin::Agent, argv: call.argv, env, takes_input, stdout_bytes },
-            call.input,
-        ))
-    }
-
-    /// What to put right if the provider does not let the agent in.
-    fn login(&self, processes: &Processes<'_>) -> String {
-        let names = self.work.worker.kind.credentials();
-        let is_given = |name: &&str| {
-            self.host.secrets.get(name).is_some() || processes.env.contains_key(*name)
-        };
-        let given: Vec<_> = names.iter().copied().filter(is_given).collect();
-        if given.is_empty() {
-            let names = names.join(" or ");
-            return format!(
-                "its login, and the attempt had no secret; log in again, or give it {names}"
-            );
+    /// Returns whether it was cut off for a steer.
+    async fn run_process(
+        &mut self,
+        processes: &mut Processes<'_>,
+        prompt: &str,
+    ) -> Result<bool, Early> {
+        let started = self.job.for_turn(processes, prompt, self.conversation.as_ref());
+        let (job, session) = started.map_err(|reason| End::CouldNotStart { reason })?;
+        if self.setting.argv.is_empty() {
+            self.setting = self.job.setting(&job, prompt, &processes.in_scratch(RESULT_FILE));
         }
-        let given = given.join(" or ");
-        format!(
-            "the secret {given}; replace it with `hexfleet secret set` if it is yours, or else where the attempt ran"
-        )
+        self.recorder.add(StepKind::Start);
+        let mut watch = Watch::new(self.work, session, &mut self.recorder, self.steers);
+        let (trace, ended) = processes.run_one(job, &mut watch).await;
+        // After a real order to stop, no other process will start.
+        let was_cut_off = ended == Err(End::Stopped) && watch.needs_restart();
+        let (summary, ended) =
+            watch.judge(&trace, ended, &self.job.login(processes), &mut self.notes);
+        self.absorb(summary, &trace);
+        processes.record(self.recorder.poll_steps())?;
+        if was_cut_off { Ok(true) } else { ended.map(|()| false) }
     }
 
     fn absorb(&mut self, mut summary: Summary, trace: &Trace) {
@@ -412,29 +387,18 @@ impl<'a> Agent<'a> {
         }
         // What a provider's refusal printed would be mistaken for the agent's words.
         self.last_output = if summary.refusal.is_some() { None } else { last_output(trace) };
-        self.usage.append(&mut summary.usage);
         self.summary = summary;
 
-        let Some(id) = self.summary.conversation.clone().filter(|id| is_valid_id(id)) else {
-            return;
-        };
+        let is_usable =
+            |id: &String| self.records.as_ref().is_some_and(|records| records.takes(id));
+        let Some(id) = self.summary.conversation.clone().filter(is_usable) else { return };
         if self.conversation.as_ref().is_some_and(|earlier| earlier.id != id) {
             self.start_afresh("the agent began a new one");
         }
-        let worker = &self.work.worker;
-        let fresh = || Conversation {
-            kind: worker.kind,
-            id,
-            archive: None,
-            tokens: Default::default(),
-            is_borrowed: false,
-        };
-        let conversation = self.conversation.get_or_insert_with(fresh);
-        if let Some(total) = self.summary.running_total {
-            let model = worker.model_or_kind();
-            let tokens = total.minus(std::mem::replace(&mut conversation.tokens, total));
-            self.usage.push(Usage { model, tokens, cost_micro_usd: None });
-        }
+        let conversation =
+            self.conversation.get_or_insert(Conversation::new(self.work.worker.kind, id));
+        conversation.tokens = self.summary.running_total.unwrap_or(conversation.tokens);
+        conversation.cost_micro_usd = self.summary.running_cost.or(conversation.cost_micro_usd);
     }
 }
 

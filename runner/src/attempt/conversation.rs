@@ -1,25 +1,25 @@
 //! Carries a conversation between runners, as a tar of the few files that record it.
 
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::collections::BTreeMap;
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Component, Path, PathBuf};
 use std::process::Stdio;
 
 use hexfleet_kernel::BlobId;
 use hexfleet_kernel::attempt::Conversation;
+use hexfleet_kernel::config::Worker;
 use hexfleet_protocol::blobs::{BlobError, Blobs, Content};
-use serde_json::Value;
 use tar::{Archive, Builder, Entry, Header};
 use uuid::Uuid;
 use walkdir::{DirEntry, WalkDir};
 
-use crate::agents::{Records, descriptor};
 use crate::secrets::Secrets;
+use hexfleet_agents::{Records, descriptor};
 
 const EXPORT_FILE: &str = ".hexfleet-conversation.json";
 const MAX_BYTES: u64 = 128 << 20;
 /// A record is masked a line at a time, so a line must fit in memory.
 const MAX_LINE_BYTES: u64 = 32 << 20;
-const TAIL_BYTES: u64 = 1 << 20;
 
 /// The folder in which one CLI records conversations, as the runner sees it.
 pub(super) struct RecordFolder {
@@ -27,6 +27,8 @@ pub(super) struct RecordFolder {
     /// For a confined attempt: the folder that no link may lead out of.
     within: Option<PathBuf>,
     records: Records,
+    /// An ACP worker's `state`, from `folder`.
+    state: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,8 +38,9 @@ pub(super) enum Direction {
 }
 
 impl RecordFolder {
-    /// A confined attempt has `scratch` as HOME. Any other has the runner's.
-    pub(super) fn new(records: Records, scratch: &Path, confined: bool) -> Self {
+    /// Absent if the worker has no conversations. A confined attempt has `scratch` as HOME. Any other has the runner's.
+    pub(super) fn of(worker: &Worker, scratch: &Path, confined: bool) -> Option<Self> {
+        let records = descriptor(worker.kind).records?;
         let folder = match records {
             Records::Files { folder, subfolder, .. } if confined => {
                 scratch.join(folder).join(subfolder)
@@ -46,10 +49,23 @@ impl RecordFolder {
                 let usual = std::env::home_dir().unwrap_or(scratch.to_owned()).join(folder);
                 std::env::var_os(variable).map_or(usual, PathBuf::from).join(subfolder)
             }
-            Records::Database { .. } => scratch.to_owned(),
+            Records::State if !confined => std::env::home_dir().unwrap_or(scratch.to_owned()),
+            Records::Database { .. } | Records::State => scratch.to_owned(),
         };
         let within = if confined { Some(scratch.to_owned()) } else { None };
-        Self { folder, within, records }
+        let inside = |path: &String| {
+            let parts = Path::new(path.strip_prefix("~/").unwrap_or(path)).components();
+            parts.filter(|part| matches!(part, Component::Normal(_))).collect()
+        };
+        Some(Self { folder, within, records, state: worker.state.iter().map(inside).collect() })
+    }
+
+    /// Whether a conversation may have this id. Only a CLI's goes into an argument list.
+    pub(super) fn takes(&self, id: &str) -> bool {
+        match self.records {
+            Records::Files { .. } | Records::Database { .. } => is_plain_id(id),
+            Records::State => (1..=512).contains(&id.len()),
+        }
     }
 
     /// The argv that moves a conversation between the CLI's database and this folder, if it has one.
@@ -68,15 +84,24 @@ impl RecordFolder {
         match self.records {
             Records::Files { belongs, .. } => belongs(path, id),
             Records::Database { .. } => path == Path::new(EXPORT_FILE),
+            Records::State => {
+                // A HOME that is not the attempt's own holds other conversations, and maybe other people's.
+                let is_named_for_it = || {
+                    is_plain_id(id)
+                        && path.to_string_lossy().replace('-', "").contains(&id.replace('-', ""))
+                };
+                self.state.iter().any(|state| path.starts_with(state))
+                    && (self.within.is_some() || is_named_for_it())
+            }
         }
     }
 
     /// The id under which another run carries the conversation `id` on. In a database, its messages
-    /// have ids too, so it keeps its own.
+    /// have ids too, and nothing is known of an ACP agent's files, so there it keeps its own.
     pub(super) fn new_id_for(&self, id: &str) -> String {
         match self.records {
             Records::Files { .. } if Uuid::try_parse(id).is_ok() => Uuid::new_v4().to_string(),
-            Records::Files { .. } | Records::Database { .. } => id.to_owned(),
+            Records::Files { .. } | Records::Database { .. } | Records::State => id.to_owned(),
         }
     }
 
@@ -117,7 +142,7 @@ impl RecordFolder {
 
     /// Replaces each file of the conversation `id` that `change` gives a text for.
     fn rewrite(&self, id: &str, change: fn(&str) -> Option<String>) -> io::Result<()> {
-        for (_, file) in self.files(id)? {
+        for file in self.files(id)?.values() {
             if let Some(changed) = change(&String::from_utf8_lossy(&fs_err::read(file.path())?)) {
                 fs_err::write(file.path(), changed)?;
             }
@@ -127,30 +152,43 @@ impl RecordFolder {
 
     /// If the folder cannot be made, the CLI will say so.
     pub(super) fn make(&self) {
-        let _ = fs_err::create_dir_all(&self.folder);
-    }
-
-    /// The files of a conversation, each with its path in this folder.
-    fn files(&self, id: &str) -> io::Result<Vec<(PathBuf, DirEntry)>> {
-        let folder = fs_err::canonicalize(&self.folder)?;
-        if self.within.as_ref().is_some_and(|within| !folder.starts_with(within)) {
-            return Err(io::Error::other("its folder is a link out of the sandbox"));
+        for root in self.roots().iter().map(|root| self.folder.join(root)) {
+            let is_file = root.extension().is_some();
+            let _ = fs_err::create_dir_all(root.parent().filter(|_| is_file).unwrap_or(&root));
         }
-        let entries = WalkDir::new(&folder).sort_by_file_name().into_iter().flatten();
-        let files = entries.filter(|entry| entry.file_type().is_file());
-        let named = files
-            .filter_map(|entry| Some((entry.path().strip_prefix(&folder).ok()?.to_owned(), entry)));
-        Ok(named.filter(|(path, _)| self.belongs(path, id)).collect())
     }
 
-    /// The last line of a conversation's record that holds `marker`, if that is near the record's end.
-    pub(super) fn last_line_with(&self, marker: &str, id: &str) -> Option<Value> {
-        let (_, record) = self.files(id).ok()?.pop()?;
-        let (mut file, mut tail) = (fs_err::File::open(record.path()).ok()?, Vec::new());
-        file.seek(SeekFrom::Start(file.metadata().ok()?.len().saturating_sub(TAIL_BYTES))).ok()?;
-        file.take(TAIL_BYTES).read_to_end(&mut tail).ok()?;
-        let tail = String::from_utf8_lossy(&tail);
-        serde_json::from_str(tail.lines().rfind(|line| line.contains(marker))?).ok()
+    /// Where in this folder records may lie.
+    fn roots(&self) -> Vec<PathBuf> {
+        if matches!(self.records, Records::State) {
+            self.state.clone()
+        } else {
+            vec![PathBuf::new()]
+        }
+    }
+
+    /// The files of a conversation, each by its path in this folder.
+    fn files(&self, id: &str) -> io::Result<BTreeMap<PathBuf, DirEntry>> {
+        let mut files = BTreeMap::new();
+        for root in self.roots() {
+            let Ok(real) = fs_err::canonicalize(self.folder.join(&root)) else { continue };
+            if self.within.as_ref().is_some_and(|within| !real.starts_with(within)) {
+                return Err(io::Error::other("its folder is a link out of the sandbox"));
+            }
+            for entry in WalkDir::new(&real)
+                .into_iter()
+                .flatten()
+                .filter(|entry| entry.file_type().is_file())
+            {
+                let path = PathBuf::from_iter(
+                    root.iter().chain(entry.path().iter().skip(real.iter().count())),
+                );
+                if self.belongs(&path, id) {
+                    files.insert(path, entry);
+                }
+            }
+        }
+        Ok(files)
     }
 
     pub(super) async fn save(
@@ -180,7 +218,16 @@ impl RecordFolder {
             to.finish()?;
         }
         if total == 0 {
-            return Err(io::Error::other("the agent left no record of it").into());
+            let why = match self.records {
+                Records::State if self.state.is_empty() => {
+                    "its worker has no `state`, to say where under HOME it lies"
+                }
+                Records::State if self.within.is_none() => {
+                    "no path under its worker's `state` has the session's id in it"
+                }
+                _ => "the agent left no record of it",
+            };
+            return Err(io::Error::other(why).into());
         }
         blobs.put(Content::File(tar.into_inner()?.path())).await
     }
@@ -194,7 +241,7 @@ pub(super) fn plain_file(entry: &Entry<'_, impl Read>) -> io::Result<Option<Path
 }
 
 /// An id goes into an argument list and is matched against file names.
-pub(super) fn is_valid_id(id: &str) -> bool {
+fn is_plain_id(id: &str) -> bool {
     (8..=128).contains(&id.len())
         && !id.starts_with('-')
         && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
@@ -203,15 +250,15 @@ pub(super) fn is_valid_id(id: &str) -> bool {
 /// Stores a conversation that was held on this machine, so that it can go on elsewhere.
 pub async fn archive_conversation(
     conversation: &Conversation,
+    worker: &Worker,
     secrets: &Secrets,
     blobs: &Blobs,
 ) -> Result<Conversation, BlobError> {
     let (scratch, id) = (tempfile::tempdir()?, &conversation.id);
-    let records = match descriptor(conversation.kind).records {
-        Some(records) if is_valid_id(id) => records,
-        _ => return Err(io::Error::other("it has no record").into()),
-    };
-    let folder = RecordFolder::new(records, scratch.path(), false);
+    // The node may have been given another worker since.
+    let worker = Worker { kind: conversation.kind, ..worker.clone() };
+    let folder = RecordFolder::of(&worker, scratch.path(), false).filter(|folder| folder.takes(id));
+    let folder = folder.ok_or_else(|| io::Error::other("it has no record"))?;
     let in_scratch = |file: &str| scratch.path().join(file).to_string_lossy().into_owned();
     if let Some([program, args @ ..]) =
         folder.transfer(Direction::Export, id, in_scratch).as_deref()
@@ -232,19 +279,17 @@ pub async fn take_over_conversation(
     blobs: &Blobs,
 ) -> Result<(Vec<String>, String), String> {
     let Conversation { kind, id, archive, .. } = conversation;
-    let (Some(records), Some(interactive)) =
-        (descriptor(*kind).records, &descriptor(*kind).interactive)
-    else {
+    let records = RecordFolder::of(&Worker { kind: *kind, ..Worker::default() }, folder, false);
+    let (Some(records), Some(interactive)) = (records, &descriptor(*kind).interactive) else {
         return Err(format!(
             "it was with {kind}, and only those of claude and codex can be taken over"
         ));
     };
-    let records = RecordFolder::new(records, folder, false);
     let is_there =
-        |id: &String| is_valid_id(id) && records.files(id).is_ok_and(|files| !files.is_empty());
+        |id: &String| records.takes(id) && records.files(id).is_ok_and(|files| !files.is_empty());
     let id = match (own_id.filter(is_there), archive) {
         (Some(own), _) => own,
-        (None, Some(archive)) if is_valid_id(id) => {
+        (None, Some(archive)) if records.takes(id) => {
             let (new_id, project) = (records.new_id_for(id), (interactive.filed_under)(folder));
             let restored = records.restore(id, &new_id, project.as_deref(), archive, blobs).await;
             restored.map_err(|error| format!("its record cannot be read: {error}"))?;

@@ -12,7 +12,7 @@ use serde_json::Value;
 use tar::Archive;
 
 use super::conversation::plain_file;
-use crate::agents::descriptor;
+use hexfleet_agents::descriptor;
 
 pub(super) struct Laid {
     pub(super) home: PathBuf,

@@ -1,7 +1,9 @@
 //! One attempt, from its intent to its outcome.
 
 mod agent;
+mod agent_job;
 mod clone;
+mod controls;
 mod conversation;
 mod forge;
 mod harness;
@@ -10,15 +12,14 @@ mod mutants;
 mod new_entry;
 mod prepare;
 mod processes;
+mod recorder;
 mod setup;
 mod shell;
 mod shown_diff;
 mod site;
 mod steps;
-mod stop;
 #[cfg(test)]
 pub(crate) mod testing;
-mod tools;
 mod trace;
 mod trial;
 mod turn;
@@ -50,12 +51,14 @@ use hexfleet_telemetry::Phase;
 pub use shell::open_shell;
 pub use shown_diff::with_diff;
 
+pub use controls::Controls;
+use controls::Steers;
+pub(crate) use controls::Stop;
 use harness::Laid;
 pub use in_place::Undoing;
 use prepare::Readied;
 use processes::Processes;
 pub use site::Site;
-pub use stop::Stop;
 pub(crate) use trace::Trace;
 use tracing::Span;
 
@@ -86,8 +89,10 @@ impl Host {
 
     /// For one attempt, which also has these secrets of its owner's.
     pub(crate) fn with_personal(&self, personal: &Personal, intent: &Intent) -> Self {
-        let mut withheld =
-            personal.replaces(intent.agent().map_or(&[], |agent| agent.worker.kind.credentials()));
+        let logins = intent
+            .agent()
+            .map(|agent| agent.worker.logins(agent_job::cloud_of(intent, &self.secrets)));
+        let mut withheld = personal.replaces(&logins.unwrap_or_default());
         withheld.retain(|login| !intent.sandbox.secrets().iter().any(|named| named == login));
         Self { secrets: self.secrets.with_personal(personal, &withheld), ..self.clone() }
     }
@@ -102,6 +107,7 @@ struct Attempt<'a> {
     site: &'a mut Site,
     scratch: &'a Path,
     stop: &'a Stop,
+    steers: &'a Steers,
     /// Pulling, building, restoring and `setup` share this bound.
     prepared_by: Instant,
 
@@ -117,9 +123,9 @@ pub async fn execute(
     site: &mut Site,
     scratch: &Path,
     output: &Path,
-    stop: &Stop,
+    controls: &Controls,
 ) -> Outcome {
-    let mut attempt = Attempt::new(intent, host, site, scratch, stop);
+    let mut attempt = Attempt::new(intent, host, site, scratch, controls);
     // Each kind's future is large, and together they would not fit on a thread's stack.
     let ended = match &intent.work {
         Work::Clone(remote) => attempt.clone_repository(remote).boxed().await,
@@ -142,7 +148,12 @@ pub async fn execute(
         | End::CouldNotStart { reason }
         | End::Limited { reason, .. }
         | End::Abandoned { reason } => Some(reason),
-        End::Completed | End::TimedOut | End::Silent | End::Stopped | End::HandedBack => None,
+        End::Completed
+        | End::TimedOut
+        | End::Silent
+        | End::Stopped
+        | End::OverBudget
+        | End::HandedBack => None,
     };
     let left_out = outcome.left_out.iter_mut().map(|left| &mut left.name);
     for text in reason.into_iter().chain(&mut outcome.notes).chain(left_out) {
@@ -157,10 +168,10 @@ impl<'a> Attempt<'a> {
         host: &'a Host,
         site: &'a mut Site,
         scratch: &'a Path,
-        stop: &'a Stop,
+        Controls { stop, steers }: &'a Controls,
     ) -> Self {
         let (prepared_by, outcome) = (Instant::now() + PREPARE_BOUND, Outcome::default());
-        Self { intent, host, site, scratch, stop, prepared_by, outcome }
+        Self { intent, host, site, scratch, stop, steers, prepared_by, outcome }
     }
 
     /// Does the work of an attempt that has a sandbox, and keeps what that prints in `output`.
@@ -177,7 +188,8 @@ impl<'a> Attempt<'a> {
 
     async fn run(&mut self, spool: &mut Spool) -> Result<(), Early> {
         let Self { intent, host, .. } = *self;
-        let mut agent = intent.agent().map(|work| Agent::new(intent, work, host, self.scratch));
+        let mut agent =
+            intent.agent().map(|work| Agent::new(intent, work, host, self.scratch, self.steers));
         let restoring = Phase::Restore.begin(intent);
         let in_time = self.deadline("getting the image and restoring the files");
         let (environment, harness) = in_time.bound(self.prepare(agent.as_mut(), spool)).await?;
@@ -211,6 +223,13 @@ impl<'a> Attempt<'a> {
         }
         let closed = processes.close().await?;
         self.outcome.notes.extend(closed.notes);
+        // No wait would open the sandbox's own walls.
+        if let Err(End::Limited { reason, .. }) = &worked
+            && agent.as_ref().is_some_and(Agent::never_reached_its_provider)
+            && (*intent.sandbox.network() == Network::None || closed.has_refused_hosts)
+        {
+            worked = Err(End::Failed { reason: reason.clone() });
+        }
         if let Some(remark) = closed.out_of_memory {
             worked = self.after_memory_kill(worked, remark);
         }
@@ -306,7 +325,7 @@ impl<'a> Attempt<'a> {
     ) -> Result<(Environment, Option<Laid>), Early> {
         let environment = self.get_environment(spool).boxed().await?;
         if let Some(agent) = agent {
-            agent.recall(self.site).await;
+            agent.prepare(self.site).await?;
             self.site.diff(self.intent).await?.into_iter().for_each(|diff| agent.show(&diff));
         }
         Ok((environment, self.lay_harness(self.scratch).await?))

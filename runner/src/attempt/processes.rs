@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use hexfleet_kernel::attempt::{End, Exit};
 use hexfleet_protocol::output::{Origin, Stream};
+use hexfleet_protocol::transcript::Step;
 use tokio::time::{Instant, sleep_until};
 
 use super::trace::Trace;
@@ -49,9 +50,24 @@ pub(super) trait Listener {
         None
     }
 
+    /// The steps of a transcript to store, likewise.
+    fn poll_steps(&mut self) -> Vec<Step> {
+        Vec::new()
+    }
+
+    /// Why they are to be stopped at once, before any more input.
+    fn cuts_short(&self) -> Option<End> {
+        None
+    }
+
     /// When they are to be stopped, with [`End::Silent`], unless more is heard.
     fn gives_up_at(&self) -> Option<Instant> {
         None
+    }
+
+    /// Ends once it may have input, though nothing was heard. It must be safe to cancel.
+    fn stir(&mut self) -> impl Future<Output = ()> + Send {
+        std::future::pending()
     }
 }
 
@@ -180,6 +196,10 @@ impl<'a> Processes<'a> {
         (traces, ended.and(flushed.map_err(trouble)))
     }
 
+    pub(super) fn record(&mut self, steps: Vec<Step>) -> Result<(), Early> {
+        steps.into_iter().try_for_each(|step| self.spool.record(step)).map_err(trouble)
+    }
+
     /// Ends every process, and the sandbox.
     pub(super) async fn close(self) -> Result<Closed, Early> {
         drop(self.opened.session);
@@ -217,6 +237,10 @@ impl<'a> Processes<'a> {
     ) -> Result<(), Early> {
         let mut ended = Ok(());
         while !running.is_empty() {
+            self.record(listener.poll_steps())?;
+            if let Some(end) = listener.cuts_short() {
+                return Err(end);
+            }
             while let Some(input) = listener.poll_input() {
                 self.send(Request::Input(self.started, input)).await?;
             }
@@ -228,6 +252,7 @@ impl<'a> Processes<'a> {
                 biased;
                 end = self.stop.given() => return Err(end),
                 () = sleep_until(until) => return Err(end),
+                () = listener.stir() => continue,
                 reply = self.opened.session.next() => reply.map_err(|error| vanished(&error))?,
             };
             match self.take(reply, running, traces, listener) {

@@ -8,7 +8,7 @@ use hexfleet_protocol::blobs::Blobs;
 use hexfleet_snapshot::{PackCache, Workspace};
 
 use super::processes::Processes;
-use super::{Attempt, Early, Host, Site, Stop, setup, trouble};
+use super::{Attempt, Controls, Early, Host, Site, setup, trouble};
 use crate::environment::Environment;
 use crate::executor::{Folders, Layers, SHIM_PATH};
 use crate::shim::modes;
@@ -27,11 +27,11 @@ pub async fn open_shell(
     scratch: &Path,
     is_terminal: bool,
 ) -> Result<ExitStatus, String> {
-    let (stop, home) = (Stop::default(), scratch.join("home"));
+    let (controls, home) = (Controls::default(), scratch.join("home"));
     let attended = async {
         let packs = PackCache::open(&scratch.join("packs")).map_err(trouble)?;
         let mut site = Site::copy(Workspace::new(scratch.join("first"), packs, None), blobs);
-        let mut attempt = Attempt::new(intent, host, &mut site, &home, &stop);
+        let mut attempt = Attempt::new(intent, host, &mut site, &home, &controls);
         let mut spool = Spool::create(&scratch.join("output")).map_err(trouble)?;
         let environment = if intent.sandbox.image_source().is_in_project() {
             attempt.get_environment(&mut spool).await?

@@ -111,6 +111,8 @@ pub(crate) struct Closed {
     /// What to tell the user, if a process was killed at the memory limit.
     pub(crate) out_of_memory: Option<String>,
     pub(crate) notes: Vec<String>,
+    /// Whether a process has asked for a host that `sandbox.network` does not list.
+    pub(crate) has_refused_hosts: bool,
 }
 
 #[async_trait]

@@ -81,15 +81,15 @@ impl Runner {
     async fn abandon_largest(&self, usage: Usage) -> io::Result<()> {
         let (working, mut sized) = (self.state.lock().working.clone(), Vec::new());
         // One that is on its way out will make room.
-        if working.values().any(|stop| stop.check().is_err()) {
+        if working.values().any(|controls| controls.stop.check().is_err()) {
             return Ok(());
         }
-        for (id, stop) in working {
+        for (id, controls) in working {
             let site = self.state.lock().sites.get(&id.run).cloned();
             let bytes = site.map_or(0, |site| site.cached_bytes.load(Ordering::Relaxed))
                 + disk_use(&self.workspace_dir(id.run)).await?
                 + disk_use(&self.outbox.folder(id)).await?;
-            sized.push((bytes, stop));
+            sized.push((bytes, controls.stop));
         }
         if let Some((bytes, stop)) = sized.into_iter().max_by_key(|(bytes, _)| *bytes)
             && (usage.used > self.disk.max_used || bytes > self.disk.min_free)

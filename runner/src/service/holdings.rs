@@ -29,7 +29,10 @@ pub enum RunnerAction {
 impl Holdings {
     /// For the next poll, which renews their leases.
     pub fn held(&self) -> Vec<Held> {
-        self.held.iter().map(|(&id, stage)| Held { id, stage: stage.clone() }).collect()
+        self.held
+            .iter()
+            .map(|(&id, stage)| Held { id, stage: stage.clone(), steers: None })
+            .collect()
     }
 
     pub fn handle_orders(&mut self, orders: &Orders) -> Vec<RunnerAction> {

@@ -18,7 +18,7 @@ use tokio::time::{sleep, timeout};
 use super::delivery::BLOB_PATIENCE;
 use super::outbox::{Parked, Staging};
 use super::{Kept, Runner, WarmSite};
-use crate::attempt::{Site, Stop, execute};
+use crate::attempt::{Controls, Site, execute};
 use crate::secrets::Personal;
 
 const SHIP_EVERY: Duration = Duration::from_millis(200);
@@ -27,12 +27,13 @@ const SHIP_EVERY: Duration = Duration::from_millis(200);
 const TROUBLE_PAUSE: Duration = Duration::from_secs(3);
 
 impl Runner {
-    pub(super) async fn work(self: Arc<Self>, assignment: Assignment, stop: Stop) {
+    pub(super) async fn work(self: Arc<Self>, assignment: Assignment, controls: Controls) {
+        let stop = &controls.stop;
         let Assignment { id, token, intent, has_secrets } = assignment;
         let mut shipped = Cursor::default();
         // Without this, a bug would leave the attempt held, and its lease renewed, for ever.
-        let attempt =
-            AssertUnwindSafe(self.attempt(id, &token, intent, has_secrets, &stop)).catch_unwind();
+        let attempt = AssertUnwindSafe(self.attempt(id, &token, intent, has_secrets, &controls))
+            .catch_unwind();
         let ship_meanwhile = async {
             loop {
                 sleep(SHIP_EVERY).await;
@@ -74,7 +75,7 @@ impl Runner {
         token: &str,
         intent: Option<Box<serde_json::value::RawValue>>,
         has_secrets: bool,
-        stop: &Stop,
+        controls: &Controls,
     ) -> Result<Outcome, String> {
         fs_err::create_dir_all(self.outbox.blobs(id)).map_err(|error| error.to_string())?;
         let api = self.api.with_token(token).map_err(|error| error.to_string())?;
@@ -86,7 +87,7 @@ impl Runner {
                 Err(ClientError::Unreadable(reason)) => return Ok(Outcome::ended(End::CouldNotStart { reason })),
                 fetched => fetched.map_err(|error| error.to_string())?,
             },
-            end = stop.given() => return Ok(Outcome::ended(end)),
+            end = controls.stop.given() => return Ok(Outcome::ended(end)),
         };
         tracing::info!("{} {}: starting {:?}", intent.alias, intent.attempt, intent.node.as_str());
 
@@ -120,7 +121,7 @@ impl Runner {
             if secrets.is_empty() { None } else { Some(self.host.with_personal(secrets, &intent)) };
         let host = own_host.as_ref().unwrap_or(&self.host);
         let (scratch, output) = (self.outbox.folder(id).join("scratch"), self.outbox.output(id));
-        let mut outcome = execute(&intent, host, site, &scratch, &output, stop).await;
+        let mut outcome = execute(&intent, host, site, &scratch, &output, controls).await;
         if let Some(warm) = self.state.lock().sites.get_mut(&id.run) {
             warm.cold_start = site.cold_start();
         }

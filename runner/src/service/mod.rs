@@ -26,7 +26,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
-use crate::attempt::{Host, Site, Stop};
+use crate::attempt::{Controls, Host, Site, Stop};
 use crate::secrets::Personal;
 use crate::service::holdings::{Holdings, RunnerAction};
 use health::Health;
@@ -79,7 +79,7 @@ pub struct Runner {
 struct State {
     holdings: Holdings,
     /// The attempts that are executing.
-    working: BTreeMap<AttemptRef, Stop>,
+    working: BTreeMap<AttemptRef, Controls>,
     sites: BTreeMap<RunId, WarmSite>,
     health: Health,
 }
@@ -163,7 +163,7 @@ impl Runner {
     /// Polls until nothing is held, and at least once: that tells the coordinator to send no more.
     async fn drain(self: &Arc<Self>, treat: fn(&Stop)) {
         loop {
-            self.state.lock().working.values().for_each(treat);
+            self.state.lock().working.values().for_each(|controls| treat(&controls.stop));
             self.poll(true).await;
             if self.state.lock().holdings.held().is_empty() {
                 return;
@@ -175,9 +175,13 @@ impl Runner {
     async fn poll(self: &Arc<Self>, draining: bool) -> bool {
         let poll = {
             let state = self.state.lock();
+            let mut held = state.holdings.held();
+            for held in &mut held {
+                held.steers = state.working.get(&held.id).map(|controls| controls.steers.count());
+            }
             Poll {
                 offer: self.offer.clone(),
-                held: state.holdings.held(),
+                held,
                 warm: state.sites.keys().copied().collect(),
                 draining,
                 trouble: state.health.trouble(Instant::now()),
@@ -207,14 +211,25 @@ impl Runner {
         for action in state.holdings.handle_orders(orders) {
             match action {
                 RunnerAction::Start(assignment) => {
-                    let stop = state.working.entry(assignment.id).or_default().clone();
-                    tokio::spawn(Arc::clone(self).work(assignment, stop));
+                    let controls = state.working.entry(assignment.id).or_default().clone();
+                    tokio::spawn(Arc::clone(self).work(assignment, controls));
                 }
-                RunnerAction::Stop(id) => state.working.get(&id).into_iter().for_each(Stop::order),
+                RunnerAction::Stop(id) => {
+                    state.working.get(&id).into_iter().for_each(|controls| controls.stop.order())
+                }
                 RunnerAction::Discard(id) => {
-                    state.working.get(&id).inspect(|stop| stop.abandon("it was closed".to_owned()));
+                    state
+                        .working
+                        .get(&id)
+                        .inspect(|controls| controls.stop.abandon("it was closed".to_owned()));
                 }
             }
+        }
+        for steer in &orders.steer {
+            state
+                .working
+                .get(&steer.id)
+                .inspect(|controls| controls.steers.add(steer.number, &steer.text));
         }
         for &run in &orders.forget {
             if let Some(WarmSite { site, .. }) = state.sites.remove(&run) {

@@ -80,6 +80,10 @@ fn read_requests(wake: &Sender<Wake>) {
 
 impl Supervisor {
     fn handle(&mut self, request: Request) {
+        // What is left of stopped processes goes now, or the end of their grace would hit the new one too.
+        if matches!(request, Request::Spawn(..)) && !self.hung_up && self.kill_at.take().is_some() {
+            sys::signal_all(&self.groups, sys::SIGKILL);
+        }
         match request {
             Request::Spawn(id, launch) => match relay::start(id, launch, self.open_input(id)) {
                 Ok((pid, notice)) => {

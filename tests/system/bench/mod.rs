@@ -9,6 +9,7 @@ mod floor;
 mod idle;
 mod retries;
 mod scale;
+mod transcripts;
 mod warmth;
 
 use std::fmt;

@@ -208,6 +208,19 @@ impl Fleet {
         Self::ready(runner.args(args).envs(Model::KEYS))
     }
 
+    /// The same with Mistral Vibe too, and with a login for `tests/rigs/mcp-server`.
+    pub(crate) fn acp_runner(&self, name: &str, args: &[&str]) -> Process {
+        let mut runner = self.runner_command(name);
+        runner.args([
+            "--image",
+            super::ACP_IMAGE,
+            "--secret",
+            "ANTHROPIC_API_KEY,CODEX_API_KEY,MOCK_KEY,NOTES_TOKEN",
+        ]);
+        runner.envs([("MOCK_KEY", "dummy-mistral-key"), ("NOTES_TOKEN", "dummy-notes-1234")]);
+        Self::ready(runner.args(args).envs(Model::KEYS))
+    }
+
     pub(crate) fn ready(runner: &mut Command) -> Process {
         let mut runner = Process::start(runner);
         runner.wait_for("is ready");

@@ -45,6 +45,7 @@ pub(crate) const HEXFLEET: &str = env!("CARGO_BIN_EXE_hexfleet");
 pub(crate) const BUSYBOX: &str = "hexfleet-test-busybox:1";
 pub(crate) const BASE_IMAGE: &str = "hexfleet-test-base:1";
 pub(crate) const AGENT_IMAGE: &str = "hexfleet-test-agent:1";
+pub(crate) const ACP_IMAGE: &str = "hexfleet-test-acp:1";
 
 /// Fewer seconds make a test that is being written fail sooner.
 pub(crate) static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {

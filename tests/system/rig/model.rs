@@ -14,6 +14,9 @@ impl Model {
     pub(crate) const KEYS: [(&str, &str); 2] =
         [("ANTHROPIC_API_KEY", "dummy-anthropic-key"), ("CODEX_API_KEY", "dummy-openai-key")];
 
+    /// The three real agents, each with the tokens that a reply of its API counts.
+    pub(crate) const AGENTS: [(&str, u64); 3] = [("claude", 170), ("codex", 150), ("vibe", 150)];
+
     pub(crate) fn start(rules: &Value) -> Self {
         Self::at("127.0.0.1", rules)
     }
@@ -44,6 +47,33 @@ impl Model {
         format!("sandbox: {{ env: {env} }}\n")
     }
 
+    /// Gives `project` the worker `vibe`, sends all agents here, and adds `more` to its config.
+    pub(crate) fn serve_all_agents(&self, project: &Project, more: &str) {
+        let vibe = format!(
+            "active_model = 'mock'
+             enable_telemetry = false
+             enable_update_checks = false
+             session_logging.generate_titles = false
+             providers = [{{ name = 'mock', api_base = '{}/v1', api_key_env_var = 'MOCK_KEY' }}]
+             models = [{{ name = 'mock', provider = 'mock', alias = 'mock', input_price = 3.0, output_price = 15.0 }}]",
+            self.url
+        );
+        project.write(".hex/harness/.vibe/config.toml", vibe);
+        let worker = "{kind: acp, command: [vibe-acp], state: [.vibe/logs/session], credentials: [MOCK_KEY]}";
+        project.write(
+            ".hex/config.yaml",
+            format!("{}harness: .hex/harness\nworkers: {{vibe: {worker}}}\n{more}", self.config()),
+        );
+    }
+
+    /// How many replies it has given.
+    pub(crate) fn served(&self) -> u64 {
+        self.requests()
+            .iter()
+            .filter(|request| request["status"] == 200 && request["rule"].is_string())
+            .count() as u64
+    }
+
     /// Has `project`'s user come here with CLIs that they have set up, and that trust `~/FOLDER`.
     pub(crate) fn used_by(&self, project: Project, folder: &str) -> Project {
         let folder = project.home().join(folder).display().to_string();
@@ -68,7 +98,7 @@ impl Model {
             .with("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")
     }
 
-    fn requests(&self) -> Vec<Value> {
+    pub(crate) fn requests(&self) -> Vec<Value> {
         let log = fs_err::read_to_string(self.dir.path().join("log.jsonl")).unwrap();
         // The server may be in the middle of writing a line.
         let whole = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));

@@ -76,6 +76,24 @@ impl Project {
         ))
     }
 
+    /// Makes `g` one visit of `role`, with `more` keys for its agent.
+    pub(crate) fn one_agent(&self, role: &str, more: &str) -> &Self {
+        self.graph(&format!("a: {{agent: {{role: {role}, prompt: '{{{{prompt}}}}', {more}}}, on: {{done: end}}, budget: {{visits: 1}}}}"))
+    }
+
+    /// Those steps of the first attempt of `run` that have the type `kind`.
+    #[track_caller]
+    pub(crate) fn steps(&self, run: &str, kind: &str) -> Vec<Value> {
+        let logs = self.json(&["logs", run, "--transcript"]);
+        logs["attempts"][0]["transcript"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|step| step["type"] == kind)
+            .cloned()
+            .collect()
+    }
+
     /// Gives `g` the default budget `bounds`, such as `idle: 2s`.
     pub(crate) fn budget(&self, bounds: &str) -> &Self {
         self.sh(&format!(

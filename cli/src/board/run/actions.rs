@@ -139,7 +139,7 @@ pub(in crate::board) async fn act(
             ));
         }
         Action::Respond { text, outcome, .. } => Command::Respond { text, outcome },
-        Action::Steer { text } => Command::Steer { text },
+        Action::Steer { text } => Command::Steer { text, now: false },
         Action::Pause => Command::Pause,
         Action::Cancel => Command::Cancel,
         Action::Resume => return leave_going(backend.resume(run, None, None).await?),

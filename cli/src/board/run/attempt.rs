@@ -2,12 +2,12 @@
 
 use axum::extract::Path;
 use axum::response::{IntoResponse, Redirect, Response};
+use hexfleet_agents::Narrator;
 use hexfleet_kernel::AttemptId;
 use hexfleet_kernel::attempt::Work;
 use hexfleet_ops::backend::Backend;
 use hexfleet_protocol::output::{Chunk, Cursor, Origin};
 use hexfleet_protocol::view::AttemptView;
-use hexfleet_runner::Narrator;
 use maud::{Markup, html};
 use serde::{Deserialize, Serialize};
 
@@ -84,11 +84,15 @@ async fn stretch(
             return Ok((chunks, None));
         }
         for chunk in page.chunks {
-            let ends_line = chunks.last().is_some_and(|last| last.text.ends_with('\n'));
+            let ends_line =
+                chunks.last().is_some_and(|last| last.step.is_some() || last.text.ends_with('\n'));
             if bytes >= if ends_line { STRETCH_BYTES } else { MAX_STRETCH_BYTES } {
                 return Ok((chunks, Some(Cursor { chunk: chunk.n, ..from })));
             }
-            bytes += chunk.text.len();
+            bytes += chunk
+                .step
+                .as_ref()
+                .map_or(chunk.text.len(), |step| hexfleet_protocol::to_json(step).len());
             chunks.push(chunk);
         }
         from = page.next;
@@ -141,7 +145,7 @@ pub(in crate::board) async fn output(
 
 /// A block for each process, since those of a parallel node print in turns.
 fn transcript(attempt: &AttemptView, chunks: Vec<Chunk>, is_raw: bool) -> Markup {
-    let mut narrator = Narrator::new(if is_raw { None } else { attempt.worker_kind });
+    let mut narrator = Narrator::within(if is_raw { None } else { attempt.worker_kind }, &chunks);
     let mut blocks = Vec::<(Origin, String)>::new();
     for chunk in chunks {
         match blocks.iter_mut().find(|(from, _)| *from == chunk.from) {

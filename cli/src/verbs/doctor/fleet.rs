@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hexfleet_kernel::config::Config;
+use hexfleet_kernel::config::{Cloud, Config};
 use hexfleet_kernel::text;
 use hexfleet_protocol::api::people::{Rank, SecretView};
 use hexfleet_protocol::api::pool::RunnerView;
@@ -71,15 +71,29 @@ fn runners(runners: &[RunnerView], own: &[SecretView], config: &Config) -> Vec<F
     }
 
     // Only a warning, since an image or a home folder may hold a login.
-    let kinds: BTreeMap<_, _> =
-        bound_roles(config).map(|(_, role)| (role.worker.kind.name(), role.worker.kind)).collect();
-    for (name, kind) in kinds {
-        let credentials = kind.credentials();
+    let mut logins = BTreeMap::new();
+    for (_, role) in bound_roles(config) {
+        let is_on =
+            |switch: &str| match role.sandbox.env.get(switch).or(config.sandbox.env.get(switch)) {
+                Some(value) => Cloud::is_on(value),
+                None => runners.iter().any(|runner| runner.secrets.contains(switch)),
+            };
+        let credentials =
+            role.worker.logins(role.worker.cloud(is_on)).into_iter().map(str::to_owned);
+        logins.insert(
+            role.worker.program().unwrap_or_default().to_owned(),
+            Vec::from_iter(credentials),
+        );
+    }
+    for (name, credentials) in &logins {
         let Some(usual) = credentials.first() else { continue };
         let offers =
-            |runner: &&RunnerView| credentials.iter().any(|name| runner.secrets.contains(*name));
+            |runner: &&RunnerView| credentials.iter().any(|name| runner.secrets.contains(name));
         let offering = text::some_of(runners.iter().filter(offers).map(|runner| &runner.name));
-        let found = if own.iter().any(|secret| credentials.contains(&secret.name.as_str())) {
+        let found = if own
+            .iter()
+            .any(|secret| credentials.iter().any(|name| name == secret.name.as_str()))
+        {
             Ok("you have a secret of your own".to_owned())
         } else if offering.is_empty() {
             Err(format!(

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use futures_util::future::join_all;
+use hexfleet_agents::probe;
 use hexfleet_kernel::config::{Config, Worker};
 use hexfleet_ops::project::{Layer, Project, ProjectFiles};
-use hexfleet_runner::probe;
 
 use super::{Finding, bound_roles};
 
@@ -50,16 +50,20 @@ pub(super) async fn probe(project: &Project, config: &Config) -> Vec<Finding> {
     let installed = workers.iter().filter_map(|(&name, worker)| Some((name, worker.as_ref()?)));
     let installed: Vec<_> =
         installed.filter(|(_, worker)| locate(worker.program()).is_ok()).collect();
-    let kinds: BTreeMap<_, _> =
-        installed.iter().map(|(_, worker)| (worker.kind.name(), worker.kind)).collect();
-    let logins = kinds.into_iter().map(async |(name, kind)| {
-        let finding = Finding::new("auth", name, probe::login(kind).await?).of(Some(name));
-        Some(finding.required_if(is_used(Some(name))))
-    });
     let env_of = |name: &str| {
         let of_role = config.role(name).into_iter().flat_map(|role| role.sandbox.env);
         config.sandbox.env.clone().into_iter().chain(of_role).collect()
     };
+    // A role's `env` may send its CLI to another provider, so roles come last, and win.
+    let mut by_role = installed.clone();
+    by_role.sort_by_key(|(name, _)| config.worker_name_of(name).is_some());
+    let programs: BTreeMap<_, _> =
+        by_role.into_iter().map(|(name, worker)| (worker.program(), (name, worker))).collect();
+    let logins = programs.into_iter().map(async |(program, (name, worker))| {
+        let finding =
+            Finding::new("auth", program?, probe::login(worker, &env_of(name)).await?).of(program);
+        Some(finding.required_if(is_used(program)))
+    });
     let models = installed.iter().map(async |(name, worker)| {
         let found = probe::model(worker, &project.root, &env_of(name)).await?;
         let finding = Finding::new("model", *name, found).of(worker.program());

@@ -9,7 +9,7 @@ use humantime::format_duration;
 use crate::FoldError;
 use crate::run::{Activity, Conclusion};
 use crate::{
-    Cap, Disposition, NodeId, Outcome, Report, Run, Signal, Spend, Totals, Via, WorkerKind, text,
+    Cap, Disposition, NodeId, Outcome, Report, Run, Signal, Spend, Totals, Usage, Via, text,
 };
 
 /// Bounds pulling, restoring and `setup`, which an attempt's own bound leaves out.
@@ -40,9 +40,11 @@ impl Meter {
 
     pub(crate) fn record_attempt(&mut self, node: &NodeId, outcome: &Outcome) {
         self.record_time(outcome.ran);
-        for usage in &outcome.usage {
-            self.spend.add(node, &usage.model, &Totals::of(std::slice::from_ref(usage)));
-        }
+        self.record_usage(node, &outcome.usage);
+    }
+
+    pub(crate) fn record_usage(&mut self, node: &NodeId, usage: &[Usage]) {
+        self.spend.add_usage(node, usage);
     }
 
     /// Children that run side by side use the same stretch of time.
@@ -210,7 +212,8 @@ impl Run {
     /// Says which of the run's caps `spent` reaches, if any.
     pub(crate) fn spent_out(&self, spent: &Totals) -> Option<String> {
         let cap = self.plan.graph.budget.spend;
-        self.out_of_output_tokens(spent).or_else(|| cap.reached(spent.cost_micro_usd, spent.tokens))
+        self.out_of_output_tokens(spent)
+            .or_else(|| cap.reached(spent.budgeted_micro_usd(), spent.tokens))
     }
 
     pub(crate) fn has_spend_cap(&self) -> bool {
@@ -249,7 +252,7 @@ impl Run {
     /// How long the current node's agent may print nothing.
     pub(crate) fn idle_bound(&self) -> Option<Duration> {
         // A command worker may well print nothing until its end, so it has no default.
-        let streams = self.plan.role_of(self.current())?.worker.kind != WorkerKind::Command;
+        let streams = self.plan.role_of(self.current())?.worker.kind.is_agent();
         let default = if streams { Some(DEFAULT_IDLE) } else { None };
         self.plan.graph.budget.idle.or(default).filter(|idle| !idle.is_zero())
     }
@@ -262,7 +265,7 @@ mod tests {
     #[test]
     fn tokens_stop_the_next_node_but_not_a_terminal() {
         let tokens = Tokens { output_tokens: 10, ..Tokens::default() };
-        let usage = vec![Usage { model: "m".to_owned(), tokens, cost_micro_usd: None }];
+        let usage = vec![Usage::new("m", tokens, None)];
         let ending = |verdict| {
             let mut driver = Driver::new(ENDLESS, "defaults: {budget: {output_tokens: 10}}");
             driver.report(Outcome { usage: usage.clone(), ..said(verdict) }, &[]).ending()
@@ -303,11 +306,7 @@ mod tests {
 
     #[test]
     fn a_cap_on_dollars_stops_the_next_agent_and_not_the_check_before_it() {
-        let usage = vec![Usage {
-            model: "m".to_owned(),
-            tokens: Tokens::default(),
-            cost_micro_usd: Some(2_000_000),
-        }];
+        let usage = vec![Usage::new("m", Tokens::default(), Some(2_000_000))];
         let mut driver = Driver::new(FIX_UNTIL_GREEN, "defaults: {budget: {usd: 2}}");
         driver.report(exited(1, "x"), &[]).report(Outcome { usage, ..said("Done.") }, &[]);
         assert_eq!(driver.clone().report(exited(0, ""), &[]).ending(), "succeeded");

@@ -126,14 +126,7 @@ mod tests {
     fn a_repeat_carries_the_conversation_on_but_the_next_visit_does_not() {
         let mut driver =
             Driver::new("a: {agent: {prompt: p, may_propose: [x, y]}, on: {x: a, y: end}}", "");
-        let (kind, id) = (WorkerKind::Claude, "id".to_owned());
-        let conversation = Some(Conversation {
-            kind,
-            id,
-            archive: None,
-            tokens: Tokens::default(),
-            is_borrowed: false,
-        });
+        let conversation = Some(Conversation::new(WorkerKind::Claude, "id".to_owned()));
         driver
             .report(Outcome { conversation: conversation.clone(), ..limited(None) }, &[])
             .pass(DAY);
@@ -149,13 +142,7 @@ mod tests {
         let mut driver =
             Driver::new(&ENDLESS.replace("prompt: p", "prompt: p, context: continue"), "");
         let mut next_after = |used| {
-            let conversation = Conversation {
-                is_borrowed: false,
-                kind: WorkerKind::Claude,
-                id: "id".to_owned(),
-                archive: None,
-                tokens: Tokens::default(),
-            };
+            let conversation = Conversation::new(WorkerKind::Claude, "id".to_owned());
             let context = Some(ContextUsage { used, limit: 100.try_into().unwrap() });
             let outcome =
                 Outcome { conversation: Some(conversation), context, ..said("VERDICT: again") };

@@ -52,6 +52,12 @@ impl Run {
         text::listed(self.protection.0.iter().filter(|path| self.evidence.differs(path)))
     }
 
+    /// The protected files that are still changed, from the project's folder.
+    pub(crate) fn to_put_back(&self) -> Vec<String> {
+        let changed = self.protection.0.iter().filter(|path| self.evidence.differs(path));
+        changed.filter_map(|path| path.strip_prefix(&self.spec.prefix)).map(str::to_owned).collect()
+    }
+
     /// What an agent is told of the protected files.
     pub(crate) fn protection_note(&self) -> Option<String> {
         let protected = text::listed(&self.plan.graph.protect)?;

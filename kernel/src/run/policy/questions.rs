@@ -92,7 +92,7 @@ impl Run {
         let left = MAX_QUESTIONS.saturating_sub(self.visit.questions_asked);
         if !agent.may_ask {
             // A command worker may be any program, and its prompt stays as the graph wrote it.
-            let is_model = self.plan.roles[&agent.role].worker.kind.is_agent_cli();
+            let is_model = self.plan.roles[&agent.role].worker.kind.is_agent();
             let is_read = self.plan.needs_approval && is_model && !self.is_at_reader();
             if is_read {
                 Some(format!("A person will look at this work before it is delivered. {assume}"))

@@ -260,10 +260,17 @@ impl Run {
     /// What an agent is told of the ledger.
     pub(crate) fn trust_note(&self) -> Option<String> {
         let Trust { score, level, .. } = self.trust()?;
-        let limit = if *level < Trust::RUNS {
-            " At this level you may read and edit files, and run no commands."
-        } else {
-            ""
+        let is_codex = self
+            .plan
+            .role_of(self.current())
+            .is_some_and(|role| role.worker.kind == crate::WorkerKind::Codex);
+        let limit = match *level {
+            Trust::RUNS.. => "",
+            // codex has no tool for reading but its shell.
+            _ if is_codex => {
+                " At this level you may edit files, and run no commands but a single `cat`, `ls` or `grep`."
+            }
+            _ => " At this level you may read and edit files, and run no commands.",
         };
         Some(format!(
             "This run's trust score is {score} of 100.{limit} What you report is compared with what happened. It costs points to \
@@ -361,12 +368,12 @@ mod tests {
     #[test]
     fn each_step_waits_for_its_level_until_a_person_awards_the_points() {
         let spawn = "a: {spawn: {graph: child, prompt: Go.}, on: {passed: end}}";
-        let mut codex = plan_of(ONE_AGENT, "");
-        codex.roles.get_mut("w").unwrap().worker.kind = WorkerKind::Codex;
+        let mut pi = plan_of(ONE_AGENT, "");
+        pi.roles.get_mut("w").unwrap().worker.kind = WorkerKind::Pi;
         for (needs, plan, action) in [
             (20, plan_of(ONE_AGENT, ""), "to go on at all"),
             (40, plan_of(spawn, ""), "to spawn"),
-            (40, codex, "for codex to run commands"),
+            (40, pi, "for pi to run commands"),
             (70, delivering(CHECKED, TESTED, DeliveryMode::Pr), "to push"),
             (90, delivering(CHECKED, TESTED, DeliveryMode::Merge), "to merge"),
         ] {

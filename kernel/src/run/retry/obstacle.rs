@@ -70,8 +70,11 @@ impl Run {
     fn tight_spend(&self) -> Option<String> {
         let (budget, spent) = (&self.plan.graph.budget, &self.spend().total);
         let reaches = |spent: u64, cap: Option<u64>| cap.is_some_and(|cap| spent >= cap);
-        if reaches(spent.cost_micro_usd, budget.spend.micro_usd) {
-            Some(format!("usd={}", Usd(spent.cost_micro_usd.saturating_mul(2))).replace('$', ""))
+        if reaches(spent.budgeted_micro_usd(), budget.spend.micro_usd) {
+            Some(
+                format!("usd={}", Usd(spent.budgeted_micro_usd().saturating_mul(2)))
+                    .replace('$', ""),
+            )
         } else if reaches(spent.tokens, budget.spend.tokens) {
             Some(format!("tokens={}", spent.tokens.saturating_mul(2)))
         } else if reaches(spent.by_kind.output_tokens, budget.output_tokens) {

@@ -73,7 +73,7 @@ impl Driver {
             let tokens = Tokens { output_tokens: u64::from(what % 16), ..Tokens::default() };
             let outcome = Outcome {
                 ran: intent.bound.min(SECOND * u32::from(what % 8)),
-                usage: vec![Usage { model: "m".to_owned(), tokens, cost_micro_usd: None }],
+                usage: vec![Usage::new("m", tokens, None)],
                 ..match intent.work {
                     Work::Agent(_) => said(["VERDICT: x", "VERDICT: y"][usize::from(what % 2)]),
                     Work::Command(_)

@@ -3,11 +3,17 @@
 use crate::run::decide::{Decided, Decision};
 use crate::run::{AttemptKind, Conclusion, Phase};
 use crate::{
-    Assignee, AttemptId, Disposition, Event, OpenAttempt, Rejection, Run, RunnerName, Timestamp,
+    Allowance, Assignee, AttemptId, Disposition, Event, OpenAttempt, Rejection, Run, RunnerName,
+    Timestamp,
 };
 
 impl Decision {
-    pub(crate) fn assign(&mut self, runner: RunnerName, assignee: Option<Assignee>) -> Decided {
+    pub(crate) fn assign(
+        &mut self,
+        runner: RunnerName,
+        assignee: Option<Assignee>,
+        allowance: Allowance,
+    ) -> Decided {
         self.run.wants_runner().ok_or(Rejection::NotWaiting)?;
         let attempt = AttemptId(self.run.attempts() + 1);
         let keeps_steers = self.run.is_at_agent()
@@ -19,6 +25,7 @@ impl Decision {
             assignee,
             nonce: self.nonce,
             keeps_steers,
+            allowance,
         })
     }
 
@@ -37,30 +44,36 @@ impl Run {
         if has_work && self.pause.is_off() && !self.wants_scan() { Some(since) } else { None }
     }
 
-    pub(crate) fn record_assignment(
-        &mut self,
+    /// An attempt that begins with the guidance that the run has now.
+    pub(crate) fn next_attempt(
+        &self,
         id: AttemptId,
         runner: &RunnerName,
-        assignee: Option<&Assignee>,
-        nonce: u32,
-        keeps_steers: bool,
         at: Timestamp,
-    ) {
+    ) -> OpenAttempt {
+        OpenAttempt {
+            id,
+            runner: runner.clone(),
+            assignee: None,
+            assigned_at: at,
+            stop: None,
+            nonce: 0,
+            keeps_steers: false,
+            said: self.guidance.said.len(),
+            steers: if self.is_at_agent() { self.guidance.steers.len() } else { 0 },
+            live_steers: Vec::new(),
+            allowance: Allowance::default(),
+            usage: Vec::new(),
+            metered_at: at,
+        }
+    }
+
+    pub(crate) fn record_assignment(&mut self, open: OpenAttempt) {
         self.meter.attempts += 1;
         if matches!(self.attempt_kind(), Some(AttemptKind::Publish | AttemptKind::Confirm)) {
             self.push.record_doubt();
         }
-        self.phase = Phase::Attempting(OpenAttempt {
-            id,
-            runner: runner.clone(),
-            assignee: assignee.cloned(),
-            assigned_at: at,
-            stop: None,
-            nonce,
-            keeps_steers,
-            said: self.guidance.said.len(),
-            steers: if self.is_at_agent() { self.guidance.steers.len() } else { 0 },
-        });
+        self.phase = Phase::Attempting(open);
     }
 }
 

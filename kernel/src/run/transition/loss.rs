@@ -8,7 +8,7 @@ use crate::run::decide::{Decided, Decision};
 use crate::run::{Conclusion, Phase, Setbacks};
 use crate::{
     AttemptId, Disposition, End, Event, Loss, Place, Rejection, Run, RunnerName, StopReason,
-    Timestamp,
+    Timestamp, Usage,
 };
 
 /// How often one visit's attempt is repeated after a loss.
@@ -21,8 +21,9 @@ const MAX_SILENCES: usize = 2;
 impl Decision {
     pub(crate) fn lose(&mut self, attempt: AttemptId, cause: Loss) -> Decided {
         let open = self.run.open_attempt().filter(|open| open.id == attempt);
-        let stop = open.ok_or(Rejection::AttemptClosed(attempt))?.stop;
-        self.emit(Event::AttemptLost { attempt, cause })?;
+        let open = open.ok_or(Rejection::AttemptClosed(attempt))?;
+        let (stop, usage) = (open.stop, open.usage.clone());
+        self.emit(Event::AttemptLost { attempt, cause, usage })?;
         if stop == Some(StopReason::Cancel) {
             return self.finish(self.run.cancellation());
         }
@@ -54,7 +55,7 @@ impl Decision {
 impl Setbacks {
     pub(super) fn record(&mut self, end: &End, runner: RunnerName) {
         match end {
-            End::HandedBack => self.hand_backs += 1,
+            End::HandedBack | End::OverBudget => self.hand_backs += 1,
             End::Silent => self.silences += 1,
             End::Abandoned { .. } => self.lost_on.push(runner),
             End::Completed
@@ -73,7 +74,14 @@ impl Run {
         &self.visit.setbacks.lost_on
     }
 
-    pub(crate) fn record_loss(&mut self, runner: RunnerName, cause: Loss, at: Timestamp) {
+    pub(crate) fn record_loss(
+        &mut self,
+        runner: RunnerName,
+        cause: Loss,
+        usage: &[Usage],
+        at: Timestamp,
+    ) {
+        self.meter.record_usage(&self.visit.node, usage);
         if cause == Loss::LeaseLapsed {
             self.visit.setbacks.lost_on.push(runner);
         }

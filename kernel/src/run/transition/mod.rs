@@ -17,6 +17,7 @@ mod restore;
 pub(super) mod route;
 mod scan;
 mod spawn;
+mod spend;
 pub(super) mod steer;
 pub(super) mod trial;
 mod wait;

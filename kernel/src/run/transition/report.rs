@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use crate::PreparationResult;
 use crate::attempt::result::{AttemptResult, Checks, Reply};
 use crate::run::decide::{Decided, Decision};
 use crate::run::{AttemptKind, Conclusion, Phase};
@@ -10,6 +9,7 @@ use crate::{
     AttemptId, Disposition, End, Event, OpenAttempt, Outcome, Rejection, Run, RunnerName, Signal,
     StepResult, StopReason, Timestamp,
 };
+use crate::{PreparationResult, Prices};
 
 impl Decision {
     pub(crate) fn report(
@@ -24,7 +24,7 @@ impl Decision {
         let (open, kind) =
             open.zip(self.run.attempt_kind()).ok_or(Rejection::AttemptClosed(attempt))?;
         let is_cancelled = open.stop == Some(StopReason::Cancel);
-        self.run.correct(&mut outcome, open.stop);
+        self.run.correct(&mut outcome, open);
         let result = outcome.result(kind);
 
         // Both of these are about the run as it was before this attempt.
@@ -74,6 +74,8 @@ impl Decision {
             }
             (End::Abandoned { reason }, _) => self.repeat_or_give_up(reason),
             (End::HandedBack, _) => self.repeat_or_give_up("its runner shut down"),
+            // The budget itself ends the run, before the repeat can begin.
+            (End::OverBudget, _) => self.repeat_or_give_up("it had used up its allowance"),
             (End::Silent, _) => self.repeat_after_silence(),
             (End::Limited { limit, resets_at, reason }, _) => {
                 self.defer(*limit, *resets_at, reason)
@@ -85,7 +87,16 @@ impl Decision {
 
 impl Run {
     /// Puts right what a runner cannot know about how its attempt ended.
-    fn correct(&self, outcome: &mut Outcome, stop: Option<StopReason>) {
+    fn correct(&self, outcome: &mut Outcome, open: &OpenAttempt) {
+        // A runner in trouble may have lost its own count.
+        if outcome.usage.is_empty() {
+            outcome.usage.clone_from(&open.usage);
+        }
+        Prices::estimate(self.plan.prices.as_ref(), &mut outcome.usage);
+        let stop = open.stop;
+        if outcome.end == End::Stopped && stop == Some(StopReason::Budget) {
+            outcome.end = End::OverBudget;
+        }
         // An attempt may only look overdue, after an outage or a laptop's sleep. Its own clock decides.
         if outcome.end == End::Stopped && matches!(stop, None | Some(StopReason::Overdue)) {
             outcome.end = if outcome.ran < self.bound() { End::HandedBack } else { End::TimedOut };
@@ -109,11 +120,9 @@ impl Run {
                 outcome.preparations.iter().any(|done| done.result == PreparationResult::Failed);
         }
         match self.attempt_kind().map_or(AttemptResult::Nothing, |kind| outcome.result(kind)) {
-            AttemptResult::Agent(reply) => self.record_reply(
-                &reply,
-                &outcome.end,
-                if open.keeps_steers { 0 } else { open.steers },
-            ),
+            AttemptResult::Agent(reply) => {
+                self.record_reply(&reply, &outcome.end, &open.steers_used(outcome.steers_heard));
+            }
             AttemptResult::Command(checks) => self.record_checks(&checks, is_complete),
             AttemptResult::Merge(conflict) => self.record_merge(is_complete && conflict.is_none()),
             AttemptResult::Committed(commit, files) => {
@@ -128,8 +137,8 @@ impl Run {
         self.visit.setbacks.record(&outcome.end, open.runner);
     }
 
-    /// `steers` is how many of the run's steers the agent uses up.
-    fn record_reply(&mut self, reply: &Reply<'_>, end: &End, steers: usize) {
+    /// `steers` are the places of those of the run's steers that the agent uses up.
+    fn record_reply(&mut self, reply: &Reply<'_>, end: &End, steers: &[usize]) {
         let node = self.visit.node.clone();
         self.record_conversation(reply, end);
         self.record_claim(false);
@@ -138,8 +147,7 @@ impl Run {
             self.outputs.speaker = Some(node.clone());
         }
         if *end == End::Completed {
-            self.visit.steers_given = self.guidance.steers.drain(..steers).collect();
-
+            self.visit.steers_given = self.guidance.use_up(steers);
             reply.message.into_iter().for_each(|message| self.record_reply_in_threads(message));
             match reply.message {
                 Some(message) => self.outputs.results.insert(node, message.to_owned()),

@@ -6,8 +6,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::NodeId;
+use crate::run::Phase;
+use crate::run::decide::{Decided, Decision};
 use crate::run::policy::questions::Exchange;
-use crate::{Disposition, Run, text};
+use crate::{Disposition, Event, OpenAttempt, Rejection, Run, text};
 
 /// How much of each answer and steer a handoff keeps.
 const DECISION_BYTES: usize = 2048;
@@ -25,7 +27,39 @@ pub(crate) struct Guidance {
     pub(crate) said: Vec<Arc<str>>,
 }
 
+impl Decision {
+    /// With no agent at work, it is a steer like any other.
+    pub(crate) fn steer_now(&mut self, text: String) -> Decided {
+        // It travels in the answer to a runner's poll.
+        if text.len() > text::MESSAGE_LIMIT {
+            return Err(Rejection::SteerTooLong);
+        }
+        let is_at_work = self.run.open_attempt().is_some_and(|open| open.stop.is_none());
+        self.emit(Event::Steered { text, now: is_at_work && self.run.is_at_agent() })
+    }
+}
+
+impl OpenAttempt {
+    /// How many steers have been sent to it while it works.
+    pub fn live_steer_count(&self) -> usize {
+        self.live_steers.len()
+    }
+
+    /// The places of the steers that it uses up, once `heard` of the live ones have reached its agent.
+    pub(crate) fn steers_used(&self, heard: usize) -> Vec<usize> {
+        let all = (0..self.steers).chain(self.live_steers.iter().copied().take(heard));
+        if self.keeps_steers { Vec::new() } else { all.collect() }
+    }
+}
+
 impl Guidance {
+    /// Takes out the steers at `places`.
+    pub(crate) fn use_up(&mut self, places: &[usize]) -> Vec<String> {
+        let mut place = 0..;
+        let is_used = |_: &mut String| place.next().is_some_and(|place| places.contains(&place));
+        self.steers.extract_if(.., is_used).collect()
+    }
+
     pub(crate) fn record_steer(&mut self, text: &str) {
         self.steers.push(text.to_owned());
         self.record_said(text.to_owned());
@@ -74,7 +108,22 @@ impl Guidance {
 }
 
 impl Run {
-    /// The steers that no attempt in flight will use up.
+    pub(crate) fn record_steer(&mut self, text: &str, now: bool) {
+        let may_edit = self.may_edit(self.current());
+        if let (true, Phase::Attempting(open)) = (now, &mut self.phase) {
+            open.live_steers.push(self.guidance.steers.len());
+            open.keeps_steers |= !may_edit;
+        }
+        self.guidance.record_steer(text);
+    }
+
+    /// The steers for the agent of the open attempt, since that began.
+    pub fn live_steers(&self) -> impl Iterator<Item = &String> {
+        let places = self.open_attempt().into_iter().flat_map(|open| &open.live_steers);
+        places.filter_map(|&place| self.guidance.steers.get(place))
+    }
+
+    /// The steers that the prompt of no attempt in flight will use up.
     pub fn pending_steers(&self) -> &[String] {
         let using = self.open_attempt().filter(|open| !open.keeps_steers);
         &self.guidance.steers[using.map_or(0, |open| open.steers)..]
@@ -123,6 +172,40 @@ mod tests {
             .feed(Input::Resume { roles: None, budget: Vec::new() });
         assert!(driver.prompt().contains("FIRST\n\nSECOND"));
         assert!(!driver.report(said("VERDICT: again"), &[]).prompt().contains("FIRST"));
+    }
+
+    #[test]
+    fn a_live_steer_is_used_up_only_if_it_has_reached_an_agent_that_may_edit() {
+        let reader = ENDLESS.replace("prompt: p", "prompt: p, read_only: true");
+        for (nodes, steers_heard, left) in [
+            (ENDLESS, 1, &["LATER", "SECOND"][..]),
+            (ENDLESS, 0, &["LATER", "FIRST", "SECOND"]),
+            (&reader, 2, &["LATER", "FIRST", "SECOND"]),
+        ] {
+            let mut driver = Driver::new(nodes, "");
+            let sent = driver.assign();
+            driver.feed(Input::Steer("LATER".to_owned()));
+            driver
+                .feed(Input::SteerNow("FIRST".to_owned()))
+                .feed(Input::SteerNow("SECOND".to_owned()));
+            assert_eq!(Vec::from_iter(driver.run.live_steers()), ["FIRST", "SECOND"]);
+            assert_eq!(driver.run.intent(), Some(sent));
+
+            driver.report(Outcome { steers_heard, ..said("VERDICT: again") }, &[]);
+            assert_eq!(driver.run.pending_steers(), left);
+        }
+    }
+
+    #[test]
+    fn a_live_steer_during_a_check_waits_for_the_next_agent() {
+        let mut driver = Driver::new(FIX_UNTIL_GREEN, "");
+        driver.assign();
+        assert_eq!(driver.feed(Input::SteerNow("NOW".to_owned())).run.live_steers().count(), 0);
+        assert_eq!(
+            driver.try_feed(Input::SteerNow("x".repeat(20_000))),
+            Err(Rejection::SteerTooLong)
+        );
+        assert!(driver.report(exited(1, ""), &[]).prompt().contains("NOW"));
     }
 
     #[test]

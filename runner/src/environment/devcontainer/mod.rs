@@ -13,9 +13,9 @@ use serde_json::{Map, Value};
 use super::build::Recipe;
 use super::settings::{CREATE_COMMANDS, OF_THE_HOST, Settings};
 use super::{Environment, join, missing, quoted, read_text, unreadable, wrong};
-use crate::agents::home_variables;
 use crate::executor::WORKSPACE;
 use crate::shim::variables::{OF_IMAGE, name_and_default, replace};
+use hexfleet_agents::home_variables;
 
 const FILE: &str = "devcontainer.json";
 /// Where editors put the project.

@@ -310,12 +310,12 @@ impl Sandbox for Containers {
             }
             removals.push(container.remove());
         }
-        if let Some((container, proxy, _)) = proxy {
-            notes.extend(proxy::denials(proxy));
-            removals.push(container.remove());
-        }
+        let denials = proxy.as_ref().and_then(|(_, proxy, _)| proxy::denials(proxy));
+        let has_refused_hosts = denials.is_some();
+        notes.extend(denials);
+        removals.extend(proxy.as_ref().map(|(container, ..)| container.remove()));
         try_join_all(removals).await.map_err(unreachable)?;
         let out_of_memory = attempt.ran_out_of_memory().await.then(|| memory_kill(*memory));
-        Ok(Closed { out_of_memory, notes })
+        Ok(Closed { out_of_memory, notes, has_refused_hosts })
     }
 }

@@ -214,6 +214,7 @@ impl Sandbox for Pods {
         let Some(pod) = ended? else { return Ok(Closed::default()) };
         Ok(Closed {
             out_of_memory: status::ran_out_of_memory(&pod).then(|| memory_kill(self.memory)),
+            has_refused_hosts: denials.is_some(),
             notes: status::ended_services(&pod).chain(denials).collect(),
         })
     }

@@ -67,7 +67,7 @@ pub(super) fn attempt_pod(intent: &Intent, image: &str, settings: &KubernetesSet
 fn add_to_image(pod: &mut Value, intent: &Intent, image: &str, settings: &KubernetesSettings) {
     let programs = match intent.agent().map(|agent| agent.worker.kind) {
         Some(kind) if kind.is_agent_cli() => [&tools::BASICS[..], &[kind.name()]].concat(),
-        // A `command` worker may call any of them.
+        // A `command` or an `acp` worker may call any of them.
         Some(_) => tools::all_programs(),
         None => tools::BASICS.to_vec(),
     };

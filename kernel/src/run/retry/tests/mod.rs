@@ -58,9 +58,7 @@ impl Driver {
 }
 
 fn talking(id: &str, outcome: Outcome) -> Outcome {
-    let (kind, tokens) = (WorkerKind::Claude, Tokens::default());
-    let conversation =
-        Conversation { kind, id: id.to_owned(), archive: None, tokens, is_borrowed: false };
+    let conversation = Conversation::new(WorkerKind::Claude, id.to_owned());
     Outcome { conversation: Some(conversation), ..outcome }
 }
 

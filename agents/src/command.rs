@@ -37,9 +37,9 @@ fn invocation(turn: &Turn<'_>) -> Result<Invocation, String> {
     Ok(Invocation { argv, ..Invocation::default() })
 }
 
-fn read(line: &Value, given: &Given, summary: &mut Summary, _events: &mut Events<'_>) {
+fn read(line: &Value, given: &Given, summary: &mut Summary, _events: &mut Events) {
     match (given.worker.result, line["type"].as_str()) {
-        (Some(Capture::JsonlResult), Some("result")) => claude::read_result(line, summary),
+        (Some(Capture::JsonlResult), Some("result")) => claude::stream::read_result(line, summary),
         (Some(Capture::JsonlLastText), Some("text")) => {
             summary.message = text(&line["part"]["text"])
         }
@@ -75,7 +75,7 @@ mod tests {
         let call = invocation(&turn(&work, "{result} {prompt}", &env)).unwrap();
         assert_eq!((call.argv[1].as_str(), call.input.len()), ("/result:{result} {prompt}", 0));
 
-        let error = invocation(&turn(&work, &"x".repeat(200_000), &env)).unwrap_err();
+        let error = invocation(&turn(&work, &"x".repeat(200_000), &env)).err().unwrap();
         assert!(error.contains("stdin"), "{error}");
     }
 }

@@ -7,12 +7,13 @@ use serde_json::Value;
 
 use super::{
     Descriptor, Events, Given, Invocation, ModelList, Records, Refusal, Summary, Turn, count,
-    micro_usd, text,
+    micro_usd, output_of, text,
 };
 
 pub(super) static DESCRIPTOR: Descriptor = Descriptor {
     // After a last step it may compact its context, and go on.
     exits_after_result: false,
+    counts_after_tools: true,
     records: Some(Records::Database {
         // To a file, since it gives a pipe only the first 64 KiB. A failed export keeps the last one.
         export: r#"opencode export "$1" > "$2.partial" && mv "$2.partial" "$2""#,
@@ -28,7 +29,7 @@ fn invocation(turn: &Turn<'_>) -> Result<Invocation, String> {
     call.args(["opencode", "run", "--format", "json", "--auto", "--title", "hexfleet"])
         .option("--model", turn.work.worker.model.as_deref())
         .option("--variant", turn.work.effort.as_deref())
-        .option("--session", turn.resume);
+        .option("--session", turn.resume());
     if turn.confined {
         call.set("OPENCODE_DISABLE_AUTOUPDATE", "1");
     }
@@ -39,7 +40,7 @@ fn model_names(listing: &str) -> Vec<String> {
     listing.lines().map(str::trim).filter(|line| line.contains('/')).map(str::to_owned).collect()
 }
 
-fn read(line: &Value, given: &Given, summary: &mut Summary, events: &mut Events<'_>) {
+fn read(line: &Value, given: &Given, summary: &mut Summary, events: &mut Events) {
     summary.conversation = summary.conversation.take().or(text(&line["sessionID"]));
     let part = &line["part"];
     match line["type"].as_str() {
@@ -51,10 +52,15 @@ fn read(line: &Value, given: &Given, summary: &mut Summary, events: &mut Events<
         // opencode tells of a call only once that has ended.
         Some("tool_use") => {
             let state = &part["state"];
-            events.tool_activity(part["tool"].as_str(), &state["input"]);
-            events.tool_began(&part["callID"], &part["tool"], &state["input"]);
-            events.tool_ended(&part["callID"], state["status"] == "error", &state["output"]);
+            let (id, has_failed) = (part["callID"].as_str(), state["status"] == "error");
+            events.tool_began(id, part["tool"].as_str(), &state["input"]);
+            events.tool_ended(
+                id,
+                has_failed,
+                output_of(&state[if has_failed { "error" } else { "output" }]),
+            );
         }
+        Some("reasoning") => events.reasoned(part["text"].as_str()),
         Some("step_finish") => {
             summary.ended = part["reason"] != "tool-calls";
             // A step that was cut off looks like a clean finish in every other way.
@@ -105,6 +111,7 @@ fn usage(given: &Given, step: &Value) -> Usage {
         tokens: Tokens { output_tokens, reasoning_tokens: count(&used["reasoning"]), ..input },
         // It gives 0 for a model whose price it does not know.
         cost_micro_usd: micro_usd(&step["cost"]).filter(|&cost| cost > 0),
+        estimate: None,
     }
 }
 

@@ -5,11 +5,12 @@ use std::path::Path;
 use std::process::{Output, Stdio};
 use std::time::Duration;
 
-use hexfleet_kernel::config::{Worker, WorkerKind};
+use hexfleet_kernel::config::{Cloud, Worker, WorkerKind};
 use hexfleet_kernel::text;
 use tokio::process::Command;
 
-use super::descriptor;
+use crate::codex::home::own_provider;
+use crate::descriptor;
 
 const BOUND: Duration = Duration::from_secs(20);
 
@@ -34,17 +35,43 @@ pub(super) struct ModelList {
     pub(super) names: fn(&str) -> Vec<String>,
 }
 
-/// Whether a login is there. Only its provider could say whether it is good.
-pub async fn login(kind: WorkerKind) -> Probe {
+/// Whether a login is there, with `added` to this process's variables. Only its provider could say whether it is good.
+pub async fn login(worker: &Worker, added: &BTreeMap<String, String>) -> Probe {
+    let kind = worker.kind;
+    let value = |name: &str| {
+        added.get(name).cloned().or(std::env::var(name).ok()).filter(|value| !value.is_empty())
+    };
+    let cloud = worker.cloud(|switch| value(switch).is_some_and(|value| Cloud::is_on(&value)));
+    if kind == WorkerKind::Codex
+        && let Some(provider) =
+            own_provider(added).filter(|provider| !provider.requires_openai_auth)
+    {
+        return Some(match provider.env_key {
+            Some(name) if value(&name).is_some() => {
+                Ok(format!("{name} is set, for its provider `{}`", provider.id))
+            }
+            Some(name) => Err(format!("its provider `{}` needs {name}; export it", provider.id)),
+            None => Ok(format!("its provider `{}` needs no key", provider.id)),
+        });
+    }
     let check = descriptor(kind).login_check.as_ref();
     let ignored = check.and_then(|check| check.ignored_credential);
-    for &name in kind.credentials() {
-        if Some(name) != ignored && std::env::var_os(name).is_some_and(|value| !value.is_empty()) {
-            return Some(Ok(format!("{name} is set")));
-        }
+    let logins = worker.logins(cloud);
+    if let Some(name) = logins.iter().find(|&&name| Some(name) != ignored && value(name).is_some())
+    {
+        return Some(Ok(format!(
+            "{name} is set{}",
+            cloud.map(|cloud| format!(", for {}", cloud.name)).unwrap_or_default()
+        )));
+    } else if let Some(cloud) = cloud {
+        return Some(Ok(format!(
+            "it uses {}, and is left to find that cloud's own login",
+            cloud.name
+        )));
     }
     let LoginCheck { status, env, remedy, .. } = check?;
-    let answer = ask(Command::new(kind.name()).args(*status).envs(env.iter().copied())).await?;
+    let answer =
+        ask(Command::new(kind.name()).args(*status).envs(added).envs(env.iter().copied())).await?;
     if answer.status.success() {
         return Some(Ok("logged in".to_owned()));
     }
@@ -58,7 +85,9 @@ pub async fn model(worker: &Worker, folder: &Path, env: &BTreeMap<String, String
     let list = descriptor(kind).model_list.as_ref()?;
     // Another endpoint has models of its own.
     let is_set = |name| env.contains_key(name) || std::env::var_os(name).is_some();
-    if descriptor(kind).endpoint_variable.is_some_and(is_set) {
+    let has_own_provider = kind == WorkerKind::Codex
+        && own_provider(env).is_some_and(|provider| provider.id != "openai");
+    if has_own_provider || descriptor(kind).endpoint_variable.is_some_and(is_set) {
         return None;
     }
     let mut known = Vec::new();

@@ -1,6 +1,6 @@
 //! Recordings of the agent CLIs, damaged at random.
 
-#[path = "../../../tests/damage.rs"]
+#[path = "../../tests/damage.rs"]
 mod damage;
 
 use proptest::prelude::*;
@@ -20,12 +20,10 @@ fn recordings() -> impl Strategy<Value = (WorkerKind, &'static str)> {
 }
 
 /// All that is made of `stream`, when it comes in pieces of `size`.
-fn read(kind: WorkerKind, stream: &[u8], size: usize) -> (Summary, Vec<String>) {
-    let (mut session, mut events) = (Session::new(Given::of(kind)), Vec::new());
-    for piece in stream.chunks(size) {
-        session.handle_output(piece, |event| events.push(format!("{event:?}")));
-    }
-    (session.summary, events)
+fn read(kind: WorkerKind, stream: &[u8], size: usize) -> (Summary, Vec<Event>) {
+    let mut session = Session::reading(Given::of(kind));
+    stream.chunks(size).for_each(|piece| _ = session.handle_output(piece));
+    session.finish()
 }
 
 proptest! {

@@ -6,7 +6,8 @@ use hexfleet_kernel::spend::{Tokens, Usage};
 use serde_json::Value;
 
 use super::{
-    Descriptor, Events, Given, Invocation, Records, Refusal, Summary, Turn, count, micro_usd, text,
+    Descriptor, Events, Given, Invocation, Records, Refusal, Summary, Turn, count, items,
+    micro_usd, output_of, text,
 };
 
 pub(super) static DESCRIPTOR: Descriptor = Descriptor {
@@ -25,7 +26,7 @@ fn invocation(turn: &Turn<'_>) -> Result<Invocation, String> {
     let options = [
         ("--model", turn.work.worker.model.as_deref()),
         ("--thinking", turn.work.effort.as_deref()),
-        ("--session", turn.resume),
+        ("--session", turn.resume()),
     ];
     call.args(options.into_iter().filter_map(|(flag, value)| Some([flag, value?])).flatten());
     if turn.confined {
@@ -39,7 +40,7 @@ fn belongs(path: &Path, id: &str) -> bool {
     path.to_string_lossy().ends_with(&format!("_{id}.jsonl"))
 }
 
-fn read(line: &Value, _given: &Given, summary: &mut Summary, events: &mut Events<'_>) {
+fn read(line: &Value, _given: &Given, summary: &mut Summary, events: &mut Events) {
     let message = &line["message"];
     match line["type"].as_str() {
         Some("session") => summary.conversation = text(&line["id"]),
@@ -52,6 +53,9 @@ fn read(line: &Value, _given: &Given, summary: &mut Summary, events: &mut Events
                 _ => None,
             };
             summary.refusal = summary.error.as_deref().and_then(Refusal::in_prose);
+            for block in items(&message["content"]) {
+                events.reasoned(block["thinking"].as_str());
+            }
             if let Some(words) = words(message) {
                 events.said(Some(&words));
                 summary.message = Some(words);
@@ -59,13 +63,20 @@ fn read(line: &Value, _given: &Given, summary: &mut Summary, events: &mut Events
             summary.exchange(usage(message));
         }
         Some("tool_execution_start") => {
-            events.tool_activity(line["toolName"].as_str(), &line["args"]);
-            events.tool_began(&line["toolCallId"], &line["toolName"], &line["args"]);
+            events.tool_began(
+                line["toolCallId"].as_str(),
+                line["toolName"].as_str(),
+                &line["args"],
+            );
         }
         Some("tool_execution_end") => {
-            events.tool_ended(&line["toolCallId"], line["isError"] == true, &line["result"])
+            events.tool_ended(
+                line["toolCallId"].as_str(),
+                line["isError"] == true,
+                output_of(&line["result"]),
+            );
         }
-        Some("auto_retry_start") => events.activity(line["errorMessage"].as_str()),
+        Some("auto_retry_start") => events.notice(line["errorMessage"].as_str()),
         Some("agent_start" | "compaction_start") => summary.ended = false,
         // After an overflow it compacts, and tries again. Older versions have no `agent_settled`.
         Some("compaction_end" | "agent_end" | "agent_settled") => {
@@ -93,7 +104,7 @@ fn usage(message: &Value) -> Usage {
     };
     // It gives 0 for a model whose price it does not know.
     let cost_micro_usd = micro_usd(&used["cost"]["total"]).filter(|&cost| cost > 0);
-    Usage { model: text(&message["model"]).unwrap_or("pi".to_owned()), tokens, cost_micro_usd }
+    Usage::new(message["model"].as_str().unwrap_or("pi"), tokens, cost_micro_usd)
 }
 
 #[cfg(test)]

@@ -1,96 +1,116 @@
-//! The agent CLIs. Each has one file with its [`Descriptor`]: how to start it, how to read what it
-//! prints, and where it records conversations. [`descriptor`] finds that from a worker's kind.
+//! Speaks to coding agents, and reads what they print. It starts no process of an attempt.
+//!
+//! Each kind of agent has a [`Descriptor`]: how to start it, how to read it, and where it records
+//! conversations. A [`Session`] follows one process, and gives the steps of its transcript.
+//! [`Narrator`] and [`Pager`] read those steps back from an attempt's stored output.
 
+mod acp;
 mod claude;
 mod codex;
 mod command;
+mod edits;
+mod events;
 #[cfg(test)]
 mod fuzz;
+mod gate;
 mod invocation;
 mod lines;
-mod narrator;
 mod opencode;
 mod pi;
 pub mod probe;
 mod provider;
 mod session;
+pub mod stop_check;
+mod summary;
 #[cfg(test)]
 mod testing;
+mod transcript;
 
 use std::path::Path;
 
-use hexfleet_kernel::config::{Worker, WorkerKind};
+use hexfleet_kernel::config::{Cloud, Worker, WorkerKind};
 use serde_json::Value;
 
-pub(crate) use invocation::{Invocation, Turn};
-pub use narrator::Narrator;
+use events::Events;
+pub use events::{Event, Input};
+pub use invocation::{Invocation, Turn, steering};
 use probe::{LoginCheck, ModelList};
-pub(crate) use provider::Refusal;
-use session::Events;
-pub(crate) use session::{Event, Given, Session, Summary, Zone};
+pub use provider::Refusal;
+use session::Peer;
+pub use session::Session;
+use session::{Given, Zone};
+pub use summary::{Summary, add_usage};
+pub use transcript::{Narrator, Pager, describe_call, shortened};
 
-pub(crate) fn descriptor(kind: WorkerKind) -> &'static Descriptor {
+pub fn descriptor(kind: WorkerKind) -> &'static Descriptor {
     match kind {
         WorkerKind::Command => &command::DESCRIPTOR,
         WorkerKind::Claude => &claude::DESCRIPTOR,
         WorkerKind::Codex => &codex::DESCRIPTOR,
         WorkerKind::Pi => &pi::DESCRIPTOR,
         WorkerKind::Opencode => &opencode::DESCRIPTOR,
+        WorkerKind::Acp => &acp::DESCRIPTOR,
     }
 }
 
-/// The variables that a worker of this kind gets, if they are on offer.
-pub fn variables_of(kind: WorkerKind) -> impl Iterator<Item = &'static str> {
-    kind.credentials().iter().copied().chain(descriptor(kind).endpoint_variable)
+/// The variables that `worker` gets if they are on offer, when it uses `cloud` or else its usual provider.
+pub fn variables_of<'a>(worker: &'a Worker, cloud: Option<&'static Cloud>) -> Vec<&'a str> {
+    let mut names = worker.logins(cloud);
+    names.extend(descriptor(worker.kind).endpoint_variable);
+    for name in cloud.into_iter().flat_map(Cloud::variables) {
+        names.push(name);
+    }
+    names
 }
 
 /// The variables that would move a CLI's conversations out of HOME.
-pub(crate) fn home_variables() -> impl Iterator<Item = &'static str> {
+pub fn home_variables() -> impl Iterator<Item = &'static str> {
     WorkerKind::AGENT_CLIS.iter().filter_map(|&kind| match descriptor(kind).records? {
         Records::Files { variable, .. } => Some(variable),
-        Records::Database { .. } => None,
+        Records::Database { .. } | Records::State => None,
     })
 }
 
 /// All that a runner knows of one kind of worker, besides its [`WorkerKind::profile`].
-pub(crate) struct Descriptor {
-    pub(crate) invocation: Invoke,
+pub struct Descriptor {
+    pub invocation: Invoke,
     read: Read,
     prints_json: fn(&Worker) -> bool,
     /// Whether nothing follows its closing event, so that it should then exit at once.
-    pub(crate) exits_after_result: bool,
-    pub(crate) heeds_stop_check: bool,
+    pub exits_after_result: bool,
+    /// Whether an exit code other than 0 undoes a good result.
+    pub exit_code_counts: bool,
+    /// Whether it counts a reply only after that reply's tools have run, and so while it asks for the next.
+    pub counts_after_tools: bool,
+    /// Whether it runs a `stop_check` within its turn. For other agents, the runner does so afterwards.
+    pub runs_stop_check: bool,
     /// The variable that gives it another endpoint than its provider's.
-    pub(crate) endpoint_variable: Option<&'static str>,
+    pub endpoint_variable: Option<&'static str>,
     /// Absent for a worker that has no conversations.
-    pub(crate) records: Option<Records>,
-    /// Adds to the summary what only the conversation's record says.
-    pub(crate) read_record: fn(LastLineWith<'_>, &mut Summary),
+    pub records: Option<Records>,
     /// The starts of lines that it adds to a harness's TOML by itself. They are no tampering.
-    pub(crate) own_toml_lines: &'static [&'static str],
+    pub own_toml_lines: &'static [&'static str],
     /// Absent if a person cannot take its conversations over.
-    pub(crate) interactive: Option<Interactive>,
+    pub interactive: Option<Interactive>,
     login_check: Option<LoginCheck>,
     model_list: Option<ModelList>,
 }
 
 /// How a person carries a conversation on in a folder, in their own terminal.
-pub(crate) struct Interactive {
+pub struct Interactive {
     /// The argv for a conversation's id. It sets the CLI's approvals, since the record has those of
     /// a container, where all were bypassed.
-    pub(crate) resume: fn(&str, &Path) -> Vec<String>,
+    pub resume: fn(&str, &Path) -> Vec<String>,
     /// Where among its records the CLI looks for the folder's conversations, if that depends on it.
-    pub(crate) filed_under: fn(&Path) -> Option<String>,
+    pub filed_under: fn(&Path) -> Option<String>,
     /// A record as the user's own CLI needs it, if that differs.
-    pub(crate) adapt: fn(&str) -> Option<String>,
+    pub adapt: fn(&str) -> Option<String>,
 }
 
 /// Gives the command for a turn. An error says why the turn cannot start.
 type Invoke = fn(&Turn<'_>) -> Result<Invocation, String>;
 /// Takes in one line of stdout.
-type Read = fn(&Value, &Given, &mut Summary, &mut Events<'_>);
-/// Gives the last line of a conversation's record that holds a text.
-type LastLineWith<'a> = &'a dyn Fn(&str) -> Option<Value>;
+type Read = fn(&Value, &Given, &mut Summary, &mut Events);
 
 impl Descriptor {
     /// A CLI that prints lines of JSON, and has none of the optional parts.
@@ -100,10 +120,11 @@ impl Descriptor {
             read,
             prints_json: |_| true,
             exits_after_result: true,
-            heeds_stop_check: false,
+            exit_code_counts: true,
+            counts_after_tools: false,
+            runs_stop_check: false,
             endpoint_variable: None,
             records: None,
-            read_record: |_, _| (),
             own_toml_lines: &[],
             interactive: None,
             login_check: None,
@@ -114,7 +135,7 @@ impl Descriptor {
 
 /// Where a CLI records its conversations.
 #[derive(Clone, Copy)]
-pub(crate) enum Records {
+pub enum Records {
     Files {
         /// Its folder in HOME, and the variable that can move it.
         folder: &'static str,
@@ -126,6 +147,8 @@ pub(crate) enum Records {
     /// In a database that also holds logins. These shell commands copy the conversation `$1` to the
     /// file `$2`, and back.
     Database { export: &'static str, import: &'static str },
+    /// Under the paths in HOME that the worker's `state` names.
+    State,
 }
 
 fn text(value: &Value) -> Option<String> {
@@ -143,4 +166,17 @@ fn micro_usd(dollars: &Value) -> Option<u64> {
 /// The items of an array, and none of any other value.
 fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The text of a tool's result, which agents give as text, as blocks of content, or as data.
+fn output_of(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        Value::Array(blocks) => Vec::from_iter(blocks.iter().map(output_of)).join("\n"),
+        _ if value["type"] == "image" => "[an image]".to_owned(),
+        _ if value["text"].is_string() => output_of(&value["text"]),
+        _ if value["content"].is_array() => output_of(&value["content"]),
+        data => data.to_string(),
+    }
 }

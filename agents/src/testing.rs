@@ -8,24 +8,7 @@ use hexfleet_kernel::config::{Worker, WorkerKind};
 use super::{Given, Session, Summary, Turn};
 
 pub(super) fn work(worker: Worker) -> AgentWork {
-    AgentWork {
-        may_ask: false,
-        may_stop: false,
-        worker,
-        effort: Some("high".to_owned()),
-        read_only: false,
-        prompt: String::new(),
-        outcomes: Vec::new(),
-        keep_conversation: false,
-        may_lose_conversation: false,
-        conversation: None,
-        idle: None,
-        output: None,
-        trust: None,
-        context_limit: None,
-        diff_from: None,
-        stop_check: None,
-    }
+    AgentWork { worker, effort: Some("high".to_owned()), ..AgentWork::default() }
 }
 
 pub(super) fn turn<'a>(
@@ -33,7 +16,16 @@ pub(super) fn turn<'a>(
     prompt: &'a str,
     env: &'a BTreeMap<String, String>,
 ) -> Turn<'a> {
-    Turn { work, prompt, resume: None, confined: true, env, result_file: "/result" }
+    Turn {
+        work,
+        prompt,
+        conversation: None,
+        confined: true,
+        env,
+        result_file: "/result",
+        folder: "/workspace".as_ref(),
+        users_project: None,
+    }
 }
 
 /// What the real CLI printed.
@@ -47,11 +39,11 @@ pub(super) fn recording(kind: WorkerKind, case: &str) -> String {
 
 /// Reads `stream` in pieces that ignore its lines.
 pub(super) fn summarize(given: Given, stream: &str) -> Summary {
-    let mut session = Session::new(given);
+    let mut session = Session::reading(given);
     for piece in stream.as_bytes().chunks(100) {
-        session.handle_output(piece, |_| ());
+        session.handle_output(piece);
     }
-    session.finish()
+    session.finish().0
 }
 
 pub(super) fn replay(kind: WorkerKind, case: &str) -> Summary {

@@ -13,11 +13,41 @@ const QUOTA_PHRASES: [&str; 8] = [
     "exceeded your current quota",
     "credit balance",
 ];
-const OVERLOAD_PHRASES: [&str; 3] = ["high demand", "overloaded", "at capacity"];
+/// An error that comes within a stream has no status, since that was 200.
+const OVERLOAD_PHRASES: [&str; 10] = [
+    "high demand",
+    "overloaded",
+    "at capacity",
+    "internal server error",
+    "server_error",
+    "api_error",
+    "service unavailable",
+    "serviceunavailable",
+    "error occurred while processing your request",
+    "stream disconnected",
+];
+const RATE_PHRASES: [&str; 4] = ["rate limit", "rate_limit", "throttl", "too many requests"];
+const CONNECTION_PHRASES: [&str; 12] = [
+    "connection error",
+    "connection failed",
+    "connection refused",
+    "connection reset",
+    "connection closed",
+    "connection attempts failed",
+    "error sending request",
+    "unable to connect",
+    "cannot connect",
+    "fetch failed",
+    "request timed out",
+    "econnreset",
+];
+const LOGIN_PHRASES: [&str; 2] = ["invalid api key", "authentication required"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Refusal {
+pub enum Refusal {
     Credentials,
+    /// The provider did not answer. Unless the sandbox is to blame, that is an outage.
+    Unreachable,
     Limit(Limit),
 }
 
@@ -30,11 +60,18 @@ impl Refusal {
             Some(401) => Self::Credentials,
             _ if status == Some(402) || mentions(&QUOTA_PHRASES) => Self::Limit(Limit::Quota),
             Some(429) => Self::Limit(Limit::Rate),
-            Some(500 | 502..=504 | 529) => Self::Limit(Limit::Overload),
-            None if words.contains("rate limit") => Self::Limit(Limit::Rate),
+            Some(408 | 500 | 502..=504 | 520..=524 | 529) => Self::Limit(Limit::Overload),
+            None if mentions(&LOGIN_PHRASES) => Self::Credentials,
+            None if mentions(&RATE_PHRASES) => Self::Limit(Limit::Rate),
+            None if mentions(&CONNECTION_PHRASES) => return Self::of_connection(&words),
             None if mentions(&OVERLOAD_PHRASES) => Self::Limit(Limit::Overload),
             _ => return None,
         })
+    }
+
+    /// No wait mends a certificate that is not trusted.
+    pub(super) fn of_connection(words: &str) -> Option<Self> {
+        if words.to_lowercase().contains("certificate") { None } else { Some(Self::Unreachable) }
     }
 
     /// For a CLI that gives only prose: `429 …`, `… error (429): …`, `… status 429 …` or `… status: 429 …`.
@@ -96,10 +133,28 @@ mod tests {
         for (said, limit) in [
             ("OpenAI API error (503): upstream connect failure", Limit::Overload),
             ("Your workspace is out of credits. Add credits to continue.", Limit::Quota),
+            ("API Error: Internal server error", Limit::Overload),
+            (
+                "stream disconnected before completion: An error occurred while processing your request.",
+                Limit::Overload,
+            ),
+            ("ThrottlingException: slow down", Limit::Rate),
             ("You hit your spend cap set in your workspace.", Limit::Quota),
         ] {
             assert_eq!(Refusal::in_prose(said), Some(Refusal::Limit(limit)), "{said}");
         }
+    }
+
+    #[test]
+    fn a_failed_connection_is_an_outage_unless_a_certificate_is_to_blame() {
+        for said in [
+            "Connection error.",
+            "Connection failed: error sending request",
+            "TypeError: fetch failed",
+        ] {
+            assert_eq!(Refusal::in_prose(said), Some(Refusal::Unreachable), "{said}");
+        }
+        assert_eq!(Refusal::in_prose("Unable to connect to API: self-signed certificate"), None);
     }
 
     #[test]

@@ -1,0 +1,136 @@
+//! An attempt says what it has used so far, and is stopped once a budget has run out.
+
+use std::time::Duration;
+
+use crate::run::Phase;
+use crate::run::decide::{Decided, Decision};
+use crate::{
+    Allowance, AttemptId, Event, OpenAttempt, Prices, Rejection, Run, Spend, StopReason, Timestamp,
+    Totals, Usage,
+};
+
+/// An entry for every reply of every model would outgrow the rest of the journal. So a new figure is
+/// journaled once it has grown by a quarter, or after this long.
+const METER_EVERY: Duration = Duration::from_secs(60);
+
+impl Decision {
+    pub(crate) fn note_spend(
+        &mut self,
+        attempt: AttemptId,
+        mut usage: Vec<Usage>,
+        is_last: bool,
+    ) -> Decided {
+        let open = self.run.open_attempt().filter(|open| open.id == attempt);
+        let open = open.ok_or(Rejection::AttemptClosed(attempt))?;
+        Prices::estimate(self.run.plan.prices.as_ref(), &mut usage);
+        let (before, after) = (Totals::of(&open.usage).tokens, Totals::of(&usage).tokens);
+        // Output may arrive twice, and so an older figure after a newer one.
+        let is_news = usage != open.usage && after >= before;
+        let is_due = is_last
+            // The children of a family spend side by side, and each must know of the others.
+            || !open.allowance.is_unbounded()
+            || after.saturating_sub(before) >= before / 4
+            || self.now.since(open.metered_at) >= METER_EVERY;
+        if is_news && is_due { self.emit(Event::AttemptSpent { attempt, usage }) } else { Ok(()) }
+    }
+
+    pub(crate) fn stop_for_budget(&mut self, attempt: AttemptId) -> Decided {
+        let open = self.run.open_attempt().filter(|open| open.id == attempt);
+        open.ok_or(Rejection::AttemptClosed(attempt))?;
+        self.order_stop(StopReason::Budget)
+    }
+}
+
+impl Run {
+    /// [`Run::spend`], with what the open attempt has used so far.
+    pub fn live_spend(&self) -> Spend {
+        let mut spend = self.spend().clone();
+        spend.add_usage(self.current(), self.open_usage());
+        spend
+    }
+
+    pub fn live_total(&self) -> Totals {
+        self.spend().total.plus(&Totals::of(self.open_usage()))
+    }
+
+    fn open_usage(&self) -> &[Usage] {
+        self.open_attempt().map_or(&[], |open| &open.usage)
+    }
+
+    /// What `spent` leaves of the run's own budget.
+    pub(crate) fn allowance_after(&self, spent: &Totals) -> Allowance {
+        let budget = &self.plan.graph.budget;
+        Allowance::left_of(budget.spend, budget.output_tokens, spent)
+    }
+
+    pub(crate) fn allowance_of(&self, open: &OpenAttempt) -> Allowance {
+        self.allowance_after(&self.spend().total).within(open.allowance)
+    }
+
+    pub(crate) fn record_spend(&mut self, usage: &[Usage], at: Timestamp) {
+        if let Phase::Attempting(open) = &mut self.phase {
+            open.usage = usage.to_vec();
+            open.metered_at = at;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::run::tests::*;
+
+    fn used(tokens: u64) -> Vec<Usage> {
+        vec![Usage::new("m", Tokens { input_tokens: tokens, ..Tokens::default() }, Some(tokens))]
+    }
+
+    fn spent(tokens: u64, is_last: bool) -> Input {
+        Input::Spent { attempt: AttemptId(1), usage: used(tokens), is_last }
+    }
+
+    #[test]
+    fn spend_is_journaled_in_growing_steps_and_is_counted_once() {
+        let mut driver = Driver::new(ONE_AGENT, "");
+        let intent = driver.assign();
+        let shown = [100, 110, 125, 100]
+            .map(|tokens| driver.feed(spent(tokens, false)).run.live_total().tokens);
+        assert_eq!(shown, [100, 100, 125, 125]);
+        assert_eq!(driver.pass(60 * SECOND).feed(spent(126, false)).run.live_total().tokens, 126);
+        assert_eq!(driver.run.intent(), Some(intent));
+
+        driver.report(Outcome { usage: used(130), ..said("Done.") }, &[]);
+        assert_eq!(driver.run.live_total().tokens, 130);
+    }
+
+    #[test]
+    fn spend_outlives_a_lost_runner_and_a_report_that_has_none() {
+        let mut lost = Driver::new(ONE_AGENT, "defaults: {budget: {tokens: 101}}");
+        lost.assign();
+        let mut abandoned = lost.feed(spent(100, false)).feed(spent(101, true)).clone();
+        lost.feed(Input::Lost { attempt: AttemptId(1), cause: Loss::LeaseLapsed });
+        abandoned.report(Outcome::ended(End::Abandoned { reason: "no disk".to_owned() }), &[]);
+        for driver in [lost, abandoned] {
+            assert_eq!(
+                driver.ending(),
+                "budget_exhausted: 101 tokens were used, and `tokens` is 101"
+            );
+        }
+    }
+
+    #[test]
+    fn an_agent_gets_what_is_left_and_its_run_ends_once_it_is_stopped_for_that() {
+        let mut driver = Driver::new(ENDLESS, "defaults: {budget: {usd: 0.001}}");
+        driver.report(Outcome { usage: used(400), ..said("VERDICT: again") }, &[]);
+        assert_eq!(driver.assign().agent().unwrap().allowance.micro_usd, Some(600));
+        driver.report(Outcome { usage: used(700), ..Outcome::ended(End::OverBudget) }, &[]);
+        assert_eq!(driver.ending(), "budget_exhausted: $0.0011 was spent, and `usd` is $0.0010");
+    }
+
+    #[test]
+    fn a_runner_that_keeps_stopping_for_a_budget_which_is_not_spent_cannot_loop() {
+        let mut driver = Driver::new(ONE_AGENT, "");
+        let goes_on = |_: &usize| {
+            driver.report(Outcome::ended(End::OverBudget), &[]).run.disposition().is_none()
+        };
+        assert_eq!((0..100).take_while(goes_on).count(), 20);
+    }
+}
