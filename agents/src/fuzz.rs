@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use self::damage::{damaged, damages, seeded};
-use super::testing::recording;
+use super::testing::{play, recording, sent, speaking, turn};
 use super::*;
 
 fn recordings() -> impl Strategy<Value = (WorkerKind, &'static str)> {
@@ -37,6 +37,29 @@ proptest! {
     ) {
         let stream = damaged(&recording(kind, case), &damages).into_bytes();
         prop_assert_eq!(read(kind, &stream, size), read(kind, &stream, usize::MAX));
+    }
+
+    #[test]
+    fn a_damaged_dialogue_is_answered_in_json_and_gives_steps_that_can_be_stored(
+        kind in select(vec![WorkerKind::Claude, WorkerKind::Codex, WorkerKind::Acp]),
+        case in select(vec!["dialogue", "dialogue-resumed"]),
+        damages in damages(),
+        steer_at in 0..30usize,
+    ) {
+        let worker = Worker { kind, ..Worker::default() };
+        let work = hexfleet_kernel::attempt::AgentWork { worker, read_only: true, ..Default::default() };
+        let mut session = speaking(&turn(&work, "p", &Default::default()));
+        for (number, line) in damaged(&recording(kind, case), &damages).split_inclusive('\n').enumerate() {
+            if number == steer_at {
+                session.steer("left");
+            }
+            play(&mut session, line.as_bytes());
+        }
+        prop_assert!(sent(&mut session)[0].is_object());
+        for event in session.finish().1 {
+            let step = shortened(event, &str::to_owned).kind;
+            prop_assert_eq!(serde_json::from_value(serde_json::json!(step)).ok(), Some(step));
+        }
     }
 
     #[test]

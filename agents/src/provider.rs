@@ -14,7 +14,8 @@ const QUOTA_PHRASES: [&str; 8] = [
     "credit balance",
 ];
 /// An error that comes within a stream has no status, since that was 200.
-const OVERLOAD_PHRASES: [&str; 10] = [
+const OVERLOAD_PHRASES: [&str; 11] = [
+    "empty or malformed response",
     "high demand",
     "overloaded",
     "at capacity",

@@ -43,6 +43,11 @@ pub(crate) trait Peer: Send {
 
     fn wake(&mut self, _summary: &mut Summary, _events: &mut Events) {}
 
+    /// The process is about to be stopped. Returns whether it has been asked to end by itself first.
+    fn wind_down(&mut self, _events: &mut Events) -> bool {
+        false
+    }
+
     /// The process has ended.
     fn close(&mut self, _summary: &mut Summary, _events: &mut Events) {}
 }
@@ -132,6 +137,12 @@ impl Session {
         peer.iter_mut().for_each(|peer| peer.wake(summary, events));
     }
 
+    /// Call this before the process is stopped. Returns whether it should get a moment to end by itself.
+    pub fn wind_down(&mut self) -> bool {
+        let Reading { peer, events, .. } = &mut self.reading;
+        peer.as_mut().is_some_and(|peer| peer.wind_down(events))
+    }
+
     /// Also returns the last events.
     pub fn finish(self) -> (Summary, Vec<Event>) {
         let Self { lines, mut reading } = self;
@@ -145,6 +156,7 @@ impl Session {
 impl Reading {
     fn read(&mut self, line: &Value) {
         let Self { given, peer, events, summary } = self;
+        summary.has_events = true;
         (descriptor(given.worker.kind).read)(line, given, summary, events);
         if events.sent > MAX_MESSAGES {
             summary.give_up(format!("it made over {MAX_MESSAGES} requests in one turn"), None);
@@ -158,5 +170,48 @@ impl Reading {
 impl Given {
     pub(crate) fn of(kind: WorkerKind) -> Self {
         Self { worker: Worker { kind, ..Worker::default() }, ..Self::default() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hexfleet_kernel::attempt::Conversation;
+    use hexfleet_kernel::spend::Totals;
+
+    use super::*;
+    use crate::Turn;
+    use crate::testing::{play, recording, sent, speaking, turn, work};
+
+    #[test]
+    fn a_resumed_dialogue_has_its_own_message_and_only_its_own_tokens() {
+        for (kind, per_reply) in
+            [(WorkerKind::Claude, 170), (WorkerKind::Codex, 150), (WorkerKind::Acp, 150)]
+        {
+            let (work, env) = (work(Worker { kind, ..Worker::default() }), Default::default());
+            let work = hexfleet_kernel::attempt::AgentWork { effort: None, ..work };
+            let hold = |case, conversation: Option<&Conversation>| {
+                let mut session = speaking(&Turn { conversation, ..turn(&work, "/task", &env) });
+                play(&mut session, recording(kind, case).as_bytes());
+                let sent = sent(&mut session);
+                assert_eq!(sent.last(), Some(&Value::Null), "{kind} closes its stdin");
+                assert_eq!(
+                    sent.iter().filter(|message| message.to_string().contains("/task")).count(),
+                    1
+                );
+                session.finish().0
+            };
+            let first = hold("dialogue", None);
+            let second = hold(
+                "dialogue-resumed",
+                Some(&Conversation::new(kind, first.conversation.clone().unwrap())),
+            );
+            assert_eq!(
+                second.message.as_deref(),
+                Some("I remember the earlier edit.\nVERDICT: again"),
+                "{kind}"
+            );
+            let tokens = [first, second].map(|turn| Totals::of(&turn.spent()).tokens);
+            assert_eq!(tokens, [2 * per_reply, per_reply], "{kind}");
+        }
     }
 }

@@ -27,6 +27,8 @@ pub struct Summary {
     pub results: usize,
     /// Whether the CLI's closing event came.
     pub ended: bool,
+    /// Whether stdout has had any line of JSON.
+    pub has_events: bool,
     /// Whether stdout stopped in the middle of a JSON value.
     pub is_torn: bool,
     pub conversation: Option<String>,

@@ -76,7 +76,7 @@ fn its_requests_for_permission_are_answered_from_protect_read_only_and_trust() {
     ] {
         model.serve_all_agents(&project, config);
         let status = project.one_agent("vibe", agent).run("THE-TASK", 0);
-        let files = project.sh("$HEXFLEET diff last | sed -n 's|^+++ b/||p' | xargs");
+        let files = project.sh("$HEXFLEET diff last | sed -n 's|^diff --git.* b/||p' | xargs");
         assert_eq!(files.trim(), changed, "{status}");
         assert_mentions(&column(&status, "notes").to_string(), &["it was denied", denied]);
     }

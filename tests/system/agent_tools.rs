@@ -156,9 +156,6 @@ fn codex_and_an_acp_agent_are_told_once_that_their_stop_check_fails() {
             (&json!("Mended."), &json!(1)),
             "{agent}"
         );
-        assert_eq!(
-            project.sh("$HEXFLEET diff last | sed -n 's|^diff --git.* b/||p'"),
-            "fixed.txt\n"
-        );
+        assert_eq!(status["left_out"], json!([{ "reason": "artefact", "name": "left-by-check" }]));
     }
 }

@@ -29,6 +29,8 @@ fn clouds(url: &str) -> [(Value, (&'static str, String), &'static str); 3] {
             json!({
                 "CLAUDE_CODE_USE_VERTEX": "1", "CLOUD_ML_REGION": "global", "ANTHROPIC_VERTEX_PROJECT_ID": "p",
                 "ANTHROPIC_VERTEX_BASE_URL": format!("{url}/v1"), "METADATA_SERVER_DETECTION": "none",
+                // Otherwise claude takes a token only from Google itself, and not from the scripted model.
+                "CLAUDE_CODE_SKIP_GOOGLE_CREDENTIAL_CHECK": "1",
             }),
             ("GOOGLE_APPLICATION_CREDENTIALS", google.to_string()),
             ":streamRawPredict",

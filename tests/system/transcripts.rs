@@ -35,8 +35,7 @@ fn each_agents_calls_have_their_output_and_time_and_its_edits_a_diff() {
         json!({ "tool": "write_file", "input": { "path": "/workspace/new.txt", "content": "fresh\n" } }),
     ];
     for ((agent, per_reply), edit) in Model::AGENTS.into_iter().zip(edits) {
-        let command =
-            r"sleep 1; printf '\033]0;title\007%s is out\n' dummy-notes-$((1230 + 4)); exit 3";
+        let command = r"sleep 1; printf '\033]0;title\007%s is out\n' dummy-notes-$((1230 + 4))";
         let model = Model::start(
             &json!([{ "match": "THE-TASK", "steps": [{ "shell": command }, edit, { "text": "Done." }] }]),
         );
@@ -55,7 +54,7 @@ fn each_agents_calls_have_their_output_and_time_and_its_edits_a_diff() {
         assert_mentions(text(&result["output"]), &["[secret NOTES_TOKEN] is out"]);
         assert!(
             result["id"] == call["id"]
-                && result["failed"] == true
+                && result["failed"] == false
                 && result["duration_ms"].as_u64() >= Some(500),
             "{result}"
         );
@@ -71,7 +70,7 @@ fn each_agents_calls_have_their_output_and_time_and_its_edits_a_diff() {
         assert_mentions(
             &shown,
             &[
-                "failed in ",
+                "done in ",
                 "is out",
                 "edited new.txt",
                 "+fresh",
@@ -115,7 +114,7 @@ fn an_attempt_that_has_only_raw_output_gets_a_transcript() {
         .sh("chmod +x ../bin/claude; PATH=~/bin:$PATH $HEXFLEET run g -p x");
     // An earlier release stored the same chunks, without the steps among them.
     let run = text(&local.status("last")["run_id"]).to_owned();
-    local.sh(r#"find .hex/runs -name 'att_1*' -type f -exec sed -i '/"step":{/d' {} +; $HEXFLEET export last --output ../old.hexrun"#);
+    local.sh(r#"find ~/.local/state -name 'att_1*' -type f -exec sed -i '/"step":{/d' {} +; $HEXFLEET export last --output ../old.hexrun"#);
     let remote = fleet.project();
     remote.sh(&format!("$HEXFLEET import {}/old.hexrun", local.home().display()));
 

@@ -24,6 +24,8 @@ use crate::{Events, Peer, Refusal, Summary, Turn, steering};
 /// Some agents go on replaying a session after they have said that it is loaded. The prompt waits
 /// until they have been quiet for this long, so that no old verdict is taken for the new one.
 const REPLAY_PAUSE: Duration = Duration::from_millis(500);
+/// An agent that was killed within a turn may never finish loading that session.
+const LOAD_BOUND: Duration = Duration::from_secs(60);
 /// Of one message. A longer one keeps its head and tail.
 const MESSAGE_BYTES: usize = 4 << 20;
 /// Mistral Vibe retries without end. From this many tries on, the slot is better used elsewhere.
@@ -55,9 +57,13 @@ pub(super) struct Client {
 enum Stage {
     Greeting,
     Opening,
+    /// Until this time, which each update puts off.
+    Loading(Instant),
     Configuring,
     AwaitingQuiet(Instant),
     Prompting,
+    /// The prompt has been cancelled, since the attempt is being stopped.
+    WindingDown,
     Ended,
 }
 
@@ -115,13 +121,20 @@ impl Client {
     ) -> Result<(), String> {
         match self.stage {
             Stage::Greeting => self.open_session(result, summary, events),
-            Stage::Opening => self.configure(result, summary, events),
+            Stage::Opening | Stage::Loading(_) => self.configure(result, summary, events),
             Stage::Configuring => {
                 self.go_on(events);
                 Ok(())
             }
             Stage::Prompting => {
                 self.end_prompt(&parse(result)?, summary, events);
+                Ok(())
+            }
+            Stage::WindingDown => {
+                let usage =
+                    parse::<acp::PromptResponse>(result).ok().and_then(|response| response.usage);
+                usage.iter().for_each(|usage| self.meter.take_result(usage, summary));
+                events.close_input();
                 Ok(())
             }
             Stage::AwaitingQuiet(_) | Stage::Ended => Ok(()),
@@ -164,12 +177,13 @@ impl Client {
         let id = self.session.insert(SessionId::new(conversation.id.as_str())).clone();
         self.meter.continue_from(&conversation);
         self.conversation = Some(conversation);
+        let loading = Stage::Loading(Instant::now() + LOAD_BOUND);
         if resumes {
             let request = acp::ResumeSessionRequest::new(id, folder).mcp_servers(servers);
-            self.ask(Stage::Opening, AGENT.session_resume, &request, events);
+            self.ask(loading, AGENT.session_resume, &request, events);
         } else if able.load_session {
             let request = acp::LoadSessionRequest::new(id, folder).mcp_servers(servers);
-            self.ask(Stage::Opening, AGENT.session_load, &request, events);
+            self.ask(loading, AGENT.session_load, &request, events);
         } else {
             return Err("it cannot load a session".to_owned());
         }
@@ -249,6 +263,20 @@ impl Client {
         self.go_on(events);
     }
 
+    /// Cancels the prompt, unless that has been done. Returns whether one is under way.
+    fn cancel(&self, events: &mut Events) -> bool {
+        let Some(session) = self.session.clone().filter(|_| self.stage == Stage::Prompting) else {
+            return false;
+        };
+        if self.steers.is_empty() {
+            let cancel = acp::CancelNotification::new(session);
+            events.send(
+                &json!({ "jsonrpc": "2.0", "method": AGENT.session_cancel, "params": cancel }),
+            );
+        }
+        true
+    }
+
     fn end(&mut self, summary: &mut Summary, events: &mut Events) {
         self.stage = Stage::Ended;
         summary.ended = true;
@@ -258,7 +286,9 @@ impl Client {
     fn take_error(&mut self, error: &Value, summary: &mut Summary, events: &mut Events) {
         self.end_words(summary, events);
         // Some agents answer a prompt that was cancelled with an error.
-        if self.stage == Stage::Prompting && !self.steers.is_empty() {
+        if self.stage == Stage::WindingDown {
+            return events.close_input();
+        } else if self.stage == Stage::Prompting && !self.steers.is_empty() {
             return self.prompt_with_steers(summary, events);
         }
         let (said, code) = match acp::Error::deserialize(error) {
@@ -281,8 +311,10 @@ impl Client {
     }
 
     fn take_update(&mut self, params: &Value, summary: &mut Summary, events: &mut Events) {
-        if let Stage::AwaitingQuiet(until) = &mut self.stage {
-            *until = Instant::now() + REPLAY_PAUSE;
+        match &mut self.stage {
+            Stage::AwaitingQuiet(until) => *until = Instant::now() + REPLAY_PAUSE,
+            Stage::Loading(until) => *until = Instant::now() + LOAD_BOUND,
+            _ => {}
         }
         let Ok(acp::SessionNotification { session_id, update, .. }) = parse(params) else { return };
         if self.session.as_ref().is_some_and(|own| *own != session_id) {
@@ -290,7 +322,8 @@ impl Client {
         }
         match update {
             SessionUpdate::UsageUpdate(usage) => {
-                let is_old = !matches!(self.stage, Stage::Prompting | Stage::Ended);
+                let is_old =
+                    !matches!(self.stage, Stage::Prompting | Stage::WindingDown | Stage::Ended);
                 self.meter.take_update(&usage, is_old, summary);
             }
             _ if self.stage != Stage::Prompting => {}
@@ -408,27 +441,40 @@ impl Peer for Client {
 
     /// Version 1 has no way to steer, so the prompt is cancelled, and another follows.
     fn steer(&mut self, text: &str, events: &mut Events) -> bool {
-        let Some(session) = self.session.clone().filter(|_| self.stage == Stage::Prompting) else {
-            return false;
-        };
-        if self.steers.is_empty() {
-            let cancel = acp::CancelNotification::new(session);
-            events.send(
-                &json!({ "jsonrpc": "2.0", "method": AGENT.session_cancel, "params": cancel }),
-            );
+        let is_prompting = self.cancel(events);
+        if is_prompting {
+            self.steers.push(text.to_owned());
         }
-        self.steers.push(text.to_owned());
-        true
+        is_prompting
     }
 
     fn wakes_at(&self) -> Option<Instant> {
-        if let Stage::AwaitingQuiet(until) = self.stage { Some(until) } else { None }
+        if let Stage::AwaitingQuiet(until) | Stage::Loading(until) = self.stage {
+            Some(until)
+        } else {
+            None
+        }
     }
 
-    fn wake(&mut self, _summary: &mut Summary, events: &mut Events) {
-        if self.wakes_at().is_some() {
+    fn wake(&mut self, summary: &mut Summary, events: &mut Events) {
+        if let Stage::AwaitingQuiet(_) = self.stage {
             self.go_on(events);
+        } else if let Stage::Loading(_) = self.stage {
+            self.stage = Stage::Ended;
+            summary.give_up(
+                format!("it did not load its session within {} s", LOAD_BOUND.as_secs()),
+                None,
+            );
         }
+    }
+
+    /// An agent that is killed within a turn may leave a session that it cannot load.
+    fn wind_down(&mut self, events: &mut Events) -> bool {
+        let is_prompting = self.cancel(events);
+        if is_prompting {
+            self.stage = Stage::WindingDown;
+        }
+        is_prompting
     }
 
     fn close(&mut self, summary: &mut Summary, events: &mut Events) {

@@ -76,6 +76,7 @@ fn invocation(turn: &Turn<'_>) -> Result<Invocation, String> {
             value.map(|value| format!("{key}={}", Value::from(value))).as_deref(),
         );
     };
+    set("sandbox_mode", Some(sandbox(turn)));
     set("model", turn.work.worker.model.as_deref());
     set("model_reasoning_effort", turn.work.effort.as_deref());
     // codex ignores the variable that OpenAI's other clients read.
@@ -99,12 +100,15 @@ fn invocation(turn: &Turn<'_>) -> Result<Invocation, String> {
     Ok(call)
 }
 
+/// Its own sandbox cannot start in a container.
+fn sandbox(turn: &Turn<'_>) -> &'static str {
+    if turn.confined { "danger-full-access" } else { "workspace-write" }
+}
+
 /// The parameters of the thread. They go to stdin, so they may hold secrets.
 fn thread(turn: &Turn<'_>) -> Value {
-    // Its own sandbox cannot start in a container.
-    let sandbox = if turn.confined { "danger-full-access" } else { "workspace-write" };
     let mut thread = json!({
-        "cwd": turn.folder.to_string_lossy(), "model": turn.work.worker.model, "approvalPolicy": "never", "sandbox": sandbox, "config": {},
+        "cwd": turn.folder.to_string_lossy(), "model": turn.work.worker.model, "approvalPolicy": "never", "sandbox": sandbox(turn), "config": {},
     });
     for (name, server) in &turn.work.mcp {
         let secret = |name: &str| turn.secret(name);
@@ -199,7 +203,7 @@ mod tests {
         );
         assert!(invocation(&inside).unwrap().argv.join(" ").contains("ephemeral"));
         assert_eq!(
-            invocation(&outside).unwrap().argv[2..].join(" "),
+            invocation(&outside).unwrap().argv[3..].join(" "),
             r#"--config=model_reasoning_effort="high" --config=openai_base_url="http://m/\"v1""#
         );
     }

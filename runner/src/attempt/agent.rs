@@ -386,7 +386,11 @@ impl<'a> Agent<'a> {
             summary.message = Some(trace.stdout().to_owned());
         }
         // What a provider's refusal printed would be mistaken for the agent's words.
-        self.last_output = if summary.refusal.is_some() { None } else { last_output(trace) };
+        self.last_output = if summary.refusal.is_some() {
+            None
+        } else {
+            last_output(trace, summary.has_events && self.work.worker.kind.is_agent())
+        };
         self.summary = summary;
 
         let is_usable =
@@ -402,8 +406,12 @@ impl<'a> Agent<'a> {
     }
 }
 
-fn last_output(trace: &Trace) -> Option<String> {
-    let streams = [("stdout", trace.stdout().trim()), ("stderr", trace.stderr().trim())];
+/// A stdout that `has_events` is no use to a reader, who has the transcript for that.
+fn last_output(trace: &Trace, has_events: bool) -> Option<String> {
+    let streams = [
+        ("stdout", if has_events { "" } else { trace.stdout().trim() }),
+        ("stderr", trace.stderr().trim()),
+    ];
     let marked = streams.into_iter().filter(|(_, text)| !text.is_empty()).map(|(name, text)| {
         let start = text.ceil_char_boundary(text.len().saturating_sub(LAST_OUTPUT_BYTES));
         format!("[no final message; the end of {name} follows]\n{}", &text[start..])

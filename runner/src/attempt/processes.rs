@@ -9,7 +9,7 @@ use std::time::Duration;
 use hexfleet_kernel::attempt::{End, Exit};
 use hexfleet_protocol::output::{Origin, Stream};
 use hexfleet_protocol::transcript::Step;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::trace::Trace;
 use super::{Early, Stop, trouble};
@@ -22,6 +22,8 @@ use crate::spool::Spool;
 const SHIM_SLACK: Duration = Duration::from_secs(10);
 /// How long stopped processes get to say their last, before the sandbox is closed on them.
 const STOP_BOUND: Duration = Duration::from_millis(1300);
+/// How long a process that has been asked to end by itself gets for that, before it is stopped.
+const WIND_DOWN_BOUND: Duration = Duration::from_secs(4);
 /// Longer than any attempt, and short enough to add to an instant.
 const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
 
@@ -63,6 +65,11 @@ pub(super) trait Listener {
     /// When they are to be stopped, with [`End::Silent`], unless more is heard.
     fn gives_up_at(&self) -> Option<Instant> {
         None
+    }
+
+    /// They are about to be stopped. Returns whether it has input that asks them to end by themselves.
+    fn wind_down(&mut self) -> bool {
+        false
     }
 
     /// Ends once it may have input, though nothing was heard. It must be safe to cancel.
@@ -179,18 +186,17 @@ impl<'a> Processes<'a> {
             Err(end) => Err(end),
         };
 
-        if !running.is_empty() && self.send(Request::Stop).await.is_ok() {
-            let cut_off: Vec<_> = running.values().map(|(index, _)| *index).collect();
-            let last_words = async {
-                while !running.is_empty()
-                    && let Ok(reply) = self.opened.session.next().await
-                {
-                    let _ = self.take(reply, &mut running, &mut traces, listener);
-                }
-            };
-            let _ = tokio::time::timeout(STOP_BOUND, last_words).await;
-            cut_off.into_iter().for_each(|index| traces[index].exit = None);
+        let cut_off: Vec<_> = running.values().map(|(index, _)| *index).collect();
+        if !running.is_empty() && listener.wind_down() {
+            let _ =
+                timeout(WIND_DOWN_BOUND, self.hear_out(&mut running, &mut traces, listener, true))
+                    .await;
         }
+        if !cut_off.is_empty() && self.send(Request::Stop).await.is_ok() {
+            let _ = timeout(STOP_BOUND, self.hear_out(&mut running, &mut traces, listener, false))
+                .await;
+        }
+        cut_off.into_iter().for_each(|index| traces[index].exit = None);
         let flushed =
             traces.iter_mut().try_for_each(|trace| trace.finish(self.secrets, self.spool));
         (traces, ended.and(flushed.map_err(trouble)))
@@ -264,6 +270,25 @@ impl<'a> Processes<'a> {
         ended
     }
 
+    /// Takes the last words of processes that are ending. `answers` if the listener may still speak to them.
+    async fn hear_out(
+        &mut self,
+        running: &mut Running,
+        traces: &mut [Trace],
+        listener: &mut impl Listener,
+        answers: bool,
+    ) -> Result<(), Early> {
+        while !running.is_empty() {
+            self.record(listener.poll_steps())?;
+            while answers && let Some(input) = listener.poll_input() {
+                self.send(Request::Input(self.started, input)).await?;
+            }
+            let reply = self.opened.session.next().await.map_err(|error| vanished(&error))?;
+            let _ = self.take(reply, running, traces, listener);
+        }
+        Ok(())
+    }
+
     fn take(
         &mut self,
         reply: Reply,
@@ -299,7 +324,7 @@ impl<'a> Processes<'a> {
 
     /// An attempt can stop its shim, which then reads nothing, so this has bounds too.
     async fn send(&mut self, request: Request) -> Result<(), Early> {
-        match tokio::time::timeout(SHIM_SLACK, self.opened.session.send(&request)).await {
+        match timeout(SHIM_SLACK, self.opened.session.send(&request)).await {
             Ok(sent) => sent.map_err(|error| vanished(&error)),
             Err(elapsed) => Err(vanished(&elapsed.into())),
         }

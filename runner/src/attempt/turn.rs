@@ -190,6 +190,10 @@ impl Listener for Watch<'_, '_> {
         }
     }
 
+    fn wind_down(&mut self) -> bool {
+        self.session.wind_down()
+    }
+
     async fn stir(&mut self) {
         let wakes_at = self.session.wakes_at();
         let due = async {

@@ -25,6 +25,7 @@ impl Model {
         let dir = tempfile::tempdir().unwrap();
         fs_err::write(dir.path().join("script.json"), json!({ "rules": rules }).to_string())
             .unwrap();
+        fs_err::write(dir.path().join("log.jsonl"), "").unwrap();
         let mut command = std::process::Command::new(in_repository("tests/rigs/mock-model"));
         let mut server = Process::start(command.current_dir(&dir).args([
             "script.json",
