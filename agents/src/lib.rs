@@ -82,6 +82,8 @@ pub struct Descriptor {
     pub exit_code_counts: bool,
     /// Whether it counts a reply only after that reply's tools have run, and so while it asks for the next.
     pub counts_after_tools: bool,
+    /// Whether it prints its words a few letters at a time. No mask finds a secret among those, so its stdout is not stored.
+    pub streams_tokens: bool,
     /// Whether it runs a `stop_check` within its turn. For other agents, the runner does so afterwards.
     pub runs_stop_check: bool,
     /// The variable that gives it another endpoint than its provider's.
@@ -122,6 +124,7 @@ impl Descriptor {
             exits_after_result: true,
             exit_code_counts: true,
             counts_after_tools: false,
+            streams_tokens: false,
             runs_stop_check: false,
             endpoint_variable: None,
             records: None,

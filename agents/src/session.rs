@@ -157,7 +157,12 @@ impl Reading {
     fn read(&mut self, line: &Value) {
         let Self { given, peer, events, summary } = self;
         summary.has_events = true;
+        let given_up = summary.is_futile.then(|| (summary.error.clone(), summary.refusal));
         (descriptor(given.worker.kind).read)(line, given, summary, events);
+        // What the agent prints before it has been stopped cannot undo that.
+        if let Some((error, refusal)) = given_up.filter(|_| summary.error.is_none()) {
+            (summary.error, summary.refusal) = (error, refusal);
+        }
         if events.sent > MAX_MESSAGES {
             summary.give_up(format!("it made over {MAX_MESSAGES} requests in one turn"), None);
         } else if let Some(peer) = peer {
@@ -175,8 +180,8 @@ impl Given {
 
 #[cfg(test)]
 mod tests {
-    use hexfleet_kernel::attempt::Conversation;
-    use hexfleet_kernel::spend::Totals;
+    use hexfleet_kernel::attempt::{AgentWork, Conversation};
+    use hexfleet_kernel::spend::{Allowance, Totals};
 
     use super::*;
     use crate::Turn;
@@ -188,7 +193,9 @@ mod tests {
             [(WorkerKind::Claude, 170), (WorkerKind::Codex, 150), (WorkerKind::Acp, 150)]
         {
             let (work, env) = (work(Worker { kind, ..Worker::default() }), Default::default());
-            let work = hexfleet_kernel::attempt::AgentWork { effort: None, ..work };
+            // The recordings were made under a budget.
+            let allowance = Allowance { tokens: Some(1_000_000), ..Allowance::default() };
+            let work = AgentWork { effort: None, allowance, ..work };
             let hold = |case, conversation: Option<&Conversation>| {
                 let mut session = speaking(&Turn { conversation, ..turn(&work, "/task", &env) });
                 play(&mut session, recording(kind, case).as_bytes());

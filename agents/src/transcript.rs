@@ -98,7 +98,8 @@ struct Reader {
 
 impl Reader {
     fn new(kind: WorkerKind) -> Self {
-        Self { kind, raw: Some(Session::reading(Given::of(kind))), made: 0, usage: Vec::new() }
+        let raw = kind.is_agent().then(|| Session::reading(Given::of(kind)));
+        Self { kind, raw, made: 0, usage: Vec::new() }
     }
 
     fn read(&mut self, chunk: Chunk) -> Vec<Step> {
@@ -106,18 +107,20 @@ impl Reader {
             self.raw = None;
             return vec![Step { n: chunk.n, ..*step }];
         }
-        let (Some(raw), Origin::Agent, Stream::Stdout) = (&mut self.raw, &chunk.from, chunk.stream)
-        else {
+        if (&chunk.from, chunk.stream) != (&Origin::Agent, Stream::Stdout) {
             return Vec::new();
-        };
-        let mut events = Vec::new();
-        if self.kind.is_agent() {
-            raw.handle_output(chunk.text.as_bytes());
-            events = raw.poll_events();
-        } else {
+        } else if !self.kind.is_agent() {
             // All that is known of a command's work is what it prints.
-            events.push(Event { subagent: None, kind: StepKind::Message { text: chunk.text } });
+            return vec![Step {
+                n: chunk.n,
+                at_ms: None,
+                subagent: None,
+                kind: StepKind::Message { text: chunk.text },
+            }];
         }
+        let Some(raw) = &mut self.raw else { return Vec::new() };
+        raw.handle_output(chunk.text.as_bytes());
+        let mut events = raw.poll_events();
         let mut usage = raw.summary().spent();
         Prices::estimate(None, &mut usage);
         if usage != self.usage {

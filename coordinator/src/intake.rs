@@ -116,12 +116,15 @@ async fn store_report(
     let Some((record, attempt)) = open_attempt(shared, id, &runner, sender).await? else {
         return Ok(refusal(shared, id));
     };
-    let outcome = match outcome.unpack(&shared.store.blobs()).await {
+    let mut outcome = match outcome.unpack(&shared.store.blobs()).await {
         Err(BlobError::Refused(why)) => {
             Outcome::ended(End::Abandoned { reason: format!("its report is unreadable: {why}") })
         }
         unpacked => unpacked?,
     };
+    if matches!(outcome.end, End::Abandoned { .. }) && outcome.usage.is_empty() {
+        outcome.usage = shared.store.last_usage(id).await;
+    }
     let known: Vec<_> = record.run().files().into_iter().flat_map(|files| files.blobs()).collect();
     let new = outcome.blobs().filter(|id| !known.contains(id)).collect();
     shared.store.hold_all(new, Use::Run(id.run)).await?;

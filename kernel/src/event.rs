@@ -142,6 +142,9 @@ pub enum Event {
         /// It is also sent to the agent of the open attempt.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         now: bool,
+        /// That agent may not edit, so the steer stays for one that may.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_kept: bool,
     },
     /// To take effect once the attempt in flight has ended.
     PauseRequested,

@@ -158,15 +158,13 @@ pub(crate) fn secrets_at_hand(plan: &Plan) -> Secrets {
     let mut of_agents = Vec::new();
     for role in plan.roles.values() {
         of_agents.extend(variables_of(&role.worker, None));
-        // A cloud's other settings are inherited, and would garble output if they were masked.
-        for cloud in role.worker.kind.profile().clouds {
-            let is_named = std::env::var_os(cloud.switch).is_some()
-                || plan.sandboxes().any(|sandbox| sandbox.env.contains_key(cloud.switch));
-            if is_named {
-                of_agents.push(cloud.switch);
-                of_agents.extend(cloud.credentials);
-            }
-        }
+        let is_named = |switch: &str| {
+            std::env::var_os(switch).is_some()
+                || plan.sandboxes().any(|sandbox| sandbox.env.contains_key(switch))
+        };
+        let clouds =
+            role.worker.kind.profile().clouds.iter().filter(|cloud| is_named(cloud.switch));
+        clouds.for_each(|cloud| of_agents.extend(variables_of(&role.worker, Some(cloud))));
     }
     // A delivery searches its commit for those that the run's attempts had.
     let searched =

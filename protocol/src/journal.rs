@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use hexfleet_kernel::attempt::End;
+use hexfleet_kernel::run::StopReason;
 use hexfleet_kernel::{Event, RunnerName, Timestamp};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
@@ -49,6 +51,30 @@ pub enum DecodeError {
     TooNew(u32),
     #[error("an entry is damaged, or needs a newer hexfleet: {0}")]
     Malformed(#[from] serde_json::Error),
+}
+
+impl Entry {
+    /// The protocol that brought spend within an attempt.
+    const LIVE_SPEND_PROTOCOL: u32 = 9;
+
+    /// Leaves out, or says in older words, what an ordinary run has and a client of `protocol` could not read.
+    pub fn adapt_to(&mut self, protocol: u32) {
+        if protocol >= Self::LIVE_SPEND_PROTOCOL {
+            return;
+        }
+        self.events.retain(|event| !matches!(event, Event::AttemptSpent { .. }));
+        for event in &mut self.events {
+            match event {
+                Event::StopOrdered { reason: reason @ StopReason::Budget, .. } => {
+                    *reason = StopReason::Overdue
+                }
+                Event::AttemptFinished { outcome, .. } if outcome.end == End::OverBudget => {
+                    outcome.end = End::HandedBack
+                }
+                _ => {}
+            }
+        }
+    }
 }
 
 impl DecodeError {

@@ -78,7 +78,8 @@ impl Secrets {
 
     /// `others` are masked, and not offered.
     fn guarding(values: BTreeMap<String, String>, others: Vec<Secret>) -> Self {
-        let guarded = values.iter().map(|(name, value)| trimmed(name, value)).chain(others);
+        let secret = values.iter().filter(|(name, _)| !is_setting(name));
+        let guarded = secret.map(|(name, value)| trimmed(name, value)).chain(others);
         let guarded: Vec<_> =
             guarded.filter(|secret| secret.value.len() >= MIN_SECRET_BYTES).collect();
 
@@ -106,7 +107,9 @@ impl Secrets {
 
     /// The names of the secrets that are too short to mask.
     pub fn unguarded(&self) -> impl Iterator<Item = &String> {
-        self.names().filter(|name| self.guarded.iter().all(|secret| secret.name != **name))
+        self.names().filter(|name| {
+            !is_setting(name) && self.guarded.iter().all(|secret| secret.name != **name)
+        })
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<&String> {
@@ -128,6 +131,13 @@ impl Secrets {
     pub(crate) fn mask_bytes(&self, bytes: &[u8]) -> Vec<u8> {
         self.matcher.replace_all_bytes(bytes, &self.masks)
     }
+}
+
+/// A runner may offer these to send claude to a cloud. To guard a region's name would fail every attempt that writes it.
+fn is_setting(name: &str) -> bool {
+    let mut clouds = WorkerKind::Claude.profile().clouds.iter();
+    !name.ends_with("_URL")
+        && clouds.any(|cloud| cloud.switch == name || cloud.settings.contains(&name))
 }
 
 /// A value read from a file often ends in a newline that is not printed with it.
@@ -276,6 +286,21 @@ mod tests {
         assert_eq!(replaced("OPENAI_API_KEY", WorkerKind::Codex), WorkerKind::Codex.credentials());
         assert_eq!(replaced("OPENAI_API_KEY", WorkerKind::Pi), ["OPENAI_API_KEY"]);
         assert!(replaced("CODEX_API_KEY", WorkerKind::Opencode).is_empty());
+    }
+
+    #[test]
+    fn a_clouds_region_is_no_secret_and_its_key_is() {
+        let values = [
+            ("AWS_REGION", "us-east-1"),
+            ("CLAUDE_CODE_USE_BEDROCK", "1"),
+            ("AWS_SESSION_TOKEN", "dummy-token"),
+        ];
+        let secrets = Secrets::guarding(
+            values.map(|(name, value)| (name.to_owned(), value.to_owned())).into(),
+            Vec::new(),
+        );
+        assert_eq!(secrets.mask("us-east-1 dummy-token"), "us-east-1 [secret AWS_SESSION_TOKEN]");
+        assert_eq!(secrets.unguarded().count(), 0);
     }
 
     #[test]

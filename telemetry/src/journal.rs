@@ -10,7 +10,7 @@ use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::record::Record;
 use hexfleet_protocol::view::{AttemptState, AttemptView};
 use opentelemetry::trace::{Span, SpanKind, Status, Tracer};
-use opentelemetry::{Array, Context, KeyValue, Value};
+use opentelemetry::{Context, KeyValue, Value};
 
 use crate::export::exporter;
 use crate::ids::{Known, Traced};
@@ -176,12 +176,10 @@ impl Ended {
         let cloud = outcome.and_then(|outcome| outcome.setting.as_ref()?.provider.as_deref());
         let provider =
             cloud.or(role.worker.kind.profile().provider).unwrap_or(role.worker.kind.name());
-        let finish_reason = if attempt.state == AttemptState::Completed { "stop" } else { "error" };
         let busiest =
             outcome.and_then(|outcome| outcome.usage.iter().max_by_key(|used| used.tokens.sum()));
         self.set(names::OPERATION, "invoke_agent")
             .set(names::PROVIDER, provider.to_owned())
-            .set(names::FINISH_REASONS, Value::Array(Array::String(vec![finish_reason.into()])))
             .maybe(names::AGENT_NAME, attempt.worker.as_ref())
             .maybe(names::REQUEST_MODEL, role.worker.model.as_ref())
             .maybe(names::RESPONSE_MODEL, busiest.map(|used| &used.model))
@@ -203,6 +201,8 @@ impl Ended {
             self.cost(totals);
         }
         if captures_content() {
+            let finish_reason =
+                if attempt.state == AttemptState::Completed { "stop" } else { "error" };
             let prompt = run.plan().prompt.as_ref().map(|text| input_messages(text));
             let reply = attempt.result.as_ref().map(|text| output_messages(text, finish_reason));
             self.maybe(names::INPUT_MESSAGES, prompt).maybe(names::OUTPUT_MESSAGES, reply);

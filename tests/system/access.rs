@@ -32,6 +32,7 @@ const ROUTES: &str = "\
     viewer GET /v1/runs/{run}/events
     viewer GET /v1/runs/{run}/attempts/{attempt}
     viewer GET /v1/runs/{run}/attempts/{attempt}/output
+    viewer GET /v1/runs/{run}/attempts/{attempt}/transcript
     member POST /v1/imports
     viewer GET /v1/events
     viewer GET /v1/batches

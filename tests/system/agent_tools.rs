@@ -97,6 +97,7 @@ fn a_denial_is_noted_and_a_projects_own_allow_rule_counts() {
 
     project.write(".claude/settings.json", r#"{"permissions": {"allow": ["mcp__notes__lookup"]}}"#);
     assert_eq!(column(&project.run("THE-TASK", 0), "notes"), json!([[]]));
+    assert!(!project.sh("$HEXFLEET events last").contains("permissions"));
     assert_mentions(&shown(&model.last_request("THE-TASK"), "tool_result"), &["life is 42"]);
 }
 
@@ -156,6 +157,9 @@ fn codex_and_an_acp_agent_are_told_once_that_their_stop_check_fails() {
             (&json!("Mended."), &json!(1)),
             "{agent}"
         );
-        assert_eq!(status["left_out"], json!([{ "reason": "artefact", "name": "left-by-check" }]));
+        assert_mentions(
+            &project.sh("$HEXFLEET events last"),
+            &[r#""made_by_check":["left-by-check"]"#],
+        );
     }
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::rig::*;
 
 /// A scripted claude, which takes two rounds over a story.
-const AGENT: &str = r#"told=$(cat)
+const AGENT: &str = r#"told=$(grep -m 1 'role.:.user')
 say() {
   printf '{"type":"assistant","message":{"id":"m","model":"claude-sonnet-4-5","content":[{"type":"tool_use","id":"t","name":"Bash","input":{"command":"cargo test"}}]}}\n'
   printf '{"type":"result","subtype":"success","is_error":false,"session_id":"s","result":"%s","modelUsage":{"claude-sonnet-4-5":{"inputTokens":31000,"outputTokens":2400,"costUSD":0.21}}}\n' "$1"

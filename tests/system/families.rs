@@ -219,7 +219,7 @@ fn a_cap_on_spend_stops_a_childs_next_agent_for_what_a_sibling_has_spent() {
     locally_and_on_a_fleet(|project| {
         let gate = Gate::new();
         let claude = format!(
-            "#!/bin/sh\ncat > /dev/null; cat '{}'",
+            "#!/bin/sh\ncat '{}'",
             in_repository("tests/transcripts/claude/success.jsonl").display()
         );
         project.write("../bin/claude", claude);

@@ -106,6 +106,17 @@ fn a_dollar_budget_stops_an_endless_agent_and_a_retry_carries_its_work_on() {
         assert_eq!(column(&stopped, "state"), json!(["stopped"]));
         assert_mentions(text(&stopped["why"]), &["was spent, and `usd` is"]);
 
+        // An earlier release's CLI reads the journal for `diff` and `apply`, and refuses what it does not know.
+        let has_news = |protocol: u32| {
+            let headers = format!(
+                r#"-H "Authorization: Bearer $HEXFLEET_TOKEN" -H "hexfleet-protocol: {protocol}""#
+            );
+            let journal =
+                project.sh(&format!("curl -sf {headers} $HEXFLEET_SERVER/v1/runs/last/events"));
+            ["attempt_spent", "over_budget", "run_finished"].map(|word| journal.contains(word))
+        };
+        assert_eq!([3, 9].map(has_news), [[false, false, true], [true; 3]]);
+
         project.hexfleet(&["retry", "last", "--budget", "usd=1"]).exits(0);
         assert_mentions(
             &shown(&model.last_request("You were cut off"), "tool_call"),

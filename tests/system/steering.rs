@@ -44,7 +44,7 @@ fn a_steer_during_the_last_reply_still_gets_an_answer() {
     for (agent, key) in ["claude", "codex"].into_iter().zip(Model::KEYS) {
         let model = Model::start(&json!([
             { "match": "TURN-LEFT", "steps": [{ "text": "I have turned left." }] },
-            { "match": "THE-TASK", "steps": [{ "text": "Done.", "delay": 5 }] },
+            { "match": "THE-TASK", "steps": [{ "text": "VERDICT: overtaken", "delay": 5 }] },
         ]));
         let project = Project::new().with(key.0, key.1);
         project.write(".hex/config.yaml", model.config());

@@ -11,13 +11,15 @@ use hexfleet_kernel::text::{MESSAGE_LIMIT, head_and_tail};
 use serde_json::{Value, json};
 
 use crate::edits::{self, Edit, PATH_KEYS};
-use crate::events::{MAX_NAME_BYTES, MAX_OPEN_CALLS};
+use crate::events::MAX_NAME_BYTES;
 use crate::gate::{Action, Gate};
 use crate::{Events, Summary, items, output_of, text};
 
 /// Of each text that is held while a call is open. It is far more than a transcript shows.
 const HELD_BYTES: usize = 4 * MESSAGE_LIMIT;
 const MAX_PATHS: usize = 100;
+/// With the limits above, this bounds what is held to some tens of megabytes.
+const MAX_OPEN_CALLS: usize = 64;
 
 pub(super) struct Calls {
     gate: Gate,

@@ -10,7 +10,7 @@ use agent_client_protocol_schema::v1::{
     ErrorCode, McpServer, RequestPermissionOutcome, SessionId, SessionUpdate, StopReason,
 };
 use hexfleet_kernel::attempt::Conversation;
-use hexfleet_kernel::text::head_and_tail;
+use hexfleet_kernel::text::{head_and_tail, paragraphs};
 use hexfleet_protocol::transcript::StepKind;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -37,6 +37,7 @@ pub(super) struct Client {
     conversation: Option<Conversation>,
     needs_conversation: bool,
     wanted: Wanted,
+    /// It is kept until the agent has shown that it has it.
     prompt: String,
 
     stage: Stage,
@@ -227,8 +228,7 @@ impl Client {
                 self.stage = Stage::AwaitingQuiet(Instant::now() + REPLAY_PAUSE);
             }
             None => {
-                let request =
-                    acp::PromptRequest::new(session, vec![std::mem::take(&mut self.prompt).into()]);
+                let request = acp::PromptRequest::new(session, vec![self.prompt.as_str().into()]);
                 self.ask(Stage::Prompting, AGENT.session_prompt, &request, events);
             }
         }
@@ -257,7 +257,8 @@ impl Client {
     }
 
     fn prompt_with_steers(&mut self, summary: &mut Summary, events: &mut Events) {
-        self.prompt = steering(&self.steers.join("\n\n"));
+        self.prompt =
+            paragraphs([std::mem::take(&mut self.prompt), steering(&self.steers.join("\n\n"))]);
         self.steers.drain(..).for_each(|text| events.push(StepKind::Steer { text }));
         summary.message = None;
         self.go_on(events);
@@ -335,7 +336,7 @@ impl Client {
             }
             SessionUpdate::ToolCall(call) => {
                 self.end_words(summary, events);
-                self.retries = 0;
+                self.note_reply();
                 self.calls.update(&call.into(), summary, events);
             }
             SessionUpdate::ToolCallUpdate(update) => self.calls.update(&update, summary, events),
@@ -354,11 +355,17 @@ impl Client {
             self.end_words(summary, events);
             self.words = Words { text: String::new(), id: chunk.message_id.clone(), is_thought };
         }
-        self.retries = 0;
+        self.note_reply();
         self.words.text += text_of(&chunk.content).unwrap_or_default();
         if self.words.text.len() > 2 * MESSAGE_BYTES {
             self.words.text = head_and_tail(&self.words.text, MESSAGE_BYTES);
         }
+    }
+
+    /// The model has answered.
+    fn note_reply(&mut self) {
+        self.retries = 0;
+        self.prompt.clear();
     }
 
     fn end_words(&mut self, summary: &mut Summary, events: &mut Events) {

@@ -1,4 +1,7 @@
-//! What an ACP agent has used in one turn. Its figures add up over its whole session, also after a load.
+//! What an ACP agent has used in one process.
+//!
+//! Its updates have totals of the whole session, also after a load. The tokens in a prompt's result
+//! are those of that turn, except from an agent whose updates have totals of tokens too.
 
 use agent_client_protocol_schema::v1 as acp;
 use hexfleet_kernel::attempt::Conversation;
@@ -13,6 +16,8 @@ pub(super) struct Meter {
     /// The session's totals before the prompt.
     earlier_tokens: Tokens,
     earlier_cost: u64,
+    /// The sum of the results of an agent that counts by the turn.
+    of_turns: Tokens,
 }
 
 impl Meter {
@@ -32,43 +37,43 @@ impl Meter {
         summary.context_used = Some(update.used);
         summary.context_limit = Some(update.size);
         let dollars = update.cost.as_ref().filter(|cost| cost.currency == "USD");
-        let cost = dollars.and_then(|cost| micro_usd(&cost.amount.into()));
+        // A total that has fallen is that of an agent which counts afresh in each process.
+        if let Some(cost) = dollars.and_then(|cost| micro_usd(&cost.amount.into())) {
+            if is_old {
+                self.earlier_cost = cost;
+            } else if cost < self.earlier_cost {
+                self.earlier_cost = 0;
+            }
+            summary.running_cost = Some(cost);
+        }
         // The protocol has tokens only at a turn's end. Mistral Vibe adds them here, so they outlive a kill.
         let extra = |key: &str| update.meta.as_ref()?.get(key).and_then(Value::as_u64);
-        let tokens = extra("promptTokens").zip(extra("completionTokens")).map(|(input, output)| {
+        if let Some((input, output)) = extra("promptTokens").zip(extra("completionTokens")) {
             let usage = acp::Usage::new(input.saturating_add(output), input, output);
-            tokens(&usage.cached_read_tokens(extra("cachedTokens")))
-        });
-        if is_old {
-            self.earlier_tokens = tokens.unwrap_or(self.earlier_tokens);
-            self.earlier_cost = cost.unwrap_or(self.earlier_cost);
+            let total = tokens(&usage.cached_read_tokens(extra("cachedTokens")));
+            if is_old {
+                self.earlier_tokens = total;
+            }
+            summary.running_total = Some(total);
         }
-        self.count(tokens, cost, summary);
+        self.count(summary);
     }
 
     pub(super) fn take_result(&mut self, usage: &acp::Usage, summary: &mut Summary) {
-        self.count(Some(tokens(usage)), None, summary);
+        match &mut summary.running_total {
+            Some(total) => *total = tokens(usage),
+            None => self.of_turns = self.of_turns.plus(tokens(usage)),
+        }
+        self.count(summary);
     }
 
-    fn count(&mut self, tokens: Option<Tokens>, cost: Option<u64>, summary: &mut Summary) {
-        // A total that has fallen is that of an agent which counts afresh in each process.
-        if tokens.is_some_and(|total| total.sum() < self.earlier_tokens.sum()) {
-            self.earlier_tokens = Tokens::default();
-        }
-        if cost.is_some_and(|total| total < self.earlier_cost) {
-            self.earlier_cost = 0;
-        }
-        summary.running_total = tokens.or(summary.running_total);
-        summary.running_cost = cost.or(summary.running_cost);
-
-        let tokens = summary.running_total.unwrap_or_default().minus(self.earlier_tokens);
-        // An agent gives 0 for a model whose price it does not know.
-        let cost = summary
-            .running_cost
-            .map(|total| total.saturating_sub(self.earlier_cost))
-            .filter(|&cost| cost > 0);
+    fn count(&self, summary: &mut Summary) {
+        let tokens =
+            summary.running_total.map_or(self.of_turns, |total| total.minus(self.earlier_tokens));
+        let cost = summary.running_cost.map(|total| total.saturating_sub(self.earlier_cost));
         summary.usage.clear();
-        summary.spend(Usage::new(&self.model, tokens, cost));
+        // An agent gives 0 for a model whose price it does not know.
+        summary.spend(Usage::new(&self.model, tokens, cost.filter(|&cost| cost > 0)));
     }
 }
 

@@ -17,6 +17,7 @@ use crate::{Descriptor, Invocation, Records, Turn};
 pub(super) static DESCRIPTOR: Descriptor = Descriptor {
     // The protocol says nothing of how an agent takes the end of its stdin.
     exit_code_counts: false,
+    streams_tokens: true,
     records: Some(Records::State),
     // Its lines mean something only to the client that has asked for them.
     ..Descriptor::new(invocation, |_, _, _, _| ())

@@ -2,7 +2,7 @@
 
 use hexfleet_kernel::attempt::{AgentWork, Conversation};
 use hexfleet_kernel::config::{McpServer, Worker, WorkerKind};
-use hexfleet_kernel::spend::{Tokens, Totals};
+use hexfleet_kernel::spend::Totals;
 use serde_json::{Value, json};
 
 use crate::testing::{sent, speaking, turn};
@@ -56,8 +56,7 @@ impl Agent {
 
 #[test]
 fn what_is_replayed_before_or_after_a_load_is_never_taken_for_the_new_reply() {
-    let tokens = Tokens { input_tokens: 90, output_tokens: 10, ..Tokens::default() };
-    let earlier = Conversation { tokens, ..Conversation::new(WorkerKind::Acp, "s".to_owned()) };
+    let earlier = Conversation::new(WorkerKind::Acp, "s".to_owned());
     let mut agent =
         Agent::greeted(AgentWork::default(), Some(&earlier), &json!({ "loadSession": true }));
     agent.say("VERDICT: early").answer(&Value::Null).say("VERDICT: late");
@@ -68,7 +67,7 @@ fn what_is_replayed_before_or_after_a_load_is_never_taken_for_the_new_reply() {
     agent.listen().answer(&json!({ "stopReason": "end_turn", "usage": usage }));
     let (summary, events) = agent.session.finish();
     assert_eq!((&summary.message, summary.ended, events), (&None, true, Vec::new()));
-    assert_eq!(Totals::of(&summary.spent()).tokens, 30);
+    assert_eq!(Totals::of(&summary.spent()).tokens, 130);
 }
 
 #[test]
@@ -165,4 +164,21 @@ fn a_server_by_url_goes_only_to_an_agent_that_takes_one() {
     let able = Agent::greeted(work.clone(), None, &json!({ "mcpCapabilities": { "http": true } }));
     assert_eq!(able.asked["params"]["mcpServers"][0]["url"], "https://notes/mcp");
     assert!(Agent::greeted(work, None, &json!({})).session.summary().is_futile);
+}
+
+#[test]
+fn a_steer_before_any_reply_comes_with_the_task_and_both_turns_count() {
+    let mut agent = Agent::prompted(AgentWork::default());
+    let usage = json!({ "totalTokens": 3, "inputTokens": 2, "outputTokens": 1 });
+    for (steer, has_task) in [("LEFT", true), ("RIGHT", false)] {
+        let prompt = agent.asked["id"].clone();
+        assert!(agent.session.steer(steer));
+        agent.print(
+            &json!({ "id": prompt, "result": { "stopReason": "cancelled", "usage": usage } }),
+        );
+        let sent = agent.asked["params"]["prompt"].to_string();
+        assert_eq!((sent.contains(steer), sent.contains("TASK")), (true, has_task));
+        agent.say("At work.");
+    }
+    assert_eq!(Totals::of(&agent.session.summary().spent()).tokens, 6);
 }

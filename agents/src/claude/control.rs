@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::stream;
+use crate::events::MAX_NAME_BYTES;
 use crate::gate::{Action, Gate};
 use crate::{Events, Peer, Summary, Turn, add_usage, items, steering};
 
@@ -19,7 +20,12 @@ const FILE_TOOLS: [&str; 7] =
 /// With a subscription's login, each question about usage makes claude ask its provider for the plan's limits.
 const SUBSCRIBERS_PAUSE: Duration = Duration::from_secs(15);
 
+/// After a result, a steer that claude has queued begins at once.
+const STEER_BOUND: Duration = Duration::from_secs(10);
+
 pub(super) struct Control {
+    /// They go to stdin, since the arguments are journaled, and a rule may quote a password.
+    allow_rules: Vec<Value>,
     prompt: String,
     gate: Gate,
     servers: Vec<String>,
@@ -36,11 +42,15 @@ pub(super) struct Control {
     held: VecDeque<(u64, Value)>,
     /// Those that were sent and have not reached the model, by their ids.
     steers: VecDeque<(String, String)>,
+    /// A result has come before them, and another turn has until then to begin.
+    next_turn_by: Option<Instant>,
 }
 
 impl Control {
     pub(super) fn new(turn: &Turn<'_>) -> Self {
         Self {
+            allow_rules: if turn.confined { Vec::new() } else { super::projects_allow_rules(turn) },
+            next_turn_by: None,
             prompt: turn.guarded_prompt(),
             gate: Gate::of_trust(turn),
             servers: turn.work.mcp.keys().cloned().collect(),
@@ -120,7 +130,8 @@ impl Control {
     }
 
     fn answer(&mut self, line: &Value, events: &mut Events) {
-        let (id, asked) = (&line["request_id"], &line["request"]);
+        let (id, asked) =
+            (line["request_id"].as_str().filter(|id| id.len() <= MAX_NAME_BYTES), &line["request"]);
         if asked["subtype"] != "hook_callback" {
             let response = json!({ "subtype": "error", "request_id": id, "error": "nobody is there to answer" });
             return events.send(&json!({ "type": "control_response", "response": response }));
@@ -168,6 +179,13 @@ impl Peer for Control {
     fn open(&mut self, events: &mut Events) {
         let hooks = json!({ "PreToolUse": [{ "hookCallbackIds": ["gate"] }] });
         events.send(&request(GREETING, &json!({ "subtype": "initialize", "hooks": hooks })));
+        if !self.allow_rules.is_empty() {
+            let settings = json!({ "permissions": { "allow": self.allow_rules } });
+            events.send(&request(
+                "rules",
+                &json!({ "subtype": "apply_flag_settings", "settings": settings }),
+            ));
+        }
         self.ask_for_usage(events);
         events.send(&message(&std::mem::take(&mut self.prompt)));
     }
@@ -187,6 +205,11 @@ impl Peer for Control {
                     self.steers.pop_front_if(|(id, _)| line["command_uuid"] == **id)
                 {
                     events.push(StepKind::Steer { text });
+                    // The answer to the steer replaces the earlier result, and with it any verdict.
+                    if self.next_turn_by.take().is_some() {
+                        summary.message = None;
+                        summary.results -= 1;
+                    }
                 }
             }
             Some("result") => {
@@ -196,7 +219,7 @@ impl Peer for Control {
                 } else {
                     // The steer came too late for that turn, so claude begins another with it.
                     summary.ended = false;
-                    summary.results -= 1;
+                    self.next_turn_by = Some(Instant::now() + STEER_BOUND);
                 }
             }
             _ => {}
@@ -209,6 +232,16 @@ impl Peer for Control {
         events.send(&message);
         self.steers.push_back((id, text.to_owned()));
         true
+    }
+
+    fn wakes_at(&self) -> Option<Instant> {
+        self.next_turn_by
+    }
+
+    fn wake(&mut self, summary: &mut Summary, events: &mut Events) {
+        self.next_turn_by = None;
+        summary.ended = true;
+        events.close_input();
     }
 }
 

@@ -93,10 +93,6 @@ fn settings(turn: &Turn<'_>) -> Result<Option<String>, String> {
             json!({ "type": "command", "command": stop_hook(check)?, "timeout": STOP_SECONDS });
         settings.insert("hooks".into(), json!({ "Stop": [{ "hooks": [hook] }] }));
     }
-    let allowed = if turn.confined { Vec::new() } else { projects_allow_rules(turn) };
-    if !allowed.is_empty() {
-        settings.insert("permissions".into(), json!({ "allow": allowed }));
-    }
     Ok(if settings.is_empty() { None } else { Some(Value::from(settings).to_string()) })
 }
 

@@ -114,11 +114,14 @@ pub(crate) fn own_client(routes: Router) -> Result<Client, ClientError> {
     Ok(Client::new("http://localhost".parse()?)?.through(answer))
 }
 
+/// Only hexfleet's own clients name one.
+fn protocol_of(headers: &axum::http::HeaderMap) -> Option<u32> {
+    headers.get(PROTOCOL_HEADER)?.to_str().ok()?.parse().ok()
+}
+
 /// A newer client may ask for a bound that this coordinator would not even see.
 async fn agree_on_protocol(request: Request, next: Next) -> Response {
-    let theirs =
-        request.headers().get(PROTOCOL_HEADER).and_then(|value| value.to_str().ok()?.parse().ok());
-    let mut response = if theirs > Some(PROTOCOL) {
+    let mut response = if protocol_of(request.headers()) > Some(PROTOCOL) {
         let why = concat!(
             "the coordinator is hexfleet ",
             env!("CARGO_PKG_VERSION"),

@@ -50,7 +50,7 @@ macro_rules! signatures {
     )*};
 }
 
-signatures!((), (A), (A, B), (A, B, C), (A, B, C, D));
+signatures!((), (A), (A, B), (A, B, C), (A, B, C, D), (A, B, C, D, E));
 
 impl Operation<'_> {
     pub(super) fn json_content<T: JsonSchema>(&mut self) -> Value {

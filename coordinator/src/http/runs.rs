@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::http::HeaderMap;
 use hexfleet_agents::Pager;
 use hexfleet_engine::{self as engine, Journal};
 use hexfleet_kernel::AttemptId;
@@ -155,11 +156,15 @@ pub(super) async fn files(
 pub(super) async fn events(
     user: Viewer,
     shared: State,
+    headers: HeaderMap,
     Path(name): Path<String>,
     Query(slice): Query<Slice>,
 ) -> Answer<Json<EventList>> {
     let run = shared.runs.find(&name, user.scope()).await?;
-    let (entries, next) = slice.of(shared.runs.entries(&run).await?, usize::MAX);
+    let (mut entries, next) = slice.of(shared.runs.entries(&run).await?, usize::MAX);
+    if let Some(protocol) = super::protocol_of(&headers) {
+        entries.iter_mut().for_each(|entry| entry.adapt_to(protocol));
+    }
     Ok(Json(EventList { entries, next }))
 }
 

@@ -197,7 +197,7 @@ impl Decision {
             Input::Lost { attempt, cause } => self.lose(attempt, cause),
             Input::Observed(scan) => self.scan(*scan),
             Input::Tick => self.tick(),
-            Input::Steer(text) => self.emit(Event::Steered { text, now: false }),
+            Input::Steer(text) => self.emit(Event::Steered { text, now: false, is_kept: false }),
             Input::SteerNow(text) => self.steer_now(text),
             Input::Respond(text) => self.respond(None, text),
             Input::Choose { outcome, text } => self.respond(Some(outcome), text),

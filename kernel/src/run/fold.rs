@@ -117,7 +117,7 @@ impl Run {
             (Ready { .. } | Asking { .. }, Event::Answered { text }) => {
                 self.record_answer(text, at)
             }
-            (_, Event::Steered { text, now }) => self.record_steer(text, *now),
+            (_, Event::Steered { text, now, is_kept }) => self.record_steer(text, *now, *is_kept),
 
             (Ready { .. }, Event::FilesObserved { files, changes }) => {
                 self.record_scan(files, changes)

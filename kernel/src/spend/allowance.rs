@@ -38,6 +38,18 @@ impl Allowance {
         }
     }
 
+    /// What is used up once `spent` has grown by one of so many `steps` of each bound.
+    pub(crate) fn next_step_from(self, spent: &Totals, steps: u64) -> Self {
+        let next = |bound: Option<u64>, used: u64| {
+            bound.map(|bound| used.saturating_add(bound.div_ceil(steps)))
+        };
+        Self {
+            micro_usd: next(self.micro_usd, spent.budgeted_micro_usd()),
+            tokens: next(self.tokens, spent.tokens),
+            output_tokens: next(self.output_tokens, spent.by_kind.output_tokens),
+        }
+    }
+
     pub fn is_unbounded(&self) -> bool {
         *self == Self::default()
     }

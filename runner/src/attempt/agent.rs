@@ -10,6 +10,7 @@ use hexfleet_kernel::attempt::{
 };
 use hexfleet_kernel::config::Capture;
 use hexfleet_kernel::output::{closing_json, question, verdict, way_out};
+use hexfleet_kernel::spend::Usage;
 use hexfleet_kernel::text::{MESSAGE_LIMIT, head_and_tail};
 use hexfleet_protocol::output::Origin;
 use hexfleet_protocol::transcript::StepKind;
@@ -178,14 +179,17 @@ impl<'a> Agent<'a> {
             return Ok(());
         }
         self.note("it gave no usable verdict, and was asked once more");
-        let first = self.summary.message.take();
+        let (first, steers_heard) = (self.summary.message.take(), self.recorder.steers_heard);
         let asked = self.turn(processes, Some(verdict::reminder(&work.outcomes))).await;
         // The first message holds the substance, which later nodes may read.
         let messages = first.into_iter().chain(self.summary.message.take());
         self.summary.message = messages.reduce(|a, b| format!("{a}\n\n{b}"));
         match asked {
             // The work itself went well, so the node's `unknown` edge still applies.
-            Err(End::Failed { reason }) => self.note(format!("asking again failed: {reason}")),
+            Err(End::Failed { reason }) => {
+                self.note(format!("asking again failed: {reason}"));
+                self.recorder.steers_heard = steers_heard;
+            }
             other => other?,
         }
         Ok(())
@@ -215,10 +219,10 @@ impl<'a> Agent<'a> {
         } else if self.has_taken_a_way_out() || self.recorder.is_over_budget() {
             return Ok(());
         }
-        let job = Job {
-            env: self.job.identity(processes),
-            ..Job::plain(Origin::Agent, &stop_check::argv(check))
-        };
+        let mut env = self.job.identity(processes);
+        // The script goes there, and a claude that has started this run has left its own.
+        env.push(("CLAUDE_PROJECT_DIR".to_owned(), ".".to_owned()));
+        let job = Job { env, ..Job::plain(Origin::Agent, &stop_check::argv(check)) };
         let (trace, ended) = processes.run_one(job, &mut ()).await;
         ended?;
         if trace.exit != Some(Exit::Code(stop_check::FAILS)) {
@@ -227,6 +231,10 @@ impl<'a> Agent<'a> {
         self.recorder
             .add(StepKind::Notice { text: "its `stop_check` fails, and it is told so".to_owned() });
         self.turn(processes, Some(trace.excerpt(MESSAGE_LIMIT))).await
+    }
+
+    pub(super) fn usage(&self) -> Vec<Usage> {
+        self.recorder.usage.clone()
     }
 
     pub(super) fn never_reached_its_provider(&self) -> bool {
@@ -283,7 +291,6 @@ impl<'a> Agent<'a> {
         }
         outcome.steers_heard = self.recorder.steers_heard;
         outcome.notes.extend(self.recorder.notes());
-        outcome.usage = self.recorder.usage;
         outcome.notes.append(&mut self.notes);
         message.unwrap_or_default()
     }

@@ -221,6 +221,8 @@ impl<'a> Attempt<'a> {
         if self.outcome.steps.iter().any(StepResult::failed) && intent.sandbox.setup().is_none() {
             self.outcome.notes.extend(processes.missing_tools().cloned());
         }
+        // If the sandbox cannot be closed, nothing else is kept of the attempt.
+        self.outcome.usage = agent.as_ref().map(Agent::usage).unwrap_or_default();
         let closed = processes.close().await?;
         self.outcome.notes.extend(closed.notes);
         // No wait would open the sandbox's own walls.

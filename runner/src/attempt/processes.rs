@@ -47,6 +47,11 @@ impl Job {
 pub(super) trait Listener {
     fn hear(&mut self, _stream: Stream, _bytes: &[u8]) {}
 
+    /// Whether what has just come on stdout is to be stored.
+    fn keeps_stdout(&self) -> bool {
+        true
+    }
+
     /// What to write to the process next. This is asked at the start, and after all that is heard.
     fn poll_input(&mut self) -> Option<Input> {
         None
@@ -258,8 +263,9 @@ impl<'a> Processes<'a> {
                 biased;
                 end = self.stop.given() => return Err(end),
                 () = sleep_until(until) => return Err(end),
-                () = listener.stir() => continue,
+                // Before `stir`, or output that waits to be read would pass for quiet.
                 reply = self.opened.session.next() => reply.map_err(|error| vanished(&error))?,
+                () = listener.stir() => continue,
             };
             match self.take(reply, running, traces, listener) {
                 // The others still have something to say.
@@ -319,6 +325,9 @@ impl<'a> Processes<'a> {
         };
         let Some(&(index, _)) = running.get(&id) else { return Ok(()) };
         listener.hear(stream, &bytes);
+        if stream == Stream::Stdout && !listener.keeps_stdout() {
+            return Ok(());
+        }
         traces[index].push(stream, &bytes, self.secrets, self.spool).map_err(trouble)
     }
 

@@ -110,8 +110,8 @@ impl<'a, 'r> Watch<'a, 'r> {
             Err(End::Silent | End::TimedOut) if has_result => {
                 notes.push(format!("{program} did not exit after its result, and was stopped"));
             }
-            // The reply that went over the budget was its last.
-            Err(End::OverBudget) if has_result && summary.error.is_none() => {}
+            // It had ended its turn by the time that the stop reached it.
+            Err(End::OverBudget | End::Stopped) if has_result && summary.error.is_none() => {}
             Err(end) => return (summary, Err(end)),
             Ok(()) => {}
         }
@@ -160,10 +160,15 @@ impl<'a, 'r> Watch<'a, 'r> {
 impl Listener for Watch<'_, '_> {
     fn hear(&mut self, stream: Stream, bytes: &[u8]) {
         self.last_output = Instant::now();
+        self.steers_seen = self.steers.count();
         if stream == Stream::Stdout && self.session.handle_output(bytes) {
             self.last_event = self.last_output;
-            self.catch_up();
         }
+        self.catch_up();
+    }
+
+    fn keeps_stdout(&self) -> bool {
+        !(descriptor(self.work.worker.kind).streams_tokens && self.session.summary().has_events)
     }
 
     fn poll_input(&mut self) -> Option<Input> {

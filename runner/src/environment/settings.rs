@@ -56,7 +56,12 @@ impl Settings {
     pub(super) fn parse(name: String, text: String) -> Result<Self, End> {
         let options = jsonc_parser::ParseOptions::default();
         match jsonc_parser::parse_to_serde_value(&text, &options) {
-            Ok(Value::Object(keys)) => Ok(Self { name, text, keys }),
+            Ok(Value::Object(mut keys)) => {
+                // The order in which they are written must change no image.
+                keys.sort_keys();
+                keys.values_mut().for_each(Value::sort_all_objects);
+                Ok(Self { name, text, keys })
+            }
             Ok(_) => Err(wrong(format!("{name} must hold one JSON object"))),
             Err(error) => Err(wrong(format!(
                 "{name}, line {}: {}; correct its JSON",
@@ -99,7 +104,7 @@ impl Settings {
 
     /// A key that is absent or null gives the default.
     pub(super) fn take<T: DeserializeOwned + Default>(&mut self, key: &str) -> Result<T, End> {
-        match self.keys.remove(key) {
+        match self.keys.shift_remove(key) {
             None | Some(Value::Null) => Ok(T::default()),
             Some(value) => serde_json::from_value(value).map_err(|error| {
                 wrong(format!("{}: `{key}` is wrong: {error}", self.place_of(key)))

@@ -107,7 +107,7 @@ impl Decision {
         let reaches_agent_itself = graph.nodes[&node].agent().is_some();
         self.emit(Event::Answered { text: text.clone() })?;
         if !reaches_agent_itself {
-            self.emit(Event::Steered { text: text.clone(), now: false })?;
+            self.emit(Event::Steered { text: text.clone(), now: false, is_kept: false })?;
         }
         self.emit(Event::NodeEntered { node, via: Via::Comment { text } })
     }

@@ -12,6 +12,8 @@ use crate::{
 /// An entry for every reply of every model would outgrow the rest of the journal. So a new figure is
 /// journaled once it has grown by a quarter, or after this long.
 const METER_EVERY: Duration = Duration::from_secs(60);
+/// The children of a family spend side by side, so each tells the others in this many steps of its allowance.
+const FAMILY_STEPS: u64 = 50;
 
 impl Decision {
     pub(crate) fn note_spend(
@@ -23,13 +25,17 @@ impl Decision {
         let open = self.run.open_attempt().filter(|open| open.id == attempt);
         let open = open.ok_or(Rejection::AttemptClosed(attempt))?;
         Prices::estimate(self.run.plan.prices.as_ref(), &mut usage);
-        let (before, after) = (Totals::of(&open.usage).tokens, Totals::of(&usage).tokens);
+        let (before, after) = (Totals::of(&open.usage), Totals::of(&usage));
         // Output may arrive twice, and so an older figure after a newer one.
-        let is_news = usage != open.usage && after >= before;
+        let is_news = usage != open.usage
+            && after.tokens >= before.tokens
+            && after.cost_micro_usd >= before.cost_micro_usd;
+        let has_grown =
+            |before: u64, after: u64| after.saturating_sub(before) >= (before / 4).max(1);
         let is_due = is_last
-            // The children of a family spend side by side, and each must know of the others.
-            || !open.allowance.is_unbounded()
-            || after.saturating_sub(before) >= before / 4
+            || has_grown(before.tokens, after.tokens)
+            || has_grown(before.cost_micro_usd, after.cost_micro_usd)
+            || open.allowance.next_step_from(&before, FAMILY_STEPS).is_used_up_by(&after)
             || self.now.since(open.metered_at) >= METER_EVERY;
         if is_news && is_due { self.emit(Event::AttemptSpent { attempt, usage }) } else { Ok(()) }
     }
@@ -99,6 +105,18 @@ mod tests {
 
         driver.report(Outcome { usage: used(130), ..said("Done.") }, &[]);
         assert_eq!(driver.run.live_total().tokens, 130);
+    }
+
+    #[test]
+    fn an_agent_that_reports_only_its_cost_gets_few_entries_too() {
+        let mut driver = Driver::new(ONE_AGENT, "");
+        driver.assign();
+        let journaled = (1..=1000).filter(|&cost| {
+            let usage = vec![Usage::new("m", Tokens::default(), Some(cost))];
+            driver.feed(Input::Spent { attempt: AttemptId(1), usage, is_last: false });
+            driver.run.live_total().cost_micro_usd == cost
+        });
+        assert!((20..40).contains(&journaled.count()));
     }
 
     #[test]

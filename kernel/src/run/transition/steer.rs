@@ -35,7 +35,12 @@ impl Decision {
             return Err(Rejection::SteerTooLong);
         }
         let is_at_work = self.run.open_attempt().is_some_and(|open| open.stop.is_none());
-        self.emit(Event::Steered { text, now: is_at_work && self.run.is_at_agent() })
+        let now = is_at_work && self.run.is_at_agent();
+        self.emit(Event::Steered {
+            text,
+            now,
+            is_kept: now && !self.run.may_edit(self.run.current()),
+        })
     }
 }
 
@@ -108,11 +113,10 @@ impl Guidance {
 }
 
 impl Run {
-    pub(crate) fn record_steer(&mut self, text: &str, now: bool) {
-        let may_edit = self.may_edit(self.current());
+    pub(crate) fn record_steer(&mut self, text: &str, now: bool, is_kept: bool) {
         if let (true, Phase::Attempting(open)) = (now, &mut self.phase) {
             open.live_steers.push(self.guidance.steers.len());
-            open.keeps_steers |= !may_edit;
+            open.keeps_steers |= is_kept;
         }
         self.guidance.record_steer(text);
     }
