@@ -84,6 +84,8 @@ pub struct Descriptor {
     pub counts_after_tools: bool,
     /// Whether it prints its words a few letters at a time. No mask finds a secret among those, so its stdout is not stored.
     pub streams_tokens: bool,
+    /// Whether a conversation that it resumes works in the folder in which that began.
+    pub ties_sessions_to_folders: bool,
     /// Whether it runs a `stop_check` within its turn. For other agents, the runner does so afterwards.
     pub runs_stop_check: bool,
     /// The variable that gives it another endpoint than its provider's.
@@ -125,6 +127,7 @@ impl Descriptor {
             exit_code_counts: true,
             counts_after_tools: false,
             streams_tokens: false,
+            ties_sessions_to_folders: false,
             runs_stop_check: false,
             endpoint_variable: None,
             records: None,

@@ -1,5 +1,8 @@
 //! Splits a stream into lines of JSON, and skips the lines that are not.
 
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
 use serde_json::Value;
 
 /// A longer line is skipped, so that a flood cannot fill the runner's memory.
@@ -37,17 +40,41 @@ impl JsonLines {
         }
     }
 
+    /// The line, without any escape for a terminal that stands before it, such as one that sets a title.
+    fn json(&self) -> &[u8] {
+        let line = self.line.trim_ascii_start();
+        let start = memchr::memmem::find(line, b"{\"").filter(|_| line.starts_with(b"\x1b"));
+        &line[start.unwrap_or(0)..]
+    }
+
     fn opens_object(&self) -> bool {
-        !self.overlong && self.line.trim_ascii_start().starts_with(b"{")
+        !self.overlong && self.json().starts_with(b"{")
     }
 
     fn value(&self) -> Option<Value> {
-        let is_swarm = || self.line.len() >= MAX_VALUES && count_values(&self.line) > MAX_VALUES;
+        let is_swarm = || self.line.len() >= MAX_VALUES && count_values(self.json()) > MAX_VALUES;
         if !self.opens_object() || is_swarm() {
             return None;
         }
-        serde_json::from_str(&String::from_utf8_lossy(&self.line)).ok()
+        let json = String::from_utf8_lossy(self.json());
+        serde_json::from_str(&json)
+            .or_else(|_| serde_json::from_str(&without_lone_surrogates(&json)))
+            .ok()
     }
+}
+
+/// JavaScript writes such an escape when it has cut an emoji in half, and no Rust string can hold it.
+fn without_lone_surrogates(json: &str) -> String {
+    static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern =
+            r"(?i-u)\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(?<lone>\\ud[89a-f][0-9a-f]{2})";
+        Regex::new(pattern).expect("the pattern is valid")
+    });
+    let mend = |escape: &Captures<'_>| match escape.name("lone") {
+        Some(_) => char::REPLACEMENT_CHARACTER.to_string(),
+        None => escape[0].to_owned(),
+    };
+    ESCAPE.replace_all(json, mend).into_owned()
 }
 
 /// Counts what separates values, outside strings.
@@ -67,6 +94,16 @@ fn count_values(json: &[u8]) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn neither_half_an_emoji_nor_a_terminals_escape_costs_the_line() {
+        let line = r#"{"text":"\ud83d \ud83d\ude00 \uDE00 \\ud83d"}"#;
+        let mut texts = Vec::new();
+        JsonLines::default().push(format!("\x1b]0;ready\x07{line}\n").as_bytes(), |line| {
+            texts.push(line["text"].clone());
+        });
+        assert_eq!(texts, ["\u{fffd} \u{1f600} \u{fffd} \\ud83d"]);
+    }
 
     #[test]
     fn long_text_is_read_but_a_swarm_of_values_is_not() {

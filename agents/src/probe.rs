@@ -69,6 +69,9 @@ pub async fn login(worker: &Worker, added: &BTreeMap<String, String>) -> Probe {
             cloud.name
         )));
     }
+    if check.is_none() && !worker.credentials.is_empty() {
+        return Some(Err(format!("it has no key; export {}", worker.credentials.join(" or "))));
+    }
     let LoginCheck { status, env, remedy, .. } = check?;
     let answer =
         ask(Command::new(kind.name()).args(*status).envs(added).envs(env.iter().copied())).await?;

@@ -3,7 +3,9 @@
 use hexfleet_kernel::attempt::Limit;
 
 /// Providers give a spent quota the status of a rate limit, or of a bad request.
-const QUOTA_PHRASES: [&str; 8] = [
+const QUOTA_PHRASES: [&str; 10] = [
+    "quota reached",
+    "hit your limit",
     "out of credits",
     "spend cap",
     "usage limit",
@@ -27,7 +29,8 @@ const OVERLOAD_PHRASES: [&str; 11] = [
     "error occurred while processing your request",
     "stream disconnected",
 ];
-const RATE_PHRASES: [&str; 4] = ["rate limit", "rate_limit", "throttl", "too many requests"];
+const RATE_PHRASES: [&str; 5] =
+    ["resource_exhausted", "rate limit", "rate_limit", "throttl", "too many requests"];
 const CONNECTION_PHRASES: [&str; 12] = [
     "connection error",
     "connection failed",
@@ -139,6 +142,8 @@ mod tests {
                 "stream disconnected before completion: An error occurred while processing your request.",
                 Limit::Overload,
             ),
+            ("RESOURCE_EXHAUSTED (code 429): Individual quota reached", Limit::Quota),
+            ("You've hit your limit, which resets at 10pm", Limit::Quota),
             ("ThrottlingException: slow down", Limit::Rate),
             ("You hit your spend cap set in your workspace.", Limit::Quota),
         ] {

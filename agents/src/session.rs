@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use hexfleet_kernel::config::{Worker, WorkerKind};
 use hexfleet_kernel::spend::Tokens;
+use hexfleet_protocol::transcript::StepKind;
 use serde_json::Value;
 
 use crate::lines::JsonLines;
@@ -157,6 +158,7 @@ impl Reading {
     fn read(&mut self, line: &Value) {
         let Self { given, peer, events, summary } = self;
         summary.has_events = true;
+        let known = events.steps.len();
         let given_up = summary.is_futile.then(|| (summary.error.clone(), summary.refusal));
         (descriptor(given.worker.kind).read)(line, given, summary, events);
         // What the agent prints before it has been stopped cannot undo that.
@@ -168,6 +170,8 @@ impl Reading {
         } else if let Some(peer) = peer {
             peer.read(line, summary, events);
         }
+        let is_call = |event: &&Event| matches!(event.kind, StepKind::ToolCall { .. });
+        summary.tool_calls += events.steps[known..].iter().filter(is_call).count();
         events.subagent = None;
     }
 }

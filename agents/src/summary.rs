@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use hexfleet_kernel::Timestamp;
+use hexfleet_kernel::output::{question, verdict, way_out};
 use hexfleet_kernel::spend::{Tokens, Usage};
+use hexfleet_kernel::text::paragraphs;
 
 use crate::Refusal;
 use crate::events::MAX_NAME_BYTES;
@@ -11,6 +13,8 @@ use crate::events::MAX_NAME_BYTES;
 /// Models' names come from the agent's output, so their number needs a bound.
 const MAX_MODELS: usize = 32;
 const MAX_NOTES: usize = 10;
+/// A longer answer to a steer says something of its own.
+const ACKNOWLEDGEMENT_BYTES: usize = 200;
 
 /// What a turn's stdout has said so far.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -47,6 +51,7 @@ pub struct Summary {
     /// How many tokens the model takes.
     pub context_limit: Option<u64>,
     pub cli_version: Option<String>,
+    pub tool_calls: usize,
 }
 
 impl Summary {
@@ -55,6 +60,22 @@ impl Summary {
         let mut spent = self.usage.clone();
         self.unsettled.iter().for_each(|used| add_usage(&mut spent, used.clone()));
         spent
+    }
+
+    /// Puts back the `reply` that came before a late steer, if the agent has only acknowledged that.
+    /// A "Noted." must not turn a blocker into a success, or stand in for a plan.
+    pub fn keep_unless_answered(&mut self, reply: String) {
+        let answer = self.message.as_deref().unwrap_or_default().trim();
+        let is_own_ending =
+            [verdict::read, question::read, way_out::blocker, way_out::already_done]
+                .iter()
+                .any(|read| read(answer).is_some());
+        if answer.len() <= ACKNOWLEDGEMENT_BYTES && !answer.contains('\n') && !is_own_ending {
+            // A verdict was given without the steer, so it is asked for again.
+            let reply =
+                if way_out::blocker(&reply).is_some() { reply } else { verdict::without(&reply) };
+            self.message = Some(paragraphs([answer.to_owned(), reply]));
+        }
     }
 
     /// Ends the turn before the agent has, since there is no point in going on.
@@ -105,5 +126,23 @@ pub fn add_usage(all: &mut Vec<Usage>, mut used: Usage) {
             known.cost_micro_usd.zip(used.cost_micro_usd).map(|(a, b)| a.saturating_add(b));
     } else if (used.tokens.sum() > 0 || used.cost_micro_usd > Some(0)) && all.len() < MAX_MODELS {
         all.push(used);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reply_outlasts_only_a_bare_acknowledgement_of_a_steer() {
+        for (answer, message) in [
+            ("Noted.", "Noted.\n\nBLOCKED: no database"),
+            ("VERDICT: pass", "VERDICT: pass"),
+            ("A new plan:\n1. Use a file.", "A new plan:\n1. Use a file."),
+        ] {
+            let mut summary = Summary { message: Some(answer.to_owned()), ..Summary::default() };
+            summary.keep_unless_answered("BLOCKED: no database".to_owned());
+            assert_eq!(summary.message.as_deref(), Some(message));
+        }
     }
 }

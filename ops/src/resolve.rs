@@ -124,8 +124,10 @@ pub(crate) fn warn_of_unpriced(plan: &Plan, shared: Cap, notices: &Notices) {
         && let Some(role) = plan.used_roles().find(|role| is_uncounted(plan, &role.worker))
     {
         let agent = role.worker.kind.name();
-        let remedy = match (&plan.prices, &role.worker.model) {
-            (Some(_), Some(model)) => format!("add `{model}` to `prices` in config"),
+        let remedy = match &role.worker.model {
+            Some(model) if Prices::find(None, model).is_none() => {
+                format!("add `{model}` to `prices` in config")
+            }
             _ => "set `prices: built-in` in config to count an estimate".to_owned(),
         };
         notices.warn(format!("{agent} gives no prices, so `usd` does not count its spend; {remedy}, or bound `tokens`"));

@@ -120,3 +120,36 @@ fn a_program_that_breaks_the_protocol_gets_a_clear_ending() {
         assert_mentions(&status.to_string(), &said);
     }
 }
+
+#[test]
+fn a_session_is_loaded_only_in_its_own_folder_and_is_recapped_elsewhere() {
+    let _machine = shared_machine();
+    let project = Project::new();
+    let agent = r#"
+        answer() { read -r asked; printf '%s\n' "$asked" >> ~/asked; printf '%s\n' "$2"; echo "{\"id\":$((n += 1)),\"result\":$1}"; }
+        answer '{"protocolVersion":1,"agentCapabilities":{"loadSession":true}}'
+        answer '{"sessionId":"session-1"}'
+        mkdir -p ~/sessions; date > ~/sessions/session-1
+        answer '{"stopReason":"end_turn"}' '{"method":"session/update","params":{"sessionId":"session-1","update":{"sessionUpdate":"agent_message_chunk","content":{"type":"text","text":"I chose tabs.\nVERDICT: again"}}}}'
+    "#;
+    let worker = json!({ "kind": "acp", "command": ["sh", "-c", agent], "state": ["sessions"] });
+    project.write(".hex/config.yaml", format!("workers: {{w: {worker}}}"));
+    project.graph(
+        "a: {agent: {role: w, prompt: '{{prompt}}', context: continue, may_propose: [again, stop]}, on: {again: a, stop: end}, budget: {visits: 2}}",
+    );
+    project.sh("git add -A; git commit -qm 'Add a worker'");
+    let sessions = || project.sh("grep -o 'session/\\(new\\|load\\)' ~/asked | xargs");
+
+    let run = project.run("THE-TASK", 4);
+    assert_eq!(sessions(), "session/new session/load\n");
+
+    // From another branch, a retry works on a copy.
+    project.sh("git checkout -qb other");
+    project.hexfleet(&["retry", text(&run["run_id"])]).exits(4);
+    assert_eq!(sessions(), "session/new session/load session/new session/load\n");
+    assert_mentions(
+        &project.sh("grep session/prompt ~/asked | sed -n 3p"),
+        &["You answered", "I chose tabs."],
+    );
+    assert_mentions(&column(&project.status("last"), "notes").to_string(), &["got a recap"]);
+}

@@ -200,3 +200,35 @@ fn a_pod_takes_a_dev_container_with_an_image_and_starts_warm() {
     );
     release.has_no_attempts_left();
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_acp_agents_conversation_goes_on_in_a_later_pod() {
+    let _machine = whole_machine();
+    let secrets = json!({ "MOCK_KEY": { "name": "keys", "key": "CODEX_API_KEY" } });
+    let runner = json!({ "replicas": 1, "image": ACP_IMAGE, "secrets": secrets });
+    let release = Release::install(
+        "acp",
+        &json!({ "coordinator": { "replicas": 1 }, "runnerDefaults": runner }),
+    );
+    let visit = |said: &str| json!([{ "shell": "hostname >> pods" }, { "text": said }]);
+    let model = Model::at(
+        NODE,
+        &json!([
+            { "match": "I was here", "steps": visit("VERDICT: stop") },
+            { "match": "THE-TASK", "steps": visit("I was here.\nVERDICT: again") },
+        ]),
+    );
+    let project = release.project();
+    model.serve_all_agents(&project, "");
+    project.graph(
+        "a: {agent: {role: vibe, prompt: '{{prompt}} {{a.result}}', context: continue, may_propose: [again, stop]}, on: {again: a, stop: end}}",
+    );
+    let status = project.run("THE-TASK", 0);
+
+    assert_eq!(column(&status, "notes"), json!([[], []]));
+    assert_eq!(column(&status, "usage/tokens"), json!([300, 300]));
+    assert_mentions(&shown(&model.last_request("I was here"), "assistant"), &["I was here."]);
+    assert_eq!(project.after_apply("last", "sort -u pods | wc -l"), "2\n");
+    release.has_no_attempts_left();
+}

@@ -53,14 +53,17 @@ impl Calls {
         let (id, status) = (&*update.tool_call_id.0, update.fields.status);
         let mut call = self.open.remove(id).unwrap_or_default();
         call.take(update);
-        // Until then its input may still be streaming.
-        if update.fields.raw_input.is_some()
-            || status.is_some_and(|status| status != ToolCallStatus::Pending)
-        {
+        let has_failed = status == Some(ToolCallStatus::Failed);
+        let has_ended = has_failed || status == Some(ToolCallStatus::Completed);
+        // An empty input is that of a call whose arguments are still streaming.
+        let is_known = match &update.fields.raw_input {
+            Some(input) => has_arguments(input),
+            None => status == Some(ToolCallStatus::InProgress),
+        };
+        if is_known || has_ended {
             call.announce(update, events);
         }
-        let has_failed = status == Some(ToolCallStatus::Failed);
-        if !has_failed && status != Some(ToolCallStatus::Completed) {
+        if !has_ended {
             return self.keep(id, call);
         }
         if !has_failed
@@ -85,23 +88,38 @@ impl Calls {
         let id = &*request.tool_call.tool_call_id.0;
         let mut call = self.open.remove(id).unwrap_or_default();
         call.take(&request.tool_call);
-        call.announce(&request.tool_call, events);
         call.has_asked = true;
+        // OpenHands announces its calls, and then asks about them all under an id that is none of theirs.
+        let is_vague = !call.is_announced && matches!(call.action(), Action::Other);
+        let implied = Vec::from_iter(self.open.values().filter(|open| is_vague && !open.has_asked));
+        if implied.is_empty() {
+            call.announce(&request.tool_call, events);
+        }
 
         let offered = |kind| request.options.iter().find(|option| option.kind == kind);
         let allowing = offered(PermissionOptionKind::AllowOnce)
             .or(offered(PermissionOptionKind::AllowAlways).filter(|_| !self.gate.has_rules()));
-        let refusal = self.gate.refusal(call.action());
-        let chosen = match (refusal, allowing) {
+        let refused = implied
+            .iter()
+            .copied()
+            .chain([&call])
+            .find_map(|meant| Some((meant.tool(), self.gate.refusal(meant.action())?)));
+        let is_stand_in = !implied.is_empty();
+        let chosen = match (refused, allowing) {
             (None, Some(allowing)) => Some(allowing),
-            (refusal, _) => {
-                let reason =
-                    refusal.as_deref().unwrap_or("It offered no way to allow this one call.");
-                events.denied(Some(id), Some(&call.tool()), reason);
+            (refused, _) => {
+                let (tool, reason) = refused.unwrap_or_else(|| {
+                    (call.tool(), "It offered no way to allow this one call.".to_owned())
+                });
+                // A stand-in's id may come again, for other calls.
+                let id = if is_stand_in { &format!("{id} {}", events.sent) } else { id };
+                events.denied(Some(id), Some(&tool), &reason);
                 offered(PermissionOptionKind::RejectOnce)
             }
         };
-        self.keep(id, call);
+        if !is_stand_in {
+            self.keep(id, call);
+        }
         chosen.map_or(RequestPermissionOutcome::Cancelled, |option| {
             RequestPermissionOutcome::Selected(SelectedPermissionOutcome::new(
                 option.option_id.clone(),
@@ -168,6 +186,7 @@ impl Call {
                 .fields
                 .raw_input
                 .clone()
+                .filter(has_arguments)
                 .unwrap_or_else(|| json!({ "description": self.title }));
             events.tool_began(Some(&update.tool_call_id.0), Some(&self.tool()), &input);
         }
@@ -186,6 +205,10 @@ impl Call {
             _ => self.command.as_deref().map_or(Action::Other, Action::Run),
         }
     }
+}
+
+fn has_arguments(input: &Value) -> bool {
+    !input.is_null() && input.as_object().is_none_or(|arguments| !arguments.is_empty())
 }
 
 pub(super) fn text_of(block: &ContentBlock) -> Option<&str> {

@@ -6,18 +6,19 @@ use std::time::{Duration, Instant};
 
 use agent_client_protocol_schema::ProtocolVersion;
 use agent_client_protocol_schema::v1::{
-    self as acp, AGENT_METHOD_NAMES as AGENT, CLIENT_METHOD_NAMES as CLIENT, ContentChunk,
-    ErrorCode, McpServer, RequestPermissionOutcome, SessionId, SessionUpdate, StopReason,
+    self as acp, AGENT_METHOD_NAMES as AGENT, CLIENT_METHOD_NAMES as CLIENT, ErrorCode, McpServer,
+    RequestPermissionOutcome, SessionId, SessionUpdate, StopReason,
 };
 use hexfleet_kernel::attempt::Conversation;
-use hexfleet_kernel::text::{head_and_tail, paragraphs};
+use hexfleet_kernel::text::paragraphs;
 use hexfleet_protocol::transcript::StepKind;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::calls::{Calls, text_of};
+use super::calls::Calls;
 use super::meter::Meter;
 use super::settings::{self, Setting, Wanted};
+use super::words::Words;
 use crate::gate::Gate;
 use crate::{Events, Peer, Refusal, Summary, Turn, steering};
 
@@ -26,8 +27,8 @@ use crate::{Events, Peer, Refusal, Summary, Turn, steering};
 const REPLAY_PAUSE: Duration = Duration::from_millis(500);
 /// An agent that was killed within a turn may never finish loading that session.
 const LOAD_BOUND: Duration = Duration::from_secs(60);
-/// Of one message. A longer one keeps its head and tail.
-const MESSAGE_BYTES: usize = 4 << 20;
+/// Some agents send a turn's last words just after its result, so their stdin stays open for this long.
+const LAST_WORDS_PAUSE: Duration = Duration::from_millis(250);
 /// Mistral Vibe retries without end. From this many tries on, the slot is better used elsewhere.
 const MAX_RETRIES: u32 = 4;
 
@@ -65,15 +66,9 @@ enum Stage {
     Prompting,
     /// The prompt has been cancelled, since the attempt is being stopped.
     WindingDown,
+    /// The turn has its result, and its last words are awaited until this time.
+    Trailing(Instant),
     Ended,
-}
-
-/// The message or thought that is coming in, chunk by chunk.
-#[derive(Default)]
-struct Words {
-    text: String,
-    id: Option<acp::MessageId>,
-    is_thought: bool,
 }
 
 impl Client {
@@ -138,7 +133,7 @@ impl Client {
                 events.close_input();
                 Ok(())
             }
-            Stage::AwaitingQuiet(_) | Stage::Ended => Ok(()),
+            Stage::AwaitingQuiet(_) | Stage::Trailing(_) | Stage::Ended => Ok(()),
         }
     }
 
@@ -240,7 +235,6 @@ impl Client {
         summary: &mut Summary,
         events: &mut Events,
     ) {
-        self.end_words(summary, events);
         response.usage.iter().for_each(|usage| self.meter.take_result(usage, summary));
         if !self.steers.is_empty() {
             return self.prompt_with_steers(summary, events);
@@ -248,15 +242,18 @@ impl Client {
         summary.refusal = None;
         summary.error = match response.stop_reason {
             StopReason::EndTurn => None,
+            StopReason::Refusal => Some("its model would not go on (refusal)".to_owned()),
             other => Some(format!(
                 "its turn was cut off ({})",
                 json!(other).as_str().unwrap_or_default()
             )),
         };
-        self.end(summary, events);
+        summary.ended = true;
+        self.stage = Stage::Trailing(Instant::now() + LAST_WORDS_PAUSE);
     }
 
     fn prompt_with_steers(&mut self, summary: &mut Summary, events: &mut Events) {
+        self.words.end(summary, events);
         self.prompt =
             paragraphs([std::mem::take(&mut self.prompt), steering(&self.steers.join("\n\n"))]);
         self.steers.drain(..).for_each(|text| events.push(StepKind::Steer { text }));
@@ -285,7 +282,7 @@ impl Client {
     }
 
     fn take_error(&mut self, error: &Value, summary: &mut Summary, events: &mut Events) {
-        self.end_words(summary, events);
+        self.words.end(summary, events);
         // Some agents answer a prompt that was cancelled with an error.
         if self.stage == Stage::WindingDown {
             return events.close_input();
@@ -323,42 +320,35 @@ impl Client {
         }
         match update {
             SessionUpdate::UsageUpdate(usage) => {
-                let is_old =
-                    !matches!(self.stage, Stage::Prompting | Stage::WindingDown | Stage::Ended);
+                let is_old = !matches!(
+                    self.stage,
+                    Stage::Prompting | Stage::WindingDown | Stage::Trailing(_) | Stage::Ended
+                );
                 self.meter.take_update(&usage, is_old, summary);
+            }
+            SessionUpdate::AgentMessageChunk(chunk) if matches!(self.stage, Stage::Trailing(_)) => {
+                self.words.add(&chunk, false, summary, events)
             }
             _ if self.stage != Stage::Prompting => {}
             SessionUpdate::AgentMessageChunk(chunk) => {
-                self.add_words(&chunk, false, summary, events)
+                self.note_reply();
+                self.words.add(&chunk, false, summary, events)
             }
             SessionUpdate::AgentThoughtChunk(chunk) => {
-                self.add_words(&chunk, true, summary, events)
+                self.note_reply();
+                self.words.add(&chunk, true, summary, events)
             }
             SessionUpdate::ToolCall(call) => {
-                self.end_words(summary, events);
+                self.words.end_for_call(summary, events);
                 self.note_reply();
                 self.calls.update(&call.into(), summary, events);
             }
+            SessionUpdate::Plan(plan) => {
+                let steps = Vec::from_iter(plan.entries.iter().map(|entry| entry.content.as_str()));
+                events.notice(Some(&format!("its plan: {}", steps.join("; "))));
+            }
             SessionUpdate::ToolCallUpdate(update) => self.calls.update(&update, summary, events),
             _ => {}
-        }
-    }
-
-    fn add_words(
-        &mut self,
-        chunk: &ContentChunk,
-        is_thought: bool,
-        summary: &mut Summary,
-        events: &mut Events,
-    ) {
-        if (is_thought, &chunk.message_id) != (self.words.is_thought, &self.words.id) {
-            self.end_words(summary, events);
-            self.words = Words { text: String::new(), id: chunk.message_id.clone(), is_thought };
-        }
-        self.note_reply();
-        self.words.text += text_of(&chunk.content).unwrap_or_default();
-        if self.words.text.len() > 2 * MESSAGE_BYTES {
-            self.words.text = head_and_tail(&self.words.text, MESSAGE_BYTES);
         }
     }
 
@@ -366,16 +356,6 @@ impl Client {
     fn note_reply(&mut self) {
         self.retries = 0;
         self.prompt.clear();
-    }
-
-    fn end_words(&mut self, summary: &mut Summary, events: &mut Events) {
-        let text = std::mem::take(&mut self.words.text);
-        if self.words.is_thought {
-            events.reasoned(Some(&text));
-        } else if !text.trim().is_empty() {
-            events.said(Some(&text));
-            summary.message = Some(text);
-        }
     }
 
     /// We offer no files and no terminal, so an agent has only this to ask.
@@ -390,7 +370,7 @@ impl Client {
             return Err(acp::Error::method_not_found());
         }
         let request = parse(params).map_err(|why| acp::Error::invalid_params().data(why))?;
-        self.end_words(summary, events);
+        self.words.end(summary, events);
         let outcome = if self.stage == Stage::Prompting && self.steers.is_empty() {
             self.calls.decide(&request, events)
         } else {
@@ -433,7 +413,7 @@ impl Peer for Client {
                 };
                 events.send(&answer);
             }
-            (None, id) if *id != self.request || self.stage == Stage::Ended => {}
+            (None, id) if *id != self.request || summary.ended || self.stage == Stage::Ended => {}
             (None, _) if !line["error"].is_null() => {
                 self.take_error(&line["error"], summary, events)
             }
@@ -456,7 +436,9 @@ impl Peer for Client {
     }
 
     fn wakes_at(&self) -> Option<Instant> {
-        if let Stage::AwaitingQuiet(until) | Stage::Loading(until) = self.stage {
+        if let Stage::AwaitingQuiet(until) | Stage::Loading(until) | Stage::Trailing(until) =
+            self.stage
+        {
             Some(until)
         } else {
             None
@@ -466,6 +448,9 @@ impl Peer for Client {
     fn wake(&mut self, summary: &mut Summary, events: &mut Events) {
         if let Stage::AwaitingQuiet(_) = self.stage {
             self.go_on(events);
+        } else if let Stage::Trailing(_) = self.stage {
+            self.words.end(summary, events);
+            self.end(summary, events);
         } else if let Stage::Loading(_) = self.stage {
             self.stage = Stage::Ended;
             summary.give_up(
@@ -485,7 +470,7 @@ impl Peer for Client {
     }
 
     fn close(&mut self, summary: &mut Summary, events: &mut Events) {
-        self.end_words(summary, events);
+        self.words.end(summary, events);
         if self.stage == Stage::Greeting {
             summary.note("it never answered `initialize`; check that its `command` starts it as an ACP agent".to_owned());
         }

@@ -6,6 +6,7 @@ mod meter;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod words;
 
 use agent_client_protocol_schema::v1::{
     EnvVariable, HttpHeader, McpServer, McpServerHttp, McpServerStdio,
@@ -18,6 +19,7 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
     // The protocol says nothing of how an agent takes the end of its stdin.
     exit_code_counts: false,
     streams_tokens: true,
+    ties_sessions_to_folders: true,
     records: Some(Records::State),
     // Its lines mean something only to the client that has asked for them.
     ..Descriptor::new(invocation, |_, _, _, _| ())

@@ -3,6 +3,7 @@
 use hexfleet_kernel::attempt::{AgentWork, Conversation};
 use hexfleet_kernel::config::{McpServer, Worker, WorkerKind};
 use hexfleet_kernel::spend::Totals;
+use hexfleet_protocol::transcript::StepKind;
 use serde_json::{Value, json};
 
 use crate::testing::{sent, speaking, turn};
@@ -181,4 +182,40 @@ fn a_steer_before_any_reply_comes_with_the_task_and_both_turns_count() {
         agent.say("At work.");
     }
     assert_eq!(Totals::of(&agent.session.summary().spent()).tokens, 6);
+}
+
+#[test]
+fn the_final_message_is_whole_across_a_thought_a_last_call_and_the_result() {
+    let thought = json!({ "sessionUpdate": "agent_thought_chunk", "content": { "type": "text", "text": "Hm." } });
+    let call = json!({ "sessionUpdate": "tool_call", "toolCallId": "1", "title": "t", "status": "completed" });
+    let mut agent = Agent::prompted(AgentWork::default());
+    agent.say("I will look.").update(&call).say("One fault.").update(&thought).say("Another.");
+    agent.update(&call).say("VERDICT: f").answer(&json!({ "stopReason": "end_turn" })).say("ail");
+    let message = agent.session.finish().0.message;
+    assert_eq!(message.as_deref(), Some("One fault.\n\nAnother.\n\nVERDICT: fail"));
+}
+
+#[test]
+fn a_call_is_shown_with_the_input_that_comes_later() {
+    let mut agent = Agent::prompted(AgentWork::default());
+    let input = json!({ "command": "ls" });
+    agent.update(&json!({ "sessionUpdate": "tool_call", "toolCallId": "1", "title": "t", "kind": "execute", "rawInput": {} }));
+    agent.update(
+        &json!({ "sessionUpdate": "tool_call_update", "toolCallId": "1", "rawInput": input }),
+    );
+    let steps = Vec::from_iter(agent.session.poll_events().into_iter().map(|event| event.kind));
+    assert_eq!(steps, [StepKind::ToolCall { id: "1".into(), tool: "execute".into(), input }]);
+}
+
+#[test]
+fn a_request_that_names_no_call_is_judged_by_those_that_wait() {
+    let mut agent = Agent::prompted(AgentWork { read_only: true, ..AgentWork::default() });
+    let options = ["allow_once", "reject_once"]
+        .map(|kind| json!({ "optionId": kind, "name": kind, "kind": kind }));
+    let params = json!({ "sessionId": "s", "toolCall": { "toolCallId": "confirm", "kind": "other" }, "options": options });
+    for (kind, chosen) in [("read", "allow_once"), ("edit", "reject_once")] {
+        agent.update(&json!({ "sessionUpdate": "tool_call", "toolCallId": kind, "title": "t", "kind": kind }));
+        agent.print(&json!({ "id": 0, "method": "session/request_permission", "params": params }));
+        assert_eq!(agent.asked["result"]["outcome"]["optionId"], chosen, "{kind}");
+    }
 }

@@ -44,6 +44,8 @@ pub(super) struct Control {
     steers: VecDeque<(String, String)>,
     /// A result has come before them, and another turn has until then to begin.
     next_turn_by: Option<Instant>,
+    /// That result's message, and how many tool calls had been made by then.
+    before_steer: Option<(String, usize)>,
 }
 
 impl Control {
@@ -51,6 +53,7 @@ impl Control {
         Self {
             allow_rules: if turn.confined { Vec::new() } else { super::projects_allow_rules(turn) },
             next_turn_by: None,
+            before_steer: None,
             prompt: turn.guarded_prompt(),
             gate: Gate::of_trust(turn),
             servers: turn.work.mcp.keys().cloned().collect(),
@@ -205,15 +208,20 @@ impl Peer for Control {
                     self.steers.pop_front_if(|(id, _)| line["command_uuid"] == **id)
                 {
                     events.push(StepKind::Steer { text });
-                    // The answer to the steer replaces the earlier result, and with it any verdict.
+                    // A real answer to the steer replaces the earlier result, and with it any verdict.
                     if self.next_turn_by.take().is_some() {
-                        summary.message = None;
+                        self.before_steer = summary.message.take().zip(Some(summary.tool_calls));
                         summary.results -= 1;
                     }
                 }
             }
             Some("result") => {
                 self.settle(&line["modelUsage"], summary);
+                if let Some((reply, calls)) = self.before_steer.take()
+                    && calls == summary.tool_calls
+                {
+                    summary.keep_unless_answered(reply);
+                }
                 if self.steers.is_empty() || summary.error.is_some() {
                     events.close_input();
                 } else {

@@ -43,8 +43,9 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
 const NO_TELEMETRY: (&str, &str) = ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
 /// Outside a container nobody is there to approve a tool, so the usual ones are allowed in advance.
 const ALLOWED_TOOLS: &str = "Read,Grep,Glob,Edit,Write,Bash,WebSearch";
-/// With it, the agent would leave the files that the run records.
-const WORKTREE_TOOL: &str = "EnterWorktree";
+/// With the first, the agent would leave the files that the run records. The others promise it a later
+/// turn, which would never come.
+const UNFIT_TOOLS: &str = "EnterWorktree,ScheduleWakeup,CronCreate";
 /// So long that the attempt's own bound ends a slow check first.
 const STOP_SECONDS: u32 = 24 * 60 * 60;
 
@@ -69,7 +70,7 @@ fn invocation(turn: &Turn<'_>) -> Result<Invocation, String> {
     .set("CLAUDE_CODE_FORWARD_SUBAGENT_TEXT", "1");
 
     if turn.confined {
-        call.option("--disallowedTools", Some(WORKTREE_TOOL))
+        call.option("--disallowedTools", Some(UNFIT_TOOLS))
             .args(["--permission-mode", "bypassPermissions"])
             .set(NO_TELEMETRY.0, NO_TELEMETRY.1);
     } else {
@@ -77,7 +78,7 @@ fn invocation(turn: &Turn<'_>) -> Result<Invocation, String> {
         let commands = UNSAFE_COMMANDS.map(|command| format!("Bash({command}:*)")).join(",");
         call.args(["--permission-mode", "acceptEdits"])
             .option("--allowedTools", Some(&format!("{ALLOWED_TOOLS}{servers}")))
-            .option("--disallowedTools", Some(&format!("{commands},{WORKTREE_TOOL}")));
+            .option("--disallowedTools", Some(&format!("{commands},{UNFIT_TOOLS}")));
     }
     Ok(call)
 }

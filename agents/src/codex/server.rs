@@ -50,6 +50,7 @@ pub(super) struct Server {
 struct Thread {
     model: Option<String>,
     total: Option<Tokens>,
+    is_working: bool,
 }
 
 impl Server {
@@ -165,8 +166,21 @@ impl Server {
             "error" if about["willRetry"] == true => {
                 events.notice(Some(&failure::retry(&about["error"], summary)))
             }
-            "turn/completed" if is_main && !summary.ended => {
+            "turn/started" | "turn/completed" if !is_main => {
+                if let Some(thread) =
+                    about["threadId"].as_str().and_then(|id| self.thread_called(id))
+                {
+                    thread.is_working = method == "turn/started";
+                }
+            }
+            "turn/completed" if !summary.ended => {
                 summary.ended = true;
+                if self.threads.values().any(|thread| thread.is_working) {
+                    summary.note(
+                        "it ended its turn while a subagent was at work, which was stopped"
+                            .to_owned(),
+                    );
+                }
                 if about["turn"]["status"] != "completed" {
                     failure::end_turn(&about["turn"]["error"], self.opening.zone, summary);
                 }

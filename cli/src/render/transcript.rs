@@ -9,7 +9,7 @@ use hexfleet_kernel::spend::Totals;
 use hexfleet_kernel::text::gist;
 use hexfleet_protocol::transcript::{Step, StepKind};
 
-use super::{duration, spend};
+use super::{duration, plural, spend};
 use crate::console::{self, BAD, BOLD, DIM, GOOD, NOTABLE, PLAIN, Text};
 
 /// Prints one attempt's steps. Only a step's first line has a time or a mark before it, so nothing
@@ -82,7 +82,7 @@ impl Printer {
                 let lines = Vec::from_iter(output.trim_end().lines());
                 let skipped = lines.len().saturating_sub(self.tail);
                 if skipped > 0 {
-                    more(DIM, &format!("[{skipped} earlier lines; --tail shows more]"));
+                    more(DIM, &format!("[{}; --tail shows more]", plural(skipped, "earlier line")));
                 }
                 lines[skipped..]
                     .iter()

@@ -44,8 +44,9 @@ fn headings(title: &str) -> [&str; 6] {
 
 fn row(name: &dyn Display, spent: &Spent) -> [String; 6] {
     let unless_zero = |number: u64| Some(number).filter(|&number| number > 0);
-    let [attempts, unpriced] = [spent.attempts, spent.unpriced_tokens]
-        .map(|number| unless_zero(number).map(count).unwrap_or_default());
+    let [attempts, unpriced] =
+        [spent.attempts, spent.unpriced_tokens.saturating_sub(spent.estimated_tokens)]
+            .map(|number| unless_zero(number).map(count).unwrap_or_default());
     let time = unless_zero(spent.slot_ms).map(|millis| duration(Duration::from_millis(millis)));
     let [tokens, cost] = spent_cells(spent);
     [name.to_string(), attempts, time.unwrap_or_default(), tokens, cost, unpriced]

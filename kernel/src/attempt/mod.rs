@@ -170,12 +170,32 @@ pub struct Conversation {
     /// It is another run's. It goes on under a new id, so that the two never share a record.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_borrowed: bool,
+    /// Only for an agent whose sessions are tied to a folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recap: Option<Recap>,
+}
+
+/// What stands in for a session that cannot be loaded, as outside the folder in which it was held.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Recap {
+    /// As the agent saw it.
+    pub folder: String,
+    /// The prompts and final messages so far, cut to [`crate::text::MESSAGE_LIMIT`].
+    pub text: String,
 }
 
 impl Conversation {
     pub fn new(kind: WorkerKind, id: String) -> Self {
         let tokens = Tokens::default();
-        Self { kind, id, archive: None, tokens, cost_micro_usd: None, is_borrowed: false }
+        Self {
+            kind,
+            id,
+            archive: None,
+            tokens,
+            cost_micro_usd: None,
+            is_borrowed: false,
+            recap: None,
+        }
     }
 }
 

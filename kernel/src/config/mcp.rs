@@ -20,7 +20,7 @@ pub struct McpServer {
     #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "or_empty")]
     #[schemars(with = "Vec<Word>")]
     pub command: Vec<String>,
-    /// Variables for `command`.
+    /// Variables for `command`. `${NAME}` stands for one of `secrets`.
     #[serde(skip_serializing_if = "BTreeMap::is_empty", deserialize_with = "or_empty")]
     #[schemars(with = "BTreeMap<String, Word>")]
     pub env: BTreeMap<String, String>,
@@ -40,7 +40,7 @@ impl McpServer {
     /// The variables of its command, with what `secret` gives for each secret's name.
     pub fn variables(&self, secret: impl Fn(&str) -> String) -> BTreeMap<String, String> {
         let secrets = self.secrets.iter().map(|name| (name.clone(), secret(name)));
-        self.env.clone().into_iter().chain(secrets).collect()
+        self.filled(&self.env, &secret).into_iter().chain(secrets).collect()
     }
 
     /// The headers for its URL, likewise.
@@ -48,12 +48,20 @@ impl McpServer {
         if let ([only], true) = (&self.secrets[..], self.headers.is_empty()) {
             return [("Authorization".to_owned(), format!("Bearer {}", secret(only)))].into();
         }
+        self.filled(&self.headers, &secret)
+    }
+
+    fn filled(
+        &self,
+        values: &BTreeMap<String, String>,
+        secret: &impl Fn(&str) -> String,
+    ) -> BTreeMap<String, String> {
         let fill = |value: &String| {
             let with =
                 |value: String, name: &String| value.replace(&placeholder(name), &secret(name));
             self.secrets.iter().fold(value.clone(), with)
         };
-        self.headers.iter().map(|(name, value)| (name.clone(), fill(value))).collect()
+        values.iter().map(|(name, value)| (name.clone(), fill(value))).collect()
     }
 
     /// What is wrong with it, and the remedy.
@@ -67,6 +75,9 @@ impl McpServer {
         let is_sent =
             |name: &String| self.headers.values().any(|value| value.contains(&placeholder(name)));
         let is_bearer = self.headers.is_empty() && self.secrets.len() == 1;
+        let has_unknown_name = [&self.env, &self.headers].into_iter().any(|values| {
+            self.filled(values, &|_| String::new()).values().any(|value| value.contains("${"))
+        });
         let (what, help) = match (&self.url, self.command.is_empty()) {
             (None, true) | (Some(_), false) => {
                 ("needs either `command` or `url`", "give it one of them")
@@ -74,22 +85,15 @@ impl McpServer {
             (None, false) if !self.headers.is_empty() => {
                 ("has `headers`, and no `url`", "a command takes `env` and `secrets`")
             }
+            _ if has_unknown_name => {
+                ("has a `${NAME}` that is not among its secrets", "add the name to its `secrets`")
+            }
             (None, false) => return None,
             (Some(url), true) if !is_web(url) => {
                 ("has a `url` that is not one", "begin it with https:// or http://")
             }
             _ if !self.env.is_empty() => {
                 ("has `env`, and no `command`", "a `url` takes `headers` and `secrets`")
-            }
-            _ if self
-                .http_headers(|_| String::new())
-                .values()
-                .any(|value| value.contains("${")) =>
-            {
-                (
-                    "has a header with a `${NAME}` that is not among its secrets",
-                    "add the name to its `secrets`",
-                )
             }
             _ if !is_bearer && !self.secrets.iter().all(is_sent) => (
                 "has a secret that no header sends",
@@ -140,12 +144,13 @@ mod tests {
 
     #[test]
     fn a_node_adds_to_its_roles_servers_and_may_remove_one() {
-        let role = "roles: {r: {worker: c, mcp: {a: {command: [a], secrets: [A]}, b: {command: [b], secrets: [B]}}}}";
+        let role = "roles: {r: {worker: c, mcp: {a: {command: [a], secrets: [A], env: {KEY: 'is ${A}'}}, b: {command: [b], secrets: [B]}}}}";
         let plan =
             plan(role, "role: r, mcp: {b: null, c: {url: 'https://c/mcp', secrets: [C]}}").unwrap();
         let servers = plan.mcp_of(&"a".into());
         assert_eq!(Vec::from_iter(servers.keys()), ["a", "c"]);
         assert_eq!(servers["c"].http_headers(str::to_lowercase)["Authorization"], "Bearer c");
+        assert_eq!(servers["a"].variables(str::to_lowercase)["KEY"], "is a");
         assert_eq!(Vec::from_iter(plan.secret_names()), ["A", "C"]);
     }
 
@@ -161,6 +166,7 @@ mod tests {
                 "role: c, mcp: {s: {url: 'https://c', headers: {K: '${A}'}}}",
                 "not among its secrets",
             ),
+            ("role: c, mcp: {s: {command: [s], env: {K: '${A}'}}}", "not among its secrets"),
             ("role: p, mcp: {s: {command: [s]}}", "only claude, codex and ACP agents"),
         ] {
             let error = plan("", agent).unwrap_err();

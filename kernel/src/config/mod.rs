@@ -406,6 +406,7 @@ roles: { r: { worker: w, prompt: \"base \\n\", prompt_append: one, read_only: tr
             ("prices: {m: {input: 1}}", "in `prices.m`, missing field `output`"),
             ("prices: {m: {input: -1, output: 1}}", "-1 is no price"),
             ("workers: {w: {kind: acp, state: ['~/']}}", "not a path under HOME"),
+            ("workers: {w: {kind: acp, command: [a, '{prompt}']}}", "through the protocol"),
             ("workers: {w: {kind: acp, state: [/etc]}}", "not a path under HOME"),
             ("workers: {w: {kind: claude, state: [.claude]}}", "only a worker of `kind: acp`"),
             ("workers: {w: {kind: acp, credentials: [KEY=value]}}", "give no value"),

@@ -93,6 +93,12 @@ impl Worker {
         let wrong_names = self.credentials.iter().filter_map(|name| variable_problem(name));
         let mut problems =
             Vec::from_iter(wrong_names.map(|(what, help)| at("credentials", what).help(help)));
+        let is_for_a_command =
+            |word: &String| word.contains("{prompt}") || word.contains("{result}");
+        if self.kind == WorkerKind::Acp && self.command.iter().any(is_for_a_command) {
+            let what = "an ACP agent gets its prompt and gives its result through the protocol";
+            problems.push(at("command", what.to_owned()).help("remove `{prompt}` and `{result}`"));
+        }
         for path in &self.state {
             let inside = path.strip_prefix("~/").unwrap_or(path);
             if self.kind != WorkerKind::Acp {

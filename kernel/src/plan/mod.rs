@@ -445,8 +445,12 @@ impl Plan {
                 continue;
             };
             if role.worker.program().is_none() {
-                problems
-                    .push(at("whose worker has no program").help("set its `command` or `kind`"));
+                let help = if role.worker.kind.is_agent() {
+                    "give the worker a `command` in config"
+                } else {
+                    "set its `command` or `kind`"
+                };
+                problems.push(at("whose worker has no program").help(help));
             }
             let wanted = if agent.output.is_some() { "output" } else { "a verdict" };
             // A judge that the run can do without must not keep such a worker from the whole graph.

@@ -116,6 +116,8 @@ impl Source {
                 Problem::new("expected a whole number here")
                     .help("write it with digits only, and no quotes")
             }
+            YamlError::InvalidScalar { ty: "f64", .. } => Problem::new("expected a number here")
+                .help("write it as in 2.5, with no unit and no quotes"),
             YamlError::InvalidScalar { ty: "boolean", .. }
             | YamlError::InvalidBooleanStrict { .. } => {
                 Problem::new("expected `true` or `false` here")

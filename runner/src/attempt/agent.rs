@@ -2,11 +2,11 @@
 
 use std::io::Read;
 use std::num::NonZeroU64;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use hexfleet_agents::{Refusal, Summary, descriptor, steering, stop_check};
 use hexfleet_kernel::attempt::{
-    AgentWork, ContextUsage, Conversation, End, Exit, Intent, Outcome, Setting,
+    AgentWork, ContextUsage, Conversation, End, Exit, Intent, Outcome, Recap, Setting,
 };
 use hexfleet_kernel::config::Capture;
 use hexfleet_kernel::output::{closing_json, question, verdict, way_out};
@@ -19,6 +19,7 @@ use tracing::Span;
 use super::agent_job::{AgentJob, CAPTURE_BYTES, LAST_OUTPUT_BYTES, RESULT_FILE};
 use super::conversation::{Direction, RecordFolder};
 use super::processes::{Job, Processes};
+use super::recap;
 use super::recorder::Recorder;
 use super::shown_diff::with_diff;
 use super::site::Site;
@@ -40,6 +41,8 @@ pub(super) struct Agent<'a> {
     recorder: Recorder<'a>,
 
     conversation: Option<Conversation>,
+    /// The project's folder, as the agent sees it.
+    folder: PathBuf,
     last_output: Option<String>,
     /// With the steers that have come since, so that an agent which starts afresh has them.
     prompt: String,
@@ -67,6 +70,7 @@ impl<'a> Agent<'a> {
             records: RecordFolder::of(&work.worker, scratch, host.executor.confines()),
             recorder: Recorder::new(work, &host.secrets),
             conversation: work.conversation.clone(),
+            folder: PathBuf::new(),
             last_output: None,
             prompt: work.prompt.clone(),
             steers_in_prompt: 0,
@@ -87,6 +91,10 @@ impl<'a> Agent<'a> {
         // A harness's HOME links only to what exists.
         if self.job.intent.harness.is_some() {
             self.records.iter().for_each(RecordFolder::make);
+        }
+        // The record must not be laid out then, since that could replace another run's in HOME.
+        if !self.host.executor.confines() {
+            self.leave_session_of_another_folder(&site.root().join(&self.job.intent.prefix));
         }
         let Some(Conversation { kind, id, archive, is_borrowed, .. }) = &mut self.conversation
         else {
@@ -113,6 +121,21 @@ impl<'a> Agent<'a> {
         }
     }
 
+    fn leave_session_of_another_folder(&mut self, folder: &Path) {
+        let is_elsewhere = |conversation: &mut Conversation| {
+            conversation.recap.as_ref().is_some_and(|recap| Path::new(&recap.folder) != folder)
+        };
+        if self.conversation.take_if(is_elsewhere).is_some() {
+            self.note("its session was in another folder, so a new one got a recap of that");
+        }
+    }
+
+    /// Of the attempts before this one.
+    fn recap(&self) -> &'a str {
+        let recap = self.work.conversation.as_ref().and_then(|given| given.recap.as_ref());
+        recap.map_or("", |recap| &recap.text)
+    }
+
     pub(super) fn show(&mut self, diff: &str) {
         self.prompt = with_diff(&self.prompt, diff);
     }
@@ -124,6 +147,8 @@ impl<'a> Agent<'a> {
         travels: bool,
         span: &Span,
     ) -> Result<(), Early> {
+        self.folder.clone_from(&processes.cwd);
+        self.leave_session_of_another_folder(&processes.cwd);
         if travels {
             self.transfer(processes, Direction::Import).await?;
         }
@@ -216,7 +241,12 @@ impl<'a> Agent<'a> {
                 );
             }
             return Ok(());
-        } else if self.has_taken_a_way_out() || self.recorder.is_over_budget() {
+        } else if self.has_taken_a_way_out() {
+            return Ok(());
+        } else if self.recorder.is_over_budget() {
+            self.note(
+                "`stop_check` did not run, since the budget leaves no turn to mend a failure",
+            );
             return Ok(());
         }
         let mut env = self.job.identity(processes);
@@ -255,7 +285,8 @@ impl<'a> Agent<'a> {
         }
         let mut message =
             self.summary.message.as_deref().map(str::trim).filter(|text| !text.is_empty());
-        if cut_short.is_some() {
+        // An agent that its budget has stopped was in no trouble, which its last output could explain.
+        if cut_short.is_some_and(|end| *end != End::OverBudget) {
             message = message.or(self.last_output.as_deref());
         }
         let message = message.map(|text| secrets.mask(text));
@@ -287,10 +318,23 @@ impl<'a> Agent<'a> {
         let may_be_repeated =
             cut_short.is_some_and(|end| end.is_carried_on() || *end == End::Stopped);
         if self.work.keep_conversation || may_be_repeated {
-            outcome.conversation = self.remember(site).await;
+            let said = self.summary.message.as_deref().map(|text| secrets.mask(text));
+            let recap = descriptor(work.worker.kind).ties_sessions_to_folders.then(|| Recap {
+                folder: self.folder.to_string_lossy().into_owned(),
+                text: recap::extended(self.recap(), &secrets.mask(&self.prompt), said.as_deref()),
+            });
+            let conversation = self.remember(site).await;
+            outcome.conversation = conversation.map(|kept| match recap {
+                // No process has started, so the conversation is as it was given.
+                Some(_) if self.folder.as_os_str().is_empty() => kept,
+                recap => Conversation { recap, ..kept },
+            });
         }
         outcome.steers_heard = self.recorder.steers_heard;
         outcome.notes.extend(self.recorder.notes());
+        if cut_short.is_none() {
+            outcome.notes.extend(self.recorder.why_unbounded());
+        }
         outcome.notes.append(&mut self.notes);
         message.unwrap_or_default()
     }
@@ -336,6 +380,7 @@ impl<'a> Agent<'a> {
         processes: &mut Processes<'_>,
         mut remark: Option<String>,
     ) -> Result<(), Early> {
+        let mut before_steer = None;
         loop {
             for (number, text) in
                 (self.steers_in_prompt..).zip(self.steers.after(self.steers_in_prompt))
@@ -348,8 +393,15 @@ impl<'a> Agent<'a> {
                     self.recorder.add(StepKind::Steer { text });
                 }
             }
-            let prompt = remark.as_ref().unwrap_or(&self.prompt).clone();
+            let prompt = match (&remark, &self.conversation) {
+                (Some(remark), _) => remark.clone(),
+                (None, Some(_)) => self.prompt.clone(),
+                (None, None) => recap::before(&self.prompt, self.recap()),
+            };
             let was_cut_off = self.run_process(processes, &prompt).await?;
+            if let Some(reply) = before_steer.take().filter(|_| self.summary.tool_calls == 0) {
+                self.summary.keep_unless_answered(reply);
+            }
             let has_steers = self.steers.count() > self.recorder.steers_heard;
             if !was_cut_off && (!has_steers || self.recorder.is_over_budget()) {
                 return Ok(());
@@ -357,6 +409,7 @@ impl<'a> Agent<'a> {
             // One that was cut off may not have recorded its prompt yet, so it gets that again.
             remark = match self.conversation {
                 Some(_) if !was_cut_off => {
+                    before_steer.clone_from(&self.summary.message);
                     Some("More has come since you ended your reply.".to_owned())
                 }
                 Some(_) => remark,

@@ -74,7 +74,13 @@ impl AgentJob<'_> {
         let names = variables_of(&work.worker, self.cloud()).into_iter().chain(of_servers);
         let offered =
             names.filter_map(|name| Some((name.to_owned(), host.secrets.get(name)?.clone())));
-        let mut env: BTreeMap<_, _> = offered.chain(processes.env.clone()).collect();
+        // Outside a container the agent inherits its endpoint, which codex has to be told of.
+        let inherited = descriptor(work.worker.kind)
+            .endpoint_variable
+            .filter(|_| !host.executor.confines())
+            .and_then(|name| Some((name.to_owned(), std::env::var(name).ok()?)));
+        let mut env: BTreeMap<_, _> =
+            inherited.into_iter().chain(offered).chain(processes.env.clone()).collect();
         if self.google_key().is_some() {
             env.insert(Cloud::GOOGLE_KEY.to_owned(), processes.in_scratch(GOOGLE_KEY_FILE));
         }

@@ -12,6 +12,7 @@ mod mutants;
 mod new_entry;
 mod prepare;
 mod processes;
+mod recap;
 mod recorder;
 mod setup;
 mod shell;

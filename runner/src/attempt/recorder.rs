@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use hexfleet_agents::{Event, add_usage, shortened};
 use hexfleet_kernel::attempt::AgentWork;
+use hexfleet_kernel::config::WorkerKind;
 use hexfleet_kernel::spend::{Prices, Totals, Usage};
 use hexfleet_kernel::text::gist;
 use hexfleet_protocol::transcript::{Step, StepKind};
@@ -118,6 +119,27 @@ impl<'a> Recorder<'a> {
 
     pub(super) fn is_over_budget(&self) -> bool {
         self.work.allowance.is_used_up_by(&Totals::of(&self.usage))
+    }
+
+    /// A note if the run's budget has missed the work of an ACP agent. What the other agents report
+    /// is known in advance, so a run warns of them when it starts.
+    pub(super) fn why_unbounded(&self) -> Option<String> {
+        let allowance = self.work.allowance;
+        if self.work.worker.kind != WorkerKind::Acp || allowance.is_unbounded() {
+            return None;
+        }
+        let Some(used) = self.usage.first() else {
+            return Some("it reported no usage, so no budget counts its spend".to_owned());
+        };
+        let is_missed = allowance.micro_usd.is_some()
+            && allowance.tokens.is_none()
+            && Totals::of(&self.usage).budgeted_micro_usd() == 0;
+        is_missed.then(|| {
+            format!(
+                "it reported no cost in dollars, so `usd` does not count its spend; add `{}` to `prices` in config, or bound `tokens`",
+                used.model
+            )
+        })
     }
 
     /// The process has ended, and any calls that it had open with it.

@@ -46,6 +46,24 @@ pub(super) async fn probe(project: &Project, config: &Config) -> Vec<Finding> {
         let program = argv.first().map(String::as_str);
         findings.push(Finding::new("check", name, locate(program)).of(program));
     }
+    for (name, role) in bound_roles(config) {
+        for (server_name, server) in &role.mcp {
+            let Some(server) = server else { continue };
+            let program = server.command.first().map(String::as_str);
+            let is_unset =
+                |secret: &&String| std::env::var_os(secret).is_none_or(|value| value.is_empty());
+            let found = if !role.worker.kind.profile().takes_mcp {
+                Err("only claude, codex and ACP agents take `mcp`".to_owned())
+            } else if let Some(secret) = server.secrets.iter().find(is_unset) {
+                Err(format!("its secret {secret} is not set; export it"))
+            } else if server.url.is_some() {
+                Ok("its address is tried when a run starts it".to_owned())
+            } else {
+                locate(program)
+            };
+            findings.push(Finding::new("mcp", format!("{name}/{server_name}"), found).of(program));
+        }
+    }
 
     let installed = workers.iter().filter_map(|(&name, worker)| Some((name, worker.as_ref()?)));
     let installed: Vec<_> =
@@ -62,7 +80,8 @@ pub(super) async fn probe(project: &Project, config: &Config) -> Vec<Finding> {
     let logins = programs.into_iter().map(async |(program, (name, worker))| {
         let finding =
             Finding::new("auth", program?, probe::login(worker, &env_of(name)).await?).of(program);
-        Some(finding.required_if(is_used(program)))
+        // Only an agent CLI can be asked whether it has a login of its own, beside its variables.
+        Some(finding.required_if(is_used(program) && worker.kind.is_agent_cli()))
     });
     let models = installed.iter().map(async |(name, worker)| {
         let found = probe::model(worker, &project.root, &env_of(name)).await?;
