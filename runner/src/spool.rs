@@ -19,7 +19,8 @@ const LATE_USAGE_EVERY: Duration = Duration::from_secs(5);
 const CHUNK_OVERHEAD: usize = 64;
 /// With escapes and the chunk that ends a page, this stays well inside one NATS message.
 const CHUNK_BYTES: usize = 32 * 1024;
-const PAGE_BYTES: u64 = 256 * 1024;
+/// A page is shipped as one message, which the coordinator parses whole for any step of a transcript in it.
+const PAGE_BYTES: u64 = 64 * 1024;
 
 pub(crate) struct Spool {
     file: fs_err::File,

@@ -191,7 +191,7 @@ pub(super) async fn transcript(
     Query(query): Query<TranscriptQuery>,
 ) -> Answer<Json<TranscriptPage>> {
     let run = shared.runs.find_afresh(&name, user.scope()).await?;
-    let record = shared.runs.record(run).await?;
+    let record = shared.runs.record_for_paging(run).await?;
     let view =
         record.history().find(|view| view.attempt_id == attempt).ok_or_else(|| no_such(attempt))?;
     let Some(kind) = view.worker_kind else { return Ok(Json(TranscriptPage::default())) };

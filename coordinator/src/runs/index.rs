@@ -35,6 +35,7 @@ pub(crate) struct Index {
     by_owner: HashMap<Person, Listing>,
     pub(super) families: Families,
     pub(super) retries: super::retries::Retries,
+    pub(super) paged: super::paged::Paged,
     /// What recent runs of each repository began from, latest first.
     starts: HashMap<String, VecDeque<Files>>,
 }
@@ -178,6 +179,7 @@ impl Index {
         self.spend.settle(run, summary.unwrap_or_default());
         self.removed.insert(run);
         self.retries.forget(run);
+        self.paged.forget(run);
         // An import may have taken its alias over.
         if let Some(tracked) = self.untrack(run)
             && self.id_of(&tracked.row.run_id) == Some(run)

@@ -5,6 +5,7 @@ mod families;
 pub(crate) mod index;
 mod journal;
 mod listing;
+mod paged;
 mod removal;
 mod retries;
 pub(crate) mod spend;
