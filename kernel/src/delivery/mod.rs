@@ -1,5 +1,6 @@
 //! Where work comes from and goes to: repositories, stories, and what a delivery pushes.
 
+mod pull;
 mod remote;
 mod story;
 
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::pull::{Mergeability, PullState};
 pub use self::remote::{Remote, RemoteError};
 pub use self::story::{Home, Story, StoryRow, StoryState};
 use crate::{Alias, GitId, Glob, NodeId, Requirement, Round, Timestamp, Totals};
