@@ -11,7 +11,7 @@ FROM ${BASE}
 RUN if ! command -v git || ! test -s /etc/ssl/certs/ca-certificates.crt; then \
       apt-get update \
       && DEBIAN_FRONTEND=noninteractive \
-         apt-get install -y --no-install-recommends ca-certificates git \
+         apt-get install -y --no-install-recommends ca-certificates git openssh-client \
       && rm -rf /var/lib/apt/lists/*; \
     fi \
  && { dpkg --compare-versions "$(git version | cut -d' ' -f3)" ge 2.38 \

@@ -27,6 +27,7 @@ use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::output::{Cursor, Page};
 use hexfleet_protocol::transfer::Manifest;
 use hexfleet_protocol::view::{Overview, OverviewQuery, RunFiles, RunPage, RunView};
+use hexfleet_protocol::api::issues::{IssueList, IssueQuery};
 use reqwest::{Body, Method, RequestBuilder};
 use tokio::time::timeout;
 use tokio_util::io::{ReaderStream, StreamReader};
@@ -97,6 +98,10 @@ impl Client {
     pub async fn output(&self, run: &str, attempt: AttemptId, from: Cursor) -> Answer<Page> {
         self.json(self.get(&["runs", run, "attempts", &attempt.to_string(), "output"]).query(&from))
             .await
+    }
+
+    pub async fn issues(&self, query: &IssueQuery) -> Answer<IssueList> {
+        self.json(self.post(&["issues", "search"]).json(query)).await
     }
 
     pub async fn runners(&self) -> Answer<RunnerList> {

@@ -3,9 +3,10 @@
 use std::fmt;
 
 use async_trait::async_trait;
+pub use hexfleet_kernel::delivery::Permission;
 use hexfleet_kernel::delivery::{Mergeability, PullState};
 use hexfleet_kernel::{GitId, Timestamp};
-use serde::{Deserialize, Serialize};
+pub use hexfleet_protocol::api::issues::{Issue, IssueState};
 
 use crate::Result;
 
@@ -117,41 +118,16 @@ pub struct Repository {
 pub enum Login {
     Token(String),
     /// A GitHub App, with its key in PEM. Its tokens are made as they are needed.
-    App { id: String, private_key: String },
+    App {
+        id: String,
+        private_key: String,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Access {
     pub push: Permission,
     pub open_pull: Permission,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Permission {
-    Granted,
-    /// A definite no. The text names what the login lacks, in the forge's own terms.
-    Denied(String),
-    /// The forge does not say. The text tells why, and what the login would need.
-    Unknown(String),
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Issue {
-    pub number: u64,
-    pub title: String,
-    pub body: String,
-    pub state: IssueState,
-    /// Whether its author belongs to the repository's team.
-    pub is_trusted: bool,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum IssueState {
-    Open,
-    Closed,
-    /// Closed without being done, as a duplicate is.
-    NotPlanned,
 }
 
 /// GitLab numbers issues and merge requests apart.

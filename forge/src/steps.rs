@@ -1,27 +1,42 @@
 //! The steps that are the same on every forge, made from the calls of [`Forge`]. Each is safe to repeat.
 
-use hexfleet_kernel::delivery::PullRequest;
-use hexfleet_kernel::{GitId, text};
+use hexfleet_kernel::GitId;
+use hexfleet_kernel::delivery::{PullState, ReviewReply};
 
-use crate::{FailedCheck, Forge, NewPull, Pull, Result};
-
-const MAX_LOG_BYTES: usize = 4096;
+use crate::{Forge, NewPull, Page, Pull, Result, text};
 
 impl dyn Forge + '_ {
-    /// Does nothing if a comment on the issue has `marker` already.
-    pub async fn comment_once(&self, issue: u64, marker: &str, body: &str) -> Result<()> {
-        if self.comments(issue).await?.iter().any(|comment| comment.contains(marker)) {
+    /// Does nothing if a comment on the page has `marker` already.
+    pub async fn comment_once(&self, page: Page, marker: &str, body: &str) -> Result<()> {
+        if self.comments(page).await?.iter().any(|comment| comment.body.contains(marker)) {
             return Ok(());
         }
-        self.add_comment(issue, &format!("{body}\n\n{marker}")).await
+        self.add_comment(page, &format!("{body}\n\n{marker}")).await
+    }
+
+    /// Replies in a thread, or with a plain comment if that is gone.
+    pub(crate) async fn reply_once(&self, pull: u64, reply: &ReviewReply) -> Result<()> {
+        let (marker, body) = (text::reply_marker(reply), text::reply(reply));
+        if let Some(id) = &reply.thread {
+            let threads = self.threads(pull).await?;
+            // A forge may file a reply in a thread of its own, once the lines have changed.
+            if threads.iter().flat_map(|thread| &thread.comments).any(|comment| comment.body.contains(&marker)) {
+                return Ok(());
+            } else if let Some(thread) = threads.iter().find(|thread| thread.id == *id) {
+                return self.reply(pull, thread, &format!("{body}\n\n{marker}")).await;
+            }
+        }
+        self.comment_once(Page::Pull(pull), &marker, &body).await
     }
 
     /// The pull request of `branch` that is open, or has merged `tip`.
     pub async fn existing_pull(&self, branch: &str, tip: &GitId) -> Result<Option<Pull>> {
-        let has_merged_tip =
-            |pull: &Pull| pull.is_merged && pull.head.as_deref() == Some(tip.as_str());
-        let pulls = self.pulls_from(branch).await?;
-        Ok(pulls.into_iter().find(|pull| pull.is_open || has_merged_tip(pull)))
+        let counts = |pull: &Pull| match pull.state {
+            PullState::Open => true,
+            PullState::Merged => pull.head.as_ref() == Some(tip),
+            PullState::Closed => false,
+        };
+        Ok(self.pulls_from(branch).await?.into_iter().find(counts))
     }
 
     /// Opens a pull request, unless its branch has one that is open, or has merged `tip`.
@@ -36,25 +51,5 @@ impl dyn Forge + '_ {
             }
             opened => opened,
         }
-    }
-
-    /// What trusted people have said in reviews, and the checks that failed on `tip`, for a prompt.
-    pub async fn feedback(&self, pull: Option<&PullRequest>, tip: &GitId) -> Result<Vec<String>> {
-        let mut feedback = Vec::new();
-        if let Some(pull) = pull {
-            for comment in self.review_comments(pull.number).await? {
-                let body = comment.body.trim();
-                if comment.is_trusted && !comment.is_outdated && !body.is_empty() {
-                    let place = comment.place.map(|(path, line)| format!(" at {path}:{line}"));
-                    let place = place.unwrap_or_default();
-                    feedback.push(format!("{} says{place}: {body}", comment.author));
-                }
-            }
-        }
-        for FailedCheck { name, url, log } in self.failed_checks(tip).await? {
-            let log = text::head_and_tail(&log, MAX_LOG_BYTES);
-            feedback.push(format!("The CI check `{name}` failed ({url}): {log}"));
-        }
-        Ok(feedback)
     }
 }

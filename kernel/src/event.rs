@@ -8,12 +8,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Alias, Allowance, AttemptId, BlobId, Change, Conversation, Credential, Deduction, Deferral,
-    Files, Finding, GitId, Glob, Incarnation, Lineage, NodeId, Outcome, Part, Plan, Relative,
-    Report, Requirement, Roles, Round, RunId, RunMetadata, RunnerName, Signal, StructuredOutput,
-    Unit, UnitId, Usage, text,
+    Allowance, AttemptId, BlobId, Change, Conversation, Credential, Deduction, Deferral, Files,
+    Finding, Incarnation, NodeId, Outcome, Part, Relative, Report, Requirement, Roles, Round,
+    RunSpec, RunnerName, Signal, StructuredOutput, Unit, UnitId, Usage, text,
 };
-use crate::{Checkpoint, Counterexample, Trial};
+use crate::{Checkpoint, Counterexample, Delivered, FollowEvent, Trial};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -215,10 +214,12 @@ pub enum Event {
         unit: UnitId,
         why: String,
     },
-    /// A child that needs an answer does not count against its spawn's `max`.
+    /// A child that needs an answer, or follows a pull request, does not count against its spawn's `max`.
     ChildWaits {
         unit: UnitId,
         needs_answer: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        follows: Option<Arc<Delivered>>,
     },
     /// The open children are to be interrupted or cancelled.
     Recalled {
@@ -260,6 +261,10 @@ pub enum Event {
         disposition: Disposition,
         why: Option<String>,
     },
+    /// The next attempt finds out whether the delivery's logins will do.
+    CheckingAccess,
+    /// A step in following the run's pull request.
+    PullRequest(FollowEvent),
 }
 
 /// The process of a fleet that an attempt is given to.
@@ -295,9 +300,7 @@ impl Event {
                 spec.plan.blobs(spec.files.as_ref()).chain(inherited).collect()
             }
             Self::Continued { checkpoint } => checkpoint.blobs(),
-            Self::ChildEnded { report, .. } | Self::ChildReused { report, .. } => {
-                report.part.iter().flat_map(Part::blobs).collect()
-            }
+            Self::ChildEnded { report, .. } | Self::ChildReused { report, .. } => report.blobs(),
             Self::AttemptFinished { outcome, .. } => outcome.blobs().collect(),
             Self::Moved(moved) => {
                 let conversations = moved.conversations.values().chain(&moved.unfinished);
@@ -307,95 +310,6 @@ impl Event {
             _ => Vec::new(),
         }
     }
-}
-
-/// What a run starts from.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct RunSpec {
-    pub id: RunId,
-    pub alias: Alias,
-    /// Where the graph came from.
-    pub origin: String,
-    pub plan: Plan,
-    pub place: Place,
-    /// Absent outside a git repository.
-    pub files: Option<Files>,
-    /// The project's folder in the repository: empty, or ending in `/`.
-    pub prefix: String,
-    /// Present if the run began from a commit, and not from the user's files.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub worktree: Option<Worktree>,
-    /// Present in a child.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub lineage: Option<Box<Lineage>>,
-    #[serde(flatten)]
-    pub metadata: RunMetadata,
-    /// What it takes over from an earlier run. That is journaled as an event of its own.
-    #[serde(skip)]
-    pub checkpoint: Option<Arc<Checkpoint>>,
-}
-
-impl RunSpec {
-    /// A run on a copy, with no files, owner or parent.
-    pub fn new(id: RunId, alias: Alias, plan: Plan) -> Self {
-        Self {
-            id,
-            alias,
-            origin: plan.graph.name.clone(),
-            plan,
-            place: Place::Copy,
-            files: None,
-            prefix: String::new(),
-            worktree: None,
-            lineage: None,
-            metadata: RunMetadata::default(),
-            checkpoint: None,
-        }
-    }
-
-    pub fn parent(&self) -> Option<RunId> {
-        self.lineage.as_ref().map(|lineage| lineage.parent.id)
-    }
-
-    /// The first run of its family, which may be itself.
-    pub fn root(&self) -> RunId {
-        self.lineage.as_ref().map_or(self.id, |lineage| lineage.root)
-    }
-
-    /// Whether `path`, from the repository's root, is a file of the project that one of `globs` names.
-    pub(crate) fn matches(&self, globs: &[Glob], path: &str) -> bool {
-        let inside = path.strip_prefix(&self.prefix);
-        inside.is_some_and(|inside| globs.iter().any(|glob| glob.matches(inside)))
-    }
-
-    pub(crate) fn depth(&self) -> u32 {
-        self.lineage.as_ref().map_or(0, |lineage| lineage.depth)
-    }
-}
-
-/// The branch that a run has to itself.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Worktree {
-    pub branch: String,
-    pub base: GitId,
-}
-
-impl Worktree {
-    pub fn new(run: &Alias, base: GitId) -> Self {
-        Self { branch: format!("hex/{run}"), base }
-    }
-}
-
-/// Where attempts do their work.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(tag = "kind", rename_all = "snake_case")]
-pub enum Place {
-    /// In the user's checkout, which the user may edit meanwhile.
-    Checkout,
-    /// In a git worktree of that checkout, or for a child in a repository of its own.
-    Worktree { root: String },
-    /// On copies, which only attempts change.
-    Copy,
 }
 
 /// How a node was reached.
@@ -412,6 +326,10 @@ pub enum Via {
     },
     /// Its work is to be delivered.
     Accepted,
+    /// Its pull request is open, and is to be followed.
+    Delivered,
+    /// It is to repair a pull request.
+    Repair,
     /// A person has sent the run here, to change work that exists.
     FollowUp,
     /// A person has sent the work back from its last look.

@@ -56,6 +56,7 @@ pub mod run;
 pub mod sandbox;
 pub mod schema;
 mod source;
+mod spec;
 pub mod spend;
 pub mod text;
 mod trust;

@@ -2,18 +2,23 @@
 
 use std::path::Path;
 
-use hexfleet_forge::{self as forge, Forge};
-use hexfleet_kernel::GitId;
+use hexfleet_client::retry_read;
+use hexfleet_forge::{Holder, Issue, Keyring};
 use hexfleet_kernel::delivery::{Delivery, DeliveryMode, Remote, RemoteError};
+use hexfleet_kernel::plan::PlanError;
+use hexfleet_kernel::{GitId, Plan};
+use hexfleet_protocol::api::issues::IssueQuery;
 use hexfleet_protocol::api::launches::{Deliver, StartOptions};
-use hexfleet_snapshot::{Checkout, PushUrl};
+use hexfleet_snapshot::{Checkout, FrozenLogin, Logins, PushUrl, private_folder, try_push, without_login};
 
-use crate::{Backend, Notices, Result};
+use crate::{Backend, Notices, ProjectFiles, Result};
 
 #[derive(Debug, thiserror::Error)]
 pub enum DeliveryError {
     #[error("--target needs --deliver")]
     TargetAlone,
+    #[error("its work could not be delivered, so none was begun: {0}")]
+    NoAccess(String),
     #[error(
         "--deliver pushes to origin, and this repository has none; `git remote add origin URL`"
     )]
@@ -44,7 +49,11 @@ pub(crate) fn mode(options: &StartOptions) -> Result<Option<DeliveryMode>> {
     if options.deliver.is_none() && options.target.is_some() {
         Err(DeliveryError::TargetAlone)?;
     }
-    Ok(options.deliver.and_then(Deliver::mode))
+    let mode = options.deliver.and_then(Deliver::mode);
+    if options.follow && !matches!(mode, Some(DeliveryMode::Pr | DeliveryMode::Merge)) {
+        Err(PlanError::NothingToFollow)?;
+    }
+    Ok(mode)
 }
 
 /// A repository that a runner is to clone. A URL's query is where some servers take a token.
@@ -60,7 +69,8 @@ pub(crate) fn for_clone(cloned: &Remote, options: &StartOptions) -> Result<Optio
     let Some(mode) = mode(options)? else { return Ok(None) };
     let target = options.target.as_deref().unwrap_or(cloned.reference());
     let target = target.strip_prefix("refs/heads/").unwrap_or(target);
-    Ok(Some(Delivery::new(mode, Remote::new(cloned.url(), Some(target))?)))
+    let remote = Remote::new(cloned.url(), Some(target))?;
+    Ok(Some(Delivery { follows: options.follow, ..Delivery::new(mode, remote) }))
 }
 
 /// A delivery to origin. It fetches the target, so that one that is missing shows before the work.
@@ -70,23 +80,46 @@ pub(crate) async fn for_checkout(
     base: Base<'_>,
 ) -> Result<Option<Delivery>> {
     let Some(mode) = mode(options)? else { return Ok(None) };
-    let checkout = backend.project()?.checkout().await?;
+    let project = backend.project()?;
+    let checkout = project.checkout().await?;
     let (remote, known_as) = destination(&checkout, options.target.as_deref(), backend.notices())
         .await?
         .ok_or(DeliveryError::NoOrigin)?;
-    let published = match checkout.fetch_target(&remote, mode).await? {
-        Some(target) => published(&checkout, base, target.commit, backend.notices()).await?,
-        None => None,
-    };
-    let delivery = Delivery { known_as, published, ..Delivery::new(mode, remote) };
-    // A local run must have the token that it will need. On a fleet, that is the runner's to find.
-    if mode != DeliveryMode::Branch && backend.fleet().is_err() {
-        match forge::connect(delivery.urls(), own_token) {
-            Err(forge::Error::UnknownHost(_)) if mode == DeliveryMode::Merge => {}
-            connected => drop(connected?),
+    let style = project.config()?.delivery;
+    let mut delivery = Delivery { known_as, style, follows: options.follow, ..Delivery::new(mode, remote) };
+    let keyring = project.keyring()?;
+    let logins = git_logins(&keyring, &delivery.remote).await;
+    // On a fleet, the runner that will deliver does this, as the run's first attempt.
+    if backend.fleet().is_err() {
+        for doubt in check_access(&checkout, &keyring, &delivery, logins.as_deref()).await? {
+            backend.notices().warn(doubt);
         }
     }
+    if let Some(target) = checkout.fetch_target(&delivery.remote, mode, logins.as_deref()).await? {
+        delivery.published = published(&checkout, base, target.commit, backend.notices()).await?;
+    }
     Ok(Some(delivery))
+}
+
+/// With the logins that a local run's delivery will have. Returns the doubts that remain.
+async fn check_access(checkout: &Checkout, keyring: &Keyring, delivery: &Delivery, stored: Option<&str>) -> Result<Vec<String>> {
+    let scratch = private_folder()?;
+    let frozen = FrozenLogin { config: scratch.path().join("config"), folder: checkout.root().to_owned() };
+    checkout.freeze_login(&frozen.config).await?;
+    let logins = Logins { stored, frozen: Some(&frozen) };
+    let pushing = try_push(&delivery.remote, &logins, scratch.path()).await?;
+    Ok(keyring.check_access(delivery, &delivery.urls(), &pushing).await.map_err(DeliveryError::NoAccess)?)
+}
+
+/// For git in the user's checkout. If no login can be made, git is left to its own, and says why those fail.
+pub(crate) async fn git_logins(keyring: &Keyring, remote: &Remote) -> Option<String> {
+    keyring.git_route(std::slice::from_ref(remote), false).await.ok()?.logins
+}
+
+/// Has `plan` deliver. No attempt of it may then be given the forge's token.
+pub(crate) fn add_to(plan: &mut Plan, delivery: Delivery) -> Result<()> {
+    let guarded = Keyring::of(Holder::new(plan.forges.clone(), |_| None)).guarded_for(&delivery);
+    Ok(plan.deliver(delivery, &guarded)?)
 }
 
 /// The newest commit under `base` that the target has. `latest` is the target's own.
@@ -134,23 +167,27 @@ pub(crate) async fn destination(
     Ok(Some((remote, known_as)))
 }
 
-/// The repository that origin is fetched from, by the URL that its forge knows it by.
-pub(crate) async fn forge_with_issues(checkout: &Checkout) -> Result<(Remote, Box<dyn Forge>)> {
+/// The issues that have `label` in the repository that origin is fetched from, with the URL that its
+/// forge knows that by. A fleet is asked for them if this machine has no login.
+pub(crate) async fn issues_of_origin(backend: &dyn Backend, checkout: &Checkout, label: &str) -> Result<(Remote, Vec<Issue>)> {
+    let (project, keyring) = (backend.project()?, backend.project()?.keyring()?);
     let url = checkout.origin().await?.ok_or(DeliveryError::NoOriginForIssues)?;
-    let mut remote = Remote::new(&absolute(&url), None)?;
-    if forge::locate(&remote).is_none() {
+    let mut remote = Remote::new(&absolute(&without_login(&url)), None)?;
+    if keyring.kind_at(std::slice::from_ref(&remote)).is_none() {
         remote = checkout.behind_ssh_alias(&remote).await?.unwrap_or(remote);
     }
-    let forge = forge::connect([&remote], own_token)?;
-    Ok((remote, forge))
+    let issues = match (keyring.connect(std::slice::from_ref(&remote)), backend.fleet()) {
+        (Err(error), Ok(fleet)) if error.is_about_logins() => {
+            let query = IssueQuery { repo: remote.url().to_owned(), label: label.to_owned(), forges: project.own_forges()? };
+            retry_read(|| fleet.client.issues(&query)).await?.issues
+        }
+        (forge, _) => forge?.issues(label).await?,
+    };
+    Ok((remote, issues))
 }
 
 /// `url`, or its whole path if it is a folder of this machine. That serves on a fleet whose runners
 /// have it at the same path.
 pub(crate) fn absolute(url: &str) -> String {
     Path::new(url).canonicalize().map_or(url.to_owned(), |path| path.to_string_lossy().into_owned())
-}
-
-pub(crate) fn own_token(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|token| !token.is_empty())
 }

@@ -69,6 +69,7 @@ pub(crate) fn with_options(
     new.plan.set_budget(&budget).map_err(StartError::Budget)?;
     new.plan.waits_for_answers |= options.questions;
     new.plan.needs_approval = options.approve;
+    new.plan.forges = files.own_forges()?;
     if options.no_cache {
         renew_cache(&mut new, files.notices());
     }
@@ -110,7 +111,7 @@ pub(crate) fn complete(
     notices: &Notices,
 ) -> Result<()> {
     if let Some(delivery) = delivery {
-        new.plan.deliver(delivery, hexfleet_forge::logins())?;
+        crate::delivery::add_to(&mut new.plan, delivery)?;
     }
     new.plan.check()?;
     warn_of_unpriced(&new.plan, Cap::default(), notices);

@@ -3,8 +3,8 @@
 
 use std::sync::Arc;
 
-use hexfleet_forge as forge;
-use hexfleet_kernel::delivery::Remote;
+use hexfleet_forge::{self as forge, Keyring};
+use hexfleet_kernel::delivery::{PullState, Remote};
 use hexfleet_kernel::files::Carried;
 use hexfleet_kernel::plan::Purpose;
 use hexfleet_kernel::run::{Aim, Checkpoint};
@@ -19,7 +19,7 @@ use hexfleet_snapshot::Checkout;
 
 use crate::backend::{ExecutorOptions, Placement, Span, WorktreeRequest};
 use crate::retry::handback;
-use crate::{Backend, ProjectFiles, Result, Started, delivery, resolve};
+use crate::{Backend, Fleet, Project, ProjectFiles, Result, Started, delivery, resolve};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReviseError {
@@ -60,20 +60,24 @@ pub async fn revise(
         let has_note = request.note.as_ref().is_some_and(|note| !note.trim().is_empty());
         let in_project = backend.in_project_of(earlier).await?;
         // A coordinator's own board has no project, and its tokens are not its visitors'.
-        let is_users_machine = backend.project().is_ok();
-        let token = |name: &str| if is_users_machine { delivery::own_token(name) } else { None };
+        let keyring = backend.project().map_or(Ok(Keyring::default()), Project::keyring)?;
         match (in_project, backend.fleet()) {
             (Some(own), _) => {
-                let review = review_of(earlier, has_note, token).await?;
+                let review = match review_of(earlier, has_note, &keyring).await {
+                    // The fleet may have a login that this machine lacks.
+                    Err(crate::Error::Forge(error)) if error.is_about_logins() && let Ok(fleet) = backend.fleet() => {
+                        return launch(fleet, id, &run, request, None).await;
+                    }
+                    review => review?,
+                };
                 FollowUp::new(earlier, &request, review)?.start_in(&*own, executor).await
             }
             (None, Ok(fleet)) if executor == ExecutorOptions::default() => {
-                let review = match review_of(earlier, false, token).await {
-                    Err(crate::Error::Forge(forge::Error::NoToken(_))) => None,
+                let review = match review_of(earlier, false, &keyring).await {
+                    Err(crate::Error::Forge(error)) if error.is_about_logins() => None,
                     review => Some(review?),
                 };
-                let request = FollowUpLaunch { run: run.clone(), revise: request, review };
-                fleet.started_by(fleet.launch(id, Launch::FollowUp(request)).await?).await
+                launch(fleet, id, &run, request, review).await
             }
             (None, _) => Err(ReviseError::OtherProject)?,
         }
@@ -81,32 +85,34 @@ pub async fn revise(
     start.await.map_err(|error| error.doing("revise", &run))
 }
 
+async fn launch(fleet: &Fleet, id: LaunchId, run: &str, revise: ReviseRequest, review: Option<Review>) -> Result<Started> {
+    let forges = fleet.project().ok().map(Project::own_forges).transpose()?;
+    let request = FollowUpLaunch { run: run.to_owned(), revise, review, forges };
+    fleet.started_by(fleet.launch(id, Launch::FollowUp(request)).await?).await
+}
+
 pub fn check_revisable(run: &Run) -> Result<(), ReviseError> {
     match run.plan().purpose() {
         _ if run.disposition().is_none() => Err(ReviseError::NotEnded),
-        Purpose::Drive | Purpose::Delivery | Purpose::Clone => Err(ReviseError::NoOwnWork),
+        Purpose::Drive | Purpose::Delivery | Purpose::Repair | Purpose::Clone => Err(ReviseError::NoOwnWork),
         Purpose::Work | Purpose::Story | Purpose::Baseline => Ok(()),
     }
 }
 
-/// What the forge says of the delivery of `earlier`. A follow-up that has a note can do without a token.
-pub(crate) async fn review_of(
-    earlier: &Run,
-    has_note: bool,
-    secret: impl Fn(&str) -> Option<String>,
-) -> Result<Review> {
+/// What the forge says of the delivery of `earlier`. With `may_lack_login`, no login means that it says nothing.
+pub(crate) async fn review_of(earlier: &Run, may_lack_login: bool, keyring: &Keyring) -> Result<Review> {
     let Some((delivery, delivered)) = earlier.plan().delivery.as_ref().zip(earlier.delivered())
     else {
         return Ok(Review::default());
     };
-    let forge = match forge::connect(delivery.urls(), secret) {
-        Ok(forge) => forge,
-        Err(error @ forge::Error::NoToken(_)) if !has_note => return Err(error.into()),
-        Err(_) => return Ok(Review::default()),
+    let forge = match keyring.connect(&delivery.urls()) {
+        Err(forge::Error::UnknownHost(_)) if delivered.pull_request.is_none() => return Ok(Review::default()),
+        Err(error) if error.is_about_logins() && may_lack_login => return Ok(Review::default()),
+        forge => forge?,
     };
     let feedback = forge.feedback(delivered.pull_request.as_ref(), &delivered.tip).await?;
     let merged = match &delivered.pull_request {
-        Some(pull) => forge.pull(pull.number).await?.is_merged,
+        Some(pull) => forge.pull(pull.number).await?.state == PullState::Merged,
         None => false,
     };
     Ok(Review { feedback, merged })
@@ -217,6 +223,7 @@ impl<'a> FollowUp<'a> {
         let with_harness = |mut new: NewRun| {
             let config = project.config()?;
             new.plan.waits_for_answers |= config.questions;
+            new.plan.forges = project.own_forges()?;
             resolve::with_harness(project, &config, new)
         };
         let checkout = project.checkout().await?;
@@ -247,7 +254,8 @@ impl<'a> FollowUp<'a> {
 
         let (carried, copy) = match &self.branch {
             Some(branch) => {
-                let latest = checkout.fetch_branch(branch, branch.reference()).await?;
+                let logins = delivery::git_logins(&project.keyring()?, branch).await;
+                let latest = checkout.fetch_branch(branch, branch.reference(), logins.as_deref()).await?;
                 (None, WorktreeRequest::copy_of(&latest, Vec::new()))
             }
             // Only its files are known, so a three-way merge carries its work onto a commit.

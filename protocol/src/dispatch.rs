@@ -16,7 +16,7 @@ use crate::output::Chunk;
 
 /// Rises when a request or a report gains something that an older coordinator would lose. A
 /// coordinator serves every protocol up to its own.
-pub const PROTOCOL: u32 = 9;
+pub const PROTOCOL: u32 = 10;
 
 /// The protocol of a process that names none.
 pub(crate) fn first_protocol() -> u32 {
@@ -93,6 +93,9 @@ pub struct Offer {
     pub protocol: u32,
     #[serde(default)]
     pub limits: Limits,
+    /// The hosts of the forges that it has a login for.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub forges: BTreeSet<String>,
 }
 
 /// A request for work, and the heartbeat that renews the leases of the attempts held.

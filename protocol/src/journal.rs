@@ -56,9 +56,13 @@ pub enum DecodeError {
 impl Entry {
     /// The protocol that brought spend within an attempt.
     const LIVE_SPEND_PROTOCOL: u32 = 9;
+    const ACCESS_CHECK_PROTOCOL: u32 = 10;
 
     /// Leaves out, or says in older words, what an ordinary run has and a client of `protocol` could not read.
     pub fn adapt_to(&mut self, protocol: u32) {
+        if protocol < Self::ACCESS_CHECK_PROTOCOL {
+            self.events.retain(|event| *event != Event::CheckingAccess);
+        }
         if protocol >= Self::LIVE_SPEND_PROTOCOL {
             return;
         }

@@ -93,7 +93,7 @@ impl Record {
             };
             self.history.push(Arc::new(AttemptView {
                 attempt_id: *attempt,
-                node_id: node.clone(),
+                node_id: run.attempt_node(),
                 visit: run.visits(node),
                 worker_kind: worker
                     .as_ref()

@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::journal::Entry;
+use crate::outcomes::{Change, Endings, OutcomeReport};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Spent {
@@ -74,6 +75,9 @@ pub struct Account {
     #[serde(flatten)]
     pub metadata: RunMetadata,
     pub lines: Vec<Line>,
+    /// Present if the run was to deliver.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub change: Option<Box<Change>>,
     #[serde(skip)]
     assigned_at: Option<Timestamp>,
     /// The time of the last entry that can have left the run waiting for a slot.
@@ -157,7 +161,7 @@ pub struct UsageQuery {
     pub repository: Option<String>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct UsageReport {
     pub total: Spent,
     /// A local run has no owner.
@@ -166,18 +170,22 @@ pub struct UsageReport {
     /// These count no attempts or time, since one attempt may use several.
     pub by_model: BTreeMap<String, Spent>,
     pub by_day: BTreeMap<Day, Spent>,
+    /// A change counts on the day that its run last changed.
+    #[serde(default)]
+    pub outcomes: OutcomeReport,
 }
 
 impl UsageReport {
-    pub fn new<'a>(accounts: impl IntoIterator<Item = &'a Account>, query: &UsageQuery) -> Self {
-        let mut report = Self::default();
-        for Account { metadata, lines, .. } in accounts {
+    pub fn new<'a>(accounts: impl IntoIterator<Item = &'a Account>, endings: &Endings, query: &UsageQuery) -> Self {
+        let (mut report, mut changes) = (Self::default(), Vec::new());
+        for Account { metadata, lines, change, .. } in accounts {
             let repository = metadata.repository.as_deref().unwrap_or("unknown");
             if query.person.as_ref().is_some_and(|person| Some(person) != metadata.owner.as_ref())
                 || query.repository.as_ref().is_some_and(|name| name != repository)
             {
                 continue;
             }
+            changes.extend(change.as_deref().filter(|change| query.covers(&change.at_ms.day())));
             for Line { day, model, spent } in lines.iter().filter(|line| query.covers(&line.day)) {
                 let sums = [
                     Some(&mut report.total),
@@ -189,7 +197,7 @@ impl UsageReport {
                 sums.into_iter().flatten().for_each(|sum| sum.add(spent));
             }
         }
-        report
+        Self { outcomes: OutcomeReport::new(changes, endings), ..report }
     }
 }
 

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use aho_corasick::{AhoCorasick, MatchKind};
+use hexfleet_forge::{Holder, Keyring};
 use hexfleet_kernel::config::WorkerKind;
+use hexfleet_kernel::delivery::Forges;
 use hexfleet_protocol::api::people::{MIN_SECRET_BYTES, unshareable_login};
 use hexfleet_snapshot::Secret;
 use serde_json::Value;
@@ -37,6 +39,10 @@ impl Personal {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.so_far.is_empty()
+    }
+
+    pub(crate) fn holder(&self, forges: Forges) -> Holder {
+        Holder::new(forges, |name| self.given.get(name).cloned())
     }
 
     /// Those of `logins` that are for a provider for which the person has brought their own. A CLI
@@ -114,6 +120,10 @@ impl Secrets {
 
     pub(crate) fn get(&self, name: &str) -> Option<&String> {
         self.values.get(name)
+    }
+
+    pub(crate) fn keyring(&self, forges: Forges) -> Keyring {
+        Keyring::of(Holder::new(forges, |name| self.values.get(name).cloned()))
     }
 
     pub(crate) fn is_personal(&self, name: &str) -> bool {

@@ -11,9 +11,11 @@ use crate::{Checkout, Error, Result};
 
 impl Checkout {
     /// Clones into `scratch`, with this machine's git config. `logins` replace its credential helpers.
+    /// Each of `rewrites` is the start of a submodule's URL, and what to put in its place.
     pub async fn clone_from(
         remote: &Remote,
         logins: Option<&str>,
+        rewrites: &[(String, String)],
         limits: &Limits,
         scratch: &Path,
     ) -> Result<Self> {
@@ -42,7 +44,8 @@ impl Checkout {
             }
             git.call(&["checkout", "--quiet", "--detach", "FETCH_HEAD"]).run().await?;
         }
-        clone_submodules(&git, &root, limits).await?;
+        let rewrite = |git: Git, (from, to): &(String, String)| git.config(&format!("url.{to}.insteadOf"), from);
+        clone_submodules(&rewrites.iter().fold(git, rewrite), &root, limits).await?;
         Ok(checkout)
     }
 
@@ -73,7 +76,11 @@ pub(crate) fn towards(
 ) -> Result<Git> {
     let protocols =
         if remote.is_local() { "https:http:ssh:git:file" } else { "https:http:ssh:git" };
-    let mut git = unattended(Git::as_user(root)).env("GIT_ALLOW_PROTOCOL", protocols);
+    with_logins(unattended(Git::as_user(root)).env("GIT_ALLOW_PROTOCOL", protocols), logins, scratch)
+}
+
+/// `logins` are lines of `git credential-store`. They are kept in the folder `scratch`.
+pub(crate) fn with_logins(mut git: Git, logins: Option<&str>, scratch: &Path) -> Result<Git> {
     if let Some(logins) = logins {
         let file = scratch.join("logins");
         fs_err::write(&file, format!("{}\n", logins.trim()))?;

@@ -1,14 +1,17 @@
 //! Where `git push origin` goes from a checkout, with which login, and reading what is there.
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
 use hexfleet_kernel::GitId;
 use hexfleet_kernel::delivery::{DeliveryMode, Remote};
+use tempfile::TempDir;
 use url::Url;
 
-use crate::clone::unattended;
+use crate::clone::{unattended, with_logins};
 use crate::git::{Git, parse_id, text_fields};
 use crate::{Checkout, Error, Result};
 
@@ -101,17 +104,16 @@ impl Checkout {
         Ok(())
     }
 
-    /// The latest commit of `branch` in `remote`. Its objects are fetched.
-    pub async fn fetch_branch(&self, remote: &Remote, branch: &str) -> Result<GitId> {
-        fetch_branch(&unattended(self.git.clone()), remote, branch).await
+    /// The latest commit of `branch` in `remote`. Its objects are fetched. `logins` are lines of
+    /// `git credential-store`, which replace the user's credential helpers.
+    pub async fn fetch_branch(&self, remote: &Remote, branch: &str, logins: Option<&str>) -> Result<GitId> {
+        let scratch = private_folder()?;
+        fetch_branch(&with_logins(unattended(self.git.clone()), logins, scratch.path())?, remote, branch).await
     }
 
-    pub async fn fetch_target(
-        &self,
-        remote: &Remote,
-        mode: DeliveryMode,
-    ) -> Result<Option<Target>> {
-        fetch_target(&unattended(self.git.clone()), remote, mode).await
+    pub async fn fetch_target(&self, remote: &Remote, mode: DeliveryMode, logins: Option<&str>) -> Result<Option<Target>> {
+        let scratch = private_folder()?;
+        fetch_target(&with_logins(unattended(self.git.clone()), logins, scratch.path())?, remote, mode).await
     }
 
     /// The same repository under its host's real name, if `remote` has an ssh alias for that.
@@ -131,7 +133,12 @@ impl Checkout {
     }
 }
 
-fn without_login(url: &str) -> String {
+/// One that only this user can read, and that goes when it is dropped.
+pub fn private_folder() -> std::io::Result<TempDir> {
+    tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir()
+}
+
+pub fn without_login(url: &str) -> String {
     match Url::parse(url) {
         Ok(mut parsed)
             if parsed.scheme().starts_with("http") && parsed.authority().contains('@') =>

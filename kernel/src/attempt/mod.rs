@@ -18,9 +18,9 @@ pub use self::preparation::{Preparation, PreparationKind, PreparationResult};
 pub use self::trial::{CounterexampleChecks, KeptTests, TrialWork};
 use crate::ids::millis;
 use crate::{
-    Alias, Allowance, AttemptId, BlobId, CacheAccess, Change, Command, CommitSource, Conflict,
-    Delivered, Files, ForgeTask, Glob, LeftOut, McpServer, NodeId, Output, Part, Prices, Remote,
-    RunId, Sandbox, Signal, Timestamp, Tokens, Usage, Worker, WorkerKind,
+    Alias, Allowance, AttemptId, BlobId, CacheAccess, CaughtUp, Change, Command, CommitSource,
+    Conflict, Delivered, Files, ForgeTask, Forges, Glob, LeftOut, McpServer, NodeId, Output, Part,
+    Prices, Remote, RunId, Sandbox, Signal, Timestamp, Tokens, Usage, Worker, WorkerKind,
 };
 
 /// All that an attempt needs.
@@ -67,6 +67,9 @@ pub struct Intent {
     /// so that no agent's edit of one can make a check pass.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_on_commit: bool,
+    /// For a runner's own work: the hosts that the run's owner has named for their own tokens.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub forges: Forges,
 }
 
 /// A file to write once the attempt has run to its end.
@@ -276,6 +279,9 @@ pub struct Outcome {
     /// How many of the steers that were sent to it while it worked have reached its agent.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub steers_heard: usize,
+    /// Of the first attempt of a repair.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caught_up: Option<CaughtUp>,
 }
 
 fn is_zero(count: &usize) -> bool {

@@ -3,7 +3,8 @@
 
 use crate::run::AttemptKind;
 use crate::{
-    Conflict, ContextUsage, Conversation, Delivered, End, Files, Outcome, Signal, StepResult,
+    CaughtUp, Conflict, ContextUsage, Conversation, Delivered, End, Files, Outcome, Signal,
+    StepResult,
 };
 
 pub(crate) enum AttemptResult<'a> {
@@ -11,6 +12,9 @@ pub(crate) enum AttemptResult<'a> {
     Command(Checks<'a>),
     Trial(&'a [StepResult]),
     Merge(Option<&'a Conflict>),
+    /// The logins of the delivery will do, or may.
+    AccessChecked,
+    CaughtUp(&'a CaughtUp),
     /// The commit to deliver, and its files.
     Committed(&'a Delivered, &'a Files),
     /// The commit would change nothing at origin, so none was made.
@@ -77,6 +81,10 @@ impl Outcome {
             AttemptKind::Trial => AttemptResult::Trial(&self.steps),
             AttemptKind::Clone | AttemptKind::Comment => AttemptResult::Nothing,
             _ if self.end != End::Completed => AttemptResult::Nothing,
+            AttemptKind::CheckAccess => AttemptResult::AccessChecked,
+            AttemptKind::CatchUp => {
+                self.caught_up.as_ref().map_or(AttemptResult::Nothing, AttemptResult::CaughtUp)
+            }
             AttemptKind::Commit => match (&self.delivered, &self.files) {
                 _ if self.is_unchanged => AttemptResult::NothingToCommit,
                 (Some(commit), Some(files)) => AttemptResult::Committed(commit, files),

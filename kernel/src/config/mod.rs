@@ -20,8 +20,8 @@ pub use self::worker::{Capture, Profile, Worker, WorkerKind};
 use crate::schema::{SwitchOr, Word, worker_means_role};
 use crate::source::{Problem, or_empty};
 use crate::{
-    Context, Glob, Graph, NodeId, Override, Prices, Sandbox, Signal, Source, SourceError, Template,
-    TrustRules, text,
+    Context, DeliveryStyle, Forges, Glob, Graph, NodeId, Override, Prices, Sandbox, Signal, Source,
+    SourceError, Template, TrustRules, text,
 };
 
 /// The merged layers.
@@ -47,12 +47,15 @@ pub struct Config {
     pub questions: bool,
     /// Reviewers' checks may run outside a container. Only the user's own layer can allow that.
     pub unconfined_checks: bool,
+    /// Only those of the user's own layer may be given a token.
+    pub forges: Forges,
+    pub delivery: DeliveryStyle,
 }
 
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Backlog {
-    /// Open GitHub issues with this label are stories too.
+    /// Open issues of origin with this label are stories too.
     pub label: Option<String>,
     /// For stories that name none, in place of `story`.
     pub graph: Option<String>,
@@ -119,6 +122,12 @@ pub(crate) struct Layer {
     unconfined_checks: Option<bool>,
     #[serde(deserialize_with = "or_empty")]
     backlog: Backlog,
+    /// The hosts that your tokens go to, each with its port if it has one. It counts only in your own config.
+    #[serde(deserialize_with = "or_empty")]
+    forges: Forges,
+    /// How branches, commits and pull requests look.
+    #[serde(deserialize_with = "or_empty")]
+    delivery: DeliveryStyle,
 }
 
 #[derive(Deserialize, Default, JsonSchema)]
@@ -221,6 +230,8 @@ impl Config {
             self.answers.entry(name).or_default().extend(answers);
         }
         self.protect.extend(layer.protect);
+        self.forges.extend(layer.forges);
+        self.delivery.overlay(layer.delivery);
         if let Some(PricesSetting(prices)) = layer.prices {
             self.prices.get_or_insert_default().0.extend(prices.0);
         }
@@ -298,6 +309,11 @@ impl Layer {
             problems.extend(role.iter().flat_map(|role| role.sandbox.problems(&["roles", name])));
         }
         problems.extend(self.budget.problems(&[]));
+        for (host, forge) in &self.forges {
+            problems.extend(forge.problem(host).map(|why| Problem::at(&["forges", host], why)));
+        }
+        problems
+            .extend(self.delivery.problem().map(|(key, why)| Problem::at(&["delivery", key], why)));
         let is_outside =
             |folder: &&String| !folder.is_empty() && !crate::sandbox::stays_inside(folder);
         if let Some(folder) = self.backlog.documents.as_ref().filter(is_outside) {

@@ -1,8 +1,12 @@
 //! Where work comes from and goes to: repositories, stories, and what a delivery pushes.
 
+mod delivered;
+mod forges;
 mod pull;
 mod remote;
+pub(crate) mod repair;
 mod story;
+mod style;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,9 +14,17 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::pull::{Mergeability, PullState};
+pub use self::delivered::{Delivered, PullRequest};
+pub use self::forges::{ForgeKind, ForgeSetting, Forges, NamedForge, Permission};
+pub use self::pull::{
+    ChangeRequest, ChecksState, FailedCheck, Mergeability, PullState, PullStatus, ReviewReply,
+    ReviewThread,
+};
 pub use self::remote::{Remote, RemoteError};
+pub use self::repair::{CaughtUp, Repair, RepairReport};
 pub use self::story::{Home, Story, StoryRow, StoryState};
+pub use self::style::DeliveryStyle;
+pub(crate) use self::style::Names;
 use crate::{Alias, GitId, Glob, NodeId, Requirement, Round, Timestamp, Totals};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -46,6 +58,14 @@ pub struct Delivery {
     /// The folder of the project into which a story's documents are delivered with it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub documents: Option<String>,
+    /// The run stays open until its pull request is merged or closed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub follows: bool,
+    #[serde(default, skip_serializing_if = "DeliveryStyle::is_default")]
+    pub style: DeliveryStyle,
+    /// The pull request that a repair pushes to. It opens no other, and merges nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repairs: Option<PullRequest>,
 }
 
 /// All that the child which delivers has to know.
@@ -81,6 +101,9 @@ pub struct DeliverySpec {
     /// The names of the secrets that the run's attempts were given.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub secrets: Vec<String>,
+    /// What a repair began from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caught_up: Option<CaughtUp>,
 }
 
 /// The facts about accepted work that its pull request gives.
@@ -115,29 +138,15 @@ pub struct Proof {
     pub is_rechecked: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Delivered {
-    pub branch: String,
-    /// The run's own work.
-    pub commit: GitId,
-    /// What was checked and pushed: that, or its merge with the target.
-    pub tip: GitId,
-    pub target: String,
-    pub pull_request: Option<PullRequest>,
-    pub merged: bool,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct PullRequest {
-    pub number: u64,
-    pub url: String,
-    pub auto_merge: bool,
-}
-
 /// What a runner does at a forge. Each is safe to repeat.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ForgeTask {
+    /// Finds out whether the delivery's logins will do. It changes nothing.
+    /// `secrets` are the names of those that the run's attempts get.
+    CheckAccess { delivery: Box<Delivery>, secrets: Vec<String> },
+    /// Makes a repair's first files: its branch as origin has it, with the target merged in if asked.
+    CatchUp { delivery: Box<Delivery>, merges_target: bool },
     /// Makes the commit. The run's files become exactly those of that.
     Commit(Arc<DeliverySpec>),
     /// Pushes the commit, unless the target is no longer the one that was merged.
@@ -161,12 +170,20 @@ impl Delivery {
             builds_on: Vec::new(),
             files: BTreeMap::new(),
             documents: None,
+            follows: false,
+            style: DeliveryStyle::default(),
+            repairs: None,
         }
     }
 
+    /// Whether the commit is pushed straight to the target, where no rule forbids that.
+    pub fn pushes_to_target(&self) -> bool {
+        self.mode == DeliveryMode::Merge && !self.follows && self.repairs.is_none()
+    }
+
     /// Every URL by which the repository is known, that of the push first.
-    pub fn urls(&self) -> impl Iterator<Item = &Remote> {
-        [&self.remote].into_iter().chain(&self.known_as)
+    pub fn urls(&self) -> Vec<Remote> {
+        [&self.remote].into_iter().chain(&self.known_as).cloned().collect()
     }
 }
 
@@ -176,20 +193,8 @@ impl ForgeTask {
             Self::Commit(spec) | Self::Publish(spec, _) | Self::Confirm(spec, _) => {
                 &spec.delivery.remote
             }
+            Self::CheckAccess { delivery, .. } | Self::CatchUp { delivery, .. } => &delivery.remote,
             Self::ReportBlocked { remote, .. } | Self::Comment { remote, .. } => remote,
-        }
-    }
-}
-
-impl std::fmt::Display for Delivered {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match &self.pull_request {
-            _ if self.merged => write!(f, "merged into {} as {:.12}", self.target, self.tip),
-            Some(PullRequest { url, auto_merge: true, .. }) => {
-                write!(f, "{url}, which merges once its branch's rules are met")
-            }
-            Some(PullRequest { url, .. }) => f.write_str(url),
-            None => write!(f, "the branch {}, at {:.12}", self.branch, self.tip),
         }
     }
 }

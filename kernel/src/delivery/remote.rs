@@ -1,5 +1,7 @@
 //! A repository that a runner is to clone. Both parts reach git's arguments and the journal.
 
+use std::borrow::Cow;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -53,6 +55,7 @@ impl Remote {
                 && !text.starts_with('-')
                 && !text.contains(char::is_control)
         };
+        let url = &*without_user(url);
         let has_transport = match url.split_once("://") {
             Some((scheme, rest)) => {
                 let login = rest.split('/').next().and_then(|host| host.rsplit_once('@'));
@@ -101,6 +104,26 @@ impl Remote {
     }
 }
 
+/// A user's name in an HTTP URL is no secret, and is dropped so that any login may be used. A
+/// password stays, and so does a token in the name's place, and such a URL is then refused.
+fn without_user(url: &str) -> Cow<'_, str> {
+    /// Forges' tokens are longer, and people's names hardly ever.
+    const MAX_NAME_BYTES: usize = 31;
+    const TOKEN_PREFIXES: [&str; 6] = ["ghp_", "gho_", "ghs_", "ghu_", "github_pat_", "glpat-"];
+    let Some((scheme @ ("http" | "https"), rest)) = url.split_once("://") else {
+        return url.into();
+    };
+    let Some((user, _)) = rest.split('/').next().and_then(|host| host.rsplit_once('@')) else {
+        return url.into();
+    };
+    let is_token =
+        user.len() > MAX_NAME_BYTES || TOKEN_PREFIXES.iter().any(|prefix| user.starts_with(prefix));
+    if is_token || user.contains(':') {
+        return url.into();
+    }
+    format!("{scheme}://{}", &rest[user.len() + 1..]).into()
+}
+
 /// `[user@]host:path`, and not `helper::address`, which names a program.
 fn is_scp_like(url: &str) -> bool {
     url.split_once(':').is_some_and(|(host, path)| {
@@ -129,9 +152,12 @@ mod tests {
         {
             assert_eq!(Remote::new(url, None), Err(RemoteError::Url(url.to_owned())));
         }
-        for url in ["https://token@host/a", "ssh://me:secret@host/a"] {
+        for url in
+            ["https://ghp_token@host/a", "https://me:secret@host/a", "ssh://me:secret@host/a"]
+        {
             assert_eq!(Remote::new(url, None), Err(RemoteError::Login));
         }
+        assert_eq!(Remote::new("https://sam@host/a@b", None).unwrap().url(), "https://host/a@b");
         for reference in ["--all", "a:b", "+a", "refs/*", ""] {
             assert!(Remote::new("/a", Some(reference)).is_err(), "{reference}");
         }

@@ -65,9 +65,9 @@ impl<L: RunLookup> Family<'_, L> {
                     are_all_paused &= run.is_paused();
                     let order = || Some(ChildAction::Tell(run.as_relative(), self.order_for(run)?));
                     let news = || {
-                        let needs_answer = run.needs_answer();
-                        let is_news = self.run.knows_to_wait(child.id) != needs_answer;
-                        is_news.then(|| tell(Input::ChildWaits { child: child.id, needs_answer }))
+                        let wait = run.wait();
+                        let is_news = self.run.known_wait(child.id) != Some(&wait);
+                        is_news.then(|| tell(Input::ChildWaits { child: child.id, wait }))
                     };
                     run.report().map(ended).or_else(order).or_else(news)
                 }
@@ -220,6 +220,8 @@ impl<L: RunLookup> Family<'_, L> {
         } else if let Some(question) = run.question() {
             let choices = text::listed(run.outcomes()).map(|all| format!("Its outcomes: {all}"));
             (MemberState::Asking, Some(text::paragraphs([question, choices.unwrap_or_default()])))
+        } else if let Some(what) = run.awaited_at_forge() {
+            (MemberState::Running, Some(format!("waiting for {what}")))
         } else {
             let doubt = doubt.map(|doubt| format!(": {doubt}")).unwrap_or_default();
             (MemberState::Running, Some(format!("at `{}`{doubt}", run.current())))

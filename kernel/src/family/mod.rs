@@ -137,10 +137,18 @@ pub struct Report {
     /// The documents that were delivered with its story, by their paths in the project.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub documents: BTreeMap<String, String>,
+    /// Present if it was to repair a pull request.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repair: Option<crate::RepairReport>,
     pub children: Vec<Member>,
 }
 
 impl Report {
+    pub(crate) fn blobs(&self) -> Vec<&BlobId> {
+        let kept = self.repair.iter().flat_map(|repair| &repair.checkpoint);
+        self.part.iter().flat_map(Part::blobs).chain(kept.flat_map(|kept| kept.blobs())).collect()
+    }
+
     /// For a child that has no journal to tell from.
     pub fn lost(why: String) -> Self {
         Self {
@@ -167,6 +175,7 @@ impl Report {
             was_already_done: false,
             guidance: Vec::new(),
             documents: BTreeMap::new(),
+            repair: None,
             children: Vec::new(),
         }
     }

@@ -42,6 +42,7 @@ impl Graph {
                 micro_usd: defaults.budget.usd.map(|usd| usd.0),
                 tokens: defaults.budget.tokens.map(Into::into),
             },
+            ..Budget::default()
         };
         Self { name, entry, nodes, budget, accept, protect, pull_request, on_failure }
             .configured(source, config)

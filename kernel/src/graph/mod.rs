@@ -50,6 +50,18 @@ pub struct Budget {
     #[serde(default, rename = "idle_ms", with = "millis::optional")]
     #[schemars(with = "Option<u64>")]
     pub idle: Option<Duration>,
+    /// How often a followed pull request is repaired before a person is asked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repairs: Option<u32>,
+    /// How long it is followed.
+    #[serde(
+        default,
+        rename = "follow_ms",
+        with = "millis::optional",
+        skip_serializing_if = "Option::is_none"
+    )]
+    #[schemars(with = "Option<u64>")]
+    pub follow: Option<Duration>,
     #[serde(flatten)]
     pub spend: Cap,
 }
@@ -225,7 +237,15 @@ pub enum Evidence {
 impl Default for Budget {
     fn default() -> Self {
         let attempt = Duration::from_secs(30 * 60);
-        Self { elapsed: None, attempt, output_tokens: None, idle: None, spend: Cap::default() }
+        Self {
+            elapsed: None,
+            attempt,
+            output_tokens: None,
+            idle: None,
+            repairs: None,
+            follow: None,
+            spend: Cap::default(),
+        }
     }
 }
 
@@ -284,7 +304,9 @@ impl Graph {
     /// Every node that can follow `node`.
     pub fn ways_on<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = &'a NodeId> {
         let delivery = if node.is_success() { self.delivery_node() } else { None };
-        node.on.values().chain(self.unmet_from(node)).chain(delivery)
+        let delivers = self.delivery_node().is_some_and(|id| std::ptr::eq(&self.nodes[id], node));
+        let following = if delivers { self.follow_node() } else { None };
+        node.on.values().chain(self.unmet_from(node)).chain(delivery).chain(following)
     }
 
     /// Where `node` leads if evidence is missing.

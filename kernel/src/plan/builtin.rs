@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::purpose::{BASELINE, DELIVER, END, WAVE};
+use super::purpose::{BASELINE, DELIVER, END, FOLLOW, WAVE};
 use crate::graph::lower::DEFAULT_VISITS;
 use crate::{
-    Agent, CacheRules, Command, Config, Context, Delivery, DeliveryMode, Each, Ending, Graph,
-    Intent, Join, Node, NodeId, NodeKind, Plan, PlanError, Purpose, Remote, Role, Roles, Sandbox,
-    Signal, Source, SourceError, Spawn, Step, Story, Template, Unit, UnitId, Work,
+    Agent, CacheRules, Cap, Command, Config, Context, Delivered, Delivery, DeliveryMode, Each,
+    Ending, Graph, Intent, Join, Node, NodeId, NodeKind, Plan, PlanError, Purpose, Remote, Repair,
+    Role, Roles, Sandbox, Signal, Source, SourceError, Spawn, Step, Story, Template, Unit, UnitId,
+    Work,
 };
 
 /// How often a merge is made and checked anew, because others have pushed to its target.
@@ -102,6 +103,11 @@ impl Plan {
     /// The run then spawns one more child, which makes the commit, runs the required checks on a
     /// clean copy of it, and pushes it. `logins` are the secrets by which a forge can be written to.
     pub fn deliver(&mut self, delivery: Delivery, logins: &[&str]) -> Result<(), PlanError> {
+        if delivery.follows && delivery.mode == DeliveryMode::Branch {
+            return Err(PlanError::NothingToFollow);
+        } else if let Some((_, why)) = delivery.style.problem() {
+            return Err(PlanError::Invalid(why));
+        }
         let secrets = self.secret_names();
         if let Some(token) = secrets.iter().find(|name| logins.contains(&name.as_str())) {
             return Err(PlanError::Invalid(format!(
@@ -115,10 +121,10 @@ impl Plan {
             for (name, graph) in
                 self.graphs.iter_mut().filter(|(name, _)| of_stories.contains(name))
             {
-                added.push(Arc::make_mut(graph).add_delivery(name, delivery.mode)?);
+                added.push(Arc::make_mut(graph).add_delivery(name, &delivery)?);
             }
         } else {
-            added.push(self.graph.add_delivery("the run", delivery.mode)?);
+            added.push(self.graph.add_delivery("the run", &delivery)?);
         }
         self.graphs.extend(added);
         self.delivery = Some(Box::new(delivery));
@@ -128,8 +134,37 @@ impl Plan {
     /// Undoes [`Self::deliver`], so that the delivery can be made anew from other checks.
     pub fn take_delivery(&mut self) -> Option<Delivery> {
         self.graphs.retain(|_, graph| !graph.is_delivery());
-        self.graphs_mut().for_each(|graph| _ = graph.nodes.remove(DELIVER));
+        self.graphs_mut().for_each(|graph| {
+            graph.nodes.retain(|id, _| ![DELIVER, FOLLOW].contains(&id.as_str()))
+        });
         self.delivery.take().map(|delivery| *delivery)
+    }
+
+    /// The plan of a child that repairs the pull request of `delivered`, and pushes to its branch.
+    pub(crate) fn repairing(&self, repair: Arc<Repair>, delivered: &Delivered) -> Option<Self> {
+        let earlier = self.delivery.as_deref()?;
+        let to_target = |remote: &Remote| Remote::new(remote.url(), Some(&delivered.target)).ok();
+        let delivery = Delivery {
+            known_as: earlier.known_as.clone(),
+            branch: Some(delivered.branch.clone()),
+            style: earlier.style.clone(),
+            repairs: delivered.pull_request.clone(),
+            ..Delivery::new(earlier.mode, to_target(&earlier.remote)?)
+        };
+        let mut plan = Self {
+            delivery: Some(Box::new(delivery)),
+            repair: Some(repair),
+            carried: None,
+            uncommitted: Vec::new(),
+            checks_access: false,
+            ..self.clone()
+        };
+        plan.graph.nodes.remove(FOLLOW);
+        // Its parent tells a person how it went, and its family's caps hold for it.
+        plan.graph.on_failure = None;
+        plan.graph.budget.spend = Cap::default();
+        plan.graph.budget.output_tokens = None;
+        Some(plan)
     }
 
     /// A plan that does the attempt `intent` again. Its agent gets the plan's `prompt` and nothing
@@ -224,10 +259,10 @@ impl Graph {
     fn add_delivery(
         &mut self,
         own_name: &str,
-        mode: DeliveryMode,
+        delivery: &Delivery,
     ) -> Result<(String, Arc<Self>), PlanError> {
         let mut steps = self.required_checks();
-        if mode == DeliveryMode::Merge && steps.is_empty() {
+        if delivery.mode == DeliveryMode::Merge && steps.is_empty() {
             return Err(PlanError::UncheckedMerge { graph: self.name.clone() });
         }
         let commit = NodeId::from("(commit)");
@@ -238,6 +273,11 @@ impl Graph {
         let name = format!("(delivery of {own_name})");
         let unit = Unit::new("delivery", String::new());
         self.nodes.insert(DELIVER.into(), spawn_node(name.clone(), vec![unit], 1));
+        if delivery.follows {
+            // A repair runs its parent's own graph, whatever a unit names.
+            let unit = Unit::new("repair", String::new());
+            self.nodes.insert(FOLLOW.into(), spawn_node(name.clone(), vec![unit], 1));
+        }
         Ok((name, Arc::new(self.chain("delivery", steps))))
     }
 }

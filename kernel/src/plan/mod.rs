@@ -18,9 +18,9 @@ use crate::graph::template::{Part, Token};
 use crate::source::Problem;
 pub use crate::source::{MAX_SOURCE_BYTES, Source, SourceError};
 use crate::{
-    Agent, BlobId, CacheRules, Carried, Command, Config, Delivery, DeliverySpec, Files, Graph,
-    NodeId, NodeKind, Override, Prices, Role, Roles, Sandbox, Signal, Spawn, Story, TrustRules,
-    Unit, UnitId, text,
+    Agent, BlobId, CacheRules, Carried, Command, Config, Delivery, DeliverySpec, Files, Forges,
+    Graph, NodeId, NodeKind, Override, Prices, Repair, Role, Roles, Sandbox, Signal, Spawn, Story,
+    TrustRules, Unit, UnitId, text,
 };
 
 pub const MAX_PROMPT_BYTES: usize = 4 * 1024 * 1024;
@@ -88,6 +88,15 @@ pub struct Plan {
     /// In a child: the files that its family began with, if some sandbox needs those.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub first_files: Option<Files>,
+    /// The hosts that its owner has named for their own tokens. They are never another person's.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub forges: Forges,
+    /// Before anything else, a runner finds out whether the delivery's logins will do.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub checks_access: bool,
+    /// Present in a child that repairs a pull request.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repair: Option<Arc<Repair>>,
 }
 
 /// The files that each attempt finds in its HOME.
@@ -115,6 +124,8 @@ pub enum PlanError {
         "`{graph}` requires no check, so nothing could try its merge; add a command node's `passed` to its `accept.require`"
     )]
     UncheckedMerge { graph: String },
+    #[error("only a pull request can be followed")]
+    NothingToFollow,
     #[error("{0}")]
     Invalid(String),
 }
@@ -147,6 +158,9 @@ impl Plan {
             provenance: None,
             cache: CacheRules::default(),
             first_files: None,
+            forges: Forges::new(),
+            checks_access: false,
+            repair: None,
         }
     }
 
@@ -273,6 +287,7 @@ impl Plan {
             waits_for_answers: self.waits_for_answers,
             needs_approval: self.needs_approval,
             provenance: self.provenance.clone(),
+            forges: self.forges.clone(),
             ..Self::of(graph)
         }
     }

@@ -5,6 +5,8 @@ use crate::{Graph, Node, NodeId, NodeKind, Plan};
 
 /// The spawn node that is added to a graph which delivers.
 pub(super) const DELIVER: &str = "(deliver)";
+/// The spawn node at which a run follows its pull request. Its children are repairs.
+pub(super) const FOLLOW: &str = "(follow)";
 /// The terminal of a graph that the kernel builds from another graph's nodes.
 pub(super) const END: &str = "(end)";
 /// The check that is added before the graph of a unit which needs several others.
@@ -22,6 +24,8 @@ pub enum Purpose {
     Story,
     /// Commits, checks and pushes its parent's work, as [`Plan::delivery_spec`] says.
     Delivery,
+    /// Mends the pull request that its parent follows, as [`Plan::repair`] says.
+    Repair,
     /// Clones a repository, for other runs to start from.
     Clone,
     /// Runs another plan's required checks on untouched files.
@@ -32,6 +36,8 @@ impl Plan {
     pub fn purpose(&self) -> Purpose {
         if self.delivery_spec.is_some() {
             Purpose::Delivery
+        } else if self.repair.is_some() {
+            Purpose::Repair
         } else if !self.stories.is_empty() {
             Purpose::Drive
         } else if self.story.is_some() {
@@ -72,5 +78,14 @@ impl Graph {
     /// The node that an accepted run enters to deliver its work.
     pub(crate) fn delivery_node(&self) -> Option<&NodeId> {
         self.nodes.get_key_value(DELIVER).map(|(id, _)| id)
+    }
+
+    pub(crate) fn follow_node(&self) -> Option<&NodeId> {
+        self.nodes.get_key_value(FOLLOW).map(|(id, _)| id)
+    }
+
+    /// Whether `id` was added to the graph to deliver its work, or to follow that.
+    pub(crate) fn is_after_acceptance(&self, id: &NodeId) -> bool {
+        matches!(id.as_str(), DELIVER | FOLLOW)
     }
 }

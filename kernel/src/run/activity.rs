@@ -1,16 +1,22 @@
 //! What runs now, which is not always the current node.
 
 use super::{Conclusion, Run, Trial};
-use crate::NodeKind;
+use crate::{NodeId, NodeKind, Via};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Activity {
     /// The current node does its own work.
     Node,
+    /// A runner finds out whether the delivery's logins will do, before the entry node runs.
+    CheckingAccess,
+    /// A repair fetches its pull request's branch, before any node runs.
+    CatchingUp,
     /// A child merges the work of its needs, before its entry node runs.
     Inheriting,
     /// The work is accepted, and a child of this run delivers it.
     Delivering,
+    /// The pull request is open. The run waits for its end, and has children repair it.
+    Following,
     /// Commands run on a throwaway copy, and the current visit then goes on.
     Trying(Trial),
     /// The graph's `on_failure` agent works. The run then ends as given.
@@ -38,6 +44,19 @@ pub enum AttemptKind {
     Confirm,
     /// Comments on a story's issue.
     Comment,
+    CheckAccess,
+    CatchUp,
+}
+
+impl Activity {
+    /// That of a visit which was entered in this way.
+    pub(super) fn of_visit(via: &Via) -> Self {
+        match via {
+            Via::Accepted => Self::Delivering,
+            Via::Delivered => Self::Following,
+            _ => Self::Node,
+        }
+    }
 }
 
 impl AttemptKind {
@@ -69,11 +88,23 @@ impl Run {
                 NodeKind::Publish => AttemptKind::Publish,
                 NodeKind::Human(_) | NodeKind::Terminal(_) => return None,
             },
+            Activity::Following => return None,
+            Activity::CheckingAccess => AttemptKind::CheckAccess,
+            Activity::CatchingUp => AttemptKind::CatchUp,
             Activity::Inheriting => AttemptKind::Inherit,
             Activity::Trying(_) => AttemptKind::Trial,
             Activity::Notifying(_) => AttemptKind::Comment,
             Activity::ConfirmingPush(_) => AttemptKind::Confirm,
         })
+    }
+
+    /// The step that the open attempt, or the next, is shown under. Two kinds belong to no node.
+    pub fn attempt_node(&self) -> NodeId {
+        match self.activity {
+            Activity::CheckingAccess => "(access)".into(),
+            Activity::CatchingUp => "(fetch)".into(),
+            _ => self.current().clone(),
+        }
     }
 
     /// Whether an agent works, now or next. Only agents spend, so a cap holds nothing else back.
@@ -89,9 +120,13 @@ impl Run {
     /// Whether its ending is settled, and only one last activity comes before that.
     pub(super) fn is_ending(&self) -> bool {
         match self.activity {
-            Activity::Node | Activity::Inheriting | Activity::Delivering | Activity::Trying(_) => {
-                false
-            }
+            Activity::Node
+            | Activity::CheckingAccess
+            | Activity::CatchingUp
+            | Activity::Inheriting
+            | Activity::Delivering
+            | Activity::Following
+            | Activity::Trying(_) => false,
             Activity::Epilogue(_) | Activity::Notifying(_) | Activity::ConfirmingPush(_) => true,
         }
     }

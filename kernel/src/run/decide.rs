@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::transition::route::Next;
-use super::{Conclusion, FoldError, Run, Shortfall};
+use super::{ChildWait, Conclusion, FoldError, Poll, Run, Shortfall};
 use crate::text::MESSAGE_LIMIT;
 use crate::{
     Allowance, Assignee, AttemptId, Disposition, Event, Loss, Move, Outcome, PlanError, Report,
@@ -87,8 +87,10 @@ pub enum Input {
     },
     ChildWaits {
         child: RunId,
-        needs_answer: bool,
+        wait: ChildWait,
     },
+    /// What a poll of the followed pull request has done and found.
+    Polled(Box<Poll>),
     ChildrenPaused,
     /// An ancestor's cap on spend is reached, with the figures.
     FamilySpent(String),
@@ -207,7 +209,8 @@ impl Decision {
             Input::Hold { interrupt } => self.hold(interrupt),
             Input::ChildrenPaused => self.pause_with_children(),
             Input::Resume { roles, budget } => self.resume(roles, budget),
-            Input::ChildWaits { child, needs_answer } => self.note_wait(child, needs_answer),
+            Input::ChildWaits { child, wait } => self.note_wait(child, wait),
+            Input::Polled(poll) => self.take_poll(*poll),
             Input::Cancel => self.cancel(),
             Input::Move(moved) => self.move_to_copy(moved),
             Input::Leave { fleet } => self.leave(&fleet),

@@ -177,7 +177,12 @@ impl Run {
             }
             Via::Unmet { .. } => self.last_objection_to_acceptance(),
             Via::Objection { why } => Some(text::sentence(why)),
-            Via::Entry | Via::Accepted | Via::FollowUp | Via::Comment { .. } => None,
+            Via::Entry
+            | Via::Accepted
+            | Via::Delivered
+            | Via::Repair
+            | Via::FollowUp
+            | Via::Comment { .. } => None,
         }
     }
 

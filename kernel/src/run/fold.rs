@@ -40,6 +40,10 @@ impl Run {
                 self.record_checkpoint(checkpoint, at)?;
             }
             (Ready { .. }, Event::ApprovalRequired) => {}
+            (Ready { .. }, Event::CheckingAccess) => self.activity = Activity::CheckingAccess,
+            (Ready { .. } | Asking { .. }, Event::PullRequest(step)) => {
+                self.record_follow_event(step, at).ok_or_else(|| self.out_of_place())?;
+            }
             (Ready { .. }, Event::Signalled { signal }) => self.record_signal(signal),
             (Ready { .. }, Event::Overruled { signal }) => self.record_overruling(signal),
             (Ready { .. }, Event::AgentAsked { question }) => self.record_question(question),

@@ -7,8 +7,8 @@ use super::Run;
 use crate::family::Order;
 use crate::text::{self, MESSAGE_LIMIT};
 use crate::{
-    Disposition, Event, GitId, Join, LeftOut, Member, MemberState, NodeId, NodeKind, Part,
-    Relative, Report, Spawn, StopReason, Totals, Unit, UnitId,
+    Delivered, Disposition, Event, GitId, Join, LeftOut, Member, MemberState, NodeId, NodeKind,
+    Part, Relative, Report, Spawn, StopReason, Totals, Unit, UnitId,
 };
 
 /// The most bytes in a spawn's result, however many children share it.
@@ -45,13 +45,21 @@ pub(super) enum Stage {
         run: Relative,
         began: Duration,
         allowance: u32,
-        needs_answer: bool,
+        wait: ChildWait,
     },
     Ended {
         report: Arc<Report>,
         refusal: Option<String>,
         is_reused: bool,
     },
+}
+
+/// What an open child waits for. While it waits for either, it does not count against its spawn's `max`.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct ChildWait {
+    pub(crate) needs_answer: bool,
+    /// The pull request that it follows.
+    pub(crate) follows: Option<Arc<Delivered>>,
 }
 
 impl Child {
@@ -68,8 +76,8 @@ impl Child {
         report.disposition == Disposition::Succeeded
     }
 
-    pub(super) fn needs_answer(&self) -> bool {
-        matches!(self.stage, Stage::Open { needs_answer: true, .. })
+    pub(super) fn wait(&self) -> Option<&ChildWait> {
+        if let Stage::Open { wait, .. } = &self.stage { Some(wait) } else { None }
     }
 
     pub(super) fn is_reused(&self) -> bool {
@@ -88,7 +96,11 @@ impl Fork {
 
     /// How many children count against the spawn's `max`.
     pub(super) fn busy(&self) -> usize {
-        self.children.iter().filter(|child| child.run().is_some() && !child.needs_answer()).count()
+        self.waits().filter(|wait| !wait.needs_answer && wait.follows.is_none()).count()
+    }
+
+    pub(super) fn waits(&self) -> impl Iterator<Item = &ChildWait> {
+        self.children.iter().filter_map(Child::wait)
     }
 
     pub(super) fn waiting(&self) -> impl Iterator<Item = &Child> {
@@ -235,10 +247,17 @@ impl Run {
         self.fork().into_iter().flat_map(|(fork, _)| fork.open())
     }
 
-    /// Whether this run's own journal says that its open `child` needs an answer.
-    pub(crate) fn knows_to_wait(&self, child: crate::RunId) -> bool {
-        let mut children = self.fork().into_iter().flat_map(|(fork, _)| &fork.children);
-        children.any(|one| one.needs_answer() && one.run().is_some_and(|run| run.id == child))
+    /// What this run's own journal says that its open `child` waits for.
+    pub(crate) fn known_wait(&self, child: crate::RunId) -> Option<&ChildWait> {
+        let mut children = self.fork()?.0.children.iter();
+        children.find(|one| one.run().is_some_and(|run| run.id == child))?.wait()
+    }
+
+    /// What its parent is to know of that.
+    pub(crate) fn wait(&self) -> ChildWait {
+        let follows =
+            self.following.as_ref().map(|following| Arc::new(following.delivered.clone()));
+        ChildWait { needs_answer: self.needs_answer(), follows }
     }
 
     pub(crate) fn has_open_children(&self) -> bool {
@@ -275,7 +294,7 @@ impl Run {
                     run: run.clone(),
                     began: self.elapsed(),
                     allowance: *allowance,
-                    needs_answer: false,
+                    wait: ChildWait::default(),
                 };
                 let Stage::Waiting = self.fork_mut()?.advance(unit, open)? else { return None };
             }
@@ -292,11 +311,11 @@ impl Run {
                 let refused = ended(child.report()?, Some(why.clone()), child.is_reused());
                 self.fork_mut()?.advance(unit, refused)?;
             }
-            Event::ChildWaits { unit, needs_answer } => {
+            Event::ChildWaits { unit, needs_answer, follows } => {
                 let child =
                     self.fork_mut()?.children.iter_mut().find(|child| child.unit.id == *unit)?;
-                let Stage::Open { needs_answer: known, .. } = &mut child.stage else { return None };
-                *known = *needs_answer;
+                let Stage::Open { wait, .. } = &mut child.stage else { return None };
+                *wait = ChildWait { needs_answer: *needs_answer, follows: follows.clone() };
             }
             Event::Recalled { reason } => self.fork_mut()?.stop = Some(*reason),
             Event::Joined { signal, result, findings, round } => {

@@ -2,7 +2,8 @@
 
 use super::{Activity, AttemptKind, OpenAttempt, Run};
 use crate::{
-    Agent, AgentWork, Context, Document, ForgeTask, Intent, NodeKind, Purpose, Sandbox, Work,
+    Agent, AgentWork, Context, Document, ForgeTask, Forges, Intent, NodeKind, Purpose, Sandbox,
+    Work,
 };
 
 impl Run {
@@ -16,9 +17,11 @@ impl Run {
             }
             Activity::Trying(_) => Work::Trial(Box::new(self.trial_work()?.0)),
             Activity::Inheriting => Work::Merge(self.spec.lineage.as_ref()?.inherits.clone()),
-            Activity::Notifying(_) | Activity::ConfirmingPush(_) => {
-                Work::Forge(Box::new(self.forge_task()?))
-            }
+            Activity::Following => return None,
+            Activity::CheckingAccess
+            | Activity::CatchingUp
+            | Activity::Notifying(_)
+            | Activity::ConfirmingPush(_) => Work::Forge(Box::new(self.forge_task()?)),
         };
         let files = if kind == AttemptKind::Commit {
             // A commit that is made anew starts from the work, and not from the last merge.
@@ -38,12 +41,13 @@ impl Run {
             run: self.spec.id,
             alias: self.spec.alias.clone(),
             graph: self.plan.graph.name.clone(),
-            node: self.current().clone(),
+            node: self.attempt_node(),
             attempt: open.id,
             work,
             first_files: self.first_files_for(&sandbox).filter(|_| kind.is_sandboxed()).cloned(),
             cache: self.cache_access(&sandbox),
             is_on_commit: self.purpose == Purpose::Delivery,
+            forges: if kind.is_sandboxed() { Forges::new() } else { self.plan.forges.clone() },
             sandbox,
             bound: self.bound(),
             files: files.cloned(),
@@ -81,6 +85,11 @@ impl Run {
             AttemptKind::Publish => Some(ForgeTask::Publish(spec?, commit()?)),
             AttemptKind::Confirm => Some(ForgeTask::Confirm(spec?, commit()?)),
             AttemptKind::Comment => self.comment_task(),
+            AttemptKind::CheckAccess => Some(ForgeTask::CheckAccess { delivery: self.plan.delivery.clone()?, secrets: self.plan.secret_names().into_iter().collect() }),
+            AttemptKind::CatchUp => Some(ForgeTask::CatchUp {
+                delivery: self.plan.delivery.clone()?,
+                merges_target: self.plan.repair.as_ref()?.merges_target,
+            }),
             AttemptKind::Agent
             | AttemptKind::Command
             | AttemptKind::Trial

@@ -13,6 +13,7 @@ mod edited_settings;
 mod explain;
 mod first_files;
 mod fold;
+mod follow;
 mod fork;
 mod handoff;
 mod intent;
@@ -36,6 +37,8 @@ use std::sync::Arc;
 pub use self::activity::{Activity, AttemptKind};
 pub use self::decide::{Input, Rejection};
 pub use self::fold::FoldError;
+pub use self::follow::{FollowEvent, FollowView, Poll, PollOrder};
+pub use self::fork::ChildWait;
 pub use self::handoff::{Remedy, Wording};
 pub use self::metadata::{BatchPosition, RunMetadata};
 pub use self::passage::Passage;
@@ -53,9 +56,8 @@ pub use self::transition::trial::Trial;
 pub use self::work::RunWork;
 use crate::End;
 use crate::attempt::limit::Patience;
-pub use crate::event::{
-    Assignee, Disposition, Loss, Missing, Move, Place, RunSpec, StopReason, Via, Worktree,
-};
+pub use crate::event::{Assignee, Disposition, Loss, Missing, Move, StopReason, Via};
+pub use crate::spec::{Place, RunSpec, Worktree};
 pub use crate::trust::{Breach, Deduction, Deductions, Levels, Trust, TrustRules};
 use crate::{
     Allowance, AttemptId, Conversation, Credential, Deferral, Node, NodeId, Plan, Purpose,
@@ -103,6 +105,12 @@ pub struct Run {
     approval: policy::approval::Approval,
     /// The nodes whose next visit a waiver takes the place of.
     skips: BTreeSet<NodeId>,
+    /// Present from the time that its pull request is open, if it follows that.
+    following: Option<Box<follow::Following>>,
+    /// Present in a repair, once its first attempt has been to origin.
+    caught_up: Option<Arc<crate::CaughtUp>>,
+    /// In a repair: the final messages of the agents that may edit, which hold the replies to a review.
+    repairers_words: Vec<Arc<str>>,
     /// Absent unless the plan has rules for trust.
     trust: Option<policy::trust::TrustLedger>,
 }

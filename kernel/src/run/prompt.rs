@@ -94,7 +94,8 @@ impl Run {
     /// The counterexample or the missing evidence that brought the run here.
     fn reason_for_visit(&self, nonce: u32) -> Option<String> {
         match &self.visit.via {
-            Via::Entry | Via::Accepted | Via::FollowUp => None,
+            Via::Entry | Via::Accepted | Via::Delivered | Via::FollowUp => None,
+            Via::Repair => self.repair_note(nonce),
             Via::Comment { text } => Some(format!(
                 "Your work is in the files. A person has looked at it, and sends it back with this:\n{text}"
             )),

@@ -174,7 +174,8 @@ impl Run {
         let mut all = self.files.left_out.clone();
         for fork in &self.forks {
             // The work of any other child is not joined at all, and the join says why.
-            let is_reported = self.is_delivery(fork) || self.purpose == Purpose::Drive;
+            let is_reported =
+                self.plan.graph.is_after_acceptance(&fork.node) || self.purpose == Purpose::Drive;
             let passed_on = fork.children.iter().filter(|child| is_reported || child.has_passed());
             let reports = passed_on.filter_map(|child| child.report());
             all.extend(reports.flat_map(|report| report.left_out.iter().cloned()));
@@ -213,8 +214,8 @@ impl Run {
         self.record_untracked_settings(outcome);
         let Some(files) = &outcome.files else { return };
         self.files.latest = Some(files.clone());
-        if self.activity == Activity::Inheriting {
-            // What a child inherits is where its own work starts.
+        if matches!(self.activity, Activity::Inheriting | Activity::CatchingUp) {
+            // What a child inherits or fetches is where its own work starts.
             Arc::make_mut(&mut self.spec).files = Some(files.clone());
             self.files.inherited.extend(outcome.changes.iter().cloned());
         } else {

@@ -10,8 +10,18 @@ use serde::{Deserialize, Serialize};
 use crate::graph::syntax::Span;
 use crate::{Graph, NodeId, text};
 
-const KEYS: [&str; 8] =
-    ["usd", "tokens", "output_tokens", "elapsed", "attempt", "idle", "visits", "rounds"];
+const KEYS: [&str; 10] = [
+    "usd",
+    "tokens",
+    "output_tokens",
+    "elapsed",
+    "attempt",
+    "idle",
+    "visits",
+    "rounds",
+    "repairs",
+    "follow",
+];
 
 /// The most that a run, a batch or a person's day may spend.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -100,6 +110,10 @@ pub enum Override {
     Rounds(u32),
     /// Of one node, or of all.
     Visits(Option<NodeId>, u32),
+    /// Of a followed pull request, before a person is asked.
+    Repairs(u32),
+    /// How long a pull request is followed.
+    Follow(Duration),
 }
 
 impl Override {
@@ -116,6 +130,8 @@ impl Override {
             ("attempt", _) => Self::Attempt(span(value)?),
             ("idle", _) => Self::Idle(given.map(span).transpose()?.unwrap_or_default()),
             ("rounds", _) => Self::Rounds(visits()?),
+            ("repairs", _) => Self::Repairs(if value == "0" { 0 } else { visits()? }),
+            ("follow", _) => Self::Follow(span(value)?),
             ("visits", _) => Self::Visits(None, visits()?),
             (_, Some(node)) => Self::Visits(Some(node.into()), visits()?),
             _ => {
@@ -127,7 +143,15 @@ impl Override {
 
     /// Other bounds are about one node, or about the whole family.
     pub(crate) fn holds_in_every_graph(&self) -> bool {
-        matches!(self, Self::Attempt(_) | Self::Idle(_) | Self::Rounds(_) | Self::Visits(None, _))
+        matches!(
+            self,
+            Self::Attempt(_)
+                | Self::Idle(_)
+                | Self::Rounds(_)
+                | Self::Visits(None, _)
+                | Self::Repairs(_)
+                | Self::Follow(_)
+        )
     }
 
     /// The node that it is about, if only one.
@@ -180,6 +204,8 @@ impl Graph {
                 Override::Elapsed(bound) => budget.elapsed = *bound,
                 Override::Attempt(bound) => budget.attempt = *bound,
                 Override::Idle(bound) => budget.idle = Some(*bound),
+                Override::Repairs(bound) => budget.repairs = Some(*bound),
+                Override::Follow(bound) => budget.follow = Some(*bound),
                 Override::Rounds(rounds) => {
                     for node in self.nodes.values_mut().filter(|node| node.rounds.is_some()) {
                         node.rounds = Some(*rounds);

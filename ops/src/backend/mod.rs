@@ -269,6 +269,10 @@ pub trait Backend: Send + Sync {
 
     async fn overview(&self, query: &OverviewQuery) -> Result<Overview>;
 
+    /// Asks the forge how the open pull requests of `run`, or of all runs, have ended. A coordinator
+    /// does that by itself. A failure is only warned of.
+    async fn learn_outcomes(&self, _run: Option<&str>) {}
+
     async fn usage(&self, query: &UsageQuery) -> Result<UsageReport>;
 
     async fn status(&self, run: &str, query: StatusQuery) -> Result<RunView>;

@@ -12,7 +12,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
 
-use hexfleet_forge::{Forge, IssueState};
+use hexfleet_forge::{Issue, IssueState};
 use hexfleet_kernel::delivery::{Home, Remote, Story, StoryRow, StoryState};
 use hexfleet_kernel::{UnitId, text};
 use hexfleet_protocol::api::PageQuery;
@@ -49,9 +49,10 @@ pub async fn read(backend: &dyn Backend) -> Result<Backlog> {
     let checkout = project.checkout().await?;
     let mut backlog = Backlog::of_files(project)?;
     if let Some(label) = project.config()?.backlog.label {
-        let (origin, forge) = delivery::forge_with_issues(&checkout).await?;
-        backlog.add_issues(&*forge, &origin, &label, backend.notices()).await?;
+        let (origin, issues) = delivery::issues_of_origin(backend, &checkout, &label).await?;
+        backlog.add_issues(issues, &origin, backend.notices())?;
     }
+    backend.learn_outcomes(None).await;
     let mut rows = Vec::new();
     let mut query = PageQuery { after: None, everyone: true, stories: true };
     loop {
@@ -167,15 +168,14 @@ impl Backlog {
         Ok(backlog)
     }
 
-    pub(crate) async fn add_issues(
+    pub(crate) fn add_issues(
         &mut self,
-        forge: &dyn Forge,
+        issues: Vec<Issue>,
         remote: &Remote,
-        label: &str,
         notices: &Notices,
     ) -> Result<()> {
         let mut lookalikes = Lookalikes::default();
-        for issue in forge.issues(label).await? {
+        for issue in issues {
             let body = issue.body.replace("\r\n", "\n");
             // An issue may well begin with a rule, and its author is not here to ask.
             let mut written =

@@ -13,7 +13,7 @@ use hexfleet_protocol::api::retries::BatchRetryLaunch;
 use hexfleet_protocol::api::{NewRun, PageQuery};
 
 pub use self::tasks::Problems;
-pub(crate) use self::tasks::{Grouped, Source};
+pub(crate) use self::tasks::{Group, Grouped, Source};
 use crate::backend::WorktreeRequest;
 use crate::delivery::{self, Base};
 use crate::{Backend, Fleet, Project, ProjectFiles, Result, refuse, resolve};
@@ -29,6 +29,7 @@ pub struct Checked {
 pub fn check(project: &Project, mut batch: BatchLaunch) -> Result<Checked> {
     let repos = batch.tasks.iter_mut().map(|task| &mut task.repo).chain([&mut batch.repo]);
     repos.flatten().for_each(|repo| *repo = delivery::absolute(repo));
+    delivery::mode(&batch.options)?;
     let mut grouped = Grouped::new(&batch);
     let mut templates = Vec::new();
     for group in grouped.groups.iter().filter(|group| matches!(group.source, Source::Checkout(_))) {
@@ -62,7 +63,7 @@ pub async fn start(fleet: &Fleet, id: LaunchId, checked: Checked) -> Result<Batc
     for ((base, row), mut new) in in_checkout.zip(templates) {
         let start = base.as_deref().map_or(Base::Files, Base::Commit);
         if let Some(delivery) = delivery::for_checkout(fleet, &batch.options, start).await? {
-            new.plan.deliver(delivery, hexfleet_forge::logins())?;
+            delivery::add_to(&mut new.plan, delivery)?;
         }
         new.store_attachments(&fleet.blobs()).await?;
         let first = *first_with

@@ -88,7 +88,7 @@ pub async fn from_checkout(
         commit = latest;
     }
     let origin = delivery.as_ref().map(|delivery| delivery.remote.clone());
-    let mut base = Commit { checkout: &checkout, origin, commit, notices };
+    let mut base = Commit { keyring: project.keyring()?, checkout: &checkout, origin, commit, notices };
     let selection = Selection::choose(&backlog, &request, &mut base, notices).await?;
     if selection.stories.is_empty() {
         return Ok(None);
@@ -184,6 +184,7 @@ struct Commit<'a> {
     /// Where the drive delivers to, if it does.
     origin: Option<Remote>,
     commit: GitId,
+    keyring: hexfleet_forge::Keyring,
     notices: &'a Notices,
 }
 
@@ -199,7 +200,8 @@ impl Base for Commit<'_> {
             self.origin = found.map(|(remote, _)| remote);
         }
         let Some(origin) = &self.origin else { return Ok(false) };
-        self.commit = self.checkout.fetch_branch(origin, branch).await?;
+        let logins = delivery::git_logins(&self.keyring, origin).await;
+        self.commit = self.checkout.fetch_branch(origin, branch, logins.as_deref()).await?;
         Ok(true)
     }
 }

@@ -16,7 +16,7 @@ use crate::backlog::{self, Entry};
 use crate::delivery::{self, DeliveryError};
 use crate::drive::Base;
 use crate::project::ClonedProject;
-use crate::{Result, refuse};
+use crate::{ProjectFiles, Result, refuse};
 
 /// All of one clone's `.hex/` is held in the coordinator's memory.
 const MAX_SETTINGS_BYTES: usize = 64 << 20;
@@ -35,6 +35,7 @@ impl<'a> Resolver<'a> {
     pub(super) fn clone_run(&self, remote: &Remote) -> NewRun {
         let mut new = NewRun::new("clone".to_owned(), Plan::cloning(remote.clone()));
         new.id = RunId(self.id.derive(&format!("clone {} {}", remote.reference(), remote.url())));
+        new.plan.forges.clone_from(&self.forges);
         new.metadata.repository = Some(Remote::name_of(remote.url()));
         // A person is waiting for it.
         new.metadata.priority = self.priority.max(0).saturating_add(1);
@@ -96,7 +97,7 @@ impl Cloned<'_> {
             let url = self.remote.url().to_owned();
             Err(DeliveryError::NoTarget { url, branch: target.to_owned() })?;
         }
-        Ok(Some(delivery))
+        Ok(Some(Delivery { style: self.project.config()?.delivery, ..delivery }))
     }
 
     pub(super) fn give_files_to(&self, new: &mut NewRun) {

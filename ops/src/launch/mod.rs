@@ -3,6 +3,7 @@
 //! [`resolve`] keeps no state. All that it makes has an id that follows from the launch's, so a new
 //! leader simply calls it again, and finds the clones and the checks where the last one left them.
 
+mod batch;
 mod clone;
 mod request;
 mod retry;
@@ -14,12 +15,13 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 use hexfleet_kernel::Person;
 use hexfleet_kernel::attempt::Outcome;
-use hexfleet_kernel::delivery::{Remote, StoryState};
+use hexfleet_forge::Keyring;
+use hexfleet_kernel::delivery::{Forges, Remote, StoryState};
 use hexfleet_kernel::plan::{MAX_PROMPT_BYTES, PlanError};
-use hexfleet_kernel::spend::{Cap, CapSetting, Override};
-use hexfleet_kernel::{BatchId, Run, RunId};
+use hexfleet_kernel::spend::Override;
+use hexfleet_kernel::{Run, RunId};
 use hexfleet_protocol::api::NewRun;
-use hexfleet_protocol::api::batches::{BatchCommand, BatchRequest, MAX_TASKS, NewBatch, Workload};
+use hexfleet_protocol::api::batches::{BatchRequest, NewBatch, Workload};
 use hexfleet_protocol::api::launches::{
     BatchLaunch, Bounds, Deliver, DriveLaunch, FollowUpLaunch, Launch, LaunchId, OwnFiles,
     Repository, RunLaunch, StartOptions,
@@ -29,14 +31,14 @@ use hexfleet_protocol::view::{RunRow, RunView};
 use serde::{Deserialize, Serialize};
 
 use crate::backlog::{Backlog, Entry};
-use crate::batch::{Grouped, Source};
+use crate::project::ClonedProject;
 use crate::drive::{self, DriveError, Selection};
 use crate::resolve::{self, StartError};
 use crate::retry::Journals;
 use crate::revise::{self, FollowUp};
-use crate::{Error, Notices, ProjectFiles, Result, baseline, delivery, project, refuse};
+use crate::{Notices, ProjectFiles, Result, baseline, delivery, project, refuse};
 
-/// What a launch needs of its coordinator. An outage is [`Error::Blob`], after which the launch is
+/// What a launch needs of its coordinator. An outage is [`crate::Error::Blob`], after which the launch is
 /// resolved again.
 #[async_trait]
 pub trait Host: Journals {
@@ -55,8 +57,8 @@ pub trait Host: Journals {
     /// The runs that have driven stories of `repository`.
     fn story_runs(&self, repository: &str) -> Vec<RunRow>;
 
-    /// Those of the owner's secrets that are tokens of forges.
-    async fn forge_tokens(&self) -> Result<BTreeMap<String, String>>;
+    /// The owner's logins for the hosts in `forges`, and then the coordinator's own.
+    async fn keyring(&self, forges: &Forges) -> Result<Keyring>;
 }
 
 pub struct Ended {
@@ -100,23 +102,14 @@ pub fn check(launch: &Launch) -> Result<()> {
             remote_of(from)?;
             check_options(&StartOptions { target: None, ..drive.options.clone() })
         }
-        Launch::Batch(batch) if !(1..=MAX_TASKS).contains(&batch.tasks.len()) => {
-            refuse(format!("a batch has 1 to {MAX_TASKS} tasks"))
-        }
-        Launch::Batch(batch) => {
-            Grouped::new(batch).problems.check()?;
-            caps_of(batch)?;
-            check_options(&batch.options)
+        Launch::Batch(launch) => {
+            batch::check(launch)?;
+            check_options(&launch.options)
         }
         Launch::FollowUp(follow_up) => check_budget(&follow_up.revise.budget),
         Launch::Retry(launch) => check_budget(&launch.retry.budget),
         Launch::BatchRetry(launch) => check_budget(&launch.budget),
     }
-}
-
-fn caps_of(batch: &BatchLaunch) -> Result<Vec<CapSetting>> {
-    let caps = batch.batch_budget.as_ref().map_or(Ok(Vec::new()), Bounds::parse);
-    caps.or_else(|why| refuse(format!("in `batch_budget`, {why}")))
 }
 
 fn remote_of(from: &Repository) -> Result<Remote> {
@@ -144,19 +137,34 @@ pub async fn resolve(
     if let Some(sent) = &own.harness {
         own.harness = Some(project::checked_harness(sent, &host.blobs(), notices).await?);
     }
-    let resolver = |priority| Resolver { host, id, own, priority, notices: notices.clone() };
+    let sent = match &own.config {
+        Some(_) => Some(ClonedProject { label: String::new(), remote: None, files: BTreeMap::new(), own: &own, notices }.own_forges()?),
+        None => None,
+    };
+    // The hosts that one person has named must never be given another's tokens.
+    let forges_of = |earlier: &Run| {
+        let is_own = earlier.spec().metadata.owner() == host.owner();
+        if is_own { earlier.plan().forges.clone() } else { Forges::new() }
+    };
+    let resolver = |priority, forges| Resolver { host, id, own, priority, forges, notices: notices.clone() };
     match launch {
-        Launch::Run(run) => resolver(run.start.options.priority).run(run).await,
-        Launch::Batch(batch) => resolver(batch.options.priority).batch(batch).await,
-        Launch::Drive(drive) => resolver(drive.drive.options.priority).drive(drive).await,
+        Launch::Run(run) => resolver(run.start.options.priority, sent.unwrap_or_default()).run(run).await,
+        Launch::Batch(batch) => resolver(batch.options.priority, sent.unwrap_or_default()).batch(batch).await,
+        Launch::Drive(drive) => resolver(drive.drive.options.priority, sent.unwrap_or_default()).drive(drive).await,
         Launch::Retry(launch) => {
             let earlier = host.run_called(&launch.run).await?;
-            resolver(earlier.spec().metadata.priority).retry(&earlier, launch).await
+            let forges = sent.unwrap_or_else(|| forges_of(&earlier));
+            resolver(earlier.spec().metadata.priority, forges).retry(&earlier, launch).await
         }
-        Launch::BatchRetry(launch) => resolver(0).retry_batch(launch).await,
+        Launch::BatchRetry(launch) => {
+            let (batch, work) = host.work_of_batch(&launch.batch).await?;
+            let forges = sent.or_else(|| Some(work.plans().next()?.forges.clone()));
+            resolver(0, forges.unwrap_or_default()).retry_batch(batch, work, launch).await
+        }
         Launch::FollowUp(follow_up) => {
             let earlier = host.run_called(&follow_up.run).await?;
-            resolver(earlier.spec().metadata.priority).follow_up(&earlier, follow_up).await
+            let forges = follow_up.forges.clone().unwrap_or_else(|| forges_of(&earlier));
+            resolver(earlier.spec().metadata.priority, forges).follow_up(&earlier, follow_up).await
         }
     }
 }
@@ -166,6 +174,8 @@ struct Resolver<'a> {
     id: LaunchId,
     own: OwnFiles,
     priority: i32,
+    /// The hosts that the owner's own tokens go to.
+    forges: Forges,
     notices: Notices,
 }
 
@@ -189,9 +199,8 @@ impl Resolver<'_> {
         let mut backlog = Backlog::of_files(&cloned.project)?;
         if let Some(label) = cloned.project.config()?.backlog.label {
             let origin = Remote::new(&from.repo, None)?;
-            let tokens = self.host.forge_tokens().await?;
-            let forge = hexfleet_forge::connect([&origin], |name| tokens.get(name).cloned())?;
-            backlog.add_issues(&*forge, &origin, &label, &self.notices).await?;
+            let forge = self.host.keyring(&self.forges).await?.connect(std::slice::from_ref(&origin))?;
+            backlog.add_issues(forge.issues(&label).await?, &origin, &self.notices)?;
         }
         backlog.follow_runs(self.host.story_runs(&Remote::name_of(&from.repo)), "");
 
@@ -227,91 +236,13 @@ impl Resolver<'_> {
         self.work_of(new).await
     }
 
-    async fn batch(&self, batch: &BatchLaunch) -> Result<Work> {
-        let grouped = Grouped::new(batch);
-        let digest = Some(grouped.digest());
-        let Grouped { tasks, groups, mut problems } = grouped;
-        let mut templates = BTreeMap::new();
-        let mut by_remote = BTreeMap::<_, Vec<_>>::new();
-        let mut uploaded = batch.uploaded.iter();
-        for (place, group) in groups.iter().enumerate() {
-            match &group.source {
-                Source::Remote(remote) => by_remote.entry(remote).or_default().push((place, group)),
-                Source::Checkout(_) => match uploaded.next() {
-                    Some(new) => templates.entry(place).or_insert(new.clone()).drop_claims(),
-                    None => problems
-                        .add(group.row, "it has no `repo`; give it one, or give one for all"),
-                },
-            }
-        }
-        problems.check()?;
-        if uploaded.next().is_some() {
-            return refuse("`uploaded` has more runs than the tasks without a `repo` need");
-        }
-
-        let clones = by_remote.keys().map(|remote| self.clone_run(remote)).collect();
-        for (ended, (remote, groups)) in
-            self.host.run_to_end(clones).await?.into_iter().zip(by_remote)
-        {
-            let cloned = match async { self.open_clone(remote.clone(), &ended?).await }.await {
-                Ok(cloned) => cloned,
-                Err(outage @ Error::Blob(_)) => return Err(outage),
-                Err(error) => {
-                    problems.add(groups[0].1.row, error);
-                    continue;
-                }
-            };
-            for (place, group) in groups {
-                let template = || -> Result<NewRun> {
-                    let graph = cloned.project.graph(&group.graph)?.source()?;
-                    let mut new = resolve::template(&cloned.project, &graph, &batch.options)?;
-                    if let Some(delivery) = cloned.delivery(&batch.options)? {
-                        new.plan.deliver(delivery, hexfleet_forge::logins())?;
-                    }
-                    Ok(new)
-                };
-                match template() {
-                    Ok(mut new) => {
-                        cloned.give_files_to(&mut new);
-                        new.store_attachments(&self.host.blobs()).await?;
-                        templates.insert(place, NewRun { attachments: Vec::new(), ..new });
-                    }
-                    Err(error) => problems.add(group.row, error),
-                }
-            }
-        }
-        problems.check()?;
-
-        let work = Workload { templates: templates.into_values().collect(), tasks };
-        let caps = caps_of(batch)?;
-        let budget = Cap::default().with(&caps);
-        work.plans().for_each(|plan| resolve::warn_of_unpriced(plan, budget, &self.notices));
-        if batch.baseline {
-            let baselines = work.templates.iter().flat_map(baseline::runs_for).collect();
-            self.pass_baselines(baselines, "leave --baseline out").await?;
-        }
-        let id = self.id.derive("batch");
-        let max = batch.max;
-        if let Some(earlier) = batch.retry.clone() {
-            let command =
-                BatchCommand::Retry { work: Some(Box::new(work)), continues: batch.continues };
-            let request = BatchRequest { request: Some(id), command, max, budget: caps };
-            return Ok(Work::Retry { batch: earlier, request });
-        }
-        let name = batch.name.clone().unwrap_or("batch".to_owned());
-        Ok(Work::Batch(Box::new(NewBatch { id: BatchId(id), name, work, max, budget, digest })))
-    }
-
     /// It starts from a clone of the earlier run's branch, or else from the files that the fleet has.
     async fn follow_up(&self, earlier: &Run, request: &FollowUpLaunch) -> Result<Work> {
         revise::check_revisable(earlier)?;
         let has_note = request.revise.note.as_ref().is_some_and(|note| !note.trim().is_empty());
         let review = match request.review.clone() {
             Some(review) => review,
-            None => {
-                let tokens = self.host.forge_tokens().await?;
-                revise::review_of(earlier, has_note, |name| tokens.get(name).cloned()).await?
-            }
+            None => revise::review_of(earlier, has_note, &self.host.keyring(&self.forges).await?).await?,
         };
         let follow_up = FollowUp::new(earlier, &request.revise, review)?;
         let Some(branch) = follow_up.branch.clone() else {
@@ -333,7 +264,8 @@ impl Resolver<'_> {
         Ok(())
     }
 
-    async fn work_of(&self, new: NewRun) -> Result<Work> {
+    async fn work_of(&self, mut new: NewRun) -> Result<Work> {
+        new.plan.forges.clone_from(&self.forges);
         new.store_attachments(&self.host.blobs()).await?;
         Ok(Work::Run(Box::new(NewRun { id: RunId(self.id.derive("run")), ..new })))
     }

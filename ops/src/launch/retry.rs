@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use hexfleet_kernel::Run;
 use hexfleet_kernel::delivery::Remote;
 use hexfleet_protocol::api::NewRun;
-use hexfleet_protocol::api::batches::{BatchCommand, BatchRequest};
+use hexfleet_protocol::api::batches::{BatchCommand, BatchRequest, Workload};
 use hexfleet_protocol::api::launches::Bounds;
 use hexfleet_protocol::api::retries::{
     BatchRetryLaunch, CheckoutSettings, RetryLaunch, RetryRequest,
@@ -42,8 +42,7 @@ impl Resolver<'_> {
         self.work_of(retry::complete(new, settings, request, &self.notices)?).await
     }
 
-    pub(super) async fn retry_batch(&self, launch: &BatchRetryLaunch) -> Result<Work> {
-        let (batch, mut work) = self.host.work_of_batch(&launch.batch).await?;
+    pub(super) async fn retry_batch(&self, batch: String, mut work: Workload, launch: &BatchRetryLaunch) -> Result<Work> {
         let mut remotes = BTreeMap::new();
         for template in &work.templates {
             match origin_of(template) {
@@ -65,6 +64,7 @@ impl Resolver<'_> {
         for template in &mut work.templates {
             let cloned = origin_of(template).and_then(|remote| clones.get(&remote));
             let settings = self.settings_for(template, cloned, launch.checkout.as_ref())?;
+            template.plan.forges.clone_from(&self.forges);
             // Each task brings its own.
             template.plan.prompt.get_or_insert_default();
             retry::settle(&mut template.plan, settings.as_ref(), &request, &self.notices)?;
@@ -84,6 +84,7 @@ impl Resolver<'_> {
                 continues: launch.continues,
             },
             max: launch.max,
+            max_open: None,
             budget: caps.or_else(|why| refuse(format!("in `batch_budget`, {why}")))?,
         };
         Ok(Work::Retry { batch, request })

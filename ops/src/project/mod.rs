@@ -10,6 +10,7 @@ mod user_file;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
+use hexfleet_forge::{Holder, Keyring};
 use hexfleet_kernel::plan::MAX_SOURCE_BYTES;
 use hexfleet_protocol::api::launches::OwnFiles;
 use hexfleet_protocol::blobs::{Blobs, Content};
@@ -93,6 +94,11 @@ impl Project {
             return Ok(false);
         }
         append_line(&path, pattern).map(|()| true)
+    }
+
+    /// The user's logins, from this process's environment.
+    pub fn keyring(&self) -> Result<Keyring> {
+        Ok(Keyring::of(Holder::from_env(self.own_forges()?)))
     }
 
     pub async fn checkout(&self) -> Result<Checkout> {

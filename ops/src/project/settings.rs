@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Component, Path};
 
 use hexfleet_kernel::config::Config;
+use hexfleet_kernel::delivery::Forges;
 use hexfleet_kernel::plan::{Harness, MAX_SOURCE_BYTES, Source};
 use hexfleet_kernel::{Plan, text};
 use serde::Serialize;
@@ -125,7 +126,15 @@ pub trait ProjectFiles: Send + Sync {
         {
             self.notices().warn("`unconfined_checks` counts only in ~/.config/hex/config.yaml, and not in a project's config");
         }
+        if !config.forges.is_empty() && layers.contains(&Layer::Project) && config.forges != self.own_forges()? {
+            self.notices().warn("`forges` counts only in ~/.config/hex/config.yaml, and not in a project's config, since it says where your tokens go");
+        }
         Ok(config)
+    }
+
+    /// The hosts that the user's own tokens go to.
+    fn own_forges(&self) -> Result<Forges> {
+        Ok(self.config_of(&[Layer::User])?.forges)
     }
 
     fn graphs(&self) -> BTreeMap<String, NamedGraph> {

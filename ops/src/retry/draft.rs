@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use hexfleet_kernel::config::Config;
+use hexfleet_kernel::delivery::DeliveryMode;
 use hexfleet_kernel::plan::{Harness, Purpose};
 use hexfleet_kernel::run::{Aim, Checkpoint, Disposition, RunMetadata, Waiver, rewind};
 use hexfleet_kernel::{Plan, Run, text};
@@ -49,7 +50,7 @@ pub fn check_retryable(
     let goes_elsewhere = is_fork || !request.waive.is_empty();
     let has_note = request.note.as_ref().is_some_and(|note| !note.trim().is_empty());
     match (earlier.plan().purpose(), earlier.disposition()) {
-        (Purpose::Delivery | Purpose::Clone, _) => {
+        (Purpose::Delivery | Purpose::Repair | Purpose::Clone, _) => {
             let parent =
                 earlier.spec().lineage.as_ref().map(|lineage| lineage.parent.alias.to_string());
             Err(RetryError::NoOwnWork(parent.unwrap_or("RUN".to_owned())))
@@ -225,14 +226,17 @@ pub(crate) fn settle(
             ));
         }
         plan.harness.clone_from(harness);
+        delivery.iter_mut().for_each(|delivery| delivery.style.clone_from(&config.delivery));
     }
     let budget = request.budget.as_ref().map(Bounds::settings).unwrap_or_default();
     plan.set_budget(&budget).map_err(StartError::Budget)?;
     if let Some(mode) = request.deliver {
-        delivery.as_mut().ok_or(RetryError::NoDelivery)?.mode = mode;
+        let delivery = delivery.as_mut().ok_or(RetryError::NoDelivery)?;
+        delivery.mode = mode;
+        delivery.follows &= mode != DeliveryMode::Branch;
     }
     if let Some(delivery) = delivery {
-        plan.deliver(delivery, hexfleet_forge::logins())?;
+        crate::delivery::add_to(plan, delivery)?;
     }
     Ok(plan.check()?)
 }

@@ -2,6 +2,7 @@
 
 use std::num::NonZeroU32;
 
+use hexfleet_kernel::delivery::{ChecksState, Delivered};
 use hexfleet_kernel::run::Disposition;
 use hexfleet_kernel::spend::{Cap, CapSetting};
 use hexfleet_kernel::{BatchId, BlobId, Person, Plan, Timestamp};
@@ -29,6 +30,20 @@ pub struct NewBatch {
     pub budget: Cap,
     /// Tells batches of the same tasks from others.
     pub digest: Option<BlobId>,
+    #[serde(flatten)]
+    pub rollout: Rollout,
+}
+
+/// How fast a batch's pull requests may come.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Rollout {
+    /// The other tasks wait until so many have merged, or a person says to go on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub canary: Option<NonZeroU32>,
+    /// How many of its pull requests may be open at a time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_open: Option<NonZeroU32>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -36,6 +51,18 @@ pub struct Workload {
     /// What tasks have in common. A task replaces the id, name, prompt and priority.
     pub templates: Vec<NewRun>,
     pub tasks: Vec<Task>,
+    /// They count as failed, and get no run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<BrokenTask>,
+}
+
+/// A task whose repository could not be cloned, or has settings that are wrong.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct BrokenTask {
+    pub row: u32,
+    pub name: Option<String>,
+    pub repository: String,
+    pub why: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -62,6 +89,8 @@ pub struct BatchRequest {
     /// So do these.
     #[serde(default)]
     pub budget: Vec<CapSetting>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_open: Option<NonZeroU32>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -93,6 +122,9 @@ pub struct BatchView {
     pub waiting_for: Option<String>,
     pub counts: Counts,
     pub max: Option<NonZeroU32>,
+    /// Its `canary` is absent once that no longer holds any task back.
+    #[serde(flatten)]
+    pub rollout: Rollout,
     pub budget: Cap,
     pub spent: Spent,
     pub digest: Option<BlobId>,
@@ -138,6 +170,18 @@ pub struct Counts {
     /// Those that timed out or ran out of budget too.
     pub failed: usize,
     pub cancelled: usize,
+    /// Those of `waiting` that follow their pull request.
+    #[serde(default)]
+    pub following: usize,
+    /// Those of `succeeded` that needed no change.
+    #[serde(default)]
+    pub unchanged: usize,
+    /// Those whose work has merged.
+    #[serde(default)]
+    pub merged: usize,
+    /// Those whose pull request is open.
+    #[serde(default)]
+    pub open: usize,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -171,6 +215,17 @@ pub struct TaskView {
     pub retries: u32,
     /// By its latest run.
     pub spent: Spent,
+    #[serde(default)]
+    pub repository: Option<String>,
+    /// With its pull request, and the state of that.
+    #[serde(default)]
+    pub delivered: Option<Delivered>,
+    /// Of a pull request that is followed.
+    #[serde(default)]
+    pub checks: Option<ChecksState>,
+    /// It has succeeded, and had nothing to deliver.
+    #[serde(default)]
+    pub unchanged: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
+use super::batches::Rollout;
 use super::retries::{BatchRetryLaunch, RetryLaunch};
 use super::{NewRun, priority};
 
@@ -106,6 +107,9 @@ pub struct StartOptions {
     /// The outcome that each of these human nodes takes without asking.
     pub answers: BTreeMap<NodeId, Signal>,
     pub deliver: Option<Deliver>,
+    /// Keep the run open until its pull request is merged or closed, and repair that meanwhile.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub follow: bool,
     /// The branch that a pull request or a merge goes to.
     pub target: Option<String>,
     /// Among its owner's runs, the highest goes first.
@@ -204,6 +208,11 @@ pub struct BatchLaunch {
     pub file: Option<String>,
     /// How many of its runs may be under way at a time.
     pub max: Option<NonZeroU32>,
+    #[serde(flatten)]
+    pub rollout: Rollout,
+    /// Leave out the tasks whose repository cannot be cloned or has settings that are wrong, and start the rest.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub leave_out_broken: bool,
     /// The most that all its runs may spend, in `usd` or `tokens`.
     pub batch_budget: Option<Bounds>,
     /// First run the checks on the untouched files, and start nothing if they are red.
@@ -276,6 +285,9 @@ pub struct FollowUpLaunch {
     pub revise: ReviseRequest,
     /// If it is absent, the coordinator asks the forge, with the caller's secret.
     pub review: Option<Review>,
+    /// The hosts that the caller's own secrets may go to. By default they are the run's, if that is the caller's own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub forges: Option<hexfleet_kernel::delivery::Forges>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -1,6 +1,7 @@
 //! Requests and answers of the HTTP API. A coordinator describes its routes at `/v1/openapi.json`.
 
 pub mod batches;
+pub mod issues;
 pub mod launches;
 pub mod people;
 pub mod pool;

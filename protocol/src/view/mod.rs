@@ -15,7 +15,7 @@ use hexfleet_kernel::family::{Member, MemberState, RunLookup};
 use hexfleet_kernel::files::{Files, LeftOut};
 use hexfleet_kernel::output::{Closeout, Finding};
 use hexfleet_kernel::run::{Disposition, Place, Round, RunMetadata, Trust};
-use hexfleet_kernel::run::{Passage, Relation, Waiver};
+use hexfleet_kernel::run::{FollowView, Passage, Relation, Waiver};
 use hexfleet_kernel::spend::Totals;
 use hexfleet_kernel::{AttemptId, NodeId, Run, RunId, RunnerName, Signal, Timestamp};
 use schemars::JsonSchema;
@@ -112,6 +112,9 @@ pub struct RunView {
     pub rounds: Vec<Round>,
     #[serde(default)]
     pub delivered: Option<Delivered>,
+    /// Present from the time that it follows its pull request.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub following: Option<FollowView>,
     /// The stories that it drives.
     #[serde(default)]
     pub stories: Vec<StoryRow>,
@@ -296,7 +299,8 @@ fn waiting_for(run: &Run, driving: &Driving) -> Option<String> {
                 "the provider's {limit} to pass, until {until}. `resume` tries at once"
             )),
             None if run.is_at_last_look() => Some("a last look".to_owned()),
-            None => run.question().map(|_| format!("an answer to `{}`", run.current())),
+            None if run.question().is_some() => Some(format!("an answer to `{}`", run.current())),
+            None => run.awaited_at_forge(),
         },
     }
 }
@@ -363,6 +367,7 @@ impl RunView {
             trust: run.trust().cloned(),
             rounds: run.rounds().to_vec(),
             delivered: run.delivered().cloned(),
+            following: run.follow_view(),
             stories: run.stories(),
             unchanged: run.is_unchanged(),
             push_in_doubt: run.is_push_in_doubt(),
@@ -407,6 +412,8 @@ impl RunView {
             self.question.clone_from(question);
             self.question_text = question.as_deref().map(Passage::for_people);
             self.asked_by = Some(child.to_string());
+            // A run that follows its pull request says that it waits for a repair, and that is not all.
+            self.waiting_for.take_if(|_| self.following.is_some());
             format!("an answer to {child}")
         } else if !run.is_pausing()
             && let Some((child, why)) = first_that(MemberState::Paused)

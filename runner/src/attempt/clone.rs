@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use hexfleet_forge::GitRoute;
 use hexfleet_kernel::attempt::End;
 use hexfleet_kernel::delivery::Remote;
 use hexfleet_snapshot::{Checkout, Error};
@@ -13,9 +14,9 @@ impl Attempt<'_> {
         let started = Instant::now();
         let host = self.host;
         let blobs = self.site.blobs().ok_or(Error::NoSnapshot).map_err(failed)?;
-        let logins = host.secrets.get(Remote::CREDENTIALS).map(String::as_str);
+        let GitRoute { remote, logins, rewrites } = self.git_route(std::slice::from_ref(remote)).await?;
         let clone = async {
-            let checkout = Checkout::clone_from(remote, logins, &host.limits, self.scratch).await?;
+            let checkout = Checkout::clone_from(&remote, logins.as_deref(), &rewrites, &host.limits, self.scratch).await?;
             Ok((
                 checkout.snapshot(None, &[], &[], blobs).await?,
                 checkout.store_settings(blobs).await?,

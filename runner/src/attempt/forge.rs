@@ -1,22 +1,34 @@
 //! The attempts that speak to a forge. They run only git and HTTP, so the token meets no sandbox.
 
 use std::path::PathBuf;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use hexfleet_forge::{self as forge, Forge, NewPull, text};
+use hexfleet_forge::{self as forge, Forge, GitRoute, Page, text};
 use hexfleet_kernel::attempt::{End, Limit};
-use hexfleet_kernel::delivery::{
-    Delivered, Delivery, DeliveryMode, DeliverySpec, ForgeTask, PullRequest, Remote,
-};
+use hexfleet_kernel::delivery::{Delivery, DeliveryMode, DeliverySpec, DeliveryStyle, ForgeTask, Remote};
 use hexfleet_kernel::files::Files;
 use hexfleet_protocol::blobs::Blobs;
-use hexfleet_snapshot::{DeliveryRepo, Error, Logins, Pushed};
+use hexfleet_snapshot::{DeliveryRepo, Error, Logins};
 
 use super::clone::failed;
-use super::{Attempt, Early};
+use super::{Attempt, Early, trouble};
 
-/// What git says when the network or a busy server fails it.
-const TRANSIENT_FAILURES: [&str; 11] = [
+/// A forge that is slow must not hold up work which may take an hour to need it.
+const ACCESS_BOUND: Duration = Duration::from_secs(90);
+
+/// What git says when the network or a busy server fails it, or passes on from a forge.
+const TRANSIENT_FAILURES: &[&str] = &[
+    "Internal Server Error",
+    "Bad Gateway",
+    "Service Unavailable",
+    "Gateway Timeout",
+    "temporarily unavailable",
+    "fatal error in commit_refs",
+    "rate limit",
+    "Too Many Requests",
+    "unexpected disconnect",
+    "Connection closed",
+    "Recv failure",
     "Could not resolve",
     "Failed to connect",
     "Connection re",
@@ -36,6 +48,8 @@ impl Attempt<'_> {
         let Self { stop, intent, .. } = *self;
         let work = async {
             match task {
+                ForgeTask::CheckAccess { delivery, secrets } => self.check_access(delivery, secrets).await,
+                ForgeTask::CatchUp { delivery, merges_target } => self.catch_up(delivery, *merges_target).await,
                 ForgeTask::Commit(spec) => self.commit(spec).await,
                 ForgeTask::Publish(spec, committed) => self.publish(spec, committed.clone()).await,
                 ForgeTask::Confirm(spec, committed) => self.confirm(spec, committed.clone()).await,
@@ -49,52 +63,97 @@ impl Attempt<'_> {
             }
         };
         // A push that has begun is seen through, or the run could not say whether it was delivered.
-        let may_stop = matches!(task, ForgeTask::Commit(_));
+        let may_stop = matches!(task, ForgeTask::CheckAccess { .. } | ForgeTask::CatchUp { .. } | ForgeTask::Commit(_));
+        let is_check = matches!(task, ForgeTask::CheckAccess { .. });
+        let bound = if is_check { ACCESS_BOUND } else { intent.bound };
         let done = tokio::select! {
             end = stop.given(), if may_stop => Err(end),
-            done = tokio::time::timeout(intent.bound, work) => done.unwrap_or(Err(End::TimedOut)),
+            done = tokio::time::timeout(bound, work) => done.unwrap_or(Err(End::TimedOut)),
         };
-        self.outcome.ran = started.elapsed();
-        done
+        match done {
+            Err(End::TimedOut | End::Limited { .. }) if is_check => {
+                self.outcome.notes.push("its logins could not be checked, since the forge does not answer".to_owned());
+                Ok(())
+            }
+            done => {
+                self.outcome.ran = if is_check { Duration::ZERO } else { started.elapsed() };
+                done
+            }
+        }
     }
 
     async fn comment(&self, at: &Remote, issue: u64, mark: &str, body: &str) -> Result<(), Early> {
-        let forge = forge::connect([at], |name| self.login(name)).map_err(refused)?;
-        forge.comment_once(issue, mark, body).await.map_err(refused)
+        let forge = self.host.keyring.connect(std::slice::from_ref(at)).map_err(refused)?;
+        forge.comment_once(Page::Issue(issue), mark, body).await.map_err(refused)
     }
 
-    fn login(&self, name: &str) -> Option<String> {
-        self.host.secrets.get(name).cloned()
+    /// `secrets` are the names of those that the run's attempts get.
+    async fn check_access(&mut self, delivery: &Delivery, secrets: &[String]) -> Result<(), Early> {
+        let fail = |reason| End::Failed { reason };
+        let (keyring, urls) = (&self.host.keyring, self.urls_of(delivery));
+        // Only here is it known which kind of forge the operator has named this host as.
+        if let Some(token) = keyring.guarded_for(delivery).iter().find(|name| secrets.iter().any(|own| own == *name)) {
+            return Err(fail(format!("its agents or checks would get {token}, which is the forge's token; give them one that only reads, under another name")));
+        }
+        fs_err::create_dir_all(self.scratch).map_err(trouble)?;
+        let route = self.git_route(&urls).await?;
+        let logins = Logins { stored: route.logins.as_deref(), frozen: self.host.git_login.as_ref() };
+        let pushing = hexfleet_snapshot::try_push(&route.remote, &logins, self.scratch).await.map_err(failed)?;
+        let mut urls = urls;
+        urls.extend(logins.behind_ssh_alias(&delivery.remote, self.scratch).await.map_err(failed)?);
+        self.refuse_unless_allowed(delivery, &urls)?;
+        self.outcome.notes = keyring.check_access(delivery, &urls, &pushing).await.map_err(fail)?;
+        Ok(())
+    }
+
+    async fn catch_up(&mut self, delivery: &Delivery, merges_target: bool) -> Result<(), Early> {
+        let repo = self.repo(delivery).await?;
+        let (known, blobs) = self.snapshot()?;
+        let (found, files) = repo.catch_up(delivery, merges_target, known, blobs).await.map_err(of_git)?;
+        self.outcome.caught_up = Some(found);
+        self.outcome.files = Some(files);
+        Ok(())
+    }
+
+    /// The names of the delivery's repository that a token may go to: those that the operator allows.
+    fn urls_of(&self, delivery: &Delivery) -> Vec<Remote> {
+        let mut urls = delivery.urls();
+        urls.retain(|url| *url == delivery.remote || self.host.limits.allows_repository(url.url()));
+        urls
+    }
+
+    /// Fails if the repository is on a forge only by a name that is not among `urls`.
+    fn refuse_unless_allowed(&self, delivery: &Delivery, urls: &[Remote]) -> Result<(), Early> {
+        let keyring = &self.host.keyring;
+        if delivery.mode == DeliveryMode::Branch || keyring.kind_at(urls).is_some() {
+            return Ok(());
+        }
+        for other in &delivery.known_as {
+            if let Some(kind) = keyring.kind_at(std::slice::from_ref(other)) {
+                let url = other.url();
+                let reason = format!("its repository is on {kind} as {url}, and the runner has no --allow-repo for that");
+                return Err(End::Failed { reason });
+            }
+        }
+        Ok(())
     }
 
     /// The forge behind any of the names that the delivery's repository has. The inner error matters
     /// only to a step that needs the forge.
-    async fn forge(
-        &self,
-        delivery: &Delivery,
-        repo: &DeliveryRepo,
-    ) -> Result<forge::Result<Box<dyn Forge>>, Early> {
-        let real = repo.behind_ssh_alias().await.map_err(of_git)?;
-        // The token must not reach a repository that the runner's operator has not allowed.
-        let (allowed, others): (Vec<_>, Vec<_>) =
-            delivery.urls().partition(|remote| self.host.limits.allows_repository(remote.url()));
-        let found = forge::connect(allowed.into_iter().chain(&real), |name| self.login(name));
-        if let Err(forge::Error::UnknownHost(_)) = found {
-            for other in others {
-                if let Some((kind, _)) = forge::locate(other) {
-                    let url = other.url();
-                    let reason = format!(
-                        "its repository is on {kind} as {url}, and the runner has no --allow-repo for that"
-                    );
-                    return Err(End::Failed { reason });
-                }
-            }
-        }
-        Ok(found)
+    pub(super) async fn forge(&self, delivery: &Delivery, repo: &DeliveryRepo) -> Result<forge::Result<Box<dyn Forge>>, Early> {
+        let mut urls = self.urls_of(delivery);
+        urls.extend(repo.behind_ssh_alias().await.map_err(of_git)?);
+        self.refuse_unless_allowed(delivery, &urls)?;
+        Ok(self.host.keyring.connect(&urls))
+    }
+
+    /// A local run keeps its user's way to origin. A runner may have no ssh, and no key.
+    pub(super) async fn git_route(&self, urls: &[Remote]) -> Result<GitRoute, Early> {
+        self.host.keyring.git_route(urls, self.host.git_login.is_none()).await.map_err(refused)
     }
 
     /// The file that a push keeps locked. It outlasts the attempt, because an orphaned push may too.
-    fn push_lock(&self) -> PathBuf {
+    pub(super) fn push_lock(&self) -> PathBuf {
         self.site.root().with_file_name("push.lock")
     }
 
@@ -102,19 +161,24 @@ impl Attempt<'_> {
         self.intent.files.as_ref().zip(self.site.blobs()).ok_or(Error::NoSnapshot).map_err(failed)
     }
 
-    async fn repo(&self, remote: &Remote) -> Result<DeliveryRepo, Early> {
-        let logins = forge::git_logins(remote, |name| self.login(name));
+    pub(super) async fn repo(&self, delivery: &Delivery) -> Result<DeliveryRepo, Early> {
+        let route = self.git_route(&self.urls_of(delivery)).await?;
         let (files, blobs) = self.snapshot()?;
-        let logins = Logins { stored: logins.as_deref(), frozen: self.host.git_login.as_ref() };
-        DeliveryRepo::open(files, remote, logins, blobs, self.scratch).await.map_err(of_git)
+        let logins = Logins { stored: route.logins.as_deref(), frozen: self.host.git_login.as_ref() };
+        DeliveryRepo::open(files, &route.remote, logins, blobs, self.scratch).await.map_err(of_git)
     }
 
     async fn commit(&mut self, spec: &DeliverySpec) -> Result<(), Early> {
-        let repo = self.repo(&spec.delivery.remote).await?;
+        let repo = self.repo(&spec.delivery).await?;
         let (work, blobs) = self.snapshot()?;
         let secrets = self.host.secrets.guarded();
+        let key = self.host.keyring.secret(DeliveryStyle::SIGNING_KEY).filter(|_| spec.delivery.style.signs());
+        if key.is_none() && spec.delivery.style.signs() {
+            let reason = format!("`delivery.sign` needs the secret {}", DeliveryStyle::SIGNING_KEY);
+            return Err(End::Failed { reason });
+        }
         let commit =
-            repo.commit(spec, &self.intent.prefix, work, secrets, blobs).await.map_err(of_git)?;
+            repo.commit(spec, &self.intent.prefix, work, secrets, key.map(String::as_str), blobs).await.map_err(of_git)?;
         self.outcome.left_out = commit.left_out;
         self.outcome.is_unchanged = commit.made.is_none();
         if let Some((delivered, files)) = commit.made {
@@ -123,128 +187,10 @@ impl Attempt<'_> {
         }
         Ok(())
     }
-
-    /// The run is ending, so an outage is not waited out: the run then says that it cannot tell.
-    async fn confirm(
-        &mut self,
-        spec: &DeliverySpec,
-        mut delivered: Delivered,
-    ) -> Result<(), Early> {
-        let delivery = &spec.delivery;
-        let lock = self.push_lock();
-        let repo = self.repo(&delivery.remote).await?;
-        let Delivered { tip, target, branch, .. } = &delivered;
-        let merged = delivery.mode == DeliveryMode::Merge
-            && repo.has_landed(tip, target, &lock).await.map_err(failed)?;
-        if !merged && !repo.has_landed(tip, branch, &lock).await.map_err(failed)? {
-            return Ok(());
-        }
-        delivered.merged = merged;
-        if !merged
-            && delivery.mode != DeliveryMode::Branch
-            && let Ok(Ok(forge)) = self.forge(delivery, &repo).await
-        {
-            match forge.existing_pull(&delivered.branch, &delivered.tip).await {
-                Ok(found) => {
-                    delivered.pull_request = found.map(|pull| PullRequest {
-                        number: pull.number,
-                        auto_merge: pull.auto_merge,
-                        url: pull.url,
-                    });
-                }
-                Err(error) => self
-                    .outcome
-                    .notes
-                    .push(format!("its pull request could not be looked for: {error}")),
-            }
-        }
-        self.outcome.delivered = Some(delivered);
-        Ok(())
-    }
-
-    async fn publish(
-        &mut self,
-        spec: &DeliverySpec,
-        mut delivered: Delivered,
-    ) -> Result<(), Early> {
-        let mode = spec.delivery.mode;
-        let repo = self.repo(&spec.delivery.remote).await?;
-        let lock = self.push_lock();
-        let forge = self.forge(&spec.delivery, &repo).await?;
-        if mode == DeliveryMode::Merge {
-            // An admin's push would get past a branch's protection, so the forge is asked first.
-            let is_protected = match &forge {
-                Err(forge::Error::UnknownHost(_)) => false,
-                Err(error) => return Err(End::Failed { reason: error.to_string() }),
-                Ok(forge) => forge.is_protected(&delivered.target).await.map_err(refused)?,
-            };
-            let pushed = if is_protected {
-                Pushed::Protected
-            } else {
-                repo.push(&delivered, true, &lock).await.map_err(of_git)?
-            };
-            match pushed {
-                Pushed::Done => delivered.merged = true,
-                Pushed::Moved => {
-                    self.outcome.has_target_moved = true;
-                    return Ok(());
-                }
-                Pushed::Protected => {}
-            }
-        }
-        if !delivered.merged {
-            repo.push(&delivered, false, &lock).await.map_err(of_git)?;
-            if mode != DeliveryMode::Branch {
-                self.open_pull_request(&*forge.map_err(refused)?, spec, &mut delivered)
-                    .await
-                    .map_err(refused)?;
-            }
-        }
-        self.outcome.delivered = Some(delivered);
-        Ok(())
-    }
-
-    async fn open_pull_request(
-        &mut self,
-        forge: &dyn Forge,
-        spec: &DeliverySpec,
-        delivered: &mut Delivered,
-    ) -> forge::Result<()> {
-        let merges = spec.delivery.mode == DeliveryMode::Merge;
-        // A pull request against the branch that it builds on shows only its own work.
-        let base = match &spec.delivery.builds_on[..] {
-            [need] if !merges && !need.merged => &need.branch,
-            _ => &delivered.target,
-        };
-        let body = &text::pull_request_body(spec);
-        let new = NewPull { branch: &delivered.branch, base, title: &spec.title, body };
-        let pull = match forge.ensure_pull(&new, &delivered.tip).await {
-            // That branch may have been merged and deleted since.
-            Err(error) if error.is_conflict() && *base != delivered.target => {
-                forge.ensure_pull(&NewPull { base: &delivered.target, ..new }, &delivered.tip).await
-            }
-            opened => opened,
-        }?;
-        let mut auto_merge = merges;
-        if merges {
-            match forge.merge_when_ready(&pull, &delivered.tip).await {
-                Err(refusal @ forge::Error::Refused { .. }) => {
-                    self.outcome.notes.push(format!(
-                        "the pull request is open, and someone must merge it: {refusal}"
-                    ));
-                    auto_merge = false;
-                }
-                merged => delivered.merged = merged?,
-            }
-        }
-        delivered.pull_request =
-            Some(PullRequest { number: pull.number, url: pull.url, auto_merge });
-        Ok(())
-    }
 }
 
 /// A forge's rate limit or outage is waited out, as a model provider's is.
-fn refused(error: forge::Error) -> End {
+pub(super) fn refused(error: forge::Error) -> End {
     let reason = error.to_string();
     match error {
         forge::Error::Limited { until, .. } => {
@@ -253,16 +199,20 @@ fn refused(error: forge::Error) -> End {
         forge::Error::Unavailable { .. } => {
             End::Limited { limit: Limit::Overload, resets_at: None, reason }
         }
-        forge::Error::NoToken(_)
-        | forge::Error::UnknownHost(_)
-        | forge::Error::Refused { .. }
-        | forge::Error::Unreadable { .. } => End::Failed { reason },
+        _ => End::Failed { reason },
     }
 }
 
-fn of_git(error: Error) -> End {
+fn is_transient(said: &str) -> bool {
+    let said = said.to_lowercase();
+    // git says this too when a server has refused the push for good, and then hangs up.
+    let is_refusal = said.contains("http 4") && !said.contains("http 429") && !said.contains("rate limit");
+    !is_refusal && TRANSIENT_FAILURES.iter().any(|words| said.contains(&words.to_lowercase()))
+}
+
+pub(super) fn of_git(error: Error) -> End {
     match &error {
-        Error::Git { said, .. } if TRANSIENT_FAILURES.iter().any(|words| said.contains(words)) => {
+        Error::Git { said, .. } if is_transient(said) => {
             End::Limited { limit: Limit::Overload, resets_at: None, reason: error.to_string() }
         }
         _ => failed(error),
@@ -278,6 +228,9 @@ mod tests {
         for (said, is_transient) in [
             ("Failed to connect to git.example.com port 443: Couldn't connect to server", true),
             ("Empty reply from server", true),
+            ("remote: Internal Server Error\n ! [remote rejected] (pre-receive hook declined)", true),
+            ("! [remote rejected] main (pre-receive hook declined)", false),
+            ("RPC failed; HTTP 413\nsend-pack: unexpected disconnect while reading sideband packet", false),
             ("The requested URL returned error: 429", true),
             ("RPC failed; curl 56 Recv failure", true),
             ("RPC failed; HTTP 502 curl 22 The requested URL returned error: 502", true),

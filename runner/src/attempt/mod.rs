@@ -11,6 +11,7 @@ mod in_place;
 mod mutants;
 mod new_entry;
 mod prepare;
+mod publish;
 mod processes;
 mod recap;
 mod recorder;
@@ -33,6 +34,8 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::FutureExt;
 use hexfleet_kernel::attempt::{Document, End, Intent, Outcome, StepResult, Work};
+use hexfleet_forge::Keyring;
+use hexfleet_kernel::delivery::Forges;
 use hexfleet_kernel::family::Part;
 use hexfleet_kernel::run::PREPARE_BOUND;
 use hexfleet_kernel::sandbox::Network;
@@ -74,11 +77,14 @@ pub struct Host {
     pub limits: Limits,
     /// For a local run's delivery. A runner pushes with its machine's own git config.
     pub git_login: Option<FrozenLogin>,
+    /// This machine's logins to forges, and before those an attempt's owner's.
+    pub keyring: Keyring,
 }
 
 impl Host {
     pub fn new(executor: Arc<dyn Executor>, secrets: Secrets, cache: Cache) -> Self {
         Self {
+            keyring: secrets.keyring(Forges::new()),
             executor,
             secrets,
             cache,
@@ -88,6 +94,11 @@ impl Host {
         }
     }
 
+    /// Has its own tokens go to `forges`.
+    pub fn with_forges(self, forges: Forges) -> Self {
+        Self { keyring: self.secrets.keyring(forges), ..self }
+    }
+
     /// For one attempt, which also has these secrets of its owner's.
     pub(crate) fn with_personal(&self, personal: &Personal, intent: &Intent) -> Self {
         let logins = intent
@@ -95,7 +106,9 @@ impl Host {
             .map(|agent| agent.worker.logins(agent_job::cloud_of(intent, &self.secrets)));
         let mut withheld = personal.replaces(&logins.unwrap_or_default());
         withheld.retain(|login| !intent.sandbox.secrets().iter().any(|named| named == login));
-        Self { secrets: self.secrets.with_personal(personal, &withheld), ..self.clone() }
+        let holders = [personal.holder(intent.forges.clone())].into_iter().chain(self.keyring.0.clone());
+        let secrets = self.secrets.with_personal(personal, &withheld);
+        Self { secrets, keyring: Keyring(holders.collect()), ..self.clone() }
     }
 }
 

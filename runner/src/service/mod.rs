@@ -121,6 +121,7 @@ impl Runner {
             secrets: host.secrets.names().cloned().collect(),
             protocol: PROTOCOL,
             limits: host.limits.clone(),
+            forges: host.keyring.0.iter().flat_map(hexfleet_forge::Holder::hosts).collect(),
         };
         let (cache, outbox) =
             (PackCache::open(&dir.join("packs"))?, Outbox::open(&dir.join("attempts"))?);

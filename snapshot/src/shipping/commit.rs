@@ -2,18 +2,21 @@
 //! with, carried onto the target by a three-way merge.
 
 use std::collections::BTreeSet;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use hexfleet_kernel::delivery::{Delivered, DeliveryMode, DeliverySpec};
+use hexfleet_kernel::delivery::{Delivered, DeliveryMode, DeliverySpec, DeliveryStyle};
 use hexfleet_kernel::files::{Files, LeftOut, Omission};
 use hexfleet_kernel::{GitId, text};
 use hexfleet_protocol::blobs::Blobs;
 
 use super::DeliveryRepo;
+use crate::clone::unattended;
 use crate::git::{Git, parse_id, text_fields};
 use crate::merge::{committing, merge_commits};
 use crate::origin::{fetch_branch, fetch_ref, fetch_target};
-use crate::{Error, Result, Secret, write_inside};
+use crate::{Error, Result, Secret, Target, write_inside};
 
 pub struct Commit {
     /// The commit, and exactly its files. Absent if it would change nothing at origin.
@@ -41,13 +44,14 @@ impl History {
 }
 
 impl DeliveryRepo {
-    /// Commits the run's work, and for a merge merges its target in.
+    /// Commits the run's work, and for a merge merges its target in. `signing_key` is a private ssh key.
     pub async fn commit(
         &self,
         spec: &DeliverySpec,
         prefix: &str,
         work: &Files,
         secrets: &[Secret],
+        signing_key: Option<&str>,
         blobs: &Blobs,
     ) -> Result<Commit> {
         let DeliverySpec { delivery, branch, .. } = spec;
@@ -62,7 +66,12 @@ impl DeliveryRepo {
         let mut left_out = self.stage(spec, prefix).await?;
         let in_commits = self.paths_in_own_commits(&history).await?;
         self.check_whole(spec, &in_commits).await?;
-        let keeps_commits = self.may_push_commits(&history, &in_commits).await?;
+        let merged_in = spec.caught_up.as_ref().and_then(|found| Some([found.branch.clone(), found.target.clone()?]));
+        // An agent's own commits are not signed, and in a repair they must not replace people's.
+        let keeps_commits = signing_key.is_none()
+            && merged_in.is_none()
+            && (spec.caught_up.is_none() || self.has_kept_branch(&history).await?)
+            && self.may_push_commits(&history, &in_commits).await?;
         let parent = if keeps_commits { &history.head } else { &history.base };
         left_out.extend(self.unstage_private(&history).await?);
         left_out.extend(self.restore_filtered(spec, &history, parent).await?);
@@ -74,38 +83,25 @@ impl DeliveryRepo {
         let config = self.checkout.config().await?;
         let git =
             committing(&self.checkout.git, &config["user.name"], &config["user.email"], spec.at);
-        let under = [parent].into_iter().chain(&shared).chain(&history.needs);
-        let parents = git.call(&["merge-base", "--independent"]).args(under.map(GitId::as_str));
-        let parents = parents.text().await?.lines().map(parse_id).collect::<Result<Vec<_>>>()?;
-        let commit = match &parents[..] {
-            [only] if only == parent && self.paths_between(parent, &tree).await?.is_empty() => {
-                parent.clone()
+        let committer = Committer::new(git, signing_key, &self.scratch)?;
+        let commit = if let Some((found, parents)) = spec.caught_up.as_ref().zip(merged_in) {
+            self.check_resolved(found, &tree).await?;
+            committer.commit(&tree, &parents, &spec.commit_message).await?
+        } else {
+            let under = [parent].into_iter().chain(&shared).chain(&history.needs);
+            let commit = self.commit_on_independent(&committer, &tree, under, &spec.commit_message).await?;
+            if self.is_empty(spec, prefix, &history, &commit).await? {
+                return Ok(Commit { made: None, left_out });
             }
-            _ => commit_on(&git, &tree, &parents, &spec.commit_message).await?,
+            commit
         };
-        if self.is_empty(spec, prefix, &history, &commit).await? {
-            return Ok(Commit { made: None, left_out });
-        }
-
-        let mut tip = commit.clone();
-        if delivery.mode == DeliveryMode::Merge
-            && let Some(target) = &target
-            && !self.checkout.descends(&commit, &target.commit).await?
-        {
-            if self.checkout.merge_base(&commit, &target.commit).await?.is_none() {
-                return Err(Error::Undeliverable(format!(
-                    "its history has nothing in common with {}, as far as this clone has that; `apply` its work, and merge that yourself",
-                    target.branch
-                )));
+        let tip = match (&spec.caught_up, &target) {
+            (Some(found), _) => self.on_latest_branch(spec, found, &commit, &committer).await?,
+            (None, Some(target)) if delivery.mode == DeliveryMode::Merge => {
+                self.on_target(spec, target, &commit, &committer).await?
             }
-            let merged = merge_commits(&git, &target.commit, &commit).await?.clean();
-            let tree = merged.map_err(|paths| {
-                let paths = text::some_of(paths);
-                Error::Undeliverable(format!("it conflicts with {} in {paths}", target.branch))
-            })?;
-            let parents = [target.commit.clone(), commit.clone()];
-            tip = commit_on(&git, &tree, &parents, &format!("Merge {branch}")).await?;
-        }
+            (None, _) => commit.clone(),
+        };
         self.check_no_secret(&history, &tip, secrets).await?;
 
         let known = std::slice::from_ref(work);
@@ -118,26 +114,63 @@ impl DeliveryRepo {
             }
             taken => taken?.files,
         };
-        let delivered = Delivered {
-            branch: branch.clone(),
-            commit,
-            tip,
-            target: target.map_or("HEAD".to_owned(), |target| target.branch),
-            pull_request: None,
-            merged: false,
-        };
-        Ok(Commit { made: Some((delivered, files)), left_out })
+        let target = target.map_or("HEAD".to_owned(), |target| target.branch);
+        Ok(Commit { made: Some((Delivered::new(branch.clone(), commit, tip, target), files)), left_out })
+    }
+
+    /// A commit of `tree` on those of `under` that no other has. The first of them serves if it is
+    /// the only one, and has that tree.
+    async fn commit_on_independent(
+        &self,
+        committer: &Committer,
+        tree: &GitId,
+        under: impl Iterator<Item = &GitId>,
+        message: &str,
+    ) -> Result<GitId> {
+        let under: Vec<_> = under.collect();
+        let parents = committer.git.call(&["merge-base", "--independent"]).args(under.iter().map(|id| id.as_str()));
+        let parents = parents.text().await?.lines().map(parse_id).collect::<Result<Vec<_>>>()?;
+        match &parents[..] {
+            [only] if only == under[0] && self.paths_between(only, tree).await?.is_empty() => Ok(only.clone()),
+            _ => committer.commit(tree, &parents, message).await,
+        }
+    }
+
+    /// `commit`, merged with the target.
+    async fn on_target(&self, spec: &DeliverySpec, target: &Target, commit: &GitId, committer: &Committer) -> Result<GitId> {
+        if self.checkout.descends(commit, &target.commit).await? {
+            return Ok(commit.clone());
+        } else if self.checkout.merge_base(commit, &target.commit).await?.is_none() {
+            return Err(Error::Undeliverable(format!(
+                "its history has nothing in common with {}, as far as this clone has that; `apply` its work, and merge that yourself",
+                target.branch
+            )));
+        }
+        match merge_commits(&committer.git, &target.commit, commit).await?.clean() {
+            Ok(tree) => {
+                let parents = [target.commit.clone(), commit.clone()];
+                committer.commit(&tree, &parents, &format!("Merge {}", spec.branch)).await
+            }
+            // The pull request shows the conflict, and a repair resolves it.
+            Err(_) if spec.delivery.follows => Ok(commit.clone()),
+            Err(paths) => {
+                let paths = text::some_of(paths);
+                Err(Error::Undeliverable(format!("it conflicts with {} in {paths}", target.branch)))
+            }
+        }
     }
 
     async fn history(&self, spec: &DeliverySpec, latest: Option<&GitId>) -> Result<History> {
         let needs = &spec.delivery.builds_on;
-        for need in needs.iter().filter(|need| !need.merged) {
+        for need in needs.iter().filter(|need| !need.merged || need.pull_request.is_some()) {
             match (fetch_branch(&self.online, &self.remote, &need.branch).await, &need.pull_request)
             {
-                // GitHub keeps a pull request's commits when its branch is deleted.
+                // Forges keep a pull request's commits when it is squashed, and its branch is deleted.
                 (Err(Error::NoSuchBranch { .. }), Some(pull)) => {
-                    let name = format!("refs/pull/{}/head", pull.number);
-                    fetch_ref(&self.online, &self.remote, &name).await?;
+                    for folder in ["pull", "merge-requests"] {
+                        let name = format!("refs/{folder}/{}/head", pull.number);
+                        fetch_ref(&self.online, &self.remote, &name).await?;
+                    }
                 }
                 (fetched, _) => drop(fetched?),
             }
@@ -263,8 +296,37 @@ impl DeliveryRepo {
     }
 }
 
-async fn commit_on(git: &Git, tree: &GitId, parents: &[GitId], message: &str) -> Result<GitId> {
-    let parents = parents.iter().flat_map(|parent| ["-p", parent.as_str()]);
-    let commit = git.call(&["commit-tree", "--no-gpg-sign", tree.as_str()]).args(parents);
-    commit.input(format!("{message}\n")).id().await
+/// git with an author and a time, and perhaps a key to sign with.
+pub(super) struct Committer {
+    pub(super) git: Git,
+    signs: bool,
+}
+
+impl Committer {
+    pub(super) fn unsigned(git: Git) -> Self {
+        Self { git, signs: false }
+    }
+
+    /// git signs with `ssh-keygen`, which reads the key from a file in `scratch`.
+    fn new(git: Git, signing_key: Option<&str>, scratch: &Path) -> Result<Self> {
+        let Some(key) = signing_key else { return Ok(Self::unsigned(git)) };
+        let path = scratch.join("signing-key");
+        let mut file = std::fs::OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&path)?;
+        writeln!(file, "{}", key.trim().replace("\r\n", "\n"))?;
+        let git = unattended(git).config("gpg.format", "ssh").config("gpg.ssh.program", "ssh-keygen");
+        Ok(Self { git: git.config("user.signingKey", &path.to_string_lossy()), signs: true })
+    }
+
+    pub(super) async fn commit(&self, tree: &GitId, parents: &[GitId], message: &str) -> Result<GitId> {
+        let parents = parents.iter().flat_map(|parent| ["-p", parent.as_str()]);
+        let signing = if self.signs { "--gpg-sign" } else { "--no-gpg-sign" };
+        let commit = self.git.call(&["commit-tree", signing, tree.as_str()]).args(parents);
+        match commit.input(format!("{message}\n")).id().await {
+            Err(Error::Git { said, .. }) if self.signs => Err(Error::Undeliverable(format!(
+                "its commit could not be signed; {} must hold a private ssh key with no passphrase, and ssh-keygen must be installed: {said}",
+                DeliveryStyle::SIGNING_KEY
+            ))),
+            made => made,
+        }
+    }
 }

@@ -1,8 +1,11 @@
 //! The git side of delivery, in a checkout that was just restored and that no attempt has had.
 //! This file talks to origin. `commit.rs` makes the commit, and `doubts.rs` says when it must not.
 
+mod access;
 mod commit;
 mod doubts;
+mod repair;
+mod template;
 
 use std::path::{Path, PathBuf};
 
@@ -11,6 +14,7 @@ use hexfleet_kernel::delivery::{Delivered, Remote};
 use hexfleet_kernel::files::Files;
 use hexfleet_protocol::blobs::Blobs;
 
+pub use self::access::try_push;
 pub use self::commit::Commit;
 use crate::clone::towards;
 use crate::folders::lock;
@@ -39,10 +43,24 @@ pub struct Logins<'a> {
     pub frozen: Option<&'a FrozenLogin>,
 }
 
+impl Logins<'_> {
+    /// As [`DeliveryRepo::behind_ssh_alias`], with no files at hand.
+    pub async fn behind_ssh_alias(&self, remote: &Remote, scratch: &Path) -> Result<Option<Remote>> {
+        let folder = self.frozen.map_or(scratch, |frozen| &frozen.folder);
+        behind_ssh_alias(&self.git(remote, folder, scratch)?, folder, remote).await
+    }
+
+    /// git for talking to `remote`. Without a frozen login, it runs in `folder`.
+    fn git(&self, remote: &Remote, folder: &Path, scratch: &Path) -> Result<Git> {
+        let Some(frozen) = self.frozen else { return towards(remote, self.stored, folder, scratch) };
+        Ok(towards(remote, self.stored, &frozen.folder, scratch)?.only_obeying(&frozen.config))
+    }
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub enum Pushed {
     Done,
-    /// The target has commits that were not merged and checked.
+    /// The target, or a repair's branch, has commits that were not merged and checked.
     Moved,
     Protected,
 }
@@ -62,9 +80,9 @@ impl DeliveryRepo {
         checkout.git = checkout.git.only_obeying("/dev/null".as_ref());
 
         let folder = logins.frozen.map_or(checkout.root(), |frozen| &frozen.folder).to_owned();
-        let mut online = towards(remote, logins.stored, &folder, scratch)?;
-        if let Some(frozen) = logins.frozen {
-            online = online.only_obeying(&frozen.config).env("GIT_DIR", &checkout.git_dir);
+        let mut online = logins.git(remote, &folder, scratch)?;
+        if logins.frozen.is_some() {
+            online = online.env("GIT_DIR", &checkout.git_dir);
         }
         Ok(Self {
             checkout,
@@ -110,6 +128,28 @@ impl DeliveryRepo {
             }
         }
         Err(failure("push", &pushed))
+    }
+
+    /// As [`Self::push`], for a branch that people push to as well. It never makes that anew.
+    pub async fn push_repair(&self, delivered: &Delivered, turn: &Path) -> Result<Pushed> {
+        let Delivered { branch, tip, .. } = delivered;
+        let standing = async || {
+            let latest = fetch_branch(&self.online, &self.remote, branch).await?;
+            Ok::<_, Error>(if self.checkout.descends(&latest, tip).await? {
+                Some(Pushed::Done)
+            } else if self.checkout.descends(tip, &latest).await? {
+                None
+            } else {
+                Some(Pushed::Moved)
+            })
+        };
+        if let Some(pushed) = standing().await? {
+            return Ok(pushed);
+        }
+        match self.push(delivered, false, turn).await {
+            Err(error) => standing().await?.ok_or(error),
+            pushed => pushed,
+        }
     }
 
     /// Whether `branch` at origin has `commit`, once no push holds the file `turn`.

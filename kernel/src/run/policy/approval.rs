@@ -118,7 +118,7 @@ impl Run {
     /// stories, and any other child to its root.
     pub(crate) fn lacks_approval(&self) -> bool {
         let is_for_a_person = match self.purpose {
-            Purpose::Story => true,
+            Purpose::Story | Purpose::Repair => true,
             Purpose::Work => self.spec.lineage.is_none(),
             Purpose::Drive | Purpose::Delivery | Purpose::Clone | Purpose::Baseline => false,
         };
@@ -147,6 +147,7 @@ impl Run {
     /// The question of a last look, in Markdown.
     pub(crate) fn last_look(&self) -> String {
         let then = match self.plan.delivery.as_ref().map(|delivery| delivery.mode) {
+            _ if self.purpose == Purpose::Repair => "it is pushed to its pull request",
             Some(DeliveryMode::Branch) => "its branch is pushed",
             Some(DeliveryMode::Pr) => "its pull request is opened",
             Some(DeliveryMode::Merge) => "it is merged",

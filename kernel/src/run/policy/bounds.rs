@@ -179,6 +179,8 @@ impl Run {
                 Via::Edge { from, signal } => self.cause_of(from, signal),
                 Via::Entry
                 | Via::Accepted
+                | Via::Delivered
+                | Via::Repair
                 | Via::FollowUp
                 | Via::Comment { .. }
                 | Via::Objection { .. } => String::new(),

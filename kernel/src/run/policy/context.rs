@@ -47,8 +47,10 @@ impl Run {
     /// The conversation that the current node's next attempt carries on.
     pub(crate) fn conversation_to_continue(&self) -> Option<&Conversation> {
         let Conversations { by_node, latest, .. } = &self.conversations;
-        let is_about_its_work =
-            matches!(self.visit.via, Via::FollowUp | Via::Comment { .. } | Via::Objection { .. });
+        let is_about_its_work = matches!(
+            self.visit.via,
+            Via::FollowUp | Via::Repair | Via::Comment { .. } | Via::Objection { .. }
+        );
         let last = latest
             .get(self.current())
             .filter(|_| is_about_its_work && self.may_edit(self.current()));

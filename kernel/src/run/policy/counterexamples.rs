@@ -227,7 +227,7 @@ impl Run {
             NodeKind::Spawn(spawn) => {
                 !spawn.merge
                     && self.purpose != Purpose::Drive
-                    && self.plan.graph.delivery_node() != Some(node)
+                    && !self.plan.graph.is_after_acceptance(node)
             }
             _ => true,
         };

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::handover::guards_some_project;
+use super::wording::Wording;
 use crate::delivery::{Proof, WorkSummary};
 use crate::run::fork::{Child, Fork};
 use crate::run::transition::route::Next;
@@ -14,18 +15,17 @@ use crate::{
     Requirement, Run, Signal, Via,
 };
 
-const TITLE_CHARS: usize = 72;
 const UNDELIVERED: &str = "it passed, but was not delivered";
 
 impl Run {
     /// Whether the run delivers, or did so before it began to end.
     pub fn has_reached_delivery(&self) -> bool {
-        self.visit.via == Via::Accepted
+        matches!(self.visit.via, Via::Accepted | Via::Delivered)
     }
 
     /// Whether `fork` is the one whose child delivers this run's work.
     pub(crate) fn is_delivery(&self, fork: &Fork) -> bool {
-        self.has_reached_delivery() && fork.node == *self.current()
+        self.has_reached_delivery() && self.plan.graph.delivery_node() == Some(&fork.node)
     }
 
     /// The report of the child that delivers, once that has ended.
@@ -36,7 +36,7 @@ impl Run {
     /// The remote whose merges must take turns with this run's.
     pub fn merges_into(&self) -> Option<&Remote> {
         let delivery = &self.plan.delivery_spec.as_ref()?.delivery;
-        if delivery.mode == DeliveryMode::Merge { Some(&delivery.remote) } else { None }
+        if delivery.pushes_to_target() { Some(&delivery.remote) } else { None }
     }
 
     /// What follows acceptance.
@@ -184,16 +184,10 @@ impl Run {
     fn delivery_spec(&self) -> Option<DeliverySpec> {
         let mut delivery = self.plan.delivery.as_deref()?.clone();
         delivery.files.extend(self.story_documents());
-        let run = &self.spec.alias;
-        let title = self.plan.title().unwrap_or_else(|| run.to_string());
-        let title: String = title.chars().take(TITLE_CHARS).collect();
-        let closes =
-            self.issue().map(|(_, number)| format!("Closes #{number}")).unwrap_or_default();
+        let Wording { branch, title, commit_message } = self.wording(&delivery);
         let work = self.work()?;
-        let commit_message =
-            text::paragraphs([title.clone(), closes, format!("Hexfleet-Run: {run}")]);
         Some(DeliverySpec {
-            branch: delivery.branch.clone().unwrap_or_else(|| format!("hex/{run}")),
+            branch,
             body: commit_message.clone(),
             commit_message,
             title,
@@ -205,6 +199,7 @@ impl Run {
             base: work.base,
             secrets: self.plan.secret_names().into_iter().collect(),
             at: self.created_at,
+            caught_up: self.caught_up.as_deref().cloned(),
             delivery,
         })
     }

@@ -42,7 +42,7 @@ impl Run {
     pub(super) fn objection_to_handing_on(&self) -> Option<String> {
         let delivers = self.plan.delivery.is_some() && self.purpose != Purpose::Drive;
         let is_handed_on = match self.purpose {
-            Purpose::Story => true,
+            Purpose::Story | Purpose::Repair => true,
             // Its parent has met these gates, with the same files.
             Purpose::Delivery => false,
             Purpose::Work | Purpose::Drive | Purpose::Clone | Purpose::Baseline => {

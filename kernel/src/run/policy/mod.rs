@@ -19,3 +19,4 @@ mod threads;
 pub(super) mod trust;
 pub(super) mod waivers;
 pub(super) mod ways_out;
+mod wording;

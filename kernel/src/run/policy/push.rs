@@ -52,7 +52,9 @@ impl PushState {
 impl Run {
     /// What has reached origin, whatever the run's own end.
     pub fn delivered(&self) -> Option<&Delivered> {
-        if self.push.stage == Stage::Landed {
+        if let Some(following) = &self.following {
+            return Some(&following.delivered);
+        } else if self.push.stage == Stage::Landed {
             return self.push.commit.as_ref().map(|(delivered, _)| delivered);
         }
         self.delivery_report()?.delivered.as_ref()

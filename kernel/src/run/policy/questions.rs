@@ -57,16 +57,21 @@ impl Run {
         match self.phase {
             Phase::Asking { .. } => self.has_inquiry(),
             Phase::Ready { .. } if self.pause.is_off() && self.stop_order().is_none() => {
-                self.has_open_children() && self.fork().is_some_and(|(fork, _)| fork.busy() == 0)
+                self.has_open_children()
+                    && self
+                        .fork()
+                        .is_some_and(|(fork, _)| fork.waits().all(|wait| wait.needs_answer))
             }
             _ => false,
         }
     }
 
-    /// Whether an agent's question or a last look is open. A human node's question is neither.
+    /// Whether an agent's question, a last look or a question about repairs is open. A human node's
+    /// question is none of those.
     pub(crate) fn has_inquiry(&self) -> bool {
         let is_open = self.visit.open_question().is_some() || self.visit.is_at_last_look;
-        is_open && matches!(self.activity, Activity::Node | Activity::Delivering)
+        (is_open && matches!(self.activity, Activity::Node | Activity::Delivering))
+            || self.question_about_repairs().is_some()
     }
 
     /// What an agent is told of its questions so far. Its conversation may lack them.

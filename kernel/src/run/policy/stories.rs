@@ -3,8 +3,8 @@
 use crate::run::Activity;
 use crate::run::fork::Child;
 use crate::{
-    Delivered, Disposition, ForgeTask, Home, Purpose, Remote, Run, Story, StoryRow, StoryState,
-    text,
+    Delivered, Disposition, ForgeTask, Home, PullState, Purpose, Remote, Run, Story, StoryRow,
+    StoryState, text,
 };
 
 impl Run {
@@ -17,7 +17,11 @@ impl Run {
             // A drive's child is in the rows of its drive.
             Purpose::Story if self.spec.lineage.is_some() => Vec::new(),
             Purpose::Story => self.plan.story.iter().map(|story| self.own_row(story)).collect(),
-            Purpose::Work | Purpose::Delivery | Purpose::Clone | Purpose::Baseline => Vec::new(),
+            Purpose::Work
+            | Purpose::Delivery
+            | Purpose::Repair
+            | Purpose::Clone
+            | Purpose::Baseline => Vec::new(),
         };
         rows.retain(|row| row.state != StoryState::Planned);
         rows
@@ -49,6 +53,7 @@ impl Run {
             None if self.disposition().is_none() => StoryState::Doing,
             None => StoryState::Planned,
         };
+        let followed = || child?.wait()?.follows.as_deref().cloned();
         let open = child.and_then(Child::run).map(|run| run.alias.clone());
         StoryRow {
             id: story.id.clone(),
@@ -57,7 +62,7 @@ impl Run {
             why: report.and_then(|report| report.why.clone()),
             explanation: report.and_then(|report| report.explanation.clone()),
             feedback: report.and_then(|report| report.feedback.clone()),
-            delivered: report.and_then(|report| report.delivered.clone()),
+            delivered: report.and_then(|report| report.delivered.clone()).or_else(followed),
             project: story.project(&self.spec.prefix).map(str::to_owned),
         }
     }
@@ -70,6 +75,7 @@ impl Run {
         is_in_doubt: bool,
     ) -> StoryState {
         match delivered {
+            Some(Delivered { state: Some(PullState::Closed), .. }) => StoryState::Blocked,
             Some(delivered) if self.is_whole(delivered) => StoryState::Done,
             Some(_) => StoryState::Blocked,
             None if is_in_doubt => StoryState::Blocked,
@@ -79,7 +85,7 @@ impl Run {
 
     /// No agent decides which stories are done.
     pub(super) fn objection_to_backlog_edits(&self) -> Option<String> {
-        let Purpose::Story = self.purpose else { return None };
+        let (Purpose::Story | Purpose::Repair) = self.purpose else { return None };
         let (story, prefix) = (self.plan.story.as_ref()?, &self.spec.prefix);
         let folders = [Story::FOLDER, story.folder()].map(|folder| format!("{prefix}{folder}/"));
         // Backlog.md tells agents to keep notes in their own task, and the delivery replaces that file.
@@ -104,7 +110,14 @@ impl Run {
     }
 
     pub(crate) fn must_tell_issue(&self, ending: Disposition) -> bool {
-        self.issue().is_some() && state_after(ending) == StoryState::Blocked
+        let is_still_open = self
+            .following
+            .as_ref()
+            .is_some_and(|following| following.delivered.open_pull().is_some());
+        self.purpose == Purpose::Story
+            && self.issue().is_some()
+            && state_after(ending) == StoryState::Blocked
+            && !is_still_open
     }
 
     pub(crate) fn comment_task(&self) -> Option<ForgeTask> {

@@ -226,7 +226,11 @@ impl Run {
         let is_about_to_spawn =
             matches!(self.node().kind, NodeKind::Spawn(_)) && !self.visit.is_forked;
         let (needs, action) = match self.activity {
-            Activity::Notifying(_)
+            // A repair meets these levels itself, before it works and before it pushes.
+            Activity::Following
+            | Activity::CheckingAccess
+            | Activity::CatchingUp
+            | Activity::Notifying(_)
             | Activity::ConfirmingPush(_)
             | Activity::Epilogue(_)
             | Activity::Trying(Trial::KeptTests) => return None,

@@ -133,7 +133,7 @@ impl Run {
             NodeKind::Spawn(spawn)
                 if !spawn.merge
                     && self.purpose != Purpose::Drive
-                    && graph.delivery_node() != Some(id) =>
+                    && !graph.is_after_acceptance(id) =>
             {
                 if self.spawns_required_commands(spawn) {
                     return Err("its children run required commands, which no one can overrule");

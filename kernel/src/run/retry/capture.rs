@@ -55,6 +55,11 @@ impl Run {
             skips,
             forks: self.kept_forks(step.visit),
             pushing,
+            following: self
+                .following
+                .as_ref()
+                .filter(|_| step.via == Via::Delivered)
+                .map(|following| following.to_carry_on().into()),
             spent: before
                 .map_or(self.spend().total, |before| before.spent.plus(&self.spend().total)),
             attempts: self.attempts().saturating_add(before.map_or(0, |before| before.attempts)),
@@ -135,6 +140,7 @@ impl Run {
                 visit.is_some_and(|visit| visit.node == fork.node) && self.visits(&fork.node) == 1;
             kept.push(KeptFork { is_resumed: fork.is_resumed && is_still_due, ..fork.clone() });
         }
+        kept.retain(|fork| self.plan.graph.follow_node() != Some(&fork.node));
         // Origin may have changed since, so a delivery is never taken for another's.
         kept.retain(|fork| fork.is_resumed || self.plan.graph.delivery_node() != Some(&fork.node));
         kept
@@ -264,6 +270,16 @@ impl Checkpoint {
         self.evidence.retain(|node, seen| {
             plan.graph.nodes.get(node).is_some_and(|node| !node.judges_files(&seen.signal))
         });
+    }
+
+    /// For a repair, which keeps the checks that reviewers have confirmed.
+    pub(crate) fn make_repair(&mut self, plan: &Plan) {
+        let reviews = self.reviews.clone();
+        self.make_follow_up(plan);
+        self.reviews = reviews;
+        self.superseded.clear();
+        self.trust = None;
+        self.via = Via::Repair;
     }
 
     /// For a follow-up, whose reviews and pull request tell only of its own work.

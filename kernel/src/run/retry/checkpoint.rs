@@ -54,6 +54,9 @@ pub struct Checkpoint {
     pub(crate) forks: Vec<KeptFork>,
     /// Of the child that delivers: a commit whose push may have begun, and its files.
     pub(crate) pushing: Option<(Delivered, Files)>,
+    /// The pull request that the new run goes on following.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) following: Option<Box<crate::run::follow::Following>>,
     /// What the earlier runs have used. It counts against no bound.
     pub(crate) spent: Totals,
     pub(crate) attempts: u32,
@@ -258,6 +261,8 @@ impl Checkpoint {
         blobs.extend(
             self.superseded.iter().flat_map(|earlier| &earlier.files).flat_map(Files::blobs),
         );
+        let of_repair = self.following.iter().flat_map(|following| &following.checkpoint);
+        blobs.extend(of_repair.flat_map(|checkpoint| checkpoint.blobs()));
         for fate in self.fates() {
             match fate {
                 Fate::Passed(report) => {

@@ -34,6 +34,11 @@ impl Run {
             return Some(Obstacle::Blocker);
         }
         let own = match disposition {
+            Disposition::TimedOut
+                if self.following.is_some() && self.exhausted_budget().is_none() =>
+            {
+                return None;
+            }
             Disposition::TimedOut => self.tight_time().map(Obstacle::Bound),
             Disposition::BudgetExhausted => self.tight_spend().map(Obstacle::Bound),
             Disposition::Failed if self.node().is_success() && self.rules_in_merge().is_some() => {

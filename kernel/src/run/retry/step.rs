@@ -55,7 +55,7 @@ impl Run {
             Aim::Edits => Step::new(self.editing_step().unwrap_or(&graph.entry), Via::FollowUp),
             Aim::Node(node) => {
                 let is_step = |id: &&NodeId| {
-                    !graph.nodes[*id].is_terminal() && graph.delivery_node() != Some(id)
+                    !graph.nodes[*id].is_terminal() && !graph.is_after_acceptance(id)
                 };
                 let steps: Vec<_> = graph.in_order().into_iter().filter(is_step).collect();
                 if !steps.contains(&node) {
@@ -106,6 +106,7 @@ impl Run {
 
     pub(super) fn stopping_step(&self) -> Step<'_> {
         if self.has_reached_delivery()
+            && self.following.is_none()
             && self.found_nothing_to_deliver()
             && let Some(editor) = self.editing_step()
         {
@@ -202,7 +203,7 @@ impl Run {
     }
 
     /// [`Self::first_check`], unless the work meets a review or a person on its way there.
-    fn checking_step(&self) -> Option<&NodeId> {
+    pub(crate) fn checking_step(&self) -> Option<&NodeId> {
         let (graph, check) = (&self.plan.graph, self.first_check()?);
         let is_gate = |id: &&NodeId| {
             matches!(graph.nodes[*id].kind, NodeKind::Human(_)) || self.passing_signal(id).is_ok()
@@ -240,6 +241,8 @@ impl Run {
         match self.purpose {
             // A delivery is cheap to make anew, unless its commit may be at origin already.
             Purpose::Delivery => self.may_have_pushed(),
+            // The pull request may have moved on, so its parent looks at that first.
+            Purpose::Repair => false,
             _ => {
                 self.activity != Activity::Inheriting
                     && self.work().is_some_and(|work| work.can_be_continued())

@@ -74,14 +74,10 @@ pub(crate) fn accepted(mode: DeliveryMode) -> (Driver, Driver) {
 
 pub(crate) fn got_to(merged: bool) -> Outcome {
     let (branch, target, commit) = ("hex/run".to_owned(), "main".to_owned(), version(7).id);
-    let delivered = Delivered {
-        branch,
-        commit: commit.clone(),
-        tip: commit,
-        target,
-        pull_request: None,
-        merged,
-    };
+    let mut delivered = Delivered::new(branch, commit.clone(), commit, target);
+    if merged {
+        delivered.set_state(PullState::Merged);
+    }
     Outcome { delivered: Some(delivered), ..Outcome::default() }
 }
 
@@ -146,8 +142,9 @@ pub(crate) fn found(summaries: &[&str]) -> Outcome {
 pub(crate) fn pushed(mode: DeliveryMode) -> Outcome {
     let mut outcome = got_to(mode == DeliveryMode::Merge);
     if mode == DeliveryMode::Pr {
-        let pull = PullRequest { number: 1, url: "url".to_owned(), auto_merge: false };
-        outcome.delivered.as_mut().unwrap().pull_request = Some(pull);
+        let delivered = outcome.delivered.as_mut().unwrap();
+        delivered.pull_request = Some(PullRequest::new(1, "url".to_owned()));
+        delivered.set_state(PullState::Open);
     }
     outcome
 }

@@ -13,6 +13,8 @@ impl Decision {
         self.run.question().ok_or(Rejection::NoQuestion)?;
         if self.run.visit.is_at_last_look {
             return self.answer_last_look(chosen, text);
+        } else if self.run.question_about_repairs().is_some() {
+            return self.answer_about_repairs(chosen.as_ref(), text);
         }
         let Some(human) = self.run.human() else {
             return match chosen {
@@ -45,7 +47,9 @@ impl Run {
     pub fn question(&self) -> Option<String> {
         if self.has_inquiry() && self.disposition().is_none() {
             let of_agent = self.visit.open_question().map(str::to_owned);
-            return of_agent.or_else(|| Some(self.last_look()));
+            return of_agent
+                .or_else(|| self.question_about_repairs())
+                .or_else(|| Some(self.last_look()));
         }
         let Human { prompt, answer: None, .. } = self.human()? else { return None };
         match self.phase {
@@ -62,6 +66,8 @@ impl Run {
     pub fn outcomes(&self) -> Vec<Signal> {
         if self.is_at_last_look() {
             return Self::last_look_outcomes();
+        } else if self.question_about_repairs().is_some() {
+            return Self::outcomes_about_repairs();
         }
         self.human().map(|human| human.outcomes.clone()).unwrap_or_default()
     }

@@ -44,7 +44,7 @@ impl Run {
     /// How the run ends if it is cancelled now. That may have come too late for its push.
     pub(super) fn cancellation(&self) -> Conclusion {
         let mut why = format!("cancelled at `{}`", self.current());
-        if self.has_reached_delivery() && self.has_unfinished_push() {
+        if self.has_reached_delivery() && self.following.is_none() && self.has_unfinished_push() {
             why = self.delivery_failure().unwrap_or(why);
         } else if let Some(delivered) = self.delivered() {
             why += &format!(", after it was delivered: {delivered}");

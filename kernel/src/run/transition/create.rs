@@ -22,8 +22,13 @@ impl Run {
         }
         let continued = spec.checkpoint.take().map(|checkpoint| Event::Continued { checkpoint });
         let approval = if spec.plan.needs_approval { Some(Event::ApprovalRequired) } else { None };
+        let access = if spec.plan.checks_access && spec.plan.delivery.is_some() {
+            Some(Event::CheckingAccess)
+        } else {
+            None
+        };
         let mut events = vec![Event::RunCreated(Arc::new(spec))];
-        events.extend(continued.into_iter().chain(approval));
+        events.extend(continued.into_iter().chain(approval).chain(access));
         Decision { run: Self::from_events(&events, now)?, now, nonce, events }.settle()
     }
 
@@ -34,6 +39,13 @@ impl Run {
         };
         let entry = &spec.plan.graph.entry;
         let inherits = spec.lineage.as_ref().is_some_and(|lineage| !lineage.inherits.is_empty());
+        let activity = if inherits {
+            Activity::Inheriting
+        } else if spec.plan.repair.is_some() {
+            Activity::CatchingUp
+        } else {
+            Activity::Node
+        };
         let mut run = Self {
             spec: Arc::clone(spec),
             plan: with_every_role(spec.plan.clone())?,
@@ -41,7 +53,7 @@ impl Run {
             created_at: at,
             updated_at: at,
             visit: Visit::new(entry.clone(), Via::Entry),
-            activity: if inherits { Activity::Inheriting } else { Activity::Node },
+            activity,
             phase: Phase::Ready { since: at },
             pause: Default::default(),
             files: FileState { latest: spec.files.clone(), ..FileState::default() },
@@ -57,6 +69,9 @@ impl Run {
             stalls: Default::default(),
             approval: Default::default(),
             skips: Default::default(),
+            following: None,
+            caught_up: None,
+            repairers_words: Vec::new(),
             checkpoint: None,
             last_visit: None,
             stopped_visit: None,

@@ -31,9 +31,14 @@ impl Decision {
         if self.run.is_ending() {
             // However the last activity went, it does not change why the run ends.
             self.finish_as_settled()
+        } else if self.run.activity == Activity::CheckingAccess && !self.run.push.is_in_doubt() {
+            // No agent is paid to look back on a run that has not begun, and its issue is out of reach.
+            self.emit(Event::RunFinished { disposition, why })
         } else if self.run.push.is_in_doubt() {
             self.emit(Event::ConfirmingPush { disposition, why })
-        } else if let Some(node) = self.run.epilogue_before(disposition) {
+        } else if let Some(node) =
+            self.run.epilogue_before(disposition).filter(|_| self.run.following.is_none())
+        {
             self.emit(Event::EpilogueBegan { node: node.clone(), disposition, why })
         } else if self.run.must_tell_issue(disposition) {
             self.emit(Event::Blocked { disposition, why })
@@ -56,7 +61,13 @@ impl Decision {
                 self.emit(Event::EpilogueEnded)?;
                 return self.finish(settled);
             }
-            Activity::Node | Activity::Inheriting | Activity::Delivering | Activity::Trying(_) => {
+            Activity::Node
+            | Activity::CheckingAccess
+            | Activity::CatchingUp
+            | Activity::Inheriting
+            | Activity::Delivering
+            | Activity::Following
+            | Activity::Trying(_) => {
                 return Ok(());
             }
         };

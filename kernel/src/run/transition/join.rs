@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::route::Next;
 use crate::run::decide::{Decided, Decision};
-use crate::run::fork::{Child, Fork};
+use crate::run::fork::{Child, ChildWait, Fork};
 use crate::run::policy::ownership::Ownership;
 use crate::run::{Activity, AttemptKind, Conclusion};
 use crate::{
@@ -29,13 +29,17 @@ impl Decision {
         self.answer_for_child(&unit.id, &report, refusal)
     }
 
-    pub(crate) fn note_wait(&mut self, child: RunId, needs_answer: bool) -> Decided {
+    pub(crate) fn note_wait(&mut self, child: RunId, wait: ChildWait) -> Decided {
         let (fork, _) = self.run.fork().ok_or(Rejection::NotWaiting)?;
         let is_news = |found: &&Child| {
-            found.run().is_some_and(|run| run.id == child) && found.needs_answer() != needs_answer
+            found.run().is_some_and(|run| run.id == child) && found.wait() != Some(&wait)
         };
         let unit = fork.children.iter().find(is_news).ok_or(Rejection::NotWaiting)?.unit.id.clone();
-        self.emit(Event::ChildWaits { unit, needs_answer })
+        self.emit(Event::ChildWaits {
+            unit,
+            needs_answer: wait.needs_answer,
+            follows: wait.follows,
+        })
     }
 
     pub(super) fn settle_conflict(&mut self, kind: AttemptKind, conflict: &Conflict) -> Decided {
@@ -101,7 +105,10 @@ impl Run {
             corrections.push(Change { path, old: new, new: old });
         }
         let part = match work {
-            Some(RunWork { start, end, .. }) if !files.is_empty() => {
+            // A repair's work goes to its branch, and never into its parent's files.
+            Some(RunWork { start, end, .. })
+                if !files.is_empty() && self.purpose != Purpose::Repair =>
+            {
                 Some(Part { unit: lineage.unit.clone(), start, end, corrections })
             }
             _ => None,
@@ -141,6 +148,7 @@ impl Run {
             } else {
                 Default::default()
             },
+            repair: self.repair_report(),
             children: self.recorded_members().map(|(member, _)| member).collect(),
         })
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::attempt::result::{AttemptResult, Checks, Reply};
 use crate::run::decide::{Decided, Decision};
-use crate::run::{AttemptKind, Conclusion, Phase};
+use crate::run::{Activity, AttemptKind, Conclusion, Phase};
 use crate::{
     AttemptId, Disposition, End, Event, OpenAttempt, Outcome, Rejection, Run, RunnerName, Signal,
     StepResult, StopReason, Timestamp,
@@ -51,13 +51,18 @@ impl Decision {
             return self.answer_violation(protected);
         }
 
-        let node = self.run.current();
+        let node = self.run.attempt_node();
         match (&outcome.end, &result) {
             (End::Completed, _) if self.run.is_ending() => self.finish_as_settled(),
             (End::Completed, AttemptResult::NothingToCommit) => self.finish(Conclusion::SUCCESS),
             // What is pushed cannot be called back, so this comes before a cancellation.
             (End::Completed, AttemptResult::Pushed(_)) => self.signal(Signal::DONE),
             _ if is_cancelled => self.finish(self.run.cancellation()),
+            (End::Completed, AttemptResult::AccessChecked) => Ok(()),
+            (End::Completed, _) if kind == AttemptKind::CatchUp => self.start_repair_work(),
+            (End::Failed { reason }, _) if kind == AttemptKind::CheckAccess => {
+                self.fail(format!("its work could not be delivered, so none was begun: {reason}"))
+            }
             (End::Completed, _) if repeats_failure && self.run.has_same_files_as_last_visit() => {
                 self.judge_conduct(&result, &outcome.changes, None)?;
                 self.finish(self.run.stall())
@@ -113,8 +118,10 @@ impl Run {
         self.meter.record_attempt(&self.visit.node, outcome);
         self.record_edits(outcome);
         let is_complete = outcome.end == End::Completed;
-        // A trial is not the node's own work.
-        if self.trial().is_none() || !is_complete {
+        // A trial is not the node's own work, and nor is what comes before the first node.
+        let is_aside = self.trial().is_some()
+            || matches!(self.activity, Activity::CheckingAccess | Activity::CatchingUp);
+        if !is_aside || !is_complete {
             self.visit.last_end = Some(outcome.end.clone());
             self.visit.was_unprepared =
                 outcome.preparations.iter().any(|done| done.result == PreparationResult::Failed);
@@ -127,6 +134,11 @@ impl Run {
             AttemptResult::Merge(conflict) => self.record_merge(is_complete && conflict.is_none()),
             AttemptResult::Committed(commit, files) => {
                 self.push.commit = Some((commit.clone(), files.clone()));
+            }
+            AttemptResult::AccessChecked => self.activity = Activity::of_visit(&self.visit.via),
+            AttemptResult::CaughtUp(caught_up) => {
+                self.caught_up = Some(caught_up.clone().into());
+                self.activity = Activity::Node;
             }
             AttemptResult::NothingToCommit => self.push.record_needless(),
             AttemptResult::Pushed(delivered) => self.push.record_landing(delivered),
@@ -148,6 +160,9 @@ impl Run {
         }
         if *end == End::Completed {
             self.visit.steers_given = self.guidance.use_up(steers);
+            if self.purpose == crate::Purpose::Repair && self.may_edit(&node) {
+                self.repairers_words.extend(reply.message.map(Into::into));
+            }
             reply.message.into_iter().for_each(|message| self.record_reply_in_threads(message));
             match reply.message {
                 Some(message) => self.outputs.results.insert(node, message.to_owned()),

@@ -77,6 +77,7 @@ impl Run {
             self.push.commit = kept.pushing;
             self.push.record_doubt();
         }
+        self.following = kept.following.map(|following| Box::new(following.carried_on_at(at)));
         self.mark_waived_findings();
         self.drop_waived_checks();
         self.meter = Default::default();
@@ -117,6 +118,9 @@ impl Run {
             Via::Edge { from, .. } => named.push(from),
             Via::Unmet { missing } => named.extend(missing.iter().map(|gap| &gap.requirement.node)),
             Via::Accepted if self.plan.graph.delivery_node() != Some(&checkpoint.node) => {
+                return Err(FoldError::UnknownNode(checkpoint.node.clone()));
+            }
+            Via::Delivered if self.plan.graph.follow_node() != Some(&checkpoint.node) => {
                 return Err(FoldError::UnknownNode(checkpoint.node.clone()));
             }
             _ => {}

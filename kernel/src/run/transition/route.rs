@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::run::decide::{Decided, Decision};
+use crate::run::follow::Following;
 use crate::run::{Activity, Conclusion, Phase, Trial, Visit};
 use crate::{
     Ending, Event, FoldError, Human, NodeId, NodeKind, Purpose, Run, Signal, Timestamp, Via, text,
@@ -32,6 +33,9 @@ impl Decision {
 impl Run {
     pub(crate) fn next(&self, nonce: u32) -> Next {
         match &self.phase {
+            Phase::Asking { .. } if self.activity == Activity::Following => {
+                self.next_while_following(nonce)
+            }
             Phase::Attempting(_)
             | Phase::Asking { .. }
             | Phase::Deferred { .. }
@@ -67,12 +71,15 @@ impl Run {
         }
         match self.activity {
             Activity::Inheriting => self.within_budget(Next::Wait),
+            Activity::Following => self.next_while_following(nonce),
             // The files may have been edited while the run waited for a person.
             Activity::Delivering if !self.visit.is_forked && !self.is_fit_to_deliver() => {
                 self.accept(nonce)
             }
             Activity::Node | Activity::Delivering => self.next_at_node(nonce),
-            Activity::Trying(_)
+            Activity::CheckingAccess
+            | Activity::CatchingUp
+            | Activity::Trying(_)
             | Activity::Epilogue(_)
             | Activity::Notifying(_)
             | Activity::ConfirmingPush(_) => Next::Wait,
@@ -124,6 +131,9 @@ impl Run {
         // The findings of a join come with its signal, so their checks are kept only now.
         if let Some(event) = self.checks_to_keep() {
             return Next::Emit(event);
+        }
+        if let Some(node) = self.node_that_follows(signal) {
+            return Next::Emit(Event::NodeEntered { node: node.clone(), via: Via::Delivered });
         }
         let out_of_rounds = || self.out_of_rounds().filter(|_| self.node().output().is_none());
         let ending = self
@@ -180,7 +190,8 @@ impl Run {
         if !missing.is_empty() {
             let on_unmet = self.plan.graph.accept.on_unmet.as_ref();
             // A person's edit has come between, and a graph need not provide for that.
-            let has_person_come = self.approval.is_given || self.is_retried_here();
+            let has_person_come =
+                self.approval.is_given || self.is_retried_here() || self.purpose == Purpose::Repair;
             if on_unmet.is_none()
                 && has_person_come
                 && let Some(node) = self.first_without_evidence()
@@ -258,9 +269,12 @@ impl Run {
         // Acceptance must judge the files as they are now.
         self.files.may_be_stale |= node.is_success() && !graph.accept.require.is_empty();
         self.record_visit(id);
+        if *via == Via::Delivered && self.following.is_none() {
+            let delivered = self.delivered().ok_or(FoldError::OutOfPlace("undelivered"))?;
+            self.following = Some(Box::new(Following::new(delivered.clone(), at)));
+        }
         if matches!(self.activity, Activity::Node | Activity::Delivering) {
-            self.activity =
-                if *via == Via::Accepted { Activity::Delivering } else { Activity::Node };
+            self.activity = Activity::of_visit(via);
         }
         let visit = Visit::new(id.clone(), via.clone());
         self.last_visit = Some(Arc::new(std::mem::replace(&mut self.visit, visit)));

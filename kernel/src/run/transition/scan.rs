@@ -35,6 +35,8 @@ impl Run {
             && self.spec.place != Place::Copy
             && self.files().is_some()
             && may_scan
+            // The work is at origin by then, and the checkout is the user's again.
+            && self.following.is_none()
             && !self.has_open_children()
     }
 

@@ -12,8 +12,8 @@ use crate::run::fork::{Child, Fork, Stage};
 use crate::run::prompt::guidance;
 use crate::run::retry::Fate;
 use crate::{
-    Alias, Each, Event, Lineage, Relative, Report, Run, RunId, RunSpec, Spawn, StopReason,
-    StructuredOutput, Template, Unit, text,
+    Activity, Alias, Checkpoint, Each, Event, Lineage, Plan, Relative, Report, Run, RunId, RunSpec,
+    Spawn, StopReason, StructuredOutput, Template, Unit, text,
 };
 
 impl Run {
@@ -36,7 +36,7 @@ impl Run {
         };
         let has_room = fork.busy() < spawn.max as usize && fork.winner(spawn).is_none();
         if has_room && let Some(child) = fork.waiting().find(|child| fork.unmet(child).is_empty()) {
-            Next::Emit(self.start(fork, spawn, &child.unit))
+            Next::Emit(self.start_child(fork, spawn, &child.unit))
         } else if self.has_open_children() || self.wants_join() {
             Next::Wait
         } else {
@@ -98,7 +98,7 @@ impl Run {
         allowance.min(MAX_DESCENDANTS).saturating_sub(self.descendants())
     }
 
-    fn start(&self, fork: &Fork, spawn: &Spawn, unit: &Unit) -> Event {
+    pub(crate) fn start_child(&self, fork: &Fork, spawn: &Spawn, unit: &Unit) -> Event {
         if let Some(report) = self.reusable(fork, spawn, unit) {
             return Event::ChildReused { unit: unit.id.clone(), report: Arc::clone(report) };
         }
@@ -136,7 +136,11 @@ impl Run {
     /// The order that the open children are to get, if they must stop.
     pub(crate) fn children_must_stop(&self) -> Option<StopReason> {
         let (fork, spawn) = self.fork()?;
-        if fork.winner(spawn).is_some() { Some(StopReason::Cancel) } else { fork.stop }
+        if fork.winner(spawn).is_some() || self.has_pull_request_ended() {
+            Some(StopReason::Cancel)
+        } else {
+            fork.stop
+        }
     }
 
     /// What an open child starts from. A local driver gives it a place of its own.
@@ -149,18 +153,11 @@ impl Run {
         else {
             return None;
         };
-        let mut plan = self.plan.for_unit(spawn, unit).ok()?;
-        if !plan.has_token(Token::Guidance) {
-            let told = plan.prompt.into_iter().chain(guidance(&self.guidance.steers));
-            plan.prompt = Some(text::paragraphs(told));
-        }
-        plan.waivers = self.waivers_for(&unit.id);
+        let (mut plan, checkpoint) = match self.activity {
+            Activity::Following => self.start_of_repair(fork.nonce)?,
+            _ => self.start_of_unit(spawn, unit)?,
+        };
         self.hand_first_files_to(&mut plan);
-        let checkpoint =
-            match self.resumed_fork(spawn).and_then(|kept| kept.standing_fate(&unit.id)) {
-                Some(Fate::Continued(checkpoint)) => Some(Arc::clone(checkpoint)),
-                _ => None,
-            };
         let own_bound = plan.graph.budget.elapsed;
         let left = self.plan.graph.budget.elapsed.map(|all| all.saturating_sub(*began));
         plan.graph.budget.elapsed = own_bound.into_iter().chain(left).min();
@@ -190,8 +187,12 @@ impl Run {
             // The child that it continues has merged those already.
             inherits: if checkpoint.is_some() { Vec::new() } else { fork.parts(is_needed) },
         };
+        let origin = match plan.repair {
+            Some(_) => format!("repair:{}", self.spec.alias),
+            None => unit.graph.as_ref().unwrap_or(&spawn.graph).clone(),
+        };
         Some(RunSpec {
-            origin: unit.graph.as_ref().unwrap_or(&spawn.graph).clone(),
+            origin,
             files: self.files().cloned(),
             prefix: self.spec.prefix.clone(),
             lineage: Some(Box::new(lineage)),
@@ -199,6 +200,22 @@ impl Run {
             checkpoint,
             ..RunSpec::new(id, run.alias.clone(), plan)
         })
+    }
+
+    /// The plan of the child for `unit`, and the checkpoint of an earlier child that it carries on.
+    fn start_of_unit(&self, spawn: &Spawn, unit: &Unit) -> Option<(Plan, Option<Arc<Checkpoint>>)> {
+        let mut plan = self.plan.for_unit(spawn, unit).ok()?;
+        if !plan.has_token(Token::Guidance) {
+            let told = plan.prompt.into_iter().chain(guidance(&self.guidance.steers));
+            plan.prompt = Some(text::paragraphs(told));
+        }
+        plan.waivers = self.waivers_for(&unit.id);
+        let checkpoint =
+            match self.resumed_fork(spawn).and_then(|kept| kept.standing_fate(&unit.id)) {
+                Some(Fate::Continued(checkpoint)) => Some(Arc::clone(checkpoint)),
+                _ => None,
+            };
+        Some((plan, checkpoint))
     }
 
     pub(crate) fn record_fork(&mut self, units: &[Unit], nonce: u32) {

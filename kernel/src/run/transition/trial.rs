@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::route::Next;
 use crate::run::Activity;
 use crate::run::decide::{Decided, Decision};
-use crate::{Event, Finding, Run, Sandbox, StepResult, TrialWork, Via};
+use crate::{Event, Finding, Run, Sandbox, StepResult, TrialWork};
 
 /// What a trial is to find out. The journal holds it, so it is a stored format.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -58,8 +58,7 @@ impl Run {
     }
 
     pub(crate) fn record_trial_end(&mut self) {
-        self.activity =
-            if self.visit.via == Via::Accepted { Activity::Delivering } else { Activity::Node };
+        self.activity = Activity::of_visit(&self.visit.via);
         self.visit.has_had_trial = true;
     }
 }

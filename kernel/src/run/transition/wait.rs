@@ -4,7 +4,7 @@ use humantime::format_duration;
 
 use crate::attempt::limit::LONGEST_WAIT;
 use crate::run::decide::{Decided, Decision};
-use crate::run::{Conclusion, Phase};
+use crate::run::{Activity, Conclusion, Phase};
 use crate::{
     Deferral, Disposition, Event, Limit, PREPARE_BOUND, Run, Signal, StopReason, Timestamp,
 };
@@ -14,6 +14,8 @@ impl Decision {
         let run = &self.run;
         if run.deadline().is_none_or(|deadline| self.now < deadline) {
             Ok(())
+        } else if let Some(conclusion) = run.conclusion_of_long_wait() {
+            self.finish(conclusion)
         } else if run.deferral().is_some() {
             self.emit(Event::Woken)
         } else if run.open_attempt().is_some() {
@@ -61,6 +63,9 @@ impl Run {
     /// When [`crate::Input::Tick`] will next have something to do.
     pub fn deadline(&self) -> Option<Timestamp> {
         match &self.phase {
+            Phase::Asking { .. } | Phase::Ready { .. } if self.activity == Activity::Following => {
+                self.end_of_following()
+            }
             Phase::Asking { since, .. } => Some(*since + self.bound()),
             Phase::Deferred { deferral, .. } => Some(deferral.until),
             // Allows for preparing, and as long again for storing the results.

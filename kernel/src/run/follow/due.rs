@@ -1,0 +1,227 @@
+//! What a followed pull request calls for: a repair, a question, a merge, or the run's end.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use humantime::format_duration;
+
+use super::{FollowEvent, Following};
+use crate::delivery::repair::{check_cause, merge_cause, review_cause};
+use crate::run::transition::route::Next;
+use crate::run::{Activity, Conclusion, Phase};
+use crate::{
+    ChangeRequest, ChecksState, DeliveryMode, Disposition, Event, Mergeability, NodeId, PullState,
+    PullStatus, Repair, Run, Signal, Timestamp,
+};
+
+const DEFAULT_REPAIRS: u32 = 3;
+const DEFAULT_WAIT: Duration = Duration::from_secs(14 * 24 * 60 * 60);
+/// A target that never stands still must not have the checks and reviews run for ever.
+const MAX_UPDATES: u32 = 10;
+/// CI takes a moment to announce its jobs, and may announce them one by one.
+const BEFORE_MERGE: Duration = Duration::from_secs(10);
+/// The same for a commit that has no check yet, though its target has some.
+const BEFORE_UNCHECKED_MERGE: Duration = Duration::from_secs(120);
+
+pub(super) enum Due {
+    Nothing,
+    Repair(Repair),
+    /// Only a person can allow this repair, for this reason.
+    Question(Repair, String),
+}
+
+impl Run {
+    /// The node to enter, if `signal` says that a pull request is open which the run is to follow.
+    pub(crate) fn node_that_follows(&self, signal: &Signal) -> Option<&NodeId> {
+        if self.activity != Activity::Delivering || signal.as_str() != Signal::PASSED {
+            return None;
+        }
+        self.delivered()?.open_pull().and(self.plan.graph.follow_node())
+    }
+
+    pub(crate) fn next_while_following(&self, nonce: u32) -> Next {
+        let emit = |event| Next::Emit(Event::PullRequest(event));
+        let Some(following) = &self.following else { return Next::Wait };
+        if let Some((fork, spawn)) = self.fork() {
+            return match fork.waiting().next() {
+                Some(child) => Next::Emit(self.start_child(fork, spawn, &child.unit)),
+                None => self.end_of_repair().map_or(Next::Wait, emit),
+            };
+        }
+        if let Some(conclusion) =
+            following.status.as_deref().and_then(|status| following.conclusion(status))
+        {
+            return Next::Finish(conclusion);
+        }
+        let is_asking = matches!(self.phase, Phase::Asking { .. });
+        match (self.due(), &following.question) {
+            (Due::Nothing, None) => Next::Wait,
+            (Due::Question(_, why), None) => emit(FollowEvent::Asked { why }),
+            (Due::Question(_, why), Some(asked)) if why == *asked => {
+                if is_asking {
+                    Next::Wait
+                } else {
+                    Next::Emit(Event::QuestionAsked { nonce })
+                }
+            }
+            (_, Some(_)) => emit(FollowEvent::Withdrawn),
+            (Due::Repair(repair), None) => match self.budget_against_repair() {
+                Some(conclusion) => Next::Finish(conclusion),
+                None => emit(FollowEvent::RepairBegan { repair: Arc::new(repair), nonce }),
+            },
+        }
+    }
+
+    fn budget_against_repair(&self) -> Option<Conclusion> {
+        let spent = self.spent_out(&self.spend().total);
+        let spent = spent.map(|why| Conclusion::new(Disposition::BudgetExhausted, why));
+        let Conclusion { disposition, why } = spent.or_else(|| self.exhausted_budget())?;
+        Some(Conclusion::new(disposition, format!("its pull request needs a repair, but {}", why?)))
+    }
+
+    pub(super) fn due(&self) -> Due {
+        let Some((following, status)) = self.open_status() else { return Due::Nothing };
+        let has_editor = self.repairing_step().is_some();
+        let is_steered = has_editor && !self.guidance.steers.is_empty();
+        let Some(repair) = following.repair_for(status, is_steered, self.is_to_merge()) else {
+            return Due::Nothing;
+        };
+        let is_update = repair.merges_target && status.mergeability == Mergeability::Behind;
+        let bound = self.plan.graph.budget.repairs.unwrap_or(DEFAULT_REPAIRS);
+        let why = if !has_editor && !repair.merges_target {
+            "its graph has no agent that could mend that".to_owned()
+        } else if following.is_granted || is_steered {
+            return Due::Repair(repair);
+        } else if repair.causes().iter().any(|cause| following.tried.contains(cause)) {
+            format!(
+                "its last repair did not mend that: {}",
+                following.failure.as_deref().unwrap_or_default()
+            )
+        } else if following.updates >= MAX_UPDATES && repair.merges_target {
+            format!("the target has been merged in {} times already", following.updates)
+        } else if following.repairs >= bound && !is_update {
+            format!("it has had the {bound} repairs that `repairs` allows")
+        } else {
+            return Due::Repair(repair);
+        };
+        let why = format!("{}, and {why}", repair.describe());
+        Due::Question(repair, why)
+    }
+
+    /// The latest look, if that shows a pull request which is still open.
+    pub(super) fn open_status(&self) -> Option<(&Following, &Arc<PullStatus>)> {
+        let following = self.following.as_deref()?;
+        Some((following, following.status.as_ref().filter(|status| !status.has_ended())?))
+    }
+
+    pub(super) fn is_to_merge(&self) -> bool {
+        self.plan.delivery.as_ref().is_some_and(|delivery| delivery.mode == DeliveryMode::Merge)
+    }
+
+    /// The look on which the pull request may be merged. A poller merges only if its own is the same.
+    pub(super) fn status_to_merge(&self, now: Timestamp) -> Option<&Arc<PullStatus>> {
+        let (following, status) = self.open_status()?;
+        let settling = match status.checks {
+            ChecksState::Pending | ChecksState::Failed => return None,
+            ChecksState::Expected => BEFORE_UNCHECKED_MERGE,
+            ChecksState::None | ChecksState::Passed | ChecksState::FailedOnTarget => BEFORE_MERGE,
+        };
+        let is_ready = self.is_to_merge()
+            && !self.visit.is_forked
+            && matches!(self.due(), Due::Nothing)
+            && status.mergeability == Mergeability::Ready
+            && !status.is_draft
+            && following.unmet_requests(status).next().is_none()
+            && now.since(following.head_since) >= settling;
+        if is_ready { Some(status) } else { None }
+    }
+
+    fn longest_wait(&self) -> Duration {
+        self.plan.graph.budget.follow.unwrap_or(DEFAULT_WAIT)
+    }
+
+    /// When the wait ends. A repair that has begun is seen through.
+    pub(crate) fn end_of_following(&self) -> Option<Timestamp> {
+        let following =
+            self.following.as_ref().filter(|_| self.pause.is_off() && !self.visit.is_forked)?;
+        Some(following.since + self.longest_wait())
+    }
+
+    /// How a run ends whose time to follow is over.
+    pub(crate) fn conclusion_of_long_wait(&self) -> Option<Conclusion> {
+        let following = self.following.as_ref().filter(|_| self.activity == Activity::Following)?;
+        let (url, wait) = (following.url(), format_duration(self.longest_wait()));
+        let awaited = self.awaited_at_forge().map(|what| format!("; it waited for {what}"));
+        let why = format!(
+            "its pull request {url} is not merged after {wait}, and stays open{}",
+            awaited.unwrap_or_default()
+        );
+        Some(Conclusion::new(Disposition::TimedOut, why))
+    }
+}
+
+impl Following {
+    pub(super) fn url(&self) -> &str {
+        self.delivered.pull_request.as_ref().map_or("", |pull| &pull.url)
+    }
+
+    fn conclusion(&self, status: &PullStatus) -> Option<Conclusion> {
+        let (url, branch) = (self.url(), &self.delivered.branch);
+        match status.state {
+            PullState::Merged => Some(Conclusion::SUCCESS),
+            _ if status.is_branch_gone => Some(Conclusion::failure(format!(
+                "its branch {branch} was deleted, so its pull request {url} was not merged"
+            ))),
+            PullState::Closed => Some(Conclusion::failure(format!(
+                "its pull request {url} was closed without being merged"
+            ))),
+            PullState::Open => None,
+        }
+    }
+
+    /// The requests for which nothing has been pushed.
+    pub(super) fn unmet_requests<'a>(
+        &self,
+        status: &'a PullStatus,
+    ) -> impl Iterator<Item = &'a ChangeRequest> {
+        let is_unmet = |request: &&ChangeRequest| {
+            !self.answered.contains(&request.id) || self.disputed.contains(&request.id)
+        };
+        status.requests.iter().filter(is_unmet)
+    }
+
+    /// A conflict comes first, since the checks of a branch that cannot merge say little.
+    fn repair_for(
+        &self,
+        status: &PullStatus,
+        is_steered: bool,
+        is_to_merge: bool,
+    ) -> Option<Repair> {
+        let head = &status.head;
+        let is_ours = |cause: String| !self.left_to_people.contains(&cause);
+        let merge = Repair {
+            head: head.clone(),
+            merges_target: true,
+            checks: Vec::new(),
+            requests: Vec::new(),
+        };
+        if status.mergeability == Mergeability::Conflicts && is_ours(merge_cause(head)) {
+            return Some(merge);
+        }
+        let mut checks = status.failed.clone();
+        checks.retain(|check| is_ours(check_cause(head, check)));
+        let mut requests = status.requests.clone();
+        requests.retain(|request| {
+            !self.answered.contains(&request.id) && is_ours(review_cause(request))
+        });
+        if is_steered || !checks.is_empty() || !requests.is_empty() {
+            return Some(Repair { merges_target: false, checks, requests, ..merge });
+        }
+        // To catch up any sooner would only have the checks start again.
+        let is_all_that_is_left = is_to_merge
+            && status.mergeability == Mergeability::Behind
+            && !matches!(status.checks, ChecksState::Pending | ChecksState::Failed)
+            && self.unmet_requests(status).next().is_none();
+        if is_all_that_is_left && is_ours(merge_cause(head)) { Some(merge) } else { None }
+    }
+}
