@@ -2,17 +2,15 @@
 
 use hexfleet_kernel::Timestamp;
 
-use crate::{KINDS, Kind};
+use crate::Kind;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("{0}'s API needs a token; set {token}, or on a fleet `hexfleet secret set {token}`", token = .0.tokens[0])]
-    NoToken(&'static Kind),
-    /// No known forge hosts any of these URLs.
-    #[error("{0} is not on {known} where this runs", known = known_forges())]
-    UnknownHost(String),
+    /// The login is of no use as it is, so nothing was sent.
+    #[error("cannot log in to {forge}: {why}")]
+    BadLogin { forge: &'static Kind, why: String },
     #[error("{forge}'s rate limit is used up until {until}")]
     Limited { forge: &'static Kind, until: Timestamp },
     /// Another try may work.
@@ -21,8 +19,7 @@ pub enum Error {
     #[error("{forge} refuses {call} ({status}): {said}{}", remedy(forge, *status))]
     Refused { forge: &'static Kind, call: String, status: u16, said: String },
     #[error(
-        "the answer to {call} is not what {forge}'s API promises ({why}). Check {}, and that no proxy or sign-in page stands before it",
-        forge.api_variable
+        "the answer to {call} is not what {forge}'s API promises ({why}). Check the API's URL, and that no proxy or sign-in page stands before it"
     )]
     Unreadable { forge: &'static Kind, call: String, why: String },
 }
@@ -33,13 +30,6 @@ impl Error {
     pub fn is_conflict(&self) -> bool {
         matches!(self, Self::Refused { status: 409 | 422, .. })
     }
-}
-
-fn known_forges() -> String {
-    let names: Vec<_> = KINDS.iter().map(|kind| kind.name).collect();
-    let remedy = |kind: &&Kind| format!("for {}, set {}", kind.self_hosted, kind.api_variable);
-    let remedies: Vec<_> = KINDS.iter().map(remedy).collect();
-    format!("{}; {}", names.join(" or "), remedies.join(", and "))
 }
 
 fn remedy(forge: &Kind, status: u16) -> String {

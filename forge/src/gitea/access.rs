@@ -1,0 +1,125 @@
+//! What our own login may do, and whether someone else may write.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use super::Client;
+use super::replies::User;
+use crate::common::{lenient, unless_withheld};
+use crate::http::escape;
+use crate::{Access, Author, Error, Permission, Result};
+
+const NEEDS: &str = "write access, and the scopes `write:repository` and `write:issue`";
+
+pub(super) async fn of(client: &Client) -> Result<Access> {
+    let denied = |why: &str| Permission::Denied(why.to_owned());
+    let repository = match client.repository().await {
+        Ok(repository) => repository,
+        Err(error) if is_about_scope(&error) => return Ok(Access::both(lacks_scope())),
+        Err(error) => return Access::after(error, NEEDS),
+    };
+    if repository.archived == Some(true) {
+        return Ok(Access::both(denied("the repository is archived")));
+    } else if repository.mirror == Some(true) {
+        return Ok(Access::both(denied("the repository is a mirror")));
+    }
+
+    let role = match repository.permissions {
+        Some(role) if role.push => Permission::Granted,
+        Some(_) => denied("the token's account lacks write access to the repository's code"),
+        None => {
+            Permission::Unknown(format!("Gitea does not tell the login's role; it needs {NEEDS}"))
+        }
+    };
+    let scope = by_probe(client).await?;
+    // A reader may open one, for a branch that another login has pushed.
+    let open_pull = match repository.has_pull_requests {
+        Some(false) => denied("the repository has pull requests off"),
+        _ => scope.clone(),
+    };
+    Ok(Access { push: role.and(scope), open_pull })
+}
+
+/// A token cannot list its own scopes. But Gitea checks them before it looks at a request's fields,
+/// so a write without any fields tells, and can change nothing.
+async fn by_probe(client: &Client) -> Result<Permission> {
+    match client.api.post::<Value>("pulls", &json!({})).await {
+        Err(Error::Refused { status: 422, .. }) => Ok(Permission::Granted),
+        Err(error) if is_about_scope(&error) => Ok(lacks_scope()),
+        Ok(_) | Err(Error::Refused { .. }) => Ok(Permission::Unknown(format!(
+            "Gitea does not tell the token's scopes; it needs {NEEDS}"
+        ))),
+        Err(error) => Err(error),
+    }
+}
+
+fn is_about_scope(error: &Error) -> bool {
+    matches!(error, Error::Refused { status: 403, said, .. } if said.contains("required scope"))
+}
+
+fn lacks_scope() -> Permission {
+    Permission::Denied("the token lacks the scope `write:repository`".to_owned())
+}
+
+#[derive(Clone, Deserialize)]
+struct Collaborator {
+    permission: String,
+}
+
+#[derive(Clone, Deserialize)]
+struct Team {
+    id: u64,
+    permission: Option<String>,
+    #[serde(default, deserialize_with = "lenient")]
+    units_map: BTreeMap<String, String>,
+}
+
+impl Team {
+    fn may_write(&self) -> bool {
+        self.units_map.get("repo.code").or(self.permission.as_ref()).is_some_and(|it| writes(it))
+    }
+}
+
+fn writes(level: &str) -> bool {
+    matches!(level, "write" | "admin" | "owner")
+}
+
+pub(super) async fn may_write(client: &Client, author: &Author) -> Result<bool> {
+    if author.login.is_empty() || author.is_bot {
+        return Ok(false);
+    }
+    let login = escape(&author.login);
+    let refusal = match client.api.find(&format!("collaborators/{login}/permission")).await {
+        Ok(Some(Collaborator { permission })) => return Ok(writes(&permission)),
+        Ok(None) => return Ok(false),
+        // Only the repository's admins may ask about others.
+        Err(refusal @ Error::Refused { status: 403, .. }) => refusal,
+        Err(error) => return Err(error),
+    };
+
+    // Every writer can be assigned, and so can the members of a team that may read pull requests.
+    let assignees: Vec<User> = client.api.get("assignees").await?;
+    if !assignees.iter().any(|user| user.login.eq_ignore_ascii_case(&author.login)) {
+        return Ok(false);
+    } else if author.is_member == Some(true) {
+        return Ok(true);
+    }
+    let teams: Vec<Team> = match client.api.get("teams").await {
+        // A person's repository has no teams.
+        Err(Error::Refused { status: 405, .. }) => Vec::new(),
+        teams => teams?,
+    };
+    if teams.iter().all(Team::may_write) {
+        return Ok(true);
+    }
+    for team in teams.iter().filter(|team| team.may_write()) {
+        let route = format!("/teams/{}/members/{login}", team.id);
+        if unless_withheld(client.api.get::<IgnoredAny>(&route).await)?.is_some() {
+            return Ok(true);
+        }
+    }
+    author.is_member.ok_or(refusal)
+}
