@@ -15,6 +15,7 @@ use async_trait::async_trait;
 use futures_util::stream;
 use hexfleet_kernel::attempt::Intent;
 use hexfleet_kernel::{AttemptId, BlobId, RunnerName};
+use hexfleet_protocol::api::issues::{IssueList, IssueQuery};
 use hexfleet_protocol::api::people::AttemptSecrets;
 use hexfleet_protocol::api::pool::{Drain, RunnerList, Sweep};
 use hexfleet_protocol::api::{
@@ -27,7 +28,6 @@ use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::output::{Cursor, Page};
 use hexfleet_protocol::transfer::Manifest;
 use hexfleet_protocol::view::{Overview, OverviewQuery, RunFiles, RunPage, RunView};
-use hexfleet_protocol::api::issues::{IssueList, IssueQuery};
 use reqwest::{Body, Method, RequestBuilder};
 use tokio::time::timeout;
 use tokio_util::io::{ReaderStream, StreamReader};

@@ -33,6 +33,7 @@ async fn take(
         Some(Subject::Removal(run)) => shared.runs.take_removal(run, &payload).await?,
         Some(Subject::Batch(batch)) => shared.batches.take_entry(batch, position, &payload).await?,
         Some(Subject::Launch(id)) => shared.launches.take_entry(id, position, &payload).await?,
+        Some(Subject::Outcome(_)) => shared.take_ending(&payload).await,
         Some(Subject::Pool) => shared.pool.take_entry(position, &payload),
         Some(Subject::Alias(_)) | None => {}
     }

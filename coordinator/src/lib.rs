@@ -14,6 +14,7 @@ mod listener;
 mod metrics;
 mod outbound;
 mod pool;
+mod pulls;
 mod runs;
 mod scheduler;
 mod shared;
@@ -35,6 +36,7 @@ use axum::Router;
 use hexfleet_client::nats::{NatsAddress, NatsError};
 use hexfleet_client::{Client, ClientError};
 use hexfleet_engine::SystemClock;
+use hexfleet_forge::Holder;
 use hexfleet_protocol::retry::retry;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -69,6 +71,8 @@ pub struct CoordinatorOptions {
     /// Requests a second, for each person.
     pub rate_limit: NonZeroU32,
     pub webhook: Option<Webhook>,
+    /// Its own logins to forges, for the runs of people who have none.
+    pub forges: Holder,
 }
 
 #[derive(Debug, thiserror::Error)]

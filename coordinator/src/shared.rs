@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use hexfleet_forge::Holder;
 use hexfleet_kernel::{Person, Plan, Run};
 use hexfleet_protocol::dispatch::Topic;
 use hexfleet_protocol::record::Record;
@@ -20,7 +21,7 @@ use crate::runs::{RunError, Runs};
 use crate::scheduler::{Demand, Gates, Scheduler};
 use crate::store::{Store, StoreError};
 use crate::tokens::Tokens;
-use crate::{CoordinatorOptions, Parts, follower, intake, sweeper};
+use crate::{CoordinatorOptions, Parts, follower, intake, pulls, sweeper};
 
 pub(crate) struct Shared {
     pub(crate) store: Store,
@@ -33,6 +34,8 @@ pub(crate) struct Shared {
     pub(crate) leadership: Leadership,
     pub(crate) tokens: Tokens,
     pub(crate) throttle: Throttle,
+    /// The coordinator's own logins to forges.
+    pub(crate) forges: Holder,
 }
 
 impl Shared {
@@ -54,6 +57,7 @@ impl Shared {
             scheduler: Mutex::new(Scheduler::new(options.lease)),
             leadership: Leadership::new(store.clone()),
             tokens: Tokens::new(&options.admin_token, signing_key),
+            forges: options.forges.clone(),
             store,
         });
 
@@ -66,6 +70,7 @@ impl Shared {
         tasks.spawn(async move { candidate.leadership.campaign().await });
         tasks.spawn(batches::keep(Arc::clone(&shared)));
         tasks.spawn(launches::keep(Arc::clone(&shared)));
+        tasks.spawn(pulls::keep(Arc::clone(&shared)));
         tasks.spawn(sweeper::keep_tidy(Arc::clone(&shared), options.retention));
         tasks.spawn(sweeper::keep_announcing(Arc::clone(&shared)));
         tasks.spawn(Dispatcher::subscribe(Arc::clone(&shared), changes).await?.run());
@@ -115,10 +120,12 @@ impl Shared {
         };
         let view = RunView::new(record, &Driving::Driven { held_up }, skip, self.store.clock.now());
         let index = self.runs.index();
-        RunView {
+        let mut view = RunView {
             retried_as: index.retries_of(view.uuid),
             ..view.with_family(record.run(), &*index)
-        }
+        };
+        index.spend.endings.update_view(&mut view);
+        view
     }
 
     /// A run that no connected runner would ever take is better refused than left to wait.
@@ -127,6 +134,8 @@ impl Shared {
         plans: impl IntoIterator<Item = &'a Plan>,
         owner: &Person,
     ) -> Result<(), RunError> {
+        let plans: Vec<_> = plans.into_iter().collect();
+        plans.iter().try_for_each(|plan| self.check_followable(plan, owner))?;
         let scheduler = self.briefed_scheduler();
         let mut plans = plans.into_iter().flat_map(Plan::family);
         match plans.find_map(|plan| scheduler.refusal(&plan, owner)) {

@@ -7,21 +7,35 @@ use crate::{Access, Error, Keyring, Permission};
 impl Keyring {
     /// Returns the doubts that remain, or else the definite reason why `delivery` would fail. `pushing`
     /// is what git has said, which may have a login of its own.
-    pub async fn check_access(&self, delivery: &Delivery, urls: &[Remote], pushing: &Permission) -> Result<Vec<String>, String> {
+    pub async fn check_access(
+        &self,
+        delivery: &Delivery,
+        urls: &[Remote],
+        pushing: &Permission,
+    ) -> Result<Vec<String>, String> {
         let url = delivery.remote.url();
         let mut doubts = Vec::new();
         match pushing {
             Permission::Granted => {}
-            Permission::Unknown(said) => doubts.push(format!("it is not known whether git may push to {url}: {said}")),
+            Permission::Unknown(said) => {
+                doubts.push(format!("it is not known whether git may push to {url}: {said}"))
+            }
             Permission::Denied(said) => {
-                return Err(format!("git may not push to {url}: {}. git says: {said}", self.lack_for_push(urls).await));
+                return Err(format!(
+                    "git may not push to {url}: {}. git says: {said}",
+                    self.lack_for_push(urls).await
+                ));
             }
         }
         doubts.extend(self.check_forge(delivery, urls).await?);
         Ok(doubts)
     }
 
-    async fn check_forge(&self, delivery: &Delivery, urls: &[Remote]) -> Result<Vec<String>, String> {
+    async fn check_forge(
+        &self,
+        delivery: &Delivery,
+        urls: &[Remote],
+    ) -> Result<Vec<String>, String> {
         if delivery.style.signs() && self.secret(DeliveryStyle::SIGNING_KEY).is_none() {
             return Err(format!(
                 "`delivery.sign` needs a private ssh key; set {key}, or on a fleet `hexfleet secret set {key} < KEY`",
@@ -38,14 +52,20 @@ impl Keyring {
         let kind = forge.kind();
         Ok(match forge.access().await {
             Ok(Access { open_pull: Permission::Granted, .. }) => Vec::new(),
-            Ok(Access { open_pull: Permission::Denied(why), .. }) if !delivery.pushes_to_target() => {
+            Ok(Access { open_pull: Permission::Denied(why), .. })
+                if !delivery.pushes_to_target() =>
+            {
                 return Err(format!("the login for {kind} may not open a pull request: {why}"));
             }
             // A merge needs a pull request only if its target turns out to be protected.
-            Ok(Access { open_pull: Permission::Denied(why) | Permission::Unknown(why), .. }) => {
+            Ok(Access {
+                open_pull: Permission::Denied(why) | Permission::Unknown(why), ..
+            }) => {
                 vec![format!("the login for {kind} may be unable to open a pull request: {why}")]
             }
-            Err(error @ Error::Refused { status: 401, .. }) => return Err(error.to_string()),
+            Err(error @ (Error::Refused { status: 401, .. } | Error::BadLogin { .. })) => {
+                return Err(error.to_string());
+            }
             Err(error) => vec![format!("the login for {kind} could not be checked: {error}")],
         })
     }
@@ -58,7 +78,9 @@ impl Keyring {
                 Ok(Permission::Denied(why) | Permission::Unknown(why)) => why,
                 Ok(Permission::Granted) | Err(_) => usual(),
             },
-            Err(Error::UnknownHost(_)) => format!("{}, by a key or by the secret {}", usual(), Remote::CREDENTIALS),
+            Err(Error::UnknownHost(_)) => {
+                format!("{}, by a key or by the secret {}", usual(), Remote::CREDENTIALS)
+            }
             Err(error) => error.to_string(),
         }
     }

@@ -127,27 +127,3 @@ impl Access {
         }))
     }
 }
-
-impl Permission {
-    /// For what takes two permissions: a no outweighs a doubt, and a doubt a yes.
-    pub(crate) fn and(self, other: Self) -> Self {
-        match (&self, &other) {
-            (Self::Granted, _) | (Self::Unknown(_), Self::Denied(_)) => other,
-            _ => self,
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_no_outweighs_a_doubt_in_either_order() {
-        let (no, doubt) = (Permission::Denied("no".into()), Permission::Unknown("doubt".into()));
-        assert_eq!(no.clone().and(doubt.clone()), no);
-        assert_eq!(doubt.clone().and(no.clone()), no);
-        assert_eq!(doubt.clone().and(Permission::Granted), doubt);
-        assert_eq!(Permission::Granted.and(doubt.clone()), doubt);
-    }
-}

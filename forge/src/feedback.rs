@@ -56,14 +56,21 @@ impl<'a> Writers<'a> {
 /// The requests for changes that their authors have not followed with an approval.
 fn standing(reviews: &[Review]) -> impl Iterator<Item = &Review> {
     reviews.iter().enumerate().filter_map(|(place, review)| {
-        let approves = |later: &Review| later.verdict == Verdict::Approves && later.author.login == review.author.login;
-        (review.verdict == Verdict::AsksForChanges && !reviews[place..].iter().any(approves)).then_some(review)
+        let approves = |later: &Review| {
+            later.verdict == Verdict::Approves && later.author.login == review.author.login
+        };
+        (review.verdict == Verdict::AsksForChanges && !reviews[place..].iter().any(approves))
+            .then_some(review)
     })
 }
 
 impl dyn Forge + '_ {
     /// One of `known` that still stands is not read again, so a run's own replies do not change it.
-    pub(crate) async fn change_requests(&self, pull: u64, known: &[ChangeRequest]) -> Result<Vec<ChangeRequest>> {
+    pub(crate) async fn change_requests(
+        &self,
+        pull: u64,
+        known: &[ChangeRequest],
+    ) -> Result<Vec<ChangeRequest>> {
         let (mut writers, mut requests) = (Writers::new(self), Vec::new());
         for review in standing(&self.reviews(pull).await?) {
             if let Some(known) = known.iter().find(|known| known.id == review.id) {
@@ -73,7 +80,8 @@ impl dyn Forge + '_ {
                 continue;
             }
             let is_its = |thread: &&Thread| {
-                let mut reviews = thread.comments.iter().filter_map(|comment| comment.review.as_ref());
+                let mut reviews =
+                    thread.comments.iter().filter_map(|comment| comment.review.as_ref());
                 !thread.is_resolved && reviews.any(|id| *id == review.id)
             };
             let mut threads = Vec::new();
@@ -91,17 +99,26 @@ impl dyn Forge + '_ {
     }
 
     /// `checks` with their logs. Those of `known` are not fetched again.
-    pub(crate) async fn with_logs(&self, checks: &[&Check], known: &[FailedCheck]) -> Result<Vec<FailedCheck>> {
+    pub(crate) async fn with_logs(
+        &self,
+        checks: &[&Check],
+        known: &[FailedCheck],
+    ) -> Result<Vec<FailedCheck>> {
         let mut failed = Vec::new();
         for check in checks.iter().take(MAX_FAILED) {
-            if let Some(known) = known.iter().find(|known| known.name == check.name && known.url == check.url) {
+            if let Some(known) =
+                known.iter().find(|known| known.name == check.name && known.url == check.url)
+            {
                 failed.push(known.clone());
                 continue;
             }
             let log = if failed.len() < MAX_LOGS { self.log_tail(check).await? } else { None };
             let log = text::without_colours(&log.unwrap_or_default()).replace(['\r', '\0'], "");
             let end = &log[log.ceil_char_boundary(log.len().saturating_sub(LOG_BYTES))..];
-            let log = text::paragraphs([text::head_and_tail(check.summary.trim(), LOG_BYTES / 3), end.trim().to_owned()]);
+            let log = text::paragraphs([
+                text::head_and_tail(check.summary.trim(), LOG_BYTES / 3),
+                end.trim().to_owned(),
+            ]);
             failed.push(FailedCheck { name: check.name.clone(), url: check.url.clone(), log });
         }
         Ok(failed)
@@ -111,8 +128,13 @@ impl dyn Forge + '_ {
     pub async fn is_discussed(&self, pull: u64) -> Result<bool> {
         let is_by_person = |author: &Author, body: &str| !author.is_bot && !is_ours(body);
         let reviews = self.reviews(pull).await?;
-        Ok(reviews.iter().any(|review| review.verdict != Verdict::Approves && is_by_person(&review.author, &review.body))
-            || self.comments(Page::Pull(pull)).await?.iter().any(|comment| is_by_person(&comment.author, &comment.body)))
+        Ok(reviews.iter().any(|review| {
+            review.verdict != Verdict::Approves && is_by_person(&review.author, &review.body)
+        }) || self
+            .comments(Page::Pull(pull))
+            .await?
+            .iter()
+            .any(|comment| is_by_person(&comment.author, &comment.body)))
     }
 
     /// All that stands of reviews, and the checks that failed on `tip`, for a follow-up's prompt.
@@ -127,9 +149,12 @@ impl dyn Forge + '_ {
             for thread in self.threads(pull.number).await? {
                 if !thread.is_outdated
                     && !thread.is_resolved
-                    && let Some(ReviewThread { place, text, .. }) = writers.words_in(&thread).await?
+                    && let Some(ReviewThread { place, text, .. }) =
+                        writers.words_in(&thread).await?
                 {
-                    feedback.push(place.map(|place| format!("At {place}, ")).unwrap_or_default() + &text);
+                    feedback.push(
+                        place.map(|place| format!("At {place}, ")).unwrap_or_default() + &text,
+                    );
                 }
             }
         }

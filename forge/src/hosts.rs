@@ -104,7 +104,9 @@ impl Host {
         };
         let mut api = Url::parse(&api).ok()?;
         // People write the server's address and mean its API. GitHub's may be at a host's root.
-        if api.path() == "/" && (kind != ForgeKind::Github || (setting.api.is_none() && well_known(&name).is_none())) {
+        if api.path() == "/"
+            && (kind != ForgeKind::Github || (setting.api.is_none() && well_known(&name).is_none()))
+        {
             api.set_path(api_path(kind));
         }
         Some(Self { kind, name, port: parsed.port(), api })
@@ -133,11 +135,15 @@ impl Host {
         let parts = match self.kind {
             // Groups nest, so only the server's own folder is taken off the front.
             ForgeKind::Gitlab => {
-                let folder = Url::parse(web.first()?).ok()?.path().trim_matches('/').to_owned();
-                let folder: Vec<_> = folder.split('/').filter(|part| !part.is_empty() && address.is_http).collect();
-                parts.strip_prefix(&folder[..])?
+                let root = Url::parse(web.first()?).ok()?;
+                let folder =
+                    root.path().split('/').filter(|part| !part.is_empty() && address.is_http);
+                let depth = folder.clone().count();
+                folder.eq(parts.iter().copied().take(depth)).then(|| &parts[depth..])?
             }
-            ForgeKind::Github | ForgeKind::Gitea | ForgeKind::Forgejo => &parts[parts.len().checked_sub(2)?..],
+            ForgeKind::Github | ForgeKind::Gitea | ForgeKind::Forgejo => {
+                &parts[parts.len().checked_sub(2)?..]
+            }
         };
         let is_name = |part: &&str| {
             !part.is_empty() && part.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
@@ -153,10 +159,15 @@ impl Host {
 
 /// Where a holder's token for `remote` goes, if anywhere. Once `named` has a host of some kind, that
 /// kind's token goes to no other. `github_api` is the value of [`GITHUB_API_VARIABLE`].
-pub(crate) fn locate(remote: &Remote, named: &Forges, github_api: Option<&str>) -> Result<Option<Site>> {
+pub(crate) fn locate(
+    remote: &Remote,
+    named: &Forges,
+    github_api: Option<&str>,
+) -> Result<Option<Site>> {
     let Some(address) = Address::of(remote) else { return Ok(None) };
     let named: Vec<_> = named.iter().filter_map(|(key, setting)| Host::new(key, setting)).collect();
-    let of_kind = |kind| named.iter().filter(move |host| kind_of(host.kind).name == kind_of(kind).name);
+    let of_kind =
+        |kind| named.iter().filter(move |host| kind_of(host.kind).name == kind_of(kind).name);
     if let Some(host) = named.iter().find(|host| host.serves(&address)) {
         return match of_kind(host.kind).find(|other| other.api.origin() != host.api.origin()) {
             Some(other) => Err(Error::TwoHosts {
@@ -171,7 +182,11 @@ pub(crate) fn locate(remote: &Remote, named: &Forges, github_api: Option<&str>) 
     });
     let Some(host) = host else { return Ok(None) };
     match of_kind(host.kind).next() {
-        Some(other) => Err(Error::NamedOther { forge: kind_of(host.kind), named: other.name.clone(), wanted: host.name }),
+        Some(other) => Err(Error::NamedOther {
+            forge: kind_of(host.kind),
+            named: other.name.clone(),
+            wanted: host.name,
+        }),
         None => Ok(host.site(&address)),
     }
 }
@@ -210,9 +225,14 @@ mod tests {
 
     /// The API, the repository's path, and where git goes over HTTP.
     fn found(url: &str, named: &[&str], github_api: Option<&str>) -> String {
-        let named = named.iter().map(|flag| flag.parse().unwrap()).map(|NamedForge(host, setting)| (host, setting));
+        let named = named
+            .iter()
+            .map(|flag| flag.parse().unwrap())
+            .map(|NamedForge(host, setting)| (host, setting));
         match locate(&Remote::new(url, None).unwrap(), &named.collect(), github_api) {
-            Ok(Some(Site { repository, web, .. })) => format!("{} {} {}", repository.api, repository.path, web[0]),
+            Ok(Some(Site { repository, web, .. })) => {
+                format!("{} {} {}", repository.api, repository.path, web[0])
+            }
             Ok(None) => "none".to_owned(),
             Err(error) => error.to_string(),
         }
@@ -228,12 +248,22 @@ mod tests {
             "ssh://git@github.com:22/team/app.git",
             "ssh://git@ssh.github.com:443/team/app.git",
         ] {
-            assert_eq!(found(url, &[], None), "https://api.github.com team/app https://github.com", "{url}");
+            assert_eq!(
+                found(url, &[], None),
+                "https://api.github.com team/app https://github.com",
+                "{url}"
+            );
         }
         for (url, site) in [
-            ("acme@acme.ghe.com:team/app.git", "https://api.acme.ghe.com team/app https://acme.ghe.com"),
+            (
+                "acme@acme.ghe.com:team/app.git",
+                "https://api.acme.ghe.com team/app https://acme.ghe.com",
+            ),
             ("git@gitlab.com:a/b/app.git", "https://gitlab.com/api/v4 a/b/app https://gitlab.com"),
-            ("https://codeberg.org/team/app/", "https://codeberg.org/api/v1 team/app https://codeberg.org"),
+            (
+                "https://codeberg.org/team/app/",
+                "https://codeberg.org/api/v1 team/app https://codeberg.org",
+            ),
             ("https://github.com.example.org/team/app", "none"),
             ("https://github.com/team", "none"),
             ("/srv/team/app.git", "none"),
@@ -246,14 +276,30 @@ mod tests {
     fn a_named_host_is_found_by_its_port_and_by_any_port_of_ssh() {
         let named = ["git.example:3000=gitea=http://git.example:3000/git/api/v1/"];
         let site = "http://git.example:3000/git/api/v1 team/app http://git.example:3000/git";
-        for url in ["http://git.example:3000/git/team/app.git", "ssh://git@git.example:2222/team/app", "git@git.example:team/app"] {
+        for url in [
+            "http://git.example:3000/git/team/app.git",
+            "ssh://git@git.example:2222/team/app",
+            "git@git.example:team/app",
+        ] {
             assert_eq!(found(url, &named, None), site, "{url}");
         }
         assert_eq!(found("http://git.example:4000/team/app", &named, None), "none");
         for (url, named, site) in [
-            ("https://g.example/lab/a/b/c", "g.example=gitlab=https://g.example/lab/api/v4", "https://g.example/lab/api/v4 a/b/c https://g.example/lab"),
-            ("git@g.example:a/b", "g.example=github", "https://g.example/api/v3 a/b https://g.example"),
-            ("git@g.example:a/b", "G.example:443=forgejo=https://g.example", "https://g.example/api/v1 a/b https://g.example"),
+            (
+                "https://g.example/lab/a/b/c",
+                "g.example=gitlab=https://g.example/lab/api/v4",
+                "https://g.example/lab/api/v4 a/b/c https://g.example/lab",
+            ),
+            (
+                "git@g.example:a/b",
+                "g.example=github",
+                "https://g.example/api/v3 a/b https://g.example",
+            ),
+            (
+                "git@g.example:a/b",
+                "G.example:443=forgejo=https://g.example",
+                "https://g.example/api/v1 a/b https://g.example",
+            ),
         ] {
             assert_eq!(found(url, &[named], None), site);
         }
@@ -261,8 +307,14 @@ mod tests {
 
     #[test]
     fn a_token_goes_to_one_host() {
-        assert!(found("https://gitlab.com/a/b", &["own=gitlab"], None).contains("GITLAB_TOKEN is for own"));
-        assert!(found("https://one/a/b", &["one=gitea", "two=forgejo"], None).contains("both https://one and https://two"));
+        assert!(
+            found("https://gitlab.com/a/b", &["own=gitlab"], None)
+                .contains("GITLAB_TOKEN is for own")
+        );
+        assert!(
+            found("https://one/a/b", &["one=gitea", "two=forgejo"], None)
+                .contains("both https://one and https://two")
+        );
         assert_eq!(found("https://git.example/a/b", &[], Some("https://api.github.com")), "none");
         assert_eq!(
             found("https://git.example/a/b", &[], Some("https://git.example/api/v3")),

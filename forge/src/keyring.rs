@@ -18,7 +18,10 @@ const APP_KEY: &str = "GITHUB_APP_PRIVATE_KEY";
 pub fn logins() -> &'static [&'static str] {
     static LOGINS: LazyLock<Vec<&str>> = LazyLock::new(|| {
         let tokens = KINDS.iter().flat_map(|kind| kind.tokens).copied();
-        [Remote::CREDENTIALS, APP_ID, APP_KEY, DeliveryStyle::SIGNING_KEY].into_iter().chain(tokens).collect()
+        [Remote::CREDENTIALS, APP_ID, APP_KEY, DeliveryStyle::SIGNING_KEY]
+            .into_iter()
+            .chain(tokens)
+            .collect()
     });
     &LOGINS
 }
@@ -55,7 +58,8 @@ impl Holder {
             return Some(Login::Token(token.clone()));
         }
         let (id, key) = self.secrets.get(APP_ID).zip(self.secrets.get(APP_KEY))?;
-        (kind.name == github::KIND.name).then(|| Login::App { id: id.clone(), private_key: key.clone() })
+        (kind.name == github::KIND.name)
+            .then(|| Login::App { id: id.clone(), private_key: key.clone() })
     }
 
     fn locate(&self, remote: &Remote) -> Result<Option<Site>> {
@@ -87,6 +91,11 @@ impl Keyring {
         site.kind.client(site.repository, login)
     }
 
+    /// Fails as [`Self::connect`] does where there is no login, whatever that login is worth.
+    pub fn check_login(&self, urls: &[Remote]) -> Result<()> {
+        self.find(urls).map(drop)
+    }
+
     /// The kind of forge that some holder knows the repository to be on, whether or not it has a login.
     pub fn kind_at(&self, urls: &[Remote]) -> Option<&'static Kind> {
         let sites = self.0.iter().flat_map(|holder| urls.iter().map(|url| holder.locate(url)));
@@ -95,11 +104,16 @@ impl Keyring {
 
     fn find(&self, urls: &[Remote]) -> Result<(Site, Login)> {
         let mut obstacle = None;
-        for (holder, url) in self.0.iter().flat_map(|holder| urls.iter().map(move |url| (holder, url))) {
+        for (holder, url) in
+            self.0.iter().flat_map(|holder| urls.iter().map(move |url| (holder, url)))
+        {
             match holder.locate(url) {
                 Ok(Some(site)) => match holder.login(site.kind) {
                     Some(login) => return Ok((site, login)),
-                    None => _ = obstacle.get_or_insert(Error::NoToken { forge: site.kind, host: site.host }),
+                    None => {
+                        _ = obstacle
+                            .get_or_insert(Error::NoToken { forge: site.kind, host: site.host })
+                    }
                 },
                 Ok(None) => {}
                 Err(error) => _ = obstacle.get_or_insert(error),
@@ -124,15 +138,17 @@ impl Keyring {
     /// The way to the first of `urls`. With `leaves_ssh`, a token takes the place of ssh and its keys.
     pub async fn git_route(&self, urls: &[Remote], leaves_ssh: bool) -> Result<GitRoute> {
         let own_logins = self.secret(Remote::CREDENTIALS).cloned();
-        let mut route = GitRoute { remote: urls[0].clone(), logins: own_logins, rewrites: Vec::new() };
+        let mut route =
+            GitRoute { remote: urls[0].clone(), logins: own_logins, rewrites: Vec::new() };
         let Ok((site, login)) = self.find(urls) else { return Ok(route) };
         let written = route.remote.url();
         let is_ssh = !route.remote.is_local() && !written.starts_with("http");
         let web = match Url::parse(written) {
             _ if is_ssh && leaves_ssh => site.web.first(),
-            Ok(url) if !is_ssh => {
-                site.web.iter().find(|web| Url::parse(web).is_ok_and(|web| web.origin() == url.origin()))
-            }
+            Ok(url) if !is_ssh => site
+                .web
+                .iter()
+                .find(|web| Url::parse(web).is_ok_and(|web| web.origin() == url.origin())),
             Ok(_) | Err(_) => None,
         };
         let Some((web, mut line)) = web.and_then(|web| Some((web, Url::parse(web).ok()?))) else {
@@ -140,7 +156,8 @@ impl Keyring {
         };
         if is_ssh {
             let url = format!("{web}/{}.git", site.repository.path);
-            route.remote = Remote::new(&url, Some(route.remote.reference())).unwrap_or(route.remote);
+            route.remote =
+                Remote::new(&url, Some(route.remote.reference())).unwrap_or(route.remote);
         }
         if leaves_ssh {
             let starts = [format!("git@{}:", site.host), format!("ssh://git@{}/", site.host)];
@@ -151,7 +168,11 @@ impl Keyring {
         // Only a URL with no host takes no login.
         let _ = (line.set_username(&user), line.set_password(Some(&password)));
         // git takes the first line that fits, so a login that was given for git itself comes first.
-        let lines: Vec<_> = route.logins.into_iter().chain([line.as_str().trim_end_matches('/').to_owned()]).collect();
+        let lines: Vec<_> = route
+            .logins
+            .into_iter()
+            .chain([line.as_str().trim_end_matches('/').to_owned()])
+            .collect();
         Ok(GitRoute { logins: Some(lines.join("\n")), ..route })
     }
 }
@@ -163,7 +184,10 @@ mod tests {
     use super::*;
 
     fn holder(named: &[&str], secrets: &[(&str, &str)]) -> Holder {
-        let named = named.iter().map(|flag| flag.parse().unwrap()).map(|NamedForge(host, setting)| (host, setting));
+        let named = named
+            .iter()
+            .map(|flag| flag.parse().unwrap())
+            .map(|NamedForge(host, setting)| (host, setting));
         let secret = |name: &str| Some(secrets.iter().find(|(own, _)| *own == name)?.1.to_owned());
         Holder { github_api: None, ..Holder::new(named.collect(), secret) }
     }
@@ -183,9 +207,11 @@ mod tests {
     #[test]
     fn a_token_goes_only_where_its_own_holder_says() {
         let person = holder(&["mine=gitea"], &[("GITEA_TOKEN", "person")]);
-        let runner = holder(&["ours=gitea"], &[("GITEA_TOKEN", "runner"), (APP_ID, "7"), (APP_KEY, "key")]);
+        let runner =
+            holder(&["ours=gitea"], &[("GITEA_TOKEN", "runner"), (APP_ID, "7"), (APP_KEY, "key")]);
         let both = Keyring(vec![person.clone(), runner.clone()]);
-        let found = ["mine", "ours", "github.com"].map(|host| token_for(&both, &format!("https://{host}/a/b")));
+        let found = ["mine", "ours", "github.com"]
+            .map(|host| token_for(&both, &format!("https://{host}/a/b")));
         assert_eq!(found, ["person", "runner", "app 7"]);
 
         let names_only = Keyring(vec![holder(&["mine=gitea"], &[]), runner]);
@@ -204,7 +230,12 @@ mod tests {
             ("git@github.com:team/app", true, "https://github.com/team/app.git", &login),
             ("git@github.com:team/app", false, "git@github.com:team/app", &None),
             ("http://github.com/team/app", true, "http://github.com/team/app", &None),
-            ("git@github.com.example.org:team/app", true, "git@github.com.example.org:team/app", &None),
+            (
+                "git@github.com.example.org:team/app",
+                true,
+                "git@github.com.example.org:team/app",
+                &None,
+            ),
         ] {
             let route = keyring.git_route(&urls(url), leaves_ssh).await.unwrap();
             assert_eq!((route.remote.url(), &route.logins), (goes_to, logins));

@@ -46,7 +46,9 @@ impl Poller {
                 match self.forge.reply_once(pull.number, reply).await {
                     Ok(()) => replied.push(reply.clone()),
                     // A locked conversation must not keep the run from seeing the merge.
-                    Err(error @ Error::Refused { .. }) => tracing::warn!("a reply on {} is not posted yet: {error}", pull.url),
+                    Err(error @ Error::Refused { .. }) => {
+                        tracing::warn!("a reply on {} is not posted yet: {error}", pull.url)
+                    }
                     Err(error) => return Err(error),
                 }
             }
@@ -60,7 +62,10 @@ impl Poller {
     }
 
     /// How a pull request that nobody follows has ended. Absent while it is open.
-    pub async fn ending_of(&mut self, open: &OpenPull) -> Result<Option<PullEnding>, String> {
+    pub async fn ending_of(
+        &mut self,
+        open: &OpenPull,
+    ) -> std::result::Result<Option<PullEnding>, String> {
         let ending = async {
             let Pull { state, head, .. } = self.forge.pull(open.number).await?;
             if state == PullState::Open {
@@ -131,7 +136,8 @@ impl Poller {
             status.checks = of_head.map_or(ChecksState::None, |known| known.checks);
             status.is_discussed = forge.is_discussed(number).await?;
         } else if !order.is_under_repair {
-            status.requests = forge.change_requests(number, known.map_or(&[], |known| &known.requests)).await?;
+            status.requests =
+                forge.change_requests(number, known.map_or(&[], |known| &known.requests)).await?;
             status.mergeability = self.mergeability(&pull, &status.head);
             self.add_checks(&mut status, of_head).await?;
         }
@@ -142,7 +148,8 @@ impl Poller {
     /// its second sight.
     fn mergeability(&mut self, pull: &Pull, head: &GitId) -> Mergeability {
         let conflicting = (pull.mergeability == Mergeability::Conflicts).then(|| head.clone());
-        let was_conflicting = std::mem::replace(&mut self.conflicting, conflicting).as_ref() == Some(head);
+        let was_conflicting =
+            std::mem::replace(&mut self.conflicting, conflicting).as_ref() == Some(head);
         match pull.mergeability {
             Mergeability::Conflicts if !was_conflicting => Mergeability::Unknown,
             Mergeability::Ready if self.behind.as_ref() == Some(head) => Mergeability::Behind,
@@ -161,23 +168,33 @@ impl Poller {
             };
             return Ok(());
         }
-        let mut red: Vec<_> = checks.iter().filter(|check| check.state == CheckState::Failed).collect();
+        let mut red: Vec<_> =
+            checks.iter().filter(|check| check.state == CheckState::Failed).collect();
         red.sort_by_key(|check| &check.name);
-        let of_target = if red.is_empty() { Vec::new() } else { self.checks_of(&status.target).await? };
-        let on_target = |check: &Check, state| of_target.iter().any(|other| other.name == check.name && other.state == state);
+        let of_target =
+            if red.is_empty() { Vec::new() } else { self.checks_of(&status.target).await? };
+        let on_target = |check: &Check, state| {
+            of_target.iter().any(|other| other.name == check.name && other.state == state)
+        };
         // A failure that the branch has from its target does not become ours when the target is mended.
-        let was_targets = |check: &Check| known.is_some_and(|known| known.failed_on_target.contains(&check.name));
-        let (theirs, ours): (Vec<_>, Vec<_>) =
-            red.into_iter().partition(|check| on_target(check, CheckState::Failed) || was_targets(check));
+        let was_targets =
+            |check: &Check| known.is_some_and(|known| known.failed_on_target.contains(&check.name));
+        let (theirs, ours): (Vec<_>, Vec<_>) = red
+            .into_iter()
+            .partition(|check| on_target(check, CheckState::Failed) || was_targets(check));
         let is_mended = theirs.iter().any(|check| on_target(check, CheckState::Passed));
         if is_mended && matches!(status.mergeability, Mergeability::Ready | Mergeability::Blocked) {
             status.mergeability = Mergeability::Behind;
         }
-        status.failed = self.forge.with_logs(&ours, known.map_or(&[], |known| &known.failed)).await?;
+        status.failed =
+            self.forge.with_logs(&ours, known.map_or(&[], |known| &known.failed)).await?;
         status.failed_on_target = theirs.iter().map(|check| check.name.clone()).collect();
         status.checks = if !ours.is_empty() {
             ChecksState::Failed
-        } else if checks.iter().any(|check| matches!(check.state, CheckState::Pending | CheckState::Stopped)) {
+        } else if checks
+            .iter()
+            .any(|check| matches!(check.state, CheckState::Pending | CheckState::Stopped))
+        {
             ChecksState::Pending
         } else if theirs.is_empty() {
             ChecksState::Passed

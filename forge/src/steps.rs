@@ -20,7 +20,11 @@ impl dyn Forge + '_ {
         if let Some(id) = &reply.thread {
             let threads = self.threads(pull).await?;
             // A forge may file a reply in a thread of its own, once the lines have changed.
-            if threads.iter().flat_map(|thread| &thread.comments).any(|comment| comment.body.contains(&marker)) {
+            if threads
+                .iter()
+                .flat_map(|thread| &thread.comments)
+                .any(|comment| comment.body.contains(&marker))
+            {
                 return Ok(());
             } else if let Some(thread) = threads.iter().find(|thread| thread.id == *id) {
                 return self.reply(pull, thread, &format!("{body}\n\n{marker}")).await;

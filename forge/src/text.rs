@@ -32,15 +32,22 @@ pub fn pull_request_body(spec: &DeliverySpec, template: Option<&str>) -> String 
 fn fill_in(template: &str, summary: &mut Option<String>) -> String {
     let template = template.trim_start_matches('\u{feff}').replace("\r\n", "\n");
     // Gitea's templates begin with front matter.
-    let after_front = template.strip_prefix("---\n").and_then(|rest| Some(rest.split_once("\n---\n")?.1));
+    let after_front =
+        template.strip_prefix("---\n").and_then(|rest| Some(rest.split_once("\n---\n")?.1));
     let (mut filled, mut is_in_comment, mut is_in_code) = (String::new(), false, false);
     for line in after_front.unwrap_or(&template).lines() {
         filled += &format!("{line}\n");
         is_in_code ^= line.trim_start().starts_with("```");
         is_in_comment = (is_in_comment || line.contains("<!--")) && !line.contains("-->");
         let heading = line.to_lowercase();
-        let asks = line.starts_with('#') && SUMMARY_HEADINGS.iter().any(|word| heading.contains(word)) && !heading.contains("type");
-        if asks && !is_in_comment && !is_in_code && let Some(summary) = summary.take() {
+        let asks = line.starts_with('#')
+            && SUMMARY_HEADINGS.iter().any(|word| heading.contains(word))
+            && !heading.contains("type");
+        if asks
+            && !is_in_comment
+            && !is_in_code
+            && let Some(summary) = summary.take()
+        {
             filled += &format!("\n{summary}\n");
         }
     }
@@ -178,7 +185,11 @@ mod tests {
     #[test]
     fn a_summary_goes_under_the_heading_of_the_template_that_asks_for_it() {
         for (template, filled, is_taken) in [
-            ("\u{feff}## Type of change\r\n## Description\r\n- [ ] Docs\r\n", "## Type of change\n## Description\n\nS\n- [ ] Docs", true),
+            (
+                "\u{feff}## Type of change\r\n## Description\r\n- [ ] Docs\r\n",
+                "## Type of change\n## Description\n\nS\n- [ ] Docs",
+                true,
+            ),
             ("---\nname: x\n---\n## Checklist", "## Checklist", false),
             ("<!--\n# What to write", "<!--\n# What to write\n-->", false),
         ] {

@@ -11,7 +11,7 @@ use hexfleet_engine::Journal;
 use hexfleet_kernel::attempt::Intent;
 use hexfleet_kernel::family::{Found, RunLookup};
 use hexfleet_kernel::files::Scan;
-use hexfleet_kernel::run::Rejection;
+use hexfleet_kernel::run::{Poll, Rejection};
 use hexfleet_kernel::{AttemptId, Input, Run, RunnerName};
 use hexfleet_ops::backend::Attendance;
 use hexfleet_ops::{Error, Notices, Result};
@@ -25,10 +25,12 @@ use tokio::time::sleep;
 
 use crate::folder::{DriverLock, RunFolder};
 use crate::journal::FileJournal;
+use crate::pulls::Polling;
 use crate::workplace::Workplace;
 use crate::{DRIVE_VERB, WATCH_EVERY};
 
 const HEARTBEAT_EVERY: Duration = Duration::from_secs(5);
+const IDLE_WATCH_EVERY: Duration = Duration::from_millis(200);
 
 pub struct Driver {
     journal: FileJournal,
@@ -135,6 +137,10 @@ impl Driver {
             driven.map_err(std::io::Error::from)??;
         }
         if !had_actions {
+            // Such a wait may last for days.
+            if journal.read(folder)?.as_ref().only_waits_for_forge() {
+                sleep(IDLE_WATCH_EVERY).await;
+            }
             wait_a_moment(journal, folder).await?;
         }
         Ok(())
@@ -142,7 +148,7 @@ impl Driver {
 
     async fn step_until_still(&mut self) -> Result<()> {
         // Merges take turns. A run that merges keeps its turn until it is still.
-        let mut turn = None;
+        let (mut turn, mut polling) = (None, Polling::default());
         if self.journal.read(&self.folder)?.as_ref().merges_into().is_some() {
             turn =
                 Some(fs_err::File::create(self.journal.local.runs.join("merge.lock"))?.into_file());
@@ -166,6 +172,9 @@ impl Driver {
                 self.attempt(&intent, record).await?
             } else if run.wants_runner().is_some() {
                 Input::Assign { runner: RunnerName::local(), assignee: None }
+            } else if polling.is_due(run) {
+                let Some(poll) = self.poll(&mut polling, run).await? else { continue };
+                Input::Polled(Box::new(poll))
             } else if run.wants_scan() {
                 scan(
                     &mut self.workplace.site,
@@ -185,6 +194,18 @@ impl Driver {
             }
         }
         Ok(())
+    }
+
+    /// A forge that hangs must not hold up a pause or a cancellation.
+    async fn poll(&self, polling: &mut Polling, run: &Run) -> Result<Option<Poll>> {
+        let until_stopped = async {
+            while wait_a_moment(&self.journal, &self.folder).await?.run().wants_poll() {}
+            Ok(None)
+        };
+        tokio::select! {
+            poll = polling.poll(run, &self.workplace.host.keyring) => Ok(poll),
+            stopped = until_stopped => stopped,
+        }
     }
 
     async fn attempt(&mut self, intent: &Intent, mut record: Arc<Record>) -> Result<Input> {

@@ -5,6 +5,7 @@ use std::path::Path;
 use hexfleet_engine::{self as engine, Journal};
 use hexfleet_kernel::family::{ChildAction, Found, RunLookup};
 use hexfleet_kernel::files::Files;
+use hexfleet_kernel::plan::Purpose;
 use hexfleet_kernel::run::{Loss, Place, RunSpec, Worktree};
 use hexfleet_kernel::{Input, Run};
 use hexfleet_ops::{Error, Result};
@@ -95,7 +96,7 @@ impl FileJournal {
 }
 
 impl Local {
-    /// A child of a run on copies has a copy too, as has one that delivers. Any other has a
+    /// A child of a run on copies has a copy too, as has one that delivers or repairs. Any other has a
     /// repository of its own, with its parent's files.
     pub(crate) async fn make_child_folder(&self, parent: &Run, spec: &mut RunSpec) -> Result<()> {
         let (above, folder) = (self.folder_of(&parent.spec().alias), self.folder_of(&spec.alias));
@@ -108,7 +109,7 @@ impl Local {
                 workplace::checkout_of(&self.project, &above, parent.spec()).await?
             && let Some(work) = parent.work()
         {
-            if spec.plan.delivery_spec.is_some() {
+            if matches!(spec.plan.purpose(), Purpose::Delivery | Purpose::Repair) {
                 let snapshot = source
                     .snapshot_tracked(
                         &above.trees(),

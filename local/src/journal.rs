@@ -54,7 +54,11 @@ impl FileJournal {
         let (driving, record) = (folder.driving(), self.read(folder)?.record);
         let view = RunView::new(&record, &driving, skip, now()).with_family(record.run(), self);
         let place = slots::place_now(&self.local.project, record.run().spec());
-        Ok(RunView { place, retried_as: self.local.retries_of(folder), ..view })
+        let mut view = RunView { place, retried_as: self.local.retries_of(folder), ..view };
+        if record.run().plan().delivery.is_some() {
+            self.local.endings().update_view(&mut view);
+        }
+        Ok(view)
     }
 
     /// Journals what a driver's input leads to.

@@ -14,6 +14,7 @@ mod lines;
 mod machine;
 mod own_output;
 mod pruned;
+mod pulls;
 mod slots;
 mod transfer;
 mod waiting;
@@ -39,6 +40,7 @@ use hexfleet_protocol::api::{Command, NewRun, PageQuery, StatusQuery};
 use hexfleet_protocol::blobs::Blobs;
 use hexfleet_protocol::journal::{Actor, Cause, Entry};
 use hexfleet_protocol::now;
+use hexfleet_protocol::outcomes::Change;
 use hexfleet_protocol::output::{Cursor, Page};
 use hexfleet_protocol::record::Record;
 use hexfleet_protocol::transfer::{History, Manifest};
@@ -171,7 +173,9 @@ impl Local {
             .into_iter()
             .filter(|folder| folder.name() != own.name() && folder.driving() != Driving::Crashed);
         let in_checkout = |folder: &RunFolder| {
-            folder.record().is_ok_and(|record| record.run().spec().place == Place::Checkout)
+            folder.record().is_ok_and(|record| {
+                record.run().spec().place == Place::Checkout && !record.run().is_following()
+            })
         };
         for other in driven.filter(in_checkout) {
             self.project.notices.warn(format!(
@@ -405,6 +409,8 @@ impl Backend for Local {
             rows.retain(|row| !row.stories.is_empty());
             rows.extend(self.pruned_stories()?);
         }
+        let endings = self.endings();
+        rows.iter_mut().for_each(|row| endings.update_row(row));
         Ok(RunPage::new(rows.iter(), query.after.as_deref())?)
     }
 
@@ -412,15 +418,30 @@ impl Backend for Local {
         self.catalogued(query)
     }
 
+    async fn learn_outcomes(&self, run: Option<&str>) {
+        if let Err(error) = self.learn_endings(run).await {
+            self.project
+                .notices
+                .warn(format!("a pull request that shows as open may have ended: {error}"));
+        }
+    }
+
     async fn usage(&self, query: &UsageQuery) -> Result<UsageReport> {
         let account = |folder: &RunFolder| {
             let entries = folder.entries().ok()?;
-            let mut account =
-                Account::new(Record::first(entries.first()?).ok()?.run().spec().metadata.clone());
+            let first = Record::first(entries.first()?).ok()?;
+            let mut account = Account::new(first.run().spec().metadata.clone());
             entries.iter().for_each(|entry| drop(account.note(entry)));
+            if first.run().plan().delivery.is_some() {
+                account.change = Record::replay(&entries)
+                    .ok()
+                    .and_then(|record| Change::of(record.run()))
+                    .map(Box::new);
+            }
             Some(account)
         };
-        Ok(UsageReport::new(&self.folders()?.iter().filter_map(account).collect::<Vec<_>>(), query))
+        let accounts: Vec<_> = self.folders()?.iter().filter_map(account).collect();
+        Ok(UsageReport::new(&accounts, &self.endings(), query))
     }
 
     async fn status(&self, run: &str, query: StatusQuery) -> Result<RunView> {

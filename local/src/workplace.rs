@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use hexfleet_forge::Keyring;
 use hexfleet_kernel::run::{Place, RunSpec, Worktree};
 use hexfleet_kernel::sandbox::ImageSource;
 use hexfleet_kernel::{Alias, Plan};
@@ -11,7 +12,7 @@ use hexfleet_ops::backend::{
     ExecutorKind, ExecutorOptions, WorktreeRequest, note_uncommitted, take_snapshot,
 };
 use hexfleet_ops::project::Project;
-use hexfleet_ops::{Error, Result, refuse};
+use hexfleet_ops::{Error, ProjectFiles, Result, refuse};
 use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::to_json;
 use hexfleet_runner::{DockerExecutor, DockerSettings, Host, Seal, Site};
@@ -187,7 +188,7 @@ impl Workplace {
         }
         let mut site = in_place(project, checkout, folder, &place, &new.prefix, &new.plan).await?;
         new.files = site.observe(None).await?.map(|(files, _)| files);
-        Ok((Self { host, site }, place))
+        Ok((Self { host: with_own_forges(project, host), site }, place))
     }
 
     /// `plan` has the roles that the run is to go on with.
@@ -230,10 +231,14 @@ impl Workplace {
         }
         let mut host = machine::host(project, folder, plan, seal, working)?;
         host.project_root = spec.worktree.as_ref().map(|_| root);
-        Ok(Self { host, site: reopen_in_place(project, folder, spec).await? })
+        Ok(Self {
+            host: with_own_forges(project, host),
+            site: reopen_in_place(project, folder, spec).await?,
+        })
     }
 
-    fn on_copy(project: &Project, folder: &RunFolder, mut host: Host) -> Result<Self> {
+    fn on_copy(project: &Project, folder: &RunFolder, host: Host) -> Result<Self> {
+        let mut host = with_own_forges(project, host);
         if folder.git_login().exists() {
             host.git_login =
                 Some(FrozenLogin { config: folder.git_login(), folder: project.identity.clone() });
@@ -245,6 +250,15 @@ impl Workplace {
             host.executor.owner(),
         );
         Ok(Self { host, site: Site::copy(workspace, folder.blobs()?) })
+    }
+}
+
+/// The hosts come from the user's config as it is now, and never from a plan, which may have been
+/// imported. If that config has been broken since the run began, no token goes to any host.
+fn with_own_forges(project: &Project, host: Host) -> Host {
+    match project.own_forges() {
+        Ok(forges) => host.with_forges(forges),
+        Err(_) => Host { keyring: Keyring::default(), ..host },
     }
 }
 

@@ -9,7 +9,9 @@ use hexfleet_kernel::plan::PlanError;
 use hexfleet_kernel::{GitId, Plan};
 use hexfleet_protocol::api::issues::IssueQuery;
 use hexfleet_protocol::api::launches::{Deliver, StartOptions};
-use hexfleet_snapshot::{Checkout, FrozenLogin, Logins, PushUrl, private_folder, try_push, without_login};
+use hexfleet_snapshot::{
+    Checkout, FrozenLogin, Logins, PushUrl, private_folder, try_push, without_login,
+};
 
 use crate::{Backend, Notices, ProjectFiles, Result};
 
@@ -86,7 +88,8 @@ pub(crate) async fn for_checkout(
         .await?
         .ok_or(DeliveryError::NoOrigin)?;
     let style = project.config()?.delivery;
-    let mut delivery = Delivery { known_as, style, follows: options.follow, ..Delivery::new(mode, remote) };
+    let mut delivery =
+        Delivery { known_as, style, follows: options.follow, ..Delivery::new(mode, remote) };
     let keyring = project.keyring()?;
     let logins = git_logins(&keyring, &delivery.remote).await;
     // On a fleet, the runner that will deliver does this, as the run's first attempt.
@@ -102,13 +105,22 @@ pub(crate) async fn for_checkout(
 }
 
 /// With the logins that a local run's delivery will have. Returns the doubts that remain.
-async fn check_access(checkout: &Checkout, keyring: &Keyring, delivery: &Delivery, stored: Option<&str>) -> Result<Vec<String>> {
+async fn check_access(
+    checkout: &Checkout,
+    keyring: &Keyring,
+    delivery: &Delivery,
+    stored: Option<&str>,
+) -> Result<Vec<String>> {
     let scratch = private_folder()?;
-    let frozen = FrozenLogin { config: scratch.path().join("config"), folder: checkout.root().to_owned() };
+    let frozen =
+        FrozenLogin { config: scratch.path().join("config"), folder: checkout.root().to_owned() };
     checkout.freeze_login(&frozen.config).await?;
     let logins = Logins { stored, frozen: Some(&frozen) };
     let pushing = try_push(&delivery.remote, &logins, scratch.path()).await?;
-    Ok(keyring.check_access(delivery, &delivery.urls(), &pushing).await.map_err(DeliveryError::NoAccess)?)
+    Ok(keyring
+        .check_access(delivery, &delivery.urls(), &pushing)
+        .await
+        .map_err(DeliveryError::NoAccess)?)
 }
 
 /// For git in the user's checkout. If no login can be made, git is left to its own, and says why those fail.
@@ -169,7 +181,11 @@ pub(crate) async fn destination(
 
 /// The issues that have `label` in the repository that origin is fetched from, with the URL that its
 /// forge knows that by. A fleet is asked for them if this machine has no login.
-pub(crate) async fn issues_of_origin(backend: &dyn Backend, checkout: &Checkout, label: &str) -> Result<(Remote, Vec<Issue>)> {
+pub(crate) async fn issues_of_origin(
+    backend: &dyn Backend,
+    checkout: &Checkout,
+    label: &str,
+) -> Result<(Remote, Vec<Issue>)> {
     let (project, keyring) = (backend.project()?, backend.project()?.keyring()?);
     let url = checkout.origin().await?.ok_or(DeliveryError::NoOriginForIssues)?;
     let mut remote = Remote::new(&absolute(&without_login(&url)), None)?;
@@ -178,7 +194,11 @@ pub(crate) async fn issues_of_origin(backend: &dyn Backend, checkout: &Checkout,
     }
     let issues = match (keyring.connect(std::slice::from_ref(&remote)), backend.fleet()) {
         (Err(error), Ok(fleet)) if error.is_about_logins() => {
-            let query = IssueQuery { repo: remote.url().to_owned(), label: label.to_owned(), forges: project.own_forges()? };
+            let query = IssueQuery {
+                repo: remote.url().to_owned(),
+                label: label.to_owned(),
+                forges: project.own_forges()?,
+            };
             retry_read(|| fleet.client.issues(&query)).await?.issues
         }
         (forge, _) => forge?.issues(label).await?,

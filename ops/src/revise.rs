@@ -65,7 +65,10 @@ pub async fn revise(
             (Some(own), _) => {
                 let review = match review_of(earlier, has_note, &keyring).await {
                     // The fleet may have a login that this machine lacks.
-                    Err(crate::Error::Forge(error)) if error.is_about_logins() && let Ok(fleet) = backend.fleet() => {
+                    Err(crate::Error::Forge(error))
+                        if error.is_about_logins()
+                            && let Ok(fleet) = backend.fleet() =>
+                    {
                         return launch(fleet, id, &run, request, None).await;
                     }
                     review => review?,
@@ -85,7 +88,13 @@ pub async fn revise(
     start.await.map_err(|error| error.doing("revise", &run))
 }
 
-async fn launch(fleet: &Fleet, id: LaunchId, run: &str, revise: ReviseRequest, review: Option<Review>) -> Result<Started> {
+async fn launch(
+    fleet: &Fleet,
+    id: LaunchId,
+    run: &str,
+    revise: ReviseRequest,
+    review: Option<Review>,
+) -> Result<Started> {
     let forges = fleet.project().ok().map(Project::own_forges).transpose()?;
     let request = FollowUpLaunch { run: run.to_owned(), revise, review, forges };
     fleet.started_by(fleet.launch(id, Launch::FollowUp(request)).await?).await
@@ -94,19 +103,27 @@ async fn launch(fleet: &Fleet, id: LaunchId, run: &str, revise: ReviseRequest, r
 pub fn check_revisable(run: &Run) -> Result<(), ReviseError> {
     match run.plan().purpose() {
         _ if run.disposition().is_none() => Err(ReviseError::NotEnded),
-        Purpose::Drive | Purpose::Delivery | Purpose::Repair | Purpose::Clone => Err(ReviseError::NoOwnWork),
+        Purpose::Drive | Purpose::Delivery | Purpose::Repair | Purpose::Clone => {
+            Err(ReviseError::NoOwnWork)
+        }
         Purpose::Work | Purpose::Story | Purpose::Baseline => Ok(()),
     }
 }
 
 /// What the forge says of the delivery of `earlier`. With `may_lack_login`, no login means that it says nothing.
-pub(crate) async fn review_of(earlier: &Run, may_lack_login: bool, keyring: &Keyring) -> Result<Review> {
+pub(crate) async fn review_of(
+    earlier: &Run,
+    may_lack_login: bool,
+    keyring: &Keyring,
+) -> Result<Review> {
     let Some((delivery, delivered)) = earlier.plan().delivery.as_ref().zip(earlier.delivered())
     else {
         return Ok(Review::default());
     };
     let forge = match keyring.connect(&delivery.urls()) {
-        Err(forge::Error::UnknownHost(_)) if delivered.pull_request.is_none() => return Ok(Review::default()),
+        Err(forge::Error::UnknownHost(_)) if delivered.pull_request.is_none() => {
+            return Ok(Review::default());
+        }
         Err(error) if error.is_about_logins() && may_lack_login => return Ok(Review::default()),
         forge => forge?,
     };
@@ -255,7 +272,8 @@ impl<'a> FollowUp<'a> {
         let (carried, copy) = match &self.branch {
             Some(branch) => {
                 let logins = delivery::git_logins(&project.keyring()?, branch).await;
-                let latest = checkout.fetch_branch(branch, branch.reference(), logins.as_deref()).await?;
+                let latest =
+                    checkout.fetch_branch(branch, branch.reference(), logins.as_deref()).await?;
                 (None, WorktreeRequest::copy_of(&latest, Vec::new()))
             }
             // Only its files are known, so a three-way merge carries its work onto a commit.

@@ -4,13 +4,15 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use hexfleet_kernel::delivery::{ChecksState, Delivered, DeliveryMode, Forges, PullState, Remote, StoryRow};
+use hexfleet_kernel::delivery::{
+    ChecksState, Delivered, DeliveryMode, Forges, PullState, Remote, StoryRow,
+};
 use hexfleet_kernel::plan::Purpose;
 use hexfleet_kernel::{GitId, Run, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::view::RunView;
+use crate::view::{RunRow, RunView};
 
 /// A pull request that has stayed open for so long after its run is no longer asked about.
 const LOOKED_FOR: Duration = Duration::from_secs(90 * 24 * 60 * 60);
@@ -46,13 +48,20 @@ impl Endings {
         }
     }
 
-    pub fn update_stories(&self, stories: &mut [StoryRow]) {
-        stories.iter_mut().flat_map(|story| &mut story.delivered).for_each(|delivered| self.update(delivered));
+    pub fn update_row(&self, row: &mut RunRow) {
+        self.update_stories(&mut row.stories);
+    }
+
+    fn update_stories(&self, stories: &mut [StoryRow]) {
+        stories
+            .iter_mut()
+            .flat_map(|story| &mut story.delivered)
+            .for_each(|delivered| self.update(delivered));
     }
 
     /// A run that still follows its pull request knows better, since that may have been reopened.
     pub fn update_view(&self, view: &mut RunView) {
-        if view.disposition.is_some() || !view.is_live() || view.needs_answer {
+        if !view.is_live() || view.needs_answer {
             view.delivered.iter_mut().for_each(|delivered| self.update(delivered));
         }
         self.update_stories(&mut view.stories);
@@ -69,7 +78,9 @@ pub struct Change {
     /// With its children's, and with estimates where an agent gave no price.
     pub micro_usd_by_model: BTreeMap<String, u64>,
     pub delivered: Option<Delivered>,
-    pub is_unchanged: bool,
+    /// The run is following its pull request now.
+    #[serde(skip)]
+    pub is_followed: bool,
     /// Absent unless the run has followed its pull request.
     pub checks: Option<ChecksState>,
     /// As far as the run itself has seen.
@@ -95,10 +106,17 @@ impl Change {
     /// Absent for a run that delivers nothing itself.
     pub fn of(run: &Run) -> Option<Self> {
         let plan = run.plan();
-        let delivery = plan.delivery.as_ref().filter(|_| matches!(plan.purpose(), Purpose::Work | Purpose::Story))?;
-        let is_open = run.delivered().is_some_and(|delivered| delivered.open_pull().is_some());
+        let delivery = plan
+            .delivery
+            .as_ref()
+            .filter(|_| matches!(plan.purpose(), Purpose::Work | Purpose::Story))?;
+        let is_open = run.wants_poll()
+            || run.delivered().is_some_and(|delivered| delivered.open_pull().is_some());
         let costs = run.spend().by_model.iter().map(|(model, spent)| {
-            (model.clone(), spent.cost_micro_usd.saturating_add(spent.estimated.estimated_cost_micro_usd))
+            (
+                model.clone(),
+                spent.cost_micro_usd.saturating_add(spent.estimated.estimated_cost_micro_usd),
+            )
         });
         let following = run.follow_view();
         Some(Self {
@@ -107,18 +125,27 @@ impl Change {
             at_ms: run.updated_at(),
             micro_usd_by_model: costs.collect(),
             delivered: run.delivered().cloned(),
-            is_unchanged: run.is_unchanged(),
+            is_followed: run.wants_poll(),
             checks: following.as_ref().and_then(|following| following.checks),
             // A follow-up is a person's doing.
-            is_touched: following.is_some_and(|following| following.is_touched) || delivery.branch.is_some(),
+            is_touched: following.is_some_and(|following| following.is_touched)
+                || delivery.branch.is_some(),
             urls: if is_open { delivery.urls() } else { Vec::new() },
             forges: if is_open { plan.forges.clone() } else { Forges::new() },
         })
     }
 
+    /// Whether its pull request is worth asking about.
+    pub fn is_open(&self, endings: &Endings, now: Timestamp) -> bool {
+        let is_open = |delivered: &Delivered| {
+            delivered.open_pull().is_some() && endings.of(delivered).is_none()
+        };
+        self.is_followed
+            || (self.delivered.as_ref().is_some_and(is_open) && now.since(self.at_ms) < LOOKED_FOR)
+    }
+
     pub fn open_pull(&self, endings: &Endings, now: Timestamp) -> Option<OpenPull> {
-        let delivered = self.delivered.as_ref().filter(|delivered| endings.of(delivered).is_none())?;
-        let pull = delivered.open_pull().filter(|_| now.since(self.at_ms) < LOOKED_FOR)?;
+        let pull = self.delivered.as_ref()?.open_pull().filter(|_| self.is_open(endings, now))?;
         Some(OpenPull {
             number: pull.number,
             url: pull.url.clone(),
@@ -131,7 +158,9 @@ impl Change {
     /// Its delivery as it is now.
     pub fn delivered_now(&self, endings: &Endings) -> Option<Delivered> {
         let mut delivered = self.delivered.clone()?;
-        endings.update(&mut delivered);
+        if !self.is_followed {
+            endings.update(&mut delivered);
+        }
         Some(delivered)
     }
 }
@@ -166,8 +195,13 @@ pub struct OutcomeReport {
 impl OutcomeReport {
     pub fn new<'a>(changes: impl IntoIterator<Item = &'a Change>, endings: &Endings) -> Self {
         let mut by_pull = BTreeMap::<_, Vec<&Change>>::new();
-        for (place, change) in changes.into_iter().enumerate().filter(|(_, change)| change.mode != DeliveryMode::Branch) {
-            let pull = change.delivered.as_ref().and_then(|delivered| delivered.pull_request.as_ref());
+        for (place, change) in changes
+            .into_iter()
+            .enumerate()
+            .filter(|(_, change)| change.mode != DeliveryMode::Branch)
+        {
+            let pull =
+                change.delivered.as_ref().and_then(|delivered| delivered.pull_request.as_ref());
             by_pull.entry(pull.map(|pull| &pull.url).ok_or(place)).or_default().push(change);
         }
         let mut report = Self::default();
@@ -178,7 +212,8 @@ impl OutcomeReport {
                 let sum = costs.entry(model).or_default();
                 *sum = sum.saturating_add(*cost);
             }
-            let (fate, cost) = (fate_of(&runs, endings), costs.values().copied().fold(0, u64::saturating_add));
+            let (fate, cost) =
+                (fate_of(&runs, endings), costs.values().copied().fold(0, u64::saturating_add));
             report.total.add(fate, cost);
             report.by_graph.entry(runs[0].graph.clone()).or_default().add(fate, cost);
             for (model, cost) in costs {
@@ -196,7 +231,10 @@ fn fate_of(runs: &[&Change], endings: &Endings) -> Option<(PullState, bool)> {
     let is_touched_since = endings.of(delivered).is_some_and(|ending| {
         ending.is_discussed || ending.head.as_ref().is_some_and(|head| *head != delivered.tip)
     });
-    Some((latest.delivered_now(endings)?.state?, is_touched_since || runs.iter().any(|run| run.is_touched)))
+    Some((
+        latest.delivered_now(endings)?.state?,
+        is_touched_since || runs.iter().any(|run| run.is_touched),
+    ))
 }
 
 impl Outcomes {
@@ -230,15 +268,24 @@ mod tests {
                 "pull_request": { "number": 1, "url": url, "auto_merge": false } })
         });
         let change = json!({ "graph": graph, "mode": "pr", "at_ms": 0, "micro_usd_by_model": { model: cost },
-            "delivered": delivered, "is_unchanged": false, "is_touched": false, "urls": [], "forges": {} });
+            "delivered": delivered, "is_touched": false, "urls": [], "forges": {} });
         serde_json::from_value(change).unwrap()
     }
 
     #[test]
     fn a_pull_request_counts_once_and_every_run_counts_for_its_cost() {
         let mut endings = Endings::default();
-        for (url, state, head) in [("alone", PullState::Merged, "1"), ("helped", PullState::Merged, "2"), ("lost", PullState::Closed, "1")] {
-            endings.add(PullEnding { url: url.to_owned(), state, head: head.repeat(40).parse().ok(), is_discussed: false });
+        for (url, state, head) in [
+            ("alone", PullState::Merged, "1"),
+            ("helped", PullState::Merged, "2"),
+            ("lost", PullState::Closed, "1"),
+        ] {
+            endings.add(PullEnding {
+                url: url.to_owned(),
+                state,
+                head: head.repeat(40).parse().ok(),
+                is_discussed: false,
+            });
         }
         let changes = [
             change("a", Some("alone"), "small", 1),
@@ -249,9 +296,21 @@ mod tests {
             change("b", None, "large", 33),
         ];
         let OutcomeReport { total, by_graph, by_model } = OutcomeReport::new(&changes, &endings);
-        assert_eq!([total.changes, total.merged, total.closed, total.open, total.untouched], [4, 2, 1, 1, 1]);
-        assert_eq!((total.merged_share, total.untouched_share, total.cost_per_merged_micro_usd), (Some(0.5), Some(0.25), Some(32)));
-        assert_eq!((by_graph["a"].merged_share, by_graph["b"].cost_per_merged_micro_usd), (Some(1.0), None));
-        assert_eq!((by_model["small"].cost_per_merged_micro_usd, by_model["large"].changes), (Some(1), 3));
+        assert_eq!(
+            [total.changes, total.merged, total.closed, total.open, total.untouched],
+            [4, 2, 1, 1, 1]
+        );
+        assert_eq!(
+            (total.merged_share, total.untouched_share, total.cost_per_merged_micro_usd),
+            (Some(0.5), Some(0.25), Some(32))
+        );
+        assert_eq!(
+            (by_graph["a"].merged_share, by_graph["b"].cost_per_merged_micro_usd),
+            (Some(1.0), None)
+        );
+        assert_eq!(
+            (by_model["small"].cost_per_merged_micro_usd, by_model["large"].changes),
+            (Some(1), 3)
+        );
     }
 }

@@ -176,7 +176,11 @@ pub struct UsageReport {
 }
 
 impl UsageReport {
-    pub fn new<'a>(accounts: impl IntoIterator<Item = &'a Account>, endings: &Endings, query: &UsageQuery) -> Self {
+    pub fn new<'a>(
+        accounts: impl IntoIterator<Item = &'a Account>,
+        endings: &Endings,
+        query: &UsageQuery,
+    ) -> Self {
         let (mut report, mut changes) = (Self::default(), Vec::new());
         for Account { metadata, lines, change, .. } in accounts {
             let repository = metadata.repository.as_deref().unwrap_or("unknown");

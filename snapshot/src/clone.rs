@@ -44,7 +44,9 @@ impl Checkout {
             }
             git.call(&["checkout", "--quiet", "--detach", "FETCH_HEAD"]).run().await?;
         }
-        let rewrite = |git: Git, (from, to): &(String, String)| git.config(&format!("url.{to}.insteadOf"), from);
+        let rewrite = |git: Git, (from, to): &(String, String)| {
+            git.config(&format!("url.{to}.insteadOf"), from)
+        };
         clone_submodules(&rewrites.iter().fold(git, rewrite), &root, limits).await?;
         Ok(checkout)
     }
@@ -76,7 +78,11 @@ pub(crate) fn towards(
 ) -> Result<Git> {
     let protocols =
         if remote.is_local() { "https:http:ssh:git:file" } else { "https:http:ssh:git" };
-    with_logins(unattended(Git::as_user(root)).env("GIT_ALLOW_PROTOCOL", protocols), logins, scratch)
+    with_logins(
+        unattended(Git::as_user(root)).env("GIT_ALLOW_PROTOCOL", protocols),
+        logins,
+        scratch,
+    )
 }
 
 /// `logins` are lines of `git credential-store`. They are kept in the folder `scratch`.

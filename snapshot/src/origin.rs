@@ -106,14 +106,34 @@ impl Checkout {
 
     /// The latest commit of `branch` in `remote`. Its objects are fetched. `logins` are lines of
     /// `git credential-store`, which replace the user's credential helpers.
-    pub async fn fetch_branch(&self, remote: &Remote, branch: &str, logins: Option<&str>) -> Result<GitId> {
+    pub async fn fetch_branch(
+        &self,
+        remote: &Remote,
+        branch: &str,
+        logins: Option<&str>,
+    ) -> Result<GitId> {
         let scratch = private_folder()?;
-        fetch_branch(&with_logins(unattended(self.git.clone()), logins, scratch.path())?, remote, branch).await
+        fetch_branch(
+            &with_logins(unattended(self.git.clone()), logins, scratch.path())?,
+            remote,
+            branch,
+        )
+        .await
     }
 
-    pub async fn fetch_target(&self, remote: &Remote, mode: DeliveryMode, logins: Option<&str>) -> Result<Option<Target>> {
+    pub async fn fetch_target(
+        &self,
+        remote: &Remote,
+        mode: DeliveryMode,
+        logins: Option<&str>,
+    ) -> Result<Option<Target>> {
         let scratch = private_folder()?;
-        fetch_target(&with_logins(unattended(self.git.clone()), logins, scratch.path())?, remote, mode).await
+        fetch_target(
+            &with_logins(unattended(self.git.clone()), logins, scratch.path())?,
+            remote,
+            mode,
+        )
+        .await
     }
 
     /// The same repository under its host's real name, if `remote` has an ssh alias for that.

@@ -73,6 +73,7 @@ fn options() -> CoordinatorOptions {
         secrets_keys: Vec::new(),
         rate_limit: NonZeroU32::MAX,
         webhook: None,
+        forges: Default::default(),
     }
 }
 

@@ -58,6 +58,7 @@ pub(super) fn boot(world: &mut World, n: usize) {
         park(world, n, id, outcome);
     }
     let offer = Offer {
+        forges: Default::default(),
         protocol: PROTOCOL,
         limits: Default::default(),
         name: name(n),

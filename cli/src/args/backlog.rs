@@ -16,7 +16,7 @@ pub(crate) enum Deliver {
     Branch,
     /// Also open a pull request
     Pr,
-    /// Merge the target in, check again, and push to it. A protected one gets a pull request with auto-merge
+    /// Merge the target in, check again, and push to it. A protected one gets a pull request, which merges once its rules allow
     Merge,
     /// Push nothing
     None,
@@ -64,7 +64,7 @@ pub(crate) struct DriveArgs {
 pub(crate) struct ReviseArgs {
     #[command(flatten)]
     pub(crate) run: RunName,
-    /// What to change. Review comments and failed CI checks on GitHub are added to it
+    /// What to change. Review comments and failed CI checks at the forge are added to it
     #[arg(allow_hyphen_values = true)]
     pub(crate) note: Option<String>,
     /// Start at this node [default: the one that wrote the work, in its conversation]

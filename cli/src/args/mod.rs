@@ -25,7 +25,7 @@ pub(crate) use self::family::{RespondArgs, TrustVerb};
 pub(crate) use self::help::{command, completions};
 pub(crate) use self::retry::{BudgetArgs, OpenArgs, RetryArgs};
 pub(crate) use self::team::{
-    BatchArgs, BatchLimits, BatchVerb, PoolVerb, SecretVerb, TokenVerb, UsageArgs,
+    BatchArgs, BatchLimits, BatchVerb, PoolVerb, SecretVerb, TaskFormat, TokenVerb, UsageArgs,
 };
 use crate::serve::{BoardArgs, CoordinatorArgs, CredentialArgs, RunnerArgs, UpArgs};
 pub(crate) use watching::{LogsArgs, SteerArgs};
@@ -368,6 +368,9 @@ pub(crate) struct StartArgs {
     /// What becomes of work that is accepted [default: none; for `drive`, branch if there is an origin]
     #[arg(long, value_name = "HOW")]
     pub(crate) deliver: Option<Deliver>,
+    /// Keep the run open until its pull request is merged or closed. Red checks, reviews and conflicts go back to the agent
+    #[arg(long, requires = "deliver")]
+    pub(crate) follow: bool,
     /// The branch that a pull request or a merge goes to [default: origin's default branch]
     #[arg(long, value_name = "BRANCH")]
     pub(crate) target: Option<String>,
@@ -396,6 +399,7 @@ impl StartArgs {
             no_cache: self.no_cache,
             answers: self.answer.iter().cloned().collect(),
             deliver: self.deliver.map(Into::into),
+            follow: self.follow,
             target: self.target.clone(),
             priority: self.priority,
         }

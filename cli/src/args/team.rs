@@ -12,25 +12,31 @@ use hexfleet_kernel::{Day, Person, SecretName, Timestamp};
 use hexfleet_protocol::api::people::Rank;
 
 use super::{StartArgs, parse_bound};
-use crate::tasks::Template;
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("list").multiple(false))]
 pub(crate) struct BatchArgs {
     #[command(subcommand)]
     pub(crate) verb: Option<BatchVerb>,
     /// For tasks that name none. With --retry-failed and no --tasks, it is a batch instead
     pub(crate) graph: Option<String>,
     /// JSON lines, CSV, a Markdown checklist, or one prompt per line. `-` is stdin. A task has `prompt`, and may have `name`, `repo`, `ref`, `graph` and `priority`
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", group = "list")]
     pub(crate) tasks: Option<PathBuf>,
-    /// Build each prompt from the file's own columns, as in "{{title}}: {{description}}"
-    #[arg(short, long, value_name = "TEMPLATE", requires = "tasks", allow_hyphen_values = true)]
-    pub(crate) prompt: Option<Template>,
+    /// Run one task in many repositories: a URL on each line, and perhaps a ref after it. One that cannot be cloned is left out
+    #[arg(long, value_name = "FILE", group = "list", requires = "prompt", conflicts_with = "repo")]
+    pub(crate) repos: Option<PathBuf>,
+    /// With --tasks, build each prompt from the file's own columns, as in "{{title}}: {{description}}". With --repos, it is the task
+    #[arg(short, long, value_name = "TEMPLATE", requires = "list", allow_hyphen_values = true)]
+    pub(crate) prompt: Option<String>,
+    /// Hold the other tasks until so many have merged, or until `batch resume`
+    #[arg(long, value_name = "N", requires = "list", value_parser = above_zero::<NonZeroU32>)]
+    pub(crate) canary: Option<NonZeroU32>,
     /// Leave out the rows whose `status` is done, closed or the like
     #[arg(long, requires = "tasks")]
     pub(crate) skip_done: bool,
     /// Use this in the batch's id [default: the file's name]
-    #[arg(long, requires = "tasks")]
+    #[arg(long, requires = "list")]
     pub(crate) name: Option<String>,
     /// Start a batch's failures again. With --tasks it is your latest batch of those, and the files and config are read afresh
     #[arg(long)]
@@ -42,10 +48,10 @@ pub(crate) struct BatchArgs {
     #[arg(long, requires = "retry_failed")]
     pub(crate) fetch: bool,
     /// Check and list the tasks, and start nothing. No repository is cloned
-    #[arg(long, requires = "tasks")]
+    #[arg(long, requires = "list")]
     pub(crate) dry_run: bool,
     /// First run the checks on the untouched files, and start nothing if they are red
-    #[arg(long, requires = "tasks")]
+    #[arg(long, requires = "list")]
     pub(crate) baseline: bool,
     #[command(flatten)]
     pub(crate) start: StartArgs,
@@ -58,6 +64,9 @@ pub(crate) struct BatchLimits {
     /// How many of its runs may be under way at a time
     #[arg(long, value_name = "N", value_parser = above_zero::<NonZeroU32>)]
     pub(crate) max: Option<NonZeroU32>,
+    /// How many of its pull requests may be open at a time
+    #[arg(long, value_name = "N", value_parser = above_zero::<NonZeroU32>)]
+    pub(crate) max_open: Option<NonZeroU32>,
     /// The most that all its runs may spend: usd=DOLLARS or tokens=COUNT. May be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = parse_bound::<CapSetting>)]
     pub(crate) batch_budget: Vec<String>,
@@ -78,12 +87,18 @@ pub(crate) enum BatchVerb {
         everyone: bool,
     },
     /// Show a batch and all its tasks
-    Status(BatchName),
+    Status {
+        #[command(flatten)]
+        batch: BatchName,
+        /// `csv` has a row for each task, for a spreadsheet
+        #[arg(long, default_value = "table")]
+        format: TaskFormat,
+    },
     /// Wait until a batch has ended or paused, and exit with its code
     Wait(BatchName),
     /// Start no more of its attempts. Those in flight finish
     Pause(BatchName),
-    /// Carry on a paused batch, or change its limits
+    /// Carry on a paused batch, go on without its canary, or change its limits
     Resume {
         #[command(flatten)]
         batch: BatchName,
@@ -92,6 +107,12 @@ pub(crate) enum BatchVerb {
     },
     /// Cancel all its runs that have not ended
     Cancel(BatchName),
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum TaskFormat {
+    Table,
+    Csv,
 }
 
 #[derive(clap::Args)]

@@ -18,9 +18,10 @@ use super::page::{Page, Section};
 use super::problem::{Answer, Fields, Form, Problem};
 use super::session::Visitor;
 use super::widgets::{
-    Tone, badge, cell, complaint, pager, progress, run_badge, run_link, sentence, table, when,
+    Tone, badge, cell, complaint, delivered, pager, progress, run_badge, run_link, sentence, table,
+    when,
 };
-use crate::render::batch::{state, tally};
+use crate::render::batch::{merge_of, state, tally};
 use crate::render::{plural, spent_cells};
 
 const TASKS_SHOWN: Option<NonZeroU32> = NonZeroU32::new(100);
@@ -86,7 +87,7 @@ pub(super) async fn show(
         div #actions.region { @if visitor.may_control(&batch.owner) { (actions(&batch)) } }
         section #tasks.region {
             h2 { "Tasks" }
-            div.card { (table(["Row", "State", "Run", "Name", "Why", "Cost"], page.tasks.iter().map(task))) }
+            div.card { (table(["Row", "State", "Run", "Name", "Delivered", "Why", "Cost"], page.tasks.iter().map(task))) }
             (pager(&[("First", (slice.after > 0).then(|| "?".to_owned())), ("Next", page.next.map(|next| format!("?after={next}")))]))
         }
     };
@@ -94,8 +95,9 @@ pub(super) async fn show(
         .around(&visitor, &body))
 }
 
-fn task(task: &TaskView) -> [Markup; 6] {
+fn task(task: &TaskView) -> [Markup; 7] {
     let state = match task.state {
+        TaskState::Waiting if task.delivered.is_some() => badge(Tone::Idle, "following"),
         TaskState::Waiting => badge(Tone::Idle, "waiting"),
         TaskState::NeedsAPerson => badge(Tone::Attention, "needs you"),
         TaskState::Running | TaskState::Finished => run_badge(task.disposition, "running", false),
@@ -106,6 +108,7 @@ fn task(task: &TaskView) -> [Markup; 6] {
         state,
         task.run_id.as_ref().map(run_link).unwrap_or_default(),
         task.name.as_ref().map(cell).unwrap_or_default(),
+        task.delivered.as_ref().map_or_else(|| cell(merge_of(task)), delivered),
         sentence(&text::gist(
             task.explanation.as_deref().or(task.why.as_deref()).unwrap_or_default(),
         )),
@@ -147,7 +150,8 @@ pub(super) async fn act(
         Action::Retry => BatchCommand::Retry { work: None, continues: false },
         Action::Cancel => BatchCommand::Cancel,
     };
-    let request = BatchRequest { request: None, command, max: None, budget: Vec::new() };
+    let request =
+        BatchRequest { request: None, command, max: None, max_open: None, budget: Vec::new() };
     let batch = fleet(&visitor)?.command_batch(&name, &request).await?;
     Ok(Redirect::to(&format!("/batches/{}", batch.batch_id)))
 }

@@ -1,6 +1,6 @@
 //! The small pieces that pages share.
 
-use hexfleet_kernel::delivery::Delivered;
+use hexfleet_kernel::delivery::{Delivered, PullState};
 use hexfleet_kernel::run::Disposition;
 use hexfleet_kernel::{Timestamp, text};
 use hexfleet_protocol::view::Standing;
@@ -91,11 +91,17 @@ pub(super) fn verbatim(words: &str) -> Markup {
 }
 
 pub(super) fn delivered(delivered: &Delivered) -> Markup {
-    match delivered.pull_request.as_ref().filter(|pull| is_web(&pull.url) && !delivered.merged) {
-        Some(pull) => {
-            html! { a href=(pull.url) { "pull request #" (pull.number) } @if pull.auto_merge { ", with auto-merge" } }
+    let Some(pull) = delivered.pull_request.as_ref().filter(|pull| is_web(&pull.url)) else {
+        return cell(delivered);
+    };
+    html! {
+        a href=(pull.url) { "pull request #" (pull.number) }
+        @match (delivered.state, &pull.not_merged) {
+            (Some(PullState::Merged), _) => { ", merged into " (delivered.target) }
+            (Some(PullState::Closed), _) => ", closed without being merged",
+            (_, Some(why)) => { ", which is not merged: " (why) }
+            _ => @if pull.auto_merge { ", with auto-merge" }
         }
-        None => html! { (delivered.to_string()) },
     }
 }
 

@@ -1,6 +1,8 @@
 //! Batches, for people: a progress bar, a table of tasks, and a list.
 
+use hexfleet_kernel::delivery::ChecksState;
 use hexfleet_kernel::run::Disposition;
+use hexfleet_kernel::text;
 use hexfleet_protocol::api::batches::{
     BatchPage, BatchState, BatchView, Counts, TaskState, TaskView,
 };
@@ -26,13 +28,24 @@ pub(crate) fn state(view: &BatchView) -> &'static str {
 }
 
 pub(crate) fn tally(counts: &Counts) -> String {
+    let kinds = [(counts.merged, "merged"), (counts.unchanged, "unchanged")];
+    let kinds = kinds
+        .iter()
+        .filter(|(number, _)| *number > 0)
+        .map(|(number, what)| format!("{number} {what}"));
+    // A batch of reviews changes nothing either, and that is not worth a word.
+    let succeeded = match text::listed(kinds).filter(|_| counts.merged + counts.open > 0) {
+        Some(kinds) => format!("succeeded ({kinds})"),
+        None => "succeeded".to_owned(),
+    };
     let parts = [
-        (counts.succeeded, "succeeded"),
+        (counts.succeeded, &*succeeded),
         (counts.failed, "failed"),
         (counts.cancelled, "cancelled"),
         (counts.running, "running"),
         (counts.need_a_person, "waiting for a person"),
-        (counts.waiting, "waiting"),
+        (counts.following, "following a pull request"),
+        (counts.waiting.saturating_sub(counts.following), "waiting"),
     ];
     let told = parts.iter().filter(|(number, _)| *number > 0);
     Vec::from_iter(told.map(|(number, what)| format!("{} {what}", count(*number as u64))))
@@ -104,7 +117,7 @@ pub(crate) fn bases(view: &BatchView) {
 }
 
 pub(crate) fn status(view: &BatchView, tasks: &[TaskView]) {
-    task_table(tasks.iter());
+    task_table(&Vec::from_iter(tasks));
     summary(view);
 }
 
@@ -116,38 +129,83 @@ pub(crate) fn closing(view: &BatchView, tasks: &[TaskView]) {
     };
     let shown = tasks.iter().filter(|task| tasks.len() <= CLOSING_ROWS || needs_a_look(task));
     let shown: Vec<_> = shown.take(CLOSING_ROWS).collect();
-    task_table(shown.iter().copied());
+    task_table(&shown);
     summary(view);
     if shown.len() < tasks.len() {
         hint(format!("batch status {}", view.batch_id), "every task");
     }
 }
 
-fn task_table<'a>(tasks: impl ExactSizeIterator<Item = &'a TaskView>) {
-    if tasks.len() == 0 {
-        return;
+pub(super) fn state_of(task: &TaskView) -> &'static str {
+    match (task.disposition, task.state) {
+        (Some(ended), _) => ended.name(),
+        (None, TaskState::Running) => "running",
+        (None, TaskState::NeedsAPerson) => "needs a person",
+        (None, TaskState::Waiting) if task.delivered.is_some() => "following",
+        (None, TaskState::Waiting | TaskState::Finished) => "waiting",
     }
-    let row = |task: &TaskView| {
-        let state = match (task.disposition, task.state) {
-            (Some(ended), _) => ended.name(),
-            (None, TaskState::Running) => "running",
-            (None, TaskState::NeedsAPerson) => "needs a person",
-            (None, TaskState::Waiting | TaskState::Finished) => "waiting",
-        };
+}
+
+pub(super) fn pull_of(task: &TaskView) -> String {
+    cell(&task.delivered.as_ref().and_then(|delivered| Some(&delivered.pull_request.as_ref()?.url)))
+}
+
+pub(super) fn checks_of(task: &TaskView) -> &'static str {
+    task.checks.map_or("", ChecksState::name)
+}
+
+pub(crate) fn merge_of(task: &TaskView) -> &'static str {
+    match task.delivered.as_ref().and_then(|delivered| delivered.state) {
+        Some(state) => state.name(),
+        None if task.unchanged => "unchanged",
+        None => "",
+    }
+}
+
+/// Tasks of one repository that deliver nothing get no columns for those.
+fn task_table(tasks: &[&TaskView]) {
+    let Some(first) = tasks.first() else { return };
+    let row = |task: &&TaskView| {
         let [tokens, cost] = spent_cells(&task.spent);
-        let told = task.explanation.as_deref().or(task.why.as_deref()).unwrap_or_default();
-        let why = hexfleet_kernel::text::gist_of_all([told]).chars().take(WHY_CHARS).collect();
+        let not_merged = task
+            .delivered
+            .as_ref()
+            .and_then(|delivered| delivered.open_pull()?.not_merged.as_deref());
+        let told =
+            task.explanation.as_deref().or(task.why.as_deref()).or(not_merged).unwrap_or_default();
+        let why = text::gist_of_all([told]).chars().take(WHY_CHARS).collect();
         [
             task.row.to_string(),
             cell(&task.name),
             cell(&task.run_id),
-            state.into(),
+            state_of(task).into(),
             tokens,
             cost,
             why,
         ]
     };
-    table(["ROW", "NAME", "RUN", "STATE", "TOKENS", "COST", "WHY"], tasks.map(row));
+    if tasks.iter().all(|task| task.delivered.is_none() && task.repository == first.repository) {
+        table(["ROW", "NAME", "RUN", "STATE", "TOKENS", "COST", "WHY"], tasks.iter().map(row));
+    } else {
+        let wide_row = |task: &&TaskView| {
+            let [row, _name, run, state, _tokens, cost, why] = row(task);
+            [
+                row,
+                cell(&task.repository),
+                run,
+                state,
+                pull_of(task),
+                checks_of(task).into(),
+                merge_of(task).into(),
+                cost,
+                why,
+            ]
+        };
+        table(
+            ["ROW", "REPOSITORY", "RUN", "STATE", "PULL REQUEST", "CHECKS", "MERGE", "COST", "WHY"],
+            tasks.iter().map(wide_row),
+        );
+    }
     console::line("");
 }
 

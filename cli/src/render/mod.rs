@@ -1,6 +1,7 @@
 //! Turns runs, attempts and figures into text for people.
 
 pub(crate) mod batch;
+pub(crate) mod csv;
 pub(crate) mod ending;
 pub(crate) mod family;
 pub(crate) mod graph;

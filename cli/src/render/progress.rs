@@ -42,7 +42,7 @@ impl Progress {
         // Every attempt waits for a runner for an instant, so such a wait is told only if it lasts.
         let is_news = match &before {
             Some(wait) => !wait.is_told && wait.seq == view.seq,
-            None => view.question.is_some() || view.deferral.is_some(),
+            None => view.question.is_some() || view.deferral.is_some() || view.following.is_some(),
         };
         if is_news {
             console::progress(waiting_text(view, what, is_attended));

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use hexfleet_kernel::delivery::ChecksState;
 use hexfleet_kernel::family::MemberState::{Passed, Reused};
 use hexfleet_kernel::family::{Member, MemberState};
 use hexfleet_kernel::files::LeftOut;
@@ -93,6 +94,10 @@ fn fields(view: &RunView) {
         field("unchanged", ["it changed nothing"]);
     }
     field("rounds", unless_empty(Round::trend(&view.rounds)));
+    if let Some(following) = &view.following {
+        field("checks", following.checks.map(ChecksState::name));
+        field("repairs", Some(following.repairs).filter(|&repairs| repairs > 0));
+    }
     field("waiting for", &view.waiting_for);
     if let Some(question) = &view.question {
         field("question", [format!("\n{}", super::question(question))]);

@@ -1,6 +1,6 @@
 //! Stories, for people: where each stands, and how to go on with one that is blocked.
 
-use hexfleet_kernel::delivery::{StoryRow, StoryState};
+use hexfleet_kernel::delivery::{PullRequest, StoryRow, StoryState};
 use hexfleet_kernel::text;
 use hexfleet_ops::backlog::Backlog;
 
@@ -8,7 +8,13 @@ use super::{cell, hint, indented, table};
 use crate::console::{self, BAD, Text};
 
 fn cells(row: &StoryRow) -> [String; 4] {
-    [row.id.to_string(), row.state.name().to_owned(), cell(&row.run_id), cell(&row.delivered)]
+    let delivered = row.delivered.as_ref().map(|delivered| match delivered.open_pull() {
+        Some(PullRequest { url, auto_merge: false, not_merged: None, .. }) => {
+            format!("{url}, not merged yet")
+        }
+        _ => delivered.to_string(),
+    });
+    [row.id.to_string(), row.state.name().to_owned(), cell(&row.run_id), cell(&delivered)]
 }
 
 pub(crate) fn backlog(backlog: &Backlog) {

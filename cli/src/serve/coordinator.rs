@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use hexfleet_client::nats::NatsAddress;
 use hexfleet_coordinator::{Coordinator, CoordinatorOptions, MIN_LEASE, Tls, Webhook};
+use hexfleet_forge::Holder;
 
+use super::forges::ForgeArgs;
 use super::{Patience, become_server};
 use crate::board::{Board, BoardOptions, Door};
 use crate::error::{Error, Result, refuse};
@@ -31,6 +33,8 @@ pub(crate) struct CoordinatorArgs {
     /// Its private key
     #[arg(long, env = "HEXFLEET_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
+    #[command(flatten)]
+    forges: ForgeArgs,
     #[command(flatten)]
     patience: Patience,
     #[command(flatten)]
@@ -68,6 +72,7 @@ impl Policy {
         nats: NatsAddress,
         listen: SocketAddr,
         admin_token: String,
+        forges: Holder,
         ca: Option<&Path>,
     ) -> Result<CoordinatorOptions> {
         let webhook = self.webhook.as_ref().filter(|url| !url.is_empty()).map(|url| {
@@ -79,6 +84,7 @@ impl Policy {
             nats,
             listen,
             admin_token,
+            forges,
             lease: self.lease,
             retention: self.retention,
             replicas: 1,
@@ -111,7 +117,13 @@ pub(crate) async fn coordinator(args: CoordinatorArgs, ca: Option<&Path>) -> Res
     let options = CoordinatorOptions {
         replicas: args.replicas.into(),
         tls: args.tls_cert.zip(args.tls_key).map(|(certificate, key)| Tls { certificate, key }),
-        ..args.policy.options(nats, args.listen, admin_token, ca)?
+        ..args.policy.options(
+            nats,
+            args.listen,
+            admin_token,
+            Holder::from_env(args.forges.named()),
+            ca,
+        )?
     };
     let shutdown = become_server()?;
     let start = args

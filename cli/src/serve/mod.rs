@@ -3,6 +3,7 @@
 mod board;
 mod coordinator;
 mod credential;
+mod forges;
 mod nats;
 mod pods;
 mod runner;

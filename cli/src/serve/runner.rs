@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use hexfleet_client::nats::NatsAddress;
 use hexfleet_client::{Client, ClientError};
+use hexfleet_forge::Holder;
 use hexfleet_kernel::RunnerName;
 use hexfleet_kernel::sandbox::{Cpus, Memory};
 use hexfleet_ops::project::state_folder;
@@ -16,6 +17,7 @@ use hexfleet_runner::{
     ProcessExecutor, Proxy, Runner, RunnerOptions, Secrets,
 };
 
+use super::forges::ForgeArgs;
 use super::pods::PodArgs;
 use super::{OwnFolder, Patience, become_server};
 use crate::error::{Error, Result, refuse};
@@ -88,6 +90,8 @@ pub(super) struct Abilities {
     /// Clone only these URLs. `*` stands for any text. May be repeated
     #[arg(long, env = "HEXFLEET_ALLOW_REPO", value_name = "PATTERN", value_delimiter = ',')]
     allow_repo: Vec<String>,
+    #[command(flatten)]
+    forges: ForgeArgs,
     /// With `--executor process`, run the checks that reviewers write, though nothing confines them
     #[arg(long, env = "HEXFLEET_UNCONFINED_CHECKS")]
     unconfined_checks: bool,
@@ -125,6 +129,14 @@ impl Abilities {
     /// For `up`, whose runners work for the one who starts them.
     pub(super) fn allow_builds(&mut self) {
         self.allow_build |= self.executor == ExecutorKind::Docker;
+    }
+
+    /// For the coordinator of `up`, which has no login that its runners are not given.
+    pub(super) fn forge_logins(&self) -> Holder {
+        let secret = |name: &str| {
+            std::env::var(name).ok().filter(|_| self.secret.iter().any(|given| given == name))
+        };
+        Holder::new(self.forges.named(), secret)
     }
 
     /// Says what is doubtful, and refuses what cannot work.
@@ -223,7 +235,7 @@ impl Abilities {
             }
         };
         let cache = Cache::new(dir.join("cache"), self.max_disk);
-        Ok(Host { limits, ..Host::new(executor, secrets, cache) })
+        Ok(Host { limits, ..Host::new(executor, secrets, cache) }.with_forges(self.forges.named()))
     }
 
     pub(super) fn options(

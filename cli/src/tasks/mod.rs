@@ -6,6 +6,7 @@ mod checklist;
 mod columns;
 mod json;
 mod reader;
+pub(crate) mod repos;
 mod table;
 mod template;
 #[cfg(test)]
@@ -55,6 +56,8 @@ pub(crate) enum TasksError {
     Rows(#[from] Problems),
     #[error("{0} has no tasks; give each a row with its prompt")]
     Empty(String),
+    #[error("{0} names no repository; give one URL on each line")]
+    NoRepositories(String),
     #[error("{0} has no tasks, since no item of its checklist is open; write each as `- [ ] TEXT`")]
     NothingOpen(String),
     #[error("every row of {0} is done or closed; leave out --skip-done to run them all the same")]

@@ -8,7 +8,7 @@ use hexfleet_ops::backend::Outage;
 use hexfleet_ops::project::{UserFile, graph_argument};
 use hexfleet_ops::{Fleet, batch};
 use hexfleet_protocol::api::batches::{
-    BatchCommand, BatchRequest, BatchState, BatchView, TaskView,
+    BatchCommand, BatchRequest, BatchState, BatchView, Rollout, TaskView,
 };
 use hexfleet_protocol::api::launches::{BatchLaunch, Bounds, TaskRow};
 use hexfleet_protocol::api::retries::BatchRetryLaunch;
@@ -16,18 +16,18 @@ use hexfleet_protocol::api::{PageQuery, Slice};
 use serde_json::json;
 
 use super::Context;
-use crate::args::{BatchArgs, BatchLimits, BatchVerb, StartArgs};
+use crate::args::{BatchArgs, BatchLimits, BatchVerb, StartArgs, TaskFormat};
 use crate::console::{self, BOLD, Text};
 use crate::error::{Exit, Result, refuse};
 use crate::render::batch::{self as show, Bar};
 use crate::render::{plural, table};
 use crate::signals::Signals;
-use crate::tasks::{self, MAX_FILE_BYTES, Tasks};
+use crate::tasks::{self, MAX_FILE_BYTES, Tasks, Template};
 
 const LOOK_EVERY: Duration = Duration::from_millis(300);
 
 pub(super) async fn batch(context: &Context, mut args: BatchArgs) -> Result<Exit> {
-    let view = match (args.verb.take(), &args.tasks) {
+    let view = match (args.verb.take(), args.tasks.as_ref().or(args.repos.as_ref())) {
         (Some(_), Some(_)) => {
             return refuse(
                 "that is a verb of `batch`; to use a graph of that name, give its file's path",
@@ -53,7 +53,7 @@ pub(super) async fn batch(context: &Context, mut args: BatchArgs) -> Result<Exit
         }
         (None, None) => {
             return refuse(
-                "give the tasks, as in `hexfleet batch GRAPH --tasks FILE`; `hexfleet batch --help` says more",
+                "give the tasks, as in `hexfleet batch GRAPH --tasks FILE` or `--repos FILE -p PROMPT`; `hexfleet batch --help` says more",
             );
         }
     };
@@ -63,7 +63,7 @@ pub(super) async fn batch(context: &Context, mut args: BatchArgs) -> Result<Exit
 /// With --continue or --fetch, and no tasks.
 async fn retry(context: &Context, mut args: BatchArgs) -> Result<Exit> {
     let budget = std::mem::take(&mut args.start.budget).bounds();
-    if args.start != StartArgs::default() {
+    if args.start != StartArgs::default() || args.limits.max_open.is_some() {
         return refuse(
             "of a batch's options, only --budget can change here; for the others, repeat the first command with --retry-failed",
         );
@@ -117,8 +117,19 @@ async fn start(context: &Context, path: &Path, args: &BatchArgs) -> Result<Exit>
         (UserFile::open(path, MAX_FILE_BYTES)?, path.file_stem())
     };
     let name = file.name.clone();
-    let options = tasks::Options { template: args.prompt.as_ref(), skip_done: args.skip_done };
-    let Tasks { rows, warnings, notes, .. } = tasks::parse(&name, &file.into_text()?, options)?;
+    let Tasks { rows, warnings, notes, .. } = match (&args.repos, args.prompt.as_deref()) {
+        (Some(_), prompt) => {
+            tasks::repos::parse(&name, &file.into_text()?, prompt.unwrap_or_default())?
+        }
+        (None, prompt) => {
+            let template = prompt
+                .map(str::parse::<Template>)
+                .transpose()
+                .or_else(|why| refuse(format!("in --prompt, {why}")))?;
+            let options = tasks::Options { template: template.as_ref(), skip_done: args.skip_done };
+            tasks::parse(&name, &file.into_text()?, options)?
+        }
+    };
     warnings.into_iter().for_each(console::warning);
     notes.into_iter().for_each(console::progress);
     let request = BatchLaunch {
@@ -133,6 +144,8 @@ async fn start(context: &Context, path: &Path, args: &BatchArgs) -> Result<Exit>
         file: Some(name),
         max: args.limits.max,
         batch_budget: Some(Bounds::Listed(args.limits.batch_budget.clone())),
+        rollout: Rollout { canary: args.canary, max_open: args.limits.max_open },
+        leave_out_broken: args.repos.is_some(),
         baseline: args.baseline,
         continues: args.continues,
         options: args.start.options(),
@@ -171,8 +184,12 @@ async fn command(
     limits: &BatchLimits,
 ) -> Result<BatchView> {
     let budget = Bounds::Listed(limits.batch_budget.clone()).parse().or_else(refuse)?;
-    batch::command(fleet, name, BatchRequest { request: None, command, max: limits.max, budget })
-        .await
+    batch::command(
+        fleet,
+        name,
+        BatchRequest { request: None, command, max: limits.max, max_open: limits.max_open, budget },
+    )
+    .await
 }
 
 async fn control(context: &Context, verb: BatchVerb) -> Result<Exit> {
@@ -192,9 +209,13 @@ async fn control(context: &Context, verb: BatchVerb) -> Result<Exit> {
             let page = retry_read(|| client.batches(&query)).await?;
             if context.json { console::json(&page) } else { show::list(&page) }
         }
-        BatchVerb::Status(batch) => {
-            report(context, client, &retry_read(|| client.batch(&batch.name)).await?, show::status)
-                .await?
+        BatchVerb::Status { format: TaskFormat::Csv, .. } if context.json => {
+            return refuse("give --json or `--format csv`, and not both");
+        }
+        BatchVerb::Status { batch, format } => {
+            let show =
+                if format == TaskFormat::Csv { crate::render::csv::tasks } else { show::status };
+            report(context, client, &retry_read(|| client.batch(&batch.name)).await?, show).await?
         }
         BatchVerb::Wait(batch) => {
             return conclude(context, client, retry_read(|| client.batch(&batch.name)).await?)
@@ -288,6 +309,7 @@ async fn report(
         tasks.extend(page.tasks);
         next = page.next;
     }
+    tasks.sort_by_key(|task| task.row);
     if context.json {
         let mut whole = json!(view);
         whole["tasks"] = json!(tasks);

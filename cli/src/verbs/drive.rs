@@ -28,7 +28,7 @@ pub(super) async fn backlog(context: &Context) -> Result<()> {
         );
     } else if backlog.entries.is_empty() {
         console::line(format!(
-            "No stories. Write one in {}/NAME.md, or keep Backlog.md's tasks in backlog/tasks, or set `backlog.label` for GitHub issues.",
+            "No stories. Write one in {}/NAME.md, or keep Backlog.md's tasks in backlog/tasks, or set `backlog.label` for origin's issues.",
             Story::FOLDER
         ));
     } else {

@@ -22,7 +22,9 @@ pub(super) async fn runs(context: &Context, query: PageQuery) -> Result<()> {
 }
 
 pub(super) async fn status(context: &Context, run: &str, with_usage: bool) -> Result<()> {
-    let view = context.backend()?.view(run).await?;
+    let backend = context.backend()?;
+    backend.learn_outcomes(Some(run)).await;
+    let view = backend.view(run).await?;
     if context.json {
         console::json(&view)
     } else {

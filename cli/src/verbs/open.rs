@@ -215,6 +215,7 @@ fn intent_for(run: &Run) -> Intent {
         first_files: None,
         cache: None,
         is_on_commit: false,
+        forges: Default::default(),
     }
 }
 

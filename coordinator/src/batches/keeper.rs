@@ -87,7 +87,8 @@ fn next_step(shared: &Shared, batch: &Batch) -> BatchStep {
     }
     if let Some(why) = index.spend.spent_by(batch.id).reaches(batch.budget)
         && !batch.is_known_spent
-        && batch.counts(&index).waiting > 0
+        && let counts = batch.counts(&index)
+        && counts.waiting > counts.following
     {
         return BatchStep::Journal(BatchEvent::BudgetSpent { why });
     }
@@ -97,14 +98,19 @@ fn next_step(shared: &Shared, batch: &Batch) -> BatchStep {
         .filter(|&(_, run)| index.spend.summary(run).is_none() && is_open(run));
     let mut tasks: Vec<_> = unmade.map(|(task, _)| task).collect();
     tasks.sort_by_key(|&task| Reverse(batch.work.tasks[task].priority));
-    tasks.truncate(PER_TURN);
+    let gate = batch.rollout_gate(&index);
+    if let Some(why) = gate.canary_failure.filter(|_| !tasks.is_empty()) {
+        return BatchStep::Journal(BatchEvent::Paused { why: Some(why) });
+    }
+    tasks.truncate(PER_TURN.min(gate.room));
     if tasks.is_empty() { BatchStep::Wait } else { BatchStep::Make(tasks) }
 }
 
 /// One after another, or a free slot would go to whichever was stored first.
 async fn make(shared: &Shared, batch: &Batch, tasks: Vec<usize>) -> Result<(), BatchError> {
     for task in tasks {
-        let new = super::retries::next_run(shared, batch, task).await?;
+        let mut new = super::retries::next_run(shared, batch, task).await?;
+        shared.ask_for_access_check(&mut new);
         match shared.runs.create(new, batch.started_by.clone().into()).await {
             Ok(_) => {}
             Err(error) if error.is_transient() => return Err(error.into()),

@@ -4,7 +4,9 @@
 
 mod keeper;
 mod retries;
+mod rollout;
 mod state;
+mod view;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -243,8 +245,18 @@ fn events_for(
     let (counts, is_cancelled) = (batch.counts(index), batch.cancelled_by.is_some());
     let has_ended = counts.ended() == counts.total;
     let mut events = Vec::new();
-    if request.max.is_some() || !request.budget.is_empty() {
-        events.push(BatchEvent::Limited { max: request.max, budget: request.budget.clone() });
+    let BatchRequest { max, max_open, budget, .. } = request;
+    if max.is_some() || max_open.is_some() || !budget.is_empty() {
+        events.push(BatchEvent::Limited { max: *max, budget: budget.clone(), max_open: *max_open });
+    }
+    // A resume that lifts some other pause, or changes a limit, says nothing about the canary.
+    let rollout = batch.rollout_gate(index);
+    let only_waits = events.is_empty() && batch.gate(index).closed.is_none();
+    if request.command == BatchCommand::Resume
+        && rollout.is_canary_on
+        && (only_waits || rollout.canary_failure.is_some())
+    {
+        events.push(BatchEvent::CanaryLifted);
     }
     let event = match &request.command {
         BatchCommand::Cancel if (is_cancelled && batch.spared.is_empty()) || has_ended => {
@@ -265,10 +277,14 @@ fn events_for(
         BatchCommand::Retry { .. } if is_cancelled && !has_ended => {
             return reject("it is still being cancelled; `batch wait` for it first");
         }
-        BatchCommand::Retry { work: Some(work), .. } if work.tasks.len() != counts.total => {
+        BatchCommand::Retry { work: Some(work), .. }
+            if work.tasks.len() != batch.work.tasks.len() =>
+        {
             return reject("it has other tasks than these");
         }
-        BatchCommand::Retry { work: Some(_), continues: false } if counts.waiting > 0 => {
+        BatchCommand::Retry { work: Some(_), continues: false }
+            if counts.waiting > counts.following =>
+        {
             return reject(
                 "its waiting runs have the earlier files and config; `batch cancel` it first, and this then starts those again too",
             );

@@ -38,6 +38,7 @@ impl Shared {
                 .is_some_and(|gate| gate.closed.is_none() && gate.spent.is_none())
         };
         new.metadata.batch = position.filter(is_open);
+        self.ask_for_access_check(&mut new);
 
         let run = new.id;
         let exists = self.runs.index().row(run).is_some();

@@ -11,11 +11,10 @@ use hexfleet_kernel::{Alias, BatchId, BlobId, Person, RunId, Timestamp};
 use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::api::batches::BatchBase;
 use hexfleet_protocol::api::batches::{
-    BatchAction, BatchState, BatchView, Counts, NewBatch, TaskState, TaskView, Workload,
+    BatchAction, Counts, NewBatch, Rollout, TaskState, Workload,
 };
 use hexfleet_protocol::blobs::Hasher;
 use hexfleet_protocol::journal::{Actor, Entry};
-use hexfleet_protocol::view::OverviewQuery;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -50,7 +49,11 @@ pub(crate) enum BatchEvent {
     Limited {
         max: Option<NonZeroU32>,
         budget: Vec<CapSetting>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        max_open: Option<NonZeroU32>,
     },
+    /// A person has said to go on, though its canary has not merged.
+    CanaryLifted,
     Cancelled,
     Retried {
         tasks: Vec<usize>,
@@ -76,20 +79,21 @@ pub(crate) struct Batch {
     pub(crate) alias: Alias,
     pub(crate) owner: Person,
     pub(crate) work: Arc<Workload>,
-    bases: Vec<BatchBase>,
+    pub(super) bases: Vec<BatchBase>,
     pub(super) created_at: Timestamp,
     /// For each task: its latest run, and how many it had before that.
-    runs: Vec<(RunId, u32)>,
+    pub(super) runs: Vec<(RunId, u32)>,
     /// For each task whose latest run continues others: those, oldest first. A cancel may have come
     /// before one of them was made.
     pub(super) continued: BTreeMap<usize, Vec<RunId>>,
     /// The retries that its owner has started since it was cancelled.
     pub(super) spared: BTreeSet<RunId>,
     /// Once all those have ended, so that a list of old batches reads none of their runs.
-    final_counts: OnceLock<Counts>,
-    max: Option<NonZeroU32>,
+    pub(super) final_counts: OnceLock<Counts>,
+    pub(super) max: Option<NonZeroU32>,
+    pub(super) rollout: Rollout,
     pub(super) budget: Cap,
-    digest: Option<BlobId>,
+    pub(super) digest: Option<BlobId>,
     /// With the reason.
     pub(super) paused: Option<String>,
     pub(super) cancelled_by: Option<Actor>,
@@ -98,7 +102,7 @@ pub(crate) struct Batch {
     pub(super) started_by: Actor,
     /// Failures from this time on may pause it. Absent once a person has said to go on.
     watched_since: Option<Timestamp>,
-    actions: Vec<BatchAction>,
+    pub(super) actions: Vec<BatchAction>,
     pub(super) requests: BTreeSet<Uuid>,
     pub(super) seq: u64,
     pub(super) position: u64,
@@ -106,7 +110,7 @@ pub(crate) struct Batch {
 
 impl Batch {
     pub(super) fn new(new: NewBatch, owner: Person, entry: &Entry<()>) -> Self {
-        let NewBatch { id, name, work, max, budget, digest } = new;
+        let NewBatch { id, name, work, max, budget, digest, rollout } = new;
         let mut batch = Self {
             id,
             alias: Alias::generated(&name, RunId(id.0), entry.at),
@@ -121,6 +125,7 @@ impl Batch {
             max,
             budget,
             digest,
+            rollout,
             paused: None,
             cancelled_by: None,
             is_known_spent: false,
@@ -154,7 +159,12 @@ impl Batch {
                 }
                 "resumed"
             }
-            BatchEvent::Limited { max, budget } => {
+            BatchEvent::CanaryLifted => {
+                self.rollout.canary = None;
+                "lifted its canary"
+            }
+            BatchEvent::Limited { max, budget, max_open } => {
+                self.rollout.max_open = max_open.or(self.rollout.max_open);
                 self.max = max.or(self.max);
                 self.budget = self.budget.with(&budget);
                 self.is_known_spent &= budget.is_empty();
@@ -270,89 +280,9 @@ impl Batch {
         }
     }
 
-    pub(super) fn counts(&self, index: &Index) -> Counts {
-        if let Some(counts) = self.final_counts.get() {
-            return *counts;
-        }
-        let mut counts = Counts { total: self.runs.len(), ..Counts::default() };
-        for run in self.runs() {
-            let needs_answer = index
-                .spend
-                .summary(run)
-                .is_some_and(|summary| summary.activity == Activity::NeedsAnswer);
-            counts.need_an_answer += usize::from(needs_answer);
-            *match self.standing(run, index) {
-                (TaskState::Waiting, _) => &mut counts.waiting,
-                (TaskState::Running, _) => &mut counts.running,
-                (TaskState::NeedsAPerson, _) => &mut counts.need_a_person,
-                (_, Some(Disposition::Succeeded)) => &mut counts.succeeded,
-                (_, Some(Disposition::Cancelled)) => &mut counts.cancelled,
-                (TaskState::Finished, _) => &mut counts.failed,
-            } += 1;
-        }
-        // A run that is being made as its batch is cancelled looks ended, and is not.
-        let has_ended =
-            |run| index.spend.summary(run).is_some_and(|summary| summary.disposition.is_some());
-        if self.runs().all(has_ended) {
-            self.final_counts.get_or_init(|| counts);
-        }
-        counts
-    }
-
-    pub(crate) fn view(&self, index: &Index) -> BatchView {
-        let (counts, BatchGate { closed, spent, .. }) = (self.counts(index), self.gate(index));
-        let (state, why) = match (closed, spent) {
-            _ if self.cancelled_by.is_some() => (BatchState::Cancelled, None),
-            _ if counts.ended() == counts.total => (BatchState::Finished, None),
-            (Some(why), _) => (BatchState::Paused, Some(why)),
-            (_, Some(why)) if counts.waiting > 0 => (BatchState::OutOfBudget, Some(why)),
-            _ => (BatchState::Running, None),
-        };
-        BatchView {
-            batch_id: self.alias.to_string(),
-            uuid: self.id,
-            owner: self.owner.clone(),
-            state,
-            why,
-            waiting_for: None,
-            counts,
-            max: self.max,
-            budget: self.budget,
-            spent: index.spend.spent_by(self.id),
-            digest: self.digest.clone(),
-            created_at_ms: self.created_at,
-            actions: self.actions.clone(),
-            bases: self.bases.clone(),
-        }
-    }
-
-    pub(crate) fn is_among(&self, query: &OverviewQuery) -> bool {
-        let is_there = |plan: &NewRun| plan.metadata.repository == query.repository;
-        query.person.as_ref().is_none_or(|person| *person == self.owner)
-            && (query.repository.is_none() || self.work.templates.iter().any(is_there))
-            && query.finds([self.alias.as_str()])
-    }
-
-    pub(crate) fn first_waiting(&self, index: &Index) -> Option<RunId> {
-        self.runs().find(|&run| self.standing(run, index).0 == TaskState::Waiting)
-    }
-
-    pub(crate) fn tasks(&self, index: &Index) -> impl Iterator<Item = TaskView> {
-        self.work.tasks.iter().zip(&self.runs).map(|(task, &(run, retries))| {
-            let ((state, disposition), summary) =
-                (self.standing(run, index), index.spend.summary(run));
-            TaskView {
-                row: task.row,
-                name: task.name.clone(),
-                run_id: index.row(run).map(|row| row.run_id.clone()),
-                state,
-                disposition,
-                why: summary.and_then(|summary| summary.why.clone()),
-                explanation: summary.and_then(|summary| summary.explanation.clone()),
-                retries,
-                spent: summary.map(|summary| summary.account.total()).unwrap_or_default(),
-            }
-        })
+    /// Whether it is paused or cancelled.
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.paused.is_some() || self.cancelled_by.is_some()
     }
 }
 

@@ -18,7 +18,7 @@ const TASKS_PER_PAGE: usize = 1000;
 
 fn view(shared: &Shared, batch: &Batch) -> Json<BatchView> {
     let mut view = batch.view(&shared.runs.index());
-    if view.state == BatchState::Running && view.counts.running == 0 {
+    if view.state == BatchState::Running && view.counts.running == 0 && view.waiting_for.is_none() {
         let next = batch.first_waiting(&shared.runs.index());
         let next = next.and_then(|run| shared.runs.current(run));
         view.waiting_for = next.and_then(|record| shared.view(&record, usize::MAX).waiting_for);

@@ -5,6 +5,7 @@ mod batches;
 mod blobs;
 mod error;
 mod health;
+mod issues;
 mod launches;
 mod lenient;
 mod live;
@@ -61,6 +62,7 @@ fn table() -> Api {
         .route("GET /v1/batches/{batch}", batches::status, "Show a batch")
         .route("GET /v1/batches/{batch}/tasks", batches::tasks, "List a batch's tasks")
         .route("POST /v1/batches/{batch}/commands", batches::command, "Control a batch")
+        .route("POST /v1/issues/search", issues::search, "List a repository's issues that have a label")
         .route("GET /v1/me", people::me, "Say whose token this is")
         .route("GET /v1/tokens", people::tokens, "List tokens")
         .route("POST /v1/tokens", people::create_token, "Make a person's token")

@@ -115,7 +115,8 @@ pub(super) async fn usage(
     Query(query): Query<UsageQuery>,
 ) -> Answer<Json<UsageReport>> {
     shared.store.catch_up().await?;
-    Ok(Json(UsageReport::new(shared.runs.index().spend.accounts(), &query)))
+    let spend = &shared.runs.index().spend;
+    Ok(Json(UsageReport::new(spend.accounts(), &spend.endings, &query)))
 }
 
 fn list(shared: &Shared) -> Json<RunnerList> {

@@ -64,7 +64,9 @@ pub(super) async fn list(
     } else {
         index.listing(owner).page(&query)
     };
-    Ok(freshness.of(page.map_err(RunError::from)?))
+    let mut page = page.map_err(RunError::from)?;
+    page.runs.iter_mut().for_each(|row| index.spend.endings.update_row(row));
+    Ok(freshness.of(page))
 }
 
 pub(super) async fn overview(

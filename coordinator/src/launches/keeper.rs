@@ -1,7 +1,7 @@
 //! Has the leader carry each launch through. A new leader starts each over, and every step is safe
 //! to repeat.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
@@ -12,6 +12,8 @@ use async_trait::async_trait;
 use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 use hexfleet_engine::{self as engine, Journal};
+use hexfleet_forge::Keyring;
+use hexfleet_kernel::delivery::Forges;
 use hexfleet_kernel::plan::Purpose;
 use hexfleet_kernel::run::Disposition;
 use hexfleet_kernel::{Event, Input, Person, Plan, Run, RunId};
@@ -281,22 +283,17 @@ impl Host for Carrier<'_> {
 
     fn story_runs(&self, repository: &str) -> Vec<RunRow> {
         let has_driven = |row: &&RunRow| row.repository.as_deref() == Some(repository);
-        self.shared.runs.index().story_rows(None).filter(has_driven).cloned().collect()
+        let index = self.shared.runs.index();
+        let mut rows: Vec<_> = index.story_rows(None).filter(has_driven).cloned().collect();
+        rows.iter_mut().for_each(|row| index.spend.endings.update_row(row));
+        rows
     }
 
-    async fn forge_tokens(&self) -> Result<BTreeMap<String, String>, Error> {
-        let settings = self.shared.pool.settings();
-        let mut tokens = BTreeMap::new();
-        for &name in hexfleet_forge::KINDS.iter().flat_map(|kind| kind.tokens) {
-            if settings.has_secret(&self.owner, name) {
-                match self.shared.vault.get(&self.owner, name).await {
-                    Ok(token) => _ = tokens.insert(name.to_owned(), token),
-                    Err(VaultError::Store(error)) => return Err(Error::Blob(error.into())),
-                    Err(locked @ VaultError::Locked(..)) => return Err(Error::other(locked)),
-                }
-            }
-        }
-        Ok(tokens)
+    async fn keyring(&self, forges: &Forges) -> Result<Keyring, Error> {
+        self.shared.keyring(&self.owner, forges).await.map_err(|error| match error {
+            VaultError::Store(error) => Error::Blob(error.into()),
+            locked @ VaultError::Locked(..) => Error::other(locked),
+        })
     }
 }
 

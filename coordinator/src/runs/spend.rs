@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use hexfleet_kernel::run::{Disposition, Passage, RunMetadata};
 use hexfleet_kernel::{BatchId, Day, Person, Run, RunId, Timestamp};
 use hexfleet_protocol::journal::Entry;
+use hexfleet_protocol::outcomes::{Change, Endings, OpenPull};
 use hexfleet_protocol::usage::{Account, Line, Spent};
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +14,11 @@ pub(crate) struct SpendTracker {
     runs: HashMap<RunId, Summary>,
     sums: Sums,
     /// Those that were not cancelled, in the order of their ends.
-    endings: HashMap<BatchId, BTreeSet<(Timestamp, RunId)>>,
+    ended: HashMap<BatchId, BTreeSet<(Timestamp, RunId)>>,
+    /// How the pull requests that nobody followed have ended.
+    pub(crate) endings: Endings,
+    /// The runs whose pull request may be open.
+    open_pulls: BTreeSet<RunId>,
 }
 
 #[derive(Default)]
@@ -31,6 +36,9 @@ pub(crate) struct Summary {
     /// Its work has reached origin, or may have, so a batch does not retry its task.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) may_have_pushed: bool,
+    /// It has succeeded with no work to show for it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_unchanged: bool,
     #[serde(skip)]
     pub(crate) why: Option<String>,
     #[serde(skip)]
@@ -49,6 +57,8 @@ pub(crate) enum Activity {
     NeedsAPerson,
     /// At an agent's question or a last look.
     NeedsAnswer,
+    /// For its pull request, with no repair under way.
+    Following,
 }
 
 impl SpendTracker {
@@ -66,12 +76,17 @@ impl SpendTracker {
         self.sums.add(metadata, &added);
         summary.disposition = run.disposition();
         summary.why = run.why().map(str::to_owned).or_else(|| run.question());
-        summary.explanation =
-            run.explanation().or_else(|| Some(Passage::for_people(&run.question()?)));
+        summary.explanation = run
+            .explanation()
+            .or_else(|| Some(Passage::for_people(&run.question()?)))
+            .or_else(|| Some(format!("It waits for {}", run.awaited_at_forge()?)));
         summary.may_have_pushed = run.may_have_pushed();
+        summary.is_unchanged = run.is_unchanged();
+        summary.account.change = Change::of(run).map(Box::new);
         summary.activity = match run.open_attempt() {
             Some(_) => Activity::Attempting,
             None if run.needs_answer() => Activity::NeedsAnswer,
+            None if run.only_waits_for_forge() => Activity::Following,
             None if run.is_forked() && !run.is_paused() => Activity::Attempting,
             None if run.is_paused()
                 || (run.deferral().is_none() && run.wants_runner().is_none()) =>
@@ -82,18 +97,22 @@ impl SpendTracker {
             None => Activity::Waiting,
         };
         // A child spends for its batch, but its end is not that of a task.
-        if run.disposition().is_some() && run.spec().lineage.is_none() {
-            summary.ended_at = Some(run.updated_at());
+        // One that follows its pull request has shown that not every task fails.
+        if (run.disposition().is_some() || run.is_following()) && run.spec().lineage.is_none() {
+            summary.ended_at.get_or_insert(run.updated_at());
         }
         self.note_ending(id);
     }
 
     fn note_ending(&mut self, run: RunId) {
         let Summary { account, disposition, ended_at, .. } = &self.runs[&run];
+        if account.change.as_ref().is_some_and(|change| !change.urls.is_empty()) {
+            self.open_pulls.insert(run);
+        }
         if let Some((position, at)) = account.metadata.batch.zip(*ended_at)
             && *disposition != Some(Disposition::Cancelled)
         {
-            self.endings.entry(position.id).or_default().insert((at, run));
+            self.ended.entry(position.id).or_default().insert((at, run));
         }
     }
 
@@ -118,6 +137,22 @@ impl SpendTracker {
         self.runs.get(&run)
     }
 
+    /// Also forgets the runs whose pull request has ended.
+    pub(crate) fn with_open_pulls(
+        &mut self,
+        now: Timestamp,
+    ) -> impl Iterator<Item = (RunId, &Account)> {
+        let Self { runs, endings, open_pulls, .. } = self;
+        open_pulls.retain(|run| {
+            runs[run].account.change.as_ref().is_some_and(|change| change.is_open(endings, now))
+        });
+        open_pulls.iter().map(|run| (*run, &runs[run].account))
+    }
+
+    pub(crate) fn open_pull(&self, run: RunId, now: Timestamp) -> Option<OpenPull> {
+        self.runs.get(&run)?.account.change.as_ref()?.open_pull(&self.endings, now)
+    }
+
     pub(crate) fn accounts(&self) -> impl Iterator<Item = &Account> {
         self.runs.values().map(|summary| &summary.account)
     }
@@ -135,7 +170,7 @@ impl SpendTracker {
         batch: BatchId,
         since: Timestamp,
     ) -> impl Iterator<Item = &Summary> {
-        let endings = self.endings.get(&batch).into_iter().flatten();
+        let endings = self.ended.get(&batch).into_iter().flatten();
         endings.filter(move |(at, _)| *at >= since).filter_map(|(_, run)| self.runs.get(run))
     }
 }

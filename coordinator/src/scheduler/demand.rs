@@ -2,7 +2,7 @@
 
 use hexfleet_kernel::attempt::TrialWork;
 use hexfleet_kernel::config::{Cloud, Worker, WorkerKind};
-use hexfleet_kernel::delivery::Remote;
+use hexfleet_kernel::delivery::{Delivery, ForgeTask, Remote};
 use hexfleet_kernel::graph::NodeKind;
 use hexfleet_kernel::plan::Purpose;
 use hexfleet_kernel::run::{AttemptKind, Trust};
@@ -32,6 +32,9 @@ const ENVIRONMENT_PROTOCOL: u32 = 8;
 
 /// Runners before this know of no ACP workers, MCP servers or `credentials`, and cannot keep codex from running commands.
 const AGENTS_PROTOCOL: u32 = 9;
+
+/// Runners before this know of no forge but GitHub, and of no following, repairs or `delivery` in config.
+pub(super) const FORGES_PROTOCOL: u32 = 10;
 
 /// Whether an attempt runs reviewers' checks, which only some runners allow.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -70,6 +73,8 @@ pub(crate) struct Demand {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Rank {
     may_run_checks: bool,
+    /// Its operator has given it a login for the repository's very host.
+    knows_forge: bool,
     has_login: bool,
     /// Only its runner finds out whether a dev container needs a build.
     may_build: bool,
@@ -115,7 +120,9 @@ impl Demand {
         let summary = run.plan().delivery_spec.as_ref().and_then(|spec| spec.summary.as_ref());
         let has_waivers =
             forge.is_some() && summary.is_some_and(|summary| !summary.waivers.is_empty());
-        let protocol = if has_waivers
+        let protocol = if forge.as_ref().is_some_and(needs_forges_protocol) {
+            FORGES_PROTOCOL
+        } else if has_waivers
             || (run.is_at_agent()
                 && (run.continues().is_some() || run.plan().may_ask(run.current())))
         {
@@ -159,7 +166,7 @@ impl Demand {
             (plan.sandbox_of(node), plan.role_of(node).map(|role| &role.worker));
         let is_on = |switch: &str| sandbox.env.get(switch).is_some_and(|value| Cloud::is_on(value));
         let (remote, logins) = match &plan.graph.nodes[node].kind {
-            NodeKind::Clone(remote) => (Some(remote.clone()), vec![Remote::CREDENTIALS]),
+            NodeKind::Clone(remote) => (Some(remote.clone()), hexfleet_forge::logins().to_vec()),
             _ => {
                 (None, worker.map(|worker| worker.logins(worker.cloud(is_on))).unwrap_or_default())
             }
@@ -291,11 +298,17 @@ impl Demand {
             self.logins.iter().chain(self.other_logins.iter().filter(|_| has_switch)).any(
                 |login| offer.secrets.contains(login) || settings.has_secret(&self.owner, login),
             );
+        let host = self
+            .remote
+            .as_ref()
+            .filter(|_| !offer.forges.is_empty())
+            .and_then(hexfleet_forge::host_of);
         let wants_walls = self.personal_secrets(settings).next().is_some()
             || self.sandbox.cpus.is_some()
             || self.sandbox.memory.is_some();
         Rank {
             may_run_checks: self.checks != ReviewersChecks::None && may_run_checks(offer),
+            knows_forge: host.is_some_and(|host| offer.forges.contains(&host)),
             has_login,
             may_build: offer.limits.allow_build && self.sandbox.image_source().is_in_project(),
             has_walls: offer.confined && wants_walls,
@@ -341,6 +354,17 @@ impl Demand {
             checks,
             cache_lines,
         )
+    }
+}
+
+fn needs_forges_protocol(task: &ForgeTask) -> bool {
+    match task {
+        ForgeTask::CheckAccess { .. } | ForgeTask::CatchUp { .. } => true,
+        ForgeTask::Commit(spec) | ForgeTask::Publish(spec, _) | ForgeTask::Confirm(spec, _) => {
+            let Delivery { follows, style, repairs, .. } = &spec.delivery;
+            *follows || repairs.is_some() || !style.is_default()
+        }
+        ForgeTask::ReportBlocked { .. } | ForgeTask::Comment { .. } => false,
     }
 }
 

@@ -54,6 +54,11 @@ impl Scheduler {
         }
     }
 
+    /// Whether every connected runner is new enough to try a delivery's logins.
+    pub(crate) fn can_check_access(&self) -> bool {
+        self.registry.heard().all(|poll| poll.offer.protocol >= super::demand::FORGES_PROTOCOL)
+    }
+
     /// Why `plan` should not even start: runners are connected, and each refuses some node of it.
     pub(crate) fn refusal(&self, plan: &Plan, owner: &Person) -> Option<String> {
         plan.graph

@@ -256,8 +256,9 @@ fn abilities(offer: &Offer) -> impl PartialEq {
         secrets,
         protocol,
         limits,
+        forges,
     } = offer;
-    (executor, confined, image, labels, secrets, protocol, limits)
+    (executor, confined, image, labels, secrets, protocol, limits, forges)
 }
 
 /// Why a runner takes no work for now.

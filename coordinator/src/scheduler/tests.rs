@@ -103,6 +103,7 @@ impl Fleet {
 
 fn runner(name: &str, incarnation: u128) -> Poll {
     let offer = Offer {
+        forges: Default::default(),
         protocol: hexfleet_protocol::dispatch::PROTOCOL,
         limits: Default::default(),
         name: name.parse().unwrap(),

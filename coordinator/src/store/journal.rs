@@ -39,6 +39,8 @@ pub(crate) enum Subject {
     Removal(RunId),
     /// All that a run did before it came here, in one entry.
     Import(RunId),
+    /// How the pull request of a finished run has ended. It outlasts the run.
+    Outcome(RunId),
     /// What operators have said of the fleet as a whole.
     Pool,
 }
@@ -49,6 +51,7 @@ impl Subject {
             ("run", id) => id.parse().ok().map(Self::Run),
             ("alias", alias) => alias.parse().ok().map(Self::Alias),
             ("removal", id) => id.parse().ok().map(Self::Removal),
+            ("outcome", id) => id.parse().ok().map(Self::Outcome),
             ("import", id) => id.parse().ok().map(Self::Import),
             ("pool", "settings") => Some(Self::Pool),
             ("batch", id) => id.parse().ok().map(|id| Self::Batch(BatchId(id))),
@@ -64,6 +67,7 @@ impl Subject {
             Self::Launch(id) => format!("{PREFIX}launch.{}", id.0),
             Self::Alias(alias) => format!("{PREFIX}alias.{alias}"),
             Self::Removal(id) => format!("{PREFIX}removal.{id}"),
+            Self::Outcome(id) => format!("{PREFIX}outcome.{id}"),
             Self::Import(id) => format!("{PREFIX}import.{id}"),
             Self::Pool => format!("{PREFIX}pool.settings"),
         }
@@ -75,7 +79,7 @@ impl Subject {
             Self::Run(id) | Self::Import(id) => Some(Use::Run(*id)),
             Self::Batch(id) => Some(Use::Batch(*id)),
             Self::Launch(id) => Some(Use::Run(RunId(id.0))),
-            Self::Alias(_) | Self::Removal(_) | Self::Pool => None,
+            Self::Alias(_) | Self::Removal(_) | Self::Outcome(_) | Self::Pool => None,
         }
     }
 }

@@ -60,6 +60,16 @@ pub enum Permission {
     Unknown(String),
 }
 
+impl Permission {
+    /// For what takes two permissions: a no outweighs a doubt, and a doubt a yes.
+    pub fn and(self, other: Self) -> Self {
+        match (&self, &other) {
+            (Self::Granted, _) | (Self::Unknown(_), Self::Denied(_)) => other,
+            _ => self,
+        }
+    }
+}
+
 /// One `--forge`: `HOST=KIND`, or `HOST=KIND=API`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct NamedForge(pub String, pub ForgeSetting);
@@ -86,6 +96,15 @@ impl FromStr for NamedForge {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_no_outweighs_a_doubt_in_either_order() {
+        let (no, doubt) = (Permission::Denied("no".into()), Permission::Unknown("doubt".into()));
+        assert_eq!(no.clone().and(doubt.clone()), no);
+        assert_eq!(doubt.clone().and(no.clone()), no);
+        assert_eq!(doubt.clone().and(Permission::Granted), doubt);
+        assert_eq!(Permission::Granted.and(doubt.clone()), doubt);
+    }
 
     #[test]
     fn a_flag_names_a_host_a_kind_and_perhaps_an_api() {

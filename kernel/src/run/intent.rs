@@ -85,7 +85,10 @@ impl Run {
             AttemptKind::Publish => Some(ForgeTask::Publish(spec?, commit()?)),
             AttemptKind::Confirm => Some(ForgeTask::Confirm(spec?, commit()?)),
             AttemptKind::Comment => self.comment_task(),
-            AttemptKind::CheckAccess => Some(ForgeTask::CheckAccess { delivery: self.plan.delivery.clone()?, secrets: self.plan.secret_names().into_iter().collect() }),
+            AttemptKind::CheckAccess => Some(ForgeTask::CheckAccess {
+                delivery: self.plan.delivery.clone()?,
+                secrets: self.plan.secret_names().into_iter().collect(),
+            }),
             AttemptKind::CatchUp => Some(ForgeTask::CatchUp {
                 delivery: self.plan.delivery.clone()?,
                 merges_target: self.plan.repair.as_ref()?.merges_target,

@@ -6,8 +6,9 @@ mod tasks;
 use std::collections::BTreeMap;
 
 use hexfleet_client::{retry_read, retry_write};
+use hexfleet_kernel::delivery::DeliveryMode;
 use hexfleet_kernel::{Alias, BlobId};
-use hexfleet_protocol::api::batches::{BatchCommand, BatchRequest, BatchView};
+use hexfleet_protocol::api::batches::{BatchCommand, BatchRequest, BatchView, Rollout};
 use hexfleet_protocol::api::launches::{BatchLaunch, Launch, LaunchId};
 use hexfleet_protocol::api::retries::BatchRetryLaunch;
 use hexfleet_protocol::api::{NewRun, PageQuery};
@@ -29,7 +30,7 @@ pub struct Checked {
 pub fn check(project: &Project, mut batch: BatchLaunch) -> Result<Checked> {
     let repos = batch.tasks.iter_mut().map(|task| &mut task.repo).chain([&mut batch.repo]);
     repos.flatten().for_each(|repo| *repo = delivery::absolute(repo));
-    delivery::mode(&batch.options)?;
+    check_rollout(&batch)?;
     let mut grouped = Grouped::new(&batch);
     let mut templates = Vec::new();
     for group in grouped.groups.iter().filter(|group| matches!(group.source, Source::Checkout(_))) {
@@ -41,6 +42,17 @@ pub fn check(project: &Project, mut batch: BatchLaunch) -> Result<Checked> {
     }
     grouped.problems.check()?;
     Ok(Checked { batch, grouped, templates })
+}
+
+pub(crate) fn check_rollout(batch: &BatchLaunch) -> Result<()> {
+    let opens_pulls =
+        matches!(delivery::mode(&batch.options)?, Some(DeliveryMode::Pr | DeliveryMode::Merge));
+    if batch.rollout != Rollout::default() && !opens_pulls {
+        return refuse(
+            "--canary and --max-open count pull requests, so they need `--deliver pr` or `--deliver merge`",
+        );
+    }
+    Ok(())
 }
 
 impl Checked {

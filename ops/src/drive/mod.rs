@@ -88,7 +88,8 @@ pub async fn from_checkout(
         commit = latest;
     }
     let origin = delivery.as_ref().map(|delivery| delivery.remote.clone());
-    let mut base = Commit { keyring: project.keyring()?, checkout: &checkout, origin, commit, notices };
+    let mut base =
+        Commit { keyring: project.keyring()?, checkout: &checkout, origin, commit, notices };
     let selection = Selection::choose(&backlog, &request, &mut base, notices).await?;
     if selection.stories.is_empty() {
         return Ok(None);

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use hexfleet_kernel::delivery::{DeliveryMode, Remote};
+use hexfleet_kernel::delivery::Remote;
 use hexfleet_kernel::spend::{Cap, CapSetting};
 use hexfleet_kernel::{BatchId, text};
 use hexfleet_protocol::api::NewRun;
-use hexfleet_protocol::api::batches::{BatchCommand, BatchRequest, BrokenTask, MAX_TASKS, NewBatch, Rollout, Task, Workload};
+use hexfleet_protocol::api::batches::{
+    BatchCommand, BatchRequest, BrokenTask, MAX_TASKS, NewBatch, Task, Workload,
+};
 use hexfleet_protocol::api::launches::{BatchLaunch, Bounds};
 
 use super::clone::Cloned;
@@ -21,10 +23,7 @@ pub(super) fn check(batch: &BatchLaunch) -> Result<()> {
     if !(1..=MAX_TASKS).contains(&batch.tasks.len()) {
         return refuse(format!("a batch has 1 to {MAX_TASKS} tasks"));
     }
-    let opens_pulls = matches!(delivery::mode(&batch.options)?, Some(DeliveryMode::Pr | DeliveryMode::Merge));
-    if batch.rollout != Rollout::default() && !opens_pulls {
-        return refuse("--canary and --max-open count pull requests, so they need `--deliver pr` or `--deliver merge`");
-    }
+    crate::batch::check_rollout(batch)?;
     Grouped::new(batch).problems.check()?;
     caps_of(batch).map(drop)
 }
@@ -44,13 +43,19 @@ impl Resolver<'_> {
         let Grouped { tasks, groups, mut problems } = grouped;
         let mut templates = Templates::new();
         let mut uploaded = batch.uploaded.iter();
-        for (place, group) in groups.iter().enumerate().filter(|(_, group)| matches!(group.source, Source::Checkout(_))) {
+        for (place, group) in groups
+            .iter()
+            .enumerate()
+            .filter(|(_, group)| matches!(group.source, Source::Checkout(_)))
+        {
             match uploaded.next().cloned() {
                 Some(mut new) => {
                     new.drop_claims();
                     templates.insert(place, Ok(new));
                 }
-                None => problems.add(group.row, "it has no `repo`; give it one, or give one for all"),
+                None => {
+                    problems.add(group.row, "it has no `repo`; give it one, or give one for all")
+                }
             }
         }
         problems.check()?;
@@ -60,19 +65,29 @@ impl Resolver<'_> {
         // A batch's tasks keep their places, so what it has left out once stays out.
         if let Some(earlier) = &batch.retry {
             for BrokenTask { row, why, .. } in self.host.work_of_batch(earlier).await?.1.left_out {
-                templates.extend(tasks.iter().find(|task| task.row == row).map(|task| (task.template, Err(why))));
+                templates.extend(
+                    tasks.iter().find(|task| task.row == row).map(|task| (task.template, Err(why))),
+                );
             }
         }
         let left_out_before: Vec<_> = templates.keys().copied().collect();
         self.add_cloned(&mut templates, &groups, batch).await?;
 
-        let may_leave_out = batch.leave_out_broken && batch.retry.is_none() && templates.values().any(Result::is_ok);
+        let may_leave_out = batch.leave_out_broken
+            && batch.retry.is_none()
+            && templates.values().any(Result::is_ok);
         for (place, template) in &templates {
             match template {
                 Err(why) if may_leave_out => {
-                    self.notices.warn(format!("row {} is left out: {}", groups[*place].row, text::gist_of_all([&**why])));
+                    self.notices.warn(format!(
+                        "row {} is left out: {}",
+                        groups[*place].row,
+                        text::gist_of_all([&**why])
+                    ));
                 }
-                Err(why) if !left_out_before.contains(place) => problems.add(groups[*place].row, why),
+                Err(why) if !left_out_before.contains(place) => {
+                    problems.add(groups[*place].row, why)
+                }
                 Ok(_) | Err(_) => {}
             }
         }
@@ -89,31 +104,57 @@ impl Resolver<'_> {
         let id = self.id.derive("batch");
         let (max, rollout) = (batch.max, batch.rollout);
         if let Some(earlier) = batch.retry.clone() {
-            let command = BatchCommand::Retry { work: Some(Box::new(work)), continues: batch.continues };
-            let request = BatchRequest { request: Some(id), command, max, budget: caps, max_open: rollout.max_open };
+            let command =
+                BatchCommand::Retry { work: Some(Box::new(work)), continues: batch.continues };
+            let request = BatchRequest {
+                request: Some(id),
+                command,
+                max,
+                budget: caps,
+                max_open: rollout.max_open,
+            };
             return Ok(Work::Retry { batch: earlier, request });
         }
         let name = batch.name.clone().unwrap_or("batch".to_owned());
-        Ok(Work::Batch(Box::new(NewBatch { id: BatchId(id), name, work, max, budget, digest, rollout })))
+        Ok(Work::Batch(Box::new(NewBatch {
+            id: BatchId(id),
+            name,
+            work,
+            max,
+            budget,
+            digest,
+            rollout,
+        })))
     }
 
     /// Clones the repository of each of `groups` that `templates` lacks.
-    async fn add_cloned(&self, templates: &mut Templates, groups: &[Group], batch: &BatchLaunch) -> Result<()> {
+    async fn add_cloned(
+        &self,
+        templates: &mut Templates,
+        groups: &[Group],
+        batch: &BatchLaunch,
+    ) -> Result<()> {
         let mut by_remote = BTreeMap::<_, Vec<_>>::new();
-        for (place, group) in groups.iter().enumerate().filter(|(place, _)| !templates.contains_key(place)) {
+        for (place, group) in
+            groups.iter().enumerate().filter(|(place, _)| !templates.contains_key(place))
+        {
             if let Source::Remote(remote) = &group.source {
                 by_remote.entry(remote).or_default().push((place, group));
             }
         }
         let clones = by_remote.keys().map(|remote| self.clone_run(remote)).collect();
-        for (ended, (remote, groups)) in self.host.run_to_end(clones).await?.into_iter().zip(by_remote) {
+        for (ended, (remote, groups)) in
+            self.host.run_to_end(clones).await?.into_iter().zip(by_remote)
+        {
             let cloned = match async { self.open_clone(remote.clone(), &ended?).await }.await {
                 Err(outage @ Error::Blob(_)) => return Err(outage),
                 cloned => cloned.map_err(|error| error.to_string()),
             };
             for (place, group) in groups {
                 let mut template = match &cloned {
-                    Ok(cloned) => template_of(cloned, group, batch).map_err(|error| error.to_string()),
+                    Ok(cloned) => {
+                        template_of(cloned, group, batch).map_err(|error| error.to_string())
+                    }
                     Err(why) => Err(why.clone()),
                 };
                 if let Ok(new) = &mut template {

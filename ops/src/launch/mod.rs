@@ -13,9 +13,9 @@ mod tests;
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
+use hexfleet_forge::Keyring;
 use hexfleet_kernel::Person;
 use hexfleet_kernel::attempt::Outcome;
-use hexfleet_forge::Keyring;
 use hexfleet_kernel::delivery::{Forges, Remote, StoryState};
 use hexfleet_kernel::plan::{MAX_PROMPT_BYTES, PlanError};
 use hexfleet_kernel::spend::Override;
@@ -31,8 +31,8 @@ use hexfleet_protocol::view::{RunRow, RunView};
 use serde::{Deserialize, Serialize};
 
 use crate::backlog::{Backlog, Entry};
-use crate::project::ClonedProject;
 use crate::drive::{self, DriveError, Selection};
+use crate::project::ClonedProject;
 use crate::resolve::{self, StartError};
 use crate::retry::Journals;
 use crate::revise::{self, FollowUp};
@@ -138,7 +138,16 @@ pub async fn resolve(
         own.harness = Some(project::checked_harness(sent, &host.blobs(), notices).await?);
     }
     let sent = match &own.config {
-        Some(_) => Some(ClonedProject { label: String::new(), remote: None, files: BTreeMap::new(), own: &own, notices }.own_forges()?),
+        Some(_) => Some(
+            ClonedProject {
+                label: String::new(),
+                remote: None,
+                files: BTreeMap::new(),
+                own: &own,
+                notices,
+            }
+            .own_forges()?,
+        ),
         None => None,
     };
     // The hosts that one person has named must never be given another's tokens.
@@ -146,11 +155,18 @@ pub async fn resolve(
         let is_own = earlier.spec().metadata.owner() == host.owner();
         if is_own { earlier.plan().forges.clone() } else { Forges::new() }
     };
-    let resolver = |priority, forges| Resolver { host, id, own, priority, forges, notices: notices.clone() };
+    let resolver =
+        |priority, forges| Resolver { host, id, own, priority, forges, notices: notices.clone() };
     match launch {
-        Launch::Run(run) => resolver(run.start.options.priority, sent.unwrap_or_default()).run(run).await,
-        Launch::Batch(batch) => resolver(batch.options.priority, sent.unwrap_or_default()).batch(batch).await,
-        Launch::Drive(drive) => resolver(drive.drive.options.priority, sent.unwrap_or_default()).drive(drive).await,
+        Launch::Run(run) => {
+            resolver(run.start.options.priority, sent.unwrap_or_default()).run(run).await
+        }
+        Launch::Batch(batch) => {
+            resolver(batch.options.priority, sent.unwrap_or_default()).batch(batch).await
+        }
+        Launch::Drive(drive) => {
+            resolver(drive.drive.options.priority, sent.unwrap_or_default()).drive(drive).await
+        }
         Launch::Retry(launch) => {
             let earlier = host.run_called(&launch.run).await?;
             let forges = sent.unwrap_or_else(|| forges_of(&earlier));
@@ -199,7 +215,8 @@ impl Resolver<'_> {
         let mut backlog = Backlog::of_files(&cloned.project)?;
         if let Some(label) = cloned.project.config()?.backlog.label {
             let origin = Remote::new(&from.repo, None)?;
-            let forge = self.host.keyring(&self.forges).await?.connect(std::slice::from_ref(&origin))?;
+            let forge =
+                self.host.keyring(&self.forges).await?.connect(std::slice::from_ref(&origin))?;
             backlog.add_issues(forge.issues(&label).await?, &origin, &self.notices)?;
         }
         backlog.follow_runs(self.host.story_runs(&Remote::name_of(&from.repo)), "");
@@ -242,7 +259,10 @@ impl Resolver<'_> {
         let has_note = request.revise.note.as_ref().is_some_and(|note| !note.trim().is_empty());
         let review = match request.review.clone() {
             Some(review) => review,
-            None => revise::review_of(earlier, has_note, &self.host.keyring(&self.forges).await?).await?,
+            None => {
+                revise::review_of(earlier, has_note, &self.host.keyring(&self.forges).await?)
+                    .await?
+            }
         };
         let follow_up = FollowUp::new(earlier, &request.revise, review)?;
         let Some(branch) = follow_up.branch.clone() else {

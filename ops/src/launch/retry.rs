@@ -42,7 +42,12 @@ impl Resolver<'_> {
         self.work_of(retry::complete(new, settings, request, &self.notices)?).await
     }
 
-    pub(super) async fn retry_batch(&self, batch: String, mut work: Workload, launch: &BatchRetryLaunch) -> Result<Work> {
+    pub(super) async fn retry_batch(
+        &self,
+        batch: String,
+        mut work: Workload,
+        launch: &BatchRetryLaunch,
+    ) -> Result<Work> {
         let mut remotes = BTreeMap::new();
         for template in &work.templates {
             match origin_of(template) {

@@ -20,7 +20,7 @@ macro_rules! presets {
 }
 
 const PRESETS: &[(&str, &str)] = &presets!(
-    "autoresearch" "best-of" "checklist" "critique-loop" "gated" "grill" "implement-until-green"
+    "autoresearch" "best-of" "checklist" "codemod" "critique-loop" "gated" "grill" "implement-until-green"
     "kickoff" "mutants" "mutation-check" "panel-review" "panelist" "program" "review" "session"
     "shape" "sprint" "story" "tdd"
 );
@@ -126,7 +126,10 @@ pub trait ProjectFiles: Send + Sync {
         {
             self.notices().warn("`unconfined_checks` counts only in ~/.config/hex/config.yaml, and not in a project's config");
         }
-        if !config.forges.is_empty() && layers.contains(&Layer::Project) && config.forges != self.own_forges()? {
+        if !config.forges.is_empty()
+            && layers.contains(&Layer::Project)
+            && config.forges != self.own_forges()?
+        {
             self.notices().warn("`forges` counts only in ~/.config/hex/config.yaml, and not in a project's config, since it says where your tokens go");
         }
         Ok(config)

@@ -21,7 +21,9 @@ use hexfleet_protocol::view::RunView;
 pub use self::draft::{Journals, check_retryable, continuations_of_task};
 pub(crate) use self::draft::{Settings, complete, draft, settle};
 use self::handback::Source;
+use crate::ProjectFiles;
 use crate::backend::{ExecutorOptions, Placement, Span, WorktreeRequest};
+use crate::project::Layer;
 use crate::resolve::StartError;
 use crate::{Backend, Fleet, Result, Started, control, revise};
 
@@ -186,6 +188,10 @@ async fn launch(
     {
         let (settings, users) = settings::to_send(there.project()?, fleet).await?;
         (checkout, own) = (Some(settings), users);
+    } else if let Ok(project) = fleet.project() {
+        // It says where the caller's own tokens go.
+        own.config =
+            project.read(Layer::User, "config.yaml")?.map(|file| file.text()).transpose()?;
     }
     let launch = RetryLaunch { run: earlier.run_id.clone(), retry: request.clone(), checkout, own };
     fleet.started_by(fleet.launch(id, Launch::Retry(Box::new(launch))).await?).await

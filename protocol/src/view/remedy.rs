@@ -40,7 +40,13 @@ pub fn ways_on(run: &Run) -> Vec<WayOn> {
         }
         // The run that follows its pull request asks a person how to go on.
         (_, Purpose::Repair, _) => return Vec::new(),
-        (_, Purpose::Delivery, _) if run.plan().delivery_spec.as_ref().is_some_and(|spec| spec.delivery.repairs.is_some()) => {
+        (_, Purpose::Delivery, _)
+            if run
+                .plan()
+                .delivery_spec
+                .as_ref()
+                .is_some_and(|spec| spec.delivery.repairs.is_some()) =>
+        {
             return Vec::new();
         }
         (_, Purpose::Work | Purpose::Delivery, Some(lineage)) => {
@@ -78,7 +84,9 @@ pub fn ways_on(run: &Run) -> Vec<WayOn> {
                 vec![retry(id, &from, "repeat that attempt, from the files before it"), mend]
             }
         }
-        None if run.is_following() && run.delivered().is_some_and(|delivered| delivered.open_pull().is_none()) => {
+        None if run.is_following()
+            && run.delivered().is_some_and(|delivered| delivered.open_pull().is_none()) =>
+        {
             vec![retry(id, "", "follow its pull request again, once someone has reopened that")]
         }
         None if run.is_following() => vec![retry(id, "", "go on following its pull request")],
@@ -160,7 +168,9 @@ pub fn plan_error(error: &PlanError) -> String {
             format!("{error}: add -p TEXT or -f FILE")
         }
         PlanError::UncheckedMerge { .. } => format!("{error}, or give `--deliver pr`"),
-        PlanError::NothingToFollow => format!("{error}; give --follow with `--deliver pr` or `--deliver merge`"),
+        PlanError::NothingToFollow => {
+            format!("{error}; give --follow with `--deliver pr` or `--deliver merge`")
+        }
         PlanError::PromptTooLarge | PlanError::Invalid(_) => error.to_string(),
     }
 }
@@ -168,7 +178,9 @@ pub fn plan_error(error: &PlanError) -> String {
 pub fn remote_error(error: &RemoteError) -> String {
     match error {
         RemoteError::Login => {
-            format!("{error}; leave that out, and `hexfleet secret set GIT_CREDENTIALS` or the forge's token")
+            format!(
+                "{error}; leave that out, and `hexfleet secret set GIT_CREDENTIALS` or the forge's token"
+            )
         }
         RemoteError::Url(_) | RemoteError::Reference(_) => error.to_string(),
     }

@@ -14,9 +14,17 @@ impl Attempt<'_> {
         let started = Instant::now();
         let host = self.host;
         let blobs = self.site.blobs().ok_or(Error::NoSnapshot).map_err(failed)?;
-        let GitRoute { remote, logins, rewrites } = self.git_route(std::slice::from_ref(remote)).await?;
+        let GitRoute { remote, logins, rewrites } =
+            self.git_route(std::slice::from_ref(remote)).await?;
         let clone = async {
-            let checkout = Checkout::clone_from(&remote, logins.as_deref(), &rewrites, &host.limits, self.scratch).await?;
+            let checkout = Checkout::clone_from(
+                &remote,
+                logins.as_deref(),
+                &rewrites,
+                &host.limits,
+                self.scratch,
+            )
+            .await?;
             Ok((
                 checkout.snapshot(None, &[], &[], blobs).await?,
                 checkout.store_settings(blobs).await?,

@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 
 use hexfleet_forge::{self as forge, Forge, GitRoute, Page, text};
 use hexfleet_kernel::attempt::{End, Limit};
-use hexfleet_kernel::delivery::{Delivery, DeliveryMode, DeliverySpec, DeliveryStyle, ForgeTask, Remote};
+use hexfleet_kernel::delivery::{
+    Delivery, DeliveryMode, DeliverySpec, DeliveryStyle, ForgeTask, Remote,
+};
 use hexfleet_kernel::files::Files;
 use hexfleet_protocol::blobs::Blobs;
 use hexfleet_snapshot::{DeliveryRepo, Error, Logins};
@@ -48,8 +50,12 @@ impl Attempt<'_> {
         let Self { stop, intent, .. } = *self;
         let work = async {
             match task {
-                ForgeTask::CheckAccess { delivery, secrets } => self.check_access(delivery, secrets).await,
-                ForgeTask::CatchUp { delivery, merges_target } => self.catch_up(delivery, *merges_target).await,
+                ForgeTask::CheckAccess { delivery, secrets } => {
+                    self.check_access(delivery, secrets).await
+                }
+                ForgeTask::CatchUp { delivery, merges_target } => {
+                    self.catch_up(delivery, *merges_target).await
+                }
                 ForgeTask::Commit(spec) => self.commit(spec).await,
                 ForgeTask::Publish(spec, committed) => self.publish(spec, committed.clone()).await,
                 ForgeTask::Confirm(spec, committed) => self.confirm(spec, committed.clone()).await,
@@ -63,7 +69,10 @@ impl Attempt<'_> {
             }
         };
         // A push that has begun is seen through, or the run could not say whether it was delivered.
-        let may_stop = matches!(task, ForgeTask::CheckAccess { .. } | ForgeTask::CatchUp { .. } | ForgeTask::Commit(_));
+        let may_stop = matches!(
+            task,
+            ForgeTask::CheckAccess { .. } | ForgeTask::CatchUp { .. } | ForgeTask::Commit(_)
+        );
         let is_check = matches!(task, ForgeTask::CheckAccess { .. });
         let bound = if is_check { ACCESS_BOUND } else { intent.bound };
         let done = tokio::select! {
@@ -72,7 +81,9 @@ impl Attempt<'_> {
         };
         match done {
             Err(End::TimedOut | End::Limited { .. }) if is_check => {
-                self.outcome.notes.push("its logins could not be checked, since the forge does not answer".to_owned());
+                self.outcome.notes.push(
+                    "its logins could not be checked, since the forge does not answer".to_owned(),
+                );
                 Ok(())
             }
             done => {
@@ -92,13 +103,20 @@ impl Attempt<'_> {
         let fail = |reason| End::Failed { reason };
         let (keyring, urls) = (&self.host.keyring, self.urls_of(delivery));
         // Only here is it known which kind of forge the operator has named this host as.
-        if let Some(token) = keyring.guarded_for(delivery).iter().find(|name| secrets.iter().any(|own| own == *name)) {
-            return Err(fail(format!("its agents or checks would get {token}, which is the forge's token; give them one that only reads, under another name")));
+        if let Some(token) =
+            keyring.guarded_for(delivery).iter().find(|name| secrets.iter().any(|own| own == *name))
+        {
+            return Err(fail(format!(
+                "its agents or checks would get {token}, which is the forge's token; give them one that only reads, under another name"
+            )));
         }
         fs_err::create_dir_all(self.scratch).map_err(trouble)?;
         let route = self.git_route(&urls).await?;
-        let logins = Logins { stored: route.logins.as_deref(), frozen: self.host.git_login.as_ref() };
-        let pushing = hexfleet_snapshot::try_push(&route.remote, &logins, self.scratch).await.map_err(failed)?;
+        let logins =
+            Logins { stored: route.logins.as_deref(), frozen: self.host.git_login.as_ref() };
+        let pushing = hexfleet_snapshot::try_push(&route.remote, &logins, self.scratch)
+            .await
+            .map_err(failed)?;
         let mut urls = urls;
         urls.extend(logins.behind_ssh_alias(&delivery.remote, self.scratch).await.map_err(failed)?);
         self.refuse_unless_allowed(delivery, &urls)?;
@@ -109,7 +127,8 @@ impl Attempt<'_> {
     async fn catch_up(&mut self, delivery: &Delivery, merges_target: bool) -> Result<(), Early> {
         let repo = self.repo(delivery).await?;
         let (known, blobs) = self.snapshot()?;
-        let (found, files) = repo.catch_up(delivery, merges_target, known, blobs).await.map_err(of_git)?;
+        let (found, files) =
+            repo.catch_up(delivery, merges_target, known, blobs).await.map_err(of_git)?;
         self.outcome.caught_up = Some(found);
         self.outcome.files = Some(files);
         Ok(())
@@ -131,7 +150,9 @@ impl Attempt<'_> {
         for other in &delivery.known_as {
             if let Some(kind) = keyring.kind_at(std::slice::from_ref(other)) {
                 let url = other.url();
-                let reason = format!("its repository is on {kind} as {url}, and the runner has no --allow-repo for that");
+                let reason = format!(
+                    "its repository is on {kind} as {url}, and the runner has no --allow-repo for that"
+                );
                 return Err(End::Failed { reason });
             }
         }
@@ -140,7 +161,11 @@ impl Attempt<'_> {
 
     /// The forge behind any of the names that the delivery's repository has. The inner error matters
     /// only to a step that needs the forge.
-    pub(super) async fn forge(&self, delivery: &Delivery, repo: &DeliveryRepo) -> Result<forge::Result<Box<dyn Forge>>, Early> {
+    pub(super) async fn forge(
+        &self,
+        delivery: &Delivery,
+        repo: &DeliveryRepo,
+    ) -> Result<forge::Result<Box<dyn Forge>>, Early> {
         let mut urls = self.urls_of(delivery);
         urls.extend(repo.behind_ssh_alias().await.map_err(of_git)?);
         self.refuse_unless_allowed(delivery, &urls)?;
@@ -164,7 +189,8 @@ impl Attempt<'_> {
     pub(super) async fn repo(&self, delivery: &Delivery) -> Result<DeliveryRepo, Early> {
         let route = self.git_route(&self.urls_of(delivery)).await?;
         let (files, blobs) = self.snapshot()?;
-        let logins = Logins { stored: route.logins.as_deref(), frozen: self.host.git_login.as_ref() };
+        let logins =
+            Logins { stored: route.logins.as_deref(), frozen: self.host.git_login.as_ref() };
         DeliveryRepo::open(files, &route.remote, logins, blobs, self.scratch).await.map_err(of_git)
     }
 
@@ -172,13 +198,19 @@ impl Attempt<'_> {
         let repo = self.repo(&spec.delivery).await?;
         let (work, blobs) = self.snapshot()?;
         let secrets = self.host.secrets.guarded();
-        let key = self.host.keyring.secret(DeliveryStyle::SIGNING_KEY).filter(|_| spec.delivery.style.signs());
+        let key = self
+            .host
+            .keyring
+            .secret(DeliveryStyle::SIGNING_KEY)
+            .filter(|_| spec.delivery.style.signs());
         if key.is_none() && spec.delivery.style.signs() {
             let reason = format!("`delivery.sign` needs the secret {}", DeliveryStyle::SIGNING_KEY);
             return Err(End::Failed { reason });
         }
-        let commit =
-            repo.commit(spec, &self.intent.prefix, work, secrets, key.map(String::as_str), blobs).await.map_err(of_git)?;
+        let commit = repo
+            .commit(spec, &self.intent.prefix, work, secrets, key.map(String::as_str), blobs)
+            .await
+            .map_err(of_git)?;
         self.outcome.left_out = commit.left_out;
         self.outcome.is_unchanged = commit.made.is_none();
         if let Some((delivered, files)) = commit.made {
@@ -206,7 +238,8 @@ pub(super) fn refused(error: forge::Error) -> End {
 fn is_transient(said: &str) -> bool {
     let said = said.to_lowercase();
     // git says this too when a server has refused the push for good, and then hangs up.
-    let is_refusal = said.contains("http 4") && !said.contains("http 429") && !said.contains("rate limit");
+    let is_refusal =
+        said.contains("http 4") && !said.contains("http 429") && !said.contains("rate limit");
     !is_refusal && TRANSIENT_FAILURES.iter().any(|words| said.contains(&words.to_lowercase()))
 }
 
@@ -228,9 +261,15 @@ mod tests {
         for (said, is_transient) in [
             ("Failed to connect to git.example.com port 443: Couldn't connect to server", true),
             ("Empty reply from server", true),
-            ("remote: Internal Server Error\n ! [remote rejected] (pre-receive hook declined)", true),
+            (
+                "remote: Internal Server Error\n ! [remote rejected] (pre-receive hook declined)",
+                true,
+            ),
             ("! [remote rejected] main (pre-receive hook declined)", false),
-            ("RPC failed; HTTP 413\nsend-pack: unexpected disconnect while reading sideband packet", false),
+            (
+                "RPC failed; HTTP 413\nsend-pack: unexpected disconnect while reading sideband packet",
+                false,
+            ),
             ("The requested URL returned error: 429", true),
             ("RPC failed; curl 56 Recv failure", true),
             ("RPC failed; HTTP 502 curl 22 The requested URL returned error: 502", true),

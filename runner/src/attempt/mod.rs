@@ -11,8 +11,8 @@ mod in_place;
 mod mutants;
 mod new_entry;
 mod prepare;
-mod publish;
 mod processes;
+mod publish;
 mod recap;
 mod recorder;
 mod setup;
@@ -33,8 +33,8 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use futures_util::FutureExt;
-use hexfleet_kernel::attempt::{Document, End, Intent, Outcome, StepResult, Work};
 use hexfleet_forge::Keyring;
+use hexfleet_kernel::attempt::{Document, End, Intent, Outcome, StepResult, Work};
 use hexfleet_kernel::delivery::Forges;
 use hexfleet_kernel::family::Part;
 use hexfleet_kernel::run::PREPARE_BOUND;
@@ -106,7 +106,8 @@ impl Host {
             .map(|agent| agent.worker.logins(agent_job::cloud_of(intent, &self.secrets)));
         let mut withheld = personal.replaces(&logins.unwrap_or_default());
         withheld.retain(|login| !intent.sandbox.secrets().iter().any(|named| named == login));
-        let holders = [personal.holder(intent.forges.clone())].into_iter().chain(self.keyring.0.clone());
+        let holders =
+            [personal.holder(intent.forges.clone())].into_iter().chain(self.keyring.0.clone());
         let secrets = self.secrets.with_personal(personal, &withheld);
         Self { secrets, keyring: Keyring(holders.collect()), ..self.clone() }
     }

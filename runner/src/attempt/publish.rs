@@ -11,12 +11,18 @@ use super::{Attempt, Early};
 
 impl Attempt<'_> {
     /// The run is ending, so an outage is not waited out: the run then says that it cannot tell.
-    pub(super) async fn confirm(&mut self, spec: &DeliverySpec, mut delivered: Delivered) -> Result<(), Early> {
+    pub(super) async fn confirm(
+        &mut self,
+        spec: &DeliverySpec,
+        mut delivered: Delivered,
+    ) -> Result<(), Early> {
         let delivery = &spec.delivery;
         let lock = self.push_lock();
         let repo = self.repo(delivery).await?;
         let Delivered { tip, target, branch, .. } = &delivered;
-        if delivery.pushes_to_target() && repo.has_landed(tip, target, &lock).await.map_err(failed)? {
+        if delivery.pushes_to_target()
+            && repo.has_landed(tip, target, &lock).await.map_err(failed)?
+        {
             delivered.set_state(PullState::Merged);
         } else if !repo.has_landed(tip, branch, &lock).await.map_err(failed)? {
             return Ok(());
@@ -29,17 +35,27 @@ impl Attempt<'_> {
             match forge.existing_pull(branch, tip).await {
                 Ok(Some(pull)) => {
                     delivered.set_state(pull.state);
-                    delivered.pull_request = Some(PullRequest { auto_merge: pull.auto_merge, ..PullRequest::new(pull.number, pull.url) });
+                    delivered.pull_request = Some(PullRequest {
+                        auto_merge: pull.auto_merge,
+                        ..PullRequest::new(pull.number, pull.url)
+                    });
                 }
                 Ok(None) => {}
-                Err(error) => self.outcome.notes.push(format!("its pull request could not be looked for: {error}")),
+                Err(error) => self
+                    .outcome
+                    .notes
+                    .push(format!("its pull request could not be looked for: {error}")),
             }
         }
         self.outcome.delivered = Some(delivered);
         Ok(())
     }
 
-    pub(super) async fn publish(&mut self, spec: &DeliverySpec, mut delivered: Delivered) -> Result<(), Early> {
+    pub(super) async fn publish(
+        &mut self,
+        spec: &DeliverySpec,
+        mut delivered: Delivered,
+    ) -> Result<(), Early> {
         let delivery = &spec.delivery;
         let repo = self.repo(delivery).await?;
         let lock = self.push_lock();
@@ -47,7 +63,9 @@ impl Attempt<'_> {
         let pushed = if let Some(pull) = &delivery.repairs {
             let state = forge.map_err(refused)?.pull(pull.number).await.map_err(refused)?.state;
             if state != PullState::Open {
-                return Err(End::Failed { reason: format!("its pull request was {} meanwhile", state.name()) });
+                return Err(End::Failed {
+                    reason: format!("its pull request was {} meanwhile", state.name()),
+                });
             }
             delivered.pull_request = Some(pull.clone());
             delivered.set_state(state);
@@ -70,7 +88,9 @@ impl Attempt<'_> {
                         };
                         let body = text::pull_request_body(spec, template.as_deref());
                         let forge = forge.map_err(refused)?;
-                        self.open_pull_request(&*forge, spec, &body, &mut delivered).await.map_err(refused)?;
+                        self.open_pull_request(&*forge, spec, &body, &mut delivered)
+                            .await
+                            .map_err(refused)?;
                     }
                 }
             }
@@ -93,7 +113,11 @@ impl Attempt<'_> {
             Err(error) => return Err(End::Failed { reason: error.to_string() }),
             Ok(forge) => forge.is_protected(&delivered.target).await.map_err(refused)?,
         };
-        if is_protected { Ok(Pushed::Protected) } else { repo.push(delivered, true, &self.push_lock()).await.map_err(of_git) }
+        if is_protected {
+            Ok(Pushed::Protected)
+        } else {
+            repo.push(delivered, true, &self.push_lock()).await.map_err(of_git)
+        }
     }
 
     async fn open_pull_request(
@@ -123,11 +147,17 @@ impl Attempt<'_> {
         delivered.set_state(pull.state);
         // A follow-up leaves the labels and the reviewers as people have arranged them since.
         if pull.state == PullState::Open && delivery.branch.is_none() {
-            if let Some(labels) = delivery.style.labels.as_ref().filter(|labels| !labels.is_empty()) {
+            if let Some(labels) = delivery.style.labels.as_ref().filter(|labels| !labels.is_empty())
+            {
                 self.note_refusal("its labels", forge.add_labels(pull.number, labels).await)?;
             }
-            if let Some(reviewers) = delivery.style.reviewers.as_ref().filter(|names| !names.is_empty()) {
-                self.note_refusal("its reviewers", forge.request_reviews(pull.number, reviewers).await)?;
+            if let Some(reviewers) =
+                delivery.style.reviewers.as_ref().filter(|names| !names.is_empty())
+            {
+                self.note_refusal(
+                    "its reviewers",
+                    forge.request_reviews(pull.number, reviewers).await,
+                )?;
             }
         }
         // A run that follows merges by itself, so that nothing merges while a repair is due.
@@ -135,12 +165,19 @@ impl Attempt<'_> {
             match forge.merge_when_ready(&pull, &delivered.tip).await {
                 Ok(Merging::Merged) => delivered.set_state(PullState::Merged),
                 Ok(Merging::Scheduled) => request.auto_merge = true,
-                Ok(Merging::Behind) => request.not_merged = Some(format!("it lacks the latest commit of {}", delivered.target)),
+                Ok(Merging::Behind) => {
+                    request.not_merged =
+                        Some(format!("it lacks the latest commit of {}", delivered.target))
+                }
                 Ok(Merging::Refused(why)) => request.not_merged = Some(why),
-                Err(refusal @ forge::Error::Refused { .. }) => request.not_merged = Some(refusal.to_string()),
+                Err(refusal @ forge::Error::Refused { .. }) => {
+                    request.not_merged = Some(refusal.to_string())
+                }
                 Err(error) => return Err(error),
             }
-            request.not_merged = request.not_merged.map(|why| self.host.secrets.mask(&hexfleet_kernel::text::gist_of_all([&*why])));
+            request.not_merged = request
+                .not_merged
+                .map(|why| self.host.secrets.mask(&hexfleet_kernel::text::gist_of_all([&*why])));
         }
         delivered.pull_request = Some(request);
         Ok(())

@@ -35,12 +35,23 @@ pub async fn try_push(remote: &Remote, logins: &Logins<'_>, scratch: &Path) -> R
     Git::isolated(&empty).call(&["init", "--quiet", "--bare", "--template="]).run().await?;
     let git = logins.git(remote, &empty, scratch)?.env("GIT_DIR", &empty);
     // git logs in as for any push, and then finds that this matches no ref.
-    let push = git.call(&["push", "--dry-run", "--no-verify", "--", remote.url(), "refs/hexfleet/*:refs/hexfleet/*"]);
+    let push = git.call(&[
+        "push",
+        "--dry-run",
+        "--no-verify",
+        "--",
+        remote.url(),
+        "refs/hexfleet/*:refs/hexfleet/*",
+    ]);
     let Ok(answer) = tokio::time::timeout(BOUND, push.output()).await else {
         return Ok(Permission::Unknown(format!("git has had no answer in {} s", BOUND.as_secs())));
     };
     let answer = answer?;
-    Ok(if answer.status.success() { Permission::Granted } else { judge(&String::from_utf8_lossy(&answer.stderr)) })
+    Ok(if answer.status.success() {
+        Permission::Granted
+    } else {
+        judge(&String::from_utf8_lossy(&answer.stderr))
+    })
 }
 
 fn judge(said: &str) -> Permission {
@@ -62,7 +73,10 @@ mod tests {
     #[test]
     fn only_a_definite_no_is_a_refusal() {
         for (said, is_denied) in [
-            ("remote: Permission to a/b.git denied to x.\nfatal: unable to access 'u': The requested URL returned error: 403", true),
+            (
+                "remote: Permission to a/b.git denied to x.\nfatal: unable to access 'u': The requested URL returned error: 403",
+                true,
+            ),
             ("git@host: Permission denied (publickey).", true),
             ("fatal: repository 'https://host/a/b.git/' not found", true),
             ("remote: API rate limit exceeded\nThe requested URL returned error: 403", false),

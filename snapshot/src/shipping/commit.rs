@@ -66,7 +66,10 @@ impl DeliveryRepo {
         let mut left_out = self.stage(spec, prefix).await?;
         let in_commits = self.paths_in_own_commits(&history).await?;
         self.check_whole(spec, &in_commits).await?;
-        let merged_in = spec.caught_up.as_ref().and_then(|found| Some([found.branch.clone(), found.target.clone()?]));
+        let merged_in = spec
+            .caught_up
+            .as_ref()
+            .and_then(|found| Some([found.branch.clone(), found.target.clone()?]));
         // An agent's own commits are not signed, and in a repair they must not replace people's.
         let keeps_commits = signing_key.is_none()
             && merged_in.is_none()
@@ -89,7 +92,8 @@ impl DeliveryRepo {
             committer.commit(&tree, &parents, &spec.commit_message).await?
         } else {
             let under = [parent].into_iter().chain(&shared).chain(&history.needs);
-            let commit = self.commit_on_independent(&committer, &tree, under, &spec.commit_message).await?;
+            let commit =
+                self.commit_on_independent(&committer, &tree, under, &spec.commit_message).await?;
             if self.is_empty(spec, prefix, &history, &commit).await? {
                 return Ok(Commit { made: None, left_out });
             }
@@ -115,7 +119,10 @@ impl DeliveryRepo {
             taken => taken?.files,
         };
         let target = target.map_or("HEAD".to_owned(), |target| target.branch);
-        Ok(Commit { made: Some((Delivered::new(branch.clone(), commit, tip, target), files)), left_out })
+        Ok(Commit {
+            made: Some((Delivered::new(branch.clone(), commit, tip, target), files)),
+            left_out,
+        })
     }
 
     /// A commit of `tree` on those of `under` that no other has. The first of them serves if it is
@@ -128,16 +135,27 @@ impl DeliveryRepo {
         message: &str,
     ) -> Result<GitId> {
         let under: Vec<_> = under.collect();
-        let parents = committer.git.call(&["merge-base", "--independent"]).args(under.iter().map(|id| id.as_str()));
+        let parents = committer
+            .git
+            .call(&["merge-base", "--independent"])
+            .args(under.iter().map(|id| id.as_str()));
         let parents = parents.text().await?.lines().map(parse_id).collect::<Result<Vec<_>>>()?;
         match &parents[..] {
-            [only] if only == under[0] && self.paths_between(only, tree).await?.is_empty() => Ok(only.clone()),
+            [only] if only == under[0] && self.paths_between(only, tree).await?.is_empty() => {
+                Ok(only.clone())
+            }
             _ => committer.commit(tree, &parents, message).await,
         }
     }
 
     /// `commit`, merged with the target.
-    async fn on_target(&self, spec: &DeliverySpec, target: &Target, commit: &GitId, committer: &Committer) -> Result<GitId> {
+    async fn on_target(
+        &self,
+        spec: &DeliverySpec,
+        target: &Target,
+        commit: &GitId,
+        committer: &Committer,
+    ) -> Result<GitId> {
         if self.checkout.descends(commit, &target.commit).await? {
             return Ok(commit.clone());
         } else if self.checkout.merge_base(commit, &target.commit).await?.is_none() {
@@ -311,13 +329,24 @@ impl Committer {
     fn new(git: Git, signing_key: Option<&str>, scratch: &Path) -> Result<Self> {
         let Some(key) = signing_key else { return Ok(Self::unsigned(git)) };
         let path = scratch.join("signing-key");
-        let mut file = std::fs::OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&path)?;
+        let mut file = std::fs::OpenOptions::new()
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .mode(0o600)
+            .open(&path)?;
         writeln!(file, "{}", key.trim().replace("\r\n", "\n"))?;
-        let git = unattended(git).config("gpg.format", "ssh").config("gpg.ssh.program", "ssh-keygen");
+        let git =
+            unattended(git).config("gpg.format", "ssh").config("gpg.ssh.program", "ssh-keygen");
         Ok(Self { git: git.config("user.signingKey", &path.to_string_lossy()), signs: true })
     }
 
-    pub(super) async fn commit(&self, tree: &GitId, parents: &[GitId], message: &str) -> Result<GitId> {
+    pub(super) async fn commit(
+        &self,
+        tree: &GitId,
+        parents: &[GitId],
+        message: &str,
+    ) -> Result<GitId> {
         let parents = parents.iter().flat_map(|parent| ["-p", parent.as_str()]);
         let signing = if self.signs { "--gpg-sign" } else { "--no-gpg-sign" };
         let commit = self.git.call(&["commit-tree", signing, tree.as_str()]).args(parents);

@@ -45,14 +45,20 @@ pub struct Logins<'a> {
 
 impl Logins<'_> {
     /// As [`DeliveryRepo::behind_ssh_alias`], with no files at hand.
-    pub async fn behind_ssh_alias(&self, remote: &Remote, scratch: &Path) -> Result<Option<Remote>> {
+    pub async fn behind_ssh_alias(
+        &self,
+        remote: &Remote,
+        scratch: &Path,
+    ) -> Result<Option<Remote>> {
         let folder = self.frozen.map_or(scratch, |frozen| &frozen.folder);
         behind_ssh_alias(&self.git(remote, folder, scratch)?, folder, remote).await
     }
 
     /// git for talking to `remote`. Without a frozen login, it runs in `folder`.
     fn git(&self, remote: &Remote, folder: &Path, scratch: &Path) -> Result<Git> {
-        let Some(frozen) = self.frozen else { return towards(remote, self.stored, folder, scratch) };
+        let Some(frozen) = self.frozen else {
+            return towards(remote, self.stored, folder, scratch);
+        };
         Ok(towards(remote, self.stored, &frozen.folder, scratch)?.only_obeying(&frozen.config))
     }
 }

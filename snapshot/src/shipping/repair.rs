@@ -17,7 +17,13 @@ impl DeliveryRepo {
     ///
     /// That merge lies in a commit of its own, markers and all, so that the repair's work is only
     /// what its agent does. The commit is never pushed.
-    pub async fn catch_up(&self, delivery: &Delivery, merges_target: bool, known: &Files, blobs: &Blobs) -> Result<(CaughtUp, Files)> {
+    pub async fn catch_up(
+        &self,
+        delivery: &Delivery,
+        merges_target: bool,
+        known: &Files,
+        blobs: &Blobs,
+    ) -> Result<(CaughtUp, Files)> {
         let name = delivery.branch.as_deref().unwrap_or_default();
         let branch = fetch_branch(&self.online, &self.remote, name).await?;
         let mut found = CaughtUp { branch: branch.clone(), target: None, conflicts: Vec::new() };
@@ -25,30 +31,47 @@ impl DeliveryRepo {
         if merges_target {
             let target = fetch_branch(&self.online, &self.remote, self.remote.reference()).await?;
             if !self.checkout.descends(&branch, &target).await? {
-                let git = committing(&self.checkout.git, "hexfleet", "hexfleet@localhost", Timestamp(0));
+                let git =
+                    committing(&self.checkout.git, "hexfleet", "hexfleet@localhost", Timestamp(0));
                 let merged = merge_commits(&git, &branch, &target).await?;
                 let message = format!("Merge {} into {name}", self.remote.reference());
-                start = Committer::unsigned(git).commit(&merged.tree, &[branch, target.clone()], &message).await?;
+                start = Committer::unsigned(git)
+                    .commit(&merged.tree, &[branch, target.clone()], &message)
+                    .await?;
                 found.target = Some(target);
                 found.conflicts = merged.conflicts;
                 found.conflicts.dedup();
             }
         }
-        let taken = self.checkout.snapshot(Some(&start), &[], std::slice::from_ref(known), blobs).await?;
+        let taken =
+            self.checkout.snapshot(Some(&start), &[], std::slice::from_ref(known), blobs).await?;
         Ok((found, taken.files))
     }
 
     /// A check may well pass on a file that still has git's markers, as on a document.
     pub(super) async fn check_resolved(&self, found: &CaughtUp, tree: &GitId) -> Result<()> {
-        let Some(target) = found.target.as_ref().filter(|_| !found.conflicts.is_empty()) else { return Ok(()) };
+        let Some(target) = found.target.as_ref().filter(|_| !found.conflicts.is_empty()) else {
+            return Ok(());
+        };
         let markers = [format!("<<<<<<< {}", found.branch), format!(">>>>>>> {target}")];
-        let search = self.checkout.git.call(&["grep", "-z", "-l", "-F", "-e", &markers[0], "-e", &markers[1], tree.as_str()]);
+        let search = self.checkout.git.call(&[
+            "grep",
+            "-z",
+            "-l",
+            "-F",
+            "-e",
+            &markers[0],
+            "-e",
+            &markers[1],
+            tree.as_str(),
+        ]);
         let answer = search.output().await?;
         match answer.status.code() {
             Some(1) => Ok(()),
             Some(0) => {
                 let paths = text_fields(&answer.stdout);
-                let paths = text::some_of(paths.iter().filter_map(|path| Some(path.split_once(':')?.1)));
+                let paths =
+                    text::some_of(paths.iter().filter_map(|path| Some(path.split_once(':')?.1)));
                 Err(Error::Undeliverable(format!("{paths} still has the markers of a conflict")))
             }
             _ => Err(crate::git::failure("grep", &answer)),
@@ -56,9 +79,17 @@ impl DeliveryRepo {
     }
 
     /// The commit to push for a repair: `commit`, merged with whatever people have pushed meanwhile.
-    pub(super) async fn on_latest_branch(&self, spec: &DeliverySpec, found: &CaughtUp, commit: &GitId, committer: &Committer) -> Result<GitId> {
+    pub(super) async fn on_latest_branch(
+        &self,
+        spec: &DeliverySpec,
+        found: &CaughtUp,
+        commit: &GitId,
+        committer: &Committer,
+    ) -> Result<GitId> {
         let latest = fetch_branch(&self.online, &self.remote, &spec.branch).await?;
-        if self.checkout.descends(commit, &latest).await? && self.checkout.descends(&latest, &found.branch).await? {
+        if self.checkout.descends(commit, &latest).await?
+            && self.checkout.descends(&latest, &found.branch).await?
+        {
             return Ok(commit.clone());
         } else if !self.checkout.descends(&latest, &found.branch).await? {
             return Err(Error::Undeliverable(format!(
@@ -66,9 +97,13 @@ impl DeliveryRepo {
                 spec.branch
             )));
         }
-        let tree = merge_commits(&committer.git, &latest, commit).await?.clean().map_err(|paths| {
-            Error::Undeliverable(format!("it conflicts with what people have pushed meanwhile, in {}", text::some_of(paths)))
-        })?;
+        let tree =
+            merge_commits(&committer.git, &latest, commit).await?.clean().map_err(|paths| {
+                Error::Undeliverable(format!(
+                    "it conflicts with what people have pushed meanwhile, in {}",
+                    text::some_of(paths)
+                ))
+            })?;
         committer.commit(&tree, &[latest, commit.clone()], &format!("Merge {}", spec.branch)).await
     }
 

@@ -20,11 +20,15 @@ impl DeliveryRepo {
     /// As `commit` has it. Give the one that the run began at, so that no agent has a hand in it.
     pub async fn pull_request_template(&self, commit: &GitId) -> Result<Option<String>> {
         let list = self.checkout.git.call(&["ls-tree", "-z", "--long", commit.as_str(), "--"]);
-        let folders = [".", ".github/", ".gitea/", ".forgejo/", ".gitlab/merge_request_templates/", "docs/"];
+        let folders =
+            [".", ".github/", ".gitea/", ".forgejo/", ".gitlab/merge_request_templates/", "docs/"];
         let entries = list.args(folders).text_list().await?;
         let files: Vec<_> = entries.iter().filter_map(|entry| entry.split_once('\t')).collect();
         for place in PLACES {
-            let Some((facts, _)) = files.iter().find(|(_, path)| path.eq_ignore_ascii_case(place)) else { continue };
+            let Some((facts, _)) = files.iter().find(|(_, path)| path.eq_ignore_ascii_case(place))
+            else {
+                continue;
+            };
             if let ["100644" | "100755", _, id, size] = Vec::from_iter(facts.split_whitespace())[..]
                 && size.parse().is_ok_and(|bytes: u64| bytes <= MAX_BYTES)
             {

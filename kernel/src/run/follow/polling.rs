@@ -46,6 +46,11 @@ impl Run {
         })
     }
 
+    /// Whether the run follows its pull request, and no repair is under way.
+    pub fn only_waits_for_forge(&self) -> bool {
+        self.wants_poll() && !self.visit.is_forked
+    }
+
     pub fn wants_poll(&self) -> bool {
         self.activity == Activity::Following
             && self.disposition().is_none()

@@ -67,7 +67,15 @@ fn a_child_that_needs_an_answer_makes_room_for_the_next() {
     let mut parent =
         Driver::new("a: {spawn: {graph: child, each: [x, y], max: 1}, on: {passed: end}}", "");
     let child = parent.child().run.spec().id;
-    assert_eq!(parent.feed(Input::ChildWaits { child, wait: ChildWait { needs_answer: true, follows: None } }).open(), ["1", "2"]);
+    assert_eq!(
+        parent
+            .feed(Input::ChildWaits {
+                child,
+                wait: ChildWait { needs_answer: true, follows: None }
+            })
+            .open(),
+        ["1", "2"]
+    );
     assert!(!parent.run.needs_answer());
 }
 

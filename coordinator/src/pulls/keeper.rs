@@ -1,0 +1,208 @@
+//! Has the leader poll every open pull request: often while something happens there, and seldom once
+//! it is quiet. A new leader starts over, and every step is safe to repeat.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hexfleet_forge::{Keyring, Poller, host_of, pause_after};
+use hexfleet_kernel::delivery::{Forges, Remote};
+use hexfleet_kernel::run::Poll;
+use hexfleet_kernel::{Input, Person, Run, RunId, Timestamp};
+use hexfleet_protocol::journal::Actor;
+use hexfleet_protocol::outcomes::OpenPull;
+use tokio::task::JoinSet;
+
+use crate::Shared;
+use crate::pool::VaultError;
+
+/// Each host gets one poll at each turn, which is four requests at GitHub. That allows 900 a minute.
+const TURN: Duration = Duration::from_millis(400);
+/// A host that hangs holds up no other.
+const AT_ONCE_FOR_A_HOST: usize = 4;
+/// Nothing waits on a pull request that nobody follows, other than a campaign.
+const LONGEST_PAUSE_UNFOLLOWED: Duration = Duration::from_secs(30 * 60);
+
+/// What is kept of one run's pull request between polls.
+struct Watch {
+    host: String,
+    owner: Person,
+    polled_at: Option<Timestamp>,
+    is_being_polled: bool,
+    /// With the logins that it was made from. A poll takes it away.
+    poller: Option<(Keyring, Poller)>,
+}
+
+#[derive(Default)]
+struct Keeper {
+    watches: BTreeMap<RunId, Watch>,
+    /// Until when a person's polls of a host wait, because of its rate limit.
+    resting: BTreeMap<(String, Person), Timestamp>,
+    polls: JoinSet<(RunId, Option<(Keyring, Poller)>)>,
+}
+
+pub(crate) async fn keep(shared: Arc<Shared>) {
+    let mut keeper = Keeper::default();
+    loop {
+        tokio::time::sleep(TURN).await;
+        if shared.leadership.is_held() {
+            keeper.take_turn(&shared);
+        } else {
+            keeper = Keeper::default();
+        }
+    }
+}
+
+impl Keeper {
+    fn take_turn(&mut self, shared: &Arc<Shared>) {
+        let now = shared.store.clock.now();
+        while let Some(polled) = self.polls.try_join_next() {
+            let (run, poller) = polled.expect("polling does not panic");
+            let Some(watch) = self.watches.get_mut(&run) else { continue };
+            if let Some(until) = poller.as_ref().and_then(|(_, poller)| poller.rests_until()) {
+                self.resting.insert((watch.host.clone(), watch.owner.clone()), until);
+            }
+            (watch.polled_at, watch.is_being_polled, watch.poller) = (Some(now), false, poller);
+        }
+        self.resting.retain(|_, until| *until > now);
+        let pauses = self.refresh(shared, now);
+
+        // By host: how many polls are under way, and the run that is most overdue for its pause.
+        let mut hosts = BTreeMap::<&str, (usize, Option<(u128, RunId)>)>::new();
+        for (run, pause) in pauses {
+            let watch = &self.watches[&run];
+            let (busy, foremost) = hosts.entry(&watch.host).or_default();
+            *busy += usize::from(watch.is_being_polled);
+            // A first poll is due, but no more so than that of a pull request where things happen.
+            let waited = watch.polled_at.map_or(pause, |at| now.since(at));
+            let is_resting = !self.resting.is_empty()
+                && self.resting.contains_key(&(watch.host.clone(), watch.owner.clone()));
+            if waited >= pause && !watch.is_being_polled && !is_resting {
+                let overdue =
+                    watch.polled_at.map_or(2000, |_| waited.as_millis() * 1000 / pause.as_millis());
+                *foremost = (*foremost).max(Some((overdue, run)));
+            }
+        }
+        let due = hosts
+            .into_values()
+            .filter(|(busy, _)| *busy < AT_ONCE_FOR_A_HOST)
+            .filter_map(|(_, foremost)| foremost);
+        for (_, run) in Vec::from_iter(due) {
+            let Some(watch) = self.watches.get_mut(&run) else { continue };
+            watch.is_being_polled = true;
+            let (shared, owner, mut poller) =
+                (Arc::clone(shared), watch.owner.clone(), watch.poller.take());
+            self.polls.spawn(async move {
+                poll(&shared, run, &owner, &mut poller).await;
+                (run, poller)
+            });
+        }
+    }
+
+    /// Brings `watches` into line with the journal. Returns each run with the pause between its polls.
+    fn refresh(&mut self, shared: &Shared, now: Timestamp) -> BTreeMap<RunId, Duration> {
+        let mut index = shared.runs.index();
+        let mut pauses = BTreeMap::new();
+        for (run, account) in index.spend.with_open_pulls(now) {
+            let Some(change) = &account.change else { continue };
+            let quiet = now.since(change.at_ms);
+            let pause = if change.is_followed {
+                pause_after(quiet)
+            } else {
+                pause_after(quiet).max(LONGEST_PAUSE_UNFOLLOWED.min(quiet / 20))
+            };
+            pauses.insert(run, pause);
+            self.watches.entry(run).or_insert_with(|| Watch {
+                host: change.urls.last().and_then(host_of).unwrap_or_default(),
+                owner: account.metadata.owner(),
+                polled_at: None,
+                is_being_polled: false,
+                poller: None,
+            });
+        }
+        self.watches.retain(|run, _| pauses.contains_key(run));
+        pauses
+    }
+}
+
+async fn poll(shared: &Shared, run: RunId, owner: &Person, poller: &mut Option<(Keyring, Poller)>) {
+    match shared.runs.current(run).filter(|record| record.run().wants_poll()) {
+        Some(record) => poll_followed(shared, record.run(), owner, poller).await,
+        None => {
+            let open = shared.runs.index().spend.open_pull(run, shared.store.clock.now());
+            let Some(open) = open else { return };
+            if let Err(why) = look_for_ending(shared, run, &open, owner, poller).await {
+                tracing::debug!("{}: {why}", open.url);
+            }
+        }
+    }
+}
+
+async fn poll_followed(
+    shared: &Shared,
+    run: &Run,
+    owner: &Person,
+    poller: &mut Option<(Keyring, Poller)>,
+) {
+    let Some((mut order, delivery)) =
+        run.poll_order(shared.store.clock.now()).zip(run.plan().delivery.as_ref())
+    else {
+        return;
+    };
+    // Whoever pauses a batch or the pool expects that nothing more merges.
+    let batch = run.spec().metadata.batch.and_then(|position| shared.batches.get(position.id));
+    order.may_merge &=
+        batch.is_none_or(|batch| !batch.is_stopped()) && shared.pool.settings().paused_by.is_none();
+    let poll = match connect(shared, owner, &run.plan().forges, &delivery.urls(), poller).await {
+        Ok(Some(poller)) => poller.poll(&order).await,
+        Ok(None) => return,
+        Err(why) => Poll { replied: Vec::new(), status: Err(why) },
+    };
+    let id = run.spec().id;
+    if let Err(error) = hexfleet_engine::decide(
+        &shared.runs,
+        &id,
+        Input::Polled(Box::new(poll)),
+        Actor::Driver.into(),
+    )
+    .await
+    {
+        tracing::debug!("the pull request of {id}: {error}");
+    }
+}
+
+async fn look_for_ending(
+    shared: &Shared,
+    run: RunId,
+    open: &OpenPull,
+    owner: &Person,
+    poller: &mut Option<(Keyring, Poller)>,
+) -> Result<(), String> {
+    if let Some(poller) = connect(shared, owner, &open.forges, &open.urls, poller).await?
+        && let Some(ending) = poller.ending_of(open).await?
+    {
+        shared.journal_ending(run, ending).await.map_err(|error| error.to_string())?;
+    }
+    Ok(())
+}
+
+/// Makes the poller anew if a login has changed. It is absent while the store of secrets is away.
+async fn connect<'a>(
+    shared: &Shared,
+    owner: &Person,
+    forges: &Forges,
+    urls: &[Remote],
+    kept: &'a mut Option<(Keyring, Poller)>,
+) -> Result<Option<&'a mut Poller>, String> {
+    let keyring = match shared.keyring(owner, forges).await {
+        Ok(keyring) => keyring,
+        Err(VaultError::Store(_)) => return Ok(None),
+        Err(locked @ VaultError::Locked(..)) => return Err(locked.to_string()),
+    };
+    if kept.as_ref().is_none_or(|(known, _)| *known != keyring) {
+        *kept = None;
+        let poller = Poller::new(keyring.connect(urls).map_err(|error| error.to_string())?);
+        *kept = Some((keyring, poller));
+    }
+    Ok(kept.as_mut().map(|(_, poller)| poller))
+}
