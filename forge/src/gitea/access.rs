@@ -1,14 +1,12 @@
 //! What our own login may do, and whether someone else may write.
 
-use std::collections::BTreeMap;
-
+use reqwest::Method;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::Client;
 use super::replies::User;
-use crate::common::{lenient, unless_withheld};
+use crate::common::unless_withheld;
 use crate::http::escape;
 use crate::{Access, Author, Error, Permission, Result};
 
@@ -64,62 +62,45 @@ fn lacks_scope() -> Permission {
     Permission::Denied("the token lacks the scope `write:repository`".to_owned())
 }
 
+/// A collaborator or a team. A team whose rights are set part by part has the level `none`.
 #[derive(Clone, Deserialize)]
-struct Collaborator {
+struct Holder {
     permission: String,
 }
 
-#[derive(Clone, Deserialize)]
-struct Team {
-    id: u64,
-    permission: Option<String>,
-    #[serde(default, deserialize_with = "lenient")]
-    units_map: BTreeMap<String, String>,
-}
-
-impl Team {
+impl Holder {
     fn may_write(&self) -> bool {
-        self.units_map.get("repo.code").or(self.permission.as_ref()).is_some_and(|it| writes(it))
+        matches!(self.permission.as_str(), "write" | "admin" | "owner")
     }
 }
 
-fn writes(level: &str) -> bool {
-    matches!(level, "write" | "admin" | "owner")
-}
-
+/// No one route tells, so this tries several in turn. The one for the purpose is only for the
+/// repository's admins, and even to them it says `none` of most who write through a team.
 pub(super) async fn may_write(client: &Client, author: &Author) -> Result<bool> {
     if author.login.is_empty() || author.is_bot {
         return Ok(false);
     }
-    let login = escape(&author.login);
-    let refusal = match client.api.find(&format!("collaborators/{login}/permission")).await {
-        Ok(Some(Collaborator { permission })) => return Ok(writes(&permission)),
-        Ok(None) => return Ok(false),
-        // Only the repository's admins may ask about others.
-        Err(refusal @ Error::Refused { status: 403, .. }) => refusal,
-        Err(error) => return Err(error),
-    };
+    let route = format!("collaborators/{}/permission", escape(&author.login));
+    if unless_withheld(client.api.get::<Holder>(&route).await)?.is_some_and(|it| it.may_write()) {
+        return Ok(true);
+    }
 
     // Every writer can be assigned, and so can the members of a team that may read pull requests.
     let assignees: Vec<User> = client.api.get("assignees").await?;
     if !assignees.iter().any(|user| user.login.eq_ignore_ascii_case(&author.login)) {
         return Ok(false);
-    } else if author.is_member == Some(true) {
-        return Ok(true);
     }
-    let teams: Vec<Team> = match client.api.get("teams").await {
+    let teams: Vec<Holder> = match client.api.get("teams").await {
         // A person's repository has no teams.
         Err(Error::Refused { status: 405, .. }) => Vec::new(),
         teams => teams?,
     };
-    if teams.iter().all(Team::may_write) {
+    if teams.iter().all(Holder::may_write) {
         return Ok(true);
     }
-    for team in teams.iter().filter(|team| team.may_write()) {
-        let route = format!("/teams/{}/members/{login}", team.id);
-        if unless_withheld(client.api.get::<IgnoredAny>(&route).await)?.is_some() {
-            return Ok(true);
-        }
-    }
-    author.is_member.ok_or(refusal)
+    // What is left is whether Gitea counts their review.
+    author.is_member.ok_or_else(|| {
+        let said = format!("it does not tell whether {}'s team may write", author.login);
+        client.api.refused(Method::GET, &route, 403, said)
+    })
 }

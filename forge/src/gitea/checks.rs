@@ -44,6 +44,8 @@ struct Linked {
     id: u64,
     #[serde(default)]
     html_url: String,
+    #[serde(default)]
+    head_sha: String,
 }
 
 pub(super) async fn on(client: &Client, commit: &GitId) -> Result<Vec<Check>> {
@@ -75,21 +77,24 @@ fn worst_per_name(statuses: Vec<Status>) -> Vec<Check> {
     one_per_name(statuses.into_iter().map(Check::from).map(ranked))
 }
 
-/// The id of the job whose page is at `url`. The numbers in that URL are places in lists, and the
-/// route for logs wants the id.
+/// The id of the job whose page is at `url`, which the route for logs wants.
 async fn job_at(client: &Client, commit: &GitId, url: &str) -> Result<Option<u64>> {
-    let Some((run, _)) = place_in(url).and_then(|place| place.split_once("/jobs/")) else {
+    let Some((number, _)) = place_in(url).and_then(|place| place.split_once("/jobs/")) else {
         return Ok(None);
     };
+    // In Gitea 1.25 the URL counts runs within the repository, and only its owners may list them
+    // with their ids. Anyone else can only try whether that number is the id too.
     let route = format!("actions/runs?head_sha={commit}");
     let runs = client.api.list_in(&route, |page: Runs| page.workflow_runs.unwrap_or_default());
-    let runs = runs.await?;
-    let Some(run) = runs.iter().find(|it| place_in(&it.html_url) == Some(run)) else {
-        return Ok(None);
-    };
-    let route = format!("actions/runs/{}/jobs", run.id);
+    let runs = unless_withheld(runs.await)?.unwrap_or_default();
+    let listed = runs.iter().find(|run| place_in(&run.html_url) == Some(number));
+    let Some(run) = listed.map(|run| run.id).or(number.parse().ok()) else { return Ok(None) };
+
+    let route = format!("actions/runs/{run}/jobs");
     let jobs = client.api.list_in(&route, |page: Jobs| page.jobs.unwrap_or_default()).await?;
-    Ok(jobs.iter().find(|job| place_in(&job.html_url) == place_in(url)).map(|job| job.id))
+    let is_it =
+        |job: &&Linked| job.head_sha == commit.as_str() && place_in(&job.html_url) == place_in(url);
+    Ok(jobs.iter().find(is_it).map(|job| job.id))
 }
 
 /// Such as `7/jobs/0`. What stands before that changes when the repository is renamed.

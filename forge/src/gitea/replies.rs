@@ -65,7 +65,7 @@ pub(super) struct Post {
 }
 
 impl Post {
-    fn author(&self) -> Author {
+    pub(super) fn author(&self) -> Author {
         match &self.user {
             Some(user) if user.id != GHOST => Author {
                 login: user.login.clone(),

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::Client;
 use super::replies::Post;
 use crate::http::Object;
-use crate::{Comment, Result, Review, Thread, Verdict};
+use crate::{Author, Comment, Result, Review, Thread, Verdict};
 
 /// Ends the id of a thread on a removed line, as a reply must name the side of the diff.
 const OLD_SIDE: &str = "-old";
@@ -54,23 +54,23 @@ struct LineComment {
 }
 
 pub(super) async fn standing(client: &Client, pull: u64) -> Result<Vec<Review>> {
+    let replies = all(client, pull).await?;
     let mut reviews = Vec::new();
-    for reply in all(client, pull).await? {
+    for reply in &replies {
         let Some(verdict) = reply.verdict().filter(|_| reply.dismissed != Some(true)) else {
             continue;
         };
-        let Comment { mut author, body, .. } = reply.post.into_comment(None);
-        if verdict != Verdict::Comments {
-            author.is_member = reply.official;
-        }
+        let Comment { mut author, body, .. } = reply.post.clone().into_comment(None);
+        author.is_member = is_official(&author, &replies);
         reviews.push(Review { id: reply.id.to_string(), author, verdict, body });
     }
     Ok(reviews)
 }
 
 pub(super) async fn threads(client: &Client, pull: u64) -> Result<Vec<Thread>> {
+    let reviews = all(client, pull).await?;
     let (mut comments, mut demands) = (Vec::new(), Vec::new());
-    for review in all(client, pull).await? {
+    for review in &reviews {
         if review.verdict().is_some() && review.comments_count != Some(0) {
             // This route has no pages.
             let route = format!("pulls/{pull}/reviews/{}/comments", review.id);
@@ -80,7 +80,23 @@ pub(super) async fn threads(client: &Client, pull: u64) -> Result<Vec<Thread>> {
             demands.push(review.id);
         }
     }
-    Ok(group(comments, &demands))
+    let mut threads = group(comments, &demands);
+    for comment in threads.iter_mut().flat_map(|thread| &mut thread.comments) {
+        comment.author.is_member = is_official(&comment.author, &reviews);
+    }
+    Ok(threads)
+}
+
+/// Gitea marks only one of a person's reviews, which may be a new request for one. It marks no
+/// review that only comments, so of someone who has given no verdict it says nothing.
+fn is_official(author: &Author, reviews: &[ReviewReply]) -> Option<bool> {
+    let is_theirs = |review: &&ReviewReply| review.post.author().login == author.login;
+    let mut theirs = reviews.iter().filter(is_theirs);
+    if theirs.clone().any(|review| review.official == Some(true)) {
+        return Some(true);
+    }
+    let has_verdict = theirs.any(|it| it.verdict().is_some_and(|it| it != Verdict::Comments));
+    has_verdict.then_some(false)
 }
 
 /// No route replies to a comment, so this submits a review with one comment on the same line.
