@@ -1,0 +1,1 @@
+"""The parts of tests/rigs/mock-forge."""

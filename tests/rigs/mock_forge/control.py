@@ -1,0 +1,120 @@
+"""What a test does to the forge, and asks of it. None of it counts as a request to the API."""
+
+import math
+import time
+from dataclasses import dataclass, replace
+from typing import Any
+
+from .model import App, Comment, Forge, Issue, Pull, Repository, Review, Status, Thread
+from .web import Json
+
+
+@dataclass
+class Control:
+    forge: Forge
+
+    def create(self, path: str) -> None:
+        repository = Repository(self.forge.folder, path)
+        self.forge.repositories |= {path: repository, str(repository.id): repository}
+
+    def move(self, path: str, to: str) -> None:
+        repository = self.forge.repositories[to] = self._at(path)
+        repository.path = to
+
+    def configure(self, path: str, settings: dict[str, Any]) -> None:
+        self._at(path).settings = replace(self._at(path).settings, **settings)
+
+    def protect(self, path: str, required: list[str], must_be_current: bool) -> None:
+        self._at(path).protect(required, must_be_current)
+
+    def set_status(self, path: str, commit: str, status: Json) -> None:
+        self._at(path).statuses.setdefault(commit, {})[status["name"]] = Status(**status)
+        self._at(path).merge_what_is_due()
+
+    def merged_result(self, path: str, number: int) -> str:
+        """Makes the commit that a merged results pipeline runs on."""
+        pull = self._pull(path, number)
+        pull.merged_result = self._at(path).merge_commit(pull)
+        return pull.merged_result
+
+    def review(
+        self,
+        path: str,
+        number: int,
+        user: str,
+        verdict: str,
+        body: str,
+        lines: list[tuple[str, int, str]],
+    ) -> int:
+        pull = self._pull(path, number)
+        review = Review(user, verdict, Comment(user, body))
+        pull.reviews.append(review)
+        for file, line, text in lines:
+            pull.threads.append(Thread(file, line, pull.head, [Comment(user, text, review.id)]))
+        return review.id
+
+    def dismiss(self, path: str, number: int, review: int) -> None:
+        next(r for r in self._pull(path, number).reviews if r.id == review).is_dismissed = True
+
+    def resolve_threads(self, path: str, number: int) -> None:
+        for thread in self._pull(path, number).threads:
+            thread.is_resolved = True
+
+    def comment(self, path: str, number: int, user: str, body: str) -> None:
+        self._pull(path, number).comments.append(Comment(user, body))
+
+    def open_issue(self, path: str, user: str, title: str, body: str, labels: list[str]) -> int:
+        number = self.forge.next_number(self._at(path), is_pull=False)
+        self._at(path).issues[number] = Issue(number, user, title, body, labels)
+        return number
+
+    def pulls(self, path: str) -> list[Json]:
+        names = "number state head branch base title body labels reviewers is_draft"
+        pulls = self._at(path).pulls.values()
+        return [{name: getattr(pull, name) for name in names.split()} for pull in pulls]
+
+    def all_comments(self, path: str, number: int) -> list[str]:
+        pull = self._pull(path, number)
+        comments = pull.comments + [c for thread in pull.threads for c in thread.comments]
+        return [comment.body for comment in sorted(comments, key=lambda comment: comment.id)]
+
+    def merge(self, path: str, number: int) -> None:
+        self._at(path).merge(self._pull(path, number))
+
+    def close(self, path: str, number: int) -> None:
+        self._pull(path, number).state = "closed"
+
+    def delete_branch(self, path: str, branch: str) -> None:
+        self._at(path).git("update-ref", "-d", f"refs/heads/{branch}")
+        self._at(path).refresh()
+
+    def fail(self, times: int) -> None:
+        """The next requests, to the API or for git, get a 503."""
+        self.forge.failures_left = times
+
+    def limit(self, remaining: int, seconds: int) -> None:
+        self.forge.remaining = remaining
+        self.forge.limit_ends = math.floor(time.time()) + seconds
+
+    def install_app(
+        self, id: str, modulus: str, token_seconds: int, permissions: dict[str, str]
+    ) -> None:
+        self.forge.app = App(id, int(modulus, 16), token_seconds, permissions)
+
+    def revoke_app_tokens(self) -> None:
+        tokens = self.forge.tokens.items()
+        self.forge.tokens = {text: it for text, it in tokens if not text.startswith("ghs_")}
+
+    def traffic(self) -> Json:
+        return {
+            "requests": self.forge.requests,
+            "counted": self.forge.counted,
+            "graphql": self.forge.graphql,
+            "app_tokens": self.forge.app.tokens_made if self.forge.app else 0,
+        }
+
+    def _at(self, path: str) -> Repository:
+        return self.forge.repositories[path]
+
+    def _pull(self, path: str, number: int) -> Pull:
+        return self._at(path).pulls[number]

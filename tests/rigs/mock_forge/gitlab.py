@@ -1,0 +1,220 @@
+"""GitLab's routes."""
+
+import re
+from urllib.parse import unquote
+
+from . import gitlab_replies as replies
+from .model import ROLES, USER_IDS, Comment, Issue, Pull, Repository
+from .web import Answer, Refusal, Request, Routes, found, page
+
+LIMIT_HEADER = "RateLimit"
+PROJECT_PATH = re.compile(r"/api/v4/projects/([^/]+)(/.*)?")
+USER_NAMES = {id: name for name, id in USER_IDS.items() if name in ROLES}
+
+routes = Routes()
+
+
+def out_of_budget() -> Refusal:
+    return Refusal(429, "Retry later")
+
+
+def answer(request: Request) -> Answer:
+    if request.bearer not in request.forge.tokens:
+        raise Refusal(401, "401 Unauthorized")
+    if request.method != "GET" and not request.token.has_write_scope:
+        return Answer({"error": "insufficient_scope", "scope": "api"}, 403)
+    match request.path.removeprefix("/api/v4"):
+        case "/user":
+            return Answer(replies.user(request.token.user))
+        case "/users":
+            names = [name for name in ROLES if name == request.query["username"]]
+            return page(request, [replies.user(name) for name in names])
+        case "/personal_access_tokens/self":
+            scopes = ["api"] if request.token.has_write_scope else ["read_api", "read_repository"]
+            return Answer({"active": True, "scopes": scopes})
+
+    name, route = found(PROJECT_PATH.fullmatch(request.path)).groups("")
+    project = found(request.forge.repositories.get(unquote(name)), "404 Project Not Found")
+    if unquote(name) not in (project.path, str(project.id)):
+        if request.method != "GET":
+            raise Refusal(405, "Non GET methods are not allowed for moved projects")
+        location = request.moved_to(f"/api/v4/projects/{project.id}{route}")
+        return Answer(b"This resource has been moved permanently", 301, {"Location": location})
+    return routes.answer(request, project, route)
+
+
+def request_at(project: Repository, number: str) -> Pull:
+    return found(project.pulls.get(int(number)), "404 Not found")
+
+
+def page_at(project: Repository, kind: str, number: str) -> Issue:
+    if kind == "issues":
+        return found(project.issues.get(int(number)), "404 Not found")
+    return request_at(project, number)
+
+
+def after_quick_actions(on: Issue, text: str) -> str:
+    """Knows only `/close`, and carries that out even inside a code fence."""
+    rest, count = re.subn(r"(?mi)^/close *$\n?", "", text.replace("\r", ""))
+    if count:
+        on.state = "closed"
+    return rest
+
+
+@routes.on("GET", "")
+def get_project(request: Request, project: Repository) -> Answer:
+    return Answer(replies.project(request, project))
+
+
+@routes.on("GET", r"/members/all/(\d+)")
+def get_member(request: Request, project: Repository, id: str) -> Answer:
+    name = found(USER_NAMES.get(int(id)), "404 Not found")
+    return Answer(replies.user(name) | {"access_level": replies.LEVELS[ROLES[name]]})
+
+
+@routes.on("GET", "/repository/branches/([^/]+)")
+def get_branch(request: Request, project: Repository, name: str) -> Answer:
+    tip = found(project.branches.get(name), "404 Branch Not Found")
+    return Answer({"name": name, "commit": {"id": tip}, "protected": project.is_protected(name)})
+
+
+@routes.on("GET", r"/repository/commits/(\w+)")
+def get_commit(request: Request, project: Repository, commit: str) -> Answer:
+    parents = found(project.parents.get(commit), "404 Commit Not Found")
+    return Answer({"id": commit, "parent_ids": parents})
+
+
+@routes.on("GET", r"/repository/commits/(\w+)/statuses")
+def list_statuses(request: Request, project: Repository, commit: str) -> Answer:
+    return page(request, [replies.status(commit, it) for it in project.statuses_on(commit)])
+
+
+@routes.on("GET", r"/repository/commits/(\w+)/merge_requests")
+def list_requests_with(request: Request, project: Repository, commit: str) -> Answer:
+    pulls = [pull for pull in project.pulls.values() if pull.head == commit]
+    return page(request, [replies.listed_request(request, project, pull) for pull in pulls])
+
+
+@routes.on("GET", r"/jobs/(\d+)/trace")
+def get_trace(request: Request, project: Repository, job: str) -> Answer:
+    return Answer(found(project.log_of(int(job)), "404 Not found").encode())
+
+
+@routes.on("GET", "/issues")
+def list_issues(request: Request, project: Repository) -> Answer:
+    every = project.issues.values()
+    issues = [replies.issue(issue) for issue in every if request.query["labels"] in issue.labels]
+    return page(request, issues if request.query.get("sort") == "asc" else issues[::-1])
+
+
+@routes.on("GET", r"/(issues|merge_requests)/(\d+)/notes")
+def list_notes(request: Request, project: Repository, kind: str, number: str) -> Answer:
+    on = page_at(project, kind, number)
+    if isinstance(on, Pull):
+        notes = [note for discussion in replies.discussions(on) for note in discussion["notes"]]
+    else:
+        notes = [replies.note(comment) for comment in on.comments]
+    notes.sort(key=lambda note: note["id"], reverse=request.query.get("sort") != "asc")
+    return page(request, notes)
+
+
+@routes.on("POST", r"/(issues|merge_requests)/(\d+)/notes")
+def add_note(request: Request, project: Repository, kind: str, number: str) -> Answer:
+    on = page_at(project, kind, number)
+    on.comments.append(Comment(request.token.user, after_quick_actions(on, request.body["body"])))
+    return Answer(replies.note(on.comments[-1]), 201)
+
+
+@routes.on("GET", "/merge_requests")
+def list_requests(request: Request, project: Repository) -> Answer:
+    pulls = [p for p in project.pulls.values() if p.branch == request.query["source_branch"]]
+    return page(request, [replies.listed_request(request, project, pull) for pull in pulls[::-1]])
+
+
+@routes.on("POST", "/merge_requests")
+def open_request(request: Request, project: Repository) -> Answer:
+    sent = request.body
+    branch, base = sent["source_branch"], sent["target_branch"]
+    if request.token.role == "read":
+        raise Refusal(403, "403 Forbidden")
+    if branch not in project.branches or base not in project.branches:
+        raise Refusal(422, [f'Branch "{branch}" or "{base}" does not exist'])
+    if any((pull.branch, pull.base) == (branch, base) for pull in project.open_pulls()):
+        raise Refusal(409, ["Another open merge request already exists for this source branch"])
+    number = request.forge.next_number(project, is_pull=True)
+    pull = project.pulls[number] = Pull(
+        number,
+        request.token.user,
+        sent["title"].removeprefix("Draft: "),
+        "",
+        branch=branch,
+        base=base,
+        head=project.branches[branch],
+        is_draft=sent["title"].startswith("Draft: "),
+    )
+    pull.body = after_quick_actions(pull, sent["description"])
+    fresh = {"detailed_merge_status": "preparing", "merge_status": "checking"}
+    return Answer(replies.merge_request(request, project, pull) | fresh, 201)
+
+
+@routes.on("GET", r"/merge_requests/(\d+)")
+def get_request(request: Request, project: Repository, number: str) -> Answer:
+    return Answer(replies.merge_request(request, project, request_at(project, number)))
+
+
+@routes.on("PUT", r"/merge_requests/(\d+)")
+def update_request(request: Request, project: Repository, number: str) -> Answer:
+    pull = request_at(project, number)
+    if "add_labels" in request.body:
+        pull.labels = sorted({*pull.labels, *request.body["add_labels"].split(",")})
+    if "reviewer_ids" in request.body:
+        pull.reviewers = sorted(USER_NAMES[id] for id in request.body["reviewer_ids"])
+    return Answer(replies.merge_request(request, project, pull))
+
+
+def about_to_merge(request: Request, project: Repository, number: str) -> Pull:
+    pull = request_at(project, number)
+    if request.token.role == "read":
+        raise Refusal(401, "401 Unauthorized")
+    may_wait = request.body.get("auto_merge") and project.settings.auto_merge
+    if pull.state != "open" or project.obstacle(pull) not in (None, may_wait and "checks"):
+        raise Refusal(405, "405 Method Not Allowed")
+    if request.body["sha"] != pull.head:
+        raise Refusal(409, f"SHA does not match HEAD of source branch: {pull.head}")
+    return pull
+
+
+@routes.on("PUT", r"/merge_requests/(\d+)/merge")
+def merge(request: Request, project: Repository, number: str) -> Answer:
+    pull = about_to_merge(request, project, number)
+    if project.obstacle(pull):
+        pull.auto_merge = True
+    else:
+        project.merge(pull)
+    return Answer(replies.merge_request(request, project, pull))
+
+
+@routes.on("POST", r"/merge_trains/merge_requests/(\d+)")
+def board_train(request: Request, project: Repository, number: str) -> Answer:
+    pull = about_to_merge(request, project, number)
+    pull.auto_merge = pull.is_queued = True
+    return Answer([{"id": pull.id, "merge_request": {"iid": pull.number}, "status": "idle"}], 201)
+
+
+@routes.on("GET", r"/merge_requests/(\d+)/reviewers")
+def list_reviewers(request: Request, project: Repository, number: str) -> Answer:
+    return page(request, replies.reviewers(request_at(project, number)))
+
+
+@routes.on("GET", r"/merge_requests/(\d+)/discussions")
+def list_discussions(request: Request, project: Repository, number: str) -> Answer:
+    return page(request, replies.discussions(request_at(project, number)))
+
+
+@routes.on("POST", r"/merge_requests/(\d+)/discussions/(\w+)/notes")
+def reply(request: Request, project: Repository, number: str, discussion: str) -> Answer:
+    pull = request_at(project, number)
+    thread = found(next((it for it in pull.threads if it.id == int(discussion, 16)), None))
+    body = after_quick_actions(pull, request.body["body"])
+    thread.comments.append(Comment(request.token.user, body))
+    return Answer(replies.diff_note(thread, thread.comments[-1]), 201)

@@ -1,0 +1,155 @@
+"""GitLab's JSON, with the fields that hexfleet reads and a few beside them."""
+
+from .model import TIME, USER_IDS, Comment, Issue, Pull, Repository, Status, Thread
+from .web import Json, Request
+
+LEVELS = {"read": 20, "write": 30, "admin": 50}
+STATES = {"pending": "running", "success": "success", "failure": "failed"}
+MERGE_STATUSES = {
+    None: "mergeable",
+    "conflict": "conflict",
+    "draft": "draft_status",
+    "behind": "need_rebase",
+    "checks": "ci_must_pass",
+}
+# A reviewer's state after each verdict, and the note by which GitLab records it.
+VERDICTS = {
+    "approve": ("approved", "approved this merge request"),
+    "changes": ("requested_changes", "requested changes"),
+    "comment": ("reviewed", "left review comments"),
+}
+
+
+def user(name: str) -> Json:
+    return {"id": USER_IDS[name], "username": name, "name": name, "state": "active"}
+
+
+def project(request: Request, it: Repository) -> Json:
+    access = {"access_level": LEVELS[request.token.role], "notification_level": 3}
+    return {
+        "id": it.id,
+        "path_with_namespace": it.path,
+        "web_url": f"{request.forge.url}/{it.path}",
+        "default_branch": "main",
+        "archived": it.settings.archived,
+        "merge_requests_access_level": "enabled",
+        "merge_trains_enabled": it.settings.merge_queue,
+        "squash_option": "default_off",
+        "permissions": {"project_access": None, "group_access": access},
+    }
+
+
+def issue(it: Issue) -> Json:
+    return {
+        "iid": it.number,
+        "title": it.title,
+        "description": it.body,
+        "state": "opened" if it.state == "open" else it.state,
+        "labels": it.labels,
+        "author": user(it.user),
+        "created_at": TIME,
+    }
+
+
+def listed_request(request: Request, home: Repository, it: Pull) -> Json:
+    status = MERGE_STATUSES[home.obstacle(it)] if it.state == "open" else "not_open"
+    return issue(it) | {
+        "id": it.id,
+        "title": f"Draft: {it.title}" if it.is_draft else it.title,
+        "web_url": f"{request.forge.url}/{home.path}/-/merge_requests/{it.number}",
+        "sha": it.head,
+        "source_branch": it.branch,
+        "target_branch": it.base,
+        "source_project_id": home.id,
+        "target_project_id": home.id,
+        "draft": it.is_draft,
+        "reviewers": [user(name) for name in it.reviewers],
+        "has_conflicts": status == "conflict",
+        "merge_status": "cannot_be_merged" if status == "conflict" else "can_be_merged",
+        "detailed_merge_status": status,
+        "merge_when_pipeline_succeeds": it.auto_merge,
+    }
+
+
+def merge_request(request: Request, home: Repository, it: Pull) -> Json:
+    commit = it.merged_result or it.head
+    states = {status.state for status in home.statuses_on(commit)}
+    worst = next((state for state in ("pending", "failure", "success") if state in states), None)
+    pipeline = worst and {
+        "id": it.id,
+        "sha": commit,
+        "ref": f"refs/merge-requests/{it.number}/merge" if it.merged_result else it.branch,
+        "status": STATES[worst],
+        "web_url": f"{request.forge.url}/{home.path}/-/pipelines/{it.id}",
+        "yaml_errors": None,
+    }
+    return listed_request(request, home, it) | {"head_pipeline": pipeline}
+
+
+def note(it: Comment, is_system: bool = False) -> Json:
+    return {
+        "id": it.id,
+        "type": None,
+        "body": it.body,
+        "author": user(it.user),
+        "created_at": TIME,
+        "system": is_system,
+        "resolvable": False,
+    }
+
+
+def diff_note(thread: Thread, it: Comment) -> Json:
+    # GitLab moves a position along while its lines are unchanged. Here it never moves.
+    position = {
+        "position_type": "text",
+        "head_sha": thread.head,
+        "old_path": thread.path,
+        "new_path": thread.path,
+        "old_line": None,
+        "new_line": thread.line,
+    }
+    more = {"type": "DiffNote", "resolvable": True, "resolved": thread.is_resolved}
+    return note(it) | more | {"position": position}
+
+
+def discussions(it: Pull) -> list[Json]:
+    alone = [note(comment) for comment in it.comments]
+    for review in it.reviews:
+        if review.verdict != "draft":
+            alone += [note(review.summary)] if review.summary.body else []
+            record = Comment(review.user, VERDICTS[review.verdict][1], id=review.id)
+            alone.append(note(record, is_system=True))
+    groups = [(True, [each]) for each in alone] + [
+        (False, [diff_note(thread, comment) for comment in thread.comments])
+        for thread in it.threads
+        if not it.is_draft_comment(thread.comments[0])
+    ]
+    return [
+        {"id": f"{notes[0]['id']:040x}", "individual_note": is_alone, "notes": notes}
+        for is_alone, notes in sorted(groups, key=lambda group: group[1][0]["id"])
+    ]
+
+
+def reviewers(it: Pull) -> list[Json]:
+    states = dict.fromkeys(it.reviewers, "unreviewed")
+    for review in it.reviews:
+        # GitLab has no dismissal. To ask for the review again has that effect.
+        if review.is_dismissed:
+            states[review.user] = "unreviewed"
+        elif review.verdict == "draft":
+            states.setdefault(review.user, "review_started")
+        else:
+            states[review.user] = VERDICTS[review.verdict][0]
+    return [{"user": user(name), "state": to, "created_at": TIME} for name, to in states.items()]
+
+
+def status(commit: str, it: Status) -> Json:
+    return {
+        "id": it.id,
+        "sha": commit,
+        "name": it.name,
+        "status": STATES[it.state],
+        "allow_failure": False,
+        "description": it.description or None,
+        "target_url": f"https://ci.example.test/{it.name}" if it.log is None else None,
+    }
