@@ -40,6 +40,7 @@ mod files;
 mod first_minutes;
 mod first_start;
 mod floods;
+mod forges;
 mod formats;
 mod gates;
 mod harness;
