@@ -42,7 +42,7 @@ fuzz:
 
 # `make bench ONLY=dispatch` runs those whose names begin so.
 bench:
-	bin=$$(tests/rigs/setup nats busybox postgres peers projects) && HEXFLEET_TEST_BIN=$$bin cargo test --release --locked -p hexfleet --test system -- --ignored --nocapture --test-threads 1 bench::$(ONLY)
+	bin=$$(tests/rigs/setup nats busybox postgres python peers projects) && HEXFLEET_TEST_BIN=$$bin cargo test --release --locked -p hexfleet --test system -- --ignored --nocapture --test-threads 1 bench::$(ONLY)
 
 lint:
 	cargo fmt --all --check

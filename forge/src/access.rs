@@ -2,20 +2,26 @@
 
 use hexfleet_kernel::delivery::{Delivery, DeliveryMode, DeliveryStyle, Remote};
 
-use crate::{Access, Error, Keyring, Permission};
+use crate::{Access, Error, GitRoute, Keyring, Permission, gitea};
 
 impl Keyring {
     /// Returns the doubts that remain, or else the definite reason why `delivery` would fail. `pushing`
-    /// is what git has said, which may have a login of its own.
+    /// is what git has said on `route`.
     pub async fn check_access(
         &self,
         delivery: &Delivery,
         urls: &[Remote],
+        route: &GitRoute,
         pushing: &Permission,
     ) -> Result<Vec<String>, String> {
         let url = delivery.remote.url();
         let mut doubts = Vec::new();
         match pushing {
+            Permission::Granted if route.is_by_token => {
+                if let Some(why) = self.lack_that_git_misses(urls).await {
+                    return Err(format!("git may not push to {url}: {why}"));
+                }
+            }
             Permission::Granted => {}
             Permission::Unknown(said) => {
                 doubts.push(format!("it is not known whether git may push to {url}: {said}"))
@@ -68,6 +74,16 @@ impl Keyring {
             }
             Err(error) => vec![format!("the login for {kind} could not be checked: {error}")],
         })
+    }
+
+    /// Gitea lets a reader begin a push, since one may open a pull request that way.
+    async fn lack_that_git_misses(&self, urls: &[Remote]) -> Option<String> {
+        let forge =
+            self.connect(urls).ok().filter(|forge| forge.kind().name == gitea::KIND.name)?;
+        match forge.access().await.ok()?.push {
+            Permission::Denied(why) => Some(why),
+            Permission::Granted | Permission::Unknown(_) => None,
+        }
     }
 
     /// What is lacking, once git has been refused a push.

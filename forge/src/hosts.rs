@@ -56,7 +56,7 @@ fn plain_host(host: &str) -> String {
     }
 }
 
-fn kind_of(kind: ForgeKind) -> &'static Kind {
+pub(crate) fn kind_of(kind: ForgeKind) -> &'static Kind {
     match kind {
         ForgeKind::Github => &github::KIND,
         ForgeKind::Gitlab => &gitlab::KIND,

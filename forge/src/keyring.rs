@@ -26,6 +26,15 @@ pub fn logins() -> &'static [&'static str] {
     &LOGINS
 }
 
+/// The logins that go to one of `forges`.
+pub fn logins_for(forges: &Forges) -> Vec<&'static str> {
+    let of_kind = |kind: &Kind| {
+        let app: &[_] = if kind.name == github::KIND.name { &[APP_ID, APP_KEY] } else { &[] };
+        [kind.tokens, app].concat()
+    };
+    forges.values().flat_map(|setting| of_kind(hosts::kind_of(setting.kind))).collect()
+}
+
 /// A person, a runner or a coordinator.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Holder {
@@ -78,6 +87,14 @@ pub struct GitRoute {
     pub logins: Option<String>,
     /// Each start of an ssh URL of the same host, with what stands for that over HTTP.
     pub rewrites: Vec<(String, String)>,
+    /// The forge's token is the only login that git has.
+    pub is_by_token: bool,
+}
+
+impl GitRoute {
+    pub fn plain(remote: Remote, logins: Option<String>) -> Self {
+        Self { remote, logins, rewrites: Vec::new(), is_by_token: false }
+    }
 }
 
 impl Keyring {
@@ -138,8 +155,7 @@ impl Keyring {
     /// The way to the first of `urls`. With `leaves_ssh`, a token takes the place of ssh and its keys.
     pub async fn git_route(&self, urls: &[Remote], leaves_ssh: bool) -> Result<GitRoute> {
         let own_logins = self.secret(Remote::CREDENTIALS).cloned();
-        let mut route =
-            GitRoute { remote: urls[0].clone(), logins: own_logins, rewrites: Vec::new() };
+        let mut route = GitRoute::plain(urls[0].clone(), own_logins);
         let Ok((site, login)) = self.find(urls) else { return Ok(route) };
         let written = route.remote.url();
         let is_ssh = !route.remote.is_local() && !written.starts_with("http");
@@ -173,7 +189,7 @@ impl Keyring {
             .into_iter()
             .chain([line.as_str().trim_end_matches('/').to_owned()])
             .collect();
-        Ok(GitRoute { logins: Some(lines.join("\n")), ..route })
+        Ok(GitRoute { logins: Some(lines.join("\n")), is_by_token: lines.len() == 1, ..route })
     }
 }
 

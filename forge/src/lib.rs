@@ -22,7 +22,7 @@ pub mod text;
 pub use error::{Error, Result};
 pub use hosts::host_of;
 pub use interface::*;
-pub use keyring::{GitRoute, Holder, Keyring, logins};
+pub use keyring::{GitRoute, Holder, Keyring, logins, logins_for};
 pub use poller::{Poller, pause_after};
 
 /// Every forge that hexfleet can speak to.

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use hexfleet_client::retry_read;
-use hexfleet_forge::{Holder, Issue, Keyring};
+use hexfleet_forge::{GitRoute, Holder, Issue, Keyring};
 use hexfleet_kernel::delivery::{Delivery, DeliveryMode, Remote, RemoteError};
 use hexfleet_kernel::plan::PlanError;
-use hexfleet_kernel::{GitId, Plan};
+use hexfleet_kernel::{GitId, Plan, text};
 use hexfleet_protocol::api::issues::IssueQuery;
 use hexfleet_protocol::api::launches::{Deliver, StartOptions};
 use hexfleet_snapshot::{
@@ -91,15 +91,33 @@ pub(crate) async fn for_checkout(
     let mut delivery =
         Delivery { known_as, style, follows: options.follow, ..Delivery::new(mode, remote) };
     let keyring = project.keyring()?;
-    let logins = git_logins(&keyring, &delivery.remote).await;
+    let route = git_route(&keyring, &delivery.remote).await;
     // On a fleet, the runner that will deliver does this, as the run's first attempt.
     if backend.fleet().is_err() {
-        for doubt in check_access(&checkout, &keyring, &delivery, logins.as_deref()).await? {
+        for doubt in check_access(&checkout, &keyring, &delivery, &route).await? {
             backend.notices().warn(doubt);
         }
     }
-    if let Some(target) = checkout.fetch_target(&delivery.remote, mode, logins.as_deref()).await? {
-        delivery.published = published(&checkout, base, target.commit, backend.notices()).await?;
+    let latest = match checkout.fetch_target(&delivery.remote, mode, route.logins.as_deref()).await
+    {
+        Ok(target) => target.map(|target| target.commit),
+        // The fleet may have a login that this machine lacks.
+        Err(error @ hexfleet_snapshot::Error::Git { .. })
+            if backend.fleet().is_ok() && !delivery.remote.is_local() =>
+        {
+            let error = text::gist_of_all([error.to_string().as_str()]);
+            backend.notices().warn(format!(
+                "origin cannot be read from here, so it is left to the fleet: {error}"
+            ));
+            checkout
+                .commit(&format!("refs/remotes/origin/{}", delivery.remote.reference()))
+                .await
+                .ok()
+        }
+        Err(error) => return Err(error.into()),
+    };
+    if let Some(latest) = latest {
+        delivery.published = published(&checkout, base, latest, backend.notices()).await?;
     }
     Ok(Some(delivery))
 }
@@ -109,23 +127,24 @@ async fn check_access(
     checkout: &Checkout,
     keyring: &Keyring,
     delivery: &Delivery,
-    stored: Option<&str>,
+    route: &GitRoute,
 ) -> Result<Vec<String>> {
     let scratch = private_folder()?;
     let frozen =
         FrozenLogin { config: scratch.path().join("config"), folder: checkout.root().to_owned() };
     checkout.freeze_login(&frozen.config).await?;
-    let logins = Logins { stored, frozen: Some(&frozen) };
+    let logins = Logins { stored: route.logins.as_deref(), frozen: Some(&frozen) };
     let pushing = try_push(&delivery.remote, &logins, scratch.path()).await?;
     Ok(keyring
-        .check_access(delivery, &delivery.urls(), &pushing)
+        .check_access(delivery, &delivery.urls(), route, &pushing)
         .await
         .map_err(DeliveryError::NoAccess)?)
 }
 
 /// For git in the user's checkout. If no login can be made, git is left to its own, and says why those fail.
-pub(crate) async fn git_logins(keyring: &Keyring, remote: &Remote) -> Option<String> {
-    keyring.git_route(std::slice::from_ref(remote), false).await.ok()?.logins
+pub(crate) async fn git_route(keyring: &Keyring, remote: &Remote) -> GitRoute {
+    let route = keyring.git_route(std::slice::from_ref(remote), false).await;
+    route.unwrap_or_else(|_| GitRoute::plain(remote.clone(), None))
 }
 
 /// Has `plan` deliver. No attempt of it may then be given the forge's token.

@@ -271,7 +271,7 @@ impl<'a> FollowUp<'a> {
 
         let (carried, copy) = match &self.branch {
             Some(branch) => {
-                let logins = delivery::git_logins(&project.keyring()?, branch).await;
+                let logins = delivery::git_route(&project.keyring()?, branch).await.logins;
                 let latest =
                     checkout.fetch_branch(branch, branch.reference(), logins.as_deref()).await?;
                 (None, WorktreeRequest::copy_of(&latest, Vec::new()))

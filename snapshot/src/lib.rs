@@ -117,7 +117,7 @@ pub enum Error {
     )]
     NoSubmodule(String),
     #[error(
-        "cannot clone {url} ({cause}); check the URL, and for a private one `hexfleet secret set GIT_CREDENTIALS`"
+        "cannot clone {url} ({cause}); check the URL, and for a private one `hexfleet secret set GIT_CREDENTIALS`, or its forge's token"
     )]
     Uncloneable { url: String, cause: Box<Error> },
     #[error(

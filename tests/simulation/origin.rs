@@ -32,8 +32,7 @@ pub(super) fn perform(world: &mut World, by: AttemptRef, task: &ForgeTask, outco
             let tip: GitId = format!("c{:039x}", world.origin.commits.len()).parse().unwrap();
             world.origin.commits.insert(tip.clone(), world.origin.tip);
             let (branch, target, commit) = (spec.branch.clone(), "main".to_owned(), tip.clone());
-            outcome.delivered =
-                Some(Delivered { branch, commit, tip, target, pull_request: None, merged: false });
+            outcome.delivered = Some(Delivered::new(branch, commit, tip, target));
             // A colleague pushes while the checks run.
             if !world.is_calm && world.rng.u8(..4) == 0 {
                 world.origin.tip += 1;
@@ -50,7 +49,8 @@ pub(super) fn perform(world: &mut World, by: AttemptRef, task: &ForgeTask, outco
                 world.met.insert("a push race");
                 outcome.verdict = Some(Signal::MOVED.to_owned());
             }
-            outcome.delivered = Some(Delivered { merged, ..committed.clone() });
+            let state = merged.then_some(hexfleet_kernel::delivery::PullState::Merged);
+            outcome.delivered = Some(Delivered { merged, state, ..committed.clone() });
         }
         ForgeTask::Confirm(_, committed) => {
             world.met.insert("a look for a push in doubt");
@@ -58,6 +58,8 @@ pub(super) fn perform(world: &mut World, by: AttemptRef, task: &ForgeTask, outco
                 outcome.delivered = Some(Delivered { merged: true, ..committed.clone() });
             }
         }
+        ForgeTask::CheckAccess { .. } => {}
+        ForgeTask::CatchUp { .. } => panic!("no simulated run follows a pull request"),
         ForgeTask::Comment { .. } | ForgeTask::ReportBlocked { .. } => {
             panic!("no simulated run has an issue")
         }

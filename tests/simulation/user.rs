@@ -188,7 +188,8 @@ fn create_batch(world: &mut World) {
     let new = NewBatch {
         id: BatchId(world.uuid()),
         name: "batch".to_owned(),
-        work: Workload { templates: vec![new_run(world, plan)], tasks },
+        work: Workload { templates: vec![new_run(world, plan)], tasks, left_out: Vec::new() },
+        rollout: Default::default(),
         max: batch::MAX.try_into().ok(),
         budget: Cap::default(),
         digest: None,
@@ -216,7 +217,13 @@ fn create_batch(world: &mut World) {
 fn command_batch(world: &mut World, id: BatchId, mut commands: Vec<BatchCommand>) {
     let Some(command) = commands.pop() else { return };
     let (cause, pause) = (cause(world), world.millis(0..5000));
-    let body = BatchRequest { request: cause.request, command, max: None, budget: Vec::new() };
+    let body = BatchRequest {
+        request: cause.request,
+        command,
+        max: None,
+        max_open: None,
+        budget: Vec::new(),
+    };
     let serve = handler(async move |shared| {
         let batch = shared.batches.find(&id.to_string(), None).await?;
         shared.batches.command(&batch, &body, &shared.runs, cause.clone()).await.map(drop)

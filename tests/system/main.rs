@@ -40,6 +40,7 @@ mod files;
 mod first_minutes;
 mod first_start;
 mod floods;
+mod following;
 mod forges;
 mod formats;
 mod gates;

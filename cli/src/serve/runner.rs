@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use hexfleet_client::nats::NatsAddress;
 use hexfleet_client::{Client, ClientError};
-use hexfleet_forge::Holder;
+use hexfleet_forge::{Holder, Keyring};
 use hexfleet_kernel::RunnerName;
 use hexfleet_kernel::sandbox::{Cpus, Memory};
 use hexfleet_ops::project::state_folder;
@@ -131,10 +131,18 @@ impl Abilities {
         self.allow_build |= self.executor == ExecutorKind::Docker;
     }
 
-    /// For the coordinator of `up`, which has no login that its runners are not given.
+    /// The variables that it takes: each `--secret`, and the logins for the hosts that `--forge` names.
+    fn variables(&self) -> Vec<String> {
+        let logins =
+            hexfleet_forge::logins_for(&self.forges.named()).into_iter().map(str::to_owned);
+        self.secret.iter().cloned().chain(logins).collect()
+    }
+
+    /// The coordinator of `up` has the same.
     pub(super) fn forge_logins(&self) -> Holder {
+        let variables = self.variables();
         let secret = |name: &str| {
-            std::env::var(name).ok().filter(|_| self.secret.iter().any(|given| given == name))
+            std::env::var(name).ok().filter(|_| variables.iter().any(|own| own == name))
         };
         Holder::new(self.forges.named(), secret)
     }
@@ -199,6 +207,9 @@ impl Abilities {
         if let Some(password) = proxy.as_ref().and_then(Proxy::password) {
             secrets = secrets.also_masking("--proxy", password);
         }
+        for name in self.variables().iter().filter(|name| !self.secret.contains(name)) {
+            secrets = secrets.also_masking(name, std::env::var(name).unwrap_or_default().trim());
+        }
         let limits = Limits {
             max_cpus: self.max_cpus,
             max_memory: self.max_memory.map(|bytes| Memory { bytes }),
@@ -209,7 +220,7 @@ impl Abilities {
         };
         let executor: Arc<dyn Executor> = match self.executor {
             ExecutorKind::Process => {
-                Arc::new(ProcessExecutor::for_runner(dir, self.secret.clone()).await)
+                Arc::new(ProcessExecutor::for_runner(dir, self.variables()).await)
             }
             ExecutorKind::Kubernetes => {
                 let (image, agents_image) = (self.image.clone(), self.agents_image.clone());
@@ -235,7 +246,8 @@ impl Abilities {
             }
         };
         let cache = Cache::new(dir.join("cache"), self.max_disk);
-        Ok(Host { limits, ..Host::new(executor, secrets, cache) }.with_forges(self.forges.named()))
+        let keyring = Keyring::of(self.forge_logins());
+        Ok(Host { limits, keyring, ..Host::new(executor, secrets, cache) })
     }
 
     pub(super) fn options(

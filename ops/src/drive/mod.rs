@@ -201,7 +201,7 @@ impl Base for Commit<'_> {
             self.origin = found.map(|(remote, _)| remote);
         }
         let Some(origin) = &self.origin else { return Ok(false) };
-        let logins = delivery::git_logins(&self.keyring, origin).await;
+        let logins = delivery::git_route(&self.keyring, origin).await.logins;
         self.commit = self.checkout.fetch_branch(origin, branch, logins.as_deref()).await?;
         Ok(true)
     }

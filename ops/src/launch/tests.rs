@@ -129,8 +129,8 @@ impl Host for FakeHost {
         self.rows.clone()
     }
 
-    async fn forge_tokens(&self) -> Result<BTreeMap<String, String>> {
-        Ok(BTreeMap::new())
+    async fn keyring(&self, _: &Forges) -> Result<Keyring> {
+        Ok(Keyring::default())
     }
 }
 

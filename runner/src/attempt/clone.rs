@@ -14,7 +14,7 @@ impl Attempt<'_> {
         let started = Instant::now();
         let host = self.host;
         let blobs = self.site.blobs().ok_or(Error::NoSnapshot).map_err(failed)?;
-        let GitRoute { remote, logins, rewrites } =
+        let GitRoute { remote, logins, rewrites, .. } =
             self.git_route(std::slice::from_ref(remote)).await?;
         let clone = async {
             let checkout = Checkout::clone_from(

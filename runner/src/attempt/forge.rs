@@ -120,7 +120,8 @@ impl Attempt<'_> {
         let mut urls = urls;
         urls.extend(logins.behind_ssh_alias(&delivery.remote, self.scratch).await.map_err(failed)?);
         self.refuse_unless_allowed(delivery, &urls)?;
-        self.outcome.notes = keyring.check_access(delivery, &urls, &pushing).await.map_err(fail)?;
+        self.outcome.notes =
+            keyring.check_access(delivery, &urls, &route, &pushing).await.map_err(fail)?;
         Ok(())
     }
 

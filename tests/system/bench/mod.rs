@@ -6,6 +6,7 @@ mod attempts;
 mod dispatch;
 mod files;
 mod floor;
+mod following;
 mod idle;
 mod retries;
 mod scale;
@@ -30,6 +31,7 @@ enum Figure {
     Time(Duration),
     PerSecond(f64),
     Bytes(u64),
+    Count(u64),
 }
 
 impl Figure {
@@ -41,7 +43,7 @@ impl Figure {
         match self {
             Self::Time(time) => time.as_secs_f64(),
             Self::PerSecond(rate) => rate,
-            Self::Bytes(bytes) => bytes as f64,
+            Self::Bytes(number) | Self::Count(number) => number as f64,
         }
     }
 }
@@ -58,6 +60,7 @@ impl fmt::Display for Figure {
             Self::Time(time) => write!(f, "{time:.2?}"),
             Self::PerSecond(rate) => write!(f, "{rate:.0}/s"),
             Self::Bytes(bytes) => write!(f, "{} MB", bytes / 1_000_000),
+            Self::Count(count) => write!(f, "{count}"),
         }
     }
 }

@@ -30,7 +30,7 @@ pub(crate) use browser::Browser;
 pub(crate) use cluster::{Cluster, Fault, Node};
 pub(crate) use collector::Collector;
 pub(crate) use fleet::{Fleet, TOKEN};
-pub(crate) use forges::{Ci, Hosted, Hosting, Mock, Says};
+pub(crate) use forges::{Ci, Hosted, HostedPull, Hosting, Mock, Says};
 pub(crate) use gate::Gate;
 pub(crate) use github::{GitHub, Hub};
 pub(crate) use images::{Images, registry};
