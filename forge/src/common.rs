@@ -59,16 +59,20 @@ pub(crate) fn one_per_name<R: Ord>(ranked: impl IntoIterator<Item = (R, Check)>)
     by_name.into_values().collect()
 }
 
-/// Whether each of `authors` may write, at one question for each. One about whom the forge will not
-/// tell may not.
+/// Someone about whom the forge will not tell is none.
+pub(crate) async fn is_writer(forge: &dyn Forge, author: &Author) -> Result<bool> {
+    Ok(unless_withheld(forge.may_write(author).await)?.unwrap_or(false))
+}
+
+/// Whether each of `authors` may write, at one question for each.
 pub(crate) async fn writers(
     forge: &dyn Forge,
     authors: BTreeSet<Author>,
 ) -> Result<BTreeMap<Author, bool>> {
     let mut known = BTreeMap::new();
     for author in authors {
-        let may_write = unless_withheld(forge.may_write(&author).await)?;
-        known.insert(author, may_write.unwrap_or(false));
+        let may_write = is_writer(forge, &author).await?;
+        known.insert(author, may_write);
     }
     Ok(known)
 }

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use hexfleet_kernel::delivery::{ChangeRequest, FailedCheck, PullRequest, ReviewThread};
 use hexfleet_kernel::{GitId, text};
 
+use crate::common::is_writer;
 use crate::text::is_ours;
-use crate::{Author, Check, CheckState, Error, Forge, Page, Result, Review, Thread, Verdict};
+use crate::{Author, Check, CheckState, Forge, Page, Result, Review, Thread, Verdict};
 
 const LOG_BYTES: usize = 6 * 1024;
 /// So many failed checks get their logs. In a matrix of jobs, the rest mostly say the same.
@@ -31,13 +32,7 @@ impl<'a> Writers<'a> {
         if let Some(known) = self.known.get(author) {
             return Ok(*known);
         }
-        let may_write = match self.forge.may_write(author).await {
-            Err(untold @ Error::Refused { status: 403, .. }) => {
-                tracing::warn!("{} counts as an outsider: {untold}", author.login);
-                false
-            }
-            told => told?,
-        };
+        let may_write = is_writer(self.forge, author).await?;
         self.known.insert(author.clone(), may_write);
         Ok(may_write)
     }

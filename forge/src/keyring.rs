@@ -41,6 +41,8 @@ pub struct Holder {
     forges: Forges,
     secrets: BTreeMap<&'static str, String>,
     github_api: Option<String>,
+    /// Patterns of the URLs that its logins serve. With none, they serve all.
+    repositories: Vec<String>,
 }
 
 impl Holder {
@@ -48,12 +50,17 @@ impl Holder {
     pub fn new(forges: Forges, secret: impl Fn(&str) -> Option<String>) -> Self {
         let value = |name| Some(secret(name)?.trim().to_owned()).filter(|value| !value.is_empty());
         let secrets = logins().iter().filter_map(|&name| Some((name, value(name)?))).collect();
-        Self { forges, secrets, github_api: std::env::var(GITHUB_API_VARIABLE).ok() }
+        let github_api = std::env::var(GITHUB_API_VARIABLE).ok();
+        Self { forges, secrets, github_api, repositories: Vec::new() }
     }
 
     /// With the logins in this process's environment.
     pub fn from_env(forges: Forges) -> Self {
         Self::new(forges, |name| std::env::var(name).ok())
+    }
+
+    pub fn only_for(self, repositories: Vec<String>) -> Self {
+        Self { repositories, ..self }
     }
 
     /// The hosts that it can log in to, with no ports.
@@ -72,6 +79,9 @@ impl Holder {
     }
 
     fn locate(&self, remote: &Remote) -> Result<Option<Site>> {
+        if !hexfleet_protocol::limits::allows(&self.repositories, remote.url()) {
+            return Ok(None);
+        }
         hosts::locate(remote, &self.forges, self.github_api.as_deref())
     }
 }
@@ -229,6 +239,10 @@ mod tests {
         let found = ["mine", "ours", "github.com"]
             .map(|host| token_for(&both, &format!("https://{host}/a/b")));
         assert_eq!(found, ["person", "runner", "app 7"]);
+
+        let bounded = Keyring::of(runner.clone().only_for(vec!["https://ours/a/*".to_owned()]));
+        assert_eq!(token_for(&bounded, "https://ours/a/b"), "runner");
+        assert!(token_for(&bounded, "https://ours/c/b").contains("is on no forge"));
 
         let names_only = Keyring(vec![holder(&["mine=gitea"], &[]), runner]);
         assert!(token_for(&names_only, "https://mine/a/b").contains("needs a token"));

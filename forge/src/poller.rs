@@ -37,8 +37,9 @@ impl Poller {
         self.limited_until.max(self.forge.is_low_until())
     }
 
-    /// Posts the replies that are due, looks, and merges if the order allows that.
-    pub async fn poll(&mut self, order: &PollOrder) -> Poll {
+    /// Posts the replies that are due, looks, and merges if the order allows that. Those steps take
+    /// time, so `may_still_merge` is asked just before the merge.
+    pub async fn poll(&mut self, order: &PollOrder, may_still_merge: impl Fn() -> bool) -> Poll {
         let mut replied = Vec::new();
         let status = async {
             let Some(pull) = &order.delivered.pull_request else { return Ok(None) };
@@ -52,7 +53,7 @@ impl Poller {
                     Err(error) => return Err(error),
                 }
             }
-            self.look_and_merge(pull.number, order).await.map(Some)
+            self.look_and_merge(pull.number, order, may_still_merge).await.map(Some)
         };
         let status = match status.await {
             Ok(status) => status.ok_or_else(|| "it has no pull request".to_owned()),
@@ -84,12 +85,17 @@ impl Poller {
         error.to_string()
     }
 
-    async fn look_and_merge(&mut self, number: u64, order: &PollOrder) -> Result<PullStatus> {
+    async fn look_and_merge(
+        &mut self,
+        number: u64,
+        order: &PollOrder,
+        may_still_merge: impl Fn() -> bool,
+    ) -> Result<PullStatus> {
         let (pull, mut status) = self.look(number, order).await?;
         let Some(known) = order.known.as_deref() else { return Ok(status) };
         if (PullStatus { refusal: None, ..known.clone() }) != status {
             return Ok(status);
-        } else if !order.may_merge {
+        } else if !order.may_merge || !may_still_merge() {
             return Ok(known.clone());
         }
         let merging = match self.forge.merge(&pull, &status.head).await {

@@ -115,8 +115,9 @@ fn sections(work: &WorkSummary) -> Vec<String> {
     parts
 }
 
-pub(crate) fn reply(ReviewReply { commit, text, .. }: &ReviewReply) -> String {
+pub(crate) fn reply(reply @ ReviewReply { commit, text, .. }: &ReviewReply) -> String {
     let done = match commit {
+        Some(_) if reply.declines() => "The agent has not done this.".to_owned(),
         Some(commit) => format!("The agent has worked on this review, and pushed {commit}."),
         None => "The agent has read this review, and changed nothing.".to_owned(),
     };

@@ -419,3 +419,17 @@ impl fmt::Display for Missing {
         }
     }
 }
+
+impl Event {
+    /// Whether it belongs to [`AttemptId::ACCESS`].
+    pub fn is_of_access_check(&self) -> bool {
+        match self {
+            Self::CheckingAccess => true,
+            Self::AttemptAssigned { attempt, .. }
+            | Self::StopOrdered { attempt, .. }
+            | Self::AttemptFinished { attempt, .. }
+            | Self::AttemptLost { attempt, .. } => *attempt == AttemptId::ACCESS,
+            _ => false,
+        }
+    }
+}

@@ -262,6 +262,12 @@ impl FromStr for RunId {
 #[serde(try_from = "String", into = "String")]
 pub struct AttemptId(pub u32);
 
+impl AttemptId {
+    /// The first try at the check of a delivery's logins. It is counted and listed nowhere, so a
+    /// graph's attempts have the same numbers on a fleet as locally.
+    pub const ACCESS: Self = Self(0);
+}
+
 impl fmt::Display for AttemptId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&format!("att_{}", self.0))

@@ -37,7 +37,8 @@ impl Polling {
     pub(crate) async fn poll(&mut self, run: &Run, keyring: &Keyring) -> Option<Poll> {
         let order = run.poll_order(now())?;
         let poll = match self.poller.take().map_or_else(|| connect(run, keyring), Ok) {
-            Ok(poller) => self.poller.insert(poller).poll(&order).await,
+            // The driver drops this poll as soon as the run changes.
+            Ok(poller) => self.poller.insert(poller).poll(&order, || true).await,
             Err(why) => Poll { replied: Vec::new(), status: Err(why) },
         };
         self.last = Some(now());

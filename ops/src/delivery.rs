@@ -92,7 +92,7 @@ pub(crate) async fn for_checkout(
         Delivery { known_as, style, follows: options.follow, ..Delivery::new(mode, remote) };
     let keyring = project.keyring()?;
     let route = git_route(&keyring, &delivery.remote).await;
-    // On a fleet, the runner that will deliver does this, as the run's first attempt.
+    // On a fleet, the runner that will deliver does this, before the run's first attempt.
     if backend.fleet().is_err() {
         for doubt in check_access(&checkout, &keyring, &delivery, &route).await? {
             backend.notices().warn(doubt);

@@ -61,7 +61,7 @@ impl Entry {
     /// Leaves out, or says in older words, what an ordinary run has and a client of `protocol` could not read.
     pub fn adapt_to(&mut self, protocol: u32) {
         if protocol < Self::ACCESS_CHECK_PROTOCOL {
-            self.events.retain(|event| *event != Event::CheckingAccess);
+            self.events.retain(|event| !event.is_of_access_check());
         }
         if protocol >= Self::LIVE_SPEND_PROTOCOL {
             return;

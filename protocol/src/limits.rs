@@ -52,6 +52,7 @@ impl Limits {
     }
 }
 
-fn allows(patterns: &[String], name: &str) -> bool {
+/// No patterns allow everything.
+pub fn allows(patterns: &[String], name: &str) -> bool {
     patterns.is_empty() || patterns.iter().any(|pattern| WildMatch::new(pattern).matches(name))
 }

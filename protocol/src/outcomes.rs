@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use hexfleet_kernel::delivery::{
-    ChecksState, Delivered, DeliveryMode, Forges, PullState, Remote, StoryRow,
+    ChecksState, Delivered, DeliveryMode, Forges, PullState, Remote, StoryRow, StoryState,
 };
 use hexfleet_kernel::plan::Purpose;
 use hexfleet_kernel::{GitId, Run, Timestamp};
@@ -53,10 +53,14 @@ impl Endings {
     }
 
     fn update_stories(&self, stories: &mut [StoryRow]) {
-        stories
-            .iter_mut()
-            .flat_map(|story| &mut story.delivered)
-            .for_each(|delivered| self.update(delivered));
+        for story in stories {
+            let Some(delivered) = &mut story.delivered else { continue };
+            self.update(delivered);
+            if story.state == StoryState::Done && delivered.state == Some(PullState::Closed) {
+                story.state = StoryState::Blocked;
+                story.why = Some("its pull request was closed without being merged".to_owned());
+            }
+        }
     }
 
     /// A run that still follows its pull request knows better, since that may have been reopened.

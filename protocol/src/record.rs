@@ -21,6 +21,8 @@ pub struct Record {
     requests: BTreeSet<Uuid>,
     /// The latest message of an agent, or result of a join.
     result: Option<Arc<str>>,
+    /// What the check of the logins is in doubt about, until the first attempt has it among its notes.
+    doubts: Vec<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -38,7 +40,14 @@ impl Record {
         }
         let run = Run::from_events(&entry.events, entry.at)?;
         let result = run.last_message().map(Arc::from);
-        Ok(Self { run, seq: 1, history: Vec::new(), requests: BTreeSet::new(), result })
+        Ok(Self {
+            run,
+            seq: 1,
+            history: Vec::new(),
+            requests: BTreeSet::new(),
+            result,
+            doubts: Vec::new(),
+        })
     }
 
     pub fn replay(entries: &[Entry]) -> Result<Self, RecordError> {
@@ -85,6 +94,12 @@ impl Record {
     }
 
     fn note(&mut self, event: &Event, at: Timestamp, queued_at: Option<Timestamp>) {
+        if event.is_of_access_check() {
+            if let Event::AttemptFinished { outcome, .. } = event {
+                self.doubts.clone_from(&outcome.notes);
+            }
+            return;
+        }
         if let Event::AttemptAssigned { attempt, runner, .. } = event {
             let (run, node) = (&self.run, self.run.current());
             let worker = match &run.node().kind {
@@ -116,7 +131,7 @@ impl Record {
                 has_asked: false,
                 is_blocked: false,
                 preparations: Vec::new(),
-                notes: Vec::new(),
+                notes: std::mem::take(&mut self.doubts),
             }));
         }
 
@@ -205,7 +220,7 @@ impl AttemptView {
         self.result.clone_from(&outcome.message);
         self.usage = if outcome.usage.is_empty() { None } else { Some(Totals::of(&outcome.usage)) };
         self.files_changed = outcome.changes.len();
-        self.notes.clone_from(&outcome.notes);
+        self.notes.extend_from_slice(&outcome.notes);
         let steps = outcome.steps.iter().map(|step| StepView {
             label: step.label.clone(),
             exit: step.exit.map(|exit| match exit {

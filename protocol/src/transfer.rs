@@ -118,6 +118,8 @@ impl History {
             spec.alias = run.alias;
             spec.metadata.owner = owner.or(spec.metadata.owner.take());
             spec.metadata.batch = None;
+            // Its new owner's tokens must not go to the hosts that another has named.
+            spec.plan.forges.clear();
             // Nobody here can vouch for where its files are from, so it makes no entry of the cache.
             spec.metadata.fetched = None;
             if spec.plan.sandboxes().any(|sandbox| sandbox.is_cached()) {

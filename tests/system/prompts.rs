@@ -25,7 +25,7 @@ case $HEX_GRAPH.$HEX_NODE_ID in
   best-of.* | session.work)
     while [ -e ~/racing ] && [ $(ls ~/told | wc -l) -lt 3 ]; do sleep 0.05; done
     build; echo '{"summary": "It greets by name.", "files": ["greet.sh"]}' ;;
-  *.implement | *.code | *.repair)
+  *.implement | *.code | *.repair | codemod.mend)
     build
     if first; then echo 'It greets by name.'; else echo 'The finding is mistaken: the default covers that.'; fi
     [ $HEX_GRAPH != critique-loop ] || echo 'VERDICT: ready_for_review' ;;
@@ -53,8 +53,7 @@ fn sample_project() -> Project {
     let project = Project::new();
     let worker = json!({ "command": ["sh", project.home().join("agent")], "result": "text" });
     let check = json!(["sh", "test.sh"]);
-    let checks =
-        json!({ "test": check, "focused": check, "integration": ["sh", "-n", "greet.sh"] });
+    let checks = json!({ "test": check, "focused": check, "integration": ["sh", "-n", "greet.sh"], "codemod": ["sh", "-c", "echo false > greet.sh"] });
     project.write("../agent", AGENT);
     project.write(
         "../.config/hex/config.yaml",

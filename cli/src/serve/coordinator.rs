@@ -35,6 +35,9 @@ pub(crate) struct CoordinatorArgs {
     tls_key: Option<PathBuf>,
     #[command(flatten)]
     forges: ForgeArgs,
+    /// Use its own token only for these repositories' URLs. `*` stands for any text. May be repeated
+    #[arg(long, env = "HEXFLEET_ALLOW_REPO", value_name = "PATTERN", value_delimiter = ',')]
+    allow_repo: Vec<String>,
     #[command(flatten)]
     patience: Patience,
     #[command(flatten)]
@@ -121,7 +124,7 @@ pub(crate) async fn coordinator(args: CoordinatorArgs, ca: Option<&Path>) -> Res
             nats,
             args.listen,
             admin_token,
-            Holder::from_env(args.forges.named()),
+            Holder::from_env(args.forges.named()).only_for(args.allow_repo.clone()),
             ca,
         )?
     };

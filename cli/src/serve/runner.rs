@@ -89,7 +89,7 @@ pub(super) struct Abilities {
     allow_build: bool,
     /// Clone only these URLs. `*` stands for any text. May be repeated
     #[arg(long, env = "HEXFLEET_ALLOW_REPO", value_name = "PATTERN", value_delimiter = ',')]
-    allow_repo: Vec<String>,
+    pub(super) allow_repo: Vec<String>,
     #[command(flatten)]
     forges: ForgeArgs,
     /// With `--executor process`, run the checks that reviewers write, though nothing confines them

@@ -166,7 +166,7 @@ async fn start_coordinator(
         nats.for_coordinator.clone(),
         listen,
         token.clone(),
-        args.abilities.forge_logins(),
+        args.abilities.forge_logins().only_for(args.abilities.allow_repo.clone()),
         args.ca.as_deref(),
     )?;
     let coordinator = Coordinator::start(options).await.map_err(Error::other)?;

@@ -246,6 +246,12 @@ impl Batch {
                 return (TaskState::Finished, Some(Disposition::Failed));
             }
             Some(Summary { activity: Activity::Attempting, .. }) => TaskState::Running,
+            // A spent budget holds the repair back.
+            Some(Summary { activity: Activity::Repairing, .. })
+                if index.spend.spent_by(self.id).reaches(self.budget).is_none() =>
+            {
+                TaskState::Running
+            }
             Some(Summary { activity: Activity::BeforeCheck, .. }) if self.paused.is_none() => {
                 TaskState::Running
             }

@@ -144,21 +144,17 @@ async fn poll_followed(
     owner: &Person,
     poller: &mut Option<(Keyring, Poller)>,
 ) {
-    let Some((mut order, delivery)) =
+    let Some((order, delivery)) =
         run.poll_order(shared.store.clock.now()).zip(run.plan().delivery.as_ref())
     else {
         return;
     };
-    // Whoever pauses a batch or the pool expects that nothing more merges.
-    let batch = run.spec().metadata.batch.and_then(|position| shared.batches.get(position.id));
-    order.may_merge &=
-        batch.is_none_or(|batch| !batch.is_stopped()) && shared.pool.settings().paused_by.is_none();
+    let id = run.spec().id;
     let poll = match connect(shared, owner, &run.plan().forges, &delivery.urls(), poller).await {
-        Ok(Some(poller)) => poller.poll(&order).await,
+        Ok(Some(poller)) => poller.poll(&order, || may_merge(shared, id)).await,
         Ok(None) => return,
         Err(why) => Poll { replied: Vec::new(), status: Err(why) },
     };
-    let id = run.spec().id;
     if let Err(error) = hexfleet_engine::decide(
         &shared.runs,
         &id,
@@ -169,6 +165,17 @@ async fn poll_followed(
     {
         tracing::debug!("the pull request of {id}: {error}");
     }
+}
+
+/// Whoever pauses a run, its batch or the pool expects that nothing more merges.
+fn may_merge(shared: &Shared, run: RunId) -> bool {
+    let Some(record) = shared.runs.current(run) else { return false };
+    let (run, now) = (record.run(), shared.store.clock.now());
+    let batch = run.spec().metadata.batch.and_then(|position| shared.batches.get(position.id));
+    run.poll_order(now).is_some_and(|order| order.may_merge)
+        && batch.is_none_or(|batch| !batch.is_stopped())
+        && shared.pool.settings().paused_by.is_none()
+        && shared.leadership.is_held()
 }
 
 async fn look_for_ending(

@@ -59,6 +59,8 @@ pub(crate) enum Activity {
     NeedsAnswer,
     /// For its pull request, with no repair under way.
     Following,
+    /// A child repairs its pull request.
+    Repairing,
 }
 
 impl SpendTracker {
@@ -87,6 +89,7 @@ impl SpendTracker {
             Some(_) => Activity::Attempting,
             None if run.needs_answer() => Activity::NeedsAnswer,
             None if run.only_waits_for_forge() => Activity::Following,
+            None if run.wants_poll() => Activity::Repairing,
             None if run.is_forked() && !run.is_paused() => Activity::Attempting,
             None if run.is_paused()
                 || (run.deferral().is_none() && run.wants_runner().is_none()) =>

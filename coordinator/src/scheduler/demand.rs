@@ -120,7 +120,10 @@ impl Demand {
         let summary = run.plan().delivery_spec.as_ref().and_then(|spec| spec.summary.as_ref());
         let has_waivers =
             forge.is_some() && summary.is_some_and(|summary| !summary.waivers.is_empty());
-        let protocol = if forge.as_ref().is_some_and(needs_forges_protocol) {
+        let is_at_origin = forge.is_some() || of_node.remote.is_some();
+        let protocol = if forge.as_ref().is_some_and(needs_forges_protocol)
+            || (is_at_origin && !run.plan().forges.is_empty())
+        {
             FORGES_PROTOCOL
         } else if has_waivers
             || (run.is_at_agent()

@@ -109,6 +109,8 @@ pub struct Run {
     following: Option<Box<follow::Following>>,
     /// Present in a repair, once its first attempt has been to origin.
     caught_up: Option<Arc<crate::CaughtUp>>,
+    /// [`crate::AttemptId::ACCESS`] has been used.
+    has_tried_access: bool,
     /// In a repair: the final messages of the agents that may edit, which hold the replies to a review.
     repairers_words: Vec<Arc<str>>,
     /// Absent unless the plan has rules for trust.

@@ -7,7 +7,7 @@ use hexfleet_kernel::spend::{Cap, CapSetting};
 use hexfleet_kernel::{BatchId, text};
 use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::api::batches::{
-    BatchCommand, BatchRequest, BrokenTask, MAX_TASKS, NewBatch, Task, Workload,
+    BatchCommand, BatchRequest, BrokenTask, MAX_TASKS, NewBatch, Rollout, Task, Workload,
 };
 use hexfleet_protocol::api::launches::{BatchLaunch, Bounds};
 
@@ -97,6 +97,9 @@ impl Resolver<'_> {
         let caps = caps_of(batch)?;
         let budget = Cap::default().with(&caps);
         work.plans().for_each(|plan| resolve::warn_of_unpriced(plan, budget, &self.notices));
+        if batch.rollout != Rollout::default() {
+            self.warn_if_blind(&work).await?;
+        }
         if batch.baseline {
             let baselines = work.templates.iter().flat_map(baseline::runs_for).collect();
             self.pass_baselines(baselines, "leave --baseline out").await?;
@@ -125,6 +128,20 @@ impl Resolver<'_> {
             digest,
             rollout,
         })))
+    }
+
+    /// A canary or a cap moves on only when the coordinator sees pull requests end.
+    async fn warn_if_blind(&self, work: &Workload) -> Result<()> {
+        let keyring = self.host.keyring(&self.forges).await?;
+        let mut deliveries = work.plans().filter_map(|plan| plan.delivery.as_ref());
+        if let Some(why) =
+            deliveries.find_map(|delivery| keyring.check_login(&delivery.urls()).err())
+        {
+            self.notices.warn(format!(
+                "the coordinator will not learn that a pull request has ended, so --canary and --max-open may hold the rest for good: {why}"
+            ));
+        }
+        Ok(())
     }
 
     /// Clones the repository of each of `groups` that `templates` lacks.

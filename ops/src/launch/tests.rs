@@ -196,7 +196,7 @@ async fn what_is_wrong_is_said_and_needs_no_clone_if_it_can_be_known_without() {
         (json!({ "graph": "/etc/hostname" }), "there is no graph file /etc/hostname", 1),
         (json!({ "prompt": null }), "none was given", 1),
         (json!({ "answers": { "a": "yes" } }), "in --answer", 1),
-        (json!({ "config": "checks: 3" }), "request/config.yaml", 1),
+        (json!({ "config": "checks: 3" }), "request/config.yaml", 0),
     ] {
         let host = FakeHost::with(&[]);
         let error = host.launch("run", request).await.unwrap_err();

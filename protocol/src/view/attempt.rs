@@ -37,7 +37,9 @@ impl AttemptDetail {
             run.apply(event, at)?;
             let latest = details.last_mut().filter(|last| last.attempt_id.0 == run.attempts());
             match (event, latest) {
-                (Event::AttemptAssigned { attempt, .. }, _) if is_wanted(*attempt) => {
+                (Event::AttemptAssigned { attempt, .. }, _)
+                    if is_wanted(*attempt) && !event.is_of_access_check() =>
+                {
                     details.extend(run.intent().map(|intent| Self {
                         attempt_id: *attempt,
                         prompt: intent.agent().map(|agent| agent.prompt.clone()),

@@ -34,7 +34,7 @@ fn a_fleet_uses_its_owners_secret_over_https_whatever_form_origin_has() {
     set_token("outsider");
     let refused = project.status(text(&scene.deliver("pr", "touch new", 1)["run_id"]));
     assert_mentions(text(&refused["why"]), &["none was begun", "push"]);
-    assert_eq!(column(&refused, "node_id"), json!(["(access)"]));
+    assert_eq!(refused["attempts"], 0);
 
     set_token("bot");
     assert_eq!(scene.deliver("pr", "touch new", 0)["delivered"]["state"], "open");

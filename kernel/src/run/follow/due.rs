@@ -131,6 +131,7 @@ impl Run {
             && matches!(self.due(), Due::Nothing)
             && status.mergeability == Mergeability::Ready
             && !status.is_draft
+            && status.target == following.given_target
             && following.unmet_requests(status).next().is_none()
             && now.since(following.head_since) >= settling;
         if is_ready { Some(status) } else { None }
@@ -179,7 +180,7 @@ impl Following {
         }
     }
 
-    /// The requests for which nothing has been pushed.
+    /// The requests that no repair has met in full.
     pub(super) fn unmet_requests<'a>(
         &self,
         status: &'a PullStatus,

@@ -74,6 +74,8 @@ pub enum FollowEvent {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Following {
     pub(super) delivered: Delivered,
+    /// The target that the run was given. Someone may point the pull request at another.
+    given_target: String,
     since: Timestamp,
     /// Absent until the first look, and from the end of a repair until the next.
     status: Option<Arc<PullStatus>>,
@@ -94,7 +96,7 @@ pub(crate) struct Following {
     left_to_people: BTreeSet<String>,
     /// The ids of the reviews that have had their repair.
     answered: BTreeSet<String>,
-    /// Those among them for which nothing was changed.
+    /// Those among them for which nothing was changed, or of which the agent has declined a point.
     disputed: BTreeSet<String>,
     replies: Vec<ReviewReply>,
     question: Option<String>,
@@ -106,6 +108,7 @@ pub(crate) struct Following {
 impl Following {
     pub(super) fn new(delivered: Delivered, at: Timestamp) -> Self {
         Self {
+            given_target: delivered.target.clone(),
             delivered,
             since: at,
             status: None,
@@ -131,6 +134,7 @@ impl Following {
     /// What a retry keeps. Its bounds start afresh, and it takes a new look.
     pub(super) fn to_carry_on(&self) -> Self {
         Self {
+            given_target: self.given_target.clone(),
             checkpoint: self.checkpoint.clone(),
             answered: self.answered.clone(),
             disputed: self.disputed.clone(),
@@ -228,8 +232,9 @@ impl Following {
         replies: &[ReviewReply],
         at: Timestamp,
     ) {
-        let answered = || replies.iter().map(|reply| reply.review.clone());
-        self.answered.extend(answered());
+        let disputes = replies.iter().filter(|reply| reply.commit.is_none() || reply.declines());
+        self.disputed.extend(disputes.map(|reply| reply.review.clone()));
+        self.answered.extend(replies.iter().map(|reply| reply.review.clone()));
         self.replies.extend_from_slice(replies);
         match tip {
             Some(tip) => {
@@ -237,10 +242,7 @@ impl Following {
                 self.replaced = Some((repair.head.clone(), at));
                 self.tried.clear();
             }
-            None => {
-                self.disputed.extend(answered());
-                self.tried.extend(repair.causes());
-            }
+            None => self.tried.extend(repair.causes()),
         }
         self.status.take_if(|status| !status.has_ended());
     }

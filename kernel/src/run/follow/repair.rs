@@ -73,7 +73,7 @@ impl Run {
         let is_left = |steer: &String| has_succeeded && self.guidance.steers.contains(steer);
         let said = self.guidance.said.iter().map(ToString::to_string);
         Some(RepairReport {
-            had_agent: self.has_work_for_agent(repair),
+            had_agent: self.has_work_for_agent(repair) || !self.repairers_words.is_empty(),
             messages: self.repairers_words.iter().map(ToString::to_string).collect(),
             used_steers: said.filter(|steer| !is_left(steer)).collect(),
             checkpoint: self.checkpoint_for_repair().filter(|_| has_succeeded).map(Arc::new),

@@ -206,6 +206,7 @@ fn a_merge_waits_for_the_checks_to_settle_and_for_every_request() {
         (PullStatus { checks: ChecksState::Pending, ..open_at(7) }, DAY, false),
         (PullStatus { is_draft: true, ..open_at(7) }, DAY, false),
         (standing_at(7, Mergeability::Blocked), DAY, false),
+        (PullStatus { target: "other".to_owned(), ..open_at(7) }, DAY, false),
         (red_at(7), MINUTE, false),
         (reviewed_at(7), MINUTE, false),
     ] {
@@ -213,6 +214,13 @@ fn a_merge_waits_for_the_checks_to_settle_and_for_every_request() {
         assert_eq!(run.see(status.clone()).pass(wait).may_merge(), may_merge, "{status:?}");
     }
 
+    for (message, may_merge) in
+        [("REPLY 2: Done.", true), ("REPLY 2: **Declined**, it is slow.", false)]
+    {
+        let mut run = following(DeliveryMode::Merge, "");
+        run.see(reviewed_at(7)).mend(message, 8).see(reviewed_at(8)).pass(MINUTE);
+        assert_eq!(run.may_merge(), may_merge, "{message}");
+    }
     let mut disputed = following(DeliveryMode::Merge, "");
     disputed.see(reviewed_at(7)).shrug("It is right as it is.").see(reviewed_at(7)).pass(DAY);
     assert!(!disputed.may_merge() && !disputed.is_repairing());
@@ -252,6 +260,10 @@ fn only_a_merge_that_conflicts_takes_the_agent_and_counts_as_a_repair() {
     let mut run = following(DeliveryMode::Merge, "");
     let mut update = run.see(standing_at(7, Mergeability::Behind)).repair(Some(20), &[]);
     assert_eq!(update.assign().node.as_str(), "test");
+    let mut broken = update.clone();
+    broken.report(exited(1, ""), &[]).report(said("Mended."), &[("src", Some(3))]);
+    broken.report(exited(0, ""), &[]).push_as(8);
+    assert_eq!(run.clone().hear_of(&broken).run.follow_view().unwrap().repairs, 1);
     update.report(exited(0, ""), &[]).push_as(8);
     assert_eq!(run.hear_of(&update).run.follow_view().unwrap().repairs, 0);
 
@@ -318,7 +330,9 @@ fn a_login_that_will_not_do_fails_the_run_before_any_agent() {
     let plan = Plan { checks_access: true, ..planned_to_follow(DeliveryMode::Pr, "") };
     let mut run = Driver::of(plan, Place::Copy);
     assert_eq!(run.assign().node.as_str(), "(access)");
-    assert!(run.clone().report(Outcome::default(), &[]).prompt().contains("THE-TASK"));
+    assert_eq!(run.clone().lose().assign().attempt, AttemptId(1));
+    let first = run.clone().report(Outcome::default(), &[]).assign();
+    assert_eq!((first.attempt, first.node.as_str()), (AttemptId(1), "a"));
     assert_eq!(
         run.report(failing(), &[]).ending(),
         "failed: its work could not be delivered, so none was begun: no way"

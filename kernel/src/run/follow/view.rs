@@ -69,6 +69,8 @@ impl Run {
             format!("someone to mark the draft {url} as ready")
         } else if !self.is_to_merge() {
             format!("someone to merge {url}")
+        } else if status.target != following.given_target {
+            format!("someone to merge {url}, whose target is no longer {}", following.given_target)
         } else if let Some(why) = &status.refusal {
             format!("the forge to allow the merge of {url}: {}", text::gist(why))
         } else if status.mergeability == Mergeability::Blocked {

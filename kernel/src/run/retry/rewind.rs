@@ -18,6 +18,7 @@ pub fn rewind(journal: &[(Timestamp, &Event)], step: &str) -> Result<Run, RetryE
     for (position, (at, event)) in rest.iter().enumerate() {
         if let Event::AttemptAssigned { attempt, .. } = event
             && !run.is_ending()
+            && !event.is_of_access_check()
         {
             cuts.insert(attempt.to_string(), position);
         }
@@ -30,7 +31,12 @@ pub fn rewind(journal: &[(Timestamp, &Event)], step: &str) -> Result<Run, RetryE
                 | Event::Signalled { .. }
                 | Event::Overruled { .. }
         );
-        if is_work && !has_begun && !run.is_ending() && !run.node().is_terminal() {
+        if is_work
+            && !event.is_of_access_check()
+            && !has_begun
+            && !run.is_ending()
+            && !run.node().is_terminal()
+        {
             if cuts.insert(run.current().to_string(), position).is_none() {
                 nodes.push(run.current().clone());
             }

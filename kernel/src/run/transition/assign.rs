@@ -1,7 +1,7 @@
 //! A run that waits for a runner gets one.
 
 use crate::run::decide::{Decided, Decision};
-use crate::run::{AttemptKind, Conclusion, Phase};
+use crate::run::{Activity, AttemptKind, Conclusion, Phase};
 use crate::{
     Allowance, Assignee, AttemptId, Disposition, Event, OpenAttempt, Rejection, Run, RunnerName,
     Timestamp,
@@ -15,7 +15,12 @@ impl Decision {
         allowance: Allowance,
     ) -> Decided {
         self.run.wants_runner().ok_or(Rejection::NotWaiting)?;
-        let attempt = AttemptId(self.run.attempts() + 1);
+        let attempt = if self.run.activity == Activity::CheckingAccess && !self.run.has_tried_access
+        {
+            AttemptId::ACCESS
+        } else {
+            AttemptId(self.run.attempts() + 1)
+        };
         let keeps_steers = self.run.is_at_agent()
             && !self.run.guidance.steers.is_empty()
             && !self.run.may_edit(self.run.current());
@@ -69,7 +74,11 @@ impl Run {
     }
 
     pub(crate) fn record_assignment(&mut self, open: OpenAttempt) {
-        self.meter.attempts += 1;
+        if open.id == AttemptId::ACCESS {
+            self.has_tried_access = true;
+        } else {
+            self.meter.attempts += 1;
+        }
         if matches!(self.attempt_kind(), Some(AttemptKind::Publish | AttemptKind::Confirm)) {
             self.push.record_doubt();
         }

@@ -71,6 +71,7 @@ impl Run {
             skips: Default::default(),
             following: None,
             caught_up: None,
+            has_tried_access: false,
             repairers_words: Vec::new(),
             checkpoint: None,
             last_visit: None,
