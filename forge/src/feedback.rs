@@ -120,6 +120,8 @@ impl dyn Forge + '_ {
                 text::head_and_tail(check.summary.trim(), LOG_BYTES / 3),
                 end.trim().to_owned(),
             ]);
+            // CI may hold the same token, and print it.
+            let log = log.replace(&self.git_login().await?.1, "[the forge's token]");
             failed.push(FailedCheck { name: check.name.clone(), url: check.url.clone(), log });
         }
         Ok(failed)

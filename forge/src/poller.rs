@@ -12,6 +12,7 @@ use crate::{Check, CheckState, Error, Forge, Merging, Pull, Result, github};
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5 * 60);
+const QUEUED: &str = "it was put into the merge queue, which hexfleet does once for each commit";
 
 /// How long to wait between two polls of a pull request that has not changed for `quiet`.
 pub fn pause_after(quiet: Duration) -> Duration {
@@ -93,7 +94,13 @@ impl Poller {
     ) -> Result<PullStatus> {
         let (pull, mut status) = self.look(number, order).await?;
         let Some(known) = order.known.as_deref() else { return Ok(status) };
-        if (PullStatus { refusal: None, ..known.clone() }) != status {
+        // Whatever has thrown it out of a queue, a failed check or a person, would do so again.
+        if known.refusal.as_deref() == Some(QUEUED)
+            && known.head == status.head
+            && !status.has_ended()
+        {
+            return Ok(PullStatus { refusal: known.refusal.clone(), ..status });
+        } else if (PullStatus { refusal: None, ..known.clone() }) != status {
             return Ok(status);
         } else if !order.may_merge || !may_still_merge() {
             return Ok(known.clone());
@@ -104,7 +111,7 @@ impl Poller {
         };
         match merging {
             Merging::Merged => return Ok(self.look(number, order).await?.1),
-            Merging::Scheduled => status.refusal = Some("it is in the forge's queue".to_owned()),
+            Merging::Scheduled => status.refusal = Some(QUEUED.to_owned()),
             Merging::Behind => {
                 self.behind = Some(status.head.clone());
                 status.mergeability = Mergeability::Behind;
@@ -195,6 +202,8 @@ impl Poller {
         status.failed =
             self.forge.with_logs(&ours, known.map_or(&[], |known| &known.failed)).await?;
         status.failed_on_target = theirs.iter().map(|check| check.name.clone()).collect();
+        let stopped = checks.iter().filter(|check| check.state == CheckState::Stopped);
+        status.stopped = stopped.map(|check| check.name.clone()).collect();
         status.checks = if !ours.is_empty() {
             ChecksState::Failed
         } else if checks

@@ -173,7 +173,11 @@ fn task_table(tasks: &[&TaskView]) {
             .and_then(|delivered| delivered.open_pull()?.not_merged.as_deref());
         let told =
             task.explanation.as_deref().or(task.why.as_deref()).or(not_merged).unwrap_or_default();
-        let why = text::gist_of_all([told]).chars().take(WHY_CHARS).collect();
+        let told = text::gist_of_all([told]);
+        let why = match told.char_indices().nth(WHY_CHARS) {
+            Some((end, _)) => format!("{}…", &told[..end]),
+            None => told,
+        };
         [
             task.row.to_string(),
             cell(&task.name),

@@ -1,5 +1,6 @@
 //! What `run` and `resume` print last: what happened, why, and what to type next.
 
+use hexfleet_kernel::delivery::Delivered;
 use hexfleet_kernel::family::{Member, MemberState};
 use hexfleet_kernel::files::LeftOut;
 use hexfleet_kernel::output::Readable;
@@ -116,6 +117,7 @@ pub(crate) fn ways_on(view: &RunView) {
 pub(crate) fn whereabouts(view: &RunView) -> Vec<String> {
     let mut lines =
         Vec::from_iter(view.delivered.iter().map(|delivered| format!("delivered: {delivered}")));
+    lines.extend(view.delivered.iter().flat_map(Delivered::notes).cloned());
     if view.unchanged {
         lines.push("unchanged: it changed nothing, so there is nothing to deliver".to_owned());
     }

@@ -84,9 +84,17 @@ fn fields(view: &RunView) {
     field("parent", &view.parent);
     field("retry of", &view.retry_of);
     field("retried as", &view.retried_as);
-    field("branch", &view.branch);
+    field(
+        "branch",
+        view.delivered
+            .as_ref()
+            .filter(|_| view.following.is_some())
+            .map(|delivered| &delivered.branch)
+            .or(view.branch.as_ref()),
+    );
     field("why", view.why_in_words().map(|why| why.replace('\n', &format!("\n{:12}", ""))));
     field("delivered", &view.delivered);
+    field("note", view.delivered.iter().flat_map(|delivered| delivered.notes()));
     if view.push_in_doubt && !view.is_live() {
         field("delivered", ["unknown: its push may have landed"]);
     }

@@ -58,6 +58,7 @@ pub(super) async fn diff(
 ) -> Result<()> {
     let backend = context.backend()?;
     let view = settled(&*backend, run).await?;
+    warn_of_repairs(&view);
     let id = view.run_id.clone();
     let span = match attempt {
         Some(attempt) => {
@@ -89,6 +90,17 @@ pub(super) async fn diff(
     Ok(())
 }
 
+/// A repair's work goes to the branch at origin, and never into the run's own files.
+fn warn_of_repairs(view: &RunView) {
+    let is_repaired = view.following.as_ref().is_some_and(|following| following.repairs > 0);
+    if let Some(delivered) = view.delivered.as_ref().filter(|_| is_repaired) {
+        let branch = if delivered.merged { &delivered.target } else { &delivered.branch };
+        console::warning(format!(
+            "this is the run's work before its repairs; `git fetch origin {branch}` gets that with them"
+        ));
+    }
+}
+
 fn coloured(line: &str) -> Text {
     let styles =
         [("diff ", BOLD), ("+++", BOLD), ("---", BOLD), ("@@", DIM), ("+", GOOD), ("-", BAD)];
@@ -101,6 +113,7 @@ fn coloured(line: &str) -> Text {
 pub(super) async fn apply(context: &Context, run: &str) -> Result<()> {
     let backend = context.backend()?;
     let view = settled(&*backend, run).await?;
+    warn_of_repairs(&view);
     let id = &view.run_id;
     let applied = async {
         if view.is_live() {

@@ -303,7 +303,11 @@ fn events_for(
             let due = batch.runs().enumerate().filter(|&(_, run)| is_due(run) && !has_pushed(run));
             let tasks: Vec<_> = due.map(|(task, _)| task).collect();
             if tasks.is_empty() {
-                return reject("none of its runs has failed without pushing its work");
+                return reject(if batch.work.left_out.is_empty() {
+                    "none of its runs has failed without pushing its work"
+                } else {
+                    "none of its runs has failed without pushing its work; for the repositories that were left out, start another batch"
+                });
             }
             let work = work.clone();
             Some(if *continues {

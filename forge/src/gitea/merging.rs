@@ -5,7 +5,7 @@ use hexfleet_kernel::GitId;
 use serde_json::json;
 
 use super::Client;
-use super::replies::RepositoryReply;
+use super::replies::{PullReply, RepositoryReply};
 use crate::common::{SETTLING, foregone, settled};
 use crate::{Error, Merging, Result};
 
@@ -39,9 +39,33 @@ pub(super) async fn when_ready(client: &Client, number: u64, tip: &GitId) -> Res
 }
 
 async fn request(client: &Client, number: u64, tip: &GitId, must_wait: bool) -> Result<Merging> {
-    let Some(style) = style_of(&client.repository().await?) else {
-        return Ok(Merging::Refused("the repository allows no way to merge".to_owned()));
-    };
+    let mut outcome = Merging::Refused("the repository allows no way to merge".to_owned());
+    for style in styles_of(&client.repository().await?) {
+        // Gitea answers such a request with a 500.
+        if style == "fast-forward-only" && has_diverged(client, number).await? {
+            return Ok(Merging::Behind);
+        }
+        outcome = request_in(style, client, number, tip, must_wait).await?;
+        // A rebase meets again each conflict that a merge commit has resolved.
+        if !matches!(&outcome, Merging::Refused(said) if style.starts_with("rebase") && said.contains("onflict"))
+        {
+            break;
+        }
+    }
+    Ok(outcome)
+}
+
+async fn has_diverged(client: &Client, number: u64) -> Result<bool> {
+    Ok(client.api.get::<PullReply>(&format!("pulls/{number}")).await?.diverged_ends().is_some())
+}
+
+async fn request_in(
+    style: &str,
+    client: &Client,
+    number: u64,
+    tip: &GitId,
+    must_wait: bool,
+) -> Result<Merging> {
     let fields =
         json!({ "Do": style, "head_commit_id": tip, "merge_when_checks_succeed": must_wait });
     // A success has no body.
@@ -67,8 +91,8 @@ fn outcome_of(said: String) -> Merging {
     }
 }
 
-/// The repository's own choice, or else the first that it allows.
-fn style_of(repository: &RepositoryReply) -> Option<&'static str> {
+/// Those that the repository allows, with its own choice first.
+fn styles_of(repository: &RepositoryReply) -> Vec<&'static str> {
     let styles = [
         ("merge", repository.allow_merge_commits),
         ("squash", repository.allow_squash_merge),
@@ -76,9 +100,10 @@ fn style_of(repository: &RepositoryReply) -> Option<&'static str> {
         ("rebase-merge", repository.allow_rebase_explicit),
         ("fast-forward-only", repository.allow_fast_forward_only_merge),
     ];
-    let allowed = || styles.iter().filter(|(_, is)| *is != Some(false)).map(|(style, _)| *style);
-    let chosen = allowed().find(|style| repository.default_merge_style.as_deref() == Some(style));
-    chosen.or_else(|| allowed().next())
+    let allowed = styles.iter().filter(|(_, is)| *is != Some(false)).map(|(style, _)| *style);
+    let mut allowed = Vec::from_iter(allowed);
+    allowed.sort_by_key(|style| repository.default_merge_style.as_deref() != Some(style));
+    allowed
 }
 
 #[cfg(test)]
@@ -93,7 +118,7 @@ mod tests {
                 "default_merge_style": chosen,
                 "allow_merge_commits": allows_merge,
             });
-            style_of(&serde_json::from_value(repository).unwrap())
+            styles_of(&serde_json::from_value(repository).unwrap()).first().copied()
         };
         assert_eq!(style("rebase", true), Some("rebase"));
         assert_eq!(style("merge", false), Some("squash"));

@@ -1,5 +1,6 @@
 //! CI's results on a commit. GitHub has two kinds: check runs, and the older commit statuses.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use hexfleet_kernel::{GitId, Timestamp, text};
@@ -32,7 +33,7 @@ pub(super) async fn on(client: &Client, commit: &GitId) -> Result<Vec<Check>> {
         Some(runs) => runs,
         None => jobs_of_actions(client, commit).await?,
     };
-    let mut checks = one_per_name(runs.into_iter().map(|run| (run.id, run.check)));
+    let mut checks = without_superseded(client, commit, runs).await?;
 
     let route = format!("commits/{commit}/status");
     let statuses = read(client, Source::Statuses, &route, |page: Statuses| page.statuses).await?;
@@ -40,17 +41,38 @@ pub(super) async fn on(client: &Client, commit: &GitId) -> Result<Vec<Check>> {
     Ok(checks)
 }
 
-/// No fine-grained token may read check runs, but one may read the jobs that Actions makes them for.
-async fn jobs_of_actions(client: &Client, commit: &GitId) -> Result<Vec<Run>> {
+/// A workflow that has run twice on a commit leaves two check runs of one name, and only the later
+/// counts. But two workflows may have jobs of one name too, and then both count.
+async fn without_superseded(client: &Client, commit: &GitId, runs: Vec<Run>) -> Result<Vec<Check>> {
+    let names: BTreeSet<_> = runs.iter().map(|run| &run.check.name).collect();
+    let workflows =
+        if names.len() < runs.len() { workflows_on(client, commit).await? } else { Vec::new() };
+    let mut by_source = BTreeMap::<_, Vec<_>>::new();
+    for run in runs {
+        let is_its = |workflow: &&Workflow| {
+            workflow.check_suite_id.is_some() && workflow.check_suite_id == run.suite
+        };
+        let workflow = workflows.iter().find(is_its).map(|it| (it.workflow_id, it.event.clone()));
+        by_source.entry(workflow.ok_or(run.suite)).or_default().push((run.id, run.check));
+    }
+    Ok(by_source.into_values().flat_map(one_per_name).collect())
+}
+
+async fn workflows_on(client: &Client, commit: &GitId) -> Result<Vec<Workflow>> {
     let route = format!("actions/runs?head_sha={commit}");
     let runs = read(client, Source::Actions, &route, |page: Workflows| page.workflow_runs).await?;
+    Ok(runs.unwrap_or_default())
+}
+
+/// No fine-grained token may read check runs, but one may read the jobs that Actions makes them for.
+async fn jobs_of_actions(client: &Client, commit: &GitId) -> Result<Vec<Run>> {
     let mut jobs = Vec::new();
-    for workflow in runs.into_iter().flatten() {
+    for workflow in workflows_on(client, commit).await? {
         let route = format!("actions/runs/{}/jobs?filter=latest", workflow.id);
-        jobs.extend(client.api.list_in(&route, |page: Jobs| page.jobs).await?);
-    }
-    for job in &mut jobs {
-        job.check.job = job.id;
+        for mut job in client.api.list_in(&route, |page: Jobs| page.jobs).await? {
+            (job.check.job, job.suite) = (job.id, workflow.check_suite_id);
+            jobs.push(job);
+        }
     }
     Ok(jobs)
 }
@@ -96,6 +118,9 @@ struct Workflows {
 #[derive(Clone, Deserialize)]
 struct Workflow {
     id: u64,
+    workflow_id: Option<u64>,
+    event: Option<String>,
+    check_suite_id: Option<u64>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -108,6 +133,7 @@ struct Jobs {
 #[serde(from = "RunReply")]
 struct Run {
     id: Option<u64>,
+    suite: Option<u64>,
     check: Check,
 }
 
@@ -121,6 +147,13 @@ struct RunReply {
     output: Output,
     #[serde(default, deserialize_with = "lenient")]
     app: App,
+    #[serde(default, deserialize_with = "lenient")]
+    check_suite: Suite,
+}
+
+#[derive(Default, Deserialize)]
+struct Suite {
+    id: Option<u64>,
 }
 
 #[derive(Default, Deserialize)]
@@ -156,7 +189,7 @@ impl From<RunReply> for Run {
             // A job of Actions has the id of its check run.
             job: run.id.filter(|_| run.app.slug == "github-actions"),
         };
-        Self { id: run.id, check }
+        Self { id: run.id, suite: run.check_suite.id, check }
     }
 }
 

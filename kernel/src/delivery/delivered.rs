@@ -56,11 +56,14 @@ pub struct PullRequest {
     /// Why it was not merged, though that was asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub not_merged: Option<String>,
+    /// The labels and reviewers that the forge has refused.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
 }
 
 impl PullRequest {
     pub fn new(number: u64, url: String) -> Self {
-        Self { number, url, auto_merge: false, not_merged: None }
+        Self { number, url, auto_merge: false, not_merged: None, notes: Vec::new() }
     }
 }
 
@@ -73,6 +76,10 @@ impl Delivered {
     pub fn set_state(&mut self, state: PullState) {
         self.state = Some(state);
         self.merged = state == PullState::Merged;
+    }
+
+    pub fn notes(&self) -> &[String] {
+        self.pull_request.as_ref().map_or(&[], |pull| &pull.notes)
     }
 
     /// Its pull request, for as long as that is not known to have ended.

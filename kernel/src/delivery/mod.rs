@@ -146,6 +146,7 @@ pub enum ForgeTask {
     /// `secrets` are the names of those that the run's attempts get.
     CheckAccess { delivery: Box<Delivery>, secrets: Vec<String> },
     /// Makes a repair's first files: its branch as origin has it, with the target merged in if asked.
+    /// A delivery that has no branch yet gets its target's files.
     CatchUp { delivery: Box<Delivery>, merges_target: bool },
     /// Makes the commit. The run's files become exactly those of that.
     Commit(Arc<DeliverySpec>),

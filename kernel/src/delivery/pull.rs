@@ -55,6 +55,8 @@ pub struct PullStatus {
     pub failed: Vec<FailedCheck>,
     /// The names of those that are red on the target too.
     pub failed_on_target: Vec<String>,
+    /// The names of those that were cancelled, or wait for a person.
+    pub stopped: Vec<String>,
     /// The standing requests of people who may write.
     pub requests: Vec<ChangeRequest>,
     /// Why the forge did not merge it, when it was last asked to.
@@ -144,6 +146,7 @@ impl PullStatus {
             checks: ChecksState::None,
             failed: Vec::new(),
             failed_on_target: Vec::new(),
+            stopped: Vec::new(),
             requests: Vec::new(),
             refusal: None,
             is_discussed: false,

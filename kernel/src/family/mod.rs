@@ -44,6 +44,10 @@ pub struct Lineage {
     pub owns: Option<Vec<Glob>>,
     /// The work of its needs, which it merges before anything else.
     pub inherits: Vec<Part>,
+    /// Its needs have been followed to their merge, and repairs and people may have changed them. So it
+    /// fetches the target for its first files, and inherits nothing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub starts_from_target: bool,
     /// Some ancestor delivers, or speaks to a forge.
     #[serde(default)]
     pub uses_forge: bool,

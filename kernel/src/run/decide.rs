@@ -107,6 +107,8 @@ pub enum Rejection {
     AttemptClosed(AttemptId),
     #[error("it has asked no question")]
     NoQuestion,
+    #[error("it only follows its pull request, and its graph has no agent to tell")]
+    NoAgent,
     #[error("it is still live")]
     NotPaused,
     #[error("the text is longer than 1 MiB; put it in a file, and name that")]
@@ -199,6 +201,11 @@ impl Decision {
             Input::Lost { attempt, cause } => self.lose(attempt, cause),
             Input::Observed(scan) => self.scan(*scan),
             Input::Tick => self.tick(),
+            Input::Steer(_) | Input::SteerNow(_)
+                if self.run.is_following() && self.run.repairing_step().is_none() =>
+            {
+                Err(Rejection::NoAgent)
+            }
             Input::Steer(text) => self.emit(Event::Steered { text, now: false, is_kept: false }),
             Input::SteerNow(text) => self.steer_now(text),
             Input::Respond(text) => self.respond(None, text),

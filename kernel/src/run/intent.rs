@@ -91,7 +91,7 @@ impl Run {
             }),
             AttemptKind::CatchUp => Some(ForgeTask::CatchUp {
                 delivery: self.plan.delivery.clone()?,
-                merges_target: self.plan.repair.as_ref()?.merges_target,
+                merges_target: self.plan.repair.as_ref().is_some_and(|repair| repair.merges_target),
             }),
             AttemptKind::Agent
             | AttemptKind::Command

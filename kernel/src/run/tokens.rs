@@ -125,6 +125,10 @@ impl Run {
         let mut lines = Vec::new();
         for id in graph.in_order() {
             let NodeKind::Command(command) = &graph.nodes[id].kind else { continue };
+            // A script that makes the change is no check, and must not be run a second time.
+            if command.edits && *id == graph.entry {
+                continue;
+            }
             for step in command.steps.iter().filter(|step| step.check.is_some()) {
                 let line = format!("    {}", step.command_line());
                 if !lines.contains(&line) {

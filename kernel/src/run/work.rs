@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::EditedSetting;
 use super::policy::evidence::Author;
 use super::{Activity, Run};
-use crate::{AttemptKind, NodeId};
+use crate::{AttemptKind, NodeId, NodeKind};
 use crate::{
     Carried, Change, Disposition, Files, GitId, LeftOut, Omission, Outcome, Plan, Purpose,
 };
@@ -43,6 +43,9 @@ pub(crate) struct Authorship {
     /// The files of the project's config and harness that attempts, or edits that were handed
     /// back, have changed.
     pub(crate) settings: BTreeMap<String, EditedSetting>,
+    /// The graph began with a command that edits, and that has changed something.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_scripted: bool,
 }
 
 impl FileState {
@@ -233,6 +236,10 @@ impl Run {
     pub(super) fn record_changes_by_attempt(&mut self, changes: &[Change]) {
         self.evidence.record_changes(changes, Author::at(self.node()));
         self.record_edited_settings(changes);
+        let is_script = matches!(&self.node().kind, NodeKind::Command(command) if command.edits)
+            && self.visit.node == self.plan.graph.entry
+            && self.files.authorship.editors.is_empty();
+        self.files.authorship.is_scripted |= is_script && !changes.is_empty();
         let writes = matches!(self.attempt_kind(), Some(AttemptKind::Agent | AttemptKind::Join));
         if writes && changes.iter().any(|change| !self.evidence.is_note(&change.path)) {
             let editors = &mut self.files.authorship.editors;

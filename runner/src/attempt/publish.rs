@@ -2,7 +2,9 @@
 
 use hexfleet_forge::{self as forge, Forge, Merging, NewPull, text};
 use hexfleet_kernel::attempt::End;
-use hexfleet_kernel::delivery::{Delivered, DeliveryMode, DeliverySpec, PullRequest, PullState};
+use hexfleet_kernel::delivery::{
+    Delivered, DeliveryMode, DeliverySpec, DeliveryStyle, PullRequest, PullState,
+};
 use hexfleet_snapshot::{DeliveryRepo, Pushed};
 
 use super::clone::failed;
@@ -147,17 +149,16 @@ impl Attempt<'_> {
         delivered.set_state(pull.state);
         // A follow-up leaves the labels and the reviewers as people have arranged them since.
         if pull.state == PullState::Open && delivery.branch.is_none() {
-            if let Some(labels) = delivery.style.labels.as_ref().filter(|labels| !labels.is_empty())
-            {
-                self.note_refusal("its labels", forge.add_labels(pull.number, labels).await)?;
+            let DeliveryStyle { labels, reviewers, .. } = &delivery.style;
+            if let Some(labels) = labels.as_ref().filter(|labels| !labels.is_empty()) {
+                request
+                    .notes
+                    .extend(refusal("its labels", forge.add_labels(pull.number, labels).await)?);
             }
-            if let Some(reviewers) =
-                delivery.style.reviewers.as_ref().filter(|names| !names.is_empty())
-            {
-                self.note_refusal(
-                    "its reviewers",
-                    forge.request_reviews(pull.number, reviewers).await,
-                )?;
+            // One name that the forge refuses would take the others with it.
+            for name in reviewers.iter().flatten() {
+                let asked = forge.request_reviews(pull.number, std::slice::from_ref(name)).await;
+                request.notes.extend(refusal(&format!("the reviewer {name}"), asked)?);
             }
         }
         // A run that follows merges by itself, so that nothing merges while a repair is due.
@@ -182,15 +183,14 @@ impl Attempt<'_> {
         delivered.pull_request = Some(request);
         Ok(())
     }
+}
 
-    /// A label that does not exist is no reason to fail a pull request that is open.
-    fn note_refusal(&mut self, what: &str, done: forge::Result<()>) -> forge::Result<()> {
-        match done {
-            Err(refusal @ forge::Error::Refused { .. }) => {
-                self.outcome.notes.push(format!("the pull request lacks {what}: {refusal}"));
-                Ok(())
-            }
-            done => done,
+/// A label or a reviewer that the forge refuses is worth a note, and fails nothing.
+fn refusal(what: &str, done: forge::Result<()>) -> forge::Result<Option<String>> {
+    match done {
+        Err(forge::Error::Refused { said, .. }) => {
+            Ok(Some(format!("the pull request lacks {what}: {said}")))
         }
+        done => done.map(|()| None),
     }
 }

@@ -80,6 +80,9 @@ impl DeliveryRepo {
         left_out.extend(self.restore_filtered(spec, &history, parent).await?);
         let tree = self.checkout.git.call(&["write-tree"]).id().await?;
         let shared = self.check_nothing_undone(&history, &tree).await?;
+        if spec.caught_up.is_some() {
+            self.check_branch_kept(&history, &tree).await?;
+        }
         let taken_in: Vec<_> = [&history.base].into_iter().chain(&shared).collect();
         self.check_as_judged(spec, prefix, work, &taken_in, &tree).await?;
 
@@ -106,6 +109,9 @@ impl DeliveryRepo {
             }
             (None, _) => commit.clone(),
         };
+        if let (Some(_), Some(target)) = (&spec.caught_up, &target) {
+            self.check_work_left(&tip, &target.commit).await?;
+        }
         self.check_no_secret(&history, &tip, secrets).await?;
 
         let known = std::slice::from_ref(work);

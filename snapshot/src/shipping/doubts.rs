@@ -196,12 +196,7 @@ impl DeliveryRepo {
         let shared = vec![then, now];
         let Some(fork) = fork else { return Ok(shared) };
         for newer in shared.iter().filter(|commit| **commit != fork) {
-            // Where both have changed the same lines, the run may have resolved that. The file's other lines still count.
-            let git = self.checkout.git.clone().config("merge.default", "run-first");
-            let git = git.config("merge.run-first.driver", "git merge-file --ours %A %O %B");
-            let merged = merge_trees(&git, &fork, tree, newer).await?;
-            let mut undone = self.paths_between(tree, &merged.tree).await?;
-            undone.retain(|path| !merged.conflicts.contains(path));
+            let undone = self.undone_in(tree, &fork, newer).await?;
             if !undone.is_empty() {
                 return refuse(format!(
                     "its HEAD was moved, and its files would undo what the target has in {}; {BY_HAND}",
@@ -210,6 +205,22 @@ impl DeliveryRepo {
             }
         }
         Ok(shared)
+    }
+
+    /// The paths in which `tree` lacks what was done from `fork` to `newer`.
+    pub(super) async fn undone_in(
+        &self,
+        tree: &GitId,
+        fork: &GitId,
+        newer: &GitId,
+    ) -> Result<Vec<String>> {
+        // Where both have changed the same lines, the run may have resolved that. The file's other lines still count.
+        let git = self.checkout.git.clone().config("merge.default", "run-first");
+        let git = git.config("merge.run-first.driver", "git merge-file --ours %A %O %B");
+        let merged = merge_trees(&git, fork, tree, newer).await?;
+        let mut undone = self.paths_between(tree, &merged.tree).await?;
+        undone.retain(|path| !merged.conflicts.contains(path));
+        Ok(undone)
     }
 
     /// The gates have judged the run's files. Through git's index, `tree` can differ from those:

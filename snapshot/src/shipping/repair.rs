@@ -9,7 +9,7 @@ use super::DeliveryRepo;
 use super::commit::{Committer, History};
 use crate::git::text_fields;
 use crate::merge::{committing, merge_commits};
-use crate::origin::fetch_branch;
+use crate::origin::{fetch_branch, fetch_target};
 use crate::{Error, Result};
 
 impl DeliveryRepo {
@@ -24,8 +24,15 @@ impl DeliveryRepo {
         known: &Files,
         blobs: &Blobs,
     ) -> Result<(CaughtUp, Files)> {
-        let name = delivery.branch.as_deref().unwrap_or_default();
-        let branch = fetch_branch(&self.online, &self.remote, name).await?;
+        let (name, branch) = match &delivery.branch {
+            Some(name) => (name.clone(), fetch_branch(&self.online, &self.remote, name).await?),
+            None => {
+                let target = fetch_target(&self.online, &self.remote, delivery.mode).await?;
+                let target =
+                    target.ok_or_else(|| Error::NoDefaultBranch(self.remote.url().to_owned()))?;
+                (target.branch, target.commit)
+            }
+        };
         let mut found = CaughtUp { branch: branch.clone(), target: None, conflicts: Vec::new() };
         let mut start = branch.clone();
         if merges_target {
@@ -105,6 +112,30 @@ impl DeliveryRepo {
                 ))
             })?;
         committer.commit(&tree, &[latest, commit.clone()], &format!("Merge {}", spec.branch)).await
+    }
+
+    /// An agent that resets to an older commit takes away what people have added since.
+    pub(super) async fn check_branch_kept(&self, history: &History, tree: &GitId) -> Result<()> {
+        let fork = self.checkout.merge_base(&history.head, &history.base).await?;
+        let Some(fork) = fork.filter(|fork| *fork != history.base) else { return Ok(()) };
+        match text::listed(self.undone_in(tree, &fork, &history.base).await?) {
+            Some(paths) => Err(Error::Undeliverable(format!(
+                "its HEAD was moved back, and its files would undo what the branch has in {paths}"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// To take all the work back turns any check green, and would merge as a success.
+    pub(super) async fn check_work_left(&self, tip: &GitId, target: &GitId) -> Result<()> {
+        let merged = merge_commits(&self.checkout.git, target, tip).await?;
+        if merged.conflicts.is_empty() && self.paths_between(target, &merged.tree).await?.is_empty()
+        {
+            return Err(Error::Undeliverable(
+                "it would leave the pull request with no change to its target".to_owned(),
+            ));
+        }
+        Ok(())
     }
 
     /// Whether the run's own commits lie on top of all that the branch had.

@@ -98,3 +98,17 @@ checks: {codemod: [sh, -c, 'sed -i s/start/moved/ notes.txt; if [ -e fragile ]; 
     };
     assert_eq!([files(0), files(1)], ["notes.txt\n", "by-agent\nfragile\nnotes.txt\n"]);
 }
+
+#[test]
+fn a_codemod_that_its_agent_undoes_is_a_failure_and_not_unchanged() {
+    let _machine = shared_machine();
+    let project = Project::new();
+    let config = "workers: {sh: {command: [sh, -c, 'git checkout .; echo Mended.'], result: text}}
+roles: {implementer: {worker: sh}}
+checks: {codemod: [sed, -i, s/start/moved/, notes.txt], test: [grep, start, notes.txt]}
+";
+    project.write("../.config/hex/config.yaml", config);
+    let run = ["run", "codemod", "-p", "Move on", "--deliver", "branch", "--json"];
+    let ended = project.with_origin().hexfleet(&run).exits(1).json();
+    assert_mentions(text(&ended["why"]), &["an agent has undone all of it"]);
+}

@@ -15,6 +15,7 @@ case $told in
 *"has left conflicts"*) sed -i "/^[<=>|]\{7\}/d" notes.txt ;;
 *"Repair of the pull request"*)
     case $told in *THE-LOG*) touch mended ;; esac
+    eval "$(echo "$told" | sed -n "s/^SCRIPT: //p" | tail -1)"
     case $told in *OUTSIDER*|*UNSENT*) touch misled ;; esac
     case $told in *"Name it better"*) touch renamed; echo "REPLY 2: It has a better name." ;; esac ;;
 *) eval "$(echo "$told" | head -1)" ;;

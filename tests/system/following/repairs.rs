@@ -178,3 +178,56 @@ fn the_end_of_a_pull_request_that_nobody_follows_is_known() {
         assert_eq!(outcomes["total"]["merged_share"], 0.5, "{outcomes:#}");
     }
 }
+
+#[test]
+fn a_repair_that_takes_work_away_is_not_pushed() {
+    let _machine = shared_machine();
+    let scene = Scene::local(Hosting::github());
+    let Scene { project, hosted, .. } = &scene;
+    for (script, why) in [
+        ("git reset -q --hard HEAD^; touch other", "would undo what the branch has in theirs"),
+        ("git rm -q new theirs", "no change to its target"),
+    ] {
+        let run = scene.follow("pr", "touch new");
+        let first = scene.head_after(&run, 0);
+        scene.colleague_pushes(&hosted.pulls().pop().unwrap().branch, "touch theirs");
+        let head = eventually("their commit", || {
+            hosted.pulls().pop().map(|pull| pull.head).filter(|head| *head != first)
+        });
+        hosted.set_status(&head, "ci", Ci::Failure, &format!("SCRIPT: {script}"));
+        let status = project.status_when(&run, |status| status["question"].is_string());
+        assert_mentions(text(&status["question"]), &[why]);
+        assert_eq!(hosted.pulls().pop().unwrap().head, head);
+        project.hexfleet(&["cancel", &run]).exits(0);
+    }
+}
+
+#[test]
+fn a_story_starts_from_its_needs_as_they_were_merged() {
+    let _machine = shared_machine();
+    let scene = Scene::local(Hosting::github());
+    let Scene { project, hosted, .. } = &scene;
+    project.write(".hex/backlog/one.md", "---\ngraph: g\n---\ntouch one unwanted\n");
+    project.write(".hex/backlog/two.md", "---\ngraph: g\nneeds: [one]\n---\nls > two\n");
+    let drive = project.json(&[
+        "drive",
+        "--all",
+        "--deliver",
+        "pr",
+        "--follow",
+        "--no-baseline",
+        "--detach",
+    ]);
+    let first = eventually("the first pull request", || hosted.pulls().pop());
+    hosted.set_status(&first.head, "ci", Ci::Failure, "SCRIPT: rm unwanted");
+    eventually("its repair", || (hosted.pulls()[0].head != first.head).then_some(()));
+    hosted.merge(first.number);
+    let second = eventually("the second", || hosted.pulls().into_iter().nth(1));
+    assert_eq!(
+        (&*second.base, scene.at(&second.branch, "cat two")),
+        ("main", "notes.txt\none\ntwo\n".to_owned())
+    );
+    hosted.merge(second.number);
+    let stories = &project.wait(text(&drive["run_id"]), 0)["stories"];
+    assert_eq!(each(&each(stories, "delivered"), "state"), json!(["merged", "merged"]));
+}

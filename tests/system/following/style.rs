@@ -8,7 +8,7 @@ const STYLE: &str = "delivery:
   commit_message: 'chore({{graph}}): {{title}}'
   draft: true
   labels: [bug]
-  reviewers: [colleague]
+  reviewers: [nobody, colleague]
   sign: true
 ";
 
@@ -38,6 +38,7 @@ fn a_pull_request_keeps_to_the_teams_rules() {
             json!([pull.title, pull.is_draft, pull.labels, pull.reviewers]),
             json!(["chore: touch new", true, ["bug"], ["colleague"]])
         );
+        assert_mentions(&ended["delivered"]["pull_request"]["notes"].to_string(), &["nobody"]);
         assert_mentions(&pull.body, &["## THE-CHECKLIST"]);
         let log = "git -c gpg.ssh.allowedSignersFile=$HOME/signers log -1 --format='%G? %s'";
         assert_eq!(scene.at(&pull.branch, log), "G chore(g): touch new\n");

@@ -6,7 +6,7 @@ use std::time::Duration;
 use humantime::format_duration;
 
 use super::{FollowEvent, Following};
-use crate::delivery::repair::{check_cause, merge_cause, review_cause};
+use crate::delivery::repair::{check_cause, commit_cause, merge_cause, review_cause, steer_cause};
 use crate::run::transition::route::Next;
 use crate::run::{Activity, Conclusion, Phase};
 use crate::{
@@ -22,6 +22,8 @@ const MAX_UPDATES: u32 = 10;
 const BEFORE_MERGE: Duration = Duration::from_secs(10);
 /// The same for a commit that has no check yet, though its target has some.
 const BEFORE_UNCHECKED_MERGE: Duration = Duration::from_secs(120);
+/// The same where an earlier commit of the pull request has had checks.
+const BEFORE_MERGE_WITHOUT_ITS_CI: Duration = Duration::from_secs(30 * 60);
 
 pub(super) enum Due {
     Nothing,
@@ -82,13 +84,14 @@ impl Run {
     pub(super) fn due(&self) -> Due {
         let Some((following, status)) = self.open_status() else { return Due::Nothing };
         let has_editor = self.repairing_step().is_some();
-        let is_steered = has_editor && !self.guidance.steers.is_empty();
-        let Some(repair) = following.repair_for(status, is_steered, self.is_to_merge()) else {
+        let steers = &self.guidance.steers;
+        let Some(repair) = following.repair_for(status, steers, self.is_to_merge()) else {
             return Due::Nothing;
         };
-        let is_update = repair.merges_target && status.mergeability == Mergeability::Behind;
+        let is_steered = steers.iter().any(|steer| !following.tried.contains(&steer_cause(steer)));
+        let is_update = !repair.needs_agent() && status.mergeability != Mergeability::Conflicts;
         let bound = self.plan.graph.budget.repairs.unwrap_or(DEFAULT_REPAIRS);
-        let why = if !has_editor && !repair.merges_target {
+        let why = if !has_editor && repair.needs_agent() {
             "its graph has no agent that could mend that".to_owned()
         } else if following.is_granted || is_steered {
             return Due::Repair(repair);
@@ -97,10 +100,10 @@ impl Run {
                 "its last repair did not mend that: {}",
                 following.failure.as_deref().unwrap_or_default()
             )
-        } else if following.updates >= MAX_UPDATES && repair.merges_target {
-            format!("the target has been merged in {} times already", following.updates)
+        } else if following.updates >= MAX_UPDATES && !repair.needs_agent() {
+            format!("it has been brought up to date {} times already", following.updates)
         } else if following.repairs >= bound && !is_update {
-            format!("it has had the {bound} repairs that `repairs` allows")
+            format!("it has had {} repairs, and `repairs` allows {bound}", following.repairs)
         } else {
             return Due::Repair(repair);
         };
@@ -123,6 +126,9 @@ impl Run {
         let (following, status) = self.open_status()?;
         let settling = match status.checks {
             ChecksState::Pending | ChecksState::Failed => return None,
+            ChecksState::None | ChecksState::Expected if following.has_had_checks => {
+                BEFORE_MERGE_WITHOUT_ITS_CI
+            }
             ChecksState::Expected => BEFORE_UNCHECKED_MERGE,
             ChecksState::None | ChecksState::Passed | ChecksState::FailedOnTarget => BEFORE_MERGE,
         };
@@ -131,6 +137,7 @@ impl Run {
             && matches!(self.due(), Due::Nothing)
             && status.mergeability == Mergeability::Ready
             && !status.is_draft
+            && status.head == following.delivered.tip
             && status.target == following.given_target
             && following.unmet_requests(status).next().is_none()
             && now.since(following.head_since) >= settling;
@@ -195,7 +202,7 @@ impl Following {
     fn repair_for(
         &self,
         status: &PullStatus,
-        is_steered: bool,
+        steers: &[String],
         is_to_merge: bool,
     ) -> Option<Repair> {
         let head = &status.head;
@@ -205,6 +212,8 @@ impl Following {
             merges_target: true,
             checks: Vec::new(),
             requests: Vec::new(),
+            steers: steers.to_vec(),
+            last_failure: self.failure.clone(),
         };
         if status.mergeability == Mergeability::Conflicts && is_ours(merge_cause(head)) {
             return Some(merge);
@@ -215,14 +224,20 @@ impl Following {
         requests.retain(|request| {
             !self.answered.contains(&request.id) && is_ours(review_cause(request))
         });
-        if is_steered || !checks.is_empty() || !requests.is_empty() {
+        if !steers.is_empty() || !checks.is_empty() || !requests.is_empty() {
             return Some(Repair { merges_target: false, checks, requests, ..merge });
         }
         // To catch up any sooner would only have the checks start again.
         let is_all_that_is_left = is_to_merge
-            && status.mergeability == Mergeability::Behind
             && !matches!(status.checks, ChecksState::Pending | ChecksState::Failed)
             && self.unmet_requests(status).next().is_none();
-        if is_all_that_is_left && is_ours(merge_cause(head)) { Some(merge) } else { None }
+        if !is_all_that_is_left {
+            None
+        } else if status.mergeability == Mergeability::Behind {
+            is_ours(merge_cause(head)).then_some(merge)
+        } else {
+            let is_unchecked = *head != self.delivered.tip && is_ours(commit_cause(head));
+            is_unchecked.then_some(Repair { merges_target: false, ..merge })
+        }
     }
 }

@@ -22,7 +22,8 @@ pub use self::polling::{Poll, PollOrder};
 pub use self::view::FollowView;
 use super::Run;
 use crate::{
-    Checkpoint, Delivered, GitId, PullState, PullStatus, Repair, ReviewReply, Timestamp, Unit,
+    Checkpoint, ChecksState, Delivered, GitId, PullState, PullStatus, Repair, ReviewReply,
+    Timestamp, Unit,
 };
 
 /// Its JSON is a stored format: add to it, but change nothing.
@@ -79,8 +80,9 @@ pub(crate) struct Following {
     since: Timestamp,
     /// Absent until the first look, and from the end of a repair until the next.
     status: Option<Arc<PullStatus>>,
-    /// When the pull request's newest commit was first seen.
+    /// When CI was last given cause to start: by a new commit, or by the end of a draft.
     head_since: Timestamp,
+    has_had_checks: bool,
     /// The commit that the last repair has pushed over, and when. A forge may go on showing that.
     replaced: Option<(GitId, Timestamp)>,
     trouble: Option<String>,
@@ -113,6 +115,7 @@ impl Following {
             since: at,
             status: None,
             head_since: at,
+            has_had_checks: false,
             replaced: None,
             trouble: None,
             repair: None,
@@ -135,6 +138,7 @@ impl Following {
     pub(super) fn to_carry_on(&self) -> Self {
         Self {
             given_target: self.given_target.clone(),
+            has_had_checks: self.has_had_checks,
             checkpoint: self.checkpoint.clone(),
             answered: self.answered.clone(),
             disputed: self.disputed.clone(),
@@ -149,9 +153,10 @@ impl Following {
     }
 
     fn record_status(&mut self, status: &Arc<PullStatus>, at: Timestamp) {
-        if self.status.as_ref().is_none_or(|last| last.head != status.head) {
+        if self.status.as_ref().is_none_or(|last| last.head != status.head || last.is_draft) {
             self.head_since = at;
         }
+        self.has_had_checks |= !matches!(status.checks, ChecksState::None | ChecksState::Expected);
         // A repair that is under way may just have pushed.
         let has_other_commits = status.head != self.delivered.tip && self.repair.is_none();
         self.is_touched |= has_other_commits || status.is_discussed || !status.requests.is_empty();
@@ -185,8 +190,8 @@ impl Run {
                 let checkpoint = report.repair.as_ref().and_then(|told| told.checkpoint.clone());
                 following.checkpoint = checkpoint.or(following.checkpoint.take());
                 *(if *is_counted { &mut following.repairs } else { &mut following.updates }) += 1;
-                following.record_repair(&repair, tip.as_ref(), replies, at);
                 following.failure.clone_from(failure);
+                following.record_repair(&repair, tip.as_ref(), replies, at);
                 self.guidance.steers.clone_from(steers);
                 self.visit.is_forked = false;
             }
@@ -202,6 +207,7 @@ impl Run {
             FollowEvent::LeftToPeople { causes } => {
                 following.left_to_people.extend(causes.iter().cloned());
                 following.is_touched = true;
+                self.guidance.steers.clear();
                 self.record_end_of_question(at);
             }
         }
@@ -242,6 +248,7 @@ impl Following {
                 self.replaced = Some((repair.head.clone(), at));
                 self.tried.clear();
             }
+            None if self.failure.is_none() => self.delivered.tip = repair.head.clone(),
             None => self.tried.extend(repair.causes()),
         }
         self.status.take_if(|status| !status.has_ended());

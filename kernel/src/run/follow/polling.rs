@@ -9,7 +9,7 @@ use crate::run::decide::{Decided, Decision};
 use crate::{Delivered, Event, PullStatus, Rejection, ReviewReply, Run, Timestamp};
 
 /// How long after a push a forge may still show the commit before it.
-const FORGE_LAG: Duration = Duration::from_secs(5 * 60);
+const FORGE_LAG: Duration = Duration::from_secs(60);
 
 /// One round of a poller's work. Each part is safe to repeat.
 #[derive(Debug, Clone, PartialEq, Eq)]

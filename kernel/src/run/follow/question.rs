@@ -39,7 +39,7 @@ impl Decision {
             None => (text.trim(), ""),
         };
         match word.to_lowercase().as_str() {
-            REPAIR if self.run.repairing_step().is_none() && !repair.merges_target => {
+            REPAIR if self.run.repairing_step().is_none() && repair.needs_agent() => {
                 Err(Rejection::NoSuchOutcome(format!("{WAIT}, {ABANDON}")))
             }
             REPAIR => {

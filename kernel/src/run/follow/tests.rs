@@ -184,7 +184,7 @@ fn each_thread_gets_its_reply_once_and_an_answered_review_starts_nothing() {
     let mut run = following(DeliveryMode::Pr, "");
     let prompt = run.see(reviewed_at(7)).repair(None, &[]).prompt();
     assert!(prompt.contains("ASK-x") && prompt.contains("ASK-y"));
-    run.mend("Both are done.\n**Reply 2:** Renamed.", 8);
+    run.mend("Both are done.\n\n**Reply 2:** Renamed.", 8);
     let replies = run.run.poll_order(run.now).unwrap().replies;
     let said = replies.iter().map(|reply| (reply.thread.as_deref().unwrap(), &*reply.text));
     assert_eq!(Vec::from_iter(said), [("x", "Both are done."), ("y", "Renamed.")]);
@@ -215,7 +215,7 @@ fn a_merge_waits_for_the_checks_to_settle_and_for_every_request() {
     }
 
     for (message, may_merge) in
-        [("REPLY 2: Done.", true), ("REPLY 2: **Declined**, it is slow.", false)]
+        [("REPLY 2: Done.", true), ("`REPLY 2: Declined,\nsince it is slow.`", false)]
     {
         let mut run = following(DeliveryMode::Merge, "");
         run.see(reviewed_at(7)).mend(message, 8).see(reviewed_at(8)).pass(MINUTE);
@@ -233,7 +233,7 @@ fn a_person_is_asked_once_the_repairs_are_used_up() {
     for head in 7..10 {
         run.see(red_at(head)).mend("Mended.", head + 1);
     }
-    assert!(run.see(red_at(10)).run.question().unwrap().contains("has had the 3 repairs"));
+    assert!(run.see(red_at(10)).run.question().unwrap().contains("has had 3 repairs"));
 
     assert!(
         run.clone().choose("repair", "TRY-THIS").repair(None, &[]).prompt().contains("TRY-THIS")
@@ -252,7 +252,7 @@ fn a_person_is_asked_once_the_repairs_are_used_up() {
 fn a_repair_that_changes_nothing_is_not_tried_again() {
     let mut run = following(DeliveryMode::Pr, "");
     let question = run.see(red_at(7)).shrug("CI is flaky.").see(red_at(7)).run.question();
-    assert!(question.unwrap().contains("it changed nothing. CI is flaky."));
+    assert!(question.unwrap().contains("its agent says: CI is flaky."));
 }
 
 #[test]
@@ -305,6 +305,70 @@ fn a_steer_starts_a_repair_and_a_pause_stops_the_polls() {
     assert!(run.repair(None, &[]).prompt().contains("ONE-MORE-THING"));
     assert!(!run.mend("Done.", 8).see(open_at(8)).is_repairing());
     assert!(!run.feed(Input::Pause).run.wants_poll());
+}
+
+#[test]
+fn a_steer_whose_repair_fails_is_asked_about_and_holds_the_merge() {
+    let mut run = following(DeliveryMode::Merge, "");
+    run.see(open_at(7)).feed(Input::Steer("NOT-THAT".to_owned()));
+    let mut repair = run.repair(None, &[]);
+    run.hear_of(repair.report(failing(), &[])).see(open_at(7)).pass(MINUTE);
+    assert!(run.run.question().unwrap().contains("a person has steered it") && !run.may_merge());
+    let prompt = run.clone().choose("repair", "").repair(None, &[]).prompt();
+    assert!(prompt.contains("NOT-THAT") && prompt.contains("no way"), "{prompt}");
+    assert!(run.choose("wait", "").may_merge());
+}
+
+#[test]
+fn a_spawn_that_repairs_tells_its_children_and_uses_a_steer_up() {
+    let nodes = "a: {spawn: {graph: child, each: [x]}, on: {passed: test}}, test: {command: {run: [t]}, on: {passed: end}}";
+    let mut plan = plan_of(nodes, TESTED);
+    plan.deliver(Delivery { follows: true, ..Delivery::new(DeliveryMode::Pr, origin()) }, &[])
+        .unwrap();
+    let build = |run: &mut Driver, version| {
+        let mut child = run.child();
+        let prompt = child.prompt();
+        run.hear_of(child.report(said("REPLY 1: By the child."), &[("src", Some(version))]));
+        run.report(Outcome::default(), &[("src", Some(version))])
+            .report(exited(0, ""), &[])
+            .push_as(version);
+        prompt
+    };
+    let mut run = Driver::of(plan, Place::Copy);
+    build(&mut run, 7);
+
+    let mut merge =
+        run.clone().see(standing_at(7, Mergeability::Conflicts)).repair(Some(20), &["THE-FILE"]);
+    assert!(build(&mut merge, 8).contains("THE-FILE"));
+
+    let mut repair =
+        run.feed(Input::Steer("MORE".to_owned())).see(reviewed_at(7)).repair(None, &[]);
+    assert!(build(&mut repair, 8).contains("REPLY 1"));
+    assert!(!run.hear_of(&repair).see(open_at(8)).is_repairing());
+    assert_eq!(run.run.poll_order(run.now).unwrap().replies[0].text, "By the child.");
+}
+
+#[test]
+fn another_persons_commit_meets_the_runs_checks_before_it_is_merged() {
+    let mut run = following(DeliveryMode::Merge, "");
+    assert!(!run.see(open_at(9)).pass(MINUTE).may_merge());
+    let mut checking = run.repair(None, &[]);
+    assert_eq!(checking.assign().node.as_str(), "test");
+    let mut delivery = checking.report(exited(0, ""), &[]).child();
+    checking.hear_of(delivery.report(Outcome { is_unchanged: true, ..Outcome::default() }, &[]));
+    assert!(run.hear_of(&checking).see(open_at(9)).pass(MINUTE).may_merge());
+    assert_eq!(run.run.follow_view().unwrap().repairs, 0);
+}
+
+#[test]
+fn ci_gets_time_to_start_after_a_repair_and_after_a_draft() {
+    let unchecked = PullStatus { checks: ChecksState::None, ..open_at(8) };
+    let mut run = following(DeliveryMode::Merge, "");
+    assert!(!run.see(red_at(7)).mend("Mended.", 8).see(unchecked).pass(10 * MINUTE).may_merge());
+
+    let mut run = following(DeliveryMode::Merge, "");
+    run.see(PullStatus { is_draft: true, ..open_at(7) }).pass(DAY);
+    assert!(!run.see(open_at(7)).may_merge() && run.pass(MINUTE).may_merge());
 }
 
 #[test]

@@ -63,11 +63,15 @@ impl Run {
             format!("someone to mend {red} on {url}")
         } else if let Some(reviewers) = reviewers {
             format!("{reviewers} to review {url} again")
-        } else if status.checks == ChecksState::Pending {
+        } else if let Some(stopped) =
+            text::listed(status.stopped.iter().map(|name| text::gist(name)))
+        {
+            format!("someone to start {stopped} again on {url}")
+        } else if matches!(status.checks, ChecksState::Pending | ChecksState::Expected) {
             format!("the checks of {url}")
         } else if status.is_draft {
             format!("someone to mark the draft {url} as ready")
-        } else if !self.is_to_merge() {
+        } else if !self.is_to_merge() || status.head != following.delivered.tip {
             format!("someone to merge {url}")
         } else if status.target != following.given_target {
             format!("someone to merge {url}, whose target is no longer {}", following.given_target)

@@ -1,7 +1,7 @@
 //! Whether accepted work may go on, to origin or to a parent. A person's edits meet these gates too.
 
 use crate::config::WorkerKind;
-use crate::{Change, Omission, Purpose, Run, RunWork, text};
+use crate::{Change, Omission, Purpose, Run, RunWork, Via, text};
 
 /// Relative to the project. An agent CLI, or the next run, takes its rules and hooks from these.
 fn guarded<'a>() -> impl Iterator<Item = &'a str> {
@@ -95,11 +95,25 @@ impl Run {
             && (self.spec.lineage.is_some() || self.plan.carried.is_some() || is_first_try);
         if let Some(places) = text::listed(self.set_aside()) {
             Some(format!("it changed nothing in its files, and left its work in {places}"))
+        } else if self.has_undone_its_script() {
+            Some(format!(
+                "`{}` made a change, and an agent has undone all of it",
+                self.plan.graph.entry
+            ))
         } else if owes_a_story && self.already_done().is_none() {
             self.objection_to_ignored_work().or_else(|| Some("it changed nothing".to_owned()))
         } else {
             None
         }
+    }
+
+    /// That passes any check that the script's change had broken, and would look like no need for it.
+    fn has_undone_its_script(&self) -> bool {
+        let authorship = &self.files.authorship;
+        authorship.is_scripted
+            && !authorship.editors.is_empty()
+            && self.purpose != Purpose::Repair
+            && self.checkpoint.as_ref().is_none_or(|checkpoint| checkpoint.via != Via::FollowUp)
     }
 
     /// For a run with no other work. Its checks may have passed only because of these files.

@@ -41,7 +41,9 @@ impl Run {
         let inherits = spec.lineage.as_ref().is_some_and(|lineage| !lineage.inherits.is_empty());
         let activity = if inherits {
             Activity::Inheriting
-        } else if spec.plan.repair.is_some() {
+        } else if spec.plan.repair.is_some()
+            || spec.lineage.as_ref().is_some_and(|lineage| lineage.starts_from_target)
+        {
             Activity::CatchingUp
         } else {
             Activity::Node

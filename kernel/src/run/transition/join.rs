@@ -260,6 +260,11 @@ impl Run {
                 round,
             );
         }
+        if self.purpose == Purpose::Repair && !self.has_reached_delivery() && self.may_edit(&node) {
+            let children = self.forks.last().into_iter().flat_map(|fork| &fork.children);
+            let words = children.filter_map(|child| child.report()?.closeout.summary.as_deref());
+            self.repairers_words.extend(words.map(Into::into));
+        }
         self.outputs.results.insert(node, result.to_owned());
         self.record_signal(signal);
     }

@@ -137,7 +137,7 @@ impl Run {
             }
             AttemptResult::AccessChecked => self.activity = Activity::of_visit(&self.visit.via),
             AttemptResult::CaughtUp(caught_up) => {
-                self.caught_up = Some(caught_up.clone().into());
+                self.caught_up = self.plan.repair.as_ref().map(|_| caught_up.clone().into());
                 self.activity = Activity::Node;
             }
             AttemptResult::NothingToCommit => self.push.record_needless(),

@@ -13,7 +13,7 @@ use crate::run::prompt::guidance;
 use crate::run::retry::Fate;
 use crate::{
     Activity, Alias, Checkpoint, Each, Event, Lineage, Plan, Relative, Report, Run, RunId, RunSpec,
-    Spawn, StopReason, StructuredOutput, Template, Unit, text,
+    Spawn, StopReason, StructuredOutput, Template, Unit, Via, text,
 };
 
 impl Run {
@@ -167,7 +167,14 @@ impl Run {
         let order = fork.order()?;
         let is_needed = |other: usize| order.needs(position, other);
         let needs = (0..fork.children.len()).filter(|&other| is_needed(other));
-        self.hand_delivery_to(&mut plan, needs.map(|need| &fork.children[need]));
+        let needs: Vec<_> = needs.map(|need| &fork.children[need]).collect();
+        let is_merged =
+            |need: &&Child| need.report().is_some_and(|report| report.delivered.is_some());
+        let starts_from_target = plan.delivery.as_ref().is_some_and(|delivery| delivery.follows)
+            && needs.iter().any(is_merged);
+        if !starts_from_target {
+            self.hand_delivery_to(&mut plan, needs.into_iter());
+        }
         if let Some(check) = spawn.wave_check.as_ref().filter(|_| fork.joins_several(position)) {
             plan.graph.add_wave_check(check);
         }
@@ -185,7 +192,12 @@ impl Run {
                 .full_elapsed()
                 .map(|full| full.min(own_bound.unwrap_or(Duration::MAX))),
             // The child that it continues has merged those already.
-            inherits: if checkpoint.is_some() { Vec::new() } else { fork.parts(is_needed) },
+            inherits: if checkpoint.is_some() || starts_from_target {
+                Vec::new()
+            } else {
+                fork.parts(is_needed)
+            },
+            starts_from_target: starts_from_target && checkpoint.is_none(),
         };
         let origin = match plan.repair {
             Some(_) => format!("repair:{}", self.spec.alias),
@@ -208,6 +220,11 @@ impl Run {
         if !plan.has_token(Token::Guidance) {
             let told = plan.prompt.into_iter().chain(guidance(&self.guidance.steers));
             plan.prompt = Some(text::paragraphs(told));
+        }
+        if self.visit.via == Via::Repair
+            && let Some(note) = self.repair_note(self.fork()?.0.nonce)
+        {
+            plan.prompt = Some(text::paragraphs(plan.prompt.into_iter().chain([note])));
         }
         plan.waivers = self.waivers_for(&unit.id);
         let checkpoint =
