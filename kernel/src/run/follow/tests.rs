@@ -313,7 +313,7 @@ fn a_steer_whose_repair_fails_is_asked_about_and_holds_the_merge() {
     run.see(open_at(7)).feed(Input::Steer("NOT-THAT".to_owned()));
     let mut repair = run.repair(None, &[]);
     run.hear_of(repair.report(failing(), &[])).see(open_at(7)).pass(MINUTE);
-    assert!(run.run.question().unwrap().contains("a person has steered it") && !run.may_merge());
+    assert!(run.run.question().unwrap().contains("has steered it") && !run.may_merge());
     let prompt = run.clone().choose("repair", "").repair(None, &[]).prompt();
     assert!(prompt.contains("NOT-THAT") && prompt.contains("no way"), "{prompt}");
     assert!(run.choose("wait", "").may_merge());

@@ -260,7 +260,9 @@ impl Run {
                 round,
             );
         }
-        if self.purpose == Purpose::Repair && !self.has_reached_delivery() && self.may_edit(&node) {
+        let has_edited =
+            !self.has_reached_delivery() && self.fork().is_some_and(|(_, spawn)| spawn.merge);
+        if self.purpose == Purpose::Repair && has_edited {
             let children = self.forks.last().into_iter().flat_map(|fork| &fork.children);
             let words = children.filter_map(|child| child.report()?.closeout.summary.as_deref());
             self.repairers_words.extend(words.map(Into::into));
