@@ -14,6 +14,7 @@ const ROUTES: &str = "\
     anyone GET /readyz
     anyone GET /metrics
     viewer GET /v1/me
+    member POST /v1/issues/search
     viewer GET /v1/overview
     member POST /v1/launches
     member POST /v1/launches/batch

@@ -204,7 +204,13 @@ impl Lowering<'_> {
             (None, Some(check))
                 if command.mutants.is_some() && check.word(self.source).as_deref() == Some("*") =>
             {
-                self.config.checks.clone().into_iter().collect()
+                // The script of the preset `codemod` changes the code, and judges nothing.
+                self.config
+                    .checks
+                    .clone()
+                    .into_iter()
+                    .filter(|(name, _)| name != "codemod")
+                    .collect()
             }
             (None, Some(check)) => self.checks(id, check)?,
             _ => {
