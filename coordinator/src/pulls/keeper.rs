@@ -27,6 +27,7 @@ const LONGEST_PAUSE_UNFOLLOWED: Duration = Duration::from_secs(30 * 60);
 struct Watch {
     host: String,
     owner: Person,
+    watched_since: Timestamp,
     polled_at: Option<Timestamp>,
     is_being_polled: bool,
     /// With the logins that it was made from. A poll takes it away.
@@ -73,13 +74,15 @@ impl Keeper {
             let watch = &self.watches[&run];
             let (busy, foremost) = hosts.entry(&watch.host).or_default();
             *busy += usize::from(watch.is_being_polled);
-            // A first poll is due, but no more so than that of a pull request where things happen.
-            let waited = watch.polled_at.map_or(pause, |at| now.since(at));
+            // A first poll is due at once, and grows more overdue as any other does.
+            let waited = match watch.polled_at {
+                Some(at) => now.since(at),
+                None => pause + now.since(watch.watched_since),
+            };
             let is_resting = !self.resting.is_empty()
                 && self.resting.contains_key(&(watch.host.clone(), watch.owner.clone()));
             if waited >= pause && !watch.is_being_polled && !is_resting {
-                let overdue =
-                    watch.polled_at.map_or(2000, |_| waited.as_millis() * 1000 / pause.as_millis());
+                let overdue = waited.as_millis() * 1000 / pause.as_millis();
                 *foremost = (*foremost).max(Some((overdue, run)));
             }
         }
@@ -115,6 +118,7 @@ impl Keeper {
             self.watches.entry(run).or_insert_with(|| Watch {
                 host: change.urls.last().and_then(host_of).unwrap_or_default(),
                 owner: account.metadata.owner(),
+                watched_since: now,
                 polled_at: None,
                 is_being_polled: false,
                 poller: None,

@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use hexfleet_forge::{Login, NewPull};
-use serde_json::Value;
 use uuid::Uuid;
 
 use super::Target::AtMost;
@@ -28,7 +27,7 @@ fn multiply(fleet: &Fleet, Scene { project, hosting, hosted }: &Scene, run: &str
     ));
     let status = project.status(run);
     let family = [&status, &project.status(text(&status["children"][0]["run_id"]))];
-    let ids = family.map(|member| text(&member["id"]).to_owned());
+    let ids = family.map(|member| text(&member["uuid"]).to_owned());
     block_on(async {
         let forge = hosting.client(hosted.path(), Login::Token(hosting.token("owner")));
         let jetstream =
@@ -98,7 +97,7 @@ fn a_thousand_quiet_pull_requests() {
     let (start, first) = (Instant::now(), github.traffic());
     while start.elapsed() < MEASURED_FOR {
         project.runner_when("only", |runner| {
-            assert_eq!(runner["attempts"], Value::Array(Vec::new()), "{runner}");
+            assert_eq!(runner["busy"], 0, "{runner}");
             true
         });
         std::thread::sleep(Duration::from_secs(1));
