@@ -110,11 +110,17 @@ impl Dispatcher {
     }
 
     fn refresh(&self, run: RunId) {
-        let record = self.shared.runs.current(run);
-        if self.shared.runs.index().set_aside_for(run).is_some() {
-            return self.shared.scheduler.lock().handle_set_aside(run);
+        // Locked first, since a run's last record also reaches the scheduler as that is shelved.
+        let mut scheduler = self.shared.scheduler.lock();
+        let (head, is_set_aside, is_shelved) = {
+            let index = self.shared.runs.index();
+            (index.head(run), index.set_aside_for(run).is_some(), index.is_shelved(run))
+        };
+        if is_set_aside {
+            scheduler.handle_set_aside(run);
+        } else if !is_shelved {
+            scheduler.handle_run(run, head.as_ref().map(|head| head.record.run()));
         }
-        self.shared.scheduler.lock().handle_run(run, record.as_ref().map(|record| record.run()));
     }
 
     fn handle_poll(&mut self, message: &Message) {

@@ -214,6 +214,7 @@ pub(crate) fn render(shared: &Shared) -> String {
     };
     let oldest =
         waits.iter().filter(|(_, is_held)| !is_held).map(|(since, _)| now().since(*since)).max();
+    let shelved = shared.runs.index().shelved_count();
     let mut registry = Registry::with_prefix("hexfleet");
     for (name, help, value) in [
         ("leader", "Whether this replica leads", usize::from(shared.leadership.is_held())),
@@ -249,6 +250,7 @@ pub(crate) fn render(shared: &Shared) -> String {
             "The longest wait among the others",
             oldest.unwrap_or_default().as_secs() as usize,
         ),
+        ("runs_shelved", "Runs that wait for their forge, and are not in memory", shelved),
     ] {
         registry.register(name, help, ConstGauge::new(i64::try_from(value).unwrap_or(i64::MAX)));
     }

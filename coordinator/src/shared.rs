@@ -17,7 +17,7 @@ use crate::http::Throttle;
 use crate::launches::{self, Launches};
 use crate::leader::Leadership;
 use crate::pool::{Pool, Vault};
-use crate::runs::{RunError, Runs};
+use crate::runs::{self, RunError, Runs};
 use crate::scheduler::{Demand, Gates, Scheduler};
 use crate::store::{Store, StoreError};
 use crate::tokens::Tokens;
@@ -63,6 +63,7 @@ impl Shared {
 
         let mut tasks = JoinSet::new();
         tasks.spawn(follower::follow(Arc::clone(&shared)));
+        tasks.spawn(runs::keep_shelving(Arc::clone(&shared)));
         shared.store.recover().await?;
         tasks.spawn(shared.store.listen_for_appends().await?);
 

@@ -99,7 +99,7 @@ pub(super) async fn status(
     let freshness =
         if query.after.is_none() { Freshness::check(&shared).await } else { Freshness::ASSUMED };
     let run = shared.runs.find(&name, user.scope()).await?;
-    let live = shared.runs.index().live(run);
+    let live = shared.runs.watch(run).await?;
     let record = match query.after.zip(live) {
         Some((seen, mut live)) => {
             let news = live.wait_for(|live| live.record.seq() > seen);

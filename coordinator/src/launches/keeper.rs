@@ -203,7 +203,7 @@ impl Carrier<'_> {
 
     async fn until_ended(&self, run: RunId) -> Result<Ended, Error> {
         let runs = &self.shared.runs;
-        let live = runs.index().live(run);
+        let live = runs.watch(run).await.map_err(BlobError::from)?;
         if let Some(mut live) = live {
             drop(live.wait_for(|head| head.record.run().disposition().is_some()).await);
         }

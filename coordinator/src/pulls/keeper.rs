@@ -34,6 +34,19 @@ struct Watch {
     poller: Option<(Keyring, Poller)>,
 }
 
+impl Watch {
+    /// How long it has waited, in thousandths of its `pause`. Absent unless a poll is due.
+    fn overdue(&self, pause: Duration, now: Timestamp) -> Option<u128> {
+        // A first poll is due at once, and grows more overdue as any other does.
+        let waited = match self.polled_at {
+            Some(at) => now.since(at),
+            None => pause + now.since(self.watched_since),
+        };
+        (waited >= pause && !self.is_being_polled)
+            .then(|| waited.as_millis() * 1000 / pause.as_millis())
+    }
+}
+
 #[derive(Default)]
 struct Keeper {
     watches: BTreeMap<RunId, Watch>,
@@ -74,16 +87,11 @@ impl Keeper {
             let watch = &self.watches[&run];
             let (busy, foremost) = hosts.entry(&watch.host).or_default();
             *busy += usize::from(watch.is_being_polled);
-            // A first poll is due at once, and grows more overdue as any other does.
-            let waited = match watch.polled_at {
-                Some(at) => now.since(at),
-                None => pause + now.since(watch.watched_since),
-            };
             let is_resting = !self.resting.is_empty()
                 && self.resting.contains_key(&(watch.host.clone(), watch.owner.clone()));
-            if waited >= pause && !watch.is_being_polled && !is_resting {
-                let overdue = waited.as_millis() * 1000 / pause.as_millis();
-                *foremost = (*foremost).max(Some((overdue, run)));
+            if !is_resting {
+                let overdue = watch.overdue(pause, now).map(|overdue| (overdue, run));
+                *foremost = (*foremost).max(overdue);
             }
         }
         let due = hosts
@@ -130,6 +138,7 @@ impl Keeper {
 }
 
 async fn poll(shared: &Shared, run: RunId, owner: &Person, poller: &mut Option<(Keyring, Poller)>) {
+    let Ok(_in_memory) = shared.runs.watch(run).await else { return };
     match shared.runs.current(run).filter(|record| record.run().wants_poll()) {
         Some(record) => poll_followed(shared, record.run(), owner, poller).await,
         None => {
@@ -216,4 +225,28 @@ async fn connect<'a>(
         *kept = Some((keyring, poller));
     }
     Ok(kept.as_mut().map(|(_, poller)| poller))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_pull_request_is_polled_twice_while_another_awaits_its_first_poll() {
+        let (start, pause) = (Timestamp(0), Duration::from_secs(2));
+        let watch = |_| Watch {
+            host: String::new(),
+            owner: Person::admin(),
+            watched_since: start,
+            polled_at: None,
+            is_being_polled: false,
+            poller: None,
+        };
+        let mut watches = Vec::from_iter((0..100).map(watch));
+        for turn in 0..100 {
+            let now = start + TURN * turn;
+            let foremost = watches.iter_mut().max_by_key(|watch| watch.overdue(pause, now));
+            assert_eq!(foremost.unwrap().polled_at.replace(now), None, "at turn {turn}");
+        }
+    }
 }

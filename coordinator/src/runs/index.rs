@@ -1,4 +1,4 @@
-//! The journal, folded: unfinished runs whole, and the rest as a row each.
+//! The journal, folded: a row for each run, and the whole record of those that are under way.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::{Arc, LazyLock};
@@ -16,6 +16,7 @@ use tokio::sync::watch;
 
 use super::families::Families;
 use super::listing::Listing;
+use super::shelf::Shelf;
 use super::spend::{SpendTracker, Summary};
 
 const STARTS_KEPT: usize = 8;
@@ -36,6 +37,7 @@ pub(crate) struct Index {
     pub(super) families: Families,
     pub(super) retries: super::retries::Retries,
     pub(super) paged: super::paged::Paged,
+    pub(super) shelf: Shelf,
     /// What recent runs of each repository began from, latest first.
     starts: HashMap<String, VecDeque<Files>>,
 }
@@ -44,6 +46,7 @@ struct Tracked {
     row: Arc<RunRow>,
     /// Of the last entry taken in. A run that is set aside takes no more.
     seq: u64,
+    /// Absent once the run has finished, and while it is shelved.
     live: Option<watch::Sender<Head>>,
     /// It only clones, for runs that follow. No list shows it.
     is_clone: bool,
@@ -56,7 +59,8 @@ impl Index {
     }
 
     /// An entry comes twice: from its writer, and from the stream. Returns the record that it led to.
-    pub(crate) fn absorb(
+    /// The run must not be shelved.
+    pub(super) fn absorb(
         &mut self,
         run: RunId,
         position: u64,
@@ -101,6 +105,7 @@ impl Index {
         let record = Arc::new(record);
         let head = Head { record: Arc::clone(&record), position };
         self.families.note(&head);
+        self.shelf.note(record.run());
 
         let before = self.untrack(run).map(|tracked| (tracked.live, tracked.children));
         let (sender, children) = before.unwrap_or_default();
@@ -139,6 +144,7 @@ impl Index {
         let name = row.as_ref().map_or(run.to_string(), |row| row.run_id.clone());
         tracing::error!("the run {name} is set aside: {why}");
         self.families.note_loss(run);
+        self.shelf.forget(run);
         let owner = row.and_then(|row| row.owner.clone());
         let row = Arc::new(RunRow { owner, ..RunRow::unreadable(name, why.to_owned()) });
         let children = children.unwrap_or_default();
@@ -180,6 +186,7 @@ impl Index {
         self.removed.insert(run);
         self.retries.forget(run);
         self.paged.forget(run);
+        self.shelf.forget(run);
         // An import may have taken its alias over.
         if let Some(tracked) = self.untrack(run)
             && self.id_of(&tracked.row.run_id) == Some(run)
@@ -217,11 +224,16 @@ impl Index {
         owner.map_or(&self.everyones, |owner| self.by_owner.get(owner).unwrap_or(&EMPTY))
     }
 
-    pub(crate) fn live(&self, run: RunId) -> Option<watch::Receiver<Head>> {
+    pub(super) fn live(&self, run: RunId) -> Option<watch::Receiver<Head>> {
         Some(self.runs.get(&run)?.live.as_ref()?.subscribe())
     }
 
-    /// `None` unless the run is unfinished.
+    /// Where the record of a run is kept while it is in memory.
+    pub(super) fn live_mut(&mut self, run: RunId) -> Option<&mut Option<watch::Sender<Head>>> {
+        self.runs.get_mut(&run).map(|tracked| &mut tracked.live)
+    }
+
+    /// `None` if the run has finished or is shelved.
     pub(crate) fn head(&self, run: RunId) -> Option<Head> {
         Some(self.runs.get(&run)?.live.as_ref()?.borrow().clone())
     }
@@ -230,7 +242,7 @@ impl Index {
         let parent_of = |run| self.parent_of(self.row(run)?);
         let children = self.runs.get(&run).into_iter().flat_map(|tracked| &tracked.children);
         Outline {
-            can_go_on: self.head(run).is_some(),
+            can_go_on: self.head(run).is_some() || self.is_shelved(run),
             parent: parent_of(run).map(|parent| parent.run_id.clone()),
             children: children
                 .copied()

@@ -51,8 +51,8 @@ impl Journal for Runs {
     }
 
     async fn head(&self, &run: &RunId) -> Result<Head, RunError> {
-        if let Some(head) = self.index().head(run) {
-            return Ok(head);
+        if let Some(live) = self.watch(run).await? {
+            return Ok(live.borrow().clone());
         }
         if let Some(why) = self.index().set_aside_for(run) {
             return Err(RunError::Unreadable(why));
@@ -73,7 +73,7 @@ impl Journal for Runs {
         let import = self.store.history::<Vec<Entry>>(&Subject::Import(run)).await?.pop();
         let mut entries = import.map(|import| import.events).unwrap_or_default();
         entries.extend(self.store.history(&Subject::Run(run)).await?);
-        if known.is_some_and(|seq| (entries.len() as u64) < seq) {
+        if known > Some(entries.last().map_or(0, |last| last.seq)) {
             return Err(unavailable("a node is behind the journal").into());
         }
         Ok(entries)
@@ -106,6 +106,7 @@ impl Journal for Runs {
         after: u64,
         entry: &Entry,
     ) -> Result<Option<Arc<Record>>, RunError> {
+        let _in_memory = self.watch(run).await?;
         let Appended::Won(position) = self.store.append(&Subject::Run(run), after, entry).await?
         else {
             self.store.catch_up().await?;

@@ -8,6 +8,7 @@ mod listing;
 mod paged;
 mod removal;
 mod retries;
+mod shelf;
 pub(crate) mod spend;
 
 use std::sync::Arc;
@@ -27,6 +28,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
 use self::index::Index;
+pub(crate) use self::shelf::keep_shelving;
 use self::spend::Summary;
 use crate::metrics::Counters;
 use crate::store::{Store, StoreError, unavailable};
@@ -119,6 +121,7 @@ impl Runs {
         if seq.is_ok_and(|seq| self.index().has_seen(run, seq)) {
             return Ok(());
         }
+        let _in_memory = self.watch(run).await?;
         match self.store.unpack(payload).await {
             Ok(entry) => _ = self.index().absorb(run, position, &entry),
             Err(error) => self.set_aside(run, error)?,
@@ -149,7 +152,7 @@ impl Runs {
         Ok(())
     }
 
-    /// The record of an unfinished run, as far as this replica knows.
+    /// The record of a run that is neither finished nor shelved, as far as this replica knows.
     pub(crate) fn current(&self, run: RunId) -> Option<Arc<Record>> {
         self.index().head(run).map(|head| head.record)
     }

@@ -185,6 +185,12 @@ impl Store {
         Ok(entries)
     }
 
+    /// The position of the last message on `subject`, or 0.
+    pub(crate) async fn last_position(&self, subject: &Subject) -> Result<u64, StoreError> {
+        let last = self.broker.last(Stream::Journal, &subject.name()).await?;
+        Ok(last.map_or(0, |last| last.sequence))
+    }
+
     /// Removes a run's entries and output. Its blobs stay, since other runs may name them.
     pub(crate) async fn purge_run(&self, run: RunId) -> Result<(), StoreError> {
         self.broker.purge(Stream::Output, &format!("hexfleet.output.{run}.>"), Purge::All).await?;
