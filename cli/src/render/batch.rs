@@ -246,7 +246,12 @@ fn summary(view: &BatchView) {
             hint(format!("batch resume {id} --batch-budget KEY=VALUE"), "raise it, and carry on")
         }
         BatchState::Running | BatchState::Cancelled | BatchState::Finished => {
-            if counts.failed > 0 {
+            if counts.left_out > 0 {
+                console::line(
+                    "To run what was left out, put that right, and start a batch of only those rows.",
+                );
+            }
+            if counts.failed > counts.left_out {
                 hint(
                     format!("batch {id} --retry-failed --continue"),
                     "go on from where each failure stopped",

@@ -77,6 +77,10 @@ pub(crate) enum TasksError {
         "it is too large for one task; look for a quote that is not closed, and move long text into a file that the prompt names"
     )]
     RowTooLarge,
+    #[error(
+        "a quote opens a cell, and does not end it; put all of the cell in quotes, and double those in it"
+    )]
+    OpenQuote,
     #[error("--prompt names `{column}`, and {file} has no such column. {help}")]
     UnknownColumn { file: String, column: String, help: String },
     #[error(

@@ -62,6 +62,21 @@ impl Record {
     fn filled(&self) -> usize {
         self.cells.iter().filter(|cell| !is_blank(cell)).count()
     }
+
+    /// Empty, the line under a Markdown header, or the end of a code fence around the table.
+    fn is_rule(&self) -> bool {
+        self.cells.iter().all(|cell| is_blank(cell.trim().trim_matches(['-', ':', '`'])))
+    }
+
+    fn fault(&self) -> Option<TasksError> {
+        if self.is_too_large {
+            Some(TasksError::RowTooLarge)
+        } else if !self.is_well_quoted {
+            Some(TasksError::OpenQuote)
+        } else {
+            None
+        }
+    }
 }
 
 fn records(text: &str, delimiter: u8) -> impl Iterator<Item = Record> {
@@ -166,6 +181,22 @@ pub(super) fn header_for(text: &str, template: &Template, is_table: bool) -> Opt
     ranked.min_by_key(|(rank, _)| *rank).map(|(_, header)| header)
 }
 
+/// The first row of several cells that `is_header` takes, and then the rows below it, each with its number.
+pub(super) fn from_header(
+    text: &str,
+    is_header: impl Fn(&StringRecord) -> bool,
+) -> Option<impl Iterator<Item = (u32, Result<StringRecord, TasksError>)>> {
+    let fits =
+        candidates(text).filter(|(.., record)| record.filled() > 1 && is_header(&record.cells));
+    let (header, ..) =
+        fits.min_by_key(|(header, _, record)| (header.row, Reverse(record.filled())))?;
+    let rows = records(text, header.delimiter).skip_while(move |record| record.row < header.row);
+    Some(rows.filter(|record| record.is_too_large || !record.is_rule()).map(|record| {
+        let (row, fault) = (record.row, record.fault());
+        (row, fault.map_or(Ok(record.cells), Err))
+    }))
+}
+
 fn filled_records(text: &str) -> impl Iterator<Item = Record> {
     records(text, NO_DELIMITER).filter(|record| record.is_too_large || record.filled() > 0)
 }
@@ -195,9 +226,9 @@ pub(super) fn read(text: &str, header: &Header, reader: &mut Reader) {
         reader.template().is_some() && headings.iter().any(trackers::is_heading_of_linear);
     let width =
         headings.len() - headings.iter().rev().take_while(|heading| is_blank(heading)).count();
-    for Record { row, cells, is_well_quoted, is_too_large } in records {
-        // Empty, the line under a Markdown header, or the end of a code fence around the table.
-        let is_rule = cells.iter().all(|cell| is_blank(cell.trim().trim_matches(['-', ':', '`'])));
+    for record in records {
+        let is_rule = record.is_rule();
+        let Record { row, cells, is_well_quoted, is_too_large } = record;
         if reader.is_full() {
             break;
         } else if is_too_large {
@@ -207,8 +238,7 @@ pub(super) fn read(text: &str, header: &Header, reader: &mut Reader) {
         {
             continue;
         } else if !is_well_quoted {
-            let why = "a quote opens a cell, and does not end it; put all of the cell in quotes, and double those in it";
-            reader.reject(row, why);
+            reader.reject(row, TasksError::OpenQuote);
         } else if !cells.iter().skip(width).all(is_blank) {
             let delimiter = char::from(header.delimiter);
             let remedy = format!(

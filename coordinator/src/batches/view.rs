@@ -20,8 +20,12 @@ impl Batch {
             return *counts;
         }
         let broken = self.work.left_out.len();
-        let mut counts =
-            Counts { total: self.runs.len() + broken, failed: broken, ..Counts::default() };
+        let mut counts = Counts {
+            total: self.runs.len() + broken,
+            failed: broken,
+            left_out: broken,
+            ..Counts::default()
+        };
         for run in self.runs() {
             if let Some(summary) = index.spend.summary(run) {
                 let change = summary.account.change.as_ref();

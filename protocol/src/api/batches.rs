@@ -173,6 +173,9 @@ pub struct Counts {
     /// Those of `waiting` that follow their pull request.
     #[serde(default)]
     pub following: usize,
+    /// Those of `failed` that were left out at the start, and have no run.
+    #[serde(default)]
+    pub left_out: usize,
     /// Those of `succeeded` that needed no change.
     #[serde(default)]
     pub unchanged: usize,
