@@ -116,7 +116,8 @@ impl Account {
             let slot_ms = self.assigned_at.map_or(0, |at| entry.at.0.saturating_sub(at.0));
             let waited = self.assigned_at.zip(self.ready_at);
             let waited_ms = waited.map_or(0, |(at, ready)| at.0.saturating_sub(ready.0));
-            added.push(line(None, Spent { attempts: 1, slot_ms, waited_ms, ..Spent::default() }));
+            let attempts = (!event.is_of_access_check()).into();
+            added.push(line(None, Spent { attempts, slot_ms, waited_ms, ..Spent::default() }));
             added.extend(usage.iter().map(|used| line(Some(used.model.clone()), used.into())));
         }
         let readies = |event: &Event| {
