@@ -277,6 +277,28 @@ mod tests {
     }
 
     #[test]
+    fn a_story_is_blocked_once_its_pull_request_is_closed_without_a_merge() {
+        for (state, expected) in
+            [(PullState::Merged, StoryState::Done), (PullState::Closed, StoryState::Blocked)]
+        {
+            let mut endings = Endings::default();
+            endings.add(PullEnding {
+                url: "url".to_owned(),
+                state,
+                head: None,
+                is_discussed: false,
+            });
+            let delivered = change("story", Some("url"), "any", 0).delivered;
+            let story = json!({ "id": "one", "state": "done", "delivered": delivered });
+            let mut stories = [serde_json::from_value::<StoryRow>(story).unwrap()];
+            endings.update_stories(&mut stories);
+            let [story] = stories;
+            assert_eq!((story.state, story.delivered.unwrap().state), (expected, Some(state)));
+            assert_eq!(story.why.is_some(), state == PullState::Closed);
+        }
+    }
+
+    #[test]
     fn a_pull_request_counts_once_and_every_run_counts_for_its_cost() {
         let mut endings = Endings::default();
         for (url, state, head) in [

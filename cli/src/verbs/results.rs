@@ -116,6 +116,14 @@ pub(super) async fn apply(context: &Context, run: &str) -> Result<()> {
     warn_of_repairs(&view);
     let id = &view.run_id;
     let applied = async {
+        if view.is_live()
+            && let Some(delivered) = view.delivered.as_ref().filter(|_| view.following.is_some())
+        {
+            return refuse(format!(
+                "it still follows its pull request. `git fetch origin {}` gets its work, or `pause` it first",
+                delivered.branch
+            ));
+        }
         if view.is_live() {
             return refuse(
                 "it is still running. `wait` for it or `pause` it, or `fetch` what it has so far",
@@ -192,6 +200,7 @@ pub(super) async fn apply(context: &Context, run: &str) -> Result<()> {
 pub(super) async fn fetch(context: &Context, run: &str, branch: Option<String>) -> Result<()> {
     let backend = context.backend()?;
     let view = settled(&*backend, run).await?;
+    warn_of_repairs(&view);
     let (id, branch) = (&view.run_id, branch.unwrap_or_else(|| format!("hex/{}", view.run_id)));
     let fetched = async {
         match (&view.place, &view.branch) {

@@ -132,6 +132,10 @@ pub(crate) async fn draft(
         }
         checkpoint.add_note(note);
     }
+    let is_repaired = earlier.follow_view().is_some_and(|following| following.repairs > 0);
+    if is_repaired && (aim != Aim::Stop || rewound.is_some()) {
+        notices.warn("it starts from the run's work before its repairs, which are only at origin");
+    }
     if aim != Aim::Stop {
         warn_of_skipped_work(earlier, &checkpoint, notices);
     }

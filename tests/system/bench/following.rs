@@ -73,7 +73,7 @@ fn multiply(fleet: &Fleet, Scene { project, hosting, hosted }: &Scene, run: &str
 fn a_thousand_quiet_pull_requests() {
     let _machine = whole_machine();
     let hosting = Hosting::github();
-    let fleet = fleet_at(&hosting);
+    let mut fleet = fleet_at(&hosting);
     let _runner = fleet.quick_runner("only", "2");
     let scene = Scene::on(&fleet, hosting);
     let (project, github) = (&scene.project, scene.hosting.mock());
@@ -107,6 +107,11 @@ fn a_thousand_quiet_pull_requests() {
     assert_eq!(project.json(&["usage"])["outcomes"]["total"]["open"], PULLS);
     assert!(last.requests > first.requests, "it has stopped polling");
 
+    fleet.coordinator.kill();
+    fleet.restart_coordinator();
+    assert_eq!(project.json(&["usage"])["outcomes"]["total"]["open"], PULLS);
+    let memory_after_start = fleet.coordinator.peak_memory();
+
     let hourly = |count: u64| Figure::Count((count as f64 * 3600.0 / took.as_secs_f64()) as u64);
     println!(
         "\nrequests in an hour, with those that get a 304: {}",
@@ -121,6 +126,12 @@ fn a_thousand_quiet_pull_requests() {
     print_row(
         "1,000 quiet pull requests: the coordinator's memory beyond that for one, against 20 MB",
         Figure::Bytes(memory - memory_for_one),
+        Figure::Bytes(20_000_000),
+        AtMost(1.0),
+    );
+    print_row(
+        "1,000 quiet pull requests: the same while a coordinator starts and reads them",
+        Figure::Bytes(memory_after_start.saturating_sub(memory_for_one)),
         Figure::Bytes(20_000_000),
         AtMost(1.0),
     );

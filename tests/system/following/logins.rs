@@ -58,6 +58,24 @@ fn a_repositorys_config_cannot_send_a_token_anywhere() {
 }
 
 #[test]
+fn an_imported_run_cannot_send_a_token_to_the_api_that_another_has_named() {
+    let _machine = shared_machine();
+    let scene = Scene::local(Hosting::github());
+    let Scene { project, hosting, hosted } = &scene;
+    let run = scene.deliver("pr", "touch new", 0);
+    let (run, file) = (text(&run["run_id"]), project.home().join("run.hexrun"));
+    project.json(&["export", run, "--output", file.to_str().unwrap()]);
+    hosted.merge(1);
+
+    let colleague = Project::new().with(hosting.token_name(), &hosting.token("colleague"));
+    let before = hosting.mock().traffic().requests;
+    colleague.json(&["import", file.to_str().unwrap()]);
+    assert_eq!(colleague.status(run)["delivered"]["state"], "open");
+    assert_eq!(hosting.mock().traffic().requests, before);
+    assert_eq!(project.status(run)["delivered"]["state"], "merged");
+}
+
+#[test]
 fn a_github_app_delivers_and_follows_with_tokens_that_it_makes() {
     let _machine = shared_machine();
     let hosting = Hosting::github();

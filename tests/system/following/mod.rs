@@ -4,6 +4,7 @@ mod campaigns;
 mod logins;
 mod repairs;
 mod style;
+mod waiting;
 
 use serde_json::{Value, json};
 

@@ -1,0 +1,102 @@
+//! What a fleet does with a run while that only waits for its forge.
+
+use super::*;
+
+#[track_caller]
+fn once_shelved(server: &str, count: usize) {
+    eventually("the run to leave memory", || {
+        let (_, metrics) = get(&format!("{server}/metrics"))?;
+        metrics.contains(&format!("\nhexfleet_runs_shelved {count}\n")).then_some(())
+    });
+}
+
+#[test]
+fn a_shelved_run_heeds_every_command_at_any_replica() {
+    let _machine = shared_machine();
+    let hosting = Hosting::github();
+    let fleet = fleet_at(&hosting);
+    let _runner = fleet.quick_runner("only", "2");
+    let scene = Scene::on(&fleet, hosting);
+    let project = &scene.project;
+    let run = scene.follow("pr", "touch new");
+    scene.head_after(&run, 0);
+    let (_replica, other) = fleet.replica();
+    let once_both_shelve =
+        |count| [&fleet.server, &other].into_iter().for_each(|server| once_shelved(server, count));
+    let at_other = |args: &[&str]| project.json(&[args, &["--server", &other]].concat());
+
+    once_both_shelve(1);
+    assert_eq!(at_other(&["prune", "--all"])["removed"], json!([]));
+    assert_mentions(&project.refusal(&["apply", &run]), &["follows its pull request", "git fetch"]);
+    at_other(&["pause", &run]);
+    project.status_when(&run, |status| status["status"] == "paused");
+    once_both_shelve(0);
+    project.json(&["resume", &run, "--detach"]);
+
+    once_both_shelve(1);
+    at_other(&["steer", &run, "\nSCRIPT: touch steered"]);
+    scene.head_after(&run, 1);
+    assert_eq!(scene.at(&scene.hosted.pulls()[0].branch, "ls"), "new\nnotes.txt\nsteered\n");
+    let fetched = project.hexfleet(&["fetch", &run]).exits(0).stderr();
+    assert_mentions(&fetched, &["before its repairs"]);
+
+    once_both_shelve(1);
+    at_other(&["cancel", &run]);
+    assert_eq!(project.wait(&run, 5)["delivered"]["state"], "open");
+    once_both_shelve(0);
+    let retry = ["retry", &run, "--from", "test", "--detach"];
+    assert_mentions(&project.hexfleet(&retry).exits(0).stderr(), &["before its repairs"]);
+}
+
+#[test]
+fn a_shelved_run_times_out_after_a_restart_though_nobody_looks_at_it() {
+    let _machine = shared_machine();
+    let hosting = Hosting::github();
+    let mut fleet = fleet_at(&hosting);
+    let _runner = fleet.quick_runner("only", "2");
+    let scene = Scene::on(&fleet, hosting);
+    let project = &scene.project;
+    let run = ["run", "g", "--detach", "--deliver", "pr", "--follow", "--budget", "follow=20s"];
+    let run = project.json(&[&run[..], &["-p", "touch new"]].concat());
+    once_shelved(&fleet.server, 1);
+    fleet.coordinator.kill();
+    fleet.restart_coordinator();
+
+    let is_timed_out =
+        |row: &Value| row["run_id"] == run["run_id"] && row["disposition"] == "timed_out";
+    eventually("its time to run out", || {
+        project.json(&["runs"])["runs"].as_array()?.iter().any(is_timed_out).then_some(())
+    });
+    assert_eq!(scene.hosted.pulls()[0].state, "open");
+}
+
+#[test]
+fn a_batch_that_has_spent_its_budget_holds_a_repair_until_it_gets_more() {
+    let _machine = shared_machine();
+    let hosting = Hosting::github();
+    let fleet = fleet_at(&hosting);
+    let _runner = fleet.quick_runner("only", "2");
+    let scene = Scene::on(&fleet, hosting);
+    let Scene { project, hosted, .. } = &scene;
+    let result = json!({ "type": "result", "result": "Done.", "modelUsage": { "opus": { "inputTokens": 900, "outputTokens": 100, "costUSD": 0.4 } } });
+    project.write("../bin/claude", format!("#!/bin/sh\necho more >> notes.txt; echo '{result}'"));
+    project.sh("chmod +x ../bin/claude");
+    let path = format!("{}/bin:/usr/bin:/bin", project.home().display());
+    let config =
+        json!({ "defaults": { "role": "claude" }, "sandbox": { "env": { "PATH": path } } });
+    project.write("../.config/hex/config.yaml", config.to_string());
+
+    let flags = ["--deliver", "pr", "--follow", "--batch-budget", "usd=0.4"];
+    let batch = project.detach_batch(&["x"], &flags);
+    let first = eventually("the pull request", || hosted.pulls().pop());
+    hosted.set_status(&first.head, "ci", Ci::Failure, "");
+    let run = project.json(&["batch", "status", &batch])["tasks"][0]["run_id"].clone();
+    project.status_when(text(&run), |status| status["following"]["repairing"].is_string());
+    assert_eq!(project.wait_batch(&batch, 4)["why"], "$0.40 was spent, and `usd` is $0.40");
+    assert_eq!(hosted.pulls()[0].head, first.head);
+
+    project.json(&["batch", "resume", &batch, "--batch-budget", "usd=2", "--detach"]);
+    scene.head_after(text(&run), 1);
+    hosted.merge(first.number);
+    assert_eq!(project.wait_batch(&batch, 0)["spent"]["cost_micro_usd"], 800_000);
+}
