@@ -115,13 +115,15 @@ impl dyn Forge + '_ {
             }
             let log = if failed.len() < MAX_LOGS { self.log_tail(check).await? } else { None };
             let log = text::without_colours(&log.unwrap_or_default()).replace(['\r', '\0'], "");
+            // CI may hold the same token, and print it. A cut made first could leave a part of it.
+            let token = self.git_login().await?.1;
+            let masked = |text: &str| text.replace(&token, "[the forge's token]");
+            let log = masked(&log);
             let end = &log[log.ceil_char_boundary(log.len().saturating_sub(LOG_BYTES))..];
             let log = text::paragraphs([
-                text::head_and_tail(check.summary.trim(), LOG_BYTES / 3),
+                text::head_and_tail(&masked(check.summary.trim()), LOG_BYTES / 3),
                 end.trim().to_owned(),
             ]);
-            // CI may hold the same token, and print it.
-            let log = log.replace(&self.git_login().await?.1, "[the forge's token]");
             failed.push(FailedCheck { name: check.name.clone(), url: check.url.clone(), log });
         }
         Ok(failed)

@@ -1,6 +1,7 @@
 //! The `Forge` trait, held to one suite on the real Gitea and on the scripted GitHub and GitLab.
 
 mod scripted;
+mod styles;
 
 use hexfleet_forge::{
     Access, Author, CheckState, Error, Forge, IssueState, Login, Merging, NewPull, Page,
@@ -37,6 +38,8 @@ on_each_forge!(
     a_pull_request_is_opened_once_and_reviewed_and_survives_a_transfer,
     a_merge_keeps_to_the_targets_rules,
     a_failed_job_has_a_log_and_an_ended_pull_request_does_not_merge,
+    a_request_for_changes_outlasts_its_authors_drafts_and_comments,
+    no_part_of_the_token_in_a_log_or_a_status_reaches_an_agent,
 );
 
 /// A repository on a forge, with a clone of it, and hexfleet's client as `bot`.
@@ -292,6 +295,41 @@ fn a_pull_request_is_opened_once_and_reviewed_and_survives_a_transfer(scene: &Sc
     assert_eq!(hosted.all_comments(number)[3..], ["Mended", "Hello", "Done"]);
 }
 
+fn a_request_for_changes_outlasts_its_authors_drafts_and_comments(scene: &Scene) {
+    let Scene { forge, hosted, .. } = scene;
+    let (pull, _) = scene.propose("hex/a", "new");
+    let requests = || {
+        let mut reviews = scene.ok(forge.reviews(pull.number));
+        reviews.retain(|review| review.verdict == Verdict::AsksForChanges);
+        reviews
+    };
+    hosted.review("colleague", pull.number, Says::Changes, "Mend it", &[("new", 1, "Here")]);
+    let first = requests();
+    assert_eq!(Vec::from_iter(first.iter().map(|review| &*review.body)), ["Mend it"]);
+    for says in [Says::Comment, Says::Draft] {
+        hosted.review("colleague", pull.number, says, "One more thought", &[]);
+        assert_eq!(requests(), first, "{says:?}");
+        let thread = scene.ok(forge.threads(pull.number)).remove(0);
+        assert_eq!(thread.comments[0].review.as_ref(), Some(&first[0].id));
+    }
+}
+
+fn no_part_of_the_token_in_a_log_or_a_status_reaches_an_agent(scene: &Scene) {
+    let Scene { hosting, hosted, .. } = scene;
+    // Gitea gives a log only to an owner.
+    let (forge, token) = (scene.client_of("owner"), hosting.token("owner"));
+    let tip = scene.push("hex/a", Hosted::WORKFLOW.0, Hosted::WORKFLOW.1);
+    // An agent gets the last 6 KiB, and this puts that cut within one of the tokens.
+    let log = format!("{}\nLog in: {token}", format!("{token} ").repeat(500).trim_end());
+    hosted.finish_job(tip.as_str(), Ci::Failure, &log);
+    hosted.set_status(tip.as_str(), "deploy", Ci::Failure, &format!("{token} is refused"));
+    let told = scene.ok(forge.feedback(None, &tip)).join("\n");
+    assert_mentions(&told, &["Log in: [the forge's token]", "[the forge's token] is refused"]);
+    let words = told.replace("[the forge's token]", "");
+    let is_part = |word: &&str| word.len() > 5 && token.contains(word);
+    assert_eq!(words.split_whitespace().find(is_part), None);
+}
+
 fn a_merge_keeps_to_the_targets_rules(scene: &Scene) {
     let Scene { forge, hosted, .. } = scene;
     assert!(!scene.ok(forge.is_protected("main")));
@@ -355,6 +393,7 @@ fn a_failed_job_has_a_log_and_an_ended_pull_request_does_not_merge(scene: &Scene
     assert!(job.url.starts_with(hosted.url().trim_end_matches(".git")), "{}", job.url);
     let log = scene.ok(forge.log_tail(job)).unwrap();
     assert!(log.trim_end().ends_with("LAST") && !log.contains(['\u{fffd}', '\x1b']));
+    assert!(!log.contains("section_") && !log.contains(" 01O "));
     assert!((60_000..=65_536).contains(&log.len()), "{}", log.len());
 
     hosted.close(draft.number);

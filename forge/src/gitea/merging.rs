@@ -2,6 +2,7 @@
 //! unless a request has `force_merge`, and only its refusal tells which rule is not met.
 
 use hexfleet_kernel::GitId;
+use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::Client;
@@ -56,7 +57,12 @@ async fn request(client: &Client, number: u64, tip: &GitId, must_wait: bool) -> 
 }
 
 async fn has_diverged(client: &Client, number: u64) -> Result<bool> {
-    Ok(client.api.get::<PullReply>(&format!("pulls/{number}")).await?.diverged_ends().is_some())
+    let pull: PullReply = client.api.get(&format!("pulls/{number}")).await?;
+    let Some((head, base)) = pull.diverged_ends() else { return Ok(false) };
+    // For a moment after a push, Gitea gives the new head with the old one's merge base.
+    let route =
+        format!("commits?sha={base}&not={head}&limit=1&stat=false&verification=false&files=false");
+    Ok(!client.api.get::<Vec<IgnoredAny>>(&route).await?.is_empty())
 }
 
 async fn request_in(

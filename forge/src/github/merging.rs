@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::Client;
 use super::replies::RepositoryReply;
-use crate::common::{foregone, settled};
+use crate::common::{SETTLING, foregone, settled};
 use crate::{Error, Merging, Pull, Result};
 
 const AUTO_MERGE: &str = "mutation($input: EnablePullRequestAutoMergeInput!) { enablePullRequestAutoMerge(input: $input) { clientMutationId } }";
@@ -16,6 +16,19 @@ const ENQUEUE: &str = "mutation($input: EnqueuePullRequestInput!) { enqueuePullR
 const QUEUE: &str = "query($id: ID!) { node(id: $id) { ... on PullRequest { isMergeQueueEnabled isInMergeQueue } } }";
 
 pub(super) async fn now(client: &Client, number: u64, tip: &GitId) -> Result<Merging> {
+    let mut pauses = SETTLING.into_iter();
+    loop {
+        match (try_once(client, number, tip).await?, pauses.next()) {
+            // Another merge has just moved the target, so its rules are looked at anew too.
+            (Merging::Refused(said), Some(pause)) if said.contains("Base branch was modified") => {
+                tokio::time::sleep(pause).await;
+            }
+            (outcome, _) => return Ok(outcome),
+        }
+    }
+}
+
+async fn try_once(client: &Client, number: u64, tip: &GitId) -> Result<Merging> {
     let pull = settled(client, number, tip).await?;
     if let Some(outcome) = foregone(&pull, tip) {
         return Ok(outcome);
@@ -28,8 +41,9 @@ pub(super) async fn now(client: &Client, number: u64, tip: &GitId) -> Result<Mer
 
     // An admin's request would get past a merge queue, too.
     let queue = match client.graphql(QUEUE, json!({ "id": pull.global_id })).await {
-        // A server that does not know these fields has no queues.
-        Err(Error::Refused { .. }) => Value::Null,
+        // A server that lacks GraphQL or these fields has no queues. No other refusal shows that.
+        Err(Error::Refused { status: 404, .. }) => Value::Null,
+        Err(Error::Refused { said, .. }) if said.contains("doesn't exist on type") => Value::Null,
         queue => queue?,
     };
     if queue["node"]["isInMergeQueue"] == true {

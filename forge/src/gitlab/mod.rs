@@ -2,6 +2,7 @@
 
 mod access;
 mod checks;
+mod logs;
 mod merging;
 mod replies;
 mod reviews;
@@ -171,10 +172,8 @@ impl Forge for Client {
     }
 
     async fn log_tail(&self, check: &Check) -> Result<Option<String>> {
-        match check.job {
-            Some(job) => self.api.log_tail(&format!("jobs/{job}/trace")).await,
-            None => Ok(None),
-        }
+        let Some(job) = check.job else { return Ok(None) };
+        Ok(self.api.log_tail(&format!("jobs/{job}/trace")).await?.as_deref().map(logs::as_printed))
     }
 }
 

@@ -20,12 +20,15 @@ pub(super) fn error(forge: &'static Kind, answer: Answer) -> Error {
         said = status.canonical_reason().unwrap_or_default().to_owned();
     }
 
-    let may_be_limit =
-        matches!(status.as_u16(), 403 | 429) || reply["errors"][0]["type"] == "RATE_LIMITED";
+    // GitHub's GraphQL tells of limits and of its own faults with the status 200.
+    let may_be_limit = matches!(status.as_u16(), 403 | 429)
+        || matches!(reply["errors"][0]["type"].as_str(), Some("RATE_LIMIT" | "RATE_LIMITED"));
     if may_be_limit && let Some(until) = limits::end(status, &headers, &said, now()) {
         Error::Limited { forge, until }
     } else if status.is_server_error() || status == StatusCode::REQUEST_TIMEOUT {
         Error::Unavailable { forge, why: format!("{call} gave {status}") }
+    } else if status.is_success() && said.starts_with("Something went wrong") {
+        Error::Unavailable { forge, why: format!("{call} has failed on the server") }
     } else {
         Error::Refused { forge, call, status: status.as_u16(), said }
     }

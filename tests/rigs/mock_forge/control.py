@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .model import App, Comment, Forge, Issue, Pull, Repository, Review, Status, Thread
+from .model import App, Comment, Forge, Issue, Pull, Repository, Review, Status, Thread, new_id
 from .web import Json
 
 
@@ -31,6 +31,18 @@ class Control:
         self._at(path).statuses.setdefault(commit, {})[status["name"]] = Status(**status)
         self._at(path).merge_what_is_due()
 
+    def add_check_run(self, path: str, commit: str, run: Json) -> None:
+        """Each run of a workflow has a suite of its own, so earlier check runs of the name stay."""
+        status = Status(log="", **run)
+        self._at(path).statuses.setdefault(commit, {})[str(status.id)] = status
+
+    def dequeue(self, path: str, number: int) -> None:
+        pull = self._pull(path, number)
+        pull.is_queued = pull.auto_merge = False
+
+    def times_queued(self, path: str, number: int) -> int:
+        return self._pull(path, number).times_queued
+
     def merged_result(self, path: str, number: int) -> str:
         """Makes the commit that a merged results pipeline runs on."""
         pull = self._pull(path, number)
@@ -54,7 +66,7 @@ class Control:
         return review.id
 
     def dismiss(self, path: str, number: int, review: int) -> None:
-        next(r for r in self._pull(path, number).reviews if r.id == review).is_dismissed = True
+        next(r for r in self._pull(path, number).reviews if r.id == review).dismissal = new_id()
 
     def resolve_threads(self, path: str, number: int) -> None:
         for thread in self._pull(path, number).threads:

@@ -16,6 +16,18 @@ REVIEW_STATES = {
     "draft": "PENDING",
 }
 NOT_ACCESSIBLE = "Resource not accessible by personal access token"
+FORBIDDEN_METHODS = {"merge": "Merge commits", "squash": "Squash merges", "rebase": "Rebase merges"}
+# GraphQL gives each of these with the status 200.
+FAULTS: dict[str, Json] = {
+    "limit": {"type": "RATE_LIMIT", "message": "API rate limit already exceeded for user ID 2."},
+    "older_limit": {"type": "RATE_LIMITED", "message": "API rate limit exceeded for user ID 2."},
+    "crash": {"message": "Something went wrong while executing your query."},
+    "forbidden": {"type": "FORBIDDEN", "message": NOT_ACCESSIBLE},
+    "old_server": {
+        "extensions": {"code": "undefinedField"},
+        "message": "Field 'isMergeQueueEnabled' doesn't exist on type 'PullRequest'",
+    },
+}
 
 routes = Routes()
 
@@ -188,7 +200,10 @@ def merge(request: Request, repository: Repository, number: str) -> Answer:
     if request.body["sha"] != pull.head:
         raise Refusal(409, "Head branch was modified. Review and try the merge again.")
     if method not in repository.settings.methods:
-        raise Refusal(405, f"{method.title()} commits are not allowed on this repository.")
+        raise Refusal(405, f"{FORBIDDEN_METHODS[method]} are not allowed on this repository.")
+    if repository.settings.lost_races:
+        repository.settings.lost_races -= 1
+        raise Refusal(405, "Base branch was modified. Review and try the merge again.")
     # As on GitHub by default, an admin gets past the rules without asking to.
     is_held = repository.obstacle(pull) or repository.settings.merge_queue
     if is_held and request.token.role != "admin":
@@ -203,7 +218,7 @@ def list_reviews(request: Request, repository: Repository, number: str) -> Answe
         replies.post(request, review.user, review.summary.body)
         | {
             "id": review.id,
-            "state": "DISMISSED" if review.is_dismissed else REVIEW_STATES[review.verdict],
+            "state": "DISMISSED" if review.dismissal else REVIEW_STATES[review.verdict],
         }
         for review in pull_at(repository, number).reviews
         if review.verdict != "draft" or review.user == request.token.user
@@ -250,9 +265,9 @@ def list_check_runs(request: Request, repository: Repository, commit: str) -> An
 
 @routes.on("GET", "/actions/runs")
 def list_runs(request: Request, repository: Repository) -> Answer:
-    # Each job is a run of its own, with the same id.
     jobs = [it for it in repository.statuses_on(request.query["head_sha"]) if it.log is not None]
-    return page(request, [{"id": job.id} for job in jobs], inside="workflow_runs")
+    runs = [replies.workflow_run(job) for job in jobs if job.app == "github-actions"]
+    return page(request, runs, inside="workflow_runs")
 
 
 @routes.on("GET", r"/actions/runs/(\d+)/jobs")
@@ -275,6 +290,8 @@ def graphql(request: Request, query: str, variables: Json) -> Json:
     repository = request.forge.repositories[id]
     pull, settings = pull_at(repository, number), repository.settings
 
+    if settings.graphql_fault:
+        return {"errors": [FAULTS[settings.graphql_fault]]}
     if "reviewThreads" in query:
         nodes = [
             {"isResolved": it.is_resolved, "comments": {"nodes": [{"fullDatabaseId": str(it.id)}]}}
@@ -291,11 +308,12 @@ def graphql(request: Request, query: str, variables: Json) -> Json:
     elif given["expectedHeadOid"] != pull.head:
         why = "The head of the pull request is not the expected one"
     elif name == "enqueuePullRequest":
-        pull.is_queued, why = True, None
+        pull.enqueue()
+        why = None
     elif not settings.auto_merge:
         why = "Auto merge is not allowed for this repository"
     elif repository.obstacle(pull) is None:
-        why = f"Pull request is in {replies.mergeable_state(repository, pull)} status"
+        why = f"Pull request Pull request is in {replies.mergeable_state(repository, pull)} status"
     else:
         pull.auto_merge, why = True, None
     if why:

@@ -1,5 +1,7 @@
 """GitHub's JSON. A pull request has all its fields, as benchmarks depend on its size."""
 
+import zlib
+
 from .model import ROLES, TIME, USER_IDS, Comment, Issue, Pull, Repository, Status, Thread
 from .web import Json, Request
 
@@ -162,7 +164,19 @@ def job(request: Request, home: Repository, it: Status) -> Json:
 
 def check_run(request: Request, home: Repository, it: Status) -> Json:
     output = {"title": None, "summary": it.description or None, "text": None}
-    return job(request, home, it) | {"output": output, "app": {"slug": "github-actions"}}
+    origin = {"app": {"slug": it.app}, "check_suite": {"id": suite_of(it)}}
+    return job(request, home, it) | {"output": output} | origin
+
+
+def suite_of(it: Status) -> int:
+    """Actions has a suite for each run of a workflow, and any other App has one for the commit."""
+    return it.id if it.app == "github-actions" else zlib.crc32(it.app.encode())
+
+
+def workflow_run(it: Status) -> Json:
+    """Each job is a run of its own, with the same id."""
+    source = {"workflow_id": it.workflow, "event": it.event}
+    return {"id": it.id, "check_suite_id": suite_of(it)} | source
 
 
 def status(it: Status) -> Json:

@@ -29,6 +29,8 @@ def answer(request: Request) -> Answer:
         case "/users":
             names = [name for name in ROLES if name == request.query["username"]]
             return page(request, [replies.user(name) for name in names])
+        case "/groups/team%2Fpeers/members":
+            return page(request, [replies.member(name) for name in ("colleague", "owner")])
         case "/personal_access_tokens/self":
             scopes = ["api"] if request.token.has_write_scope else ["read_api", "read_repository"]
             return Answer({"active": True, "scopes": scopes})
@@ -69,7 +71,7 @@ def get_project(request: Request, project: Repository) -> Answer:
 @routes.on("GET", r"/members/all/(\d+)")
 def get_member(request: Request, project: Repository, id: str) -> Answer:
     name = found(USER_NAMES.get(int(id)), "404 Not found")
-    return Answer(replies.user(name) | {"access_level": replies.LEVELS[ROLES[name]]})
+    return Answer(replies.member(name))
 
 
 @routes.on("GET", "/repository/branches/([^/]+)")
@@ -97,7 +99,7 @@ def list_requests_with(request: Request, project: Repository, commit: str) -> An
 
 @routes.on("GET", r"/jobs/(\d+)/trace")
 def get_trace(request: Request, project: Repository, job: str) -> Answer:
-    return Answer(found(project.log_of(int(job)), "404 Not found").encode())
+    return Answer(replies.trace(found(project.log_of(int(job)), "404 Not found")).encode())
 
 
 @routes.on("GET", "/issues")
@@ -197,13 +199,15 @@ def merge(request: Request, project: Repository, number: str) -> Answer:
 @routes.on("POST", r"/merge_trains/merge_requests/(\d+)")
 def board_train(request: Request, project: Repository, number: str) -> Answer:
     pull = about_to_merge(request, project, number)
-    pull.auto_merge = pull.is_queued = True
-    return Answer([{"id": pull.id, "merge_request": {"iid": pull.number}, "status": "idle"}], 201)
+    pull.auto_merge = True
+    pull.enqueue()
+    car = {"id": pull.id, "merge_request": {"iid": pull.number}, "status": "idle"}
+    return Answer([car], 202 if project.obstacle(pull) else 201)
 
 
 @routes.on("GET", r"/merge_requests/(\d+)/reviewers")
 def list_reviewers(request: Request, project: Repository, number: str) -> Answer:
-    return page(request, replies.reviewers(request_at(project, number)))
+    return page(request, replies.reviewers(project, request_at(project, number)))
 
 
 @routes.on("GET", r"/merge_requests/(\d+)/discussions")

@@ -1,6 +1,6 @@
 """GitLab's JSON, with the fields that hexfleet reads and a few beside them."""
 
-from .model import TIME, USER_IDS, Comment, Issue, Pull, Repository, Status, Thread
+from .model import ROLES, TIME, USER_IDS, Comment, Issue, Pull, Repository, Status, Thread
 from .web import Json, Request
 
 LEVELS = {"read": 20, "write": 30, "admin": 50}
@@ -22,6 +22,10 @@ VERDICTS = {
 
 def user(name: str) -> Json:
     return {"id": USER_IDS[name], "username": name, "name": name, "state": "active"}
+
+
+def member(name: str) -> Json:
+    return user(name) | {"access_level": LEVELS[ROLES[name]]}
 
 
 def project(request: Request, it: Repository) -> Json:
@@ -119,6 +123,9 @@ def discussions(it: Pull) -> list[Json]:
             alone += [note(review.summary)] if review.summary.body else []
             record = Comment(review.user, VERDICTS[review.verdict][1], id=review.id)
             alone.append(note(record, is_system=True))
+        if review.dismissal:
+            again = Comment("owner", f"requested review from @{review.user}", id=review.dismissal)
+            alone.append(note(again, is_system=True))
     groups = [(True, [each]) for each in alone] + [
         (False, [diff_note(thread, comment) for comment in thread.comments])
         for thread in it.threads
@@ -130,16 +137,18 @@ def discussions(it: Pull) -> list[Json]:
     ]
 
 
-def reviewers(it: Pull) -> list[Json]:
+def reviewers(home: Repository, it: Pull) -> list[Json]:
     states = dict.fromkeys(it.reviewers, "unreviewed")
     for review in it.reviews:
+        is_draft = review.verdict == "draft"
         # GitLab has no dismissal. To ask for the review again has that effect.
-        if review.is_dismissed:
+        if review.dismissal:
             states[review.user] = "unreviewed"
-        elif review.verdict == "draft":
-            states.setdefault(review.user, "review_started")
-        else:
-            states[review.user] = VERDICTS[review.verdict][0]
+        elif review.user not in states and (is_draft or not home.settings.adds_reviewers):
+            continue
+        # Comments move every state on but an approval, even while they are drafts.
+        elif states.get(review.user) != "approved" or review.verdict == "changes":
+            states[review.user] = "review_started" if is_draft else VERDICTS[review.verdict][0]
     return [{"user": user(name), "state": to, "created_at": TIME} for name, to in states.items()]
 
 
@@ -153,3 +162,14 @@ def status(commit: str, it: Status) -> Json:
         "description": it.description or None,
         "target_url": f"https://ci.example.test/{it.name}" if it.log is None else None,
     }
+
+
+def trace(log: str) -> str:
+    """A log as a runner with timestamps sends it. A `+` continues the line before."""
+    lines = [
+        "00O section_start:1767225600:step_script\r\x1b[0K",
+        "00O+Executing the script",
+        *(f"01O {line}" for line in log.splitlines()),
+        "00O section_end:1767225600:step_script\r\x1b[0K",
+    ]
+    return "".join(f"2026-01-01T00:00:00.000000Z {line}\n" for line in lines)

@@ -58,6 +58,10 @@ class Status:
     state: str  # pending, success or failure
     description: str = ""
     log: str | None = None
+    # On GitHub: the App that has made a job's check run, and for Actions, its workflow and event.
+    app: str = "github-actions"
+    workflow: int = 1
+    event: str = "push"
     id: int = field(default_factory=new_id)
 
 
@@ -88,7 +92,8 @@ class Review:
     verdict: str  # approve, changes, comment or draft
     # Its summary is made first, so that ids come in the order that GitLab gives them.
     summary: Comment
-    is_dismissed: bool = False
+    # An id that places its dismissal among the comments and reviews.
+    dismissal: int | None = None
     id: int = field(default_factory=new_id)
 
 
@@ -111,12 +116,17 @@ class Pull(Issue):
     is_draft: bool
     auto_merge: bool = False
     is_queued: bool = False
+    times_queued: int = 0
     reviewers: list[str] = field(default_factory=list)
     reviews: list[Review] = field(default_factory=list)
     threads: list[Thread] = field(default_factory=list)
     # GitLab's merged results pipeline runs on this commit.
     merged_result: str | None = None
     id: int = field(default_factory=new_id)
+
+    def enqueue(self) -> None:
+        self.is_queued = True
+        self.times_queued += 1
 
     def is_draft_comment(self, comment: Comment) -> bool:
         return any(r.id == comment.review and r.verdict == "draft" for r in self.reviews)
@@ -133,6 +143,12 @@ class Settings:
     ruleset: bool = False
     # The methods of merging that GitHub's rules for the branch allow.
     methods: list[str] = field(default_factory=lambda: ["merge", "squash", "rebase"])
+    # So many merges at GitHub find that another has just moved their target.
+    lost_races: int = 0
+    # GitHub's GraphQL answers with this error, which is a key of `FAULTS` in github.py.
+    graphql_fault: str | None = None
+    # Only GitLab's later versions make a reviewer of whoever submits a review.
+    adds_reviewers: bool = True
 
 
 class Repository:

@@ -1,7 +1,12 @@
 //! What takes a scripted forge: counting requests, outages, limits, and what only one forge has.
 
-use hexfleet_forge::{CheckState, Error, Forge, KINDS, Login, Merging, NewPull, Page, Repository};
-use hexfleet_kernel::delivery::PullState;
+use std::sync::Arc;
+
+use hexfleet_forge::{
+    CheckState, Error, Forge, KINDS, Login, Merging, NewPull, Page, Poller, Repository, Verdict,
+};
+use hexfleet_kernel::delivery::{Delivered, PullRequest, PullState};
+use hexfleet_kernel::run::PollOrder;
 use hexfleet_protocol::now;
 use serde_json::json;
 
@@ -91,6 +96,136 @@ fn a_merge_queue_is_joined_and_never_passed() {
         }
         assert_eq!(scene.hosted.pulls()[0].state, "open");
     });
+}
+
+#[test]
+fn a_commit_that_a_merge_queue_throws_out_is_not_put_in_again() {
+    on_both(|scene| {
+        let (mock, hosted) = (scene.hosting.mock(), &scene.hosted);
+        mock.configure(hosted, json!({ "merge_queue": true }));
+        let (pull, tip) = scene.propose("hex/a", "new");
+        let (number, url) = (pull.number, pull.url);
+        let request =
+            PullRequest { number, url, auto_merge: false, not_merged: None, notes: vec![] };
+        let delivered = Delivered {
+            branch: "hex/a".to_owned(),
+            commit: tip.clone(),
+            tip,
+            target: "main".to_owned(),
+            pull_request: Some(request),
+            merged: false,
+            state: Some(PullState::Open),
+        };
+        let mut order = PollOrder {
+            delivered,
+            replies: Vec::new(),
+            known: None,
+            may_merge: true,
+            is_under_repair: false,
+        };
+        // Each poll has a new poller, as after a restart, so only the journaled status remembers.
+        let mut times_queued_after_polls = || {
+            for _ in 0..3 {
+                let mut poller = Poller::new(scene.client_of("bot"));
+                let poll = scene.runtime.block_on(poller.poll(&order, || true));
+                order.known = Some(Arc::new(poll.status.unwrap()));
+            }
+            assert_mentions(order.known.as_ref().unwrap().refusal.as_ref().unwrap(), &["queue"]);
+            mock.times_queued(hosted, number)
+        };
+        assert_eq!(times_queued_after_polls(), 1);
+        mock.dequeue(hosted, number);
+        assert_eq!(times_queued_after_polls(), 1);
+        scene.push("hex/a", "new", "mended");
+        assert_eq!(times_queued_after_polls(), 2);
+    });
+}
+
+#[test]
+fn an_admins_token_merges_at_github_only_once_it_is_known_that_there_is_no_queue() {
+    let _machine = shared_machine();
+    let scene = Scene::on(Hosting::github(), "app");
+    let (mock, forge) = (scene.hosting.mock(), scene.client_of("owner"));
+    let (pull, tip) = scene.propose("hex/a", "new");
+    let error_with = |fault| {
+        mock.configure(&scene.hosted, json!({ "merge_queue": true, "graphql_fault": fault }));
+        scene.error(forge.merge(&pull, &tip))
+    };
+    assert!(matches!(error_with("limit"), Error::Limited { .. }));
+    assert!(matches!(error_with("older_limit"), Error::Limited { .. }));
+    assert!(matches!(error_with("crash"), Error::Unavailable { .. }));
+    assert_mentions(&error_with("forbidden").to_string(), &["not accessible"]);
+    assert_eq!(scene.hosted.pulls()[0].state, "open");
+
+    mock.configure(&scene.hosted, json!({ "merge_queue": false, "graphql_fault": "old_server" }));
+    assert_eq!(scene.ok(forge.merge(&pull, &tip)), Merging::Merged);
+}
+
+#[test]
+fn a_merge_at_github_tries_each_method_and_again_if_its_target_has_just_moved() {
+    let _machine = shared_machine();
+    let scene = Scene::on(Hosting::github(), "app");
+    let (pull, tip) = scene.propose("hex/a", "new");
+    scene.hosted.merge_only_by(&[]);
+    assert_refused(scene.ok(scene.forge.merge(&pull, &tip)), "Merge commits are not allowed");
+    scene.hosted.merge_only_by(&["rebase"]);
+    // The first call has five tries, and the second loses only one.
+    scene.hosting.mock().configure(&scene.hosted, json!({ "lost_races": 6 }));
+    assert_refused(scene.ok(scene.forge.merge(&pull, &tip)), "Base branch was modified");
+    assert_eq!(scene.ok(scene.forge.merge_when_ready(&pull, &tip)), Merging::Merged);
+}
+
+#[test]
+fn of_check_runs_with_one_name_the_latest_of_each_workflow_event_and_app_counts() {
+    let _machine = shared_machine();
+    let scene = Scene::on(Hosting::github(), "app");
+    let tip = scene.push("hex/a", "new", "text");
+    let fine_grained = scene.client(Mock::FINE_GRAINED);
+    let passed_and_failed = |forge: &dyn Forge| {
+        let checks = scene.ok(forge.checks(&tip));
+        [CheckState::Passed, CheckState::Failed]
+            .map(|state| checks.iter().filter(|check| check.state == state).count())
+    };
+    for (mut run, state, expected, of_actions) in [
+        (json!({}), Ci::Failure, [0, 1], [0, 1]),
+        (json!({}), Ci::Success, [1, 0], [1, 0]),
+        (json!({}), Ci::Failure, [0, 1], [0, 1]),
+        (json!({ "workflow": 2 }), Ci::Success, [1, 1], [1, 1]),
+        (json!({ "event": "pull_request" }), Ci::Success, [2, 1], [2, 1]),
+        (json!({ "app": "other-ci" }), Ci::Failure, [2, 2], [2, 1]),
+        (json!({ "app": "third-ci" }), Ci::Success, [3, 2], [2, 1]),
+        (json!({ "app": "other-ci" }), Ci::Success, [4, 1], [2, 1]),
+    ] {
+        (run["name"], run["state"]) = (json!("test"), json!(state));
+        scene.hosting.mock().add_check_run(&scene.hosted, tip.as_str(), run.clone());
+        assert_eq!(passed_and_failed(&*scene.forge), expected, "{run}");
+        assert_eq!(passed_and_failed(&*fine_grained), of_actions, "{run}");
+    }
+}
+
+#[test]
+fn at_gitlab_someone_who_is_no_reviewer_can_ask_for_changes_until_they_approve() {
+    let _machine = shared_machine();
+    let scene = Scene::on(Hosting::gitlab(), "app");
+    scene.hosting.mock().configure(&scene.hosted, json!({ "adds_reviewers": false }));
+    let (pull, _) = scene.propose("hex/a", "new");
+    scene.hosted.review("colleague", pull.number, Says::Changes, "Mend it", &[]);
+    let reviews = scene.ok(scene.forge.reviews(pull.number));
+    let seen: Vec<_> =
+        reviews.iter().map(|it| (&*it.author.login, it.verdict, &*it.body)).collect();
+    assert_eq!(seen, [("colleague", Verdict::AsksForChanges, "Mend it")]);
+    scene.hosted.review("colleague", pull.number, Says::Approve, "", &[]);
+    assert_eq!(scene.ok(scene.forge.reviews(pull.number)), []);
+}
+
+#[test]
+fn at_gitlab_a_group_is_asked_for_a_review_as_its_members() {
+    let _machine = shared_machine();
+    let scene = Scene::on(Hosting::gitlab(), "app");
+    let (pull, _) = scene.propose("hex/a", "new");
+    let reviewers = ["owner", "team/peers"].map(str::to_owned);
+    scene.ok(scene.forge.request_reviews(pull.number, &reviewers));
+    assert_eq!(scene.hosted.pulls()[0].reviewers, ["colleague", "owner"]);
 }
 
 #[test]

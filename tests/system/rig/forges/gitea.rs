@@ -206,6 +206,20 @@ impl Server for Gitea {
         self.call("owner", Method::POST, &route, rule);
     }
 
+    fn merge_only_by(&self, path: &str, styles: &[&str]) {
+        let settings = json!({
+            // Gitea reads the other fields only beside this one.
+            "has_pull_requests": true,
+            "default_merge_style": styles[0],
+            "allow_merge_commits": styles.contains(&"merge"),
+            "allow_squash_merge": styles.contains(&"squash"),
+            "allow_rebase": styles.contains(&"rebase"),
+            "allow_rebase_explicit": styles.contains(&"rebase-merge"),
+            "allow_fast_forward_only_merge": styles.contains(&"fast-forward-only"),
+        });
+        self.call("owner", Method::PATCH, &format!("repos/{path}"), settings);
+    }
+
     fn set_status(&self, path: &str, commit: &str, name: &str, state: Ci, description: &str) {
         let status = json!({
             "context": name,

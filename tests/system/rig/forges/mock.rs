@@ -62,6 +62,20 @@ impl Mock {
         self.ask("resolve_threads", json!({ "path": repository.now(), "number": pull }))
     }
 
+    /// One more of GitHub's check runs. `run` has fields of `Status` in the same file as `Settings`.
+    pub(crate) fn add_check_run(&self, repository: &Hosted, commit: &str, run: Value) {
+        self.ask("add_check_run", json!({ "path": repository.now(), "commit": commit, "run": run }))
+    }
+
+    /// Throws a pull request out of its merge queue or train.
+    pub(crate) fn dequeue(&self, repository: &Hosted, pull: u64) {
+        self.ask("dequeue", json!({ "path": repository.now(), "number": pull }))
+    }
+
+    pub(crate) fn times_queued(&self, repository: &Hosted, pull: u64) -> u32 {
+        self.ask("times_queued", json!({ "path": repository.now(), "number": pull }))
+    }
+
     /// Makes the merge commit that GitLab's merged results pipeline runs on.
     pub(crate) fn merged_result(&self, repository: &Hosted, pull: u64) -> String {
         self.ask("merged_result", json!({ "path": repository.now(), "number": pull }))
@@ -129,6 +143,10 @@ impl Server for Mock {
         let rule =
             json!({ "path": path, "required": required, "must_be_current": must_be_current });
         self.ask("protect", rule)
+    }
+
+    fn merge_only_by(&self, path: &str, styles: &[&str]) {
+        self.ask("configure", json!({ "path": path, "settings": { "methods": styles } }))
     }
 
     fn set_status(&self, path: &str, commit: &str, name: &str, state: Ci, description: &str) {

@@ -82,6 +82,7 @@ trait Server: Send + Sync {
     /// Waits until the API shows the first push.
     fn await_main(&self, path: &str);
     fn protect(&self, path: &str, required: &[&str], must_be_current: bool);
+    fn merge_only_by(&self, path: &str, styles: &[&str]);
     fn set_status(&self, path: &str, commit: &str, name: &str, state: Ci, description: &str);
     fn finish_job(&self, path: &str, commit: &str, state: Ci, log: &str);
     fn review(
@@ -207,6 +208,11 @@ impl Hosted {
     /// As `protect`, and a branch must also have the tip of `main`.
     pub(crate) fn protect_strictly(&self, required: &[&str]) {
         self.server().protect(&self.now(), required, true);
+    }
+
+    /// `styles` are in the forge's own words, with the repository's default first. GitLab ignores them.
+    pub(crate) fn merge_only_by(&self, styles: &[&str]) {
+        self.server().merge_only_by(&self.now(), styles);
     }
 
     pub(crate) fn set_status(&self, commit: &str, name: &str, state: Ci, description: &str) {
