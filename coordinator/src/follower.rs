@@ -6,8 +6,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::FutureExt;
 
-use crate::Shared;
 use crate::store::{StoreError, Subject};
+use crate::{Shared, runs};
 
 const FOLLOW_AGAIN: Duration = Duration::from_millis(200);
 
@@ -28,7 +28,10 @@ async fn take(
     payload: Bytes,
 ) -> Result<(), StoreError> {
     match subject {
-        Some(Subject::Run(run)) => shared.runs.take_entry(run, position, &payload).await?,
+        Some(Subject::Run(run)) => {
+            shared.runs.take_entry(run, position, &payload).await?;
+            runs::shelve_if_crowded(shared, run).await;
+        }
         Some(Subject::Import(run)) => shared.runs.take_import(run, &payload).await?,
         Some(Subject::Removal(run)) => shared.runs.take_removal(run, &payload).await?,
         Some(Subject::Batch(batch)) => shared.batches.take_entry(batch, position, &payload).await?,

@@ -105,7 +105,7 @@ impl Index {
         let record = Arc::new(record);
         let head = Head { record: Arc::clone(&record), position };
         self.families.note(&head);
-        self.shelf.note(record.run());
+        self.shelf.note(&head);
 
         let before = self.untrack(run).map(|tracked| (tracked.live, tracked.children));
         let (sender, children) = before.unwrap_or_default();

@@ -28,7 +28,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
 use self::index::Index;
-pub(crate) use self::shelf::keep_shelving;
+pub(crate) use self::shelf::{keep_shelving, shelve_if_crowded};
 use self::spend::Summary;
 use crate::metrics::Counters;
 use crate::store::{Store, StoreError, unavailable};

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hexfleet_engine::{Head, Journal};
-use hexfleet_kernel::{Run, RunId};
+use hexfleet_kernel::RunId;
 use hexfleet_protocol::record::{Record, RecordError};
 use tokio::sync::watch;
 
@@ -18,13 +18,17 @@ use super::{RunError, Runs};
 use crate::Shared;
 use crate::store::{StoreError, Subject};
 
-/// Short, since a replica that starts takes in a hundred records in a tenth of a second.
-const SHELVE_EVERY: Duration = Duration::from_millis(50);
+const SHELVE_EVERY: Duration = Duration::from_millis(200);
+/// Beyond so many records that wait to be shelved, the journal is taken in no faster than they are.
+const MAX_WAITING: usize = 16;
 
 #[derive(Default)]
 pub(super) struct Shelf {
     /// The runs that may be shelved, and are still in memory.
     waiting: BTreeSet<RunId>,
+    /// The runs whose journal is known to reach a position that this replica has yet to take in.
+    /// To shelve one would mean reading it again for each entry that it lacks.
+    behind: HashMap<RunId, u64>,
     shelved: HashMap<RunId, Bookmark>,
 }
 
@@ -43,16 +47,21 @@ impl Bookmark {
 
 impl Shelf {
     /// A member of a family stays, since the kernel looks relatives up and cannot wait for a read.
-    pub(super) fn note(&mut self, run: &Run) {
+    pub(super) fn note(&mut self, head: &Head) {
+        let (run, id) = (head.record.run(), head.record.run().spec().id);
+        if self.behind.get(&id).is_some_and(|last| *last > head.position) {
+            return;
+        }
+        self.forget(id);
         let is_alone = run.spec().parent().is_none() && run.open_children().next().is_none();
-        self.forget(run.spec().id);
         if is_alone && run.only_waits_for_forge() {
-            self.waiting.insert(run.spec().id);
+            self.waiting.insert(id);
         }
     }
 
     pub(super) fn forget(&mut self, run: RunId) {
         self.waiting.remove(&run);
+        self.behind.remove(&run);
         self.shelved.remove(&run);
     }
 }
@@ -73,11 +82,16 @@ impl Index {
         (is_waiting && live.receiver_count() == 0).then(|| live.borrow().clone())
     }
 
-    /// Returns the record that has left, unless the run has moved on from `bookmark`.
-    fn shelve(&mut self, run: RunId, bookmark: Bookmark) -> Option<Arc<Record>> {
+    /// Returns the record that has left, unless the run has moved on from `bookmark` or its
+    /// journal has, to `last`.
+    fn shelve(&mut self, run: RunId, bookmark: Bookmark, last: u64) -> Option<Arc<Record>> {
         let head = self.shelvable(run).filter(|head| Bookmark::of(head) == bookmark)?;
-        *self.live_mut(run)? = None;
         self.shelf.waiting.remove(&run);
+        if last > bookmark.position {
+            self.shelf.behind.insert(run, last);
+            return None;
+        }
+        *self.live_mut(run)? = None;
         self.shelf.shelved.insert(run, bookmark);
         Some(head.record)
     }
@@ -85,7 +99,7 @@ impl Index {
     /// Does nothing if another reader was quicker.
     fn unshelve(&mut self, run: RunId, head: Head) {
         if self.shelf.shelved.get(&run) == Some(&Bookmark::of(&head)) {
-            self.shelf.note(head.record.run());
+            self.shelf.note(&head);
             if let Some(live) = self.live_mut(run) {
                 *live = Some(watch::Sender::new(head));
             }
@@ -133,7 +147,7 @@ impl Runs {
     }
 }
 
-/// Runs on every replica, also while that reads the journal at its start.
+/// Runs on every replica.
 pub(crate) async fn keep_shelving(shared: Arc<Shared>) {
     loop {
         tokio::time::sleep(SHELVE_EVERY).await;
@@ -147,17 +161,22 @@ pub(crate) async fn keep_shelving(shared: Arc<Shared>) {
     }
 }
 
+/// For the follower, which takes in a thousand records a second as a replica starts.
+pub(crate) async fn shelve_if_crowded(shared: &Shared, run: RunId) {
+    let is_crowded = shared.runs.index().shelf.waiting.len() > MAX_WAITING;
+    if is_crowded && let Err(error) = shelve(shared, run).await {
+        tracing::debug!("shelving {run}: {error}");
+    }
+}
+
 async fn shelve(shared: &Shared, run: RunId) -> Result<(), StoreError> {
     let Some(bookmark) = shared.runs.index().shelvable(run).as_ref().map(Bookmark::of) else {
         return Ok(());
     };
-    // A replica that is behind would have to read the run again for each entry that it lacks.
-    if shared.store.last_position(&Subject::Run(run)).await? > bookmark.position {
-        return Ok(());
-    }
+    let last = shared.store.last_position(&Subject::Run(run)).await?;
     // The scheduler keeps the run's deadline, and may not have seen this record yet.
     let mut scheduler = shared.scheduler.lock();
-    let shelved = shared.runs.index().shelve(run, bookmark);
+    let shelved = shared.runs.index().shelve(run, bookmark, last);
     if let Some(record) = shelved {
         scheduler.handle_run(run, Some(record.run()));
     }
