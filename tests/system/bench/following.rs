@@ -83,12 +83,23 @@ fn a_thousand_quiet_pull_requests() {
             .clone();
     scene.hosted.set_status(text(&head), "ci", Ci::Success, "");
     project.status_when(&run, |status| status["following"]["checks"] == "passed");
+
+    // Both figures are of a coordinator that has started on the journal, and has polled all of it.
+    fleet.coordinator.kill();
+    let before = github.traffic().counted;
+    fleet.restart_coordinator();
+    eventually("a first poll", || {
+        (github.traffic().counted >= before + REQUESTS_PER_POLL).then_some(())
+    });
     let memory_for_one = fleet.coordinator.peak_memory();
 
-    let before = github.traffic().counted;
+    // A coordinator that ran now would take each half-copied run for one that it must carry on.
+    fleet.coordinator.kill();
     multiply(&fleet, &scene, &run);
-    // A first poll has no ETags, and counts in full. Each copy also took one request to open.
-    let after_first_polls = before + (PULLS - 1) * (REQUESTS_PER_POLL + 1);
+    let before = github.traffic().counted;
+    fleet.restart_coordinator();
+    // A first poll has no ETags, and counts in full.
+    let after_first_polls = before + PULLS * REQUESTS_PER_POLL;
     while github.traffic().counted < after_first_polls {
         let so_far = github.traffic().counted;
         eventually("more first polls", || (github.traffic().counted > so_far).then_some(()));
@@ -107,11 +118,6 @@ fn a_thousand_quiet_pull_requests() {
     assert_eq!(project.json(&["usage"])["outcomes"]["total"]["open"], PULLS);
     assert!(last.requests > first.requests, "it has stopped polling");
 
-    fleet.coordinator.kill();
-    fleet.restart_coordinator();
-    assert_eq!(project.json(&["usage"])["outcomes"]["total"]["open"], PULLS);
-    let memory_after_start = fleet.coordinator.peak_memory();
-
     let hourly = |count: u64| Figure::Count((count as f64 * 3600.0 / took.as_secs_f64()) as u64);
     println!(
         "\nrequests in an hour, with those that get a 304: {}",
@@ -126,12 +132,6 @@ fn a_thousand_quiet_pull_requests() {
     print_row(
         "1,000 quiet pull requests: the coordinator's memory beyond that for one, against 20 MB",
         Figure::Bytes(memory - memory_for_one),
-        Figure::Bytes(20_000_000),
-        AtMost(1.0),
-    );
-    print_row(
-        "1,000 quiet pull requests: the same while a coordinator starts and reads them",
-        Figure::Bytes(memory_after_start.saturating_sub(memory_for_one)),
         Figure::Bytes(20_000_000),
         AtMost(1.0),
     );
