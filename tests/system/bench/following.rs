@@ -17,7 +17,8 @@ const REQUESTS_PER_POLL: u64 = 4;
 const MEASURED_FOR: Duration = Duration::from_secs(60);
 
 /// Opens the other pull requests, and gives each a copy of the journals of `run` and its delivery.
-fn multiply(fleet: &Fleet, Scene { project, hosting, hosted }: &Scene, run: &str) {
+/// It leaves the coordinator stopped, since that would carry each half-copied run on by itself.
+fn multiply(fleet: &mut Fleet, Scene { project, hosting, hosted }: &Scene, run: &str) {
     let alias = |number: u64| format!("copy-{number}");
     let refs =
         (2..=PULLS).map(|number| format!("origin/hex/{run}:refs/heads/hex/{}", alias(number)));
@@ -28,6 +29,7 @@ fn multiply(fleet: &Fleet, Scene { project, hosting, hosted }: &Scene, run: &str
     let status = project.status(run);
     let family = [&status, &project.status(text(&status["children"][0]["run_id"]))];
     let ids = family.map(|member| text(&member["uuid"]).to_owned());
+    fleet.coordinator.kill();
     block_on(async {
         let forge = hosting.client(hosted.path(), Login::Token(hosting.token("owner")));
         let jetstream =
@@ -93,9 +95,7 @@ fn a_thousand_quiet_pull_requests() {
     });
     let memory_for_one = fleet.coordinator.peak_memory();
 
-    // A coordinator that ran now would take each half-copied run for one that it must carry on.
-    fleet.coordinator.kill();
-    multiply(&fleet, &scene, &run);
+    multiply(&mut fleet, &scene, &run);
     let before = github.traffic().counted;
     fleet.restart_coordinator();
     // A first poll has no ETags, and counts in full.
