@@ -100,9 +100,11 @@ fn a_thousand_quiet_pull_requests() {
     fleet.restart_coordinator();
     // A first poll has no ETags, and counts in full.
     let after_first_polls = before + PULLS * REQUESTS_PER_POLL;
-    while github.traffic().counted < after_first_polls {
-        let so_far = github.traffic().counted;
-        eventually("more first polls", || (github.traffic().counted > so_far).then_some(()));
+    let mut so_far = before;
+    while so_far < after_first_polls {
+        so_far = eventually(&format!("first polls, after {} requests", so_far - before), || {
+            Some(github.traffic().counted).filter(|counted| *counted > so_far)
+        });
     }
 
     let (start, first) = (Instant::now(), github.traffic());
