@@ -116,6 +116,12 @@ impl Shared {
                 "JetStream, which takes no writes; see whether its nodes are down or full"
                     .to_owned(),
             )
+        } else if record
+            .run()
+            .poll_order(self.store.clock.now())
+            .is_some_and(|order| order.may_merge)
+        {
+            self.hold_on_merge(record.run())
         } else {
             self.scheduler_briefed_on(Some(record.run())).held_up(record.run())
         };

@@ -123,8 +123,7 @@ impl Driver {
             let folder = journal.key_of(child);
             if let Found::Run(head) = journal.find(child)
                 && !is_still(head.as_ref())
-                && (!head.as_ref().family(journal).needs_answer()
-                    || head.as_ref().deadline().is_some_and(|at| at <= now()))
+                && (!head.as_ref().family(journal).needs_answer() || is_due(head.as_ref()))
                 && let Some(lock) = folder.lock_if_free().await?
             {
                 let driver = journal.local.take_over(folder, lock).await;
@@ -163,8 +162,9 @@ impl Driver {
                 continue;
             }
             let run = record.run();
-            let is_due = run.deadline().is_some_and(|deadline| deadline <= now());
-            if !self.attendance.is_attended() && !is_due && run.family(&self.journal).needs_answer()
+            if !self.attendance.is_attended()
+                && !is_due(run)
+                && run.family(&self.journal).needs_answer()
             {
                 break;
             }
@@ -174,6 +174,7 @@ impl Driver {
                 Input::Assign { runner: RunnerName::local(), assignee: None }
             } else if polling.is_due(run) {
                 let Some(poll) = self.poll(&mut polling, run).await? else { continue };
+                self.journal.local.note_reopening(run, &poll)?;
                 Input::Polled(Box::new(poll))
             } else if run.wants_scan() {
                 scan(
@@ -290,6 +291,11 @@ async fn wait_a_moment(journal: &FileJournal, folder: &RunFolder) -> Result<Arc<
         return journal.feed(folder, Input::Tick).await;
     }
     Ok(record)
+}
+
+/// Whether a run needs its driver even though it waits for an answer.
+fn is_due(run: &Run) -> bool {
+    run.wants_final_poll() || run.deadline().is_some_and(|deadline| deadline <= now())
 }
 
 fn is_still(run: &Run) -> bool {

@@ -120,6 +120,14 @@ impl Local {
         Ok(open)
     }
 
+    /// A pull request that was closed while its run was paused, or before a retry, may be open again.
+    pub(crate) fn note_reopening(&self, run: &Run, poll: &Poll) -> io::Result<()> {
+        match self.endings().reopening(run, poll) {
+            Some(reopening) => self.keep_ending(&to_json(&reopening)),
+            None => Ok(()),
+        }
+    }
+
     fn keep_ending(&self, json: &[u8]) -> io::Result<()> {
         let mut file =
             fs_err::OpenOptions::new().append(true).create(true).open(self.endings_file())?;

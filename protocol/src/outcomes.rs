@@ -8,6 +8,7 @@ use hexfleet_kernel::delivery::{
     ChecksState, Delivered, DeliveryMode, Forges, PullState, Remote, StoryRow, StoryState,
 };
 use hexfleet_kernel::plan::Purpose;
+use hexfleet_kernel::run::Poll;
 use hexfleet_kernel::{GitId, Run, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -22,6 +23,7 @@ const LOOKED_FOR: Duration = Duration::from_secs(90 * 24 * 60 * 60);
 pub struct PullEnding {
     /// As the run that opened it has it.
     pub url: String,
+    /// `Open` takes an earlier ending back.
     pub state: PullState,
     /// Its last commit.
     pub head: Option<GitId>,
@@ -35,7 +37,18 @@ pub struct Endings(HashMap<String, PullEnding>);
 
 impl Endings {
     pub fn add(&mut self, ending: PullEnding) {
-        self.0.insert(ending.url.clone(), ending);
+        if ending.state == PullState::Open {
+            self.0.remove(&ending.url);
+        } else {
+            self.0.insert(ending.url.clone(), ending);
+        }
+    }
+
+    /// What to add, if `poll` of the pull request that `run` follows shows that it was reopened.
+    pub fn reopening(&self, run: &Run, poll: &Poll) -> Option<PullEnding> {
+        let ending = self.of(run.delivered()?)?;
+        let is_open = poll.status.as_ref().is_ok_and(|status| !status.has_ended());
+        is_open.then(|| PullEnding { state: PullState::Open, ..ending.clone() })
     }
 
     fn of(&self, delivered: &Delivered) -> Option<&PullEnding> {

@@ -168,6 +168,12 @@ async fn poll_followed(
         Ok(None) => return,
         Err(why) => Poll { replied: Vec::new(), status: Err(why) },
     };
+    let reopening = shared.runs.index().spend.endings.reopening(run, &poll);
+    if let Some(reopening) = reopening
+        && let Err(error) = shared.journal_ending(id, reopening).await
+    {
+        tracing::debug!("the reopened pull request of {id}: {error}");
+    }
     if let Err(error) = hexfleet_engine::decide(
         &shared.runs,
         &id,
@@ -180,14 +186,11 @@ async fn poll_followed(
     }
 }
 
-/// Whoever pauses a run, its batch or the pool expects that nothing more merges.
 fn may_merge(shared: &Shared, run: RunId) -> bool {
     let Some(record) = shared.runs.current(run) else { return false };
     let (run, now) = (record.run(), shared.store.clock.now());
-    let batch = run.spec().metadata.batch.and_then(|position| shared.batches.get(position.id));
     run.poll_order(now).is_some_and(|order| order.may_merge)
-        && batch.is_none_or(|batch| !batch.is_stopped())
-        && shared.pool.settings().paused_by.is_none()
+        && shared.hold_on_merge(run).is_none()
         && shared.leadership.is_held()
 }
 

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use hexfleet_forge::{Holder, Keyring};
 use hexfleet_kernel::delivery::Forges;
-use hexfleet_kernel::{Person, Plan, RunId};
+use hexfleet_kernel::{Person, Plan, Run, RunId};
 use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::blobs::BlobError;
 use hexfleet_protocol::journal::{Actor, Entry};
@@ -17,6 +17,7 @@ pub(crate) use self::keeper::keep;
 use crate::Shared;
 use crate::pool::VaultError;
 use crate::runs::RunError;
+use crate::scheduler::Hold;
 use crate::store::Subject;
 
 impl Shared {
@@ -59,12 +60,22 @@ impl Shared {
             new.plan.delivery.is_some() && self.scheduler.lock().can_check_access();
     }
 
-    /// `run` is any that has delivered to that pull request. A second ending for it is not stored.
+    /// What has to happen before `run` may merge its pull request. Whoever pauses a batch or the
+    /// pool expects that nothing more merges.
+    pub(crate) fn hold_on_merge(&self, run: &Run) -> Option<String> {
+        if let Some(by) = &self.pool.settings().paused_by {
+            return Some(Hold::Pool { by }.to_string());
+        }
+        let batch = self.batches.get(run.spec().metadata.batch?.id)?;
+        batch.is_stopped().then(|| Hold::BatchClosed(&batch.alias, "it is paused").to_string())
+    }
+
+    /// `run` is any that has delivered to that pull request. The latest entry for that counts.
     async fn journal_ending(&self, run: RunId, ending: PullEnding) -> Result<(), BlobError> {
-        self.store
-            .append_next(&Subject::Outcome(run), None, Actor::Driver.into(), [ending])
-            .await
-            .map(drop)
+        let subject = Subject::Outcome(run);
+        // Each entry stands alone, so they are not numbered.
+        let last = (0, self.store.last_position(&subject).await?);
+        self.store.append_next(&subject, Some(last), Actor::Driver.into(), [ending]).await.map(drop)
     }
 
     pub(crate) async fn take_ending(&self, payload: &[u8]) {

@@ -102,7 +102,7 @@ pub(super) struct Waiting<'a> {
     pub(super) demand: &'a Demand,
 }
 
-pub(super) enum Hold<'a> {
+pub(crate) enum Hold<'a> {
     Pool { by: &'a str },
     Day { person: &'a Person, spent: &'a str },
     Merge(&'a Alias),

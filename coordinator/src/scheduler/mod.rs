@@ -22,7 +22,7 @@ use hexfleet_kernel::{BatchId, Credential, Incarnation, Input, Person, Run, RunI
 use hexfleet_protocol::dispatch::{AttemptRef, Poll, Stage};
 
 pub(crate) use self::demand::Demand;
-pub(crate) use self::fairness::{BatchGate, Gates};
+pub(crate) use self::fairness::{BatchGate, Gates, Hold};
 use self::fairness::{Claim, Next, Waiting};
 use self::queue::RunQueue;
 use self::registry::{RunnerRegistry, Seen};

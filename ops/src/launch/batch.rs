@@ -132,7 +132,9 @@ impl Resolver<'_> {
 
     /// A canary or a cap moves on only when the coordinator sees pull requests end.
     async fn warn_if_blind(&self, work: &Workload) -> Result<()> {
-        let keyring = self.host.keyring(&self.forges).await?;
+        // All of a batch's plans have the hosts that its owner has named.
+        let Some(first) = work.plans().next() else { return Ok(()) };
+        let keyring = self.host.keyring(&first.forges).await?;
         let mut deliveries = work.plans().filter_map(|plan| plan.delivery.as_ref());
         if let Some(why) =
             deliveries.find_map(|delivery| keyring.check_login(&delivery.urls()).err())

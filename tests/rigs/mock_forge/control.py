@@ -93,8 +93,8 @@ class Control:
     def merge(self, path: str, number: int) -> None:
         self._at(path).merge(self._pull(path, number))
 
-    def close(self, path: str, number: int) -> None:
-        self._pull(path, number).state = "closed"
+    def set_state(self, path: str, number: int, state: str) -> None:
+        self._pull(path, number).state = state
 
     def delete_branch(self, path: str, branch: str) -> None:
         self._at(path).git("update-ref", "-d", f"refs/heads/{branch}")

@@ -100,3 +100,70 @@ fn a_batch_that_has_spent_its_budget_holds_a_repair_until_it_gets_more() {
     hosted.merge(first.number);
     assert_eq!(project.wait_batch(&batch, 0)["spent"]["cost_micro_usd"], 800_000);
 }
+
+/// The pull request is closed and reopened during a pause, and merged once its run has ended.
+fn a_reopened_pull_request_is_open_again(scene: &Scene) {
+    let Scene { project, hosted, .. } = scene;
+    let run = scene.follow("pr", "touch new");
+    let head = scene.head_after(&run, 0);
+    let once_it_is = |state: &str| {
+        project.status_when(&run, |status| status["delivered"]["state"] == state);
+    };
+    project.json(&["pause", &run]);
+    project.status_when(&run, |status| status["status"] == "paused");
+    hosted.close(1);
+    once_it_is("closed");
+
+    hosted.reopen(1);
+    hosted.set_status(&head, "ci", Ci::Success, "");
+    project.json(&["resume", &run, "--detach"]);
+    project.status_when(&run, |status| status["following"]["checks"] == "passed");
+    project.json(&["cancel", &run]);
+    assert_eq!(project.wait(&run, 5)["delivered"]["state"], "open");
+    hosted.merge(1);
+    once_it_is("merged");
+}
+
+#[test]
+fn a_reopened_pull_request_is_open_again_on_a_fleet() {
+    let _machine = shared_machine();
+    let hosting = Hosting::gitea();
+    let fleet = fleet_at(&hosting);
+    let _runner = fleet.quick_runner("only", "2");
+    a_reopened_pull_request_is_open_again(&Scene::on(&fleet, hosting));
+}
+
+#[test]
+fn a_reopened_pull_request_is_open_again_locally() {
+    let _machine = shared_machine();
+    a_reopened_pull_request_is_open_again(&Scene::local(Hosting::github()));
+}
+
+#[test]
+fn a_merge_that_a_paused_pool_holds_says_so() {
+    let _machine = shared_machine();
+    let (fleet, hosting) = (Fleet::start(), Hosting::github());
+    let _runner = fleet.quick_runner("only", "2");
+    let scene = Scene::on(&fleet, hosting);
+    let Scene { project, hosting, hosted } = &scene;
+    with_agent(project, &own_forges(hosting));
+    project.sh(&format!("echo {} | $HEXFLEET secret set GITHUB_TOKEN", hosting.token("bot")));
+    hosted.protect(&["ci"]);
+    project.write("../tasks.txt", "touch new");
+    let batch =
+        "batch g --tasks ../tasks.txt --deliver merge --follow --max-open 1 --detach --json";
+    let started = project.hexfleet(&Vec::from_iter(batch.split(' '))).exits(0);
+    assert!(!started.stderr().contains("will not learn"), "{}", started.stderr());
+
+    let pull = eventually("the pull request", || hosted.pulls().pop());
+    let batch = started.json()["batch_id"].clone();
+    let run = project.json(&["batch", "status", text(&batch)])["tasks"][0]["run_id"].clone();
+    project.json(&["pool", "pause"]);
+    hosted.set_status(&pull.head, "ci", Ci::Success, "");
+    project.status_when(text(&run), |status| {
+        status["waiting_for"].as_str().is_some_and(|what| what.starts_with("`pool resume`"))
+    });
+    assert_eq!(hosted.pulls()[0].state, "open");
+    project.json(&["pool", "resume"]);
+    assert_eq!(project.wait(text(&run), 0)["delivered"]["state"], "merged");
+}

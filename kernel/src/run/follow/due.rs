@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use humantime::format_duration;
-
 use super::{FollowEvent, Following};
 use crate::delivery::repair::{check_cause, commit_cause, merge_cause, review_cause, steer_cause};
 use crate::run::transition::route::Next;
@@ -15,7 +13,6 @@ use crate::{
 };
 
 const DEFAULT_REPAIRS: u32 = 3;
-const DEFAULT_WAIT: Duration = Duration::from_secs(14 * 24 * 60 * 60);
 /// A target that never stands still must not have the checks and reviews run for ever.
 const MAX_UPDATES: u32 = 10;
 /// CI takes a moment to announce its jobs, and may announce them one by one.
@@ -68,17 +65,19 @@ impl Run {
             }
             (_, Some(_)) => emit(FollowEvent::Withdrawn),
             (Due::Repair(repair), None) => match self.budget_against_repair() {
-                Some(conclusion) => Next::Finish(conclusion),
+                Some(Conclusion { disposition, why }) => Next::Finish(Conclusion {
+                    disposition,
+                    why: why.map(|why| format!("its pull request needs a repair, but {why}")),
+                }),
                 None => emit(FollowEvent::RepairBegan { repair: Arc::new(repair), nonce }),
             },
         }
     }
 
-    fn budget_against_repair(&self) -> Option<Conclusion> {
+    pub(super) fn budget_against_repair(&self) -> Option<Conclusion> {
         let spent = self.spent_out(&self.spend().total);
         let spent = spent.map(|why| Conclusion::new(Disposition::BudgetExhausted, why));
-        let Conclusion { disposition, why } = spent.or_else(|| self.exhausted_budget())?;
-        Some(Conclusion::new(disposition, format!("its pull request needs a repair, but {}", why?)))
+        spent.or_else(|| self.exhausted_budget())
     }
 
     pub(super) fn due(&self) -> Due {
@@ -103,7 +102,8 @@ impl Run {
         } else if following.updates >= MAX_UPDATES && !repair.needs_agent() {
             format!("it has been brought up to date {} times already", following.updates)
         } else if following.repairs >= bound && !is_update {
-            format!("it has had {} repairs, and `repairs` allows {bound}", following.repairs)
+            let noun = if following.repairs == 1 { "repair" } else { "repairs" };
+            format!("it has had {} {noun}, and `repairs` allows {bound}", following.repairs)
         } else {
             return Due::Repair(repair);
         };
@@ -142,29 +142,6 @@ impl Run {
             && following.unmet_requests(status).next().is_none()
             && now.since(following.head_since) >= settling;
         if is_ready { Some(status) } else { None }
-    }
-
-    fn longest_wait(&self) -> Duration {
-        self.plan.graph.budget.follow.unwrap_or(DEFAULT_WAIT)
-    }
-
-    /// When the wait ends. A repair that has begun is seen through.
-    pub(crate) fn end_of_following(&self) -> Option<Timestamp> {
-        let following =
-            self.following.as_ref().filter(|_| self.pause.is_off() && !self.visit.is_forked)?;
-        Some(following.since + self.longest_wait())
-    }
-
-    /// How a run ends whose time to follow is over.
-    pub(crate) fn conclusion_of_long_wait(&self) -> Option<Conclusion> {
-        let following = self.following.as_ref().filter(|_| self.activity == Activity::Following)?;
-        let (url, wait) = (following.url(), format_duration(self.longest_wait()));
-        let awaited = self.awaited_at_forge().map(|what| format!("; it waited for {what}"));
-        let why = format!(
-            "its pull request {url} is not merged after {wait}, and stays open{}",
-            awaited.unwrap_or_default()
-        );
-        Some(Conclusion::new(Disposition::TimedOut, why))
     }
 }
 

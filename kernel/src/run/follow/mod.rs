@@ -2,8 +2,10 @@
 //!
 //! A poller asks [`Run::poll_order`] what to do at the forge, and hands what it finds to
 //! [`crate::Input::Polled`]. `due.rs` says what that calls for, and `repair.rs` has the child that
-//! mends it. This file has the state, and what the fold does with each event.
+//! mends it. `bound.rs` ends a wait that has lasted too long. This file has the state, and what
+//! the fold does with each event.
 
+mod bound;
 mod due;
 mod polling;
 mod question;
@@ -37,6 +39,8 @@ pub enum FollowEvent {
     Unseen {
         why: String,
     },
+    /// The time to follow is over, so the next look is the last.
+    TimeRanOut,
     /// A child is to carry `repair` out. `nonce` marks the fences in its prompt.
     RepairBegan {
         repair: Arc<Repair>,
@@ -78,6 +82,8 @@ pub(crate) struct Following {
     /// The target that the run was given. Someone may point the pull request at another.
     given_target: String,
     since: Timestamp,
+    /// When the run noticed that its time to follow was over.
+    overdue_since: Option<Timestamp>,
     /// Absent until the first look, and from the end of a repair until the next.
     status: Option<Arc<PullStatus>>,
     /// When CI was last given cause to start: by a new commit, or by the end of a draft.
@@ -86,6 +92,9 @@ pub(crate) struct Following {
     /// The commit that the last repair has pushed over, and when. A forge may go on showing that.
     replaced: Option<(GitId, Timestamp)>,
     trouble: Option<String>,
+    /// How many reasons have been journaled since the last look.
+    #[serde(default)]
+    troubles: u32,
     repair: Option<Arc<Repair>>,
     repairs: u32,
     /// How often the target was merged in with no agent.
@@ -113,11 +122,13 @@ impl Following {
             given_target: delivered.target.clone(),
             delivered,
             since: at,
+            overdue_since: None,
             status: None,
             head_since: at,
             has_had_checks: false,
             replaced: None,
             trouble: None,
+            troubles: 0,
             repair: None,
             repairs: 0,
             updates: 0,
@@ -165,7 +176,7 @@ impl Following {
         self.delivered.target.clone_from(&status.target);
         self.delivered.pull_request.iter_mut().for_each(|pull| pull.url.clone_from(&status.url));
         self.status = Some(Arc::clone(status));
-        self.trouble = None;
+        (self.trouble, self.troubles) = (None, 0);
     }
 }
 
@@ -175,10 +186,14 @@ impl Run {
         let following = self.following.as_deref_mut()?;
         match event {
             FollowEvent::Seen { status } => following.record_status(status, at),
-            FollowEvent::Unseen { why } => following.trouble = Some(why.clone()),
+            FollowEvent::Unseen { why } => {
+                following.trouble = Some(why.clone());
+                following.troubles += 1;
+            }
+            FollowEvent::TimeRanOut => following.overdue_since = Some(at),
             FollowEvent::RepairBegan { repair, nonce } => {
                 following.repair = Some(Arc::clone(repair));
-                following.is_granted = false;
+                (following.is_granted, following.overdue_since) = (false, None);
                 following.is_touched |= !self.guidance.steers.is_empty();
                 let earlier = self.forks.iter().filter(|fork| fork.node == self.visit.node).count();
                 let unit = Unit::new(&format!("repair-{}", earlier + 1), String::new());

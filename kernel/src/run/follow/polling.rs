@@ -10,6 +10,9 @@ use crate::{Delivered, Event, PullStatus, Rejection, ReviewReply, Run, Timestamp
 
 /// How long after a push a forge may still show the commit before it.
 const FORGE_LAG: Duration = Duration::from_secs(60);
+/// An outage may read otherwise at each try, so only a few of its reasons are journaled, and those apart.
+const MAX_TROUBLES: u32 = 10;
+const BETWEEN_TROUBLES: Duration = Duration::from_secs(10);
 
 /// One round of a poller's work. Each part is safe to repeat.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -64,9 +67,16 @@ impl Decision {
         let following = self.run.following.as_ref().filter(|_| self.run.wants_poll());
         let following = following.ok_or(Rejection::NotWaiting)?;
         let count = following.replies.iter().take_while(|reply| replied.contains(reply)).count();
+        let has_looked = status.is_ok();
         let news = match status {
-            // An outage reads otherwise at each try, and is worth one entry.
-            Err(why) => following.trouble.is_none().then_some(FollowEvent::Unseen { why }),
+            Err(why) => {
+                let is_news = following.trouble.as_ref().is_none_or(|known| {
+                    *known != why
+                        && following.troubles < MAX_TROUBLES
+                        && self.now.since(self.run.updated_at()) >= BETWEEN_TROUBLES
+                });
+                is_news.then_some(FollowEvent::Unseen { why })
+            }
             Ok(status) => {
                 let is_stale = following.replaced.as_ref().is_some_and(|(head, at)| {
                     *head == status.head && self.now.since(*at) < FORGE_LAG
@@ -79,6 +89,9 @@ impl Decision {
             }
         };
         let replied = (count > 0).then_some(FollowEvent::Replied { count });
-        replied.into_iter().chain(news).try_for_each(|event| self.emit(Event::PullRequest(event)))
+        for event in replied.into_iter().chain(news) {
+            self.emit(Event::PullRequest(event))?;
+        }
+        if has_looked && self.run.wants_final_poll() { self.leave_open() } else { Ok(()) }
     }
 }

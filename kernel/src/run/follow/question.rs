@@ -13,17 +13,34 @@ const ABANDON: &str = "abandon";
 impl Run {
     pub(crate) fn question_about_repairs(&self) -> Option<String> {
         let following = self.following.as_ref().filter(|_| self.activity == Activity::Following)?;
+        let offer = match self.why_no_repair() {
+            Some(why) => format!("It cannot be repaired, since {why}."),
+            None => format!(
+                "Answer `{REPAIR}` for one more repair, with a note for its agent if you like."
+            ),
+        };
         Some(format!(
             "The pull request {} needs a person: {}\n\n\
-             Answer `{REPAIR}` for one more repair, with a note for its agent if you like. Answer `{WAIT}` to leave this to people, \
+             {offer} Answer `{WAIT}` to leave this to people, \
              and go on following. Answer `{ABANDON}` to end the run, and leave the pull request open.",
             following.url(),
             text::sentence(following.question.as_ref()?)
         ))
     }
 
-    pub(crate) fn outcomes_about_repairs() -> Vec<Signal> {
-        [REPAIR, WAIT, ABANDON].map(Signal::from).into()
+    pub(crate) fn outcomes_about_repairs(&self) -> Vec<Signal> {
+        let repair = self.why_no_repair().is_none().then_some(REPAIR);
+        repair.into_iter().chain([WAIT, ABANDON]).map(Signal::from).collect()
+    }
+
+    /// Why not even a person can allow the repair that is asked about.
+    fn why_no_repair(&self) -> Option<String> {
+        match self.due() {
+            Due::Question(repair, _) if repair.needs_agent() && self.repairing_step().is_none() => {
+                Some("that takes an agent".to_owned())
+            }
+            _ => self.budget_against_repair()?.why,
+        }
     }
 }
 
@@ -39,10 +56,7 @@ impl Decision {
             None => (text.trim(), ""),
         };
         match word.to_lowercase().as_str() {
-            REPAIR if self.run.repairing_step().is_none() && repair.needs_agent() => {
-                Err(Rejection::NoSuchOutcome(format!("{WAIT}, {ABANDON}")))
-            }
-            REPAIR => {
+            REPAIR if self.run.why_no_repair().is_none() => {
                 self.emit(Event::PullRequest(FollowEvent::Granted))?;
                 if note.is_empty() {
                     return Ok(());
@@ -55,7 +69,7 @@ impl Decision {
             ABANDON => {
                 self.fail(format!("a person gave its pull request up, which stays open: {why}"))
             }
-            _ => Err(Rejection::NoSuchOutcome(text::some_of(Run::outcomes_about_repairs()))),
+            _ => Err(Rejection::NoSuchOutcome(text::some_of(self.run.outcomes_about_repairs()))),
         }
     }
 }

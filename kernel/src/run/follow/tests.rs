@@ -65,6 +65,11 @@ impl Driver {
         self.feed(Input::Polled(Box::new(Poll { replied: Vec::new(), status: Ok(status) })))
     }
 
+    fn fail_to_see(&mut self, why: &str) -> &mut Self {
+        let poll = Poll { replied: Vec::new(), status: Err(why.to_owned()) };
+        self.feed(Input::Polled(Box::new(poll)))
+    }
+
     /// Has the child that delivers push `tip`.
     fn push_as(&mut self, tip: u8) -> &mut Self {
         let mut pushed = pushed(DeliveryMode::Pr);
@@ -152,11 +157,46 @@ fn a_pull_request_that_does_not_merge_ends_the_run_with_its_reason() {
     }
     for (budget, days) in [("", 14), ("follow=2d", 2)] {
         let mut run = following(DeliveryMode::Pr, budget);
-        assert_eq!(run.see(open_at(7)).pass(days * DAY - SECOND).ending(), "unfinished");
-        assert!(
-            run.pass(SECOND).ending().starts_with("timed_out: its pull request url is not merged")
-        );
+        run.see(open_at(7)).pass(days * DAY - SECOND);
+        assert_eq!(run.see(open_at(7)).ending(), "unfinished");
+        let ending = run.pass(SECOND).see(open_at(7)).ending();
+        assert!(ending.starts_with("timed_out: its pull request url is not merged"), "{ending}");
     }
+}
+
+#[test]
+fn a_wait_that_is_over_ends_as_one_more_look_finds_the_pull_request() {
+    let mut paused = following(DeliveryMode::Pr, "follow=1d");
+    paused
+        .see(open_at(7))
+        .feed(Input::Pause)
+        .pass(2 * DAY)
+        .feed(Input::Resume { roles: None, budget: Vec::new() });
+    let mut asking = following(DeliveryMode::Pr, "follow=1d repairs=0");
+    asking.see(red_at(7));
+    for mut run in [following(DeliveryMode::Pr, "follow=1d"), paused, asking] {
+        run.pass(2 * DAY).fail_to_see("503");
+        let merged = PullStatus { state: PullState::Merged, ..open_at(7) };
+        assert_eq!(run.clone().see(merged).ending(), "succeeded");
+        assert!(run.clone().see(red_at(7)).ending().contains("stays open"));
+        assert_eq!(
+            run.pass(10 * MINUTE).ending(),
+            "timed_out: its pull request url was not seen to merge within 1day; \
+             it waited for the forge, to look at url: 503"
+        );
+        assert_eq!(run.refolded(|_| ()), run.run);
+    }
+}
+
+#[test]
+fn a_question_offers_no_repair_that_the_budget_rules_out() {
+    let mut run = following(DeliveryMode::Pr, "elapsed=1m");
+    let mut repair = run.see(red_at(7)).repair(None, &[]);
+    run.hear_of(repair.report(Outcome { ran: MINUTE, ..failing() }, &[])).see(red_at(7));
+    let question = run.run.question().unwrap();
+    assert!(question.contains("`elapsed` bound of 1m") && !question.contains("`repair`"));
+    assert!(run.clone().try_feed(Input::Respond("repair".to_owned())).is_err());
+    assert_eq!(run.choose("wait", "").ending(), "unfinished");
 }
 
 #[test]
@@ -287,15 +327,24 @@ fn a_pull_request_that_ends_during_a_repair_stops_that() {
 fn an_outage_is_journaled_once_and_waited_out() {
     let mut run = following(DeliveryMode::Pr, "");
     let entries = run.journal.len();
-    for why in ["503", "no route"] {
-        run.feed(Input::Polled(Box::new(Poll {
-            replied: Vec::new(),
-            status: Err(why.to_owned()),
-        })));
-    }
+    run.fail_to_see("503").fail_to_see("no route");
     assert_eq!(run.journal.len(), entries + 1);
     assert_eq!(run.run.awaited_at_forge().unwrap(), "the forge, to look at url: 503");
     assert_eq!(run.see(open_at(7)).run.awaited_at_forge().unwrap(), "someone to merge url");
+}
+
+#[test]
+fn a_trouble_that_changes_shows_its_new_reason_a_few_times() {
+    let mut run = following(DeliveryMode::Merge, "");
+    run.fail_to_see("no token").pass(MINUTE).fail_to_see("401");
+    assert_eq!(run.run.awaited_at_forge().unwrap(), "the forge, to look at url: 401");
+    let entries = run.journal.len();
+    for request in 0..100 {
+        run.pass(MINUTE).fail_to_see(&format!("503 for request {request}"));
+    }
+    assert_eq!(run.journal.len(), entries + 8);
+    let awaited = run.see(standing_at(7, Mergeability::Unknown)).run.awaited_at_forge();
+    assert_eq!(awaited.unwrap(), "the forge to say whether url can merge");
 }
 
 #[test]

@@ -79,6 +79,8 @@ impl Run {
             format!("the forge to allow the merge of {url}: {}", text::gist(why))
         } else if status.mergeability == Mergeability::Blocked {
             format!("the rules of {} to allow the merge of {url}", status.target)
+        } else if status.mergeability == Mergeability::Unknown {
+            format!("the forge to say whether {url} can merge")
         } else {
             format!("the merge of {url}")
         };

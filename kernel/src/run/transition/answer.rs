@@ -67,7 +67,7 @@ impl Run {
         if self.is_at_last_look() {
             return Self::last_look_outcomes();
         } else if self.question_about_repairs().is_some() {
-            return Self::outcomes_about_repairs();
+            return self.outcomes_about_repairs();
         }
         self.human().map(|human| human.outcomes.clone()).unwrap_or_default()
     }

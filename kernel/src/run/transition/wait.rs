@@ -14,8 +14,8 @@ impl Decision {
         let run = &self.run;
         if run.deadline().is_none_or(|deadline| self.now < deadline) {
             Ok(())
-        } else if let Some(conclusion) = run.conclusion_of_long_wait() {
-            self.finish(conclusion)
+        } else if run.activity == Activity::Following {
+            self.pass_end_of_following()
         } else if run.deferral().is_some() {
             self.emit(Event::Woken)
         } else if run.open_attempt().is_some() {

@@ -344,9 +344,9 @@ impl Server for Gitea {
         });
     }
 
-    fn close(&self, path: &str, pull: u64) {
+    fn set_state(&self, path: &str, pull: u64, state: &str) {
         let route = format!("repos/{path}/pulls/{pull}");
-        self.call("owner", Method::PATCH, &route, json!({ "state": "closed" }));
+        self.call("owner", Method::PATCH, &route, json!({ "state": state }));
     }
 
     fn delete_branch(&self, path: &str, branch: &str) {

@@ -200,8 +200,8 @@ impl Server for Mock {
         self.ask("merge", json!({ "path": path, "number": pull }))
     }
 
-    fn close(&self, path: &str, pull: u64) {
-        self.ask("close", json!({ "path": path, "number": pull }))
+    fn set_state(&self, path: &str, pull: u64, state: &str) {
+        self.ask("set_state", json!({ "path": path, "number": pull, "state": state }))
     }
 
     fn delete_branch(&self, path: &str, branch: &str) {

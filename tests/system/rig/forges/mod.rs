@@ -100,7 +100,7 @@ trait Server: Send + Sync {
     fn pulls(&self, path: &str) -> Vec<HostedPull>;
     fn all_comments(&self, path: &str, pull: u64) -> Vec<String>;
     fn merge(&self, path: &str, pull: u64);
-    fn close(&self, path: &str, pull: u64);
+    fn set_state(&self, path: &str, pull: u64, state: &str);
     fn delete_branch(&self, path: &str, branch: &str);
     fn archive(&self, path: &str);
     fn grant_through_teams(&self, path: &str);
@@ -264,7 +264,11 @@ impl Hosted {
     }
 
     pub(crate) fn close(&self, pull: u64) {
-        self.server().close(&self.now(), pull);
+        self.server().set_state(&self.now(), pull, "closed");
+    }
+
+    pub(crate) fn reopen(&self, pull: u64) {
+        self.server().set_state(&self.now(), pull, "open");
     }
 
     /// Each forge then closes the branch's pull request. Gitea does so a moment later.
