@@ -1,6 +1,17 @@
-//! What a fleet does with a run while that only waits for its forge.
+//! What becomes of a run while that only waits for its forge.
+
+use std::time::Instant;
 
 use super::*;
+
+impl Scene {
+    /// Starts a run that follows its pull request for at most `time`, and returns its id.
+    fn follow_for(&self, time: &str) -> String {
+        let run = ["run", "g", "--detach", "--deliver", "pr", "--follow", "-p", "touch new"];
+        let run = self.project.json(&[&run[..], &["--budget", &format!("follow={time}")]].concat());
+        text(&run["run_id"]).to_owned()
+    }
+}
 
 #[track_caller]
 fn once_shelved(server: &str, count: usize) {
@@ -56,14 +67,12 @@ fn a_shelved_run_times_out_after_a_restart_though_nobody_looks_at_it() {
     let _runner = fleet.quick_runner("only", "2");
     let scene = Scene::on(&fleet, hosting);
     let project = &scene.project;
-    let run = ["run", "g", "--detach", "--deliver", "pr", "--follow", "--budget", "follow=20s"];
-    let run = project.json(&[&run[..], &["-p", "touch new"]].concat());
+    let run = scene.follow_for("20s");
     once_shelved(&fleet.server, 1);
     fleet.coordinator.kill();
     fleet.restart_coordinator();
 
-    let is_timed_out =
-        |row: &Value| row["run_id"] == run["run_id"] && row["disposition"] == "timed_out";
+    let is_timed_out = |row: &Value| row["run_id"] == run && row["disposition"] == "timed_out";
     eventually("its time to run out", || {
         project.json(&["runs"])["runs"].as_array()?.iter().any(is_timed_out).then_some(())
     });
@@ -166,4 +175,44 @@ fn a_merge_that_a_paused_pool_holds_says_so() {
     assert_eq!(hosted.pulls()[0].state, "open");
     project.json(&["pool", "resume"]);
     assert_eq!(project.wait(text(&run), 0)["delivered"]["state"], "merged");
+}
+
+#[test]
+fn a_merge_while_no_coordinator_runs_counts_though_the_time_has_run_out_since() {
+    let _machine = shared_machine();
+    let hosting = Hosting::gitea();
+    let mut fleet = fleet_at(&hosting);
+    let _runner = fleet.quick_runner("only", "2");
+    let scene = Scene::on(&fleet, hosting);
+    let run = scene.follow_for("20s");
+    once_shelved(&fleet.server, 1);
+    let began_before = Instant::now();
+    fleet.coordinator.kill();
+    scene.hosted.merge(1);
+    eventually("its time to run out", || (began_before.elapsed().as_secs() > 20).then_some(()));
+    fleet.restart_coordinator();
+    assert_eq!(scene.project.wait(&run, 0)["delivered"]["state"], "merged");
+}
+
+#[test]
+fn a_local_run_times_out_and_its_retries_see_a_closing_and_a_reopening() {
+    let _machine = shared_machine();
+    let scene = Scene::local(Hosting::github());
+    let Scene { project, hosted, .. } = &scene;
+    let retry = |run: &str| {
+        let retry = project.json(&["retry", run, "--budget", "follow=1h", "--detach"]);
+        text(&retry["run_id"]).to_owned()
+    };
+    let run = scene.follow_for("1s");
+    assert_mentions(text(&project.wait(&run, 3)["why"]), &["stays open"]);
+
+    hosted.close(1);
+    let run = retry(&run);
+    assert_eq!(project.wait(&run, 1)["delivered"]["state"], "closed");
+    hosted.reopen(1);
+    let run = retry(&run);
+    scene.head_after(&run, 0);
+    hosted.merge(1);
+    assert_eq!(project.wait(&run, 0)["delivered"]["state"], "merged");
+    assert_eq!(hosted.pulls().len(), 1);
 }
