@@ -25,6 +25,9 @@ pub(crate) struct Logins {
 pub(crate) struct Login {
     pub(crate) token: String,
     pub(crate) ca: Option<PathBuf>,
+    /// `login` has made the token up, and its person has approved it in a browser.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_approved: bool,
 }
 
 impl Logins {

@@ -1,10 +1,12 @@
 //! A client of the coordinator's HTTP API. Each call is one try at each address; [`retry_read`]
 //! and [`retry_write`] repeat a call through an outage.
 
+mod access;
 mod error;
 mod launches;
 pub mod nats;
 mod retry;
+mod sign_in;
 mod team;
 mod transport;
 

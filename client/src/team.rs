@@ -1,9 +1,9 @@
 //! Calls about people, the pool and batches.
 
-use hexfleet_kernel::{Person, SecretName};
+use hexfleet_kernel::{Person, SecretName, TokenName};
 use hexfleet_protocol::api::batches::{BatchPage, BatchRequest, BatchView, TaskPage};
 use hexfleet_protocol::api::people::{
-    CreatedToken, Identity, NewSecret, NewToken, Revocation, SecretList, TokenList,
+    CreatedToken, Identity, NewOwnToken, NewSecret, NewToken, Revocation, SecretList, TokenList,
 };
 use hexfleet_protocol::api::pool::{PoolCommand, PoolLog, PoolView, QueueView};
 use hexfleet_protocol::api::{PageQuery, Slice};
@@ -24,8 +24,20 @@ impl Client {
         self.json(self.get(&["tokens"])).await
     }
 
-    pub async fn revoke_token(&self, name: &Person, revocation: Revocation) -> Answer<TokenList> {
-        self.json(self.delete(&["tokens", name.as_str()]).query(&revocation)).await
+    pub async fn revoke_token(&self, name: &Person, revocation: &Revocation) -> Answer<TokenList> {
+        self.json(self.delete(&["tokens", name.as_str()]).query(revocation)).await
+    }
+
+    pub async fn own_tokens(&self) -> Answer<TokenList> {
+        self.json(self.get(&["me", "tokens"])).await
+    }
+
+    pub async fn create_own_token(&self, new: &NewOwnToken) -> Answer<CreatedToken> {
+        self.json(self.post(&["me", "tokens"]).json(new)).await
+    }
+
+    pub async fn revoke_own_token(&self, name: &TokenName) -> Answer<TokenList> {
+        self.json(self.delete(&["me", "tokens", name.as_str()])).await
     }
 
     pub async fn secrets(&self) -> Answer<SecretList> {

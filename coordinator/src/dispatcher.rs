@@ -216,7 +216,8 @@ impl Dispatcher {
 
     fn assignment(&self, id: AttemptRef) -> Option<Assignment> {
         let record = self.shared.runs.current(id.run)?;
-        let intent = record.run().intent().filter(|intent| intent.attempt == id.attempt)?;
+        let intent =
+            self.shared.intent_of(record.run()).filter(|intent| intent.attempt == id.attempt)?;
         let has_secrets = !self.shared.personal_secrets(record.run()).is_empty();
         let intent =
             Some(to_raw_json(&intent)).filter(|json| json.get().len() <= INLINE_INTENT_BYTES);

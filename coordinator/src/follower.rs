@@ -32,13 +32,14 @@ async fn take(
             shared.runs.take_entry(run, position, &payload).await?;
             runs::shelve_if_crowded(shared, run).await;
         }
-        Some(Subject::Import(run)) => shared.runs.take_import(run, &payload).await?,
-        Some(Subject::Removal(run)) => shared.runs.take_removal(run, &payload).await?,
+        Some(Subject::Import(run)) => shared.runs.take_import(run, position, &payload).await?,
+        Some(Subject::Removal(run)) => shared.runs.take_removal(run, position, &payload).await?,
         Some(Subject::Batch(batch)) => shared.batches.take_entry(batch, position, &payload).await?,
         Some(Subject::Launch(id)) => shared.launches.take_entry(id, position, &payload).await?,
         Some(Subject::Outcome(_)) => shared.take_ending(&payload).await,
         Some(Subject::Pool) => shared.pool.take_entry(position, &payload),
-        Some(Subject::Alias(_)) | None => {}
+        Some(Subject::Audit) => shared.audit.take_message(position, &payload).await,
+        Some(Subject::Alias(_) | Subject::AuditNote) | None => {}
     }
     shared.store.note_followed(position);
     Ok(())

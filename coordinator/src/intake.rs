@@ -126,7 +126,8 @@ async fn store_report(
         outcome.usage = shared.store.last_usage(id).await;
     }
     let known: Vec<_> = record.run().files().into_iter().flat_map(|files| files.blobs()).collect();
-    let new = outcome.blobs().filter(|id| !known.contains(id)).collect();
+    let new: Vec<_> = outcome.blobs().filter(|id| !known.contains(id)).collect();
+    shared.check_may_report(record.run(), &new).await?;
     shared.store.hold_all(new, Use::Run(id.run)).await?;
 
     let input = Input::Report { attempt, runner: runner.clone(), outcome: Box::new(outcome) };

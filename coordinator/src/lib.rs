@@ -3,6 +3,8 @@
 //! Every replica follows the journal and may append to it, since compare-and-set keeps each run
 //! consistent. Only the leader assigns attempts and acts on timers.
 
+mod access;
+mod audit;
 mod batches;
 mod dispatcher;
 mod follower;
@@ -14,10 +16,12 @@ mod listener;
 mod metrics;
 mod outbound;
 mod pool;
+mod public_url;
 mod pulls;
 mod runs;
 mod scheduler;
 mod shared;
+mod sign_on;
 mod store;
 mod sweeper;
 mod tokens;
@@ -48,6 +52,8 @@ use crate::store::{JetStream, Obstacle, Store, server};
 
 pub use crate::listener::Tls;
 pub use crate::outbound::webhook::Webhook;
+pub use crate::public_url::PublicUrl;
+pub use crate::sign_on::SignOnOptions;
 
 /// A runner may miss a poll and retry, so a shorter lease would lapse in good health.
 pub const MIN_LEASE: Duration = Duration::from_secs(3);
@@ -73,6 +79,8 @@ pub struct CoordinatorOptions {
     pub webhook: Option<Webhook>,
     /// Its own logins to forges, for the runs of people who have none.
     pub forges: Holder,
+    pub public_url: Option<PublicUrl>,
+    pub sign_on: Option<SignOnOptions>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -101,6 +109,7 @@ type Parts = (Arc<Shared>, JoinSet<()>);
 pub struct Coordinator {
     shared: Arc<Shared>,
     listener: Listener,
+    public_url: Option<PublicUrl>,
     pages: Router,
     tasks: JoinSet<()>,
 }
@@ -115,7 +124,13 @@ impl Coordinator {
         }
         Self::assemble_through_elections(&nats, &options)
             .await
-            .map(|(shared, tasks)| Self { shared, listener, pages: Router::new(), tasks })
+            .map(|(shared, tasks)| Self {
+                shared,
+                listener,
+                public_url: options.public_url.clone(),
+                pages: Router::new(),
+                tasks,
+            })
             .map_err(|obstacle| {
                 CoordinatorError::JetStream(options.nats.to_string(), obstacle.to_string())
             })
@@ -184,7 +199,11 @@ impl Coordinator {
     }
 
     pub async fn serve(mut self, shutdown: CancellationToken) -> Result<(), CoordinatorError> {
-        let api = self.listener.serve(http::routes(Arc::clone(&self.shared)).merge(self.pages));
+        let routes = http::routes(Arc::clone(&self.shared)).merge(self.pages);
+        let api = self.listener.serve(match &self.public_url {
+            Some(url) => url.serve_under_prefix(routes),
+            None => routes,
+        });
         // Requests in flight are dropped: clients must survive a kill anyway.
         let stopped = tokio::select! {
             () = shutdown.cancelled() => None,

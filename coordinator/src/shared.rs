@@ -11,6 +11,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
+use crate::audit::{self, Audit};
 use crate::batches::{self, Batches};
 use crate::dispatcher::Dispatcher;
 use crate::http::Throttle;
@@ -19,9 +20,10 @@ use crate::leader::Leadership;
 use crate::pool::{Pool, Vault};
 use crate::runs::{self, RunError, Runs};
 use crate::scheduler::{Demand, Gates, Scheduler};
-use crate::store::{Store, StoreError};
+use crate::sign_on::Provider;
+use crate::store::{Store, StoreError, unavailable};
 use crate::tokens::Tokens;
-use crate::{CoordinatorOptions, Parts, follower, intake, pulls, sweeper};
+use crate::{CoordinatorOptions, Parts, PublicUrl, follower, intake, pulls, sweeper};
 
 pub(crate) struct Shared {
     pub(crate) store: Store,
@@ -29,7 +31,12 @@ pub(crate) struct Shared {
     pub(crate) batches: Batches,
     pub(crate) launches: Launches,
     pub(crate) pool: Pool,
+    pub(crate) audit: Arc<Audit>,
     pub(crate) vault: Vault,
+    /// Present if people may use single sign-on.
+    pub(crate) identity_provider: Option<Provider>,
+    /// Where browsers reach the board, with no slash at its end.
+    pub(crate) public_url: Option<String>,
     pub(crate) scheduler: Mutex<Scheduler>,
     pub(crate) leadership: Leadership,
     pub(crate) tokens: Tokens,
@@ -47,10 +54,15 @@ impl Shared {
     ) -> Result<Parts, StoreError> {
         let (changed, changes) = mpsc::unbounded_channel();
         let passphrases = options.secrets_keys.iter().chain([&options.admin_token]);
+        let audit = Audit::open(store.clone()).await?;
+        let provider = options.sign_on.clone().map(Provider::new).transpose();
         let shared = Arc::new(Self {
-            runs: Runs::new(store.clone(), changed),
-            pool: Pool::new(store.clone()),
-            batches: Batches::new(store.clone()),
+            runs: Runs::new(store.clone(), Arc::clone(&audit), changed),
+            pool: Pool::new(store.clone(), Arc::clone(&audit)),
+            batches: Batches::new(store.clone(), Arc::clone(&audit)),
+            audit,
+            identity_provider: provider.map_err(unavailable)?,
+            public_url: options.public_url.as_ref().map(PublicUrl::to_string),
             launches: Launches::new(store.clone()),
             vault: Vault::new(store.clone(), passphrases.map(String::as_str)),
             throttle: Throttle::new(options.rate_limit),
@@ -71,6 +83,7 @@ impl Shared {
         tasks.spawn(async move { candidate.leadership.campaign().await });
         tasks.spawn(batches::keep(Arc::clone(&shared)));
         tasks.spawn(launches::keep(Arc::clone(&shared)));
+        tasks.spawn(audit::keep_flushing(Arc::clone(&shared)));
         tasks.spawn(pulls::keep(Arc::clone(&shared)));
         tasks.spawn(sweeper::keep_tidy(Arc::clone(&shared), options.retention));
         tasks.spawn(sweeper::keep_announcing(Arc::clone(&shared)));
@@ -126,8 +139,10 @@ impl Shared {
             self.scheduler_briefed_on(Some(record.run())).held_up(record.run())
         };
         let view = RunView::new(record, &Driving::Driven { held_up }, skip, self.store.clock.now());
+        let delegated = self.is_delegated(view.uuid);
         let index = self.runs.index();
         let mut view = RunView {
+            delegated,
             retried_as: index.retries_of(view.uuid),
             ..view.with_family(record.run(), &*index)
         };
@@ -135,13 +150,15 @@ impl Shared {
         view
     }
 
-    /// A run that no connected runner would ever take is better refused than left to wait.
+    /// A run that an access rule bars, or that no connected runner would ever take, is better refused
+    /// than left to fail or to wait.
     pub(crate) fn check_takeable<'a>(
         &self,
         plans: impl IntoIterator<Item = &'a Plan>,
         owner: &Person,
     ) -> Result<(), RunError> {
         let plans: Vec<_> = plans.into_iter().collect();
+        self.check_may_run_on(plans.iter().flat_map(|plan| plan.repositories()), owner)?;
         plans.iter().try_for_each(|plan| self.check_followable(plan, owner))?;
         let scheduler = self.briefed_scheduler();
         let mut plans = plans.into_iter().flat_map(Plan::family);

@@ -15,6 +15,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
+use crate::access::blob_ids_in;
 use crate::runs::RunError;
 use crate::store::{StoreError, Use, unavailable};
 use crate::{Shared, batches};
@@ -101,7 +102,7 @@ async fn strike_named(
     }
     let strike = |json: &str| {
         let mut unnamed = unnamed.lock();
-        json.split('"').filter(|text| text.len() == 64).for_each(|text| _ = unnamed.remove(text));
+        blob_ids_in(json).for_each(|id| _ = unnamed.remove(&id));
     };
 
     strike(&String::from_utf8_lossy(&entry));

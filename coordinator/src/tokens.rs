@@ -1,26 +1,28 @@
 //! Bearer tokens: the admin's, people's, and those that are good for one attempt.
 
 use hexfleet_kernel::{AttemptId, BlobId};
+use hexfleet_protocol::api::sign_in::TOKEN_PREFIX;
 use hexfleet_protocol::blobs::Hasher;
 use hexfleet_protocol::dispatch::AttemptRef;
 use ring::hmac::{self, HMAC_SHA256, Key, Tag};
 use ring::rand::{SystemRandom, generate};
 
-/// Lets a scanner for leaked secrets recognise a person's token.
-const PREFIX: &str = "hexfleet_";
+pub(crate) fn random_hex() -> String {
+    hex::encode(
+        generate::<[u8; 32]>(&SystemRandom::new()).expect("the system has randomness").expose(),
+    )
+}
 
-/// A new token for a person, and the digest that is stored in its place.
-pub(crate) fn personal() -> (String, BlobId) {
-    let random: [u8; 32] =
-        generate(&SystemRandom::new()).expect("the system has randomness").expose();
-    let token = format!("{PREFIX}{}", hex::encode(random));
+/// A new token that begins with `prefix`, and the digest that is stored in its place.
+pub(crate) fn personal(prefix: &str) -> (String, BlobId) {
+    let token = format!("{prefix}{}", random_hex());
     let digest = Hasher::of(token.as_bytes());
     (token, digest)
 }
 
 /// `None` if it is not even in the form of a person's token.
 pub(crate) fn digest_of(token: &str) -> Option<BlobId> {
-    if token.starts_with(PREFIX) { Some(Hasher::of(token.as_bytes())) } else { None }
+    if token.starts_with(TOKEN_PREFIX) { Some(Hasher::of(token.as_bytes())) } else { None }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,8 +43,25 @@ impl Tokens {
         Self { admin: hmac::sign(&key, format!("admin {}", admin_token.trim()).as_bytes()), key }
     }
 
+    /// Stands for the admin token in the sessions that were opened with it, so that a new one ends those.
+    pub(crate) fn admin_digest(&self) -> BlobId {
+        Hasher::of(self.admin.as_ref())
+    }
+
+    /// A tag that only this fleet's coordinators can make, for one `purpose`.
+    pub(crate) fn sign(&self, purpose: &str, claim: &str) -> String {
+        hex::encode(hmac::sign(&self.key, format!("{purpose} {claim}").as_bytes()))
+    }
+
+    /// The claim in `token`, which is `CLAIM.TAG`, if its tag is right.
+    pub(crate) fn verified<'a>(&self, purpose: &str, token: &'a str) -> Option<&'a str> {
+        let (claim, tag) = token.rsplit_once('.')?;
+        let signed = format!("{purpose} {claim}");
+        hmac::verify(&self.key, signed.as_bytes(), &hex::decode(tag).ok()?).ok().map(|()| claim)
+    }
+
     pub(crate) fn for_attempt(&self, id: AttemptRef) -> String {
-        format!("{id}.{}", hex::encode(hmac::sign(&self.key, format!("attempt {id}").as_bytes())))
+        format!("{id}.{}", self.sign("attempt", &id.to_string()))
     }
 
     pub(crate) fn identify(&self, token: &str) -> Option<Bearer> {
@@ -50,10 +69,7 @@ impl Tokens {
         {
             return Some(Bearer::Admin);
         }
-        let (claim, tag) = token.rsplit_once('.')?;
-        hmac::verify(&self.key, format!("attempt {claim}").as_bytes(), &hex::decode(tag).ok()?)
-            .ok()?;
-        let (run, attempt) = claim.split_once('.')?;
+        let (run, attempt) = self.verified("attempt", token)?.split_once('.')?;
         let attempt = AttemptId::try_from(attempt.to_owned()).ok()?;
         Some(Bearer::Attempt(AttemptRef { run: run.parse().ok()?, attempt }))
     }

@@ -116,12 +116,24 @@ checked_id!(
 );
 
 checked_id!(
-    /// Someone who uses a fleet. It is also the name of their token.
+    /// Someone who uses a fleet, or a service account.
     Person,
     "a person's name: use up to 100 lower-case letters, digits, '.', '_', '-' and '@'",
     |text| (1..=100).contains(&text.len())
         && text.starts_with(|c: char| c.is_ascii_alphanumeric())
         && text.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'_' | b'-' | b'@'))
+);
+checked_id!(
+    /// Tells one person's tokens apart.
+    TokenName,
+    "a token's name: use up to 100 letters, digits, '.', '_' and '-', and start with a letter or a digit",
+    |text| is_name(text, "._-") && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+);
+checked_id!(
+    /// A group of people, as an identity provider or an admin names it.
+    Group,
+    "a group's name: use up to 200 characters in lower case, and no space at either end",
+    |text| (1..=200).contains(&text.len()) && text.trim().to_lowercase() == text && !text.contains(char::is_control)
 );
 checked_id!(
     /// The variable in which an attempt finds a person's secret.
@@ -189,6 +201,13 @@ impl Person {
     /// Whoever has the coordinator's own token.
     pub fn admin() -> Self {
         Self("admin".to_owned())
+    }
+}
+
+impl Default for TokenName {
+    /// That of a token which was given none.
+    fn default() -> Self {
+        Self("default".to_owned())
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use hexfleet_ops::Result;
 use hexfleet_protocol::now;
-use hexfleet_protocol::view::{Catalogue, Overview, OverviewQuery, RunRow};
+use hexfleet_protocol::view::{Catalogue, Overview, OverviewQuery, RunRow, Visible};
 
 use crate::folder::RunFolder;
 use crate::{Local, row};
@@ -61,6 +61,6 @@ impl Local {
                 cache.known.insert(name, (at, new));
             }
         }
-        Ok(cache.catalogue.overview(query, &[], now()))
+        Ok(cache.catalogue.overview(query, &[], now(), &Visible::All))
     }
 }

@@ -103,6 +103,7 @@ impl Workplace {
         new.prefix = checkout.as_ref().map_or("", Checkout::prefix).to_owned();
         if let Some(checkout) = &checkout {
             new.metadata.repository = Some(checkout.name().await?);
+            new.metadata.add_repositories(checkout.repositories().await?);
         }
         let in_repository = |flag: &str| {
             let message = format!(

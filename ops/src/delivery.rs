@@ -133,7 +133,8 @@ async fn check_access(
     let frozen =
         FrozenLogin { config: scratch.path().join("config"), folder: checkout.root().to_owned() };
     checkout.freeze_login(&frozen.config).await?;
-    let logins = Logins { stored: route.logins.as_deref(), frozen: Some(&frozen) };
+    let logins =
+        Logins { stored: route.logins.as_deref(), frozen: Some(&frozen), ..Logins::default() };
     let pushing = try_push(&delivery.remote, &logins, scratch.path()).await?;
     Ok(keyring
         .check_access(delivery, &delivery.urls(), route, &pushing)

@@ -52,13 +52,18 @@ pub async fn revise(
     id: LaunchId,
     ReviseOrder { run, request, executor }: ReviseOrder,
 ) -> Result<Started> {
-    let run = backend.view(&run).await?.run_id;
+    let view = backend.view(&run).await?;
+    let run = view.run_id.clone();
     let record = backend.record(&run).await?;
     let earlier = record.run();
     let start = async {
         check_revisable(earlier)?;
         let has_note = request.note.as_ref().is_some_and(|note| !note.trim().is_empty());
-        let in_project = backend.in_project_of(earlier).await?;
+        let in_project = match backend.fleet() {
+            // Only the fleet can start a run in another's name.
+            Ok(fleet) if fleet.acts_for_owner_of(&view).await? => None,
+            _ => backend.in_project_of(earlier).await?,
+        };
         // A coordinator's own board has no project, and its tokens are not its visitors'.
         let keyring = backend.project().map_or(Ok(Keyring::default()), Project::keyring)?;
         match (in_project, backend.fleet()) {

@@ -16,7 +16,7 @@ use crate::output::Chunk;
 
 /// Rises when a request or a report gains something that an older coordinator would lose. A
 /// coordinator serves every protocol up to its own.
-pub const PROTOCOL: u32 = 10;
+pub const PROTOCOL: u32 = 11;
 
 /// The protocol of a process that names none.
 pub(crate) fn first_protocol() -> u32 {

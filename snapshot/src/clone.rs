@@ -1,27 +1,41 @@
 //! Clones a repository, for a run that has no checkout. Nothing in the repository is executed.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
+use hexfleet_kernel::access::Clearance;
 use hexfleet_kernel::delivery::Remote;
 use hexfleet_kernel::sandbox::CommitSource;
 use hexfleet_protocol::limits::Limits;
 
 use crate::git::{Git, text_fields};
+use crate::reach::{cleared_names, within};
 use crate::{Checkout, Error, Result};
+
+/// Where a clone and its submodules may come from.
+#[derive(Clone, Copy)]
+pub struct CloneRules<'a> {
+    /// The runner's.
+    pub limits: &'a Limits,
+    /// That of the run's owner.
+    pub clearance: &'a Clearance,
+}
 
 impl Checkout {
     /// Clones into `scratch`, with this machine's git config. `logins` replace its credential helpers.
     /// Each of `rewrites` is the start of a submodule's URL, and what to put in its place.
+    /// It also returns the names of all the repositories that it has fetched from.
     pub async fn clone_from(
         remote: &Remote,
         logins: Option<&str>,
         rewrites: &[(String, String)],
-        limits: &Limits,
+        rules: CloneRules<'_>,
         scratch: &Path,
-    ) -> Result<Self> {
+    ) -> Result<(Self, BTreeSet<String>)> {
         let (root, url, reference) = (scratch.join("clone"), remote.url(), remote.reference());
         fs_err::create_dir_all(&root)?;
-        let git = towards(remote, logins, &root, scratch)?;
+        let git = within(towards(remote, logins, &root, scratch)?, rules.clearance);
+        let mut names = cleared_names(&git, &root, url, rules.clearance).await?;
         let clone = git.call(&["clone", "--quiet", "--no-local", "--no-checkout", "--", url, "."]);
         if let Err(error) = clone.run().await {
             return Err(Error::Uncloneable { url: url.to_owned(), cause: Box::new(error) });
@@ -47,8 +61,8 @@ impl Checkout {
         let rewrite = |git: Git, (from, to): &(String, String)| {
             git.config(&format!("url.{to}.insteadOf"), from)
         };
-        clone_submodules(&rewrites.iter().fold(git, rewrite), &root, limits).await?;
-        Ok(checkout)
+        names.extend(clone_submodules(&rewrites.iter().fold(git, rewrite), &root, rules).await?);
+        Ok((checkout, names))
     }
 
     /// Where HEAD comes from, in a clone that [`Self::clone_from`] has made.
@@ -106,22 +120,28 @@ pub(crate) fn unattended(git: Git) -> Git {
 }
 
 /// Clones one level of submodules at a time, so that each URL is checked before git goes there.
-async fn clone_submodules(git: &Git, root: &Path, limits: &Limits) -> Result<()> {
-    let git = git.inside(root);
+/// Returns their repositories' names.
+async fn clone_submodules(
+    git: &Git,
+    root: &Path,
+    rules: CloneRules<'_>,
+) -> Result<BTreeSet<String>> {
+    let (git, mut names) = (git.inside(root), BTreeSet::new());
     if !root.join(".gitmodules").exists() {
-        return Ok(());
+        return Ok(names);
     }
     git.call(&["submodule", "--quiet", "init"]).run().await?;
     let list = git.call(&["config", "--local", "-z", "--get-regexp", r"^submodule\..*\.url$"]);
     for field in text_fields(&list.output().await?.stdout) {
         let url = field.split_once('\n').map_or("", |(_, url)| url);
-        if !limits.allows_repository(url) || url.split('/').any(|part| part == "..") {
+        if !rules.limits.allows_repository(url) || url.split('/').any(|part| part == "..") {
             return Err(Error::ForbiddenSubmodule(url.to_owned()));
         }
+        names.extend(cleared_names(&git, root, url, rules.clearance).await?);
     }
     git.call(&["submodule", "--quiet", "update", "--checkout"]).run().await?;
     for path in git.submodule_paths().await? {
-        Box::pin(clone_submodules(&git, &root.join(path), limits)).await?;
+        names.extend(Box::pin(clone_submodules(&git, &root.join(path), rules)).await?);
     }
-    Ok(())
+    Ok(names)
 }

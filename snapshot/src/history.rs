@@ -6,11 +6,11 @@ use hexfleet_kernel::files::Files;
 use hexfleet_kernel::{BlobId, GitId};
 use hexfleet_protocol::blobs::Blobs;
 
-use crate::Result;
 use crate::git::parse_id;
 use crate::packs::Range;
 use crate::state::{State, snapshot_of};
 use crate::store::Store;
+use crate::{Checkout, Result};
 
 /// A longer chain starts over from its first layer.
 const MAX_LAYERS: usize = 8;
@@ -33,15 +33,11 @@ pub(crate) async fn store_history(
     for files in known {
         // A snapshot that cannot be read is skipped, which only makes the upload larger.
         let Ok(mut usable) = usable_layers(files, state, blobs).await else { continue };
-        let shared = present(store, usable.iter().flat_map(|layer| &layer.commits)).await?;
-        // What only someone else has committed should not travel on with this run.
-        while let [earlier @ .., _] = &usable[..]
-            && shared
-                .iter()
-                .all(|commit| earlier.iter().any(|layer| layer.commits.contains(commit)))
-        {
-            usable.pop();
-        }
+        let here = present(store, usable.iter().flat_map(|layer| &layer.commits)).await?;
+        // A layer with a commit that this repository lacks would carry that into the run.
+        let own = usable.iter().take_while(|layer| layer.commits.is_subset(&here)).count();
+        usable.truncate(own);
+        let shared: BTreeSet<_> = usable.iter().flat_map(|layer| layer.commits.clone()).collect();
         let lacking = Range::new(&wanted, &shared, None).count_commits(store).await?;
         if !shared.is_empty() && lacking < fewest {
             layers = usable;
@@ -81,6 +77,35 @@ async fn usable_layers(files: &Files, ours: &State, blobs: &Blobs) -> Result<Vec
         }
     }
     Ok(layers)
+}
+
+impl Checkout {
+    /// Cuts each of other people's snapshots down to the layers whose commits are pushed, or lie under
+    /// this checkout's HEAD. So a run that builds on one carries no commit that only they have made.
+    pub async fn shared_parts(&self, others: Vec<Files>, blobs: &Blobs) -> Result<Vec<Files>> {
+        let mut shared = Vec::new();
+        for mut files in others {
+            let Ok(theirs) = State::load(&files, blobs).await else { continue };
+            let (settings, mut layers) = (theirs.repository.settings, 0);
+            for commits in [settings.history].into_iter().chain(settings.layers) {
+                let beyond = self
+                    .git
+                    .call(&["rev-list", "--max-count=1"])
+                    .args(commits.iter().map(GitId::as_str));
+                // git fails on a commit that it does not have.
+                let beyond = beyond.args(["--not", "HEAD", "--remotes", "--"]).optional().await?;
+                if beyond.is_none_or(|commit| !commit.is_empty()) {
+                    break;
+                }
+                layers += 1;
+            }
+            if let Some(snapshot) = files.snapshot.as_mut().filter(|_| layers > 0) {
+                snapshot.packs.truncate(layers);
+                shared.push(files);
+            }
+        }
+        Ok(shared)
+    }
 }
 
 /// Those of `ids` that `store` can read.

@@ -30,6 +30,7 @@ mod origin;
 mod packs;
 mod private;
 mod quarantine;
+mod reach;
 mod results;
 mod scan;
 mod settings;
@@ -54,6 +55,7 @@ use hexfleet_kernel::{GitId, text};
 use hexfleet_protocol::blobs::BlobError;
 
 pub use checkout::Checkout;
+pub use clone::CloneRules;
 pub use edits::{Edits, FolderEdits};
 pub use folders::{
     Owner, discard_tree, disk_use, disk_use_without, in_background, make_folder, real_folder,
@@ -132,6 +134,10 @@ pub enum Error {
     TooManyGraphs(usize),
     #[error("the submodule at {0} is not among the runner's --allow-repo")]
     ForbiddenSubmodule(String),
+    #[error(
+        "an access rule keeps the run's owner from running on {0}; an admin can name them with `hexfleet access set PATTERN --run NAMES`"
+    )]
+    Barred(String),
     #[error("{0}")]
     Undeliverable(String),
     #[error("{url} has no branch {branch:?}; check its name, and that it is pushed")]

@@ -74,6 +74,8 @@ fn options() -> CoordinatorOptions {
         rate_limit: NonZeroU32::MAX,
         webhook: None,
         forges: Default::default(),
+        public_url: None,
+        sign_on: None,
     }
 }
 

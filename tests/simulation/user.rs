@@ -175,7 +175,7 @@ fn steer_once(world: &mut World, run: RunId) {
 
 fn commanding(run: RunId, command: Command, cause: Cause) -> Handler {
     handler(async move |shared| {
-        let run = shared.runs.find_afresh(&run.to_string(), None).await?;
+        let run = shared.runs.find_afresh(&run.to_string(), &crate::access::Sight::ALL).await?;
         hexfleet_engine::command(&shared.runs, &run, command.clone(), cause.clone()).await?;
         Ok(())
     })
@@ -225,7 +225,7 @@ fn command_batch(world: &mut World, id: BatchId, mut commands: Vec<BatchCommand>
         budget: Vec::new(),
     };
     let serve = handler(async move |shared| {
-        let batch = shared.batches.find(&id.to_string(), None).await?;
+        let batch = shared.batches.find(&id.to_string(), &crate::access::Sight::ALL).await?;
         shared.batches.command(&batch, &body, &shared.runs, cause.clone()).await.map(drop)
     });
     world.open_requests += 1;

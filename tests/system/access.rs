@@ -4,66 +4,12 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
+use crate::people::routes::{ROUTES, Route};
 use crate::rig::*;
 
 const ROLES: [&str; 3] = ["viewer", "member", "admin"];
 
-/// Every route, with the least role that may call it.
-const ROUTES: &str = "\
-    anyone GET /healthz
-    anyone GET /readyz
-    anyone GET /metrics
-    viewer GET /v1/me
-    member POST /v1/issues/search
-    viewer GET /v1/overview
-    member POST /v1/launches
-    member POST /v1/launches/batch
-    member POST /v1/launches/drive
-    member POST /v1/launches/follow-up
-    member POST /v1/launches/retry
-    member POST /v1/launches/batch-retry
-    viewer GET /v1/launches/{launch}
-    member DELETE /v1/launches/{launch}
-    viewer GET /v1/runs
-    member POST /v1/runs
-    viewer GET /v1/runs/{run}
-    member DELETE /v1/runs/{run}
-    member POST /v1/runs/{run}/commands
-    viewer GET /v1/runs/{run}/files
-    viewer GET /v1/runs/{run}/events
-    viewer GET /v1/runs/{run}/attempts/{attempt}
-    viewer GET /v1/runs/{run}/attempts/{attempt}/output
-    viewer GET /v1/runs/{run}/attempts/{attempt}/transcript
-    member POST /v1/imports
-    viewer GET /v1/events
-    viewer GET /v1/batches
-    member POST /v1/batches
-    viewer GET /v1/batches/{batch}
-    viewer GET /v1/batches/{batch}/tasks
-    member POST /v1/batches/{batch}/commands
-    admin GET /v1/tokens
-    admin POST /v1/tokens
-    admin DELETE /v1/tokens/{name}
-    member GET /v1/secrets
-    member PUT /v1/secrets/{name}
-    member DELETE /v1/secrets/{name}
-    viewer GET /v1/pool
-    admin POST /v1/pool/commands
-    admin GET /v1/pool/events
-    viewer GET /v1/queue
-    viewer GET /v1/usage
-    viewer GET /v1/runners
-    admin PUT /v1/runners/{runner}/drain
-    admin DELETE /v1/runners/{runner}/drain
-    member POST /v1/sweeps
-    member GET /v1/snapshots
-    viewer GET /v1/blobs/{id}
-    member PUT /v1/blobs/{id}
-    viewer GET /v1/blobs/{id}/stored
-    attempt GET /v1/intent
-    attempt GET /v1/intent/secrets";
-
-fn document(fleet: &Fleet) -> Value {
+pub(crate) fn document(fleet: &Fleet) -> Value {
     serde_json::from_str(&get(&format!("{}/v1/openapi.json", fleet.server)).unwrap().1).unwrap()
 }
 
@@ -86,14 +32,11 @@ fn every_route_against_no_token_an_expired_one_a_revoked_one_and_each_role() {
             described.insert(format!("{needs} {} {path}", method.to_uppercase()));
         }
     }
-    assert_eq!(described, ROUTES.lines().map(|line| line.trim().to_owned()).collect());
+    assert_eq!(described, Route::all().map(|route| route.to_string()).collect());
 
     block_on(async {
         let http = http();
-        for line in ROUTES.lines() {
-            let [needs, method, path] = line.split_whitespace().collect::<Vec<_>>()[..] else {
-                panic!("{line}")
-            };
+        for line @ Route { needs, method, path, .. } in Route::all() {
             let status = async |token: Option<&str>| {
                 let request = http.request(
                     method.parse().unwrap(),
@@ -104,15 +47,18 @@ fn every_route_against_no_token_an_expired_one_a_revoked_one_and_each_role() {
                 request.json(&json!({})).send().await.unwrap().status().as_u16()
             };
             for token in invalid {
-                assert_eq!(
-                    status(token).await,
-                    if needs == "anyone" { 200 } else { 401 },
-                    "{line} with {token:?}"
-                );
+                let expected: &[u16] = match (needs, path) {
+                    // This fleet has no single sign-on, and `sha256` is no digest.
+                    (_, "/v1/sign-in/begin" | "/v1/sign-in/finish") => &[404],
+                    (_, "/v1/logins/{sha256}") => &[400],
+                    ("anyone", _) => &[200],
+                    _ => &[401],
+                };
+                assert!(expected.contains(&status(token).await), "{line} with {token:?}");
             }
             for (rank, token) in tokens.iter().enumerate() {
                 let expected: &[u16] = if needs == "anyone" || ROLES[..=rank].contains(&needs) {
-                    &[200, 400, 404]
+                    &[200, 204, 400, 404]
                 } else {
                     &[403]
                 };
@@ -143,22 +89,13 @@ fn members_control_their_own_runs_and_every_action_names_its_actor() {
 
     alice.json(&["steer", &hers, "x"]);
     fleet.project().json(&["cancel", &hers]);
-    let entries = |project: &Project, verb: &[&str]| -> Value {
-        project
-            .hexfleet(verb)
-            .exits(0)
-            .stdout()
-            .lines()
-            .map(|line| line.parse::<Value>().unwrap())
-            .collect()
-    };
     assert_eq!(
-        each(&entries(&bob, &["events", &hers]), "actor/user"),
+        each(&bob.lines(&["events", &hers]), "actor/user"),
         json!(["alice", "alice", "admin"])
     );
     assert_eq!(bob.json(&["prune", "--all", "--everyone"])["removed"], json!([]));
     assert_eq!(alice.json(&["prune", "--all"])["removed"], json!([hers]));
-    let pool = entries(&fleet.project(), &["pool", "events"]);
+    let pool = fleet.project().lines(&["pool", "events"]);
     assert_eq!(
         (each(&pool, "events/0/identity/name"), each(&pool, "actor/user")),
         (json!(["alice", "bob", "vi"]), json!(["admin", "admin", "admin"]))

@@ -2,69 +2,15 @@
 
 use std::time::Duration;
 
-use async_nats::{Client, Request};
 use futures_util::StreamExt;
-use hexfleet_client::nats::NatsAddress;
 use hexfleet_kernel::attempt::{Intent, Outcome};
 use hexfleet_protocol::api::{Command, CommandRequest};
 use hexfleet_protocol::blobs::{BlobStore, Blobs, Parcel};
-use hexfleet_protocol::dispatch::{Assignment, Orders, Topic, inbox_prefix};
+use hexfleet_protocol::dispatch::{Assignment, Orders, Topic};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
 use crate::rig::*;
-
-/// How long a request goes unanswered before it counts as ignored.
-const SILENCE: Duration = Duration::from_secs(2);
-
-/// The test itself, with a runner's credential.
-struct Impostor {
-    nats: Client,
-    name: &'static str,
-}
-
-impl Impostor {
-    async fn connect(url: &str, name: &'static str) -> Self {
-        let nats =
-            url.parse::<NatsAddress>().unwrap().connect(name, Some(inbox_prefix(name))).await;
-        Self { nats: nats.unwrap(), name }
-    }
-
-    /// For a request that must be answered, however slow the machine is.
-    async fn ask(&self, subject: String, body: &Value) -> Option<Value> {
-        self.ask_within(*PATIENCE, subject, body).await
-    }
-
-    async fn ask_within(&self, bound: Duration, subject: String, body: &Value) -> Option<Value> {
-        let request = Request::new().payload(body.to_string().into()).timeout(Some(bound));
-        serde_json::from_slice(&self.nats.send_request(subject, request).await.ok()?.payload).ok()
-    }
-
-    /// Polls in the name of `runner`, until it is answered or `bound` is over.
-    async fn poll(&self, bound: Duration, runner: &str, incarnation: &Value) -> Option<Orders> {
-        let offer = json!({
-            "name": runner, "incarnation": incarnation, "version": "", "slots": 1, "executor": "",
-            "confined": false, "labels": {}, "secrets": [],
-        });
-        let poll = json!({ "offer": offer, "held": [], "warm": [], "draining": false });
-        serde_json::from_value(self.ask_within(bound, Topic::Poll.subject(self.name), &poll).await?)
-            .ok()
-    }
-
-    async fn take_work(&self) -> Assignment {
-        let incarnation = json!(Uuid::new_v4());
-        for _ in 0..60 {
-            if let Some(assignment) = self
-                .poll(SILENCE, self.name, &incarnation)
-                .await
-                .and_then(|mut orders| orders.start.pop())
-            {
-                return assignment;
-            }
-        }
-        panic!("no work came");
-    }
-}
 
 fn report(id: &Value, runner: &str) -> Value {
     json!({ "protocol": 1, "id": id, "runner": runner, "outcome": Parcel::Inline(Outcome::default()) })

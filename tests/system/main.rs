@@ -60,6 +60,7 @@ mod misbehaving;
 mod nothing_lost;
 mod output;
 mod own_work;
+mod people;
 mod pods;
 mod presets;
 mod processes;

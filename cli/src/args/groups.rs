@@ -31,11 +31,21 @@ pub(super) const GROUPS: &[Group] = &[
     },
     Group {
         heading: "Use a team's fleet",
-        verbs: &["login", "logout", "secret", "queue", "usage"],
+        verbs: &["login", "logout", "secret", "delegate", "queue", "usage"],
     },
     Group {
         heading: "Operate a fleet",
-        verbs: &["up", "coordinator", "runner", "runners", "pool", "token", "credential"],
+        verbs: &[
+            "up",
+            "coordinator",
+            "runner",
+            "runners",
+            "pool",
+            "token",
+            "access",
+            "audit",
+            "credential",
+        ],
     },
     Group { heading: "Other verbs", verbs: &["skill", "completions", "stats", "feedback"] },
 ];

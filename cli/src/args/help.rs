@@ -83,6 +83,13 @@ usage --since 7days
 login https://fleet.example.com --ca team-ca.pem
 logout
 token create alice --role member --expires 30days
+token create nightly-ci --service --groups bots --expires never
+token create --name laptop
+access set 'git.example.com/payments/*' --read @auditors --run @payments,alice
+access list https://git.example.com/payments/ledger.git
+audit --since 7days --action refusal
+delegate last
+runners limit build-3 --label gpu=yes --repo 'git.example.com/ml/*'
 secret set CLAUDE_CODE_OAUTH_TOKEN
 credential build-3 --users /etc/nats/users.conf"#;
 

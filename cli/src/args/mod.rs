@@ -4,6 +4,7 @@ mod backlog;
 mod family;
 mod groups;
 mod help;
+mod people;
 mod retry;
 mod team;
 #[cfg(test)]
@@ -15,7 +16,7 @@ use std::time::Duration;
 
 use clap::{ColorChoice, Parser, Subcommand};
 use clap_complete::Shell;
-use hexfleet_kernel::{NodeId, RunnerName, Signal};
+use hexfleet_kernel::{NodeId, Signal};
 use hexfleet_local::DRIVE_VERB;
 use hexfleet_ops::backend::{self, ExecutorOptions};
 use hexfleet_protocol::api::launches::StartOptions;
@@ -23,9 +24,12 @@ use hexfleet_protocol::api::launches::StartOptions;
 pub(crate) use self::backlog::{CapsuleArgs, CapsuleVerb, Deliver, DriveArgs, ReviseArgs};
 pub(crate) use self::family::{RespondArgs, TrustVerb};
 pub(crate) use self::help::{command, completions};
+pub(crate) use self::people::{
+    AccessVerb, AuditArgs, LimitArgs, LoginArgs, SecretVerb, TokenVerb, parse_group,
+};
 pub(crate) use self::retry::{BudgetArgs, OpenArgs, RetryArgs};
 pub(crate) use self::team::{
-    BatchArgs, BatchLimits, BatchVerb, PoolVerb, SecretVerb, TaskFormat, TokenVerb, UsageArgs,
+    BatchArgs, BatchLimits, BatchVerb, PoolVerb, RunnersVerb, TaskFormat, UsageArgs,
 };
 use crate::serve::{BoardArgs, CoordinatorArgs, CredentialArgs, RunnerArgs, UpArgs};
 pub(crate) use watching::{LogsArgs, SteerArgs};
@@ -249,12 +253,12 @@ pub(crate) enum Verb {
     },
 
     /// Start a whole fleet on this machine, in the foreground
-    Up(UpArgs),
+    Up(Box<UpArgs>),
     /// Start a fleet's coordinator. Its admin token comes from HEXFLEET_ADMIN_TOKEN
-    Coordinator(CoordinatorArgs),
+    Coordinator(Box<CoordinatorArgs>),
     /// Start one of a fleet's runners
     Runner(RunnerArgs),
-    /// List a fleet's runners, or drain one
+    /// List a fleet's runners, drain one, or limit a credential
     Runners {
         #[command(subcommand)]
         verb: Option<RunnersVerb>,
@@ -272,22 +276,32 @@ pub(crate) enum Verb {
     },
     /// Report tokens, cost and time by person, repository, model and day
     Usage(UsageArgs),
-    /// Keep your token for a fleet, and use that fleet from now on
-    Login {
-        /// The coordinator's. The token comes from stdin, HEXFLEET_TOKEN or a prompt
-        url: String,
-    },
+    /// Sign in to a fleet, and use that fleet from now on
+    Login(LoginArgs),
     /// Forget your token for a fleet
     Logout {
         /// The coordinator's [default: the one in use]
         url: Option<String>,
     },
-    /// Make, list and revoke people's tokens
+    /// Make, list and revoke the tokens of people and service accounts
     #[command(subcommand)]
     Token(TokenVerb),
     /// Keep secrets on a fleet, for your own attempts alone
     #[command(subcommand)]
     Secret(SecretVerb),
+    /// Say who may see a repository's runs, and who may have the fleet work on it
+    #[command(subcommand)]
+    Access(AccessVerb),
+    /// Print a fleet's audit log as JSON lines, oldest first
+    Audit(AuditArgs),
+    /// Give admins leave to retry or revise a run of yours, in your name and with your secrets
+    Delegate {
+        #[command(flatten)]
+        run: RunName,
+        /// Take the leave back
+        #[arg(long)]
+        revoke: bool,
+    },
     /// Make a NATS credential that lets one runner do its own work, and nothing else
     Credential(CredentialArgs),
 
@@ -457,26 +471,6 @@ pub(crate) struct DoctorArgs {
     /// Without a fleet: the image to try, if config sets no `sandbox.image`
     #[arg(long, requires = "sandbox")]
     pub(crate) image: Option<String>,
-}
-
-#[derive(Subcommand)]
-pub(crate) enum RunnersVerb {
-    /// Give a runner no more work, until `undrain`. Its attempts finish
-    Drain {
-        /// The runner, as `runners` names it
-        name: RunnerName,
-        /// Stop its attempts instead. Others carry on from their work
-        #[arg(long)]
-        now: bool,
-        /// Return only once it holds no attempt
-        #[arg(long)]
-        wait: bool,
-    },
-    /// Let a drained runner take work again
-    Undrain {
-        /// The runner, as `runners` names it
-        name: RunnerName,
-    },
 }
 
 #[derive(Subcommand)]

@@ -6,12 +6,10 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use clap::Subcommand;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use hexfleet_kernel::spend::CapSetting;
-use hexfleet_kernel::{Day, Person, SecretName, Timestamp};
-use hexfleet_protocol::api::people::Rank;
+use hexfleet_kernel::{Credential, Day, Person, RunnerName, Timestamp};
 
-use super::{StartArgs, parse_bound};
+use super::{LimitArgs, StartArgs, parse_bound};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("list").multiple(false))]
@@ -174,60 +172,32 @@ fn parse_day(text: &str) -> Result<Day, &'static str> {
 }
 
 #[derive(Subcommand)]
-pub(crate) enum TokenVerb {
-    /// Make a person's token, and show it this once
-    Create {
-        /// The person's. Their runs, secrets and budget go by it
-        name: Person,
-        /// A viewer reads. A member also starts runs, and controls their own. An admin does everything
-        #[arg(long, default_value = "member", value_parser = roles())]
-        role: Rank,
-        /// How long it lasts, or `never`
-        #[arg(long, value_name = "DURATION", default_value = "90days", value_parser = parse_lifetime)]
-        expires: Lifetime,
-    },
-    /// List tokens, without their secrets
-    List,
-    /// End a person's token. Their runs go on
-    Revoke {
-        /// The person whose token it is
-        name: Person,
-        /// Also remove their secrets
+pub(crate) enum RunnersVerb {
+    /// Give a runner no more work, until `undrain`. Its attempts finish
+    Drain {
+        /// The runner, as `runners` names it
+        name: RunnerName,
+        /// Stop its attempts instead. Others carry on from their work
         #[arg(long)]
-        secrets: bool,
+        now: bool,
+        /// Return only once it holds no attempt
+        #[arg(long)]
+        wait: bool,
     },
-}
-
-fn roles() -> impl TypedValueParser<Value = Rank> {
-    PossibleValuesParser::new(["admin", "member", "viewer"])
-        .try_map(|role| serde_json::from_value(role.into()))
-}
-
-/// `None` for ever.
-#[derive(Clone, Copy)]
-pub(crate) struct Lifetime(pub(crate) Option<Duration>);
-
-fn parse_lifetime(text: &str) -> Result<Lifetime, &'static str> {
-    let span = || humantime::parse_duration(text).ok().filter(|span| !span.is_zero());
-    let given =
-        (text != "never").then(|| span().ok_or("give a duration such as 30days, or `never`"));
-    given.transpose().map(Lifetime)
-}
-
-#[derive(Subcommand)]
-pub(crate) enum SecretVerb {
-    /// Store or replace one. The value comes from stdin, the variable NAME or a prompt
-    Set {
-        /// The variable that attempts find it in
-        // Checked later, since clap would repeat a NAME=value that was pasted.
-        name: String,
+    /// Let a drained runner take work again
+    Undrain {
+        /// The runner, as `runners` names it
+        name: RunnerName,
     },
-    /// List the names of yours
-    List,
-    /// Remove one
-    #[command(visible_alias = "rm")]
-    Remove {
-        /// The secret, as `secret list` names it
-        name: SecretName,
+    /// Limit the work that a credential's runners get, in place of any earlier limit
+    #[command(group = clap::ArgGroup::new("what").required(true).multiple(true).args(["label", "repo", "lift"]))]
+    Limit {
+        /// The NATS user, as `credential` made it
+        credential: Credential,
+        #[command(flatten)]
+        limit: LimitArgs,
+        /// Let them have any work again
+        #[arg(long, conflicts_with_all = ["label", "repo"])]
+        lift: bool,
     },
 }

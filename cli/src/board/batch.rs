@@ -14,6 +14,7 @@ use hexfleet_protocol::view::Standing;
 use maud::{Markup, html};
 use serde::Deserialize;
 
+use super::address::link;
 use super::page::{Page, Section};
 use super::problem::{Answer, Fields, Form, Problem};
 use super::session::Visitor;
@@ -57,7 +58,7 @@ pub(super) fn entry(batch: &BatchView) -> Markup {
         li.entry {
             (standing(batch))
             div.what {
-                a.title href=(format!("/batches/{}", batch.batch_id)) { "A batch of " (plural(batch.counts.total, "task")) }
+                a.title href=(link(&format!("/batches/{}", batch.batch_id))) { "A batch of " (plural(batch.counts.total, "task")) }
                 (meter(batch))
                 p.facts { span { (batch.batch_id) } span { (batch.owner) } }
             }
@@ -119,7 +120,7 @@ fn task(task: &TaskView) -> [Markup; 7] {
 fn actions(batch: &BatchView) -> Markup {
     let is_over = matches!(batch.state, BatchState::Finished | BatchState::Cancelled);
     html! {
-        form.actions method="post" action=(format!("/batches/{}/act", batch.batch_id)) {
+        form.actions method="post" action=(link(&format!("/batches/{}/act", batch.batch_id))) {
             @if batch.state == BatchState::Running { button name="verb" value="pause" { "Pause" } }
             @if batch.state == BatchState::Paused { button.primary name="verb" value="resume" { "Resume" } }
             @if batch.counts.failed > 0 || batch.state == BatchState::Cancelled { button name="verb" value="retry" { "Retry what did not succeed" } }
@@ -153,5 +154,5 @@ pub(super) async fn act(
     let request =
         BatchRequest { request: None, command, max: None, max_open: None, budget: Vec::new() };
     let batch = fleet(&visitor)?.command_batch(&name, &request).await?;
-    Ok(Redirect::to(&format!("/batches/{}", batch.batch_id)))
+    Ok(Redirect::to(&link(&format!("/batches/{}", batch.batch_id))))
 }

@@ -8,6 +8,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
+use super::address::public_url;
 use super::problem::Problem;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
@@ -40,9 +41,11 @@ fn is_same_origin(headers: &HeaderMap) -> bool {
     match headers.get("sec-fetch-site") {
         Some(site) => site == "same-origin",
         None => {
-            let origin =
-                headers.get(ORIGIN).and_then(|origin| origin.to_str().ok()?.split_once("://"));
-            origin.zip(headers.get(HOST)).is_some_and(|((_, origin), host)| host == origin)
+            let origin = headers.get(ORIGIN).and_then(|origin| origin.to_str().ok());
+            let at_host = origin.and_then(|origin| origin.split_once("://")).zip(headers.get(HOST));
+            // A proxy may have replaced `Host`.
+            at_host.is_some_and(|((_, origin), host)| host == origin)
+                || public_url().is_some_and(|url| origin == Some(&url.origin()))
         }
     }
 }

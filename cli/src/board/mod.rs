@@ -2,8 +2,11 @@
 //!
 //! Each view is a URL, and each action a form. The script only keeps a page fresh.
 
+mod address;
 mod batch;
 mod chart;
+mod cookies;
+mod door;
 mod guard;
 mod markdown;
 mod overview;
@@ -12,7 +15,9 @@ mod pool;
 mod problem;
 mod run;
 mod session;
+mod sign_in;
 mod start;
+mod terminal;
 mod widgets;
 
 use std::sync::Arc;
@@ -25,8 +30,10 @@ use axum::routing::{get, post};
 use hexfleet_kernel::plan::MAX_PROMPT_BYTES;
 use parking_lot::Mutex;
 
+pub(crate) use self::address::set_public_url;
+pub(crate) use self::door::{Door, PrivateDoor};
 use self::run::RecentWork;
-pub(crate) use self::session::Door;
+pub(crate) use self::sign_in::CALLBACK_PATH;
 
 const STYLE: &str = concat!(
     include_str!("assets/frame.css"),
@@ -77,8 +84,11 @@ impl Board {
             .route("/batches/{batch}/act", post(batch::act))
             .route("/pool", get(pool::show))
             .route("/start", get(start::show).post(start::start))
-            .route("/sign-in", get(session::accept_invitation).post(session::sign_in))
-            .route("/sign-out", post(session::sign_out))
+            .route("/sign-in", get(sign_in::accept_invitation).post(sign_in::with_token))
+            .route("/sign-in/begin", get(sign_in::begin_sign_on))
+            .route(CALLBACK_PATH, get(sign_in::finish_sign_on))
+            .route("/sign-out", post(sign_in::sign_out))
+            .route("/login", get(terminal::show).post(terminal::approve))
             .route("/assets/board.css", asset("text/css", STYLE))
             .route("/assets/board.js", asset("text/javascript", include_str!("assets/board.js")))
             .route("/assets/icon.svg", asset("image/svg+xml", include_str!("assets/icon.svg")))

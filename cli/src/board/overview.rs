@@ -6,6 +6,7 @@ use hexfleet_protocol::view::{
 };
 use maud::{Markup, html};
 
+use super::address::link;
 use super::batch;
 use super::page::{Page, Section};
 use super::problem::{Answer, Fields};
@@ -30,7 +31,7 @@ pub(super) async fn show(visitor: Visitor, Fields(query): Fields<OverviewQuery>)
                 @if query == OverviewQuery::default() {
                     (empty("No runs yet. In a repository, start one with:", r#"hexfleet run critique-loop -p "Add a --dry-run flag""#))
                 } @else {
-                    div.empty { p { "No run matches. " a href="/" { "Clear the filters" } } }
+                    div.empty { p { "No run matches. " a href=(link("/")) { "Clear the filters" } } }
                 }
             }
         }
@@ -51,8 +52,8 @@ fn name(standing: Standing) -> &'static str {
     }
 }
 
-fn link(query: &OverviewQuery, state: Standing, after: Option<usize>) -> String {
-    with_query("/", &OverviewQuery { state: Some(state), after, ..query.clone() })
+fn shelf_link(query: &OverviewQuery, state: Standing, after: Option<usize>) -> String {
+    with_query(&link("/"), &OverviewQuery { state: Some(state), after, ..query.clone() })
 }
 
 fn tiles(recent: &Tally, query: &OverviewQuery) -> Markup {
@@ -68,11 +69,11 @@ fn tiles(recent: &Tally, query: &OverviewQuery) -> Markup {
     let is_partial = recent.unpriced_reports > recent.estimated_reports;
     html! {
         @for (standing, (number, span)) in Standing::ALL.into_iter().zip(counts) {
-            a.tile.(if number > 0 { standing.into() } else { Tone::Idle }) href=(link(query, standing, None)) {
+            a.tile.(if number > 0 { standing.into() } else { Tone::Idle }) href=(shelf_link(query, standing, None)) {
                 span { (name(standing)) } strong { (count(number)) } small { (span) }
             }
         }
-        a.tile.spend href="/pool" {
+        a.tile.spend href=(link("/pool")) {
             span { "Cost" }
             strong { (cost.unwrap_or_else(|| if is_partial { "unpriced" } else { "none" }.to_owned())) }
             small { "last 24 h, " (count(recent.tokens)) " tokens" @if is_partial { ", some unpriced" } }
@@ -94,7 +95,7 @@ fn filters(overview: &Overview, query: &OverviewQuery) -> Markup {
         }
     };
     html! {
-        form.filters action="/" role="search" {
+        form.filters action=(link("/")) role="search" {
             input #search type="search" name="search" value=[&query.search] placeholder="Search runs (press /)" aria-label="Search runs";
             (choice("person", "Everyone", overview.people.iter().map(|person| person.as_str()).collect(), query.person.as_ref().map(|person| person.as_str())))
             (choice("repository", "Every repository", overview.repositories.iter().map(String::as_str).collect(), query.repository.as_deref()))
@@ -111,12 +112,13 @@ fn filters(overview: &Overview, query: &OverviewQuery) -> Markup {
 
 fn shelf(shelf: &Shelf, query: &OverviewQuery) -> Markup {
     let more = match query.state {
-        Some(_) => {
-            ("Older".to_owned(), shelf.next.map(|next| link(query, shelf.standing, Some(next))))
-        }
+        Some(_) => (
+            "Older".to_owned(),
+            shelf.next.map(|next| shelf_link(query, shelf.standing, Some(next))),
+        ),
         None => (
             format!("All {}", count(shelf.total as u64)),
-            shelf.next.map(|_| link(query, shelf.standing, None)),
+            shelf.next.map(|_| shelf_link(query, shelf.standing, None)),
         ),
     };
     html! {
@@ -126,7 +128,7 @@ fn shelf(shelf: &Shelf, query: &OverviewQuery) -> Markup {
                 @for batch in &shelf.batches { (batch::entry(batch)) }
                 @for row in &shelf.runs { (entry(row)) }
             }
-            (pager(&[("Latest", query.after.map(|_| link(query, shelf.standing, None))), (&more.0, more.1)]))
+            (pager(&[("Latest", query.after.map(|_| shelf_link(query, shelf.standing, None))), (&more.0, more.1)]))
         }
     }
 }
@@ -143,7 +145,7 @@ fn entry(row: &RunRow) -> Markup {
                 None => (badge(Tone::Bad, "unreadable")),
             }
             div.what {
-                a.title href=(format!("/runs/{}", row.run_id)) { (row.title.as_ref().unwrap_or(&row.run_id)) }
+                a.title href=(link(&format!("/runs/{}", row.run_id))) { (row.title.as_ref().unwrap_or(&row.run_id)) }
                 @if is_drive {
                     (stories(&row.stories, STORIES_SHOWN))
                 } @else if let Some(detail) = row.explanation.as_ref().or(row.detail.as_ref()).or(row.error.as_ref()) {
@@ -154,7 +156,7 @@ fn entry(row: &RunRow) -> Markup {
                     @if let Some(owner) = &row.owner { span { (owner) } }
                     @if let Some(repository) = &row.repository { span { (repository) } }
                     @if let Some(parent) = &row.parent { span { "child of " (widgets::run_link(parent)) } }
-                    @if let Some(batch) = row.batch { span { a href=(format!("/batches/{batch}")) { "its batch" } } }
+                    @if let Some(batch) = row.batch { span { a href=(link(&format!("/batches/{batch}"))) { "its batch" } } }
                 }
             }
             div.figures { @if let Some(cost) = cost(&row.spend) { span { (cost) } } @if let Some(at) = row.updated_at_ms { (when(at)) } }
@@ -177,7 +179,7 @@ pub(super) fn stories(stories: &[StoryRow], most: usize) -> Markup {
                     (badge(Standing::from(story.state), story.state.name()))
                     div {
                         @match &story.run_id {
-                            Some(run) => a href=(format!("/runs/{run}")) { (story.id) },
+                            Some(run) => a href=(link(&format!("/runs/{run}"))) { (story.id) },
                             None => (story.id),
                         }
                         " "

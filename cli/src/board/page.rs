@@ -2,6 +2,7 @@
 
 use maud::{DOCTYPE, Markup, html};
 
+use super::address::link;
 use super::session::Visitor;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,11 +24,11 @@ impl Page<'_> {
         let current = |section| (self.section == section).then_some("page");
         let navigation = html! {
             nav aria-label="Views" {
-                a href="/" aria-current=[current(Section::Runs)] { "Overview" }
-                a href="/pool" aria-current=[current(Section::Pool)] { @if visitor.fleet().is_some() { "Pool" } @else { "Usage" } }
-                @if visitor.may_start() { a href="/start" aria-current=[current(Section::Start)] { "Start a run" } }
+                a href=(link("/")) aria-current=[current(Section::Runs)] { "Overview" }
+                a href=(link("/pool")) aria-current=[current(Section::Pool)] { @if visitor.fleet().is_some() { "Pool" } @else { "Usage" } }
+                @if visitor.may_start() { a href=(link("/start")) aria-current=[current(Section::Start)] { "Start a run" } }
             }
-            form.session method="post" action="/sign-out" {
+            form.session method="post" action=(link("/sign-out")) {
                 span.quiet {
                     @match &visitor.identity {
                         Some(identity) => { (identity.name) " · " (identity.role) }
@@ -54,14 +55,14 @@ fn document(title: &str, is_live: bool, navigation: &Markup, body: &Markup) -> M
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 title { (title) " · hexfleet" }
-                link rel="icon" href="/assets/icon.svg";
-                link rel="stylesheet" href="/assets/board.css";
-                script type="module" src="/assets/board.js" {}
+                link rel="icon" href=(link("/assets/icon.svg"));
+                link rel="stylesheet" href=(link("/assets/board.css"));
+                script type="module" src=(link("/assets/board.js")) {}
             }
             body data-live[is_live] {
                 a.skip href="#content" { "Skip to the content" }
                 header.bar {
-                    a.brand href="/" { img src="/assets/icon.svg" alt="" width="22" height="22"; "hexfleet" }
+                    a.brand href=(link("/")) { img src=(link("/assets/icon.svg")) alt="" width="22" height="22"; "hexfleet" }
                     (navigation)
                 }
                 p #offline.offline role="status" {}

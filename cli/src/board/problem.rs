@@ -8,6 +8,7 @@ use hexfleet_client::ClientError;
 use maud::html;
 use serde::de::DeserializeOwned;
 
+use super::address::link;
 use super::page;
 use crate::error::Error;
 
@@ -60,7 +61,7 @@ impl IntoResponse for Problem {
             section.card.alone {
                 h1 { (title) }
                 p #problem.problem role="alert" { (self.why) }
-                a href="/" { "Back to the overview" }
+                a href=(link("/")) { "Back to the overview" }
             }
         };
         (self.status, page::bare(title, &body)).into_response()

@@ -14,6 +14,7 @@ use maud::html;
 use serde::Deserialize;
 use uuid::Uuid;
 
+use super::address::link;
 use super::page::{Page, Section};
 use super::problem::{Answer, Form, Problem};
 use super::run::leave_going;
@@ -30,7 +31,7 @@ pub(super) async fn show(visitor: Visitor) -> Answer {
     let project = visitor.backend().project().ok();
     let graphs = project.map_or_else(project::built_in_graphs, ProjectFiles::graphs);
     let body = html! {
-        form.card.alone.wide method="post" action="/start" {
+        form.card.alone.wide method="post" action=(link("/start")) {
             h1 { "Start a run" }
             @if visitor.fleet().is_some() {
                 div.pair {

@@ -7,6 +7,7 @@ use hexfleet_protocol::view::Standing;
 use maud::{Markup, Render, html};
 use serde::Serialize;
 
+use super::address::link;
 use super::markdown::is_web;
 use crate::console::printable;
 
@@ -73,7 +74,7 @@ pub(super) fn since(at: Timestamp) -> Markup {
 }
 
 pub(super) fn run_link(run: impl std::fmt::Display) -> Markup {
-    html! { a href=(format!("/runs/{run}")) { (run.to_string()) } }
+    html! { a href=(link(&format!("/runs/{run}"))) { (run.to_string()) } }
 }
 
 pub(super) fn with_query(path: &str, query: &impl Serialize) -> String {

@@ -1,6 +1,7 @@
 //! `board`: the board on loopback, for this user alone.
 
 use std::net::Ipv4Addr;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use axum::http::StatusCode;
@@ -9,7 +10,7 @@ use hexfleet_ops::project::{state_folder, write_private};
 use tokio::net::TcpListener;
 
 use super::random_token;
-use crate::board::{Board, BoardOptions, Door};
+use crate::board::{Board, BoardOptions, Door, PrivateDoor};
 use crate::console;
 use crate::error::{Error, Result};
 use crate::signals::Signals;
@@ -37,7 +38,10 @@ pub(crate) async fn board(args: BoardArgs, backend: Arc<dyn Backend>, json: bool
         })?,
     };
     let ((token, file), shutdown) = (lasting_token()?, Signals::catch()?.into_shutdown());
-    let board = Board::new(Door::Private { token: token.clone(), file, backend }, args.options);
+    let board = Board::new(
+        Door::Private(PrivateDoor { token: token.clone(), file, backend }),
+        args.options,
+    );
     let address = Board::private_address(&format!("http://{}", listener.local_addr()?), &token);
     let link = board.invite(&address, &token);
     if json {
@@ -57,12 +61,12 @@ pub(crate) async fn board(args: BoardArgs, backend: Arc<dyn Backend>, json: bool
 }
 
 /// With its file. It is kept, so that an open page outlasts a restart.
-fn lasting_token() -> Result<(String, String)> {
+fn lasting_token() -> Result<(String, PathBuf)> {
     let folder = state_folder()?;
     let path = folder.join("board-token");
     let kept = fs_err::read_to_string(&path).unwrap_or_default().trim().to_owned();
     let token = if kept.is_empty() { random_token() } else { kept };
     fs_err::create_dir_all(folder)?;
     write_private(&path, &format!("{token}\n"))?;
-    Ok((token, path.display().to_string()))
+    Ok((token, path))
 }

@@ -7,12 +7,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hexfleet_client::nats::NatsAddress;
-use hexfleet_coordinator::{Coordinator, CoordinatorOptions, MIN_LEASE, Tls, Webhook};
+use hexfleet_coordinator::{Coordinator, CoordinatorOptions, MIN_LEASE, PublicUrl, Tls, Webhook};
 use hexfleet_forge::Holder;
 
 use super::forges::ForgeArgs;
+use super::sign_on::SignOnArgs;
 use super::{Patience, become_server};
-use crate::board::{Board, BoardOptions, Door};
+use crate::board::{self, Board, BoardOptions, Door};
 use crate::error::{Error, Result, refuse};
 use crate::login::variable;
 
@@ -59,12 +60,18 @@ pub(super) struct Policy {
     /// Tell this URL when a run ends or needs a person. HEXFLEET_WEBHOOK_SECRET signs that
     #[arg(long, env = "HEXFLEET_WEBHOOK", value_name = "URL", hide_env_values = true)]
     webhook: Option<String>,
+    /// Where browsers reach the board. It may have a path, as in https://example.com/hexfleet
+    #[arg(long, env = "HEXFLEET_PUBLIC_URL", value_name = "URL")]
+    public_url: Option<PublicUrl>,
     #[command(flatten)]
     board: BoardOptions,
+    #[command(flatten)]
+    sign_on: SignOnArgs,
 }
 
 impl Policy {
     pub(super) fn add_board(&self, coordinator: Coordinator) -> Result<(Coordinator, Arc<Board>)> {
+        self.public_url.iter().for_each(board::set_public_url);
         let board = Board::new(Door::Shared(coordinator.client()?), self.board.clone());
         Ok((coordinator.with_pages(board.routes()), board))
     }
@@ -98,6 +105,8 @@ impl Policy {
                 .map(str::to_owned)
                 .collect(),
             rate_limit: self.rate_limit,
+            public_url: self.public_url.clone(),
+            sign_on: self.sign_on.options(self.public_url.as_ref(), ca)?,
             webhook: webhook.transpose().map_err(Error::Refused)?,
         })
     }

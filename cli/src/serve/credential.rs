@@ -5,11 +5,14 @@ use std::path::{Path, PathBuf};
 
 use fs_err::os::unix::fs::OpenOptionsExt;
 use hexfleet_client::nats::NatsAddress;
+use hexfleet_client::retry_read;
 use hexfleet_kernel::Credential;
+use hexfleet_ops::Fleet;
 use hexfleet_protocol::dispatch::{Topic, inbox_prefix};
 use serde_json::{Value, json};
 
 use super::random_token;
+use crate::args::LimitArgs;
 use crate::console;
 use crate::error::{Error, Result, refuse};
 
@@ -29,6 +32,8 @@ pub(crate) struct CredentialArgs {
     /// Remove the credential instead
     #[arg(long)]
     revoke: bool,
+    #[command(flatten)]
+    limit: LimitArgs,
 }
 
 /// In NATS's config language, of which JSON is a part.
@@ -81,7 +86,16 @@ impl Users {
     }
 }
 
-pub(crate) fn credential(args: &CredentialArgs, json: bool) -> Result<()> {
+/// `fleet` is asked for only if the credential is to be limited.
+pub(crate) async fn credential(
+    args: &CredentialArgs,
+    fleet: impl FnOnce() -> Result<Fleet>,
+    json: bool,
+) -> Result<()> {
+    let limit = args.limit.limit();
+    if limit.is_some() && (args.coordinator || args.revoke) {
+        return refuse("--label and --repo are only for a runner's new credential");
+    }
     let (name, file) = (args.name.as_str(), args.users.display());
     let (nats, mut users) = (args.nats.parse::<NatsAddress>()?, Users::read(&args.users)?);
     let known = users.0.iter().position(|user| user["user"] == name);
@@ -106,6 +120,12 @@ pub(crate) fn credential(args: &CredentialArgs, json: bool) -> Result<()> {
         (None, false) if args.coordinator => Some(users.add_coordinator(name)),
         (None, false) => Some(users.add_runner(name)),
     };
+    // The limit comes first, so that the credential never works without it.
+    if let Some(limit) = limit {
+        let client = fleet()?.client;
+        retry_read(|| client.limit_credential(&args.name, &limit)).await?;
+        console::progress(format!("The fleet gives its runners {limit}."));
+    }
     users.write(&args.users)?;
 
     let url = password

@@ -7,6 +7,7 @@ mod forges;
 mod nats;
 mod pods;
 mod runner;
+mod sign_on;
 mod up;
 
 use std::fs::{DirBuilder, File, TryLockError};
@@ -26,7 +27,7 @@ use crate::signals::Signals;
 pub(crate) use board::{BoardArgs, board};
 pub(crate) use coordinator::{CoordinatorArgs, coordinator};
 pub(crate) use credential::{CredentialArgs, credential};
-pub(crate) use runner::{RunnerArgs, runner};
+pub(crate) use runner::{RunnerArgs, parse_label, runner};
 pub(crate) use up::{UpArgs, up};
 
 /// Starts logging to stderr, and returns the token that a signal cancels.

@@ -120,7 +120,7 @@ fn parse_size(text: &str) -> Result<u64, &'static str> {
     size.map(|size| size.bytes).map_err(|_| "give a size of 6m or more, such as 500m or 20g")
 }
 
-fn parse_label(text: &str) -> Result<(String, String), &'static str> {
+pub(crate) fn parse_label(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
     Ok((name.trim().to_owned(), value.trim().to_owned()))
 }
@@ -211,6 +211,7 @@ impl Abilities {
             secrets = secrets.also_masking(name, std::env::var(name).unwrap_or_default().trim());
         }
         let limits = Limits {
+            credential_limit: None,
             max_cpus: self.max_cpus,
             max_memory: self.max_memory.map(|bytes| Memory { bytes }),
             allowed_images: self.allow_image.clone(),

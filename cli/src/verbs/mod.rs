@@ -1,5 +1,6 @@
 //! The verbs.
 
+mod access;
 mod ask;
 mod batch;
 mod capsule;
@@ -11,16 +12,18 @@ mod graphs;
 mod history;
 mod init;
 mod inspect;
+mod login;
 mod logs;
 mod open;
-mod people;
 mod pool;
 mod prompts;
 mod prune;
 mod results;
 mod run;
 mod runners;
+mod secrets;
 mod skill;
+mod tokens;
 mod transcript;
 mod transfer;
 mod trust;
@@ -169,10 +172,13 @@ pub(crate) async fn dispatch(
         Verb::Queue { after } => pool::queue(context, after).await?,
         Verb::Pool { verb } => pool::pool(context, verb).await?,
         Verb::Usage(args) => usage::usage(context, args).await?,
-        Verb::Login { url } => people::login(context, url).await?,
-        Verb::Logout { url } => people::logout(context, url)?,
-        Verb::Token(verb) => people::token(context, verb).await?,
-        Verb::Secret(verb) => people::secret(context, verb).await?,
+        Verb::Login(args) => login::login(context, args).await?,
+        Verb::Logout { url } => login::logout(context, url).await?,
+        Verb::Token(verb) => tokens::token(context, verb).await?,
+        Verb::Secret(verb) => secrets::secret(context, verb).await?,
+        Verb::Access(verb) => access::access(context, verb).await?,
+        Verb::Audit(args) => access::audit(context, args).await?,
+        Verb::Delegate { run, revoke } => access::delegate(context, &run.name, !revoke).await?,
         Verb::Runs { after, everyone } => {
             inspect::runs(context, PageQuery { after, everyone, stories: false }).await?
         }
@@ -190,7 +196,7 @@ pub(crate) async fn dispatch(
         Verb::Runners { verb } => runners::runners(context, verb).await?,
         Verb::Export { run, output } => transfer::export(context, &run.name, output).await?,
         Verb::Import { file, local } => transfer::import(context, &file, local).await?,
-        Verb::Credential(args) => serve::credential(&args, json)?,
+        Verb::Credential(args) => serve::credential(&args, || context.fleet(), json).await?,
         Verb::Logs(args) if args.prompt => {
             prompts::prompts(context, &args.run.name, args.node.as_deref()).await?
         }
@@ -233,8 +239,8 @@ pub(crate) async fn dispatch(
         Verb::Feedback { message, kind } => history::feedback(context, &message, kind)?,
 
         Verb::Board(args) => serve::board(args, context.backend()?.into(), json).await?,
-        Verb::Up(args) => serve::up(args, json).await?,
-        Verb::Coordinator(args) => serve::coordinator(args, context.ca.as_deref()).await?,
+        Verb::Up(args) => serve::up(*args, json).await?,
+        Verb::Coordinator(args) => serve::coordinator(*args, context.ca.as_deref()).await?,
         Verb::Runner(args) => {
             let server = context.server.as_ref().map(|endpoint| endpoint.server.as_str());
             serve::runner(args, server, context.ca.as_deref()).await?

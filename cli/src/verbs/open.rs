@@ -216,6 +216,7 @@ fn intent_for(run: &Run) -> Intent {
         cache: None,
         is_on_commit: false,
         forges: Default::default(),
+        clearance: Default::default(),
     }
 }
 

@@ -1,4 +1,4 @@
-//! `runners`, with `drain` and `undrain`.
+//! `runners`, with `drain`, `undrain` and `limit`.
 
 use std::time::Duration;
 
@@ -22,6 +22,11 @@ pub(super) async fn runners(context: &Context, verb: Option<RunnersVerb>) -> Res
             retry_read(|| client.drain(&name, None)).await?,
             Some(format!("{name} takes work again.")),
         ),
+        Some(RunnersVerb::Limit { credential, limit, .. }) => {
+            let limit = limit.limit().unwrap_or_default();
+            let list = retry_read(|| client.limit_credential(&credential, &limit)).await?;
+            (list, Some(format!("Runners with the credential {credential} now get {limit}.")))
+        }
         Some(RunnersVerb::Drain { name, now, wait }) => {
             let mut list = retry_read(|| client.drain(&name, Some(Drain { now }))).await?;
             while wait && busy(&list, &name) > 0 {
@@ -41,10 +46,12 @@ pub(super) async fn runners(context: &Context, verb: Option<RunnersVerb>) -> Res
     match said {
         _ if context.json => console::json(&list),
         Some(said) => console::line(said),
-        None if list.runners.is_empty() => {
-            console::line("No runner is connected. Start one with `hexfleet runner`.")
+        None => {
+            show(&list.runners);
+            for (credential, limit) in &list.credential_limits {
+                console::line(format!("Runners with the credential {credential} get {limit}."));
+            }
         }
-        None => show(&list.runners),
     }
     if list.paused && !context.json {
         console::line("The pool is paused. To undo: hexfleet pool resume");
@@ -57,6 +64,9 @@ fn busy(list: &RunnerList, name: &RunnerName) -> usize {
 }
 
 fn show(runners: &[RunnerView]) {
+    if runners.is_empty() {
+        return console::line("No runner is connected. Start one with `hexfleet runner`.");
+    }
     let rows = runners.iter().map(|runner| {
         let labels: Vec<_> =
             runner.labels.iter().map(|(name, value)| format!("{name}={value}")).collect();

@@ -22,6 +22,8 @@ use tokio::sync::Notify;
 
 pub(crate) use self::keeper::{keep, remove_emptied};
 pub(crate) use self::state::{Batch, BatchEvent};
+use crate::access::Sight;
+use crate::audit::{Audit, records};
 use crate::runs::index::Index;
 use crate::runs::{RunError, Runs};
 use crate::scheduler::BatchGate;
@@ -31,6 +33,9 @@ use crate::store::{Store, StoreError, Subject, Use, unavailable};
 pub(crate) enum BatchError {
     #[error("no batch is called {0:?}; `hexfleet batch list` lists them")]
     Unknown(String),
+    /// The batch is there, and the caller must not learn even that.
+    #[error("{}", Self::Unknown(.0.clone()))]
+    Hidden(String),
     #[error("{0:?} could be {1}; give more of the id")]
     Ambiguous(String, String),
     #[error("only its owner may give a batch other work, since that runs with their secrets")]
@@ -55,6 +60,11 @@ impl From<StoreError> for BatchError {
 }
 
 impl Batch {
+    /// Its counts and its tasks tell of all its runs, so only those who may see all of them see it.
+    pub(crate) fn is_visible(&self, sight: &Sight) -> bool {
+        sight.sees_work(Some(&self.owner), &*self.repositories)
+    }
+
     pub(crate) fn check_may_get_work_from(&self, person: &Person) -> Result<(), BatchError> {
         if self.owner == *person { Ok(()) } else { Err(BatchError::NotOwner) }
     }
@@ -62,14 +72,21 @@ impl Batch {
 
 pub(crate) struct Batches {
     store: Store,
+    audit: Arc<Audit>,
     known: Mutex<HashMap<BatchId, Arc<Batch>>>,
     removed: Mutex<HashSet<BatchId>>,
     changed: Notify,
 }
 
 impl Batches {
-    pub(crate) fn new(store: Store) -> Self {
-        Self { store, known: Mutex::default(), removed: Mutex::default(), changed: Notify::new() }
+    pub(crate) fn new(store: Store, audit: Arc<Audit>) -> Self {
+        Self {
+            store,
+            audit,
+            known: Mutex::default(),
+            removed: Mutex::default(),
+            changed: Notify::new(),
+        }
     }
 
     pub(crate) async fn take_entry(
@@ -88,7 +105,7 @@ impl Batches {
             }
         };
         let (envelope, mut known) = (entry.with(()), self.known.lock());
-        for event in entry.events {
+        for event in entry.events.iter().cloned() {
             match (event, known.get_mut(&id)) {
                 (BatchEvent::Created { batch, owner }, _) => {
                     drop(known.insert(id, Arc::new(Batch::new(*batch, owner, &envelope))))
@@ -105,6 +122,7 @@ impl Batches {
             batch.seq = envelope.seq;
             batch.position = position;
             batch.requests.extend(envelope.cause.request);
+            self.audit.add(position, || records::of_batch(&entry, batch));
         }
         self.changed.notify_one();
         Ok(())
@@ -126,18 +144,32 @@ impl Batches {
         batches
     }
 
-    /// `name` is `last`, a UUID, or a part of one id. The batches of `caller` are looked at first.
-    pub(crate) async fn find(
-        &self,
-        name: &str,
-        caller: Option<&Person>,
-    ) -> Result<Arc<Batch>, BatchError> {
+    /// The same, of those that are in `sight`.
+    pub(crate) fn list_for(&self, owner: Option<&Person>, sight: &Sight) -> Vec<Arc<Batch>> {
+        let mut batches = self.list(owner);
+        batches.retain(|batch| batch.is_visible(sight));
+        batches
+    }
+
+    /// `name` is `last`, a UUID, or a part of one id. The caller's own batches are looked at first.
+    pub(crate) async fn find(&self, name: &str, sight: &Sight) -> Result<Arc<Batch>, BatchError> {
         self.store.catch_up().await?;
+        match self.find_within(name, sight) {
+            Err(BatchError::Unknown(name))
+                if self.find_within(&name, &sight.unlimited()).is_ok() =>
+            {
+                Err(BatchError::Hidden(name))
+            }
+            found => found,
+        }
+    }
+
+    fn find_within(&self, name: &str, sight: &Sight) -> Result<Arc<Batch>, BatchError> {
         let unknown = || BatchError::Unknown(name.to_owned());
         if name == "last" {
-            return self.list(caller).into_iter().next().ok_or_else(unknown);
+            return self.list_for(sight.own(), sight).into_iter().next().ok_or_else(unknown);
         }
-        for mut batches in [self.list(caller), self.list(None)] {
+        for mut batches in [self.list_for(sight.own(), sight), self.list_for(None, sight)] {
             batches.retain(|batch| {
                 batch.alias.as_str().contains(name) || batch.id.to_string() == name
             });

@@ -79,6 +79,8 @@ pub(crate) struct Batch {
     pub(crate) alias: Alias,
     pub(crate) owner: Person,
     pub(crate) work: Arc<Workload>,
+    /// All that its tasks touch, or have touched.
+    pub(crate) repositories: Arc<BTreeSet<String>>,
     pub(super) bases: Vec<BatchBase>,
     pub(super) created_at: Timestamp,
     /// For each task: its latest run, and how many it had before that.
@@ -117,6 +119,7 @@ impl Batch {
             owner,
             runs: (0..work.tasks.len()).map(|task| (run_id(id, task, 0), 0)).collect(),
             bases: bases_of(&work),
+            repositories: Arc::new(work.repositories()),
             work: Arc::new(work),
             continued: BTreeMap::new(),
             spared: BTreeSet::new(),
@@ -207,6 +210,7 @@ impl Batch {
         }
         if let Some(work) = work {
             self.bases = bases_of(&work);
+            Arc::make_mut(&mut self.repositories).extend(work.repositories());
             self.work = work.into();
         }
         self.paused = None;

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU32;
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use axum::extract::FromRequestParts;
 use axum::http::StatusCode;
@@ -15,12 +15,16 @@ use hexfleet_protocol::dispatch::AttemptRef;
 use hexfleet_protocol::journal::{Actor, Cause};
 use hexfleet_protocol::now;
 use hexfleet_protocol::record::Record;
+use serde::Serialize;
 use tokio::sync::Semaphore;
 use uuid::Uuid;
 
 use super::openapi::{Described, Operation};
 use super::{Answer, ApiError};
 use crate::Shared;
+use crate::access::Sight;
+use crate::pool::{Grant, GrantKind};
+use crate::runs::RunError;
 use crate::tokens::{self, Bearer};
 
 const RANKS: [Rank; 3] = [Rank::Viewer, Rank::Member, Rank::Admin];
@@ -56,9 +60,17 @@ impl Throttle {
 #[derive(Clone)]
 pub(super) struct User {
     pub(super) identity: Identity,
-    /// Absent for the coordinator's own token.
-    digest: Option<BlobId>,
+    /// The token or the session that they have come with. Absent for the coordinator's own token.
+    pub(super) grant: Option<Grant>,
+    pub(super) sight: Sight,
 }
+
+/// Whoever a request's token belongs to, once that is known. It is among the request's extensions.
+#[derive(Clone, Default)]
+pub(super) struct CallerName(pub(super) Arc<OnceLock<Person>>);
+
+/// Someone who needs no token. All such callers share one rate limit.
+pub(super) struct Anyone;
 
 /// A user with the role `RANKS[RANK]`, or a higher one.
 pub(super) struct AtLeast<const RANK: usize>(User);
@@ -69,13 +81,16 @@ pub(super) type Admin = AtLeast<2>;
 /// With its run, in which the attempt is still open.
 pub(super) struct Attempt(pub(super) Arc<Record>);
 
-/// Either a user of at least that role, or this attempt.
-pub(super) struct UserOrAttempt<const RANK: usize>(pub(super) Option<Attempt>);
+/// Either a user of at least that role, or an attempt.
+pub(super) enum UserOrAttempt<const RANK: usize> {
+    User(Box<User>),
+    Attempt(Attempt),
+}
 pub(super) type Reader = UserOrAttempt<0>;
 pub(super) type Writer = UserOrAttempt<1>;
 
 enum Caller {
-    User(User),
+    User(Box<User>),
     Attempt(AttemptRef),
 }
 
@@ -92,9 +107,14 @@ impl User {
         Cause { actor: Actor::User(self.name().to_string()), request }
     }
 
-    /// Whose runs a list and `last` cover. A viewer has none, and so gets everyone's.
-    pub(super) fn scope(&self) -> Option<&Person> {
-        if self.identity.role > Rank::Viewer { Some(self.name()) } else { None }
+    /// A request that names a blob to which the user has no right is told that this is not stored.
+    pub(super) async fn check_may_name(
+        &self,
+        request: &impl Serialize,
+        shared: &Shared,
+    ) -> Answer<()> {
+        let checked = shared.check_may_name(request, self.name(), &self.sight).await;
+        Ok(checked.map_err(RunError::from)?)
     }
 
     pub(super) fn may_control(&self, is_own: bool) -> Answer<()> {
@@ -105,11 +125,12 @@ impl User {
         }
     }
 
-    /// For a request that lasts.
-    pub(super) fn is_still_valid(&self, shared: &Shared) -> bool {
-        self.digest
-            .as_ref()
-            .is_none_or(|digest| person_with(digest, shared).is_some_and(|user| user.is_ok()))
+    /// The same user under the latest rules, for a request that lasts. Absent once their token has ended.
+    pub(super) fn renewed(&self, shared: &Shared) -> Option<Self> {
+        match &self.grant {
+            Some(grant) => person_with(&grant.sha256, shared)?.1.ok(),
+            None => Some(self.clone()),
+        }
     }
 
     fn at_least(self, rank: Rank) -> Answer<Self> {
@@ -131,17 +152,28 @@ fn unauthorized(why: &str) -> ApiError {
     ApiError::new(StatusCode::UNAUTHORIZED, why)
 }
 
-/// `None` if this replica knows no such token.
-fn person_with(digest: &BlobId, shared: &Shared) -> Option<Answer<User>> {
+/// Whose token it is, and whether it is still good. `None` if this replica knows no such token.
+pub(super) fn person_with(digest: &BlobId, shared: &Shared) -> Option<(Person, Answer<User>)> {
     let settings = shared.pool.settings();
-    let token = settings.token_with(digest)?;
-    Some(match token.state(now()) {
-        TokenState::Active => {
-            Ok(User { identity: token.identity.clone(), digest: Some(digest.clone()) })
+    let (account, token) = settings.people.token_with(digest)?;
+    let Grant { identity, kind, source, .. } = &token.grant;
+    let has_old_admin_token =
+        identity.name == Person::admin() && source.parent != Some(shared.tokens.admin_digest());
+    let user = match (token.state(now()), account.role_of(token)) {
+        (TokenState::Expired, _) if *kind == GrantKind::Token => {
+            Err("it has expired, so ask an admin for a new one")
         }
-        TokenState::Expired => Err(unauthorized("it has expired, so ask an admin for a new one")),
-        TokenState::Revoked => Err(unauthorized("it was revoked")),
-    })
+        (TokenState::Expired, _) => Err("it has expired"),
+        (TokenState::Revoked, _) => Err("it was revoked"),
+        (TokenState::Active, _) if has_old_admin_token => Err("the admin token has changed"),
+        (TokenState::Active, None) => Err("its owner's single sign-on no longer gives a role"),
+        (TokenState::Active, Some(role)) => Ok(User {
+            sight: Sight::of(&identity.name, role, &settings),
+            identity: Identity { role, ..identity.clone() },
+            grant: Some(token.grant.clone()),
+        }),
+    };
+    Some((identity.name.clone(), user.map_err(unauthorized)))
 }
 
 async fn identify(parts: &Parts, shared: &Shared) -> Answer<Caller> {
@@ -152,14 +184,16 @@ async fn identify(parts: &Parts, shared: &Shared) -> Answer<Caller> {
     let token = header
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
         .map(|(_, token)| token.trim());
-    let token =
-        token.ok_or_else(|| unauthorized("give a token, as `Authorization: Bearer TOKEN`"))?;
-    let user = match shared.tokens.identify(token) {
+    let lacking = || unauthorized("give a token, as `Authorization: Bearer TOKEN`").unrecorded();
+    let token = token.ok_or_else(lacking)?;
+    let (name, user) = match shared.tokens.identify(token) {
         Some(Bearer::Attempt(id)) => return Ok(Caller::Attempt(id)),
-        Some(Bearer::Admin) => User {
-            identity: Identity { name: Person::admin(), role: Rank::Admin, expires_at_ms: None },
-            digest: None,
-        },
+        Some(Bearer::Admin) => {
+            let identity =
+                Identity { name: Person::admin(), role: Rank::Admin, expires_at_ms: None };
+            let sight = Sight::of(&identity.name, identity.role, &shared.pool.settings());
+            (Person::admin(), Ok(User { identity, grant: None, sight }))
+        }
         None => {
             let unknown = || unauthorized("it is unknown here");
             let digest = tokens::digest_of(token).ok_or_else(unknown)?;
@@ -167,11 +201,15 @@ async fn identify(parts: &Parts, shared: &Shared) -> Answer<Caller> {
             if person_with(&digest, shared).is_none() && shared.throttle.admit(None).is_ok() {
                 shared.store.catch_up().await?;
             }
-            person_with(&digest, shared).ok_or_else(unknown)??
+            person_with(&digest, shared).ok_or_else(unknown)?
         }
     };
+    if let Some(CallerName(slot)) = parts.extensions.get() {
+        slot.get_or_init(|| name);
+    }
+    let user = user?;
     shared.throttle.admit(Some(user.name()))?;
-    Ok(Caller::User(user))
+    Ok(Caller::User(Box::new(user)))
 }
 
 impl Attempt {
@@ -183,7 +221,7 @@ impl Attempt {
             .current_if(id.run, is_open)
             .await?
             .map(Self)
-            .ok_or_else(|| forbidden("the attempt is closed"))
+            .ok_or_else(|| forbidden("the attempt is closed").unrecorded())
     }
 }
 
@@ -224,11 +262,21 @@ impl<const RANK: usize> FromRequestParts<Arc<Shared>> for UserOrAttempt<RANK> {
 
     async fn from_request_parts(parts: &mut Parts, shared: &Arc<Shared>) -> Answer<Self> {
         match identify(parts, shared).await? {
-            Caller::User(user) => user.at_least(RANKS[RANK]).map(|_| Self(None)),
-            Caller::Attempt(id) => Ok(Self(Some(Attempt::open(id, shared).await?))),
+            Caller::User(user) => user.at_least(RANKS[RANK]).map(|user| Self::User(Box::new(user))),
+            Caller::Attempt(id) => Ok(Self::Attempt(Attempt::open(id, shared).await?)),
         }
     }
 }
+
+impl FromRequestParts<Arc<Shared>> for Anyone {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(_: &mut Parts, shared: &Arc<Shared>) -> Answer<Self> {
+        shared.throttle.admit(None).map(|()| Self)
+    }
+}
+
+impl Described for Anyone {}
 
 impl<const RANK: usize> Described for AtLeast<RANK> {
     fn describe(operation: &mut Operation) {

@@ -8,7 +8,7 @@ use hexfleet_protocol::api::batches::{
 use hexfleet_protocol::api::{PageQuery, Slice};
 use hexfleet_protocol::view::PAGE_SIZE;
 
-use super::access::{Member, Viewer};
+use super::access::{Member, Viewer, forbidden};
 use super::typed::{Given, Json, Path, Query};
 use super::{Answer, ApiError, State};
 use crate::Shared;
@@ -33,8 +33,12 @@ pub(super) async fn create(
 ) -> Answer<Json<BatchView>> {
     new.work.templates.iter_mut().for_each(NewRun::drop_claims);
     shared.check_takeable(new.work.plans(), user.name())?;
+    user.check_may_name(&new, &shared).await?;
     let batch =
         shared.batches.create(new, user.name().clone(), &shared.runs, user.cause(None)).await?;
+    if !batch.is_visible(&user.sight) {
+        return Err(forbidden("that id is someone else's batch's"));
+    }
     Ok(view(&shared, &batch))
 }
 
@@ -44,7 +48,8 @@ pub(super) async fn list(
     Query(query): Query<PageQuery>,
 ) -> Answer<Json<BatchPage>> {
     shared.store.catch_up().await?;
-    let all = shared.batches.list(if query.everyone { None } else { user.scope() });
+    let all =
+        shared.batches.list_for(if query.everyone { None } else { user.sight.own() }, &user.sight);
     let start = query.after.map_or(Some(0), |after| {
         Some(all.iter().position(|batch| batch.alias.as_str() == after)? + 1)
     });
@@ -63,7 +68,7 @@ pub(super) async fn status(
     shared: State,
     Path(name): Path<String>,
 ) -> Answer<Json<BatchView>> {
-    let batch = shared.batches.find(&name, user.scope()).await?;
+    let batch = shared.batches.find(&name, &user.sight).await?;
     Ok(view(&shared, &batch))
 }
 
@@ -73,7 +78,7 @@ pub(super) async fn tasks(
     Path(name): Path<String>,
     Query(slice): Query<Slice>,
 ) -> Answer<Json<TaskPage>> {
-    let batch = shared.batches.find(&name, user.scope()).await?;
+    let batch = shared.batches.find(&name, &user.sight).await?;
     let (tasks, next) = slice.of(batch.tasks(&shared.runs.index()), TASKS_PER_PAGE);
     Ok(Json(TaskPage { tasks, next }))
 }
@@ -84,12 +89,13 @@ pub(super) async fn command(
     Path(name): Path<String>,
     Given(mut request): Given<BatchRequest>,
 ) -> Answer<Json<BatchView>> {
-    let batch = shared.batches.find(&name, user.scope()).await?;
+    let batch = shared.batches.find(&name, &user.sight).await?;
     user.may_control(batch.owner == *user.name())?;
     if let BatchCommand::Retry { work: Some(work), .. } = &mut request.command {
         work.templates.iter_mut().for_each(NewRun::drop_claims);
         batch.check_may_get_work_from(user.name())?;
         shared.check_takeable(work.plans(), user.name())?;
+        user.check_may_name(work, &shared).await?;
     }
     let batch =
         shared.batches.command(&batch, &request, &shared.runs, user.cause(request.request)).await?;

@@ -11,43 +11,53 @@ use hexfleet_kernel::BlobId;
 use hexfleet_kernel::attempt::Intent;
 use hexfleet_protocol::api::{SnapshotList, SnapshotQuery};
 use hexfleet_protocol::blobs::{BlobError, BlobStore, Content, MAX_BLOB_BYTES, copy_hashing};
+use hexfleet_protocol::view::Scope;
 use serde_json::json;
 use tokio::io::AsyncReadExt;
 use tokio_util::io::{ReaderStream, StreamReader};
 
-use super::access::{Attempt, Member, Reader, Writer, forbidden};
+use super::access::{Attempt, Member, Reader, User, Writer, forbidden};
 use super::openapi::{Described, Operation};
 use super::typed::{Json, Path, Query};
 use super::{Answer, ApiError, State};
+use crate::Shared;
+use crate::store::Uploader;
 
 const BYTES: &str = "application/octet-stream";
 
 pub(super) struct Download(Body);
 
-pub(super) async fn intent(Attempt(record): Attempt) -> Answer<Json<Intent>> {
-    record.run().intent().map(Json).ok_or_else(|| forbidden("the attempt is closed"))
+pub(super) async fn intent(Attempt(record): Attempt, shared: State) -> Answer<Json<Intent>> {
+    shared
+        .intent_of(record.run())
+        .map(Json)
+        .ok_or_else(|| forbidden("the attempt is closed").unrecorded())
 }
 
 pub(super) async fn snapshots(
-    _: Member,
+    user: Member,
     shared: State,
     Query(query): Query<SnapshotQuery>,
 ) -> Json<SnapshotList> {
-    Json(SnapshotList { snapshots: shared.runs.index().starts_of(&query.repository) })
+    Json(shared.runs.index().starts_for(&query.repository, user.name(), &user.sight))
 }
 
-fn may_read(reader: &Reader, id: &BlobId) -> bool {
-    let Some(Attempt(record)) = &reader.0 else { return true };
-    record.run().intent().is_some_and(|intent| intent.blobs().any(|own| own == id))
+async fn may_read(reader: &Reader, id: &BlobId, shared: &Shared) -> Answer<bool> {
+    Ok(match reader {
+        Reader::User(user) => shared.has_right_to(id, user.name(), &user.sight).await?,
+        Reader::Attempt(Attempt(record)) => {
+            record.run().intent().is_some_and(|intent| intent.blobs().any(|own| own == id))
+        }
+    })
 }
 
-/// An attempt does not learn what others have stored.
+/// Nobody learns of a blob that they have no right to.
 pub(super) async fn is_stored(
     reader: Reader,
     shared: State,
     Path(id): Path<BlobId>,
 ) -> Answer<NoContent> {
-    if may_read(&reader, &id) && shared.store.contains(&id).await? {
+    if may_read(&reader, &id, &shared).await? && shared.store.contains(&id).await? {
         Ok(NoContent)
     } else {
         Err(BlobError::Missing(id).into())
@@ -59,18 +69,35 @@ pub(super) async fn download(
     shared: State,
     Path(id): Path<BlobId>,
 ) -> Answer<Download> {
-    if !may_read(&reader, &id) {
-        return Err(forbidden("that blob is not one of the attempt's"));
+    if !may_read(&reader, &id, &shared).await? {
+        return Err(match reader {
+            Reader::User(_) => ApiError::hidden(BlobError::Missing(id)),
+            Reader::Attempt(_) => forbidden("that blob is not one of the attempt's"),
+        });
     }
-    Ok(Download(Body::from_stream(ReaderStream::with_capacity(
-        shared.store.open(&id).await?,
-        128 * 1024,
-    ))))
+    let content = shared.store.open(&id).await?;
+    if let Reader::User(user) = &reader
+        && let Some(scope) = anothers_scope(user, &id, &shared)
+    {
+        shared.audit.note_download(user.name(), scope).await;
+    }
+    Ok(Download(Body::from_stream(ReaderStream::with_capacity(content, 128 * 1024))))
+}
+
+/// The scope through which the user reads the blob, unless a run of their own names it.
+fn anothers_scope(user: &User, id: &BlobId, shared: &Shared) -> Option<Scope> {
+    let index = shared.runs.index();
+    if index.scopes_naming(id).any(|scope| scope.owner.as_ref() == Some(user.name())) {
+        return None;
+    }
+    let scope = index.scopes_naming(id).find(|scope| user.sight.sees(scope))?;
+    let is_routine = scope.repository.as_ref().is_some_and(|name| index.describes_start(id, name));
+    (!is_routine).then(|| scope.clone())
 }
 
 /// The body is checked whole before any of it is stored, or a wrong piece would stay for ever.
 pub(super) async fn upload(
-    _: Writer,
+    writer: Writer,
     shared: State,
     Path(id): Path<BlobId>,
     body: Body,
@@ -89,6 +116,13 @@ pub(super) async fn upload(
         }
         _ => {
             shared.store.store(&id, &Content::File(spooled.path())).await?;
+            if shared.pool.settings().guards_blobs() {
+                let uploader = match &writer {
+                    Writer::User(user) => Uploader::Person(user.name()),
+                    Writer::Attempt(Attempt(record)) => Uploader::Run(record.run().spec().id),
+                };
+                shared.store.note_upload(&id, uploader).await?;
+            }
             Ok(NoContent)
         }
     }

@@ -2,10 +2,10 @@
 
 use std::fmt::Display;
 
-use axum::Json;
 use axum::http::StatusCode;
 use axum::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use hexfleet_engine::Refusal;
 use hexfleet_kernel::run::Rejection;
 use hexfleet_protocol::api::ErrorBody;
@@ -16,24 +16,47 @@ use hexfleet_protocol::view::LookupError;
 use crate::batches::BatchError;
 use crate::pool::VaultError;
 use crate::runs::RunError;
+use crate::sign_on::SignOnError;
 use crate::store::StoreError;
 
-pub(super) struct ApiError(StatusCode, String);
+pub(super) struct ApiError {
+    status: StatusCode,
+    message: String,
+    refusal: Option<Refused>,
+}
+
+/// Marks an answer that the audit log is to record, with the true reason.
+#[derive(Clone)]
+pub(super) struct Refused(pub(super) String);
 
 impl ApiError {
     pub(super) fn new(status: StatusCode, message: impl Display) -> Self {
-        Self(status, message.to_string())
+        let message = message.to_string();
+        let is_refusal = matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
+        Self { status, refusal: is_refusal.then(|| Refused(message.clone())), message }
+    }
+
+    /// To the caller, it reads as if the thing were not there.
+    pub(super) fn hidden(message: impl Display) -> Self {
+        let refusal = Some(Refused("an access rule hides it".to_owned()));
+        Self { refusal, ..Self::new(StatusCode::NOT_FOUND, message) }
+    }
+
+    /// For a refusal that is a part of ordinary work.
+    pub(super) fn unrecorded(self) -> Self {
+        Self { refusal: None, ..self }
     }
 }
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let advice = match self.0 {
+        let advice = match self.status {
             StatusCode::UNAUTHORIZED => Some([(WWW_AUTHENTICATE, "Bearer")]),
             StatusCode::TOO_MANY_REQUESTS => Some([(RETRY_AFTER, "1")]),
             _ => None,
         };
-        (self.0, advice, Json(ErrorBody { error: self.1 })).into_response()
+        (self.status, advice, self.refusal.map(Extension), Json(ErrorBody { error: self.message }))
+            .into_response()
     }
 }
 
@@ -49,6 +72,8 @@ impl From<RunError> for ApiError {
             | RunError::Engine(_) => StatusCode::BAD_REQUEST,
             RunError::Blob(BlobError::Missing(_)) => StatusCode::GONE,
             RunError::Blob(error) => return error.into(),
+            RunError::Hidden(_) => return Self::hidden(error),
+            RunError::Barred { .. } => StatusCode::FORBIDDEN,
             RunError::Lookup(LookupError::Unknown(_)) => StatusCode::NOT_FOUND,
             RunError::Lookup(_)
             | RunError::Rejected(Rejection::Plan(_) | Rejection::TextTooLong) => {
@@ -84,6 +109,7 @@ impl From<BatchError> for ApiError {
     fn from(error: BatchError) -> Self {
         match error {
             BatchError::Unknown(_) => Self::new(StatusCode::NOT_FOUND, error),
+            BatchError::Hidden(_) => Self::hidden(error),
             BatchError::Ambiguous(..) => Self::new(StatusCode::BAD_REQUEST, error),
             BatchError::NotOwner => Self::new(StatusCode::FORBIDDEN, error),
             BatchError::Rejected(_) => Self::new(StatusCode::CONFLICT, error),
@@ -97,6 +123,15 @@ impl From<VaultError> for ApiError {
         match error {
             VaultError::Locked(..) => Self::new(StatusCode::UNPROCESSABLE_ENTITY, error),
             VaultError::Store(error) => error.into(),
+        }
+    }
+}
+
+impl From<SignOnError> for ApiError {
+    fn from(error: SignOnError) -> Self {
+        match error {
+            SignOnError::Provider(_) => Self::new(StatusCode::BAD_GATEWAY, error),
+            _ => Self::new(StatusCode::FORBIDDEN, error),
         }
     }
 }

@@ -5,7 +5,7 @@ use hexfleet_forge::Error;
 use hexfleet_kernel::delivery::Remote;
 use hexfleet_protocol::api::issues::{IssueList, IssueQuery};
 
-use super::access::Member;
+use super::access::{Member, forbidden};
 use super::typed::{Given, Json};
 use super::{Answer, ApiError, State};
 
@@ -17,6 +17,11 @@ pub(super) async fn search(
     let remote = Remote::new(&query.repo, None)
         .map_err(|why| ApiError::new(StatusCode::BAD_REQUEST, why))?;
     shared.store.catch_up().await?;
+    let name = Remote::name_of(remote.url());
+    if !user.sight.may_read(&name) {
+        let why = format!("an access rule keeps {} from reading {name}; ask an admin", user.name());
+        return Err(forbidden(&why));
+    }
     let keyring = shared.keyring(user.name(), &query.forges).await?;
     let issues = async { keyring.connect(&[remote])?.issues(&query.label).await };
     // A client would wait out a 5xx, and take it for the coordinator's own trouble.

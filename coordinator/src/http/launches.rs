@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use axum::http::StatusCode;
+use hexfleet_kernel::Person;
+use hexfleet_kernel::delivery::Remote;
 use hexfleet_protocol::api::launches::{
     BatchLaunch, DriveLaunch, FollowUpLaunch, Launch, LaunchId, LaunchView, NewLaunch, RunLaunch,
 };
@@ -15,6 +17,7 @@ use super::openapi::Api;
 use super::typed::{Accepted, Json, Path};
 use super::{Answer, ApiError, State};
 use crate::Shared;
+use crate::access::Sight;
 use crate::store::unavailable;
 
 /// A launch that has chosen its work ends within moments, if there is a leader.
@@ -81,53 +84,90 @@ async fn accept<T>(
         let mut launch = kind(request);
         hexfleet_ops::launch::check(&launch)
             .map_err(|why| ApiError::new(StatusCode::BAD_REQUEST, why))?;
-        // By the time that a leader looks, `last` may mean another run or batch.
-        let pin = async |run: &str| {
-            shared.runs.find_afresh(run, user.scope()).await.map(|run| run.to_string())
-        };
-        match &mut launch {
-            Launch::FollowUp(request) => request.run = pin(&request.run).await?,
-            Launch::Retry(request) => request.run = pin(&request.run).await?,
-            Launch::BatchRetry(request) => {
-                let batch = shared.batches.find(&request.batch, user.scope()).await?;
-                batch.check_may_get_work_from(user.name())?;
-                request.batch = batch.id.to_string();
-            }
-            Launch::Run(_) | Launch::Batch(_) | Launch::Drive(_) => {}
-        }
-        shared.launches.create(id, launch, user.name().clone(), warnings, user.cause(None)).await?;
+        user.check_may_name(&launch, shared).await?;
+        let owner = pin(&mut launch, user, shared).await?;
+        shared.launches.create(id, launch, owner, warnings, user.cause(None)).await?;
     }
-    let view = view(shared, id)?;
-    if view.owner != *user.name() {
+    if shared.launches.get(id).is_some_and(|launch| launch.actor != user.cause(None).actor) {
         return Err(ApiError::new(
             StatusCode::CONFLICT,
             "that id is someone else's; choose another",
         ));
     }
-    Ok(Accepted(view))
+    view(user, shared, id).map(Accepted)
+}
+
+/// Settles which run or batch the launch means, since `last` may be another by the time that a leader
+/// looks. Returns whose its work will be.
+async fn pin(launch: &mut Launch, user: &User, shared: &Shared) -> Answer<Person> {
+    // For an admin who has its owner's leave, it also gives that owner.
+    let pin_run =
+        async |name: &mut String| {
+            let run = shared.runs.find_afresh(name, &user.sight).await?;
+            *name = run.to_string();
+            let owner = shared.runs.index().row(run).and_then(|row| row.owner.clone());
+            Answer::Ok(owner.filter(|owner| {
+                user.is_admin() && owner != user.name() && shared.is_delegated(run)
+            }))
+        };
+    // An admin's own workers and forges must not get the owner's secrets.
+    let delegator = match launch {
+        Launch::FollowUp(request) => {
+            pin_run(&mut request.run).await?.inspect(|_| request.forges = None)
+        }
+        Launch::Retry(request) => pin_run(&mut request.run).await?.inspect(|_| {
+            (request.checkout, request.own) = Default::default();
+        }),
+        Launch::BatchRetry(request) => {
+            let batch = shared.batches.find(&request.batch, &user.sight).await?;
+            batch.check_may_get_work_from(user.name())?;
+            request.batch = batch.id.to_string();
+            None
+        }
+        Launch::Run(RunLaunch { from, .. }) | Launch::Drive(DriveLaunch { from, .. }) => {
+            shared.check_may_run_on([Remote::name_of(&from.repo)], user.name())?;
+            None
+        }
+        Launch::Batch(_) => None,
+    };
+    Ok(delegator.unwrap_or_else(|| user.name().clone()))
 }
 
 async fn status(user: Viewer, shared: State, Path(id): Path<String>) -> Answer<Json<LaunchView>> {
     shared.store.catch_up().await?;
-    view(&shared, LaunchId::named(&id, user.name())).map(Json)
+    view(&user, &shared, LaunchId::named(&id, user.name())).map(Json)
 }
 
 async fn cancel(user: Member, shared: State, Path(id): Path<String>) -> Answer<Json<LaunchView>> {
     shared.store.catch_up().await?;
     let id = LaunchId::named(&id, user.name());
-    user.may_control(view(&shared, id)?.owner == *user.name())?;
+    user.may_control(view(&user, &shared, id)?.owner == *user.name())?;
     let cancel = tokio::time::timeout(CANCEL_BOUND, shared.launches.cancel(id, user.cause(None)));
     cancel.await.map_err(|_| unavailable("the launch is starting its work"))??;
-    view(&shared, id).map(Json)
+    view(&user, &shared, id).map(Json)
 }
 
-fn view(shared: &Shared, id: LaunchId) -> Answer<LaunchView> {
-    let Some(launch) = shared.launches.get(id) else {
-        return Err(ApiError::new(
-            StatusCode::NOT_FOUND,
-            "there is no such launch; give its `launch_id`",
-        ));
+/// Until it has started something, a launch may tell of any repository, so any rule hides it from others.
+fn is_visible(launch: &LaunchView, sight: &Sight, shared: &Shared) -> bool {
+    let sees_run = |alias: &String| {
+        let index = shared.runs.index();
+        index.id_of(alias).is_some_and(|run| index.is_visible(run, sight))
     };
+    let sees_batch = |alias: &String| {
+        shared.batches.list_for(None, sight).iter().any(|batch| batch.alias.as_str() == alias)
+    };
+    sight.sees_all_of(Some(&launch.owner))
+        || launch.run_id.as_ref().is_some_and(sees_run)
+        || launch.batch_id.as_ref().is_some_and(sees_batch)
+}
+
+fn view(user: &User, shared: &Shared, id: LaunchId) -> Answer<LaunchView> {
+    let unknown = "there is no such launch; give its `launch_id`";
+    let launch =
+        shared.launches.get(id).ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, unknown))?;
+    if !is_visible(&launch.view, &user.sight, shared) {
+        return Err(ApiError::hidden(unknown));
+    }
     let unfinished = launch.preparations.iter().find_map(|&run| shared.runs.current(run));
     let waiting_for = match unfinished {
         Some(record) if !launch.has_ended() => shared.view(&record, usize::MAX).waiting_for,

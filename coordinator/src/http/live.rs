@@ -43,7 +43,7 @@ pub(super) async fn events(
         |_| ApiError::new(StatusCode::TOO_MANY_REQUESTS, "too many streams are open; close one");
     let permit = Arc::clone(&shared.throttle.streams).try_acquire_owned().map_err(busy)?;
     let only = match &query.run {
-        Some(name) => Some(shared.runs.find(name, user.scope()).await?),
+        Some(name) => Some(shared.runs.find(name, &user.sight).await?),
         None => None,
     };
     let seen =
@@ -76,11 +76,11 @@ impl Teller<'_> {
     ) -> Result<(), StoreError> {
         let Self { shared, user, only, sender } = self;
         shared.store.await_position(position).await;
-        if !user.is_still_valid(shared) {
-            return Err(unavailable("the token is no longer valid"));
-        }
+        let user =
+            user.renewed(shared).ok_or_else(|| unavailable("the token is no longer valid"))?;
         let Some(Subject::Run(run)) = subject else { return Ok(()) };
-        if only.is_some_and(|only| only != run) {
+        if only.is_some_and(|only| only != run) || !shared.runs.index().is_visible(run, &user.sight)
+        {
             return Ok(());
         }
         let Some(row) = shared.runs.index().listed_row(run).cloned() else { return Ok(()) };

@@ -1,6 +1,7 @@
 //! The HTTP API. Its OpenAPI document is made from this table and the handlers' own types.
 
 mod access;
+mod audit;
 mod batches;
 mod blobs;
 mod error;
@@ -10,9 +11,12 @@ mod launches;
 mod lenient;
 mod live;
 mod openapi;
+mod own_tokens;
 mod people;
 mod pool;
+mod rules;
 mod runs;
+mod sign_in;
 mod typed;
 
 use std::sync::Arc;
@@ -20,7 +24,7 @@ use std::sync::Arc;
 use axum::Router;
 use axum::extract::{DefaultBodyLimit, Request};
 use axum::http::StatusCode;
-use axum::middleware::{Next, from_fn};
+use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use hexfleet_client::{Client, ClientError};
 use hexfleet_protocol::api::PROTOCOL_HEADER;
@@ -55,6 +59,9 @@ fn table() -> Api {
         .route("GET /v1/runs/{run}/attempts/{attempt}", runs::attempt, "Give an attempt's prompt and files")
         .route("GET /v1/runs/{run}/attempts/{attempt}/output", runs::output, "Read output")
         .route("GET /v1/runs/{run}/attempts/{attempt}/transcript", runs::transcript, "Read what an agent did")
+        .route("POST /v1/runs/{run}/exports", runs::export, "Read a run's journal for an export, which the audit log records")
+        .route("PUT /v1/runs/{run}/delegation", rules::delegate, "Let admins retry or revise a run in its owner's name")
+        .route("DELETE /v1/runs/{run}/delegation", rules::undelegate, "Take that leave back")
         .route("POST /v1/imports", runs::import, "Take in an exported run")
         .route("GET /v1/events", live::events, "Follow runs' journals, as server-sent events")
         .route("GET /v1/batches", batches::list, "List batches, latest first")
@@ -64,9 +71,23 @@ fn table() -> Api {
         .route("POST /v1/batches/{batch}/commands", batches::command, "Control a batch")
         .route("POST /v1/issues/search", issues::search, "List a repository's issues that have a label")
         .route("GET /v1/me", people::me, "Say whose token this is")
+        .route("GET /v1/me/tokens", own_tokens::list, "List the caller's tokens and sessions")
+        .route("POST /v1/me/tokens", own_tokens::create, "Make one more token for the caller")
+        .route("DELETE /v1/me/tokens/{token_name}", own_tokens::revoke, "Revoke a token or a session of the caller's")
+        .route("GET /v1/sign-in", sign_in::options, "Say how people can sign in")
+        .route("POST /v1/sign-in/begin", sign_in::begin, "Begin a single sign-on")
+        .route("POST /v1/sign-in/finish", sign_in::finish, "Finish it, and give a session")
+        .route("POST /v1/session", sign_in::open_session, "Give a session that stands for the caller's token")
+        .route("DELETE /v1/session", sign_in::sign_out, "End the caller's session, or approved login")
+        .route("POST /v1/logins", sign_in::approve_login, "Approve a terminal's login as the caller")
+        .route("GET /v1/logins/{sha256}", sign_in::login_state, "Say whether a login is approved")
+        .route("GET /v1/access", rules::list, "List access rules")
+        .route("PUT /v1/access", rules::set, "Set the access rule for a pattern")
+        .route("DELETE /v1/access", rules::remove, "Remove it")
+        .route("GET /v1/audit", audit::read, "Read the audit log")
         .route("GET /v1/tokens", people::tokens, "List tokens")
         .route("POST /v1/tokens", people::create_token, "Make a person's token")
-        .route("DELETE /v1/tokens/{name}", people::revoke_token, "Revoke a person's token")
+        .route("DELETE /v1/tokens/{name}", people::revoke_token, "Revoke a person's tokens, or one of them")
         .route("GET /v1/secrets", people::secrets, "List the names of the caller's secrets")
         .route("PUT /v1/secrets/{name}", people::set_secret, "Store a secret of the caller's")
         .route("DELETE /v1/secrets/{name}", people::remove_secret, "Remove one")
@@ -78,6 +99,7 @@ fn table() -> Api {
         .route("GET /v1/runners", pool::runners, "List runners")
         .route("PUT /v1/runners/{runner}/drain", pool::drain, "Give a runner no more work")
         .route("DELETE /v1/runners/{runner}/drain", pool::undrain, "Give it work again")
+        .route("PUT /v1/credentials/{credential}/limit", rules::limit_credential, "Limit the work that a credential's runners get")
         .route("POST /v1/sweeps", pool::sweep, "Remove the blobs that nothing names")
         .route("GET /v1/snapshots", blobs::snapshots, "List snapshots to build on")
         .route("GET /v1/blobs/{id}", blobs::download, "Read a blob")
@@ -100,6 +122,7 @@ pub(crate) fn routes(shared: Arc<Shared>) -> Router {
             ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "this route has no such method")
         })
         .layer(DefaultBodyLimit::max(MAX_JSON_BYTES))
+        .layer(from_fn_with_state(Arc::clone(&shared), audit::record_refusals))
         .layer(from_fn(agree_on_protocol))
         .with_state(shared)
 }

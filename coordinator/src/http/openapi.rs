@@ -17,7 +17,8 @@ use crate::Shared;
 const ABOUT: &str = "Every failure is `{\"error\": TEXT}`. A JSON body holds up to 32 MiB, and a blob up to 2 GiB. \
     Past the coordinator's `--rate-limit`, a person gets 429 with `Retry-After`. \
     A list that has more gives `next`, which is the `after` of the following page. \
-    `x-needs` is the least role that may call a route.";
+    `x-needs` is the least role that may call a route. \
+    What an access rule hides from the caller is left out of lists, and is otherwise a 404.";
 
 /// What is known of one route so far.
 pub(super) struct Operation<'a> {

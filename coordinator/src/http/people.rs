@@ -3,34 +3,78 @@
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use hexfleet_kernel::{Person, SecretName};
+use hexfleet_kernel::{Person, SecretName, TokenName};
 use hexfleet_protocol::api::people::{
     AttemptSecrets, CreatedToken, Identity, MAX_SECRET_BYTES, MIN_SECRET_BYTES, NewSecret,
     NewToken, Revocation, SecretList, SecretView, TokenList, TokenState, unshareable_login,
 };
+use hexfleet_protocol::api::sign_in::TOKEN_PREFIX;
 use hexfleet_protocol::now;
+use uuid::Uuid;
 
 use super::access::{Admin, Attempt, Member, User, Viewer};
 use super::typed::{Given, Json, Path, Query};
 use super::{Answer, ApiError, State};
-use crate::pool::PoolEvent;
+use crate::pool::{Account, Grant, GrantKind, PoolEvent, Settings, Source, Token};
 use crate::{Shared, tokens};
 
 const MAX_SECRETS: usize = 100;
+const MAX_TOKENS: usize = 100;
+const MAX_GROUPS: usize = 100;
 
 pub(super) async fn me(user: Viewer) -> Json<Identity> {
     Json(user.identity.clone())
 }
 
-async fn token_list(shared: &Shared) -> Answer<Json<TokenList>> {
+/// Those of `only`, or everyone's.
+pub(super) async fn token_list(shared: &Shared, only: Option<&Person>) -> Answer<Json<TokenList>> {
     shared.store.catch_up().await?;
-    Ok(Json(TokenList {
-        tokens: shared.pool.settings().tokens().map(|token| token.view(now())).collect(),
-    }))
+    let (settings, mut list) = (shared.pool.settings(), TokenList::default());
+    for (_, account) in
+        settings.people.all().filter(|(person, _)| only.is_none_or(|only| only == *person))
+    {
+        for token in account.tokens() {
+            let view = account.view_of(token, now());
+            match token.grant.kind {
+                GrantKind::Token | GrantKind::Login => list.tokens.push(view),
+                GrantKind::Session if view.state == TokenState::Active => list.sessions.push(view),
+                GrantKind::Session => {}
+            }
+        }
+    }
+    Ok(Json(list))
 }
 
 pub(super) async fn tokens(_: Admin, shared: State) -> Answer<Json<TokenList>> {
-    token_list(&shared).await
+    token_list(&shared, None).await
+}
+
+/// Fails if the grant's name is in use, unless the same `request` has made that, or if its person has too many.
+pub(super) fn check_has_room(
+    settings: &Settings,
+    grant: &Grant,
+    request: Option<Uuid>,
+) -> Answer<()> {
+    let (person, name) = (&grant.identity.name, &grant.token_name);
+    let Some(account) = settings.people.get(person) else { return Ok(()) };
+    let is_active = |token: &&Token| account.view_of(token, now()).state == TokenState::Active;
+    let why = match account.token(name).filter(is_active) {
+        Some(earlier) if request.is_some() && earlier.request == request => return Ok(()),
+        Some(_) if *name == TokenName::default() => format!(
+            "{person} has a token; to replace it, first `hexfleet token revoke {person}`, and for one more, give --name"
+        ),
+        Some(_) => format!(
+            "{person} has a token called {name}; choose another --name, or first `hexfleet token revoke {person} --name {name}`"
+        ),
+        None => {
+            let kept = account.tokens().filter(|token| token.grant.kind != GrantKind::Session);
+            if kept.filter(is_active).count() < MAX_TOKENS {
+                return Ok(());
+            }
+            format!("a person may have {MAX_TOKENS} tokens; revoke one")
+        }
+    };
+    Err(ApiError::new(StatusCode::CONFLICT, why))
 }
 
 pub(super) async fn create_token(
@@ -38,38 +82,65 @@ pub(super) async fn create_token(
     shared: State,
     Given(new): Given<NewToken>,
 ) -> Answer<Json<CreatedToken>> {
-    let NewToken { name, role, lifetime_ms, request } = new;
+    let NewToken { name, role, lifetime_ms, request, token_name, service: is_service, groups } =
+        new;
+    let conflict = |why: String| Err(ApiError::new(StatusCode::CONFLICT, why));
     if name == Person::admin() {
-        return Err(ApiError::new(
-            StatusCode::CONFLICT,
-            "`admin` is the coordinator's own token; choose another name",
-        ));
+        return conflict("`admin` is the coordinator's own token; choose another name".to_owned());
     }
-    let identity = Identity {
-        name,
-        role,
-        expires_at_ms: lifetime_ms.map(|life| now() + Duration::from_millis(life)),
+    if groups.as_ref().is_some_and(|groups| groups.len() > MAX_GROUPS) {
+        return conflict(format!("a person may be put in {MAX_GROUPS} groups; give fewer"));
+    }
+    let expires_at_ms = lifetime_ms.map(|life| now() + Duration::from_millis(life));
+    let identity = Identity { name: name.clone(), role, expires_at_ms };
+    let (token, sha256) = tokens::personal(TOKEN_PREFIX);
+    let grant = Grant {
+        identity: identity.clone(),
+        token_name: token_name.unwrap_or_default(),
+        sha256: sha256.clone(),
+        kind: GrantKind::Token,
+        source: Source::default(),
     };
-    let (token, sha256) = tokens::personal();
+    // An older replica knows only the plain event.
+    let event = if grant.token_name == TokenName::default() && !is_service && groups.is_none() {
+        PoolEvent::TokenCreated { identity: identity.clone(), sha256 }
+    } else {
+        PoolEvent::Granted { grant: grant.clone(), is_service, groups }
+    };
     let decided = shared.pool.decide(user.cause(request), |settings| {
-        match settings.token_of(&identity.name) {
-            Some(earlier)
-                if earlier.state(now()) == TokenState::Active
-                    && request.is_none_or(|id| earlier.request != Some(id)) =>
-            {
-                let why = format!(
-                    "{0} has a token; to replace it, first `hexfleet token revoke {0}`",
-                    identity.name
-                );
-                Err(ApiError::new(StatusCode::CONFLICT, why))
-            }
-            _ => Ok(Some(PoolEvent::TokenCreated {
-                identity: identity.clone(),
-                sha256: sha256.clone(),
-            })),
+        if is_service && settings.people.get(&name).is_some_and(|account| !account.is_service) {
+            let why = format!("{name} is a person; choose another name for the service account");
+            return Err(ApiError::new(StatusCode::CONFLICT, why));
         }
+        check_has_room(settings, &grant, request).map(|()| Some(event.clone()))
     });
     decided.await.map(|()| Json(CreatedToken { identity, token }))
+}
+
+/// The event that ends the token `name`, or all of the person's. Absent if they have ended already.
+pub(super) fn revocation_of(
+    settings: &Settings,
+    person: &Person,
+    name: Option<&TokenName>,
+) -> Answer<Option<PoolEvent>> {
+    if *person == Person::admin() && name.is_none() {
+        let why = "`admin` is the coordinator's own token; change HEXFLEET_ADMIN_TOKEN instead";
+        return Err(ApiError::new(StatusCode::CONFLICT, why));
+    }
+    let all = settings.people.get(person).into_iter().flat_map(Account::tokens);
+    let meant: Vec<_> =
+        all.filter(|token| name.is_none_or(|name| *name == token.grant.token_name)).collect();
+    if meant.is_empty() && (name.is_some() || !settings.knows(person)) {
+        let called = name.map(|name| format!(" called {name}")).unwrap_or_default();
+        let why = format!("{person} has no token{called}; `hexfleet token list` lists them");
+        return Err(ApiError::new(StatusCode::NOT_FOUND, why));
+    }
+    let person = person.clone();
+    Ok(match name.cloned() {
+        _ if meant.iter().all(|token| token.state(now()) == TokenState::Revoked) => None,
+        Some(token_name) => Some(PoolEvent::OneTokenRevoked { person, token_name }),
+        None => Some(PoolEvent::TokenRevoked { person }),
+    })
 }
 
 pub(super) async fn revoke_token(
@@ -78,31 +149,23 @@ pub(super) async fn revoke_token(
     Path(person): Path<Person>,
     Query(revocation): Query<Revocation>,
 ) -> Answer<Json<TokenList>> {
-    let decided =
-        shared.pool.decide(user.cause(None), |settings| match settings.token_of(&person) {
-            Some(token) if token.state(now()) == TokenState::Revoked => Ok(None),
-            Some(_) => Ok(Some(PoolEvent::TokenRevoked { person: person.clone() })),
-            None if person == Person::admin() => Err(ApiError::new(
-                StatusCode::CONFLICT,
-                "`admin` is the coordinator's own token; change HEXFLEET_ADMIN_TOKEN instead",
-            )),
-            None => Err(ApiError::new(
-                StatusCode::NOT_FOUND,
-                format!("{person} has no token; `hexfleet token list` lists them"),
-            )),
-        });
-    decided.await?;
+    let name = revocation.token_name.as_ref();
+    shared.pool.decide(user.cause(None), |settings| revocation_of(settings, &person, name)).await?;
+    if revocation.unlink {
+        let event = PoolEvent::Unlinked { person: person.clone() };
+        shared.pool.decide(user.cause(None), |_| Answer::Ok(Some(event.clone()))).await?;
+    }
     if revocation.secrets {
         for secret in secret_list(&shared, &person).0.secrets {
             forget(&shared, &user, &person, &secret.name).await?;
         }
     }
-    token_list(&shared).await
+    token_list(&shared, None).await
 }
 
 fn secret_list(shared: &Shared, person: &Person) -> Json<SecretList> {
     let settings = shared.pool.settings();
-    let secrets = settings.people.get(person).into_iter().flat_map(|profile| &profile.secrets);
+    let secrets = settings.profiles.get(person).into_iter().flat_map(|profile| &profile.secrets);
     Json(SecretList {
         secrets: secrets
             .map(|(name, &set_at_ms)| SecretView { name: name.clone(), set_at_ms })

@@ -1,16 +1,16 @@
 //! Routes about the fleet as a whole.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use axum::http::StatusCode;
 use hexfleet_kernel::{Person, RunnerName, text};
 use hexfleet_protocol::api::people::{Rank, TokenState};
 use hexfleet_protocol::api::pool::{
-    Drain, PoolCommand, PoolLog, PoolView, QueueView, RunnerList, ShareView, Sweep,
+    Drain, PoolCommand, PoolLog, PoolView, QueueView, RunnerList, RunnerView, ShareView, Sweep,
 };
 use hexfleet_protocol::api::{Removed, Slice};
 use hexfleet_protocol::now;
-use hexfleet_protocol::usage::{UsageQuery, UsageReport};
+use hexfleet_protocol::usage::{Account, Spent, UsageQuery, UsageReport};
 use hexfleet_protocol::view::PAGE_SIZE;
 use serde_json::{Value, json};
 
@@ -18,21 +18,51 @@ use super::access::{Admin, Member, User, Viewer};
 use super::typed::{Given, Json, Path, Query};
 use super::{Answer, ApiError, State};
 use crate::pool::PoolEvent;
-use crate::scheduler::Scheduler;
+use crate::scheduler::{Hidden, Scheduler};
 use crate::store::Subject;
 use crate::{Shared, sweeper};
 
-fn view(shared: &Shared, scheduler: &Scheduler) -> PoolView {
-    let (settings, shares, runners) =
-        (shared.pool.settings(), scheduler.shares(), scheduler.connected());
-    let may_run = settings.tokens().filter(|token| {
-        token.state(now()) == TokenState::Active && token.identity.role > Rank::Viewer
+fn hidden_from(user: &User, shared: &Shared, scheduler: &Scheduler) -> Hidden {
+    if !user.sight.is_limited() {
+        return Hidden::new();
+    }
+    let index = shared.runs.index();
+    scheduler.unfinished().filter(|&run| !index.is_visible(run, &user.sight)).collect()
+}
+
+fn may_see(user: &User, account: &Account) -> bool {
+    user.sight.sees_work(account.metadata.owner.as_ref(), account.metadata.repositories())
+}
+
+/// What each person has spent today on the runs that `user` may see.
+fn spent_in_sight(user: &User, shared: &Shared) -> BTreeMap<Person, Spent> {
+    let (index, today, mut sums) = (shared.runs.index(), now().day(), BTreeMap::<_, Spent>::new());
+    for account in index.spend.accounts() {
+        for line in account.lines.iter().filter(|line| line.day == today && may_see(user, account))
+        {
+            sums.entry(account.metadata.owner()).or_default().add(&line.spent);
+        }
+    }
+    sums
+}
+
+fn view(user: &User, shared: &Shared, scheduler: &Scheduler) -> PoolView {
+    let (settings, runners) = (shared.pool.settings(), scheduler.connected());
+    let shares = scheduler.shares(&hidden_from(user, shared, scheduler));
+    let may_run = settings.people.all().filter(|(_, account)| {
+        let mut tokens = account.tokens().map(|token| account.view_of(token, now()));
+        tokens.any(|token| token.state == TokenState::Active && token.identity.role > Rank::Viewer)
     });
-    let people: BTreeSet<_> =
-        may_run.map(|token| &token.identity.name).chain(shares.keys()).collect();
+    // The admin's sessions do not make it someone who has a share.
+    let may_run = may_run.map(|(person, _)| person).filter(|person| **person != Person::admin());
+    let people: BTreeSet<_> = may_run.chain(shares.keys()).collect();
+    let in_sight = user.sight.is_limited().then(|| spent_in_sight(user, shared));
     let share = |name: &Person| {
         let (running, waiting) = shares.get(name).copied().unwrap_or_default();
-        let today = shared.runs.index().spend.spent_on(name, &now().day());
+        let today = match &in_sight {
+            Some(sums) => sums.get(name).copied().unwrap_or_default(),
+            None => shared.runs.index().spend.spent_on(name, &now().day()),
+        };
         ShareView {
             name: name.clone(),
             weight: settings.weight_of(name),
@@ -51,20 +81,20 @@ fn view(shared: &Shared, scheduler: &Scheduler) -> PoolView {
     }
 }
 
-pub(super) async fn status(_: Viewer, shared: State) -> Answer<Json<PoolView>> {
+pub(super) async fn status(user: Viewer, shared: State) -> Answer<Json<PoolView>> {
     shared.store.catch_up().await?;
-    Ok(Json(view(&shared, &shared.briefed_scheduler())))
+    Ok(Json(view(&user, &shared, &shared.briefed_scheduler())))
 }
 
 pub(super) async fn queue(
-    _: Viewer,
+    user: Viewer,
     shared: State,
     Query(slice): Query<Slice>,
 ) -> Answer<Json<QueueView>> {
     shared.store.catch_up().await?;
     let scheduler = shared.briefed_scheduler();
-    let (queue, next) = scheduler.queue(slice);
-    Ok(Json(QueueView { pool: view(&shared, &scheduler), queue, next }))
+    let (queue, next) = scheduler.queue(slice, &hidden_from(&user, &shared, &scheduler));
+    Ok(Json(QueueView { pool: view(&user, &shared, &scheduler), queue, next }))
 }
 
 pub(super) async fn command(
@@ -83,9 +113,7 @@ pub(super) async fn command(
             StatusCode::BAD_REQUEST,
             "a daily budget has two bounds; give each once",
         )),
-        PoolCommand::Set { person: Some(person), .. }
-            if person != Person::admin() && settings.token_of(&person).is_none() =>
-        {
+        PoolCommand::Set { person: Some(person), .. } if !settings.knows(&person) => {
             Err(ApiError::new(
                 StatusCode::NOT_FOUND,
                 format!("nobody is called {person}; `hexfleet token list` lists people"),
@@ -96,7 +124,7 @@ pub(super) async fn command(
         }
     });
     decided.await?;
-    Ok(Json(view(&shared, &shared.briefed_scheduler())))
+    Ok(Json(view(&user, &shared, &shared.briefed_scheduler())))
 }
 
 pub(super) async fn events(
@@ -110,26 +138,41 @@ pub(super) async fn events(
 }
 
 pub(super) async fn usage(
-    _: Viewer,
+    user: Viewer,
     shared: State,
     Query(query): Query<UsageQuery>,
 ) -> Answer<Json<UsageReport>> {
     shared.store.catch_up().await?;
     let spend = &shared.runs.index().spend;
-    Ok(Json(UsageReport::new(spend.accounts(), &spend.endings, &query)))
+    Ok(Json(UsageReport::new(
+        spend.accounts().filter(|account| may_see(&user, account)),
+        &spend.endings,
+        &query,
+    )))
 }
 
-fn list(shared: &Shared) -> Json<RunnerList> {
-    Json(RunnerList {
-        runners: shared.briefed_scheduler().runners(),
-        paused: shared.pool.settings().paused_by.is_some(),
-    })
+pub(super) fn list(shared: &Shared, user: &User) -> Json<RunnerList> {
+    let (settings, scheduler) = (shared.pool.settings(), shared.briefed_scheduler());
+    let mut list = RunnerList {
+        runners: scheduler.runners(&hidden_from(user, shared, &scheduler)),
+        paused: settings.paused_by.is_some(),
+        credential_limits: settings.credential_limits.clone(),
+    };
+    if user.sight.is_limited() {
+        // Patterns name repositories too.
+        list.credential_limits.clear();
+        for RunnerView { cache, limits, .. } in &mut list.runners {
+            cache.retain(|entry| user.sight.sees_work(entry.owner.as_ref(), [&entry.repository]));
+            limits.credential_limit = None;
+        }
+    }
+    Json(list)
 }
 
-pub(super) async fn runners(_: Viewer, shared: State) -> Answer<Json<RunnerList>> {
+pub(super) async fn runners(user: Viewer, shared: State) -> Answer<Json<RunnerList>> {
     // Without NATS no runner is heard, which is not to say that there is none.
     shared.store.broker.check_connected()?;
-    Ok(list(&shared))
+    Ok(list(&shared, &user))
 }
 
 pub(super) async fn drain(
@@ -155,7 +198,7 @@ async fn change(
     runner: &RunnerName,
     event: PoolEvent,
 ) -> Answer<Json<RunnerList>> {
-    let connected = list(shared).0.runners;
+    let connected = list(shared, user).0.runners;
     let decided = shared.pool.decide(user.cause(None), |settings| {
         let mut known = connected.iter().map(|view| &view.name).chain(settings.drained.keys());
         if known.any(|name| name == runner) {
@@ -170,7 +213,7 @@ async fn change(
             format!("no runner called `{runner}` is connected; {others}"),
         ))
     });
-    decided.await.map(|()| list(shared))
+    decided.await.map(|()| list(shared, user))
 }
 
 /// Only an admin's sweep may take others' recent uploads.

@@ -7,20 +7,23 @@ use axum::http::HeaderMap;
 use hexfleet_agents::Pager;
 use hexfleet_engine::{self as engine, Journal};
 use hexfleet_kernel::AttemptId;
+use hexfleet_protocol::api::audit::AuditAction;
 use hexfleet_protocol::api::{
     Command, CommandRequest, EventList, NewRun, PageQuery, Removed, Slice, StatusQuery,
 };
 use hexfleet_protocol::dispatch::AttemptRef;
 use hexfleet_protocol::now;
 use hexfleet_protocol::output::{Cursor, Page};
+use hexfleet_protocol::record::Record;
 use hexfleet_protocol::transcript::{TranscriptPage, TranscriptQuery};
 use hexfleet_protocol::transfer::{History, Manifest};
 use hexfleet_protocol::view::AttemptDetail;
 use hexfleet_protocol::view::{LookupError, Overview, OverviewQuery, RunFiles, RunPage, RunView};
 
-use super::access::{Member, Viewer};
+use super::access::{Member, User, Viewer, forbidden};
 use super::typed::{Dated, Freshness, Given, Json, Path, Query};
 use super::{Answer, State};
+use crate::Shared;
 use crate::runs::RunError;
 use crate::store::unavailable;
 
@@ -35,7 +38,16 @@ pub(super) async fn create(
     new.drop_claims();
 
     shared.check_takeable([&new.plan], user.name())?;
-    Ok(Json(shared.view(&*shared.start_run(new, user.cause(None)).await?, 0)))
+    user.check_may_name(&new, &shared).await?;
+    made(&user, &shared, &*shared.start_run(new, user.cause(None)).await?)
+}
+
+/// A request that repeats a run's id is answered with that run, which need not be the caller's.
+fn made(user: &User, shared: &Shared, record: &Record) -> Answer<Json<RunView>> {
+    if !shared.runs.index().is_visible(record.run().spec().id, &user.sight) {
+        return Err(forbidden("that id is someone else's run's"));
+    }
+    Ok(Json(shared.view(record, 0)))
 }
 
 pub(super) async fn import(
@@ -43,12 +55,14 @@ pub(super) async fn import(
     shared: State,
     Given(manifest): Given<Manifest>,
 ) -> Answer<Json<RunView>> {
+    user.check_may_name(&manifest, &shared).await?;
     let history = History::load(&manifest, &shared.store.blobs()).await.map_err(RunError::from)?;
+    user.check_may_name(&history.entries(), &shared).await?;
     if history.run().is_paused() {
         shared.check_takeable([history.run().plan()], user.name())?;
     }
     let record = shared.runs.import(history, &manifest, user.name(), user.cause(None)).await?;
-    Ok(Json(shared.view(&record, 0)))
+    made(&user, &shared, &record)
 }
 
 pub(super) async fn list(
@@ -57,37 +71,31 @@ pub(super) async fn list(
     Query(query): Query<PageQuery>,
 ) -> Answer<Dated<RunPage>> {
     let freshness = Freshness::check(&shared).await;
-    let owner = if query.everyone { None } else { user.scope() };
-    let index = shared.runs.index();
-    let page = if query.stories {
-        RunPage::new(index.story_rows(owner), query.after.as_deref())
-    } else {
-        index.listing(owner).page(&query)
-    };
-    let mut page = page.map_err(RunError::from)?;
-    page.runs.iter_mut().for_each(|row| index.spend.endings.update_row(row));
+    let page = shared.runs.index().page(&query, &user.sight).map_err(RunError::from)?;
     Ok(freshness.of(page))
 }
 
 pub(super) async fn overview(
-    _: Viewer,
+    user: Viewer,
     shared: State,
     Query(query): Query<OverviewQuery>,
 ) -> Answer<Dated<Overview>> {
-    let (freshness, batches) = (Freshness::check(&shared).await, shared.batches.list(None));
+    let (freshness, batches) =
+        (Freshness::check(&shared).await, shared.batches.list_for(None, &user.sight));
     let index = shared.runs.index();
+    let visible = user.sight.among(&index.catalogue.scopes);
     let batches: Vec<_> = batches
         .iter()
         .filter(|batch| batch.is_among(&query))
         .map(|batch| batch.view(&index))
         .collect();
     if !query.is_filtered() {
-        return Ok(freshness.of(index.catalogue.overview(&query, &batches, now())));
+        return Ok(freshness.of(index.catalogue.overview(&query, &batches, now(), &visible)));
     }
     // A filter reads every row, and dispatch must not wait for that.
     let catalogue = index.catalogue.clone();
     drop(index);
-    Ok(freshness.of(catalogue.overview(&query, &batches, now())))
+    Ok(freshness.of(catalogue.overview(&query, &batches, now(), &visible)))
 }
 
 pub(super) async fn status(
@@ -98,7 +106,7 @@ pub(super) async fn status(
 ) -> Answer<Dated<RunView>> {
     let freshness =
         if query.after.is_none() { Freshness::check(&shared).await } else { Freshness::ASSUMED };
-    let run = shared.runs.find(&name, user.scope()).await?;
+    let run = shared.runs.find(&name, &user.sight).await?;
     let live = shared.runs.watch(run).await?;
     let record = match query.after.zip(live) {
         Some((seen, mut live)) => {
@@ -122,7 +130,7 @@ pub(super) async fn command(
     Path(name): Path<String>,
     Given(body): Given<CommandRequest>,
 ) -> Answer<Json<RunView>> {
-    let run = shared.runs.find_afresh(&name, user.scope()).await?;
+    let run = shared.runs.find_afresh(&name, &user.sight).await?;
     let is_own = shared.runs.index().belongs_to(run, user.name());
     user.may_control(is_own)?;
     let command = match body.command {
@@ -141,7 +149,11 @@ pub(super) async fn remove(
 ) -> Answer<Json<Removed>> {
     shared.store.catch_up().await?;
     // Once a run is gone, its id may be a part of another's, so only a whole id will do.
-    let run = shared.runs.index().id_of(&name).ok_or(RunError::from(LookupError::Unknown(name)))?;
+    let unknown = LookupError::Unknown(name.clone());
+    let run = shared.runs.index().id_of(&name).ok_or(RunError::from(unknown.clone()))?;
+    if !shared.runs.index().is_visible(run, &user.sight) {
+        return Err(RunError::Hidden(unknown).into());
+    }
     user.may_control(shared.runs.index().belongs_to(run, user.name()))?;
     Ok(Json(Removed { bytes: engine::remove(&shared.runs, run, &user.cause(None)).await? }))
 }
@@ -151,7 +163,7 @@ pub(super) async fn files(
     shared: State,
     Path(name): Path<String>,
 ) -> Answer<Json<RunFiles>> {
-    let run = shared.runs.find_afresh(&name, user.scope()).await?;
+    let run = shared.runs.find_afresh(&name, &user.sight).await?;
     Ok(Json(RunFiles::new(shared.runs.record(run).await?.run())))
 }
 
@@ -162,7 +174,7 @@ pub(super) async fn events(
     Path(name): Path<String>,
     Query(slice): Query<Slice>,
 ) -> Answer<Json<EventList>> {
-    let run = shared.runs.find(&name, user.scope()).await?;
+    let run = shared.runs.find(&name, &user.sight).await?;
     let (mut entries, next) = slice.of(shared.runs.entries(&run).await?, usize::MAX);
     if let Some(protocol) = super::protocol_of(&headers) {
         entries.iter_mut().for_each(|entry| entry.adapt_to(protocol));
@@ -170,12 +182,26 @@ pub(super) async fn events(
     Ok(Json(EventList { entries, next }))
 }
 
+pub(super) async fn export(
+    user: Viewer,
+    shared: State,
+    Path(name): Path<String>,
+) -> Answer<Json<EventList>> {
+    let run = shared.runs.find_afresh(&name, &user.sight).await?;
+    let entries = shared.runs.entries(&run).await?;
+    let draft =
+        shared.audit.draft(Some(user.name())).about_run(shared.runs.record(run).await?.run());
+    // People export runs in order to make room in a full store.
+    shared.audit.note_or_log(draft.record(AuditAction::Export, "exported it")).await;
+    Ok(Json(EventList { entries, next: None }))
+}
+
 pub(super) async fn attempt(
     user: Viewer,
     shared: State,
     Path((name, attempt)): Path<(String, AttemptId)>,
 ) -> Answer<Json<AttemptDetail>> {
-    let run = shared.runs.find_afresh(&name, user.scope()).await?;
+    let run = shared.runs.find_afresh(&name, &user.sight).await?;
     let found = AttemptDetail::all_in(&shared.runs.entries(&run).await?, |id| id == attempt);
     let found = found.map_err(|error| RunError::Unreadable(error.to_string()))?.pop();
     found.map(Json).ok_or_else(|| no_such(attempt))
@@ -192,7 +218,7 @@ pub(super) async fn transcript(
     Path((name, attempt)): Path<(String, AttemptId)>,
     Query(query): Query<TranscriptQuery>,
 ) -> Answer<Json<TranscriptPage>> {
-    let run = shared.runs.find_afresh(&name, user.scope()).await?;
+    let run = shared.runs.find_afresh(&name, &user.sight).await?;
     let record = shared.runs.record_for_paging(run).await?;
     let view =
         record.history().find(|view| view.attempt_id == attempt).ok_or_else(|| no_such(attempt))?;
@@ -208,6 +234,6 @@ pub(super) async fn output(
     Path((name, attempt)): Path<(String, AttemptId)>,
     Query(from): Query<Cursor>,
 ) -> Answer<Json<Page>> {
-    let run = shared.runs.find(&name, user.scope()).await?;
+    let run = shared.runs.find(&name, &user.sight).await?;
     Ok(Json(shared.store.read_output(AttemptRef { run, attempt }, from).await?))
 }

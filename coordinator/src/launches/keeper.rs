@@ -24,6 +24,7 @@ use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::api::batches::BatchCommand;
 use hexfleet_protocol::api::batches::Workload;
 use hexfleet_protocol::api::launches::{Launch, LaunchId, LaunchState, LaunchView};
+use hexfleet_protocol::api::people::Rank;
 use hexfleet_protocol::blobs::{BlobError, Blobs};
 use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::journal::{Actor, Cause};
@@ -32,6 +33,7 @@ use tokio::task::{JoinSet, block_in_place};
 
 use super::{LaunchEvent, Stage, Tracked};
 use crate::Shared;
+use crate::access::Sight;
 use crate::batches::BatchError;
 use crate::pool::VaultError;
 use crate::runs::RunError;
@@ -101,7 +103,7 @@ impl Carrier<'_> {
         warnings.iter().for_each(|warning| notices.warn(warning));
         let resolve = async {
             let work = Arc::new(launch::resolve(self, seed, launch, &notices).await?);
-            self.shared.check_takeable(plans_of(&work), &self.owner)?;
+            self.check_takeable(plans_of(&work)).await?;
             let resolved = LaunchEvent::Resolved { work, warnings: notices.warnings() };
             self.journal(|tracked| {
                 matches!(tracked.stage, Stage::Resolving(_)).then(|| resolved.clone())
@@ -125,6 +127,18 @@ impl Carrier<'_> {
         .await
     }
 
+    fn sight(&self) -> Sight {
+        Sight::of(&self.owner, Rank::Member, &self.shared.pool.settings())
+    }
+
+    async fn check_takeable(&self, plans: Vec<&Plan>) -> Result<(), RunError> {
+        let checked = self.shared.check_takeable(plans, &self.owner);
+        if let Err(refusal @ RunError::Barred { .. }) = &checked {
+            self.shared.audit.note_refusal(Some(&self.owner), refusal.to_string()).await;
+        }
+        checked
+    }
+
     async fn start(&self, work: &Work) -> Result<(), Error> {
         let started = outage_apart(self.make(work).await)?;
         self.journal(|tracked| {
@@ -145,12 +159,19 @@ impl Carrier<'_> {
     async fn make(&self, work: &Work) -> Result<String, Error> {
         let Shared { batches, runs, .. } = self.shared;
         let batch = match work {
-            Work::Run(new) => return self.create(NewRun::clone(new)).await,
+            Work::Run(new) => {
+                let alias = self.create(NewRun::clone(new)).await?;
+                // The leave that an admin has used covers the new run too, which may stop as well.
+                if self.requester() != self.owner.as_str() {
+                    self.shared.delegate(new.id, true, Actor::Driver.into()).await?;
+                }
+                return Ok(alias);
+            }
             Work::Batch(new) => {
                 batches.create(*new.clone(), self.owner.clone(), runs, self.cause.clone()).await?
             }
             Work::Retry { batch, request } => {
-                let batch = batches.find(batch, Some(&self.owner)).await?;
+                let batch = batches.find(batch, &self.sight()).await?;
                 batch.check_may_get_work_from(&self.owner)?;
                 let cause = Cause { request: request.request, ..self.cause.clone() };
                 batches.command(&batch, request, runs, cause).await?
@@ -244,6 +265,10 @@ impl Host for Carrier<'_> {
         self.owner.clone()
     }
 
+    fn requester(&self) -> String {
+        self.cause.actor.to_string()
+    }
+
     fn blobs(&self) -> Blobs {
         self.shared.store.blobs()
     }
@@ -261,7 +286,7 @@ impl Host for Carrier<'_> {
         let mut made = Vec::new();
         for run in runs {
             let create = async {
-                self.shared.check_takeable([&run.plan], &self.owner)?;
+                self.check_takeable(vec![&run.plan]).await?;
                 self.create(run).await
             };
             made.push(outage_apart(create.await)?);
@@ -277,7 +302,7 @@ impl Host for Carrier<'_> {
     }
 
     async fn work_of_batch(&self, name: &str) -> Result<(String, Workload), Error> {
-        let batch = self.shared.batches.find(name, Some(&self.owner)).await?;
+        let batch = self.shared.batches.find(name, &self.sight()).await?;
         Ok((batch.alias.to_string(), Workload::clone(&batch.work)))
     }
 

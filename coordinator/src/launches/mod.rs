@@ -61,7 +61,8 @@ pub(crate) struct Tracked {
     /// Its clones and baseline runs.
     pub(crate) preparations: Vec<RunId>,
     stage: Stage,
-    actor: Actor,
+    /// Whoever has asked for it. That is its owner, or an admin who has the owner's leave.
+    pub(crate) actor: Actor,
     /// What the ids of its runs follow from. Unlike its own id, nobody can know it beforehand.
     seed: LaunchId,
     seq: u64,

@@ -1,5 +1,6 @@
 //! The pool's own journal, and people's secrets.
 
+mod people;
 mod settings;
 mod vault;
 
@@ -10,18 +11,21 @@ use hexfleet_protocol::blobs::{BlobError, Parcel};
 use hexfleet_protocol::journal::{Cause, Entry};
 use parking_lot::Mutex;
 
+pub(crate) use self::people::{Account, Grant, GrantKind, SignOn, Source, Token};
 pub(crate) use self::settings::{PoolEvent, Settings};
 pub(crate) use self::vault::{Vault, VaultError};
+use crate::audit::{Audit, records};
 use crate::store::{Store, StoreError, Subject};
 
 pub(crate) struct Pool {
     store: Store,
+    audit: Arc<Audit>,
     settings: Mutex<Arc<Settings>>,
 }
 
 impl Pool {
-    pub(crate) fn new(store: Store) -> Self {
-        Self { store, settings: Mutex::default() }
+    pub(crate) fn new(store: Store, audit: Arc<Audit>) -> Self {
+        Self { store, audit, settings: Mutex::default() }
     }
 
     pub(crate) fn settings(&self) -> Arc<Settings> {
@@ -37,6 +41,8 @@ impl Pool {
             .map(|entry| (entry.with(()), entry.events))
         {
             Ok((envelope, Parcel::Inline(events))) => {
+                let records = events.iter().map(|event| records::of_pool(&envelope, event));
+                self.audit.add(position, || records.collect());
                 events.into_iter().for_each(|event| settings.apply(event, &envelope))
             }
             _ => {

@@ -1,15 +1,24 @@
 //! What people have said of the fleet as a whole. Like a run, it is a fold of one subject.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU16;
+use std::sync::Arc;
 
+use hexfleet_kernel::access::{Clearance, RepositoryPattern};
 use hexfleet_kernel::spend::{Cap, CapSetting};
-use hexfleet_kernel::{BlobId, Person, RunnerName, SecretName, Timestamp};
-use hexfleet_protocol::api::people::{Identity, Rank, TokenState, TokenView};
+use hexfleet_kernel::{
+    BlobId, Credential, Group, Person, RunId, RunnerName, SecretName, Timestamp, TokenName,
+};
+use hexfleet_protocol::api::access::AccessRule;
+use hexfleet_protocol::api::people::Identity;
 use hexfleet_protocol::api::pool::Drain;
 use hexfleet_protocol::journal::Entry;
+use hexfleet_protocol::limits::CredentialLimit;
 use serde::{Deserialize, Serialize};
-use uuid::Uuid;
+
+use super::people::{Grant, GrantKind, People, SignOn};
+use crate::access::Rules;
+use crate::sign_on::TICKET_LIFE;
 
 /// A stored format: add to it, but change nothing.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,13 +40,54 @@ pub(crate) enum PoolEvent {
         weight: Option<NonZeroU16>,
         daily_budget: Vec<CapSetting>,
     },
-    /// It replaces any earlier token of that name.
+    /// It replaces the person's earlier token `default`.
     TokenCreated {
         identity: Identity,
         sha256: BlobId,
     },
+    /// Any other token, or a session. `groups` replace those that admins had given the person.
+    Granted {
+        grant: Grant,
+        is_service: bool,
+        groups: Option<BTreeSet<Group>>,
+    },
+    /// It has no `session` if the person has lost their role. `ticket` tells it from a replay.
+    SignedOn {
+        person: Person,
+        sign_on: SignOn,
+        session: Option<Grant>,
+        ticket: String,
+    },
+    /// It ends all the person's tokens and sessions.
     TokenRevoked {
         person: Person,
+    },
+    OneTokenRevoked {
+        person: Person,
+        token_name: TokenName,
+    },
+    SignedOut {
+        person: Person,
+        token_name: TokenName,
+    },
+    Unlinked {
+        person: Person,
+    },
+    /// It replaces any rule that has the same pattern.
+    AccessSet {
+        rule: AccessRule,
+    },
+    AccessRemoved {
+        pattern: RepositoryPattern,
+    },
+    CredentialLimited {
+        credential: Credential,
+        limit: CredentialLimit,
+    },
+    Delegated {
+        run: RunId,
+        alias: String,
+        is_given: bool,
     },
     /// The value is in the vault.
     SecretSet {
@@ -55,7 +105,14 @@ pub(crate) struct Settings {
     pub(crate) drained: BTreeMap<RunnerName, Drain>,
     pub(crate) paused_by: Option<String>,
     pub(crate) daily_budget: Cap,
-    pub(crate) people: BTreeMap<Person, Profile>,
+    pub(crate) profiles: BTreeMap<Person, Profile>,
+    pub(crate) people: People,
+    pub(crate) rules: Arc<Rules>,
+    pub(crate) credential_limits: BTreeMap<Credential, CredentialLimit>,
+    /// The runs that admins may retry or revise in their owners' names.
+    pub(crate) delegated: BTreeSet<RunId>,
+    /// The single sign-ons that have been completed, for as long as one could be sent again.
+    pub(crate) used_tickets: BTreeMap<String, Timestamp>,
     /// Of the last entry: its number, and where it is in the stream.
     pub(super) seq: u64,
     pub(super) position: u64,
@@ -63,21 +120,10 @@ pub(crate) struct Settings {
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Profile {
-    pub(crate) token: Option<Token>,
     pub(crate) secrets: BTreeMap<SecretName, Timestamp>,
     weight: Option<NonZeroU16>,
     /// Each replaces that bound of the pool's own daily budget.
     daily_budget: Vec<CapSetting>,
-}
-
-#[derive(Debug, Clone)]
-pub(crate) struct Token {
-    pub(crate) identity: Identity,
-    pub(crate) request: Option<Uuid>,
-    sha256: BlobId,
-    is_revoked: bool,
-    created_at: Timestamp,
-    created_by: String,
 }
 
 impl Settings {
@@ -100,20 +146,52 @@ impl Settings {
                 profile.daily_budget.extend(daily_budget);
             }
             PoolEvent::TokenCreated { identity, sha256 } => {
-                let (person, created_by) = (identity.name.clone(), entry.cause.actor.to_string());
-                let (request, created_at) = (entry.cause.request, entry.at);
-                self.profile(person).token = Some(Token {
-                    identity,
-                    request,
-                    sha256,
-                    is_revoked: false,
-                    created_at,
-                    created_by,
-                });
+                let (token_name, source) = Default::default();
+                let grant = Grant { identity, token_name, sha256, kind: GrantKind::Token, source };
+                self.people.grant(grant, entry);
             }
-            PoolEvent::TokenRevoked { person } => {
-                self.profile(person).token.iter_mut().for_each(|token| token.is_revoked = true)
+            PoolEvent::Granted { grant, is_service, groups } => {
+                let account = self.people.account_mut(grant.identity.name.clone());
+                account.is_service |= is_service;
+                if let Some(groups) = groups {
+                    account.set_groups(groups);
+                }
+                self.people.grant(grant, entry);
             }
+            PoolEvent::SignedOn { person, sign_on, session, ticket } => {
+                self.used_tickets.retain(|_, at| entry.at.since(*at) <= 2 * TICKET_LIFE);
+                self.used_tickets.insert(ticket, entry.at);
+                let account = self.people.account_mut(person);
+                account.sign_on = Some(sign_on);
+                account.is_unlinked = false;
+                if let Some(session) = session {
+                    self.people.grant(session, entry);
+                }
+            }
+            PoolEvent::TokenRevoked { person } => self.people.revoke(&person, None),
+            PoolEvent::OneTokenRevoked { person, token_name }
+            | PoolEvent::SignedOut { person, token_name } => {
+                self.people.revoke(&person, Some(&token_name))
+            }
+            PoolEvent::Unlinked { person } => {
+                let account = self.people.account_mut(person);
+                account.sign_on = None;
+                account.is_unlinked = true;
+            }
+            PoolEvent::AccessSet { rule } => self.rules = Arc::new(self.rules.with(rule)),
+            PoolEvent::AccessRemoved { pattern } => {
+                self.rules = Arc::new(self.rules.without(&pattern))
+            }
+            PoolEvent::CredentialLimited { credential, limit }
+                if limit == CredentialLimit::default() =>
+            {
+                self.credential_limits.remove(&credential);
+            }
+            PoolEvent::CredentialLimited { credential, limit } => {
+                self.credential_limits.insert(credential, limit);
+            }
+            PoolEvent::Delegated { run, is_given: true, .. } => _ = self.delegated.insert(run),
+            PoolEvent::Delegated { run, is_given: false, .. } => _ = self.delegated.remove(&run),
             PoolEvent::SecretSet { person, name } => {
                 _ = self.profile(person).secrets.insert(name, entry.at)
             }
@@ -124,55 +202,36 @@ impl Settings {
     }
 
     fn profile(&mut self, person: Person) -> &mut Profile {
-        self.people.entry(person).or_default()
+        self.profiles.entry(person).or_default()
     }
 
-    pub(crate) fn tokens(&self) -> impl Iterator<Item = &Token> {
-        self.people.values().filter_map(|profile| profile.token.as_ref())
+    /// Whether anyone has ever been given a token of that name, or has signed on under it.
+    pub(crate) fn knows(&self, person: &Person) -> bool {
+        *person == Person::admin() || self.people.get(person).is_some()
     }
 
-    pub(crate) fn token_of(&self, person: &Person) -> Option<&Token> {
-        self.people.get(person)?.token.as_ref()
+    pub(crate) fn clearance_of(&self, person: &Person) -> Clearance {
+        if self.rules.is_empty() || self.people.is_admin(person) {
+            return Clearance::default();
+        }
+        self.rules.clearance(&self.people.principals_of(person))
     }
 
-    /// How long the comparison takes tells at most a digest's start, which leads to no token.
-    pub(crate) fn token_with(&self, sha256: &BlobId) -> Option<&Token> {
-        self.tokens().find(|token| token.sha256 == *sha256)
-    }
-
-    pub(crate) fn is_admin(&self, person: &Person) -> bool {
-        *person == Person::admin()
-            || self.token_of(person).is_some_and(|token| token.identity.role == Rank::Admin)
+    /// Whether some person or runner is trusted with less than all runs.
+    pub(crate) fn guards_blobs(&self) -> bool {
+        !self.rules.is_empty() || !self.credential_limits.is_empty()
     }
 
     pub(crate) fn weight_of(&self, person: &Person) -> NonZeroU16 {
-        self.people.get(person).and_then(|profile| profile.weight).unwrap_or(NonZeroU16::MIN)
+        self.profiles.get(person).and_then(|profile| profile.weight).unwrap_or(NonZeroU16::MIN)
     }
 
     pub(crate) fn daily_budget_of(&self, person: &Person) -> Cap {
-        self.daily_budget.with(self.people.get(person).map_or(&[], |profile| &profile.daily_budget))
+        self.daily_budget
+            .with(self.profiles.get(person).map_or(&[], |profile| &profile.daily_budget))
     }
 
     pub(crate) fn has_secret(&self, person: &Person, name: &str) -> bool {
-        self.people.get(person).is_some_and(|profile| profile.secrets.contains_key(name))
-    }
-}
-
-impl Token {
-    pub(crate) fn state(&self, now: Timestamp) -> TokenState {
-        match self.identity.expires_at_ms {
-            _ if self.is_revoked => TokenState::Revoked,
-            Some(expiry) if expiry <= now => TokenState::Expired,
-            _ => TokenState::Active,
-        }
-    }
-
-    pub(crate) fn view(&self, now: Timestamp) -> TokenView {
-        TokenView {
-            identity: self.identity.clone(),
-            state: self.state(now),
-            created_at_ms: self.created_at,
-            created_by: self.created_by.clone(),
-        }
+        self.profiles.get(person).is_some_and(|profile| profile.secrets.contains_key(name))
     }
 }

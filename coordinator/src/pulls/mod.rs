@@ -66,6 +66,9 @@ impl Shared {
         if let Some(by) = &self.pool.settings().paused_by {
             return Some(Hold::Pool { by }.to_string());
         }
+        if let Err(refusal) = self.check_may_run(run.plan(), &run.spec().metadata.owner()) {
+            return Some(format!("access: {refusal}"));
+        }
         let batch = self.batches.get(run.spec().metadata.batch?.id)?;
         batch.is_stopped().then(|| Hold::BatchClosed(&batch.alias, "it is paused").to_string())
     }

@@ -20,6 +20,7 @@ use crate::store::{Subject, Use};
 
 /// A run's repository and ref are kept in memory for ever, and journaled with its removal.
 const MAX_LABEL_BYTES: usize = 1000;
+const MAX_REPOSITORIES: usize = 1000;
 /// So many fit in one NATS message, however they are escaped.
 const CHUNKS_AT_ONCE: usize = 4;
 
@@ -27,7 +28,7 @@ impl Runs {
     /// Safe to repeat. A crash part-way leaves at most an alias that names nothing.
     pub(crate) async fn create(&self, new: NewRun, cause: Cause) -> Result<Arc<Record>, RunError> {
         let mut spec = self.check(new.clone())?;
-        self.check_waivers(&new).await?;
+        self.check_waivers(&new, &cause.actor).await?;
         // A batch holds the files that its runs start from itself.
         if spec.metadata.batch.is_none() || new.checkpoint.is_some() {
             self.store.hold_all(new.blobs().into_iter().collect(), Use::Run(spec.id)).await?;
@@ -102,7 +103,12 @@ impl Runs {
 }
 
 fn check_labels(metadata: &RunMetadata) -> Result<(), RunError> {
-    let mut labels = metadata.repository.iter().chain(&metadata.reference);
+    if metadata.other_repositories.len() > MAX_REPOSITORIES {
+        let why =
+            format!("a run may touch {MAX_REPOSITORIES} repositories; `git submodule deinit` some");
+        return Err(RunError::Refused(why));
+    }
+    let mut labels = metadata.repositories().chain(&metadata.reference);
     if labels.any(|label| label.len() > MAX_LABEL_BYTES) {
         let why = format!("`repository` and `ref` hold up to {MAX_LABEL_BYTES} bytes each");
         return Err(RunError::Refused(why));

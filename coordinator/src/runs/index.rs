@@ -1,25 +1,24 @@
 //! The journal, folded: a row for each run, and the whole record of those that are under way.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use hexfleet_engine::{Head, Outline};
-use hexfleet_kernel::files::Files;
 use hexfleet_kernel::plan::Purpose;
-use hexfleet_kernel::run::RunSpec;
-use hexfleet_kernel::{Person, RunId, Timestamp};
+use hexfleet_kernel::{Event, Person, RunId, Timestamp};
 use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::record::Record;
-use hexfleet_protocol::view::{Catalogue, Driving, LookupError, RunRow, RunState};
+use hexfleet_protocol::view::{Catalogue, Driving, RunRow, RunState, Scope, ScopeId};
 use tokio::sync::watch;
 
 use super::families::Families;
 use super::listing::Listing;
 use super::shelf::Shelf;
 use super::spend::{SpendTracker, Summary};
+use super::starts::Starts;
+use crate::access::BlobScopes;
 
-const STARTS_KEPT: usize = 8;
 /// Whoever asked for a clone removes its run. This is for those who could not.
 const CLONE_LIFE: Duration = Duration::from_secs(6 * 60 * 60);
 
@@ -38,12 +37,13 @@ pub(crate) struct Index {
     pub(super) retries: super::retries::Retries,
     pub(super) paged: super::paged::Paged,
     pub(super) shelf: Shelf,
-    /// What recent runs of each repository began from, latest first.
-    starts: HashMap<String, VecDeque<Files>>,
+    pub(super) starts: Starts,
+    pub(super) blobs: BlobScopes,
 }
 
 struct Tracked {
     row: Arc<RunRow>,
+    scope: ScopeId,
     /// Of the last entry taken in. A run that is set aside takes no more.
     seq: u64,
     /// Absent once the run has finished, and while it is shelved.
@@ -78,26 +78,14 @@ impl Index {
         };
         let record = folded.map_err(|error| self.set_aside(run, &error.to_string())).ok()?;
         self.spend.note(record.run(), Some(entry));
-        if entry.seq == 1 && record.run().spec().lineage.is_none() {
-            self.note_start(record.run().spec());
+        let record = self.adopt(run, position, record);
+        if let Some(scope) = self.scope_id(run) {
+            self.blobs.add(entry.events.iter().flat_map(Event::blobs), scope);
+            if entry.seq == 1 {
+                self.starts.note(record.run(), scope);
+            }
         }
-        Some(self.adopt(run, position, record))
-    }
-
-    fn note_start(&mut self, spec: &RunSpec) {
-        let Some((repository, files)) = spec.metadata.repository.clone().zip(spec.files.as_ref())
-        else {
-            return;
-        };
-        let head = |files: &Files| files.snapshot.as_ref().map(|snapshot| snapshot.head.clone());
-        let starts = self.starts.entry(repository).or_default();
-        starts.retain(|earlier| head(earlier) != head(files));
-        starts.push_front(files.clone());
-        starts.truncate(STARTS_KEPT);
-    }
-
-    pub(crate) fn starts_of(&self, repository: &str) -> Vec<Files> {
-        self.starts.get(repository).cloned().unwrap_or_default().into()
+        Some(record)
     }
 
     /// `position` is that of the last message on the run's own subject, or 0.
@@ -121,16 +109,21 @@ impl Index {
         let row = Arc::new(RunRow::new(record.run(), &Driving::Driven { held_up: None }));
         let live = if row.disposition.is_none() { Some(sender) } else { None };
         let is_clone = record.run().plan().purpose() == Purpose::Clone;
-        self.track(run, Tracked { row, seq: record.seq(), live, is_clone, children });
+        // A clone's submodules are known only once it has fetched them.
+        let scope =
+            self.catalogue.scopes.id_of(Scope { is_uncertain: is_clone, ..Scope::of_row(&row) });
+        self.track(run, Tracked { row, scope, seq: record.seq(), live, is_clone, children });
         record
     }
 
     /// Its arrival counts as activity, so retention starts from there.
-    pub(super) fn adopt_import(&mut self, run: RunId, record: Record, at: Timestamp) {
+    pub(super) fn adopt_import(&mut self, run: RunId, record: Record, import: &Entry<Vec<Entry>>) {
         self.spend.note(record.run(), None);
         self.adopt(run, 0, record);
         if let Some(mut tracked) = self.untrack(run) {
-            Arc::make_mut(&mut tracked.row).updated_at_ms = Some(at);
+            let events = import.events.iter().flat_map(|entry| &entry.events);
+            self.blobs.add(events.flat_map(Event::blobs), tracked.scope);
+            Arc::make_mut(&mut tracked.row).updated_at_ms = Some(import.at);
             self.track(run, tracked);
         }
     }
@@ -145,10 +138,16 @@ impl Index {
         tracing::error!("the run {name} is set aside: {why}");
         self.families.note_loss(run);
         self.shelf.forget(run);
-        let owner = row.and_then(|row| row.owner.clone());
-        let row = Arc::new(RunRow { owner, ..RunRow::unreadable(name, why.to_owned()) });
+        let RunRow { owner, repository, other_repositories, .. } =
+            row.as_deref().cloned().unwrap_or_default();
+        let unreadable = RunRow::unreadable(name, why.to_owned());
+        let row = Arc::new(RunRow { owner, repository, other_repositories, ..unreadable });
+        let scope = self.catalogue.scopes.id_of(Scope::of_row(&row));
         let children = children.unwrap_or_default();
-        self.track(run, Tracked { row, seq: u64::MAX, live: None, is_clone: false, children });
+        self.track(
+            run,
+            Tracked { row, scope, seq: u64::MAX, live: None, is_clone: false, children },
+        );
     }
 
     /// Why the run is set aside, if it is.
@@ -202,7 +201,7 @@ impl Index {
             self.catalogue.replace(None, Some(&tracked.row));
             self.listings_of(&tracked.row)
                 .into_iter()
-                .for_each(|listing| listing.insert(&tracked.row));
+                .for_each(|listing| listing.insert(&tracked.row, tracked.scope));
         }
         self.runs.insert(run, tracked);
     }
@@ -252,13 +251,17 @@ impl Index {
     }
 
     /// The row of its parent, while that is kept.
-    fn parent_of(&self, child: &RunRow) -> Option<&RunRow> {
+    pub(super) fn parent_of(&self, child: &RunRow) -> Option<&RunRow> {
         self.row(self.id_of(child.parent.as_ref()?)?).filter(|parent| parent.owner == child.owner)
     }
 
     /// How many entries the run is known to have. `None` if it is set aside.
     pub(super) fn seq(&self, run: RunId) -> Option<u64> {
         self.runs.get(&run).map(|tracked| tracked.seq).filter(|&seq| seq != u64::MAX)
+    }
+
+    pub(super) fn scope_id(&self, run: RunId) -> Option<ScopeId> {
+        self.runs.get(&run).map(|tracked| tracked.scope)
     }
 
     pub(crate) fn row(&self, run: RunId) -> Option<&RunRow> {
@@ -300,27 +303,6 @@ impl Index {
 
     pub(crate) fn id_of(&self, alias: &str) -> Option<RunId> {
         self.ids.get(alias).copied()
-    }
-
-    /// `name` is a run's UUID, or as for [`RunRow::find`]. The runs of `caller` are looked at first.
-    pub(super) fn find_named(
-        &self,
-        name: &str,
-        caller: Option<&Person>,
-    ) -> Result<RunId, LookupError> {
-        if name == "last" {
-            let last = self.listing(caller).last().and_then(|alias| self.id_of(alias));
-            return last.ok_or_else(|| LookupError::Unknown(name.to_owned()));
-        }
-        let by_uuid = name.parse().ok().filter(|run| self.runs.contains_key(run));
-        if let Some(run) = by_uuid.or_else(|| self.id_of(name)) {
-            return Ok(run);
-        }
-        let row = match RunRow::find(name, self.listing(caller).rows()) {
-            Err(LookupError::Unknown(_)) => RunRow::find(name, self.everyones.rows()),
-            found => found,
-        };
-        row.map(|row| self.ids[&row.run_id])
     }
 }
 

@@ -112,7 +112,7 @@ impl Journal for Runs {
             self.store.catch_up().await?;
             return Ok(None);
         };
-        let absorbed = self.index().absorb(run, position, entry);
+        let absorbed = self.absorb(run, position, entry);
         let _ = self.changed.send(run);
         let record = match absorbed {
             Some(record) => record,

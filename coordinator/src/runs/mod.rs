@@ -5,11 +5,13 @@ mod families;
 pub(crate) mod index;
 mod journal;
 mod listing;
+mod lookup;
 mod paged;
 mod removal;
 mod retries;
 mod shelf;
 pub(crate) mod spend;
+mod starts;
 
 use std::sync::Arc;
 
@@ -17,6 +19,7 @@ use hexfleet_engine::{Journal, Refusal};
 use hexfleet_kernel::run::Rejection;
 use hexfleet_kernel::{Person, RunId};
 use hexfleet_protocol::api::BadName;
+use hexfleet_protocol::api::audit::AuditAction;
 use hexfleet_protocol::blobs::BlobError;
 use hexfleet_protocol::journal::{Cause, DecodeError, Entry};
 use hexfleet_protocol::record::{Record, RecordError};
@@ -30,6 +33,9 @@ use tokio::sync::mpsc;
 use self::index::Index;
 pub(crate) use self::shelf::{keep_shelving, shelve_if_crowded};
 use self::spend::Summary;
+use crate::access::Sight;
+use crate::audit::Audit;
+use crate::audit::records::{self, Draft};
 use crate::metrics::Counters;
 use crate::store::{Store, StoreError, unavailable};
 
@@ -41,6 +47,13 @@ pub(crate) enum RunError {
     Unreadable(String),
     #[error("its journal cannot be read: {0}")]
     Undecodable(#[from] DecodeError),
+    /// The run is there, and the caller must not learn even that.
+    #[error("{0}")]
+    Hidden(LookupError),
+    #[error(
+        "an access rule keeps {person} from running on {repository}; an admin can name them with `hexfleet access set PATTERN --run NAMES`"
+    )]
+    Barred { person: Person, repository: String },
     /// The request is wrong.
     #[error("{0}")]
     Refused(String),
@@ -87,23 +100,38 @@ enum Mark {
         /// What the run had made of its stories, if it had any.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         stories: Option<Box<RunRow>>,
+        /// Its readable id. Absent for a clone, and in what earlier releases stored.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        alias: Option<String>,
     },
 }
 
 pub(crate) struct Runs {
     store: Store,
+    audit: Arc<Audit>,
     index: Mutex<Index>,
     /// Is told of every run that may need something new of the dispatcher.
     changed: mpsc::UnboundedSender<RunId>,
-    /// Runs that were removed while the store was full.
-    unannounced: Mutex<Vec<(RunId, Cause)>>,
+    /// Runs that were removed while the store was full, with the ids that lists gave them.
+    unannounced: Mutex<Vec<(RunId, Cause, Option<String>)>>,
     pub(crate) counters: Counters,
 }
 
 impl Runs {
-    pub(crate) fn new(store: Store, changed: mpsc::UnboundedSender<RunId>) -> Self {
+    pub(crate) fn new(
+        store: Store,
+        audit: Arc<Audit>,
+        changed: mpsc::UnboundedSender<RunId>,
+    ) -> Self {
         let counters = Counters::default();
-        Self { store, index: Mutex::default(), changed, unannounced: Mutex::default(), counters }
+        Self {
+            store,
+            audit,
+            index: Mutex::default(),
+            changed,
+            unannounced: Mutex::default(),
+            counters,
+        }
     }
 
     /// Hold it only for a moment.
@@ -123,17 +151,37 @@ impl Runs {
         }
         let _in_memory = self.watch(run).await?;
         match self.store.unpack(payload).await {
-            Ok(entry) => _ = self.index().absorb(run, position, &entry),
+            Ok(entry) => _ = self.absorb(run, position, &entry),
             Err(error) => self.set_aside(run, error)?,
         }
         let _ = self.changed.send(run);
         Ok(())
     }
 
-    pub(crate) async fn take_import(&self, run: RunId, payload: &[u8]) -> Result<(), StoreError> {
+    /// As [`Index::absorb`].
+    fn absorb(&self, run: RunId, position: u64, entry: &Entry) -> Option<Arc<Record>> {
+        // Held throughout, so that the follower cannot pass the entry before the audit log has it.
+        let mut index = self.index();
+        let before = index.head(run).map(|head| head.record);
+        let record = index.absorb(run, position, entry)?;
+        let before = before.as_deref().map(Record::run);
+        self.audit.add(position, || records::of_run(entry, before, record.run()));
+        Some(record)
+    }
+
+    pub(crate) async fn take_import(
+        &self,
+        run: RunId,
+        position: u64,
+        payload: &[u8],
+    ) -> Result<(), StoreError> {
         let import = self.store.unpack::<Vec<Entry>>(payload).await;
-        match import.and_then(|import| Ok((Record::replay(&import.events)?, import.at))) {
-            Ok((record, at)) => self.index().adopt_import(run, record, at),
+        match import.and_then(|import| Ok((Record::replay(&import.events)?, import))) {
+            Ok((record, import)) => {
+                let draft = Draft::of(&import).about_run(record.run());
+                self.audit.add(position, || vec![draft.record(AuditAction::Import, "imported it")]);
+                self.index().adopt_import(run, record, &import);
+            }
             Err(error) => self.set_aside(run, error)?,
         }
         let _ = self.changed.send(run);
@@ -176,28 +224,20 @@ impl Runs {
     }
 
     /// For whatever will be acted on, where an earlier `last` or older files would not do.
-    pub(crate) async fn find_afresh(
-        &self,
-        name: &str,
-        caller: Option<&Person>,
-    ) -> Result<RunId, RunError> {
+    pub(crate) async fn find_afresh(&self, name: &str, sight: &Sight) -> Result<RunId, RunError> {
         self.store.catch_up().await?;
-        Ok(self.index().find_named(name, caller)?)
+        self.index().find_named(name, sight)
     }
 
     /// For reading, so in an outage it makes do with what this replica knows.
-    pub(crate) async fn find(
-        &self,
-        name: &str,
-        caller: Option<&Person>,
-    ) -> Result<RunId, RunError> {
-        let known = self.index().find_named(name, caller).ok();
+    pub(crate) async fn find(&self, name: &str, sight: &Sight) -> Result<RunId, RunError> {
+        let known = self.index().find_named(name, sight).ok();
         if let Some(run) = known
             && name != "last"
         {
             return Ok(run);
         }
-        match self.find_afresh(name, caller).await {
+        match self.find_afresh(name, sight).await {
             Err(error) if error.is_transient() => known.ok_or(error),
             found => found,
         }

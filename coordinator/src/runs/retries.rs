@@ -9,10 +9,11 @@ use hexfleet_kernel::run::{Disposition, Relation};
 use hexfleet_kernel::{Run, RunId};
 use hexfleet_ops::retry::Journals;
 use hexfleet_protocol::api::NewRun;
-use hexfleet_protocol::journal::Entry;
+use hexfleet_protocol::journal::{Actor, Entry};
 use hexfleet_protocol::record::Record;
 
 use super::{RunError, Runs};
+use crate::access::Sight;
 
 /// Any older run is read from the journal, in a time that grows with its length.
 const RECORDS_KEPT: usize = 256;
@@ -54,10 +55,10 @@ impl Retries {
 
 impl Runs {
     /// A client may send any plan, but it may not put a waiver in someone else's name.
-    pub(super) async fn check_waivers(&self, new: &NewRun) -> Result<(), RunError> {
-        let owner = new.metadata.owner();
+    pub(super) async fn check_waivers(&self, new: &NewRun, actor: &Actor) -> Result<(), RunError> {
+        let own = [new.metadata.owner().to_string(), actor.to_string()];
         let others: Vec<_> =
-            new.plan.waivers.iter().filter(|waiver| waiver.by != owner.as_str()).collect();
+            new.plan.waivers.iter().filter(|waiver| !own.contains(&waiver.by)).collect();
         if others.is_empty() {
             return Ok(());
         }
@@ -78,15 +79,15 @@ impl Runs {
 #[async_trait]
 impl Journals for Runs {
     async fn run_called(&self, name: &str) -> hexfleet_ops::Result<Run> {
-        Ok(self.record(self.find(name, None).await?).await?.run().clone())
+        Ok(self.record(self.find(name, &Sight::ALL).await?).await?.run().clone())
     }
 
     async fn entries_of(&self, name: &str) -> hexfleet_ops::Result<Vec<Entry>> {
-        Ok(self.entries(&self.find(name, None).await?).await?)
+        Ok(self.entries(&self.find(name, &Sight::ALL).await?).await?)
     }
 
     async fn retries_of(&self, name: &str) -> hexfleet_ops::Result<Vec<String>> {
-        let run = self.find(name, None).await?;
+        let run = self.find(name, &Sight::ALL).await?;
         Ok(self.index().retries_of(run))
     }
 }

@@ -70,7 +70,7 @@ impl SpendTracker {
         let summary = self.runs.entry(id).or_insert_with(|| Summary {
             account: Account::new(RunMetadata {
                 owner: Some(metadata.owner()),
-                ..metadata.clone()
+                ..metadata.completed_by(run.plan())
             }),
             ..Summary::default()
         });

@@ -7,7 +7,7 @@ use hexfleet_kernel::graph::NodeKind;
 use hexfleet_kernel::plan::Purpose;
 use hexfleet_kernel::run::{AttemptKind, Trust};
 use hexfleet_kernel::sandbox::{CacheLine, ImageSource, Sandbox};
-use hexfleet_kernel::{NodeId, Person, Plan, Run, RunnerName, Timestamp};
+use hexfleet_kernel::{Credential, NodeId, Person, Plan, Run, RunnerName, Timestamp};
 use hexfleet_protocol::dispatch::Offer;
 
 use crate::pool::Settings;
@@ -36,6 +36,9 @@ const AGENTS_PROTOCOL: u32 = 9;
 /// Runners before this know of no forge but GitHub, and of no following, repairs or `delivery` in config.
 pub(super) const FORGES_PROTOCOL: u32 = 10;
 
+/// Runners before this would clone any submodule and follow any redirect, whatever access rules say.
+const ACCESS_PROTOCOL: u32 = 11;
+
 /// Whether an attempt runs reviewers' checks, which only some runners allow.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum ReviewersChecks {
@@ -57,6 +60,10 @@ pub(crate) struct Demand {
     protocol: u32,
     sandbox: Sandbox,
     remote: Option<Remote>,
+    /// All that its run touches.
+    repositories: Vec<String>,
+    /// The limited credentials that may have it. Runs on different repositories are alike if this is.
+    covered_by: Vec<Credential>,
     /// The variables by which its agent CLI, or git, can log in.
     logins: Vec<String>,
     /// Those that only a runner's own `--secret`s could switch it to.
@@ -91,7 +98,9 @@ impl Demand {
             access.iter().flat_map(|access| access.reads(false).into_iter().chain([&access.own]));
         let cache_lines =
             scopes.map(|scope| scope.line(&run.spec().prefix, &demand.sandbox)).collect();
-        Some(Self { since, lost_on: run.lost_on().to_vec(), cache_lines, ..demand })
+        let metadata = run.spec().metadata.completed_by(run.plan());
+        let repositories = metadata.repositories().cloned().collect();
+        Some(Self { since, repositories, lost_on: run.lost_on().to_vec(), cache_lines, ..demand })
     }
 
     /// That of its open attempt, or of its next.
@@ -195,6 +204,8 @@ impl Demand {
             secrets: [sandbox.secrets(), &plan.mcp_secrets_of(node)].concat(),
             sandbox,
             remote,
+            repositories: Vec::new(),
+            covered_by: Vec::new(),
             logins: owned(&logins),
             other_logins: owned(&other_logins),
             lost_on: Vec::new(),
@@ -213,9 +224,20 @@ impl Demand {
         wanted.filter(|name| settings.has_secret(&self.owner, name))
     }
 
+    /// Call this before it is compared with another, and again when the limits on credentials change.
+    pub(super) fn heed_limits(&mut self, settings: &Settings) {
+        let limits = settings.credential_limits.iter();
+        let covering = limits
+            .filter(|(_, limit)| limit.refusal(&self.sandbox.labels, &self.repositories).is_none());
+        self.covered_by = covering.map(|(credential, _)| credential.clone()).collect();
+    }
+
     /// Why `offer` cannot take this, in words that follow the runner's name.
     pub(super) fn obstacle(&self, offer: &Offer, settings: &Settings) -> Option<String> {
-        self.refusal(offer, settings)
+        let limit = offer.limits.credential_limit.as_ref();
+        limit
+            .and_then(|limit| limit.refusal(&self.sandbox.labels, &self.repositories))
+            .or_else(|| self.refusal(offer, settings))
             .or_else(|| Some(format!("lacks {}", self.lack(offer, settings)?)))
     }
 
@@ -232,6 +254,9 @@ impl Demand {
         if offer.protocol < self.protocol
             || (offer.protocol < TEAM_PROTOCOL && is_for_teams())
             || (offer.protocol < ENVIRONMENT_PROTOCOL && has_new_keys)
+            || (offer.protocol < ACCESS_PROTOCOL
+                && self.remote.is_some()
+                && !settings.rules.is_empty())
         {
             return Some(format!(
                 "is version {}, which is too old for this; upgrade it",
@@ -256,7 +281,8 @@ impl Demand {
         }
         if let Some(remote) = &self.remote {
             // The runner's disk holds other people's runs.
-            let is_private = remote.is_local() && offer.confined && !settings.is_admin(&self.owner);
+            let is_private =
+                remote.is_local() && offer.confined && !settings.people.is_admin(&self.owner);
             if !offer.limits.allows_repository(remote.url())
                 || (is_private && offer.limits.allowed_repositories.is_empty())
             {
@@ -338,6 +364,8 @@ impl Demand {
             protocol,
             sandbox,
             remote,
+            repositories: _,
+            covered_by,
             logins,
             other_logins,
             secrets,
@@ -351,7 +379,7 @@ impl Demand {
             is_task,
             protocol,
             sandbox,
-            remote,
+            (remote, covered_by),
             (logins, other_logins, secrets),
             lost_on,
             checks,

@@ -1,9 +1,9 @@
 //! The scheduler's state, as users are told it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use hexfleet_kernel::plan::Purpose;
-use hexfleet_kernel::{Person, Plan, Run, Timestamp, text};
+use hexfleet_kernel::{Person, Plan, Run, RunId, Timestamp, text};
 use hexfleet_protocol::api::Slice;
 use hexfleet_protocol::api::pool::{QueuedRun, RunnerView};
 use hexfleet_protocol::dispatch::{AttemptRef, Poll, Stage};
@@ -12,6 +12,9 @@ use hexfleet_protocol::view::PAGE_SIZE;
 use super::fairness::{Claim, Waiting};
 use super::registry::trouble_of;
 use super::{Demand, Scheduler};
+
+/// The unfinished runs that whoever asks may not see.
+pub(crate) type Hidden = BTreeSet<RunId>;
 
 impl Scheduler {
     /// What a waiting run waits for, in words.
@@ -81,10 +84,15 @@ impl Scheduler {
             })
     }
 
+    pub(crate) fn unfinished(&self) -> impl Iterator<Item = RunId> {
+        self.queue.ids()
+    }
+
     /// Those that are held back come last.
-    pub(crate) fn queue(&self, slice: Slice) -> (Vec<QueuedRun>, Option<u32>) {
+    pub(crate) fn queue(&self, slice: Slice, hidden: &Hidden) -> (Vec<QueuedRun>, Option<u32>) {
+        let shown = self.in_order().filter(|waiting| !hidden.contains(&waiting.id));
         let (held, ready): (Vec<_>, Vec<_>) =
-            self.in_order().partition(|&waiting| self.hold_on(waiting).is_some());
+            shown.partition(|&waiting| self.hold_on(waiting).is_some());
         let (page, next) = slice.of(ready.into_iter().chain(held), PAGE_SIZE);
         let describe = |waiting @ Waiting { claim, demand, .. }| QueuedRun {
             run_id: claim.alias.to_string(),
@@ -98,12 +106,21 @@ impl Scheduler {
     }
 
     /// For each person with an unfinished run: the slots that they hold, and their runs that wait for one.
-    pub(crate) fn shares(&self) -> BTreeMap<Person, (usize, usize)> {
-        self.queue
-            .people
-            .iter()
+    pub(crate) fn shares(&self, hidden: &Hidden) -> BTreeMap<Person, (usize, usize)> {
+        let people = self.queue.people.iter();
+        let mut shares: BTreeMap<_, _> = people
             .map(|(person, share)| (person.clone(), (share.running, share.waiting())))
-            .collect()
+            .collect();
+        for &id in hidden {
+            if let Some(run) = self.queue.get(id)
+                && let Some((running, waiting)) =
+                    run.claim.as_ref().and_then(|claim| shares.get_mut(&claim.owner))
+            {
+                *running -= usize::from(run.occupies());
+                *waiting -= usize::from(run.waiting(id).is_some());
+            }
+        }
+        shares
     }
 
     fn obstacle(&self, run: &Run) -> Option<String> {
@@ -124,27 +141,30 @@ impl Scheduler {
     }
 
     pub(crate) fn connected(&self) -> Vec<RunnerView> {
-        self.registry.heard().map(|poll| self.view(poll)).collect()
+        self.registry.heard().map(|poll| self.view(poll, &Hidden::new())).collect()
     }
 
     /// Also lists one that has fallen silent, for as long as it holds attempts.
-    pub(crate) fn runners(&self) -> Vec<RunnerView> {
-        let mut views = self.connected();
+    pub(crate) fn runners(&self, hidden: &Hidden) -> Vec<RunnerView> {
+        let mut views: Vec<_> = self.registry.heard().map(|poll| self.view(poll, hidden)).collect();
         for seen in self.registry.all() {
             if let Some(silence) = self.registry.silence_of(seen)
                 && self.registry.busy(seen.poll.offer.incarnation) > 0
             {
                 let trouble = Some(format!("it has been silent for {} s", silence.as_secs()));
-                views.push(RunnerView { trouble, ..self.view(&seen.poll) });
+                views.push(RunnerView { trouble, ..self.view(&seen.poll, hidden) });
             }
         }
         views.sort_by(|a, b| a.name.cmp(&b.name));
         views
     }
 
-    fn view(&self, poll @ Poll { offer, .. }: &Poll) -> RunnerView {
+    fn view(&self, poll @ Poll { offer, .. }: &Poll, hidden: &Hidden) -> RunnerView {
         let mut used_by = BTreeMap::new();
-        let tenants = self.queue.held_by(offer.incarnation).filter(|(_, run)| run.occupies());
+        let tenants = self
+            .queue
+            .held_by(offer.incarnation)
+            .filter(|(id, run)| run.occupies() && !hidden.contains(id));
         for claim in tenants.flat_map(|(_, run)| &run.claim) {
             *used_by.entry(claim.owner.clone()).or_default() += 1;
         }

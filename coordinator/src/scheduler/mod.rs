@@ -22,6 +22,7 @@ use hexfleet_kernel::{BatchId, Credential, Incarnation, Input, Person, Run, RunI
 use hexfleet_protocol::dispatch::{AttemptRef, Poll, Stage};
 
 pub(crate) use self::demand::Demand;
+pub(crate) use self::explain::Hidden;
 pub(crate) use self::fairness::{BatchGate, Gates, Hold};
 use self::fairness::{Claim, Next, Waiting};
 use self::queue::RunQueue;
@@ -165,7 +166,7 @@ impl Scheduler {
     /// `run` is absent once it has finished.
     pub(crate) fn handle_run(&mut self, id: RunId, run: Option<&Run>) {
         self.is_settled = false;
-        let clock = self.registry.clock();
+        let (clock, settings) = (self.registry.clock(), Arc::clone(self.registry.settings()));
         self.replace(id, |before| {
             let (run, Tracked { need, mut holder, acting, .. }) =
                 (run?, before.unwrap_or_default());
@@ -190,7 +191,10 @@ impl Scheduler {
                     if !matches!(before, Need::Runner(_)) {
                         holder = None;
                     }
-                    Demand::of(run).map(Box::new).map_or(Need::Nothing, Need::Runner)
+                    Demand::of(run).map_or(Need::Nothing, |mut demand| {
+                        demand.heed_limits(&settings);
+                        Need::Runner(Box::new(demand))
+                    })
                 }
             };
             Some(Tracked {
@@ -212,6 +216,15 @@ impl Scheduler {
         if !Arc::ptr_eq(self.registry.settings(), &settings) {
             self.is_settled = false;
             self.stirred.extend(self.registry.all().map(|seen| seen.poll.offer.incarnation));
+            if settings.credential_limits != self.registry.settings().credential_limits {
+                for id in Vec::from_iter(self.queue.ids()) {
+                    self.change(id, |tracked| {
+                        if let Need::Runner(demand) = &mut tracked.need {
+                            demand.heed_limits(&settings);
+                        }
+                    });
+                }
+            }
             self.registry.handle_settings(settings);
         }
     }

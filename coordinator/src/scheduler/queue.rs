@@ -74,6 +74,10 @@ impl RunQueue {
         self.deadlines.range(..=(now, LAST)).map(|(_, id)| *id)
     }
 
+    pub(super) fn ids(&self) -> impl Iterator<Item = RunId> {
+        self.runs.keys().copied()
+    }
+
     pub(super) fn leased(&self) -> impl Iterator<Item = RunId> {
         self.runs.iter().filter(|(_, run)| matches!(run.need, Need::Lease(_))).map(|(id, _)| *id)
     }

@@ -43,6 +43,14 @@ pub(super) struct Seen {
     at: Duration,
 }
 
+impl Seen {
+    /// A runner has no say in what its credential is limited to.
+    fn heed_limits(&mut self, settings: &Settings) {
+        let limit = settings.credential_limits.get(&self.credential);
+        self.poll.offer.limits.credential_limit = limit.cloned();
+    }
+}
+
 /// Runners that can do the same things.
 #[derive(Default)]
 struct Kind {
@@ -98,6 +106,7 @@ impl RunnerRegistry {
     pub(super) fn handle_settings(&mut self, settings: Arc<Settings>) {
         self.settings = settings;
         self.kinds.clear();
+        self.seen.values_mut().for_each(|seen| seen.heed_limits(&self.settings));
         for runner in Vec::from_iter(self.seen.keys().copied()) {
             self.enlist(runner);
         }
@@ -107,7 +116,8 @@ impl RunnerRegistry {
     pub(super) fn handle_poll(&mut self, poll: Poll, credential: Credential) -> bool {
         let runner = poll.offer.incarnation;
         let earlier = self.strike(runner).filter(|earlier| self.takes_work(earlier));
-        let seen = Seen { poll, credential, at: self.clock };
+        let mut seen = Seen { poll, credential, at: self.clock };
+        seen.heed_limits(&self.settings);
         let is_as_before = earlier.is_some_and(|earlier| {
             earlier.poll.offer == seen.poll.offer
                 && earlier.poll.warmth.entries == seen.poll.warmth.entries

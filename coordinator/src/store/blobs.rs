@@ -6,6 +6,8 @@
 //!
 //! One more subject says who used the blob last. Both a run that is about to name it and a sweep
 //! that is about to remove it write there by compare-and-set, so only one of them goes ahead.
+//!
+//! While access is limited, each who uploads the blob gets a subject too, as proof of having its content.
 
 use std::collections::{BTreeSet, HashMap};
 use std::io;
@@ -16,7 +18,7 @@ use async_nats::jetstream::message::PublishMessage;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use hexfleet_kernel::{BatchId, BlobId, RunId, Timestamp};
+use hexfleet_kernel::{BatchId, BlobId, Person, RunId, Timestamp};
 use hexfleet_protocol::blobs::{BlobError, BlobStore, Content, Reader};
 use hexfleet_protocol::to_json;
 use parking_lot::Mutex;
@@ -43,6 +45,23 @@ pub(crate) enum Use {
     Run(RunId),
     Batch(BatchId),
     Doomed,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Uploader<'a> {
+    Person(&'a Person),
+    /// Any attempt of that run.
+    Run(RunId),
+}
+
+impl Uploader<'_> {
+    /// It must not end in a digit, as a piece's subject does.
+    fn subject_for(self, id: &BlobId) -> String {
+        match self {
+            Self::Person(person) => subject(id, format!("{}-person", hex::encode(person.as_str()))),
+            Self::Run(run) => subject(id, format!("{run}-run")),
+        }
+    }
 }
 
 /// What a sweep knows of a blob.
@@ -127,6 +146,22 @@ impl Store {
             .boxed();
         let count = writes.buffered(IN_FLIGHT).try_collect::<Vec<()>>().await?.len();
         self.write_part(subject(id, COUNT), count.to_string().into_bytes()).await
+    }
+
+    pub(crate) async fn note_upload(
+        &self,
+        id: &BlobId,
+        by: Uploader<'_>,
+    ) -> Result<(), StoreError> {
+        self.write(&by.subject_for(id), PublishMessage::build()).await.map(drop)
+    }
+
+    pub(crate) async fn was_uploaded_by(
+        &self,
+        id: &BlobId,
+        by: Uploader<'_>,
+    ) -> Result<bool, StoreError> {
+        Ok(self.read_part(&by.subject_for(id)).await?.is_some())
     }
 
     /// Those of which anything at all is stored.

@@ -43,9 +43,16 @@ pub(crate) enum Subject {
     Outcome(RunId),
     /// What operators have said of the fleet as a whole.
     Pool,
+    /// The audit log's records of the journal's own entries.
+    Audit,
+    /// Its records of what leaves no entry, such as a refusal.
+    AuditNote,
 }
 
 impl Subject {
+    /// Matches both of the audit log's subjects.
+    pub(crate) const AUDIT_LOG: &str = "hexfleet.journal.audit.*";
+
     pub(crate) fn parse(name: &str) -> Option<Self> {
         match name.strip_prefix(PREFIX)?.split_once('.')? {
             ("run", id) => id.parse().ok().map(Self::Run),
@@ -54,13 +61,15 @@ impl Subject {
             ("outcome", id) => id.parse().ok().map(Self::Outcome),
             ("import", id) => id.parse().ok().map(Self::Import),
             ("pool", "settings") => Some(Self::Pool),
+            ("audit", "entries") => Some(Self::Audit),
+            ("audit", "notes") => Some(Self::AuditNote),
             ("batch", id) => id.parse().ok().map(|id| Self::Batch(BatchId(id))),
             ("launch", id) => id.parse().ok().map(|id| Self::Launch(LaunchId(id))),
             _ => None,
         }
     }
 
-    fn name(&self) -> String {
+    pub(crate) fn name(&self) -> String {
         match self {
             Self::Run(id) => format!("{PREFIX}run.{id}"),
             Self::Batch(id) => format!("{PREFIX}batch.{id}"),
@@ -70,6 +79,8 @@ impl Subject {
             Self::Outcome(id) => format!("{PREFIX}outcome.{id}"),
             Self::Import(id) => format!("{PREFIX}import.{id}"),
             Self::Pool => format!("{PREFIX}pool.settings"),
+            Self::Audit => format!("{PREFIX}audit.entries"),
+            Self::AuditNote => format!("{PREFIX}audit.notes"),
         }
     }
 
@@ -79,7 +90,12 @@ impl Subject {
             Self::Run(id) | Self::Import(id) => Some(Use::Run(*id)),
             Self::Batch(id) => Some(Use::Batch(*id)),
             Self::Launch(id) => Some(Use::Run(RunId(id.0))),
-            Self::Alias(_) | Self::Removal(_) | Self::Outcome(_) | Self::Pool => None,
+            Self::Alias(_)
+            | Self::Removal(_)
+            | Self::Outcome(_)
+            | Self::Pool
+            | Self::Audit
+            | Self::AuditNote => None,
         }
     }
 }

@@ -19,7 +19,7 @@ use hexfleet_protocol::blobs::Blobs;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-pub(crate) use self::blobs::Use;
+pub(crate) use self::blobs::{Uploader, Use};
 pub(crate) use self::broker::{Broker, Purge, Stream, Subscription, Take};
 pub(crate) use self::feed::{Feed, Offered};
 pub(crate) use self::jetstream::JetStream;

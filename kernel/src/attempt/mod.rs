@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 pub use self::limit::{Deferral, Limit};
 pub use self::preparation::{Preparation, PreparationKind, PreparationResult};
 pub use self::trial::{CounterexampleChecks, KeptTests, TrialWork};
+use crate::access::Clearance;
 use crate::ids::millis;
 use crate::{
     Alias, Allowance, AttemptId, BlobId, CacheAccess, CaughtUp, Change, Command, CommitSource,
@@ -70,6 +71,9 @@ pub struct Intent {
     /// For a runner's own work: the hosts that the run's owner has named for their own tokens.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub forges: Forges,
+    /// For a runner's own work: where access rules let it go for the run's owner. A coordinator adds this.
+    #[serde(default, skip_serializing_if = "Clearance::is_unlimited")]
+    pub clearance: Clearance,
 }
 
 /// A file to write once the attempt has run to its end.
@@ -276,6 +280,12 @@ pub struct Outcome {
     /// Of a clone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub commit_source: Option<CommitSource>,
+    /// Of a clone: every repository that it has fetched from.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub repositories: Vec<String>,
+    /// The repository that an access rule has kept it from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub barred_from: Option<String>,
     /// How many of the steers that were sent to it while it worked have reached its agent.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub steers_heard: usize,

@@ -48,6 +48,7 @@ impl Run {
             cache: self.cache_access(&sandbox),
             is_on_commit: self.purpose == Purpose::Delivery,
             forges: if kind.is_sandboxed() { Forges::new() } else { self.plan.forges.clone() },
+            clearance: Default::default(),
             sandbox,
             bound: self.bound(),
             files: files.cloned(),

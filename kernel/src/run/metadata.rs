@@ -1,5 +1,7 @@
 //! Whose a run is, and where it belongs. No route or bound depends on this.
 
+use std::collections::BTreeSet;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +19,9 @@ pub struct RunMetadata {
     /// What `usage` calls its repository.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repository: Option<String>,
+    /// The others that it touches, such as submodules. Access rules cover them all.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub other_repositories: BTreeSet<String>,
     /// Present if it began from a clone of this ref, whose config it then keeps.
     #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
     pub reference: Option<String>,

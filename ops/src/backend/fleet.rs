@@ -8,7 +8,7 @@ use hexfleet_protocol::api::launches::Bounds;
 use hexfleet_protocol::api::people::Rank;
 use hexfleet_protocol::api::pool::Sweep;
 use hexfleet_protocol::api::{
-    Command, CommandRequest, NewRun, PageQuery, SnapshotQuery, StatusQuery,
+    Command, CommandRequest, NewRun, PageQuery, SnapshotList, SnapshotQuery, StatusQuery,
 };
 use hexfleet_protocol::blobs::Blobs;
 use hexfleet_protocol::journal::Entry;
@@ -58,6 +58,15 @@ impl Fleet {
         Ok(retry_read(|| self.client.ready()).await?)
     }
 
+    /// Whether a retry or a follow-up of the run would be its owner's, by that owner's leave.
+    pub async fn acts_for_owner_of(&self, view: &RunView) -> Result<bool> {
+        if !view.delegated {
+            return Ok(false);
+        }
+        let me = retry_read(|| self.client.me()).await?;
+        Ok(me.role == Rank::Admin && me.name != view.metadata.owner())
+    }
+
     pub async fn checkout(&self) -> Result<Checkout> {
         Ok(Checkout::discover(&self.project()?.root).await?.ok_or(StartError::NoRepository)?)
     }
@@ -70,9 +79,12 @@ impl Fleet {
         worktree: Option<&WorktreeRequest>,
     ) -> Result<()> {
         let query = SnapshotQuery { repository: checkout.name().await? };
-        let known = retry_read(|| self.client.snapshots(&query)).await?.snapshots;
+        let SnapshotList { snapshots: mut known, others } =
+            retry_read(|| self.client.snapshots(&query)).await?;
+        known.extend(checkout.shared_parts(others, &self.blobs()).await?);
         (new.prefix, new.metadata.repository) =
             (checkout.prefix().to_owned(), Some(query.repository));
+        new.metadata.add_repositories(checkout.repositories().await?);
         take_snapshot(checkout, new, worktree, &known, &self.blobs(), &self.notices).await
     }
 
@@ -175,7 +187,7 @@ impl Backend for Fleet {
     }
 
     async fn export(&self, run: &str, into: &Blobs) -> Result<History> {
-        let history = History::new(self.events(run).await?)?;
+        let history = History::new(retry_read(|| self.client.export(run)).await?)?;
         copy_blobs(&history, &self.blobs(), into).await.map(|()| history)
     }
 

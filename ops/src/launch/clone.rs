@@ -29,6 +29,8 @@ pub(super) struct Cloned<'a> {
     files: Option<Files>,
     /// An older runner does not say.
     source: Option<CommitSource>,
+    /// All that the runner has fetched from, with the submodules.
+    repositories: Vec<String>,
 }
 
 impl<'a> Resolver<'a> {
@@ -80,7 +82,8 @@ impl<'a> Resolver<'a> {
             notices: &self.notices,
         };
         let (files, source) = (outcome.files.clone(), outcome.commit_source);
-        Ok(Cloned { resolver: self, project, remote, files, source })
+        let repositories = outcome.repositories.clone();
+        Ok(Cloned { resolver: self, project, remote, files, source, repositories })
     }
 }
 
@@ -102,7 +105,9 @@ impl Cloned<'_> {
 
     pub(super) fn give_files_to(&self, new: &mut NewRun) {
         new.files.clone_from(&self.files);
-        new.metadata.repository = Some(Remote::name_of(self.remote.url()));
+        // A follow-up holds work from the repository of its earlier run, which may be another.
+        let earlier = new.metadata.repository.replace(Remote::name_of(self.remote.url()));
+        new.metadata.add_repositories(earlier.into_iter().chain(self.repositories.clone()));
         new.metadata.reference = Some(self.remote.reference().to_owned());
         let is_default = self.source == Some(CommitSource::DefaultBranch);
         let default_branch_tree =

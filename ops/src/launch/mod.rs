@@ -42,8 +42,13 @@ use crate::{Notices, ProjectFiles, Result, baseline, delivery, project, refuse};
 /// resolved again.
 #[async_trait]
 pub trait Host: Journals {
-    /// Whoever has asked for the launch.
+    /// Whose the launch's work will be.
     fn owner(&self) -> Person;
+
+    /// Whoever has asked for the launch: its owner, or an admin who has that owner's leave.
+    fn requester(&self) -> String {
+        self.owner().to_string()
+    }
 
     fn blobs(&self) -> Blobs;
 

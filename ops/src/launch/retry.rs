@@ -21,7 +21,7 @@ impl Resolver<'_> {
     pub(super) async fn retry(&self, earlier: &Run, launch: &RetryLaunch) -> Result<Work> {
         let request = &launch.retry;
         retry::check_retryable(earlier, request, false)?;
-        let by = self.host.owner().to_string();
+        let by = self.host.requester();
         let new = retry::draft(self.host, earlier, request, false, &by, &self.notices).await?;
         let progress = new.checkpoint.as_ref().and_then(|checkpoint| checkpoint.progress.as_ref());
         if progress.is_none_or(|progress| {

@@ -180,7 +180,10 @@ async fn launch(
     request: &RetryRequest,
 ) -> Result<Started> {
     let (mut checkout, mut own) = (None, OwnFiles::default());
-    if earlier.metadata.reference.is_some() {
+    if fleet.acts_for_owner_of(earlier).await? {
+        let owner = earlier.metadata.owner();
+        backend.notices().progress(format!("by leave of {owner}, the retry is theirs"));
+    } else if earlier.metadata.reference.is_some() {
         own = fleet.own_files(&[]).await?;
     } else if let Some(there) =
         backend.in_project_at(earlier.metadata.repository.as_ref(), &earlier.prefix).await?

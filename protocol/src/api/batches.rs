@@ -1,5 +1,6 @@
 //! Batches: many runs, started and controlled as one.
 
+use std::collections::BTreeSet;
 use std::num::NonZeroU32;
 
 use hexfleet_kernel::delivery::{ChecksState, Delivered};
@@ -247,6 +248,19 @@ pub struct TaskPage {
 }
 
 impl Workload {
+    /// All that its tasks touch, and those that it has left out.
+    pub fn repositories(&self) -> BTreeSet<String> {
+        let of_template = |new: &NewRun| {
+            new.plan
+                .repositories()
+                .into_iter()
+                .chain(new.metadata.repositories().cloned())
+                .collect::<Vec<_>>()
+        };
+        let left_out = self.left_out.iter().map(|task| task.repository.clone());
+        self.templates.iter().flat_map(of_template).chain(left_out).collect()
+    }
+
     pub fn plans(&self) -> impl Iterator<Item = &Plan> {
         self.templates.iter().map(|template| &template.plan)
     }

@@ -1,5 +1,7 @@
 //! Requests and answers of the HTTP API. A coordinator describes its routes at `/v1/openapi.json`.
 
+pub mod access;
+pub mod audit;
 pub mod batches;
 pub mod issues;
 pub mod launches;
@@ -7,6 +9,7 @@ pub mod people;
 pub mod pool;
 mod priority;
 pub mod retries;
+pub mod sign_in;
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
@@ -155,6 +158,8 @@ impl NewRun {
                 .iter_mut()
                 .for_each(|checkpoint| Arc::make_mut(checkpoint).rename_branch(&branch));
         }
+        // Its children inherit these, and their plans may not name them.
+        let metadata = metadata.completed_by(&plan);
         RunSpec {
             id,
             alias,
@@ -288,7 +293,11 @@ pub struct SnapshotQuery {
 /// What recent runs of one repository began from, latest first.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SnapshotList {
+    /// The caller's own, and those that runners have cloned.
     pub snapshots: Vec<Files>,
+    /// From other people's checkouts. These may hold unpushed commits, which must not be built on.
+    #[serde(default)]
+    pub others: Vec<Files>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -1,9 +1,9 @@
 //! People's tokens and secrets.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use hexfleet_kernel::{Person, SecretName, Timestamp};
+use hexfleet_kernel::{Group, Person, SecretName, Timestamp, TokenName};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -18,7 +18,7 @@ pub const MIN_SECRET_BYTES: usize = 6;
 )]
 #[serde(rename_all = "snake_case")]
 pub enum Rank {
-    /// Reads everything but secrets.
+    /// Reads all that no access rule hides, but no secrets.
     Viewer,
     /// Starts runs, and controls their own.
     Member,
@@ -52,6 +52,25 @@ pub struct NewToken {
     pub lifetime_ms: Option<u64>,
     /// A request that repeats an earlier id replaces the token that the earlier one made.
     pub request: Option<Uuid>,
+    /// Tells the person's tokens apart. It is `default` if it is absent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub token_name: Option<TokenName>,
+    /// It is a program's, and no person's. Such an account cannot sign in, or make tokens.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub service: bool,
+    /// Replaces the groups that admins have put the person in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub groups: Option<BTreeSet<Group>>,
+}
+
+/// One more token for the caller. It gets no higher role and no longer life than the caller's login has.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct NewOwnToken {
+    pub token_name: TokenName,
+    pub role: Rank,
+    pub lifetime_ms: Option<u64>,
+    /// A request that repeats an earlier id replaces the token that the earlier one made.
+    pub request: Option<Uuid>,
 }
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -69,6 +88,14 @@ pub struct TokenView {
     pub state: TokenState,
     pub created_at_ms: Timestamp,
     pub created_by: String,
+    #[serde(default)]
+    pub token_name: TokenName,
+    /// Its owner is a service account.
+    #[serde(default)]
+    pub service: bool,
+    /// Those of its owner.
+    #[serde(default)]
+    pub groups: BTreeSet<Group>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -79,16 +106,25 @@ pub enum TokenState {
     Revoked,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct TokenList {
     pub tokens: Vec<TokenView>,
+    /// The board's sessions that are open.
+    #[serde(default)]
+    pub sessions: Vec<TokenView>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Revocation {
     /// Also removes the person's secrets.
     pub secrets: bool,
+    /// Only this token or session. Otherwise all of the person's end.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token_name: Option<TokenName>,
+    /// Lets the next single sign-on under the person's name become that person.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub unlink: bool,
 }
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

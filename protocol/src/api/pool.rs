@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU16;
 
 use hexfleet_kernel::spend::{Cap, CapSetting};
-use hexfleet_kernel::{NodeId, Person, RunnerName, Timestamp};
+use hexfleet_kernel::{Credential, NodeId, Person, RunnerName, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::limits::Limits;
+use crate::limits::{CredentialLimit, Limits};
 use crate::usage::Spent;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -17,6 +17,9 @@ pub struct RunnerList {
     /// Whether `pool pause` holds all new attempts back.
     #[serde(default)]
     pub paused: bool,
+    /// The credentials that an admin has limited.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub credential_limits: BTreeMap<Credential, CredentialLimit>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

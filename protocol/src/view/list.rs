@@ -1,6 +1,7 @@
 //! Lists of runs, and finding one by name.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use hexfleet_kernel::delivery::{Story, StoryRow, StoryState};
 use hexfleet_kernel::run::{Disposition, Passage};
@@ -38,6 +39,9 @@ pub struct RunRow {
     pub parent: Option<String>,
     #[serde(default)]
     pub repository: Option<String>,
+    /// The others that it touches, such as submodules.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub other_repositories: BTreeSet<String>,
     /// The stories that it drives.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stories: Vec<StoryRow>,
@@ -144,6 +148,7 @@ impl RunRow {
             batch: run.spec().metadata.batch.map(|position| position.id),
             parent: super::parent_of(run),
             repository: run.spec().metadata.repository.clone(),
+            other_repositories: run.spec().metadata.completed_by(run.plan()).other_repositories,
             stories: run.stories(),
             standing: Standing::of_run(run, driving),
             title: run.plan().title(),

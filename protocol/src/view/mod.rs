@@ -1,9 +1,11 @@
 //! Runs as users see them. These are the JSON of `status` and `runs`, and of the HTTP API.
 
 mod attempt;
+mod catalogue;
 mod list;
 mod overview;
 pub mod remedy;
+mod scope;
 
 use std::collections::BTreeMap;
 
@@ -24,8 +26,10 @@ use serde::{Deserialize, Serialize};
 use crate::record::Record;
 
 pub use attempt::AttemptDetail;
+pub use catalogue::Catalogue;
 pub use list::{LookupError, PAGE_SIZE, RunPage, RunRow, RunState, cause_in_brief};
-pub use overview::{Catalogue, Overview, OverviewQuery, Shelf, Standing, Tally};
+pub use overview::{Overview, OverviewQuery, Shelf, Standing, Tally};
+pub use scope::{Scope, ScopeId, Scopes, Visible};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct RunView {
@@ -142,6 +146,9 @@ pub struct RunView {
     /// The runs that go on from it.
     #[serde(default)]
     pub retried_as: Vec<String>,
+    /// Its owner lets admins retry or revise it in the owner's name.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub delegated: bool,
     #[serde(default)]
     pub waivers: Vec<Waiver>,
     /// The confirmed findings whose checks must pass.
@@ -380,6 +387,7 @@ impl RunView {
                 .filter(|(relation, _)| *relation != Relation::FollowUp)
                 .map(|(_, earlier)| earlier.alias.to_string()),
             retried_as: Vec::new(),
+            delegated: false,
             waivers: run.plan().waivers.clone(),
             counterexamples: run
                 .counterexamples()

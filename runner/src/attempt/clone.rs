@@ -5,7 +5,7 @@ use std::time::Instant;
 use hexfleet_forge::GitRoute;
 use hexfleet_kernel::attempt::End;
 use hexfleet_kernel::delivery::Remote;
-use hexfleet_snapshot::{Checkout, Error};
+use hexfleet_snapshot::{Checkout, CloneRules, Error};
 
 use super::{Attempt, Early, trouble};
 
@@ -16,16 +16,13 @@ impl Attempt<'_> {
         let blobs = self.site.blobs().ok_or(Error::NoSnapshot).map_err(failed)?;
         let GitRoute { remote, logins, rewrites, .. } =
             self.git_route(std::slice::from_ref(remote)).await?;
+        let rules = CloneRules { limits: &host.limits, clearance: &self.intent.clearance };
         let clone = async {
-            let checkout = Checkout::clone_from(
-                &remote,
-                logins.as_deref(),
-                &rewrites,
-                &host.limits,
-                self.scratch,
-            )
-            .await?;
+            let (checkout, repositories) =
+                Checkout::clone_from(&remote, logins.as_deref(), &rewrites, rules, self.scratch)
+                    .await?;
             Ok((
+                repositories,
                 checkout.snapshot(None, &[], &[], blobs).await?,
                 checkout.store_settings(blobs).await?,
                 checkout.commit_source().await?,
@@ -33,17 +30,34 @@ impl Attempt<'_> {
         };
         let cloned = tokio::select! {
             end = self.stop.given() => Err(end),
-            cloned = tokio::time::timeout(self.intent.bound, clone) => {
-                cloned.map_or(Err(End::TimedOut), |cloned| cloned.map_err(failed))
-            }
+            cloned = tokio::time::timeout(self.intent.bound, clone) => cloned.or(Err(End::TimedOut)),
         };
         self.outcome.ran = started.elapsed();
-        let (taken, settings, source) = cloned?;
+        let (repositories, taken, settings, source) =
+            cloned?.map_err(|error| self.failed_at_origin(error))?;
+        self.outcome.repositories = repositories.into_iter().collect();
         self.outcome.commit_source = Some(source);
         self.outcome.files = Some(taken.files);
         self.outcome.notes = taken.warnings;
         self.outcome.settings = settings;
         Ok(())
+    }
+
+    /// As [`failed`], and it says what access rules have to do with it.
+    pub(super) fn failed_at_origin(&mut self, error: Error) -> End {
+        if let Error::Barred(repository) = &error {
+            self.outcome.barred_from = Some(repository.clone());
+        }
+        match failed(error) {
+            End::Failed { reason }
+                if !self.intent.clearance.is_unlimited()
+                    && reason.contains("returned error: 30") =>
+            {
+                let why = "That is a redirect, which is not followed under access rules; give the URL that it leads to, with its `.git`";
+                End::Failed { reason: format!("{reason}. {why}") }
+            }
+            end => end,
+        }
     }
 }
 

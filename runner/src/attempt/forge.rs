@@ -49,6 +49,7 @@ impl Attempt<'_> {
         let started = Instant::now();
         let Self { stop, intent, .. } = *self;
         let work = async {
+            self.check_cleared(task).await?;
             match task {
                 ForgeTask::CheckAccess { delivery, secrets } => {
                     self.check_access(delivery, secrets).await
@@ -93,6 +94,35 @@ impl Attempt<'_> {
         }
     }
 
+    /// A rule may have been set since the run began. A look at an earlier push is still taken, since
+    /// the run must know whether that landed.
+    async fn check_cleared(&mut self, task: &ForgeTask) -> Result<(), Early> {
+        let urls = match task {
+            ForgeTask::Confirm(..) => Vec::new(),
+            ForgeTask::Commit(spec) | ForgeTask::Publish(spec, _) => spec.delivery.urls(),
+            ForgeTask::CheckAccess { delivery, .. } | ForgeTask::CatchUp { delivery, .. } => {
+                delivery.urls()
+            }
+            ForgeTask::ReportBlocked { remote, .. } | ForgeTask::Comment { remote, .. } => {
+                vec![remote.clone()]
+            }
+        };
+        let logins = Logins { clearance: self.intent.clearance.clone(), ..Logins::default() };
+        for url in urls {
+            let checked = logins.check_cleared(&url, self.scratch).await;
+            checked.map_err(|error| self.failed_at_origin(error))?;
+        }
+        Ok(())
+    }
+
+    fn logins<'a>(&'a self, route: &'a GitRoute) -> Logins<'a> {
+        Logins {
+            stored: route.logins.as_deref(),
+            frozen: self.host.git_login.as_ref(),
+            clearance: self.intent.clearance.clone(),
+        }
+    }
+
     async fn comment(&self, at: &Remote, issue: u64, mark: &str, body: &str) -> Result<(), Early> {
         let forge = self.host.keyring.connect(std::slice::from_ref(at)).map_err(refused)?;
         forge.comment_once(Page::Issue(issue), mark, body).await.map_err(refused)
@@ -112,8 +142,7 @@ impl Attempt<'_> {
         }
         fs_err::create_dir_all(self.scratch).map_err(trouble)?;
         let route = self.git_route(&urls).await?;
-        let logins =
-            Logins { stored: route.logins.as_deref(), frozen: self.host.git_login.as_ref() };
+        let logins = self.logins(&route);
         let pushing = hexfleet_snapshot::try_push(&route.remote, &logins, self.scratch)
             .await
             .map_err(failed)?;
@@ -190,8 +219,7 @@ impl Attempt<'_> {
     pub(super) async fn repo(&self, delivery: &Delivery) -> Result<DeliveryRepo, Early> {
         let route = self.git_route(&self.urls_of(delivery)).await?;
         let (files, blobs) = self.snapshot()?;
-        let logins =
-            Logins { stored: route.logins.as_deref(), frozen: self.host.git_login.as_ref() };
+        let logins = self.logins(&route);
         DeliveryRepo::open(files, &route.remote, logins, blobs, self.scratch).await.map_err(of_git)
     }
 

@@ -10,6 +10,7 @@ mod template;
 use std::path::{Path, PathBuf};
 
 use hexfleet_kernel::GitId;
+use hexfleet_kernel::access::Clearance;
 use hexfleet_kernel::delivery::{Delivered, Remote};
 use hexfleet_kernel::files::Files;
 use hexfleet_protocol::blobs::Blobs;
@@ -20,6 +21,7 @@ use crate::clone::towards;
 use crate::folders::lock;
 use crate::git::{Git, failure};
 use crate::origin::{behind_ssh_alias, fetch_branch, fetch_ref};
+use crate::reach::{cleared_names, within};
 use crate::state::State;
 use crate::{Checkout, Error, FrozenLogin, PackCache, Result, Workspace};
 
@@ -41,9 +43,21 @@ pub struct Logins<'a> {
     pub stored: Option<&'a str>,
     /// Absent where this machine's own git config applies, as on a runner.
     pub frozen: Option<&'a FrozenLogin>,
+    /// Where access rules let them be used.
+    pub clearance: Clearance,
 }
 
 impl Logins<'_> {
+    /// Fails if an access rule bars the repository that git would reach for `remote`.
+    pub async fn check_cleared(&self, remote: &Remote, scratch: &Path) -> Result<()> {
+        if !self.clearance.is_unlimited() {
+            fs_err::create_dir_all(scratch)?;
+            let git = self.git(remote, scratch, scratch)?;
+            cleared_names(&git, scratch, remote.url(), &self.clearance).await?;
+        }
+        Ok(())
+    }
+
     /// As [`DeliveryRepo::behind_ssh_alias`], with no files at hand.
     pub async fn behind_ssh_alias(
         &self,
@@ -57,7 +71,7 @@ impl Logins<'_> {
     /// git for talking to `remote`. Without a frozen login, it runs in `folder`.
     fn git(&self, remote: &Remote, folder: &Path, scratch: &Path) -> Result<Git> {
         let Some(frozen) = self.frozen else {
-            return towards(remote, self.stored, folder, scratch);
+            return Ok(within(towards(remote, self.stored, folder, scratch)?, &self.clearance));
         };
         Ok(towards(remote, self.stored, &frozen.folder, scratch)?.only_obeying(&frozen.config))
     }

@@ -2,6 +2,7 @@
 //!
 //! A missed target is printed and fails nothing, since a busy machine can miss any of them.
 
+mod access;
 mod attempts;
 mod dispatch;
 mod files;

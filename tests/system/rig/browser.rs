@@ -153,6 +153,17 @@ impl Browser {
         self
     }
 
+    /// For the page that is open.
+    pub(crate) fn add_cookie(&self, name: &str, value: &str) {
+        self.post("/cookie", &json!({ "cookie": { "name": name, "value": value } }));
+    }
+
+    /// Signs out of every site.
+    pub(crate) fn forget_cookies(&self) -> &Self {
+        self.devtools("Network.clearBrowserCookies", &json!({}));
+        self
+    }
+
     pub(crate) fn confirm(&self) -> &Self {
         self.post("/alert/accept", &json!({}));
         self

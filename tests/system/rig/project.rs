@@ -174,6 +174,13 @@ impl Project {
         self.hexfleet(args).exits(2).stderr()
     }
 
+    /// Runs a verb that prints a line of JSON for each item.
+    #[track_caller]
+    pub(crate) fn lines(&self, args: &[&str]) -> Value {
+        let printed = self.hexfleet(args).exits(0).stdout();
+        printed.lines().map(|line| line.parse::<Value>().unwrap()).collect()
+    }
+
     /// Starts `g` for each of `prompts`, and returns the batch's id.
     #[track_caller]
     pub(crate) fn detach_batch(&self, prompts: &[impl AsRef<str>], flags: &[&str]) -> String {

@@ -86,7 +86,7 @@ async function read(response) {
 /** @param {Response} response @param {Document} page */
 function complaint(response, page) {
   if (
-    response.status === 401 && location.pathname !== "/sign-in" &&
+    response.status === 401 && !location.pathname.endsWith("/sign-in") &&
     !document.querySelector("[name=token]")
   ) {
     return "You are signed out. Sign in again in another tab, and this page will carry on.";

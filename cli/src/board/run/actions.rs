@@ -15,13 +15,14 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::{Shown, leave_going};
+use crate::board::address::link;
 use crate::board::problem::{Answer, Form, Problem};
 use crate::board::session::Visitor;
 use crate::board::start::check_has_runners;
 use crate::board::widgets::{complaint, run_link};
 
 fn target(view: &RunView) -> String {
-    format!("/runs/{}/act", view.run_id)
+    link(&format!("/runs/{}/act", view.run_id))
 }
 
 /// Tells one question from the next.
@@ -70,6 +71,7 @@ pub(super) fn controls(visitor: &Visitor, shown: &Shown) -> Markup {
                 summary.button { (name) }
                 form.card.padded method="post" action=(target(view)) {
                     label { (asks) textarea id=(format!("{verb}-text")) name="text" rows="3" required[verb != "retry"] {} }
+                    @if verb != "steer" && !visitor.owns(&owner) { p.hint { (whose_it_will_be(visitor, view)) } }
                     (complaint())
                     button.primary name="verb" value=(verb) { "Send" }
                 }
@@ -88,15 +90,33 @@ pub(super) fn controls(visitor: &Visitor, shown: &Shown) -> Markup {
                 }
                 (with_text("steer", "Steer", "What should its next agent know?"))
             }
-        // A follow-up runs the plan with its starter's secrets, so it is not for an admin to start.
-        } @else if visitor.owns(&owner) && revise::check_revisable(shown.run()).is_ok() {
+        } @else if visitor.may_start() && revise::check_revisable(shown.run()).is_ok() {
             div.controls {
                 @if !view.next.is_empty() && view.retried_as.is_empty() {
                     (with_text("retry", "Retry", "A new run goes on from where this stopped. Add an answer or guidance, if you have any."))
                 }
                 (with_text("revise", "Revise", "What should change? A new run takes it from here."))
+                @if visitor.fleet().is_some() && visitor.owns(&owner) {
+                    form.actions method="post" action=(target(view)) {
+                        @if view.delegated { button name="verb" value="undelegate" { "Take back the admins' leave" } }
+                        @else { button name="verb" value="delegate" data-confirm="Let admins retry or revise this run in your name, with your secrets and budget?" { "Give admins leave" } }
+                        (complaint())
+                    }
+                }
             }
         }
+    }
+}
+
+/// For a retry or a follow-up of someone else's run.
+fn whose_it_will_be(visitor: &Visitor, view: &RunView) -> String {
+    let owner = view.metadata.owner();
+    if view.delegated && visitor.is_admin() {
+        format!("{owner} has given leave, so the new run is theirs, with their secrets and budget.")
+    } else {
+        format!(
+            "The new run is yours. The graph and the files of {owner} will run with your secrets and budget."
+        )
     }
 }
 
@@ -122,6 +142,8 @@ pub(in crate::board) enum Action {
     Pause,
     Resume,
     Cancel,
+    Delegate,
+    Undelegate,
 }
 
 pub(in crate::board) async fn act(
@@ -142,18 +164,20 @@ pub(in crate::board) async fn act(
         Action::Steer { text } => Command::Steer { text, now: false },
         Action::Pause => Command::Pause,
         Action::Cancel => Command::Cancel,
+        Action::Delegate | Action::Undelegate => {
+            let is_given = matches!(action, Action::Delegate);
+            backend.fleet()?.client.delegate(run, is_given).await?;
+            return Ok(Redirect::to(&link(&format!("/runs/{run}"))));
+        }
         Action::Resume => return leave_going(backend.resume(run, None, None).await?),
         Action::Retry { text } => return leave_going(retry(&visitor, &view, text).await?),
         Action::Revise { text } => return leave_going(revise(&visitor, &view, text).await?),
     };
     control::command(backend, run, command).await?;
-    Ok(Redirect::to(&format!("/runs/{run}")))
+    Ok(Redirect::to(&link(&format!("/runs/{run}"))))
 }
 
 async fn revise(visitor: &Visitor, earlier: &RunView, note: String) -> Answer<Started> {
-    if !visitor.owns(&earlier.metadata.owner()) {
-        return Err(Problem::refused("only its owner can revise it here"));
-    }
     if let Some(fleet) = visitor.fleet()
         && earlier.delivered.is_some()
     {
@@ -166,9 +190,6 @@ async fn revise(visitor: &Visitor, earlier: &RunView, note: String) -> Answer<St
 }
 
 async fn retry(visitor: &Visitor, earlier: &RunView, note: String) -> Answer<Started> {
-    if !visitor.owns(&earlier.metadata.owner()) {
-        return Err(Problem::refused("only its owner can retry it here"));
-    }
     if let Some(fleet) = visitor.fleet()
         && earlier.metadata.reference.is_some()
     {

@@ -25,6 +25,7 @@ use super::page::{Page, Section};
 use super::problem::{Answer, Problem};
 use super::session::Visitor;
 use super::widgets::{run_badge, run_link, when};
+use crate::board::address::link;
 use crate::render::spend;
 
 /// A run as the API gives it: its view, and its journal for all that the view leaves out.
@@ -50,7 +51,7 @@ impl Shown {
     }
 
     fn url(&self, rest: &str) -> String {
-        format!("/runs/{}{rest}", self.view.run_id)
+        link(&format!("/runs/{}{rest}", self.view.run_id))
     }
 
     /// `tab` is the rest of this page's URL.
@@ -74,7 +75,7 @@ impl Shown {
                     span { "started " (when(view.created_at_ms)) }
                     @if let Some(spent) = spend(&view.usage.total) { span { (spent) } }
                     @if let Some(parent) = &view.parent { span { "child of " (run_link(parent)) } }
-                    @if let Some(position) = view.metadata.batch { span { a href=(format!("/batches/{}", position.id)) { "its batch" } } }
+                    @if let Some(position) = view.metadata.batch { span { a href=(link(&format!("/batches/{}", position.id))) { "its batch" } } }
                     @if let Some(url) = trace { span { a href=(url.replace("{trace_id}", &view.trace_id)) { "trace" } } }
                 }
             }
@@ -92,5 +93,5 @@ fn tabs(label: &str, tabs: &[(&str, String)], here: &str) -> Markup {
 /// A local run gets a process of its own, so that it outlasts the board.
 pub(super) fn leave_going(Started { view, driver, .. }: Started) -> Answer<Redirect> {
     driver.map(|driver| driver.detach()).transpose()?;
-    Ok(Redirect::to(&format!("/runs/{}", view.run_id)))
+    Ok(Redirect::to(&link(&format!("/runs/{}", view.run_id))))
 }

@@ -10,6 +10,7 @@ use hexfleet_protocol::view::RunView;
 use maud::{Markup, html};
 
 use super::{Shown, actions, drawing, question, timeline};
+use crate::board::address::link;
 use crate::board::problem::Answer;
 use crate::board::session::Visitor;
 use crate::board::widgets::{self, Tone, badge, sentence, verbatim};
@@ -84,7 +85,7 @@ fn family(members: &[Member]) -> Markup {
                     (badge(tone(member.state), member.state.name()))
                     div {
                         @match &member.run_id {
-                            Some(run) => a href=(format!("/runs/{run}")) { (member.unit) },
+                            Some(run) => a href=(link(&format!("/runs/{run}"))) { (member.unit) },
                             None => (member.unit),
                         }
                         " "

@@ -13,7 +13,7 @@ const PASSWORD: &str = "dummy-password";
 const ROLES: [(&str, &str); 3] = [("bot", "write"), ("colleague", "write"), ("outsider", "read")];
 
 /// The real Gitea, on SQLite. The rig works it through its API, as people and CI would.
-pub(super) struct Gitea {
+pub(crate) struct Gitea {
     _process: Process,
     host: String,
     tokens: BTreeMap<&'static str, String>,
@@ -30,7 +30,7 @@ struct Runner {
 }
 
 /// What is off here is so because it slows the start: keys to make, indexes and queues on disk.
-fn config(dir: &Path, host: &str) -> String {
+fn config(dir: &Path, host: &str, oauth2: &str) -> String {
     let (dir, (_, port)) = (dir.display(), host.split_once(':').unwrap());
     format!(
         "I_AM_BEING_UNSAFE_RUNNING_AS_ROOT = true
@@ -50,8 +50,7 @@ fn config(dir: &Path, host: &str) -> String {
          INSTALL_LOCK = true
          PASSWORD_HASH_ALGO = pbkdf2_v1
          [oauth2]
-         ENABLED = false
-         JWT_SIGNING_ALGORITHM = HS256
+         {oauth2}
          [queue]
          TYPE = channel
          [indexer]
@@ -64,10 +63,45 @@ fn config(dir: &Path, host: &str) -> String {
 }
 
 impl Gitea {
+    pub(crate) const PASSWORD: &str = PASSWORD;
+
     pub(super) fn start() -> Self {
+        Self::with("ENABLED = false\nJWT_SIGNING_ALGORITHM = HS256")
+    }
+
+    /// As an OpenID Connect provider. `owner` is in the group `team:owners`, `colleague` is in
+    /// `team:devs`, and `outsider` is in none.
+    pub(crate) fn as_identity_provider() -> Self {
+        let gitea = Self::with("JWT_SIGNING_ALGORITHM = RS256");
+        let devs = json!({ "name": "devs", "permission": "read", "units": ["repo.code"] });
+        gitea.call("owner", Method::POST, "orgs/team/teams", devs);
+        gitea.set_in_devs("colleague", true);
+        gitea
+    }
+
+    pub(crate) fn set_in_devs(&self, user: &str, is_in: bool) {
+        let teams = self.items("orgs/team/teams");
+        let devs = &teams.iter().find(|team| team["name"] == "devs").unwrap()["id"];
+        let method = if is_in { Method::PUT } else { Method::DELETE };
+        self.call("owner", method, &format!("teams/{devs}/members/{user}"), Value::Null);
+    }
+
+    pub(crate) fn url(&self) -> String {
+        format!("http://{}", self.host)
+    }
+
+    /// Returns the new client's id and secret.
+    pub(crate) fn register_client(&self, redirect: &str) -> [String; 2] {
+        let client =
+            json!({ "name": "hexfleet", "redirect_uris": [redirect], "confidential_client": true });
+        let made = self.call("owner", Method::POST, "user/applications/oauth2", client);
+        ["client_id", "client_secret"].map(|field| text(&made[field]).to_owned())
+    }
+
+    fn with(oauth2: &str) -> Self {
         let (dir, host) = (tempfile::tempdir().unwrap(), closed_port());
         let file = dir.path().join("app.ini");
-        fs_err::write(&file, config(dir.path(), &host)).unwrap();
+        fs_err::write(&file, config(dir.path(), &host, oauth2)).unwrap();
         let gitea = |args: &str| {
             let mut command = isolated(programs().join("gitea"), dir.path());
             Process::start(command.arg("--config").arg(&file).args(args.split_whitespace()))

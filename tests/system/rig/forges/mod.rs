@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use self::gitea::Gitea;
+pub(crate) use self::gitea::Gitea;
 pub(crate) use self::mock::Mock;
 use super::{block_on, http, isolated};
 
