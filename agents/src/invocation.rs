@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use hexfleet_kernel::attempt::{AgentWork, Conversation};
+use hexfleet_kernel::config::Provider;
 
 use crate::{Given, Input, Peer, Session, Zone};
 
@@ -17,6 +18,9 @@ pub struct Turn<'a> {
     pub confined: bool,
     /// What the process will find in its environment, of the variables that descriptors care about.
     pub env: &'a BTreeMap<String, String>,
+    /// The base URL of each provider that the process reaches through its runner's gateway.
+    pub gateway: BTreeMap<Provider, String>,
+    pub is_network_closed: bool,
     pub result_file: &'a str,
     /// The project's folder, as the process sees it.
     pub folder: &'a Path,
@@ -51,6 +55,11 @@ impl Turn<'_> {
         let guard =
             if self.prompt.trim_start().starts_with('/') { "Your instructions:\n\n" } else { "" };
         format!("{guard}{}", self.prompt)
+    }
+
+    /// Whether the gateway would refuse a request that offers the provider's own web search.
+    pub(crate) fn lacks_web_search(&self) -> bool {
+        self.is_network_closed && !self.gateway.is_empty()
     }
 
     pub(crate) fn zone(&self) -> Zone {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use hexfleet_kernel::spend::{Tokens, Usage};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     Descriptor, Events, Given, Invocation, ModelList, Records, Refusal, Summary, Turn, count,
@@ -32,6 +32,15 @@ fn invocation(turn: &Turn<'_>) -> Result<Invocation, String> {
         .option("--session", turn.resume());
     if turn.confined {
         call.set("OPENCODE_DISABLE_AUTOUPDATE", "1");
+    }
+    if !turn.gateway.is_empty() {
+        // opencode wants the version in each provider's base URL.
+        let mut config = json!({});
+        for (provider, url) in &turn.gateway {
+            let url = format!("{}/v1", url.trim_end_matches("/v1"));
+            config["provider"][provider.name()]["options"]["baseURL"] = url.into();
+        }
+        call.set("OPENCODE_CONFIG_CONTENT", &config.to_string());
     }
     Ok(call)
 }

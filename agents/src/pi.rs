@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use hexfleet_kernel::spend::{Tokens, Usage};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     Descriptor, Events, Given, Invocation, Records, Refusal, Summary, Turn, count, items,
@@ -20,8 +20,23 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
     ..Descriptor::new(invocation, read)
 };
 
+/// pi takes a base URL only from this file, and the gateway's port is known only once the sandbox
+/// is open. A file that a harness has brought is left as it is.
+const WITH_MODELS_FILE: &str = r#"file=~/.pi/agent/models.json
+[ -e "$file" ] || { mkdir -p "${file%/*}" && printf %s "$HEX_PI_MODELS" > "$file"; } && exec "$@""#;
+
 fn invocation(turn: &Turn<'_>) -> Result<Invocation, String> {
     let mut call = Invocation::prompting(turn);
+    if !turn.gateway.is_empty() {
+        if !turn.confined {
+            return Err("pi can use a runner's --provider only in a container; use --executor docker, or --secret".to_owned());
+        }
+        let mut config = json!({});
+        for (provider, url) in &turn.gateway {
+            config["providers"][provider.name()]["baseUrl"] = url.as_str().into();
+        }
+        call.args(["sh", "-c", WITH_MODELS_FILE, "sh"]).set("HEX_PI_MODELS", &config.to_string());
+    }
     call.args(["pi", "-p", "--mode", "json"]);
     let options = [
         ("--model", turn.work.worker.model.as_deref()),

@@ -25,6 +25,8 @@ pub(super) fn turn<'a>(
         conversation: None,
         confined: true,
         env,
+        gateway: BTreeMap::new(),
+        is_network_closed: false,
         result_file: "/result",
         folder: "/workspace".as_ref(),
         users_project: None,

@@ -9,14 +9,18 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use hexfleet_engine::{self as engine, Safeguard};
 use hexfleet_kernel::{Incarnation, Input, RunId};
-use hexfleet_protocol::dispatch::{Assignment, AttemptRef, Orders, POLL_HOLD, Poll, Steer, Topic};
+use hexfleet_protocol::dispatch::{
+    Assignment, AttemptRef, Orders, POLL_HOLD, Poll, Steer, Terms, Topic,
+};
 use hexfleet_protocol::journal::Actor;
+use hexfleet_protocol::models::AllowedModels;
 use hexfleet_protocol::{to_json, to_raw_json};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior};
 
 use crate::Shared;
+use crate::allowances::Allowances;
 use crate::intake::read_request;
 use crate::scheduler::Due;
 use crate::store::{StoreError, Subscription};
@@ -39,6 +43,7 @@ pub(crate) struct Dispatcher {
     parked: HashMap<Incarnation, (String, Instant)>,
     acting: JoinSet<RunId>,
     tending: JoinSet<RunId>,
+    allowances: Allowances,
 }
 
 impl Dispatcher {
@@ -62,6 +67,7 @@ impl Dispatcher {
             parked: HashMap::new(),
             acting: JoinSet::new(),
             tending: JoinSet::new(),
+            allowances: Allowances::default(),
         })
     }
 
@@ -86,6 +92,7 @@ impl Dispatcher {
                 Some(tended) = self.tending.join_next() => {
                     self.shared.runs.index().handle_tended(tended.expect("journaling does not panic"));
                 }
+                Some(()) = self.allowances.granted() => {}
                 Some(message) = self.polls.next() => self.handle_poll(&message),
                 Some(run) = self.changes.recv() => self.refresh(run),
             }
@@ -102,6 +109,7 @@ impl Dispatcher {
             if leads {
                 self.act();
                 self.tend();
+                self.allowances.grant_next(&self.shared);
                 self.answer_polls(has_ticked).await;
             } else if has_ticked {
                 self.parked.retain(|_, (_, since)| since.elapsed() < POLL_HOLD);
@@ -126,8 +134,15 @@ impl Dispatcher {
     fn handle_poll(&mut self, message: &Message) {
         let Some((poll, sender, reply)) = read_request::<Poll>(message) else { return };
         let runner = poll.offer.incarnation;
-        if self.shared.scheduler.lock().handle_poll(poll, sender) {
-            self.parked.insert(runner, (reply, Instant::now()));
+        let mut scheduler = self.shared.scheduler.lock();
+        if !scheduler.handle_poll(poll, sender) {
+            return;
+        }
+        self.parked.insert(runner, (reply, Instant::now()));
+        for (id, draw) in scheduler.behind_gateway(runner) {
+            if let Some(draw) = draw.filter(|_| self.was_leader) {
+                self.allowances.handle_draw(id, draw);
+            }
         }
     }
 
@@ -191,13 +206,20 @@ impl Dispatcher {
         for runner in runners {
             let Some((reply, since)) = self.parked.remove(&runner) else { continue };
             let is_due = is_due(&since);
-            let due = self.shared.scheduler.lock().poll_orders(runner, is_due);
+            let (terms, answers_a_draw) = self.terms_for(runner);
+            let due = self.shared.scheduler.lock().poll_orders(runner, is_due || answers_a_draw);
             match due {
                 Some(Due { start, stop, discard, forget, steer }) => {
                     let steer =
                         steer.and_then(|(id, number)| self.steer(id, number)).into_iter().collect();
                     let start = start.into_iter().filter_map(|id| self.assignment(id)).collect();
-                    let orders = to_json(&Orders { start, stop, discard, forget, steer });
+                    let models = if terms.is_empty() {
+                        AllowedModels::default()
+                    } else {
+                        self.shared.pool.settings().models.clone()
+                    };
+                    let orders =
+                        to_json(&Orders { start, stop, discard, forget, steer, terms, models });
                     // If this is lost, the runner polls again.
                     self.shared.store.broker.send(reply, orders.into()).await;
                 }
@@ -205,6 +227,20 @@ impl Dispatcher {
                 None => drop(self.parked.insert(runner, (reply, since))),
             }
         }
+    }
+
+    /// The terms of the attempts behind the runner's gateway, and whether any answers a draw.
+    fn terms_for(&self, runner: Incarnation) -> (Vec<(AttemptRef, Terms)>, bool) {
+        let attempts = self.shared.scheduler.lock().behind_gateway(runner);
+        let (mut all, mut answers_a_draw) = (Vec::new(), false);
+        for (id, draw) in attempts {
+            let Some(terms) = self.allowances.terms(&self.shared, id, draw.as_ref()) else {
+                continue;
+            };
+            answers_a_draw |= draw.is_some_and(|draw| terms.answer(&draw));
+            all.push((id, terms));
+        }
+        (all, answers_a_draw)
     }
 
     fn steer(&self, id: AttemptRef, number: usize) -> Option<Steer> {

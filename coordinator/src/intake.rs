@@ -124,6 +124,9 @@ async fn store_report(
     };
     if matches!(outcome.end, End::Abandoned { .. }) && outcome.usage.is_empty() {
         outcome.usage = shared.store.last_usage(id).await;
+        if let Some(open) = record.run().open_attempt() {
+            outcome.usage = open.usage_at_worst(outcome.usage);
+        }
     }
     let known: Vec<_> = record.run().files().into_iter().flat_map(|files| files.blobs()).collect();
     let new = outcome.blobs().filter(|id| !known.contains(id)).collect();

@@ -3,6 +3,7 @@
 //! Every replica follows the journal and may append to it, since compare-and-set keeps each run
 //! consistent. Only the leader assigns attempts and acts on timers.
 
+mod allowances;
 mod batches;
 mod dispatcher;
 mod follower;

@@ -17,6 +17,7 @@ use crate::http::Throttle;
 use crate::launches::{self, Launches};
 use crate::leader::Leadership;
 use crate::pool::{Pool, Vault};
+use crate::runs::drawn::Payer;
 use crate::runs::{self, RunError, Runs};
 use crate::scheduler::{Demand, Gates, Scheduler};
 use crate::store::{Store, StoreError};
@@ -95,8 +96,12 @@ impl Shared {
         people.extend(run.map(|run| run.spec().metadata.owner()));
         batches.extend(run.and_then(|run| Some(run.spec().metadata.batch?.id)));
         let people = people.into_iter().filter_map(|person| {
-            let spent = self.runs.index().spend.spent_on(&person, &today);
-            spent.reaches(settings.daily_budget_of(&person)).map(|why| (person, why))
+            let (spend, cap) = (&self.runs.index().spend, settings.daily_budget_of(&person));
+            let ended = spend.spent_on(&person, &today);
+            spend
+                .drawn
+                .reaches(&Payer::Person(person.clone()), cap, &ended)
+                .map(|why| (person, why))
         });
         let batches =
             batches.into_iter().filter_map(|id| Some((id, self.batches.gate(id, &self.runs)?)));

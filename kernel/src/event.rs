@@ -51,6 +51,9 @@ pub enum Event {
     AttemptSpent {
         attempt: AttemptId,
         usage: Vec<Usage>,
+        /// Present if its gateway has drawn on the budgets. It replaces any earlier grant.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        grant: Option<crate::Grant>,
     },
     StopOrdered {
         attempt: AttemptId,

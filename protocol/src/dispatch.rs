@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use hexfleet_kernel::attempt::Outcome;
 use hexfleet_kernel::sandbox::CacheLine;
+use hexfleet_kernel::spend::{Draw, Grant};
 use hexfleet_kernel::{AttemptId, Credential, Incarnation, RunId, RunnerName};
 use serde::{Deserialize, Serialize};
 
 use crate::api::pool::CacheEntryView;
 use crate::blobs::Parcel;
 use crate::limits::Limits;
+use crate::models::AllowedModels;
 use crate::output::Chunk;
 
 /// Rises when a request or a report gains something that an older coordinator would lose. A
@@ -96,6 +98,9 @@ pub struct Offer {
     /// The hosts of the forges that it has a login for.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub forges: BTreeSet<String>,
+    /// Those for which it has a gateway. The variables of their keys are among `secrets`.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub providers: BTreeSet<String>,
 }
 
 /// A request for work, and the heartbeat that renews the leases of the attempts held.
@@ -139,6 +144,9 @@ pub struct Held {
     /// How many steers it has been sent. Absent from a runner that takes none.
     #[serde(default)]
     pub steers: Option<usize>,
+    /// What its gateway asks of the budgets.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub draw: Option<Draw>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -165,6 +173,29 @@ pub struct Orders {
     pub forget: Vec<RunId>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub steer: Vec<Steer>,
+    /// For a runner with a gateway: those of each attempt that it holds or is to start.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub terms: Vec<(AttemptRef, Terms)>,
+    /// For a runner with a gateway.
+    #[serde(skip_serializing_if = "AllowedModels::is_any")]
+    pub models: AllowedModels,
+}
+
+/// What an attempt's gateway may let it spend.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Terms {
+    /// Its limit is unbounded if the attempt is under no budget.
+    pub grant: Grant,
+    /// A budget is used up, so the attempt is to stop. Only a draw is answered so.
+    pub is_spent: bool,
+    /// Another attempt waits, so this one is to give back what it is not using.
+    pub is_recalled: bool,
+}
+
+impl Terms {
+    pub fn answer(&self, draw: &Draw) -> bool {
+        self.is_spent || self.grant.answers(draw)
+    }
 }
 
 /// Guidance for an agent at work. It is sent again until a poll counts it.

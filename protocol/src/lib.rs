@@ -9,6 +9,7 @@ pub mod dispatch;
 pub mod journal;
 pub mod json;
 pub mod limits;
+pub mod models;
 pub mod outcomes;
 pub mod output;
 pub mod record;

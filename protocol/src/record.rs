@@ -6,7 +6,7 @@ use std::sync::Arc;
 use hexfleet_kernel::attempt::{End, Exit, Outcome};
 use hexfleet_kernel::graph::NodeKind;
 use hexfleet_kernel::run::{AttemptKind, Deduction, FoldError, Loss, Trial};
-use hexfleet_kernel::spend::Totals;
+use hexfleet_kernel::spend::{Totals, UNREPORTED, Usage};
 use hexfleet_kernel::{Event, Run, Timestamp};
 use uuid::Uuid;
 
@@ -147,11 +147,12 @@ impl Record {
             last.node_id == *self.run.current() && last.visit == self.run.visits(&last.node_id);
         match event {
             Event::AttemptFinished { outcome, .. } => Arc::make_mut(last).finish(outcome, at),
-            Event::AttemptSpent { usage, .. } => {
+            Event::AttemptSpent { usage, .. } if !usage.is_empty() => {
                 Arc::make_mut(last).usage = Some(Totals::of(usage))
             }
-            Event::AttemptLost { cause, .. } => {
+            Event::AttemptLost { cause, usage, .. } => {
                 let last = Arc::make_mut(last);
+                last.note_forfeit(usage);
                 last.state = AttemptState::Lost;
                 last.ended_at_ms = Some(at);
                 last.error = Some(match cause {
@@ -194,6 +195,15 @@ impl Record {
 }
 
 impl AttemptView {
+    fn note_forfeit(&mut self, usage: &[Usage]) {
+        if usage.iter().any(|used| used.model == UNREPORTED) {
+            self.usage = Some(Totals::of(usage));
+            self.notes.push(format!(
+                "it may have spent more than its runner reported, so the rest of its allowance is charged as {UNREPORTED}"
+            ));
+        }
+    }
+
     fn finish(&mut self, outcome: &Outcome, at: Timestamp) {
         self.preparations.clone_from(&outcome.preparations);
         let (state, error) = match &outcome.end {
@@ -221,6 +231,7 @@ impl AttemptView {
         self.usage = if outcome.usage.is_empty() { None } else { Some(Totals::of(&outcome.usage)) };
         self.files_changed = outcome.changes.len();
         self.notes.extend_from_slice(&outcome.notes);
+        self.note_forfeit(&outcome.usage);
         let steps = outcome.steps.iter().map(|step| StepView {
             label: step.label.clone(),
             exit: step.exit.map(|exit| match exit {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use hexfleet_kernel::run::RunMetadata;
-use hexfleet_kernel::spend::{Cap, Estimated, Tokens, Usage};
+use hexfleet_kernel::spend::{Amount, Cap, Estimated, Tokens, Usage};
 use hexfleet_kernel::{Day, Event, Person, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -49,8 +49,17 @@ impl Spent {
 
     /// Says which bound of `cap` this has used up, if any.
     pub fn reaches(&self, cap: Cap) -> Option<String> {
+        cap.reached(self.amount().micro_usd, self.tokens)
+    }
+
+    /// What counts against budgets.
+    pub fn amount(&self) -> Amount {
         let estimate = self.estimated.budgeted_estimate_micro_usd;
-        cap.reached(self.cost_micro_usd.unwrap_or(0).saturating_add(estimate), self.tokens)
+        Amount {
+            micro_usd: self.cost_micro_usd.unwrap_or(0).saturating_add(estimate),
+            tokens: self.tokens,
+            output_tokens: self.by_kind.output_tokens,
+        }
     }
 }
 

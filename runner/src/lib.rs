@@ -8,6 +8,7 @@ mod cache;
 mod control;
 mod environment;
 mod executor;
+mod gateway;
 mod secrets;
 mod service;
 mod session;
@@ -26,6 +27,7 @@ pub use executor::{
     DockerExecutor, DockerSettings, Executor, ExecutorError, KubernetesExecutor,
     KubernetesSettings, ProcessExecutor, Proxy, Seal, Sealed,
 };
+pub use gateway::{Gateway, GatewayError, Upstream};
 pub use secrets::Secrets;
 pub use service::{DiskLimits, Runner, RunnerError, RunnerOptions, holdings};
 pub use session::Daemon;

@@ -76,6 +76,16 @@ impl Secrets {
         Self { personal: personal.given.keys().cloned().collect(), ..guarding }
     }
 
+    /// The attempt does not get the secret `name`, which is still masked.
+    pub(crate) fn withhold(&mut self, name: &str) {
+        self.values.remove(name);
+    }
+
+    /// The attempt gets `token` as the secret `name`. It is not masked, since it ends with the attempt.
+    pub(crate) fn stand_in(&mut self, name: &str, token: &str) {
+        self.values.insert(name.to_owned(), token.to_owned());
+    }
+
     /// Masks `value` too, which reaches attempts in some other way than as a secret.
     pub fn also_masking(mut self, name: &str, value: &str) -> Self {
         self.guarded.push(Secret { name: name.to_owned(), value: value.to_owned() });

@@ -20,8 +20,8 @@ type Writer = Pin<Box<dyn AsyncWrite + Send>>;
 
 /// Dropping it hangs up, which ends every process.
 pub(crate) struct Session {
-    requests: Writer,
-    replies: FramedRead<Reader, LengthDelimitedCodec>,
+    pub(crate) requests: Writer,
+    pub(crate) replies: FramedRead<Reader, LengthDelimitedCodec>,
 }
 
 impl Session {
@@ -75,6 +75,7 @@ impl Session {
                     return Err(io::Error::other(String::from_utf8_lossy(&said).trim()));
                 }
                 Reply::CouldNotStart(_, why) => return Err(io::Error::other(why)),
+                Reply::Listening(_) | Reply::Tunnel(..) => {}
             }
         }
     }
@@ -107,6 +108,7 @@ impl Daemon {
                 Some(String::from_utf8_lossy(&bytes).into_owned())
             }
             Reply::Exited(..) | Reply::CouldNotStart(..) => None,
+            Reply::Listening(_) | Reply::Tunnel(..) => Some(String::new()),
         }
     }
 

@@ -59,6 +59,7 @@ pub(super) fn boot(world: &mut World, n: usize) {
     }
     let offer = Offer {
         forges: Default::default(),
+        providers: Default::default(),
         protocol: PROTOCOL,
         limits: Default::default(),
         name: name(n),

@@ -44,6 +44,8 @@ mod following;
 mod forges;
 mod formats;
 mod gates;
+mod gateway;
+mod hard_budgets;
 mod harness;
 mod histories;
 mod hostile;

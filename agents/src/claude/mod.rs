@@ -70,7 +70,8 @@ fn invocation(turn: &Turn<'_>) -> Result<Invocation, String> {
     .set("CLAUDE_CODE_FORWARD_SUBAGENT_TEXT", "1");
 
     if turn.confined {
-        call.option("--disallowedTools", Some(UNFIT_TOOLS))
+        let search = if turn.lacks_web_search() { ",WebSearch" } else { "" };
+        call.option("--disallowedTools", Some(&format!("{UNFIT_TOOLS}{search}")))
             .args(["--permission-mode", "bypassPermissions"])
             .set(NO_TELEMETRY.0, NO_TELEMETRY.1);
     } else {

@@ -84,7 +84,10 @@ fn invocation(turn: &Turn<'_>) -> Result<Invocation, String> {
     // The key would otherwise be written over the user's own login.
     set("cli_auth_credentials_store", api_key.map(|_| "ephemeral"));
     // The provider runs this tool, so no hook sees it.
-    set("web_search", gate.withholds(Trust::RUNS).then_some("disabled"));
+    set(
+        "web_search",
+        (gate.withholds(Trust::RUNS) || turn.lacks_web_search()).then_some("disabled"),
+    );
     if let Some(hook) = hook {
         let hooks = format!(
             r#"hooks.PreToolUse=[{{hooks=[{{type="command",command={}}}]}}]"#,

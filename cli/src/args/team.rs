@@ -128,7 +128,7 @@ pub(crate) enum PoolVerb {
     Pause,
     /// Let attempts start again
     Resume,
-    /// Set a person's weight or daily budget
+    /// Set a person's weight or daily budget, or the models that may be used
     #[command(group = clap::ArgGroup::new("what").required(true).multiple(true))]
     Set {
         /// Without one, the budget is for everyone who has none of their own
@@ -142,6 +142,9 @@ pub(crate) enum PoolVerb {
         /// For each day, in UTC: usd=DOLLARS or tokens=COUNT. `none` lifts either. May be repeated
         #[arg(long, value_name = "KEY=VALUE", group = "what")]
         daily_budget: Vec<CapSetting>,
+        /// Allow only these models, for everyone. `*` stands for any text, and alone lifts the limit. May be repeated
+        #[arg(long, value_name = "PATTERN", value_delimiter = ',', group = "what", conflicts_with_all = ["person", "daily_budget"])]
+        models: Vec<String>,
     },
     /// Print the pool's own journal: who changed which token, secret, share or runner
     Events,

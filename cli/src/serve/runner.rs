@@ -13,8 +13,8 @@ use hexfleet_ops::project::state_folder;
 use hexfleet_protocol::limits::Limits;
 use hexfleet_protocol::retry::retry;
 use hexfleet_runner::{
-    Cache, DiskLimits, DockerExecutor, DockerSettings, Executor, Host, KubernetesExecutor,
-    ProcessExecutor, Proxy, Runner, RunnerOptions, Secrets,
+    Cache, DiskLimits, DockerExecutor, DockerSettings, Executor, Gateway, Host, KubernetesExecutor,
+    ProcessExecutor, Proxy, Runner, RunnerOptions, Secrets, Upstream,
 };
 
 use super::forges::ForgeArgs;
@@ -72,6 +72,15 @@ pub(super) struct Abilities {
         hide_env_values = true
     )]
     secret: Vec<String>,
+    /// Keep this provider's key in the runner, and meter its replies: anthropic[=URL] or openai[=URL]. May be repeated
+    #[arg(
+        long,
+        env = "HEXFLEET_PROVIDER",
+        value_name = "NAME[=URL]",
+        value_delimiter = ',',
+        hide_env_values = true
+    )]
+    provider: Vec<String>,
     /// An HTTP proxy for attempts: http://[user:password@]host:port
     #[arg(long, env = "HEXFLEET_PROXY", value_name = "URL", hide_env_values = true)]
     proxy: Option<String>,
@@ -138,6 +147,22 @@ impl Abilities {
         self.secret.iter().cloned().chain(logins).collect()
     }
 
+    fn upstreams(&self) -> Result<Vec<Upstream>> {
+        let given = self.provider.iter().filter(|text| !text.is_empty());
+        given.map(|text| text.parse().or_else(refuse)).collect()
+    }
+
+    fn gateway(&self, secrets: &Secrets, proxy: Option<&Proxy>) -> Result<Option<Arc<Gateway>>> {
+        let upstreams = self.upstreams()?;
+        if upstreams.is_empty() {
+            return Ok(None);
+        }
+        match Gateway::new(&upstreams, |name| std::env::var(name).ok(), secrets, proxy) {
+            Ok(gateway) => Ok(Some(Arc::new(gateway))),
+            Err(error) => refuse(error.to_string()),
+        }
+    }
+
     /// The coordinator of `up` has the same.
     pub(super) fn forge_logins(&self) -> Holder {
         let variables = self.variables();
@@ -194,6 +219,11 @@ impl Abilities {
             tracing::warn!(
                 "the process executor confines nothing: attempts can do all that this user can"
             );
+            if !self.upstreams()?.is_empty() {
+                tracing::warn!(
+                    "the process executor cannot hide the key of --provider: an attempt can read it from this process; use --executor docker"
+                );
+            }
         } else if self.image.is_none() {
             tracing::warn!("with no --image, only runs that say what their image is are taken");
         }
@@ -210,6 +240,10 @@ impl Abilities {
         for name in self.variables().iter().filter(|name| !self.secret.contains(name)) {
             secrets = secrets.also_masking(name, std::env::var(name).unwrap_or_default().trim());
         }
+        let gateway = self.gateway(&secrets, proxy.as_ref())?;
+        if let Some(gateway) = &gateway {
+            secrets = gateway.masked_in(secrets);
+        }
         let limits = Limits {
             max_cpus: self.max_cpus,
             max_memory: self.max_memory.map(|bytes| Memory { bytes }),
@@ -220,7 +254,11 @@ impl Abilities {
         };
         let executor: Arc<dyn Executor> = match self.executor {
             ExecutorKind::Process => {
-                Arc::new(ProcessExecutor::for_runner(dir, self.variables()).await)
+                let mut withheld = self.variables();
+                for Upstream { provider, .. } in self.upstreams()? {
+                    withheld.extend(provider.key_variables().map(str::to_owned));
+                }
+                Arc::new(ProcessExecutor::for_runner(dir, withheld).await)
             }
             ExecutorKind::Kubernetes => {
                 let (image, agents_image) = (self.image.clone(), self.agents_image.clone());
@@ -247,7 +285,7 @@ impl Abilities {
         };
         let cache = Cache::new(dir.join("cache"), self.max_disk);
         let keyring = Keyring::of(self.forge_logins());
-        Ok(Host { limits, keyring, ..Host::new(executor, secrets, cache) })
+        Ok(Host { limits, keyring, gateway, ..Host::new(executor, secrets, cache) })
     }
 
     pub(super) fn options(

@@ -19,7 +19,10 @@ pub(super) async fn pool(context: &Context, verb: Option<PoolVerb>) -> Result<()
         None => retry_read(|| client.pool()).await?,
         Some(PoolVerb::Pause) => command(PoolCommand::Pause).await?,
         Some(PoolVerb::Resume) => command(PoolCommand::Resume).await?,
-        Some(PoolVerb::Set { person, reset, weight, daily_budget }) => {
+        Some(PoolVerb::Set { models, .. }) if !models.is_empty() => {
+            command(PoolCommand::LimitModels { patterns: models }).await?
+        }
+        Some(PoolVerb::Set { person, reset, weight, daily_budget, .. }) => {
             command(PoolCommand::Set { person, reset, weight, daily_budget }).await?
         }
         Some(PoolVerb::Events) => {
@@ -89,6 +92,9 @@ fn show(pool: &PoolView) {
             "The daily budget is {} a person, unless they have their own.",
             pool.daily_budget
         ));
+    }
+    if !pool.models.is_any() {
+        console::line(format!("Only these models may be used: {}", pool.models));
     }
     let row = |share: &ShareView| {
         let [tokens, cost] = spent_cells(&share.today);

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use hexfleet_client::retry_read;
+use hexfleet_kernel::config::Provider;
 use hexfleet_kernel::{RunnerName, text};
 use hexfleet_protocol::api::pool::{Drain, RunnerList, RunnerView};
 
@@ -74,7 +75,7 @@ fn show(runners: &[RunnerView]) {
             runner.executor.clone(),
             runner.image.clone().unwrap_or_default(),
             labels.join(","),
-            Vec::from_iter(runner.secrets.iter().cloned()).join(","),
+            secrets_of(runner),
         ]
     });
     table(["RUNNER", "STATE", "BUSY", "USED BY", "EXECUTOR", "IMAGE", "LABELS", "SECRETS"], rows);
@@ -85,6 +86,15 @@ fn show(runners: &[RunnerView]) {
             .iter()
             .for_each(|trouble| console::line(format!("{} takes no work: {trouble}", runner.name)));
     }
+}
+
+/// A gateway stands in place of its keys, which no attempt gets.
+fn secrets_of(runner: &RunnerView) -> String {
+    let providers = runner.providers.iter().filter_map(|name| Provider::named(name));
+    let keys: Vec<_> = providers.flat_map(Provider::key_variables).collect();
+    let secrets = runner.secrets.iter().filter(|name| !keys.contains(&name.as_str())).cloned();
+    let gateways = runner.providers.iter().map(|name| format!("{name} (gateway)"));
+    Vec::from_iter(gateways.chain(secrets)).join(",")
 }
 
 fn show_cache(runners: &[RunnerView]) {

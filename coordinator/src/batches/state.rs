@@ -18,6 +18,7 @@ use hexfleet_protocol::journal::{Actor, Entry};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::runs::drawn::Payer;
 use crate::runs::index::Index;
 use crate::runs::spend::{Activity, Summary};
 use crate::scheduler::BatchGate;
@@ -92,7 +93,7 @@ pub(crate) struct Batch {
     pub(super) final_counts: OnceLock<Counts>,
     pub(super) max: Option<NonZeroU32>,
     pub(super) rollout: Rollout,
-    pub(super) budget: Cap,
+    pub(crate) budget: Cap,
     pub(super) digest: Option<BlobId>,
     /// With the reason.
     pub(super) paused: Option<String>,
@@ -277,12 +278,13 @@ impl Batch {
 
     pub(super) fn gate(&self, index: &Index) -> BatchGate {
         let cancelled = self.cancelled_by.as_ref().map(|actor| format!("{actor} cancelled it"));
+        let ended = index.spend.spent_by(self.id);
         BatchGate {
             alias: self.alias.clone(),
             created_at: self.created_at,
             max: self.max,
             closed: cancelled.or(self.paused.clone()).or_else(|| self.common_failure(index)),
-            spent: index.spend.spent_by(self.id).reaches(self.budget),
+            spent: index.spend.drawn.reaches(&Payer::Batch(self.id), self.budget, &ended),
         }
     }
 

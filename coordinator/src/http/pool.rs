@@ -9,6 +9,7 @@ use hexfleet_protocol::api::pool::{
     Drain, PoolCommand, PoolLog, PoolView, QueueView, RunnerList, ShareView, Sweep,
 };
 use hexfleet_protocol::api::{Removed, Slice};
+use hexfleet_protocol::models::AllowedModels;
 use hexfleet_protocol::now;
 use hexfleet_protocol::usage::{UsageQuery, UsageReport};
 use hexfleet_protocol::view::PAGE_SIZE;
@@ -47,6 +48,7 @@ fn view(shared: &Shared, scheduler: &Scheduler) -> PoolView {
         slots: runners.iter().map(|runner| runner.slots).fold(0, usize::saturating_add),
         busy: runners.iter().map(|runner| runner.busy).sum(),
         daily_budget: settings.daily_budget,
+        models: settings.models.clone(),
         people: people.into_iter().map(share).collect(),
     }
 }
@@ -76,6 +78,10 @@ pub(super) async fn command(
         PoolCommand::Pause if settings.paused_by.is_none() => Ok(Some(PoolEvent::Paused)),
         PoolCommand::Resume if settings.paused_by.is_some() => Ok(Some(PoolEvent::Resumed)),
         PoolCommand::Pause | PoolCommand::Resume => Ok(None),
+        PoolCommand::LimitModels { patterns } => match AllowedModels::new(patterns) {
+            Ok(models) => Ok(Some(PoolEvent::ModelsLimited { models })),
+            Err(why) => Err(ApiError::new(StatusCode::BAD_REQUEST, why)),
+        },
         PoolCommand::Set { person: None, weight: Some(_), .. } => {
             Err(ApiError::new(StatusCode::BAD_REQUEST, "a weight is one person's; name them"))
         }

@@ -8,6 +8,7 @@ use hexfleet_kernel::{BlobId, Person, RunnerName, SecretName, Timestamp};
 use hexfleet_protocol::api::people::{Identity, Rank, TokenState, TokenView};
 use hexfleet_protocol::api::pool::Drain;
 use hexfleet_protocol::journal::Entry;
+use hexfleet_protocol::models::AllowedModels;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -30,6 +31,9 @@ pub(crate) enum PoolEvent {
         reset: bool,
         weight: Option<NonZeroU16>,
         daily_budget: Vec<CapSetting>,
+    },
+    ModelsLimited {
+        models: AllowedModels,
     },
     /// It replaces any earlier token of that name.
     TokenCreated {
@@ -55,6 +59,7 @@ pub(crate) struct Settings {
     pub(crate) drained: BTreeMap<RunnerName, Drain>,
     pub(crate) paused_by: Option<String>,
     pub(crate) daily_budget: Cap,
+    pub(crate) models: AllowedModels,
     pub(crate) people: BTreeMap<Person, Profile>,
     /// Of the last entry: its number, and where it is in the stream.
     pub(super) seq: u64,
@@ -87,6 +92,7 @@ impl Settings {
             PoolEvent::Undrained { runner } => drop(self.drained.remove(&runner)),
             PoolEvent::Paused => self.paused_by = Some(entry.cause.actor.to_string()),
             PoolEvent::Resumed => self.paused_by = None,
+            PoolEvent::ModelsLimited { models } => self.models = models,
             PoolEvent::ShareSet { person: None, daily_budget, .. } => {
                 self.daily_budget = self.daily_budget.with(&daily_budget)
             }

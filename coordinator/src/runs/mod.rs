@@ -1,6 +1,7 @@
 //! Runs in the journal's stream: following them, finding them, and the engine's way to them.
 
 mod arrival;
+pub(crate) mod drawn;
 mod families;
 pub(crate) mod index;
 mod journal;

@@ -9,10 +9,13 @@ use hexfleet_protocol::outcomes::{Change, Endings, OpenPull};
 use hexfleet_protocol::usage::{Account, Line, Spent};
 use serde::{Deserialize, Serialize};
 
+use super::drawn::Drawn;
+
 #[derive(Default)]
 pub(crate) struct SpendTracker {
     runs: HashMap<RunId, Summary>,
     sums: Sums,
+    pub(crate) drawn: Drawn,
     /// Those that were not cancelled, in the order of their ends.
     ended: HashMap<BatchId, BTreeSet<(Timestamp, RunId)>>,
     /// How the pull requests that nobody followed have ended.
@@ -76,6 +79,7 @@ impl SpendTracker {
         });
         let added = entry.map(|entry| summary.account.note(entry)).unwrap_or_default();
         self.sums.add(metadata, &added);
+        self.drawn.note(run);
         summary.disposition = run.disposition();
         summary.why = run.why().map(str::to_owned).or_else(|| run.question());
         summary.explanation = run
@@ -96,7 +100,7 @@ impl SpendTracker {
             {
                 Activity::NeedsAPerson
             }
-            None if run.attempts() > 0 && !run.is_at_agent() => Activity::BeforeCheck,
+            None if run.attempts() > 0 && !run.is_about_to_spend() => Activity::BeforeCheck,
             None => Activity::Waiting,
         };
         // A child spends for its batch, but its end is not that of a task.
@@ -121,6 +125,7 @@ impl SpendTracker {
 
     /// Takes the word of a run's removal, since its own entries may have gone unseen.
     pub(super) fn settle(&mut self, run: RunId, mut summary: Summary) {
+        self.drawn.forget(run, &summary.account.metadata);
         let known = self.runs.remove(&run);
         match &known {
             None => self.sums.add(&summary.account.metadata, &summary.account.lines),

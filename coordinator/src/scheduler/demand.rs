@@ -1,7 +1,7 @@
 //! What a waiting visit asks of a runner.
 
 use hexfleet_kernel::attempt::TrialWork;
-use hexfleet_kernel::config::{Cloud, Worker, WorkerKind};
+use hexfleet_kernel::config::{Cloud, Provider, Worker, WorkerKind};
 use hexfleet_kernel::delivery::{Delivery, ForgeTask, Remote};
 use hexfleet_kernel::graph::NodeKind;
 use hexfleet_kernel::plan::Purpose;
@@ -49,6 +49,7 @@ enum ReviewersChecks {
 pub(crate) struct Demand {
     pub(super) since: Timestamp,
     pub(super) node: NodeId,
+    /// It is an agent, or a check that has been found to spend as one does.
     pub(super) is_agent: bool,
     owner: Person,
     /// The runner does it itself, with git alone.
@@ -76,6 +77,8 @@ pub(super) struct Rank {
     /// Its operator has given it a login for the repository's very host.
     knows_forge: bool,
     has_login: bool,
+    /// It keeps a personal key out of the sandbox, or enforces the limit on models.
+    has_gateway: bool,
     /// Only its runner finds out whether a dev container needs a build.
     may_build: bool,
     has_walls: bool,
@@ -91,7 +94,8 @@ impl Demand {
             access.iter().flat_map(|access| access.reads(false).into_iter().chain([&access.own]));
         let cache_lines =
             scopes.map(|scope| scope.line(&run.spec().prefix, &demand.sandbox)).collect();
-        Some(Self { since, lost_on: run.lost_on().to_vec(), cache_lines, ..demand })
+        let is_agent = demand.is_agent || (!demand.is_task && run.is_about_to_spend());
+        Some(Self { since, is_agent, lost_on: run.lost_on().to_vec(), cache_lines, ..demand })
     }
 
     /// That of its open attempt, or of its next.
@@ -313,10 +317,19 @@ impl Demand {
             may_run_checks: self.checks != ReviewersChecks::None && may_run_checks(offer),
             knows_forge: host.is_some_and(|host| offer.forges.contains(&host)),
             has_login,
+            has_gateway: self.wants_gateway_of(offer, settings),
             may_build: offer.limits.allow_build && self.sandbox.image_source().is_in_project(),
             has_walls: offer.confined && wants_walls,
             is_unspoilt: !self.was_lost_on(offer),
         }
+    }
+
+    fn wants_gateway_of(&self, offer: &Offer, settings: &Settings) -> bool {
+        let providers = offer.providers.iter().filter_map(|name| Provider::named(name));
+        providers.flat_map(Provider::key_variables).any(|key| {
+            self.logins.iter().chain(&self.secrets).any(|name| name == key)
+                && (settings.has_secret(&self.owner, key) || !settings.models.is_any())
+        })
     }
 
     pub(super) fn was_lost_on(&self, offer: &Offer) -> bool {

@@ -59,8 +59,21 @@ impl Scheduler {
         self.registry.heard().all(|poll| poll.offer.protocol >= super::demand::FORGES_PROTOCOL)
     }
 
-    /// Why `plan` should not even start: runners are connected, and each refuses some node of it.
+    /// Why `plan` should not even start.
     pub(crate) fn refusal(&self, plan: &Plan, owner: &Person) -> Option<String> {
+        self.forbidden_model(plan).or_else(|| self.refusal_by_runners(plan, owner))
+    }
+
+    fn forbidden_model(&self, plan: &Plan) -> Option<String> {
+        let models = &self.registry.settings().models;
+        plan.graph.nodes.keys().find_map(|id| {
+            let model = models.forbidden_of(&plan.role_of(id)?.worker)?;
+            Some(format!("`{id}` cannot run: {}", models.refusal(model)))
+        })
+    }
+
+    /// Runners are connected, and each refuses some node of `plan`.
+    fn refusal_by_runners(&self, plan: &Plan, owner: &Person) -> Option<String> {
         plan.graph
             .nodes
             .iter()
@@ -155,6 +168,7 @@ impl Scheduler {
             image: offer.image.clone(),
             labels: offer.labels.clone(),
             secrets: offer.secrets.clone(),
+            providers: offer.providers.clone(),
             slots: offer.slots,
             busy: self.registry.busy(offer.incarnation),
             draining: self.registry.is_draining(poll),

@@ -18,6 +18,7 @@ use std::time::Duration;
 
 use hexfleet_engine::Safeguard;
 use hexfleet_kernel::run::{Assignee, Loss, OpenAttempt, StopReason};
+use hexfleet_kernel::spend::Draw;
 use hexfleet_kernel::{BatchId, Credential, Incarnation, Input, Person, Run, RunId, Timestamp};
 use hexfleet_protocol::dispatch::{AttemptRef, Poll, Stage};
 
@@ -321,6 +322,21 @@ impl Scheduler {
     /// The runners for which [`Self::poll_orders`] may have news since this was last called.
     pub(crate) fn poll_stirred(&mut self) -> BTreeSet<Incarnation> {
         std::mem::take(&mut self.stirred)
+    }
+
+    /// The open attempts of `runner`, each with any draw in its last poll. Empty if it has no gateway.
+    pub(crate) fn behind_gateway(&self, runner: Incarnation) -> Vec<(AttemptRef, Option<Draw>)> {
+        let seen = self.registry.get(runner).filter(|seen| !seen.poll.offer.providers.is_empty());
+        let Some(Seen { poll, credential, .. }) = seen else { return Vec::new() };
+        let with_draw = |(run, tracked): (RunId, &Tracked)| {
+            let is_own = |lease: &&Lease| lease.attempt.belongs_to(&poll.offer.name, credential);
+            let id = AttemptRef { run, attempt: tracked.lease().filter(is_own)?.attempt.id };
+            Some((
+                id,
+                poll.held.iter().find(|held| held.id == id).and_then(|held| held.draw.clone()),
+            ))
+        };
+        self.queue.held_by(runner).filter_map(with_draw).collect()
     }
 
     /// What to tell `runner`. Unless its poll `is_due`, only news is worth an answer.

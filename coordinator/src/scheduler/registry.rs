@@ -257,8 +257,9 @@ fn abilities(offer: &Offer) -> impl PartialEq {
         protocol,
         limits,
         forges,
+        providers,
     } = offer;
-    (executor, confined, image, labels, secrets, protocol, limits, forges)
+    (executor, confined, image, labels, secrets, protocol, limits, forges, providers)
 }
 
 /// Why a runner takes no work for now.

@@ -104,6 +104,7 @@ impl Fleet {
 fn runner(name: &str, incarnation: u128) -> Poll {
     let offer = Offer {
         forges: Default::default(),
+        providers: Default::default(),
         protocol: hexfleet_protocol::dispatch::PROTOCOL,
         limits: Default::default(),
         name: name.parse().unwrap(),
@@ -132,7 +133,12 @@ fn first_attempt(run: RunId) -> AttemptRef {
 
 fn holding(poll: &Poll, run: RunId) -> Poll {
     Poll {
-        held: vec![Held { id: first_attempt(run), stage: Stage::Working, steers: None }],
+        held: vec![Held {
+            id: first_attempt(run),
+            stage: Stage::Working,
+            steers: None,
+            draw: None,
+        }],
         ..poll.clone()
     }
 }
@@ -266,7 +272,12 @@ fn an_order_to_stop_is_pushed_at_once_and_then_repeated() {
     let stop = Some(Due { stop: vec![first_attempt(run)], ..Due::default() });
     assert_eq!(fleet.scheduler.poll_orders(incarnation, false), stop);
     fleet.poll(Poll {
-        held: vec![Held { id: first_attempt(run), stage: Stage::Stopping, steers: None }],
+        held: vec![Held {
+            id: first_attempt(run),
+            stage: Stage::Stopping,
+            steers: None,
+            draw: None,
+        }],
         ..only
     });
     assert_eq!(fleet.scheduler.poll_orders(incarnation, false), None);
@@ -319,7 +330,10 @@ fn a_report_that_waits_for_room_keeps_its_lease_and_says_so() {
     fleet.journal(run, Input::Interrupt);
 
     let stage = Stage::Reporting { obstacle: Some("no room".to_owned()) };
-    let waiting = Poll { held: vec![Held { id: first_attempt(run), stage, steers: None }], ..only };
+    let waiting = Poll {
+        held: vec![Held { id: first_attempt(run), stage, steers: None, draw: None }],
+        ..only
+    };
     for _ in 0..1000 {
         fleet.poll(waiting.clone());
         fleet.scheduler.handle_time(SECOND);

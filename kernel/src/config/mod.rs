@@ -3,6 +3,7 @@
 mod cloud;
 mod mcp;
 mod prices;
+mod provider;
 mod worker;
 
 use std::collections::BTreeMap;
@@ -16,6 +17,7 @@ pub use self::cloud::Cloud;
 pub(crate) use self::mcp::mcp_problems;
 pub use self::mcp::{McpServer, McpServers};
 use self::prices::{PricesFile, PricesSetting};
+pub use self::provider::Provider;
 pub use self::worker::{Capture, Profile, Worker, WorkerKind};
 use crate::schema::{SwitchOr, Word, worker_means_role};
 use crate::source::{Problem, or_empty};

@@ -4,7 +4,7 @@
 
 use super::{Member, MemberState, Relative, Report};
 use crate::run::Wording;
-use crate::{Allowance, Input, Run, RunId, RunSpec, StopReason, Totals, text};
+use crate::{Input, Run, RunId, RunSpec, StopReason, text};
 
 /// A driver's way to other runs.
 pub trait RunLookup {
@@ -29,8 +29,8 @@ pub enum ChildAction {
 
 /// A run, with the way to its relatives.
 pub struct Family<'a, L> {
-    run: &'a Run,
-    lookup: &'a L,
+    pub(super) run: &'a Run,
+    pub(super) lookup: &'a L,
 }
 
 impl Run {
@@ -126,63 +126,6 @@ impl<L: RunLookup> Family<'_, L> {
         self.run.shortfall().is_some() || self.children().any(|child| self.of(&child).lacks_trust())
     }
 
-    /// `input`, with what the ancestors' caps on spend mean for an agent that it would start.
-    pub fn within_budget(&self, input: Input) -> Input {
-        match input {
-            Input::Assign { runner, assignee } if self.run.is_at_agent() => match self
-                .ancestor_spent_out()
-            {
-                Some(why) => Input::FamilySpent(why),
-                None => {
-                    Input::AssignWithin { runner, assignee, allowance: self.left_by_ancestors() }
-                }
-            },
-            other => other,
-        }
-    }
-
-    /// Whether the agent at work has to be stopped, since others have used up what it began with.
-    /// Its runner sees to its own allowance, and lets a last reply end.
-    pub fn is_overtaken(&self) -> bool {
-        self.run.open_attempt().is_some_and(|open| {
-            !self.run.allowance_of(open).is_used_up_by(&Totals::of(&open.usage))
-                && self.ancestor_spent_out().is_some()
-        })
-    }
-
-    fn parent(&self) -> Option<L::Held> {
-        let lineage = self.run.spec().lineage.as_ref()?;
-        let Found::Run(parent) = self.lookup.find(&lineage.parent) else { return None };
-        // An imported run could name any other as its parent.
-        if parent.as_ref().spec().depth() < lineage.depth { Some(parent) } else { None }
-    }
-
-    fn left_by_ancestors(&self) -> Allowance {
-        let Some(found) = self.parent() else { return Allowance::default() };
-        let parent = self.of(&found);
-        let left = parent.left_by_ancestors();
-        if parent.run.has_spend_cap() {
-            return parent.run.allowance_after(&parent.spend()).within(left);
-        }
-        left
-    }
-
-    fn ancestor_spent_out(&self) -> Option<String> {
-        let found = self.parent()?;
-        let parent = self.of(&found);
-        if parent.run.has_spend_cap()
-            && let Some(why) = parent.run.spent_out(&parent.spend())
-        {
-            return Some(format!("in the family of {}, {why}", parent.run.spec().alias));
-        }
-        parent.ancestor_spent_out()
-    }
-
-    /// What the run and all its descendants have spent so far.
-    pub fn spend(&self) -> Totals {
-        self.children().fold(self.run.live_total(), |sum, child| sum.plus(&self.of(&child).spend()))
-    }
-
     /// The descendants that exist and have not ended, parents first. A child that is yet to be made
     /// is not among them, and gets its guidance from its parent's journal.
     pub fn live_descendants(&self) -> Vec<Relative> {
@@ -238,12 +181,12 @@ impl<L: RunLookup> Family<'_, L> {
         }
     }
 
-    fn of<'b>(&'b self, relative: &'b L::Held) -> Family<'b, L> {
+    pub(super) fn of<'b>(&'b self, relative: &'b L::Held) -> Family<'b, L> {
         relative.as_ref().family(self.lookup)
     }
 
     /// The open children that have a journal.
-    fn children(&self) -> impl Iterator<Item = L::Held> {
+    pub(super) fn children(&self) -> impl Iterator<Item = L::Held> {
         self.run.open_children().filter_map(|child| match self.find_child(child) {
             Found::Run(run) => Some(run),
             Found::Absent | Found::Unreadable(_) => None,

@@ -1,6 +1,7 @@
 //! What parents and children know of each other. The rules of a fork are in `run/`.
 
 mod actions;
+mod budget;
 mod unit;
 
 use std::collections::BTreeMap;

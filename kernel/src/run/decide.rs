@@ -6,8 +6,8 @@ use super::transition::route::Next;
 use super::{ChildWait, Conclusion, FoldError, Poll, Run, Shortfall};
 use crate::text::MESSAGE_LIMIT;
 use crate::{
-    Allowance, Assignee, AttemptId, Disposition, Event, Loss, Move, Outcome, PlanError, Report,
-    Roles, RunId, RunnerName, Scan, Signal, Timestamp, Usage,
+    Allowance, Assignee, AttemptId, Balance, Disposition, Draw, Event, Loss, Move, Outcome,
+    PlanError, Report, Roles, RunId, RunnerName, Scan, Signal, Timestamp, Usage,
 };
 
 const MAX_OPERATOR_TEXT: usize = 64 * MESSAGE_LIMIT;
@@ -33,6 +33,13 @@ pub enum Input {
         usage: Vec<Usage>,
         /// No later figure will come, so even a small step is worth an entry.
         is_last: bool,
+    },
+    /// An attempt's gateway wants more allowance, or gives some back.
+    Draw {
+        attempt: AttemptId,
+        draw: Draw,
+        /// Every budget that the attempt is under.
+        balances: Vec<Balance>,
     },
     /// The family has spent all that it may, and this attempt is at work.
     StopForBudget(AttemptId),
@@ -167,6 +174,7 @@ impl Run {
                 Input::Move(moved) => Ok(vec![Event::Moved(moved)]),
                 Input::Report { attempt, .. }
                 | Input::Lost { attempt, .. }
+                | Input::Draw { attempt, .. }
                 | Input::Spent { attempt, .. } => Err(Rejection::AttemptClosed(attempt)),
                 _ => Err(Rejection::Finished(disposition)),
             };
@@ -195,6 +203,7 @@ impl Decision {
                 self.assign(runner, assignee, allowance)
             }
             Input::Spent { attempt, usage, is_last } => self.note_spend(attempt, usage, is_last),
+            Input::Draw { attempt, draw, balances } => self.draw(attempt, draw, &balances),
             Input::StopForBudget(attempt) => self.stop_for_budget(attempt),
             Input::FamilySpent(why) => self.refuse_assignment(why),
             Input::Report { attempt, runner, outcome } => self.report(attempt, &runner, *outcome),

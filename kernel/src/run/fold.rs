@@ -75,14 +75,14 @@ impl Run {
                     ..self.next_attempt(*attempt, runner, at)
                 });
             }
-            (_, Event::AttemptSpent { attempt, usage }) if is_open(attempt) => {
-                self.record_spend(usage, at)
+            (_, Event::AttemptSpent { attempt, usage, grant }) if is_open(attempt) => {
+                self.record_spend(usage, *grant, at)
             }
             (_, Event::StopOrdered { attempt, reason }) if is_open(attempt) => {
                 self.record_stop_order(*reason);
             }
             (Attempting(open), Event::AttemptFinished { attempt, outcome }) if is_open(attempt) => {
-                self.record_outcome(open.clone(), outcome, at);
+                self.record_outcome(OpenAttempt::clone(open), outcome, at);
             }
             (Attempting(open), Event::AttemptLost { attempt, cause, usage })
                 if is_open(attempt) =>

@@ -172,7 +172,7 @@ enum Phase {
     Ready {
         since: Timestamp,
     },
-    Attempting(OpenAttempt),
+    Attempting(Box<OpenAttempt>),
     Deferred {
         since: Timestamp,
         deferral: Deferral,
@@ -207,6 +207,8 @@ pub struct OpenAttempt {
     /// What it has used so far, and when that was journaled.
     pub usage: Vec<Usage>,
     metered_at: Timestamp,
+    /// Present once its gateway has drawn on a budget.
+    pub grant: Option<crate::Grant>,
 }
 
 impl OpenAttempt {

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Cap, Totals};
+use super::{Amount, Cap, Measure, Totals};
 
 /// An absent bound does not apply.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -17,19 +17,38 @@ pub struct Allowance {
     pub output_tokens: Option<u64>,
 }
 
+impl From<Cap> for Allowance {
+    fn from(Cap { micro_usd, tokens }: Cap) -> Self {
+        Self { micro_usd, tokens, output_tokens: None }
+    }
+}
+
 impl Allowance {
-    /// What `spent` leaves of these bounds.
-    pub(crate) fn left_of(cap: Cap, output_tokens: Option<u64>, spent: &Totals) -> Self {
-        let left = |bound: Option<u64>, used: u64| bound.map(|bound| bound.saturating_sub(used));
-        Self {
-            micro_usd: left(cap.micro_usd, spent.budgeted_micro_usd()),
-            tokens: left(cap.tokens, spent.tokens),
-            output_tokens: left(output_tokens, spent.by_kind.output_tokens),
+    pub fn get(self, unit: Measure) -> Option<u64> {
+        match unit {
+            Measure::MicroUsd => self.micro_usd,
+            Measure::Tokens => self.tokens,
+            Measure::OutputTokens => self.output_tokens,
         }
     }
 
+    /// Changes each bound that it has.
+    pub fn map(self, change: impl Fn(Measure, u64) -> u64) -> Self {
+        let changed = |unit| self.get(unit).map(|bound| change(unit, bound));
+        Self {
+            micro_usd: changed(Measure::MicroUsd),
+            tokens: changed(Measure::Tokens),
+            output_tokens: changed(Measure::OutputTokens),
+        }
+    }
+
+    /// What `spent` leaves of these bounds.
+    pub(crate) fn minus(self, spent: Amount) -> Self {
+        self.map(|unit, bound| bound.saturating_sub(spent.get(unit)))
+    }
+
     /// The tighter of each bound.
-    pub(crate) fn within(self, other: Self) -> Self {
+    pub fn within(self, other: Self) -> Self {
         let least = |own: Option<u64>, other| own.into_iter().chain(other).min();
         Self {
             micro_usd: least(self.micro_usd, other.micro_usd),
@@ -40,14 +59,7 @@ impl Allowance {
 
     /// What is used up once `spent` has grown by one of so many `steps` of each bound.
     pub(crate) fn next_step_from(self, spent: &Totals, steps: u64) -> Self {
-        let next = |bound: Option<u64>, used: u64| {
-            bound.map(|bound| used.saturating_add(bound.div_ceil(steps)))
-        };
-        Self {
-            micro_usd: next(self.micro_usd, spent.budgeted_micro_usd()),
-            tokens: next(self.tokens, spent.tokens),
-            output_tokens: next(self.output_tokens, spent.by_kind.output_tokens),
-        }
+        self.map(|unit, bound| Amount::of(spent).get(unit).saturating_add(bound.div_ceil(steps)))
     }
 
     pub fn is_unbounded(&self) -> bool {
@@ -55,9 +67,11 @@ impl Allowance {
     }
 
     pub fn is_used_up_by(&self, spent: &Totals) -> bool {
-        let reaches = |bound: Option<u64>, used: u64| bound.is_some_and(|bound| used >= bound);
-        reaches(self.micro_usd, spent.budgeted_micro_usd())
-            || reaches(self.tokens, spent.tokens)
-            || reaches(self.output_tokens, spent.by_kind.output_tokens)
+        self.is_reached_by(Amount::of(spent))
+    }
+
+    pub fn is_reached_by(&self, spent: Amount) -> bool {
+        let left = self.minus(spent);
+        [left.micro_usd, left.tokens, left.output_tokens].contains(&Some(0))
     }
 }

@@ -1,7 +1,9 @@
 //! Tokens and money. A cost is what an agent reports, and an estimate is kept apart from that.
 
 mod allowance;
+mod amount;
 mod budget;
+mod draw;
 mod prices;
 
 use std::collections::BTreeMap;
@@ -10,7 +12,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::allowance::Allowance;
+pub use self::amount::{Amount, Measure};
 pub use self::budget::{Cap, CapSetting, Override, Usd};
+pub use self::draw::{Balance, Draw, Grant, UNREPORTED, Want};
 pub use self::prices::{Estimate, Price, Prices};
 use crate::NodeId;
 
@@ -58,7 +62,7 @@ pub struct Usage {
     pub model: String,
     #[serde(flatten)]
     pub tokens: Tokens,
-    /// As its agent has reported it.
+    /// As its agent has reported it, or as the gateway has reckoned it.
     pub cost_micro_usd: Option<u64>,
     /// In place of a cost, if the model's prices are known.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -82,7 +82,23 @@ impl Price {
         Self { input, output, cache_read, cache_write }
     }
 
-    fn of(self, tokens: Tokens) -> u64 {
+    /// The highest of each price in the built-in table.
+    pub fn highest() -> Self {
+        let all = BUILT_IN.iter().map(|&(_, dollars)| Self::from_dollars(dollars));
+        all.fold(Self::from_dollars([0.0; 4]), Self::at_least)
+    }
+
+    fn at_least(self, other: Self) -> Self {
+        Self {
+            input: self.input.max(other.input),
+            output: self.output.max(other.output),
+            cache_read: self.cache_read.max(other.cache_read),
+            cache_write: self.cache_write.max(other.cache_write),
+        }
+    }
+
+    /// In millionths of a dollar.
+    pub fn of(self, tokens: Tokens) -> u64 {
         let parts = [
             (tokens.input_tokens, self.input),
             (tokens.output_tokens, self.output),
@@ -105,6 +121,12 @@ impl Prices {
                 is_budgeted: configured.is_some(),
             });
         }
+    }
+
+    /// The price for hard budgets. A run's owner writes its config, so that cannot lower a list price.
+    pub fn at_least_listed(configured: Option<&Self>, model: &str) -> Option<Price> {
+        let prices = [Self::find(configured, model), Self::find(None, model)];
+        prices.into_iter().flatten().reduce(Price::at_least)
     }
 
     /// A gateway's prefix and a date at the end do not change what a model costs.
@@ -154,6 +176,15 @@ mod tests {
             assert_eq!(found, (estimated, budgeted), "{config} {model}");
             assert_eq!((totals.cost_micro_usd, totals.has_unknown_cost()), (0, false));
         }
+    }
+
+    #[test]
+    fn config_cannot_lower_a_list_price_for_hard_budgets() {
+        let config = "prices: {gpt-6-sol: {input: 0, output: 100}, own: {input: 1, output: 1}}";
+        let prices = Config::merge([&Source::new("c", config)]).unwrap().prices;
+        let tokens = Tokens { input_tokens: 100, output_tokens: 10, ..Tokens::default() };
+        let cost = |model| Some(Prices::at_least_listed(prices.as_ref(), model)?.of(tokens));
+        assert_eq!(["gpt-6-sol", "own", "other"].map(cost), [Some(1200), Some(110), None]);
     }
 
     #[test]

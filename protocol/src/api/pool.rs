@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::limits::Limits;
+use crate::models::AllowedModels;
 use crate::usage::Spent;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -27,6 +28,9 @@ pub struct RunnerView {
     pub image: Option<String>,
     pub labels: BTreeMap<String, String>,
     pub secrets: BTreeSet<String>,
+    /// Those for which it has a gateway. Attempts get a stand-in for each of their keys in `secrets`.
+    #[serde(default)]
+    pub providers: BTreeSet<String>,
     pub slots: usize,
     pub busy: usize,
     /// How many of those slots each person has.
@@ -83,6 +87,8 @@ pub struct PoolView {
     /// For those who have none of their own.
     pub daily_budget: Cap,
     pub people: Vec<ShareView>,
+    #[serde(default)]
+    pub models: AllowedModels,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -112,6 +118,10 @@ pub enum PoolCommand {
         weight: Option<NonZeroU16>,
         #[serde(default)]
         daily_budget: Vec<CapSetting>,
+    },
+    /// Allows only the models that match one of `patterns`. `*` alone lifts the limit.
+    LimitModels {
+        patterns: Vec<String>,
     },
 }
 

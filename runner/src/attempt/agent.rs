@@ -26,6 +26,7 @@ use super::site::Site;
 use super::trace::Trace;
 use super::turn::Watch;
 use super::{Early, Host, Steers};
+use crate::gateway::Meter;
 
 /// A hook that runs a `stop_check` lists the files which that has added, in the result file's name with this ending.
 const MADE_BY_CHECK: &str = ".made";
@@ -60,6 +61,7 @@ impl<'a> Agent<'a> {
         host: &'a Host,
         scratch: &'a Path,
         steers: &'a Steers,
+        meter: Option<Meter>,
     ) -> Self {
         Self {
             job: AgentJob { intent, work, host },
@@ -68,7 +70,7 @@ impl<'a> Agent<'a> {
             scratch,
             steers,
             records: RecordFolder::of(&work.worker, scratch, host.executor.confines()),
-            recorder: Recorder::new(work, &host.secrets),
+            recorder: Recorder::new(work, &host.secrets, meter),
             conversation: work.conversation.clone(),
             folder: PathBuf::new(),
             last_output: None,

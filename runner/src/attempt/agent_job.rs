@@ -6,11 +6,13 @@ use std::path::Path;
 use hexfleet_agents::{Session, Turn, descriptor, variables_of};
 use hexfleet_kernel::attempt::{AgentWork, Conversation, End, Intent, Setting};
 use hexfleet_kernel::config::{Capture, Cloud};
+use hexfleet_kernel::sandbox::Network;
 use hexfleet_protocol::output::Origin;
 
 use super::processes::{Job, Processes};
 use super::{Early, Host, trouble};
 use crate::Secrets;
+use crate::gateway::Door;
 
 pub(super) const RESULT_FILE: &str = ".hexfleet-result";
 const GOOGLE_KEY_FILE: &str = ".hexfleet-google-key.json";
@@ -71,9 +73,14 @@ impl AgentJob<'_> {
     ) -> Result<(Job, Session), String> {
         let Self { work, host, .. } = *self;
         let of_servers = work.mcp.values().flat_map(|server| &server.secrets).map(String::as_str);
-        let names = variables_of(&work.worker, self.cloud()).into_iter().chain(of_servers);
-        let offered =
-            names.filter_map(|name| Some((name.to_owned(), host.secrets.get(name)?.clone())));
+        let mut names = variables_of(&work.worker, self.cloud());
+        names.extend(of_servers);
+        for name in processes.door.iter().flat_map(Door::token_variables) {
+            names.push(name);
+        }
+        let offered = names
+            .into_iter()
+            .filter_map(|name| Some((name.to_owned(), host.secrets.get(name)?.clone())));
         // Outside a container the agent inherits its endpoint, which codex has to be told of.
         let inherited = descriptor(work.worker.kind)
             .endpoint_variable
@@ -91,6 +98,8 @@ impl AgentJob<'_> {
             conversation,
             confined: host.executor.confines(),
             env: &env,
+            gateway: processes.door.as_ref().map(Door::urls).unwrap_or_default(),
+            is_network_closed: *self.intent.sandbox.network() != Network::Open,
             result_file: &processes.in_scratch(RESULT_FILE),
             folder: &processes.cwd,
             users_project: host.project_root.as_deref(),

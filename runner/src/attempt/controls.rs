@@ -1,4 +1,5 @@
-//! What can be done to an attempt from outside: it can be stopped, and its agent steered.
+//! What can be done to an attempt from outside: it can be stopped, its agent steered, and its
+//! gateway given an allowance.
 
 use std::sync::{Arc, OnceLock};
 
@@ -6,11 +7,14 @@ use hexfleet_kernel::attempt::End;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use crate::gateway::Meter;
+
 /// Clones control the same attempt.
 #[derive(Clone, Default)]
 pub struct Controls {
     pub stop: Stop,
     pub steers: Steers,
+    pub(crate) meter: Meter,
 }
 
 /// All that people have told the attempt's agent since it was assigned, in order.

@@ -27,6 +27,7 @@ mod trial;
 mod turn;
 mod warm;
 
+use std::borrow::Cow;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -46,6 +47,7 @@ use tokio::time::Instant;
 use crate::cache::Cache;
 use crate::environment::Environment;
 use crate::executor::{Executor, ExecutorError, Folders};
+use crate::gateway::{Gateway, Pass};
 use crate::secrets::{Personal, Secrets};
 use crate::spool::Spool;
 use agent::Agent;
@@ -79,6 +81,7 @@ pub struct Host {
     pub git_login: Option<FrozenLogin>,
     /// This machine's logins to forges, and before those an attempt's owner's.
     pub keyring: Keyring,
+    pub gateway: Option<Arc<Gateway>>,
 }
 
 impl Host {
@@ -91,6 +94,7 @@ impl Host {
             project_root: None,
             limits: Limits::default(),
             git_login: None,
+            gateway: None,
         }
     }
 
@@ -123,6 +127,8 @@ struct Attempt<'a> {
     scratch: &'a Path,
     stop: &'a Stop,
     steers: &'a Steers,
+    /// Present if its sandboxes have a way to the gateway.
+    pass: Option<Arc<Pass>>,
     /// Pulling, building, restoring and `setup` share this bound.
     prepared_by: Instant,
 
@@ -140,7 +146,15 @@ pub async fn execute(
     output: &Path,
     controls: &Controls,
 ) -> Outcome {
-    let mut attempt = Attempt::new(intent, host, site, scratch, controls);
+    let (mut host, mut pass) = (Cow::Borrowed(host), None);
+    if let Some(gateway) = host.gateway.clone() {
+        let cloud = agent_job::cloud_of(intent, &host.secrets);
+        match gateway.issue(intent, cloud, &mut host.to_mut().secrets, &controls.meter) {
+            Ok(issued) => pass = issued,
+            Err(end) => return Outcome::ended(end),
+        }
+    }
+    let mut attempt = Attempt { pass, ..Attempt::new(intent, &host, site, scratch, controls) };
     // Each kind's future is large, and together they would not fit on a thread's stack.
     let ended = match &intent.work {
         Work::Clone(remote) => attempt.clone_repository(remote).boxed().await,
@@ -158,6 +172,10 @@ pub async fn execute(
     }
 
     let mut outcome = attempt.outcome;
+    if let Some(pass) = &attempt.pass {
+        outcome.usage = pass.meter.usage();
+        outcome.notes.extend(pass.meter.notes());
+    }
     let reason = match &mut outcome.end {
         End::Failed { reason }
         | End::CouldNotStart { reason }
@@ -183,10 +201,10 @@ impl<'a> Attempt<'a> {
         host: &'a Host,
         site: &'a mut Site,
         scratch: &'a Path,
-        Controls { stop, steers }: &'a Controls,
+        Controls { stop, steers, .. }: &'a Controls,
     ) -> Self {
         let (prepared_by, outcome) = (Instant::now() + PREPARE_BOUND, Outcome::default());
-        Self { intent, host, site, scratch, stop, steers, prepared_by, outcome }
+        Self { intent, host, site, scratch, stop, steers, pass: None, prepared_by, outcome }
     }
 
     /// Does the work of an attempt that has a sandbox, and keeps what that prints in `output`.
@@ -203,8 +221,10 @@ impl<'a> Attempt<'a> {
 
     async fn run(&mut self, spool: &mut Spool) -> Result<(), Early> {
         let Self { intent, host, .. } = *self;
-        let mut agent =
-            intent.agent().map(|work| Agent::new(intent, work, host, self.scratch, self.steers));
+        let meter = self.pass.as_ref().map(|pass| pass.meter.clone());
+        let mut agent = intent
+            .agent()
+            .map(|work| Agent::new(intent, work, host, self.scratch, self.steers, meter));
         let restoring = Phase::Restore.begin(intent);
         let in_time = self.deadline("getting the image and restoring the files");
         let (environment, harness) = in_time.bound(self.prepare(agent.as_mut(), spool)).await?;
@@ -252,6 +272,7 @@ impl<'a> Attempt<'a> {
         }
         if matches!(worked, Err(End::Failed { .. } | End::Silent))
             && *intent.sandbox.network() == Network::None
+            && self.pass.is_none()
         {
             self.outcome
                 .notes

@@ -246,6 +246,7 @@ impl<'a> Attempt<'a> {
         }
         let opened = host.executor.open(&environment.intent, folders).await?;
         let mut processes = Processes::new(opened, &intent.prefix, env, spool, &host.secrets, stop);
+        processes.pass = self.pass.clone().map(|pass| (pass, host.executor.confines()));
         processes.templates.clone_from(&environment.variables);
         if host.executor.confines() && environment.needs_entry() {
             // pip and npm put programs there for a user who may not write anywhere else.

@@ -4,16 +4,19 @@ use std::collections::BTreeMap;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::ExitStatus;
+use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use hexfleet_kernel::attempt::{End, Exit};
 use hexfleet_protocol::output::{Origin, Stream};
-use hexfleet_protocol::transcript::Step;
+use hexfleet_protocol::transcript::{Step, StepKind};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::trace::Trace;
 use super::{Early, Stop, trouble};
 use crate::executor::{Closed, Opened};
+use crate::gateway::{Door, Pass};
 use crate::secrets::Secrets;
 use crate::shim::frame::{Input, Launch, Reply, Request};
 use crate::spool::Spool;
@@ -92,6 +95,9 @@ pub(super) struct Processes<'a> {
     pub(super) env: BTreeMap<String, String>,
     /// As [`Launch::templates`].
     pub(super) templates: BTreeMap<String, String>,
+    /// For the door that is opened once the sandbox is ready, with whether that is a container.
+    pub(super) pass: Option<(Arc<Pass>, bool)>,
+    pub(super) door: Option<Door>,
     spool: &'a mut Spool,
     secrets: &'a Secrets,
     stop: &'a Stop,
@@ -116,6 +122,8 @@ impl<'a> Processes<'a> {
             cwd,
             env,
             templates,
+            pass: None,
+            door: None,
             spool,
             secrets,
             stop,
@@ -158,6 +166,16 @@ impl<'a> Processes<'a> {
             ready = self.opened.sandbox.ready() => ready?,
         };
         self.env = way_out.into_iter().chain(std::mem::take(&mut self.env)).collect();
+        let Some((pass, is_confined)) = self.pass.take() else { return Ok(()) };
+        let door = tokio::select! {
+            biased;
+            end = self.stop.given() => return Err(end),
+            door = Door::open(pass, &mut self.opened.session, is_confined) => door,
+        };
+        let door = door.map_err(|error| End::Abandoned {
+            reason: format!("its sandbox has no way to the gateway ({error})"),
+        })?;
+        self.door.insert(door).add_variables(&mut self.env);
         Ok(())
     }
 
@@ -201,6 +219,8 @@ impl<'a> Processes<'a> {
             let _ = timeout(STOP_BOUND, self.hear_out(&mut running, &mut traces, listener, false))
                 .await;
         }
+        // A refusal that came as these processes were ending must not stop the next.
+        self.door.as_ref().map(|door| door.meter().poll_stop());
         cut_off.into_iter().for_each(|index| traces[index].exit = None);
         let flushed =
             traces.iter_mut().try_for_each(|trace| trace.finish(self.secrets, self.spool));
@@ -212,9 +232,21 @@ impl<'a> Processes<'a> {
     }
 
     /// Ends every process, and the sandbox.
-    pub(super) async fn close(self) -> Result<Closed, Early> {
+    pub(super) async fn close(mut self) -> Result<Closed, Early> {
+        if let Some(door) = &self.door {
+            door.close().await;
+        }
+        let recorded = self.record_usage();
         drop(self.opened.session);
-        Ok(self.opened.sandbox.close().await?)
+        let closed = self.opened.sandbox.close().await?;
+        recorded.map(|()| closed)
+    }
+
+    /// Stores the gateway's figure as a step, so that it counts also if the runner is lost.
+    fn record_usage(&mut self) -> Result<(), Early> {
+        let Some(usage) = self.door.as_mut().and_then(Door::poll_usage) else { return Ok(()) };
+        let (at_ms, kind) = (Some(hexfleet_protocol::now()), StepKind::Usage { usage });
+        self.record(vec![Step { n: 0, at_ms, subagent: None, kind }])
     }
 
     async fn start(&mut self, jobs: Vec<Job>, running: &mut Running) -> Result<(), Early> {
@@ -249,7 +281,10 @@ impl<'a> Processes<'a> {
         let mut ended = Ok(());
         while !running.is_empty() {
             self.record(listener.poll_steps())?;
-            if let Some(end) = listener.cuts_short() {
+            self.record_usage()?;
+            if self.door.as_ref().is_some_and(|door| door.meter().poll_stop()) {
+                return Err(End::OverBudget);
+            } else if let Some(end) = listener.cuts_short() {
                 return Err(end);
             }
             while let Some(input) = listener.poll_input() {
@@ -263,6 +298,8 @@ impl<'a> Processes<'a> {
                 biased;
                 end = self.stop.given() => return Err(end),
                 () = sleep_until(until) => return Err(end),
+                // Before the replies, or a process that fails for the gateway's refusal would seem to have failed.
+                Some(()) = OptionFuture::from(self.door.as_mut().map(Door::changed)) => continue,
                 // Before `stir`, or output that waits to be read would pass for quiet.
                 reply = self.opened.session.next() => reply.map_err(|error| vanished(&error))?,
                 () = listener.stir() => continue,
@@ -305,6 +342,7 @@ impl<'a> Processes<'a> {
         let (id, stream, bytes) = match reply {
             Reply::Stdout(id, bytes) => (id, Stream::Stdout, bytes),
             Reply::Stderr(id, bytes) => (id, Stream::Stderr, bytes),
+            Reply::Listening(_) | Reply::Tunnel(..) => return Ok(()),
             Reply::Exited(id, status) => {
                 let status = ExitStatus::from_raw(status);
                 if let Some((index, _)) = running.remove(&id) {

@@ -14,6 +14,7 @@ use hexfleet_telemetry::{ToolSpan, captures_content};
 use tracing::Span;
 
 use crate::Secrets;
+use crate::gateway::Meter;
 
 /// An agent's output is not trusted to end the calls that it begins.
 const MAX_OPEN: usize = 256;
@@ -37,6 +38,8 @@ pub(super) struct Recorder<'a> {
     settled: Vec<Usage>,
     /// With the turn under way.
     pub(super) usage: Vec<Usage>,
+    /// The gateway's, if the attempt has a way to that. Its figure then counts, and is stored.
+    meter: Option<Meter>,
 }
 
 struct OpenCall {
@@ -45,7 +48,7 @@ struct OpenCall {
 }
 
 impl<'a> Recorder<'a> {
-    pub(super) fn new(work: &'a AgentWork, secrets: &'a Secrets) -> Self {
+    pub(super) fn new(work: &'a AgentWork, secrets: &'a Secrets, meter: Option<Meter>) -> Self {
         Self {
             work,
             secrets,
@@ -57,6 +60,7 @@ impl<'a> Recorder<'a> {
             steers_heard: 0,
             settled: Vec::new(),
             usage: Vec::new(),
+            meter,
         }
     }
 
@@ -112,13 +116,22 @@ impl<'a> Recorder<'a> {
         let is_news = usage != self.usage;
         if is_news {
             self.usage.clone_from(&usage);
-            self.add(StepKind::Usage { usage });
+            match &self.meter {
+                Some(meter) => meter.handle_report(usage),
+                None => self.add(StepKind::Usage { usage }),
+            }
         }
         is_news
     }
 
     pub(super) fn is_over_budget(&self) -> bool {
-        self.work.allowance.is_used_up_by(&Totals::of(&self.usage))
+        // A reply that is cut off would be charged at its cap.
+        self.meter.as_ref().is_none_or(Meter::is_idle)
+            && self.work.allowance.is_used_up_by(&Totals::of(&self.counted()))
+    }
+
+    fn counted(&self) -> Vec<Usage> {
+        self.meter.as_ref().map_or_else(|| self.usage.clone(), Meter::usage)
     }
 
     /// A note if the run's budget has missed the work of an ACP agent. What the other agents report
@@ -128,12 +141,13 @@ impl<'a> Recorder<'a> {
         if self.work.worker.kind != WorkerKind::Acp || allowance.is_unbounded() {
             return None;
         }
-        let Some(used) = self.usage.first() else {
+        let usage = self.counted();
+        let Some(used) = usage.first() else {
             return Some("it reported no usage, so no budget counts its spend".to_owned());
         };
         let is_missed = allowance.micro_usd.is_some()
             && allowance.tokens.is_none()
-            && Totals::of(&self.usage).budgeted_micro_usd() == 0;
+            && Totals::of(&usage).budgeted_micro_usd() == 0;
         is_missed.then(|| {
             format!(
                 "it reported no cost in dollars, so `usd` does not count its spend; add `{}` to `prices` in config, or bound `tokens`",

@@ -34,7 +34,7 @@ impl Proxy {
         self.0.password()
     }
 
-    fn url(&self) -> &str {
+    pub(crate) fn url(&self) -> &str {
         self.0.as_str().trim_end_matches('/')
     }
 

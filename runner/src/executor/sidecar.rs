@@ -151,7 +151,8 @@ impl Attendant {
                         tail.drain(..tail.floor_char_boundary(excess));
                     })
                 }
-                Reply::Stdout(..) | Reply::Stderr(..) => {}
+                Reply::Stdout(..) | Reply::Stderr(..) | Reply::Listening(_) | Reply::Tunnel(..) => {
+                }
             }
         }
     }

@@ -31,7 +31,7 @@ impl Holdings {
     pub fn held(&self) -> Vec<Held> {
         self.held
             .iter()
-            .map(|(&id, stage)| Held { id, stage: stage.clone(), steers: None })
+            .map(|(&id, stage)| Held { id, stage: stage.clone(), steers: None, draw: None })
             .collect()
     }
 

@@ -21,12 +21,14 @@ use hexfleet_kernel::{Incarnation, RunId, RunnerName};
 use hexfleet_protocol::dispatch::{AttemptRef, Offer, Orders, PROTOCOL, Poll, Warmth};
 use hexfleet_snapshot::{PackCache, Spare, discard_tree};
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
 use crate::attempt::{Controls, Host, Site, Stop};
+use crate::gateway::Meter;
 use crate::secrets::Personal;
 use crate::service::holdings::{Holdings, RunnerAction};
 use health::Health;
@@ -73,6 +75,8 @@ pub struct Runner {
     spare: Spare,
     outbox: Outbox,
     state: Mutex<State>,
+    /// Told when an attempt draws on a budget.
+    drawn: Arc<Notify>,
 }
 
 #[derive(Default)]
@@ -109,6 +113,10 @@ impl Runner {
         let _ = std::fs::remove_file(dir.join(ALIVE));
         // Nothing is known of what they hold.
         discard_tree(&dir.join("workspaces")).await?;
+        let providers: Vec<_> =
+            host.gateway.iter().flat_map(|gateway| gateway.providers()).collect();
+        let keys =
+            providers.iter().flat_map(|provider| provider.key_variables().map(str::to_owned));
         let offer = Offer {
             name,
             incarnation: Incarnation(Uuid::new_v4()),
@@ -118,7 +126,8 @@ impl Runner {
             confined: host.executor.confines(),
             image: host.executor.default_image().map(str::to_owned),
             labels,
-            secrets: host.secrets.names().cloned().collect(),
+            secrets: host.secrets.names().cloned().chain(keys).collect(),
+            providers: providers.iter().map(ToString::to_string).collect(),
             protocol: PROTOCOL,
             limits: host.limits.clone(),
             forges: host.keyring.0.iter().flat_map(hexfleet_forge::Holder::hosts).collect(),
@@ -126,7 +135,20 @@ impl Runner {
         let (cache, outbox) =
             (PackCache::open(&dir.join("packs"))?, Outbox::open(&dir.join("attempts"))?);
         let (state, spare) = (Mutex::default(), Spare::among(dir.join("workspaces")));
-        Ok(Arc::new(Self { offer, host, link, api, dir, disk, grace, cache, spare, outbox, state }))
+        Ok(Arc::new(Self {
+            offer,
+            host,
+            link,
+            api,
+            dir,
+            disk,
+            grace,
+            cache,
+            spare,
+            outbox,
+            state,
+            drawn: Arc::default(),
+        }))
     }
 
     /// Works until `shutdown`. Then it finishes or stops its attempts and reports them, so their
@@ -174,32 +196,17 @@ impl Runner {
 
     /// Returns whether a coordinator answered.
     async fn poll(self: &Arc<Self>, draining: bool) -> bool {
-        let poll = {
-            let state = self.state.lock();
-            let mut held = state.holdings.held();
-            for held in &mut held {
-                held.steers = state.working.get(&held.id).map(|controls| controls.steers.count());
-            }
-            Poll {
-                offer: self.offer.clone(),
-                held,
-                warm: state.sites.keys().copied().collect(),
-                draining,
-                trouble: state.health.trouble(Instant::now()),
-                warmth: Warmth {
-                    cold_starts: state
-                        .sites
-                        .iter()
-                        .map(|(&run, warm)| (run, warm.cold_start))
-                        .filter(|(_, took)| !took.is_zero())
-                        .collect(),
-                    entries: self.host.cache.listing(),
-                },
+        let orders = loop {
+            // For a container's health check, since a runner listens on no port.
+            let _ = std::fs::File::create(self.dir.join(ALIVE));
+            let poll = self.next_poll(draining);
+            // A request waits for each draw, so a poll that is being held gives way to a new one.
+            tokio::select! {
+                biased;
+                orders = self.link.poll(&poll) => break orders,
+                () = self.drawn.notified() => {}
             }
         };
-        // For a container's health check, since a runner listens on no port.
-        let _ = std::fs::File::create(self.dir.join(ALIVE));
-        let orders = self.link.poll(&poll).await;
         match &orders {
             Some(orders) => self.obey(orders),
             None => sleep(hexfleet_protocol::retry::pause()).await,
@@ -207,12 +214,40 @@ impl Runner {
         orders.is_some()
     }
 
+    fn next_poll(&self, draining: bool) -> Poll {
+        let state = self.state.lock();
+        let mut held = state.holdings.held();
+        for held in &mut held {
+            let controls = state.working.get(&held.id);
+            held.steers = controls.map(|controls| controls.steers.count());
+            held.draw = controls.and_then(|controls| controls.meter.draw());
+        }
+        Poll {
+            offer: self.offer.clone(),
+            held,
+            warm: state.sites.keys().copied().collect(),
+            draining,
+            trouble: state.health.trouble(Instant::now()),
+            warmth: Warmth {
+                cold_starts: state
+                    .sites
+                    .iter()
+                    .map(|(&run, warm)| (run, warm.cold_start))
+                    .filter(|(_, took)| !took.is_zero())
+                    .collect(),
+                entries: self.host.cache.listing(),
+            },
+        }
+    }
+
     fn obey(self: &Arc<Self>, orders: &Orders) {
         let mut state = self.state.lock();
         for action in state.holdings.handle_orders(orders) {
             match action {
                 RunnerAction::Start(assignment) => {
-                    let controls = state.working.entry(assignment.id).or_default().clone();
+                    let meter = Meter::telling(Arc::clone(&self.drawn));
+                    let controls = Controls { meter, ..Controls::default() };
+                    let controls = state.working.entry(assignment.id).or_insert(controls).clone();
                     tokio::spawn(Arc::clone(self).work(assignment, controls));
                 }
                 RunnerAction::Stop(id) => {
@@ -225,6 +260,13 @@ impl Runner {
                         .inspect(|controls| controls.stop.abandon("it was closed".to_owned()));
                 }
             }
+        }
+        // A new attempt takes this lock before it runs, so it has its terms by then.
+        for (id, terms) in &orders.terms {
+            state.working.get(id).inspect(|controls| controls.meter.handle_terms(*terms));
+        }
+        if let Some(gateway) = self.host.gateway.as_ref().filter(|_| !orders.terms.is_empty()) {
+            gateway.limit_models(&orders.models);
         }
         for steer in &orders.steer {
             state

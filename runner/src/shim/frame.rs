@@ -33,6 +33,47 @@ pub(crate) enum Request {
     Stop,
     /// After this long, act as if the runner had hung up.
     Deadline(Duration),
+    /// Listen on a free port of this address, and pass each connection on to the runner.
+    Listen(String),
+    Tunnel(u32, Segment),
+}
+
+/// What passes, in either direction, for one connection to the port of [`Request::Listen`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Segment {
+    /// From the shim.
+    Open,
+    Data(Vec<u8>),
+    /// From the runner: it has taken one `Data`, so the shim may send another.
+    Ack,
+    Close,
+}
+
+impl Segment {
+    pub(crate) const MAX_DATA_BYTES: usize = 32 * 1024;
+    /// How many `Data` the shim may send ahead of their `Ack`. With that, a connection that the runner
+    /// is not reading holds up neither the others nor the processes' output.
+    pub(crate) const WINDOW: usize = 8;
+
+    fn encode(&self, id: u32) -> Vec<u8> {
+        let (kind, data): (&[u8], &[u8]) = match self {
+            Self::Open => (b"open", &[]),
+            Self::Data(data) => (b"data", data),
+            Self::Ack => (b"ack", &[]),
+            Self::Close => (b"close", &[]),
+        };
+        frame(&[kind, &id.to_be_bytes(), data])
+    }
+
+    fn decode(kind: &[u8], data: &[u8]) -> Option<Self> {
+        Some(match kind {
+            b"open" => Self::Open,
+            b"data" => Self::Data(data.to_vec()),
+            b"ack" => Self::Ack,
+            b"close" => Self::Close,
+            _ => return None,
+        })
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -42,6 +83,9 @@ pub(crate) enum Reply {
     /// With the status that `waitpid` gave. All of the process's output has gone before.
     Exited(u32, i32),
     CouldNotStart(u32, String),
+    /// The port that [`Request::Listen`] has got, or why it has none.
+    Listening(Result<u16, String>),
+    Tunnel(u32, Segment),
 }
 
 impl Request {
@@ -72,6 +116,8 @@ impl Request {
             Self::Input(id, Input::End) => frame(&[b"end", &id.to_be_bytes()]),
             Self::Stop => frame(&[b"stop"]),
             Self::Deadline(after) => frame(&[b"deadline", &after.as_secs().to_be_bytes()]),
+            Self::Listen(address) => frame(&[b"listen", address.as_bytes()]),
+            Self::Tunnel(id, segment) => segment.encode(*id),
         }
     }
 
@@ -97,6 +143,8 @@ impl Request {
             [b"deadline", secs] => {
                 Self::Deadline(Duration::from_secs(u64::from_be_bytes(secs.try_into().ok()?)))
             }
+            [b"listen", address] => Self::Listen(text(address)?),
+            [kind, id, data] => Self::Tunnel(number(id)?, Segment::decode(kind, data)?),
             _ => return None,
         })
     }
@@ -111,6 +159,9 @@ impl Reply {
                 frame(&[b"exited", &id.to_be_bytes(), &status.to_be_bytes()])
             }
             Self::CouldNotStart(id, why) => frame(&[b"failed", &id.to_be_bytes(), why.as_bytes()]),
+            Self::Listening(Ok(port)) => frame(&[b"port", &u32::from(*port).to_be_bytes(), &[]]),
+            Self::Listening(Err(why)) => frame(&[b"no port", &[0; 4], why.as_bytes()]),
+            Self::Tunnel(id, segment) => segment.encode(*id),
         }
     }
 
@@ -122,7 +173,9 @@ impl Reply {
             b"stderr" => Self::Stderr(id, content.to_vec()),
             b"exited" => Self::Exited(id, i32::from_be_bytes(content.try_into().ok()?)),
             b"failed" => Self::CouldNotStart(id, text(content)?),
-            _ => return None,
+            b"port" => Self::Listening(Ok(id.try_into().ok()?)),
+            b"no port" => Self::Listening(Err(text(content)?)),
+            _ => Self::Tunnel(id, Segment::decode(kind, content)?),
         })
     }
 }

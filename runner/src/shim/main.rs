@@ -6,6 +6,7 @@ mod network;
 mod relay;
 mod supervisor;
 mod sys;
+mod tunnel;
 mod user;
 mod variables;
 

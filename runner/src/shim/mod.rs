@@ -10,6 +10,7 @@ pub(crate) mod network;
 mod relay;
 mod supervisor;
 mod sys;
+mod tunnel;
 pub(crate) mod user;
 pub(crate) mod variables;
 

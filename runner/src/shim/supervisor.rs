@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::frame::{Input, LENGTH_BYTES, Reply, Request};
 use super::relay::{self, ExitNotice};
 use super::sys::{self, Pid, Reaped};
-use super::variables;
+use super::{tunnel, variables};
 
 /// Between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(1);
@@ -108,6 +108,12 @@ impl Supervisor {
                 self.deadline = Instant::now().checked_add(after)
             }
             Request::Deadline(_) => {}
+            Request::Listen(address) => {
+                if tunnel::listen(address).is_err() {
+                    self.hang_up();
+                }
+            }
+            Request::Tunnel(id, segment) => tunnel::handle(id, segment),
         }
     }
 

@@ -129,6 +129,7 @@ impl IdleRunner {
         let nats = address.connect("idle", Some(inbox_prefix(&credential))).await.unwrap();
         let offer = Offer {
             forges: Default::default(),
+            providers: Default::default(),
             name: format!("idle-{n}").parse().unwrap(),
             incarnation: Incarnation(Uuid::new_v4()),
             version: env!("CARGO_PKG_VERSION").to_owned(),

@@ -208,7 +208,15 @@ impl Fleet {
         Self::ready(runner.args(args).envs(Model::KEYS))
     }
 
-    /// The same with Mistral Vibe too, and with a login for `tests/rigs/mcp-server`.
+    /// With a gateway to `model` for both providers. Its attempts are on Docker's usual network.
+    pub(crate) fn gateway_runner(&self, name: &str, model: &Model, args: &[&str]) -> Process {
+        let providers = format!("anthropic={0},openai={0}", model.url);
+        let mut runner = self.runner_command(name);
+        runner.env_remove("HEXFLEET_NETWORK").args(["--provider", &providers]);
+        Self::ready(runner.args(args).envs(Model::KEYS))
+    }
+
+    /// With claude, codex and Mistral Vibe, and with a login for `tests/rigs/mcp-server`.
     pub(crate) fn acp_runner(&self, name: &str, args: &[&str]) -> Process {
         let mut runner = self.runner_command(name);
         runner.args([

@@ -14,6 +14,9 @@ impl Model {
     pub(crate) const KEYS: [(&str, &str); 2] =
         [("ANTHROPIC_API_KEY", "dummy-anthropic-key"), ("CODEX_API_KEY", "dummy-openai-key")];
 
+    /// A shell function that asks the gateway for one reply, of 170 tokens, to the prompt `ASK`. It needs only busybox.
+    pub(crate) const ASK: &str = r#"ask() { wget -qO- --header "x-api-key: ${1:-$ANTHROPIC_API_KEY}" --post-data '{"model": "claude-sonnet-5", "max_tokens": 99, "messages": [{"role": "user", "content": "ASK"}]}' "${2:-$ANTHROPIC_BASE_URL}/v1/messages" 2>&1; }"#;
+
     /// The three real agents, each with the tokens that a reply of its API counts.
     pub(crate) const AGENTS: [(&str, u64); 3] = [("claude", 170), ("codex", 150), ("vibe", 150)];
 

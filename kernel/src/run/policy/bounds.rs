@@ -186,7 +186,7 @@ impl Run {
                 | Via::Objection { .. } => String::new(),
             };
             Some(format!("`{id}` has used all {visits} of its visits{cause}"))
-        } else if self.is_at_agent() {
+        } else if self.is_about_to_spend() {
             self.spent_out(spent)
         } else {
             self.out_of_output_tokens(spent)

@@ -69,6 +69,7 @@ impl Run {
             live_steers: Vec::new(),
             allowance: Allowance::default(),
             usage: Vec::new(),
+            grant: None,
             metered_at: at,
         }
     }
@@ -82,7 +83,7 @@ impl Run {
         if matches!(self.attempt_kind(), Some(AttemptKind::Publish | AttemptKind::Confirm)) {
             self.push.record_doubt();
         }
-        self.phase = Phase::Attempting(open);
+        self.phase = Phase::Attempting(Box::new(open));
     }
 }
 

@@ -22,7 +22,7 @@ impl Decision {
     pub(crate) fn lose(&mut self, attempt: AttemptId, cause: Loss) -> Decided {
         let open = self.run.open_attempt().filter(|open| open.id == attempt);
         let open = open.ok_or(Rejection::AttemptClosed(attempt))?;
-        let (stop, usage) = (open.stop, open.usage.clone());
+        let (stop, usage) = (open.stop, open.usage_at_worst(open.usage.clone()));
         self.emit(Event::AttemptLost { attempt, cause, usage })?;
         if stop == Some(StopReason::Cancel) {
             return self.finish(self.run.cancellation());

@@ -146,7 +146,11 @@ impl Run {
             AttemptResult::Trial(steps) => self.record_test_edits(steps),
             AttemptResult::Nothing => {}
         }
-        self.visit.setbacks.record(&outcome.end, open.runner);
+        // Budgets bound how often an attempt can spend and then wait for more.
+        let has_got_on = open.grant.is_some() && !outcome.usage.is_empty();
+        if outcome.end != End::OverBudget || !has_got_on {
+            self.visit.setbacks.record(&outcome.end, open.runner);
+        }
     }
 
     /// `steers` are the places of those of the run's steers that the agent uses up.

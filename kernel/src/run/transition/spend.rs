@@ -5,8 +5,8 @@ use std::time::Duration;
 use crate::run::Phase;
 use crate::run::decide::{Decided, Decision};
 use crate::{
-    Allowance, AttemptId, Event, OpenAttempt, Prices, Rejection, Run, Spend, StopReason, Timestamp,
-    Totals, Usage,
+    Allowance, Amount, AttemptId, Balance, Draw, End, Event, Grant, OpenAttempt, Prices, Rejection,
+    Run, Spend, StopReason, Timestamp, Totals, Usage,
 };
 
 /// An entry for every reply of every model would outgrow the rest of the journal. So a new figure is
@@ -37,7 +37,25 @@ impl Decision {
             || has_grown(before.cost_micro_usd, after.cost_micro_usd)
             || open.allowance.next_step_from(&before, FAMILY_STEPS).is_used_up_by(&after)
             || self.now.since(open.metered_at) >= METER_EVERY;
-        if is_news && is_due { self.emit(Event::AttemptSpent { attempt, usage }) } else { Ok(()) }
+        if is_news && is_due {
+            self.emit(Event::AttemptSpent { attempt, usage, grant: None })?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn draw(&mut self, attempt: AttemptId, draw: Draw, balances: &[Balance]) -> Decided {
+        let open = self.run.open_attempt().filter(|open| open.id == attempt);
+        let open = open.ok_or(Rejection::AttemptClosed(attempt))?;
+        let before = open.grant.unwrap_or_default();
+        let grant = draw.grant(before, balances);
+        let has_used_more = Totals::of(&draw.usage).tokens > Totals::of(&open.usage).tokens;
+        // A draw that has to wait comes again with every poll.
+        let is_news = grant.limit != before.limit || (grant != before && grant.answers(&draw));
+        if !is_news && !has_used_more {
+            return Ok(());
+        }
+        let usage = if has_used_more { draw.usage } else { open.usage.clone() };
+        self.emit(Event::AttemptSpent { attempt, usage, grant: Some(grant) })
     }
 
     pub(crate) fn stop_for_budget(&mut self, attempt: AttemptId) -> Decided {
@@ -65,25 +83,93 @@ impl Run {
 
     /// What `spent` leaves of the run's own budget.
     pub(crate) fn allowance_after(&self, spent: &Totals) -> Allowance {
+        self.spend_bounds().minus(Amount::of(spent))
+    }
+
+    pub(crate) fn spend_bounds(&self) -> Allowance {
         let budget = &self.plan.graph.budget;
-        Allowance::left_of(budget.spend, budget.output_tokens, spent)
+        Allowance { output_tokens: budget.output_tokens, ..budget.spend.into() }
+    }
+
+    /// Whether a budget that is used up holds its next attempt back. A check is taken to cost
+    /// nothing, until a gateway has stopped it for a budget.
+    pub fn is_about_to_spend(&self) -> bool {
+        self.is_at_agent() || (self.visit.last_end == Some(End::OverBudget) && !self.is_ending())
     }
 
     pub(crate) fn allowance_of(&self, open: &OpenAttempt) -> Allowance {
         self.allowance_after(&self.spend().total).within(open.allowance)
     }
 
-    pub(crate) fn record_spend(&mut self, usage: &[Usage], at: Timestamp) {
+    pub(crate) fn record_spend(&mut self, usage: &[Usage], grant: Option<Grant>, at: Timestamp) {
         if let Phase::Attempting(open) = &mut self.phase {
+            open.grant = grant.or(open.grant);
             open.usage = usage.to_vec();
             open.metered_at = at;
         }
     }
 }
 
+impl OpenAttempt {
+    /// What it has drawn and not used, as far as is known.
+    pub fn held(&self) -> Amount {
+        self.grant.map_or(Amount::ZERO, |grant| grant.unused(&self.usage))
+    }
+
+    /// What to charge if `known` is the last that its runner has told. It may have used all that it had drawn.
+    pub fn usage_at_worst(&self, known: Vec<Usage>) -> Vec<Usage> {
+        let Some(grant) = self.grant else { return known };
+        let is_older = Totals::of(&known).tokens < Totals::of(&self.usage).tokens;
+        grant.forfeit(if is_older { self.usage.clone() } else { known })
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use crate::run::tests::*;
+    use crate::spend::{Balance, Draw, Want};
+
+    fn draw(driver: &mut Driver, number: u32, tokens: u64) {
+        let attempt = driver.run.open_attempt().unwrap().id;
+        let bounds = Cap { tokens: Some(50_000), micro_usd: None }.into();
+        let draw = Draw { number, usage: used(tokens), want: Want::NextReply };
+        let balances = vec![Balance { bounds, ..Balance::default() }];
+        driver.feed(Input::Draw { attempt, draw, balances });
+    }
+
+    #[test]
+    fn a_lost_attempt_is_charged_its_allowance_and_one_that_reports_gives_the_rest_back() {
+        let mut lost = Driver::new(ONE_AGENT, "");
+        lost.assign();
+        draw(&mut lost, 1, 100);
+        let mut reported = lost.feed(spent(400, false)).clone();
+        assert_eq!(lost.run.open_attempt().unwrap().held().tokens, 700);
+
+        lost.feed(Input::Lost { attempt: AttemptId(1), cause: Loss::LeaseLapsed });
+        assert_eq!(lost.run.spend().total.tokens, 1100);
+        assert_eq!(lost.run.spend().by_model[crate::UNREPORTED].tokens, 700);
+        reported.report(Outcome { usage: used(500), ..said("Done.") }, &[]);
+        assert_eq!(reported.run.spend().total.tokens, 500);
+    }
+
+    #[test]
+    fn a_visit_that_gets_on_may_wait_for_a_budget_any_number_of_times() {
+        let mut driver = Driver::new(ONE_AGENT, "");
+        for _ in 0..30 {
+            driver.assign();
+            draw(&mut driver, 1, 0);
+            driver.report(Outcome { usage: used(10), ..Outcome::ended(End::OverBudget) }, &[]);
+        }
+        assert_eq!(driver.report(said("Done."), &[]).ending(), "succeeded");
+    }
+
+    #[test]
+    fn a_check_that_is_stopped_for_the_budget_ends_its_run() {
+        let check = "a: {command: {run: [t]}, on: {passed: end}}";
+        let mut driver = Driver::new(check, "defaults: {budget: {tokens: 100}}");
+        driver.report(Outcome { usage: used(170), ..Outcome::ended(End::OverBudget) }, &[]);
+        assert_eq!(driver.ending(), "budget_exhausted: 170 tokens were used, and `tokens` is 100");
+    }
 
     fn used(tokens: u64) -> Vec<Usage> {
         vec![Usage::new("m", Tokens { input_tokens: tokens, ..Tokens::default() }, Some(tokens))]
