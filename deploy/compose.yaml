@@ -96,6 +96,7 @@ services:
       <<: *environment
       HEXFLEET_SERVER: http://coordinator:7420
       HEXFLEET_IMAGE: ${HEXFLEET_AGENT_IMAGE:-hexfleet-agent}
+    # With HEXFLEET_PROVIDER=anthropic,openai and their keys in this file, no attempt sees a key.
     env_file: [{ path: runner.env, required: false }]
     volumes:
       - *entrypoint

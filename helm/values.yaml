@@ -70,8 +70,13 @@ runnerDefaults:
   agentsImage: "" # the same as `image`
   # What `sandbox.labels` can ask for.
   labels: {}
+  # Keys that stay in the runner, behind its gateway. Each names a Secret. `key` defaults to
+  # ANTHROPIC_API_KEY or OPENAI_API_KEY, and `url` to the provider's own:
+  #   anthropic: { name: model-keys }
+  #   openai: { name: model-keys, key: openai, url: "https://llm.example.com/v1" }
+  providers: {}
   # Offered to attempts. `key` defaults to the variable's name:
-  #   ANTHROPIC_API_KEY: { name: model-keys, key: anthropic }
+  #   NPM_TOKEN: { name: registry-keys, key: npm }
   secrets: {}
   # How long attempts may take to finish when their runner is stopped. They are then handed on.
   grace: 5m

@@ -100,6 +100,17 @@ spec:
             {{- include "hexfleet.fromSecret" (list $variable $source.name ($source.key | default $variable)) | nindent 12 }}
             {{- end }}
             {{- end }}
+            {{- $providers := list }}
+            {{- range $provider, $source := $pool.providers }}
+            {{- if $source }}
+            {{- $variable := printf "%s_API_KEY" (upper $provider) }}
+            {{- if has $variable $offered }}
+            {{- fail (printf "the pool %s has %s in `secrets`, and %s in `providers`; remove the secret" $poolName $variable $provider) }}
+            {{- end }}
+            {{- $providers = append $providers (list $provider $source.url | compact | join "=") }}
+            {{- include "hexfleet.fromSecret" (list $variable $source.name ($source.key | default $variable)) | nindent 12 }}
+            {{- end }}
+            {{- end }}
             {{- range $flag, $value := dict
               "SLOTS" $pool.slots
               "IMAGE" ($pool.image | default (printf "hexfleet-agent:%s" $.Chart.AppVersion))
@@ -108,6 +119,7 @@ spec:
               "GRACE" $pool.grace
               "LABEL" (join "," $pairs)
               "SECRET" (join "," $offered)
+              "PROVIDER" (join "," $providers)
               "NETWORK" (ternary $pool.docker.network "" $docker)
               "PROXY" (ternary "" "$(HTTPS_PROXY)" (empty (or $.Values.proxy.url $.Values.proxy.existingSecret)))
               "MAX_CPUS" $pool.maxCpus

@@ -131,7 +131,7 @@ pub(crate) fn warn_of_unpriced(plan: &Plan, shared: Cap, notices: &Notices) {
             }
             _ => "set `prices: built-in` in config to count an estimate".to_owned(),
         };
-        notices.warn(format!("{agent} gives no prices, so `usd` does not count its spend; {remedy}, or bound `tokens`"));
+        notices.warn(format!("{agent} gives no prices, so `usd` counts its spend only behind a runner's --provider; {remedy}, or bound `tokens`"));
     }
 }
 

@@ -55,7 +55,9 @@ fn twenty_share_a_budget(
     let [charged, attempts] = ["tokens", "attempts"].map(|field| spent[field].as_u64().unwrap());
     let served = model.served() * REPLY;
     println!("{served} tokens served and {charged} charged in {attempts} attempts, of {BUDGET}");
-    assert!((21..=40).contains(&attempts), "{spent}");
+    // Only the killed runner's attempts are repeated, and their allowances are not handed out again.
+    assert!((20..=27).contains(&attempts), "{spent}");
+    assert!(project.json(&["usage"])["by_model"]["(unreported)"]["tokens"].as_u64() > Some(0));
     assert!(served <= BUDGET + attempts * REPLY && charged >= BUDGET, "{served} served: {spent}");
     // Only the killed runner's allowances may have gone unused.
     assert!(served >= BUDGET * 3 / 4, "{served} served: {spent}");

@@ -232,3 +232,37 @@ fn an_acp_agents_conversation_goes_on_in_a_later_pod() {
     assert_eq!(project.after_apply("last", "sort -u pods | wc -l"), "2\n");
     release.has_no_attempts_left();
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn claude_reaches_its_model_from_a_pod_with_no_network_and_no_key() {
+    let _machine = whole_machine();
+    let search =
+        "grep -lsa 'dummy-anthropic-ke[y]' /proc/[0-9]*/environ | wc -l | sed 's/^/keys: /'";
+    let model = Model::at(
+        NODE,
+        &json!([{ "match": "THE-TASK", "steps": [{ "shell": search }, { "text": "Done." }] }]),
+    );
+    let providers = json!({ "anthropic": { "name": "keys", "url": model.url } });
+    let runner = json!({ "replicas": 1, "image": AGENT_IMAGE, "providers": providers });
+    let release = Release::install(
+        "gateway",
+        &json!({ "coordinator": { "replicas": 1 }, "runnerDefaults": runner }),
+    );
+    let project = release.project();
+    project
+        .one_agent("claude", "")
+        .budget("tokens: 9000")
+        .write(".hex/config.yaml", "sandbox: {network: none}");
+    let run = project.detach("THE-TASK");
+    // This cluster enforces no policy, so a route cuts the pod off.
+    let address = release.pod_of(&project.status(&run))["status"]["podIP"].clone();
+    project.sh(&format!("PATH=$PATH:/usr/sbin; ip route add blackhole {}", text(&address)));
+    assert_eq!(project.wait(&run, 0)["usage"]["total"]["tokens"], 340);
+    let request = model.last_request("THE-TASK");
+    assert_eq!(
+        (shown(&request, "tool_result").trim(), text(&request["key_ends"])),
+        ("keys: 0", "hropic-key")
+    );
+    release.has_no_attempts_left();
+}

@@ -71,7 +71,7 @@ skill install
 completions bash > ~/.local/share/bash-completion/completions/hexfleet
 stats --json
 feedback "The reviewer needs a timeout of its own" --kind idea
-up --image hexfleet-agent --secret ANTHROPIC_API_KEY --secret CODEX_API_KEY
+up --image hexfleet-agent --provider anthropic --provider openai
 coordinator --nats nats://nats --listen 0.0.0.0:7420
 runner --nats nats://nats --server http://coordinator:7420 --image hexfleet-agent
 runners

@@ -3,7 +3,7 @@
 //! A reply starts only if all that is used, with the caps of the replies in flight, is below the
 //! limit. So only the last reply to start can pass the limit, however many run side by side.
 
-use hexfleet_kernel::spend::{Allowance, Amount, Draw, Usage, Want};
+use hexfleet_kernel::spend::{Allowance, Amount, Draw, Totals, Usage, Want};
 use hexfleet_protocol::dispatch::Terms;
 
 /// Any further models are added up under one name.
@@ -43,16 +43,21 @@ pub(super) enum Admission {
 }
 
 impl Account {
+    /// An agent can print what it likes, so its report may add to what was metered, and never replaces that.
     pub(super) fn usage(&self) -> Vec<Usage> {
-        let tokens = |usage: &[Usage]| Amount::used_by(usage).tokens;
-        if !self.is_agents_way {
-            [&self.metered[..], &self.reported].concat()
-        } else if self.metered.is_empty() || tokens(&self.reported) > tokens(&self.metered) {
-            // Its own config has sent it to another provider after all.
-            self.reported.clone()
-        } else {
-            self.metered.clone()
+        if !self.is_agents_way || self.metered.is_empty() {
+            return [&self.metered[..], &self.reported].concat();
         }
+        let (metered, reported) = (Totals::of(&self.metered), Totals::of(&self.reported));
+        // Then its own config has sent it to another provider after all.
+        let excess =
+            self.reported.first().filter(|_| reported.tokens > metered.tokens).map(|first| {
+                let cost = first
+                    .cost_micro_usd
+                    .map(|_| reported.cost_micro_usd.saturating_sub(metered.cost_micro_usd));
+                Usage::new(&first.model, reported.by_kind.minus(metered.by_kind), cost)
+            });
+        self.metered.iter().cloned().chain(excess).collect()
     }
 
     pub(super) fn is_idle(&self) -> bool {
@@ -224,6 +229,14 @@ mod tests {
             Amount::used_by(&account.usage()).tokens
         };
         assert_eq!([total(true, 70), total(true, 300), total(false, 70)], [100, 300, 170]);
+    }
+
+    #[test]
+    fn no_report_of_an_agents_lowers_what_was_metered() {
+        let mut account =
+            Account { is_agents_way: true, reported: vec![used(9000)], ..Account::default() };
+        account.settle(CAP, Some(Usage { cost_micro_usd: Some(77), ..used(100) }));
+        assert_eq!(Amount::used_by(&account.usage()).micro_usd, 77);
     }
 
     #[test]

@@ -77,10 +77,7 @@ impl Meter {
         let (_waiting, mut changes) = (Waiting(self), self.changes());
         loop {
             match self.update(|account| account.admit(cap)) {
-                Admission::Granted => {
-                    self.state.lock().starved_since = None;
-                    return Ok(());
-                }
+                Admission::Granted => return Ok(()),
                 Admission::Refused => break,
                 Admission::AfterOthers => drop(changes.changed().await),
                 Admission::AfterDraw => {
@@ -112,6 +109,10 @@ impl Meter {
 
     pub(crate) fn handle_terms(&self, terms: Terms) {
         self.update(|account| account.handle_terms(terms));
+        let mut state = self.state.lock();
+        if state.account.draw.is_none() {
+            state.starved_since = None;
+        }
     }
 
     /// For the next poll.

@@ -37,7 +37,7 @@ impl Reading {
             return false;
         }
         // Most events are pieces of text, which are not worth parsing.
-        if self.has_output && !data.contains("\"usage\"") {
+        if self.has_output && !data.contains("\"usage\"") && !data.contains("message_stop") {
             return false;
         }
         let event: Value = serde_json::from_str(data).unwrap_or_default();
@@ -45,13 +45,16 @@ impl Reading {
         let holder = event.get("message").or(event.get("response")).unwrap_or(&event);
         let has_usage = self.count(api, holder);
         let is_usage_chunk = api == Api::Chat && has_usage && items(&event["choices"]).is_empty();
-        let is_last = matches!(
-            kind,
-            "message_delta" | "response.completed" | "response.incomplete" | "response.failed"
-        );
+        let is_last = match kind {
+            // A message may have several deltas, each with its count so far.
+            "message_delta" => has_usage && event["delta"]["stop_reason"].is_string(),
+            "message_stop" => self.tokens.is_some(),
+            "response.completed" | "response.incomplete" | "response.failed" => has_usage,
+            _ => is_usage_chunk,
+        };
         let is_error = kind == "response.failed" || kind == "error" || event["error"].is_object();
         // An error before any output has cost no more than was counted.
-        self.is_final |= (has_usage && is_last) || is_usage_chunk || (is_error && !self.has_output);
+        self.is_final |= is_last || (is_error && !self.has_output);
         self.has_output |= !is_error
             && !matches!(
                 kind,

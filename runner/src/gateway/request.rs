@@ -111,7 +111,7 @@ impl Call {
             return Err(Refusal::Reach(what.clone()));
         }
 
-        let wants_stream = is_on(&json["stream"]);
+        let wants_stream = route.metered_as.is_some() && is_on(&json["stream"]);
         let hides_usage = route.metered_as == Some(Api::Chat)
             && wants_stream
             && json["stream_options"]["include_usage"] != true;

@@ -7,6 +7,7 @@ mod dispatch;
 mod files;
 mod floor;
 mod following;
+mod gateway;
 mod idle;
 mod retries;
 mod scale;

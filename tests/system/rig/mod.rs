@@ -37,7 +37,7 @@ pub(crate) use images::{Images, registry};
 pub(crate) use model::{Model, shown};
 pub(crate) use nodes::Nodes;
 pub(crate) use page::Page;
-pub(crate) use process::{Process, processes_with};
+pub(crate) use process::{Process, peak_memory, processes_with};
 pub(crate) use project::Project;
 pub(crate) use release::{NODE, Release};
 pub(crate) use site::Site;

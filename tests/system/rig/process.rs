@@ -68,9 +68,7 @@ impl Process {
 
     /// The most that it has held so far, in bytes.
     pub(crate) fn peak_memory(&self) -> u64 {
-        let status = fs_err::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        let (_, peak) = status.split_once("VmHWM:").unwrap();
-        peak.split_whitespace().next().unwrap().parse::<u64>().unwrap() * 1024
+        peak_memory(&self.child.id().to_string())
     }
 
     /// The processor time that it has used so far.
@@ -120,4 +118,11 @@ pub(crate) fn processes_with(marker: &str) -> Vec<String> {
         .map(|line| String::from_utf8_lossy(&line).replace('\0', " "))
         .filter(|line| line.contains(marker))
         .collect()
+}
+
+/// The most that the process `pid` has held so far, in bytes.
+pub(crate) fn peak_memory(pid: &str) -> u64 {
+    let status = fs_err::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let (_, peak) = status.split_once("VmHWM:").unwrap();
+    peak.split_whitespace().next().unwrap().parse::<u64>().unwrap() * 1024
 }

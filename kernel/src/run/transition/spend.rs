@@ -48,7 +48,8 @@ impl Decision {
         let open = open.ok_or(Rejection::AttemptClosed(attempt))?;
         let before = open.grant.unwrap_or_default();
         let grant = draw.grant(before, balances);
-        let has_used_more = Totals::of(&draw.usage).tokens > Totals::of(&open.usage).tokens;
+        let has_used_more =
+            Amount::used_by(&draw.usage).minus(Amount::used_by(&open.usage)) != Amount::ZERO;
         // A draw that has to wait comes again with every poll.
         let is_news = grant.limit != before.limit || (grant != before && grant.answers(&draw));
         if !is_news && !has_used_more {

@@ -20,7 +20,7 @@ fn message() -> [Value; 3] {
     [
         json!({ "type": "message_start", "message": { "model": "claude-sonnet-5", "usage": usage } }),
         json!({ "type": "content_block_delta", "delta": { "text": r#""usage":{"output_tokens":0}"# } }),
-        json!({ "type": "message_delta", "usage": { "output_tokens": 10 } }),
+        json!({ "type": "message_delta", "delta": { "stop_reason": "end_turn" }, "usage": { "output_tokens": 10 } }),
     ]
 }
 
@@ -37,7 +37,11 @@ async fn a_stream_is_passed_on_as_it_comes_and_is_charged_at_list_prices() {
     let streaming = asked.stream(std::slice::from_ref(&start));
     let mut response = response.await;
     assert_eq!(response.chunk().await.unwrap().unwrap(), format!("data: {start}\n\n"));
-    streaming.send(&[text, end]);
+    streaming.send(&[
+        text,
+        json!({ "type": "message_delta", "usage": { "output_tokens": 4 } }),
+        end,
+    ]);
     let totals = scene.totals().await;
     assert_eq!((totals.by_kind, totals.cost_micro_usd), (tokens(100, 10, 40, 20), 358));
     assert_eq!(scene.pass.meter.notes(), [""; 0]);
