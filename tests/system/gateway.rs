@@ -71,7 +71,7 @@ fn the_real_agents_work_on_any_network_and_find_no_key() {
                 (3, 3 * per_reply),
                 "{agent} {sandbox}"
             );
-            assert!(status["usage"]["total"]["cost_micro_usd"].as_u64() > Some(0));
+            assert_eq!(status["usage"]["total"]["cost_is_partial"], false, "{status}");
             assert!(
                 notes(&status).contains("was not used") && !notes(&status).contains("refused"),
                 "{status}"

@@ -113,7 +113,9 @@ fn a_real_agent_waits_for_its_days_budget_and_goes_on_with_its_files_and_convers
         );
 
         let before = model.served();
-        let ended = project.budget("tokens: 400").run("THE-TASK", 4);
+        // A reply of claude's default model costs 708 millionths of a dollar, and one of codex's 304.
+        let bound = if *agent == "claude" { "usd: 0.002" } else { "usd: 0.0009" };
+        let ended = project.budget(bound).run("THE-TASK", 4);
         assert_eq!((model.served() - before, tokens(&ended)), (3, 3 * per_reply), "{agent}");
     }
 }

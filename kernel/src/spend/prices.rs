@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Tokens, Usage};
 
-/// List prices in December 2026, as LiteLLM 1.115.1 has gathered them. Each row has dollars for a
-/// million tokens of input, output, cache reads and cache writes.
+/// List prices in December 2026, as LiteLLM 1.115.1 has gathered them. The two Claude 5.6 rows are
+/// those of their predecessors, which fit the costs that claude 2.1.358 reports for them. Each row has
+/// dollars for a million tokens of input, output, cache reads and cache writes.
 const BUILT_IN: &[(&str, [f64; 4])] = &[
     ("claude-fable-5", [10.0, 50.0, 1.0, 12.5]),
     ("claude-fable-5-1", [10.0, 50.0, 0.25, 12.5]),
@@ -23,10 +24,12 @@ const BUILT_IN: &[(&str, [f64; 4])] = &[
     ("claude-opus-4-8", [5.0, 25.0, 0.5, 6.25]),
     ("claude-opus-5", [5.0, 25.0, 0.5, 6.25]),
     ("claude-opus-5-5", [4.0, 20.0, 0.2, 5.0]),
+    ("claude-opus-5-6", [4.0, 20.0, 0.2, 5.0]),
     ("claude-sonnet-4-5", [3.0, 15.0, 0.3, 3.75]),
     ("claude-sonnet-4-6", [3.0, 15.0, 0.3, 3.75]),
     ("claude-sonnet-5", [2.0, 10.0, 0.2, 2.5]),
     ("claude-sonnet-5-5", [2.0, 10.0, 0.1, 2.5]),
+    ("claude-sonnet-5-6", [2.0, 10.0, 0.1, 2.5]),
     ("gpt-5", [1.25, 10.0, 0.125, 1.25]),
     ("gpt-5-codex", [1.25, 10.0, 0.125, 1.25]),
     ("gpt-5-mini", [0.25, 2.0, 0.025, 0.25]),

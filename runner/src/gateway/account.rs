@@ -48,16 +48,20 @@ impl Account {
         if !self.is_agents_way || self.metered.is_empty() {
             return [&self.metered[..], &self.reported].concat();
         }
-        let (metered, reported) = (Totals::of(&self.metered), Totals::of(&self.reported));
-        // Then its own config has sent it to another provider after all.
-        let excess =
-            self.reported.first().filter(|_| reported.tokens > metered.tokens).map(|first| {
-                let cost = first
-                    .cost_micro_usd
-                    .map(|_| reported.cost_micro_usd.saturating_sub(metered.cost_micro_usd));
-                Usage::new(&first.model, reported.by_kind.minus(metered.by_kind), cost)
-            });
-        self.metered.iter().cloned().chain(excess).collect()
+        let mut usage = self.metered.clone();
+        // A CLI often knows the price of a new model before our table does.
+        for used in usage.iter_mut().filter(|used| used.cost_micro_usd.is_none()) {
+            let same = self.reported.iter().find(|other| other.model.starts_with(&used.model));
+            used.cost_micro_usd = same.and_then(|reported| reported.cost_micro_usd);
+        }
+        // An agent that reports more has been sent to another provider by its own config.
+        let (metered, reported) = (Totals::of(&usage), Totals::of(&self.reported));
+        if let Some(first) = self.reported.first().filter(|_| reported.tokens > metered.tokens) {
+            let cost = reported.cost_micro_usd.saturating_sub(metered.cost_micro_usd);
+            let tokens = reported.by_kind.minus(metered.by_kind);
+            usage.push(Usage::new(&first.model, tokens, first.cost_micro_usd.and(Some(cost))));
+        }
+        usage
     }
 
     pub(super) fn is_idle(&self) -> bool {
@@ -237,6 +241,19 @@ mod tests {
             Account { is_agents_way: true, reported: vec![used(9000)], ..Account::default() };
         account.settle(CAP, Some(Usage { cost_micro_usd: Some(77), ..used(100) }));
         assert_eq!(Amount::used_by(&account.usage()).micro_usd, 77);
+    }
+
+    #[test]
+    fn an_agents_cost_counts_once_for_a_model_with_no_price() {
+        for tokens in [100, 150] {
+            let reported = vec![Usage { cost_micro_usd: Some(5), ..used(tokens) }];
+            let mut account = Account { is_agents_way: true, reported, ..Account::default() };
+            account.settle(CAP, Some(used(100)));
+            assert_eq!(
+                Amount::used_by(&account.usage()),
+                Amount { micro_usd: 5, tokens, output_tokens: 0 }
+            );
+        }
     }
 
     #[test]
