@@ -124,13 +124,28 @@ fn usage(message: &Value) -> Usage {
 
 #[cfg(test)]
 mod tests {
-    use hexfleet_kernel::config::WorkerKind;
+    use hexfleet_kernel::config::{Provider, WorkerKind};
     use hexfleet_kernel::spend::Totals;
 
     use super::*;
+    use crate::testing::{turn, work};
 
     fn replay(case: &str) -> Summary {
         super::super::testing::replay(WorkerKind::Pi, case)
+    }
+
+    #[test]
+    fn it_is_told_of_a_gateway_in_its_models_file_and_only_in_a_container() {
+        let (work, env) = (work(Default::default()), Default::default());
+        let gateway = [(Provider::Anthropic, "http://door/anthropic".to_owned())].into();
+        let turn = Turn { gateway, ..turn(&work, "p", &env) };
+        let (call, home) = (invocation(&turn).unwrap(), tempfile::tempdir().unwrap());
+        let (wrapper, pi) = call.argv.split_at(4);
+        let mut shell = std::process::Command::new(&wrapper[0]);
+        shell.args(&wrapper[1..]).args(["cat", ".pi/agent/models.json"]).envs(call.env);
+        let read = shell.env("HOME", home.path()).current_dir(&home).output().unwrap().stdout;
+        assert_eq!(read, br#"{"providers":{"anthropic":{"baseUrl":"http://door/anthropic"}}}"#);
+        assert!(pi[0] == "pi" && invocation(&Turn { confined: false, ..turn }).is_err());
     }
 
     #[test]
