@@ -46,6 +46,17 @@ coordinator:
   rateLimit: 200
   # A Secret with the keys webhook-url and webhook-secret.
   webhookSecret: ""
+  # Where browsers reach the board. It may have a path. Single sign-on needs it.
+  publicUrl: ""
+  oidc:
+    issuer: ""
+    clientId: ""
+    # A Secret with the key client-secret.
+    clientSecret: ""
+    # The groups that give each role.
+    admins: []
+    members: []
+    viewers: []
   # It answers nothing until it has read the whole journal, and is restarted if that takes longer.
   startTimeout: 30m
   env: []
@@ -70,8 +81,13 @@ runnerDefaults:
   agentsImage: "" # the same as `image`
   # What `sandbox.labels` can ask for.
   labels: {}
+  # Keys that stay in the runner, behind its gateway. Each names a Secret. `key` defaults to
+  # ANTHROPIC_API_KEY or OPENAI_API_KEY, and `url` to the provider's own:
+  #   anthropic: { name: model-keys }
+  #   openai: { name: model-keys, key: openai, url: "https://llm.example.com/v1" }
+  providers: {}
   # Offered to attempts. `key` defaults to the variable's name:
-  #   ANTHROPIC_API_KEY: { name: model-keys, key: anthropic }
+  #   NPM_TOKEN: { name: registry-keys, key: npm }
   secrets: {}
   # How long attempts may take to finish when their runner is stopped. They are then handed on.
   grace: 5m

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use hexfleet_kernel::spend::{Tokens, Usage};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     Descriptor, Events, Given, Invocation, Records, Refusal, Summary, Turn, count, items,
@@ -20,8 +20,23 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
     ..Descriptor::new(invocation, read)
 };
 
+/// pi takes a base URL only from this file, and the gateway's port is known only once the sandbox
+/// is open. A file that a harness has brought is left as it is.
+const WITH_MODELS_FILE: &str = r#"file=~/.pi/agent/models.json
+[ -e "$file" ] || { mkdir -p "${file%/*}" && printf %s "$HEX_PI_MODELS" > "$file"; } && exec "$@""#;
+
 fn invocation(turn: &Turn<'_>) -> Result<Invocation, String> {
     let mut call = Invocation::prompting(turn);
+    if !turn.gateway.is_empty() {
+        if !turn.confined {
+            return Err("pi can use a runner's --provider only in a container; use --executor docker, or --secret".to_owned());
+        }
+        let mut config = json!({});
+        for (provider, url) in &turn.gateway {
+            config["providers"][provider.name()]["baseUrl"] = url.as_str().into();
+        }
+        call.args(["sh", "-c", WITH_MODELS_FILE, "sh"]).set("HEX_PI_MODELS", &config.to_string());
+    }
     call.args(["pi", "-p", "--mode", "json"]);
     let options = [
         ("--model", turn.work.worker.model.as_deref()),
@@ -109,13 +124,28 @@ fn usage(message: &Value) -> Usage {
 
 #[cfg(test)]
 mod tests {
-    use hexfleet_kernel::config::WorkerKind;
+    use hexfleet_kernel::config::{Provider, WorkerKind};
     use hexfleet_kernel::spend::Totals;
 
     use super::*;
+    use crate::testing::{turn, work};
 
     fn replay(case: &str) -> Summary {
         super::super::testing::replay(WorkerKind::Pi, case)
+    }
+
+    #[test]
+    fn it_is_told_of_a_gateway_in_its_models_file_and_only_in_a_container() {
+        let (work, env) = (work(Default::default()), Default::default());
+        let gateway = [(Provider::Anthropic, "http://door/anthropic".to_owned())].into();
+        let turn = Turn { gateway, ..turn(&work, "p", &env) };
+        let (call, home) = (invocation(&turn).unwrap(), tempfile::tempdir().unwrap());
+        let (wrapper, pi) = call.argv.split_at(4);
+        let mut shell = std::process::Command::new(&wrapper[0]);
+        shell.args(&wrapper[1..]).args(["cat", ".pi/agent/models.json"]).envs(call.env);
+        let read = shell.env("HOME", home.path()).current_dir(&home).output().unwrap().stdout;
+        assert_eq!(read, br#"{"providers":{"anthropic":{"baseUrl":"http://door/anthropic"}}}"#);
+        assert!(pi[0] == "pi" && invocation(&Turn { confined: false, ..turn }).is_err());
     }
 
     #[test]

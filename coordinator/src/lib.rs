@@ -4,6 +4,7 @@
 //! consistent. Only the leader assigns attempts and acts on timers.
 
 mod access;
+mod allowances;
 mod audit;
 mod batches;
 mod dispatcher;

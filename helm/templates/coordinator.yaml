@@ -63,6 +63,19 @@ spec:
             {{- include "hexfleet.fromSecret" (list "HEXFLEET_WEBHOOK" . "webhook-url") | nindent 12 }}
             {{- include "hexfleet.fromSecret" (list "HEXFLEET_WEBHOOK_SECRET" . "webhook-secret") | nindent 12 }}
             {{- end }}
+            {{- with $coordinator.publicUrl }}
+            - { name: HEXFLEET_PUBLIC_URL, value: {{ quote . }} }
+            {{- end }}
+            {{- with $coordinator.oidc }}
+            {{- range $name, $value := dict "ISSUER" .issuer "CLIENT_ID" .clientId "ADMINS" (join "," .admins) "MEMBERS" (join "," .members) "VIEWERS" (join "," .viewers) }}
+            {{- if $value }}
+            - { name: HEXFLEET_OIDC_{{ $name }}, value: {{ quote $value }} }
+            {{- end }}
+            {{- end }}
+            {{- with .clientSecret }}
+            {{- include "hexfleet.fromSecret" (list "HEXFLEET_OIDC_CLIENT_SECRET" . "client-secret") | nindent 12 }}
+            {{- end }}
+            {{- end }}
             {{- with concat .Values.env $coordinator.env }}
             {{- toYaml . | nindent 12 }}
             {{- end }}

@@ -204,6 +204,9 @@ pub(crate) fn of_pool(entry: &Entry<()>, event: &PoolEvent) -> AuditRecord {
     let (action, person, detail) = match event {
         PoolEvent::Drained { runner, .. } => (Action::Pool, None, format!("drained {runner}")),
         PoolEvent::Undrained { runner } => (Action::Pool, None, format!("undrained {runner}")),
+        PoolEvent::ModelsLimited { models } => {
+            (Action::Budget, None, format!("allowed these models: {}", serde_json::json!(models)))
+        }
         PoolEvent::Paused => (Action::Pool, None, "paused the pool".to_owned()),
         PoolEvent::Resumed => (Action::Pool, None, "resumed the pool".to_owned()),
         PoolEvent::ShareSet { person, reset, weight, daily_budget } => {

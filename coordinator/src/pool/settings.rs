@@ -14,6 +14,7 @@ use hexfleet_protocol::api::people::Identity;
 use hexfleet_protocol::api::pool::Drain;
 use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::limits::CredentialLimit;
+use hexfleet_protocol::models::AllowedModels;
 use serde::{Deserialize, Serialize};
 
 use super::people::{Grant, GrantKind, People, SignOn};
@@ -39,6 +40,9 @@ pub(crate) enum PoolEvent {
         reset: bool,
         weight: Option<NonZeroU16>,
         daily_budget: Vec<CapSetting>,
+    },
+    ModelsLimited {
+        models: AllowedModels,
     },
     /// It replaces the person's earlier token `default`.
     TokenCreated {
@@ -105,6 +109,7 @@ pub(crate) struct Settings {
     pub(crate) drained: BTreeMap<RunnerName, Drain>,
     pub(crate) paused_by: Option<String>,
     pub(crate) daily_budget: Cap,
+    pub(crate) models: AllowedModels,
     pub(crate) profiles: BTreeMap<Person, Profile>,
     pub(crate) people: People,
     pub(crate) rules: Arc<Rules>,
@@ -133,6 +138,7 @@ impl Settings {
             PoolEvent::Undrained { runner } => drop(self.drained.remove(&runner)),
             PoolEvent::Paused => self.paused_by = Some(entry.cause.actor.to_string()),
             PoolEvent::Resumed => self.paused_by = None,
+            PoolEvent::ModelsLimited { models } => self.models = models,
             PoolEvent::ShareSet { person: None, daily_budget, .. } => {
                 self.daily_budget = self.daily_budget.with(&daily_budget)
             }

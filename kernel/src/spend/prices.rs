@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Tokens, Usage};
 
-/// List prices in December 2026, as LiteLLM 1.115.1 has gathered them. Each row has dollars for a
-/// million tokens of input, output, cache reads and cache writes.
+/// List prices in December 2026, as LiteLLM 1.115.1 has gathered them. The two Claude 5.6 rows are
+/// those of their predecessors, which fit the costs that claude 2.1.358 reports for them. Each row has
+/// dollars for a million tokens of input, output, cache reads and cache writes.
 const BUILT_IN: &[(&str, [f64; 4])] = &[
     ("claude-fable-5", [10.0, 50.0, 1.0, 12.5]),
     ("claude-fable-5-1", [10.0, 50.0, 0.25, 12.5]),
@@ -23,10 +24,12 @@ const BUILT_IN: &[(&str, [f64; 4])] = &[
     ("claude-opus-4-8", [5.0, 25.0, 0.5, 6.25]),
     ("claude-opus-5", [5.0, 25.0, 0.5, 6.25]),
     ("claude-opus-5-5", [4.0, 20.0, 0.2, 5.0]),
+    ("claude-opus-5-6", [4.0, 20.0, 0.2, 5.0]),
     ("claude-sonnet-4-5", [3.0, 15.0, 0.3, 3.75]),
     ("claude-sonnet-4-6", [3.0, 15.0, 0.3, 3.75]),
     ("claude-sonnet-5", [2.0, 10.0, 0.2, 2.5]),
     ("claude-sonnet-5-5", [2.0, 10.0, 0.1, 2.5]),
+    ("claude-sonnet-5-6", [2.0, 10.0, 0.1, 2.5]),
     ("gpt-5", [1.25, 10.0, 0.125, 1.25]),
     ("gpt-5-codex", [1.25, 10.0, 0.125, 1.25]),
     ("gpt-5-mini", [0.25, 2.0, 0.025, 0.25]),
@@ -82,7 +85,23 @@ impl Price {
         Self { input, output, cache_read, cache_write }
     }
 
-    fn of(self, tokens: Tokens) -> u64 {
+    /// The highest of each price in the built-in table.
+    pub fn highest() -> Self {
+        let all = BUILT_IN.iter().map(|&(_, dollars)| Self::from_dollars(dollars));
+        all.fold(Self::from_dollars([0.0; 4]), Self::at_least)
+    }
+
+    fn at_least(self, other: Self) -> Self {
+        Self {
+            input: self.input.max(other.input),
+            output: self.output.max(other.output),
+            cache_read: self.cache_read.max(other.cache_read),
+            cache_write: self.cache_write.max(other.cache_write),
+        }
+    }
+
+    /// In millionths of a dollar.
+    pub fn of(self, tokens: Tokens) -> u64 {
         let parts = [
             (tokens.input_tokens, self.input),
             (tokens.output_tokens, self.output),
@@ -105,6 +124,12 @@ impl Prices {
                 is_budgeted: configured.is_some(),
             });
         }
+    }
+
+    /// The price for hard budgets. A run's owner writes its config, so that cannot lower a list price.
+    pub fn at_least_listed(configured: Option<&Self>, model: &str) -> Option<Price> {
+        let prices = [Self::find(configured, model), Self::find(None, model)];
+        prices.into_iter().flatten().reduce(Price::at_least)
     }
 
     /// A gateway's prefix and a date at the end do not change what a model costs.
@@ -154,6 +179,15 @@ mod tests {
             assert_eq!(found, (estimated, budgeted), "{config} {model}");
             assert_eq!((totals.cost_micro_usd, totals.has_unknown_cost()), (0, false));
         }
+    }
+
+    #[test]
+    fn config_cannot_lower_a_list_price_for_hard_budgets() {
+        let config = "prices: {gpt-6-sol: {input: 0, output: 100}, own: {input: 1, output: 1}}";
+        let prices = Config::merge([&Source::new("c", config)]).unwrap().prices;
+        let tokens = Tokens { input_tokens: 100, output_tokens: 10, ..Tokens::default() };
+        let cost = |model| Some(Prices::at_least_listed(prices.as_ref(), model)?.of(tokens));
+        assert_eq!(["gpt-6-sol", "own", "other"].map(cost), [Some(1200), Some(110), None]);
     }
 
     #[test]
