@@ -18,7 +18,7 @@ use futures_util::stream;
 use hexfleet_kernel::attempt::Intent;
 use hexfleet_kernel::{AttemptId, BlobId, RunnerName};
 use hexfleet_protocol::api::issues::{IssueList, IssueQuery};
-use hexfleet_protocol::api::people::AttemptSecrets;
+use hexfleet_protocol::api::people::{AttemptSecrets, AttemptSecretsQuery};
 use hexfleet_protocol::api::pool::{Drain, RunnerList, Sweep};
 use hexfleet_protocol::api::{
     CommandRequest, EventList, Health, NewRun, PageQuery, Removed, SnapshotList, SnapshotQuery,
@@ -136,8 +136,8 @@ impl Client {
     }
 
     /// The secrets of the run's owner. Needs an attempt's token.
-    pub async fn attempt_secrets(&self) -> Answer<AttemptSecrets> {
-        self.json(self.get(&["intent", "secrets"])).await
+    pub async fn attempt_secrets(&self, query: &AttemptSecretsQuery) -> Answer<AttemptSecrets> {
+        self.json(self.get(&["intent", "secrets"]).query(query)).await
     }
 
     pub async fn snapshots(&self, query: &SnapshotQuery) -> Answer<SnapshotList> {

@@ -8,6 +8,7 @@ use async_nats::Message;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use hexfleet_engine::{self as engine, Safeguard};
+use hexfleet_kernel::config::Provider;
 use hexfleet_kernel::{Incarnation, Input, RunId};
 use hexfleet_protocol::dispatch::{
     Assignment, AttemptRef, Orders, POLL_HOLD, Poll, Steer, Terms, Topic,
@@ -254,7 +255,7 @@ impl Dispatcher {
         let record = self.shared.runs.current(id.run)?;
         let intent =
             self.shared.intent_of(record.run()).filter(|intent| intent.attempt == id.attempt)?;
-        let has_secrets = !self.shared.personal_secrets(record.run()).is_empty();
+        let has_secrets = !self.shared.personal_secrets(record.run(), &Provider::ALL).is_empty();
         let intent =
             Some(to_raw_json(&intent)).filter(|json| json.get().len() <= INLINE_INTENT_BYTES);
         Some(Assignment { id, token: self.shared.tokens.for_attempt(id), intent, has_secrets })

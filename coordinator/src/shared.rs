@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use hexfleet_forge::Holder;
-use hexfleet_kernel::{Person, Plan, Run};
+use hexfleet_kernel::config::Provider;
+use hexfleet_kernel::{BatchId, Person, Plan, Run};
 use hexfleet_protocol::dispatch::Topic;
 use hexfleet_protocol::record::Record;
 use hexfleet_protocol::view::{Driving, RunView};
@@ -11,17 +12,18 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
+use crate::access::Sight;
 use crate::audit::{self, Audit};
 use crate::batches::{self, Batches};
 use crate::dispatcher::Dispatcher;
 use crate::http::Throttle;
 use crate::launches::{self, Launches};
 use crate::leader::Leadership;
-use crate::pool::{Pool, Vault};
+use crate::pool::{Pool, Settings, Vault};
 use crate::runs::drawn::Payer;
 use crate::runs::{self, RunError, Runs};
-use crate::scheduler::{Demand, Gates, Scheduler};
-use crate::sign_on::Provider;
+use crate::scheduler::{BatchGate, Demand, Gates, Scheduler};
+use crate::sign_on::IdentityProvider;
 use crate::store::{Store, StoreError, unavailable};
 use crate::tokens::Tokens;
 use crate::{CoordinatorOptions, Parts, PublicUrl, follower, intake, pulls, sweeper};
@@ -35,7 +37,7 @@ pub(crate) struct Shared {
     pub(crate) audit: Arc<Audit>,
     pub(crate) vault: Vault,
     /// Present if people may use single sign-on.
-    pub(crate) identity_provider: Option<Provider>,
+    pub(crate) identity_provider: Option<IdentityProvider>,
     /// Where browsers reach the board, with no slash at its end.
     pub(crate) public_url: Option<String>,
     pub(crate) scheduler: Mutex<Scheduler>,
@@ -56,7 +58,7 @@ impl Shared {
         let (changed, changes) = mpsc::unbounded_channel();
         let passphrases = options.secrets_keys.iter().chain([&options.admin_token]);
         let audit = Audit::open(store.clone()).await?;
-        let provider = options.sign_on.clone().map(Provider::new).transpose();
+        let provider = options.sign_on.clone().map(IdentityProvider::new).transpose();
         let shared = Arc::new(Self {
             runs: Runs::new(store.clone(), Arc::clone(&audit), changed),
             pool: Pool::new(store.clone(), Arc::clone(&audit)),
@@ -82,6 +84,9 @@ impl Shared {
 
         let candidate = Arc::clone(&shared);
         tasks.spawn(async move { candidate.leadership.campaign().await });
+        if let Some(provider) = shared.identity_provider.clone() {
+            tokio::spawn(async move { provider.warn_if_unusable().await });
+        }
         tasks.spawn(batches::keep(Arc::clone(&shared)));
         tasks.spawn(launches::keep(Arc::clone(&shared)));
         tasks.spawn(audit::keep_flushing(Arc::clone(&shared)));
@@ -116,15 +121,23 @@ impl Shared {
                 .reaches(&Payer::Person(person.clone()), cap, &ended)
                 .map(|why| (person, why))
         });
-        let batches =
-            batches.into_iter().filter_map(|id| Some((id, self.batches.gate(id, &self.runs)?)));
+        let batches = batches.into_iter().filter_map(|id| Some((id, self.gate_of(id, &settings)?)));
         scheduler.handle_gates(Gates { people: people.collect(), batches: batches.collect() });
         scheduler.handle_settings(settings);
         scheduler
     }
 
+    /// Each of a batch's runs repeats why that is paused, and the reason may quote a run that is hidden.
+    fn gate_of(&self, id: BatchId, settings: &Settings) -> Option<BatchGate> {
+        let mut gate = self.batches.gate(id, &self.runs)?;
+        if !settings.rules.is_empty() && self.batches.get(id)?.repositories.len() > 1 {
+            gate.closed = gate.closed.map(|_| "`batch status` says why".to_owned());
+        }
+        Some(gate)
+    }
+
     /// `skip` is how many attempts to leave out of the view's history.
-    pub(crate) fn view(&self, record: &Record, skip: usize) -> RunView {
+    pub(crate) fn view(&self, record: &Record, skip: usize, sight: &Sight) -> RunView {
         let held_up = if self.store.broker.check_connected().is_err() {
             Some("NATS, which the coordinator cannot reach".to_owned())
         } else if self.store.is_full() {
@@ -148,7 +161,7 @@ impl Shared {
         let index = self.runs.index();
         let mut view = RunView {
             delegated,
-            retried_as: index.retries_of(view.uuid),
+            retried_as: index.retries_of(view.uuid, sight),
             ..view.with_family(record.run(), &*index)
         };
         index.spend.endings.update_view(&mut view);
@@ -166,16 +179,21 @@ impl Shared {
         self.check_may_run_on(plans.iter().flat_map(|plan| plan.repositories()), owner)?;
         plans.iter().try_for_each(|plan| self.check_followable(plan, owner))?;
         let scheduler = self.briefed_scheduler();
-        let mut plans = plans.into_iter().flat_map(Plan::family);
-        match plans.find_map(|plan| scheduler.refusal(&plan, owner)) {
-            Some(why) => Err(RunError::Refused(why)),
-            None => Ok(()),
+        for plan in plans.into_iter().flat_map(Plan::family) {
+            if let Some(why) = scheduler.forbidden_model(&plan) {
+                return Err(RunError::ForbiddenModel(why));
+            } else if let Some(why) = scheduler.refusal(&plan, owner) {
+                return Err(RunError::Refused(why));
+            }
         }
+        Ok(())
     }
 
-    /// The names of those of its owner's secrets that the run's current node uses.
-    pub(crate) fn personal_secrets(&self, run: &Run) -> Vec<String> {
-        let demand = Demand::now(run);
-        demand.personal_secrets(&self.pool.settings()).map(str::to_owned).collect()
+    /// The names of those of its owner's secrets that the run's current node uses, on a runner with these `gateways`.
+    pub(crate) fn personal_secrets(&self, run: &Run, gateways: &[Provider]) -> Vec<String> {
+        let (demand, settings) = (Demand::now(run), self.pool.settings());
+        let keys =
+            gateways.iter().flat_map(|&provider| demand.personal_keys_at(provider, &settings));
+        demand.personal_secrets(&settings).chain(keys).map(str::to_owned).collect()
     }
 }

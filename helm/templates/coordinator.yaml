@@ -67,7 +67,7 @@ spec:
             - { name: HEXFLEET_PUBLIC_URL, value: {{ quote . }} }
             {{- end }}
             {{- with $coordinator.oidc }}
-            {{- range $name, $value := dict "ISSUER" .issuer "CLIENT_ID" .clientId "ADMINS" (join "," .admins) "MEMBERS" (join "," .members) "VIEWERS" (join "," .viewers) }}
+            {{- range $name, $value := dict "ISSUER" .issuer "CLIENT_ID" .clientId "ADMINS" (join ";" .admins) "MEMBERS" (join ";" .members) "VIEWERS" (join ";" .viewers) }}
             {{- if $value }}
             - { name: HEXFLEET_OIDC_{{ $name }}, value: {{ quote $value }} }
             {{- end }}

@@ -2,6 +2,7 @@
 //!
 //! A repository goes by the name that [`Remote::name_of`] gives its URL.
 
+use std::cmp::Ordering;
 use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
@@ -23,9 +24,24 @@ const HOST_ALIASES: [(&str, &str); 4] = [
 ];
 
 /// A repository's normalised URL, in which `*` stands for any text.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(try_from = "String")]
-pub struct RepositoryPattern(String);
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "String", into = "String")]
+#[schemars(with = "String")]
+pub struct RepositoryPattern(WildMatch);
+
+impl Eq for RepositoryPattern {}
+
+impl Ord for RepositoryPattern {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.0.pattern_chars().cmp(other.0.pattern_chars())
+    }
+}
+
+impl PartialOrd for RepositoryPattern {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -46,7 +62,7 @@ impl TryFrom<String> for RepositoryPattern {
         let is_sound = (1..=MAX_PATTERN_BYTES).contains(&pattern.len())
             && !written.contains(['?', '#', ','])
             && !pattern.contains(|c: char| c.is_control() || c == '?');
-        if is_sound { Ok(Self(pattern)) } else { Err(BadPattern(text)) }
+        if is_sound { Ok(Self(WildMatch::new(&pattern))) } else { Err(BadPattern(text)) }
     }
 }
 
@@ -60,7 +76,13 @@ impl FromStr for RepositoryPattern {
 
 impl fmt::Display for RepositoryPattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
+        f.pad(&self.0.pattern())
+    }
+}
+
+impl From<RepositoryPattern> for String {
+    fn from(pattern: RepositoryPattern) -> Self {
+        pattern.0.pattern()
     }
 }
 
@@ -71,11 +93,11 @@ impl RepositoryPattern {
 
     /// `text` is a normalised name, or another pattern.
     fn covers(&self, text: &str) -> bool {
-        WildMatch::new(&self.0).matches(text)
+        self.0.matches(text)
     }
 
     fn is_narrower_than(&self, other: &Self) -> bool {
-        other.covers(&self.0) && !self.covers(&other.0)
+        other.covers(&self.0.pattern()) && !self.covers(&other.0.pattern())
     }
 }
 

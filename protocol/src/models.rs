@@ -17,6 +17,7 @@ pub struct AllowedModels(Vec<String>);
 
 impl AllowedModels {
     pub fn new(patterns: Vec<String>) -> Result<Self, String> {
+        let patterns: Vec<_> = patterns.iter().map(|pattern| pattern.trim().to_owned()).collect();
         if patterns.len() > MAX_PATTERNS {
             return Err(format!("give up to {MAX_PATTERNS} patterns of models"));
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use hexfleet_kernel::run::RunMetadata;
-use hexfleet_kernel::spend::{Amount, Cap, Estimated, Tokens, Usage};
+use hexfleet_kernel::spend::{Amount, Estimated, Tokens, Usage};
 use hexfleet_kernel::{Day, Event, Person, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -45,11 +45,6 @@ impl Spent {
         self.attempts += other.attempts;
         self.slot_ms = self.slot_ms.saturating_add(other.slot_ms);
         self.waited_ms = self.waited_ms.saturating_add(other.waited_ms);
-    }
-
-    /// Says which bound of `cap` this has used up, if any.
-    pub fn reaches(&self, cap: Cap) -> Option<String> {
-        cap.reached(self.amount().micro_usd, self.tokens)
     }
 
     /// What counts against budgets.

@@ -48,6 +48,14 @@ pub(super) fn plan(world: &mut World) {
     }
 }
 
+/// For a moment that is too short for a fault at a random time to hit.
+pub(super) fn maybe_crash_now(world: &mut World, node: Node) {
+    if !world.is_calm && world.now < Timestamp(0) + STORM && world.rng.u8(..100) == 0 {
+        let lasts = world.millis(100..16_000);
+        world.after(Duration::ZERO, move |world| strike(world, Fault::Crash, node, lasts));
+    }
+}
+
 fn strike(world: &mut World, fault: Fault, node: Node, lasts: Duration) {
     let until = world.now + lasts;
     world.incidents.push(Incident { fault, node, from: world.now, until });

@@ -241,6 +241,7 @@ pub(super) fn store_files(world: &mut World, lines: Vec<String>) -> Files {
 fn park(world: &mut World, n: usize, id: AttemptRef, outcome: Outcome) {
     world.runners[n].holdings.handle_report(id);
     world.runners[n].outbox.insert(id, outcome.clone());
+    super::faults::maybe_crash_now(world, Node::Runner(n));
     deliver(
         world,
         n,

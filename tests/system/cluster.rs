@@ -163,6 +163,8 @@ fn a_denial_by_nats_is_taken_for_neither_damage_nor_a_journals_end() {
     project.hexfleet(&["cancel", &run]).exits(0);
     let journal = format!("hexfleet.journal.run.{}", text(&project.status(&run)["uuid"]));
     fleet.store(&format!("hexfleet.blob.{id}.count"), b"1".into());
+    // The audit log then has nothing more to append.
+    project.lines(&["audit"]);
 
     block_on(async {
         let (api, nats) =
@@ -186,7 +188,8 @@ fn a_denial_by_nats_is_taken_for_neither_damage_nor_a_journals_end() {
         stream.delete_message(last.sequence).await.unwrap();
         assert!(api.events(&run).await.unwrap_err().is_transient());
 
-        nats.publish("hexfleet.appends", (last.sequence + 1).to_string().into()).await.unwrap();
+        let end = stream.get_info().await.unwrap().state.last_sequence;
+        nats.publish("hexfleet.appends", (end + 1).to_string().into()).await.unwrap();
         stream.get_info().await.unwrap();
         assert!(api.files(&waiting).await.unwrap_err().to_string().contains("behind the journal"));
     });

@@ -142,8 +142,10 @@ fn a_personal_key_is_added_at_the_gateway_for_setup_agents_and_checks() {
         (3, 510, json!(["rsonal-key"]))
     );
 
-    // A check that names no key gets no way to the gateway.
+    // A `command` worker need not name the key, and a check that names none gets no way to the gateway.
     alice.write(".hex/config.yaml", "{}");
+    alice.one_script().run("sh try.sh", 0);
+    assert_eq!((model.served(), keys_seen(&model)), (4, json!(["rsonal-key"])));
     alice.graph("a: {command: {run: [sh, -c, 'test -z $ANTHROPIC_BASE_URL$ANTHROPIC_API_KEY']}, on: {passed: end}}").run("", 0);
 }
 

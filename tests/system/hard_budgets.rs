@@ -153,6 +153,44 @@ fn a_runs_and_a_familys_budget_end_them_in_every_unit() {
 }
 
 #[test]
+fn a_batch_whose_budget_holds_back_a_tasks_children_comes_to_rest() {
+    let _machine = shared_machine();
+    let (fleet, model) = (Fleet::start(), model());
+    let (project, _runner) = (fleet.project(), bare_runner(&fleet, "only", &model, "2"));
+    let unit = |id| json!({ "id": id, "prompt": format!("mkdir -p {id}; cd {id}; {}", asking(4)) });
+    project.spawning(&json!([unit("one"), unit("two")]), "");
+    let batch = project.detach_batch(&["go"], &["--batch-budget", "tokens=500"]);
+    assert_eq!(project.wait_batch(&batch, 4)["counts"]["waiting"], 1);
+    project.json(&["batch", "resume", &batch, "--batch-budget", "tokens=9000"]);
+    project.wait_batch(&batch, 0);
+    let starts = crate::people::audited(&fleet, &["--run", &batch, "--action", "start"]);
+    assert_eq!(starts.as_array().unwrap().len(), 2, "the batch's and its task's");
+}
+
+#[test]
+fn a_merge_that_waits_for_its_owners_budget_holds_up_nobody_elses() {
+    let _machine = shared_machine();
+    let (fleet, model) = (Fleet::start(), model());
+    let (admin, _runner) = (fleet.project(), bare_runner(&fleet, "only", &model, "2"));
+    let bob = fleet.person("bob", "member");
+    admin.json(&["pool", "set", "bob", "--daily-budget", "tokens=680"]);
+    bob.write("check.sh", format!("{ASK}; ask && ask && ask"));
+    bob.write(".hex/config.yaml", "sandbox: {secrets: [ANTHROPIC_API_KEY]}");
+    bob.write(".hex/graphs/checked.yaml", "name: checked\nentry: a\nnodes:\n  a: {agent: {prompt: 'echo his > his; exit'}, on: {done: b}}\n  b: {command: {run: [sh, check.sh]}, on: {passed: end}}\n  end: {terminal: succeeded}\naccept: {require: [b.passed]}\n");
+    let his = bob.with_origin().json(&["run", "checked", "--deliver", "merge", "--detach"]);
+    eventually("his delivery's check to wait", || {
+        Some(()).filter(|()| admin.json(&["queue"]).to_string().contains("midnight"))
+    });
+
+    bob.sh(&format!(
+        "HEXFLEET_TOKEN={TOKEN} $HEXFLEET run g --deliver merge -p 'echo hers > hers'"
+    ));
+    assert_eq!(bob.at_origin("show main:hers"), "hers\n");
+    admin.json(&["pool", "set", "bob", "--daily-budget", "tokens=9000"]);
+    bob.wait(text(&his["run_id"]), 0);
+}
+
+#[test]
 fn an_idle_attempt_gives_its_allowance_to_one_that_waits() {
     let _machine = shared_machine();
     let (fleet, model) = (Fleet::start(), model());

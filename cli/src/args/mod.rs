@@ -25,7 +25,7 @@ pub(crate) use self::backlog::{CapsuleArgs, CapsuleVerb, Deliver, DriveArgs, Rev
 pub(crate) use self::family::{RespondArgs, TrustVerb};
 pub(crate) use self::help::{command, completions};
 pub(crate) use self::people::{
-    AccessVerb, AuditArgs, LimitArgs, LoginArgs, SecretVerb, TokenVerb, parse_group,
+    AccessVerb, AuditArgs, LimitArgs, LoginArgs, Names, SecretVerb, TokenVerb, parse_groups,
 };
 pub(crate) use self::retry::{BudgetArgs, OpenArgs, RetryArgs};
 pub(crate) use self::team::{

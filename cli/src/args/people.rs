@@ -45,8 +45,8 @@ pub(crate) enum TokenVerb {
         #[arg(long, requires = "name")]
         service: bool,
         /// Put them in these groups, for access rules, in place of any given before
-        #[arg(long, value_name = "GROUPS", requires = "name", value_delimiter = ',', num_args = 0..=1, value_parser = parse_group)]
-        groups: Option<Vec<Group>>,
+        #[arg(long, value_name = "GROUPS", requires = "name", num_args = 0..=1, value_parser = parse_groups)]
+        groups: Option<Vec<Names<Group>>>,
     },
     /// List tokens and the board's sessions, without their secrets. An admin gets everyone's
     List,
@@ -101,9 +101,33 @@ pub(crate) enum SecretVerb {
     },
 }
 
+/// One flag's list of people or groups. It may be empty, as in `--run ''`.
+#[derive(Clone)]
+pub(crate) struct Names<T>(Vec<T>);
+
+impl<T> IntoIterator for Names<T> {
+    type Item = T;
+    type IntoIter = std::vec::IntoIter<T>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}
+
+/// Commas or semicolons stand between names. An LDAP name such as `cn=devs,dc=corp` has commas of its
+/// own, and a piece of it must not become a group, so only a semicolon ends one.
+fn split_names(text: &str) -> impl Iterator<Item = &str> {
+    let names = text.split(';').flat_map(|part| {
+        let is_ldap_name = part.contains('=');
+        part.split(move |c| c == ',' && !is_ldap_name)
+    });
+    names.map(str::trim).filter(|name| !name.is_empty())
+}
+
 /// Groups are told apart without regard to case, and `@` marks one in an access rule.
-pub(crate) fn parse_group(text: &str) -> Result<Group, InvalidId> {
-    text.trim().trim_start_matches('@').to_lowercase().parse()
+pub(crate) fn parse_groups(text: &str) -> Result<Names<Group>, InvalidId> {
+    let parse = |name: &str| name.trim_start_matches('@').to_lowercase().parse();
+    split_names(text).map(parse).collect::<Result<_, _>>().map(Names)
 }
 
 #[derive(Subcommand)]
@@ -113,11 +137,11 @@ pub(crate) enum AccessVerb {
         /// A repository's URL, with `*` for any text
         pattern: RepositoryPattern,
         /// Who may see their runs: people and @groups, with commas between them
-        #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = parse_name)]
-        read: Vec<Option<Principal>>,
+        #[arg(long, value_name = "NAMES", value_parser = parse_names)]
+        read: Vec<Names<Principal>>,
         /// Who may also have a runner clone them, or deliver to them
-        #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = parse_name)]
-        run: Vec<Option<Principal>>,
+        #[arg(long, value_name = "NAMES", value_parser = parse_names)]
+        run: Vec<Names<Principal>>,
     },
     /// List the rules
     List {
@@ -132,9 +156,8 @@ pub(crate) enum AccessVerb {
     },
 }
 
-/// An empty one names nobody, as in `--run ''`.
-fn parse_name(text: &str) -> Result<Option<Principal>, InvalidId> {
-    Some(text).filter(|text| !text.trim().is_empty()).map(str::parse).transpose()
+fn parse_names(text: &str) -> Result<Names<Principal>, InvalidId> {
+    split_names(text).map(str::parse).collect::<Result<_, _>>().map(Names)
 }
 
 #[derive(clap::Args)]
@@ -194,5 +217,17 @@ impl LimitArgs {
             repositories: self.repo.clone(),
         };
         (limit != CredentialLimit::default()).then_some(limit)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_ldap_name_keeps_its_commas() {
+        let names = parse_names("al, @devs;CN=Fleet Admins,DC=corp; ;").unwrap();
+        let names: Vec<_> = names.into_iter().map(String::from).collect();
+        assert_eq!(names, ["al", "@devs", "@cn=fleet admins,dc=corp"]);
     }
 }

@@ -10,7 +10,7 @@ use super::address::public_url;
 #[derive(Clone, Copy)]
 pub(super) enum Jar {
     Session,
-    /// A single sign-on that is under way.
+    /// The single sign-ons that are under way.
     SignOn,
 }
 

@@ -1,11 +1,12 @@
 //! The ways in and out: a token, a link that works once, and single sign-on.
 
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, HeaderName, StatusCode};
 use axum::response::{AppendHeaders, IntoResponse, Redirect, Response};
-use hexfleet_protocol::api::sign_in::SignOnReturn;
+use hexfleet_protocol::api::sign_in::{SignOnBegun, SignOnReturn};
 use hexfleet_protocol::blobs::Hasher;
 use maud::html;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::address::link;
 use super::cookies::Jar;
@@ -138,15 +139,39 @@ pub(super) struct Onward {
     next: String,
 }
 
+/// A sign-on that a browser has begun. Its cookie lists these, newest first, since each tab may have one.
+#[derive(Serialize, Deserialize)]
+struct UnderWay {
+    state: String,
+    ticket: String,
+    next: String,
+}
+
+impl UnderWay {
+    /// With their addresses, more might not fit in a cookie.
+    const MAX_KEPT: usize = 4;
+
+    fn all_in(headers: &HeaderMap) -> Vec<Self> {
+        serde_json::from_str(&Jar::SignOn.get(headers).unwrap_or_default()).unwrap_or_default()
+    }
+
+    fn keep(all: &[Self], headers: &HeaderMap) -> (HeaderName, String) {
+        let listed = if all.is_empty() { String::new() } else { json!(all).to_string() };
+        Jar::SignOn.set(headers, &listed)
+    }
+}
+
 pub(super) async fn begin_sign_on(
     board: State,
     headers: HeaderMap,
     Fields(Onward { next }): Fields<Onward>,
 ) -> Answer<Response> {
     Ok(match board.door.fleet()?.begin_sign_on().await {
-        Ok(begun) => {
-            let kept = Jar::SignOn.set(&headers, &format!("{} {next}", begun.ticket));
-            ([kept], Redirect::to(&begun.url)).into_response()
+        Ok(SignOnBegun { url, state, ticket }) => {
+            let mut all = UnderWay::all_in(&headers);
+            all.insert(0, UnderWay { state, ticket, next });
+            all.truncate(UnderWay::MAX_KEPT);
+            ([UnderWay::keep(&all, &headers)], Redirect::to(&url)).into_response()
         }
         Err(error) => board.sign_in_page(&error.to_string(), &next).await,
     })
@@ -157,14 +182,17 @@ pub(super) async fn finish_sign_on(
     headers: HeaderMap,
     Fields(back): Fields<SignOnReturn>,
 ) -> Answer<Response> {
-    let kept = Jar::SignOn.get(&headers).unwrap_or_default();
-    let (ticket, next) = kept.split_once(' ').unzip();
+    let (own, others): (Vec<_>, Vec<_>) = UnderWay::all_in(&headers)
+        .into_iter()
+        .partition(|begun| back.state.as_ref() == Some(&begun.state));
+    let own = own.first().or(others.first());
     let signed_in_with = Jar::Session.get(&headers);
-    let back = SignOnReturn { ticket: ticket.map(str::to_owned), signed_in_with, ..back };
-    let next = next.unwrap_or("/");
+    let back =
+        SignOnReturn { ticket: own.map(|begun| begun.ticket.clone()), signed_in_with, ..back };
+    let next = own.map_or("/", |begun| &begun.next);
     Ok(match board.door.fleet()?.finish_sign_on(&back).await {
         Ok(session) => {
-            let forgotten = AppendHeaders([Jar::SignOn.set(&headers, "")]);
+            let forgotten = AppendHeaders([UnderWay::keep(&others, &headers)]);
             (forgotten, signed_in(&headers, &session.token, next)).into_response()
         }
         Err(error) => board.sign_in_page(&error.to_string(), next).await,

@@ -9,7 +9,7 @@ use hexfleet_coordinator::{PublicUrl, SignOnOptions};
 use hexfleet_kernel::Group;
 use hexfleet_protocol::api::people::Rank;
 
-use crate::args::parse_group;
+use crate::args::{Names, parse_groups};
 use crate::board::CALLBACK_PATH;
 use crate::error::{Result, refuse};
 use crate::login::variable;
@@ -24,14 +24,14 @@ pub(super) struct SignOnArgs {
     #[arg(long, env = "HEXFLEET_OIDC_CLIENT_ID", value_name = "ID")]
     oidc_client_id: Option<String>,
     /// The groups whose people are admins, with commas between them
-    #[arg(long, env = "HEXFLEET_OIDC_ADMINS", value_name = "GROUPS", value_delimiter = ',', value_parser = parse_group)]
-    oidc_admins: Vec<Group>,
+    #[arg(long, env = "HEXFLEET_OIDC_ADMINS", value_name = "GROUPS", value_parser = parse_groups)]
+    oidc_admins: Vec<Names<Group>>,
     /// The groups whose people are members. `*` is everyone whom the provider lets in
-    #[arg(long, env = "HEXFLEET_OIDC_MEMBERS", value_name = "GROUPS", value_delimiter = ',', value_parser = parse_group)]
-    oidc_members: Vec<Group>,
+    #[arg(long, env = "HEXFLEET_OIDC_MEMBERS", value_name = "GROUPS", value_parser = parse_groups)]
+    oidc_members: Vec<Names<Group>>,
     /// The groups whose people are viewers
-    #[arg(long, env = "HEXFLEET_OIDC_VIEWERS", value_name = "GROUPS", value_delimiter = ',', value_parser = parse_group)]
-    oidc_viewers: Vec<Group>,
+    #[arg(long, env = "HEXFLEET_OIDC_VIEWERS", value_name = "GROUPS", value_parser = parse_groups)]
+    oidc_viewers: Vec<Names<Group>>,
     /// The claim that lists a person's groups. It may be a path, such as realm_access.roles
     #[arg(
         long,
@@ -69,7 +69,9 @@ impl SignOnArgs {
         ];
         let roles: BTreeMap<_, _> = by_role
             .into_iter()
-            .flat_map(|(groups, role)| groups.iter().map(move |group| (group.clone(), role)))
+            .flat_map(|(groups, role)| {
+                groups.iter().cloned().flatten().map(move |group| (group, role))
+            })
             .collect();
         let (issuer, client_id) = match (given(&self.oidc_issuer), given(&self.oidc_client_id)) {
             (None, None) if roles.is_empty() => return Ok(None),
@@ -87,6 +89,11 @@ impl SignOnArgs {
                 "single sign-on needs --public-url, which is where browsers reach the board",
             );
         };
+        if public_url.prefix().ends_with(CALLBACK_PATH) {
+            return refuse(format!(
+                "--public-url is the board's own address; leave out {CALLBACK_PATH}"
+            ));
+        }
         if roles.is_empty() {
             return refuse(
                 "single sign-on would let nobody in; name groups with --oidc-admins, --oidc-members or --oidc-viewers",

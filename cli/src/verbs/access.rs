@@ -78,6 +78,9 @@ pub(super) async fn access(context: &Context, verb: AccessVerb) -> Result<()> {
 pub(super) async fn audit(context: &Context, args: AuditArgs) -> Result<()> {
     let client = context.fleet()?.client;
     let AuditArgs { since, until, person, action, mut run, repository } = args;
+    if since.zip(until).is_some_and(|(since, until)| since >= until) {
+        return refuse("--since is not before --until, so nothing lies between them; swap the two");
+    }
     if run.as_deref() == Some("last") {
         run = Some(retry_read(|| client.status("last", Default::default())).await?.run_id);
     }

@@ -29,7 +29,10 @@ pub(super) async fn login(context: &Context, args: LoginArgs) -> Result<()> {
         given.is_none() && (args.browser || (options.single_sign_on && !args.with_token));
     let token = match given {
         Some(token) => token,
-        None if is_approved => approved_token(&client, options.public_url).await?,
+        None if is_approved => {
+            let signs_on = options.single_sign_on && !args.browser;
+            approved_token(&client, options.public_url, signs_on).await?
+        }
         None => ask_for_secret("the token", "HEXFLEET_TOKEN")?,
     };
     let me = client.with_token(&token)?.me().await?;
@@ -54,19 +57,28 @@ pub(super) async fn login(context: &Context, args: LoginArgs) -> Result<()> {
 }
 
 /// Makes a token up, and waits until its person has approved its digest on the board. So the browser
-/// may be on any machine, and never sees the token.
-async fn approved_token(client: &Client, public_url: Option<String>) -> Result<String> {
+/// may be on any machine, and never sees the token. With `signs_on`, the link leads through the identity
+/// provider, so that the login has the person's present groups and a whole lifetime.
+async fn approved_token(
+    client: &Client,
+    public_url: Option<String>,
+    signs_on: bool,
+) -> Result<String> {
     let token = format!("{TOKEN_PREFIX}{}", random_token());
     let host = rustix::system::uname().nodename().to_string_lossy().parse();
     let machine = host.or_else(|_| "terminal".parse()).unwrap_or_default();
     let request = LoginRequest { sha256: Hasher::of(token.as_bytes()), machine };
     let servers = client.server().to_string();
     let board = public_url.as_deref().or(servers.split(',').next()).unwrap_or_default();
+    let mut page = format!("/login?machine={}&sha256={}", request.machine, request.sha256);
+    if signs_on {
+        let query =
+            serde_urlencoded::to_string([("next", &page)]).expect("any text can be encoded");
+        page = format!("/sign-in/begin?{query}");
+    }
     console::progress(format!(
-        "Open this link in a browser, and approve the login with the code {}:\n  {board}/login?machine={}&sha256={}",
+        "Open this link in a browser, and approve the login with the code {}:\n  {board}{page}",
         request.code(),
-        request.machine,
-        request.sha256
     ));
     let began = Instant::now();
     while !retry_read(|| client.login_state(&request)).await?.approved {

@@ -6,6 +6,7 @@ use hexfleet_client::retry_read;
 use hexfleet_kernel::config::Provider;
 use hexfleet_kernel::{RunnerName, text};
 use hexfleet_protocol::api::pool::{Drain, RunnerList, RunnerView};
+use hexfleet_protocol::limits::CredentialLimit;
 
 use super::Context;
 use crate::args::RunnersVerb;
@@ -26,6 +27,13 @@ pub(super) async fn runners(context: &Context, verb: Option<RunnersVerb>) -> Res
         Some(RunnersVerb::Limit { credential, limit, .. }) => {
             let limit = limit.limit().unwrap_or_default();
             let list = retry_read(|| client.limit_credential(&credential, &limit)).await?;
+            let has_it =
+                |runner: &RunnerView| runner.limits.credential_limit.as_ref() == Some(&limit);
+            if limit != CredentialLimit::default() && !list.runners.iter().any(has_it) {
+                console::warning(format!(
+                    "no connected runner has the credential {credential}; its name is the one that `hexfleet credential` was given"
+                ));
+            }
             (list, Some(format!("Runners with the credential {credential} now get {limit}.")))
         }
         Some(RunnersVerb::Drain { name, now, wait }) => {

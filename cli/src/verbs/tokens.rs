@@ -30,8 +30,10 @@ pub(super) async fn token(context: &Context, verb: TokenVerb) -> Result<()> {
                     retry_write(|| client.create_own_token(&new)).await?
                 }
                 token_name => {
-                    let (name, groups) =
-                        (name.unwrap_or(me.name), groups.map(FromIterator::from_iter));
+                    let (name, groups) = (
+                        name.unwrap_or(me.name),
+                        groups.map(|lists| lists.into_iter().flatten().collect()),
+                    );
                     let new =
                         NewToken { name, role, lifetime_ms, request, token_name, service, groups };
                     retry_write(|| client.create_token(&new)).await?

@@ -11,7 +11,8 @@ impl Shared {
     /// Leave for a run covers its children.
     pub(crate) fn is_delegated(&self, run: RunId) -> bool {
         let delegated = &self.pool.settings().delegated;
-        !delegated.is_empty() && self.runs.index().lineage(run).any(|run| delegated.contains(&run))
+        !delegated.is_empty()
+            && self.runs.index().lineage(run).any(|run| delegated.contains_key(&run))
     }
 
     pub(crate) async fn delegate(
@@ -20,10 +21,12 @@ impl Shared {
         is_given: bool,
         cause: Cause,
     ) -> Result<(), RunError> {
-        let alias = self.runs.index().row(run).map(|row| row.run_id.clone()).unwrap_or_default();
-        let event = PoolEvent::Delegated { run, alias, is_given };
+        let record = self.runs.record(run).await?;
+        let spec = record.run().spec();
+        let (alias, owner) = (spec.alias.to_string(), spec.metadata.owner());
+        let event = PoolEvent::Delegated { run, alias, owner, is_given };
         let decided = self.pool.decide(cause, |settings| {
-            Ok((settings.delegated.contains(&run) != is_given).then(|| event.clone()))
+            Ok((settings.delegated.contains_key(&run) != is_given).then(|| event.clone()))
         });
         decided.await
     }

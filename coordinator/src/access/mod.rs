@@ -7,6 +7,8 @@ mod rules;
 use std::sync::Arc;
 
 use hexfleet_kernel::attempt::{Intent, Work};
+use hexfleet_kernel::delivery::Remote;
+use hexfleet_kernel::sandbox::CacheScope;
 use hexfleet_kernel::{Person, Plan, Run};
 use hexfleet_protocol::api::people::Rank;
 use hexfleet_protocol::view::{Scope, Scopes, Visible};
@@ -46,6 +48,12 @@ impl Sight {
             may_read: settings.rules.readable_by(&settings.people.principals_of(person)),
         });
         Self { own: (role > Rank::Viewer).then(|| person.clone()), limit }
+    }
+
+    /// For work that the fleet does for `owner`, with no token at hand.
+    pub(crate) fn of_owner(owner: &Person, settings: &Settings) -> Self {
+        let role = if settings.people.is_admin(owner) { Rank::Admin } else { Rank::Member };
+        Self::of(owner, role, settings)
     }
 
     pub(crate) fn own(&self) -> Option<&Person> {
@@ -113,8 +121,16 @@ impl Shared {
     /// rule may be newer than the run, so the runner gets the rules too.
     pub(crate) fn intent_of(&self, run: &Run) -> Option<Intent> {
         let mut intent = run.intent()?;
+        let (settings, owner) = (self.pool.settings(), run.spec().metadata.owner());
         if matches!(intent.work, Work::Clone(_) | Work::Forge(_)) {
-            intent.clearance = self.pool.settings().clearance_of(&run.spec().metadata.owner());
+            intent.clearance = settings.clearance_of(&owner);
+        }
+        // A shared entry may have been made from commits that are newer than the owner's last right to them.
+        if let Some(cache) = &mut intent.cache
+            && let Some(CacheScope::Shared { url }) = &cache.shared
+            && !Sight::of_owner(&owner, &settings).may_read(&Remote::name_of(url))
+        {
+            cache.shared = None;
         }
         Some(intent)
     }

@@ -7,7 +7,7 @@ use hexfleet_protocol::api::access::{AccessRule, Principal};
 use parking_lot::Mutex;
 
 /// Callers choose the names, so the memo must not grow without end.
-const MEMO_NAMES: usize = 100_000;
+const MEMO_NAMES: usize = 1_000_000;
 
 #[derive(Debug, Default)]
 pub(crate) struct Rules {

@@ -8,10 +8,11 @@ mod notes;
 mod reading;
 pub(crate) mod records;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use hexfleet_kernel::{Alias, BatchId};
 use hexfleet_protocol::api::audit::AuditRecord;
 use hexfleet_protocol::blobs::BlobError;
 use hexfleet_protocol::journal::Actor;
@@ -20,6 +21,7 @@ use parking_lot::Mutex;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::notes::Refused;
 use crate::Shared;
 use crate::store::{Store, StoreError, Stream, Subject};
 
@@ -40,6 +42,8 @@ pub(crate) struct Audit {
     backlog: Mutex<Backlog>,
     flushing: tokio::sync::Mutex<()>,
     recent: Mutex<notes::Recent>,
+    /// A run knows its batch only by UUID.
+    batch_names: Mutex<HashMap<BatchId, Alias>>,
 }
 
 #[derive(Default)]
@@ -59,11 +63,20 @@ impl Audit {
             backlog: Mutex::default(),
             flushing: tokio::sync::Mutex::default(),
             recent: Mutex::default(),
+            batch_names: Mutex::default(),
         };
         if let Some(last) = last {
             audit.take_message(last.sequence, &last.payload).await;
         }
         Ok(Arc::new(audit))
+    }
+
+    pub(crate) fn learn_batch(&self, batch: BatchId, alias: &Alias) {
+        self.batch_names.lock().entry(batch).or_insert_with(|| alias.clone());
+    }
+
+    pub(crate) fn name_of_batch(&self, batch: BatchId) -> Option<String> {
+        self.batch_names.lock().get(&batch).map(Alias::to_string)
     }
 
     /// Keeps the records of the entry at `position`. Call it before the follower can pass that.
@@ -101,14 +114,25 @@ impl Audit {
         Ok(())
     }
 
-    /// Call this before a run's entries are purged, since no replica could work its records out again.
-    pub(crate) async fn flush_for(&self, run: &str) -> Result<(), BlobError> {
-        let is_of_run = |record: &AuditRecord| record.run_id.as_deref() == Some(run);
-        if self.backlog.lock().records.values().flatten().any(is_of_run) {
-            self.store.catch_up().await?;
-            self.flush().await?;
+    /// Call this before the entries of a run or a batch are purged, since no replica could work its
+    /// records out again. Purging is how a full store gets room, so there they go to the coordinator's log.
+    pub(crate) async fn flush_for(&self, alias: &str) -> Result<(), BlobError> {
+        let is_its = |record: &&AuditRecord| {
+            record.run_id.iter().chain(&record.batch_id).any(|id| id == alias)
+        };
+        let due: Vec<_> =
+            self.backlog.lock().records.values().flatten().filter(is_its).cloned().collect();
+        if due.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        self.store.catch_up().await?;
+        match self.flush().await {
+            Err(error @ BlobError::Full(_)) => {
+                due.iter().for_each(|record| notes::log_unstored(record, &error));
+                Ok(())
+            }
+            flushed => flushed,
+        }
     }
 
     /// With the position of the message that it follows.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt::Display;
 
-use hexfleet_kernel::delivery::PullState;
+use hexfleet_kernel::delivery::{DeliveryMode, PullState};
 use hexfleet_kernel::plan::Purpose;
 use hexfleet_kernel::run::{AttemptKind, Disposition, FollowEvent, StopReason};
 use hexfleet_kernel::spend::{Cap, CapSetting};
@@ -12,7 +12,7 @@ use hexfleet_protocol::api::audit::{AuditAction, AuditRecord};
 use hexfleet_protocol::journal::{Actor, Entry};
 
 use crate::batches::{Batch, BatchEvent};
-use crate::pool::{Grant, GrantKind, PoolEvent};
+use crate::pool::{Issued, PoolEvent, TokenKind};
 
 /// These keep one entry's records far below what a message holds.
 const DETAIL_BYTES: usize = 2000;
@@ -30,6 +30,7 @@ impl Draft {
             action: AuditAction::Unknown,
             person: None,
             run_id: None,
+            root_run_id: None,
             batch_id: None,
             repositories: BTreeSet::new(),
             detail: String::new(),
@@ -65,8 +66,19 @@ impl Draft {
     }
 }
 
+/// The readable ids of what a run is a part of.
+pub(crate) struct Within {
+    pub(crate) root_run_id: Option<String>,
+    pub(crate) batch_id: Option<String>,
+}
+
 /// `entry` has led from `before` to `run`.
-pub(crate) fn of_run(entry: &Entry, before: Option<&Run>, run: &Run) -> Vec<AuditRecord> {
+pub(crate) fn of_run(
+    entry: &Entry,
+    before: Option<&Run>,
+    run: &Run,
+    within: impl FnOnce() -> Within,
+) -> Vec<AuditRecord> {
     let is_by_person = matches!(entry.cause.actor, Actor::User(_));
     let mut facts = Vec::new();
     for event in &entry.events {
@@ -105,7 +117,8 @@ pub(crate) fn of_run(entry: &Entry, before: Option<&Run>, run: &Run) -> Vec<Audi
     if facts.is_empty() {
         return Vec::new();
     }
-    let draft = Draft::of(entry).about_run(run);
+    let Within { root_run_id, batch_id } = within();
+    let draft = Draft(AuditRecord { root_run_id, batch_id, ..Draft::of(entry).about_run(run).0 });
     facts.into_iter().map(|(action, detail)| draft.record(action, detail)).collect()
 }
 
@@ -117,10 +130,16 @@ fn of_start(run: &Run) -> Vec<(AuditAction, String)> {
     }
     let mut words = vec![plan.graph.name.clone()];
     words.extend(run.continues().map(|(_, earlier)| format!("going on from {}", earlier.alias)));
-    words.extend(
-        plan.delivery.as_ref().map(|to| format!("to deliver to {}", to.remote.reference())),
-    );
+    words.extend(plan.delivery.as_ref().map(|delivery| {
+        let mode = match delivery.mode {
+            DeliveryMode::Branch => "to push a branch",
+            DeliveryMode::Pr => "to open a pull request",
+            DeliveryMode::Merge => "to merge",
+        };
+        mode.to_owned()
+    }));
     words.extend(plan.title());
+    words.extend(run.pending_steers().iter().map(|note| format!("with the note: {note}")));
     let mut facts = vec![(AuditAction::Start, words.join(" · "))];
     if !plan.waivers.is_empty() {
         let waivers: Vec<_> = plan.waivers.iter().map(ToString::to_string).collect();
@@ -222,18 +241,23 @@ pub(crate) fn of_pool(entry: &Entry<()>, event: &PoolEvent) -> AuditRecord {
             Some(&identity.name),
             format!("made the token default ({})", identity.role),
         ),
-        PoolEvent::Granted { grant, groups, .. } => {
+        PoolEvent::TokenIssued { issued, groups, is_service } => {
             let action =
-                if grant.kind == GrantKind::Token { Action::Token } else { Action::SignIn };
+                if issued.kind == TokenKind::Token { Action::Token } else { Action::SignIn };
             let groups =
                 groups.as_ref().map(|groups| format!(", and set the groups: {}", all(groups)));
-            (action, Some(&grant.identity.name), granted(grant) + &groups.unwrap_or_default())
+            let whose = if *is_service { " of a service account" } else { "" };
+            (
+                action,
+                Some(&issued.identity.name),
+                issuing(issued) + whose + &groups.unwrap_or_default(),
+            )
         }
         PoolEvent::SignedOn { person, sign_on, session, .. } => {
             let groups = all(&sign_on.groups);
             let detail = match session {
-                Some(grant) => {
-                    format!("{} by single sign-on, with the groups: {groups}", granted(grant))
+                Some(issued) => {
+                    format!("{} by single sign-on, with the groups: {groups}", issuing(issued))
                 }
                 None => format!("lost their role, and now has the groups: {groups}"),
             };
@@ -269,20 +293,20 @@ pub(crate) fn of_pool(entry: &Entry<()>, event: &PoolEvent) -> AuditRecord {
         PoolEvent::CredentialLimited { credential, limit } => {
             (Action::Access, None, format!("the credential {credential} gets {limit}"))
         }
-        PoolEvent::Delegated { alias, is_given, .. } => {
+        PoolEvent::Delegated { alias, owner, is_given, .. } => {
             draft = draft.called(alias.clone());
             let verb = if *is_given { "gave" } else { "took back" };
-            (Action::Access, None, format!("{verb} leave for admins to retry or revise it"))
+            (Action::Access, Some(owner), format!("{verb} leave for admins to retry or revise it"))
         }
     };
     draft.about(person.cloned()).record(action, detail)
 }
 
-fn granted(Grant { identity, token_name, kind, .. }: &Grant) -> String {
+fn issuing(Issued { identity, token_name, kind, .. }: &Issued) -> String {
     let what = match kind {
-        GrantKind::Token => "made the token",
-        GrantKind::Login => "approved the login",
-        GrantKind::Session => "opened",
+        TokenKind::Token => "made the token",
+        TokenKind::Login => "approved the login",
+        TokenKind::Session => "opened",
     };
     format!("{what} {token_name} ({})", identity.role)
 }

@@ -85,7 +85,7 @@ fn next_step(shared: &Shared, batch: &Batch) -> BatchStep {
     if let Some(why) = batch.common_failure(&index) {
         return BatchStep::Journal(BatchEvent::Paused { why: Some(why) });
     }
-    if let Some(why) = index.spend.spent_by(batch.id).reaches(batch.budget)
+    if let Some(why) = batch.reaches(batch.budget, &index)
         && !batch.is_known_spent
         && let counts = batch.counts(&index)
         && counts.waiting > counts.following
@@ -154,6 +154,7 @@ pub(crate) async fn remove_emptied(shared: &Shared) {
             };
             shared.batches.decide(batch.id, Actor::Driver.into(), decide).await?;
             if shared.batches.was_removed(batch.id) {
+                shared.audit.flush_for(batch.alias.as_str()).await?;
                 // The last entry stays, and says that the rest is gone.
                 shared.store.purge(&Subject::Batch(batch.id), Purge::AllButLast).await?;
             }

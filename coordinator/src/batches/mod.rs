@@ -122,6 +122,7 @@ impl Batches {
             batch.seq = envelope.seq;
             batch.position = position;
             batch.requests.extend(envelope.cause.request);
+            self.audit.learn_batch(batch.id, &batch.alias);
             self.audit.add(position, || records::of_batch(&entry, batch));
         }
         self.changed.notify_one();
@@ -349,7 +350,7 @@ fn events_for(
             })
         }
     };
-    match index.spend.spent_by(batch.id).reaches(batch.budget.with(&request.budget)) {
+    match batch.reaches(batch.budget.with(&request.budget), index) {
         Some(why) => reject(&format!("{why}; raise that with --batch-budget")),
         None => Ok(events.into_iter().chain(event).collect()),
     }

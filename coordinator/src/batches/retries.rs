@@ -9,6 +9,8 @@ use hexfleet_protocol::journal::Cause;
 use hexfleet_protocol::record::Record;
 
 use super::{Batch, BatchError, BatchEvent};
+use crate::access::Sight;
+use crate::runs::JournalsInSight;
 use crate::shared::Shared;
 
 impl Shared {
@@ -45,7 +47,9 @@ impl Shared {
         let record = if exists {
             self.runs.record(run).await?
         } else {
-            self.runs.create(new, cause.clone()).await?
+            let sight = Sight::of_owner(&new.metadata.owner(), &self.pool.settings());
+            let created = self.runs.create(new, cause.clone()).await;
+            created.map_err(|error| self.runs.index().without_hidden_names(error, &sight))?
         };
         if let Some(position) = position {
             let follow = |batch: &Batch| {
@@ -68,7 +72,9 @@ pub(super) async fn next_run(
     let Some(earlier) = before.rfind(|&&run| shared.runs.index().row(run).is_some()) else {
         return Ok(fresh);
     };
-    match retry::continuations_of_task(&shared.runs, &earlier.to_string(), &fresh).await {
+    let sight = Sight::of_owner(&batch.owner, &shared.pool.settings());
+    let journals = JournalsInSight { runs: &shared.runs, sight };
+    match retry::continuations_of_task(&journals, &earlier.to_string(), &fresh).await {
         Ok(mut runs) => {
             let fit = runs.iter().position(|run| shared.runs.check(run.clone()).is_ok());
             Ok(runs.swap_remove(fit.unwrap_or(runs.len() - 1)))

@@ -251,9 +251,14 @@ impl Batch {
                 return (TaskState::Finished, Some(Disposition::Failed));
             }
             Some(Summary { activity: Activity::Attempting, .. }) => TaskState::Running,
+            Some(Summary { activity: Activity::Forked, .. })
+                if !self.holds_back_children_of(run, index) =>
+            {
+                TaskState::Running
+            }
             // A spent budget holds the repair back.
             Some(Summary { activity: Activity::Repairing, .. })
-                if index.spend.spent_by(self.id).reaches(self.budget).is_none() =>
+                if self.reaches(self.budget, index).is_none() =>
             {
                 TaskState::Running
             }
@@ -266,6 +271,21 @@ impl Batch {
             _ => TaskState::Waiting,
         };
         (state, None)
+    }
+
+    /// Whether a pause or a spent budget keeps all of the run's unfinished descendants from going on.
+    fn holds_back_children_of(&self, run: RunId, index: &Index) -> bool {
+        let is_held = |child| match index.spend.summary(child).map(|summary| summary.activity) {
+            Some(Activity::Forked) => self.holds_back_children_of(child, index),
+            Some(Activity::Attempting) => false,
+            Some(Activity::BeforeCheck) => self.paused.is_some(),
+            _ => true,
+        };
+        let mut open =
+            index.children_of(run).filter(|&child| index.head(child).is_some()).peekable();
+        (self.paused.is_some() || self.reaches(self.budget, index).is_some())
+            && open.peek().is_some()
+            && open.all(is_held)
     }
 
     /// Why it should pause, if its first runs have all failed in the same way.
@@ -282,14 +302,18 @@ impl Batch {
 
     pub(super) fn gate(&self, index: &Index) -> BatchGate {
         let cancelled = self.cancelled_by.as_ref().map(|actor| format!("{actor} cancelled it"));
-        let ended = index.spend.spent_by(self.id);
         BatchGate {
             alias: self.alias.clone(),
             created_at: self.created_at,
             max: self.max,
             closed: cancelled.or(self.paused.clone()).or_else(|| self.common_failure(index)),
-            spent: index.spend.drawn.reaches(&Payer::Batch(self.id), self.budget, &ended),
+            spent: self.reaches(self.budget, index),
         }
+    }
+
+    /// Says which bound of `budget` its attempts have used up, if any.
+    pub(super) fn reaches(&self, budget: Cap, index: &Index) -> Option<String> {
+        index.spend.drawn.reaches(&Payer::Batch(self.id), budget, &index.spend.spent_by(self.id))
     }
 
     /// Whether it is paused or cancelled.

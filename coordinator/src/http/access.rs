@@ -8,7 +8,7 @@ use axum::extract::FromRequestParts;
 use axum::http::StatusCode;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
-use governor::{DefaultKeyedRateLimiter, Quota};
+use governor::{DefaultDirectRateLimiter, DefaultKeyedRateLimiter, Quota};
 use hexfleet_kernel::{BlobId, Person};
 use hexfleet_protocol::api::people::{Identity, Rank, TokenState};
 use hexfleet_protocol::dispatch::AttemptRef;
@@ -23,18 +23,23 @@ use super::openapi::{Described, Operation};
 use super::{Answer, ApiError};
 use crate::Shared;
 use crate::access::Sight;
-use crate::pool::{Grant, GrantKind};
+use crate::pool::{Issued, TokenKind};
 use crate::runs::RunError;
 use crate::tokens::{self, Bearer};
 
 const RANKS: [Rank; 3] = [Rank::Viewer, Rank::Member, Rank::Admin];
 const BURST_SECONDS: NonZeroU32 = NonZeroU32::new(5).expect("it is not zero");
+const NEW_TOKENS: Quota = Quota::per_hour(NonZeroU32::new(120).expect("it is not zero"));
 const MAX_STREAMS: usize = 256;
 
 pub(crate) struct Throttle {
     rate: NonZeroU32,
     /// All unknown tokens count as one caller, who has no name.
     limiter: DefaultKeyedRateLimiter<Option<Person>>,
+    /// For the routes that need no token. A flood of wrong tokens then holds up no sign-on.
+    sign_ins: DefaultDirectRateLimiter,
+    /// Each token and session is journaled for good.
+    new_tokens: DefaultKeyedRateLimiter<Person>,
     pub(super) streams: Arc<Semaphore>,
 }
 
@@ -44,16 +49,28 @@ impl Throttle {
         Self {
             rate,
             limiter: DefaultKeyedRateLimiter::keyed(quota),
+            sign_ins: DefaultDirectRateLimiter::direct(quota),
+            new_tokens: DefaultKeyedRateLimiter::keyed(NEW_TOKENS),
             streams: Arc::new(Semaphore::new(MAX_STREAMS)),
         }
     }
 
     fn admit(&self, person: Option<&Person>) -> Answer<()> {
-        self.limiter.check_key(&person.cloned()).map_err(|_| {
-            let remedy = "slow down, or raise the coordinator's --rate-limit";
-            let why = format!("that is more than {} requests a second; {remedy}", self.rate);
-            ApiError::new(StatusCode::TOO_MANY_REQUESTS, why)
-        })
+        self.limiter.check_key(&person.cloned()).map_err(|_| self.refusal())
+    }
+
+    fn refusal(&self) -> ApiError {
+        let remedy = "slow down, or raise the coordinator's --rate-limit";
+        let why = format!("that is more than {} requests a second; {remedy}", self.rate);
+        ApiError::new(StatusCode::TOO_MANY_REQUESTS, why)
+    }
+
+    pub(super) fn admit_new_token(&self, person: &Person) -> Answer<()> {
+        let why =
+            "you have made too many tokens and sessions in an hour; keep one, and use it again";
+        self.new_tokens
+            .check_key(person)
+            .map_err(|_| ApiError::new(StatusCode::TOO_MANY_REQUESTS, why))
     }
 }
 
@@ -61,7 +78,7 @@ impl Throttle {
 pub(super) struct User {
     pub(super) identity: Identity,
     /// The token or the session that they have come with. Absent for the coordinator's own token.
-    pub(super) grant: Option<Grant>,
+    pub(super) issued: Option<Issued>,
     pub(super) sight: Sight,
 }
 
@@ -127,8 +144,8 @@ impl User {
 
     /// The same user under the latest rules, for a request that lasts. Absent once their token has ended.
     pub(super) fn renewed(&self, shared: &Shared) -> Option<Self> {
-        match &self.grant {
-            Some(grant) => person_with(&grant.sha256, shared)?.1.ok(),
+        match &self.issued {
+            Some(issued) => person_with(&issued.sha256, shared)?.1.ok(),
             None => Some(self.clone()),
         }
     }
@@ -156,11 +173,11 @@ fn unauthorized(why: &str) -> ApiError {
 pub(super) fn person_with(digest: &BlobId, shared: &Shared) -> Option<(Person, Answer<User>)> {
     let settings = shared.pool.settings();
     let (account, token) = settings.people.token_with(digest)?;
-    let Grant { identity, kind, source, .. } = &token.grant;
+    let Issued { identity, kind, source, .. } = &token.issued;
     let has_old_admin_token =
         identity.name == Person::admin() && source.parent != Some(shared.tokens.admin_digest());
     let user = match (token.state(now()), account.role_of(token)) {
-        (TokenState::Expired, _) if *kind == GrantKind::Token => {
+        (TokenState::Expired, _) if *kind == TokenKind::Token => {
             Err("it has expired, so ask an admin for a new one")
         }
         (TokenState::Expired, _) => Err("it has expired"),
@@ -170,7 +187,7 @@ pub(super) fn person_with(digest: &BlobId, shared: &Shared) -> Option<(Person, A
         (TokenState::Active, Some(role)) => Ok(User {
             sight: Sight::of(&identity.name, role, &settings),
             identity: Identity { role, ..identity.clone() },
-            grant: Some(token.grant.clone()),
+            issued: Some(token.issued.clone()),
         }),
     };
     Some((identity.name.clone(), user.map_err(unauthorized)))
@@ -192,7 +209,7 @@ async fn identify(parts: &Parts, shared: &Shared) -> Answer<Caller> {
             let identity =
                 Identity { name: Person::admin(), role: Rank::Admin, expires_at_ms: None };
             let sight = Sight::of(&identity.name, identity.role, &shared.pool.settings());
-            (Person::admin(), Ok(User { identity, grant: None, sight }))
+            (Person::admin(), Ok(User { identity, issued: None, sight }))
         }
         None => {
             let unknown = || unauthorized("it is unknown here");
@@ -272,7 +289,7 @@ impl FromRequestParts<Arc<Shared>> for Anyone {
     type Rejection = ApiError;
 
     async fn from_request_parts(_: &mut Parts, shared: &Arc<Shared>) -> Answer<Self> {
-        shared.throttle.admit(None).map(|()| Self)
+        shared.throttle.sign_ins.check().map(|()| Self).map_err(|_| shared.throttle.refusal())
     }
 }
 

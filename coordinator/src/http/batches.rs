@@ -12,6 +12,7 @@ use super::access::{Member, Viewer, forbidden};
 use super::typed::{Given, Json, Path, Query};
 use super::{Answer, ApiError, State};
 use crate::Shared;
+use crate::access::Sight;
 use crate::batches::Batch;
 
 const TASKS_PER_PAGE: usize = 1000;
@@ -21,7 +22,8 @@ fn view(shared: &Shared, batch: &Batch) -> Json<BatchView> {
     if view.state == BatchState::Running && view.counts.running == 0 && view.waiting_for.is_none() {
         let next = batch.first_waiting(&shared.runs.index());
         let next = next.and_then(|run| shared.runs.current(run));
-        view.waiting_for = next.and_then(|record| shared.view(&record, usize::MAX).waiting_for);
+        view.waiting_for =
+            next.and_then(|record| shared.view(&record, usize::MAX, &Sight::ALL).waiting_for);
     }
     Json(view)
 }

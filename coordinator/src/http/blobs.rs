@@ -79,18 +79,20 @@ pub(super) async fn download(
     if let Reader::User(user) = &reader
         && let Some(scope) = anothers_scope(user, &id, &shared)
     {
-        shared.audit.note_download(user.name(), scope).await;
+        shared.audit.note_download(user.name(), &scope).await;
     }
     Ok(Download(Body::from_stream(ReaderStream::with_capacity(content, 128 * 1024))))
 }
 
-/// The scope through which the user reads the blob, unless a run of their own names it.
+/// Whose runs the blob belongs to, if they are one other person's. A blob that the runs of several people name, such
+/// as a repository's own files, says nothing of whose run is being read.
 fn anothers_scope(user: &User, id: &BlobId, shared: &Shared) -> Option<Scope> {
     let index = shared.runs.index();
-    if index.scopes_naming(id).any(|scope| scope.owner.as_ref() == Some(user.name())) {
+    let mut scopes = index.scopes_naming(id);
+    let scope = scopes.next().filter(|scope| scope.owner.as_ref() != Some(user.name()))?;
+    if scopes.any(|other| other.owner != scope.owner) {
         return None;
     }
-    let scope = index.scopes_naming(id).find(|scope| user.sight.sees(scope))?;
     let is_routine = scope.repository.as_ref().is_some_and(|name| index.describes_start(id, name));
     (!is_routine).then(|| scope.clone())
 }

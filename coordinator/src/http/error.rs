@@ -13,6 +13,7 @@ use hexfleet_protocol::blobs::BlobError;
 use hexfleet_protocol::transfer::TransferError;
 use hexfleet_protocol::view::LookupError;
 
+use crate::audit::Refused;
 use crate::batches::BatchError;
 use crate::pool::VaultError;
 use crate::runs::RunError;
@@ -22,24 +23,27 @@ use crate::store::StoreError;
 pub(super) struct ApiError {
     status: StatusCode,
     message: String,
-    refusal: Option<Refused>,
+    /// Present if the audit log is to record the answer.
+    refusal: Option<Box<Refused>>,
 }
-
-/// Marks an answer that the audit log is to record, with the true reason.
-#[derive(Clone)]
-pub(super) struct Refused(pub(super) String);
 
 impl ApiError {
     pub(super) fn new(status: StatusCode, message: impl Display) -> Self {
         let message = message.to_string();
         let is_refusal = matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
-        Self { status, refusal: is_refusal.then(|| Refused(message.clone())), message }
+        let refusal =
+            is_refusal.then(|| Box::new(Refused { why: message.clone(), ..Refused::default() }));
+        Self { status, message, refusal }
     }
 
     /// To the caller, it reads as if the thing were not there.
     pub(super) fn hidden(message: impl Display) -> Self {
-        let refusal = Some(Refused("an access rule hides it".to_owned()));
-        Self { refusal, ..Self::new(StatusCode::NOT_FOUND, message) }
+        let why = "an access rule hides it".to_owned();
+        Self::new(StatusCode::NOT_FOUND, message).recorded_as(Refused { why, ..Refused::default() })
+    }
+
+    fn recorded_as(self, refused: Refused) -> Self {
+        Self { refusal: Some(Box::new(refused)), ..self }
     }
 
     /// For a refusal that is a part of ordinary work.
@@ -55,7 +59,12 @@ impl IntoResponse for ApiError {
             StatusCode::TOO_MANY_REQUESTS => Some([(RETRY_AFTER, "1")]),
             _ => None,
         };
-        (self.status, advice, self.refusal.map(Extension), Json(ErrorBody { error: self.message }))
+        (
+            self.status,
+            advice,
+            self.refusal.map(|refused| Extension(*refused)),
+            Json(ErrorBody { error: self.message }),
+        )
             .into_response()
     }
 }
@@ -73,7 +82,10 @@ impl From<RunError> for ApiError {
             RunError::Blob(BlobError::Missing(_)) => StatusCode::GONE,
             RunError::Blob(error) => return error.into(),
             RunError::Hidden(_) => return Self::hidden(error),
-            RunError::Barred { .. } => StatusCode::FORBIDDEN,
+            RunError::Barred { .. } | RunError::ForbiddenModel(_) => {
+                let refusal = Refused::by_rule(&error).map(Box::new);
+                return Self { refusal, ..Self::new(StatusCode::FORBIDDEN, error) };
+            }
             RunError::Lookup(LookupError::Unknown(_)) => StatusCode::NOT_FOUND,
             RunError::Lookup(_)
             | RunError::Rejected(Rejection::Plan(_) | Rejection::TextTooLong) => {
@@ -131,6 +143,16 @@ impl From<SignOnError> for ApiError {
     fn from(error: SignOnError) -> Self {
         match error {
             SignOnError::Provider(_) => Self::new(StatusCode::BAD_GATEWAY, error),
+            SignOnError::NoRole { ref person, .. }
+            | SignOnError::Reserved(ref person)
+            | SignOnError::Taken(ref person) => {
+                let refused = Refused {
+                    why: error.to_string(),
+                    person: Some(person.clone()),
+                    ..Refused::default()
+                };
+                Self::new(StatusCode::FORBIDDEN, error).recorded_as(refused)
+            }
             _ => Self::new(StatusCode::FORBIDDEN, error),
         }
     }

@@ -88,7 +88,8 @@ async fn accept<T>(
         let owner = pin(&mut launch, user, shared).await?;
         shared.launches.create(id, launch, owner, warnings, user.cause(None)).await?;
     }
-    if shared.launches.get(id).is_some_and(|launch| launch.actor != user.cause(None).actor) {
+    let owner = shared.launches.get(id).map(|launch| launch.view.owner);
+    if !user.is_admin() && owner.is_some_and(|owner| owner != *user.name()) {
         return Err(ApiError::new(
             StatusCode::CONFLICT,
             "that id is someone else's; choose another",
@@ -101,15 +102,17 @@ async fn accept<T>(
 /// looks. Returns whose its work will be.
 async fn pin(launch: &mut Launch, user: &User, shared: &Shared) -> Answer<Person> {
     // For an admin who has its owner's leave, it also gives that owner.
-    let pin_run =
-        async |name: &mut String| {
-            let run = shared.runs.find_afresh(name, &user.sight).await?;
-            *name = run.to_string();
-            let owner = shared.runs.index().row(run).and_then(|row| row.owner.clone());
-            Answer::Ok(owner.filter(|owner| {
-                user.is_admin() && owner != user.name() && shared.is_delegated(run)
-            }))
-        };
+    let pin_run = async |name: &mut String| {
+        let run = shared.runs.find_afresh(name, &user.sight).await?;
+        *name = run.to_string();
+        let owner = shared.runs.index().row(run).and_then(|row| row.owner.clone());
+        let delegator = owner
+            .filter(|owner| user.is_admin() && owner != user.name() && shared.is_delegated(run));
+        // A follow-up asks the forge before it has a plan of its own to check.
+        let earlier = shared.runs.record(run).await?;
+        shared.check_may_run(earlier.run().plan(), delegator.as_ref().unwrap_or(user.name()))?;
+        Answer::Ok(delegator)
+    };
     // An admin's own workers and forges must not get the owner's secrets.
     let delegator = match launch {
         Launch::FollowUp(request) => {
@@ -170,7 +173,9 @@ fn view(user: &User, shared: &Shared, id: LaunchId) -> Answer<LaunchView> {
     }
     let unfinished = launch.preparations.iter().find_map(|&run| shared.runs.current(run));
     let waiting_for = match unfinished {
-        Some(record) if !launch.has_ended() => shared.view(&record, usize::MAX).waiting_for,
+        Some(record) if !launch.has_ended() => {
+            shared.view(&record, usize::MAX, &user.sight).waiting_for
+        }
         Some(_) | None => None,
     };
     Ok(LaunchView { waiting_for, ..launch.view })

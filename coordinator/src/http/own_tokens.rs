@@ -12,33 +12,35 @@ use super::access::{User, Viewer, forbidden};
 use super::people::{check_has_room, revocation_of, token_list};
 use super::typed::{Given, Json, Path};
 use super::{Answer, ApiError, State};
-use crate::pool::{Grant, GrantKind, PoolEvent, Source};
+use crate::pool::{Issued, PoolEvent, Source, TokenKind};
 use crate::{Shared, tokens};
 
 impl User {
     /// Something new for the user, which gives no more than what they have come with, and ends with that.
     pub(super) fn derive(
         &self,
-        kind: GrantKind,
+        kind: TokenKind,
         token_name: TokenName,
         sha256: BlobId,
         role: Rank,
         lifetime: Option<Duration>,
         shared: &Shared,
-    ) -> Answer<Grant> {
+    ) -> Answer<Issued> {
         if shared.pool.settings().people.get(self.name()).is_some_and(|account| account.is_service)
         {
             return Err(forbidden("a service account cannot sign in or make tokens; ask an admin"));
         }
-        if *self.name() == Person::admin() && kind != GrantKind::Session {
+        if *self.name() == Person::admin() && kind != TokenKind::Session {
             return Err(forbidden(
                 "`admin` is the coordinator's own token, and has no others; make a person's with `hexfleet token create NAME`",
             ));
         }
-        let source = match &self.grant {
-            None => Source { parent: Some(shared.tokens.admin_digest()), is_signed_on: false },
-            // Signing out of the board must not end what was made there.
-            Some(session) if session.kind == GrantKind::Session => session.source.clone(),
+        shared.throttle.admit_new_token(self.name())?;
+        let source = match &self.issued {
+            None => Source { parent: Some(shared.tokens.admin_digest()), ..Source::default() },
+            Some(session) if session.kind == TokenKind::Session => {
+                Source { session: Some(session.sha256.clone()), ..session.source.clone() }
+            }
             Some(token) => Source { parent: Some(token.sha256.clone()), ..token.source.clone() },
         };
         let ends = lifetime.map(|life| now() + life).into_iter().chain(self.identity.expires_at_ms);
@@ -47,7 +49,7 @@ impl User {
             role: role.min(self.identity.role),
             expires_at_ms: ends.min(),
         };
-        Ok(Grant { identity, token_name, sha256, kind, source })
+        Ok(Issued { identity, token_name, sha256, kind, source })
     }
 }
 
@@ -62,17 +64,17 @@ pub(super) async fn create(
 ) -> Answer<Json<CreatedToken>> {
     let (token, sha256) = tokens::personal(TOKEN_PREFIX);
     let lifetime = new.lifetime_ms.map(Duration::from_millis);
-    let grant =
-        user.derive(GrantKind::Token, new.token_name, sha256, new.role, lifetime, &shared)?;
+    let issued =
+        user.derive(TokenKind::Token, new.token_name, sha256, new.role, lifetime, &shared)?;
     let decided = shared.pool.decide(user.cause(new.request), |settings| {
-        check_has_room(settings, &grant, new.request)?;
-        Answer::Ok(Some(PoolEvent::Granted {
-            grant: grant.clone(),
+        check_has_room(settings, &issued, new.request)?;
+        Answer::Ok(Some(PoolEvent::TokenIssued {
+            issued: issued.clone(),
             is_service: false,
             groups: None,
         }))
     });
-    decided.await.map(|()| Json(CreatedToken { identity: grant.identity, token }))
+    decided.await.map(|()| Json(CreatedToken { identity: issued.identity, token }))
 }
 
 pub(super) async fn revoke(
@@ -83,7 +85,7 @@ pub(super) async fn revoke(
     let decided = shared.pool.decide(user.cause(None), |settings| {
         let token = settings.people.get(user.name()).and_then(|account| account.token(&name));
         // A token that only reads is handed out more freely than the one that made it.
-        if token.is_some_and(|token| token.grant.identity.role > user.identity.role) {
+        if token.is_some_and(|token| token.issued.identity.role > user.identity.role) {
             let why = format!("{name} has a higher role than the token in use; revoke it with itself, or ask an admin");
             return Err(ApiError::new(StatusCode::FORBIDDEN, why));
         }

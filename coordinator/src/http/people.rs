@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use axum::http::StatusCode;
+use hexfleet_kernel::config::Provider;
 use hexfleet_kernel::{Person, SecretName, TokenName};
 use hexfleet_protocol::api::people::{
-    AttemptSecrets, CreatedToken, Identity, MAX_SECRET_BYTES, MIN_SECRET_BYTES, NewSecret,
-    NewToken, Revocation, SecretList, SecretView, TokenList, TokenState, unshareable_login,
+    AttemptSecrets, AttemptSecretsQuery, CreatedToken, Identity, MAX_SECRET_BYTES,
+    MIN_SECRET_BYTES, NewSecret, NewToken, Revocation, SecretList, SecretView, TokenList,
+    TokenState, unshareable_login,
 };
 use hexfleet_protocol::api::sign_in::TOKEN_PREFIX;
 use hexfleet_protocol::now;
@@ -15,7 +17,7 @@ use uuid::Uuid;
 use super::access::{Admin, Attempt, Member, User, Viewer};
 use super::typed::{Given, Json, Path, Query};
 use super::{Answer, ApiError, State};
-use crate::pool::{Account, Grant, GrantKind, PoolEvent, Settings, Source, Token};
+use crate::pool::{Account, Issued, PoolEvent, Settings, Source, Token, TokenKind};
 use crate::{Shared, tokens};
 
 const MAX_SECRETS: usize = 100;
@@ -35,10 +37,10 @@ pub(super) async fn token_list(shared: &Shared, only: Option<&Person>) -> Answer
     {
         for token in account.tokens() {
             let view = account.view_of(token, now());
-            match token.grant.kind {
-                GrantKind::Token | GrantKind::Login => list.tokens.push(view),
-                GrantKind::Session if view.state == TokenState::Active => list.sessions.push(view),
-                GrantKind::Session => {}
+            match token.issued.kind {
+                TokenKind::Token | TokenKind::Login => list.tokens.push(view),
+                TokenKind::Session if view.state == TokenState::Active => list.sessions.push(view),
+                TokenKind::Session => {}
             }
         }
     }
@@ -49,13 +51,13 @@ pub(super) async fn tokens(_: Admin, shared: State) -> Answer<Json<TokenList>> {
     token_list(&shared, None).await
 }
 
-/// Fails if the grant's name is in use, unless the same `request` has made that, or if its person has too many.
+/// Fails if its name is in use, unless the same `request` has made that, or if its person has too many.
 pub(super) fn check_has_room(
     settings: &Settings,
-    grant: &Grant,
+    issued: &Issued,
     request: Option<Uuid>,
 ) -> Answer<()> {
-    let (person, name) = (&grant.identity.name, &grant.token_name);
+    let (person, name) = (&issued.identity.name, &issued.token_name);
     let Some(account) = settings.people.get(person) else { return Ok(()) };
     let is_active = |token: &&Token| account.view_of(token, now()).state == TokenState::Active;
     let why = match account.token(name).filter(is_active) {
@@ -67,7 +69,7 @@ pub(super) fn check_has_room(
             "{person} has a token called {name}; choose another --name, or first `hexfleet token revoke {person} --name {name}`"
         ),
         None => {
-            let kept = account.tokens().filter(|token| token.grant.kind != GrantKind::Session);
+            let kept = account.tokens().filter(|token| token.issued.kind != TokenKind::Session);
             if kept.filter(is_active).count() < MAX_TOKENS {
                 return Ok(());
             }
@@ -94,25 +96,25 @@ pub(super) async fn create_token(
     let expires_at_ms = lifetime_ms.map(|life| now() + Duration::from_millis(life));
     let identity = Identity { name: name.clone(), role, expires_at_ms };
     let (token, sha256) = tokens::personal(TOKEN_PREFIX);
-    let grant = Grant {
+    let issued = Issued {
         identity: identity.clone(),
         token_name: token_name.unwrap_or_default(),
         sha256: sha256.clone(),
-        kind: GrantKind::Token,
+        kind: TokenKind::Token,
         source: Source::default(),
     };
     // An older replica knows only the plain event.
-    let event = if grant.token_name == TokenName::default() && !is_service && groups.is_none() {
+    let event = if issued.token_name == TokenName::default() && !is_service && groups.is_none() {
         PoolEvent::TokenCreated { identity: identity.clone(), sha256 }
     } else {
-        PoolEvent::Granted { grant: grant.clone(), is_service, groups }
+        PoolEvent::TokenIssued { issued: issued.clone(), is_service, groups }
     };
     let decided = shared.pool.decide(user.cause(request), |settings| {
         if is_service && settings.people.get(&name).is_some_and(|account| !account.is_service) {
             let why = format!("{name} is a person; choose another name for the service account");
             return Err(ApiError::new(StatusCode::CONFLICT, why));
         }
-        check_has_room(settings, &grant, request).map(|()| Some(event.clone()))
+        check_has_room(settings, &issued, request).map(|()| Some(event.clone()))
     });
     decided.await.map(|()| Json(CreatedToken { identity, token }))
 }
@@ -129,7 +131,7 @@ pub(super) fn revocation_of(
     }
     let all = settings.people.get(person).into_iter().flat_map(Account::tokens);
     let meant: Vec<_> =
-        all.filter(|token| name.is_none_or(|name| *name == token.grant.token_name)).collect();
+        all.filter(|token| name.is_none_or(|name| *name == token.issued.token_name)).collect();
     if meant.is_empty() && (name.is_some() || !settings.knows(person)) {
         let called = name.map(|name| format!(" called {name}")).unwrap_or_default();
         let why = format!("{person} has no token{called}; `hexfleet token list` lists them");
@@ -232,10 +234,12 @@ async fn forget(shared: &Shared, actor: &User, person: &Person, name: &SecretNam
 pub(super) async fn attempt_secrets(
     Attempt(record): Attempt,
     shared: State,
+    Query(query): Query<AttemptSecretsQuery>,
 ) -> Answer<Json<AttemptSecrets>> {
+    let gateways: Vec<_> = query.providers.split(',').filter_map(Provider::named).collect();
     shared.store.catch_up().await?;
     let (owner, mut secrets) = (record.run().spec().metadata.owner(), AttemptSecrets::default());
-    for name in shared.personal_secrets(record.run()) {
+    for name in shared.personal_secrets(record.run(), &gateways) {
         let value = shared.vault.get(&owner, &name).await?;
         secrets.values.insert(name, value);
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use axum::http::StatusCode;
+use hexfleet_kernel::access::RepositoryPattern;
 use hexfleet_kernel::{Credential, Group};
 use hexfleet_protocol::api::access::{AccessList, AccessRule, Principal, RuleQuery};
 use hexfleet_protocol::api::pool::RunnerList;
@@ -57,16 +58,31 @@ pub(super) async fn set(
     decided.await?;
 
     let index = shared.runs.index();
-    let mut seen = index.catalogue.scopes.all().flat_map(|scope| scope.repositories());
-    if !seen.any(|name| rule.pattern.matches(name)) {
-        warnings.insert(format!(
-            "no run so far has a repository that {} matches; `hexfleet usage` has their names",
-            rule.pattern
-        ));
-    }
-    drop(seen);
+    let known = index.catalogue.scopes.all().flat_map(|scope| scope.repositories());
+    warnings.extend(doubt_about(&rule.pattern, &known.map(String::as_str).collect()));
     drop(index);
     Ok(list_with(&shared, warnings.into_iter().collect()))
+}
+
+/// A rule that matches nothing protects nothing, so this looks for the usual slips in its pattern.
+fn doubt_about(pattern: &RepositoryPattern, known: &BTreeSet<&str>) -> Option<String> {
+    let matches_any = |pattern: &RepositoryPattern| known.iter().any(|name| pattern.matches(name));
+    let written = pattern.to_string();
+    if written == "*" || matches_any(pattern) {
+        return None;
+    }
+    // It may be a page below a repository's, an organisation's page, or a path with no host.
+    let shorter = written.rmatch_indices('/').map(|(at, _)| written[..at].to_owned());
+    let guesses = shorter.chain([format!("{written}/*"), format!("*/{written}")]);
+    let meant = guesses.filter_map(|guess| guess.parse().ok()).find(matches_any);
+    let remedy = match meant {
+        Some(meant) => format!("did you mean '{meant}'?"),
+        None if written.contains('*') => {
+            "a pattern must cover the whole name, which starts with the host".to_owned()
+        }
+        None => "it has no `*`, so it must be one repository's whole URL".to_owned(),
+    };
+    Some(format!("no run so far has a repository that {pattern} matches; {remedy}"))
 }
 
 /// A bare name is a person's, unless only a group has it. That is settled now, so that nobody can
@@ -164,13 +180,36 @@ async fn set_delegation(
     is_given: bool,
 ) -> Answer<Json<RunView>> {
     let run = shared.runs.find_afresh(name, &user.sight).await?;
-    if !shared.runs.index().belongs_to(run, user.name()) {
-        return Err(forbidden("only its owner can give that leave, or take it back"));
+    let is_own = shared.runs.index().belongs_to(run, user.name());
+    if is_given && !is_own {
+        return Err(forbidden("only its owner can give that leave"));
     }
+    user.may_control(is_own)?;
     shared.delegate(run, is_given, user.cause(None)).await?;
     if shared.is_delegated(run) != is_given {
         let why = "the leave was given for its parent; take it back there";
         return Err(ApiError::new(StatusCode::CONFLICT, why));
     }
-    Ok(Json(shared.view(&*shared.runs.record(run).await?, 0)))
+    Ok(Json(shared.view(&*shared.runs.record(run).await?, 0, &user.sight)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_that_matches_nothing_gets_the_one_that_was_meant() {
+        let doubt = |pattern: &str| {
+            doubt_about(&pattern.parse().unwrap(), &BTreeSet::from(["git.test/web/site"]))
+        };
+        for (written, meant) in [
+            ("https://git.test/web", "git.test/web/*"),
+            ("web/*", "*/web/*"),
+            ("https://git.test/web/site/src/branch/main", "git.test/web/site"),
+        ] {
+            assert!(doubt(written).unwrap().ends_with(&format!("'{meant}'?")), "{written}");
+        }
+        assert!(doubt("git.test/payments").unwrap().contains("has no `*`"));
+        assert_eq!([doubt("*"), doubt("git.test/web/*")], [None, None]);
+    }
 }

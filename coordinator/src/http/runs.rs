@@ -6,8 +6,7 @@ use std::time::Duration;
 use axum::http::HeaderMap;
 use hexfleet_agents::Pager;
 use hexfleet_engine::{self as engine, Journal};
-use hexfleet_kernel::AttemptId;
-use hexfleet_protocol::api::audit::AuditAction;
+use hexfleet_kernel::{AttemptId, RunId};
 use hexfleet_protocol::api::{
     Command, CommandRequest, EventList, NewRun, PageQuery, Removed, Slice, StatusQuery,
 };
@@ -47,7 +46,7 @@ fn made(user: &User, shared: &Shared, record: &Record) -> Answer<Json<RunView>> 
     if !shared.runs.index().is_visible(record.run().spec().id, &user.sight) {
         return Err(forbidden("that id is someone else's run's"));
     }
-    Ok(Json(shared.view(record, 0)))
+    Ok(Json(shared.view(record, 0, &user.sight)))
 }
 
 pub(super) async fn import(
@@ -121,7 +120,7 @@ pub(super) async fn status(
         }
         None => shared.runs.record(run).await?,
     };
-    Ok(freshness.of(shared.view(&record, query.skip)))
+    Ok(freshness.of(shared.view(&record, query.skip, &user.sight)))
 }
 
 pub(super) async fn command(
@@ -139,7 +138,7 @@ pub(super) async fn command(
         other => other,
     };
     let record = engine::command(&shared.runs, &run, command, user.cause(body.request)).await?;
-    Ok(Json(shared.view(&record, 0)))
+    Ok(Json(shared.view(&record, 0, &user.sight)))
 }
 
 pub(super) async fn remove(
@@ -164,7 +163,15 @@ pub(super) async fn files(
     Path(name): Path<String>,
 ) -> Answer<Json<RunFiles>> {
     let run = shared.runs.find_afresh(&name, &user.sight).await?;
+    note_reading(&user, run, &shared).await;
     Ok(Json(RunFiles::new(shared.runs.record(run).await?.run())))
+}
+
+async fn note_reading(user: &User, run: RunId, shared: &Shared) {
+    let scope = shared.runs.index().scope_of(run).cloned();
+    if let Some(scope) = scope.filter(|scope| scope.owner.as_ref() != Some(user.name())) {
+        shared.audit.note_download(user.name(), &scope).await;
+    }
 }
 
 pub(super) async fn events(
@@ -175,6 +182,7 @@ pub(super) async fn events(
     Query(slice): Query<Slice>,
 ) -> Answer<Json<EventList>> {
     let run = shared.runs.find(&name, &user.sight).await?;
+    note_reading(&user, run, &shared).await;
     let (mut entries, next) = slice.of(shared.runs.entries(&run).await?, usize::MAX);
     if let Some(protocol) = super::protocol_of(&headers) {
         entries.iter_mut().for_each(|entry| entry.adapt_to(protocol));
@@ -189,10 +197,7 @@ pub(super) async fn export(
 ) -> Answer<Json<EventList>> {
     let run = shared.runs.find_afresh(&name, &user.sight).await?;
     let entries = shared.runs.entries(&run).await?;
-    let draft =
-        shared.audit.draft(Some(user.name())).about_run(shared.runs.record(run).await?.run());
-    // People export runs in order to make room in a full store.
-    shared.audit.note_or_log(draft.record(AuditAction::Export, "exported it")).await;
+    shared.audit.note_export(user.name(), shared.runs.record(run).await?.run()).await;
     Ok(Json(EventList { entries, next: None }))
 }
 
@@ -202,6 +207,7 @@ pub(super) async fn attempt(
     Path((name, attempt)): Path<(String, AttemptId)>,
 ) -> Answer<Json<AttemptDetail>> {
     let run = shared.runs.find_afresh(&name, &user.sight).await?;
+    note_reading(&user, run, &shared).await;
     let found = AttemptDetail::all_in(&shared.runs.entries(&run).await?, |id| id == attempt);
     let found = found.map_err(|error| RunError::Unreadable(error.to_string()))?.pop();
     found.map(Json).ok_or_else(|| no_such(attempt))
@@ -219,6 +225,7 @@ pub(super) async fn transcript(
     Query(query): Query<TranscriptQuery>,
 ) -> Answer<Json<TranscriptPage>> {
     let run = shared.runs.find_afresh(&name, &user.sight).await?;
+    note_reading(&user, run, &shared).await;
     let record = shared.runs.record_for_paging(run).await?;
     let view =
         record.history().find(|view| view.attempt_id == attempt).ok_or_else(|| no_such(attempt))?;
@@ -235,5 +242,6 @@ pub(super) async fn output(
     Query(from): Query<Cursor>,
 ) -> Answer<Json<Page>> {
     let run = shared.runs.find(&name, &user.sight).await?;
+    note_reading(&user, run, &shared).await;
     Ok(Json(shared.store.read_output(AttemptRef { run, attempt }, from).await?))
 }

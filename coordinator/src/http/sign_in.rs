@@ -16,8 +16,8 @@ use super::access::{Anyone, Viewer, forbidden, person_with};
 use super::people::check_has_room;
 use super::typed::{Given, Json, Path};
 use super::{Answer, ApiError, State};
-use crate::pool::{Grant, GrantKind, PoolEvent, Source};
-use crate::sign_on::{Provider, SignOnError, Ticket};
+use crate::pool::{Issued, PoolEvent, Source, TokenKind};
+use crate::sign_on::{IdentityProvider, SignOnError, Ticket};
 use crate::{Shared, tokens};
 
 /// Of a session that was opened with a token.
@@ -28,7 +28,7 @@ pub(super) async fn options(shared: State) -> Json<SignInOptions> {
     Json(SignInOptions { single_sign_on, public_url: shared.public_url.clone() })
 }
 
-fn provider(shared: &Shared) -> Answer<&Provider> {
+fn provider(shared: &Shared) -> Answer<&IdentityProvider> {
     let why = "this fleet has no single sign-on; sign in with a token, or give the coordinator --oidc-issuer";
     shared.identity_provider.as_ref().ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, why))
 }
@@ -61,17 +61,19 @@ pub(super) async fn finish(
     let proven = proven.as_ref().map(|user| user.name());
     let person = vouched.person(&shared.pool.settings(), proven)?;
 
+    shared.throttle.admit_new_token(&person)?;
+
     let (token, sha256) = tokens::personal(SESSION_PREFIX);
-    let session = vouched.sign_on.role.map(|role| Grant {
+    let session = vouched.sign_on.role.map(|role| Issued {
         identity: Identity {
             name: person.clone(),
             role,
-            expires_at_ms: Some(now() + provider.options.lifetime),
+            expires_at_ms: Some(vouched.sign_on.expires_at),
         },
         token_name: name_for("session", &sha256),
         sha256,
-        kind: GrantKind::Session,
-        source: Source { parent: None, is_signed_on: true },
+        kind: TokenKind::Session,
+        source: Source { is_signed_on: true, ..Source::default() },
     });
     let decided = shared.pool.decide(Actor::User(person.to_string()).into(), |settings| {
         Ticket::redeem(&back, &shared.tokens, settings, now())?;
@@ -95,21 +97,26 @@ pub(super) async fn finish(
 }
 
 pub(super) async fn open_session(user: Viewer, shared: State) -> Answer<Json<CreatedToken>> {
-    if user.grant.as_ref().is_some_and(|grant| grant.kind == GrantKind::Session) {
+    if user.issued.as_ref().is_some_and(|issued| issued.kind == TokenKind::Session) {
         return Err(forbidden("that is a session already; sign in with a token"));
     }
     let (token, sha256) = tokens::personal(SESSION_PREFIX);
     let (name, role) = (name_for("session", &sha256), user.identity.role);
-    let grant = user.derive(GrantKind::Session, name, sha256, role, Some(SESSION_LIFE), &shared)?;
-    let event = PoolEvent::Granted { grant: grant.clone(), is_service: false, groups: None };
+    let issued =
+        user.derive(TokenKind::Session, name, sha256, role, Some(SESSION_LIFE), &shared)?;
+    let event = PoolEvent::TokenIssued { issued: issued.clone(), is_service: false, groups: None };
     shared.pool.decide(user.cause(None), |_| Answer::Ok(Some(event.clone()))).await?;
-    Ok(Json(CreatedToken { identity: grant.identity, token }))
+    Ok(Json(CreatedToken { identity: issued.identity, token }))
 }
 
 pub(super) async fn sign_out(user: Viewer, shared: State) -> Answer<NoContent> {
-    let ended = user.grant.as_ref().filter(|grant| grant.kind != GrantKind::Token).map(|grant| {
-        PoolEvent::SignedOut { person: user.name().clone(), token_name: grant.token_name.clone() }
-    });
+    let ended =
+        user.issued.as_ref().filter(|issued| issued.kind != TokenKind::Token).map(|issued| {
+            PoolEvent::SignedOut {
+                person: user.name().clone(),
+                token_name: issued.token_name.clone(),
+            }
+        });
     shared.pool.decide(user.cause(None), |_| Answer::Ok(ended.clone())).await.map(|()| NoContent)
 }
 
@@ -119,21 +126,21 @@ pub(super) async fn approve_login(
     Given(LoginRequest { sha256, machine }): Given<LoginRequest>,
 ) -> Answer<Json<TokenView>> {
     let name = name_for(machine.as_str(), &sha256);
-    let grant = user.derive(GrantKind::Login, name, sha256, user.identity.role, None, &shared)?;
+    let issued = user.derive(TokenKind::Login, name, sha256, user.identity.role, None, &shared)?;
     let decided = shared.pool.decide(user.cause(None), |settings| {
-        if settings.people.token_with(&grant.sha256).is_some() {
+        if settings.people.token_with(&issued.sha256).is_some() {
             let why =
                 "that login has been approved already; for another, run `hexfleet login` again";
             return Err(ApiError::new(StatusCode::CONFLICT, why));
         }
-        check_has_room(settings, &grant, None)?;
-        Ok(Some(PoolEvent::Granted { grant: grant.clone(), is_service: false, groups: None }))
+        check_has_room(settings, &issued, None)?;
+        Ok(Some(PoolEvent::TokenIssued { issued: issued.clone(), is_service: false, groups: None }))
     });
     decided.await?;
     let settings = shared.pool.settings();
     let made = settings
         .people
-        .token_with(&grant.sha256)
+        .token_with(&issued.sha256)
         .map(|(account, token)| account.view_of(token, now()));
     made.map(Json).ok_or_else(|| forbidden("the login has expired already; sign in again"))
 }
@@ -147,6 +154,6 @@ pub(super) async fn login_state(
     let is_login = settings
         .people
         .token_with(&sha256)
-        .is_some_and(|(_, token)| token.grant.kind == GrantKind::Login);
+        .is_some_and(|(_, token)| token.issued.kind == TokenKind::Login);
     Json(LoginState { approved: is_login })
 }

@@ -24,7 +24,6 @@ use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::api::batches::BatchCommand;
 use hexfleet_protocol::api::batches::Workload;
 use hexfleet_protocol::api::launches::{Launch, LaunchId, LaunchState, LaunchView};
-use hexfleet_protocol::api::people::Rank;
 use hexfleet_protocol::blobs::{BlobError, Blobs};
 use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::journal::{Actor, Cause};
@@ -34,9 +33,10 @@ use tokio::task::{JoinSet, block_in_place};
 use super::{LaunchEvent, Stage, Tracked};
 use crate::Shared;
 use crate::access::Sight;
+use crate::audit::Refused;
 use crate::batches::BatchError;
 use crate::pool::VaultError;
-use crate::runs::RunError;
+use crate::runs::{JournalsInSight, RunError};
 use crate::store::{Purge, Subject};
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
@@ -128,13 +128,17 @@ impl Carrier<'_> {
     }
 
     fn sight(&self) -> Sight {
-        Sight::of(&self.owner, Rank::Member, &self.shared.pool.settings())
+        Sight::of_owner(&self.owner, &self.shared.pool.settings())
+    }
+
+    fn journals(&self) -> JournalsInSight<'_> {
+        JournalsInSight { runs: &self.shared.runs, sight: self.sight() }
     }
 
     async fn check_takeable(&self, plans: Vec<&Plan>) -> Result<(), RunError> {
         let checked = self.shared.check_takeable(plans, &self.owner);
-        if let Err(refusal @ RunError::Barred { .. }) = &checked {
-            self.shared.audit.note_refusal(Some(&self.owner), refusal.to_string()).await;
+        if let Some(refused) = checked.as_ref().err().and_then(Refused::by_rule) {
+            self.shared.audit.note_refusal(Some(&self.owner), refused).await;
         }
         checked
     }
@@ -228,7 +232,7 @@ impl Carrier<'_> {
         if let Some(mut live) = live {
             drop(live.wait_for(|head| head.record.run().disposition().is_some()).await);
         }
-        let view = self.shared.view(&*runs.record(run).await?, 0);
+        let view = self.shared.view(&*runs.record(run).await?, 0, &Sight::ALL);
         let events = runs.entries(&run).await?.into_iter().flat_map(|entry| entry.events);
         let mut outcomes = events.filter_map(|event| match event {
             Event::AttemptFinished { outcome, .. } => Some(*outcome),
@@ -247,15 +251,15 @@ impl Carrier<'_> {
 impl Journals for Carrier<'_> {
     async fn run_called(&self, name: &str) -> Result<Run, Error> {
         self.shared.store.catch_up().await.map_err(BlobError::from)?;
-        self.shared.runs.run_called(name).await
+        self.journals().run_called(name).await
     }
 
     async fn entries_of(&self, name: &str) -> Result<Vec<Entry>, Error> {
-        self.shared.runs.entries_of(name).await
+        self.journals().entries_of(name).await
     }
 
     async fn retries_of(&self, name: &str) -> Result<Vec<String>, Error> {
-        self.shared.runs.retries_of(name).await
+        self.journals().retries_of(name).await
     }
 }
 

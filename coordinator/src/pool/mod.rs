@@ -11,7 +11,7 @@ use hexfleet_protocol::blobs::{BlobError, Parcel};
 use hexfleet_protocol::journal::{Cause, Entry};
 use parking_lot::Mutex;
 
-pub(crate) use self::people::{Account, Grant, GrantKind, SignOn, Source, Token};
+pub(crate) use self::people::{Account, Issued, SignOn, Source, Token, TokenKind};
 pub(crate) use self::settings::{PoolEvent, Settings};
 pub(crate) use self::vault::{Vault, VaultError};
 use crate::audit::{Audit, records};

@@ -6,25 +6,28 @@ use hexfleet_kernel::{BlobId, Group, Person, Timestamp, TokenName};
 use hexfleet_protocol::api::access::Principal;
 use hexfleet_protocol::api::people::{Identity, Rank, TokenState, TokenView};
 use hexfleet_protocol::journal::Entry;
+use hexfleet_protocol::now;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 /// A person's oldest session makes way for one more.
 const MAX_SESSIONS: usize = 50;
+/// So many that have ended are kept, so that whoever uses one is told why it is refused.
+const MAX_ENDED: usize = 50;
 
 /// A token or a session, as the pool's journal holds it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Grant {
+pub(crate) struct Issued {
     pub(crate) identity: Identity,
     pub(crate) token_name: TokenName,
     pub(crate) sha256: BlobId,
-    pub(crate) kind: GrantKind,
+    pub(crate) kind: TokenKind,
     pub(crate) source: Source,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum GrantKind {
+pub(crate) enum TokenKind {
     Token,
     /// A token that its person has approved for a terminal.
     Login,
@@ -32,12 +35,14 @@ pub(crate) enum GrantKind {
     Session,
 }
 
-/// What a grant rests on, and ends with.
+/// What a token rests on, and ends with.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Source {
     /// The digest of the token that it was made with.
     pub(crate) parent: Option<BlobId>,
+    /// The digest of the session in which it was approved. Revoking that ends it, and signing out does not.
+    pub(crate) session: Option<BlobId>,
     /// It has no higher role than its person's latest single sign-on gave.
     pub(crate) is_signed_on: bool,
 }
@@ -51,6 +56,8 @@ pub(crate) struct SignOn {
     pub(crate) groups: BTreeSet<Group>,
     /// Absent if none of those groups has one.
     pub(crate) role: Option<Rank>,
+    /// After this, the provider's word on those groups no longer counts.
+    pub(crate) expires_at: Timestamp,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -72,7 +79,7 @@ pub(crate) struct Account {
 
 #[derive(Debug, Clone)]
 pub(crate) struct Token {
-    pub(crate) grant: Grant,
+    pub(crate) issued: Issued,
     pub(crate) request: Option<Uuid>,
     is_revoked: bool,
     created_at: Timestamp,
@@ -85,18 +92,18 @@ impl People {
     }
 
     /// It replaces the person's earlier token of that name.
-    pub(super) fn grant(&mut self, grant: Grant, entry: &Entry<()>) {
-        let (person, name) = (grant.identity.name.clone(), grant.token_name.clone());
+    pub(super) fn issue(&mut self, issued: Issued, entry: &Entry<()>) {
+        let (person, name) = (issued.identity.name.clone(), issued.token_name.clone());
         self.revoke(&person, Some(&name));
         let account = self.accounts.entry(person.clone()).or_default();
-        for gone in account.spent_grants(entry.at).iter().chain([&name]) {
+        for gone in account.surplus(entry.at).iter().chain([&name]) {
             if let Some(token) = account.tokens.remove(gone) {
-                self.by_digest.remove(&token.grant.sha256);
+                self.by_digest.remove(&token.issued.sha256);
             }
         }
-        self.by_digest.insert(grant.sha256.clone(), (person, name.clone()));
+        self.by_digest.insert(issued.sha256.clone(), (person, name.clone()));
         let (request, created_by) = (entry.cause.request, entry.cause.actor.to_string());
-        let token = Token { grant, request, is_revoked: false, created_at: entry.at, created_by };
+        let token = Token { issued, request, is_revoked: false, created_at: entry.at, created_by };
         account.tokens.insert(name, token);
     }
 
@@ -106,15 +113,23 @@ impl People {
         let mut ended = BTreeSet::new();
         loop {
             let is_due = |token: &&mut Token| {
-                let Grant { token_name, sha256, source, .. } = &token.grant;
+                let Issued { token_name, sha256, source, .. } = &token.issued;
                 let has_lost_parent =
-                    source.parent.as_ref().is_some_and(|parent| ended.contains(parent));
+                    source.parent.iter().chain(&source.session).any(|from| ended.contains(from));
                 !ended.contains(sha256)
                     && (has_lost_parent || name.is_none_or(|name| name == token_name))
             };
             let Some(token) = account.tokens.values_mut().find(is_due) else { return };
             token.is_revoked = true;
-            ended.insert(token.grant.sha256.clone());
+            ended.insert(token.issued.sha256.clone());
+        }
+    }
+
+    /// Ends a login and what was made with it, or a session alone.
+    pub(super) fn sign_out(&mut self, person: &Person, name: &TokenName) {
+        match self.accounts.get_mut(person).and_then(|account| account.tokens.get_mut(name)) {
+            Some(token) if token.issued.kind == TokenKind::Session => token.is_revoked = true,
+            _ => self.revoke(person, Some(name)),
         }
     }
 
@@ -133,14 +148,11 @@ impl People {
         Some((account, account.tokens.get(name)?))
     }
 
-    /// Among the person's tokens that are not revoked. Their runs keep its rights once those have expired.
+    /// Among the person's active tokens.
     pub(crate) fn highest_role(&self, person: &Person) -> Option<Rank> {
         let account = self.get(person)?;
-        account
-            .tokens()
-            .filter(|token| !token.is_revoked)
-            .filter_map(|token| account.role_of(token))
-            .max()
+        let active = account.tokens().filter(|token| token.state(now()) == TokenState::Active);
+        active.filter_map(|token| account.role_of(token)).max()
     }
 
     pub(crate) fn is_admin(&self, person: &Person) -> bool {
@@ -164,7 +176,8 @@ impl Account {
     }
 
     pub(crate) fn groups(&self) -> impl Iterator<Item = &Group> {
-        self.groups.iter().chain(self.sign_on.iter().flat_map(|sign_on| &sign_on.groups))
+        let current = self.sign_on.iter().filter(|sign_on| now() < sign_on.expires_at);
+        self.groups.iter().chain(current.flat_map(|sign_on| &sign_on.groups))
     }
 
     pub(super) fn set_groups(&mut self, groups: BTreeSet<Group>) {
@@ -173,7 +186,7 @@ impl Account {
 
     /// Absent if the token rests on a single sign-on, and the person has since lost their role.
     pub(crate) fn role_of(&self, token: &Token) -> Option<Rank> {
-        let Grant { identity, source, .. } = &token.grant;
+        let Issued { identity, source, .. } = &token.issued;
         if source.is_signed_on {
             self.sign_on.as_ref()?.role.map(|role| role.min(identity.role))
         } else {
@@ -182,36 +195,34 @@ impl Account {
     }
 
     pub(crate) fn view_of(&self, token: &Token, now: Timestamp) -> TokenView {
-        let (identity, role) = (token.grant.identity.clone(), self.role_of(token));
+        let (identity, role) = (token.issued.identity.clone(), self.role_of(token));
         TokenView {
             identity: Identity { role: role.unwrap_or(identity.role), ..identity },
             state: if role.is_some() { token.state(now) } else { TokenState::Revoked },
             created_at_ms: token.created_at,
             created_by: token.created_by.clone(),
-            token_name: token.grant.token_name.clone(),
+            token_name: token.issued.token_name.clone(),
             service: self.is_service,
             groups: self.groups().cloned().collect(),
         }
     }
 
-    /// The sessions and logins that have expired, and the sessions for which there is no more room.
-    fn spent_grants(&self, now: Timestamp) -> Vec<TokenName> {
-        let has_expired =
-            |token: &Token| token.grant.identity.expires_at_ms.is_some_and(|at| at <= now);
-        let (expired, mut sessions): (Vec<_>, Vec<_>) = self
-            .tokens()
-            .filter(|token| token.grant.kind != GrantKind::Token)
-            .partition(|token| has_expired(token));
-        sessions.retain(|token| token.grant.kind == GrantKind::Session);
-        sessions.sort_by_key(|token| (!token.is_revoked, token.created_at));
-        sessions.truncate((sessions.len() + 1).saturating_sub(MAX_SESSIONS));
-        expired.into_iter().chain(sessions).map(|token| token.grant.token_name.clone()).collect()
+    /// What makes way for one more: the oldest of those that have ended, and of the open sessions.
+    fn surplus(&self, now: Timestamp) -> Vec<TokenName> {
+        let (mut sessions, mut ended): (Vec<_>, Vec<_>) =
+            self.tokens().partition(|token| token.state(now) == TokenState::Active);
+        sessions.retain(|token| token.issued.kind == TokenKind::Session);
+        for (tokens, most) in [(&mut sessions, MAX_SESSIONS), (&mut ended, MAX_ENDED)] {
+            tokens.sort_by_key(|token| token.created_at);
+            tokens.truncate((tokens.len() + 1).saturating_sub(most));
+        }
+        sessions.into_iter().chain(ended).map(|token| token.issued.token_name.clone()).collect()
     }
 }
 
 impl Token {
     pub(crate) fn state(&self, now: Timestamp) -> TokenState {
-        match self.grant.identity.expires_at_ms {
+        match self.issued.identity.expires_at_ms {
             _ if self.is_revoked => TokenState::Revoked,
             Some(expiry) if expiry <= now => TokenState::Expired,
             _ => TokenState::Active,
@@ -230,34 +241,34 @@ mod tests {
         "ann".parse().unwrap()
     }
 
-    fn grant(people: &mut People, name: &str, kind: GrantKind, source: Source, at: u64) {
+    fn issue(people: &mut People, name: &str, kind: TokenKind, source: Source, at: u64) {
         let identity = Identity { name: ann(), role: Rank::Admin, expires_at_ms: None };
         let sha256 = Hasher::of(name.as_bytes());
-        let grant = Grant { identity, token_name: name.parse().unwrap(), sha256, kind, source };
+        let issued = Issued { identity, token_name: name.parse().unwrap(), sha256, kind, source };
         let (cause, at) = (Actor::Driver.into(), Timestamp(at));
-        people.grant(
-            grant,
+        people.issue(
+            issued,
             &Entry { format: FORMAT, seq: 1, id: Uuid::nil(), at, cause, events: () },
         );
     }
 
     fn made_with(name: &str) -> Source {
-        Source { parent: Some(Hasher::of(name.as_bytes())), is_signed_on: false }
+        Source { parent: Some(Hasher::of(name.as_bytes())), ..Source::default() }
     }
 
     fn active(people: &People) -> Vec<&str> {
         let tokens = people.get(&ann()).unwrap().tokens();
         let active = tokens.filter(|token| token.state(Timestamp(0)) == TokenState::Active);
-        active.map(|token| token.grant.token_name.as_str()).collect()
+        active.map(|token| token.issued.token_name.as_str()).collect()
     }
 
     #[test]
     fn what_was_made_with_a_token_ends_with_it() {
         let mut people = People::default();
-        grant(&mut people, "desk", GrantKind::Token, Source::default(), 0);
-        grant(&mut people, "laptop", GrantKind::Token, Source::default(), 0);
-        grant(&mut people, "script", GrantKind::Token, made_with("laptop"), 0);
-        grant(&mut people, "a-session", GrantKind::Session, made_with("script"), 0);
+        issue(&mut people, "desk", TokenKind::Token, Source::default(), 0);
+        issue(&mut people, "laptop", TokenKind::Token, Source::default(), 0);
+        issue(&mut people, "script", TokenKind::Token, made_with("laptop"), 0);
+        issue(&mut people, "a-session", TokenKind::Session, made_with("script"), 0);
         people.revoke(&ann(), Some(&"laptop".parse().unwrap()));
         assert_eq!(active(&people), ["desk"]);
         people.revoke(&ann(), None);
@@ -267,16 +278,17 @@ mod tests {
     #[test]
     fn the_latest_sign_on_bounds_the_role_of_all_that_rests_on_one() {
         let mut people = People::default();
-        grant(
+        issue(
             &mut people,
             "laptop",
-            GrantKind::Login,
-            Source { parent: None, is_signed_on: true },
+            TokenKind::Login,
+            Source { is_signed_on: true, ..Source::default() },
             0,
         );
         for role in [Some(Rank::Admin), Some(Rank::Viewer), None] {
             let (issuer, subject, groups) = (String::new(), String::new(), BTreeSet::new());
-            people.account_mut(ann()).sign_on = Some(SignOn { issuer, subject, groups, role });
+            people.account_mut(ann()).sign_on =
+                Some(SignOn { issuer, subject, groups, role, expires_at: Timestamp(0) });
             let (account, token) = people.token_with(&Hasher::of(b"laptop")).unwrap();
             assert_eq!(account.role_of(token), role);
             assert_eq!(people.is_admin(&ann()), role == Some(Rank::Admin));
@@ -284,10 +296,42 @@ mod tests {
     }
 
     #[test]
+    fn a_login_outlasts_signing_out_of_its_session_but_not_revoking_that() {
+        let mut people = People::default();
+        for session in ["left", "stolen"] {
+            issue(&mut people, session, TokenKind::Session, Source::default(), 0);
+            let source =
+                Source { session: Some(Hasher::of(session.as_bytes())), ..Source::default() };
+            issue(&mut people, &format!("{session}-login"), TokenKind::Login, source, 0);
+        }
+        people.sign_out(&ann(), &"left".parse().unwrap());
+        people.revoke(&ann(), Some(&"stolen".parse().unwrap()));
+        assert_eq!(active(&people), ["left-login"]);
+    }
+
+    #[test]
+    fn what_has_expired_gives_no_role_and_no_group_and_is_not_kept_for_ever() {
+        let mut people = People::default();
+        for n in 0..200 {
+            issue(&mut people, &format!("t{n}"), TokenKind::Token, Source::default(), n);
+            let tokens = people.account_mut(ann()).tokens.values_mut();
+            tokens.for_each(|token| token.issued.identity.expires_at_ms = Some(Timestamp(0)));
+        }
+        let (issuer, subject, groups) =
+            (String::new(), String::new(), ["devs".parse().unwrap()].into());
+        let sign_on =
+            SignOn { issuer, subject, groups, role: Some(Rank::Admin), expires_at: Timestamp(1) };
+        people.account_mut(ann()).sign_on = Some(sign_on);
+        assert!(!people.is_admin(&ann()));
+        assert_eq!(people.principals_of(&ann()), [Principal::Person(ann())].into());
+        assert_eq!(people.by_digest.len(), MAX_ENDED);
+    }
+
+    #[test]
     fn the_oldest_session_makes_way() {
         let mut people = People::default();
         for n in 0..=MAX_SESSIONS as u64 {
-            grant(&mut people, &format!("s{n}"), GrantKind::Session, Source::default(), n);
+            issue(&mut people, &format!("s{n}"), TokenKind::Session, Source::default(), n);
         }
         assert_eq!(active(&people).len(), MAX_SESSIONS);
         assert!(people.token_with(&Hasher::of(b"s0")).is_none());

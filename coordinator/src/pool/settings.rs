@@ -17,7 +17,7 @@ use hexfleet_protocol::limits::CredentialLimit;
 use hexfleet_protocol::models::AllowedModels;
 use serde::{Deserialize, Serialize};
 
-use super::people::{Grant, GrantKind, People, SignOn};
+use super::people::{Issued, People, SignOn, TokenKind};
 use crate::access::Rules;
 use crate::sign_on::TICKET_LIFE;
 
@@ -50,8 +50,8 @@ pub(crate) enum PoolEvent {
         sha256: BlobId,
     },
     /// Any other token, or a session. `groups` replace those that admins had given the person.
-    Granted {
-        grant: Grant,
+    TokenIssued {
+        issued: Issued,
         is_service: bool,
         groups: Option<BTreeSet<Group>>,
     },
@@ -59,7 +59,7 @@ pub(crate) enum PoolEvent {
     SignedOn {
         person: Person,
         sign_on: SignOn,
-        session: Option<Grant>,
+        session: Option<Issued>,
         ticket: String,
     },
     /// It ends all the person's tokens and sessions.
@@ -91,6 +91,7 @@ pub(crate) enum PoolEvent {
     Delegated {
         run: RunId,
         alias: String,
+        owner: Person,
         is_given: bool,
     },
     /// The value is in the vault.
@@ -115,7 +116,7 @@ pub(crate) struct Settings {
     pub(crate) rules: Arc<Rules>,
     pub(crate) credential_limits: BTreeMap<Credential, CredentialLimit>,
     /// The runs that admins may retry or revise in their owners' names.
-    pub(crate) delegated: BTreeSet<RunId>,
+    pub(crate) delegated: BTreeMap<RunId, Person>,
     /// The single sign-ons that have been completed, for as long as one could be sent again.
     pub(crate) used_tickets: BTreeMap<String, Timestamp>,
     /// Of the last entry: its number, and where it is in the stream.
@@ -153,16 +154,17 @@ impl Settings {
             }
             PoolEvent::TokenCreated { identity, sha256 } => {
                 let (token_name, source) = Default::default();
-                let grant = Grant { identity, token_name, sha256, kind: GrantKind::Token, source };
-                self.people.grant(grant, entry);
+                let issued =
+                    Issued { identity, token_name, sha256, kind: TokenKind::Token, source };
+                self.people.issue(issued, entry);
             }
-            PoolEvent::Granted { grant, is_service, groups } => {
-                let account = self.people.account_mut(grant.identity.name.clone());
+            PoolEvent::TokenIssued { issued, is_service, groups } => {
+                let account = self.people.account_mut(issued.identity.name.clone());
                 account.is_service |= is_service;
                 if let Some(groups) = groups {
                     account.set_groups(groups);
                 }
-                self.people.grant(grant, entry);
+                self.people.issue(issued, entry);
             }
             PoolEvent::SignedOn { person, sign_on, session, ticket } => {
                 self.used_tickets.retain(|_, at| entry.at.since(*at) <= 2 * TICKET_LIFE);
@@ -171,13 +173,21 @@ impl Settings {
                 account.sign_on = Some(sign_on);
                 account.is_unlinked = false;
                 if let Some(session) = session {
-                    self.people.grant(session, entry);
+                    self.people.issue(session, entry);
                 }
             }
-            PoolEvent::TokenRevoked { person } => self.people.revoke(&person, None),
-            PoolEvent::OneTokenRevoked { person, token_name }
-            | PoolEvent::SignedOut { person, token_name } => {
+            PoolEvent::TokenRevoked { person } => {
+                self.people.revoke(&person, None);
+                self.delegated.retain(|_, owner| *owner != person);
+                if let Some(sign_on) = &mut self.people.account_mut(person).sign_on {
+                    sign_on.expires_at = entry.at;
+                }
+            }
+            PoolEvent::OneTokenRevoked { person, token_name } => {
                 self.people.revoke(&person, Some(&token_name))
+            }
+            PoolEvent::SignedOut { person, token_name } => {
+                self.people.sign_out(&person, &token_name)
             }
             PoolEvent::Unlinked { person } => {
                 let account = self.people.account_mut(person);
@@ -196,7 +206,9 @@ impl Settings {
             PoolEvent::CredentialLimited { credential, limit } => {
                 self.credential_limits.insert(credential, limit);
             }
-            PoolEvent::Delegated { run, is_given: true, .. } => _ = self.delegated.insert(run),
+            PoolEvent::Delegated { run, owner, is_given: true, .. } => {
+                _ = self.delegated.insert(run, owner)
+            }
             PoolEvent::Delegated { run, is_given: false, .. } => _ = self.delegated.remove(&run),
             PoolEvent::SecretSet { person, name } => {
                 _ = self.profile(person).secrets.insert(name, entry.at)

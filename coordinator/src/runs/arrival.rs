@@ -20,7 +20,7 @@ use crate::store::{Subject, Use};
 
 /// A run's repository and ref are kept in memory for ever, and journaled with its removal.
 const MAX_LABEL_BYTES: usize = 1000;
-const MAX_REPOSITORIES: usize = 1000;
+const MAX_REPOSITORIES: usize = 500;
 /// So many fit in one NATS message, however they are escaped.
 const CHUNKS_AT_ONCE: usize = 4;
 

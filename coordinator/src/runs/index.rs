@@ -237,16 +237,18 @@ impl Index {
         Some(self.runs.get(&run)?.live.as_ref()?.borrow().clone())
     }
 
-    pub(super) fn outline(&self, run: RunId) -> Outline<RunId> {
-        let parent_of = |run| self.parent_of(self.row(run)?);
+    pub(crate) fn children_of(&self, run: RunId) -> impl Iterator<Item = RunId> {
         let children = self.runs.get(&run).into_iter().flat_map(|tracked| &tracked.children);
+        children.copied().filter(move |&child| {
+            self.row(child).and_then(|row| self.parent_of(row)) == self.row(run)
+        })
+    }
+
+    pub(super) fn outline(&self, run: RunId) -> Outline<RunId> {
         Outline {
             can_go_on: self.head(run).is_some() || self.is_shelved(run),
-            parent: parent_of(run).map(|parent| parent.run_id.clone()),
-            children: children
-                .copied()
-                .filter(|&child| parent_of(child) == self.row(run))
-                .collect(),
+            parent: self.row(run).and_then(|row| Some(self.parent_of(row)?.run_id.clone())),
+            children: self.children_of(run).collect(),
         }
     }
 
@@ -266,15 +268,6 @@ impl Index {
 
     pub(crate) fn row(&self, run: RunId) -> Option<&RunRow> {
         self.runs.get(&run).map(|tracked| &*tracked.row)
-    }
-
-    /// The readable ids of the runs that retry `run`, and are still kept.
-    pub(crate) fn retries_of(&self, run: RunId) -> Vec<String> {
-        self.retries
-            .of(run)
-            .iter()
-            .filter_map(|&retry| Some(self.row(retry)?.run_id.clone()))
-            .collect()
     }
 
     pub(crate) fn listed_row(&self, run: RunId) -> Option<&RunRow> {

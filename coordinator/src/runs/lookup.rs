@@ -1,5 +1,6 @@
 //! Finds runs for a caller, who may not see them all.
 
+use hexfleet_engine::Refusal;
 use hexfleet_kernel::{BlobId, RunId};
 use hexfleet_protocol::api::PageQuery;
 use hexfleet_protocol::view::{LookupError, RunPage, RunRow, Scope};
@@ -10,11 +11,11 @@ use crate::access::Sight;
 
 impl Index {
     pub(crate) fn is_visible(&self, run: RunId, sight: &Sight) -> bool {
-        self.scope_id(run).is_some_and(|scope| sight.sees(self.catalogue.scopes.get(scope)))
+        self.scope_of(run).is_some_and(|scope| sight.sees(scope))
     }
 
     /// `name` is a run's UUID, or as for [`RunRow::find`]. The caller's own runs are looked at first.
-    pub(super) fn find_named(&self, name: &str, sight: &Sight) -> Result<RunId, RunError> {
+    pub(crate) fn find_named(&self, name: &str, sight: &Sight) -> Result<RunId, RunError> {
         self.find_within(name, sight).map_err(|error| match error {
             LookupError::Unknown(_)
                 if sight.is_limited() && self.find_within(name, &sight.unlimited()).is_ok() =>
@@ -25,6 +26,32 @@ impl Index {
         })
     }
 
+    /// `name` is a run's UUID or its whole id.
+    pub(super) fn find_exactly(&self, name: &str, sight: &Sight) -> Option<RunId> {
+        name.parse().into_iter().chain(self.id_of(name)).find(|&run| self.is_visible(run, sight))
+    }
+
+    /// `error`, without the id of any run that is out of `sight`.
+    pub(crate) fn without_hidden_names(&self, mut error: RunError, sight: &Sight) -> RunError {
+        if let RunError::Engine(Refusal::StoryTaken(taken)) = &mut error
+            && self.id_of(&taken.run).is_some_and(|run| !self.is_visible(run, sight))
+        {
+            taken.run = "someone else's run".to_owned();
+        }
+        error
+    }
+
+    /// The readable ids of the runs that retry `run`, and are still kept.
+    pub(crate) fn retries_of(&self, run: RunId, sight: &Sight) -> Vec<String> {
+        let seen = self.retries.of(run).iter().filter(|&&retry| self.is_visible(retry, sight));
+        seen.filter_map(|&retry| Some(self.row(retry)?.run_id.clone())).collect()
+    }
+
+    /// That of a run which is kept.
+    pub(crate) fn scope_of(&self, run: RunId) -> Option<&Scope> {
+        self.scope_id(run).map(|scope| self.catalogue.scopes.get(scope))
+    }
+
     fn find_within(&self, name: &str, sight: &Sight) -> Result<RunId, LookupError> {
         let unknown = || LookupError::Unknown(name.to_owned());
         let visible = || sight.among(&self.catalogue.scopes);
@@ -32,8 +59,7 @@ impl Index {
             let last = self.listing(sight.own()).last(&visible());
             return last.and_then(|alias| self.id_of(alias)).ok_or_else(unknown);
         }
-        let mut exact = name.parse().into_iter().chain(self.id_of(name));
-        if let Some(run) = exact.find(|&run| self.is_visible(run, sight)) {
+        if let Some(run) = self.find_exactly(name, sight) {
             return Ok(run);
         }
         let visible = visible();

@@ -32,6 +32,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
 use self::index::Index;
+pub(crate) use self::retries::JournalsInSight;
 pub(crate) use self::shelf::{keep_shelving, shelve_if_crowded};
 use self::spend::Summary;
 use crate::access::Sight;
@@ -55,6 +56,8 @@ pub(crate) enum RunError {
         "an access rule keeps {person} from running on {repository}; an admin can name them with `hexfleet access set PATTERN --run NAMES`"
     )]
     Barred { person: Person, repository: String },
+    #[error("{0}")]
+    ForbiddenModel(String),
     /// The request is wrong.
     #[error("{0}")]
     Refused(String),
@@ -166,7 +169,18 @@ impl Runs {
         let before = index.head(run).map(|head| head.record);
         let record = index.absorb(run, position, entry)?;
         let before = before.as_deref().map(Record::run);
-        self.audit.add(position, || records::of_run(entry, before, record.run()));
+        let spec = record.run().spec();
+        let within = || records::Within {
+            root_run_id: spec
+                .lineage
+                .as_ref()
+                .and_then(|lineage| Some(index.row(lineage.root)?.run_id.clone())),
+            batch_id: spec
+                .metadata
+                .batch
+                .and_then(|position| self.audit.name_of_batch(position.id)),
+        };
+        self.audit.add(position, || records::of_run(entry, before, record.run(), within));
         Some(record)
     }
 

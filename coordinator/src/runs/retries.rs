@@ -11,6 +11,7 @@ use hexfleet_ops::retry::Journals;
 use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::journal::{Actor, Entry};
 use hexfleet_protocol::record::Record;
+use hexfleet_protocol::view::LookupError;
 
 use super::{RunError, Runs};
 use crate::access::Sight;
@@ -76,18 +77,36 @@ impl Runs {
     }
 }
 
+/// The runs that one person's retry may draw on. An imported journal can name any run as its own or
+/// as its child's, so even the coordinator's own lookups need a sight.
+pub(crate) struct JournalsInSight<'a> {
+    pub(crate) runs: &'a Runs,
+    pub(crate) sight: Sight,
+}
+
+impl JournalsInSight<'_> {
+    /// `name` is a whole id, and never `last` or a part of one.
+    async fn exactly(&self, name: &str) -> Result<RunId, RunError> {
+        if self.runs.index().find_exactly(name, &self.sight).is_none() {
+            self.runs.store.catch_up().await?;
+        }
+        let found = self.runs.index().find_exactly(name, &self.sight);
+        Ok(found.ok_or_else(|| LookupError::Unknown(name.to_owned()))?)
+    }
+}
+
 #[async_trait]
-impl Journals for Runs {
+impl Journals for JournalsInSight<'_> {
     async fn run_called(&self, name: &str) -> hexfleet_ops::Result<Run> {
-        Ok(self.record(self.find(name, &Sight::ALL).await?).await?.run().clone())
+        Ok(self.runs.record(self.exactly(name).await?).await?.run().clone())
     }
 
     async fn entries_of(&self, name: &str) -> hexfleet_ops::Result<Vec<Entry>> {
-        Ok(self.entries(&self.find(name, &Sight::ALL).await?).await?)
+        Ok(self.runs.entries(&self.exactly(name).await?).await?)
     }
 
     async fn retries_of(&self, name: &str) -> hexfleet_ops::Result<Vec<String>> {
-        let run = self.find(name, &Sight::ALL).await?;
-        Ok(self.index().retries_of(run))
+        let run = self.exactly(name).await?;
+        Ok(self.runs.index().retries_of(run, &self.sight))
     }
 }

@@ -57,6 +57,8 @@ pub(crate) enum Activity {
     /// It has begun, and its next attempt spends nothing.
     BeforeCheck,
     Attempting,
+    /// It waits for its children.
+    Forked,
     NeedsAPerson,
     /// At an agent's question or a last look.
     NeedsAnswer,
@@ -94,7 +96,7 @@ impl SpendTracker {
             None if run.needs_answer() => Activity::NeedsAnswer,
             None if run.only_waits_for_forge() => Activity::Following,
             None if run.wants_poll() => Activity::Repairing,
-            None if run.is_forked() && !run.is_paused() => Activity::Attempting,
+            None if run.is_forked() && !run.is_paused() => Activity::Forked,
             None if run.is_paused()
                 || (run.deferral().is_none() && run.wants_runner().is_none()) =>
             {

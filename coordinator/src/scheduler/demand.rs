@@ -69,6 +69,8 @@ pub(crate) struct Demand {
     logins: Vec<String>,
     /// Those that only a runner's own `--secret`s could switch it to.
     other_logins: Vec<String>,
+    /// It is a `command` or an ACP worker, which a gateway leads to each of its providers.
+    uses_any_provider: bool,
     /// Those of its sandbox and of its MCP servers.
     secrets: Vec<String>,
     lost_on: Vec<RunnerName>,
@@ -128,6 +130,7 @@ impl Demand {
                 is_agent: false,
                 logins: Vec::new(),
                 other_logins: Vec::new(),
+                uses_any_provider: false,
                 secrets: sandbox.secrets().to_vec(),
                 sandbox,
                 checks,
@@ -179,6 +182,7 @@ impl Demand {
             remote,
             logins: owned(logins),
             other_logins: Vec::new(),
+            uses_any_provider: false,
             secrets: Vec::new(),
             ..of_node
         }
@@ -219,6 +223,7 @@ impl Demand {
             covered_by: Vec::new(),
             logins: owned(&logins),
             other_logins: owned(&other_logins),
+            uses_any_provider: worker.is_some_and(|worker| !worker.kind.is_agent_cli()),
             lost_on: Vec::new(),
             checks: ReviewersChecks::None,
             cache_lines: Vec::new(),
@@ -233,6 +238,21 @@ impl Demand {
         let wanted =
             self.secrets.iter().chain(&self.logins).chain(&self.other_logins).map(String::as_str);
         wanted.filter(|name| settings.has_secret(&self.owner, name))
+    }
+
+    /// The names of its owner's keys that a gateway to `provider` adds for it. No sandbox gets those.
+    pub(crate) fn personal_keys_at<'a>(
+        &'a self,
+        provider: Provider,
+        settings: &'a Settings,
+    ) -> impl Iterator<Item = &'a str> {
+        let keys = provider.key_variables().into_iter();
+        keys.filter(|key| self.uses(key) && settings.has_secret(&self.owner, key))
+    }
+
+    /// Whether a gateway would use the key in the variable `key` for it.
+    fn uses(&self, key: &str) -> bool {
+        self.uses_any_provider || self.logins.iter().chain(&self.secrets).any(|name| name == key)
     }
 
     /// Call this before it is compared with another, and again when the limits on credentials change.
@@ -360,8 +380,7 @@ impl Demand {
     fn wants_gateway_of(&self, offer: &Offer, settings: &Settings) -> bool {
         let providers = offer.providers.iter().filter_map(|name| Provider::named(name));
         providers.flat_map(Provider::key_variables).any(|key| {
-            self.logins.iter().chain(&self.secrets).any(|name| name == key)
-                && (settings.has_secret(&self.owner, key) || !settings.models.is_any())
+            self.uses(key) && (settings.has_secret(&self.owner, key) || !settings.models.is_any())
         })
     }
 
@@ -388,6 +407,7 @@ impl Demand {
             covered_by,
             logins,
             other_logins,
+            uses_any_provider,
             secrets,
             lost_on,
             checks,
@@ -400,7 +420,7 @@ impl Demand {
             protocol,
             sandbox,
             (remote, covered_by),
-            (logins, other_logins, secrets),
+            (logins, other_logins, uses_any_provider, secrets),
             lost_on,
             checks,
             cache_lines,

@@ -62,12 +62,8 @@ impl Scheduler {
         self.registry.heard().all(|poll| poll.offer.protocol >= super::demand::FORGES_PROTOCOL)
     }
 
-    /// Why `plan` should not even start.
-    pub(crate) fn refusal(&self, plan: &Plan, owner: &Person) -> Option<String> {
-        self.forbidden_model(plan).or_else(|| self.refusal_by_runners(plan, owner))
-    }
-
-    fn forbidden_model(&self, plan: &Plan) -> Option<String> {
+    /// Which of its roles names a model that the fleet does not allow.
+    pub(crate) fn forbidden_model(&self, plan: &Plan) -> Option<String> {
         let models = &self.registry.settings().models;
         plan.graph.nodes.keys().find_map(|id| {
             let model = models.forbidden_of(&plan.role_of(id)?.worker)?;
@@ -76,7 +72,7 @@ impl Scheduler {
     }
 
     /// Runners are connected, and each refuses some node of `plan`.
-    fn refusal_by_runners(&self, plan: &Plan, owner: &Person) -> Option<String> {
+    pub(crate) fn refusal(&self, plan: &Plan, owner: &Person) -> Option<String> {
         plan.graph
             .nodes
             .iter()

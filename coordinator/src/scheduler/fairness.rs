@@ -13,9 +13,9 @@ use hexfleet_kernel::delivery::Remote;
 use hexfleet_kernel::run::{BatchPosition, PREPARE_BOUND};
 use hexfleet_kernel::{Alias, BatchId, Incarnation, Person, Run, RunId, Timestamp};
 
-use super::Scheduler;
 use super::demand::Demand;
 use super::registry::Pick;
+use super::{Need, Scheduler};
 
 /// How far to look past the runs of a lane that wait for a warm runner.
 const LOOK_AHEAD: usize = 16;
@@ -103,9 +103,15 @@ pub(super) struct Waiting<'a> {
 }
 
 pub(crate) enum Hold<'a> {
-    Pool { by: &'a str },
-    Day { person: &'a Person, spent: &'a str },
-    Merge(&'a Alias),
+    Pool {
+        by: &'a str,
+    },
+    Day {
+        person: &'a Person,
+        spent: &'a str,
+    },
+    /// After this run, unless an access rule may hide it.
+    Merge(Option<&'a Alias>),
     UnknownBatch,
     BatchClosed(&'a Alias, &'a str),
     BatchSpent(&'a Alias, &'a str),
@@ -119,7 +125,8 @@ impl fmt::Display for Hold<'_> {
             Self::Day { person, spent } => {
                 write!(f, "midnight UTC, or a higher daily budget for {person}: {spent}")
             }
-            Self::Merge(other) => write!(f, "its turn to merge, after {other}"),
+            Self::Merge(Some(other)) => write!(f, "its turn to merge, after {other}"),
+            Self::Merge(None) => write!(f, "its turn to merge, after another run"),
             Self::UnknownBatch => write!(f, "a coordinator that can read its batch"),
             Self::BatchClosed(batch, why) => write!(f, "`batch resume {batch}`, since {why}"),
             Self::BatchSpent(batch, spent) => {
@@ -242,7 +249,8 @@ impl Scheduler {
             && first.alias != claim.alias
             && Safeguard::TurnsToMerge.is_on()
         {
-            return Some(Hold::Merge(&first.alias));
+            let has_no_rules = self.registry.settings().rules.is_empty();
+            return Some(Hold::Merge(has_no_rules.then_some(&first.alias)));
         }
         // A cancelled batch would otherwise wait for ever for this run to end.
         if claim.is_confirming {
@@ -269,8 +277,13 @@ impl Scheduler {
     fn first_to_merge(&self, repository: &str) -> Option<&Claim> {
         self.queue.merging_into(repository).find_map(|tracked| {
             let claim = tracked.claim.as_ref()?;
-            let is_open = self.gate_of(claim).is_none_or(|batch| batch.closed.is_none());
-            if tracked.occupies() || is_open { Some(claim) } else { None }
+            let gate = self.gate_of(claim);
+            let is_closed = gate.is_some_and(|batch| batch.closed.is_some());
+            let is_spent = self.gates.people.contains_key(&claim.owner)
+                || gate.is_some_and(|batch| batch.spent.is_some());
+            let would_spend = matches!(&tracked.need, Need::Runner(demand) if demand.is_agent);
+            let is_held = is_closed || (is_spent && would_spend);
+            if tracked.occupies() || !is_held { Some(claim) } else { None }
         })
     }
 

@@ -22,15 +22,23 @@ impl Claims {
         self.0.get(name).or_else(nested).filter(|value| !value.is_null())
     }
 
-    /// In lower case, as rules and roles name them. Some providers give a lone group with no list.
+    /// In lower case, as rules and roles name them. Some providers give a lone group with no list, and
+    /// Zitadel an object with a key for each.
     pub(super) fn groups(&self, claim: &str) -> BTreeSet<Group> {
-        let listed = match self.get(claim) {
-            Some(Value::Array(groups)) => &groups[..],
-            Some(group) => std::slice::from_ref(group),
-            None => &[],
+        let listed: Vec<_> = match self.get(claim) {
+            Some(Value::Array(groups)) => groups.iter().filter_map(Value::as_str).collect(),
+            Some(Value::Object(groups)) => groups.keys().map(String::as_str).collect(),
+            Some(Value::String(group)) => vec![group],
+            _ => Vec::new(),
         };
-        let names = listed.iter().filter_map(Value::as_str).take(MAX_GROUPS);
+        let names = listed.into_iter().take(MAX_GROUPS);
         names.filter_map(|name| name.trim().to_lowercase().parse().ok()).collect()
+    }
+
+    /// Whether the provider only says where `claim` could be fetched, as Entra ID does for many groups.
+    pub(super) fn has_left_out(&self, claim: &str) -> bool {
+        self.get(claim).is_none()
+            && self.get("_claim_names").is_some_and(|names| names.get(claim).is_some())
     }
 
     /// From `claim`, or else from `preferred_username` or `email`.
@@ -43,14 +51,24 @@ impl Claims {
                 && self
                     .get("email_verified")
                     .is_some_and(|said| *said == false || *said == "false");
-            // Lower case in ASCII alone, since the Kelvin sign would otherwise become a `k`.
-            match text.to_ascii_lowercase().parse() {
+            match spelling_of(text).parse() {
                 _ if is_unverified => fault = "the email address is not verified".to_owned(),
                 Ok(person) => return Ok(person),
                 Err(error) => fault = format!("{error}"),
             }
         }
         Err(SignOnError::NoName(fault))
+    }
+}
+
+/// An address may have characters that a name cannot, as `ada+work@example.com` does.
+fn spelling_of(name: &str) -> String {
+    // Lower case in ASCII alone, since the Kelvin sign would otherwise become a `k`.
+    let name = name.to_ascii_lowercase();
+    if name.contains('@') {
+        name.replace(|c: char| !c.is_ascii_alphanumeric() && !"._-@".contains(c), "-")
+    } else {
+        name
     }
 }
 
@@ -70,12 +88,16 @@ mod tests {
             "groups": ["Team:Devs", 7],
             "https://example.com/groups": "/ops",
             "realm_access": { "roles": ["Site Admins"] },
+            "zitadel": { "Admin": { "123": "example.com" } },
+            "_claim_names": { "groups": "src1", "roles": "src1" },
         }));
         let groups = |claim| Vec::from_iter(claims.groups(claim).iter().map(Group::to_string));
         assert_eq!(groups("groups"), ["team:devs"]);
         assert_eq!(groups("https://example.com/groups"), ["/ops"]);
         assert_eq!(groups("realm_access.roles"), ["site admins"]);
+        assert_eq!(groups("zitadel"), ["admin"]);
         assert!(groups("roles").is_empty());
+        assert_eq!(["groups", "roles"].map(|claim| claims.has_left_out(claim)), [false, true]);
     }
 
     #[test]
@@ -89,6 +111,7 @@ mod tests {
             name(json!({ "preferred_username": "Ada L", "email": "A@x.test" })).unwrap(),
             "a@x.test"
         );
+        assert_eq!(name(json!({ "email": "o'neil+work@x.test" })).unwrap(), "o-neil-work@x.test");
         assert_eq!(name(json!({ "email": "a@x.test", "email_verified": false })), None);
         assert_eq!(name(json!({ "preferred_username": "\u{212a}im" })), None);
     }

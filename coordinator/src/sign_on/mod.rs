@@ -13,7 +13,7 @@ use hexfleet_kernel::{Group, Person, Timestamp, text};
 use hexfleet_protocol::api::people::Rank;
 use hexfleet_protocol::api::sign_in::{SignOnBegun, SignOnReturn};
 
-pub(crate) use self::provider::Provider;
+pub(crate) use self::provider::IdentityProvider;
 use crate::pool::{Settings, SignOn};
 use crate::tokens::{Tokens, random_hex};
 
@@ -48,7 +48,7 @@ pub(crate) enum SignOnError {
         "this browser has no sign-in under way, so that one was used already, has expired or was begun elsewhere; sign in again"
     )]
     NoTicket,
-    #[error("that is not the sign-in which this browser began last; sign in again")]
+    #[error("that is not a sign-in which this browser has begun; sign in again")]
     OtherState,
     #[error("the sign-in has expired, since it took more than 10 minutes; sign in again")]
     Expired,
@@ -66,6 +66,10 @@ pub(crate) enum SignOnError {
         "{person} is in no group that has a role here; ask an admin. The provider gave these groups: {groups}"
     )]
     NoRole { person: Person, groups: String },
+    #[error(
+        "the identity provider has left your groups out, since you are in too many; an admin can have it list only those that are assigned to this application"
+    )]
+    TooManyGroups,
     #[error("the name {0} is kept for a token that is no person's; ask an admin")]
     Reserved(Person),
     #[error(
@@ -119,15 +123,17 @@ impl Ticket {
     }
 }
 
-impl Provider {
+impl IdentityProvider {
     pub(crate) async fn begin(
         &self,
         tokens: &Tokens,
         now: Timestamp,
     ) -> Result<SignOnBegun, SignOnError> {
         let claim = format!("{}.{}", now.0, random_hex());
-        let url = self.page_for(Ticket::of(&claim, tokens)).await?;
-        Ok(SignOnBegun { url, ticket: format!("{claim}.{}", tokens.sign("ticket", &claim)) })
+        let ticket = Ticket::of(&claim, tokens);
+        let state = ticket.state.clone();
+        let url = self.page_for(ticket).await?;
+        Ok(SignOnBegun { url, state, ticket: format!("{claim}.{}", tokens.sign("ticket", &claim)) })
     }
 
     pub(crate) async fn finish(
@@ -140,11 +146,15 @@ impl Provider {
             return Err(SignOnError::Declined(text::gist_of_all(said)));
         };
         let (subject, claims) = self.exchange(ticket, code).await?;
+        if claims.has_left_out(&self.options.groups_claim) {
+            return Err(SignOnError::TooManyGroups);
+        }
         let groups = claims.groups(&self.options.groups_claim);
         let (issuer, role) =
             (self.options.issuer.trim_end_matches('/').to_owned(), self.role_of(&groups));
+        let expires_at = hexfleet_protocol::now() + self.options.lifetime;
         let name = claims.name(self.options.name_claim.as_deref())?;
-        Ok(Vouched { name, sign_on: SignOn { issuer, subject, groups, role } })
+        Ok(Vouched { name, sign_on: SignOn { issuer, subject, groups, role, expires_at } })
     }
 
     fn role_of(&self, groups: &BTreeSet<Group>) -> Option<Rank> {

@@ -8,14 +8,16 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use hexfleet_kernel::text;
 use hexfleet_protocol::root_cause;
 use openidconnect::core::{
-    CoreAuthenticationFlow, CoreClient, CoreClientAuthMethod, CoreIdToken, CoreProviderMetadata,
+    CoreAuthenticationFlow, CoreClient, CoreClientAuthMethod, CoreErrorResponseType, CoreIdToken,
+    CoreProviderMetadata,
 };
 use openidconnect::{
-    AuthType, AuthorizationCode, ClaimsVerificationError, ClientId, ClientSecret, CsrfToken,
-    DiscoveryError, EndpointMaybeSet, EndpointNotSet, EndpointSet, IssuerUrl, Nonce,
+    AccessToken, AuthType, AuthorizationCode, ClaimsVerificationError, ClientId, ClientSecret,
+    CsrfToken, DiscoveryError, EndpointMaybeSet, EndpointNotSet, EndpointSet, IssuerUrl, Nonce,
     OAuth2TokenResponse, PkceCodeChallenge, PkceCodeVerifier, RedirectUrl, RequestTokenError,
-    Scope, TokenResponse,
+    Scope, TokenResponse, UserInfoUrl,
 };
+use reqwest::StatusCode;
 use serde_json::{Map, Value};
 
 use super::claims::Claims;
@@ -32,7 +34,8 @@ type Client = CoreClient<
     EndpointMaybeSet,
 >;
 
-pub(crate) struct Provider {
+#[derive(Clone)]
+pub(crate) struct IdentityProvider {
     pub(crate) options: SignOnOptions,
     http: reqwest::Client,
 }
@@ -41,7 +44,7 @@ fn unusable(error: impl std::error::Error + 'static) -> SignOnError {
     SignOnError::Provider(text::gist(&root_cause(&error)))
 }
 
-impl Provider {
+impl IdentityProvider {
     pub(crate) fn new(options: SignOnOptions) -> reqwest::Result<Self> {
         // A redirect could lead the client's secret elsewhere.
         let http = reqwest::Client::builder()
@@ -67,6 +70,16 @@ impl Provider {
             found => found,
         }
         .map_err(unusable)
+    }
+
+    /// A mistake in the issuer would otherwise show only when somebody signs in.
+    pub(crate) async fn warn_if_unusable(&self) {
+        if let Err(SignOnError::Provider(why)) = self.discover().await {
+            tracing::warn!(
+                "nobody can sign on for now, since {} gives no OpenID configuration ({why}); check --oidc-issuer",
+                self.options.issuer
+            );
+        }
     }
 
     fn client(&self, metadata: CoreProviderMetadata) -> Result<Client, SignOnError> {
@@ -112,9 +125,22 @@ impl Provider {
         code: String,
     ) -> Result<(String, Claims), SignOnError> {
         let client = self.client(self.discover().await?)?;
-        let request = client.exchange_code(AuthorizationCode::new(code)).map_err(unusable)?;
-        let request = request.set_pkce_verifier(PkceCodeVerifier::new(ticket.verifier.clone()));
-        let answer = request.request_async(&self.http).await.map_err(|error| match error {
+        let redeem = async |client: Client| {
+            let request =
+                client.exchange_code(AuthorizationCode::new(code.clone())).map_err(unusable)?;
+            let request = request.set_pkce_verifier(PkceCodeVerifier::new(ticket.verifier.clone()));
+            Ok(request.request_async(&self.http).await)
+        };
+        let answer = match redeem(client.clone()).await? {
+            // A provider lists the ways in which clients may log in, and not the one that ours is registered for.
+            Err(RequestTokenError::ServerResponse(said))
+                if *said.error() == CoreErrorResponseType::InvalidClient =>
+            {
+                redeem(client.clone().set_auth_type(AuthType::RequestBody)).await?
+            }
+            answer => answer,
+        };
+        let answer = answer.map_err(|error| match error {
             RequestTokenError::ServerResponse(said) => {
                 SignOnError::Declined(text::gist(&said.to_string()))
             }
@@ -122,27 +148,48 @@ impl Provider {
         })?;
         let token =
             answer.id_token().ok_or_else(|| SignOnError::BadToken("there is none".to_owned()))?;
-        let (subject, mut claims) = self.verify(&client, token, ticket)?;
+        let (subject, claims) = self.verify(&client, token, ticket)?;
 
         // Many providers keep the ID token small, and give the rest only at this endpoint.
         let name_claim = self.options.name_claim.as_deref().unwrap_or("preferred_username");
-        let is_lacking =
-            [name_claim, &self.options.groups_claim].iter().any(|name| claims.get(name).is_none());
-        if is_lacking && let Some(url) = client.user_info_url() {
-            let request =
-                self.http.get(url.url().clone()).bearer_auth(answer.access_token().secret());
-            let read =
-                async { request.send().await?.error_for_status()?.json::<Map<_, _>>().await };
-            let mut more: Map<String, Value> = read.await.map_err(unusable)?;
-            if more.get("sub") != claims.0.get("sub") {
-                return Err(SignOnError::BadToken(
-                    "the user info is about someone else".to_owned(),
-                ));
+        let is_lacking = claims.name(Some(name_claim)).is_err()
+            || claims.get(&self.options.groups_claim).is_none();
+        match client.user_info_url().filter(|_| is_lacking) {
+            Some(url) => {
+                Ok((subject, self.with_user_info(claims, url, answer.access_token()).await?))
             }
-            more.extend(claims.0.into_iter().filter(|(_, value)| !value.is_null()));
-            claims = Claims(more);
+            None => Ok((subject, claims)),
         }
-        Ok((subject, claims))
+    }
+
+    async fn with_user_info(
+        &self,
+        claims: Claims,
+        url: &UserInfoUrl,
+        token: &AccessToken,
+    ) -> Result<Claims, SignOnError> {
+        let request = self.http.get(url.url().clone()).bearer_auth(token.secret());
+        let read = async { request.send().await?.error_for_status()?.bytes().await };
+        let more = match read.await {
+            Ok(body) => serde_json::from_slice::<Map<String, Value>>(&body).ok(),
+            Err(error)
+                if matches!(
+                    error.status(),
+                    Some(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
+                ) =>
+            {
+                None
+            }
+            // Going on after a passing fault would take the person's groups from them.
+            Err(error) => return Err(unusable(error)),
+        };
+        // AD FS refuses the call, and some providers sign their answer. The ID token may be enough.
+        let Some(mut more) = more else { return Ok(claims) };
+        if more.get("sub") != claims.0.get("sub") {
+            return Err(SignOnError::BadToken("the user info is about someone else".to_owned()));
+        }
+        more.extend(claims.0.into_iter().filter(|(_, value)| !value.is_null()));
+        Ok(Claims(more))
     }
 
     fn verify(

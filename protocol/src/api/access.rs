@@ -26,7 +26,7 @@ impl FromStr for Principal {
         let text = text.trim().to_lowercase();
         match text.strip_prefix('@').or(text.strip_prefix("group:")) {
             Some(group) => group.parse().map(Self::Group),
-            None if text.contains([':', '/']) => text.parse().map(Self::Group),
+            None if text.contains([':', '/', '=']) => text.parse().map(Self::Group),
             None => text.parse().map(Self::Person),
         }
     }

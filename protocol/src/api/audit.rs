@@ -21,6 +21,9 @@ pub struct AuditRecord {
     pub person: Option<Person>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run_id: Option<String>,
+    /// For a child, such as a delivery: the run that a person started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub root_run_id: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub batch_id: Option<String>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
@@ -128,10 +131,18 @@ impl AuditQuery {
                 || record.actor.as_deref() == Some(person.as_str())
         };
         let is_about = |name: &String| {
-            record.run_id.iter().chain(&record.batch_id).any(|id| id.contains(name))
+            let ids = [&record.run_id, &record.root_run_id, &record.batch_id];
+            ids.into_iter().flatten().any(|id| id.contains(name))
         };
         let touches = |pattern: &RepositoryPattern| {
-            record.repositories.iter().any(|name| pattern.matches(name))
+            // The record of a rule has that rule's pattern in place of a name.
+            let covers_it = |name: &String| {
+                name.parse::<RepositoryPattern>()
+                    .is_ok_and(|rule| rule.matches(&pattern.to_string()))
+            };
+            record.repositories.iter().any(|name| {
+                pattern.matches(name) || (record.action == AuditAction::Access && covers_it(name))
+            })
         };
         self.since_ms.is_none_or(|since| record.at_ms.0 >= since)
             && self.until_ms.is_none_or(|until| record.at_ms.0 < until)

@@ -143,6 +143,13 @@ pub struct SecretView {
     pub set_at_ms: Timestamp,
 }
 
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct AttemptSecretsQuery {
+    /// Those that the runner has a gateway for, with commas between them.
+    pub providers: String,
+}
+
 /// Those of its owner's secrets that one attempt uses.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct AttemptSecrets {

@@ -19,6 +19,8 @@ pub struct SignInOptions {
 pub struct SignOnBegun {
     /// The identity provider's page, to send the browser to.
     pub url: String,
+    /// The provider sends the browser back with this.
+    pub state: String,
     /// That browser keeps this, and nobody else may learn it.
     pub ticket: String,
 }

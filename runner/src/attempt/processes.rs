@@ -220,7 +220,9 @@ impl<'a> Processes<'a> {
                 .await;
         }
         // A refusal that came as these processes were ending must not stop the next.
-        self.door.as_ref().map(|door| door.meter().poll_stop());
+        if let Some(door) = &self.door {
+            door.meter().poll_stop();
+        }
         cut_off.into_iter().for_each(|index| traces[index].exit = None);
         let flushed =
             traces.iter_mut().try_for_each(|trace| trace.finish(self.secrets, self.spool));

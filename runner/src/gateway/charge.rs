@@ -1,9 +1,11 @@
 //! The charge for one reply. It is settled when it is dropped, so no way of ending a reply escapes it.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use hexfleet_kernel::spend::{Amount, Price, Prices, Tokens, Usage};
 use hexfleet_kernel::text::head_and_tail;
+use tokio_util::sync::CancellationToken;
 
 use super::Pass;
 use super::reading::Reading;
@@ -11,19 +13,32 @@ use super::refusal::Refusal;
 use super::request::Call;
 use super::route::Api;
 
+/// Several times what the providers' models write. It also covers reasoning that is not streamed.
+const MAX_TOKENS_A_SECOND: u64 = 1000;
+
 pub(super) struct Charge {
     pass: Arc<Pass>,
     pub(super) api: Api,
     model: String,
+    other_models: Vec<String>,
     cap: Tokens,
     /// What the meter has set aside for it.
     reserved: Amount,
     pub(super) reading: Reading,
+    /// Absent unless the reply is a stream.
+    streaming_since: Option<Instant>,
+    /// The sandbox's door closes, and so the gateway itself hangs up on the provider.
+    closing: CancellationToken,
 }
 
 impl Charge {
     /// Waits until the budgets let the reply start.
-    pub(super) async fn admit(pass: Arc<Pass>, api: Api, call: &Call) -> Result<Self, Refusal> {
+    pub(super) async fn admit(
+        pass: Arc<Pass>,
+        api: Api,
+        call: &Call,
+        closing: CancellationToken,
+    ) -> Result<Self, Refusal> {
         let Call { model, cap, .. } = call;
         let reserved = if call.is_open_ended {
             Amount::from_fn(|_| u64::MAX)
@@ -37,16 +52,40 @@ impl Charge {
         };
         pass.meter.admit(reserved).await?;
         let (model, reading) = (model.clone(), Reading::default());
-        Ok(Self { pass, api, model, cap: *cap, reserved, reading })
+        let other_models = call.other_models.clone();
+        let streaming_since = call.wants_stream.then(Instant::now);
+        Ok(Self {
+            pass,
+            api,
+            model,
+            other_models,
+            cap: *cap,
+            reserved,
+            reading,
+            streaming_since,
+            closing,
+        })
+    }
+
+    /// A stream that is known to have stopped cannot have written more than it had time for.
+    fn most_output(&self) -> u64 {
+        let has_stopped = self.reading.has_failed || self.closing.is_cancelled();
+        let Some(since) = self.streaming_since.filter(|_| has_stopped) else {
+            return self.cap.output_tokens;
+        };
+        let in_time = (since.elapsed().as_secs() + 1) * MAX_TOKENS_A_SECOND;
+        self.cap.output_tokens.min(in_time.max(self.reading.streamed_bytes))
     }
 
     fn tokens(&self) -> Tokens {
         match self.reading {
             Reading { is_final: true, tokens, .. } => tokens.unwrap_or_default(),
             Reading { tokens: Some(so_far), .. } => {
-                Tokens { output_tokens: self.cap.output_tokens.max(so_far.output_tokens), ..so_far }
+                Tokens { output_tokens: self.most_output().max(so_far.output_tokens), ..so_far }
             }
-            Reading { tokens: None, .. } => self.cap,
+            Reading { tokens: None, .. } => {
+                Tokens { output_tokens: self.most_output(), ..self.cap }
+            }
         }
     }
 }
@@ -69,7 +108,10 @@ impl Drop for Charge {
         if !self.reading.is_final {
             meter.note_capped(tokens.sum());
         }
-        let cost = price.map(|price| price.of(tokens));
+        // The counts of its passes are added up, so all are charged as the dearest model that may have run.
+        let others = self.other_models.iter().filter(|_| self.reading.has_several_passes);
+        let others = others.map(|model| price_of(model).unwrap_or_else(Price::highest).of(tokens));
+        let cost = price.map(|price| others.fold(price.of(tokens), u64::max));
         meter.settle(self.reserved, Some(Usage::new(model, tokens, cost)));
     }
 }

@@ -32,6 +32,8 @@ const IN_CONTAINER: &str = "127.0.0.2";
 const ON_HOST: &str = "127.0.0.1";
 /// What the requests of one sandbox may take of the runner's memory. More requests wait.
 const BODIES_BYTES: usize = 3 * MAX_BODY_BYTES;
+/// A reply is read to its end after its client has hung up, so the limit on connections does not bound these.
+const MAX_RELAYS: usize = 256;
 const MAX_HEAD_BYTES: usize = 64 * 1024;
 
 /// Dropping it ends every connection and every reply in flight.
@@ -48,6 +50,7 @@ pub(crate) struct Door {
 pub(super) struct Server {
     pass: Arc<Pass>,
     bodies: Arc<Semaphore>,
+    relays: Arc<Semaphore>,
     tasks: TaskTracker,
     closing: CancellationToken,
 }
@@ -138,7 +141,8 @@ impl Drop for Door {
 impl Server {
     pub(super) fn new(pass: Arc<Pass>) -> Self {
         let bodies = Arc::new(Semaphore::new(BODIES_BYTES));
-        Self { pass, bodies, tasks: TaskTracker::new(), closing: CancellationToken::new() }
+        let relays = Arc::new(Semaphore::new(MAX_RELAYS));
+        Self { pass, bodies, relays, tasks: TaskTracker::new(), closing: CancellationToken::new() }
     }
 
     fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
@@ -172,6 +176,7 @@ impl Server {
         }
         let route = Route::of(&head)?;
         let key = pass.keys.get(&route.provider).ok_or(Refusal::Provider(route.provider))?;
+        let turn = Arc::clone(&self.relays).acquire_owned().await;
         let (mut call, mut room, mut charge) = (Call::default(), None, None);
         if route.takes_body() {
             let (bytes, permit) = request::read(&head.headers, body, &self.bodies).await?;
@@ -179,12 +184,15 @@ impl Server {
             room = Some(permit);
         }
         if let Some(api) = route.metered_as {
-            charge = Some(Charge::admit(Arc::clone(pass), api, &call).await?);
+            charge = Some(Charge::admit(Arc::clone(pass), api, &call, self.closing.clone()).await?);
         }
         let relay = Relay::new(&pass.gateway, key.clone(), &route, &head, call, charge);
         // In a task of its own, a reply is read to its end and metered even if the client hangs up.
         let (respond, response) = oneshot::channel();
-        self.spawn(relay.run(room, respond));
+        self.spawn(async move {
+            relay.run(room, respond).await;
+            drop(turn);
+        });
         response.await.unwrap_or(Err(Refusal::Token))
     }
 

@@ -37,6 +37,8 @@ pub use self::upstream::Upstream;
 use crate::{Proxy, Secrets};
 
 const CONNECT_BOUND: Duration = Duration::from_secs(30);
+/// A reply that is no stream is silent until it is whole, and the providers give up on one after ten minutes.
+const SILENCE_BOUND: Duration = Duration::from_secs(15 * 60);
 
 /// What all attempts of a runner share.
 pub struct Gateway {
@@ -114,7 +116,8 @@ fn client(proxy: Option<&Proxy>) -> reqwest::Result<ClientBuilder> {
     // A redirect would take the key with it.
     let mut builder = reqwest::Client::builder()
         .redirect(reqwest::redirect::Policy::none())
-        .connect_timeout(CONNECT_BOUND);
+        .connect_timeout(CONNECT_BOUND)
+        .read_timeout(SILENCE_BOUND);
     if let Some(proxy) = proxy {
         builder =
             builder.proxy(reqwest::Proxy::all(proxy.url())?.no_proxy(reqwest::NoProxy::from_env()));

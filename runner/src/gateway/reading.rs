@@ -15,7 +15,15 @@ pub(super) struct Reading {
     /// The latest count. It may still grow, unless the reading `is_final`.
     pub(super) tokens: Option<Tokens>,
     pub(super) is_final: bool,
+    /// A compaction, an advisor or a fallback has had a part in it.
+    pub(super) has_several_passes: bool,
+    /// The provider has said that it gave the reply up.
+    pub(super) has_failed: bool,
+    /// How much of a stream has come.
+    pub(super) streamed_bytes: u64,
     has_output: bool,
+    /// A chat has said why it ended.
+    has_finished: bool,
 }
 
 impl Reading {
@@ -26,18 +34,22 @@ impl Reading {
 
     /// Takes the body of a reply that is no stream.
     pub(super) fn take_whole(&mut self, api: Api, body: &str) {
-        self.count(api, &serde_json::from_str(body).unwrap_or_default());
-        self.is_final = self.tokens.is_some();
+        let reply: Value = serde_json::from_str(body).unwrap_or_default();
+        self.count(api, &reply);
+        // Some proxies send a provider's error with the status 200.
+        self.is_final = self.tokens.is_some() || reply["error"].is_object();
     }
 
     /// Takes the data of one event of a stream. Returns whether that is a chat's chunk with only its usage.
     pub(super) fn take_event(&mut self, api: Api, data: &str) -> bool {
+        self.streamed_bytes += data.len() as u64;
         if data == DONE {
             self.is_final |= self.tokens.is_some();
             return false;
         }
         // Most events are pieces of text, which are not worth parsing.
-        if self.has_output && !data.contains("\"usage\"") && !data.contains("message_stop") {
+        let signs = ["\"usage\"", "\"error\"", "message_stop"];
+        if self.has_output && !signs.iter().any(|sign| data.contains(sign)) {
             return false;
         }
         let event: Value = serde_json::from_str(data).unwrap_or_default();
@@ -55,12 +67,16 @@ impl Reading {
         let is_error = kind == "response.failed" || kind == "error" || event["error"].is_object();
         // An error before any output has cost no more than was counted.
         self.is_final |= is_last || (is_error && !self.has_output);
-        self.has_output |= !is_error
-            && !matches!(
-                kind,
-                "message_start" | "ping" | "response.created" | "response.in_progress"
-            );
+        self.has_failed |= is_error;
+        self.has_output |= !is_error && is_output(api, &event);
+        self.has_finished = has_usage
+            && items(&event["choices"]).iter().any(|choice| choice["finish_reason"].is_string());
         is_usage_chunk
+    }
+
+    /// The provider has closed its stream in good order. Some leave out a chat's `[DONE]`.
+    pub(super) fn take_end(&mut self) {
+        self.is_final |= self.has_finished;
     }
 
     /// Returns whether `holder` has a count.
@@ -68,13 +84,30 @@ impl Reading {
         if let Some(model) = holder["model"].as_str() {
             self.model = Some(model.to_owned());
         }
-        let Some(tokens) = tokens_of(api, &holder["usage"]) else { return false };
+        // No reply is free, so zeros only stand in for a count.
+        let counted = tokens_of(api, &holder["usage"]).filter(|tokens| tokens.sum() > 0);
+        let Some(tokens) = counted else { return false };
+        self.has_several_passes |= items(&holder["usage"]["iterations"]).len() > 1;
         // Counts are running totals, and a later one may leave out what has not changed.
         self.tokens = Some(match (api, self.tokens) {
             (Api::Messages, Some(earlier)) => larger(earlier, tokens),
             _ => tokens,
         });
         true
+    }
+}
+
+/// Whether the model has written something, unlike in the events that open a reply or keep it alive.
+fn is_output(api: Api, event: &Value) -> bool {
+    let kind = event["type"].as_str().unwrap_or_default();
+    match api {
+        _ if !event.is_object() => true,
+        Api::Messages => kind.starts_with("content_block"),
+        Api::Responses => kind.ends_with(".delta") || kind.ends_with(".done"),
+        Api::Chat => {
+            let deltas = items(&event["choices"]).iter().filter_map(|one| one["delta"].as_object());
+            deltas.flatten().any(|(key, value)| key != "role" && !value.is_null() && value != "")
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::pin::pin;
 
 use bytes::Bytes;
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use hexfleet_kernel::config::Provider;
 use hexfleet_protocol::root_cause;
 use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, HeaderName};
@@ -118,7 +118,8 @@ impl Relay {
             }
             Ok(upstream) => reply.whole(upstream).await,
             Err(error) => {
-                if error.is_connect() {
+                // A stream's head comes before any output, so without one nothing was served.
+                if error.is_connect() || (reply.wants_stream && !error.is_timeout()) {
                     reply.waive_charge();
                 }
                 Err(reply.refusal(&root_cause(&error)))
@@ -181,7 +182,9 @@ impl ReplyHandler {
                 return Err(self.refusal("its reply is too large"));
             }
         }
-        let text = self.key.mask(&String::from_utf8_lossy(&body));
+        let text = String::from_utf8_lossy(&body);
+        let text =
+            if status.is_success() { self.key.mask_in_output(&text) } else { self.key.mask(&text) };
         if let Some(charge) = self.charge.as_mut().filter(|_| status.is_success()) {
             charge.reading.take_whole(charge.api, &text);
         }
@@ -194,7 +197,15 @@ impl ReplyHandler {
         let body = Body::wrap_stream(stream::poll_fn(move |context| queued.poll_recv(context)));
         let _ = respond.send(Ok(self.response(upstream.status(), upstream.headers(), body)));
 
-        let mut events = pin!(SseByteStream::new(decoded(upstream)));
+        // The parser drops comments, and a client that gets none takes a slow reply for dead.
+        let pieces = decoded(upstream).inspect_ok(|piece| {
+            if piece.starts_with(b":") && !piece.contains(&b'"') {
+                let _ = to_client.try_send(Ok(Bytes::from_static(b":\n\n")));
+            }
+        });
+        // Some providers leave out the empty line that ends their last event.
+        let pieces = pieces.chain(stream::iter([Ok(Bytes::from_static(b"\n"))]));
+        let mut events = pin!(SseByteStream::new(pieces));
         while let Some(event) = events.next().await {
             let Ok(mut event) = event else {
                 self.charge = None;
@@ -203,7 +214,7 @@ impl ReplyHandler {
                 return;
             };
             for text in [&mut event.event, &mut event.data, &mut event.id].into_iter().flatten() {
-                *text = self.key.mask(text);
+                *text = self.key.mask_in_output(text);
             }
             let is_only_usage = match (&mut self.charge, &event.data) {
                 (Some(charge), Some(data)) => charge.reading.take_event(charge.api, data),
@@ -214,7 +225,9 @@ impl ReplyHandler {
                 let _ = to_client.send(event.encode().map_err(io::Error::other)).await;
             }
         }
-        self.charge = None;
+        if let Some(mut charge) = self.charge.take() {
+            charge.reading.take_end();
+        }
     }
 }
 

@@ -32,6 +32,8 @@ pub(super) struct Call {
     /// Written anew from what was checked, so that no other parser can find something else in it.
     pub(super) body: Vec<u8>,
     pub(super) model: String,
+    /// Those that the provider may fall back on, or may run as a tool.
+    pub(super) other_models: Vec<String>,
     pub(super) wants_stream: bool,
     /// The most that the reply can use, unless it `is_open_ended`.
     pub(super) cap: Tokens,
@@ -127,6 +129,7 @@ impl Call {
             wants_stream,
             cap: cap_of(&json, bytes.len()),
             is_open_ended: reach.is_some() || !other_models.is_empty(),
+            other_models,
             hides_usage,
         })
     }

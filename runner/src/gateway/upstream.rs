@@ -10,6 +10,8 @@ use super::GatewayError;
 
 pub(super) const X_API_KEY: HeaderName = HeaderName::from_static("x-api-key");
 
+const MIN_SECRET_KEY_BYTES: usize = 16;
+
 /// The value of `--provider`: `NAME` or `NAME=URL`.
 #[derive(Debug, Clone)]
 pub struct Upstream {
@@ -41,6 +43,11 @@ impl FromStr for Upstream {
         )?;
         // OpenAI's clients have the version in their base URL, and Anthropic's do not.
         let path = base.path().trim_end_matches('/').to_owned();
+        if ["/messages", "/responses", "/completions"].iter().any(|route| path.ends_with(route)) {
+            return Err(
+                "the URL of --provider is a base, such as https://host/v1, and not one route's",
+            );
+        }
         let has_version =
             path.ends_with("/v1") || (provider == Provider::OpenAi && !path.is_empty());
         base.set_path(&if has_version { path } else { format!("{path}/v1") });
@@ -94,6 +101,12 @@ impl Key {
         (name, value)
     }
 
+    /// The same for what a model has written. A local server's key may be a word such as `ollama`, and
+    /// masking that would garble the model's code.
+    pub(super) fn mask_in_output(&self, text: &str) -> String {
+        if self.value.len() < MIN_SECRET_KEY_BYTES { text.to_owned() } else { self.mask(text) }
+    }
+
     /// `text` without the key, also where JSON has escaped that.
     pub(super) fn mask(&self, text: &str) -> String {
         let mask = format!("[secret {}]", self.variable);
@@ -128,8 +141,19 @@ mod tests {
             "openai=sk-key",
             "openai=https://me:pw@corp",
             "openai=ftp://corp",
+            "anthropic=https://corp/v1/messages",
         ] {
             assert!(wrong.parse::<Upstream>().is_err(), "{wrong}");
         }
+    }
+
+    #[test]
+    fn a_key_that_may_be_a_plain_word_is_left_in_a_models_output() {
+        let masked = |value: &str| {
+            let key = Key { variable: "OPENAI_API_KEY", value: value.to_owned() };
+            [key.mask_in_output(value), key.mask(value)]
+        };
+        assert_eq!(masked("ollama"), ["ollama", "[secret OPENAI_API_KEY]"]);
+        assert_eq!(masked("dummy-real-key-1234"), ["[secret OPENAI_API_KEY]"; 2]);
     }
 }

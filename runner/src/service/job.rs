@@ -1,5 +1,6 @@
 //! Executes one assignment, and ships its output meanwhile.
 
+use std::collections::BTreeSet;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -7,7 +8,7 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use hexfleet_client::{Client, ClientError};
 use hexfleet_kernel::attempt::{End, Intent, Outcome};
-use hexfleet_protocol::api::people::AttemptSecrets;
+use hexfleet_protocol::api::people::{AttemptSecrets, AttemptSecretsQuery};
 use hexfleet_protocol::blobs::{Blobs, FolderStore};
 use hexfleet_protocol::dispatch::{Assignment, AttemptRef};
 use hexfleet_protocol::output::Cursor;
@@ -83,7 +84,7 @@ impl Runner {
             intent.map(|json| hexfleet_protocol::from_json(json.get().as_bytes())).transpose();
         let inline = inline.map_err(|error| format!("its runner is too old for it ({error})"))?;
         let (intent, personal) = tokio::select! {
-            fetched = fetch_rest(&api, inline, has_secrets) => match fetched {
+            fetched = fetch_rest(&api, inline, has_secrets, &self.offer.providers) => match fetched {
                 Err(ClientError::Unreadable(reason)) => return Ok(Outcome::ended(End::CouldNotStart { reason })),
                 fetched => fetched.map_err(|error| error.to_string())?,
             },
@@ -145,6 +146,7 @@ async fn fetch_rest(
     api: &Client,
     inline: Option<Intent>,
     has_secrets: bool,
+    providers: &BTreeSet<String>,
 ) -> Result<(Intent, AttemptSecrets), ClientError> {
     let intent = match inline {
         Some(intent) => intent,
@@ -153,5 +155,9 @@ async fn fetch_rest(
     if !has_secrets {
         return Ok((intent, AttemptSecrets::default()));
     }
-    Ok((intent, retry(Duration::MAX, ClientError::is_transient, || api.attempt_secrets()).await?))
+    let query = AttemptSecretsQuery { providers: Vec::from_iter(providers.clone()).join(",") };
+    Ok((
+        intent,
+        retry(Duration::MAX, ClientError::is_transient, || api.attempt_secrets(&query)).await?,
+    ))
 }

@@ -57,6 +57,7 @@ fn the_log_has_who_did_what_once_each_after_a_kill_and_a_prune() {
     );
     let answer = &audited(&fleet, &["--run", &run, "--action", "answer"])[0];
     assert_eq!(json!([answer["person"], answer["run_id"]]), json!(["alice", run]));
+    assert_eq!(summary(&audited(&fleet, &["--run", &run, "--action", "refusal"])), ["bob refusal"]);
     assert_mentions(text(&answer["detail"]), &["ship", "It looks"]);
     assert!(!admin.hexfleet(&["audit"]).exits(0).stdout().contains('\u{1b}'));
 

@@ -38,6 +38,6 @@ fn call(fleet: &Fleet, token: &str, method: &str, path: &str, body: &Value) -> (
 }
 
 /// The audit log's records that `filters` admit.
-fn audited(fleet: &Fleet, filters: &[&str]) -> Value {
+pub(crate) fn audited(fleet: &Fleet, filters: &[&str]) -> Value {
     fleet.project().lines(&[&["audit"], filters].concat())
 }

@@ -1,5 +1,9 @@
 //! Access rules, as people meet them: clones, submodules, deliveries, uploads, the board and leave for admins.
 
+use hexfleet_protocol::api::launches::{Launch, LaunchId};
+use hexfleet_protocol::blobs::Blobs;
+use hexfleet_protocol::journal::FORMAT;
+use hexfleet_protocol::transfer::Manifest;
 use serde_json::json;
 
 use super::{audited, check_out, repository};
@@ -61,10 +65,20 @@ fn a_rule_that_is_set_during_a_run_stops_its_delivery_and_a_retry_delivers_once_
         assert_mentions(&alice.refusal(refused), &["an access rule keeps alice", "--run"]);
     }
     admin.json(&["access", "set", "*/team/app", "--run", "alice"]);
-    let branch = alice.json(&["retry", &run])["delivered"]["branch"].clone();
+    let delivered = alice.json(&["retry", &run]);
+    let branch = delivered["delivered"]["branch"].clone();
     assert_eq!(alice.at_origin(&format!("show {}:notes.txt", text(&branch))), "start\nmore\n");
     let deliveries = audited(&fleet, &["--action", "delivery", "--repository", "*/app"]);
     assert_eq!(each(&deliveries, "person"), json!(["alice"]));
+    assert_eq!(
+        audited(&fleet, &["--action", "delivery", "--run", text(&delivered["run_id"])]),
+        deliveries
+    );
+    // The runner's refusal, the start's and the retry's.
+    assert_eq!(
+        each(&audited(&fleet, &["--action", "refusal", "--repository", "*/app"]), "person"),
+        json!(["alice", "alice", "alice"])
+    );
     assert_mentions(text(&deliveries[0]["detail"]), &[text(&branch)]);
 }
 
@@ -189,4 +203,44 @@ fn with_leave_an_admins_retry_is_the_owners_in_the_cli_and_on_the_board() {
         .press("Revise")
         .sees("The new run is yours");
     assert_eq!(retry(&run).0, "boss");
+
+    // A leave ends with its giver's tokens.
+    alice.json(&["delegate", &run]);
+    boss.json(&["token", "revoke", "alice"]);
+    assert_eq!(retry(&run).0, "boss");
+}
+
+#[test]
+fn an_import_that_is_called_after_a_hidden_run_is_retried_as_itself() {
+    let _machine = shared_machine();
+    let (fleet, author) = (Fleet::start(), Project::new());
+    let (_runner, [alice, bob]) = (
+        fleet.quick_runner("only", "1"),
+        ["alice", "bob"].map(|name| fleet.person(name, "member")),
+    );
+    fleet.project().json(&["access", "set", "*/vault", "--run", "alice"]);
+    check_out(&alice, &repository(&author, "vault"));
+    check_out(&bob, &repository(&author, "plaza"));
+    let [hers, his] = [&alice, &bob].map(|person| {
+        person.graph("a: {command: {run: [cat, plans]}, on: {passed: end}}").run("", 0)
+    });
+    let api = client(&fleet.server).with_token(&bob.sh("printf %s $HEXFLEET_TOKEN")).unwrap();
+    let journal = json!(block_on(api.events(text(&his["run_id"]))).unwrap());
+
+    for alias in ["last", text(&hers["uuid"])] {
+        let (mut journal, id) = (journal.clone(), uuid::Uuid::new_v4().to_string());
+        journal[0]["events"][0]["alias"] = json!(alias);
+        journal[0]["events"][0]["id"] = json!(id);
+        let journal = block_on(Blobs::new(api.clone(), *PATIENCE).put_json(&journal)).unwrap();
+        block_on(api.import(&Manifest { format: FORMAT, journal, output: Default::default() }))
+            .unwrap();
+        alice.run("", 0);
+        let retry = serde_json::from_value(json!({ "run": id, "from": "a" })).unwrap();
+        let launch = LaunchId(uuid::Uuid::new_v4());
+        block_on(api.launch(launch, &Launch::Retry(retry))).unwrap();
+        let run = eventually("the retry", || block_on(api.launch_status(launch)).unwrap().run_id);
+        bob.wait(&run, 0);
+        let logs = bob.json(&["logs", &run]).to_string();
+        assert!(logs.contains("the plans of plaza") && !logs.contains("vault"), "{logs}");
+    }
 }

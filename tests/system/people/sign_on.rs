@@ -31,9 +31,13 @@ fn turn_on(fleet: &mut Fleet, issuer: &str, client: impl FnOnce(&str) -> [String
     board
 }
 
-/// Gitea asks each person's consent once.
 fn sign_on(browser: &Browser, page: &str, user: &str, is_first: bool) {
     browser.forget_cookies().open(page).press("Use single sign-on");
+    log_in_at_gitea(browser, user, is_first);
+}
+
+/// Gitea asks each person's consent once.
+fn log_in_at_gitea(browser: &Browser, user: &str, is_first: bool) {
     browser.fill("user_name", user).fill("password", &format!("{}\n", Gitea::PASSWORD));
     if is_first {
         browser.press("Authorize Application");
@@ -57,8 +61,12 @@ fn people_sign_in_through_gitea_to_the_board_and_to_the_cli_under_a_path_prefix(
     browser.sees("outsider is in no group that has a role");
 
     let mut login = user.hexfleet(&["login", &board]);
-    let (code, link) = (login.wait_for("with the code "), login.wait_for("/login?"));
-    sign_on(&browser, &format!("{board}/login?{link}"), "colleague", true);
+    let (code, link) = (login.wait_for("with the code "), login.wait_for("/sign-in/begin?"));
+    browser.forget_cookies().open(&format!("{board}/sign-in/begin?{link}"));
+    // Another tab begins a sign-on before this one is finished.
+    let first_tab = browser.get("/url");
+    browser.open(&format!("{board}/sign-in/begin")).open(text(&first_tab));
+    log_in_at_gitea(&browser, "colleague", true);
     browser.sees(code.trim_end_matches(':')).press("Approve").sees("The login is approved");
     assert_mentions(&login.exits(0).stdout(), &["as colleague (member)"]);
 
@@ -134,6 +142,11 @@ impl Provider {
             let body = match asked.line.split(' ').nth(1).unwrap() {
                 "/keys" => {
                     json!({ "keys": [{ "kty": "EC", "crv": "P-256", "x": BASE64.encode(&point[1..33]), "y": BASE64.encode(&point[33..]) }] })
+                }
+                // The client is registered to send its secret in the body.
+                "/token" if asked.headers.contains_key("authorization") => {
+                    let refusal = json!({ "error": "invalid_client" }).to_string();
+                    return (401, "Content-Type: application/json\r\n".to_owned(), refusal.into());
                 }
                 "/token" => {
                     json!({ "access_token": "dummy", "token_type": "bearer", "id_token": *token.lock() })

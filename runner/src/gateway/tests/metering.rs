@@ -201,3 +201,84 @@ async fn requests_side_by_side_pass_an_allowance_by_one_reply_and_then_stop_the_
         .filter(|response| response.as_ref().unwrap().status() == 402);
     assert_eq!((refused.count(), scene.asked.len(), scene.pass.meter.poll_stop()), (7, 0, true));
 }
+
+/// What a stream of `text` is charged, and what its client gets.
+async fn streamed(path: &str, text: String) -> (u64, String) {
+    let mut scene = Scene::new().await;
+    let (asked, response) = scene.ask(path, &json!({ "model": "m", "stream": true })).await;
+    asked.answer(200, &[("content-type", "text/event-stream")], text);
+    let got = response.await.text().await.unwrap();
+    (scene.totals().await.tokens, got)
+}
+
+fn events(all: &[Value]) -> String {
+    all.iter().map(|event| format!("data: {event}\n\n")).collect()
+}
+
+#[tokio::test]
+async fn a_failure_before_any_output_costs_nothing() {
+    let opening =
+        ["response.created", "keepalive", "response.output_item.added", "response.failed"];
+    let opening = events(&opening.map(|kind| json!({ "type": kind })));
+    assert_eq!(streamed(RESPONSES, opening).await.0, 0);
+    let empty = json!({ "choices": [{ "delta": { "role": "assistant", "content": "" } }] });
+    let error = json!({ "error": { "code": 429 } });
+    assert_eq!(streamed(CHAT, events(&[empty, error.clone()])).await.0, 0);
+
+    let mut scene = Scene::new().await;
+    scene.ask(CHAT, &json!({ "model": "m" })).await.0.answer(200, &[], error.to_string());
+    assert_eq!(scene.totals().await.tokens, 0);
+
+    let (asked, response) = scene.ask(MESSAGES, &request()).await;
+    drop(asked);
+    assert_eq!((response.await.status().as_u16(), scene.totals().await.tokens), (502, 0));
+}
+
+#[tokio::test]
+async fn a_stream_that_has_surely_stopped_is_charged_only_what_it_had_time_for() {
+    let [start, text, _] = message();
+    let failed = events(&[start.clone(), text.clone(), json!({ "type": "error", "error": {} })]);
+    assert!((1160..30_000).contains(&streamed(MESSAGES, failed).await.0));
+    assert_eq!(streamed(MESSAGES, events(&[start.clone(), text])).await.0, 128_160);
+
+    let mut scene = Scene::new().await;
+    let (asked, response) = scene.ask(MESSAGES, &json!({ "model": "m", "stream": true })).await;
+    let (_streaming, mut response) = (asked.stream(&[start]), response.await);
+    response.chunk().await.unwrap();
+    scene.server.close().await;
+    assert!((1160..30_000).contains(&Totals::of(&scene.pass.meter.usage()).tokens));
+}
+
+#[tokio::test]
+async fn an_untidy_stream_is_read_like_a_tidy_one() {
+    let usage = json!({ "input_tokens": 100, "output_tokens": 20 });
+    let completed = json!({ "type": "response.completed", "response": { "usage": usage } });
+    let got = streamed(RESPONSES, ": ping\n\n".to_owned()).await.1;
+    assert_eq!(got, ":\n\n");
+    assert_eq!(
+        streamed(RESPONSES, format!("data: {completed}\n")).await,
+        (120, events(&[completed]))
+    );
+
+    let last = json!({ "choices": [{ "finish_reason": "stop" }], "usage": { "prompt_tokens": 100, "completion_tokens": 20 } });
+    assert_eq!(streamed(CHAT, events(&[last])).await.0, 120);
+
+    let delta = |usage| json!({ "type": "message_delta", "delta": { "stop_reason": "end_turn" }, "usage": usage });
+    let zeros = json!({ "input_tokens": 0, "output_tokens": 0 });
+    assert_eq!(streamed(MESSAGES, events(&[delta(zeros), delta(usage)])).await.0, 120);
+}
+
+#[tokio::test]
+async fn a_reply_of_several_passes_is_charged_as_the_dearest_model_that_may_have_run() {
+    let mut costs = Vec::new();
+    let half = json!({ "input_tokens": 50, "output_tokens": 5 });
+    for iterations in [json!([]), json!([half, half])] {
+        let mut scene = Scene::new().await;
+        let request = json!({ "model": "claude-sonnet-5", "fallbacks": [{ "model": "unknown" }] });
+        let usage = json!({ "input_tokens": 100, "output_tokens": 10, "iterations": iterations });
+        let reply = json!({ "usage": usage }).to_string();
+        scene.ask(MESSAGES, &request).await.0.answer(200, &[], reply);
+        costs.push(scene.totals().await.cost_micro_usd);
+    }
+    assert_eq!(costs, [300, 1500]);
+}

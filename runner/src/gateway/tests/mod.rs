@@ -3,7 +3,6 @@
 mod metering;
 mod rules;
 
-use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 
@@ -193,7 +192,8 @@ async fn be_provider(listener: TcpListener, tell: mpsc::UnboundedSender<Asked>) 
                     (request.into_parts(), oneshot::channel());
                 let body = serde_json::from_slice(&body.collect().await.unwrap().to_bytes());
                 let _ = tell.send(Asked { head, body: body.unwrap_or_default(), respond });
-                Ok::<_, Infallible>(response.await.unwrap_or_default())
+                // With no answer, the connection is closed.
+                response.await
             }
         });
         let http = hyper::server::conn::http1::Builder::new();
