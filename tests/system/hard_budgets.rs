@@ -176,14 +176,22 @@ fn a_merge_that_waits_for_its_owners_budget_holds_up_nobody_elses() {
     admin.json(&["pool", "set", "bob", "--daily-budget", "tokens=680"]);
     bob.write("check.sh", format!("{ASK}; ask && ask && ask"));
     bob.write(".hex/config.yaml", "sandbox: {secrets: [ANTHROPIC_API_KEY]}");
-    bob.write(".hex/graphs/checked.yaml", "name: checked\nentry: a\nnodes:\n  a: {agent: {prompt: 'echo his > his; exit'}, on: {done: b}}\n  b: {command: {run: [sh, check.sh]}, on: {passed: end}}\n  end: {terminal: succeeded}\naccept: {require: [b.passed]}\n");
-    let his = bob.with_origin().json(&["run", "checked", "--deliver", "merge", "--detach"]);
+    bob.write(".hex/graphs/checked.yaml", "name: checked\nentry: a\nnodes:\n  a: {agent: {prompt: '{{prompt}}'}, on: {done: b}}\n  b: {command: {run: [sh, check.sh]}, on: {passed: end}}\n  end: {terminal: succeeded}\naccept: {require: [b.passed]}\n");
+    let his = bob.with_origin().json(&[
+        "run",
+        "checked",
+        "--deliver",
+        "merge",
+        "--detach",
+        "-p",
+        "echo his > his",
+    ]);
     eventually("his delivery's check to wait", || {
         Some(()).filter(|()| admin.json(&["queue"]).to_string().contains("midnight"))
     });
 
     bob.sh(&format!(
-        "HEXFLEET_TOKEN={TOKEN} $HEXFLEET run g --deliver merge -p 'echo hers > hers'"
+        "HEXFLEET_TOKEN={TOKEN} $HEXFLEET run checked --deliver merge -p 'echo hers > hers'"
     ));
     assert_eq!(bob.at_origin("show main:hers"), "hers\n");
     admin.json(&["pool", "set", "bob", "--daily-budget", "tokens=9000"]);

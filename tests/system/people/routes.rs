@@ -65,7 +65,7 @@ pub(crate) const ROUTES: &str = "\
     member control POST /v1/runs/{run}/commands
     member control POST /v1/batches/{batch}/commands
     member own PUT /v1/runs/{run}/delegation
-    member own DELETE /v1/runs/{run}/delegation
+    member control DELETE /v1/runs/{run}/delegation
     member own POST /v1/launches/batch-retry
     member forge POST /v1/issues/search
     member copy POST /v1/runs

@@ -63,9 +63,6 @@ fn people_sign_in_through_gitea_to_the_board_and_to_the_cli_under_a_path_prefix(
     let mut login = user.hexfleet(&["login", &board]);
     let (code, link) = (login.wait_for("with the code "), login.wait_for("/sign-in/begin?"));
     browser.forget_cookies().open(&format!("{board}/sign-in/begin?{link}"));
-    // Another tab begins a sign-on before this one is finished.
-    let first_tab = browser.get("/url");
-    browser.open(&format!("{board}/sign-in/begin")).open(text(&first_tab));
     log_in_at_gitea(&browser, "colleague", true);
     browser.sees(code.trim_end_matches(':')).press("Approve").sees("The login is approved");
     assert_mentions(&login.exits(0).stdout(), &["as colleague (member)"]);
@@ -234,6 +231,19 @@ fn an_expired_replayed_or_wrongly_signed_sign_in_is_refused_with_its_cause() {
     assert_mentions(text(&finish(&fleet, &back)["error"]), &["used already"]);
     let recorded = audited(&fleet, &["--action", "refusal"]).to_string();
     assert_mentions(&recorded, &["it has expired", "signature", "used already"]);
+}
+
+#[test]
+fn a_sign_on_is_still_known_after_another_tab_has_begun_one() {
+    let _machine = shared_machine();
+    let (fleet, _provider) = with_scripted_provider();
+    let page = Project::new().sh(&format!(
+        r#"board={}/tools/fleet; begin() {{ curl -s -b jar -c jar -w '%{{redirect_url}}' $board/sign-in/begin; }}
+           first=$(begin | grep -o 'state=[0-9a-f]*'); begin > /dev/null
+           curl -s -b jar "$board/sign-in/callback?error=access_denied&$first""#,
+        fleet.server
+    ));
+    assert_mentions(&page, &["has refused the sign-in: access_denied"]);
 }
 
 #[test]
