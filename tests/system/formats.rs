@@ -100,3 +100,29 @@ fn a_login_tokens_a_secret_a_share_a_batch_and_pruned_spend_of_format_1() {
     assert_eq!(alice.status("last")["result"], "dummy-value".len().to_string());
     assert_eq!(alice.json(&["usage"])["by_person"]["alice"]["cost_micro_usd"], 1_200_000);
 }
+
+#[test]
+fn access_rules_and_the_audit_log_cover_what_format_1_stored() {
+    let _machine = shared_machine();
+    let fleet = fleet_with("tests/formats/1/fleet-team");
+    let (admin, carol) = (fleet.project(), fleet.person("carol", "member"));
+    let run = "2026-12-26-g-909e7679";
+    let sight = || {
+        let (runs, usage) = (carol.json(&["runs", "--everyone"]), carol.json(&["usage"]));
+        json!([each(&runs["runs"], "run_id"), usage["total"]["cost_micro_usd"]])
+    };
+    // The spend is that of two pruned runs.
+    assert_eq!(sight(), json!([[run], 800_000]));
+
+    admin.json(&["access", "set", "*"]);
+    assert_eq!(sight(), json!([[], null]));
+    assert_mentions(&carol.refusal(&["export", run]), &["no run is called"]);
+    admin.json(&["access", "set", "*", "--read", "carol"]);
+    assert_eq!(sight(), json!([[run], 800_000]));
+    admin.json(&["pause", run]);
+    carol.json(&["export", run]);
+
+    let starts = crate::people::audited(&fleet, &["--action", "start", "--run", "night"]);
+    assert_eq!(each(&starts, "person"), json!(["alice", "alice"]));
+    assert_eq!(starts[1]["run_id"], run);
+}
