@@ -19,6 +19,18 @@ pub(crate) const SETTLING: [Duration; 4] = [
     Duration::from_secs(2),
 ];
 
+/// A label, as far as its name goes.
+#[derive(Clone, Deserialize)]
+pub(crate) struct Named {
+    pub(crate) name: String,
+}
+
+/// A commit, as far as its message goes.
+#[derive(Deserialize)]
+pub(crate) struct Message {
+    pub(crate) message: String,
+}
+
 /// For a field that is not essential: where it is null or of another shape, it is the default.
 pub(crate) fn lenient<'de, D, T>(from: D) -> std::result::Result<T, D::Error>
 where

@@ -24,9 +24,11 @@ use self::memory::Memory;
 use self::transport::Request;
 use crate::{Error, Kind, Login, Result};
 
-const MAX_PAGES: usize = 100;
+pub(crate) const MAX_PAGES: usize = 100;
 /// The later pages of a long list would push what is polled out of the memory.
 const REMEMBERED_PAGES: usize = 3;
+/// A list of which only the newest items are wanted mostly ends within a short page.
+const SHORT_PAGE: usize = 20;
 
 /// Any JSON object. It shows that the API has answered, and not a page that stands before it.
 pub(crate) type Object = Map<String, Value>;
@@ -90,6 +92,14 @@ pub(crate) struct Api {
 struct Rest {
     has_next: bool,
     total: Option<usize>,
+}
+
+/// How much of a list is read, and whether that is remembered.
+struct Paging<'a, T> {
+    size: usize,
+    remembered: usize,
+    /// Whether the pages after one with these items may hold any that are wanted.
+    goes_on: &'a (dyn Fn(&[T]) -> bool + Sync),
 }
 
 impl Api {
@@ -157,28 +167,72 @@ impl Api {
     }
 
     /// Every page of a route whose answer has the list inside it.
-    ///
-    /// Pages are asked for by number. The URLs in `Link` are never used, as behind a proxy they
-    /// name another origin.
     pub(crate) async fn list_in<P: Reply, T: Send>(
         &self,
         route: &str,
         items_of: fn(P) -> Vec<T>,
     ) -> Result<Vec<T>> {
-        let (parameter, size) = self.dialect.page_size;
+        let size = self.dialect.page_size.1;
+        let paging = Paging { size, remembered: REMEMBERED_PAGES, goes_on: &|_| true };
+        self.pages(route, items_of, paging).await
+    }
+
+    /// The items of a list that has its newest first, for as long as they are new.
+    pub(crate) async fn newest<T: Reply>(
+        &self,
+        route: &str,
+        is_new: impl Fn(&T) -> bool + Sync,
+    ) -> Result<Vec<T>> {
+        let goes_on = &|items: &[T]| items.last().is_none_or(&is_new);
+        let paging = Paging { size: SHORT_PAGE, remembered: REMEMBERED_PAGES, goes_on };
+        let mut items = self.pages(route, |items: Vec<T>| items, paging).await?;
+        items.retain(is_new);
+        Ok(items)
+    }
+
+    /// A list that is not polled, and so must push nothing out of the memory. It ends early with a page
+    /// after which `goes_on` wants no more.
+    pub(crate) async fn list_once<T: Reply>(
+        &self,
+        route: &str,
+        goes_on: impl Fn(&[T]) -> bool + Sync,
+    ) -> Result<Vec<T>> {
+        let paging = Paging { size: self.dialect.page_size.1, remembered: 0, goes_on: &goes_on };
+        self.pages(route, |items: Vec<T>| items, paging).await
+    }
+
+    /// As [`Self::get`], for what is not polled.
+    pub(crate) async fn get_once<T: DeserializeOwned>(&self, route: &str) -> Result<T> {
+        Ok(self.get_with_headers(route).await?.0)
+    }
+
+    /// An answer that is not JSON.
+    pub(crate) async fn text(&self, route: &str) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.exchange(&Request::get(route)).await?.body).into_owned())
+    }
+
+    /// Pages are asked for by number. The URLs in `Link` are never used, as behind a proxy they
+    /// name another origin.
+    async fn pages<P: Reply, T: Send>(
+        &self,
+        route: &str,
+        items_of: fn(P) -> Vec<T>,
+        Paging { size, remembered, goes_on }: Paging<'_, T>,
+    ) -> Result<Vec<T>> {
+        let parameter = self.dialect.page_size.0;
         let joint = if route.contains('?') { '&' } else { '?' };
         let mut all = Vec::new();
         for number in 1..=MAX_PAGES {
             let paged = format!("{route}{joint}{parameter}={size}&page={number}");
-            let (page, rest) = self.read(&paged, number <= REMEMBERED_PAGES).await?;
+            let (page, rest) = self.read(&paged, number <= remembered).await?;
             let items = items_of(page);
-            let length = items.len();
+            let (length, wants_more) = (items.len(), goes_on(&items));
             all.extend(items);
             // A full page keeps its ETag when a next one appears, so its headers may be stale.
             let is_full = length >= size;
             // Gitea's total counts items that it hides, so it may never be reached.
             let is_short = |total| all.len() < total && (length > 0 || number * size < total);
-            if !(rest.has_next || is_full || rest.total.is_some_and(is_short)) {
+            if !wants_more || !(rest.has_next || is_full || rest.total.is_some_and(is_short)) {
                 return Ok(all);
             }
         }

@@ -8,7 +8,7 @@ use hexfleet_kernel::delivery::{Mergeability, PullState};
 use hexfleet_kernel::{GitId, Timestamp};
 pub use hexfleet_protocol::api::issues::{Issue, IssueState};
 
-use crate::Result;
+use crate::{Labelling, NewReview, Post, Proposal, Result, Topic};
 
 /// One repository's API. A list is whole, or else an error, and so is an answer that cannot be read.
 ///
@@ -82,6 +82,39 @@ pub trait Forge: Send + Sync {
 
     /// The last 64 KiB of the log of a check's job. `None` if the forge has none, or withholds it.
     async fn log_tail(&self, check: &Check) -> Result<Option<String>>;
+
+    /// Each time that `label`, in any letter case, was put on an issue at or after `since`, oldest
+    /// first. It has only the latest of each issue that is open and still has the label. One that was
+    /// given as the issue was opened counts. A forge may show one up to a minute late.
+    async fn labellings(&self, label: &str, since: Timestamp) -> Result<Vec<Labelling>>;
+
+    async fn topic(&self, page: Page) -> Result<Topic>;
+
+    /// The comments that were created at or after `since` on any issue or pull request, oldest first.
+    /// Those on lines are left out, and so are the forge's own notes.
+    async fn posts_since(&self, since: Timestamp) -> Result<Vec<Post>>;
+
+    /// As `posts_since`, for one page from its beginning.
+    async fn posts(&self, page: Page) -> Result<Vec<Post>>;
+
+    /// Replaces all of a comment's text, so `body` needs its marker again. It is safe to repeat.
+    async fn edit_post(&self, page: Page, id: u64, body: &str) -> Result<()>;
+
+    /// The open pull requests that were created at or after `since`, oldest first. One whose head the
+    /// forge does not know yet is left for a later call.
+    async fn proposals_since(&self, since: Timestamp) -> Result<Vec<Proposal>>;
+
+    async fn proposal(&self, number: u64) -> Result<Proposal>;
+
+    /// The account behind the login. For a GitHub App, that is its bot.
+    async fn own_account(&self) -> Result<Author>;
+
+    /// Without the white space at its end.
+    async fn commit_message(&self, commit: &GitId) -> Result<String>;
+
+    /// Its body comes last, or at one stroke with the rest. A repeat after a failure adds only what is
+    /// missing, but one after a success adds a second review. `review_once` is safe to repeat.
+    async fn add_review(&self, pull: u64, review: &NewReview<'_>) -> Result<()>;
 }
 
 /// What is known of a forge before any repository is.

@@ -3,7 +3,7 @@
 use hexfleet_kernel::GitId;
 use hexfleet_kernel::delivery::{PullState, ReviewReply};
 
-use crate::{Forge, NewPull, Page, Pull, Result, text};
+use crate::{Forge, LineComment, NewPull, NewReview, Page, Pull, Result, text};
 
 impl dyn Forge + '_ {
     /// Does nothing if a comment on the page has `marker` already.
@@ -11,7 +11,26 @@ impl dyn Forge + '_ {
         if self.comments(page).await?.iter().any(|comment| comment.body.contains(marker)) {
             return Ok(());
         }
-        self.add_comment(page, &format!("{body}\n\n{marker}")).await
+        self.add_comment(page, &text::marked(body, marker)).await
+    }
+
+    /// One review that only comments, with each finding on its line of `commit`. A finding that has no
+    /// line in the diff goes into the review's body. It does nothing if a review or a comment has
+    /// `marker` already. `summary` and the findings are agents' words, and stay plain text.
+    pub async fn review_once(
+        &self,
+        pull: u64,
+        commit: &GitId,
+        marker: &str,
+        summary: &str,
+        findings: &[LineComment],
+    ) -> Result<()> {
+        if self.reviews(pull).await?.iter().any(|review| review.body.contains(marker))
+            || self.posts(Page::Pull(pull)).await?.iter().any(|post| post.body.contains(marker))
+        {
+            return Ok(());
+        }
+        self.add_review(pull, &NewReview { commit, marker, summary, findings }).await
     }
 
     /// Replies in a thread, or with a plain comment if that is gone.
@@ -27,7 +46,7 @@ impl dyn Forge + '_ {
             {
                 return Ok(());
             } else if let Some(thread) = threads.iter().find(|thread| thread.id == *id) {
-                return self.reply(pull, thread, &format!("{body}\n\n{marker}")).await;
+                return self.reply(pull, thread, &text::marked(&body, &marker)).await;
             }
         }
         self.comment_once(Page::Pull(pull), &marker, &body).await

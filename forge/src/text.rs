@@ -1,4 +1,5 @@
 //! The Markdown of a pull request, of replies to its reviews, and of the comment on a blocked story's issue.
+//! It also keeps agents' words plain in any comment, and marks all that hexfleet posts.
 
 use hexfleet_kernel::delivery::{DeliverySpec, Proof, ReviewReply, WorkSummary};
 use hexfleet_kernel::output::Finding;
@@ -11,11 +12,20 @@ const MARKER_START: &str = "<!-- hexfleet ";
 /// The headings of a repository's template under which a summary belongs.
 const SUMMARY_HEADINGS: [&str; 5] = ["summary", "description", "what", "change", "overview"];
 /// GitHub takes 65,536 characters.
-const MAX_BODY_BYTES: usize = 60_000;
+pub(crate) const MAX_BODY_BYTES: usize = 60_000;
+/// Three blocks and their surroundings fit into one comment.
+const BLOCK_BYTES: usize = 16 * 1024;
+const INLINE_BYTES: usize = 1000;
+/// Markdown's parsers count a fence only up to some length, so no fence could hold a very long run.
+const MAX_BACKTICKS: usize = 32;
+const WORD_JOINER: char = '\u{2060}';
+/// For a text that nothing has to find again.
+const PLAIN_MARKER: &str = "<!-- hexfleet wrote this -->";
+const RUN_TRAILER: &str = "Hexfleet-Run: ";
 
 /// The body of a delivery's pull request. `template` is the repository's own, if it has one.
 pub fn pull_request_body(spec: &DeliverySpec, template: Option<&str>) -> String {
-    let Some(work) = &spec.summary else { return spec.body.clone() };
+    let Some(work) = &spec.summary else { return marked(&spec.body, PLAIN_MARKER) };
     let mut parts = Vec::from_iter(work.closes.map(|issue| format!("Closes #{issue}")));
     let mut summary = work.summary.as_deref().map(verbatim);
     parts.extend(template.map(|template| fill_in(template, &mut summary)));
@@ -24,7 +34,7 @@ pub fn pull_request_body(spec: &DeliverySpec, template: Option<&str>) -> String 
     // A cut within a part could leave an agent's words outside their code block.
     let mut room = MAX_BODY_BYTES;
     parts.retain(|part| room.checked_sub(part.len()).map(|left| room = left).is_some());
-    text::paragraphs(parts)
+    marked(&text::paragraphs(parts), PLAIN_MARKER)
 }
 
 /// Puts `summary` under the first heading that asks for one, and takes it if there is one. The
@@ -130,9 +140,27 @@ pub(crate) fn reply_marker(ReviewReply { review, thread, .. }: &ReviewReply) -> 
     format!("{MARKER_START}reply {} -->", &point.as_str()[..16])
 }
 
-/// Whether a run has written `comment`. Whoever quotes one of those goes on with words of their own.
-pub(crate) fn is_ours(comment: &str) -> bool {
-    comment.trim_end().lines().next_back().is_some_and(|line| line.starts_with(MARKER_START))
+/// Whether hexfleet has posted `body`, which then ends with a marker. Whoever quotes such a text puts
+/// `>` before it, or goes on with words of their own. Anyone can write a marker, so it proves nothing.
+pub fn is_own_text(body: &str) -> bool {
+    body.trim_end().lines().next_back().is_some_and(|line| line.starts_with(MARKER_START))
+}
+
+/// A marker that readers do not see. It is the same for the same `key`, which may be any text.
+pub fn marker_for(key: &str) -> String {
+    format!("{MARKER_START}{} -->", &Hasher::of(key.as_bytes()).as_str()[..32])
+}
+
+/// `body` with `marker` at its end, so that [`is_own_text`] holds for it.
+pub fn marked(body: &str, marker: &str) -> String {
+    let body = format!("{body}\n\n{marker}");
+    if is_own_text(&body) { body } else { format!("{body}\n\n{PLAIN_MARKER}") }
+}
+
+/// The run that has delivered a commit, by the trailer that ends its message. A squash that a forge has
+/// made may end with it too, and anyone who may push can write one.
+pub fn run_of_commit(message: &str) -> Option<&str> {
+    message.trim_end().lines().next_back()?.strip_prefix(RUN_TRAILER)
 }
 
 /// The comment that tells `issue` why its story is blocked.
@@ -158,9 +186,46 @@ fn heading(node: &str) -> String {
 
 /// In a code block, an agent's words mention nobody, close no issue and load no image.
 fn verbatim(text: &str) -> String {
-    let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let (text, longest) = fit_for_code(text.trim());
     let fence = "`".repeat(longest.max(2) + 1);
-    format!("{fence}text\n{}\n{fence}", text.trim())
+    format!("{fence}text\n{text}\n{fence}")
+}
+
+/// An agent's words as a code block, cut in the middle to 16 KiB. It must begin a line of its own,
+/// outside any list or quote.
+pub fn block(words: &str) -> String {
+    block_within(words, BLOCK_BYTES)
+}
+
+pub(crate) fn block_within(words: &str, limit: usize) -> String {
+    verbatim(&text::head_and_tail(words.trim(), limit))
+}
+
+/// An agent's words as code within a sentence, on one line and cut to 1,000 bytes. It is not for a
+/// table, where a `|` would end it.
+pub fn inline(words: &str) -> String {
+    let words = text::head_and_tail(words.trim(), INLINE_BYTES);
+    let (words, longest) = fit_for_code(&Vec::from_iter(words.split_whitespace()).join(" "));
+    let fence = "`".repeat(longest + 1);
+    // The spaces part the words' own backticks from the fence, and Markdown drops them.
+    let pad = if longest > 0 || words.is_empty() { " " } else { "" };
+    format!("{fence}{pad}{words}{pad}{fence}")
+}
+
+/// `words` as a fence can hold them and a forge can store them, and their longest run of backticks.
+fn fit_for_code(words: &str) -> (String, usize) {
+    let (mut fit, mut run, mut longest) = (String::new(), 0, 0);
+    // GitLab drops carriage returns, which could join two short runs into a fence.
+    for c in words.replace("\r\n", "\n").replace('\r', "\n").chars().filter(|c| *c != '\0') {
+        if c == '`' && run == MAX_BACKTICKS {
+            fit.push(WORD_JOINER);
+            run = 0;
+        }
+        run = if c == '`' { run + 1 } else { 0 };
+        longest = longest.max(run);
+        fit.push(c);
+    }
+    (fit, longest)
 }
 
 #[cfg(test)]
@@ -179,8 +244,35 @@ mod tests {
     }
 
     #[test]
-    fn a_body_that_was_stored_is_used_as_it_is() {
-        assert_eq!(body("## Stored", &Value::Null), "## Stored");
+    fn a_body_that_was_stored_gains_only_a_marker() {
+        assert_eq!(body("## Stored", &Value::Null), format!("## Stored\n\n{PLAIN_MARKER}"));
+    }
+
+    #[test]
+    fn a_quote_of_our_text_is_not_ours() {
+        for marker in [&*marker_for("a --> b"), "any other"] {
+            let ours = marked("Which one?", marker);
+            assert!(is_own_text(&format!("{ours}\r\n")) && ours.contains(marker));
+            let quote: String = ours.lines().map(|line| format!("> {line}\n")).collect();
+            for reply in [format!("{quote}\nThe first"), format!("The first\n\n{quote}")] {
+                assert!(!is_own_text(&reply), "{reply}");
+            }
+        }
+    }
+
+    #[test]
+    fn no_words_end_their_own_code() {
+        assert_eq!(inline("@all\n\n/close <b>"), "`@all /close <b>`");
+        assert_eq!(inline("`a` b"), "`` `a` b ``");
+        assert_eq!(block("``\r`\0`"), "```text\n``\n``\n```");
+        let fence = "`".repeat(MAX_BACKTICKS + 1);
+        assert_eq!(block(&"`".repeat(300)).matches(&fence).count(), 2);
+    }
+
+    #[test]
+    fn only_a_last_line_names_the_run_of_a_commit() {
+        assert_eq!(run_of_commit("Mend\n\nHexfleet-Run: calm-owl\n"), Some("calm-owl"));
+        assert_eq!(run_of_commit("Revert\n\nHexfleet-Run: calm-owl\n\nIt broke."), None);
     }
 
     #[test]
@@ -215,7 +307,7 @@ mod tests {
             "Closes #7\n\n## Design notes\n\n````text\n```\n@all\n````\n\n\
              ## Evidence\n\n- `test.passed`, and again on a clean copy of this commit\n- `review.passed`\n\n\
              ## Review\n\nRound by round: 0 blocking.\n\n```text\nFine.\n```\n\n\
-             ## Spend\n\n0 tokens and $0.00, in 3 attempts of the run `r`."
+             ## Spend\n\n0 tokens and $0.00, in 3 attempts of the run `r`.\n\n<!-- hexfleet wrote this -->"
         );
     }
 }

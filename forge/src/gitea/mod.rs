@@ -1,7 +1,10 @@
 //! Gitea's API, which Forgejo has too. It sends no ETags, and has no rate limit of its own.
 
 mod access;
+mod activity;
 mod checks;
+mod findings;
+mod labels;
 mod merging;
 mod replies;
 mod reviews;
@@ -14,12 +17,13 @@ use reqwest::Method;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use self::replies::{BranchReply, IssueReply, Label, Post, PullReply, RepositoryReply};
-use crate::common::{SETTLING, people_and_teams, unless_withheld, writers};
+use self::replies::{BranchReply, IssueReply, Label, Post, PullReply, RepositoryReply, User};
+use crate::common::{Message, SETTLING, people_and_teams, unless_withheld, writers};
 use crate::http::{Api, Dialect, Object, escape, escape_path, plain_token};
+use crate::labels::Labels;
 use crate::{
-    Access, Author, Branch, Check, Comment, Error, Forge, Issue, Kind, Login, Merging, NewPull,
-    Page, Pull, Repository, Result, Review, Thread,
+    Access, Author, Branch, Check, Comment, Error, Forge, Issue, Kind, Labelling, Login, Merging,
+    NewPull, NewReview, Page, Proposal, Pull, Repository, Result, Review, Thread, Topic,
 };
 
 pub(crate) static KIND: Kind = Kind { name: "Gitea", tokens: &["GITEA_TOKEN"], connect };
@@ -31,11 +35,12 @@ const NEW_LABELS_COLOUR: &str = "#ededed";
 fn connect(repository: Repository, login: Login) -> Result<Box<dyn Forge>> {
     let route = format!("repos/{}", escape_path(&repository.path));
     let api = Api::new(&DIALECT, &repository.api, &route, plain_token(&KIND, login)?);
-    Ok(Box::new(Client { api, conflict: Mutex::default() }))
+    Ok(Box::new(Client { labels: Labels::default(), api, conflict: Mutex::default() }))
 }
 
 struct Client {
     api: Api,
+    labels: Labels,
     /// The head and the target's tip that were last found to conflict.
     conflict: Mutex<Option<(GitId, GitId)>>,
 }
@@ -215,6 +220,52 @@ impl Forge for Client {
             Some(job) => self.api.log_tail(&format!("actions/jobs/{job}/logs")).await,
             None => Ok(None),
         }
+    }
+
+    async fn labellings(&self, label: &str, since: Timestamp) -> Result<Vec<Labelling>> {
+        self.labels.among(labels::changed_since(self, since).await?, label, since, self).await
+    }
+
+    async fn topic(&self, page: Page) -> Result<Topic> {
+        activity::topic(self, page).await
+    }
+
+    async fn posts_since(&self, since: Timestamp) -> Result<Vec<crate::Post>> {
+        activity::posts_since(self, since).await
+    }
+
+    async fn posts(&self, page: Page) -> Result<Vec<crate::Post>> {
+        activity::posts(self, page).await
+    }
+
+    async fn edit_post(&self, _: Page, id: u64, body: &str) -> Result<()> {
+        let (route, fields) = (format!("issues/comments/{id}"), json!({ "body": body }));
+        self.api.write::<Object>(Method::PATCH, &route, &fields).await.map(drop)
+    }
+
+    async fn proposals_since(&self, since: Timestamp) -> Result<Vec<Proposal>> {
+        activity::proposals_since(self, since).await
+    }
+
+    async fn proposal(&self, number: u64) -> Result<Proposal> {
+        activity::proposal(self, number).await
+    }
+
+    async fn own_account(&self) -> Result<Author> {
+        Ok(self.api.get_once::<User>("/user").await?.author())
+    }
+
+    async fn commit_message(&self, commit: &GitId) -> Result<String> {
+        #[derive(serde::Deserialize)]
+        struct Reply {
+            commit: Message,
+        }
+        let route = format!("git/commits/{commit}?stat=false&files=false&verification=false");
+        Ok(self.api.get_once::<Reply>(&route).await?.commit.message.trim_end().to_owned())
+    }
+
+    async fn add_review(&self, pull: u64, review: &NewReview<'_>) -> Result<()> {
+        findings::submit(self, pull, review).await
     }
 }
 

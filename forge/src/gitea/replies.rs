@@ -60,21 +60,23 @@ pub(super) struct User {
 /// What a person wrote: an issue's text, a comment or a review.
 #[derive(Clone, Deserialize)]
 pub(super) struct Post {
-    body: Option<String>,
+    pub(super) body: Option<String>,
     user: Option<User>,
+}
+
+impl User {
+    pub(super) fn author(&self) -> Author {
+        if self.id == GHOST {
+            return Author::default();
+        }
+        let (login, id) = (self.login.clone(), self.id.try_into().ok());
+        Author { login, id, is_bot: self.id < 0, is_member: None }
+    }
 }
 
 impl Post {
     pub(super) fn author(&self) -> Author {
-        match &self.user {
-            Some(user) if user.id != GHOST => Author {
-                login: user.login.clone(),
-                id: user.id.try_into().ok(),
-                is_bot: user.id < 0,
-                is_member: None,
-            },
-            _ => Author::default(),
-        }
+        self.user.as_ref().map(User::author).unwrap_or_default()
     }
 
     pub(super) fn into_comment(self, review: Option<String>) -> Comment {

@@ -93,6 +93,17 @@ impl Installation {
         Ok(self.grant().await?.permissions)
     }
 
+    /// The login of the App's bot.
+    pub(super) async fn bot(&self) -> Result<String> {
+        #[derive(Deserialize)]
+        struct Own {
+            slug: String,
+        }
+        let Repository { api, path } = &self.repository;
+        let api = Api::new(&DIALECT, api, &route_of(path), self.app.signer.clone());
+        Ok(format!("{}[bot]", api.get_once::<Own>("/app").await?.slug))
+    }
+
     async fn grant(&self) -> Result<Grant> {
         #[derive(Clone, Deserialize)]
         struct Found {

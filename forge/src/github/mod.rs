@@ -1,8 +1,11 @@
 //! GitHub and GitHub Enterprise: the REST API, and GraphQL for what that lacks.
 
 mod access;
+mod activity;
 mod app;
 mod checks;
+mod findings;
+mod labels;
 mod merging;
 mod replies;
 mod reviews;
@@ -12,17 +15,19 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use hexfleet_kernel::{GitId, Timestamp};
 use parking_lot::Mutex;
+use reqwest::Method;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use self::app::Installation;
 use self::checks::Withheld;
 use self::replies::{BranchReply, IssueReply, PermissionReply, Post, PullReply, RepositoryReply};
-use crate::common::{people_and_teams, unless_withheld};
+use crate::common::{Message, people_and_teams, unless_withheld};
 use crate::http::{Api, Dialect, Object, Tokens, escape, escape_path, plain_token};
+use crate::labels::Labels;
 use crate::{
-    Access, Author, Branch, Check, Comment, Error, Forge, Issue, Kind, Login, Merging, NewPull,
-    Page, Pull, Repository, Result, Review, Thread,
+    Access, Author, Branch, Check, Comment, Error, Forge, Issue, Kind, Labelling, Login, Merging,
+    NewPull, NewReview, Page, Proposal, Pull, Repository, Result, Review, Thread, Topic,
 };
 
 pub(crate) static KIND: Kind =
@@ -43,7 +48,13 @@ fn connect(repository: Repository, login: Login) -> Result<Box<dyn Forge>> {
         token => (plain_token(&KIND, token)?, None),
     };
     let api = Api::new(&DIALECT, &repository.api, &route_of(&repository.path), tokens);
-    Ok(Box::new(Client { api, path: repository.path, installation, withheld: Mutex::default() }))
+    Ok(Box::new(Client {
+        labels: Labels::default(),
+        api,
+        path: repository.path,
+        installation,
+        withheld: Mutex::default(),
+    }))
 }
 
 fn route_of(path: &str) -> String {
@@ -52,6 +63,7 @@ fn route_of(path: &str) -> String {
 
 struct Client {
     api: Api,
+    labels: Labels,
     /// `OWNER/NAME` as it was given. The repository may have moved since.
     path: String,
     installation: Option<Arc<Installation>>,
@@ -182,6 +194,10 @@ impl Forge for Client {
         match self.api.get::<PermissionReply>(&route).await {
             // The roles Maintain and Triage are given as `write` and `read`.
             Ok(reply) => Ok(matches!(reply.permission.as_str(), "admin" | "write")),
+            // It is an App's bot, or its account has been deleted since.
+            Err(Error::Refused { status: 404, said, .. }) if said.contains("is not a user") => {
+                Ok(false)
+            }
             // A member of the organisation may only be a reader here, so this is second best.
             Err(refusal @ Error::Refused { status: 403 | 404, .. }) => {
                 author.is_member.ok_or(refusal)
@@ -199,6 +215,48 @@ impl Forge for Client {
             Some(job) => self.api.log_tail(&format!("actions/jobs/{job}/logs")).await,
             None => Ok(None),
         }
+    }
+
+    async fn labellings(&self, label: &str, since: Timestamp) -> Result<Vec<Labelling>> {
+        self.labels.among(labels::changed_since(self, since).await?, label, since, self).await
+    }
+
+    async fn topic(&self, page: Page) -> Result<Topic> {
+        activity::topic(self, page).await
+    }
+
+    async fn posts_since(&self, since: Timestamp) -> Result<Vec<crate::Post>> {
+        activity::posts_since(self, since).await
+    }
+
+    async fn posts(&self, page: Page) -> Result<Vec<crate::Post>> {
+        activity::posts(self, page).await
+    }
+
+    async fn edit_post(&self, _: Page, id: u64, body: &str) -> Result<()> {
+        let (route, fields) = (format!("issues/comments/{id}"), json!({ "body": body }));
+        self.api.write::<Object>(Method::PATCH, &route, &fields).await.map(drop)
+    }
+
+    async fn proposals_since(&self, since: Timestamp) -> Result<Vec<Proposal>> {
+        activity::proposals_since(self, since).await
+    }
+
+    async fn proposal(&self, number: u64) -> Result<Proposal> {
+        activity::proposal(self, number).await
+    }
+
+    async fn own_account(&self) -> Result<Author> {
+        activity::own_account(self).await
+    }
+
+    async fn commit_message(&self, commit: &GitId) -> Result<String> {
+        let Message { message } = self.api.get_once(&format!("git/commits/{commit}")).await?;
+        Ok(message.trim_end().to_owned())
+    }
+
+    async fn add_review(&self, pull: u64, review: &NewReview<'_>) -> Result<()> {
+        findings::submit(self, pull, review).await
     }
 }
 

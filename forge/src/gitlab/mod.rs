@@ -1,11 +1,16 @@
 //! GitLab's REST API. A pull request is a merge request there, and a repository is a project.
 
 mod access;
+mod activity;
 mod checks;
+mod findings;
+mod labels;
 mod logs;
 mod merging;
 mod replies;
 mod reviews;
+
+use std::sync::OnceLock;
 
 use async_trait::async_trait;
 use hexfleet_kernel::{GitId, Timestamp};
@@ -14,11 +19,12 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use self::replies::{BranchReply, IssueReply, Member, MergeRequest, Note, Project, User};
-use crate::common::writers;
+use crate::common::{Message, writers};
 use crate::http::{Api, Dialect, Object, escape, plain_token};
+use crate::labels::Labels;
 use crate::{
-    Access, Author, Branch, Check, Comment, Error, Forge, Issue, Kind, Login, Merging, NewPull,
-    Page, Pull, Repository, Result, Review, Thread,
+    Access, Author, Branch, Check, Comment, Error, Forge, Issue, Kind, Labelling, Login, Merging,
+    NewPull, NewReview, Page, Proposal, Pull, Repository, Result, Review, Thread, Topic,
 };
 
 pub(crate) static KIND: Kind = Kind { name: "GitLab", tokens: &["GITLAB_TOKEN"], connect };
@@ -31,11 +37,14 @@ const DEVELOPER: u8 = 30;
 fn connect(repository: Repository, login: Login) -> Result<Box<dyn Forge>> {
     let route = format!("projects/{}", escape(&repository.path));
     let api = Api::new(&DIALECT, &repository.api, &route, plain_token(&KIND, login)?);
-    Ok(Box::new(Client { api }))
+    Ok(Box::new(Client { labels: Labels::default(), web_url: OnceLock::new(), api }))
 }
 
 struct Client {
     api: Api,
+    labels: Labels,
+    /// A note does not tell its own address. After a rename, GitLab redirects from this one.
+    web_url: OnceLock<String>,
 }
 
 #[async_trait]
@@ -175,6 +184,49 @@ impl Forge for Client {
         let Some(job) = check.job else { return Ok(None) };
         Ok(self.api.log_tail(&format!("jobs/{job}/trace")).await?.as_deref().map(logs::as_printed))
     }
+
+    async fn labellings(&self, label: &str, since: Timestamp) -> Result<Vec<Labelling>> {
+        self.labels.among(labels::changed_since(self, since).await?, label, since, self).await
+    }
+
+    async fn topic(&self, page: Page) -> Result<Topic> {
+        activity::topic(self, page).await
+    }
+
+    async fn posts_since(&self, since: Timestamp) -> Result<Vec<crate::Post>> {
+        activity::posts_since(self, since).await
+    }
+
+    async fn posts(&self, page: Page) -> Result<Vec<crate::Post>> {
+        activity::posts(self, page).await
+    }
+
+    async fn edit_post(&self, page: Page, id: u64, body: &str) -> Result<()> {
+        let route = format!("{}/{id}", notes_route(page));
+        let fields = json!({ "body": without_quick_actions(body) });
+        self.write::<Object>(Method::PUT, &route, &fields).await.map(drop)
+    }
+
+    async fn proposals_since(&self, since: Timestamp) -> Result<Vec<Proposal>> {
+        activity::proposals_since(self, since).await
+    }
+
+    async fn proposal(&self, number: u64) -> Result<Proposal> {
+        activity::proposal(self, number).await
+    }
+
+    async fn own_account(&self) -> Result<Author> {
+        self.api.get_once::<User>("/user").await.map(Author::from)
+    }
+
+    async fn commit_message(&self, commit: &GitId) -> Result<String> {
+        let route = format!("repository/commits/{commit}?stats=false");
+        Ok(self.api.get_once::<Message>(&route).await?.message.trim_end().to_owned())
+    }
+
+    async fn add_review(&self, pull: u64, review: &NewReview<'_>) -> Result<()> {
+        findings::submit(self, pull, review).await
+    }
 }
 
 impl Client {
@@ -238,10 +290,7 @@ fn branch_route(name: &str) -> String {
 }
 
 fn notes_route(page: Page) -> String {
-    match page {
-        Page::Issue(number) => format!("issues/{number}/notes"),
-        Page::Pull(number) => format!("merge_requests/{number}/notes"),
-    }
+    format!("{}/notes", activity::route_of(page))
 }
 
 /// GitLab carries out a line such as `/merge` or `/close` with the login's rights, and its idea of a
