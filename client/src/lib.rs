@@ -9,6 +9,7 @@ mod retry;
 mod sign_in;
 mod team;
 mod transport;
+mod triggers;
 
 use std::io;
 use std::time::Duration;

@@ -36,6 +36,9 @@ async fn take(
         Some(Subject::Removal(run)) => shared.runs.take_removal(run, position, &payload).await?,
         Some(Subject::Batch(batch)) => shared.batches.take_entry(batch, position, &payload).await?,
         Some(Subject::Launch(id)) => shared.launches.take_entry(id, position, &payload).await?,
+        Some(Subject::Trigger(name)) => {
+            shared.triggers.take_entry(name, position, &payload).await?
+        }
         Some(Subject::Outcome(_)) => shared.take_ending(&payload).await,
         Some(Subject::Pool) => shared.pool.take_entry(position, &payload),
         Some(Subject::Audit) => shared.audit.take_message(position, &payload).await,

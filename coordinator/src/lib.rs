@@ -26,6 +26,7 @@ mod sign_on;
 mod store;
 mod sweeper;
 mod tokens;
+mod triggers;
 
 #[cfg(test)]
 #[path = "../../tests/simulation/mod.rs"]

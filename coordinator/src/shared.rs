@@ -26,6 +26,7 @@ use crate::scheduler::{BatchGate, Demand, Gates, Scheduler};
 use crate::sign_on::IdentityProvider;
 use crate::store::{Store, StoreError, unavailable};
 use crate::tokens::Tokens;
+use crate::triggers::{self, Triggers};
 use crate::{CoordinatorOptions, Parts, PublicUrl, follower, intake, pulls, sweeper};
 
 pub(crate) struct Shared {
@@ -33,6 +34,7 @@ pub(crate) struct Shared {
     pub(crate) runs: Runs,
     pub(crate) batches: Batches,
     pub(crate) launches: Launches,
+    pub(crate) triggers: Triggers,
     pub(crate) pool: Pool,
     pub(crate) audit: Arc<Audit>,
     pub(crate) vault: Vault,
@@ -63,6 +65,7 @@ impl Shared {
             runs: Runs::new(store.clone(), Arc::clone(&audit), changed),
             pool: Pool::new(store.clone(), Arc::clone(&audit)),
             batches: Batches::new(store.clone(), Arc::clone(&audit)),
+            triggers: Triggers::new(store.clone(), Arc::clone(&audit)),
             audit,
             identity_provider: provider.map_err(unavailable)?,
             public_url: options.public_url.as_ref().map(PublicUrl::to_string),
@@ -89,6 +92,7 @@ impl Shared {
         }
         tasks.spawn(batches::keep(Arc::clone(&shared)));
         tasks.spawn(launches::keep(Arc::clone(&shared)));
+        tasks.spawn(triggers::Keeper::subscribe(Arc::clone(&shared)).await?.run());
         tasks.spawn(audit::keep_flushing(Arc::clone(&shared)));
         tasks.spawn(pulls::keep(Arc::clone(&shared)));
         tasks.spawn(sweeper::keep_tidy(Arc::clone(&shared), options.retention));

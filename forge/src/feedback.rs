@@ -6,7 +6,7 @@ use hexfleet_kernel::delivery::{ChangeRequest, FailedCheck, PullRequest, ReviewT
 use hexfleet_kernel::{GitId, text};
 
 use crate::common::is_writer;
-use crate::text::is_ours;
+use crate::text::is_own_text;
 use crate::{Author, Check, CheckState, Forge, Page, Result, Review, Thread, Verdict};
 
 const LOG_BYTES: usize = 6 * 1024;
@@ -40,7 +40,7 @@ impl<'a> Writers<'a> {
     /// Absent if nobody who may write has said anything in `thread`.
     async fn words_in(&mut self, thread: &Thread) -> Result<Option<ReviewThread>> {
         let mut said = Vec::new();
-        for comment in thread.comments.iter().filter(|comment| !is_ours(&comment.body)) {
+        for comment in thread.comments.iter().filter(|comment| !is_own_text(&comment.body)) {
             if !comment.body.trim().is_empty() && self.has(&comment.author).await? {
                 said.push(format!("{}: {}", comment.author.login, comment.body.trim()));
             }
@@ -66,6 +66,11 @@ fn standing(reviews: &[Review]) -> impl Iterator<Item = &Review> {
 }
 
 impl dyn Forge + '_ {
+    /// Whether `author` is known to have the right to write. It is false if the login may not ask.
+    pub async fn is_writer(&self, author: &Author) -> Result<bool> {
+        is_writer(self, author).await
+    }
+
     /// One of `known` that still stands is not read again, so a run's own replies do not change it.
     pub(crate) async fn change_requests(
         &self,
@@ -100,7 +105,7 @@ impl dyn Forge + '_ {
     }
 
     /// `checks` with their logs. Those of `known` are not fetched again.
-    pub(crate) async fn with_logs(
+    pub async fn with_logs(
         &self,
         checks: &[&Check],
         known: &[FailedCheck],
@@ -131,7 +136,7 @@ impl dyn Forge + '_ {
 
     /// Whether a person has written on a pull request, other than to approve it.
     pub async fn is_discussed(&self, pull: u64) -> Result<bool> {
-        let is_by_person = |author: &Author, body: &str| !author.is_bot && !is_ours(body);
+        let is_by_person = |author: &Author, body: &str| !author.is_bot && !is_own_text(body);
         let reviews = self.reviews(pull).await?;
         Ok(reviews.iter().any(|review| {
             review.verdict != Verdict::Approves && is_by_person(&review.author, &review.body)
@@ -147,7 +152,7 @@ impl dyn Forge + '_ {
         let (mut writers, mut feedback) = (Writers::new(self), Vec::new());
         if let Some(pull) = pull {
             for Review { author, body, .. } in self.reviews(pull.number).await? {
-                if !body.trim().is_empty() && !is_ours(&body) && writers.has(&author).await? {
+                if !body.trim().is_empty() && !is_own_text(&body) && writers.has(&author).await? {
                     feedback.push(format!("{} says: {}", author.login, body.trim()));
                 }
             }

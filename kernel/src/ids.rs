@@ -130,6 +130,14 @@ checked_id!(
     |text| is_name(text, "._-") && text.starts_with(|c: char| c.is_ascii_alphanumeric())
 );
 checked_id!(
+    /// It stands in subjects, in URLs and in the ids of the trigger's runs.
+    TriggerName,
+    "a trigger's name: use up to 100 lower-case letters, digits, '_' and '-', and start with a letter or a digit",
+    |text| is_name(text, "_-")
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && !text.contains(|c: char| c.is_ascii_uppercase())
+);
+checked_id!(
     /// A group of people, as an identity provider or an admin names it.
     Group,
     "a group's name: use up to 200 characters in lower case, and no space at either end",

@@ -17,7 +17,7 @@ pub fn config() -> Schema {
 }
 
 /// Draft 7 is the newest that every editor's YAML support knows.
-fn of<T: JsonSchema>() -> Schema {
+pub fn of<T: JsonSchema>() -> Schema {
     SchemaSettings::draft07().into_generator().into_root_schema_for::<T>()
 }
 

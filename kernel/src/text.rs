@@ -35,6 +35,11 @@ pub fn gist_of_all<'a>(texts: impl IntoIterator<Item = &'a str>) -> String {
     gist(&texts.join(" · "))
 }
 
+/// An issue's title, made fit for a commit. There it could close other issues, mention people or skip CI.
+pub fn inert_title(title: &str) -> String {
+    title.replace(['#', '@'], "").replace('[', "(").replace(']', ")")
+}
+
 /// `text` without the escape codes that colour it on a terminal.
 pub fn without_colours(text: &str) -> String {
     if !text.contains('\x1b') {

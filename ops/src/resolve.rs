@@ -41,6 +41,8 @@ pub fn run(
     let mut new = template(files, &files.graph(&request.graph)?.source()?, &request.options)?;
     new.name.clone_from(&request.name);
     new.plan.prompt.clone_from(&request.prompt);
+    new.plan.title.clone_from(&request.title);
+    new.plan.closes = request.closes;
     complete(&mut new, delivery, files.notices())?;
     if request.prompt.as_ref().is_some_and(|prompt| prompt.trim().is_empty()) {
         files.notices().warn("the prompt is empty");

@@ -16,6 +16,7 @@ mod origin;
 mod promises;
 mod replica;
 mod runner;
+mod triggers;
 mod user;
 mod world;
 

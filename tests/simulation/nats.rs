@@ -319,12 +319,29 @@ impl Broker for Connection {
         .await
     }
 
-    async fn purge(&self, _: Stream, filter: &str, _: Purge) -> Result<(), StoreError> {
-        panic!("no simulated user removes anything, and yet {filter} is purged")
+    async fn purge(&self, stream: Stream, filter: &str, which: Purge) -> Result<(), StoreError> {
+        let filter = filter.to_owned();
+        self.ask(move |world| {
+            let last =
+                world.nats.under(stream, &filter).next_back().map_or(0, |last| last.position);
+            let through = match which {
+                Purge::All => last,
+                Purge::AllButLast => last.saturating_sub(1),
+                Purge::Through(position) => position,
+            };
+            let messages = &mut world.nats.streams[stream as usize].0;
+            messages
+                .retain(|stored| stored.position > through || !matches(&filter, &stored.subject));
+        })
+        .await
     }
 
     async fn stored_bytes(&self) -> Result<u64, StoreError> {
-        panic!("only a removal or a sweep asks for the store's size")
+        self.ask(|world| {
+            let messages = world.nats.streams.iter().flat_map(|(messages, _)| messages);
+            messages.map(|stored| stored.payload.len() as u64).sum()
+        })
+        .await
     }
 
     async fn follow<'a>(

@@ -198,6 +198,9 @@ fn finish(world: &mut World, n: usize, id: AttemptRef, end: End) {
             }];
         }
         Work::Agent(_) | Work::Merge(_) if !is_abandoned => edit(world, &intent, &mut outcome),
+        Work::Clone(_) if outcome.end == End::Completed => {
+            outcome.files = Some(store_files(world, Vec::new()))
+        }
         Work::Agent(_)
         | Work::Merge(_)
         | Work::Command(_)

@@ -72,9 +72,10 @@ static MERGING: LazyLock<Plan> = LazyLock::new(|| {
 });
 
 /// What a replica does with a request, as its HTTP route would.
-type Handler = Rc<dyn Fn(Arc<Shared>) -> LocalBoxFuture<'static, Result<(), BatchError>>>;
+pub(super) type Handler =
+    Rc<dyn Fn(Arc<Shared>) -> LocalBoxFuture<'static, Result<(), BatchError>>>;
 
-fn handler(serve: impl AsyncFn(&Shared) -> Result<(), BatchError> + 'static) -> Handler {
+pub(super) fn handler(serve: impl AsyncFn(&Shared) -> Result<(), BatchError> + 'static) -> Handler {
     let serve = Rc::new(serve);
     Rc::new(move |shared| {
         let serve = Rc::clone(&serve);
@@ -237,7 +238,7 @@ fn command_batch(world: &mut World, id: BatchId, mut commands: Vec<BatchCommand>
 }
 
 /// `then` gets the first answer that is no outage: a success, or a refusal's text.
-fn request(
+pub(super) fn request(
     world: &mut World,
     handler: Handler,
     then: impl FnOnce(&mut World, Result<(), String>) + 'static,

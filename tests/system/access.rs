@@ -59,6 +59,8 @@ fn every_route_against_no_token_an_expired_one_a_revoked_one_and_each_role() {
             for (rank, token) in tokens.iter().enumerate() {
                 let expected: &[u16] = if needs == "anyone" || ROLES[..=rank].contains(&needs) {
                     &[200, 204, 400, 404]
+                } else if needs == "signature" {
+                    &[401]
                 } else {
                     &[403]
                 };

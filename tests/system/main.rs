@@ -86,6 +86,7 @@ mod tls;
 mod traces;
 mod transcripts;
 mod transfer;
+mod triggers;
 mod trust;
 mod tutorial;
 mod webhooks;

@@ -31,7 +31,7 @@ pub(super) const GROUPS: &[Group] = &[
     },
     Group {
         heading: "Use a team's fleet",
-        verbs: &["login", "logout", "secret", "delegate", "queue", "usage"],
+        verbs: &["login", "logout", "secret", "trigger", "delegate", "queue", "usage"],
     },
     Group {
         heading: "Operate a fleet",

@@ -67,6 +67,9 @@ schema graph > graph.schema.json
 init
 init --import-agents
 doctor --sandbox --image hexfleet-agent
+trigger set nightly -f nightly.yaml
+trigger fire nightly --dry-run
+trigger show nightly
 skill install
 completions bash > ~/.local/share/bash-completion/completions/hexfleet
 stats --json

@@ -7,6 +7,7 @@ mod help;
 mod people;
 mod retry;
 mod team;
+mod triggers;
 #[cfg(test)]
 mod verbs_page;
 mod watching;
@@ -31,6 +32,7 @@ pub(crate) use self::retry::{BudgetArgs, OpenArgs, RetryArgs};
 pub(crate) use self::team::{
     BatchArgs, BatchLimits, BatchVerb, PoolVerb, RunnersVerb, TaskFormat, UsageArgs,
 };
+pub(crate) use self::triggers::{FireArgs, TriggerVerb};
 use crate::serve::{BoardArgs, CoordinatorArgs, CredentialArgs, RunnerArgs, UpArgs};
 pub(crate) use watching::{LogsArgs, SteerArgs};
 
@@ -218,7 +220,7 @@ pub(crate) enum Verb {
         #[arg(long, default_value = "text")]
         format: GraphFormat,
     },
-    /// Print the JSON Schema of graphs or config, for editors
+    /// Print the JSON Schema of graphs, config or triggers, for editors
     Schema {
         /// The kind of file to describe
         of: SchemaOf,
@@ -289,6 +291,9 @@ pub(crate) enum Verb {
     /// Keep secrets on a fleet, for your own attempts alone
     #[command(subcommand)]
     Secret(SecretVerb),
+    /// Have a fleet start work by itself: on a schedule, at a forge's events, or at a webhook
+    #[command(subcommand)]
+    Trigger(TriggerVerb),
     /// Say who may see a repository's runs, and who may have the fleet work on it
     #[command(subcommand)]
     Access(AccessVerb),
@@ -494,4 +499,5 @@ pub(crate) enum GraphFormat {
 pub(crate) enum SchemaOf {
     Graph,
     Config,
+    Trigger,
 }

@@ -89,7 +89,7 @@ pub(super) async fn start(visitor: Visitor, Form(request): Form<Request>) -> Ans
     }
     let options =
         StartOptions { budget: Some(budget), deliver: request.deliver, ..Default::default() };
-    let start = StartRequest { graph, prompt: request.prompt, name: None, options };
+    let start = StartRequest { graph, prompt: request.prompt, options, ..StartRequest::default() };
     let reference = request.reference.map(|reference| reference.trim().to_owned());
     let started = match visitor.backend().fleet() {
         Ok(fleet) => {

@@ -10,6 +10,7 @@ pub(crate) mod progress;
 pub(crate) mod status;
 pub(crate) mod stories;
 pub(crate) mod transcript;
+pub(crate) mod triggers;
 
 use hexfleet_protocol::view::remedy::WayOn;
 use std::fmt::Display;

@@ -111,6 +111,7 @@ pub(super) fn print_schema(of: SchemaOf) {
     let schema = match of {
         SchemaOf::Graph => schema::graph(),
         SchemaOf::Config => schema::config(),
+        SchemaOf::Trigger => schema::of::<hexfleet_protocol::api::triggers::TriggerSpec>(),
     };
     console::line(format!("{:#}", schema.as_value()));
 }

@@ -26,6 +26,7 @@ mod skill;
 mod tokens;
 mod transcript;
 mod transfer;
+mod triggers;
 mod trust;
 mod usage;
 mod watch;
@@ -176,6 +177,7 @@ pub(crate) async fn dispatch(
         Verb::Logout { url } => login::logout(context, url).await?,
         Verb::Token(verb) => tokens::token(context, verb).await?,
         Verb::Secret(verb) => secrets::secret(context, verb).await?,
+        Verb::Trigger(verb) => triggers::trigger(context, verb).await?,
         Verb::Access(verb) => access::access(context, verb).await?,
         Verb::Audit(args) => access::audit(context, args).await?,
         Verb::Delegate { run, revoke } => access::delegate(context, &run.name, !revoke).await?,

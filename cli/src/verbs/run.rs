@@ -44,7 +44,8 @@ pub(super) async fn run(context: &Context, args: RunArgs) -> Result<Exit> {
     };
     let mut options = args.start.options();
     options.questions |= ask::is_attended(context, args.watching);
-    let request = StartRequest { graph, prompt, name: args.name, options };
+    let request =
+        StartRequest { graph, prompt, name: args.name, options, ..StartRequest::default() };
     let worktree = args.worktree.map(|base| WorktreeRequest {
         base: if base.is_empty() { "HEAD".to_owned() } else { base },
         init: args.worktree_init.filter(|command| !command.trim().is_empty()),

@@ -9,7 +9,7 @@ use axum::http::StatusCode;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use governor::{DefaultDirectRateLimiter, DefaultKeyedRateLimiter, Quota};
-use hexfleet_kernel::{BlobId, Person};
+use hexfleet_kernel::{BlobId, Person, TriggerName};
 use hexfleet_protocol::api::people::{Identity, Rank, TokenState};
 use hexfleet_protocol::dispatch::AttemptRef;
 use hexfleet_protocol::journal::{Actor, Cause};
@@ -40,6 +40,8 @@ pub(crate) struct Throttle {
     sign_ins: DefaultDirectRateLimiter,
     /// Each token and session is journaled for good.
     new_tokens: DefaultKeyedRateLimiter<Person>,
+    /// All webhooks that are wrongly signed count as one trigger's, which has no name.
+    hooks: DefaultKeyedRateLimiter<Option<TriggerName>>,
     pub(super) streams: Arc<Semaphore>,
 }
 
@@ -51,12 +53,17 @@ impl Throttle {
             limiter: DefaultKeyedRateLimiter::keyed(quota),
             sign_ins: DefaultDirectRateLimiter::direct(quota),
             new_tokens: DefaultKeyedRateLimiter::keyed(NEW_TOKENS),
+            hooks: DefaultKeyedRateLimiter::keyed(quota),
             streams: Arc::new(Semaphore::new(MAX_STREAMS)),
         }
     }
 
     fn admit(&self, person: Option<&Person>) -> Answer<()> {
         self.limiter.check_key(&person.cloned()).map_err(|_| self.refusal())
+    }
+
+    pub(super) fn admit_hook(&self, trigger: Option<&TriggerName>) -> Answer<()> {
+        self.hooks.check_key(&trigger.cloned()).map_err(|_| self.refusal())
     }
 
     fn refusal(&self) -> ApiError {

@@ -6,6 +6,7 @@ mod batches;
 mod blobs;
 mod error;
 mod health;
+mod hooks;
 mod issues;
 mod launches;
 mod lenient;
@@ -17,6 +18,7 @@ mod pool;
 mod rules;
 mod runs;
 mod sign_in;
+mod triggers;
 mod typed;
 
 use std::sync::Arc;
@@ -44,7 +46,7 @@ type Answer<T> = Result<T, ApiError>;
 
 #[rustfmt::skip]
 fn table() -> Api {
-    launches::routes(Api::default())
+    triggers::routes(launches::routes(Api::default()))
         .route("GET /healthz", health::alive, "Give the coordinator's version")
         .route("GET /readyz", health::ready, "Say whether it can use its journal")
         .route("GET /metrics", health::metrics, "Give Prometheus metrics")

@@ -67,6 +67,10 @@ impl Operation<'_> {
         self.json["x-needs"] = json!(who.to_string());
     }
 
+    pub(super) fn needs_signature(&mut self) {
+        self.json["x-needs"] = json!("signature");
+    }
+
     pub(super) fn add_query<T: JsonSchema>(&mut self) {
         let schema = T::json_schema(self.schemas).to_value();
         for (name, field) in schema["properties"].as_object().into_iter().flatten() {

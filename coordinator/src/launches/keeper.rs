@@ -28,6 +28,7 @@ use hexfleet_protocol::blobs::{BlobError, Blobs};
 use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::journal::{Actor, Cause};
 use hexfleet_protocol::view::RunRow;
+use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::task::{JoinSet, block_in_place};
 
 use super::{LaunchEvent, Stage, Tracked};
@@ -104,6 +105,8 @@ impl Carrier<'_> {
         let resolve = async {
             let work = Arc::new(launch::resolve(self, seed, launch, &notices).await?);
             self.check_takeable(plans_of(&work)).await?;
+            let is_trial = self.shared.launches.get(self.id).is_none_or(|tracked| tracked.is_trial);
+            let work = if is_trial { Arc::new(Work::Nothing) } else { work };
             let resolved = LaunchEvent::Resolved { work, warnings: notices.warnings() };
             self.journal(|tracked| {
                 matches!(tracked.stage, Stage::Resolving(_)).then(|| resolved.clone())
@@ -113,7 +116,7 @@ impl Carrier<'_> {
         // A repository's files may take long to parse, which must not hold up the leader's lease. A
         // panic on them would meet every leader again.
         let mut resolve = pin!(AssertUnwindSafe(resolve).catch_unwind());
-        let resolved = poll_fn(|context| block_in_place(|| resolve.poll_unpin(context))).await;
+        let resolved = poll_fn(|context| off_the_workers(|| resolve.poll_unpin(context))).await;
         let resolved = resolved.unwrap_or_else(|_| {
             hexfleet_ops::refuse(
                 "hexfleet broke down on its settings; the coordinator's log has more",
@@ -323,6 +326,14 @@ impl Host for Carrier<'_> {
             VaultError::Store(error) => Error::Blob(error.into()),
             locked @ VaultError::Locked(..) => Error::other(locked),
         })
+    }
+}
+
+/// The simulation has one thread, and so no other to hand its tasks to.
+fn off_the_workers<T>(work: impl FnOnce() -> T) -> T {
+    match Handle::current().runtime_flavor() {
+        RuntimeFlavor::CurrentThread => work(),
+        _ => block_in_place(work),
     }
 }
 

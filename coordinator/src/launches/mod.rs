@@ -7,6 +7,7 @@ mod keeper;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use hexfleet_kernel::{Person, RunId};
 use hexfleet_ops::launch::Work;
@@ -28,6 +29,11 @@ enum LaunchEvent {
         owner: Person,
         launch: Arc<Launch>,
         warnings: Vec<String>,
+    },
+    /// It is resolved like any other, and then starts nothing.
+    TrialRequested {
+        owner: Person,
+        launch: Arc<Launch>,
     },
     /// It makes these clones or baseline runs, and waits for them.
     Preparing {
@@ -65,6 +71,7 @@ pub(crate) struct Tracked {
     pub(crate) actor: Actor,
     /// What the ids of its runs follow from. Unlike its own id, nobody can know it beforehand.
     seed: LaunchId,
+    is_trial: bool,
     seq: u64,
     position: u64,
 }
@@ -111,6 +118,7 @@ impl Launches {
             stage,
             actor,
             seed,
+            is_trial: false,
             seq,
             position,
         };
@@ -119,6 +127,10 @@ impl Launches {
             (LaunchEvent::Requested { owner, launch, warnings }, _) => {
                 let view = LaunchView { warnings, ..LaunchView::new(id, owner) };
                 open.insert(id, first(view, Stage::Resolving(launch)));
+            }
+            (LaunchEvent::TrialRequested { owner, launch }, _) => {
+                let tracked = first(LaunchView::new(id, owner), Stage::Resolving(launch));
+                open.insert(id, Tracked { is_trial: true, ..tracked });
             }
             (LaunchEvent::Preparing { state, runs }, Some(tracked)) => {
                 tracked.view.state = state;
@@ -174,6 +186,23 @@ impl Launches {
         let event = LaunchEvent::Requested { owner, launch: Arc::new(launch), warnings };
         self.store.append_next(&Subject::Launch(id), None, cause, [event]).await?;
         Ok(())
+    }
+
+    /// Finds out whether `launch` could start. It is cancelled if that takes longer than `bound`.
+    pub(crate) async fn try_out(
+        &self,
+        id: LaunchId,
+        launch: Launch,
+        owner: Person,
+        bound: Duration,
+    ) -> Result<LaunchView, RunError> {
+        let cause = Cause::from(Actor::User(owner.to_string()));
+        let event = LaunchEvent::TrialRequested { owner, launch: Arc::new(launch) };
+        self.store.append_next(&Subject::Launch(id), None, cause.clone(), [event]).await?;
+        if tokio::time::timeout(bound, self.until_ended(id)).await.is_err() {
+            self.cancel(id, cause).await?;
+        }
+        Ok(self.get(id).ok_or_else(|| unavailable("its trial was lost"))?.view)
     }
 
     /// Ends the launch, unless it has chosen its work already. Either way, it returns once it has ended.

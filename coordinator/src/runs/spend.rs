@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use hexfleet_kernel::delivery::Delivered;
 use hexfleet_kernel::run::{Disposition, Passage, RunMetadata};
 use hexfleet_kernel::{BatchId, Day, Person, Run, RunId, Timestamp};
 use hexfleet_protocol::journal::Entry;
@@ -161,6 +162,21 @@ impl SpendTracker {
 
     pub(crate) fn open_pull(&self, run: RunId, now: Timestamp) -> Option<OpenPull> {
         self.runs.get(&run)?.account.change.as_ref()?.open_pull(&self.endings, now)
+    }
+
+    /// Each run that has delivered to `repository`, whether it is kept or not.
+    pub(crate) fn deliveries_in<'a>(
+        &'a self,
+        repository: &str,
+    ) -> impl Iterator<Item = (RunId, &'a Delivered)> + use<'a> {
+        let repository = Some(repository.to_owned());
+        let there = self
+            .runs
+            .iter()
+            .filter(move |(_, summary)| summary.account.metadata.repository == repository);
+        there.filter_map(|(run, summary)| {
+            Some((*run, summary.account.change.as_ref()?.delivered.as_ref()?))
+        })
     }
 
     pub(crate) fn accounts(&self) -> impl Iterator<Item = &Account> {

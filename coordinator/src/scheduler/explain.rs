@@ -57,6 +57,10 @@ impl Scheduler {
         }
     }
 
+    pub(crate) fn has_runners(&self) -> bool {
+        self.registry.heard().next().is_some()
+    }
+
     /// Whether every connected runner is new enough to try a delivery's logins.
     pub(crate) fn can_check_access(&self) -> bool {
         self.registry.heard().all(|poll| poll.offer.protocol >= super::demand::FORGES_PROTOCOL)

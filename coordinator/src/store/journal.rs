@@ -8,7 +8,7 @@ use std::time::Duration;
 use async_nats::jetstream::message::PublishMessage;
 use futures_util::StreamExt;
 use hexfleet_engine::{Appended, Safeguard, append_once};
-use hexfleet_kernel::{Alias, BatchId, RunId};
+use hexfleet_kernel::{Alias, BatchId, RunId, TriggerName};
 use hexfleet_protocol::api::launches::LaunchId;
 use hexfleet_protocol::blobs::{BlobError, Parcel};
 use hexfleet_protocol::journal::{Cause, DecodeError, Entry};
@@ -34,6 +34,7 @@ pub(crate) enum Subject {
     Run(RunId),
     Batch(BatchId),
     Launch(LaunchId),
+    Trigger(TriggerName),
     Alias(Alias),
     /// Outlasts the run's own subject, so that every replica learns of the removal.
     Removal(RunId),
@@ -60,6 +61,7 @@ impl Subject {
             ("removal", id) => id.parse().ok().map(Self::Removal),
             ("outcome", id) => id.parse().ok().map(Self::Outcome),
             ("import", id) => id.parse().ok().map(Self::Import),
+            ("trigger", name) => name.parse().ok().map(Self::Trigger),
             ("pool", "settings") => Some(Self::Pool),
             ("audit", "entries") => Some(Self::Audit),
             ("audit", "notes") => Some(Self::AuditNote),
@@ -74,6 +76,7 @@ impl Subject {
             Self::Run(id) => format!("{PREFIX}run.{id}"),
             Self::Batch(id) => format!("{PREFIX}batch.{id}"),
             Self::Launch(id) => format!("{PREFIX}launch.{}", id.0),
+            Self::Trigger(name) => format!("{PREFIX}trigger.{name}"),
             Self::Alias(alias) => format!("{PREFIX}alias.{alias}"),
             Self::Removal(id) => format!("{PREFIX}removal.{id}"),
             Self::Outcome(id) => format!("{PREFIX}outcome.{id}"),
@@ -90,6 +93,8 @@ impl Subject {
             Self::Run(id) | Self::Import(id) => Some(Use::Run(*id)),
             Self::Batch(id) => Some(Use::Batch(*id)),
             Self::Launch(id) => Some(Use::Run(RunId(id.0))),
+            // No run has this id, so the blob stays for as long as an entry names it.
+            Self::Trigger(_) => Some(Use::Run(RunId(uuid::Uuid::nil()))),
             Self::Alias(_)
             | Self::Removal(_)
             | Self::Outcome(_)

@@ -97,6 +97,12 @@ pub struct Plan {
     /// Present in a child that repairs a pull request.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repair: Option<Arc<Repair>>,
+    /// What lists, its commit and its pull request call it, in place of its prompt's first line.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
+    /// The number of an issue that its delivery closes, though it drives no story.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub closes: Option<u64>,
 }
 
 /// The files that each attempt finds in its HOME.
@@ -161,6 +167,8 @@ impl Plan {
             forges: Forges::new(),
             checks_access: false,
             repair: None,
+            title: None,
+            closes: None,
         }
     }
 
@@ -433,7 +441,8 @@ impl Plan {
         if self.purpose() == Purpose::Drive {
             return Some(format!("Driving {}", text::some_of(self.stories.keys())));
         }
-        let told = self.story.as_ref().map(|story| &story.title).or(self.prompt.as_ref());
+        let told = self.story.as_ref().map(|story| &story.title);
+        let told = told.or(self.title.as_ref()).or(self.prompt.as_ref());
         told.map(|told| text::gist(&crate::Passage::unfenced(told)))
             .filter(|title| !title.is_empty())
     }

@@ -15,6 +15,11 @@ pub(crate) fn fence(node: &str, nonce: u32, nature: &str, text: &str) -> String 
 }
 
 impl<'a> Passage<'a> {
+    /// Fences text from outside a run, for its prompt. Whoever wrote `text` must not know `nonce`.
+    pub fn quote(source: &str, nonce: u32, nature: &str, text: &str) -> String {
+        fence(source, nonce, nature, &text::without_colours(text).replace('\0', ""))
+    }
+
     pub fn all_in(mut text: &'a str) -> Vec<Self> {
         let mut passages = Vec::new();
         while let Some((before, quoted, after)) = Self::split(text) {

@@ -72,7 +72,7 @@ impl Source {
     }
 
     /// `None` if the text holds nothing but comments and blank lines.
-    pub(crate) fn parse<T: DeserializeOwned>(&self) -> Result<Option<T>, SourceError> {
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<Option<T>, SourceError> {
         if self.text.len() > MAX_SOURCE_BYTES {
             let problem = Problem::new("the file is larger than 1 MiB")
                 .help("move long texts into files that the prompt names");
@@ -89,6 +89,11 @@ impl Source {
             text.replace_range(at..=at, "'-'");
         }
         Self { text, name: self.name.clone() }
+    }
+
+    /// One mistake, shown at the key that `path` leads to.
+    pub fn error_at(&self, path: &[&str], message: impl Into<String>) -> SourceError {
+        self.error(&[Problem::at(path, message)])
     }
 
     pub(crate) fn error(&self, problems: &[Problem]) -> SourceError {

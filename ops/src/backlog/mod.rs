@@ -186,9 +186,7 @@ impl Backlog {
             if !issue.is_trusted {
                 written.graph = None;
             }
-            // In a commit, these would close other issues, mention people or skip CI.
-            written.title =
-                Some(issue.title.replace(['#', '@'], "").replace('[', "(").replace(']', ")"));
+            written.title = Some(text::inert_title(&issue.title));
             written.status = match issue.state {
                 IssueState::Open => "open",
                 IssueState::Closed => "closed",

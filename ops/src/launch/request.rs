@@ -25,7 +25,12 @@ impl Fleet {
 
     /// Returns once the launch has started its work, or has found none to do.
     pub(crate) async fn launch(&self, id: LaunchId, launch: Launch) -> Result<LaunchView> {
-        let mut view = retry_write(|| self.client.launch(id, &launch)).await?;
+        self.follow_launch(retry_write(|| self.client.launch(id, &launch)).await?).await
+    }
+
+    /// The same for a launch that exists, and is now at `view`.
+    pub(crate) async fn follow_launch(&self, mut view: LaunchView) -> Result<LaunchView> {
+        let id = view.launch_id;
         let notices = self.notices();
         let mut outage = Outage::new(notices);
         let began = Instant::now();

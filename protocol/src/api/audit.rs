@@ -55,13 +55,15 @@ pub enum AuditAction {
     Budget,
     /// Any other change to the pool or its runners.
     Pool,
+    /// A trigger was changed, or has started work.
+    Trigger,
     /// A newer release has recorded it.
     #[serde(other)]
     Unknown,
 }
 
 impl AuditAction {
-    pub const ALL: [Self; 17] = [
+    pub const ALL: [Self; 18] = [
         Self::SignIn,
         Self::SignOut,
         Self::Refusal,
@@ -79,6 +81,7 @@ impl AuditAction {
         Self::Access,
         Self::Budget,
         Self::Pool,
+        Self::Trigger,
     ];
 }
 

@@ -94,6 +94,12 @@ pub struct StartRequest {
     pub prompt: Option<String>,
     /// For the run's readable id.
     pub name: Option<String>,
+    /// What lists, its commit and its pull request call it. By default it is the prompt's first line.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
+    /// The number of an issue that its delivery closes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub closes: Option<u64>,
     #[serde(flatten)]
     pub options: StartOptions,
 }

@@ -43,7 +43,10 @@ pub(super) struct IdleFleet {
 
 impl IdleFleet {
     pub(super) fn start() -> Self {
-        let fleet = flushing_fleet();
+        Self::of(flushing_fleet())
+    }
+
+    pub(super) fn of(fleet: Fleet) -> Self {
         let api = client(&fleet.server);
         Self { runtime: Runtime::new().unwrap(), fleet, api, steps: watch::Sender::new(0) }
     }

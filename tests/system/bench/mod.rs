@@ -13,6 +13,7 @@ mod idle;
 mod retries;
 mod scale;
 mod transcripts;
+mod triggers;
 mod warmth;
 
 use std::fmt;

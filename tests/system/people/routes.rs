@@ -33,6 +33,7 @@ pub(crate) const ROUTES: &str = "\
     anyone apart POST /v1/sign-in/begin
     anyone apart POST /v1/sign-in/finish
     anyone apart GET /v1/logins/{sha256}
+    signature apart POST /v1/hooks/{trigger}
     viewer apart POST /v1/logins
     viewer apart POST /v1/session
     viewer apart GET /v1/me
@@ -45,6 +46,7 @@ pub(crate) const ROUTES: &str = "\
     viewer list GET /v1/batches
     viewer list GET /v1/queue
     viewer list GET /v1/usage
+    viewer list GET /v1/triggers
     member list GET /v1/snapshots
     viewer count GET /v1/pool
     viewer count GET /v1/runners
@@ -60,6 +62,11 @@ pub(crate) const ROUTES: &str = "\
     viewer read GET /v1/batches/{batch}/tasks
     viewer read GET /v1/blobs/{id}
     viewer read GET /v1/blobs/{id}/stored
+    viewer read GET /v1/triggers/{trigger}
+    member control PUT /v1/triggers/{trigger}/pause
+    member control DELETE /v1/triggers/{trigger}/pause
+    member own POST /v1/triggers/{trigger}/events
+    member control DELETE /v1/triggers/{trigger}
     member control DELETE /v1/launches/{launch}
     member control DELETE /v1/runs/{run}
     member control POST /v1/runs/{run}/commands
@@ -76,6 +83,7 @@ pub(crate) const ROUTES: &str = "\
     member run POST /v1/launches
     member run POST /v1/launches/batch
     member run POST /v1/launches/drive
+    member run PUT /v1/triggers/{trigger}
     member apart PUT /v1/blobs/{id}
     member apart GET /v1/secrets
     member apart PUT /v1/secrets/{name}
@@ -179,14 +187,26 @@ impl Work {
         Self { name, url, owner, ended, waiting, batch, launch, blob, copy: json!(copy), manifest }
     }
 
-    fn path_of(&self, route: Route) -> String {
+    /// Each caller has one of its owner's to try, since one may remove that.
+    fn trigger_for(&self, caller: &Caller) -> String {
+        format!("{}-{}", self.owner, Uuid::new_v5(&Uuid::nil(), caller.token.as_bytes()))
+    }
+
+    fn trigger(&self) -> Value {
+        let graph = "{name: g, entry: a, nodes: {a: {terminal: succeeded}}}";
+        json!({ "spec": { "on": { "webhook": true }, "repo": self.url, "graph": "g" }, "own": { "graphs": { "g": graph } } })
+    }
+
+    fn path_of(&self, route: Route, caller: &Caller) -> String {
         let run = if route.rule == "control" { &self.waiting } else { text(&self.ended["uuid"]) };
         let query = match route.path {
             "/v1/runs" | "/v1/batches" => "?everyone=true".to_owned(),
             "/v1/snapshots" => format!("?repository={}", text(&self.ended["repository"])),
             _ => String::new(),
         };
+        let trigger = self.trigger_for(caller) + if route.rule == "run" { "-new" } else { "" };
         let values = [
+            ("trigger", &*trigger),
             ("run", run),
             ("batch", &self.batch),
             ("launch", &self.launch),
@@ -207,6 +227,8 @@ impl Work {
             "/v1/runs/{run}/commands" => json!({ "verb": "steer", "text": "x" }),
             "/v1/batches/{batch}/commands" => json!({ "verb": "cancel" }),
             "/v1/launches/batch-retry" => json!({ "batch": self.batch }),
+            "/v1/triggers/{trigger}" => self.trigger(),
+            "/v1/triggers/{trigger}/events" => json!({ "dry_run": true }),
             "/v1/issues/search" => json!({ "repo": self.url, "label": "x" }),
             "/v1/runs" | "/v1/batches" | "/v1/imports" if route.method == "POST" => {
                 // Whoever may read it keeps it under the rule, or later callers would rightly see their copy.
@@ -327,6 +349,12 @@ fn every_route_keeps_to_the_rules_for_every_kind_of_caller() {
     let _runner = fleet.quick_runner("only", "4");
     let work = [("vault", &callers[0]), ("plaza", &callers[1])]
         .map(|(name, owner)| Work::done_on(name, &fleet, &author, &owner.token));
+    for (work, owner) in work.iter().zip(&callers) {
+        for caller in &callers {
+            let path = format!("/v1/triggers/{}", work.trigger_for(caller));
+            assert_eq!(call(&fleet, &owner.token, "PUT", &path, &work.trigger()).0, 200);
+        }
+    }
     // Each owner also holds a slot.
     let _held = [0, 1].map(|n| {
         let owner = fleet.project().with("HEXFLEET_TOKEN", &callers[n].token);
@@ -355,7 +383,7 @@ fn every_route_keeps_to_the_rules_for_every_kind_of_caller() {
 }
 
 fn check(fleet: &Fleet, route: Route, caller: &Caller, work: &Work, last: &str) {
-    let (path, body) = (work.path_of(route), work.body_of(route, fleet, caller));
+    let (path, body) = (work.path_of(route, caller), work.body_of(route, fleet, caller));
     let (status, said) = match route.rule {
         _ if route.path == "/v1/events" => stream(fleet, &caller.token, last),
         "run" => match launched(fleet, &caller.token, &path, &body) {
@@ -374,7 +402,7 @@ fn check(fleet: &Fleet, route: Route, caller: &Caller, work: &Work, last: &str) 
     let rank = |role| ["viewer", "member", "admin"].iter().position(|other| *other == role);
     let refusal = match (route.needs, caller.role) {
         ("anyone", _) | ("attempt", "attempt") => None,
-        (_, "nobody") => Some(401),
+        ("signature", _) | (_, "nobody") => Some(401),
         // An attempt may upload, and does not learn which blobs are stored.
         (_, "attempt") if route.path.ends_with("/stored") => Some(404),
         (_, "attempt") if (route.method, route.path) == ("PUT", "/v1/blobs/{id}") => None,
@@ -425,7 +453,7 @@ fn check(fleet: &Fleet, route: Route, caller: &Caller, work: &Work, last: &str) 
         "forge" if may_read && (caller.name, work.name) != ("keeper", "vault") => &[400],
         "copy" if may_read => &[200, 202],
         "copy" => &[404, 410],
-        "run" if may_run => &[202],
+        "run" if may_run => &[200, 202],
         "forge" | "run" => &[403],
         rule => panic!("{route} has no rule, but {rule}"),
     };

@@ -220,7 +220,7 @@ impl Run {
         };
         WorkSummary {
             run: self.spec.alias.clone(),
-            closes: self.issue().map(|(_, number)| number),
+            closes: self.issue_to_close(),
             summary: if results.is_empty() { self.sum_up().summary } else { None },
             results,
             evidence: graph.accept.require.iter().map(proof).collect(),

@@ -109,6 +109,10 @@ impl Run {
         }
     }
 
+    pub(super) fn issue_to_close(&self) -> Option<u64> {
+        self.issue().map(|(_, number)| number).or(self.plan.closes)
+    }
+
     pub(crate) fn must_tell_issue(&self, ending: Disposition) -> bool {
         let is_still_open = self
             .following

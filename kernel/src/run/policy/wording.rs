@@ -21,7 +21,7 @@ impl Run {
             None => self.plan.title().unwrap_or_else(|| run.to_owned()),
         };
         let subject: String = subject.chars().take(TITLE_CHARS).collect();
-        let issue = self.issue().map(|(_, number)| number.to_string());
+        let issue = self.issue_to_close().map(|number| number.to_string());
         let names = Names {
             run,
             title: &subject,

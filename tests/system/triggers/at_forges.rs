@@ -1,0 +1,243 @@
+//! Labels, comments, pull requests and red commits, on the real Gitea and on the scripted GitHub and GitLab.
+
+use hexfleet_forge::Page;
+
+use super::*;
+use crate::following::{Scene, fleet_at};
+
+/// It asks which colour if it is told to, mends what CI has reported, and notes each `DO:` that it is given.
+const AGENT: &str = r#"told=$(cat)
+case $told in
+*"Repair of the pull request"*THE-LOG*) touch mended ;;
+*"ASK"*BLUE*) echo BLUE > colour ;;
+*"ASK"*) echo "**QUESTION:** Which colour, @owner?"; exit ;;
+esac
+case $told in *OUTSIDER*) touch misled ;; esac
+for name in $(echo "$told" | sed -n "s/.*DO: //p"); do touch "$name"; done
+echo Done."#;
+
+struct Stage {
+    scene: Scene,
+    _runner: Process,
+    _fleet: Fleet,
+}
+
+impl Stage {
+    fn at(hosting: Hosting) -> Self {
+        let fleet = fleet_at(&hosting);
+        let (runner, scene) = (fleet.quick_runner("only", "3"), Scene::on(&fleet, hosting));
+        let worker = json!({ "command": ["sh", "-c", AGENT], "result": "text" });
+        scene.project.write(
+            "../.config/hex/config.yaml",
+            format!("workers: {{sh: {worker}}}\ndefaults: {{role: sh}}"),
+        );
+        Self { scene, _runner: runner, _fleet: fleet }
+    }
+
+    /// It polls each second, unless `more` says otherwise.
+    #[track_caller]
+    fn set(&self, name: &str, on: Value, more: Value) -> Value {
+        let mut keys =
+            json!({ "on": on, "repo": self.scene.hosted.url(), "graph": "g", "poll": "1s" });
+        keys.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        self.scene.project.set_trigger(name, &keys)
+    }
+
+    /// What hexfleet has written on `page`, once one of those comments has `words`.
+    #[track_caller]
+    fn said_on(&self, page: Page, words: &str) -> Vec<String> {
+        eventually(words, || {
+            let comments = self.scene.hosted.comments_on(page).into_iter();
+            let own = Vec::from_iter(
+                comments.filter(|comment| comment.user == "bot").map(|comment| comment.body),
+            );
+            own.iter().any(|body| body.contains(words)).then_some(own)
+        })
+    }
+
+    fn files_on(&self, branch: &str) -> String {
+        self.scene
+            .project
+            .sh(&format!("cd ../colleague; git fetch -q; git ls-tree --name-only origin/{branch}"))
+    }
+
+    /// Returns the commit.
+    fn push(&self, branch: &str, script: &str) -> String {
+        let pushed = self.scene.project.sh(&format!(
+            "cd ../colleague; git fetch -q; git checkout -qB work origin/main; {script}
+             git add -A; git commit -qm 'By the colleague'; git push -q origin HEAD:refs/heads/{branch}; git rev-parse HEAD"
+        ));
+        pushed.trim().to_owned()
+    }
+
+    /// The head of the only pull request, once that is not `earlier`.
+    fn new_head(&self, earlier: &str) -> String {
+        eventually("a pull request's new head", || {
+            let branch = self.scene.hosted.pulls().pop()?.branch;
+            let head = self
+                .scene
+                .project
+                .sh(&format!("cd ../colleague; git fetch -q; git rev-parse origin/{branch}"));
+            Some(head.trim().to_owned()).filter(|head| head != earlier)
+        })
+    }
+}
+
+/// No CLI runs between the trigger's setting and the merge. The forge's webhook is all that wakes the trigger.
+#[test]
+fn a_labelled_issue_is_asked_about_answered_repaired_and_merged_on_gitea() {
+    let _machine = shared_machine();
+    let stage = Stage::at(Hosting::gitea());
+    let Scene { project, hosted, .. } = &stage.scene;
+    hosted.protect(&["ci"]);
+    let keys = json!({ "deliver": "merge", "follow": true, "questions": true, "poll": "1h" });
+    let trigger = stage.set("issues", json!({ "label": "agent" }), keys);
+    hosted.add_webhook(text(&trigger["webhook_url"]), text(&trigger["webhook_secret"]));
+
+    let number = hosted.open_issue("outsider", "Paint it, fixes #99", "ASK which.", &[]);
+    let issue = Page::Issue(number);
+    hosted.next_second();
+    hosted.label("colleague", number, "agent");
+    stage.said_on(issue, "```text\nWhich colour, @owner?");
+    hosted.comment_on("outsider", issue, "OUTSIDER says BLUE");
+    hosted.comment_on("colleague", issue, "> Which colour, OUTSIDER?\n\nBLUE");
+
+    let head = stage.new_head("");
+    stage.said_on(issue, "Its pull request: ");
+    hosted.set_status(&head, "ci", Ci::Failure, "THE-LOG");
+    hosted.set_status(&stage.new_head(&head), "ci", Ci::Success, "");
+    let said = stage.said_on(issue, "has succeeded");
+    assert_eq!(said.len(), 2, "one status and one question: {said:#?}");
+    assert_mentions(&said[0], &["Its pull request is merged"]);
+    assert_eq!(stage.files_on("main"), "colour\nmended\nnotes.txt\n");
+
+    let run = project.events_when("issues", &["succeeded"]).remove(0);
+    let run = text(&run["run_id"]);
+    let commits = project.sh("git -C ../colleague log --format=%B origin/main");
+    assert_mentions(&commits, &["Paint it, fixes 99", &format!("Closes #{number}")]);
+    assert_mentions(
+        &project.hexfleet(&["audit", "--run", run]).exits(0).stdout(),
+        &["forge:colleague"],
+    );
+}
+
+/// A label, the comments on its pull request, and a label that must start nothing.
+fn labels_and_comments(hosting: Hosting) {
+    let _machine = shared_machine();
+    let stage = Stage::at(hosting);
+    let Scene { project, hosted, .. } = &stage.scene;
+    stage.set("issues", json!({ "label": "agent" }), json!({ "deliver": "pr" }));
+    stage.set("asks", json!({ "comment": "/hexfleet" }), json!({ "deliver": "pr" }));
+    stage.set("reviews", json!({ "pull_request": "opened" }), json!({}));
+
+    let number = hosted.open_issue("colleague", "First", "DO: first", &["agent"]);
+    stage.said_on(Page::Issue(number), "has succeeded");
+    let HostedPull { number: pull, branch, .. } = hosted.pulls().remove(0);
+    hosted.comment_on("outsider", Page::Pull(pull), "/hexfleet DO: outsiders");
+    hosted.comment_on("colleague", Page::Pull(pull), "> /hexfleet DO: quoted\n\nNo.");
+    hosted.comment_on("colleague", Page::Pull(pull), "/hexfleet DO: second");
+    assert_eq!(stage.said_on(Page::Pull(pull), "has succeeded").len(), 1);
+    assert_eq!(
+        (stage.files_on(&branch).as_str(), hosted.pulls().len()),
+        ("first\nnotes.txt\nsecond\n", 1)
+    );
+    assert_eq!(
+        project.events_when("asks", &["skipped", "succeeded"])[0]["skipped"],
+        "not_a_writer"
+    );
+    assert_eq!(project.events_when("reviews", &["skipped"])[0]["skipped"], "own");
+
+    // The edit comes before the trigger next looks.
+    let number = hosted.open_issue("outsider", "Second", "Harmless", &[]);
+    stage.scene.project.json(&["trigger", "remove", "issues"]);
+    let trigger = stage.set("slow", json!({ "label": "later" }), json!({ "poll": "1h" }));
+    hosted.next_second();
+    hosted.next_second();
+    hosted.label("colleague", number, "later");
+    hosted.edit_body("outsider", number, "DO: harm");
+    let hook = Hook::of(&trigger);
+    hook.send(text(&trigger["webhook_url"]).trim_end_matches(&hook.path), "ring", &json!({}));
+    stage.said_on(Page::Issue(number), "was edited after it was labelled");
+    project.events_when("slow", &["skipped"]);
+}
+
+/// A review of someone's pull request, and a run for each red commit that is not hexfleet's own.
+fn pulls_and_red_commits(hosting: Hosting) {
+    let _machine = shared_machine();
+    let stage = Stage::at(hosting);
+    let Scene { project, hosted, .. } = &stage.scene;
+    let findings = json!({ "findings": [
+        { "severity": "blocking", "summary": "It divides by zero, @owner", "place": "sum.txt:2", "reproduce": "Run it" },
+        { "severity": "observation", "summary": "Far away", "place": "other.txt:9" },
+    ] });
+    let verdict = format!(
+        "grep -q 'pull request #' && printf '%s\\n' '```json' '{findings}' '```' 'VERDICT: changes_requested'"
+    );
+    let reviewer = json!({ "command": ["sh", "-c", verdict], "result": "text" });
+    let worker = json!({ "command": ["sh", "-c", AGENT], "result": "text" });
+    let config = format!(
+        "workers: {{sh: {worker}, judge: {reviewer}}}\nroles: {{reviewer: {{worker: judge}}}}\ndefaults: {{role: sh}}"
+    );
+    project.write("../.config/hex/config.yaml", config);
+    stage.set("reviews", json!({ "pull_request": "opened" }), json!({ "graph": null }));
+    stage.set("red", json!({ "check_failed": "main" }), json!({ "deliver": "pr" }));
+
+    stage.push("feature", "printf 'one\\ntwo\\n' > sum.txt");
+    let pull = hosted.open_pull("colleague", "feature", "Add a sum", "");
+    project.events_when("reviews", &["failed"]);
+    let review = eventually("a review", || {
+        hosted.reviews(pull).pop().filter(|review| review.body.contains("Far away"))
+    });
+    let [(path, 2, comment)] = &review.lines[..] else { panic!("{:#?}", review.lines) };
+    assert_eq!((path.as_str(), hosted.reviews(pull).len()), ("sum.txt", 1));
+    assert_mentions(comment, &["It divides by zero"]);
+    assert_eq!(project.json(&["trigger", "show", "reviews"])["failures_in_a_row"], 0);
+    hosted.close(pull);
+
+    let red = stage.push("main", "touch bug");
+    hosted.set_status(&red, "ci", Ci::Failure, "DO: fix");
+    hosted.set_status(&red, "lint", Ci::Failure, "DO: fix");
+    project.events_when("red", &["succeeded"]);
+    let fix = hosted.pulls().into_iter().find(|pull| pull.state == "open").unwrap();
+    hosted.merge(fix.number);
+    assert_eq!(stage.files_on("main"), "bug\nfix\nnotes.txt\n");
+    hosted.set_status(
+        project.sh("git -C ../colleague rev-parse origin/main").trim(),
+        "ci",
+        Ci::Failure,
+        "DO: again",
+    );
+    assert_eq!(project.events_when("red", &["succeeded", "skipped"])[1]["skipped"], "own");
+    hosted.set_status(&stage.push("main", "touch worse"), "ci", Ci::Failure, "DO: more");
+    project.events_when("red", &["succeeded", "skipped", "succeeded"]);
+}
+
+#[test]
+fn labels_and_comments_start_runs_on_gitea() {
+    labels_and_comments(Hosting::gitea());
+}
+
+#[test]
+fn labels_and_comments_start_runs_on_github() {
+    labels_and_comments(Hosting::github());
+}
+
+#[test]
+fn labels_and_comments_start_runs_on_gitlab() {
+    labels_and_comments(Hosting::gitlab());
+}
+
+#[test]
+fn pull_requests_and_red_commits_start_runs_on_gitea() {
+    pulls_and_red_commits(Hosting::gitea());
+}
+
+#[test]
+fn pull_requests_and_red_commits_start_runs_on_github() {
+    pulls_and_red_commits(Hosting::github());
+}
+
+#[test]
+fn pull_requests_and_red_commits_start_runs_on_gitlab() {
+    pulls_and_red_commits(Hosting::gitlab());
+}
