@@ -80,9 +80,10 @@ pub(super) async fn trigger(context: &Context, verb: TriggerVerb) -> Result<()> 
 
 async fn fire(context: &Context, fleet: &Fleet, args: FireArgs) -> Result<()> {
     let FireArgs { name, dry_run, event, issue, pull, text, id } = args;
-    let event = event
-        .map(|path| Result::Ok(event_in(&open(&path, MAX_EVENT_BYTES)?.text()?)))
-        .transpose()?;
+    let event = match event {
+        Some(path) => Some(event_in(&open(&path, MAX_EVENT_BYTES)?.text()?)),
+        None => None,
+    };
     let id = Some(id.unwrap_or_else(|| Uuid::new_v4().to_string()));
     let fire = Fire { id, event, issue, pull, text, dry_run };
     let mut fired = retry_write(|| fleet.client.fire_trigger(&name, &fire)).await?;
