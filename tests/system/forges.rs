@@ -1,5 +1,8 @@
 //! The `Forge` trait, held to one suite on the real Gitea and on the scripted GitHub and GitLab.
 
+mod activity;
+mod findings;
+mod polling;
 mod scripted;
 mod styles;
 
@@ -12,6 +15,15 @@ use hexfleet_kernel::delivery::{Mergeability, PullState};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
+use self::activity::{
+    a_label_is_found_with_who_gave_it_and_when,
+    an_edit_after_a_label_shows_and_other_activity_does_not,
+    comments_are_found_by_when_they_were_written, only_writers_may_write_whatever_else_they_may_do,
+    pull_requests_are_found_with_their_heads_and_forks,
+};
+use self::findings::{
+    a_review_of_an_earlier_commit_loses_no_finding, a_review_puts_findings_on_their_lines_once,
+};
 use crate::rig::{
     Ci, Hosted, Hosting, Process, Says, assert_mentions, eventually, isolated, shared_machine,
 };
@@ -40,6 +52,13 @@ on_each_forge!(
     a_failed_job_has_a_log_and_an_ended_pull_request_does_not_merge,
     a_request_for_changes_outlasts_its_authors_drafts_and_comments,
     no_part_of_the_token_in_a_log_or_a_status_reaches_an_agent,
+    a_label_is_found_with_who_gave_it_and_when,
+    an_edit_after_a_label_shows_and_other_activity_does_not,
+    comments_are_found_by_when_they_were_written,
+    only_writers_may_write_whatever_else_they_may_do,
+    pull_requests_are_found_with_their_heads_and_forks,
+    a_review_puts_findings_on_their_lines_once,
+    a_review_of_an_earlier_commit_loses_no_finding,
 );
 
 /// A repository on a forge, with a clone of it, and hexfleet's client as `bot`.

@@ -15,7 +15,7 @@ use crate::rig::{
     Ci, Hosted, Hosting, Mock, Says, Site, assert_mentions, block_on, shared_machine,
 };
 
-fn on_both(test: impl Fn(&Scene)) {
+pub(super) fn on_both(test: impl Fn(&Scene)) {
     let _machine = shared_machine();
     test(&Scene::on(Hosting::github(), "app"));
     test(&Scene::on(Hosting::gitlab(), "nested/group/app"));

@@ -1,3 +1,5 @@
+mod people;
+
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -7,6 +9,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::super::{Process, closed_port, eventually, get, isolated, programs, text};
+use super::people::People;
 use super::{Ci, HostedPull, Mock, OnLine, Says, Server, send};
 
 const PASSWORD: &str = "dummy-password";
@@ -55,6 +58,8 @@ fn config(dir: &Path, host: &str, oauth2: &str) -> String {
          TYPE = channel
          [indexer]
          ISSUE_INDEXER_TYPE = db
+         [webhook]
+         ALLOWED_HOST_LIST = loopback
          [cron.update_checker]
          ENABLED = false
          [log]
@@ -132,7 +137,7 @@ impl Gitea {
                 "must_change_password": false,
             });
             gitea.call("owner", Method::POST, "admin/users", account);
-            gitea.add_token(user, user, &["write:repository", "write:issue"]);
+            gitea.add_token(user, user, &["write:repository", "write:issue", "read:user"]);
         }
         gitea.call("owner", Method::POST, "orgs", json!({ "username": "team" }));
         gitea
@@ -319,17 +324,14 @@ impl Server for Gitea {
     }
 
     fn open_issue(&self, path: &str, user: &str, title: &str, body: &str, labels: &[&str]) -> u64 {
-        let issue = json!({ "title": title, "body": body });
-        let number = self.call(user, Method::POST, &format!("repos/{path}/issues"), issue);
-        let number = number["number"].as_u64().unwrap();
-        // A reader may not set labels, and nobody may set one that has not been made.
-        let route = format!("repos/{path}/labels");
-        let known = self.items(&route);
-        for name in labels.iter().filter(|name| known.iter().all(|label| label["name"] != **name)) {
-            self.call("owner", Method::POST, &route, json!({ "name": name, "color": "#ededed" }));
+        let ids: Vec<_> = labels.iter().map(|name| self.label_id(path, name)).collect();
+        let issue = json!({ "title": title, "body": body, "labels": ids });
+        let issue = self.call(user, Method::POST, &format!("repos/{path}/issues"), issue);
+        let number = issue["number"].as_u64().unwrap();
+        // Gitea drops a reader's labels.
+        for label in labels.iter().filter(|_| user == "outsider") {
+            self.set_label(path, "owner", number, label, true);
         }
-        let route = format!("repos/{path}/issues/{number}/labels");
-        self.call("owner", Method::POST, &route, json!({ "labels": labels }));
         number
     }
 

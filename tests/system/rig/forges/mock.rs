@@ -1,3 +1,5 @@
+mod people;
+
 use std::path::Path;
 
 use hexfleet_forge::Login;
@@ -9,7 +11,7 @@ use tempfile::TempDir;
 use super::super::{Process, in_repository, isolated, programs};
 use super::{Ci, Hosted, HostedPull, OnLine, Says, Server, send};
 
-/// `tests/rigs/mock-forge`.
+/// `tests/rigs/mock-forge`, with `mock_activity` from this folder laid over it.
 pub(crate) struct Mock {
     _process: Process,
     host: String,
@@ -34,7 +36,9 @@ impl Mock {
     pub(super) fn start(kind: &str) -> Self {
         let dir = tempfile::tempdir().unwrap();
         let mut python = isolated(programs().join("test-python"), dir.path());
-        python.arg(in_repository("tests/rigs/mock-forge")).args([kind, "."]);
+        let packages = ["tests/rigs", "tests/system/rig/forges"].map(in_repository);
+        python.env("PYTHONPATH", std::env::join_paths(packages).unwrap());
+        python.args(["-m", "mock_activity", kind, "."]);
         let mut process = Process::start(&mut python);
         Self { host: process.wait_for("http://"), _process: process, dir }
     }
@@ -51,6 +55,11 @@ impl Mock {
     /// Of 5,000 requests, `remaining` are left for the next `seconds`. Zero seconds lift the limit.
     pub(crate) fn limit(&self, remaining: u32, seconds: u32) {
         self.ask("limit", json!({ "remaining": remaining, "seconds": seconds }))
+    }
+
+    /// All that has happened so far is now `seconds` longer ago.
+    pub(crate) fn age(&self, seconds: u32) {
+        self.ask("age", json!({ "seconds": seconds }))
     }
 
     /// `settings` has fields of `Settings` in `tests/rigs/mock_forge/model.py`.

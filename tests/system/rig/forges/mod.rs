@@ -5,6 +5,7 @@
 
 mod gitea;
 mod mock;
+mod people;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use serde_json::Value;
 
 pub(crate) use self::gitea::Gitea;
 pub(crate) use self::mock::Mock;
+use self::people::People;
 use super::{block_on, http, isolated};
 
 /// The server ends once this and its repositories are dropped.
@@ -73,7 +75,7 @@ pub(crate) struct HostedPull {
 }
 
 /// What [`Hosting`] and [`Hosted`] pass on, with `path` as `OWNER/NAME`. They say what each does.
-trait Server: Send + Sync {
+trait Server: People + Send + Sync {
     fn host(&self) -> &str;
     fn home(&self) -> &Path;
     fn token(&self, user: &str) -> String;
@@ -159,10 +161,7 @@ impl Hosting {
         self.server.create(&path);
         let hosted =
             Hosted { hosting: self.clone(), first_path: path.clone(), path: Mutex::new(path) };
-        let mut git = isolated("git", self.server.home());
-        git.current_dir(from).args(["push", "--quiet", &hosted.url_as("owner"), "main"]);
-        let pushed = git.output().unwrap();
-        assert!(pushed.status.success(), "{}", String::from_utf8_lossy(&pushed.stderr));
+        hosted.push(from, &hosted.url_as("owner"), "main");
         self.server.await_main(&hosted.first_path);
         hosted
     }
@@ -244,6 +243,7 @@ impl Hosted {
         self.server().comment(&self.now(), user, pull, body);
     }
 
+    /// `user` gives the labels as the issue is opened. For `outsider`, who may not, `owner` then does.
     pub(crate) fn open_issue(&self, user: &str, title: &str, body: &str, labels: &[&str]) -> u64 {
         self.server().open_issue(&self.now(), user, title, body, labels)
     }
@@ -289,6 +289,13 @@ impl Hosted {
     pub(crate) fn rename(&self, to: &str) {
         self.server().relocate(&self.now(), to);
         *self.path.lock() = to.to_owned();
+    }
+
+    fn push(&self, from: &Path, url: &str, refspec: &str) {
+        let mut git = isolated("git", self.server().home());
+        let pushed =
+            git.current_dir(from).args(["push", "--quiet", url, refspec]).output().unwrap();
+        assert!(pushed.status.success(), "{}", String::from_utf8_lossy(&pushed.stderr));
     }
 
     fn server(&self) -> &dyn Server {
