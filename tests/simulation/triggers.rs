@@ -149,7 +149,19 @@ fn a_thousand_events_give_exactly_the_runs_that_they_should() {
             "seed {seed}: {receipts:?}"
         );
         let taken = Vec::from_iter(receipts.iter().filter(|(_, told)| told[0]).map(|(n, _)| *n));
-        assert_eq!((runs.len(), &runs), (cap, &taken), "seed {seed}");
+        let failed = world.shared().triggers.with(&name(), |trigger| {
+            Vec::from_iter(
+                trigger
+                    .past
+                    .iter()
+                    .filter(|past| {
+                        past.event.result.run_id.is_none()
+                            && past.event.result.state == EventState::Failed
+                    })
+                    .map(|past| past.event.clone()),
+            )
+        });
+        assert_eq!((runs.len(), &runs), (cap, &taken), "seed {seed}: {failed:?}");
         assert_eq!(world.breach, None, "seed {seed}");
         met.extend(world.met);
         met.extend(

@@ -15,7 +15,7 @@ use uuid::Uuid;
 use super::Context;
 use crate::args::{FireArgs, TriggerVerb};
 use crate::console;
-use crate::error::{Error, Result, refuse};
+use crate::error::{Result, refuse};
 use crate::render::triggers as render;
 
 fn open(path: &Path, limit: usize) -> Result<UserFile> {
@@ -41,7 +41,7 @@ pub(super) async fn trigger(context: &Context, verb: TriggerVerb) -> Result<()> 
         TriggerVerb::Set { name, file, new_secret } => {
             let spec = triggers::read(&open(&file, MAX_SOURCE_BYTES)?.source()?)?;
             let view = triggers::set(&fleet, &name, spec, new_secret).await;
-            (view.map_err(|error| Error::from(error).doing("set", name.as_str()))?, render::stored)
+            (view.map_err(|error| error.doing("set", name.as_str()))?, render::stored)
         }
         TriggerVerb::Show { name, secret } => {
             (retry_read(|| client.trigger(&name, TriggerQuery { secret })).await?, render::whole)
@@ -92,7 +92,7 @@ async fn fire(context: &Context, fleet: &Fleet, args: FireArgs) -> Result<()> {
         fired.warnings.iter().for_each(console::warning);
     } else {
         let launch = triggers::launch_of(fleet, fired.event.id).await;
-        let launch = launch.map_err(|error| Error::from(error).doing("fire", name.as_str()))?;
+        let launch = launch.map_err(|error| error.doing("fire", name.as_str()))?;
         (result.run_id, result.batch_id) = (launch.run_id, launch.batch_id);
         if result.run_id.is_none() && result.batch_id.is_none() {
             result.state = EventState::NothingToDo;

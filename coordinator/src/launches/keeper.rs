@@ -105,8 +105,9 @@ impl Carrier<'_> {
         let resolve = async {
             let work = Arc::new(launch::resolve(self, seed, launch, &notices).await?);
             self.check_takeable(plans_of(&work)).await?;
-            let is_trial = self.shared.launches.get(self.id).is_none_or(|tracked| tracked.is_trial);
-            let work = if is_trial { Arc::new(Work::Nothing) } else { work };
+            let is_dry_run =
+                self.shared.launches.get(self.id).is_none_or(|tracked| tracked.is_dry_run);
+            let work = if is_dry_run { Arc::new(Work::Nothing) } else { work };
             let resolved = LaunchEvent::Resolved { work, warnings: notices.warnings() };
             self.journal(|tracked| {
                 matches!(tracked.stage, Stage::Resolving(_)).then(|| resolved.clone())

@@ -31,7 +31,7 @@ enum LaunchEvent {
         warnings: Vec<String>,
     },
     /// It is resolved like any other, and then starts nothing.
-    TrialRequested {
+    DryRunRequested {
         owner: Person,
         launch: Arc<Launch>,
     },
@@ -71,7 +71,7 @@ pub(crate) struct Tracked {
     pub(crate) actor: Actor,
     /// What the ids of its runs follow from. Unlike its own id, nobody can know it beforehand.
     seed: LaunchId,
-    is_trial: bool,
+    is_dry_run: bool,
     seq: u64,
     position: u64,
 }
@@ -118,7 +118,7 @@ impl Launches {
             stage,
             actor,
             seed,
-            is_trial: false,
+            is_dry_run: false,
             seq,
             position,
         };
@@ -128,9 +128,9 @@ impl Launches {
                 let view = LaunchView { warnings, ..LaunchView::new(id, owner) };
                 open.insert(id, first(view, Stage::Resolving(launch)));
             }
-            (LaunchEvent::TrialRequested { owner, launch }, _) => {
+            (LaunchEvent::DryRunRequested { owner, launch }, _) => {
                 let tracked = first(LaunchView::new(id, owner), Stage::Resolving(launch));
-                open.insert(id, Tracked { is_trial: true, ..tracked });
+                open.insert(id, Tracked { is_dry_run: true, ..tracked });
             }
             (LaunchEvent::Preparing { state, runs }, Some(tracked)) => {
                 tracked.view.state = state;
@@ -197,12 +197,12 @@ impl Launches {
         bound: Duration,
     ) -> Result<LaunchView, RunError> {
         let cause = Cause::from(Actor::User(owner.to_string()));
-        let event = LaunchEvent::TrialRequested { owner, launch: Arc::new(launch) };
+        let event = LaunchEvent::DryRunRequested { owner, launch: Arc::new(launch) };
         self.store.append_next(&Subject::Launch(id), None, cause.clone(), [event]).await?;
         if tokio::time::timeout(bound, self.until_ended(id)).await.is_err() {
             self.cancel(id, cause).await?;
         }
-        Ok(self.get(id).ok_or_else(|| unavailable("its trial was lost"))?.view)
+        Ok(self.get(id).ok_or_else(|| unavailable("its dry run was lost"))?.view)
     }
 
     /// Ends the launch, unless it has chosen its work already. Either way, it returns once it has ended.

@@ -10,8 +10,9 @@ use hexfleet_protocol::api::triggers::{EventResult, EventState, Overlap, SkipRea
 use super::state::{Definition, Firing, Trigger, TriggerEvent};
 
 const MAX_FAILURES: u32 = 3;
-/// Each holds its event in memory.
 const MAX_WAITING: usize = 100;
+/// Of all unfinished events. They are held in memory, and a snapshot must hold them too.
+const MAX_OPEN_BYTES: usize = 16 << 20;
 
 /// An event, before the trigger has decided on it.
 #[derive(Clone)]
@@ -45,7 +46,9 @@ impl Arrival {
 impl Trigger {
     fn own_in(&self, state: EventState) -> impl Iterator<Item = &Firing> {
         let open = self.open.iter();
-        open.filter(move |firing| firing.state() == state && self.is_own(&firing.definition))
+        open.filter(move |firing| {
+            firing.state() == state && self.is_same_trigger(&firing.definition)
+        })
     }
 
     pub(super) fn is_busy(&self) -> bool {
@@ -74,15 +77,22 @@ impl Trigger {
                 rules.overlap != Overlap::Allow || (item.is_some() && firing.item == item)
             });
         let must_wait = is_behind || self.is_blocked(item);
+        let (started, cap) = (self.started_on(&now.day()), rules.max_per_day as usize);
+        // Anyone can open pull requests, and must not use up the team's own runs.
+        let outside = self.own_in(EventState::Waiting).filter(|firing| firing.is_from_outside());
+        let has_outsiders_share = arrival.occasion.is_from_outside()
+            && started.outside as usize + outside.count() >= cap.div_ceil(2);
         let reason = if self.why_paused.is_some() && !arrival.is_by_hand {
             SkipReason::Paused
         } else if is_relabelled {
             SkipReason::SameIssue
         } else if must_wait && (rules.overlap == Overlap::Skip || !self.is_active()) {
             SkipReason::Overlap
-        } else if self.started_on(&now.day()) as usize + waiting >= rules.max_per_day as usize {
+        } else if started.all as usize + waiting >= cap || has_outsiders_share {
             SkipReason::Cap
-        } else if must_wait && waiting >= MAX_WAITING {
+        } else if (must_wait && waiting >= MAX_WAITING)
+            || self.open.iter().map(|firing| firing.bytes).sum::<usize>() > MAX_OPEN_BYTES
+        {
             SkipReason::QueueFull
         } else {
             return EventResult::of(if must_wait {
@@ -134,7 +144,7 @@ impl Trigger {
     /// The waiting event whose turn has come.
     pub(super) fn next_to_start(&self, now: Timestamp) -> Option<LaunchId> {
         let next = self.own_in(EventState::Waiting).find(|firing| !self.is_blocked(firing.item))?;
-        (self.is_active() && self.started_on(&now.day()) < self.definition.rules.max_per_day)
+        (self.is_active() && self.started_on(&now.day()).all < self.definition.rules.max_per_day)
             .then(|| next.id())
     }
 
@@ -197,7 +207,7 @@ impl Trigger {
 mod tests {
     use hexfleet_kernel::Person;
     use hexfleet_kernel::plan::Source;
-    use hexfleet_ops::triggers::{Request, Topic};
+    use hexfleet_ops::triggers::{PullHead, Request, Topic};
     use serde_json::json;
     use uuid::Uuid;
 
@@ -352,6 +362,24 @@ mod tests {
         assert_eq!(
             (bench.start_next(), bench.trigger().failures_in_a_row),
             (Some(bench.id("6")), 0)
+        );
+    }
+
+    #[test]
+    fn pull_requests_from_outside_leave_half_of_the_cap() {
+        let mut bench = Bench::new("on: {pull_request: opened}, overlap: allow, max_per_day: 4");
+        let mut open = |number: u64| {
+            let head = PullHead {
+                base: String::new(),
+                reference: String::new(),
+                is_from_outside: number < 3,
+            };
+            let topic = Topic { number, ..Topic::default() };
+            bench.offer(&number.to_string(), Occasion::Pull { topic, head, request: None }).0
+        };
+        assert_eq!(
+            [0, 1, 2, 3, 4, 5].map(&mut open),
+            [Started, Started, Skipped, Started, Started, Skipped]
         );
     }
 

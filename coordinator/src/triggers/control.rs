@@ -5,18 +5,18 @@ use std::time::Duration;
 
 use hexfleet_forge::Page;
 use hexfleet_kernel::{Person, TriggerName};
-use hexfleet_ops::triggers::{Occasion, Request, When};
+use hexfleet_ops::triggers::{Occasion, Request, Rules, When};
 use hexfleet_protocol::api::launches::{LaunchId, LaunchState};
-use hexfleet_protocol::api::triggers::{EventView, Fire, Fired, NewTrigger};
+use hexfleet_protocol::api::triggers::{EventView, Fire, Fired, NewTrigger, event_in};
 use hexfleet_protocol::journal::{Actor, Cause};
 
-use super::forge_events::{Source, on_pull, topic_of};
+use super::forge_events::{Source, topic_of};
 use super::state::Settings;
 use super::{Arrival, Definition, Result, Trigger, TriggerError, TriggerEvent};
 use crate::Shared;
 
 /// For how long `trigger set` waits for a runner to clone its repositories.
-const TRIAL_BOUND: Duration = Duration::from_secs(45);
+const DRY_RUN_BOUND: Duration = Duration::from_secs(45);
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// Whoever asks.
@@ -112,8 +112,8 @@ impl Shared {
         caller: Caller<'_>,
     ) -> Result<()> {
         let stored = self.triggers.decide(definition.name(), caller.cause(), |trigger| {
-            let is_removed_meanwhile =
-                trigger.is_some_and(|trigger| trigger.is_removed && trigger.is_own(definition));
+            let is_removed_meanwhile = trigger
+                .is_some_and(|trigger| trigger.is_removed && trigger.is_same_trigger(definition));
             if is_removed_meanwhile {
                 return refuse("it was removed meanwhile; set it again");
             }
@@ -157,11 +157,11 @@ impl Shared {
                 ));
             }
         }
-        // A service account's trigger is the same one, whichever admin edits it. A person's secret must not outlive their trigger.
-        let kept = earlier.map(|earlier| &earlier.settings).filter(|earlier| {
-            earlier.owner == *caller.name
-                || (spec.run_as.is_some() && earlier.spec.run_as == spec.run_as)
-        });
+        // Whoever knew the secret of a trigger that ran as someone else must not start this one's runs.
+        let runs_as = spec.run_as.as_ref().unwrap_or(caller.name);
+        let kept =
+            earlier.filter(|earlier| earlier.runs_as() == runs_as).map(|earlier| &earlier.settings);
+        Rules::of(&spec).or_else(refuse)?;
         let clock = &self.store.clock;
         let forges = hexfleet_ops::triggers::forges_in(&own).or_else(refuse)?;
         let settings = Settings {
@@ -192,7 +192,7 @@ impl Shared {
                 When::Label(label) => drop(forge.labellings(label, now).await?),
                 When::Comment(_) => drop(forge.posts_since(now).await?),
                 When::CheckFailed(branch) => {
-                    drop(Source { shared: self, definition, forge: &*forge }.tip_of(branch).await?)
+                    drop(Source::new(self, definition, &*forge).tip_of(branch).await?)
                 }
                 _ => drop(forge.proposals_since(now).await?),
             }
@@ -207,8 +207,9 @@ impl Shared {
             return unchecked("no runner is connected");
         }
         let (id, owner) = (LaunchId(self.store.clock.random_id()), definition.runs_as());
-        let launch = definition.order(id).trial(&Occasion::sample(when, &definition.settings.spec));
-        match self.launches.try_out(id, launch, owner.clone(), TRIAL_BOUND).await? {
+        let launch =
+            definition.order(id).dry_run(&Occasion::sample(when, &definition.settings.spec));
+        match self.launches.try_out(id, launch, owner.clone(), DRY_RUN_BOUND).await? {
             view if view.state == LaunchState::Failed => refuse(view.error.unwrap_or_default()),
             view if view.state == LaunchState::Cancelled => {
                 unchecked("no runner has cloned that in time")
@@ -278,8 +279,10 @@ impl Shared {
             is_by_hand: true,
             ..Arrival::new(id, self.made_up(definition, &fire).await?)
         };
-        let earlier =
-            arrival.occasion.item().and_then(|item| self.run_of_pull(definition, item.number()));
+        let earlier = arrival
+            .occasion
+            .item()
+            .and_then(|item| self.run_to_follow_up(definition, item.number()));
         let mut order = definition.order(id);
         order.own = Default::default();
         let (launch, warnings) = order.launch(&arrival.occasion, earlier);
@@ -318,10 +321,12 @@ impl Shared {
         if !fits || has_surplus {
             return wrong();
         } else if !when.is_at_forge() {
-            return Ok(fire.event.clone().map_or_else(sample, |body| Occasion::Webhook { body }));
+            return Ok(fire.event.as_ref().map_or_else(sample, |body| Occasion::Webhook {
+                body: event_in(&body.to_string()),
+            }));
         }
         let forge = self.forge_of(definition).await?;
-        let source = Source { shared: self, definition, forge: &*forge };
+        let source = Source::new(self, definition, &*forge);
         match (when, page) {
             (When::CheckFailed(branch), _) => {
                 match source.red_commit(branch, &source.tip_of(branch).await?).await? {
@@ -341,7 +346,9 @@ impl Shared {
                 };
                 source.asked_on(page, request).await
             }
-            (_, Some(Page::Pull(number))) => Ok(on_pull(&forge.proposal(number).await?, None)),
+            (_, Some(Page::Pull(number))) => {
+                source.on_pull(&forge.proposal(number).await?, None).await
+            }
             (_, Some(page)) => {
                 Ok(Occasion::Issue { topic: topic_of(&forge.topic(page).await?), request: None })
             }

@@ -15,14 +15,13 @@ use hexfleet_protocol::api::Command;
 use hexfleet_protocol::api::launches::LaunchId;
 use hexfleet_protocol::journal::{Actor, Cause};
 use hexfleet_protocol::record::Record;
-use hexfleet_protocol::view::{RunRow, RunView};
+use hexfleet_protocol::view::{Driving, RunRow, RunView};
 use uuid::Uuid;
 
 use super::progress::has_verdict;
 use super::state::Firing;
 use super::{Definition, Result, TriggerError, TriggerEvent, comments};
 use crate::Shared;
-use crate::access::Sight;
 use crate::runs::RunError;
 
 const TURN: Duration = Duration::from_millis(500);
@@ -41,6 +40,17 @@ pub(super) fn cause_of(definition: &Definition, post: &Post) -> Cause {
     Cause { actor, request: Some(Uuid::new_v5(&Uuid::NAMESPACE_URL, place.as_bytes())) }
 }
 
+/// It leaves out what a run waits for, which would take the scheduler's lock at each turn.
+pub(super) fn view_of(shared: &Shared, record: &Record) -> RunView {
+    let view = RunView::new(
+        record,
+        &Driving::Driven { held_up: None },
+        usize::MAX,
+        shared.store.clock.now(),
+    );
+    view.with_family(record.run(), &*shared.runs.index())
+}
+
 /// Returns once there is no more to say of the event `id`.
 pub(super) async fn keep_up(shared: &Shared, name: &TriggerName, id: Uuid) {
     let (id, mut memory, mut failing_since) = (LaunchId(id), Memory::default(), None);
@@ -48,6 +58,8 @@ pub(super) async fn keep_up(shared: &Shared, name: &TriggerName, id: Uuid) {
         let Some(item) = firing.item else { return };
         let conversation = Conversation { shared, firing: &firing, item, memory: &mut memory };
         let (turn, now) = (conversation.take_turn().await, shared.store.clock.now());
+        let error =
+            turn.as_ref().err().map(|error| format!("It could not write on {item}: {error}"));
         let (is_over, pause) = match turn {
             Ok(is_over) => {
                 failing_since = None;
@@ -77,7 +89,9 @@ pub(super) async fn keep_up(shared: &Shared, name: &TriggerName, id: Uuid) {
             }
         };
         let told = |trigger: &super::Trigger| {
-            Vec::from_iter(trigger.firing(id).map(|_| TriggerEvent::Told { id }))
+            Vec::from_iter(
+                trigger.firing(id).map(|_| TriggerEvent::Told { id, error: error.clone() }),
+            )
         };
         if !is_over || shared.triggers.journal(name, told).await.is_err() {
             tokio::time::sleep(pause).await;
@@ -136,7 +150,7 @@ impl Conversation<'_> {
             Some(run) => Some(self.record_of(run).await?),
             None => None,
         };
-        let view = record.as_ref().map(|record| shared.view(record, usize::MAX, &Sight::ALL));
+        let view = record.as_ref().map(|record| view_of(shared, record));
         let reviewed = record.as_ref().zip(view.as_ref()).filter(|(record, view)| {
             firing.has_ended()
                 && matches!(self.item, Item::Pull(_))
@@ -144,30 +158,21 @@ impl Conversation<'_> {
                 && view.delivered.is_none()
         });
         let is_unasked = firing.occasion.as_ref().is_some_and(|occasion| occasion.is_unasked());
-        let mut has_review = false;
-        if let Some((record, view)) =
-            reviewed.filter(|(_, view)| is_unasked || !view.findings.is_empty())
-        {
-            self.post_review(record, view).await?;
-            has_review = true;
-        }
-        if !is_unasked {
-            let board = shared.public_url.as_deref();
-            self.show(comments::status(
-                firing.definition.name(),
-                &event,
-                view.as_ref(),
-                board,
-                has_review,
-            ))
-            .await?;
-        }
+        // A step that fails holds up no other.
+        let review = match reviewed.filter(|(_, view)| is_unasked || !view.findings.is_empty()) {
+            Some((record, view)) => self.post_review(record, view).await.map(|()| true),
+            None => Ok(false),
+        };
+        let (name, board) = (firing.definition.name(), shared.public_url.as_deref());
+        let status =
+            comments::status(name, &event, view.as_ref(), board, matches!(review, Ok(true)));
+        let shown = if is_unasked { Ok(()) } else { self.show(status).await };
         if let Some(view) = &view
             && let Some(question) = self.question_in(view).await?
         {
             self.ask(view, question).await?;
         }
-        Ok(firing.has_ended())
+        review.and(shown).map(|()| firing.has_ended())
     }
 
     /// A run that only waits for its pull request is read again only when its row has changed.
@@ -216,7 +221,7 @@ impl Conversation<'_> {
         let (forge, page) = (self.forge().await?, self.item.page());
         let post = match known {
             Some(post) => Some(post),
-            None => find(&forge.posts(page).await?, &marker).map(|post| post.id),
+            None => self.own_post(&forge.posts(page).await?, &marker, true).await?,
         };
         match post {
             Some(post) => forge.edit_post(page, post, &body).await?,
@@ -261,23 +266,25 @@ impl Conversation<'_> {
     async fn ask(&mut self, view: &RunView, question: Question) -> Result<()> {
         let (now, definition) = (self.shared.store.clock.now(), &self.firing.definition);
         let rings = self.shared.triggers.local(definition.name()).rings.load(SeqCst);
-        let mut asked =
-            match self.memory.asked.take().filter(|asked| asked.marker == question.marker) {
-                Some(asked) => asked,
-                None => {
-                    let body = comments::question(&view.run_id, &question.text, &question.outcomes);
-                    self.comment_once(&question.marker, &body).await?;
-                    let (marker, passed_over) = (question.marker.clone(), BTreeSet::new());
-                    Asked { marker, since: now, looked_at: Timestamp(0), rings, passed_over }
-                }
-            };
+        let known = self.memory.asked.take().filter(|asked| asked.marker == question.marker);
+        let mut asked = known.unwrap_or_else(|| Asked {
+            marker: question.marker.clone(),
+            since: now,
+            looked_at: Timestamp(0),
+            rings,
+            passed_over: BTreeSet::new(),
+        });
         let pause = pause_after(now.since(asked.since)).min(definition.rules.poll);
         if rings > asked.rings || now.since(asked.looked_at) >= pause {
             (asked.rings, asked.looked_at) = (rings, now);
-            let posts = self.forge().await?.posts(self.item.page()).await?;
-            // If the question has been deleted, the next turn asks it again.
-            let Some(own) = find(&posts, &question.marker) else { return Ok(()) };
-            for reply in posts.iter().skip_while(|post| post.id != own.id).skip(1) {
+            let (forge, page) = (self.forge().await?, self.item.page());
+            let posts = forge.posts(page).await?;
+            let own = self.own_post(&posts, &question.marker, false).await?;
+            if own.is_none() {
+                let body = comments::question(&view.run_id, &question.text, &question.outcomes);
+                forge.add_comment(page, &forge::text::marked(&body, &question.marker)).await?;
+            }
+            for reply in posts.iter().skip_while(|post| Some(post.id) != own).skip(1) {
                 if asked.passed_over.insert(reply.id)
                     && self.take_as_answer(reply, &question).await?
                 {
@@ -287,6 +294,23 @@ impl Conversation<'_> {
         }
         self.memory.asked = Some(asked);
         Ok(())
+    }
+
+    /// The id of hexfleet's own post with `marker`. Once a marker is posted anyone can copy it, even into
+    /// an older comment of theirs, after which old comments would pass for answers.
+    async fn own_post(&self, posts: &[Post], marker: &str, edits_it: bool) -> Result<Option<u64>> {
+        let marked = Vec::from_iter(posts.iter().filter(|post| post.body.contains(marker)));
+        match marked[..] {
+            [] => Ok(None),
+            [only] if edits_it || !only.is_edited => Ok(Some(only.id)),
+            _ => {
+                let account = self.forge().await?.own_account().await?;
+                Ok(marked
+                    .iter()
+                    .find(|post| post.author.login == account.login)
+                    .map(|post| post.id))
+            }
+        }
     }
 
     /// Returns whether the question is no longer open.
@@ -304,6 +328,9 @@ impl Conversation<'_> {
         self.memory.shelved = None;
         if self.question_of(question.run).await?.is_none_or(|open| open.marker != question.marker) {
             return Ok(true);
+        }
+        if self.shared.runs.record(question.run).await?.has_served(&cause_of(definition, reply)) {
+            return Ok(false);
         }
         let (outcome, text) = comments::choice_in(&words, &question.outcomes);
         let answer = Command::Respond { text, outcome };
@@ -328,19 +355,14 @@ impl Conversation<'_> {
 
     /// People who are used to a trigger's command begin their answers with it too.
     fn without_command(&self, body: &str) -> String {
-        let repository = self.firing.definition.repository();
-        let mut rests =
-            self.shared.triggers.with_each(|trigger| match &trigger.definition.rules.when {
-                When::Comment(command) if trigger.definition.repository() == repository => {
-                    command_in(body, command)
-                }
-                _ => None,
-            });
+        let own = &self.firing.definition;
+        let mut rests = self.shared.triggers.with_each(|trigger| {
+            let When::Comment(command) = &trigger.definition.rules.when else { return None };
+            // With a command such as `not`, someone else could turn an answer round.
+            let is_alike = trigger.definition.runs_as() == own.runs_as()
+                && trigger.definition.repository() == own.repository();
+            command_in(body, command).filter(|_| is_alike && !trigger.is_removed)
+        });
         rests.pop().unwrap_or_else(|| body.to_owned())
     }
-}
-
-/// The first with `marker` is hexfleet's own, and any later one is a copy.
-fn find<'a>(posts: &'a [Post], marker: &str) -> Option<&'a Post> {
-    posts.iter().find(|post| post.body.contains(marker))
 }

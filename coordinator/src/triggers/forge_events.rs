@@ -1,21 +1,23 @@
 //! Finds a trigger's events at its forge. A poll is the only way in, and a forge's webhook just
 //! brings the next one forward. So an event has one id and one judgement, however it is heard of.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hexfleet_forge::{self as forge, CheckState, Forge, Labelling, Page, Post, Proposal};
+use hexfleet_forge::{self as forge, Author, CheckState, Forge, Labelling, Page, Post, Proposal};
+use hexfleet_kernel::run::{Passage, Rejection};
 use hexfleet_kernel::{GitId, RunId, Timestamp, TriggerName};
 use hexfleet_ops::triggers::{Item, Occasion, PullHead, Request, Topic, When, command_in};
 use hexfleet_protocol::api::Command;
 use hexfleet_protocol::api::launches::LaunchId;
 use hexfleet_protocol::api::triggers::{EventResult, EventState, Overlap, SkipReason};
 use hexfleet_protocol::journal::Actor;
+use parking_lot::Mutex;
 
-use super::conversation::cause_of;
+use super::conversation::{cause_of, view_of};
 use super::{Arrival, Definition, Result, TriggerError, TriggerEvent};
 use crate::Shared;
-use crate::access::Sight;
 use crate::runs::RunError;
 
 /// Each poll looks back at least so far, since a forge's clock and its lists may be behind.
@@ -65,7 +67,7 @@ async fn look(shared: &Shared, name: &TriggerName) -> Result<Option<Timestamp>> 
     let (began, forge) = (shared.store.clock.now(), shared.forge_of(&definition).await?);
     // A forge counts in whole seconds.
     let from = since.0.max(passed.0.saturating_sub(LOOK_BACK.as_millis() as u64)) / 1000 * 1000;
-    let source = Source { shared, definition: &definition, forge: &*forge };
+    let source = Source::new(shared, &definition, &*forge);
     let is_through = source.offer_all_since(Timestamp(from)).await?;
     if is_through && began.since(passed) > LOOK_BACK {
         let pass = shared.triggers.journal(name, |trigger| {
@@ -83,9 +85,11 @@ async fn look(shared: &Shared, name: &TriggerName) -> Result<Option<Timestamp>> 
 
 /// One trigger at its forge.
 pub(super) struct Source<'a> {
-    pub(super) shared: &'a Shared,
-    pub(super) definition: &'a Definition,
-    pub(super) forge: &'a dyn Forge,
+    shared: &'a Shared,
+    definition: &'a Definition,
+    forge: &'a dyn Forge,
+    /// One outsider's flood of comments costs one question about them.
+    writers: Mutex<BTreeMap<Author, bool>>,
 }
 
 /// What a comment is to a run that is, or was, at work on its page.
@@ -96,7 +100,42 @@ enum Addressed {
     Settled(EventResult),
 }
 
-impl Source<'_> {
+impl<'a> Source<'a> {
+    pub(super) fn new(
+        shared: &'a Shared,
+        definition: &'a Definition,
+        forge: &'a dyn Forge,
+    ) -> Self {
+        Self { shared, definition, forge, writers: Mutex::default() }
+    }
+
+    async fn is_writer(&self, author: &Author) -> Result<bool> {
+        if let Some(known) = self.writers.lock().get(author) {
+            return Ok(*known);
+        }
+        let may_write = self.forge.is_writer(author).await?;
+        self.writers.lock().insert(author.clone(), may_write);
+        Ok(may_write)
+    }
+
+    pub(super) async fn on_pull(
+        &self,
+        proposal: &Proposal,
+        request: Option<Request>,
+    ) -> Result<Occasion> {
+        // Whoever may read a repository may open a pull request between two of its branches.
+        let is_from_outside =
+            proposal.is_from_fork || !self.is_writer(&proposal.topic.author).await?;
+        let Proposal { base, branch, head_ref, .. } = proposal.clone();
+        // A tag may have the branch's name.
+        let reference = if is_from_outside { head_ref } else { format!("refs/heads/{branch}") };
+        Ok(Occasion::Pull {
+            topic: topic_of(&proposal.topic),
+            head: PullHead { base, reference, is_from_outside },
+            request,
+        })
+    }
+
     /// Returns false if an event was left for a later poll.
     async fn offer_all_since(&self, since: Timestamp) -> Result<bool> {
         let mut outcomes = Vec::new();
@@ -150,12 +189,20 @@ impl Source<'_> {
         {
             return Ok(true);
         }
-        let Some(arrival) = judgement.await? else { return Ok(false) };
+        let arrival = match judgement.await {
+            Ok(Some(arrival)) => arrival,
+            Ok(None) => return Ok(false),
+            // Its issue has been deleted meanwhile.
+            Err(TriggerError::Forge(forge::Error::Refused { status: 404 | 410, .. })) => {
+                return Ok(true);
+            }
+            Err(error) => return Err(error),
+        };
         self.shared.offer(self.definition, arrival, Actor::Driver.into()).await.map(|_| true)
     }
 
     async fn judge_label(&self, id: LaunchId, labelling: &Labelling) -> Result<Option<Arrival>> {
-        let reason = if self.forge.is_writer(&labelling.by).await? {
+        let reason = if self.is_writer(&labelling.by).await? {
             labelling.is_edited_since.then_some(SkipReason::Edited)
         } else {
             Some(SkipReason::NotAWriter)
@@ -170,7 +217,7 @@ impl Source<'_> {
             && (forge::is_own_text(&proposal.topic.body)
                 || self.shared.run_of_pull(self.definition, proposal.number).is_some());
         Ok(Some(
-            Arrival::new(id, on_pull(proposal, None))
+            Arrival::new(id, self.on_pull(proposal, None).await?)
                 .skipped_for(is_own.then_some(SkipReason::Own)),
         ))
     }
@@ -237,7 +284,7 @@ impl Source<'_> {
     ) -> Result<Option<Arrival>> {
         let request = Request { by: post.author.login.clone(), text };
         // An outsider's comment costs no more than the question of who they are.
-        if !self.forge.is_writer(&post.author).await? {
+        if !self.is_writer(&post.author).await? {
             let topic = Topic { number: Item::of(post.page).number(), ..Topic::default() };
             let occasion = match post.page {
                 Page::Issue(_) => Occasion::Issue { topic, request: Some(request) },
@@ -261,9 +308,9 @@ impl Source<'_> {
             });
         };
         let proposal = self.forge.proposal(number).await?;
-        Ok(match self.shared.run_of_pull(self.definition, number) {
+        Ok(match self.shared.run_to_follow_up(self.definition, number) {
             Some(_) => Occasion::FollowUp { topic: topic_of(&proposal.topic), request },
-            None => on_pull(&proposal, Some(request)),
+            None => self.on_pull(&proposal, Some(request)).await?,
         })
     }
 
@@ -302,25 +349,24 @@ impl Source<'_> {
                 self.shared.pool.settings().people.is_admin(&self.definition.settings.owner);
             if spec.metadata.owner() != *self.definition.runs_as() && !is_admins {
                 return Ok(Addressed::Settled(EventResult::skipped(SkipReason::OthersRun)));
-            } else if triggered == Some(run)
-                && self.shared.view(&record, usize::MAX, &Sight::ALL).question.is_some()
-            {
+            } else if triggered == Some(run) && view_of(self.shared, &record).question.is_some() {
                 return Ok(Addressed::Later);
             } else if request.text.is_empty() {
                 return Ok(steered(Some(
                     "It is at work already. To guide it, write more after the command.",
                 )));
             }
+            let nonce = self.shared.store.clock.random_id().as_fields().0;
+            let nature =
+                format!("what {}, who may write to the repository, asks for on {item}", request.by);
             let steer = Command::Steer {
-                text: format!("{} wrote on {item}:\n{}", request.by, request.text),
+                text: Passage::quote("comment", nonce, &nature, &request.text),
                 now: false,
             };
             return match hexfleet_engine::command(runs, &run, steer, cause).await {
                 Ok(_) => Ok(steered(None)),
                 // It has just ended, and the next poll follows it up.
-                Err(RunError::Rejected(hexfleet_kernel::run::Rejection::Finished(_))) => {
-                    Ok(Addressed::Later)
-                }
+                Err(RunError::Rejected(Rejection::Finished(_))) => Ok(Addressed::Later),
                 Err(error @ RunError::Rejected(_)) => Ok(Addressed::Settled(EventResult {
                     why: Some(error.to_string()),
                     ..EventResult::of(EventState::Failed)
@@ -383,17 +429,6 @@ pub(super) fn topic_of(topic: &forge::Topic) -> Topic {
         title: topic.title.clone(),
         body: topic.body.clone(),
         author: topic.author.login.clone(),
-    }
-}
-
-pub(super) fn on_pull(proposal: &Proposal, request: Option<Request>) -> Occasion {
-    let Proposal { base, branch, head_ref, is_from_fork, .. } = proposal.clone();
-    // A tag may have the branch's name.
-    let reference = if is_from_fork { head_ref } else { format!("refs/heads/{branch}") };
-    Occasion::Pull {
-        topic: topic_of(&proposal.topic),
-        head: PullHead { base, reference, is_from_fork },
-        request,
     }
 }
 

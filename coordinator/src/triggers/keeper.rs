@@ -12,8 +12,9 @@ use tokio::task::JoinSet;
 use uuid::Uuid;
 
 use super::forge_events::{self, Polled};
-use super::{Slot, Trigger, conversation};
+use super::{Slot, Trigger, TriggerError, conversation};
 use crate::Shared;
+use crate::runs::RunError;
 use crate::store::{StoreError, Subscription};
 
 /// Where any replica tells the leader that a repository's forge has called. It is not stored.
@@ -21,6 +22,10 @@ const RINGS: &str = "hexfleet.rings";
 const TURN: Duration = Duration::from_millis(250);
 /// Between two polls of one host that no webhook has asked for. The polls of pull requests share its rate limit.
 const HOST_PAUSE: Duration = Duration::from_millis(500);
+/// Between two polls of one trigger, however many webhooks come.
+const RING_PAUSE: Duration = Duration::from_secs(1);
+/// After a step that failed for another reason than an outage.
+const FAULT_PAUSE: Duration = Duration::from_secs(30);
 /// A host that hangs holds up no other.
 const AT_ONCE_FOR_A_HOST: usize = 4;
 
@@ -74,7 +79,6 @@ impl Keeper {
             tokio::select! {
                 biased;
                 () = tokio::time::sleep(TURN) => {}
-                () = self.shared.triggers.urgent.notified() => {}
                 Some(ring) = self.rings.next() => {
                     let mut rung = BTreeSet::from([ring.payload]);
                     while let Some(Some(ring)) = self.rings.next().now_or_never() {
@@ -140,7 +144,8 @@ impl Lead {
         }
         let watch = self.watches.get(name);
         let polled_at = watch.and_then(|watch| watch.polled_at);
-        let is_rung = rings > watch.map_or(0, |watch| watch.rings);
+        let is_rung = rings > watch.map_or(0, |watch| watch.rings)
+            && polled_at.is_none_or(|at| now.since(at) >= RING_PAUSE);
         let is_resting = watch.is_some_and(|watch| watch.last.rests_until > Some(now));
         if is_resting || !(is_rung || polled_at.is_none_or(|at| now.since(at) >= rules.poll)) {
             return None;
@@ -170,7 +175,9 @@ impl Lead {
                 continue;
             }
             *busy_at.entry(host.clone()).or_default() += 1;
-            self.hosts_polled_at.insert(host.clone(), now);
+            if is_routine {
+                self.hosts_polled_at.insert(host.clone(), now);
+            }
             let watch = self.watches.entry(name).or_default();
             (watch.host, watch.polled_at, watch.rings) = (host, Some(now), rings);
             self.start(shared, job);
@@ -186,19 +193,20 @@ impl Lead {
         let mut polled = self.watches.get(name).map(|watch| watch.last).unwrap_or_default();
         self.jobs.spawn(async move {
             match &job {
-                Job::Advance(name) => {
-                    if let Err(error) = shared.advance(name).await {
-                        tracing::debug!("the trigger {name}: {error}");
+                Job::Advance(name) => match shared.advance(name).await {
+                    Ok(()) => {}
+                    Err(TriggerError::Run(error)) if error.is_transient() => {
+                        tracing::debug!("the trigger {name}: {error}")
                     }
-                }
-                Job::Poll(name) => {
-                    let local = shared.triggers.local(name);
-                    let rings = local.rings.load(SeqCst);
-                    polled = forge_events::poll(&shared, name, polled).await;
-                    if local.rings.load(SeqCst) > rings {
-                        shared.triggers.urgent.notify_one();
+                    Err(TriggerError::Run(RunError::Lookup(error))) => {
+                        tracing::debug!("the trigger {name}: {error}")
                     }
-                }
+                    Err(error) => {
+                        tracing::error!("the trigger {name} is held up: {error}");
+                        tokio::time::sleep(FAULT_PAUSE).await;
+                    }
+                },
+                Job::Poll(name) => polled = forge_events::poll(&shared, name, polled).await,
                 Job::Converse(name, id) => conversation::keep_up(&shared, name, *id).await,
             }
             (job, polled)

@@ -26,7 +26,7 @@ use hexfleet_protocol::api::launches::LaunchId;
 use hexfleet_protocol::blobs::BlobError;
 use hexfleet_protocol::journal::{Actor, Cause, Entry};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::Semaphore;
 
 pub(crate) use self::admission::Arrival;
 pub(crate) use self::control::Caller;
@@ -124,13 +124,11 @@ pub(crate) struct Triggers {
     store: Store,
     audit: Arc<Audit>,
     slots: Mutex<BTreeMap<TriggerName, Slot>>,
-    /// Wakes the keeper before its next turn.
-    urgent: Notify,
 }
 
 impl Triggers {
     pub(crate) fn new(store: Store, audit: Arc<Audit>) -> Self {
-        Self { store, audit, slots: Mutex::default(), urgent: Notify::new() }
+        Self { store, audit, slots: Mutex::default() }
     }
 
     pub(crate) async fn take_entry(
@@ -247,10 +245,12 @@ impl Triggers {
 }
 
 impl Slot {
-    /// The entry that has paused a trigger stays, since its owner may not have been told yet.
+    /// The entry that has paused a trigger stays for longer, since its owner may not have been told yet.
     fn wants_snapshot(&self) -> bool {
-        self.last.is_some_and(|(seq, _)| seq >= self.snapshot_seq + SNAPSHOT_AFTER)
-            && self.state.as_ref().is_some_and(|trigger| trigger.why_paused.is_none())
+        let Some((trigger, (seq, _))) = self.state.as_ref().zip(self.last) else { return false };
+        let entries =
+            if trigger.why_paused.is_some() { 10 * SNAPSHOT_AFTER } else { SNAPSHOT_AFTER };
+        seq >= self.snapshot_seq + entries
     }
 }
 

@@ -146,7 +146,7 @@ impl Shared {
                 .await;
         }
         let earlier = match &**occasion {
-            Occasion::FollowUp { topic, .. } => self.run_of_pull(definition, topic.number),
+            Occasion::FollowUp { topic, .. } => self.run_to_follow_up(definition, topic.number),
             _ => None,
         };
         let (launch, warnings) = definition.order(id).launch(occasion, earlier);
@@ -176,6 +176,13 @@ impl Shared {
         runs.filter_map(|(run, _)| made_at(run)).max().map(|(_, run)| run)
     }
 
+    /// The same, if the trigger runs as that run's owner. A follow-up has the earlier run's workers and
+    /// checks, and another person's must not get the trigger's secrets.
+    pub(super) fn run_to_follow_up(&self, definition: &Definition, number: u64) -> Option<RunId> {
+        self.run_of_pull(definition, number)
+            .filter(|run| self.runs.index().belongs_to(*run, definition.runs_as()))
+    }
+
     /// Absent while its launch, its run or its batch goes on.
     async fn ending_of(&self, firing: &Firing) -> Result<Option<(EventResult, Health)>> {
         let Some(launch) = self.launches.get(firing.id()) else { return Ok(None) };
@@ -190,9 +197,9 @@ impl Shared {
             (LaunchState::Cancelled, ..) => Some((EventState::Cancelled, None, Health::Unknown)),
             (LaunchState::Failed, ..) => Some((EventState::Failed, error, Health::Bad)),
         };
-        // A fork's author, or a comment that asks for nothing, must not be able to pause the trigger.
+        // An outsider, or a comment that asks for nothing, must not be able to pause the trigger.
         let is_others_fault = match firing.occasion.as_deref() {
-            Some(Occasion::Pull { head, .. }) => head.is_from_fork,
+            Some(Occasion::Pull { head, .. }) => head.is_from_outside,
             Some(Occasion::FollowUp { .. }) => run_id.is_none(),
             _ => false,
         };

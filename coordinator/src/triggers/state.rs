@@ -22,7 +22,7 @@ const LISTED: usize = 50;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Settings {
     pub(crate) name: TriggerName,
-    /// It is never shown, so nobody can foresee the ids of the trigger's launches. An edit by the same owner keeps it.
+    /// It is never shown, so nobody can foresee the ids of the trigger's launches. An edit keeps it, unless the trigger then runs as someone else.
     pub(crate) seed: Uuid,
     /// Its webhook's secret follows from this.
     pub(crate) secret_seed: Uuid,
@@ -46,7 +46,7 @@ impl TryFrom<Settings> for Definition {
     type Error = Mistake;
 
     fn try_from(settings: Settings) -> Result<Self, Mistake> {
-        Ok(Self { rules: Rules::of(&settings.spec)?, settings })
+        Ok(Self { rules: Rules::of_stored(&settings.spec)?, settings })
     }
 }
 
@@ -134,6 +134,8 @@ pub(crate) enum TriggerEvent {
     /// Its last comment has been posted, or given up on.
     Told {
         id: LaunchId,
+        /// Why it was given up on.
+        error: Option<String>,
     },
     /// Its times, or its forge's events, have been dealt with up to here.
     Passed {
@@ -158,6 +160,8 @@ pub(crate) struct Firing {
     pub(crate) occasion: Option<Arc<Occasion>>,
     pub(crate) item: Option<Item>,
     pub(crate) started_at: Option<Timestamp>,
+    /// The size of its occasion.
+    pub(crate) bytes: usize,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -182,11 +186,30 @@ pub(crate) struct Trigger {
     pub(crate) open: Vec<Firing>,
     pub(crate) past: VecDeque<Past>,
     pub(crate) skipped: BTreeMap<SkipReason, u64>,
-    started: (Day, u32),
+    started: Starts,
     seen: VecDeque<LaunchId>,
 }
 
+/// How many runs a trigger has started on one day.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Starts {
+    day: Day,
+    pub(crate) all: u32,
+    /// Those of `all` on pull requests from outside.
+    pub(crate) outside: u32,
+}
+
+impl Starts {
+    fn none(day: Day) -> Self {
+        Self { day, all: 0, outside: 0 }
+    }
+}
+
 impl Firing {
+    pub(crate) fn is_from_outside(&self) -> bool {
+        self.occasion.as_ref().is_some_and(|occasion| occasion.is_from_outside())
+    }
+
     pub(crate) fn id(&self) -> LaunchId {
         self.event.id
     }
@@ -213,7 +236,7 @@ impl Trigger {
             open: Vec::new(),
             past: VecDeque::new(),
             skipped: BTreeMap::new(),
-            started: (at.day(), 0),
+            started: Starts::none(at.day()),
             seen: VecDeque::new(),
         }
     }
@@ -222,7 +245,7 @@ impl Trigger {
         match (event, state.as_mut()) {
             (TriggerEvent::Snapshot { trigger }, _) => *state = Some(*trigger),
             (TriggerEvent::Set { definition, .. }, earlier)
-                if earlier.as_ref().is_none_or(|earlier| !earlier.is_own(&definition)) =>
+                if earlier.as_ref().is_none_or(|earlier| !earlier.is_same_trigger(&definition)) =>
             {
                 let open = state.take().map(|earlier| earlier.open).unwrap_or_default();
                 *state = Some(Self { open, ..Self::new(definition, at) });
@@ -262,8 +285,10 @@ impl Trigger {
                 self.take_in(event, occasion.item(), Some(occasion));
             }
             TriggerEvent::Started { id } => {
-                self.started =
-                    (at.day().max(self.started.0.clone()), self.started_on(&at.day()) + 1);
+                self.started = self.started_on(&at.day());
+                self.started.all += 1;
+                self.started.outside +=
+                    u32::from(self.firing(id).is_some_and(Firing::is_from_outside));
                 if let Some(firing) = self.open.iter_mut().find(|firing| firing.id() == id) {
                     (firing.event.result.state, firing.started_at) =
                         (EventState::Started, Some(at));
@@ -281,7 +306,17 @@ impl Trigger {
                 );
                 self.end(id, result);
             }
-            TriggerEvent::Told { id } => self.close(id),
+            TriggerEvent::Told { id, error } => {
+                if let Some((firing, error)) =
+                    self.open.iter_mut().find(|firing| firing.id() == id).zip(error)
+                {
+                    let why = &mut firing.event.result.why;
+                    *why = Some(hexfleet_kernel::text::paragraphs(
+                        [error].into_iter().chain(why.take()),
+                    ));
+                }
+                self.close(id);
+            }
             TriggerEvent::Passed { until } => self.passed = self.passed.max(until),
             TriggerEvent::Troubled { why } => self.trouble = why,
             TriggerEvent::Snapshot { trigger } => *self = *trigger,
@@ -294,7 +329,8 @@ impl Trigger {
         }
         self.seen.push_back(event.id);
         let definition = Arc::clone(&self.definition);
-        self.open.push(Firing { event, definition, occasion, item, started_at: None });
+        let bytes = hexfleet_protocol::to_json(&occasion).len();
+        self.open.push(Firing { event, definition, occasion, item, started_at: None, bytes });
     }
 
     fn end(&mut self, id: LaunchId, result: EventResult) {
@@ -311,7 +347,7 @@ impl Trigger {
     fn close(&mut self, id: LaunchId) {
         let Some(place) = self.open.iter().position(|firing| firing.id() == id) else { return };
         let Firing { event, definition, item, .. } = self.open.remove(place);
-        if !self.is_own(&definition) {
+        if !self.is_same_trigger(&definition) {
             return;
         }
         let is_alike =
@@ -324,7 +360,7 @@ impl Trigger {
         self.past.push_back(Past { event, repository: definition.repository(), item });
     }
 
-    pub(crate) fn is_own(&self, definition: &Definition) -> bool {
+    pub(crate) fn is_same_trigger(&self, definition: &Definition) -> bool {
         self.definition.settings.seed == definition.settings.seed
     }
 
@@ -342,9 +378,9 @@ impl Trigger {
         open.chain(self.past.iter().map(|past| &past.event)).find(|event| event.id == id)
     }
 
-    pub(crate) fn started_on(&self, day: &Day) -> u32 {
+    pub(crate) fn started_on(&self, day: &Day) -> Starts {
         // Replicas' clocks may disagree about midnight, which must not start the count again twice.
-        if self.started.0 >= *day { self.started.1 } else { 0 }
+        if self.started.day >= *day { self.started.clone() } else { Starts::none(day.clone()) }
     }
 
     pub(crate) fn is_active(&self) -> bool {

@@ -31,7 +31,10 @@ impl Shared {
     }
 
     pub(crate) fn triggers_in_sight(&self, sight: &Sight) -> Vec<TriggerView> {
-        let mut views = self.triggers.with_each(|trigger| self.view_of(trigger, sight));
+        // The follower needs the triggers too, and gets its turn between any two.
+        let names = self.triggers.with_each(|trigger| Some(trigger.definition.name().clone()));
+        let view = |name| self.triggers.with(name, |trigger| self.view_of(trigger, sight))?;
+        let mut views = Vec::from_iter(names.iter().filter_map(view));
         let has_work = |event: &EventView| {
             !matches!(
                 event.result.state,
@@ -53,7 +56,7 @@ impl Shared {
         let (settings, rules) = (&definition.settings, &definition.rules);
         // An edit may have moved the trigger from a repository that the caller may not read.
         let open = trigger.open.iter().filter(|firing| {
-            trigger.is_own(&firing.definition) && firing.definition.is_visible(sight)
+            trigger.is_same_trigger(&firing.definition) && firing.definition.is_visible(sight)
         });
         let past = trigger
             .past
@@ -86,7 +89,7 @@ impl Shared {
             next,
             webhook_url: has_hook.then(|| format!("{base}/v1/hooks/{}", settings.name)),
             webhook_secret: None,
-            runs_today: trigger.started_on(&now.day()),
+            runs_today: trigger.started_on(&now.day()).all,
             max_per_day: rules.max_per_day,
             failures_in_a_row: trigger.failures_in_a_row,
             events,

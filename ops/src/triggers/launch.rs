@@ -83,9 +83,10 @@ impl<'a> Order<'a> {
                 Launch::Run(RunLaunch { from, start, own: self.own })
             }
             None => {
-                // A task's title is its prompt's first line.
+                // A task's first line is its commit's title, where an event's text must not stand.
+                let heading = prompt.title.map(|_| format!("Work for the trigger {}", self.name));
                 let told =
-                    hexfleet_kernel::text::paragraphs(prompt.title.into_iter().chain(prompt.text));
+                    hexfleet_kernel::text::paragraphs(heading.into_iter().chain(prompt.text));
                 let task = |(row, url): (u32, &String)| TaskRow {
                     row,
                     prompt: told.clone(),
@@ -114,7 +115,7 @@ impl<'a> Order<'a> {
     }
 
     /// A launch that fails wherever the trigger's own would, and runs no check.
-    pub fn trial(self, occasion: &Occasion) -> Launch {
+    pub fn dry_run(self, occasion: &Occasion) -> Launch {
         let mut launch = self.launch(occasion, None).0;
         match &mut launch {
             Launch::Drive(DriveLaunch { drive, .. }) => {
@@ -146,16 +147,16 @@ fn start_of(
     };
     let reference = match occasion {
         Occasion::RedCommit { branch, .. } => Some(branch.clone()),
-        Occasion::Pull { head: PullHead { base, reference, is_from_fork }, .. } => {
+        Occasion::Pull { head: PullHead { base, reference, is_from_outside }, .. } => {
             let delivers = options.deliver.and_then(Deliver::mode).is_some();
-            if delivers && !is_from_fork {
+            if delivers && !is_from_outside {
                 // Its work goes to the pull request's own branch, and never past that to the target.
                 options.target = None;
             } else {
-                warnings.extend(
-                    delivers
-                        .then(|| "nothing is delivered for a pull request from a fork".to_owned()),
-                );
+                warnings
+                    .extend(delivers.then(|| {
+                        "nothing is delivered for a pull request from outside".to_owned()
+                    }));
                 (options.deliver, options.follow) = (None, false);
                 options.target = Some(base.clone()).filter(|base| base != reference);
             }
@@ -196,9 +197,12 @@ mod tests {
     #[test]
     fn work_on_a_pull_request_goes_to_its_own_branch_and_from_a_fork_nowhere() {
         let spec = "{on: {comment: /go}, repo: /r, graph: g, deliver: merge, target: release, follow: true}";
-        let on = |reference: &str, is_from_fork| {
-            let head =
-                PullHead { base: "main".to_owned(), reference: reference.to_owned(), is_from_fork };
+        let on = |reference: &str, is_from_outside| {
+            let head = PullHead {
+                base: "main".to_owned(),
+                reference: reference.to_owned(),
+                is_from_outside,
+            };
             let run = launched(
                 spec,
                 &Occasion::Pull { topic: topic(), head, request: Some(Request::default()) },

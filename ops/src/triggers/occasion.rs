@@ -65,9 +65,10 @@ pub struct Request {
 pub struct PullHead {
     /// The branch that it merges into.
     pub base: String,
-    /// Its own branch, or for a fork the forge's ref of its head.
+    /// Its own branch, or else the forge's ref of its head if it is from outside.
     pub reference: String,
-    pub is_from_fork: bool,
+    /// It is from a fork, or its author may not write to the repository.
+    pub is_from_outside: bool,
 }
 
 /// The issue or the pull request on which a run's comments go.
@@ -98,7 +99,7 @@ impl Occasion {
             }
             When::PullOpened => {
                 let own = spec.reference.clone().unwrap_or_else(|| "HEAD".to_owned());
-                let head = PullHead { base: own.clone(), reference: own, is_from_fork: false };
+                let head = PullHead { base: own.clone(), reference: own, is_from_outside: false };
                 Self::Pull { topic, head, request: None }
             }
             When::CheckFailed(branch) => Self::RedCommit {
@@ -125,6 +126,10 @@ impl Occasion {
             Self::FollowUp { request, .. } => Some(request),
             Self::Time { .. } | Self::Webhook { .. } | Self::RedCommit { .. } => None,
         }
+    }
+
+    pub fn is_from_outside(&self) -> bool {
+        matches!(self, Self::Pull { head, .. } if head.is_from_outside)
     }
 
     /// Nobody has asked for its run, which therefore keeps quiet until it has something to say.

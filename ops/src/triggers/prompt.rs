@@ -93,7 +93,7 @@ impl Quoter {
     /// A number or one short word can instruct nobody, and reads better without a fence.
     fn field(&self, value: &Value) -> String {
         let written = value.as_str().map_or_else(|| format!("{value:#}"), str::to_owned);
-        let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-:/".contains(c);
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-:".contains(c);
         if written.len() <= MAX_WORD_BYTES && written.chars().all(is_plain) {
             written
         } else {

@@ -65,13 +65,20 @@ impl Rules {
             Mistake::at(&[], flags.iter().fold(why.to_string(), as_key))
         })?;
 
-        let max_per_day = spec.max_per_day.map_or(RUNS_A_DAY, NonZeroU32::get);
-        if max_per_day > MOST_RUNS_A_DAY {
+        let rules = Self::of_stored(spec)?;
+        if rules.max_per_day > MOST_RUNS_A_DAY {
             let why = format!("`max_per_day` is at most {MOST_RUNS_A_DAY}");
             return Err(Mistake::at(&["max_per_day"], why));
         }
+        Ok(rules)
+    }
+
+    /// It reads only what the rules are made of, so a check that a later release adds ends no trigger.
+    pub fn of_stored(spec: &TriggerSpec) -> Result<Self, Mistake> {
+        let when = When::of(&spec.on)?;
         // Another time will come, but no other event stands for one that is dropped.
         let usual = if matches!(when, When::Time(_)) { Overlap::Skip } else { Overlap::Wait };
+        let max_per_day = spec.max_per_day.map_or(RUNS_A_DAY, NonZeroU32::get);
         let poll = poll_of(spec, &when)?;
         Ok(Self { when, overlap: spec.overlap.unwrap_or(usual), max_per_day, poll })
     }

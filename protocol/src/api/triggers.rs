@@ -17,10 +17,23 @@ use super::priority;
 /// Of a webhook's body.
 pub const MAX_EVENT_BYTES: usize = 1 << 20;
 
-/// A webhook's body as an event. One that is no JSON is the field `text`.
+/// serde_json reads 128 levels, and the journal adds some of its own.
+const MAX_EVENT_DEPTH: usize = 64;
+
+/// A webhook's body as an event. One that is no JSON, or nests too deeply, is the field `text`.
 pub fn event_in(body: &str) -> Value {
     let body = body.trim_start_matches('\u{feff}');
-    serde_json::from_str(body).unwrap_or_else(|_| serde_json::json!({ "text": body }))
+    let event = serde_json::from_str(body).ok().filter(|event| depth_of(event) <= MAX_EVENT_DEPTH);
+    event.unwrap_or_else(|| serde_json::json!({ "text": body }))
+}
+
+fn depth_of(value: &Value) -> usize {
+    let deepest = match value {
+        Value::Array(items) => items.iter().map(depth_of).max(),
+        Value::Object(fields) => fields.values().map(depth_of).max(),
+        _ => None,
+    };
+    1 + deepest.unwrap_or(0)
 }
 
 /// A hexfleet trigger: when work starts, and which.
@@ -269,7 +282,7 @@ impl fmt::Display for SkipReason {
             Self::Paused => "the trigger was paused",
             Self::Overlap => "the trigger's last run was unfinished",
             Self::Cap => "the trigger had reached its cap on runs for the day",
-            Self::QueueFull => "too many of the trigger's events were waiting already",
+            Self::QueueFull => "too many of the trigger's events were unfinished",
             Self::NotAWriter => "it came from someone who may not write to the repository",
             Self::Edited => "the issue was edited after it was labelled",
             Self::Own => "it was hexfleet's own doing",
@@ -337,4 +350,16 @@ pub struct HookReceipt {
     /// Absent for a forge's webhook, which only brings the next poll forward.
     pub event: Option<EventView>,
     pub repeated: bool,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_body_that_the_journal_could_not_give_back_is_text() {
+        let nested = |levels| "[".repeat(levels) + &"]".repeat(levels);
+        assert!(event_in(&nested(MAX_EVENT_DEPTH)).is_array());
+        assert_eq!(event_in(&nested(127))["text"], nested(127));
+    }
 }

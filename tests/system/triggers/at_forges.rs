@@ -96,9 +96,12 @@ fn a_labelled_issue_is_asked_about_answered_repaired_and_merged_on_gitea() {
 
     let number = hosted.open_issue("outsider", "Paint it, fixes #99", "ASK which.", &[]);
     let issue = Page::Issue(number);
+    let early = hosted.comment_on("outsider", issue, "Hello");
+    hosted.comment_on("owner", issue, "This is no answer, OUTSIDER.");
     hosted.next_second();
     hosted.label("colleague", number, "agent");
-    stage.said_on(issue, "```text\nWhich colour, @owner?");
+    let question = stage.said_on(issue, "```text\nWhich colour, @owner?").remove(1);
+    hosted.edit_comment("outsider", issue, early, &question);
     hosted.comment_on("outsider", issue, "OUTSIDER says BLUE");
     hosted.comment_on("colleague", issue, "> Which colour, OUTSIDER?\n\nBLUE");
 
