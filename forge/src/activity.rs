@@ -41,7 +41,7 @@ pub struct Post {
     pub at: Timestamp,
     pub author: Author,
     pub body: String,
-    /// At GitLab, also true once its thread has been replied to or resolved.
+    /// At GitLab, it may also be true once its thread has been replied to or resolved.
     pub is_edited: bool,
 }
 

@@ -1,5 +1,7 @@
 //! What our own login may do, and whether someone else may write.
 
+use std::collections::BTreeMap;
+
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -66,11 +68,19 @@ fn lacks_scope() -> Permission {
 #[derive(Clone, Deserialize)]
 struct Holder {
     permission: String,
+    /// A team's level for each part.
+    units_map: Option<BTreeMap<String, String>>,
 }
 
 impl Holder {
     fn may_write(&self) -> bool {
-        matches!(self.permission.as_str(), "write" | "admin" | "owner")
+        let level = match &self.units_map {
+            Some(parts) if !matches!(self.permission.as_str(), "admin" | "owner") => {
+                parts.get("repo.code").map_or("none", String::as_str)
+            }
+            _ => &self.permission,
+        };
+        matches!(level, "write" | "admin" | "owner")
     }
 }
 
@@ -103,4 +113,23 @@ pub(super) async fn may_write(client: &Client, author: &Author) -> Result<bool> 
         let said = format!("it does not tell whether {}'s team may write", author.login);
         client.api.refused(Method::GET, &route, 403, said)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_team_may_write_by_its_level_for_the_code() {
+        for (permission, parts, may_write) in [
+            ("none", json!({ "repo.code": "write", "repo.issues": "read" }), true),
+            ("none", json!({ "repo.code": "read", "repo.issues": "write" }), false),
+            ("write", json!({ "repo.issues": "write" }), false),
+            ("owner", json!({}), true),
+            ("write", Value::Null, true),
+        ] {
+            let team = json!({ "permission": permission, "units_map": parts });
+            assert_eq!(Holder::deserialize(&team).unwrap().may_write(), may_write, "{team}");
+        }
+    }
 }

@@ -186,7 +186,7 @@ pub(super) fn only_writers_may_write_whatever_else_they_may_do(scene: &Scene) {
     assert_eq!(triager, reader);
     for asker in ["bot", "owner", "outsider"] {
         let answer = scene.runtime.block_on(scene.client_of(asker).may_write(&triager));
-        // Gitea does not tell what a team may do, and GitHub tells a reader nothing.
+        // Gitea does not tell who is in which team, and GitHub tells a reader nothing.
         let is_withheld = matches!((hosting.kind(), asker), ("gitea", _) | ("github", "outsider"));
         match answer {
             Ok(may_write) => assert!(!may_write, "{asker}"),

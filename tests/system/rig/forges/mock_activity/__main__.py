@@ -1,4 +1,4 @@
-"""Runs tests/rigs/mock-forge, with the same arguments, and with this package's routes and actions."""
+"""Runs tests/rigs/mock-forge, with the same arguments, and this package's routes and actions."""
 
 import sys
 from pathlib import Path

@@ -57,10 +57,11 @@ def notes(home: Repository, on: Issue) -> list[Json]:
         ]
 
     def whole(note: Json) -> Json:
+        id: int = note["id"]
         return note | {
             "author": user(note["author"]["username"]),
-            "created_at": stamp(past.TIMES[note["id"]]),
-            "updated_at": stamp(past.TIMES[past.EDITS.get(note["id"], note["id"])]),
+            "created_at": stamp(past.TIMES[id]),
+            "updated_at": stamp(past.TIMES[past.EDITS.get(id, id)]),
             "noteable_type": "MergeRequest" if isinstance(on, Pull) else "Issue",
             "noteable_iid": on.number,
         }

@@ -66,7 +66,9 @@ class People(Control):
         home = self._at(path)
         number = self.forge.next_number(home, is_pull=True)
         head = home.branches[branch]
-        pull = Pull(number, user, title, body, branch=branch, base="main", head=head, is_draft=False)
+        pull = Pull(
+            number, user, title, body, branch=branch, base="main", head=head, is_draft=False
+        )
         home.pulls[number] = pull
         if branch.startswith(f"forks/{user}/"):
             past.FORKS[pull.id] = branch.removeprefix(f"forks/{user}/")
