@@ -73,12 +73,14 @@ services:
     environment:
       <<: *environment
       HEXFLEET_LISTEN: 0.0.0.0:7420
+      HEXFLEET_TEAM_CONFIG: /etc/hexfleet/team
     env_file: [{ path: coordinator.env, required: false }]
     ports: ["${HEXFLEET_BIND:-127.0.0.1}:${HEXFLEET_PORT:-7420}:7420"]
     tmpfs: [/var/lib/hexfleet]
     volumes:
       - *entrypoint
       - coordinator-credentials:/credentials:ro
+      - ${HEXFLEET_TEAM_FOLDER:-./team}:/etc/hexfleet/team:ro
     healthcheck:
       <<: *health
       test: [CMD, bash, /entrypoint, coordinator-health]

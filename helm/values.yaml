@@ -69,6 +69,14 @@ coordinator:
   affinity: {}
   priorityClassName: ""
 
+# The team's config, as texts: --set-file teamConfig.config=config.yaml. docs/reference/team-config.md has the rules.
+teamConfig:
+  config: ""
+  # By name: { nightly: TEXT }
+  graphs: {}
+  # By path in HOME: { .claude/CLAUDE.md: TEXT }
+  harness: {}
+
 # What every pool starts from. Maps are merged, and lists are replaced.
 runnerDefaults:
   replicas: 2

@@ -33,6 +33,9 @@ fn invocation(turn: &Turn<'_>) -> Result<Invocation, String> {
     if turn.confined {
         call.set("OPENCODE_DISABLE_AUTOUPDATE", "1");
     }
+    if turn.work.ignores_project_settings {
+        call.set("OPENCODE_DISABLE_PROJECT_CONFIG", "1");
+    }
     if !turn.gateway.is_empty() {
         // opencode wants the version in each provider's base URL.
         let mut config = json!({});

@@ -78,6 +78,7 @@ pub(crate) async fn sweep(shared: &Shared, Sweep { all }: Sweep) -> Result<u64, 
         let is_due = match state.last_use {
             Some(Use::Run(run)) => removed.contains(&run),
             Some(Use::Batch(batch)) => shared.batches.was_removed(batch),
+            Some(Use::Team) => false,
             Some(Use::Doomed) => true,
             None => all,
         };

@@ -165,3 +165,14 @@ capabilities: { drop: [ALL] }
     items: [{ key: {{ .Values.privateCa.key | quote }}, path: ca.crt }]
 {{- end }}
 {{- end -}}
+
+{{- /* The text of each of the team's files, by its path, as JSON. A ConfigMap's key cannot hold a path, so it is the path's hash. */ -}}
+{{- define "hexfleet.teamFiles" -}}
+{{- $files := dict -}}
+{{- with .Values.teamConfig -}}
+{{- with .config }}{{ $_ := set $files "config.yaml" . }}{{ end -}}
+{{- range $name, $text := .graphs }}{{ $_ := set $files (printf "graphs/%s.yaml" $name) $text }}{{ end -}}
+{{- range $path, $text := .harness }}{{ $_ := set $files (printf "harness/%s" $path) $text }}{{ end -}}
+{{- end -}}
+{{- toJson $files -}}
+{{- end -}}

@@ -2,6 +2,12 @@
 {{- $coordinator := .Values.coordinator }}
 {{- $selector := include "hexfleet.selector" (list . "coordinator") }}
 {{- $secret := include "hexfleet.secret" . }}
+{{- $team := include "hexfleet.teamFiles" . | fromJson }}
+{{- $annotations := deepCopy ($coordinator.podAnnotations | default dict) }}
+{{- if $team }}
+{{- /* A coordinator reads the files only at its start, so a change must replace the pods. */ -}}
+{{- $_ := set $annotations "checksum/team-config" (toJson $team | sha256sum) }}
+{{- end }}
 apiVersion: v1
 kind: Service
 metadata:
@@ -33,7 +39,7 @@ spec:
     metadata:
       labels:
         {{- merge (fromYaml $selector) $coordinator.podLabels | toYaml | nindent 8 }}
-      {{- with $coordinator.podAnnotations }}
+      {{- with $annotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -65,6 +71,9 @@ spec:
             {{- end }}
             {{- with $coordinator.publicUrl }}
             - { name: HEXFLEET_PUBLIC_URL, value: {{ quote . }} }
+            {{- end }}
+            {{- if $team }}
+            - { name: HEXFLEET_TEAM_CONFIG, value: /etc/hexfleet/team }
             {{- end }}
             {{- with $coordinator.oidc }}
             {{- range $name, $value := dict "ISSUER" .issuer "CLIENT_ID" .clientId "ADMINS" (join ";" .admins) "MEMBERS" (join ";" .members) "VIEWERS" (join ";" .viewers) }}
@@ -105,5 +114,17 @@ spec:
             {{- include "hexfleet.confined" . | nindent 12 }}
           volumeMounts:
             {{- include "hexfleet.mounts" . | nindent 12 }}
+            {{- if $team }}
+            - { name: team-config, mountPath: /etc/hexfleet/team, readOnly: true }
+            {{- end }}
       volumes:
         {{- include "hexfleet.volumes" . | nindent 8 }}
+        {{- if $team }}
+        - name: team-config
+          configMap:
+            name: {{ (include "hexfleet.metadata" (list . "-team-config" "coordinator") | fromYaml).name }}
+            items:
+              {{- range $path, $_ := $team }}
+              - { key: {{ sha256sum $path | quote }}, path: {{ quote $path }} }
+              {{- end }}
+        {{- end }}

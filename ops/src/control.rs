@@ -121,7 +121,7 @@ pub async fn resume(
         let record = backend.record(&view.run_id).await?;
         match backend.in_project_of(record.run()).await? {
             Some(own) => {
-                roles = Some(current_roles(&own.project()?.config()?, record.run().plan())?)
+                roles = Some(current_roles(&own.settings().await?.config()?, record.run().plan())?)
             }
             None => backend.notices().warn(
                 "this folder is not in the run's project, so the run keeps the roles that it has",

@@ -17,7 +17,7 @@ use crate::{Backend, Notices, ProjectFiles, Result};
 
 #[derive(Debug, thiserror::Error)]
 pub enum DeliveryError {
-    #[error("--target needs --deliver")]
+    #[error("--target needs --deliver, or --repo with a --ref to compare with it")]
     TargetAlone,
     #[error("its work could not be delivered, so none was begun: {0}")]
     NoAccess(String),
@@ -48,9 +48,6 @@ pub(crate) enum Base<'a> {
 }
 
 pub(crate) fn mode(options: &StartOptions) -> Result<Option<DeliveryMode>> {
-    if options.deliver.is_none() && options.target.is_some() {
-        Err(DeliveryError::TargetAlone)?;
-    }
     let mode = options.deliver.and_then(Deliver::mode);
     if options.follow && !matches!(mode, Some(DeliveryMode::Pr | DeliveryMode::Merge)) {
         Err(PlanError::NothingToFollow)?;
@@ -81,8 +78,11 @@ pub(crate) async fn for_checkout(
     options: &StartOptions,
     base: Base<'_>,
 ) -> Result<Option<Delivery>> {
+    if options.deliver.is_none() && options.target.is_some() {
+        Err(DeliveryError::TargetAlone)?;
+    }
     let Some(mode) = mode(options)? else { return Ok(None) };
-    let project = backend.project()?;
+    let project = &backend.settings().await?;
     let checkout = project.checkout().await?;
     let (remote, known_as) = destination(&checkout, options.target.as_deref(), backend.notices())
         .await?

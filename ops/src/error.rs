@@ -24,6 +24,10 @@ pub enum Error {
     #[error(transparent)]
     Delivery(#[from] crate::delivery::DeliveryError),
     #[error(transparent)]
+    Contribution(#[from] crate::launch::ContributionError),
+    #[error(transparent)]
+    Team(#[from] crate::team::TeamError),
+    #[error(transparent)]
     Baseline(#[from] crate::baseline::RedBaseline),
     #[error(transparent)]
     Tasks(#[from] crate::batch::Problems),

@@ -19,6 +19,7 @@ pub mod resolve;
 pub mod retry;
 pub mod revise;
 pub mod start;
+pub mod team;
 
 pub use backend::{Backend, Fleet, Started};
 pub use error::{Error, Result, refuse};

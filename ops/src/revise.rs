@@ -62,6 +62,8 @@ pub async fn revise(
         let in_project = match backend.fleet() {
             // Only the fleet can start a run in another's name.
             Ok(fleet) if fleet.acts_for_owner_of(&view).await? => None,
+            // This checkout may be on that very pull request, whose harness must not be taken.
+            Ok(_) if earlier.plan().is_outside() => None,
             _ => backend.in_project_of(earlier).await?,
         };
         // A coordinator's own board has no project, and its tokens are not its visitors'.
@@ -240,7 +242,7 @@ impl<'a> FollowUp<'a> {
         mut executor: ExecutorOptions,
     ) -> Result<Started> {
         let alias = &self.earlier.spec().alias;
-        let project = backend.project()?;
+        let project = &backend.settings().await?;
         let work = self.work()?;
         let with_harness = |mut new: NewRun| {
             let config = project.config()?;

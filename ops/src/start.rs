@@ -13,7 +13,7 @@ pub async fn from_checkout(
 ) -> Result<Started> {
     let base = placement.worktree.as_ref().map_or(Base::Files, |copy| Base::Commit(&copy.base));
     let delivery = delivery::for_checkout(backend, &request.options, base).await?;
-    backend.create(resolve::run(backend.project()?, request, delivery)?, placement).await
+    backend.create(resolve::run(&backend.settings().await?, request, delivery)?, placement).await
 }
 
 /// Has the fleet clone a repository, and waits for that.

@@ -101,6 +101,9 @@ pub struct Offer {
     /// Those for which it has a gateway. The variables of their keys are among `secrets`.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub providers: BTreeSet<String>,
+    /// It keeps secrets from a commit that comes from outside, and compares a clone with its target.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub knows_outside: bool,
 }
 
 /// A request for work, and the heartbeat that renews the leases of the attempts held.

@@ -81,6 +81,11 @@ impl Secrets {
         self.values.remove(name);
     }
 
+    /// The attempt gets none of them, and all are still masked.
+    pub(crate) fn withhold_all(&mut self) {
+        self.values.clear();
+    }
+
     /// The attempt gets `token` as the secret `name`. It is not masked, since it ends with the attempt.
     pub(crate) fn stand_in(&mut self, name: &str, token: &str) {
         self.values.insert(name.to_owned(), token.to_owned());

@@ -8,6 +8,7 @@ use hexfleet_kernel::delivery::Remote;
 use hexfleet_kernel::sandbox::CommitSource;
 use hexfleet_protocol::limits::Limits;
 
+use crate::contribution::{is_outside, leave_out_new_submodules};
 use crate::git::{Git, text_fields};
 use crate::reach::{cleared_names, within};
 use crate::{Checkout, Error, Result};
@@ -19,6 +20,8 @@ pub struct CloneRules<'a> {
     pub limits: &'a Limits,
     /// That of the run's owner.
     pub clearance: &'a Clearance,
+    /// The branch that a commit from outside is meant for, or `HEAD`. It says which submodules that may have.
+    pub target: &'a str,
 }
 
 impl Checkout {
@@ -61,7 +64,8 @@ impl Checkout {
         let rewrite = |git: Git, (from, to): &(String, String)| {
             git.config(&format!("url.{to}.insteadOf"), from)
         };
-        names.extend(clone_submodules(&rewrites.iter().fold(git, rewrite), &root, rules).await?);
+        let git = rewrites.iter().fold(git, rewrite);
+        names.extend(clone_submodules(&git, &root, rules).await?);
         Ok((checkout, names))
     }
 
@@ -71,9 +75,7 @@ impl Checkout {
         if default.optional_id().await? == Some(self.commit("HEAD").await?) {
             return Ok(CommitSource::DefaultBranch);
         }
-        let unknown = ["rev-list", "--max-count=1", "HEAD", "--not", "--remotes", "--tags", "--"];
-        let is_known = self.git.call(&unknown).text().await?.is_empty();
-        Ok(if is_known { CommitSource::Team } else { CommitSource::Outside })
+        Ok(if is_outside(&self.git).await? { CommitSource::Outside } else { CommitSource::Team })
     }
 
     pub(crate) async fn branches_of_origin(&self) -> Result<Vec<String>> {
@@ -131,6 +133,9 @@ async fn clone_submodules(
         return Ok(names);
     }
     git.call(&["submodule", "--quiet", "init"]).run().await?;
+    if is_outside(&git).await? {
+        leave_out_new_submodules(&git, rules.target).await?;
+    }
     let list = git.call(&["config", "--local", "-z", "--get-regexp", r"^submodule\..*\.url$"]);
     for field in text_fields(&list.output().await?.stdout) {
         let url = field.split_once('\n').map_or("", |(_, url)| url);
@@ -141,6 +146,7 @@ async fn clone_submodules(
     }
     git.call(&["submodule", "--quiet", "update", "--checkout"]).run().await?;
     for path in git.submodule_paths().await? {
+        let rules = CloneRules { target: "HEAD", ..rules };
         names.extend(Box::pin(clone_submodules(&git, &root.join(path), rules)).await?);
     }
     Ok(names)

@@ -8,6 +8,7 @@ mod beginning;
 mod checkout;
 mod clone;
 mod commands;
+mod contribution;
 mod dot_git;
 mod edits;
 mod fetch;

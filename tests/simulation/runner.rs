@@ -58,6 +58,7 @@ pub(super) fn boot(world: &mut World, n: usize) {
         park(world, n, id, outcome);
     }
     let offer = Offer {
+        knows_outside: true,
         forges: Default::default(),
         providers: Default::default(),
         protocol: PROTOCOL,

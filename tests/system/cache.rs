@@ -185,8 +185,7 @@ fn an_entry_is_shared_only_if_a_runner_fetched_the_default_branch() {
     let [ann, ben] = ["ann", "ben"].map(|name| fleet.person(name, "member"));
     cached(&ann, SETUP, "");
     ann.with_origin().sh(
-        "git checkout -qb topic; echo topic > lock; git commit -qam topic; git push -q origin topic
-         echo fork > lock; git commit -qam fork; git push -q origin HEAD:refs/pull/1/head; git checkout -q main",
+        "git checkout -qb topic; echo topic > lock; git commit -qam topic; git push -q origin topic; git checkout -q main",
     );
     let url = ann.home().join("team/app.git").display().to_string();
     let at = |who: &Project, reference: &str| {
@@ -201,10 +200,6 @@ fn an_entry_is_shared_only_if_a_runner_fetched_the_default_branch() {
     assert_eq!(at(&ben, "topic"), "miss: topic");
     assert_eq!(at(&ann, "main"), "miss: v1");
     assert_eq!(at(&ben, "main"), "hit: v1");
-    let viewer_of_fork = fleet.person("cat", "member");
-    for _ in 0..2 {
-        assert_eq!(at(&viewer_of_fork, "refs/pull/1/head"), "updated: v1 fork");
-    }
     let mut owners = Vec::from_iter(
         each(&entries(&ann, "only", 4), "owner").as_array().unwrap().iter().map(Value::to_string),
     );

@@ -69,6 +69,9 @@ fn invocation(turn: &Turn<'_>) -> Result<Invocation, String> {
     .set("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS", "1")
     .set("CLAUDE_CODE_FORWARD_SUBAGENT_TEXT", "1");
 
+    if turn.work.ignores_project_settings {
+        call.args(["--setting-sources=user", "--strict-mcp-config"]);
+    }
     if turn.confined {
         let search = if turn.lacks_web_search() { ",WebSearch" } else { "" };
         call.option("--disallowedTools", Some(&format!("{UNFIT_TOOLS}{search}")))

@@ -95,6 +95,13 @@ fn invocation(turn: &Turn<'_>) -> Result<Invocation, String> {
         );
         call.args(["--enable", "hooks"]).option("--config", Some(&hooks));
     }
+    if turn.work.ignores_project_settings {
+        // codex reads a project's `.codex/` only if it trusts the folder, which it does unless told otherwise.
+        let folder = Value::from(turn.folder.to_string_lossy().trim_end_matches('/'));
+        let distrust = format!(r#"projects={{{folder}={{trust_level="untrusted"}}}}"#);
+        call.option("--config", Some(&distrust))
+            .option("--config", Some("project_doc_max_bytes=0"));
+    }
     if turn.confined {
         // A shell snapshot would hold the key.
         call.args(["--disable", "plugins", "--disable", "shell_snapshot"])

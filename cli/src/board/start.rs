@@ -1,12 +1,14 @@
 //! `/start`: a run from a form. On a fleet a runner clones its repository, and here it works on the project.
 
+use std::collections::BTreeSet;
+
 use axum::http::StatusCode;
 use axum::response::Redirect;
 use hexfleet_client::Client;
 use hexfleet_kernel::spend::Override;
 use hexfleet_ops::backend::{Placement, WorktreeRequest};
 use hexfleet_ops::project::{self, ProjectFiles, SettingsError};
-use hexfleet_ops::start;
+use hexfleet_ops::{start, team};
 use hexfleet_protocol::api::launches::{
     Bounds, Deliver, LaunchFailure, LaunchId, Repository, StartOptions, StartRequest,
 };
@@ -30,6 +32,10 @@ pub(super) async fn show(visitor: Visitor) -> Answer {
     }
     let project = visitor.backend().project().ok();
     let graphs = project.map_or_else(project::built_in_graphs, ProjectFiles::graphs);
+    let mut graphs = BTreeSet::from_iter(graphs.into_keys());
+    if let Some(fleet) = visitor.fleet() {
+        graphs.extend(team::layer_of(fleet).await?.files.graphs.into_keys());
+    }
     let body = html! {
         form.card.alone.wide method="post" action=(link("/start")) {
             h1 { "Start a run" }
@@ -38,7 +44,7 @@ pub(super) async fn show(visitor: Visitor) -> Answer {
                     label { "Repository" input name="repository" required autofocus placeholder="https://git.example.com/team/app.git"; }
                     label { "Branch, tag or commit" input name="reference" placeholder="its default branch"; }
                 }
-                p.hint { "A runner clones it, and its config and graphs come from there." }
+                p.hint { "A runner clones it, and its config and graphs come from there, on top of the team's." }
             } @else if let Some(project) = project {
                 label { "Start from" input name="reference" value="HEAD"; }
                 p.hint { "It works in a worktree of " code { (project.root.display()) } " at that commit. Leave this empty to work in the checkout itself." }
@@ -49,7 +55,7 @@ pub(super) async fn show(visitor: Visitor) -> Answer {
                 label { "Bounds" input name="budget" placeholder="usd=5 elapsed=1h"; }
             }
             p.hint { "codex gives no prices, so bound it by " code { "tokens" } ", and not by " code { "usd" } "." }
-            datalist #graphs { @for name in graphs.keys() { option value=(name) {} } }
+            datalist #graphs { @for name in &graphs { option value=(name) {} } }
             label {
                 "Once it is accepted"
                 select name="deliver" {

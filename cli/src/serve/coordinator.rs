@@ -9,6 +9,8 @@ use std::time::Duration;
 use hexfleet_client::nats::NatsAddress;
 use hexfleet_coordinator::{Coordinator, CoordinatorOptions, MIN_LEASE, PublicUrl, Tls, Webhook};
 use hexfleet_forge::Holder;
+use hexfleet_ops::Notices;
+use hexfleet_ops::team::{TeamError, TeamFolder};
 
 use super::forges::ForgeArgs;
 use super::sign_on::SignOnArgs;
@@ -63,6 +65,9 @@ pub(super) struct Policy {
     /// Where browsers reach the board. It may have a path, as in https://example.com/hexfleet
     #[arg(long, env = "HEXFLEET_PUBLIC_URL", value_name = "URL")]
     public_url: Option<PublicUrl>,
+    /// Load the team's config.yaml, graphs/ and harness/ from this folder, if it has changed since it was last loaded
+    #[arg(long, env = "HEXFLEET_TEAM_CONFIG", value_name = "FOLDER")]
+    team_config: Option<PathBuf>,
     #[command(flatten)]
     board: BoardOptions,
     #[command(flatten)]
@@ -70,6 +75,19 @@ pub(super) struct Policy {
 }
 
 impl Policy {
+    /// Absent if there is nothing to load. Compose mounts the folder whether or not anybody has filled it.
+    pub(super) fn team_folder(&self) -> Result<Option<TeamFolder>> {
+        let Some(folder) = &self.team_config else { return Ok(None) };
+        let notices = Notices::default();
+        let checked = TeamFolder::checked(folder, &notices);
+        notices.warnings().iter().for_each(crate::console::warning);
+        match checked {
+            Ok(folder) => Ok(Some(folder)),
+            Err(hexfleet_ops::Error::Team(TeamError::Empty(_))) => Ok(None),
+            Err(mistake) => refuse(format!("in --team-config, {mistake}")),
+        }
+    }
+
     pub(super) fn add_board(&self, coordinator: Coordinator) -> Result<(Coordinator, Arc<Board>)> {
         self.public_url.iter().for_each(board::set_public_url);
         let board = Board::new(Door::Shared(coordinator.client()?), self.board.clone());
@@ -137,10 +155,16 @@ pub(crate) async fn coordinator(args: CoordinatorArgs, ca: Option<&Path>) -> Res
             ca,
         )?
     };
+    let team = args.policy.team_folder()?;
     let shutdown = become_server()?;
-    let start = args
-        .patience
-        .wait(async || Ok(Coordinator::start(options.clone()).await.map_err(Error::other)?));
+    let start = async {
+        let start = async || Ok(Coordinator::start(options.clone()).await.map_err(Error::other)?);
+        let coordinator = args.patience.wait(start).await?;
+        if let Some(folder) = &team {
+            coordinator.load_team_config(folder).await?;
+        }
+        Ok::<_, Error>(coordinator)
+    };
     let Some(started) = shutdown.run_until_cancelled(start).await else {
         return Ok(());
     };

@@ -105,7 +105,11 @@ async fn serve(
     shutdown: &CancellationToken,
     json: bool,
 ) -> Result<()> {
+    let team = args.policy.team_folder()?;
     let (coordinator, token) = start_coordinator(args, dir, nats).await?;
+    if let Some(folder) = &team {
+        coordinator.load_team_config(folder).await?;
+    }
     let server = coordinator.url()?;
     let api = Client::new(server.parse()?)?;
     let (coordinator, board) = args.policy.add_board(coordinator)?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use hexfleet_client::{Client, retry_read};
 use hexfleet_ops::backend::Outage;
 use hexfleet_ops::project::{UserFile, graph_argument};
-use hexfleet_ops::{Fleet, batch};
+use hexfleet_ops::{Backend, Fleet, batch};
 use hexfleet_protocol::api::batches::{
     BatchCommand, BatchRequest, BatchState, BatchView, Rollout, TaskView,
 };
@@ -151,7 +151,11 @@ async fn start(context: &Context, path: &Path, args: &BatchArgs) -> Result<Exit>
         options: args.start.options(),
         ..BatchLaunch::default()
     };
-    let mut checked = batch::check(&context.project, request)?;
+    let project = match context.fleet() {
+        Ok(fleet) if !args.dry_run => fleet.settings().await?,
+        Ok(_) | Err(_) => context.with_team_if_reached().await,
+    };
+    let mut checked = batch::check(&project, request)?;
     if args.dry_run {
         if args.start.repo.is_some() || rows.iter().any(|row| row.repo.is_some()) {
             console::warning(

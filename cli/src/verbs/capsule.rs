@@ -134,6 +134,11 @@ async fn seal(
             "it has no {attempt} that has reported; `status` lists its attempts"
         ));
     };
+    if run.plan().is_outside() {
+        return refuse(
+            "its commit comes from outside, and a replay would run that as your own files, with your secrets; `hexfleet retry RUN --from ATTEMPT` repeats a step without them",
+        );
+    }
     let Some(mut plan) = run.plan().replaying(&intent) else {
         return refuse(format!(
             "{attempt} is a merge or a delivery; name an attempt of an agent or a check"
@@ -210,7 +215,8 @@ async fn replay(
     };
     let plan = Plan { prompt: first.prompt.clone(), ..first.plan.clone() };
     let new = NewRun::new(format!("replay:{}", first.run_id), plan);
-    let new = resolve::with_harness(&context.project, &context.project.config()?, new)?;
+    let project = backend.settings().await?;
+    let new = resolve::with_harness(&project, &project.config()?, new)?;
     let worktree = Some(WorktreeRequest::copy_of(&first.commit, patch));
     let started = backend.create(new, Placement { executor: local.into(), worktree }).await?;
     let view = run::to_end(&*backend, started, true, Default::default()).await?;

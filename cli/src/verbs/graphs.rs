@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 
 use hexfleet_kernel::graph::Graph;
 use hexfleet_kernel::schema;
-use hexfleet_ops::project::{NamedGraph, ProjectFiles, graph_argument};
+use hexfleet_ops::project::{Layer, NamedGraph, ProjectFiles, graph_argument};
 use serde_json::json;
 
 use super::Context;
@@ -13,16 +13,17 @@ use crate::console;
 use crate::error::{Exit, Result, refuse};
 use crate::render::{self, plural, table};
 
-pub(super) fn list(context: &Context) {
-    let graphs = context.project.graphs();
-    let origin = |graph: &NamedGraph| match context.project.path_in(graph.layer, &graph.path) {
+pub(super) async fn list(context: &Context) {
+    let project = context.with_team_if_reached().await;
+    let graphs = project.graphs();
+    let origin = |graph: &NamedGraph| match project.path_in(graph.layer, &graph.path) {
         Some(path) => path.display().to_string(),
+        None if graph.layer == Layer::Team => "team".to_owned(),
         None => "built-in".to_owned(),
     };
     // A broken graph is listed all the same. `validate` says what is wrong with it.
     let described = graphs.iter().map(|(name, graph)| {
-        let blurb = context
-            .project
+        let blurb = project
             .graph_called(name)
             .and_then(|file| file.source())
             .ok()
@@ -63,14 +64,11 @@ pub(super) fn list(context: &Context) {
     }
 }
 
-pub(super) fn validate(context: &Context, graph: &str) -> Result<Exit> {
+pub(super) async fn validate(context: &Context, graph: &str) -> Result<Exit> {
+    let project = context.with_team_if_reached().await;
     let resolve = || -> Result<Graph> {
-        Ok(context
-            .project
-            .plan(
-                &context.project.graph(&graph_argument(graph))?.source()?,
-                &context.project.config()?,
-            )?
+        Ok(project
+            .plan(&project.graph(&graph_argument(graph))?.source()?, &project.config()?)?
             .graph)
     };
     match (resolve(), context.json) {
@@ -89,13 +87,14 @@ pub(super) fn validate(context: &Context, graph: &str) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-pub(super) fn show(context: &Context, graph: &str, format: GraphFormat) -> Result<()> {
+pub(super) async fn show(context: &Context, graph: &str, format: GraphFormat) -> Result<()> {
     if context.json {
         return refuse("a graph has no JSON form; `--format source` prints its YAML");
     }
-    let file = context.project.graph(&graph_argument(graph))?;
+    let project = context.with_team_if_reached().await;
+    let file = project.graph(&graph_argument(graph))?;
     let source = file.source()?;
-    let resolve = || context.project.plan(&source, &context.project.config()?);
+    let resolve = || project.plan(&source, &project.config()?);
     match format {
         GraphFormat::Source if std::io::stdout().is_terminal() => console::print(&source.text),
         GraphFormat::Source => console::raw(&file.bytes),

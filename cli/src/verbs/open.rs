@@ -109,7 +109,7 @@ async fn shell(
         return refuse("it ran in no image; give --image, or use your own shell in the folder");
     }
     let Snapshots { start, blobs, .. } = backend.snapshots(run.spec().alias.as_str()).await?;
-    intent.files = Some(start);
+    intent.files = Some(run.plan().target_files().cloned().unwrap_or(start));
     if !intent.sandbox.secrets().is_empty() {
         console::warning(format!(
             "the shell gets none of the run's secrets: {}",
@@ -217,6 +217,8 @@ fn intent_for(run: &Run) -> Intent {
         is_on_commit: false,
         forges: Default::default(),
         clearance: Default::default(),
+        is_outside: run.plan().is_outside(),
+        compared_with: None,
     }
 }
 

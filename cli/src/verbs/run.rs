@@ -35,7 +35,7 @@ const RESUME_GRACE: Duration = Duration::from_secs(5);
 
 pub(super) async fn run(context: &Context, args: RunArgs) -> Result<Exit> {
     let Some(graph) = args.graph.as_deref().map(graph_argument) else {
-        graphs::list(context);
+        graphs::list(context).await;
         return Ok(Exit::Success);
     };
     let prompt = match &args.file {

@@ -51,7 +51,10 @@ impl Shared {
         person: &Person,
         sight: &Sight,
     ) -> Result<bool, StoreError> {
-        let is_named = || self.runs.index().scopes_naming(id).any(|scope| sight.sees(scope));
+        let is_named = || {
+            self.pool.settings().team.has_harness(id)
+                || self.runs.index().scopes_naming(id).any(|scope| sight.sees(scope))
+        };
         if !sight.is_limited()
             || is_named()
             || self.store.was_uploaded_by(id, Uploader::Person(person)).await?

@@ -226,6 +226,15 @@ pub(crate) fn of_pool(entry: &Entry<()>, event: &PoolEvent) -> AuditRecord {
         PoolEvent::ModelsLimited { models } => {
             (Action::Budget, None, format!("allowed these models: {}", serde_json::json!(models)))
         }
+        PoolEvent::TeamConfigSet(set) => {
+            let verb = if set.is_loaded { "loaded" } else { "pushed" };
+            let changes = if set.changes.is_empty() { "no change" } else { &set.changes };
+            (
+                Action::Pool,
+                None,
+                format!("{verb} version {} of the team's config: {changes}", set.version),
+            )
+        }
         PoolEvent::Paused => (Action::Pool, None, "paused the pool".to_owned()),
         PoolEvent::Resumed => (Action::Pool, None, "resumed the pool".to_owned()),
         PoolEvent::ShareSet { person, reset, weight, daily_budget } => {

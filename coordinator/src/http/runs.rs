@@ -38,6 +38,16 @@ pub(super) async fn create(
 
     shared.check_takeable([&new.plan], user.name())?;
     user.check_may_name(&new, &shared).await?;
+    // An older client knows nothing of commits from outside, so its follow-up of one would get secrets.
+    if let Some(checkpoint) = new.checkpoint.as_ref().filter(|_| !new.plan.is_outside())
+        && shared.runs.index().is_visible(checkpoint.earlier.id, &user.sight)
+        && let Ok(earlier) = shared.runs.record(checkpoint.earlier.id).await
+        && earlier.run().plan().is_outside()
+    {
+        return Err(forbidden(
+            "that run's commit comes from outside; upgrade hexfleet to go on from it",
+        ));
+    }
     made(&user, &shared, &*shared.start_run(new, user.cause(None)).await?)
 }
 

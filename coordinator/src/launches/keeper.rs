@@ -18,6 +18,7 @@ use hexfleet_kernel::plan::Purpose;
 use hexfleet_kernel::run::Disposition;
 use hexfleet_kernel::{Event, Input, Person, Plan, Run, RunId};
 use hexfleet_ops::launch::{self, Ended, Host, Work};
+use hexfleet_ops::project::TeamLayer;
 use hexfleet_ops::retry::Journals;
 use hexfleet_ops::{Error, Notices};
 use hexfleet_protocol::api::NewRun;
@@ -63,9 +64,11 @@ pub(crate) async fn keep(shared: Arc<Shared>) {
 
 /// Returns once there is no more to do for the launch.
 async fn carry(shared: Arc<Shared>, id: LaunchId) -> LaunchId {
-    while let Some(Tracked { view, stage, actor, seed, preparations, .. }) = shared.launches.get(id)
+    while let Some(Tracked { view, stage, actor, seed, began_at, preparations, .. }) =
+        shared.launches.get(id)
     {
-        let carrier = Carrier { shared: &shared, id, owner: view.owner, cause: actor.into() };
+        let carrier =
+            Carrier { shared: &shared, id, began_at, owner: view.owner, cause: actor.into() };
         let stepped = match stage {
             Stage::Resolving(launch) => tokio::select! {
                 biased;
@@ -88,6 +91,7 @@ async fn carry(shared: Arc<Shared>, id: LaunchId) -> LaunchId {
 struct Carrier<'a> {
     shared: &'a Shared,
     id: LaunchId,
+    began_at: u64,
     owner: Person,
     cause: Cause,
 }
@@ -275,6 +279,10 @@ impl Host for Carrier<'_> {
 
     fn blobs(&self) -> Blobs {
         self.shared.store.blobs()
+    }
+
+    async fn team_layer(&self) -> Result<Arc<TeamLayer>, Error> {
+        Ok(self.shared.team_layer_of(self.shared.pool.settings().team.at(self.began_at)).await?)
     }
 
     async fn run_to_end(&self, runs: Vec<NewRun>) -> Result<Vec<Result<Ended, Error>>, Error> {

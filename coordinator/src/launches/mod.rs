@@ -65,6 +65,8 @@ pub(crate) struct Tracked {
     pub(crate) actor: Actor,
     /// What the ids of its runs follow from. Unlike its own id, nobody can know it beforehand.
     seed: LaunchId,
+    /// Where its first entry is in the stream. That settles its version of the team's config.
+    began_at: u64,
     seq: u64,
     position: u64,
 }
@@ -111,6 +113,7 @@ impl Launches {
             stage,
             actor,
             seed,
+            began_at: position,
             seq,
             position,
         };

@@ -2,11 +2,13 @@
 
 mod people;
 mod settings;
+mod team;
 mod vault;
 
 use std::sync::Arc;
 
 use hexfleet_engine::Appended;
+use hexfleet_ops::project::TeamLayer;
 use hexfleet_protocol::blobs::{BlobError, Parcel};
 use hexfleet_protocol::journal::{Cause, Entry};
 use parking_lot::Mutex;
@@ -21,11 +23,13 @@ pub(crate) struct Pool {
     store: Store,
     audit: Arc<Audit>,
     settings: Mutex<Arc<Settings>>,
+    /// The latest version of the team's config that has been read from its blob.
+    team_layer: Mutex<Arc<TeamLayer>>,
 }
 
 impl Pool {
     pub(crate) fn new(store: Store, audit: Arc<Audit>) -> Self {
-        Self { store, audit, settings: Mutex::default() }
+        Self { store, audit, settings: Mutex::default(), team_layer: Mutex::default() }
     }
 
     pub(crate) fn settings(&self) -> Arc<Settings> {

@@ -18,6 +18,7 @@ use hexfleet_protocol::models::AllowedModels;
 use serde::{Deserialize, Serialize};
 
 use super::people::{Issued, People, SignOn, TokenKind};
+use super::team::{TeamConfigSet, TeamVersions};
 use crate::access::Rules;
 use crate::sign_on::TICKET_LIFE;
 
@@ -94,6 +95,7 @@ pub(crate) enum PoolEvent {
         owner: Person,
         is_given: bool,
     },
+    TeamConfigSet(TeamConfigSet),
     /// The value is in the vault.
     SecretSet {
         person: Person,
@@ -114,6 +116,7 @@ pub(crate) struct Settings {
     pub(crate) profiles: BTreeMap<Person, Profile>,
     pub(crate) people: People,
     pub(crate) rules: Arc<Rules>,
+    pub(crate) team: Arc<TeamVersions>,
     pub(crate) credential_limits: BTreeMap<Credential, CredentialLimit>,
     /// The runs that admins may retry or revise in their owners' names.
     pub(crate) delegated: BTreeMap<RunId, Person>,
@@ -210,6 +213,9 @@ impl Settings {
                 _ = self.delegated.insert(run, owner)
             }
             PoolEvent::Delegated { run, is_given: false, .. } => _ = self.delegated.remove(&run),
+            PoolEvent::TeamConfigSet(set) => {
+                Arc::make_mut(&mut self.team).apply(set, entry, self.position)
+            }
             PoolEvent::SecretSet { person, name } => {
                 _ = self.profile(person).secrets.insert(name, entry.at)
             }

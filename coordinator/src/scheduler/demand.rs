@@ -75,6 +75,10 @@ pub(crate) struct Demand {
     secrets: Vec<String>,
     lost_on: Vec<RunnerName>,
     checks: ReviewersChecks,
+    /// Its files come from outside, so it gets no secret, and needs a container and a gateway.
+    is_outside: bool,
+    /// It is a clone that has a target, or whose commit may turn out to come from outside.
+    may_compare: bool,
     /// A runner with an entry of any of these is warm.
     pub(super) cache_lines: Vec<CacheLine>,
 }
@@ -86,6 +90,7 @@ pub(super) struct Rank {
     /// Its operator has given it a login for the repository's very host.
     knows_forge: bool,
     has_login: bool,
+    can_compare: bool,
     /// It keeps a personal key out of the sandbox, or enforces the limit on models.
     has_gateway: bool,
     /// Only its runner finds out whether a dev container needs a build.
@@ -217,6 +222,9 @@ impl Demand {
             is_task: remote.is_some(),
             protocol,
             secrets: [sandbox.secrets(), &plan.mcp_secrets_of(node)].concat(),
+            is_outside: plan.is_outside(),
+            may_compare: plan.compared_with.is_some()
+                || remote.as_ref().is_some_and(Remote::may_be_outside),
             sandbox,
             remote,
             repositories: Vec::new(),
@@ -237,7 +245,7 @@ impl Demand {
     ) -> impl Iterator<Item = &'a str> {
         let wanted =
             self.secrets.iter().chain(&self.logins).chain(&self.other_logins).map(String::as_str);
-        wanted.filter(|name| settings.has_secret(&self.owner, name))
+        wanted.filter(|name| self.may_have_own(name, settings))
     }
 
     /// The names of its owner's keys that a gateway to `provider` adds for it. No sandbox gets those.
@@ -247,7 +255,11 @@ impl Demand {
         settings: &'a Settings,
     ) -> impl Iterator<Item = &'a str> {
         let keys = provider.key_variables().into_iter();
-        keys.filter(|key| self.uses(key) && settings.has_secret(&self.owner, key))
+        keys.filter(|key| self.uses(key) && self.may_have_own(key, settings))
+    }
+
+    fn may_have_own(&self, secret: &str, settings: &Settings) -> bool {
+        !self.is_outside && settings.has_secret(&self.owner, secret)
     }
 
     /// Whether a gateway would use the key in the variable `key` for it.
@@ -283,6 +295,7 @@ impl Demand {
         let Sandbox { dockerfile, devcontainer, cache, .. } = &self.sandbox;
         let has_new_keys = dockerfile.is_some() || devcontainer.is_some() || cache.is_some();
         if offer.protocol < self.protocol
+            || (self.is_outside && !offer.knows_outside)
             || (offer.protocol < TEAM_PROTOCOL && is_for_teams())
             || (offer.protocol < ENVIRONMENT_PROTOCOL && has_new_keys)
             || (offer.protocol < ACCESS_PROTOCOL
@@ -292,6 +305,13 @@ impl Demand {
             return Some(format!(
                 "is version {}, which is too old for this; upgrade it",
                 offer.version
+            ));
+        }
+        if self.is_outside
+            && let Some(flags) = self.lack_for_outside(offer)
+        {
+            return Some(format!(
+                "lacks {flags}, which a commit on no branch needs, such as a pull request from a fork"
             ));
         }
         if let Some(key) = needs_containers
@@ -321,6 +341,22 @@ impl Demand {
             }
         }
         offer.limits.refusal(&self.sandbox, offer.image.as_deref())
+    }
+
+    /// The flags that would give `offer` containers, and a gateway that the attempt can use.
+    fn lack_for_outside(&self, offer: &Offer) -> Option<String> {
+        let needs_own_provider = !self.logins.is_empty() && !self.uses_any_provider;
+        let serves = |provider: Provider| {
+            !needs_own_provider || provider.key_variables().iter().any(|key| self.uses(key))
+        };
+        let mut providers = offer.providers.iter().filter_map(|name| Provider::named(name));
+        let gateway = match (providers.any(serves), offer.providers.is_empty()) {
+            (true, _) => None,
+            (false, true) => Some("a --provider"),
+            (false, false) => Some("a --provider that this agent can use"),
+        };
+        let flags = (!offer.confined).then_some("--executor docker").into_iter().chain(gateway);
+        flags.map(str::to_owned).reduce(|first, second| format!("{first} and {second}"))
     }
 
     /// All that `offer` lacks, as the flags that would supply it.
@@ -370,6 +406,7 @@ impl Demand {
             may_run_checks: self.checks != ReviewersChecks::None && may_run_checks(offer),
             knows_forge: host.is_some_and(|host| offer.forges.contains(&host)),
             has_login,
+            can_compare: self.may_compare && offer.knows_outside,
             has_gateway: self.wants_gateway_of(offer, settings),
             may_build: offer.limits.allow_build && self.sandbox.image_source().is_in_project(),
             has_walls: offer.confined && wants_walls,
@@ -411,6 +448,8 @@ impl Demand {
             secrets,
             lost_on,
             checks,
+            is_outside,
+            may_compare,
             cache_lines,
         } = self;
         (
@@ -422,7 +461,7 @@ impl Demand {
             (remote, covered_by),
             (logins, other_logins, uses_any_provider, secrets),
             lost_on,
-            checks,
+            (checks, is_outside, may_compare),
             cache_lines,
         )
     }

@@ -268,8 +268,9 @@ fn abilities(offer: &Offer) -> impl PartialEq {
         limits,
         forges,
         providers,
+        knows_outside,
     } = offer;
-    (executor, confined, image, labels, secrets, protocol, limits, forges, providers)
+    (executor, confined, image, labels, secrets, protocol, limits, forges, providers, knows_outside)
 }
 
 /// Why a runner takes no work for now.

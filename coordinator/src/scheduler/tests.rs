@@ -103,6 +103,7 @@ impl Fleet {
 
 fn runner(name: &str, incarnation: u128) -> Poll {
     let offer = Offer {
+        knows_outside: true,
         forges: Default::default(),
         providers: Default::default(),
         protocol: hexfleet_protocol::dispatch::PROTOCOL,
@@ -450,4 +451,41 @@ fn a_definition_needs_a_runner_that_knows_it_and_may_build_it() {
             && waits.contains("pods cannot build `sandbox.dockerfile` in a pod"),
         "{waits}"
     );
+}
+
+#[test]
+fn a_run_from_outside_needs_a_new_runner_with_containers_and_its_agents_gateway() {
+    let mut fleet = Fleet::new();
+    let id = fleet.submit("{secrets: [NPM_TOKEN]}");
+    let mut plan = fleet.runs[&id].plan().clone();
+    let commit = "a".repeat(40);
+    let contribution = serde_json::json!({
+        "comparison": { "target": "main", "head": commit, "merge_base": commit, "diff": "" },
+        "target_files": { "tree": commit },
+    });
+    plan.contribution = serde_json::from_value(contribution).unwrap();
+    let demand = Demand::at(&plan, &"a".into(), Person::admin());
+
+    let mut settings = Settings::default();
+    let secrets =
+        ["NPM_TOKEN", "ANTHROPIC_API_KEY"].map(|name| (name.parse().unwrap(), Timestamp(0)));
+    settings.profiles.entry(Person::admin()).or_default().secrets = secrets.into();
+    assert_eq!(demand.personal_secrets(&settings).count(), 0);
+    let anthropic = hexfleet_kernel::config::Provider::Anthropic;
+    assert_eq!(demand.personal_keys_at(anthropic, &settings).count(), 0);
+
+    let fit = Offer { providers: ["anthropic".to_owned()].into(), ..runner("fit", 1).offer };
+    assert_eq!(demand.obstacle(&fit, &settings), None);
+    for (offer, why) in [
+        (Offer { knows_outside: false, ..fit.clone() }, "too old"),
+        (Offer { confined: false, ..fit.clone() }, "lacks --executor docker, which"),
+        (Offer { providers: BTreeSet::new(), ..fit.clone() }, "lacks a --provider, which"),
+        (
+            Offer { providers: ["openai".to_owned()].into(), ..fit.clone() },
+            "that this agent can use",
+        ),
+    ] {
+        let said = demand.obstacle(&offer, &settings).unwrap();
+        assert!(said.contains(why), "{said}");
+    }
 }

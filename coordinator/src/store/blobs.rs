@@ -44,6 +44,8 @@ const DENIAL_PAUSE: Duration = Duration::from_millis(500);
 pub(crate) enum Use {
     Run(RunId),
     Batch(BatchId),
+    /// A version of the team's config, which is never removed.
+    Team,
     Doomed,
 }
 

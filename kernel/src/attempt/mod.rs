@@ -20,8 +20,9 @@ use crate::access::Clearance;
 use crate::ids::millis;
 use crate::{
     Alias, Allowance, AttemptId, BlobId, CacheAccess, CaughtUp, Change, Command, CommitSource,
-    Conflict, Delivered, Files, ForgeTask, Forges, Glob, LeftOut, McpServer, NodeId, Output, Part,
-    Prices, Remote, RunId, Sandbox, Signal, Timestamp, Tokens, Usage, Worker, WorkerKind,
+    Comparison, Conflict, Delivered, Files, ForgeTask, Forges, Glob, LeftOut, McpServer, NodeId,
+    Output, Part, Prices, Remote, RunId, Sandbox, Signal, Timestamp, Tokens, Usage, Worker,
+    WorkerKind,
 };
 
 /// All that an attempt needs.
@@ -74,6 +75,12 @@ pub struct Intent {
     /// For a runner's own work: where access rules let it go for the run's owner. A coordinator adds this.
     #[serde(default, skip_serializing_if = "Clearance::is_unlimited")]
     pub clearance: Clearance,
+    /// Its files come from outside, so it gets no secret, and needs a container and a gateway.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_outside: bool,
+    /// For a clone: the branch to compare the cloned commit with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub compared_with: Option<String>,
 }
 
 /// A file to write once the attempt has run to its end.
@@ -147,6 +154,9 @@ pub struct AgentWork {
     pub allowance: Allowance,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prices: Option<Prices>,
+    /// Its CLI is to take no settings, hooks, servers or instructions from the project's files.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ignores_project_settings: bool,
 }
 
 /// How full a conversation's context is, in tokens.
@@ -280,6 +290,9 @@ pub struct Outcome {
     /// Of a clone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub commit_source: Option<CommitSource>,
+    /// Of a clone that has a target, or is of a pull request or of a commit from outside.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub comparison: Option<Box<Comparison>>,
     /// Of a clone: every repository that it has fetched from.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub repositories: Vec<String>,

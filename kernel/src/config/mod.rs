@@ -52,6 +52,8 @@ pub struct Config {
     /// Only those of the user's own layer may be given a token.
     pub forges: Forges,
     pub delivery: DeliveryStyle,
+    /// For checking a graph apart from any project: a check that no layer declares counts as one that a project will.
+    pub takes_any_check: bool,
 }
 
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]

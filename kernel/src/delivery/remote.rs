@@ -87,6 +87,24 @@ impl Remote {
         &self.reference
     }
 
+    /// Whether its ref is one that a forge keeps for a pull request. git also takes those without `refs/`.
+    pub fn names_pull_request(&self) -> bool {
+        match self.reference.trim_start_matches("refs/").split('/').collect::<Vec<_>>()[..] {
+            ["pull" | "merge-requests", number, _] => number.parse::<u64>().is_ok(),
+            _ => false,
+        }
+    }
+
+    /// Whether its ref may name a commit that no branch or tag has. Only a clone can tell for sure.
+    pub fn may_be_outside(&self) -> bool {
+        let reference = &self.reference;
+        let is_commit = reference.len() >= 40 && reference.bytes().all(|b| b.is_ascii_hexdigit());
+        let is_other_ref = reference
+            .strip_prefix("refs/")
+            .is_some_and(|rest| !rest.starts_with("heads/") && !rest.starts_with("tags/"));
+        is_commit || is_other_ref || self.names_pull_request()
+    }
+
     /// Whether it is a folder on the runner's own disk.
     pub fn is_local(&self) -> bool {
         self.url.starts_with('/') || self.url.starts_with("file://")

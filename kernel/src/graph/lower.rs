@@ -264,6 +264,8 @@ impl Lowering<'_> {
     ) -> Result<(String, Vec<String>), Problem> {
         if let Some(argv) = self.config.checks.get(&name) {
             return Ok((name, argv.clone()));
+        } else if self.config.takes_any_check {
+            return Ok((name.clone(), vec![name]));
         }
         let other = crate::text::suggestion(&name, self.config.checks.keys().map(String::as_str));
         let other = other.map(|other| format!("; or {other}")).unwrap_or_default();

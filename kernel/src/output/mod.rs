@@ -4,6 +4,7 @@ mod block;
 mod closeout;
 mod findings;
 pub mod likeness;
+mod location;
 pub mod question;
 mod readable;
 pub mod verdict;
@@ -18,6 +19,7 @@ pub use self::block::{MAX_OUTPUT_BYTES, closing_json};
 pub use self::closeout::{Account, CheckResult, Closeout, TestClaim};
 pub(crate) use self::findings::withdrawn;
 pub use self::findings::{Confirmation, Finding, Severity};
+pub use self::location::Location;
 pub use self::readable::Readable;
 use crate::{Unit, text};
 

@@ -17,6 +17,11 @@ pub struct Readable {
 }
 
 impl Readable {
+    /// What `message` says before its closing JSON.
+    pub(crate) fn before_output(message: &str) -> String {
+        split_closing(message).map_or_else(|| message.trim().to_owned(), |(before, _)| before)
+    }
+
     pub fn of(message: &str) -> Self {
         let mut prose = verdict::without(message);
         if prose.is_empty() {

@@ -94,6 +94,7 @@ impl Plan {
             sandbox: self.sandbox.clone(),
             harness: self.harness.clone(),
             is_kept_from_forge: true,
+            contribution: self.contribution.clone(),
             ..Self::of(self.graph.chain(BASELINE, checks))
         })
     }

@@ -7,12 +7,15 @@ use crate::source::Problem;
 use crate::{Agent, McpServer, McpServers, Node, NodeId, Role, Sandbox, mcp_problems};
 
 impl Plan {
-    /// Config, then the role, then the node.
+    /// Config, then the role, then the node. A run from outside gets none of the secrets that they name.
     pub fn sandbox_of(&self, node: &NodeId) -> Sandbox {
         let of_role = self.role_of(node).map(|role| &role.sandbox);
         let of_node = self.graph.nodes.get(node).map(|node| &node.sandbox);
         let mut sandbox = self.sandbox.clone();
         of_role.into_iter().chain(of_node).for_each(|nearer| sandbox.overlay(nearer));
+        if self.is_outside() {
+            sandbox.secrets = None;
+        }
         sandbox
     }
 
@@ -22,12 +25,13 @@ impl Plan {
             .flat_map(|plan| Vec::from_iter(plan.graph.nodes.keys().map(|id| plan.sandbox_of(id))))
     }
 
-    /// The role's servers, then the node's.
+    /// The role's servers, then the node's. A run from outside does without those that need a secret.
     pub fn mcp_of(&self, node: &NodeId) -> BTreeMap<String, McpServer> {
         let of_role = self.role_of(node).map(|role| &role.mcp);
         let of_node = self.graph.nodes.get(node).and_then(Node::agent).map(|agent| &agent.mcp);
         let all: McpServers = of_role.into_iter().chain(of_node).flat_map(Clone::clone).collect();
-        all.into_iter().filter_map(|(name, server)| Some((name, server?))).collect()
+        let servers = all.into_iter().filter_map(|(name, server)| Some((name, server?)));
+        servers.filter(|(_, server)| server.secrets.is_empty() || !self.is_outside()).collect()
     }
 
     /// The secrets without which the node's MCP servers cannot start.

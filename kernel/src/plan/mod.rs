@@ -1,6 +1,7 @@
 //! All that is frozen before a run's first attempt. Resolving it is a pure function of texts.
 
 mod builtin;
+mod contribution;
 mod equipment;
 mod purpose;
 mod settings;
@@ -12,6 +13,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::builtin::DrivenStory;
+pub use self::contribution::{Comparison, Contribution};
 pub use self::purpose::Purpose;
 pub use self::settings::Provenance;
 use crate::graph::template::{Part, Token};
@@ -97,6 +99,12 @@ pub struct Plan {
     /// Present in a child that repairs a pull request.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repair: Option<Arc<Repair>>,
+    /// The pull request or the branch that its family was started on, if that has a target.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub contribution: Option<Arc<Contribution>>,
+    /// In a clone: the branch to compare the cloned commit with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub compared_with: Option<String>,
 }
 
 /// The files that each attempt finds in its HOME.
@@ -126,6 +134,10 @@ pub enum PlanError {
     UncheckedMerge { graph: String },
     #[error("only a pull request can be followed")]
     NothingToFollow,
+    #[error(
+        "its commit is on no branch or tag, as with a pull request from a fork, so the run gets no login and cannot deliver. Give `--deliver none`, and `hexfleet fetch` its work; or push the commit to a branch once you have read it"
+    )]
+    DeliveryFromOutside,
     #[error("{0}")]
     Invalid(String),
 }
@@ -161,6 +173,8 @@ impl Plan {
             forges: Forges::new(),
             checks_access: false,
             repair: None,
+            contribution: None,
+            compared_with: None,
         }
     }
 
@@ -288,6 +302,7 @@ impl Plan {
             needs_approval: self.needs_approval,
             provenance: self.provenance.clone(),
             forges: self.forges.clone(),
+            contribution: self.contribution.clone(),
             ..Self::of(graph)
         }
     }
@@ -403,12 +418,16 @@ impl Plan {
             .into_iter()
             .chain(carried)
             .chain(&self.first_files)
+            .chain(self.target_files())
             .flat_map(Files::blobs)
             .chain(self.harness.as_ref().map(|harness| &harness.archive))
     }
 
     /// Whether a run may start from this plan, wherever it came from.
     pub fn check(&self) -> Result<(), PlanError> {
+        if self.is_outside() && self.delivery.is_some() {
+            return Err(PlanError::DeliveryFromOutside);
+        }
         let problems = self.problems(|_| "declare it in .hex/config.yaml".to_owned());
         let of_trust =
             self.trust.as_ref().and_then(TrustRules::problem).map(|why| Problem::at(&[], why));

@@ -7,7 +7,9 @@ use crate::{CacheAccess, CacheRules, CacheScope, Files, Plan, Purpose, Sandbox};
 impl Run {
     fn first_files(&self) -> Option<&Files> {
         let of_earlier_run = self.plan.carried.as_ref().and_then(|carried| carried.start.as_ref());
-        self.plan.first_files.as_ref().or(of_earlier_run).or(self.spec.files.as_ref())
+        let own = self.plan.first_files.as_ref().or(of_earlier_run).or(self.spec.files.as_ref());
+        // Somebody from outside must have no more of a hand in an image than an agent has.
+        self.plan.target_files().or(own)
     }
 
     /// Absent if an attempt in `sandbox` has no use for them.
@@ -22,7 +24,7 @@ impl Run {
 
         let began_with_work = has_lost_first_files || self.plan.carried.is_some();
         CacheRules {
-            is_read_only: self.plan.cache.is_read_only || began_with_work,
+            is_read_only: self.plan.cache.is_read_only || began_with_work || self.plan.is_outside(),
             ..self.plan.cache
         }
     }

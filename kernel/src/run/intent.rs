@@ -49,6 +49,8 @@ impl Run {
             is_on_commit: self.purpose == Purpose::Delivery,
             forges: if kind.is_sandboxed() { Forges::new() } else { self.plan.forges.clone() },
             clearance: Default::default(),
+            is_outside: self.plan.is_outside(),
+            compared_with: self.plan.compared_with.clone(),
             sandbox,
             bound: self.bound(),
             files: files.cloned(),
@@ -145,6 +147,7 @@ impl Run {
             to_put_back: self.to_put_back(),
             allowance: self.allowance_of(open),
             prices: self.plan.prices.clone(),
+            ignores_project_settings: self.plan.is_outside(),
         }
     }
 

@@ -8,6 +8,7 @@
 //! file in `policy/` owns one set of rules that transitions consult, with the state for those.
 
 mod activity;
+mod contribution;
 mod decide;
 mod edited_settings;
 mod explain;
@@ -35,6 +36,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub use self::activity::{Activity, AttemptKind};
+pub use self::contribution::Reviewed;
 pub use self::decide::{Input, Rejection};
 pub use self::fold::FoldError;
 pub use self::follow::{FollowEvent, FollowView, Poll, PollOrder};

@@ -35,6 +35,8 @@ impl Run {
             },
             if agent.diff && !has(Token::Uncommitted) { self.uncommitted_note() } else { None },
             if agent.diff { self.artefacts_note() } else { None },
+            self.outside_note(),
+            self.contribution_note(agent, open.nonce),
             self.ownership_note(),
             self.protection_note(),
             self.worktree_note(agent, role),

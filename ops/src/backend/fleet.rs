@@ -112,6 +112,12 @@ impl Backend for Fleet {
         Ok(self.project.as_ref().ok_or(StartError::NoRepository)?)
     }
 
+    async fn settings(&self) -> Result<Project> {
+        let project = self.project()?.clone();
+        let team = retry_read(|| crate::team::layer_of(&self.client)).await?;
+        Ok(Project { team: Some(team.into()), ..project })
+    }
+
     fn in_project(&self, project: Project) -> Result<Box<dyn Backend>> {
         Ok(Box::new(Self::new(self.client.clone(), Some(project))))
     }

@@ -190,6 +190,11 @@ pub trait Backend: Send + Sync {
     /// The project on this machine. A coordinator's own board has none.
     fn project(&self) -> Result<&Project>;
 
+    /// The same with all the layers that its runs here are resolved from. A fleet is asked for the team's.
+    async fn settings(&self) -> Result<Project> {
+        self.project().cloned()
+    }
+
     /// The same runs, from another project of this machine.
     fn in_project(&self, project: Project) -> Result<Box<dyn Backend>>;
 

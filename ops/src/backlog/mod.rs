@@ -45,7 +45,7 @@ pub enum BacklogError {
 
 /// The project's stories, with what its runs have made of each.
 pub async fn read(backend: &dyn Backend) -> Result<Backlog> {
-    let project = backend.project()?;
+    let project = &backend.settings().await?;
     let checkout = project.checkout().await?;
     let mut backlog = Backlog::of_files(project)?;
     if let Some(label) = project.config()?.backlog.label {

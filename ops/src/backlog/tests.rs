@@ -17,13 +17,7 @@ fn backlog(files: &[(&str, &str)]) -> (Backlog, Vec<String>) {
     };
     let (own, notices) = (OwnFiles::default(), Notices::default());
     let files = files.iter().map(file).collect();
-    let project = ClonedProject {
-        label: "app".to_owned(),
-        remote: None,
-        files,
-        own: &own,
-        notices: &notices,
-    };
+    let project = ClonedProject::new("app".to_owned(), files, &own, &notices);
     (Backlog::of_files(&project).unwrap(), notices.warnings())
 }
 

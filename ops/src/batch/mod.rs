@@ -27,6 +27,7 @@ pub struct Checked {
     templates: Vec<NewRun>,
 }
 
+/// `project` is what [`Backend::settings`] gives.
 pub fn check(project: &Project, mut batch: BatchLaunch) -> Result<Checked> {
     let repos = batch.tasks.iter_mut().map(|task| &mut task.repo).chain([&mut batch.repo]);
     repos.flatten().for_each(|repo| *repo = delivery::absolute(repo));
@@ -116,7 +117,7 @@ pub async fn retry(
     let earlier = retry_read(|| fleet.client.batch(&request.batch)).await?;
     request.batch = earlier.batch_id;
     request.own = fleet.own_files(&[]).await?;
-    let project = fleet.project()?;
+    let project = &fleet.settings().await?;
     if earlier.bases.iter().any(|base| base.reference.is_none())
         && project.checkout().await.is_ok()
         && hexfleet_snapshot::Opened::read(&project.identity).is_none()

@@ -66,7 +66,7 @@ pub async fn from_checkout(
     executor: ExecutorOptions,
     attend: impl AsyncFn(Started) -> Result<RunView>,
 ) -> Result<Option<Started>> {
-    let project = backend.project()?;
+    let project = &backend.settings().await?;
     let notices = backend.notices();
     let checkout = project.checkout().await?;
     let backlog = backlog::read(backend).await?;

@@ -12,6 +12,7 @@ use hexfleet_protocol::api::batches::{
 use hexfleet_protocol::api::launches::{BatchLaunch, Bounds};
 
 use super::clone::Cloned;
+use super::contribution::Wanted;
 use super::{Resolver, Work};
 use crate::batch::{Group, Grouped, Source};
 use crate::{Error, ProjectFiles, Result, baseline, delivery, refuse, resolve};
@@ -158,14 +159,17 @@ impl Resolver<'_> {
             groups.iter().enumerate().filter(|(place, _)| !templates.contains_key(place))
         {
             if let Source::Remote(remote) = &group.source {
-                by_remote.entry(remote).or_default().push((place, group));
+                by_remote
+                    .entry(Wanted::new(remote.clone(), &batch.options))
+                    .or_default()
+                    .push((place, group));
             }
         }
-        let clones = by_remote.keys().map(|remote| self.clone_run(remote)).collect();
-        for (ended, (remote, groups)) in
+        let clones = by_remote.keys().map(|wanted| self.clone_run(wanted)).collect();
+        for (ended, (wanted, groups)) in
             self.host.run_to_end(clones).await?.into_iter().zip(by_remote)
         {
-            let cloned = match async { self.open_clone(remote.clone(), &ended?).await }.await {
+            let cloned = match async { self.open_clone(wanted, &ended?).await }.await {
                 Err(outage @ Error::Blob(_)) => return Err(outage),
                 cloned => cloned.map_err(|error| error.to_string()),
             };

@@ -5,12 +5,14 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 use hexfleet_kernel::delivery::{Delivered, Delivery, Remote};
 use hexfleet_kernel::files::Files;
+use hexfleet_kernel::plan::PlanError;
 use hexfleet_kernel::run::Disposition;
 use hexfleet_kernel::sandbox::{CommitSource, Fetched};
 use hexfleet_kernel::{Plan, RunId, text};
 use hexfleet_protocol::api::NewRun;
 use hexfleet_protocol::api::launches::StartOptions;
 
+use super::contribution::Wanted;
 use super::{Ended, Resolver};
 use crate::backlog::{self, Entry};
 use crate::delivery::{self, DeliveryError};
@@ -26,17 +28,21 @@ pub(super) struct Cloned<'a> {
     resolver: &'a Resolver<'a>,
     pub(super) project: ClonedProject<'a>,
     pub(super) remote: Remote,
-    files: Option<Files>,
+    pub(super) files: Option<Files>,
     /// An older runner does not say.
     source: Option<CommitSource>,
     /// All that the runner has fetched from, with the submodules.
-    repositories: Vec<String>,
+    pub(super) repositories: Vec<String>,
 }
 
 impl<'a> Resolver<'a> {
-    pub(super) fn clone_run(&self, remote: &Remote) -> NewRun {
+    pub(super) fn clone_run(&self, Wanted { remote, target }: &Wanted) -> NewRun {
         let mut new = NewRun::new("clone".to_owned(), Plan::cloning(remote.clone()));
-        new.id = RunId(self.id.derive(&format!("clone {} {}", remote.reference(), remote.url())));
+        let against =
+            target.as_ref().map(|target| format!(" against {target}")).unwrap_or_default();
+        let label = format!("clone {} {}{against}", remote.reference(), remote.url());
+        new.id = RunId(self.id.derive(&label));
+        new.plan.compared_with.clone_from(target);
         new.plan.forges.clone_from(&self.forges);
         new.metadata.repository = Some(Remote::name_of(remote.url()));
         // A person is waiting for it.
@@ -44,12 +50,13 @@ impl<'a> Resolver<'a> {
         new
     }
 
-    pub(super) async fn clone_repository(&'a self, remote: Remote) -> Result<Cloned<'a>> {
-        let ended = self.host.run_to_end(vec![self.clone_run(&remote)]).await?.remove(0)?;
-        self.open_clone(remote, &ended).await
+    pub(super) async fn clone_repository(&'a self, wanted: Wanted) -> Result<Cloned<'a>> {
+        let ended = self.host.run_to_end(vec![self.clone_run(&wanted)]).await?.remove(0)?;
+        self.open_clone(wanted, &ended).await
     }
 
-    pub(super) async fn open_clone(&'a self, remote: Remote, ended: &Ended) -> Result<Cloned<'a>> {
+    /// With the settings of that very commit, whoever has made it.
+    pub(super) async fn read_clone(&'a self, remote: Remote, ended: &Ended) -> Result<Cloned<'a>> {
         let Ended { view, outcome } = ended;
         if view.disposition != Some(Disposition::Succeeded) {
             let error = view.history.last().and_then(|attempt| attempt.error.clone());
@@ -74,13 +81,7 @@ impl<'a> Resolver<'a> {
             }
             files.insert(path.clone(), content);
         }
-        let project = ClonedProject {
-            label,
-            remote: Some(remote.clone()),
-            files,
-            own: &self.own,
-            notices: &self.notices,
-        };
+        let project = ClonedProject { remote: Some(remote.clone()), ..self.project(label, files) };
         let (files, source) = (outcome.files.clone(), outcome.commit_source);
         let repositories = outcome.repositories.clone();
         Ok(Cloned { resolver: self, project, remote, files, source, repositories })
@@ -88,15 +89,24 @@ impl<'a> Resolver<'a> {
 }
 
 impl Cloned<'_> {
+    pub(super) fn is_outside(&self) -> bool {
+        self.project.contribution.as_ref().is_some_and(|own| own.target_files.is_some())
+    }
+
+    /// An older runner lists no branches.
+    pub(super) fn lacks_branch(&self, name: &str) -> bool {
+        let branches = self.project.files.get(hexfleet_snapshot::BRANCH_LIST);
+        let lacks = |list: &Vec<u8>| !String::from_utf8_lossy(list).lines().any(|one| one == name);
+        name != "HEAD" && branches.is_some_and(lacks)
+    }
+
     /// A target that is missing should show now, and not after the work.
     pub(super) fn delivery(&self, options: &StartOptions) -> Result<Option<Delivery>> {
         let Some(delivery) = delivery::for_clone(&self.remote, options)? else { return Ok(None) };
         let target = delivery.remote.reference();
-        // An older runner lists no branches.
-        if let Some(branches) = self.project.files.get(hexfleet_snapshot::BRANCH_LIST)
-            && target != "HEAD"
-            && !String::from_utf8_lossy(branches).lines().any(|branch| branch == target)
-        {
+        if self.is_outside() {
+            Err(PlanError::DeliveryFromOutside)?;
+        } else if self.lacks_branch(target) {
             let url = self.remote.url().to_owned();
             Err(DeliveryError::NoTarget { url, branch: target.to_owned() })?;
         }
@@ -105,6 +115,14 @@ impl Cloned<'_> {
 
     pub(super) fn give_files_to(&self, new: &mut NewRun) {
         new.files.clone_from(&self.files);
+        if self.is_outside()
+            && let Some(names) = text::listed(new.plan.required_secrets())
+        {
+            self.project.notices.warn(format!(
+                "a run from outside does without {names}, and without the MCP servers that need a secret"
+            ));
+        }
+        new.plan.contribution.clone_from(&self.project.contribution);
         // A follow-up holds work from the repository of its earlier run, which may be another.
         let earlier = new.metadata.repository.replace(Remote::name_of(self.remote.url()));
         new.metadata.add_repositories(earlier.into_iter().chain(self.repositories.clone()));
@@ -130,8 +148,8 @@ impl Base for Cloned<'_> {
     }
 
     async fn move_to(&mut self, branch: &str) -> Result<bool> {
-        *self =
-            self.resolver.clone_repository(Remote::new(self.remote.url(), Some(branch))?).await?;
+        let wanted = Wanted::alone(Remote::new(self.remote.url(), Some(branch))?);
+        *self = self.resolver.clone_repository(wanted).await?;
         Ok(true)
     }
 }

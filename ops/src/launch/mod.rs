@@ -5,12 +5,14 @@
 
 mod batch;
 mod clone;
+mod contribution;
 mod request;
 mod retry;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use hexfleet_forge::Keyring;
@@ -30,9 +32,11 @@ use hexfleet_protocol::blobs::Blobs;
 use hexfleet_protocol::view::{RunRow, RunView};
 use serde::{Deserialize, Serialize};
 
+pub use self::contribution::ContributionError;
+use self::contribution::Wanted;
 use crate::backlog::{Backlog, Entry};
 use crate::drive::{self, DriveError, Selection};
-use crate::project::ClonedProject;
+use crate::project::{ClonedProject, TeamLayer};
 use crate::resolve::{self, StartError};
 use crate::retry::Journals;
 use crate::revise::{self, FollowUp};
@@ -51,6 +55,9 @@ pub trait Host: Journals {
     }
 
     fn blobs(&self) -> Blobs;
+
+    /// The team's config as it was when the launch was asked for, so that every leader finds the same.
+    async fn team_layer(&self) -> Result<Arc<TeamLayer>>;
 
     /// Starts each of `runs` that does not exist yet, and waits until all have ended. The inner
     /// error says why one could not start.
@@ -90,6 +97,8 @@ pub fn check(launch: &Launch) -> Result<()> {
     };
     let check_options = |options: &StartOptions| -> Result<()> {
         check_budget(&options.budget)?;
+        // A target is held to the rules for any ref, whatever its repository.
+        Remote::new("/", options.target.as_deref())?;
         delivery::mode(options).map(drop)
     };
     match launch {
@@ -105,7 +114,7 @@ pub fn check(launch: &Launch) -> Result<()> {
         }
         Launch::Drive(DriveLaunch { from, drive, .. }) => {
             remote_of(from)?;
-            check_options(&StartOptions { target: None, ..drive.options.clone() })
+            check_options(&drive.options)
         }
         Launch::Batch(launch) => {
             batch::check(launch)?;
@@ -143,16 +152,9 @@ pub async fn resolve(
         own.harness = Some(project::checked_harness(sent, &host.blobs(), notices).await?);
     }
     let sent = match &own.config {
-        Some(_) => Some(
-            ClonedProject {
-                label: String::new(),
-                remote: None,
-                files: BTreeMap::new(),
-                own: &own,
-                notices,
-            }
-            .own_forges()?,
-        ),
+        Some(_) => {
+            Some(ClonedProject::new(String::new(), BTreeMap::new(), &own, notices).own_forges()?)
+        }
         None => None,
     };
     // The hosts that one person has named must never be given another's tokens.
@@ -160,8 +162,16 @@ pub async fn resolve(
         let is_own = earlier.spec().metadata.owner() == host.owner();
         if is_own { earlier.plan().forges.clone() } else { Forges::new() }
     };
-    let resolver =
-        |priority, forges| Resolver { host, id, own, priority, forges, notices: notices.clone() };
+    let team = host.team_layer().await?;
+    let resolver = |priority, forges| Resolver {
+        host,
+        id,
+        own,
+        team,
+        priority,
+        forges,
+        notices: notices.clone(),
+    };
     match launch {
         Launch::Run(run) => {
             resolver(run.start.options.priority, sent.unwrap_or_default()).run(run).await
@@ -194,6 +204,7 @@ struct Resolver<'a> {
     host: &'a dyn Host,
     id: LaunchId,
     own: OwnFiles,
+    team: Arc<TeamLayer>,
     priority: i32,
     /// The hosts that the owner's own tokens go to.
     forges: Forges,
@@ -201,10 +212,25 @@ struct Resolver<'a> {
 }
 
 impl Resolver<'_> {
+    /// `files` are those of a `.hex/`, which messages call `label`.
+    fn project(&self, label: String, files: BTreeMap<String, Vec<u8>>) -> ClonedProject<'_> {
+        let project = ClonedProject::new(label, files, &self.own, &self.notices);
+        ClonedProject { team: Some(&self.team), ..project }
+    }
+
     async fn run(&self, RunLaunch { from, start, .. }: &RunLaunch) -> Result<Work> {
-        let cloned = self.clone_repository(remote_of(from)?).await?;
+        let cloned = self.clone_repository(Wanted::new(remote_of(from)?, &start.options)).await?;
         let delivery = cloned.delivery(&start.options)?;
-        let mut new = resolve::run(&cloned.project, start, delivery)?;
+        let mut start = start.clone();
+        if let Some(contribution) = &cloned.project.contribution
+            && start.graph == project::REVIEW
+        {
+            let (reference, target) = (cloned.remote.reference(), &contribution.comparison.target);
+            start
+                .prompt
+                .get_or_insert_with(|| format!("The changes of {reference} against {target}"));
+        }
+        let mut new = resolve::run(&cloned.project, &start, delivery)?;
         cloned.give_files_to(&mut new);
         self.work_of(new).await
     }
@@ -213,12 +239,16 @@ impl Resolver<'_> {
         let mut request = drive.clone();
         request.options.deliver.get_or_insert(Deliver::Branch);
         let reference = from.reference.as_deref().or(request.options.target.as_deref());
-        let cloned = self.clone_repository(Remote::new(&from.repo, reference)?).await?;
+        let wanted = Wanted::new(Remote::new(&from.repo, reference)?, &request.options);
+        let cloned = self.clone_repository(wanted).await?;
         if !cloned.project.files.contains_key(hexfleet_snapshot::BACKLOG_MARK) {
             Err(DriveError::NoBacklog)?;
         }
         let mut backlog = Backlog::of_files(&cloned.project)?;
-        if let Some(label) = cloned.project.config()?.backlog.label {
+        let label = cloned.project.config()?.backlog.label;
+        if label.is_some() && cloned.is_outside() {
+            self.notices.warn("a run from outside gets no login to comment on issues with, so it leaves those out");
+        } else if let Some(label) = label {
             let origin = Remote::new(&from.repo, None)?;
             let forge =
                 self.host.keyring(&self.forges).await?.connect(std::slice::from_ref(&origin))?;
@@ -274,7 +304,7 @@ impl Resolver<'_> {
             return self.work_of(follow_up.continuing(None)?).await;
         };
         let mut new = follow_up.as_run(None);
-        self.clone_repository(branch).await?.give_files_to(&mut new);
+        self.clone_repository(Wanted::alone(branch)).await?.give_files_to(&mut new);
         self.work_of(new).await
     }
 

@@ -12,8 +12,8 @@ use hexfleet_protocol::api::retries::{
 };
 
 use super::clone::Cloned;
+use super::contribution::{ContributionError, Wanted};
 use super::{Resolver, Work};
-use crate::project::ClonedProject;
 use crate::retry::{self, RetryError, Settings};
 use crate::{ProjectFiles, Result, refuse};
 
@@ -31,13 +31,16 @@ impl Resolver<'_> {
             Err(RetryError::NoHistory)?;
         }
         // The ref is cloned again only for its config, so a retry can do without that.
-        let cloned = match origin_of(&new) {
-            Some(remote) => match self.clone_repository(remote).await {
+        let cloned = match settings_origin_of(&new) {
+            Some(remote) => match self.clone_repository(Wanted::alone(remote)).await {
                 Err(outage @ crate::Error::Blob(_)) => return Err(outage),
                 cloned => cloned.inspect_err(|error| self.notices.warn(error)).ok(),
             },
             None => None,
         };
+        if let Some(cloned) = &cloned {
+            check_guarded(&new, cloned)?;
+        }
         let settings = self.settings_for(&new, cloned.as_ref(), launch.checkout.as_ref())?;
         self.work_of(retry::complete(new, settings, request, &self.notices)?).await
     }
@@ -48,10 +51,18 @@ impl Resolver<'_> {
         mut work: Workload,
         launch: &BatchRetryLaunch,
     ) -> Result<Work> {
+        let wanted_for = |template: &NewRun| {
+            if launch.continues {
+                return settings_origin_of(template).map(Wanted::alone);
+            }
+            let contribution = template.plan.contribution.as_ref();
+            let target = contribution.map(|own| own.comparison.target.clone());
+            Some(Wanted { remote: origin_of(template)?, target })
+        };
         let mut remotes = BTreeMap::new();
         for template in &work.templates {
-            match origin_of(template) {
-                Some(remote) => _ = remotes.insert(remote.clone(), self.clone_run(&remote)),
+            match wanted_for(template) {
+                Some(wanted) => _ = remotes.insert(wanted.clone(), self.clone_run(&wanted)),
                 None if launch.continues => {}
                 None => {
                     return refuse(
@@ -62,12 +73,15 @@ impl Resolver<'_> {
         }
         let mut clones = BTreeMap::new();
         let ended = self.host.run_to_end(remotes.values().cloned().collect()).await?;
-        for (remote, ended) in remotes.into_keys().zip(ended) {
-            clones.insert(remote.clone(), self.open_clone(remote, &ended?).await?);
+        for (wanted, ended) in remotes.into_keys().zip(ended) {
+            clones.insert(wanted.clone(), self.open_clone(wanted, &ended?).await?);
         }
         let request = RetryRequest { budget: launch.budget.clone(), ..RetryRequest::default() };
         for template in &mut work.templates {
-            let cloned = origin_of(template).and_then(|remote| clones.get(&remote));
+            let cloned = wanted_for(template).and_then(|wanted| clones.get(&wanted));
+            if let Some(cloned) = cloned.filter(|_| launch.continues) {
+                check_guarded(template, cloned)?;
+            }
             let settings = self.settings_for(template, cloned, launch.checkout.as_ref())?;
             template.plan.forges.clone_from(&self.forges);
             // Each task brings its own.
@@ -117,13 +131,7 @@ impl Resolver<'_> {
             (None, Some(CheckoutSettings { repository, config, harness, .. })) => {
                 let files =
                     config.iter().map(|text| ("config.yaml".to_owned(), text.clone().into_bytes()));
-                let project = ClonedProject {
-                    label: repository.clone(),
-                    remote: None,
-                    files: files.collect(),
-                    own: &self.own,
-                    notices: &self.notices,
-                };
+                let project = self.project(repository.clone(), files.collect());
                 return Ok(Some(Settings {
                     config: project.config()?,
                     harness: harness.clone(),
@@ -140,7 +148,26 @@ impl Resolver<'_> {
     }
 }
 
-/// The repository and ref that `run` has its config from, if a runner cloned that.
+/// An earlier release ran a pull request from outside as it ran any other ref.
+fn check_guarded(run: &NewRun, cloned: &Cloned<'_>) -> Result<(), ContributionError> {
+    if cloned.is_outside() && cloned.remote.names_pull_request() && !run.plan.is_outside() {
+        return Err(ContributionError::NotGuarded(cloned.remote.reference().to_owned()));
+    }
+    Ok(())
+}
+
+/// Where `run` has its config from. For one from outside, that is its target, wherever its own ref has moved since.
+fn settings_origin_of(run: &NewRun) -> Option<Remote> {
+    let origin = origin_of(run)?;
+    match &run.plan.contribution {
+        Some(own) if run.plan.is_outside() => {
+            Remote::new(origin.url(), Some(&own.comparison.target)).ok()
+        }
+        Some(_) | None => Some(origin),
+    }
+}
+
+/// The repository and ref that `run` was started on, if a runner cloned that.
 fn origin_of(run: &NewRun) -> Option<Remote> {
     let reference = run.metadata.reference.as_deref()?;
     match &run.plan.provenance {

@@ -1,5 +1,7 @@
 //! Launches against a host whose clones and checks end at once.
 
+mod contributions;
+
 use std::collections::BTreeSet;
 
 use hexfleet_kernel::Timestamp;
@@ -25,6 +27,11 @@ struct FakeHost {
     store: tempfile::TempDir,
     /// The `.hex/` of each ref.
     refs: BTreeMap<&'static str, BTreeMap<&'static str, &'static str>>,
+    /// The refs whose commits no branch has.
+    outside: Vec<&'static str>,
+    /// Its runner says nothing of where a commit comes from.
+    is_old: bool,
+    team: TeamLayer,
     is_red: bool,
     rows: Vec<RunRow>,
     made: Mutex<Vec<NewRun>>,
@@ -41,7 +48,16 @@ impl FakeHost {
         hex.extend(files.iter().copied());
         let store = tempfile::tempdir().unwrap();
         let refs = [("HEAD", hex)].into();
-        Self { store, refs, is_red: false, rows: Vec::new(), made: Mutex::default() }
+        Self {
+            store,
+            refs,
+            outside: Vec::new(),
+            is_old: false,
+            team: TeamLayer::default(),
+            is_red: false,
+            rows: Vec::new(),
+            made: Mutex::default(),
+        }
     }
 
     /// `kind` is the launch's name in the journal. The request has `repo` and `graph` unless it says otherwise.
@@ -97,6 +113,10 @@ impl Host for FakeHost {
         Blobs::new(FolderStore(self.store.path().to_owned()), std::time::Duration::ZERO)
     }
 
+    async fn team_layer(&self) -> Result<Arc<TeamLayer>> {
+        Ok(Arc::new(self.team.clone()))
+    }
+
     async fn run_to_end(&self, runs: Vec<NewRun>) -> Result<Vec<Result<Ended>>> {
         let mut all = Vec::new();
         for new in runs {
@@ -107,6 +127,7 @@ impl Host for FakeHost {
             if let hexfleet_kernel::graph::NodeKind::Clone(remote) = &record.run().node().kind {
                 let hex = self.refs.get(remote.reference());
                 has_passed = hex.is_some();
+                self.describe_clone(remote, new.plan.compared_with.as_deref(), &mut outcome);
                 for (path, text) in hex.into_iter().flatten() {
                     let blob = self.blobs().put(Content::Bytes(text.as_bytes().into())).await?;
                     outcome.settings.insert((*path).to_owned(), blob);
@@ -162,6 +183,18 @@ async fn the_repositorys_settings_lie_on_top_of_the_callers() {
 }
 
 #[tokio::test]
+async fn a_launch_that_brings_no_files_has_the_teams() {
+    let mut host = FakeHost::with(&[]);
+    host.team.files.config = Some("{checks: {test: [team]}, budget: {usd: 3}}".to_owned());
+    host.team.files.graphs.insert("nightly".to_owned(), GRAPH.to_owned());
+    host.team.files.harness = "a".repeat(64).parse().ok();
+    let plan = host.run("run", json!({ "graph": "nightly" })).await.plan;
+    assert_eq!(plan.checks()["test"], ["make"]);
+    assert_eq!(plan.graph.budget.spend.micro_usd, Some(3_000_000));
+    assert_eq!(plan.harness.map(|harness| harness.archive), host.team.files.harness);
+}
+
+#[tokio::test]
 async fn options_reach_the_run() {
     let host = FakeHost::with(&[]);
     for budget in [
@@ -186,7 +219,8 @@ async fn what_is_wrong_is_said_and_needs_no_clone_if_it_can_be_known_without() {
         (json!({ "repo": "https://me:secret@host/app" }), "holds a login", 0),
         (json!({ "ref": "a b" }), "is not a branch, a tag or a commit", 0),
         (json!({ "budget": { "us": 5 } }), "`us` is not a bound", 0),
-        (json!({ "target": "main" }), "--target needs --deliver", 0),
+        (json!({ "target": "a b" }), "is not a branch, a tag or a commit", 0),
+        (json!({ "target": "mian" }), "no branch \"mian\" to compare with", 1),
         (json!({ "repo": "https://host/app.git?private_token=x" }), "holds a login", 0),
         (json!({ "harness": "a".repeat(64) }), "is not stored; send it", 0),
         (json!({ "config": "harness: ~/mine" }), "none came with the request", 1),

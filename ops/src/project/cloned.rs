@@ -1,15 +1,16 @@
-//! The settings of a launch: the `.hex/` of a clone, on top of what the caller has sent.
+//! The settings of a launch: the `.hex/` of a clone, on top of what the caller has sent, and of the team's.
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use hexfleet_kernel::delivery::Remote;
-use hexfleet_kernel::plan::{Harness, MAX_SOURCE_BYTES};
+use hexfleet_kernel::plan::{Contribution, Harness, MAX_SOURCE_BYTES};
 use hexfleet_protocol::api::launches::OwnFiles;
 
 use super::harness::{self, FrozenHarness};
 use super::settings::is_path;
-use super::{Layer, ProjectFiles, SettingsError, UserFile};
+use super::{Layer, ProjectFiles, SettingsError, TeamLayer, UserFile};
 use crate::{Notices, Result};
 
 /// The only folder of a repository that can be its harness, since no other leaves the runner.
@@ -24,7 +25,21 @@ pub struct ClonedProject<'a> {
     /// By their paths in `.hex/`.
     pub files: BTreeMap<String, Vec<u8>>,
     pub own: &'a OwnFiles,
+    pub team: Option<&'a TeamLayer>,
+    /// Present if the clone was compared with a target. For one from outside, `files` are the target's.
+    pub contribution: Option<Arc<Contribution>>,
     pub notices: &'a Notices,
+}
+
+impl<'a> ClonedProject<'a> {
+    pub fn new(
+        label: String,
+        files: BTreeMap<String, Vec<u8>>,
+        own: &'a OwnFiles,
+        notices: &'a Notices,
+    ) -> Self {
+        Self { label, remote: None, files, own, team: None, contribution: None, notices }
+    }
 }
 
 impl ProjectFiles for ClonedProject<'_> {
@@ -36,6 +51,14 @@ impl ProjectFiles for ClonedProject<'_> {
         self.remote.as_ref()
     }
 
+    fn team(&self) -> Option<&TeamLayer> {
+        self.team
+    }
+
+    fn is_contribution(&self) -> bool {
+        self.contribution.is_some()
+    }
+
     fn list(&self, layer: Layer, folder: &str) -> Vec<String> {
         let name_in =
             |path: &String| Some(path.strip_prefix(folder)?.strip_prefix('/')?.to_owned());
@@ -45,11 +68,15 @@ impl ProjectFiles for ClonedProject<'_> {
                 let names = self.own.graphs.keys().filter(|name| !is_path(name));
                 names.map(|name| format!("{name}.yaml")).collect()
             }
+            Layer::Team => self.team.map(|team| team.list(folder)).unwrap_or_default(),
             Layer::User | Layer::BuiltIn => Vec::new(),
         }
     }
 
     fn read(&self, layer: Layer, path: &str) -> Result<Option<UserFile>> {
+        if layer == Layer::Team {
+            return self.team.map_or(Ok(None), |team| team.read(path));
+        }
         let (name, bytes) = if layer == Layer::Project {
             let in_project = hexfleet_snapshot::project_path(path);
             (format!("{}:{in_project}", self.label), self.files.get(path).map(Vec::as_slice))
@@ -86,6 +113,12 @@ impl ProjectFiles for ClonedProject<'_> {
         if named.is_some_and(|named| Path::new(named) == Path::new(HARNESS)) {
             return harness::of_clone(&self.files, &self.label, self.notices).map(Some);
         }
+        // A caller of the API may send a harness with no config that names it.
+        let named = match self.team.and_then(|team| team.harness(named)) {
+            Some(of_team) if self.own.harness.is_none() => return Ok(Some(of_team)),
+            Some(_) => None,
+            None => named,
+        };
         // A repository's config may not have a folder of the caller's machine sent off.
         let is_callers =
             named.is_none() || self.config_of(&[Layer::User])?.harness.as_deref() == named;

@@ -16,7 +16,7 @@ use serde_json::Value;
 use walkdir::WalkDir;
 
 use super::cloned::HARNESS;
-use super::{Project, SettingsError, shown};
+use super::{SettingsError, shown};
 use crate::{Notices, Result};
 
 /// Files and folders in which programs other than agent CLIs keep logins.
@@ -48,7 +48,8 @@ struct Archive {
     left_out: Vec<String>,
 }
 
-pub(super) fn of_folder(folder: &Path, project: &Project) -> Result<FrozenHarness> {
+/// `root` is the project's folder.
+pub(crate) fn of_folder(folder: &Path, root: &Path, notices: &Notices) -> Result<FrozenHarness> {
     if !folder.is_dir() {
         Err(SettingsError::NoHarness(shown(folder)))?;
     }
@@ -73,8 +74,8 @@ pub(super) fn of_folder(folder: &Path, project: &Project) -> Result<FrozenHarnes
             archive.add(inside, &shown(&path), &fs_err::read(&path)?, is_program)?;
         }
     }
-    let inside = folder.strip_prefix(&project.root).ok().map(|path| format!("{}/", path.display()));
-    Archive { left_out, ..archive }.finish(inside, &project.notices)
+    let inside = folder.strip_prefix(root).ok().map(|path| format!("{}/", path.display()));
+    Archive { left_out, ..archive }.finish(inside, notices)
 }
 
 /// `files` are those of a clone's `.hex/`, which messages call `label`.

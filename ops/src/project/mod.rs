@@ -5,10 +5,12 @@ mod binding_text;
 mod cloned;
 mod harness;
 mod settings;
+mod team_layer;
 mod user_file;
 
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use hexfleet_forge::{Holder, Keyring};
 use hexfleet_kernel::plan::MAX_SOURCE_BYTES;
@@ -19,10 +21,12 @@ use hexfleet_snapshot::Checkout;
 pub use self::binding::{Binding, Obstacle};
 pub use self::cloned::ClonedProject;
 pub use self::harness::FrozenHarness;
-pub(crate) use self::harness::checked_harness;
+pub(crate) use self::harness::{checked_harness, of_folder as harness_of_folder};
+pub(crate) use self::settings::REVIEW;
 pub use self::settings::{
     Layer, NamedGraph, ProjectFiles, SettingsError, built_in_graphs, is_path,
 };
+pub use self::team_layer::TeamLayer;
 pub use self::user_file::{UserFile, write_private};
 use crate::{Error, Notices, Result, refuse};
 
@@ -41,6 +45,8 @@ pub struct Project {
     pub scope: PathBuf,
     /// Where its user's own config and graphs are.
     pub user: Option<PathBuf>,
+    /// Only [`crate::Backend::settings`] of a fleet gives it one, so a local run never has it.
+    pub team: Option<Arc<TeamLayer>>,
     pub notices: Notices,
 }
 
@@ -75,6 +81,7 @@ impl Project {
             identity: identity.to_owned(),
             scope: scope.unwrap_or_default(),
             user: user_folder(),
+            team: None,
             notices,
         }
     }
@@ -110,7 +117,7 @@ impl Project {
         match layer {
             Layer::Project => Some(self.root.join(hexfleet_snapshot::project_path(path))),
             Layer::User => Some(self.user.as_ref()?.join(path)),
-            Layer::BuiltIn => None,
+            Layer::Team | Layer::BuiltIn => None,
         }
     }
 
@@ -152,7 +159,14 @@ impl ProjectFiles for Project {
         &self.notices
     }
 
+    fn team(&self) -> Option<&TeamLayer> {
+        self.team.as_deref()
+    }
+
     fn list(&self, layer: Layer, folder: &str) -> Vec<String> {
+        if layer == Layer::Team {
+            return self.team().map(|team| team.list(folder)).unwrap_or_default();
+        }
         let entries = self.path_in(layer, folder).and_then(|folder| std::fs::read_dir(folder).ok());
         let files = entries.into_iter().flatten().flatten().filter(|entry| entry.path().is_file());
         let mut names: Vec<_> =
@@ -162,6 +176,9 @@ impl ProjectFiles for Project {
     }
 
     fn read(&self, layer: Layer, path: &str) -> Result<Option<UserFile>> {
+        if layer == Layer::Team {
+            return self.team().map_or(Ok(None), |team| team.read(path));
+        }
         // A link that leads nowhere is an error, and not a file that is absent.
         let Some(file) = self.path_in(layer, path).filter(|file| file.symlink_metadata().is_ok())
         else {
@@ -187,12 +204,16 @@ impl ProjectFiles for Project {
     }
 
     fn harness(&self, named: Option<&str>) -> Result<Option<FrozenHarness>> {
+        if let Some(of_team) = self.team().and_then(|team| team.harness(named)) {
+            return Ok(Some(of_team));
+        }
         let Some(named) = named else { return Ok(None) };
         let folder = match named.strip_prefix("~/").zip(std::env::home_dir()) {
             Some((rest, home)) => home.join(rest),
             None => self.root.join(named),
         };
-        harness::of_folder(&folder.components().collect::<PathBuf>(), self).map(Some)
+        let folder: PathBuf = folder.components().collect();
+        harness::of_folder(&folder, &self.root, &self.notices).map(Some)
     }
 }
 

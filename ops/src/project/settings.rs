@@ -9,8 +9,8 @@ use hexfleet_kernel::plan::{Harness, MAX_SOURCE_BYTES, Source};
 use hexfleet_kernel::{Plan, text};
 use serde::Serialize;
 
-use super::UserFile;
 use super::harness::FrozenHarness;
+use super::{TeamLayer, UserFile};
 use crate::{Notices, Result};
 
 macro_rules! presets {
@@ -27,8 +27,11 @@ const PRESETS: &[(&str, &str)] = &presets!(
 /// The presets that are parts of others. `story` and `sprint` are spawned too, but people also run those.
 const SPAWNED_ONLY: &[&str] = &["mutants", "panelist", "session"];
 const BUILT_IN_CONFIG: &str = include_str!("../../../presets/config.yaml");
+pub(crate) const REVIEW: &str = "review";
+/// It takes the place of that preset where the changes are committed, and findings are wanted on their lines.
+const REVIEW_OF_CONTRIBUTION: &str = include_str!("../../../presets/review-of-contribution.yaml");
 /// Those that have files, lowest first.
-const LAYERS: [Layer; 2] = [Layer::User, Layer::Project];
+const LAYERS: [Layer; 3] = [Layer::Team, Layer::User, Layer::Project];
 
 #[derive(Debug, thiserror::Error)]
 pub enum SettingsError {
@@ -69,6 +72,8 @@ pub enum SettingsError {
 pub enum Layer {
     Project,
     User,
+    /// Only a fleet has it.
+    Team,
     BuiltIn,
 }
 
@@ -106,6 +111,14 @@ pub trait ProjectFiles: Send + Sync {
         None
     }
 
+    /// Absent for local runs.
+    fn team(&self) -> Option<&TeamLayer>;
+
+    /// Whether the project's files are those of a pull request, or of a branch that has a target.
+    fn is_contribution(&self) -> bool {
+        false
+    }
+
     fn config(&self) -> Result<Config> {
         self.config_of(&LAYERS)
     }
@@ -113,7 +126,10 @@ pub trait ProjectFiles: Send + Sync {
     fn config_of(&self, layers: &[Layer]) -> Result<Config> {
         let mut sources = vec![built_in_config()];
         for &layer in layers {
-            if let Some(file) = self.read(layer, "config.yaml")? {
+            if layer == Layer::Team {
+                sources
+                    .extend(self.team().map(TeamLayer::sources).transpose()?.unwrap_or_default());
+            } else if let Some(file) = self.read(layer, "config.yaml")? {
                 sources.push(file.source()?);
             } else if let Ok(Some(file)) = self.read(layer, "config.yml") {
                 self.notices().warn(format!("{} is not read; rename it to config.yaml", file.name));
@@ -171,11 +187,18 @@ pub trait ProjectFiles: Send + Sync {
             (Some(graph), _) if graph.layer != Layer::BuiltIn => {
                 self.read(graph.layer, &graph.path)?
             }
-            (_, Some((_, text))) => Some(UserFile::read(
-                text.as_bytes(),
-                &format!("built-in:{name}"),
-                MAX_SOURCE_BYTES,
-            )?),
+            (_, Some(&(_, text))) => {
+                let text = if name == REVIEW && self.is_contribution() {
+                    REVIEW_OF_CONTRIBUTION
+                } else {
+                    text
+                };
+                Some(UserFile::read(
+                    text.as_bytes(),
+                    &format!("built-in:{name}"),
+                    MAX_SOURCE_BYTES,
+                )?)
+            }
             (_, None) => None,
         };
         file.ok_or_else(|| {

@@ -296,7 +296,9 @@ pub async fn continuations_of_task(
         return Ok(vec![frozen]);
     }
     let (waivers, cache) = (frozen.plan.waivers.clone(), frozen.plan.cache.clone());
-    let mut plan = Plan { waivers, cache, ..fresh.plan.clone() };
+    // It goes on with its own files, whatever its ref has come to hold.
+    let contribution = frozen.plan.contribution.clone();
+    let mut plan = Plan { waivers, cache, contribution, ..fresh.plan.clone() };
     // What the target had goes with the commit that the task began at.
     if let Some((delivery, before)) = plan.delivery.as_mut().zip(frozen.plan.delivery.as_ref()) {
         delivery.published.clone_from(&before.published);

@@ -189,7 +189,7 @@ async fn launch(
         backend.in_project_at(earlier.metadata.repository.as_ref(), &earlier.prefix).await?
         && settings::are_users_own(&*there, earlier, request.files.as_ref()).await?
     {
-        let (settings, users) = settings::to_send(there.project()?, fleet).await?;
+        let (settings, users) = settings::to_send(&there.settings().await?, fleet).await?;
         (checkout, own) = (Some(settings), users);
     } else if let Ok(project) = fleet.project() {
         // It says where the caller's own tokens go.

@@ -171,7 +171,9 @@ pub fn plan_error(error: &PlanError) -> String {
         PlanError::NothingToFollow => {
             format!("{error}; give --follow with `--deliver pr` or `--deliver merge`")
         }
-        PlanError::PromptTooLarge | PlanError::Invalid(_) => error.to_string(),
+        PlanError::PromptTooLarge | PlanError::DeliveryFromOutside | PlanError::Invalid(_) => {
+            error.to_string()
+        }
     }
 }
 

@@ -5,8 +5,10 @@ use std::time::Instant;
 use hexfleet_forge::GitRoute;
 use hexfleet_kernel::attempt::End;
 use hexfleet_kernel::delivery::Remote;
+use hexfleet_kernel::sandbox::CommitSource;
 use hexfleet_snapshot::{Checkout, CloneRules, Error};
 
+use super::shown_diff::fitted;
 use super::{Attempt, Early, trouble};
 
 impl Attempt<'_> {
@@ -16,16 +18,22 @@ impl Attempt<'_> {
         let blobs = self.site.blobs().ok_or(Error::NoSnapshot).map_err(failed)?;
         let GitRoute { remote, logins, rewrites, .. } =
             self.git_route(std::slice::from_ref(remote)).await?;
-        let rules = CloneRules { limits: &host.limits, clearance: &self.intent.clearance };
+        let named = self.intent.compared_with.as_deref();
+        let target = named.unwrap_or("HEAD");
+        let rules = CloneRules { limits: &host.limits, clearance: &self.intent.clearance, target };
         let clone = async {
             let (checkout, repositories) =
                 Checkout::clone_from(&remote, logins.as_deref(), &rewrites, rules, self.scratch)
                     .await?;
+            let source = checkout.commit_source().await?;
+            let is_contribution =
+                named.is_some() || source == CommitSource::Outside || remote.names_pull_request();
             Ok((
                 repositories,
                 checkout.snapshot(None, &[], &[], blobs).await?,
                 checkout.store_settings(blobs).await?,
-                checkout.commit_source().await?,
+                source,
+                if is_contribution { checkout.compare_with(target).await? } else { None },
             ))
         };
         let cloned = tokio::select! {
@@ -33,10 +41,14 @@ impl Attempt<'_> {
             cloned = tokio::time::timeout(self.intent.bound, clone) => cloned.or(Err(End::TimedOut)),
         };
         self.outcome.ran = started.elapsed();
-        let (repositories, taken, settings, source) =
+        let (repositories, taken, settings, source, comparison) =
             cloned?.map_err(|error| self.failed_at_origin(error))?;
         self.outcome.repositories = repositories.into_iter().collect();
         self.outcome.commit_source = Some(source);
+        self.outcome.comparison = comparison.map(|mut comparison| {
+            comparison.diff = fitted(comparison.diff);
+            Box::new(comparison)
+        });
         self.outcome.files = Some(taken.files);
         self.outcome.notes = taken.warnings;
         self.outcome.settings = settings;

@@ -10,6 +10,7 @@ mod harness;
 mod in_place;
 mod mutants;
 mod new_entry;
+mod outside;
 mod prepare;
 mod processes;
 mod publish;
@@ -147,6 +148,11 @@ pub async fn execute(
     controls: &Controls,
 ) -> Outcome {
     let (mut host, mut pass) = (Cow::Borrowed(host), None);
+    if intent.is_outside
+        && let Err(end) = host.to_mut().guard_against_outside()
+    {
+        return Outcome::ended(end);
+    }
     if let Some(gateway) = host.gateway.clone() {
         let cloud = agent_job::cloud_of(intent, &host.secrets);
         match gateway.issue(intent, cloud, &mut host.to_mut().secrets, &controls.meter) {

@@ -55,6 +55,18 @@ pub fn with_diff(prompt: &str, diff: &str) -> String {
     )
 }
 
+/// `diff`, or as much of it as a prompt holds under a line that says so.
+pub(super) fn fitted(diff: String) -> String {
+    if diff.len() <= DIFF_BYTES {
+        return diff;
+    }
+    let whole = size(diff.len() as u64);
+    format!(
+        "The diff is {whole}, so this list says which files are cut or left out.\n{}",
+        shortened(&diff)
+    )
+}
+
 /// The parts of `diff` that are about any of `paths`, each cut to its share of `limit` bytes.
 pub(super) fn about(diff: &str, paths: &[String], limit: usize) -> String {
     let is_wanted = |file: &FileDiff<'_>| {

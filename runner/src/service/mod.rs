@@ -129,6 +129,7 @@ impl Runner {
             secrets: host.secrets.names().cloned().chain(keys).collect(),
             providers: providers.iter().map(ToString::to_string).collect(),
             protocol: PROTOCOL,
+            knows_outside: true,
             limits: host.limits.clone(),
             forges: host.keyring.0.iter().flat_map(hexfleet_forge::Holder::hosts).collect(),
         };

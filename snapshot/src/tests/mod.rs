@@ -1,6 +1,7 @@
 //! Real git, a folder for a blob store, and `sh` for an attempt.
 
 mod awkward;
+mod contributions;
 mod homecoming;
 mod large;
 mod travel;

@@ -128,6 +128,7 @@ impl IdleRunner {
         let credential = address.credential();
         let nats = address.connect("idle", Some(inbox_prefix(&credential))).await.unwrap();
         let offer = Offer {
+            knows_outside: true,
             forges: Default::default(),
             providers: Default::default(),
             name: format!("idle-{n}").parse().unwrap(),

@@ -60,7 +60,14 @@ pub(super) async fn doctor(context: &Context, args: DoctorArgs) -> Result<Exit> 
         findings = findings.into_iter().map(Finding::advisory).collect();
     }
     if let Some(server) = &context.server {
-        findings.extend(fleet::probe(server, &config).await);
+        // The other probes start the workers' programs on this machine, so those must not be an admin's choice.
+        // If the fleet is out of reach, its own probe says so.
+        let with_team = context.with_team().await.unwrap_or_else(|_| context.project.clone());
+        findings.extend(fleet::probe(server, &with_team.config()?).await);
+        let version = with_team.team.and_then(|team| team.version);
+        findings.extend(
+            version.map(|version| Finding::new("config", "team", Ok(format!("version {version}")))),
+        );
     }
     if args.sandbox {
         findings.extend(sandbox::probe(context, &config, args.image).await);
