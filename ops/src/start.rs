@@ -13,7 +13,12 @@ pub async fn from_checkout(
 ) -> Result<Started> {
     let base = placement.worktree.as_ref().map_or(Base::Files, |copy| Base::Commit(&copy.base));
     let delivery = delivery::for_checkout(backend, &request.options, base).await?;
-    backend.create(resolve::run(&backend.settings().await?, request, delivery)?, placement).await
+    let project = backend.settings().await;
+    if let (Err(_), Ok(fleet)) = (&project, backend.fleet()) {
+        // A folder that is in no repository needs another remedy than to wait for the fleet.
+        fleet.checkout().await?;
+    }
+    backend.create(resolve::run(&project?, request, delivery)?, placement).await
 }
 
 /// Has the fleet clone a repository, and waits for that.

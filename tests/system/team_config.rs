@@ -53,6 +53,14 @@ fn the_layer_reaches_every_start_on_the_fleet_and_no_local_run() {
         listed["graphs"].as_array().unwrap().iter().find(|graph| graph["name"] == "nightly");
     assert_eq!(nightly.unwrap()["layer"], "team");
     ann.json(&["validate", "nightly"]);
+    let cookie = format!(
+        "hexfleet-{}={}",
+        fleet.server.rsplit(':').next().unwrap(),
+        fleet.token("ben", "member")
+    );
+    let form = http().get(format!("{}/start", fleet.server)).header("cookie", cookie);
+    let form = block_on(async { form.send().await.unwrap().text().await.unwrap() });
+    assert_mentions(&form, &[r#"<option value="nightly">"#]);
     let doctor = ann.hexfleet(&["doctor"]).exits(0).stdout();
     assert!(
         doctor.lines().any(|line| line.contains("team") && line.ends_with("version 1")),
