@@ -8,6 +8,7 @@ pub mod nats;
 mod retry;
 mod sign_in;
 mod team;
+mod team_config;
 mod transport;
 
 use std::io;

@@ -43,6 +43,7 @@ pub(super) const GROUPS: &[Group] = &[
             "pool",
             "token",
             "access",
+            "team",
             "audit",
             "credential",
         ],

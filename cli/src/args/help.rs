@@ -58,6 +58,9 @@ diff last --attempt att_2
 apply last
 fetch last --branch dry-run-flag
 export last --output run.hexrun
+team push fleet-config
+team pull fleet-config --version 3
+team history
 import run.hexrun
 list --json
 validate .hex/graphs/my-tdd.yaml

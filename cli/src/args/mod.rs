@@ -7,6 +7,7 @@ mod help;
 mod people;
 mod retry;
 mod team;
+mod team_config;
 #[cfg(test)]
 mod verbs_page;
 mod watching;
@@ -31,6 +32,7 @@ pub(crate) use self::retry::{BudgetArgs, OpenArgs, RetryArgs};
 pub(crate) use self::team::{
     BatchArgs, BatchLimits, BatchVerb, PoolVerb, RunnersVerb, TaskFormat, UsageArgs,
 };
+pub(crate) use self::team_config::TeamVerb;
 use crate::serve::{BoardArgs, CoordinatorArgs, CredentialArgs, RunnerArgs, UpArgs};
 pub(crate) use watching::{LogsArgs, SteerArgs};
 
@@ -292,6 +294,9 @@ pub(crate) enum Verb {
     /// Say who may see a repository's runs, and who may have the fleet work on it
     #[command(subcommand)]
     Access(AccessVerb),
+    /// Keep the team's config, graphs and harness on a fleet
+    #[command(subcommand)]
+    Team(TeamVerb),
     /// Print a fleet's audit log as JSON lines, oldest first
     Audit(AuditArgs),
     /// Give admins leave to retry or revise a run of yours, in your name and with your secrets
@@ -385,7 +390,7 @@ pub(crate) struct StartArgs {
     /// Keep the run open until its pull request is merged or closed. Red checks, reviews and conflicts go back to the agent
     #[arg(long, requires = "deliver")]
     pub(crate) follow: bool,
-    /// The branch that a pull request or a merge goes to [default: origin's default branch]
+    /// The branch that a pull request or a merge goes to. With --repo and no --deliver, the one to compare --ref with [default: origin's default branch]
     #[arg(long, value_name = "BRANCH")]
     pub(crate) target: Option<String>,
     /// On a fleet: have a runner clone this, and take the project's config from there

@@ -23,6 +23,7 @@ mod run;
 mod runners;
 mod secrets;
 mod skill;
+mod team;
 mod tokens;
 mod transcript;
 mod transfer;
@@ -177,6 +178,7 @@ pub(crate) async fn dispatch(
         Verb::Token(verb) => tokens::token(context, verb).await?,
         Verb::Secret(verb) => secrets::secret(context, verb).await?,
         Verb::Access(verb) => access::access(context, verb).await?,
+        Verb::Team(verb) => team::team(context, verb).await?,
         Verb::Audit(args) => access::audit(context, args).await?,
         Verb::Delegate { run, revoke } => access::delegate(context, &run.name, !revoke).await?,
         Verb::Runs { after, everyone } => {
@@ -226,9 +228,9 @@ pub(crate) async fn dispatch(
         Verb::Apply(run) => results::apply(context, &run.name).await?,
         Verb::Fetch { run, branch } => results::fetch(context, &run.name, branch).await?,
 
-        Verb::List => graphs::list(context),
-        Verb::Validate(graph) => return graphs::validate(context, &graph.graph),
-        Verb::Graph { graph, format } => graphs::show(context, &graph.graph, format)?,
+        Verb::List => graphs::list(context).await,
+        Verb::Validate(graph) => return graphs::validate(context, &graph.graph).await,
+        Verb::Graph { graph, format } => graphs::show(context, &graph.graph, format).await?,
         Verb::Schema { of } => graphs::print_schema(of),
 
         Verb::Init { import_agents } => init::init(context, import_agents)?,

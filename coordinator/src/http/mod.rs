@@ -17,6 +17,7 @@ mod pool;
 mod rules;
 mod runs;
 mod sign_in;
+mod team;
 mod typed;
 
 use std::sync::Arc;
@@ -84,6 +85,9 @@ fn table() -> Api {
         .route("GET /v1/access", rules::list, "List access rules")
         .route("PUT /v1/access", rules::set, "Set the access rule for a pattern")
         .route("DELETE /v1/access", rules::remove, "Remove it")
+        .route("GET /v1/team", team::show, "Give the team's config and graphs")
+        .route("PUT /v1/team", team::push, "Check the team's config, and store it as its next version")
+        .route("GET /v1/team/history", team::history, "List its versions, latest first")
         .route("GET /v1/audit", audit::read, "Read the audit log")
         .route("GET /v1/tokens", people::tokens, "List tokens")
         .route("POST /v1/tokens", people::create_token, "Make a person's token")

@@ -10,6 +10,7 @@ pub mod pool;
 mod priority;
 pub mod retries;
 pub mod sign_in;
+pub mod team;
 
 use std::num::NonZeroU32;
 use std::sync::Arc;

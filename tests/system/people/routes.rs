@@ -87,6 +87,9 @@ pub(crate) const ROUTES: &str = "\
     admin apart GET /v1/access
     admin apart PUT /v1/access
     admin apart DELETE /v1/access
+    viewer apart GET /v1/team
+    viewer apart GET /v1/team/history
+    admin apart PUT /v1/team
     admin apart GET /v1/audit
     admin apart POST /v1/pool/commands
     admin apart GET /v1/pool/events
