@@ -72,6 +72,8 @@ pub(crate) struct Tracked {
     /// What the ids of its runs follow from. Unlike its own id, nobody can know it beforehand.
     seed: LaunchId,
     is_dry_run: bool,
+    /// Where its first entry is in the stream. That settles its version of the team's config.
+    began_at: u64,
     seq: u64,
     position: u64,
 }
@@ -119,6 +121,7 @@ impl Launches {
             actor,
             seed,
             is_dry_run: false,
+            began_at: position,
             seq,
             position,
         };
