@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use hexfleet_kernel::delivery::{ChangeRequest, FailedCheck, PullRequest, ReviewThread};
 use hexfleet_kernel::{GitId, text};
 
-use crate::common::is_writer;
+use crate::common::{is_writer, unless_withheld};
 use crate::text::is_own_text;
 use crate::{Author, Check, CheckState, Forge, Page, Result, Review, Thread, Verdict};
 
@@ -66,9 +66,9 @@ fn standing(reviews: &[Review]) -> impl Iterator<Item = &Review> {
 }
 
 impl dyn Forge + '_ {
-    /// Whether `author` is known to have the right to write. It is false if the login may not ask.
-    pub async fn is_writer(&self, author: &Author) -> Result<bool> {
-        is_writer(self, author).await
+    /// Whether `author` may write. Absent if the forge does not tell this login.
+    pub async fn is_writer(&self, author: &Author) -> Result<Option<bool>> {
+        unless_withheld(self.may_write(author).await)
     }
 
     /// One of `known` that still stands is not read again, so a run's own replies do not change it.

@@ -120,7 +120,10 @@ impl Trigger {
                 // An outsider must not be able to make hexfleet write, and nobody waits for what they have not asked for.
                 let is_awaited = !occasion.is_unasked()
                     && !arrival.is_by_hand
-                    && !matches!(result.skipped, Some(SkipReason::NotAWriter | SkipReason::Own));
+                    && !matches!(
+                        result.skipped,
+                        Some(SkipReason::NotAWriter | SkipReason::UnknownRights | SkipReason::Own)
+                    );
                 let item = occasion.item().filter(|_| is_awaited);
                 vec![TriggerEvent::Settled { id, about: occasion.about(), result, item }]
             }

@@ -178,7 +178,7 @@ pub(super) fn choice_in(words: &str, outcomes: &[Signal]) -> (Option<Signal>, St
 }
 
 /// Its summary, and its findings. Both are plain text.
-pub(super) fn review(run: &RunView) -> (String, Vec<LineComment>) {
+pub(super) fn review(run: &RunView, summary: Option<String>) -> (String, Vec<LineComment>) {
     let standing = Vec::from_iter(run.findings.iter().filter(|finding| !finding.is_waived));
     let blocking = standing.iter().filter(|finding| finding.severity == Severity::Blocking).count();
     let verdict = match (run.disposition, blocking) {
@@ -188,17 +188,16 @@ pub(super) fn review(run: &RunView) -> (String, Vec<LineComment>) {
         (_, several) => format!("has {several} findings that block this"),
     };
     let why = run.why_in_words().filter(|_| run.result.is_none()).cloned().unwrap_or_default();
-    let summary =
-        text::paragraphs([format!("The run {} {verdict}.", run.run_id), last_words(run), why]);
+    let summary = text::paragraphs([
+        format!("The run {} {verdict}.", run.run_id),
+        summary.unwrap_or_else(|| last_words(run)),
+        why,
+    ]);
     (summary, standing.into_iter().map(|finding| on_its_line(finding, &run.prefix)).collect())
 }
 
-/// Reviewers write a place as `src/a.rs:12`, `./src/a.rs:12:5`, `src/a.rs:12-20` or `src/a.rs#L12`.
 fn on_its_line(finding: &Finding, prefix: &str) -> LineComment {
-    let place = finding.place.trim().trim_matches('`');
-    let (path, rest) = place.split_once([':', '#']).unwrap_or((place, ""));
-    let digits =
-        rest.trim_start().trim_start_matches('L').split(|c: char| !c.is_ascii_digit()).next();
+    let location = finding.location();
     let severity = match finding.severity {
         Severity::Blocking => "Blocking",
         Severity::Observation => "Observation",
@@ -207,16 +206,17 @@ fn on_its_line(finding: &Finding, prefix: &str) -> LineComment {
     let shown_by =
         if shown_by.is_empty() { String::new() } else { format!("To see it: {shown_by}") };
     LineComment {
-        path: (!path.is_empty()).then(|| format!("{prefix}{}", path.trim_start_matches("./"))),
-        line: digits.and_then(|digits| digits.parse().ok()).filter(|line| *line > 0),
+        path: match &location {
+            Some(location) => Some(format!("{prefix}{}", location.path)),
+            None => Some(finding.place.clone()).filter(|place| !place.is_empty()),
+        },
+        line: location.map(|location| location.line.into()),
         text: text::paragraphs([format!("{severity}: {}", finding.summary), shown_by]),
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]
@@ -232,21 +232,6 @@ mod tests {
                 choice_in(&own_words(reply), &outcomes),
                 (outcome.map(Signal::from), text.to_owned())
             );
-        }
-    }
-
-    #[test]
-    fn a_findings_place_gives_its_file_and_line() {
-        for (place, path, line) in [
-            ("src/a.rs:12", Some("src/a.rs"), Some(12)),
-            ("`./src/a.rs:12-20`", Some("src/a.rs"), Some(12)),
-            ("src/a.rs#L7", Some("src/a.rs"), Some(7)),
-            ("src/a.rs", Some("src/a.rs"), None),
-            ("", None, None),
-        ] {
-            let finding = json!({ "severity": "blocking", "summary": "s", "place": place });
-            let comment = on_its_line(&serde_json::from_value(finding).unwrap(), "");
-            assert_eq!((comment.path.as_deref(), comment.line), (path, line));
         }
     }
 

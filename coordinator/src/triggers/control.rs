@@ -1,5 +1,6 @@
 //! What people do with triggers: set, pause, resume, remove and fire them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -204,6 +205,15 @@ impl Shared {
             )])
         };
         if !self.scheduler.lock().has_runners() {
+            let Settings { spec, own, .. } = &definition.settings;
+            if let Some(graph) =
+                spec.graph.as_ref().filter(|graph| !own.graphs.contains_key(*graph))
+                && let Err(why) = self.team_layer().await?.check_has_graph(graph, &BTreeMap::new())
+            {
+                return refuse(format!(
+                    "{why}\nIf the repository has it, connect a runner that can look there."
+                ));
+            }
             return unchecked("no runner is connected");
         }
         let (id, owner) = (LaunchId(self.store.clock.random_id()), definition.runs_as());

@@ -234,7 +234,8 @@ impl Conversation<'_> {
 
     async fn post_review(&self, record: &Record, view: &RunView) -> Result<()> {
         let Some(commit) = record.run().work().and_then(|work| work.base) else { return Ok(()) };
-        let (summary, findings) = comments::review(view);
+        let (summary, findings) =
+            comments::review(view, record.run().reviewed().map(|reviewed| reviewed.summary));
         let (pull, marker) = (self.item.number(), self.marker("review"));
         Ok(self.forge().await?.review_once(pull, &commit, &marker, &summary, &findings).await?)
     }
@@ -320,7 +321,7 @@ impl Conversation<'_> {
         if forge::text::is_own_text(&reply.body)
             || reply.author.is_bot
             || words.is_empty()
-            || !self.forge().await?.is_writer(&reply.author).await?
+            || self.forge().await?.is_writer(&reply.author).await? != Some(true)
         {
             return Ok(false);
         }

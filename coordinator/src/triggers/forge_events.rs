@@ -89,7 +89,7 @@ pub(super) struct Source<'a> {
     definition: &'a Definition,
     forge: &'a dyn Forge,
     /// One outsider's flood of comments costs one question about them.
-    writers: Mutex<BTreeMap<Author, bool>>,
+    writers: Mutex<BTreeMap<Author, Option<SkipReason>>>,
 }
 
 /// What a comment is to a run that is, or was, at work on its page.
@@ -109,13 +109,18 @@ impl<'a> Source<'a> {
         Self { shared, definition, forge, writers: Mutex::default() }
     }
 
-    async fn is_writer(&self, author: &Author) -> Result<bool> {
+    /// Absent for someone who may write.
+    async fn objection_to(&self, author: &Author) -> Result<Option<SkipReason>> {
         if let Some(known) = self.writers.lock().get(author) {
             return Ok(*known);
         }
-        let may_write = self.forge.is_writer(author).await?;
-        self.writers.lock().insert(author.clone(), may_write);
-        Ok(may_write)
+        let objection = match self.forge.is_writer(author).await? {
+            Some(true) => None,
+            Some(false) => Some(SkipReason::NotAWriter),
+            None => Some(SkipReason::UnknownRights),
+        };
+        self.writers.lock().insert(author.clone(), objection);
+        Ok(objection)
     }
 
     pub(super) async fn on_pull(
@@ -125,15 +130,17 @@ impl<'a> Source<'a> {
     ) -> Result<Occasion> {
         // Whoever may read a repository may open a pull request between two of its branches.
         let is_from_outside =
-            proposal.is_from_fork || !self.is_writer(&proposal.topic.author).await?;
+            proposal.is_from_fork || self.objection_to(&proposal.topic.author).await?.is_some();
+        let mut topic = topic_of(&proposal.topic);
+        // Its commits are the team's, so its run has secrets, and an outsider's words stay out of that.
+        if is_from_outside && !proposal.is_from_fork {
+            (topic.title, topic.body) =
+                (format!("The changes of {}", proposal.branch), String::new());
+        }
         let Proposal { base, branch, head_ref, .. } = proposal.clone();
         // A tag may have the branch's name.
         let reference = if is_from_outside { head_ref } else { format!("refs/heads/{branch}") };
-        Ok(Occasion::Pull {
-            topic: topic_of(&proposal.topic),
-            head: PullHead { base, reference, is_from_outside },
-            request,
-        })
+        Ok(Occasion::Pull { topic, head: PullHead { base, reference, is_from_outside }, request })
     }
 
     /// Returns false if an event was left for a later poll.
@@ -202,11 +209,8 @@ impl<'a> Source<'a> {
     }
 
     async fn judge_label(&self, id: LaunchId, labelling: &Labelling) -> Result<Option<Arrival>> {
-        let reason = if self.is_writer(&labelling.by).await? {
-            labelling.is_edited_since.then_some(SkipReason::Edited)
-        } else {
-            Some(SkipReason::NotAWriter)
-        };
+        let objection = self.objection_to(&labelling.by).await?;
+        let reason = objection.or(labelling.is_edited_since.then_some(SkipReason::Edited));
         let occasion = Occasion::Issue { topic: topic_of(&labelling.issue), request: None };
         Ok(Some(Arrival::new(id, occasion).skipped_for(reason)))
     }
@@ -284,13 +288,13 @@ impl<'a> Source<'a> {
     ) -> Result<Option<Arrival>> {
         let request = Request { by: post.author.login.clone(), text };
         // An outsider's comment costs no more than the question of who they are.
-        if !self.is_writer(&post.author).await? {
+        if let Some(reason) = self.objection_to(&post.author).await? {
             let topic = Topic { number: Item::of(post.page).number(), ..Topic::default() };
             let occasion = match post.page {
                 Page::Issue(_) => Occasion::Issue { topic, request: Some(request) },
                 Page::Pull(_) => Occasion::FollowUp { topic, request },
             };
-            return Ok(Some(Arrival::new(id, occasion).skipped_for(Some(SkipReason::NotAWriter))));
+            return Ok(Some(Arrival::new(id, occasion).skipped_for(Some(reason))));
         }
         let arrival = Arrival::new(id, self.asked_on(post.page, request.clone()).await?);
         Ok(match self.pass_to_run(post, &request).await? {

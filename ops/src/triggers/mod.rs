@@ -65,8 +65,7 @@ pub async fn launch_of(fleet: &Fleet, id: LaunchId) -> Result<LaunchView> {
 
 /// The hosts that the config in `own` names for its sender's tokens.
 pub fn forges_in(own: &OwnFiles) -> Result<Forges> {
-    let (label, files, notices) = (String::new(), BTreeMap::new(), &Notices::default());
-    ClonedProject { label, remote: None, files, own, notices }.own_forges()
+    ClonedProject::new(String::new(), BTreeMap::new(), own, &Notices::default()).own_forges()
 }
 
 #[cfg(test)]

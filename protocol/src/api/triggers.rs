@@ -268,6 +268,7 @@ pub enum SkipReason {
     Cap,
     QueueFull,
     NotAWriter,
+    UnknownRights,
     Edited,
     Own,
     SameIssue,
@@ -284,6 +285,9 @@ impl fmt::Display for SkipReason {
             Self::Cap => "the trigger had reached its cap on runs for the day",
             Self::QueueFull => "too many of the trigger's events were unfinished",
             Self::NotAWriter => "it came from someone who may not write to the repository",
+            Self::UnknownRights => {
+                "the forge would not tell the trigger's token whether its author may write"
+            }
             Self::Edited => "the issue was edited after it was labelled",
             Self::Own => "it was hexfleet's own doing",
             Self::SameIssue => "a run for the same issue was unfinished",
