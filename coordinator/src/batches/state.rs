@@ -228,7 +228,7 @@ impl Batch {
         });
     }
 
-    pub(super) fn runs(&self) -> impl Iterator<Item = RunId> {
+    pub(crate) fn runs(&self) -> impl Iterator<Item = RunId> {
         self.runs.iter().map(|(run, _)| *run)
     }
 
@@ -314,6 +314,19 @@ impl Batch {
     /// Says which bound of `budget` its attempts have used up, if any.
     pub(super) fn reaches(&self, budget: Cap, index: &Index) -> Option<String> {
         index.spend.drawn.reaches(&Payer::Batch(self.id), budget, &index.spend.spent_by(self.id))
+    }
+
+    pub(crate) fn has_run(&self, run: RunId) -> bool {
+        self.runs().any(|own| own == run)
+    }
+
+    pub(crate) fn has_ended(&self, index: &Index) -> bool {
+        self.runs().all(|run| self.standing(run, index).0 == TaskState::Finished)
+    }
+
+    /// How often its tasks have been started again. That tells one of its endings from the next.
+    pub(crate) fn restarts(&self) -> u64 {
+        self.runs.iter().map(|&(_, retries)| u64::from(retries)).sum()
     }
 
     /// Whether it is paused or cancelled.

@@ -15,7 +15,7 @@ use crate::runs::spend::Activity;
 use crate::scheduler::BatchGate;
 
 impl Batch {
-    pub(super) fn counts(&self, index: &Index) -> Counts {
+    pub(crate) fn counts(&self, index: &Index) -> Counts {
         if let Some(counts) = self.final_counts.get() {
             return *counts;
         }

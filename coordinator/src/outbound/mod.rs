@@ -1,5 +1,8 @@
 //! What the coordinator tells the outside world. Nothing in a run waits for it.
 
+mod facts;
+pub(crate) mod notify;
+mod receiver;
 pub(crate) mod traces;
 pub(crate) mod webhook;
 

@@ -24,7 +24,8 @@ const HANDFUL_WAIT: Duration = Duration::from_secs(1);
 
 pub(crate) struct Feed {
     store: Arc<JetStream>,
-    name: &'static str,
+    name: String,
+    start: DeliverPolicy,
     consumer: PullConsumer,
 }
 
@@ -32,10 +33,27 @@ pub(crate) struct Offered(Message);
 
 impl JetStream {
     /// A new feed starts at the journal's end.
-    pub(crate) async fn feed(self: &Arc<Self>, name: &'static str) -> Result<Feed, StoreError> {
+    pub(crate) async fn feed(self: &Arc<Self>, name: &str) -> Result<Feed, StoreError> {
+        self.open_feed(name, DeliverPolicy::New).await
+    }
+
+    /// A new feed starts at `position`, however late it is made.
+    pub(crate) async fn feed_from(
+        self: &Arc<Self>,
+        name: &str,
+        position: u64,
+    ) -> Result<Feed, StoreError> {
+        self.open_feed(name, DeliverPolicy::ByStartSequence { start_sequence: position }).await
+    }
+
+    async fn open_feed(
+        self: &Arc<Self>,
+        name: &str,
+        start: DeliverPolicy,
+    ) -> Result<Feed, StoreError> {
         let config = pull::Config {
             durable_name: Some(name.to_owned()),
-            deliver_policy: DeliverPolicy::New,
+            deliver_policy: start,
             ack_policy: AckPolicy::Explicit,
             ack_wait: PATIENCE,
             max_ack_pending: MAX_UNTOLD,
@@ -44,7 +62,7 @@ impl JetStream {
         };
         let journal = self.stream(super::Stream::Journal)?;
         let consumer = journal.get_or_create_consumer(name, config).await.map_err(unavailable)?;
-        Ok(Feed { store: self.clone(), name, consumer })
+        Ok(Feed { store: self.clone(), name: name.to_owned(), start, consumer })
     }
 }
 
@@ -64,13 +82,13 @@ impl Feed {
         // Keeps a failure that comes at once from making a busy loop.
         let pause =
             futures_util::stream::once(sleep(HANDFUL_WAIT / 20)).filter_map(async |()| None);
-        let (store, name) = (self.store.clone(), self.name);
+        let (store, name, start) = (self.store.clone(), self.name.clone(), self.start);
         let offered = offered.filter_map(move |message| {
-            let store = store.clone();
+            let (store, name) = (store.clone(), name.clone());
             async move {
                 // An operator may have deleted the consumer.
                 if message.is_err()
-                    && let Err(error) = store.feed(name).await
+                    && let Err(error) = store.open_feed(&name, start).await
                 {
                     tracing::debug!("the feed {name}: {error}");
                 }
@@ -78,6 +96,13 @@ impl Feed {
             }
         });
         offered.chain(pause)
+    }
+
+    /// Has JetStream forget the feed now. If this fails, it does so once nobody has read it for long.
+    pub(crate) async fn close(self) {
+        if let Ok(journal) = self.store.stream(super::Stream::Journal) {
+            let _ = journal.delete_consumer(&self.name).await;
+        }
     }
 }
 
@@ -88,6 +113,11 @@ impl Offered {
 
     pub(crate) fn payload(&self) -> &[u8] {
         &self.0.payload
+    }
+
+    /// Where it is in the journal.
+    pub(crate) fn position(&self) -> u64 {
+        self.0.info().map_or(0, |info| info.stream_sequence)
     }
 
     /// Counts from 1.
