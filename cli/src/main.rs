@@ -7,6 +7,7 @@ mod console;
 mod error;
 mod logging;
 mod login;
+mod mcp;
 mod render;
 mod replay;
 mod serve;
@@ -65,7 +66,12 @@ fn run() -> Result<Exit, Error> {
             "--server is empty; give a coordinator's URL, or leave it out to run locally",
         );
     }
-    let runtime = tokio::runtime::Runtime::new()?;
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    if let args::Verb::Mcp(_) = args.verb {
+        // Its operations run on workers, which then need the stack that a verb has on the main thread.
+        runtime.thread_stack_size(8 << 20);
+    }
+    let runtime = runtime.enable_all().build()?;
     let ended =
         runtime.block_on(verbs::dispatch(args, matches.subcommand_name().unwrap_or_default()));
     runtime.block_on(hexfleet_telemetry::finish());

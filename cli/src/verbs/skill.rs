@@ -1,4 +1,4 @@
-//! `skill install`, and keeping an installed skill in step with this binary.
+//! `skill install`, with its offer to register `hexfleet mcp`, and keeping an installed skill in step with this binary.
 //!
 //! The file's last line holds a digest of the rest, which tells our text from one that was edited.
 
@@ -9,8 +9,10 @@ use hexfleet_protocol::blobs::Hasher;
 use serde_json::json;
 
 use super::Context;
+use crate::args::RegisterArgs;
 use crate::console;
 use crate::error::{Result, refuse};
+use crate::mcp::registration::{self, Outcome, Registration};
 
 const SKILL: &str = include_str!("../../../presets/SKILL.md");
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -85,7 +87,7 @@ pub(super) fn refresh() {
     }
 }
 
-pub(super) fn install(context: &Context, force: bool) -> Result<()> {
+pub(super) fn install(context: &Context, force: bool, register: RegisterArgs) -> Result<()> {
     let skills = Skill::all();
     if skills.is_empty() {
         return refuse("there is no home folder to install the skill in; set HOME");
@@ -122,8 +124,40 @@ pub(super) fn install(context: &Context, force: bool) -> Result<()> {
             console::line(format!("{}: {words}", skill.folder));
         }
     }
+    let registrations = registration::offer(register, !context.json)?;
     if context.json {
-        console::json(&json!({ "skills": rows }));
+        console::json(&json!({ "skills": rows, "mcp": registrations }));
+    } else if !register.no_mcp {
+        tell_of(&registrations);
     }
-    Ok(())
+    if register.mcp { check_registered(&registrations) } else { Ok(()) }
+}
+
+/// It goes to stderr, so that a script which reads the skills' lines finds no others.
+fn tell_of(registrations: &[Registration]) {
+    for Registration { agent, outcome } in registrations {
+        let words = match outcome {
+            Outcome::Registered => "is registered".to_owned(),
+            Outcome::AlreadyRegistered => "was registered already".to_owned(),
+            Outcome::NotRegistered => {
+                "is not registered; `hexfleet skill install --mcp` does that".to_owned()
+            }
+            Outcome::Failed { why } => format!("is not registered, since {why}"),
+        };
+        console::progress(format!("{}: `hexfleet mcp` {words}", agent.name()));
+    }
+}
+
+/// A script that has asked for the server must learn that it has none.
+fn check_registered(registrations: &[Registration]) -> Result<()> {
+    let by_hand = "add the command `hexfleet mcp` to your agent's MCP servers by hand";
+    if registrations.is_empty() {
+        refuse(format!("neither claude nor codex is on PATH; {by_hand}"))
+    } else if registrations.iter().any(|one| matches!(one.outcome, Outcome::Failed { .. })) {
+        refuse(format!(
+            "the skill is installed, but not every agent has taken the server; {by_hand}"
+        ))
+    } else {
+        Ok(())
+    }
 }
