@@ -2,6 +2,7 @@
 //! and [`retry_write`] repeat a call through an outage.
 
 mod access;
+mod channels;
 mod error;
 mod launches;
 pub mod nats;

@@ -38,6 +38,8 @@ async fn take(
         Some(Subject::Launch(id)) => shared.launches.take_entry(id, position, &payload).await?,
         Some(Subject::Outcome(_)) => shared.take_ending(&payload).await,
         Some(Subject::Pool) => shared.pool.take_entry(position, &payload),
+        Some(Subject::Channels) => shared.channels.take_entry(position, &payload),
+        Some(Subject::Outbox(id)) => shared.outbox.take_entry(id, position, &payload),
         Some(Subject::Audit) => shared.audit.take_message(position, &payload).await,
         Some(Subject::Alias(_) | Subject::AuditNote) | None => {}
     }

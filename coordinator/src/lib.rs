@@ -47,11 +47,12 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::listener::Listener;
-use crate::outbound::{traces, webhook};
+use crate::outbound::{notify, traces, webhook};
 use crate::shared::Shared;
 use crate::store::{JetStream, Obstacle, Store, server};
 
 pub use crate::listener::Tls;
+pub use crate::outbound::notify::NotifyOptions;
 pub use crate::outbound::webhook::Webhook;
 pub use crate::public_url::PublicUrl;
 pub use crate::sign_on::SignOnOptions;
@@ -78,6 +79,7 @@ pub struct CoordinatorOptions {
     /// Requests a second, for each person.
     pub rate_limit: NonZeroU32,
     pub webhook: Option<Webhook>,
+    pub notify: NotifyOptions,
     /// Its own logins to forges, for the runs of people who have none.
     pub forges: Holder,
     pub public_url: Option<PublicUrl>,
@@ -176,6 +178,8 @@ impl Coordinator {
         if let Some((feed, webhook)) = webhook {
             tasks.spawn(webhook::deliver(Arc::clone(&shared), feed, webhook));
         }
+        tasks.spawn(notify::gather(Arc::clone(&shared), jetstream));
+        tasks.spawn(notify::deliver(Arc::clone(&shared)));
         tokio::spawn(server::warn_of_settings(nats.clone()));
         tokio::spawn(server::warn_unless_limited(nats));
         Ok((shared, tasks))

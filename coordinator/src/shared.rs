@@ -19,6 +19,7 @@ use crate::dispatcher::Dispatcher;
 use crate::http::Throttle;
 use crate::launches::{self, Launches};
 use crate::leader::Leadership;
+use crate::outbound::notify::{Channels, Outbox, Reach};
 use crate::pool::{Pool, Settings, Vault};
 use crate::runs::drawn::Payer;
 use crate::runs::{self, RunError, Runs};
@@ -36,6 +37,9 @@ pub(crate) struct Shared {
     pub(crate) pool: Pool,
     pub(crate) audit: Arc<Audit>,
     pub(crate) vault: Vault,
+    pub(crate) channels: Channels,
+    pub(crate) outbox: Outbox,
+    pub(crate) notify_reach: Reach,
     /// Present if people may use single sign-on.
     pub(crate) identity_provider: Option<IdentityProvider>,
     /// Where browsers reach the board, with no slash at its end.
@@ -63,6 +67,9 @@ impl Shared {
             runs: Runs::new(store.clone(), Arc::clone(&audit), changed),
             pool: Pool::new(store.clone(), Arc::clone(&audit)),
             batches: Batches::new(store.clone(), Arc::clone(&audit)),
+            channels: Channels::new(store.clone(), Arc::clone(&audit)),
+            outbox: Outbox::new(store.clone()),
+            notify_reach: Reach::new(options.notify.clone()),
             audit,
             identity_provider: provider.map_err(unavailable)?,
             public_url: options.public_url.as_ref().map(PublicUrl::to_string),

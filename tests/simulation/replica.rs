@@ -73,6 +73,7 @@ fn options() -> CoordinatorOptions {
         secrets_keys: Vec::new(),
         rate_limit: NonZeroU32::MAX,
         webhook: None,
+        notify: Default::default(),
         forges: Default::default(),
         public_url: None,
         sign_on: None,

@@ -31,7 +31,7 @@ pub(super) const GROUPS: &[Group] = &[
     },
     Group {
         heading: "Use a team's fleet",
-        verbs: &["login", "logout", "secret", "delegate", "queue", "usage"],
+        verbs: &["login", "logout", "secret", "notify", "delegate", "queue", "usage"],
     },
     Group {
         heading: "Operate a fleet",
@@ -47,7 +47,7 @@ pub(super) const GROUPS: &[Group] = &[
             "credential",
         ],
     },
-    Group { heading: "Other verbs", verbs: &["skill", "completions", "stats", "feedback"] },
+    Group { heading: "Other verbs", verbs: &["skill", "mcp", "completions", "stats", "feedback"] },
 ];
 
 impl Group {

@@ -68,6 +68,9 @@ init
 init --import-agents
 doctor --sandbox --image hexfleet-agent
 skill install
+skill install --mcp
+mcp
+mcp --local --allow-approvals
 completions bash > ~/.local/share/bash-completion/completions/hexfleet
 stats --json
 feedback "The reviewer needs a timeout of its own" --kind idea
@@ -91,6 +94,9 @@ audit --since 7days --action refusal
 delegate last
 runners limit build-3 --label gpu=yes --repo 'git.example.com/ml/*'
 secret set CLAUDE_CODE_OAUTH_TOKEN
+notify set slack --on question,budget
+notify set payments --team --groups payments
+notify test slack
 credential build-3 --users /etc/nats/users.conf"#;
 
 /// Each is without the program's name.

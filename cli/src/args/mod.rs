@@ -4,6 +4,8 @@ mod backlog;
 mod family;
 mod groups;
 mod help;
+mod mcp;
+mod notify;
 mod people;
 mod retry;
 mod team;
@@ -24,6 +26,8 @@ use hexfleet_protocol::api::launches::StartOptions;
 pub(crate) use self::backlog::{CapsuleArgs, CapsuleVerb, Deliver, DriveArgs, ReviseArgs};
 pub(crate) use self::family::{RespondArgs, TrustVerb};
 pub(crate) use self::help::{command, completions};
+pub(crate) use self::mcp::{McpArgs, RegisterArgs};
+pub(crate) use self::notify::{ChannelArgs, NotifyVerb};
 pub(crate) use self::people::{
     AccessVerb, AuditArgs, LimitArgs, LoginArgs, Names, SecretVerb, TokenVerb, parse_groups,
 };
@@ -235,6 +239,8 @@ pub(crate) enum Verb {
     /// Teach your own agents to use hexfleet
     #[command(subcommand)]
     Skill(SkillVerb),
+    /// Let your own agent start, watch and guide runs, as an MCP server on stdin and stdout
+    Mcp(McpArgs),
     /// Print a shell's completion script
     Completions {
         /// The shell that is to read the script
@@ -289,6 +295,9 @@ pub(crate) enum Verb {
     /// Keep secrets on a fleet, for your own attempts alone
     #[command(subcommand)]
     Secret(SecretVerb),
+    /// Hear of endings, questions and budget holds in Slack, or at a webhook
+    #[command(subcommand)]
+    Notify(NotifyVerb),
     /// Say who may see a repository's runs, and who may have the fleet work on it
     #[command(subcommand)]
     Access(AccessVerb),
@@ -475,11 +484,13 @@ pub(crate) struct DoctorArgs {
 
 #[derive(Subcommand)]
 pub(crate) enum SkillVerb {
-    /// Write the skill to ~/.claude/skills/hex and ~/.agents/skills/hex
+    /// Write the skill to ~/.claude/skills/hex and ~/.agents/skills/hex, and offer to register `hexfleet mcp`
     Install {
         /// Also replace one that was edited, or that hex wrote. A copy is kept
         #[arg(long)]
         force: bool,
+        #[command(flatten)]
+        register: RegisterArgs,
     },
 }
 

@@ -7,7 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hexfleet_client::nats::NatsAddress;
-use hexfleet_coordinator::{Coordinator, CoordinatorOptions, MIN_LEASE, PublicUrl, Tls, Webhook};
+use hexfleet_coordinator::{
+    Coordinator, CoordinatorOptions, MIN_LEASE, NotifyOptions, PublicUrl, Tls, Webhook,
+};
 use hexfleet_forge::Holder;
 
 use super::forges::ForgeArgs;
@@ -60,6 +62,9 @@ pub(super) struct Policy {
     /// Tell this URL when a run ends or needs a person. HEXFLEET_WEBHOOK_SECRET signs that
     #[arg(long, env = "HEXFLEET_WEBHOOK", value_name = "URL", hide_env_values = true)]
     webhook: Option<String>,
+    /// Let members' channels post to these hosts, though their addresses are private
+    #[arg(long, env = "HEXFLEET_NOTIFY_HOST", value_name = "HOST", value_delimiter = ',')]
+    notify_host: Vec<String>,
     /// Where browsers reach the board. It may have a path, as in https://example.com/hexfleet
     #[arg(long, env = "HEXFLEET_PUBLIC_URL", value_name = "URL")]
     public_url: Option<PublicUrl>,
@@ -108,6 +113,10 @@ impl Policy {
             public_url: self.public_url.clone(),
             sign_on: self.sign_on.options(self.public_url.as_ref(), ca)?,
             webhook: webhook.transpose().map_err(Error::Refused)?,
+            notify: NotifyOptions {
+                private_hosts: self.notify_host.clone(),
+                authority: ca.map(Path::to_owned),
+            },
         })
     }
 }

@@ -14,6 +14,8 @@ mod init;
 mod inspect;
 mod login;
 mod logs;
+mod mcp;
+mod notify;
 mod open;
 mod pool;
 mod prompts;
@@ -176,6 +178,7 @@ pub(crate) async fn dispatch(
         Verb::Logout { url } => login::logout(context, url).await?,
         Verb::Token(verb) => tokens::token(context, verb).await?,
         Verb::Secret(verb) => secrets::secret(context, verb).await?,
+        Verb::Notify(verb) => return notify::notify(context, verb).await,
         Verb::Access(verb) => access::access(context, verb).await?,
         Verb::Audit(args) => access::audit(context, args).await?,
         Verb::Delegate { run, revoke } => access::delegate(context, &run.name, !revoke).await?,
@@ -233,7 +236,10 @@ pub(crate) async fn dispatch(
 
         Verb::Init { import_agents } => init::init(context, import_agents)?,
         Verb::Doctor(args) => return doctor::doctor(context, args).await,
-        Verb::Skill(SkillVerb::Install { force }) => skill::install(context, force)?,
+        Verb::Skill(SkillVerb::Install { force, register }) => {
+            skill::install(context, force, register)?
+        }
+        Verb::Mcp(args) => mcp::mcp(context, args).await?,
         Verb::Completions { shell } => console::raw(&args::completions(shell)),
         Verb::Stats => history::stats(context)?,
         Verb::Feedback { message, kind } => history::feedback(context, &message, kind)?,

@@ -4,12 +4,14 @@ mod blobs;
 mod delegation;
 mod rules;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use hexfleet_kernel::attempt::{Intent, Work};
 use hexfleet_kernel::delivery::Remote;
 use hexfleet_kernel::sandbox::CacheScope;
-use hexfleet_kernel::{Person, Plan, Run};
+use hexfleet_kernel::{Group, Person, Plan, Run};
+use hexfleet_protocol::api::access::Principal;
 use hexfleet_protocol::api::people::Rank;
 use hexfleet_protocol::view::{Scope, Scopes, Visible};
 
@@ -30,7 +32,8 @@ pub(crate) struct Sight {
 
 #[derive(Clone)]
 struct Limit {
-    person: Person,
+    /// Absent for a team's channel, which owns no runs.
+    person: Option<Person>,
     rules: Arc<Rules>,
     /// Whether each rule lets the person read.
     may_read: Vec<bool>,
@@ -43,7 +46,7 @@ impl Sight {
     pub(crate) fn of(person: &Person, role: Rank, settings: &Settings) -> Self {
         let is_limited = role < Rank::Admin && !settings.rules.is_empty();
         let limit = is_limited.then(|| Limit {
-            person: person.clone(),
+            person: Some(person.clone()),
             rules: Arc::clone(&settings.rules),
             may_read: settings.rules.readable_by(&settings.people.principals_of(person)),
         });
@@ -54,6 +57,14 @@ impl Sight {
     pub(crate) fn of_owner(owner: &Person, settings: &Settings) -> Self {
         let role = if settings.people.is_admin(owner) { Rank::Admin } else { Rank::Member };
         Self::of(owner, role, settings)
+    }
+
+    /// That of someone who owns no runs, and is in `groups`.
+    pub(crate) fn of_groups(groups: &BTreeSet<Group>, settings: &Settings) -> Self {
+        let names = groups.iter().cloned().map(Principal::Group).collect();
+        let rules = Arc::clone(&settings.rules);
+        let limit = Limit { person: None, may_read: rules.readable_by(&names), rules };
+        Self { own: None, limit: Some(limit).filter(|limit| !limit.rules.is_empty()) }
     }
 
     pub(crate) fn own(&self) -> Option<&Person> {
@@ -83,7 +94,7 @@ impl Sight {
     }
 
     pub(crate) fn sees_all_of(&self, owner: Option<&Person>) -> bool {
-        self.limit.as_ref().is_none_or(|limit| owner == Some(&limit.person))
+        self.limit.as_ref().is_none_or(|limit| owner.is_some() && owner == limit.person.as_ref())
     }
 
     pub(crate) fn sees(&self, scope: &Scope) -> bool {

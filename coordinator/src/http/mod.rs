@@ -4,6 +4,7 @@ mod access;
 mod audit;
 mod batches;
 mod blobs;
+mod channels;
 mod error;
 mod health;
 mod issues;
@@ -44,7 +45,7 @@ type Answer<T> = Result<T, ApiError>;
 
 #[rustfmt::skip]
 fn table() -> Api {
-    launches::routes(Api::default())
+    channels::routes(launches::routes(Api::default()))
         .route("GET /healthz", health::alive, "Give the coordinator's version")
         .route("GET /readyz", health::ready, "Say whether it can use its journal")
         .route("GET /metrics", health::metrics, "Give Prometheus metrics")

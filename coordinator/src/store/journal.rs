@@ -47,6 +47,10 @@ pub(crate) enum Subject {
     Audit,
     /// Its records of what leaves no entry, such as a refusal.
     AuditNote,
+    /// The channels at which people hear of runs.
+    Channels,
+    /// One message to one of those, and what became of it.
+    Outbox(uuid::Uuid),
 }
 
 impl Subject {
@@ -63,6 +67,8 @@ impl Subject {
             ("pool", "settings") => Some(Self::Pool),
             ("audit", "entries") => Some(Self::Audit),
             ("audit", "notes") => Some(Self::AuditNote),
+            ("notify", "settings") => Some(Self::Channels),
+            ("outbox", id) => id.parse().ok().map(Self::Outbox),
             ("batch", id) => id.parse().ok().map(|id| Self::Batch(BatchId(id))),
             ("launch", id) => id.parse().ok().map(|id| Self::Launch(LaunchId(id))),
             _ => None,
@@ -81,6 +87,8 @@ impl Subject {
             Self::Pool => format!("{PREFIX}pool.settings"),
             Self::Audit => format!("{PREFIX}audit.entries"),
             Self::AuditNote => format!("{PREFIX}audit.notes"),
+            Self::Channels => format!("{PREFIX}notify.settings"),
+            Self::Outbox(id) => format!("{PREFIX}outbox.{id}"),
         }
     }
 
@@ -94,6 +102,8 @@ impl Subject {
             | Self::Removal(_)
             | Self::Outcome(_)
             | Self::Pool
+            | Self::Channels
+            | Self::Outbox(_)
             | Self::Audit
             | Self::AuditNote => None,
         }

@@ -3,6 +3,7 @@
 pub mod access;
 pub mod audit;
 pub mod batches;
+pub mod channels;
 pub mod issues;
 pub mod launches;
 pub mod people;

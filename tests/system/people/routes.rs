@@ -81,6 +81,14 @@ pub(crate) const ROUTES: &str = "\
     member apart PUT /v1/secrets/{name}
     member apart DELETE /v1/secrets/{name}
     member apart POST /v1/sweeps
+    member apart GET /v1/me/channels
+    member apart PUT /v1/me/channels/{name}
+    member apart DELETE /v1/me/channels/{name}
+    member apart POST /v1/me/channels/{name}/tests
+    admin apart GET /v1/channels
+    admin apart PUT /v1/channels/{name}
+    admin apart DELETE /v1/channels/{name}
+    admin apart POST /v1/channels/{name}/tests
     admin apart GET /v1/tokens
     admin apart POST /v1/tokens
     admin apart DELETE /v1/tokens/{name}
