@@ -4,6 +4,7 @@ mod access;
 mod audit;
 mod batches;
 mod blobs;
+mod channels;
 mod error;
 mod health;
 mod hooks;
@@ -47,7 +48,7 @@ type Answer<T> = Result<T, ApiError>;
 
 #[rustfmt::skip]
 fn table() -> Api {
-    triggers::routes(launches::routes(Api::default()))
+    triggers::routes(channels::routes(launches::routes(Api::default())))
         .route("GET /healthz", health::alive, "Give the coordinator's version")
         .route("GET /readyz", health::ready, "Say whether it can use its journal")
         .route("GET /metrics", health::metrics, "Give Prometheus metrics")
