@@ -7,11 +7,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hexfleet_kernel::plan::{Purpose, Source};
+use hexfleet_kernel::run::Disposition;
 use hexfleet_kernel::{Event, Person, Timestamp, TriggerName};
 use hexfleet_ops::triggers::Occasion;
 use hexfleet_protocol::api::launches::OwnFiles;
 use hexfleet_protocol::api::triggers::{EventState, NewTrigger};
 use hexfleet_protocol::journal::Actor;
+use hexfleet_protocol::record::Record;
 use serde_json::json;
 use tokio::task::LocalSet;
 
@@ -148,7 +150,7 @@ fn a_thousand_events_give_exactly_the_runs_that_they_should() {
             "seed {seed}: {receipts:?}"
         );
         let taken = Vec::from_iter(receipts.iter().filter(|(_, told)| told[0]).map(|(n, _)| *n));
-        // A clone is tried on three runners at most. An event whose clone loses them all fails, and says so.
+        // An event whose clone has lost more attempts than any run may fails, and says so.
         let failed = world.shared().triggers.with(&name(), |trigger| {
             let has_no_run = |n: &&usize| {
                 let event = trigger.event(trigger.definition.id_of(&n.to_string()));
@@ -159,6 +161,13 @@ fn a_thousand_events_give_exactly_the_runs_that_they_should() {
             Vec::from_iter(taken.iter().filter(has_no_run).copied())
         });
         let failed = failed.unwrap();
+        let is_worn_out = |record: &&Record| {
+            let run = record.run();
+            run.plan().purpose() == Purpose::Clone
+                && run.disposition() == Some(Disposition::Failed)
+                && run.attempts() > 3
+        };
+        assert_eq!(failed.len(), world.records.values().filter(is_worn_out).count(), "seed {seed}");
         unlaunched += failed.len();
         runs.extend(failed);
         runs.sort_unstable();

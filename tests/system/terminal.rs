@@ -141,5 +141,5 @@ fn every_verb_has_examples_and_takes_the_version_flag() {
                   for verb in $(cat verbs); do
                     $HEXFLEET $verb --help | grep -q \"^  hexfleet $verb\" && $HEXFLEET $verb -V > /dev/null || echo $verb
                   done";
-    assert_eq!(Project::new().sh(script), "53\n");
+    assert_eq!(Project::new().sh(script), "57\n");
 }

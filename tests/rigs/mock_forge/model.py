@@ -244,7 +244,8 @@ class Repository:
         tree = self.git("merge-tree", "--write-tree", tip, pull.head)
         parents = [tip, pull.head] if method == "merge" else [tip]
         options = [word for parent in parents for word in ("-p", parent)]
-        commit = self.git("commit-tree", tree, *options, "-m", f"Merge #{pull.number}")
+        message = f"Merge pull request #{pull.number} from {pull.branch}"
+        commit = self.git("commit-tree", tree, *options, "-m", message)
         self.parents[commit] = parents
         return commit
 

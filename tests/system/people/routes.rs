@@ -397,7 +397,7 @@ fn check(fleet: &Fleet, route: Route, caller: &Caller, work: &Work, last: &str) 
     let (path, body) = (work.path_of(route, caller), work.body_of(route, fleet, caller));
     let (status, said) = match route.rule {
         _ if route.path == "/v1/events" => stream(fleet, &caller.token, last),
-        "run" => match launched(fleet, &caller.token, &path, &body) {
+        "run" if route.method == "POST" => match launched(fleet, &caller.token, &path, &body) {
             (202, view) if view["error"].to_string().contains("an access rule keeps") => {
                 (403, view.to_string())
             }

@@ -31,6 +31,9 @@ impl Stage {
             "../.config/hex/config.yaml",
             format!("workers: {{sh: {worker}}}\ndefaults: {{role: sh}}"),
         );
+        scene
+            .project
+            .sh("sed -i 's/agent: {/agent: {may_ask: true, /' ~/.config/hex/graphs/g.yaml");
         Self { scene, _runner: runner, _fleet: fleet }
     }
 

@@ -161,7 +161,7 @@ fn a_webhook_must_be_signed_fresh_and_small_and_starts_one_run() {
 #[test]
 fn it_runs_as_its_account_and_pauses_after_three_failures_or_once_that_is_revoked() {
     let _machine = shared_machine();
-    let fleet = Fleet::start();
+    let fleet = Fleet::with("", &["--notify-host", "127.0.0.1"]);
     let (admin, ann, _runner) =
         (fleet.project(), fleet.person("ann", "member"), fleet.quick_runner("only", "2"));
     let repo = origin_of(&ann);
@@ -194,12 +194,16 @@ fn it_runs_as_its_account_and_pauses_after_three_failures_or_once_that_is_revoke
     let run = admin.events_when("robots", &["succeeded"]).remove(0);
     assert_eq!(admin.status(text(&run["run_id"]))["owner"], "robot");
 
+    admin.json(&["notify", "set", "mine", "--url", &receiver.url()]);
     admin.json(&["access", "set", "*/team/app", "--run", "ann"]);
     hook.send(&fleet.server, "b", &json!({}));
     assert_mentions(
         text(&admin.events_when("robots", &["succeeded", "failed"])[1]["why"]),
         &["an access rule keeps robot"],
     );
+    eventually("a failed launch to be told", || {
+        receiver.asked().into_iter().find(|asked| asked.body.contains("keeps robot"))
+    });
     admin.json(&["token", "revoke", "robot"]);
     hook.send(&fleet.server, "c", &json!({}));
     let paused = admin.trigger_when("robots", |shown| shown["paused"] == true);

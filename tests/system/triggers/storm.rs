@@ -17,7 +17,7 @@ fn weather(events: usize, kills: usize) {
     let (project, _runner) = (fleet.project(), fleet.quick_runner("only", "4"));
     let cap = events - events / 10;
     let keys = json!({
-        "on": { "webhook": true }, "repo": origin_of(project.graph("a: {terminal: succeeded}")), "graph": "g",
+        "on": { "webhook": true }, "repo": origin_of(project.graph("a: {command: {run: ['true']}, on: {passed: end}}")), "graph": "g",
         "prompt": "{{event.n}}", "overlap": "allow", "max_per_day": cap,
     });
     let hook = Hook::of(&project.set_trigger("storm", &keys));

@@ -63,10 +63,11 @@ pub(super) enum Occurrence {
         day: Day,
         why: String,
     },
-    #[cfg_attr(
-        not(test),
-        expect(dead_code, reason = "`sources::of_entry` has no arm for triggers yet")
-    )]
+    /// No run tells of it, since it has none.
+    TriggerCouldNotStart {
+        trigger: String,
+        why: String,
+    },
     TriggerPaused {
         trigger: String,
         why: String,
@@ -111,7 +112,9 @@ impl Occurrence {
             Self::RunEnded { disposition: Disposition::BudgetExhausted, .. } => {
                 &[Topic::Ending, Topic::Budget]
             }
-            Self::RunEnded { .. } | Self::BatchEnded { .. } => &[Topic::Ending],
+            Self::RunEnded { .. } | Self::BatchEnded { .. } | Self::TriggerCouldNotStart { .. } => {
+                &[Topic::Ending]
+            }
             Self::RunNeedsPerson { .. } | Self::BatchAsks { .. } => &[Topic::Question],
             // Whoever waits to hear of an ending would otherwise wait for ever.
             Self::BatchPaused { .. } | Self::TriggerPaused { .. } => {
@@ -207,6 +210,12 @@ impl News {
                 );
                 let data = json!({ "owner": self.owner, "day": day, "why": why });
                 draft.finish("person.out_of_budget", headline, detail, "/pool", data)
+            }
+            Occurrence::TriggerCouldNotStart { trigger, why } => {
+                let headline = format!("{whose} trigger {trigger} could not start a run");
+                let detail = format!("{}\n\nhexfleet trigger show {trigger}", text::sentence(why));
+                let data = json!({ "owner": self.owner, "trigger": trigger, "why": why });
+                draft.finish("trigger.failed", headline, detail, "/", data)
             }
             Occurrence::TriggerPaused { trigger, why } => {
                 let headline = format!("{whose} trigger {trigger} has paused itself");

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use hexfleet_kernel::plan::Purpose;
 use hexfleet_kernel::run::Passage;
-use hexfleet_kernel::{BatchId, Event, Person, Run, RunId, Timestamp};
+use hexfleet_kernel::{BatchId, Event, Person, Run, RunId, Timestamp, TriggerName};
 use hexfleet_protocol::api::batches::BatchState;
-use hexfleet_protocol::journal::Entry;
+use hexfleet_protocol::api::triggers::EventState;
+use hexfleet_protocol::journal::{Actor, Entry};
 use hexfleet_protocol::record::Record;
 use hexfleet_protocol::view::remedy;
 use serde::de::IgnoredAny;
@@ -20,6 +21,7 @@ use crate::outbound::facts;
 use crate::runs::RunError;
 use crate::runs::drawn::Payer;
 use crate::store::{Offered, Subject};
+use crate::triggers::TriggerEvent;
 
 /// What one entry has to tell.
 #[derive(Default)]
@@ -58,9 +60,42 @@ pub(super) async fn of_entry(shared: &Shared, offered: &Offered) -> Result<Found
             let (people, _) = shared.scheduler.lock().claimants();
             Vec::from_iter(people.into_iter().filter_map(|person| spent_day(shared, person))).into()
         }
-        // News from another subject goes here, as `vec![News { id: entry.id, at: entry.at, .. }].into()`.
+        Some(Subject::Trigger(name)) => {
+            of_trigger(shared, &name, &store.unpack(payload).await?).into()
+        }
         _ => Found::default(),
     })
+}
+
+/// Whoever pauses a trigger by hand knows of that.
+fn of_trigger(shared: &Shared, name: &TriggerName, entry: &Entry<Vec<TriggerEvent>>) -> Vec<News> {
+    let trigger = name.to_string();
+    let what = match entry.events.last() {
+        Some(TriggerEvent::Paused { why }) if !matches!(entry.cause.actor, Actor::User(_)) => {
+            Occurrence::TriggerPaused { trigger, why: why.clone() }
+        }
+        Some(TriggerEvent::Ended { result, .. })
+            if result.state == EventState::Failed
+                && result.run_id.is_none()
+                && result.batch_id.is_none() =>
+        {
+            Occurrence::TriggerCouldNotStart {
+                trigger,
+                why: result.why.clone().unwrap_or_default(),
+            }
+        }
+        _ => return Vec::new(),
+    };
+    // One that someone has set since is not the trigger that the entry is about.
+    let definition =
+        shared.triggers.definition(name).filter(|definition| definition.settings.at <= entry.at);
+    Vec::from_iter(definition.map(|definition| News {
+        id: entry.id,
+        at: entry.at,
+        owner: definition.settings.owner.clone(),
+        repositories: definition.repositories().into_iter().collect(),
+        what,
+    }))
 }
 
 async fn of_run(shared: &Shared, id: RunId, entry: &Entry) -> Result<Found, RunError> {
