@@ -110,7 +110,7 @@ pub(super) async fn start(call: &Call<'_>, arguments: Start) -> Answer {
         questions: true,
         ..StartOptions::default()
     };
-    let mut request = StartRequest { graph, prompt, name, options };
+    let mut request = StartRequest { graph, prompt, name, options, ..StartRequest::default() };
     if request.graph == "-" {
         return Err(ToolError::Arguments(
             "stdin holds no graph here, so give a graph's name".to_owned(),
