@@ -9,6 +9,7 @@ use hexfleet_kernel::TriggerName;
 pub(crate) enum TriggerVerb {
     /// Check a trigger and store it, in place of any other of that name
     Set {
+        /// The trigger's name
         name: TriggerName,
         /// Its YAML file, or - for stdin. `hexfleet schema trigger` has the keys
         #[arg(short, long, value_name = "FILE")]
@@ -21,23 +22,34 @@ pub(crate) enum TriggerVerb {
     List,
     /// Show a trigger, with its latest events, and what it has skipped and why
     Show {
+        /// The trigger's name
         name: TriggerName,
         /// Also print its webhook's secret
         #[arg(long)]
         secret: bool,
     },
     /// Have a trigger start nothing. Its runs go on
-    Pause { name: TriggerName },
+    Pause {
+        /// The trigger's name
+        name: TriggerName,
+    },
     /// Turn a trigger on again. What has happened during the pause starts nothing
-    Resume { name: TriggerName },
+    Resume {
+        /// The trigger's name
+        name: TriggerName,
+    },
     /// Remove a trigger. Its runs go on
-    Remove { name: TriggerName },
+    Remove {
+        /// The trigger's name
+        name: TriggerName,
+    },
     /// Give a trigger an event now, or see what one would start
     Fire(FireArgs),
 }
 
 #[derive(Args)]
 pub(crate) struct FireArgs {
+    /// The trigger's name
     pub(crate) name: TriggerName,
     /// Start nothing, and show the request and the prompt
     #[arg(long)]
