@@ -5,7 +5,8 @@ import time
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .model import App, Comment, Forge, Issue, Pull, Repository, Review, Status, Thread, new_id
+from .ids import backdate, new_id
+from .model import App, Change, Comment, Forge, Issue, Pull, Repository, Review, Status, Thread
 from .web import Json
 
 
@@ -14,7 +15,7 @@ class Control:
     forge: Forge
 
     def create(self, path: str) -> None:
-        repository = Repository(self.forge.folder, path)
+        repository = Repository(self.forge.folder, path, self.forge.kind)
         self.forge.repositories |= {path: repository, str(repository.id): repository}
 
     def move(self, path: str, to: str) -> None:
@@ -72,12 +73,74 @@ class Control:
         for thread in self._pull(path, number).threads:
             thread.is_resolved = True
 
+    def reviews(self, path: str, number: int) -> list[Json]:
+        pull = self._pull(path, number)
+
+        def shown(summary: Comment, threads: list[Thread]) -> Json:
+            lines = [(it.path, it.line, it.comments[0].body) for it in threads]
+            return {"user": summary.user, "body": summary.body, "lines": lines}
+
+        reviews = {
+            it.id: shown(it.summary, [t for t in pull.threads if t.comments[0].review == it.id])
+            for it in pull.reviews
+            if it.verdict != "draft"
+        }
+        # At GitLab, hexfleet's review is some threads and then a note.
+        loose = [it for it in pull.threads if it.comments[0].review is None]
+        for note in pull.comments:
+            if self.forge.kind == "gitlab" and note.body.startswith("This is a review of"):
+                reviews[note.id] = shown(note, [it for it in loose if it.id < note.id])
+                loose = [it for it in loose if it.id > note.id]
+        return [reviews[id] for id in sorted(reviews)]
+
     def comment(self, path: str, number: int, user: str, body: str) -> None:
         self._pull(path, number).comments.append(Comment(user, body))
 
     def open_issue(self, path: str, user: str, title: str, body: str, labels: list[str]) -> int:
         number = self.forge.next_number(self._at(path), is_pull=False)
-        self._at(path).issues[number] = Issue(number, user, title, body, labels)
+        issue = Issue(number, user, title, body, changes=[Change("opened", user)])
+        self._at(path).issues[number] = issue
+        for label in labels:
+            self.set_label(path, number, "owner" if user == "outsider" else user, label, True)
+        return number
+
+    def set_label(self, path: str, number: int, user: str, label: str, is_on: bool) -> None:
+        issue = self._at(path).issues[number]
+        if (label in issue.labels) != is_on:
+            issue.labels = sorted({*issue.labels} ^ {label})
+            issue.changes.append(Change("labeled" if is_on else "unlabeled", user, label))
+
+    def edit_issue(self, path: str, number: int, user: str, field: str, text: str) -> None:
+        issue = self._at(path).issues[number]
+        setattr(issue, field, text)
+        issue.changes.append(Change(field, user))
+
+    def close_issue(self, path: str, number: int) -> None:
+        self._at(path).issues[number].state = "closed"
+
+    def comment_on(self, path: str, page: tuple[bool, int], user: str, body: str) -> int:
+        comment = Comment(user, body)
+        self._page(path, page).comments.append(comment)
+        return comment.id
+
+    def edit_comment(self, path: str, page: tuple[bool, int], id: int, body: str) -> None:
+        next(it for it in self._page(path, page).comments if it.id == id).edit(body)
+
+    def comments_on(self, path: str, page: tuple[bool, int]) -> list[Json]:
+        comments = self._page(path, page).comments
+        return [{"id": it.id, "user": it.user, "body": it.body} for it in comments]
+
+    def open_pull(self, path: str, user: str, branch: str, title: str, body: str) -> int:
+        """A fork's branch is kept in the repository itself, as `forks/USER/BRANCH`."""
+        home = self._at(path)
+        number = self.forge.next_number(home, is_pull=True)
+        head = home.branches[branch]
+        pull = Pull(
+            number, user, title, body, branch=branch, base="main", head=head, is_draft=False
+        )
+        home.pulls[number] = pull
+        if branch.startswith(f"forks/{user}/"):
+            pull.fork_branch = branch.removeprefix(f"forks/{user}/")
         return number
 
     def pulls(self, path: str) -> list[Json]:
@@ -99,6 +162,12 @@ class Control:
     def delete_branch(self, path: str, branch: str) -> None:
         self._at(path).git("update-ref", "-d", f"refs/heads/{branch}")
         self._at(path).refresh()
+
+    def delete_account(self, user: str) -> None:
+        self.forge.deleted_users.add(user)
+
+    def age(self, seconds: int) -> None:
+        backdate(seconds)
 
     def fail(self, times: int) -> None:
         """The next requests, to the API or for git, get a 503."""
@@ -130,3 +199,7 @@ class Control:
 
     def _pull(self, path: str, number: int) -> Pull:
         return self._at(path).pulls[number]
+
+    def _page(self, path: str, page: tuple[bool, int]) -> Issue:
+        is_pull, number = page
+        return self._pull(path, number) if is_pull else self._at(path).issues[number]

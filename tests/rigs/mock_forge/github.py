@@ -1,13 +1,16 @@
-"""GitHub's routes, REST and GraphQL."""
+"""GitHub's REST routes."""
 
 import re
+from urllib.parse import unquote
 
+from . import diffs, github_graphql
 from . import github_app as app
 from . import github_replies as replies
-from .model import ROLES, Comment, Issue, Pull, Repository, Review
-from .web import Answer, Json, Refusal, Request, Routes, found, page
+from .model import ROLES, Comment, Issue, Pull, Repository, Review, Thread
+from .web import Answer, Refusal, Request, Routes, found, page
 
 LIMIT_HEADER = "X-RateLimit"
+MAX_BODY = 65536
 REPOSITORY_PATH = re.compile(r"/api/v3/(?:repos/([^/]+/[^/]+)|repositories/(\d+))(/.*)?")
 REVIEW_STATES = {
     "approve": "APPROVED",
@@ -15,19 +18,7 @@ REVIEW_STATES = {
     "comment": "COMMENTED",
     "draft": "PENDING",
 }
-NOT_ACCESSIBLE = "Resource not accessible by personal access token"
 FORBIDDEN_METHODS = {"merge": "Merge commits", "squash": "Squash merges", "rebase": "Rebase merges"}
-# GraphQL gives each of these with the status 200.
-FAULTS: dict[str, Json] = {
-    "limit": {"type": "RATE_LIMIT", "message": "API rate limit already exceeded for user ID 2."},
-    "older_limit": {"type": "RATE_LIMITED", "message": "API rate limit exceeded for user ID 2."},
-    "crash": {"message": "Something went wrong while executing your query."},
-    "forbidden": {"type": "FORBIDDEN", "message": NOT_ACCESSIBLE},
-    "old_server": {
-        "extensions": {"code": "undefinedField"},
-        "message": "Field 'isMergeQueueEnabled' doesn't exist on type 'PullRequest'",
-    },
-}
 
 routes = Routes()
 
@@ -37,6 +28,8 @@ def out_of_budget() -> Refusal:
 
 
 def answer(request: Request) -> Answer:
+    if request.path == "/api/v3/app":
+        return app.identity(request)
     if request.path == f"/api/v3/app/installations/{app.INSTALLATION}/access_tokens":
         return app.make_token(request)
     match = REPOSITORY_PATH.fullmatch(request.path)
@@ -45,8 +38,14 @@ def answer(request: Request) -> Answer:
     if request.bearer not in request.forge.tokens:
         raise Refusal(401, "Bad credentials")
     if request.path == "/api/graphql":
-        request.forge.graphql += 1
-        return Answer(graphql(request, request.body["query"], request.body["variables"]))
+        return github_graphql.answer(request)
+    if request.path == "/api/v3/user":
+        if request.bearer.startswith("ghs_"):
+            raise Refusal(403, "Resource not accessible by integration")
+        return Answer(replies.account(request, request.token.user))
+    if request.path.startswith("/api/v3/users/"):
+        login = unquote(request.path.removeprefix("/api/v3/users/"))
+        return Answer(replies.account(request, login))
 
     path, id, route = found(match).groups("")
     repository = found(request.forge.repositories.get(path or id))
@@ -55,7 +54,7 @@ def answer(request: Request) -> Answer:
         status = 301 if request.method == "GET" else 307
         return Answer({"message": "Moved Permanently"}, status, {"Location": location})
     if request.method != "GET" and not request.token.has_write_scope:
-        raise Refusal(403, NOT_ACCESSIBLE)
+        raise Refusal(403, replies.NOT_ACCESSIBLE)
     return routes.answer(request, repository, route)
 
 
@@ -69,6 +68,10 @@ def issue_at(repository: Repository, number: str) -> Issue:
 
 def invalid(**error: str) -> Refusal:
     return Refusal(422, "Validation Failed", errors=[error])
+
+
+def is_after_since(request: Request, seconds: float) -> bool:
+    return "since" not in request.query or replies.stamp(seconds) > request.query["since"]
 
 
 @routes.on("GET", "")
@@ -110,24 +113,62 @@ def create_ref(request: Request, repository: Repository) -> Answer:
     raise Refusal(422, 'Invalid request.\n\n"ref", "sha" weren\'t supplied.')
 
 
+@routes.on("GET", r"/git/commits/(\w+)")
+def get_commit(request: Request, repository: Repository, commit: str) -> Answer:
+    shown = repository.try_git("log", "-1", "--format=%B", commit)
+    return Answer({"sha": commit, "message": found(shown.stdout.rstrip() or None)})
+
+
+@routes.on("GET", r"/compare/(\w+)\.\.\.(\w+)")
+def compare(request: Request, repository: Repository, base: str, head: str) -> Answer:
+    if repository.try_git("merge-base", base, head).returncode:
+        raise Refusal(404, "Not Found")
+    patches = diffs.patches(repository, base, head).items()
+    return Answer({"files": [{"filename": path, "patch": patch} for path, patch in patches]})
+
+
 @routes.on("GET", "/collaborators/([^/]+)/permission")
 def get_permission(request: Request, repository: Repository, login: str) -> Answer:
+    if request.token.role == "read":
+        raise Refusal(403, "Must have push access to view collaborator permission.")
+    if login in request.forge.deleted_users:
+        raise Refusal(404, f"{login} is not a user")
     role = ROLES.get(login, "none")
     return Answer({"permission": role, "role_name": role, "user": replies.user(request, login)})
 
 
 @routes.on("GET", "/issues")
 def list_issues(request: Request, repository: Repository) -> Answer:
-    every: list[Issue] = [*repository.issues.values(), *repository.pulls.values()]
-    issues = [issue for issue in every if request.query["labels"] in issue.labels]
-    issues.sort(key=lambda issue: issue.number, reverse=request.query.get("direction") != "asc")
-    return page(request, [replies.issue(request, issue) for issue in issues])
+    if "labels" in request.query:
+        issues = [it for it in repository.pages() if request.query["labels"] in it.labels]
+        issues.sort(key=lambda it: it.number, reverse=request.query.get("direction") != "asc")
+        return page(request, [replies.issue(request, it) for it in issues])
+    issues = [it for it in repository.pages() if it.state == "open"]
+    issues = [it for it in issues if is_after_since(request, it.updated_at)]
+    issues.sort(key=lambda it: -it.number)
+    return page(request, [replies.dated_issue(request, repository, it) for it in issues])
+
+
+@routes.on("GET", r"/issues/(\d+)")
+def get_issue(request: Request, repository: Repository, number: str) -> Answer:
+    return Answer(replies.dated_issue(request, repository, issue_at(repository, number)))
+
+
+@routes.on("GET", "/issues/comments")
+def list_all_comments(request: Request, repository: Repository) -> Answer:
+    comments = [
+        replies.dated_comment(request, repository, on, it)
+        for on in repository.pages()
+        for it in on.comments
+        if is_after_since(request, it.updated_at)
+    ]
+    return page(request, sorted(comments, key=lambda it: it["id"]))
 
 
 @routes.on("GET", r"/issues/(\d+)/comments")
 def list_comments(request: Request, repository: Repository, number: str) -> Answer:
-    comments = issue_at(repository, number).comments
-    return page(request, [replies.comment(request, comment) for comment in comments])
+    on = issue_at(repository, number)
+    return page(request, [replies.dated_comment(request, repository, on, it) for it in on.comments])
 
 
 @routes.on("POST", r"/issues/(\d+)/comments")
@@ -135,6 +176,14 @@ def add_comment(request: Request, repository: Repository, number: str) -> Answer
     comment = Comment(request.token.user, request.body["body"])
     issue_at(repository, number).comments.append(comment)
     return Answer(replies.comment(request, comment), 201)
+
+
+@routes.on("PATCH", r"/issues/comments/(\d+)")
+def edit_comment(request: Request, repository: Repository, id: str) -> Answer:
+    every = ((on, it) for on in repository.pages() for it in on.comments)
+    on, it = found(next((pair for pair in every if pair[1].id == int(id)), None))
+    it.edit(request.body["body"])
+    return Answer(replies.dated_comment(request, repository, on, it))
 
 
 @routes.on("POST", r"/issues/(\d+)/labels")
@@ -146,14 +195,21 @@ def add_labels(request: Request, repository: Repository, number: str) -> Answer:
 
 @routes.on("GET", "/pulls")
 def list_pulls(request: Request, repository: Repository) -> Answer:
-    owner = repository.path.split("/")[0]
-    every = repository.pulls.values() if request.query.get("state") == "all" else None
-    pulls = [
-        replies.listed_pull(request, repository, pull)
-        for pull in every or repository.open_pulls()
-        if request.query["head"] == f"{owner}:{pull.branch}"
+    if "head" in request.query:
+        owner = repository.path.split("/")[0]
+        every = repository.pulls.values() if request.query.get("state") == "all" else None
+        listed = [
+            replies.listed_pull(request, repository, it)
+            for it in every or repository.open_pulls()
+            if request.query["head"] == f"{owner}:{it.branch}"
+        ]
+        return page(request, listed[::-1])
+    pulls = repository.open_pulls()[:: 1 if request.query.get("direction") == "asc" else -1]
+    listed = [
+        replies.dated_pull(request, repository, it, replies.listed_pull(request, repository, it))
+        for it in pulls
     ]
-    return page(request, pulls[::-1])
+    return page(request, listed)
 
 
 @routes.on("POST", "/pulls")
@@ -180,7 +236,10 @@ def open_pull(request: Request, repository: Repository) -> Answer:
 
 @routes.on("GET", r"/pulls/(\d+)")
 def get_pull(request: Request, repository: Repository, number: str) -> Answer:
-    return Answer(replies.pull(request, repository, pull_at(repository, number)))
+    it = pull_at(repository, number)
+    return Answer(
+        replies.dated_pull(request, repository, it, replies.pull(request, repository, it))
+    )
 
 
 @routes.on("POST", r"/pulls/(\d+)/requested_reviewers")
@@ -226,6 +285,34 @@ def list_reviews(request: Request, repository: Repository, number: str) -> Answe
     return page(request, reviews)
 
 
+@routes.on("POST", r"/pulls/(\d+)/reviews")
+def add_review(request: Request, repository: Repository, number: str) -> Answer:
+    on, sent, login = pull_at(repository, number), request.body, request.token.user
+    commit, comments = sent.get("commit_id", on.head), sent.get("comments", [])
+
+    def refuse(why: str) -> Refusal:
+        return Refusal(422, "Unprocessable Entity", errors=[why])
+
+    if sent["event"] != "COMMENT":
+        raise refuse("Only reviews that comment are scripted")
+    if any(not 0 < len(it["body"]) <= MAX_BODY for it in [sent, *comments]):
+        raise refuse(f"Body is too long (maximum is {MAX_BODY} characters)")
+    if repository.try_git("merge-base", "--is-ancestor", commit, on.head).returncode:
+        raise refuse("The commitOID is not part of the pull request")
+    patches = diffs.patches(repository, on.base, commit)
+    for it in comments:
+        lines = {new for _, new in diffs.shown(patches.get(it["path"], ""))}
+        if it["side"] != "RIGHT" or it["line"] not in lines:
+            raise refuse("Pull request review thread line must be part of the diff")
+
+    review = Review(login, "comment", Comment(login, sent["body"]))
+    on.reviews.append(review)
+    for it in comments:
+        first = Comment(login, it["body"], review.id)
+        on.threads.append(Thread(it["path"], it["line"], commit, [first]))
+    return Answer({"id": review.id, "state": "COMMENTED"})
+
+
 @routes.on("GET", r"/pulls/(\d+)/comments")
 def list_line_comments(request: Request, repository: Repository, number: str) -> Answer:
     pull = pull_at(repository, number)
@@ -257,7 +344,7 @@ def list_statuses(request: Request, repository: Repository, commit: str) -> Answ
 @routes.on("GET", r"/commits/(\w+)/check-runs")
 def list_check_runs(request: Request, repository: Repository, commit: str) -> Answer:
     if request.token.is_fine_grained:
-        raise Refusal(403, NOT_ACCESSIBLE)
+        raise Refusal(403, replies.NOT_ACCESSIBLE)
     jobs = [it for it in repository.statuses_on(commit) if it.log is not None]
     runs = [replies.check_run(request, repository, job) for job in jobs]
     return page(request, runs, inside="check_runs")
@@ -281,41 +368,3 @@ def list_jobs(request: Request, repository: Repository, run: str) -> Answer:
 def get_log(request: Request, repository: Repository, job: str) -> Answer:
     found(repository.log_of(int(job)))
     return Answer(b"", 302, {"Location": f"{request.forge.storage_url}/{repository.id}/{job}"})
-
-
-def graphql(request: Request, query: str, variables: Json) -> Json:
-    """Knows each query by one word in it."""
-    given = variables.get("input", {})
-    _, id, number, *_ = (given.get("pullRequestId") or variables["id"]).split("_")
-    repository = request.forge.repositories[id]
-    pull, settings = pull_at(repository, number), repository.settings
-
-    if settings.graphql_fault:
-        return {"errors": [FAULTS[settings.graphql_fault]]}
-    if "reviewThreads" in query:
-        nodes = [
-            {"isResolved": it.is_resolved, "comments": {"nodes": [{"fullDatabaseId": str(it.id)}]}}
-            for it in pull.threads
-        ]
-        return {"data": {"node": {"pullRequest": {"reviewThreads": {"nodes": nodes}}}}}
-    if "isMergeQueueEnabled" in query:
-        node = {"isMergeQueueEnabled": settings.merge_queue, "isInMergeQueue": pull.is_queued}
-        return {"data": {"node": node}}
-
-    name = "enqueuePullRequest" if "enqueuePullRequest" in query else "enablePullRequestAutoMerge"
-    if pull.state != "open" or pull.is_draft:
-        why = f"Pull request is {'a draft' if pull.is_draft else 'closed'}"
-    elif given["expectedHeadOid"] != pull.head:
-        why = "The head of the pull request is not the expected one"
-    elif name == "enqueuePullRequest":
-        pull.enqueue()
-        why = None
-    elif not settings.auto_merge:
-        why = "Auto merge is not allowed for this repository"
-    elif repository.obstacle(pull) is None:
-        why = f"Pull request Pull request is in {replies.mergeable_state(repository, pull)} status"
-    else:
-        pull.auto_merge, why = True, None
-    if why:
-        return {"data": {name: None}, "errors": [{"type": "UNPROCESSABLE", "message": why}]}
-    return {"data": {name: {"clientMutationId": None}}}

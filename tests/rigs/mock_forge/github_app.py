@@ -1,17 +1,22 @@
-"""The two routes by which a GitHub App gets a token. They take a JWT that its key has signed."""
+"""The routes of a GitHub App itself. They take a JWT that its key has signed."""
 
 import base64
 import hashlib
 import json
 import time
 
-from .model import App, Token, new_id
+from .ids import new_id
+from .model import App, Token
 from .web import Answer, Refusal, Request
 
 INSTALLATION = 77
 PUBLIC_EXPONENT = 65537
 # How PKCS #1 names SHA-256 before a digest.
 SHA256_PREFIX = bytes.fromhex("3031300d060960864801650304020105000420")
+
+
+def identity(request: Request) -> Answer:
+    return Answer({"id": int(signer(request).id), "slug": "app"})
 
 
 def installation(request: Request, path: str) -> Answer:

@@ -1,7 +1,13 @@
-"""GitHub's JSON. A pull request has all its fields, as benchmarks depend on its size."""
+"""GitHub's JSON. A pull request has all its fields, as benchmarks depend on its size.
 
+The `dated` replies are those that triggers read, so they have true times and show forks and
+deleted accounts. The others have one fixed time.
+"""
+
+import time
 import zlib
 
+from .ids import time_of
 from .model import ROLES, TIME, USER_IDS, Comment, Issue, Pull, Repository, Status, Thread
 from .web import Json, Request
 
@@ -18,7 +24,12 @@ PULL_LINKS = "diff patch issue commits review_comments review_comment comments s
 PULL_RELATIONS = "self html issue comments review_comments review_comment commits statuses"
 PULL_COUNTS = "comments review_comments commits additions deletions changed_files"
 
+NOT_ACCESSIBLE = "Resource not accessible by personal access token"
 MERGEABLE_STATES = {"conflict": "dirty", "draft": "draft", "behind": "behind", "checks": "blocked"}
+
+
+def stamp(seconds: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 
 def links(base: str, names: str) -> Json:
@@ -38,6 +49,10 @@ def user(request: Request, login: str) -> Json:
         "html_url": f"{request.forge.url}/{login}",
         **links(url, USER_LINKS),
     }
+
+
+def account(request: Request, login: str) -> Json:
+    return user(request, "ghost" if login in request.forge.deleted_users else login)
 
 
 def post(request: Request, login: str, body: str) -> Json:
@@ -77,6 +92,21 @@ def issue(request: Request, it: Issue) -> Json:
         "labels": [{"name": label} for label in it.labels],
     }
     return reply | {"pull_request": {"url": None}} if isinstance(it, Pull) else reply
+
+
+def dated_fields(request: Request, home: Repository, it: Issue) -> Json:
+    kind = "pull" if isinstance(it, Pull) else "issues"
+    return {
+        "html_url": f"{request.forge.url}/{home.path}/{kind}/{it.number}",
+        "user": account(request, it.user),
+        "body": it.body or None,
+        "created_at": stamp(it.created_at),
+        "updated_at": stamp(it.updated_at),
+    }
+
+
+def dated_issue(request: Request, home: Repository, it: Issue) -> Json:
+    return issue(request, it) | dated_fields(request, home, it)
 
 
 def listed_pull(request: Request, home: Repository, it: Pull) -> Json:
@@ -125,6 +155,13 @@ def pull(request: Request, home: Repository, it: Pull, is_known: bool = True) ->
     }
 
 
+def dated_pull(request: Request, home: Repository, it: Pull, reply: Json) -> Json:
+    if branch := it.fork_branch:
+        fork = None if it.user in request.forge.deleted_users else {"id": it.id, "fork": True}
+        reply["head"] |= {"ref": branch, "label": f"{it.user}:{branch}", "repo": fork}
+    return reply | dated_fields(request, home, it)
+
+
 def mergeable_state(home: Repository, it: Pull) -> str:
     if it.state != "open":
         return "unknown"
@@ -136,6 +173,15 @@ def mergeable_state(home: Repository, it: Pull) -> str:
 
 def comment(request: Request, it: Comment) -> Json:
     return post(request, it.user, it.body) | {"id": it.id, "created_at": TIME}
+
+
+def dated_comment(request: Request, home: Repository, on: Issue, it: Comment) -> Json:
+    return comment(request, it) | {
+        "html_url": f"{dated_fields(request, home, on)['html_url']}#issuecomment-{it.id}",
+        "user": account(request, it.user),
+        "created_at": stamp(time_of(it.id)),
+        "updated_at": stamp(it.updated_at),
+    }
 
 
 def line_comment(request: Request, home: Repository, on: Pull, thread: Thread, it: Comment) -> Json:

@@ -1,10 +1,12 @@
 """GitLab's routes."""
 
 import re
+from datetime import datetime
 from urllib.parse import unquote
 
+from . import diffs
 from . import gitlab_replies as replies
-from .model import ROLES, USER_IDS, Comment, Issue, Pull, Repository
+from .model import ROLES, USER_IDS, Comment, Issue, Pull, Repository, Thread
 from .web import Answer, Refusal, Request, Routes, found, page
 
 LIMIT_HEADER = "RateLimit"
@@ -55,6 +57,10 @@ def page_at(project: Repository, kind: str, number: str) -> Issue:
     return request_at(project, number)
 
 
+def parse_time(text: str) -> float:
+    return datetime.fromisoformat(text).timestamp()
+
+
 def after_quick_actions(on: Issue, text: str) -> str:
     """Knows only `/close`, and carries that out even inside a code fence."""
     rest, count = re.subn(r"(?mi)^/close *$\n?", "", text.replace("\r", ""))
@@ -82,6 +88,10 @@ def get_branch(request: Request, project: Repository, name: str) -> Answer:
 
 @routes.on("GET", r"/repository/commits/(\w+)")
 def get_commit(request: Request, project: Repository, commit: str) -> Answer:
+    if "stats" in request.query:
+        shown = project.try_git("log", "-1", "--format=%B", commit)
+        message = found(shown.stdout or None, "404 Commit Not Found")
+        return Answer({"id": commit, "message": message})
     parents = found(project.parents.get(commit), "404 Commit Not Found")
     return Answer({"id": commit, "parent_ids": parents})
 
@@ -104,20 +114,33 @@ def get_trace(request: Request, project: Repository, job: str) -> Answer:
 
 @routes.on("GET", "/issues")
 def list_issues(request: Request, project: Repository) -> Answer:
-    every = project.issues.values()
-    issues = [replies.issue(issue) for issue in every if request.query["labels"] in issue.labels]
-    return page(request, issues if request.query.get("sort") == "asc" else issues[::-1])
+    if "labels" in request.query:
+        every = project.issues.values()
+        listed = [replies.issue(it) for it in every if request.query["labels"] in it.labels]
+        return page(request, listed if request.query.get("sort") == "asc" else listed[::-1])
+    after = parse_time(request.query["updated_after"])
+    issues = [it for it in project.issues.values() if it.state == "open"]
+    issues = [it for it in issues[::-1] if it.updated_at >= after]
+    return page(request, [replies.dated_issue(request, project, it) for it in issues])
+
+
+@routes.on("GET", r"/issues/(\d+)")
+def get_issue(request: Request, project: Repository, number: str) -> Answer:
+    it = page_at(project, "issues", number)
+    return Answer(replies.dated_issue(request, project, it))
+
+
+@routes.on("GET", r"/issues/(\d+)/resource_label_events")
+def list_label_events(request: Request, project: Repository, number: str) -> Answer:
+    changes = page_at(project, "issues", number).changes
+    return page(request, [replies.label_event(request, it) for it in changes if it.label])
 
 
 @routes.on("GET", r"/(issues|merge_requests)/(\d+)/notes")
 def list_notes(request: Request, project: Repository, kind: str, number: str) -> Answer:
-    on = page_at(project, kind, number)
-    if isinstance(on, Pull):
-        notes = [note for discussion in replies.discussions(on) for note in discussion["notes"]]
-    else:
-        notes = [replies.note(comment) for comment in on.comments]
-    notes.sort(key=lambda note: note["id"], reverse=request.query.get("sort") != "asc")
-    return page(request, notes)
+    every = replies.dated_notes(request, page_at(project, kind, number))
+    every.sort(key=lambda note: note["id"], reverse=request.query.get("sort") != "asc")
+    return page(request, every)
 
 
 @routes.on("POST", r"/(issues|merge_requests)/(\d+)/notes")
@@ -127,10 +150,36 @@ def add_note(request: Request, project: Repository, kind: str, number: str) -> A
     return Answer(replies.note(on.comments[-1]), 201)
 
 
+@routes.on("PUT", r"/(issues|merge_requests)/(\d+)/notes/(\d+)")
+def edit_note(request: Request, project: Repository, kind: str, number: str, id: str) -> Answer:
+    on = page_at(project, kind, number)
+    it = found(next((it for it in on.comments if it.id == int(id)), None), "404 Not found")
+    it.edit(after_quick_actions(on, request.body["body"]))
+    return Answer(replies.note(it))
+
+
+@routes.on("GET", "/events")
+def list_events(request: Request, project: Repository) -> Answer:
+    """Has only the events of the action `commented`."""
+    every = [note for on in project.pages() for note in replies.dated_notes(request, on)]
+    every = [note for note in every if not note["system"]]
+    every = [note for note in every if note["created_at"][:10] > request.query["after"]]
+    every.sort(key=lambda note: note["id"], reverse=request.query.get("sort") != "asc")
+    events = [
+        {"action_name": "commented on", "created_at": note["created_at"], "note": note}
+        for note in every
+    ]
+    return page(request, events)
+
+
 @routes.on("GET", "/merge_requests")
 def list_requests(request: Request, project: Repository) -> Answer:
-    pulls = [p for p in project.pulls.values() if p.branch == request.query["source_branch"]]
-    return page(request, [replies.listed_request(request, project, pull) for pull in pulls[::-1]])
+    if "source_branch" in request.query:
+        pulls = [it for it in project.pulls.values() if it.branch == request.query["source_branch"]]
+        return page(request, [replies.listed_request(request, project, it) for it in pulls[::-1]])
+    after = parse_time(request.query["created_after"])
+    pulls = [it for it in project.open_pulls()[::-1] if it.created_at >= after]
+    return page(request, [replies.dated_request(request, project, it) for it in pulls])
 
 
 @routes.on("POST", "/merge_requests")
@@ -161,7 +210,7 @@ def open_request(request: Request, project: Repository) -> Answer:
 
 @routes.on("GET", r"/merge_requests/(\d+)")
 def get_request(request: Request, project: Repository, number: str) -> Answer:
-    return Answer(replies.merge_request(request, project, request_at(project, number)))
+    return Answer(replies.dated_request(request, project, request_at(project, number)))
 
 
 @routes.on("PUT", r"/merge_requests/(\d+)")
@@ -210,9 +259,34 @@ def list_reviewers(request: Request, project: Repository, number: str) -> Answer
     return page(request, replies.reviewers(project, request_at(project, number)))
 
 
+@routes.on("GET", r"/merge_requests/(\d+)/versions")
+def list_versions(request: Request, project: Repository, number: str) -> Answer:
+    return page(request, replies.versions(project, request_at(project, number)))
+
+
+@routes.on("GET", r"/merge_requests/(\d+)/versions/(\d+)")
+def get_version(request: Request, project: Repository, number: str, id: str) -> Answer:
+    version = replies.versions(project, request_at(project, number))[-int(id)]
+    patches = diffs.patches(project, version["base_commit_sha"], version["head_commit_sha"])
+    files = [{"old_path": path, "new_path": path, "diff": it} for path, it in patches.items()]
+    return Answer(version | {"diffs": files})
+
+
 @routes.on("GET", r"/merge_requests/(\d+)/discussions")
 def list_discussions(request: Request, project: Repository, number: str) -> Answer:
     return page(request, replies.discussions(request_at(project, number)))
+
+
+@routes.on("POST", r"/merge_requests/(\d+)/discussions")
+def start_thread(request: Request, project: Repository, number: str) -> Answer:
+    on, at = request_at(project, number), request.body["position"]
+    patch = diffs.patches(project, at["base_sha"], at["head_sha"]).get(at["new_path"], "")
+    if (at.get("old_line"), at["new_line"]) not in diffs.shown(patch):
+        raise Refusal(400, '400 Bad request - Note {:line_code=>["must be a valid line code"]}')
+    first = Comment(request.token.user, after_quick_actions(on, request.body["body"]))
+    thread = Thread(at["new_path"], at["new_line"], at["head_sha"], [first])
+    on.threads.append(thread)
+    return Answer({"id": f"{thread.id:040x}", "notes": [replies.diff_note(thread, first)]}, 201)
 
 
 @routes.on("POST", r"/merge_requests/(\d+)/discussions/(\w+)/notes")

@@ -1,6 +1,13 @@
-"""GitLab's JSON, with the fields that hexfleet reads and a few beside them."""
+"""GitLab's JSON, with the fields that hexfleet reads and a few beside them.
 
-from .model import ROLES, TIME, USER_IDS, Comment, Issue, Pull, Repository, Status, Thread
+The `dated` replies are those that triggers read, so they have true times and show forks and
+deleted accounts. The others have one fixed time.
+"""
+
+from datetime import datetime, timedelta, timezone
+
+from .ids import time_of
+from .model import ROLES, TIME, USER_IDS, Change, Comment, Issue, Pull, Repository, Status, Thread
 from .web import Json, Request
 
 LEVELS = {"read": 20, "write": 30, "admin": 50}
@@ -18,10 +25,25 @@ VERDICTS = {
     "changes": ("requested_changes", "requested changes"),
     "comment": ("reviewed", "left review comments"),
 }
+# A server's times may be in a zone other than UTC, so these are.
+ZONE = timezone(timedelta(hours=-8))
+GHOST = {"id": 99, "username": "ghost", "name": "Ghost User", "state": "active"}
+EDIT_NOTES = {
+    "title": '<p>changed title from <code class="idiff">a</code> to <code>b</code></p>',
+    "body": "changed the description",
+}
+
+
+def stamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, ZONE).isoformat(timespec="milliseconds")
 
 
 def user(name: str) -> Json:
     return {"id": USER_IDS[name], "username": name, "name": name, "state": "active"}
+
+
+def account(request: Request, name: str) -> Json:
+    return GHOST if name in request.forge.deleted_users else user(name)
 
 
 def member(name: str) -> Json:
@@ -52,6 +74,30 @@ def issue(it: Issue) -> Json:
         "labels": it.labels,
         "author": user(it.user),
         "created_at": TIME,
+    }
+
+
+def dated_fields(request: Request, home: Repository, it: Issue) -> Json:
+    kind = "merge_requests" if isinstance(it, Pull) else "issues"
+    return {
+        "web_url": f"{request.forge.url}/{home.path}/-/{kind}/{it.number}",
+        "author": account(request, it.user),
+        "created_at": stamp(it.created_at),
+        "updated_at": stamp(it.updated_at),
+    }
+
+
+def dated_issue(request: Request, home: Repository, it: Issue) -> Json:
+    return issue(it) | dated_fields(request, home, it)
+
+
+def label_event(request: Request, it: Change) -> Json:
+    return {
+        "id": it.id,
+        "user": None if it.user in request.forge.deleted_users else user(it.user),
+        "created_at": stamp(time_of(it.id)),
+        "label": {"name": it.label},
+        "action": "add" if it.kind == "labeled" else "remove",
     }
 
 
@@ -88,6 +134,29 @@ def merge_request(request: Request, home: Repository, it: Pull) -> Json:
         "yaml_errors": None,
     }
     return listed_request(request, home, it) | {"head_pipeline": pipeline}
+
+
+def dated_request(request: Request, home: Repository, it: Pull) -> Json:
+    reply = merge_request(request, home, it) | dated_fields(request, home, it)
+    if branch := it.fork_branch:
+        fork = None if it.user in request.forge.deleted_users else it.id
+        reply |= {"source_branch": branch, "source_project_id": fork}
+    return reply
+
+
+def versions(home: Repository, it: Pull) -> list[Json]:
+    """GitLab has one for each push. Here each commit of the branch has one. The newest is first."""
+    start = home.branches[it.base]
+    heads = home.git("rev-list", f"{start}..{it.head}").split()
+    return [
+        {
+            "id": len(heads) - place,
+            "head_commit_sha": head,
+            "base_commit_sha": home.git("merge-base", start, head),
+            "start_commit_sha": start,
+        }
+        for place, head in enumerate(heads)
+    ]
 
 
 def note(it: Comment, is_system: bool = False) -> Json:
@@ -135,6 +204,30 @@ def discussions(it: Pull) -> list[Json]:
         {"id": f"{notes[0]['id']:040x}", "individual_note": is_alone, "notes": notes}
         for is_alone, notes in sorted(groups, key=lambda group: group[1][0]["id"])
     ]
+
+
+def dated_notes(request: Request, on: Issue) -> list[Json]:
+    if isinstance(on, Pull):
+        bare = [each for discussion in discussions(on) for each in discussion["notes"]]
+    else:
+        bare = [note(comment) for comment in on.comments] + [
+            note(Comment(it.user, EDIT_NOTES[it.kind], id=it.id), is_system=True)
+            for it in on.changes
+            if it.kind in EDIT_NOTES
+        ]
+    updates = {comment.id: comment.updated_at for comment in on.comments}
+
+    def dated(reply: Json) -> Json:
+        created = time_of(reply["id"])
+        return reply | {
+            "author": account(request, reply["author"]["username"]),
+            "created_at": stamp(created),
+            "updated_at": stamp(updates.get(reply["id"], created)),
+            "noteable_type": "MergeRequest" if isinstance(on, Pull) else "Issue",
+            "noteable_iid": on.number,
+        }
+
+    return [dated(reply) for reply in bare]
 
 
 def reviewers(home: Repository, it: Pull) -> list[Json]:

@@ -1,10 +1,11 @@
 """What a forge keeps, in terms that suit both GitHub and GitLab. One lock guards all of it."""
 
-import itertools
 import subprocess
 import threading
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from .ids import new_id, time_of
 
 ROLES = {"owner": "admin", "bot": "write", "colleague": "write", "outsider": "read"}
 USER_IDS = {name: number for number, name in enumerate([*ROLES, "app[bot]"], 1)}
@@ -19,12 +20,6 @@ while read -r _ _ ref; do
   fi
 done
 """
-
-_ids = itertools.count(1001)
-
-
-def new_id() -> int:
-    return next(_ids)
 
 
 @dataclass
@@ -71,6 +66,15 @@ class Comment:
     body: str
     review: int | None = None
     id: int = field(default_factory=new_id)
+    # An id that tells the time of its last edit.
+    last_edit: int | None = None
+
+    @property
+    def updated_at(self) -> float:
+        return time_of(self.last_edit or self.id)
+
+    def edit(self, body: str) -> None:
+        self.body, self.last_edit = body, new_id()
 
 
 @dataclass
@@ -98,6 +102,14 @@ class Review:
 
 
 @dataclass
+class Change:
+    kind: str  # opened, labeled, unlabeled, title or body
+    user: str
+    label: str = ""
+    id: int = field(default_factory=new_id)
+
+
+@dataclass
 class Issue:
     number: int
     user: str
@@ -106,6 +118,17 @@ class Issue:
     labels: list[str] = field(default_factory=list)
     comments: list[Comment] = field(default_factory=list)
     state: str = "open"  # or closed, or for a pull request merged
+    # An issue's first change is its opening. A pull request has none.
+    changes: list[Change] = field(default_factory=list)
+
+    @property
+    def created_at(self) -> float:
+        return time_of(self.changes[0].id)
+
+    @property
+    def updated_at(self) -> float:
+        ids = [change.id for change in self.changes] + [comment.id for comment in self.comments]
+        return max([self.created_at, *map(time_of, ids)])
 
 
 @dataclass(kw_only=True)
@@ -114,6 +137,8 @@ class Pull(Issue):
     base: str
     head: str
     is_draft: bool
+    # What the author's fork calls the branch, if it comes from one.
+    fork_branch: str | None = None
     auto_merge: bool = False
     is_queued: bool = False
     times_queued: int = 0
@@ -123,6 +148,10 @@ class Pull(Issue):
     # GitLab's merged results pipeline runs on this commit.
     merged_result: str | None = None
     id: int = field(default_factory=new_id)
+
+    @property
+    def created_at(self) -> float:
+        return time_of(self.id)
 
     def enqueue(self) -> None:
         self.is_queued = True
@@ -145,15 +174,16 @@ class Settings:
     methods: list[str] = field(default_factory=lambda: ["merge", "squash", "rebase"])
     # So many merges at GitHub find that another has just moved their target.
     lost_races: int = 0
-    # GitHub's GraphQL answers with this error, which is a key of `FAULTS` in github.py.
+    # GitHub's GraphQL answers with this error, a key of `FAULTS` in github_graphql.py.
     graphql_fault: str | None = None
     # Only GitLab's later versions make a reviewer of whoever submits a review.
     adds_reviewers: bool = True
 
 
 class Repository:
-    def __init__(self, folder: Path, path: str) -> None:
+    def __init__(self, folder: Path, path: str, kind: str) -> None:
         self.id = new_id()
+        self.kind = kind
         self.path = path
         self.folder = folder / f"{self.id}.git"
         self.settings = Settings()
@@ -190,6 +220,9 @@ class Repository:
     def is_protected(self, branch: str) -> bool:
         return self.required is not None and branch == "main"
 
+    def pages(self) -> list[Issue]:
+        return [*self.issues.values(), *self.pulls.values()]
+
     def open_pulls(self) -> list[Pull]:
         return [pull for pull in self.pulls.values() if pull.state == "open"]
 
@@ -204,6 +237,17 @@ class Repository:
                 pull.head = self.branches[pull.branch]
             else:
                 pull.state = "closed"
+
+    def write_head_refs(self) -> None:
+        """Lets git fetch each pull request's head by its number."""
+        prefix = "pull" if self.kind == "github" else "merge-requests"
+        for pull in self.pulls.values():
+            ref = self.folder / f"refs/{prefix}/{pull.number}/head"
+            if not ref.exists() or ref.read_text().strip() != pull.head:
+                ref.parent.mkdir(parents=True, exist_ok=True)
+                # git may be reading the refs for another request, and skips a name that ends so.
+                ref.with_suffix(".lock").write_text(f"{pull.head}\n")
+                ref.with_suffix(".lock").replace(ref)
 
     def relation(self, pull: Pull) -> str:
         """Whether its head is `current` with its target, `behind` it, or in `conflict` with it."""
@@ -239,13 +283,23 @@ class Repository:
         statuses = (status for by_name in self.statuses.values() for status in by_name.values())
         return next((status.log for status in statuses if status.id == job), None)
 
+    def merge_message(self, pull: Pull, method: str) -> str:
+        """In the forge's own words, from which hexfleet tells what pull request was merged."""
+        branch = pull.fork_branch or pull.branch
+        if self.kind == "gitlab":
+            subject = f"Merge branch '{branch}' into '{pull.base}'"
+            return f"{subject}\n\nSee merge request {self.path}!{pull.number}"
+        if method == "squash":
+            return f"{pull.title} (#{pull.number})"
+        owner = pull.user if pull.fork_branch else self.path.split("/")[0]
+        return f"Merge pull request #{pull.number} from {owner}/{branch}"
+
     def merge_commit(self, pull: Pull, method: str = "merge") -> str:
         tip = self.branches[pull.base]
         tree = self.git("merge-tree", "--write-tree", tip, pull.head)
         parents = [tip, pull.head] if method == "merge" else [tip]
         options = [word for parent in parents for word in ("-p", parent)]
-        message = f"Merge pull request #{pull.number} from {pull.branch}"
-        commit = self.git("commit-tree", tree, *options, "-m", message)
+        commit = self.git("commit-tree", tree, *options, "-m", self.merge_message(pull, method))
         self.parents[commit] = parents
         return commit
 
@@ -282,6 +336,7 @@ class Forge:
         # Another origin, which keeps GitHub's logs.
         self.storage_url = ""
         self.tokens = first_tokens()
+        self.deleted_users: set[str] = set()
         self.app: App | None = None
         # By id, and by every path that each has had.
         self.repositories: dict[str, Repository] = {}

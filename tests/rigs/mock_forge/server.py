@@ -1,24 +1,19 @@
-"""The HTTP server: git, outages, rate limits and ETags. It leaves the routes to each API."""
+"""The HTTP server: outages, rate limits and ETags. It leaves the routes to git and each API."""
 
-import base64
 import hashlib
 import json
-import os
-import re
-import subprocess
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qsl
 
-from . import github, gitlab
+from . import git_http, github, gitlab
 from .control import Control
 from .model import Forge
 from .web import Answer, Refusal, Request
 
 LIMIT = 5000
-GIT_PATH = re.compile(r"/(.+?)(?:\.git)?/(info/refs|git-upload-pack|git-receive-pack)")
 
 
 class Server(ThreadingHTTPServer):
@@ -51,8 +46,10 @@ class Handler(BaseHTTPRequestHandler):
         elif path.startswith("/api/"):
             with forge.lock:
                 answer = self.api(path, query, sent)
-        elif match := GIT_PATH.fullmatch(path):
-            answer = self.git(match[1], match[2], query, sent)
+        elif match := git_http.PATH.fullmatch(path):
+            answer = git_http.answer(
+                forge, self.command, match[1], match[2], query, self.headers, sent
+            )
         else:
             answer = Answer(b"Not Found", 404)
 
@@ -64,7 +61,7 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
-    do_POST = do_PUT = do_GET
+    do_PATCH = do_POST = do_PUT = do_GET
 
     def log_message(self, format: str, *args: object) -> None:
         pass
@@ -126,42 +123,6 @@ class Handler(BaseHTTPRequestHandler):
             ),
         }
         return answer
-
-    def git(self, path: str, service: str, query: str, sent: bytes) -> Answer:
-        forge = self.server.forge
-        login = base64.b64decode(self.headers.get("Authorization", "").removeprefix("Basic "))
-        token = forge.tokens.get(login.decode().partition(":")[2])
-        repository = forge.repositories.get(path)
-        if token is None:
-            return Answer(b"", 401, {"WWW-Authenticate": 'Basic realm="forge"'})
-        if repository is None:
-            return Answer(b"Repository not found.", 404)
-        is_push = "git-receive-pack" in service + query
-        if is_push and (repository.settings.archived or not token.may_push):
-            said = b"Write access to repository not granted."
-            return Answer(said, 403, {"Content-Type": "text/plain"})
-
-        variables = {
-            "GIT_PROJECT_ROOT": str(forge.folder),
-            "GIT_HTTP_EXPORT_ALL": "1",
-            "PATH_INFO": f"/{repository.folder.name}/{service}",
-            "QUERY_STRING": query,
-            "REQUEST_METHOD": self.command,
-            "REMOTE_USER": token.user,
-            "CONTENT_TYPE": self.headers.get("Content-Type", ""),
-            "HTTP_CONTENT_ENCODING": self.headers.get("Content-Encoding", ""),
-            "GIT_PROTOCOL": self.headers.get("Git-Protocol", ""),
-        }
-        output = subprocess.run(
-            ["git", "http-backend"], input=sent, env=os.environ | variables, stdout=subprocess.PIPE
-        ).stdout
-        if service == "git-receive-pack":
-            with forge.lock:
-                repository.refresh()
-                repository.merge_what_is_due()
-        head, _, body = output.partition(b"\r\n\r\n")
-        headers = dict(line.split(": ", 1) for line in head.decode().splitlines())
-        return Answer(body, int(headers.pop("Status", "200").split()[0]), headers)
 
 
 def encoded(answer: Answer) -> bytes:

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use super::super::{Process, in_repository, isolated, programs};
 use super::{Ci, Hosted, HostedPull, OnLine, Says, Server, send};
 
-/// `tests/rigs/mock-forge`, with `mock_activity` from this folder laid over it.
+/// A running `tests/rigs/mock-forge`.
 pub(crate) struct Mock {
     _process: Process,
     host: String,
@@ -36,9 +36,7 @@ impl Mock {
     pub(super) fn start(kind: &str) -> Self {
         let dir = tempfile::tempdir().unwrap();
         let mut python = isolated(programs().join("test-python"), dir.path());
-        let packages = ["tests/rigs", "tests/system/rig/forges"].map(in_repository);
-        python.env("PYTHONPATH", std::env::join_paths(packages).unwrap());
-        python.args(["-m", "mock_activity", kind, "."]);
+        python.arg(in_repository("tests/rigs/mock-forge")).args([kind, "."]);
         let mut process = Process::start(&mut python);
         Self { host: process.wait_for("http://"), _process: process, dir }
     }

@@ -2,7 +2,7 @@
 
 import re
 
-from mock_forge.model import Repository
+from .model import Repository
 
 
 def patches(home: Repository, base: str, head: str) -> dict[str, str]:
