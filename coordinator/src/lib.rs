@@ -23,6 +23,7 @@ mod runs;
 mod scheduler;
 mod shared;
 mod sign_on;
+mod signing;
 mod store;
 mod sweeper;
 mod tokens;

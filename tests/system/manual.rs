@@ -61,7 +61,8 @@ fn every_graph_and_config_loads() {
                 project.write("graph.yaml", &yaml);
                 project.json(&["validate", "graph.yaml"]);
             } else if yaml.contains("\nrepo: ") {
-                hexfleet_ops::triggers::read(&hexfleet_kernel::plan::Source::new("trigger", &yaml)).unwrap();
+                hexfleet_ops::triggers::read(&hexfleet_kernel::plan::Source::new("trigger", &yaml))
+                    .unwrap();
             } else if !parts_of_nodes.iter().any(|key| yaml.starts_with(key)) {
                 project.write(".hex/config.yaml", &yaml);
                 project.json(&["validate", "critique-loop"]);

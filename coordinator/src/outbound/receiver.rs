@@ -3,25 +3,24 @@
 use std::path::Path;
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use hexfleet_client::authorities;
 use hexfleet_kernel::Timestamp;
 use hexfleet_protocol::{now, root_cause};
 use jiff::fmt::rfc2822::DateTimeParser;
 use reqwest::header::RETRY_AFTER;
 use reqwest::{ClientBuilder, StatusCode, Url};
-use ring::hmac::{self, HMAC_SHA256, Key};
 use ring::rand::{SystemRandom, generate};
 use uuid::Uuid;
 
+use crate::signing::{self, Signer};
+
 const CALL_BOUND: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60 * 60);
-const SECRET_PREFIX: &str = "whsec_";
 
 #[derive(Clone)]
 pub(super) struct Receiver {
     url: Url,
-    key: Key,
+    signer: Signer,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -45,11 +44,7 @@ impl Receiver {
     /// `secret` is `whsec_` and a key in base64, or else the key itself.
     pub(super) fn new(url: &str, secret: &str) -> Result<Self, BadReceiver> {
         let url = web_url(url).ok_or(BadReceiver::Url)?;
-        let key = match secret.trim().strip_prefix(SECRET_PREFIX) {
-            Some(encoded) => BASE64_STANDARD.decode(encoded).map_err(|_| BadReceiver::Secret)?,
-            None => secret.trim().into(),
-        };
-        Ok(Self { url, key: Key::new(HMAC_SHA256, &key) })
+        Ok(Self { url, signer: Signer::new(secret).ok_or(BadReceiver::Secret)? })
     }
 
     pub(super) fn host(&self) -> &str {
@@ -64,13 +59,13 @@ impl Receiver {
         body: String,
     ) -> Result<(), PostError> {
         let time = now().0 / 1000;
-        let signature = hmac::sign(&self.key, format!("{id}.{time}.{body}").as_bytes());
+        let signature = self.signer.sign(&id.to_string(), &time.to_string(), body.as_bytes());
         let request = http
             .post(self.url.clone())
             .header("content-type", "application/json")
             .header("webhook-id", id.to_string())
             .header("webhook-timestamp", time)
-            .header("webhook-signature", format!("v1,{}", BASE64_STANDARD.encode(signature)));
+            .header("webhook-signature", signature);
         let answer = request.body(body).send().await;
         let answer =
             answer.map_err(|error| PostError::NoAnswer(root_cause(&error.without_url())))?;
@@ -89,7 +84,7 @@ pub(super) fn web_url(text: &str) -> Option<Url> {
 
 pub(super) fn new_secret() -> String {
     let key: [u8; 32] = generate(&SystemRandom::new()).expect("the system has randomness").expose();
-    format!("{SECRET_PREFIX}{}", BASE64_STANDARD.encode(key))
+    signing::secret_of(&key)
 }
 
 /// A redirect would take a signed message to a place that nobody has chosen, so none is followed.

@@ -14,6 +14,7 @@ use crate::Shared;
 use crate::batches::BatchEvent;
 use crate::runs::RunError;
 use crate::store::{Feed, Offered, Subject};
+use crate::triggers::{self, TriggerEvent};
 
 /// With the pauses between them, the last try comes after about a day.
 const MAX_TRIES: u32 = 36;
@@ -90,6 +91,18 @@ async fn news(shared: &Shared, offered: &Offered) -> Result<Option<Entry<Value>>
             return Ok(None);
         };
         return Ok(Some(told(entry.with(()), facts::of_held_batch(&batch, why))));
+    }
+    if let Some(Subject::Trigger(name)) = offered.subject() {
+        let entry = match shared.store.unpack::<Vec<TriggerEvent>>(offered.payload()).await {
+            Err(error) if !error.is_transient() => return Ok(None),
+            entry => entry?,
+        };
+        let Some(why) = triggers::why_it_paused_itself(&entry) else { return Ok(None) };
+        shared.store.catch_up().await?;
+        let owner =
+            shared.triggers.definition(&name).map(|definition| definition.settings.owner.clone());
+        let data = json!({ "owner": owner, "trigger": name, "why": why });
+        return Ok(Some(told(entry.with(()), ("trigger.paused", data))));
     }
     let found = run_entry(shared, offered, facts::is_news).await?;
     Ok(found

@@ -3,24 +3,20 @@
 use std::time::Duration;
 
 use axum::http::HeaderMap;
-use base64::prelude::{BASE64_STANDARD, Engine};
 use hexfleet_kernel::Timestamp;
-use ring::hmac::{self, HMAC_SHA256, Key};
 
 use super::Definition;
 use crate::Shared;
+use crate::signing::{self, Signer};
 
-const PREFIX: &str = "whsec_";
 const TOLERANCE: Duration = Duration::from_secs(5 * 60);
 const MAX_ID_BYTES: usize = 256;
-/// A sender gives one for each secret while it changes over.
-const MAX_SIGNATURES: usize = 4;
 
 impl Shared {
     /// It is stored nowhere, and every replica works out the same.
     pub(crate) fn secret_of(&self, definition: &Definition) -> String {
         let tag = self.tokens.sign("trigger", &definition.settings.secret_seed.to_string());
-        format!("{PREFIX}{}", BASE64_STANDARD.encode(&tag[..48]))
+        signing::secret_of(&tag.as_bytes()[..48])
     }
 }
 
@@ -67,17 +63,9 @@ impl Signed {
     }
 
     pub(crate) fn is_by(&self, secret: &str, body: &[u8]) -> bool {
-        let Some(Ok(key)) = secret.strip_prefix(PREFIX).map(|key| BASE64_STANDARD.decode(key))
-        else {
-            return false;
-        };
-        let key = Key::new(HMAC_SHA256, &key);
-        let content = [format!("{}.{}.", self.id, self.timestamp).as_bytes(), body].concat();
-        let tags = self
-            .signatures
-            .split(' ')
-            .filter_map(|one| BASE64_STANDARD.decode(one.strip_prefix("v1,")?).ok());
-        tags.take(MAX_SIGNATURES).any(|tag| hmac::verify(&key, &content, &tag).is_ok())
+        Signer::new(secret).is_some_and(|signer| {
+            signer.has_signed(&self.id, &self.timestamp, body, &self.signatures)
+        })
     }
 }
 

@@ -4,6 +4,7 @@
 //! trigger's subject admits each event's id once. That id is then its launch's too.
 
 mod admission;
+mod commands;
 mod comments;
 mod control;
 mod conversation;
@@ -272,6 +273,14 @@ impl Shared {
         let forge = Arc::from(keyring.connect(std::slice::from_ref(&remote))?);
         *kept = Some((remote, keyring, Arc::clone(&forge)));
         Ok(forge)
+    }
+}
+
+/// Absent for any other entry. Whoever pauses a trigger by hand knows of that.
+pub(crate) fn why_it_paused_itself(entry: &Entry<Vec<TriggerEvent>>) -> Option<&str> {
+    match (entry.events.last(), &entry.cause.actor) {
+        (Some(TriggerEvent::Paused { why }), Actor::Driver) => Some(why),
+        _ => None,
     }
 }
 

@@ -161,7 +161,13 @@ fn a_webhook_must_be_signed_fresh_and_small_and_starts_one_run() {
 #[test]
 fn it_runs_as_its_account_and_pauses_after_three_failures_or_once_that_is_revoked() {
     let _machine = shared_machine();
-    let fleet = Fleet::with("", &["--notify-host", "127.0.0.1"]);
+    let operator = Site::saying(204, "");
+    let env = [
+        ("HEXFLEET_NOTIFY_HOST", "127.0.0.1"),
+        ("HEXFLEET_WEBHOOK", &operator.url()),
+        ("HEXFLEET_WEBHOOK_SECRET", "dummy"),
+    ];
+    let fleet = Fleet::with_env("", &env);
     let (admin, ann, _runner) =
         (fleet.project(), fleet.person("ann", "member"), fleet.quick_runner("only", "2"));
     let repo = origin_of(&ann);
@@ -176,6 +182,9 @@ fn it_runs_as_its_account_and_pauses_after_three_failures_or_once_that_is_revoke
     assert_mentions(text(&paused["why_paused"]), &["3 runs in a row have failed"]);
     eventually("its owner to be told", || {
         receiver.asked().into_iter().find(|asked| asked.body.contains("3 runs in a row"))
+    });
+    eventually("the operator to be told", || {
+        operator.asked().into_iter().find(|asked| asked.body.contains("trigger.paused"))
     });
     assert_mentions(&admin.refusal(&["trigger", "fire", "anns"]), &["only its owner"]);
     ann.json(&["trigger", "resume", "anns"]);

@@ -7,7 +7,7 @@ use hexfleet_kernel::run::Passage;
 use hexfleet_kernel::{BatchId, Event, Person, Run, RunId, Timestamp, TriggerName};
 use hexfleet_protocol::api::batches::BatchState;
 use hexfleet_protocol::api::triggers::EventState;
-use hexfleet_protocol::journal::{Actor, Entry};
+use hexfleet_protocol::journal::Entry;
 use hexfleet_protocol::record::Record;
 use hexfleet_protocol::view::remedy;
 use serde::de::IgnoredAny;
@@ -21,7 +21,7 @@ use crate::outbound::facts;
 use crate::runs::RunError;
 use crate::runs::drawn::Payer;
 use crate::store::{Offered, Subject};
-use crate::triggers::TriggerEvent;
+use crate::triggers::{self, TriggerEvent};
 
 /// What one entry has to tell.
 #[derive(Default)]
@@ -67,12 +67,11 @@ pub(super) async fn of_entry(shared: &Shared, offered: &Offered) -> Result<Found
     })
 }
 
-/// Whoever pauses a trigger by hand knows of that.
 fn of_trigger(shared: &Shared, name: &TriggerName, entry: &Entry<Vec<TriggerEvent>>) -> Vec<News> {
     let trigger = name.to_string();
     let what = match entry.events.last() {
-        Some(TriggerEvent::Paused { why }) if !matches!(entry.cause.actor, Actor::User(_)) => {
-            Occurrence::TriggerPaused { trigger, why: why.clone() }
+        _ if let Some(why) = triggers::why_it_paused_itself(entry) => {
+            Occurrence::TriggerPaused { trigger, why: why.to_owned() }
         }
         Some(TriggerEvent::Ended { result, .. })
             if result.state == EventState::Failed
