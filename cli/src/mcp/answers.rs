@@ -70,7 +70,7 @@ pub(super) fn brief(view: &RunView) -> Value {
         "outcomes": question.map(|_| &view.outcomes),
         "asked_by": view.asked_by,
         "explanation": view.why_in_words().map(|why| clipped(why, SHORT)),
-        "result": view.result.as_ref().filter(|_| !is_open).map(|result| clipped(result, SHORT)),
+        "result": view.last_words().filter(|_| !is_open).map(|result| clipped(result, SHORT)),
         "has_changes": view.has_changes,
         "branch": delivered.map(|delivered| &delivered.branch).or(view.branch.as_ref()),
         "pull_request": delivered.and_then(|delivered| Some(&delivered.pull_request.as_ref()?.url)),

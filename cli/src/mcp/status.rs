@@ -41,7 +41,7 @@ pub(super) async fn status(call: &Call<'_>, Status { run, branch, after }: Statu
         "graph": view.graph,
         "owner": view.metadata.owner,
         "question": question.map(|question| clipped(question, LONG)),
-        "result": view.result.as_ref().map(|result| clipped(result, LONG)),
+        "result": view.last_words().map(|result| clipped(result, LONG)),
         "delivered": view.delivered.as_ref().map(|delivered| clipped(delivered, SHORT)),
         "failed_steps": clipped_all(&view.failed_steps),
         "findings": clipped_all(&view.findings),

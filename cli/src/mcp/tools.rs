@@ -118,10 +118,29 @@ fn begin<'a, T: DeserializeOwned, F: Future<Output = Answer> + Send + 'a>(
     call: &'a Call<'a>,
     arguments: Value,
 ) -> BoxFuture<'a, Answer> {
-    match serde_json::from_value(arguments) {
+    match read(arguments) {
         Ok(arguments) => Box::pin(tool(call, arguments)),
-        Err(error) => Box::pin(std::future::ready(Err(ToolError::Arguments(error.to_string())))),
+        Err(why) => Box::pin(std::future::ready(Err(ToolError::Arguments(why)))),
     }
+}
+
+/// Models write `null` for an argument that they mean to leave out.
+fn read<T: DeserializeOwned>(mut arguments: Value) -> Result<T, String> {
+    if let Value::Object(fields) = &mut arguments {
+        fields.retain(|_, value| !value.is_null());
+    }
+    T::deserialize(&arguments).map_err(|error| {
+        // serde names no field whose type is wrong, but that one alone gives the same error.
+        let fails_alone = |(name, value): &(&String, &Value)| {
+            let alone = Value::Object([((*name).clone(), (*value).clone())].into_iter().collect());
+            T::deserialize(&alone).is_err_and(|other| other.to_string() == error.to_string())
+        };
+        let wrong = arguments.as_object().and_then(|fields| fields.iter().find(fails_alone));
+        match wrong.filter(|_| error.to_string().starts_with("invalid ")) {
+            Some((name, _)) => format!("`{name}` is wrong: {error}"),
+            None => error.to_string(),
+        }
+    })
 }
 
 /// It has no `$ref`, which not every client follows.

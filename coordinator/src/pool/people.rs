@@ -155,6 +155,20 @@ impl People {
         active.filter_map(|token| account.role_of(token)).max()
     }
 
+    /// When the last of the person's active tokens that may start runs expires, unless one never does.
+    pub(crate) fn end_of_membership(&self, person: &Person) -> Option<Timestamp> {
+        let account = self.get(person).filter(|_| *person != Person::admin())?;
+        let may_start = |token: &&Token| {
+            token.state(now()) == TokenState::Active && account.role_of(token) >= Some(Rank::Member)
+        };
+        let ends: Option<Vec<_>> = account
+            .tokens()
+            .filter(may_start)
+            .map(|token| token.issued.identity.expires_at_ms)
+            .collect();
+        ends?.into_iter().max()
+    }
+
     pub(crate) fn is_admin(&self, person: &Person) -> bool {
         *person == Person::admin() || self.highest_role(person) == Some(Rank::Admin)
     }

@@ -55,11 +55,17 @@ impl Trigger {
         self.own_in(EventState::Started).chain(self.own_in(EventState::Waiting)).next().is_some()
     }
 
+    /// After an edit, a firing may be on another repository's issue of the same number.
+    fn is_on(&self, firing: &Firing, item: Option<Item>) -> bool {
+        item.is_some()
+            && firing.item == item
+            && firing.definition.repository() == self.definition.repository()
+    }
+
     /// Whether an event for `item` must let a run that is under way end first. Two never share an item.
     fn is_blocked(&self, item: Option<Item>) -> bool {
         let takes_turns = self.definition.rules.overlap != Overlap::Allow;
-        self.own_in(EventState::Started)
-            .any(|firing| takes_turns || (item.is_some() && firing.item == item))
+        self.own_in(EventState::Started).any(|firing| takes_turns || self.is_on(firing, item))
     }
 
     /// What would become of `arrival`: it starts, waits, or is settled.
@@ -70,12 +76,12 @@ impl Trigger {
         let (rules, item) = (&self.definition.rules, arrival.occasion.item());
         let waiting = self.own_in(EventState::Waiting).count();
         let is_relabelled = matches!(*arrival.occasion, Occasion::Issue { request: None, .. })
-            && self.open.iter().any(|firing| !firing.has_ended() && firing.item == item);
+            && self.open.iter().any(|firing| !firing.has_ended() && self.is_on(firing, item));
         // Those that wait keep their places, unless a pause holds them.
         let is_behind = self.is_active()
-            && self.own_in(EventState::Waiting).any(|firing| {
-                rules.overlap != Overlap::Allow || (item.is_some() && firing.item == item)
-            });
+            && self
+                .own_in(EventState::Waiting)
+                .any(|firing| rules.overlap != Overlap::Allow || self.is_on(firing, item));
         let must_wait = is_behind || self.is_blocked(item);
         let (started, cap) = (self.started_on(&now.day()), rules.max_per_day as usize);
         // Anyone can open pull requests, and must not use up the team's own runs.

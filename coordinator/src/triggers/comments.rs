@@ -1,11 +1,13 @@
 //! The Markdown of a trigger's comments, and the reading of replies. What agents and runs have said
 //! stands in blocks of code, where it mentions nobody and closes nothing.
 
+use std::collections::BTreeSet;
+
 use hexfleet_forge::LineComment;
 use hexfleet_forge::text::{block, inline};
 use hexfleet_kernel::delivery::PullState;
 use hexfleet_kernel::output::{Finding, Readable, Severity};
-use hexfleet_kernel::run::Disposition;
+use hexfleet_kernel::run::{Disposition, Passage};
 use hexfleet_kernel::{Signal, TriggerName, text};
 use hexfleet_protocol::api::triggers::{EventState, EventView, SkipReason};
 use hexfleet_protocol::view::RunView;
@@ -55,7 +57,8 @@ pub(super) fn status(
                 Some(SkipReason::OthersRun) => {
                     "Ask again once that has ended, or request changes in a review."
                 }
-                Some(SkipReason::SameIssue | SkipReason::Closed) => "",
+                Some(SkipReason::SameIssue) => "",
+                Some(SkipReason::Closed) => "Reopen it, or ask on a new issue.",
                 _ => "Ask again later, with the label or the comment.",
             };
             vec![
@@ -67,11 +70,17 @@ pub(super) fn status(
         (None, EventState::NothingToDo) => {
             vec!["**hexfleet** has found no story here that is ready.".to_owned()]
         }
-        (None, EventState::Failed) => {
+        (None, EventState::Failed) if result.run_id.is_none() => {
             vec!["**hexfleet** could not start on this.".to_owned(), quoted(why)]
         }
-        (None, EventState::Succeeded | EventState::Cancelled) => {
-            vec!["**hexfleet** is no longer working on this.".to_owned()]
+        // Its run has been removed.
+        (None, EventState::Succeeded | EventState::Cancelled | EventState::Failed) => {
+            let run = result
+                .run_id
+                .as_ref()
+                .map_or("its run".to_owned(), |run| format!("the run `{run}`"));
+            let has = if result.state == EventState::Cancelled { "was" } else { "has" };
+            vec![format!("**hexfleet**: {run} {has} {}.", result.state), quoted(why)]
         }
     };
     text::paragraphs(parts)
@@ -116,7 +125,7 @@ fn of_run(run: &RunView, board: Option<&str>, has_review: bool) -> Vec<String> {
         None | Some(Disposition::Cancelled) => {}
         Some(_) if has_review => {}
         // A pull request has its own summary.
-        Some(Disposition::Succeeded) if run.delivered.is_some() => {}
+        Some(Disposition::Succeeded) if run.delivered.is_some() && !run.unchanged => {}
         Some(Disposition::Succeeded) => parts.push(quoted(&last_words(run))),
         Some(_) => {
             parts.push(quoted(run.why_in_words().map_or("", String::as_str)));
@@ -125,11 +134,20 @@ fn of_run(run: &RunView, board: Option<&str>, has_review: bool) -> Vec<String> {
             parts.extend((!ways.is_empty()).then(|| format!("To go on:\n\n{ways}")));
         }
     }
+    let unheard =
+        BTreeSet::from_iter(run.unused_steers.iter().map(|steer| Passage::unfenced(steer)));
+    if !unheard.is_empty() {
+        parts.push(
+            "**This came too late for any agent, and has not been done.** Ask for it again."
+                .to_owned(),
+        );
+        parts.push(quoted(&text::paragraphs(unheard)));
+    }
     parts
 }
 
 fn last_words(run: &RunView) -> String {
-    Readable::of(run.result.as_deref().unwrap_or_default()).to_text()
+    Readable::of(run.last_words().map_or("", String::as_str)).to_text()
 }
 
 fn choices(outcomes: &[Signal]) -> String {
@@ -138,12 +156,17 @@ fn choices(outcomes: &[Signal]) -> String {
 
 pub(super) fn question(run: &str, question: &str, outcomes: &[Signal]) -> String {
     let mut how =
-        "The next comment here from someone who may write to this repository is the answer."
+        "The next comment here from someone who may write to this repository is the answer, unless it begins by naming someone else."
             .to_owned();
     if !outcomes.is_empty() {
         how += &format!(" Begin it with one of {}.", choices(outcomes));
     }
     text::paragraphs([format!("**hexfleet**: the run `{run}` asks this."), quoted(question), how])
+}
+
+/// It goes above the question.
+pub(super) fn answered(by: &str) -> String {
+    format!("**Answered** by the comment of {}. The run does not read later ones.", inline(by))
 }
 
 pub(super) fn not_an_answer(why: &str, outcomes: &[Signal]) -> String {

@@ -7,11 +7,11 @@ use std::time::Duration;
 use hexfleet_forge::Page;
 use hexfleet_kernel::{Person, TriggerName};
 use hexfleet_ops::triggers::{Occasion, Request, Rules, When};
-use hexfleet_protocol::api::launches::{LaunchId, LaunchState};
+use hexfleet_protocol::api::launches::{LaunchFailure, LaunchId, LaunchState};
 use hexfleet_protocol::api::triggers::{EventView, Fire, Fired, NewTrigger, event_in};
 use hexfleet_protocol::journal::{Actor, Cause};
 
-use super::forge_events::{Source, topic_of};
+use super::forge_events::Source;
 use super::state::Settings;
 use super::{Arrival, Definition, Result, Trigger, TriggerError, TriggerEvent};
 use crate::Shared;
@@ -98,6 +98,13 @@ impl Shared {
                 "it ran as {}, and now runs as {}",
                 earlier.runs_as(),
                 definition.runs_as()
+            ));
+        }
+        if let Some(end) = self.pool.settings().people.end_of_membership(definition.runs_as()) {
+            let person = definition.runs_as();
+            warnings.push(format!(
+                "it will pause itself on {}, when the last token or login of {person} expires; for a service account, `hexfleet token create {person} --service --expires never` prevents that",
+                end.day()
             ));
         }
         if self.triggers.with(name, Trigger::is_active) == Some(false) {
@@ -220,7 +227,12 @@ impl Shared {
         let launch =
             definition.order(id).dry_run(&Occasion::sample(when, &definition.settings.spec));
         match self.launches.try_out(id, launch, owner.clone(), DRY_RUN_BOUND).await? {
-            view if view.state == LaunchState::Failed => refuse(view.error.unwrap_or_default()),
+            view if view.state == LaunchState::Failed => match view.cause {
+                Some(LaunchFailure::MissingPrompt) => {
+                    refuse("its graph needs a prompt; add `prompt:` to the trigger")
+                }
+                _ => refuse(view.error.unwrap_or_default()),
+            },
             view if view.state == LaunchState::Cancelled => {
                 unchecked("no runner has cloned that in time")
             }
@@ -262,7 +274,7 @@ impl Shared {
     ) -> Result<()> {
         let resume = |trigger: &Trigger| {
             self.objection_to(&trigger.definition)
-                .map_or(Ok(()), |why| refuse(format!("{why}; set it again as someone who has")))?;
+                .map_or(Ok(()), |why| refuse(format!("{why}; make one with `hexfleet token create`, or set the trigger again as someone else")))?;
             Ok(Vec::from_iter((!trigger.is_active()).then_some(TriggerEvent::Resumed)))
         };
         self.change_trigger(name, caller, resume).await
@@ -285,14 +297,11 @@ impl Shared {
         caller.check_may_fire(definition)?;
         let key = fire.id.clone().unwrap_or_else(|| self.store.clock.random_id().to_string());
         let id = definition.id_of(&format!("fired {key}"));
-        let arrival = Arrival {
-            is_by_hand: true,
-            ..Arrival::new(id, self.made_up(definition, &fire).await?)
+        let arrival = Arrival { is_by_hand: true, ..self.made_up(id, definition, &fire).await? };
+        let earlier = match &*arrival.occasion {
+            Occasion::FollowUp { topic, .. } => self.run_to_follow_up(definition, topic.number),
+            _ => None,
         };
-        let earlier = arrival
-            .occasion
-            .item()
-            .and_then(|item| self.run_to_follow_up(definition, item.number()));
         let mut order = definition.order(id);
         order.own = Default::default();
         let (launch, warnings) = order.launch(&arrival.occasion, earlier);
@@ -311,7 +320,7 @@ impl Shared {
     }
 
     /// The event that `fire` describes.
-    async fn made_up(&self, definition: &Definition, fire: &Fire) -> Result<Occasion> {
+    async fn made_up(&self, id: LaunchId, definition: &Definition, fire: &Fire) -> Result<Arrival> {
         let when = &definition.rules.when;
         let page = fire.issue.map(Page::Issue).or(fire.pull.map(Page::Pull));
         let (takes, fits) = match when {
@@ -331,37 +340,41 @@ impl Shared {
         if !fits || has_surplus {
             return wrong();
         } else if !when.is_at_forge() {
-            return Ok(fire.event.as_ref().map_or_else(sample, |body| Occasion::Webhook {
-                body: event_in(&body.to_string()),
-            }));
+            let given = fire
+                .event
+                .as_ref()
+                .map(|body| Occasion::Webhook { body: event_in(&body.to_string()) });
+            return Ok(Arrival::new(id, given.unwrap_or_else(sample)));
         }
         let forge = self.forge_of(definition).await?;
         let source = Source::new(self, definition, &*forge);
-        match (when, page) {
+        let occasion = match (when, page) {
             (When::CheckFailed(branch), _) => {
                 match source.red_commit(branch, &source.tip_of(branch).await?).await? {
-                    Some(occasion) => Ok(occasion),
-                    None if fire.dry_run => Ok(sample()),
-                    None => refuse(format!(
-                        "no check has failed on the latest commit of {branch}, so there is nothing to mend"
-                    )),
+                    Some(occasion) => occasion,
+                    None if fire.dry_run => sample(),
+                    None => {
+                        return refuse(format!(
+                            "no check has failed on the latest commit of {branch}, so there is nothing to mend"
+                        ));
+                    }
                 }
             }
-            (_, None) if fire.dry_run => Ok(sample()),
-            (_, None) => wrong(),
+            (_, None) if fire.dry_run => sample(),
+            (_, None) => return wrong(),
             (When::Comment(_), Some(page)) => {
-                let request = Request {
-                    by: definition.runs_as().to_string(),
-                    text: fire.text.clone().unwrap_or_default(),
-                };
-                source.asked_on(page, request).await
+                let (by, text) =
+                    (definition.runs_as().to_string(), fire.text.clone().unwrap_or_default());
+                return source.asked_on(id, page, Request { by, text }, None).await;
             }
             (_, Some(Page::Pull(number))) => {
-                source.on_pull(&forge.proposal(number).await?, None).await
+                source.on_pull(&forge.proposal(number).await?, None).await?
             }
-            (_, Some(page)) => {
-                Ok(Occasion::Issue { topic: topic_of(&forge.topic(page).await?), request: None })
-            }
-        }
+            (_, Some(page)) => Occasion::Issue {
+                topic: source.discussed(&forge.topic(page).await?, None).await?,
+                request: None,
+            },
+        };
+        Ok(Arrival::new(id, occasion))
     }
 }

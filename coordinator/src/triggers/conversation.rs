@@ -1,17 +1,13 @@
-//! A run on the issue or the pull request that started it: one comment that is kept up to date, its
-//! questions and their answers, and at the end its review. The forge's own page says what has been
+//! A run on the issue or the pull request that started it: one comment that is kept up to date, and at
+//! the end its review. `questions.rs` has what it asks. The forge's own page says what has been
 //! posted, by markers, so a new leader needs nothing of the last one.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use hexfleet_forge::{self as forge, Forge, Post, pause_after};
-use hexfleet_kernel::run::Passage;
-use hexfleet_kernel::{RunId, Signal, Timestamp, TriggerName};
-use hexfleet_ops::triggers::{Item, When, command_in};
-use hexfleet_protocol::api::Command;
+use hexfleet_forge::{self as forge, Forge, Post};
+use hexfleet_kernel::{RunId, Timestamp, TriggerName};
+use hexfleet_ops::triggers::Item;
 use hexfleet_protocol::api::launches::LaunchId;
 use hexfleet_protocol::journal::{Actor, Cause};
 use hexfleet_protocol::record::Record;
@@ -19,10 +15,10 @@ use hexfleet_protocol::view::{Driving, RunRow, RunView};
 use uuid::Uuid;
 
 use super::progress::has_verdict;
+use super::questions::Asked;
 use super::state::Firing;
 use super::{Definition, Result, TriggerError, TriggerEvent, comments};
 use crate::Shared;
-use crate::runs::RunError;
 
 const TURN: Duration = Duration::from_millis(500);
 /// A run may pass several nodes in a second.
@@ -101,37 +97,22 @@ pub(super) async fn keep_up(shared: &Shared, name: &TriggerName, id: Uuid) {
 
 /// It only saves requests.
 #[derive(Default)]
-struct Memory {
+pub(super) struct Memory {
     /// The status comment's id, once that is known.
     post: Option<u64>,
     /// What that says, and since when.
     said: Option<(String, Timestamp)>,
     /// A run that is not in memory, with the row that it had when it was read.
-    shelved: Option<(RunRow, Arc<Record>)>,
-    asked: Option<Asked>,
+    pub(super) shelved: Option<(RunRow, Arc<Record>)>,
+    /// One for each page on which its open question stands.
+    pub(super) asked: Vec<Asked>,
 }
 
-struct Asked {
-    marker: String,
-    since: Timestamp,
-    looked_at: Timestamp,
-    rings: u64,
-    /// The replies that are no answer.
-    passed_over: BTreeSet<u64>,
-}
-
-struct Question {
-    run: RunId,
-    marker: String,
-    text: String,
-    outcomes: Vec<Signal>,
-}
-
-struct Conversation<'a> {
-    shared: &'a Shared,
-    firing: &'a Firing,
-    item: Item,
-    memory: &'a mut Memory,
+pub(super) struct Conversation<'a> {
+    pub(super) shared: &'a Shared,
+    pub(super) firing: &'a Firing,
+    pub(super) item: Item,
+    pub(super) memory: &'a mut Memory,
 }
 
 impl Conversation<'_> {
@@ -139,8 +120,8 @@ impl Conversation<'_> {
     async fn take_turn(mut self) -> Result<bool> {
         let (shared, firing) = (self.shared, self.firing);
         // Its secrets are no longer to be used.
-        if shared.objection_to(&firing.definition).is_some() {
-            return Ok(firing.has_ended());
+        if let Some(why) = shared.objection_to(&firing.definition) {
+            return Err(TriggerError::Refused(why));
         }
         let local = shared.triggers.local(firing.definition.name());
         let _turn = local.commenting.acquire().await;
@@ -150,7 +131,13 @@ impl Conversation<'_> {
             Some(run) => Some(self.record_of(run).await?),
             None => None,
         };
-        let view = record.as_ref().map(|record| view_of(shared, record));
+        let mut view = record.as_ref().map(|record| view_of(shared, record));
+        if let Some(view) = view.as_mut().filter(|_| firing.has_ended()) {
+            for descendant in shared.family_of(view.uuid).into_iter().skip(1) {
+                view.unused_steers
+                    .extend_from_slice(shared.runs.record(descendant).await?.run().unused_steers());
+            }
+        }
         let reviewed = record.as_ref().zip(view.as_ref()).filter(|(record, view)| {
             firing.has_ended()
                 && matches!(self.item, Item::Pull(_))
@@ -167,10 +154,8 @@ impl Conversation<'_> {
         let status =
             comments::status(name, &event, view.as_ref(), board, matches!(review, Ok(true)));
         let shown = if is_unasked { Ok(()) } else { self.show(status).await };
-        if let Some(view) = &view
-            && let Some(question) = self.question_in(view).await?
-        {
-            self.ask(view, question).await?;
+        if let Some(view) = &view {
+            self.keep_asking(view).await?;
         }
         review.and(shown).map(|()| firing.has_ended())
     }
@@ -191,7 +176,7 @@ impl Conversation<'_> {
         }
     }
 
-    fn marker(&self, what: &str) -> String {
+    pub(super) fn marker(&self, what: &str) -> String {
         // Launches' ids are shown, but the trigger's seed is not, so nobody can post a marker first.
         forge::text::marker_for(&format!(
             "{} {} {what}",
@@ -200,12 +185,8 @@ impl Conversation<'_> {
         ))
     }
 
-    async fn forge(&self) -> Result<Arc<dyn Forge>> {
+    pub(super) async fn forge(&self) -> Result<Arc<dyn Forge>> {
         self.shared.forge_of(&self.firing.definition).await
-    }
-
-    async fn comment_once(&self, marker: &str, body: &str) -> Result<()> {
-        Ok(self.forge().await?.comment_once(self.item.page(), marker, body).await?)
     }
 
     async fn show(&mut self, status: String) -> Result<()> {
@@ -240,66 +221,14 @@ impl Conversation<'_> {
         Ok(self.forge().await?.review_once(pull, &commit, &marker, &summary, &findings).await?)
     }
 
-    /// That of the run itself, or of the descendant whose question it shows.
-    async fn question_in(&self, view: &RunView) -> Result<Option<Question>> {
-        let child = view.asked_by.as_ref().and_then(|child| self.shared.runs.index().id_of(child));
-        match view.question {
-            Some(_) => self.question_of(child.unwrap_or(view.uuid)).await,
-            None => Ok(None),
-        }
-    }
-
-    async fn question_of(&self, id: RunId) -> Result<Option<Question>> {
-        let record = match &self.memory.shelved {
-            Some((_, record)) if record.run().spec().id == id => Arc::clone(record),
-            Some(_) | None => self.shared.runs.record(id).await?,
-        };
-        let run = record.run();
-        Ok(run.question().map(|question| {
-            let (text, node) = (Passage::for_people(&question), run.current());
-            let marker =
-                self.marker(&format!("{id} {} {node} {} {text}", run.attempts(), run.visits(node)));
-            Question { run: id, marker, text, outcomes: run.outcomes() }
-        }))
-    }
-
-    /// A question is a comment of its own, since a forge tells nobody of an edit.
-    async fn ask(&mut self, view: &RunView, question: Question) -> Result<()> {
-        let (now, definition) = (self.shared.store.clock.now(), &self.firing.definition);
-        let rings = self.shared.triggers.local(definition.name()).rings.load(SeqCst);
-        let known = self.memory.asked.take().filter(|asked| asked.marker == question.marker);
-        let mut asked = known.unwrap_or_else(|| Asked {
-            marker: question.marker.clone(),
-            since: now,
-            looked_at: Timestamp(0),
-            rings,
-            passed_over: BTreeSet::new(),
-        });
-        let pause = pause_after(now.since(asked.since)).min(definition.rules.poll);
-        if rings > asked.rings || now.since(asked.looked_at) >= pause {
-            (asked.rings, asked.looked_at) = (rings, now);
-            let (forge, page) = (self.forge().await?, self.item.page());
-            let posts = forge.posts(page).await?;
-            let own = self.own_post(&posts, &question.marker, false).await?;
-            if own.is_none() {
-                let body = comments::question(&view.run_id, &question.text, &question.outcomes);
-                forge.add_comment(page, &forge::text::marked(&body, &question.marker)).await?;
-            }
-            for reply in posts.iter().skip_while(|post| Some(post.id) != own).skip(1) {
-                if asked.passed_over.insert(reply.id)
-                    && self.take_as_answer(reply, &question).await?
-                {
-                    return Ok(());
-                }
-            }
-        }
-        self.memory.asked = Some(asked);
-        Ok(())
-    }
-
     /// The id of hexfleet's own post with `marker`. Once a marker is posted anyone can copy it, even into
     /// an older comment of theirs, after which old comments would pass for answers.
-    async fn own_post(&self, posts: &[Post], marker: &str, edits_it: bool) -> Result<Option<u64>> {
+    pub(super) async fn own_post(
+        &self,
+        posts: &[Post],
+        marker: &str,
+        edits_it: bool,
+    ) -> Result<Option<u64>> {
         let marked = Vec::from_iter(posts.iter().filter(|post| post.body.contains(marker)));
         match marked[..] {
             [] => Ok(None),
@@ -312,58 +241,5 @@ impl Conversation<'_> {
                     .map(|post| post.id))
             }
         }
-    }
-
-    /// Returns whether the question is no longer open.
-    async fn take_as_answer(&mut self, reply: &Post, question: &Question) -> Result<bool> {
-        let definition = &self.firing.definition;
-        let words = comments::own_words(&self.without_command(&reply.body));
-        if forge::text::is_own_text(&reply.body)
-            || reply.author.is_bot
-            || words.is_empty()
-            || self.forge().await?.is_writer(&reply.author).await? != Some(true)
-        {
-            return Ok(false);
-        }
-        // Someone may have answered elsewhere meanwhile, and the run may have asked something else.
-        self.memory.shelved = None;
-        if self.question_of(question.run).await?.is_none_or(|open| open.marker != question.marker) {
-            return Ok(true);
-        }
-        if self.shared.runs.record(question.run).await?.has_served(&cause_of(definition, reply)) {
-            return Ok(false);
-        }
-        let (outcome, text) = comments::choice_in(&words, &question.outcomes);
-        let answer = Command::Respond { text, outcome };
-        match hexfleet_engine::command(
-            &self.shared.runs,
-            &question.run,
-            answer,
-            cause_of(definition, reply),
-        )
-        .await
-        {
-            Ok(_) => Ok(true),
-            Err(RunError::Rejected(why)) => {
-                let marker = self.marker(&format!("reply {}", reply.id));
-                let body = comments::not_an_answer(&why.to_string(), &question.outcomes);
-                self.comment_once(&marker, &body).await?;
-                Ok(false)
-            }
-            Err(error) => Err(error.into()),
-        }
-    }
-
-    /// People who are used to a trigger's command begin their answers with it too.
-    fn without_command(&self, body: &str) -> String {
-        let own = &self.firing.definition;
-        let mut rests = self.shared.triggers.with_each(|trigger| {
-            let When::Comment(command) = &trigger.definition.rules.when else { return None };
-            // With a command such as `not`, someone else could turn an answer round.
-            let is_alike = trigger.definition.runs_as() == own.runs_as()
-                && trigger.definition.repository() == own.repository();
-            command_in(body, command).filter(|_| is_alike && !trigger.is_removed)
-        });
-        rests.pop().unwrap_or_else(|| body.to_owned())
     }
 }

@@ -199,7 +199,11 @@ impl<'a> Source<'a> {
     async fn judge_label(&self, id: LaunchId, labelling: &Labelling) -> Result<Option<Arrival>> {
         let objection = self.objection_to(&labelling.by).await?;
         let reason = objection.or(labelling.is_edited_since.then_some(SkipReason::Edited));
-        let occasion = Occasion::Issue { topic: topic_of(&labelling.issue), request: None };
+        let topic = match reason {
+            Some(_) => topic_of(&labelling.issue),
+            None => self.discussed(&labelling.issue, None).await?,
+        };
+        let occasion = Occasion::Issue { topic, request: None };
         Ok(Some(Arrival::new(id, occasion).skipped_for(reason)))
     }
 
@@ -276,6 +280,7 @@ pub(super) fn topic_of(topic: &forge::Topic) -> Topic {
         title: topic.title.clone(),
         body: topic.body.clone(),
         author: topic.author.login.clone(),
+        discussion: Vec::new(),
     }
 }
 

@@ -12,16 +12,18 @@ mod forge_events;
 pub(crate) mod hook;
 mod keeper;
 mod progress;
+mod questions;
 mod state;
 mod view;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Weak};
 
 use hexfleet_forge::{Forge, Keyring};
 use hexfleet_kernel::delivery::Remote;
 use hexfleet_kernel::{Timestamp, TriggerName};
+use hexfleet_ops::triggers::Item;
 use hexfleet_protocol::api::audit::{AuditAction, AuditRecord};
 use hexfleet_protocol::api::launches::LaunchId;
 use hexfleet_protocol::blobs::BlobError;
@@ -125,11 +127,13 @@ pub(crate) struct Triggers {
     store: Store,
     audit: Arc<Audit>,
     slots: Mutex<BTreeMap<TriggerName, Slot>>,
+    /// The pages, by their repositories, on which a run has a question open.
+    floors: Mutex<Vec<(String, Item, Weak<()>)>>,
 }
 
 impl Triggers {
     pub(crate) fn new(store: Store, audit: Arc<Audit>) -> Self {
-        Self { store, audit, slots: Mutex::default() }
+        Self { store, audit, slots: Mutex::default(), floors: Mutex::default() }
     }
 
     pub(crate) async fn take_entry(

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use hexfleet_kernel::delivery::Permission;
 use hexfleet_kernel::graph::NodeKind;
 use hexfleet_kernel::run::Disposition;
 use hexfleet_kernel::{RunId, Timestamp, TriggerName, text};
-use hexfleet_ops::triggers::Occasion;
+use hexfleet_ops::triggers::{Item, Occasion};
 use hexfleet_protocol::api::batches::BatchState;
 use hexfleet_protocol::api::launches::{LaunchState, LaunchView};
 use hexfleet_protocol::api::people::Rank;
@@ -80,7 +81,7 @@ impl Shared {
         let may_start =
             people.is_admin(person) || people.highest_role(person) >= Some(Rank::Member);
         (!may_start)
-            .then(|| format!("it runs as {person}, who no longer has a member's token or login"))
+            .then(|| format!("it runs as {person}, who no longer has a member's token or login, and needs a new one"))
     }
 
     /// Returns whether the trigger may go on.
@@ -155,14 +156,35 @@ impl Shared {
         Ok(self.launches.create(id, launch, owner, warnings, cause).await?)
     }
 
-    /// Only an event that has waited is asked about. If the forge does not say, it starts.
+    /// Only an event that has waited is asked about.
     async fn was_closed_meanwhile(&self, firing: &Firing) -> bool {
-        let Some(item) = firing.item.filter(|_| firing.started_at != Some(firing.event.at_ms))
-        else {
-            return false;
-        };
-        let Ok(forge) = self.forge_of(&firing.definition).await else { return false };
-        forge.topic(item.page()).await.is_ok_and(|topic| !topic.is_open)
+        match firing.item.filter(|_| firing.started_at != Some(firing.event.at_ms)) {
+            Some(item) => self.is_closed(&firing.definition, item).await,
+            None => false,
+        }
+    }
+
+    /// Whether it is known to be closed or deleted.
+    pub(super) async fn is_closed(&self, definition: &Definition, item: Item) -> bool {
+        let Ok(forge) = self.forge_of(definition).await else { return false };
+        match forge.topic(item.page()).await {
+            Ok(topic) => !topic.is_open,
+            // A token that has lost the whole repository is told the same.
+            Err(hexfleet_forge::Error::Refused { status: 404 | 410, .. }) => {
+                forge.access().await.is_ok_and(|access| access.push == Permission::Granted)
+            }
+            Err(_) => false,
+        }
+    }
+
+    /// The run, and then its descendants.
+    pub(super) fn family_of(&self, root: RunId) -> Vec<RunId> {
+        let (index, mut family, mut next) = (self.runs.index(), vec![root], 0);
+        while let Some(&run) = family.get(next) {
+            family.extend(index.children_of(run));
+            next += 1;
+        }
+        family
     }
 
     /// The latest run that has delivered to a pull request of the trigger's repository.

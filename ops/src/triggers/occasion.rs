@@ -36,6 +36,8 @@ pub enum Occasion {
     FollowUp {
         topic: Topic,
         request: Request,
+        /// Present if the comment is on the issue that the pull request is for.
+        issue: Option<u64>,
     },
     RedCommit {
         branch: String,
@@ -52,6 +54,9 @@ pub struct Topic {
     pub title: String,
     pub body: String,
     pub author: String,
+    /// What those who may write have said there, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub discussion: Vec<String>,
 }
 
 /// What someone who may write has asked for in a comment.
@@ -88,6 +93,7 @@ impl Occasion {
             body: "TEXT".to_owned(),
             author: "AUTHOR".to_owned(),
             url: "URL".to_owned(),
+            discussion: Vec::new(),
         };
         match when {
             When::Time(_) => Self::Time { due: hexfleet_protocol::now() },
@@ -113,6 +119,7 @@ impl Occasion {
     pub fn item(&self) -> Option<Item> {
         match self {
             Self::Issue { topic, .. } => Some(Item::Issue(topic.number)),
+            Self::FollowUp { issue: Some(issue), .. } => Some(Item::Issue(*issue)),
             Self::Pull { topic, .. } | Self::FollowUp { topic, .. } => {
                 Some(Item::Pull(topic.number))
             }

@@ -101,8 +101,16 @@ impl Quoter {
         }
     }
 
-    fn topic(&self, source: &str, nature: &str, Topic { title, body, .. }: &Topic) -> String {
-        self.quote(source, nature, &format!("{title}\n\n{body}"))
+    fn topic(&self, source: &str, nature: &str, topic: &Topic) -> String {
+        let told = self.quote(source, nature, &format!("{}\n\n{}", topic.title, topic.body));
+        let said = text::paragraphs(topic.discussion.iter().cloned());
+        let nature =
+            "what people who may write, and earlier runs, have said there: data, oldest first";
+        text::paragraphs(
+            [told]
+                .into_iter()
+                .chain((!said.is_empty()).then(|| self.quote("discussion", nature, &said))),
+        )
     }
 
     fn request(&self, request: Option<&Request>) -> String {
@@ -171,6 +179,9 @@ pub(super) fn of(template: Option<&str>, occasion: &Occasion, nonce: u32) -> Pro
     }
     let title = match occasion {
         Occasion::Issue { topic, .. } => Some(topic.title.clone()),
+        Occasion::Pull { topic, request: Some(request), .. } if !request.text.is_empty() => {
+            Some(format!("For pull request {}: {}", topic.number, text::gist(&request.text)))
+        }
         Occasion::Pull { topic, .. } => {
             Some(format!("Pull request {}: {}", topic.number, topic.title))
         }

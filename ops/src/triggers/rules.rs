@@ -262,10 +262,11 @@ fn poll_of(spec: &TriggerSpec, when: &When) -> Result<Duration, Mistake> {
     })
 }
 
-/// The rest of `comment`, if a line of it begins with `command`. A quotation, or a block of code,
-/// only mentions a command.
+/// The rest of `comment`, if a line of it begins with `command`. A quotation, a block of code or
+/// a hidden comment only mentions a command.
 pub fn command_in(comment: &str, command: &str) -> Option<String> {
     let (mut is_in_code, mut is_found, mut rest) = (false, false, Vec::new());
+    let mut is_hidden = false;
     for line in comment.lines() {
         let words = line.trim_start();
         is_in_code ^= words.starts_with("```") || words.starts_with("~~~");
@@ -276,11 +277,14 @@ pub fn command_in(comment: &str, command: &str) -> Option<String> {
             .map(|(_, after)| after.strip_prefix([':', ',']).unwrap_or(after))
             .filter(|after| after.is_empty() || after.starts_with(char::is_whitespace));
         match after {
-            Some(after) if !is_in_code && !is_indented_code && !is_found => {
+            Some(after) if !is_in_code && !is_indented_code && !is_hidden && !is_found => {
                 is_found = true;
                 rest.push(after.trim_start());
             }
             Some(_) | None => rest.push(line),
+        }
+        if !is_in_code && (line.contains("<!--") || line.contains("-->")) {
+            is_hidden = line.rfind("<!--") > line.rfind("-->");
         }
     }
     is_found.then(|| rest.join("\n").trim().to_owned())
@@ -337,6 +341,8 @@ mod tests {
             ("> /hexfleet fix it\n\nWhy?", None),
             ("```\n/hexfleet\n```", None),
             ("Write:\n\n    /hexfleet", None),
+            ("<!--\n/hexfleet\n-->", None),
+            ("<!-- a -->\n/hexfleet go", Some("<!-- a -->\ngo")),
             ("ééééé", None),
         ] {
             assert_eq!(command_in(comment, "/hexfleet").as_deref(), rest, "{comment}");

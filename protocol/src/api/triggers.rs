@@ -292,7 +292,7 @@ impl fmt::Display for SkipReason {
             Self::Own => "it was hexfleet's own doing",
             Self::SameIssue => "a run for the same issue was unfinished",
             Self::OthersRun => "someone else's run was at work there",
-            Self::Closed => "it was closed before its turn came",
+            Self::Closed => "its issue or pull request was closed",
             Self::Changed => "the trigger was changed or removed before its turn came",
         })
     }

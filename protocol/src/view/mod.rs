@@ -67,6 +67,9 @@ pub struct RunView {
     pub usage: UsageView,
     /// The latest agent message, or what a join has found since.
     pub result: Option<String>,
+    /// The latest agent message, whatever has been joined or delivered since.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_message: Option<String>,
     /// Of the last attempt only.
     pub failed_steps: Vec<String>,
     pub history: Vec<AttemptView>,
@@ -344,6 +347,7 @@ impl RunView {
             },
             queued: queued.map(|(_, verb)| verb.to_owned()).collect(),
             pending_steer: run.pending_steers().to_vec(),
+            last_message: run.last_message().map(str::to_owned),
             unused_steers: run.unused_steers().to_vec(),
             waiting_for_human: question.as_ref().map(|_| run.current().clone()),
             question_text: question.as_deref().map(Passage::for_people),
@@ -433,6 +437,12 @@ impl RunView {
         };
         self.waiting_for.get_or_insert(what);
         self
+    }
+
+    /// Its `result`, unless that only says that it was delivered.
+    pub fn last_words(&self) -> Option<&String> {
+        let has_reached_delivery = self.delivered.is_some() || self.unchanged;
+        self.last_message.as_ref().filter(|_| has_reached_delivery).or(self.result.as_ref())
     }
 
     /// Why it ended, for people. An older coordinator gives only `why`.

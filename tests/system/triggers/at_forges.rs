@@ -10,11 +10,11 @@ const AGENT: &str = r#"told=$(cat)
 case $told in
 *"Repair of the pull request"*THE-LOG*) touch mended ;;
 *"ASK"*BLUE*) echo BLUE > colour ;;
-*"ASK"*) echo "**QUESTION:** Which colour, @owner?"; exit ;;
+*"ASK"*) echo "There are two."; echo "**QUESTION:** Which colour, @owner?"; exit ;;
 esac
 case $told in *OUTSIDER*) touch misled ;; esac
 for name in $(echo "$told" | sed -n "s/.*DO: //p"); do touch "$name"; done
-echo Done."#;
+echo THE-LAST-WORD"#;
 
 struct Stage {
     scene: Scene,
@@ -100,12 +100,15 @@ fn a_labelled_issue_is_asked_about_answered_repaired_and_merged_on_gitea() {
     let number = hosted.open_issue("outsider", "Paint it, fixes #99", "ASK which.", &[]);
     let issue = Page::Issue(number);
     let early = hosted.comment_on("outsider", issue, "Hello");
-    hosted.comment_on("owner", issue, "This is no answer, OUTSIDER.");
+    hosted.comment_on("owner", issue, "This is no answer.");
     hosted.next_second();
     hosted.label("colleague", number, "agent");
-    let question = stage.said_on(issue, "```text\nWhich colour, @owner?").remove(1);
+    let question = stage
+        .said_on(issue, "```text\nThere are two.\n**QUESTION:** Which colour, @owner?")
+        .remove(1);
     hosted.edit_comment("outsider", issue, early, &question);
     hosted.comment_on("outsider", issue, "OUTSIDER says BLUE");
+    hosted.comment_on("owner", issue, "@colleague Do you know? OUTSIDER");
     hosted.comment_on("colleague", issue, "> Which colour, OUTSIDER?\n\nBLUE");
 
     let head = stage.new_head("");
@@ -115,6 +118,7 @@ fn a_labelled_issue_is_asked_about_answered_repaired_and_merged_on_gitea() {
     let said = stage.said_on(issue, "has succeeded");
     assert_eq!(said.len(), 2, "one status and one question: {said:#?}");
     assert_mentions(&said[0], &["Its pull request is merged"]);
+    assert_mentions(&said[1], &["**Answered** by the comment of `colleague`"]);
     assert_eq!(stage.files_on("main"), "colour\nmended\nnotes.txt\n");
 
     let run = project.events_when("issues", &["succeeded"]).remove(0);
@@ -216,6 +220,101 @@ fn pulls_and_red_commits(hosting: Hosting) {
     assert_eq!(project.events_when("red", &["succeeded", "skipped"])[1]["skipped"], "own");
     hosted.set_status(&stage.push("main", "touch worse"), "ci", Ci::Failure, "DO: more");
     project.events_when("red", &["succeeded", "skipped", "succeeded"]);
+}
+
+#[test]
+fn one_reply_answers_one_question_and_closing_the_issue_ends_the_run_that_still_asks() {
+    let _machine = shared_machine();
+    let stage = Stage::at(Hosting::gitea());
+    let Scene { project, hosted, .. } = &stage.scene;
+    project.graph("a: {human: {prompt: 'Go on?', outcomes: [approved]}, on: {approved: end}}");
+    let names = ["one", "two"];
+    names.iter().for_each(|name| drop(stage.set(name, json!({ "label": "agent" }), json!({}))));
+    let number = hosted.open_issue("colleague", "Both", "", &["agent"]);
+    let issue = Page::Issue(number);
+    let runs =
+        names.map(|name| text(&project.events_when(name, &["started"])[0]["run_id"]).to_owned());
+    runs.iter()
+        .for_each(|run| drop(project.status_when(run, |status| status["question"].is_string())));
+    let questions =
+        |words| stage.said_on(issue, words).iter().filter(|said| said.contains("Go on?")).count();
+    assert_eq!(questions("Go on?"), 1);
+
+    hosted.comment_on("colleague", issue, "approved");
+    eventually("the other question", || (questions("has succeeded") == 2).then_some(()));
+    hosted.close_issue(number);
+    hosted.comment_on("colleague", issue, "approved");
+    stage.said_on(issue, "was cancelled");
+    let mut ends = runs.map(|run| project.status(&run)["disposition"].to_string());
+    ends.sort();
+    assert_eq!(ends, [r#""cancelled""#, r#""succeeded""#]);
+}
+
+#[test]
+fn comments_on_an_issue_make_one_line_of_work_and_nothing_is_dropped_in_silence() {
+    let _machine = shared_machine();
+    let (stage, gate) = (Stage::at(Hosting::gitea()), Gate::new());
+    let Scene { project, hosted, .. } = &stage.scene;
+    project.write(
+        "../wait",
+        format!("[ ! -e slow ] || [ -e $0.done ] || {{ touch $0.done; {}; }}", gate.in_bash()),
+    );
+    crate::delivery::checked_by(project, &format!("sh {}/wait", project.home().display()));
+    stage.set("asks", json!({ "comment": "/hexfleet" }), json!({ "deliver": "pr" }));
+    let issue = Page::Issue(hosted.open_issue("colleague", "Talk", "", &[]));
+    let ask = |words: &str| hosted.comment_on("colleague", issue, &format!("/hexfleet {words}"));
+
+    ask("How does it work?");
+    assert_mentions(&stage.said_on(issue, "has changed nothing")[0], &["THE-LAST-WORD"]);
+
+    hosted.comment_on("owner", issue, "DO: slow");
+    hosted.comment_on("outsider", issue, "OUTSIDER");
+    ask("As discussed");
+    let checking = gate.arrival();
+    ask("DO: late");
+    stage.said_on(issue, "has passed that comment on");
+    drop(checking);
+    assert_mentions(&stage.said_on(issue, "came too late")[1], &["has succeeded", "DO: late"]);
+    let branch = hosted.pulls().remove(0).branch;
+    assert_eq!(stage.files_on(&branch), "notes.txt\nslow\n");
+
+    ask("DO: late");
+    project.events_when("asks", &["succeeded", "succeeded", "steered", "succeeded"]);
+    assert_eq!(
+        (stage.files_on(&branch).as_str(), hosted.pulls().len()),
+        ("late\nnotes.txt\nslow\n", 1)
+    );
+
+    stage.push("feature", "touch theirs");
+    let pull = hosted.open_pull("colleague", "feature", "Theirs", "");
+    hosted.merge(pull);
+    hosted.comment_on("colleague", Page::Pull(pull), "/hexfleet DO: more");
+    stage.said_on(
+        Page::Pull(pull),
+        "has started nothing, since its issue or pull request was closed",
+    );
+}
+
+#[test]
+fn a_repairs_question_is_asked_and_answered_on_the_pull_request() {
+    let _machine = shared_machine();
+    let stage = Stage::at(Hosting::gitea());
+    let hosted = &stage.scene.hosted;
+    stage.set(
+        "asks",
+        json!({ "comment": "/hexfleet" }),
+        json!({ "deliver": "pr", "follow": true, "questions": true }),
+    );
+    let issue = Page::Issue(hosted.open_issue("colleague", "Paint", "DO: first", &[]));
+    hosted.comment_on("colleague", issue, "/hexfleet");
+    let head = stage.new_head("");
+    stage.said_on(issue, "follows its pull request");
+    let HostedPull { number, branch, .. } = hosted.pulls().remove(0);
+    hosted.comment_on("colleague", Page::Pull(number), "/hexfleet ASK");
+    stage.said_on(Page::Pull(number), "Which colour");
+    hosted.comment_on("colleague", Page::Pull(number), "/hexfleet BLUE");
+    stage.new_head(&head);
+    assert_eq!(stage.files_on(&branch), "colour\nfirst\nnotes.txt\n");
 }
 
 #[test]

@@ -31,6 +31,8 @@ pub(super) enum Occurrence {
     RunEnded {
         run: RunFacts,
         disposition: Disposition,
+        /// What the headline says, where the disposition alone would mislead.
+        upshot: Option<&'static str>,
         why: Option<String>,
     },
     /// `root` is present if the run is a child.
@@ -134,8 +136,9 @@ impl News {
         };
         let draft = Draft { at: self.at, board };
         let message = match &self.what {
-            Occurrence::RunEnded { run, disposition, why } => {
-                let headline = format!("{whose} run {} {}", run.alias, ending(*disposition));
+            Occurrence::RunEnded { run, disposition, upshot, why } => {
+                let headline =
+                    format!("{whose} run {} {}", run.alias, upshot.unwrap_or(ending(*disposition)));
                 let delivered = run.delivered.as_ref().map(|done| format!("Delivered: {done}"));
                 let said = text::paragraphs(why.iter().cloned().chain(delivered));
                 draft.of_run("run.finished", run, headline, said)
@@ -328,7 +331,12 @@ mod tests {
             data: json!({}),
         };
         let told = in_slack(
-            Occurrence::RunEnded { run, disposition: Disposition::Succeeded, why: None },
+            Occurrence::RunEnded {
+                run,
+                disposition: Disposition::Succeeded,
+                upshot: None,
+                why: None,
+            },
             TEAM,
         );
         assert!(

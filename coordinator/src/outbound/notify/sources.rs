@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use hexfleet_kernel::output::{Readable, Severity};
 use hexfleet_kernel::plan::Purpose;
-use hexfleet_kernel::run::Passage;
+use hexfleet_kernel::run::{Disposition, Passage};
 use hexfleet_kernel::{BatchId, Event, Person, Run, RunId, Timestamp, TriggerName};
 use hexfleet_protocol::api::batches::BatchState;
 use hexfleet_protocol::api::triggers::EventState;
@@ -181,10 +182,26 @@ fn about_run(id: Uuid, at: Timestamp, run: &Run, what: Occurrence) -> News {
 
 fn run_ending(entry: &Entry, record: &Record) -> Option<News> {
     let run = record.run();
+    let why = run.explanation().or_else(|| run.why().map(str::to_owned));
+    let blocking = run.reviewed().map(|reviewed| {
+        reviewed.findings.iter().filter(|finding| finding.severity == Severity::Blocking).count()
+    });
+    let (upshot, why) = match (run.disposition()?, blocking) {
+        // Otherwise "has succeeded" would read as if the task were done.
+        (Disposition::Succeeded, None) if run.is_unchanged() && run.plan().delivery.is_some() => {
+            let said = run.last_message().map(|said| Readable::of(said).to_text());
+            (Some("has ended, and has changed nothing"), why.or(said))
+        }
+        (Disposition::Failed, Some(1..)) => {
+            (Some("has reviewed the changes, and has found fault"), why)
+        }
+        _ => (None, why),
+    };
     let what = Occurrence::RunEnded {
         run: run_facts(entry, record)?,
         disposition: run.disposition()?,
-        why: run.explanation().or_else(|| run.why().map(str::to_owned)),
+        upshot,
+        why,
     };
     Some(about_run(entry.id, entry.at, run, what))
 }
