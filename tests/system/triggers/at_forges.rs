@@ -9,7 +9,7 @@ use crate::following::{Scene, fleet_at};
 const AGENT: &str = r#"told=$(cat)
 case $told in
 *"Repair of the pull request"*THE-LOG*) touch mended ;;
-*"ASK"*BLUE*) echo BLUE > colour ;;
+*BLUE*) echo BLUE > colour ;;
 *"ASK"*) echo "There are two."; echo "**QUESTION:** Which colour, @owner?"; exit ;;
 esac
 case $told in *OUTSIDER*) touch misled ;; esac
@@ -241,7 +241,7 @@ fn one_reply_answers_one_question_and_closing_the_issue_ends_the_run_that_still_
     assert_eq!(questions("Go on?"), 1);
 
     hosted.comment_on("colleague", issue, "approved");
-    eventually("the other question", || (questions("has succeeded") == 2).then_some(()));
+    eventually("the other question", || (questions("has ended") == 2).then_some(()));
     hosted.close_issue(number);
     hosted.comment_on("colleague", issue, "approved");
     stage.said_on(issue, "was cancelled");
