@@ -10,7 +10,6 @@ use super::{block_on, http, text};
 pub(crate) struct Hook {
     pub(crate) path: String,
     pub(crate) secret: String,
-    http: reqwest::Client,
 }
 
 impl Hook {
@@ -18,7 +17,7 @@ impl Hook {
     pub(crate) fn of(trigger: &Value) -> Self {
         let path = format!("/v1/hooks/{}", text(&trigger["name"]));
         assert!(text(&trigger["webhook_url"]).ends_with(&path), "{trigger:#}");
-        Self { path, secret: text(&trigger["webhook_secret"]).to_owned(), http: http() }
+        Self { path, secret: text(&trigger["webhook_secret"]).to_owned() }
     }
 
     /// It was signed `age` seconds ago.
@@ -33,7 +32,8 @@ impl Hook {
         let time = hexfleet_protocol::now().0 / 1000 - age;
         let tag =
             hmac::sign(&Key::new(HMAC_SHA256, &key), format!("{id}.{time}.{body}").as_bytes());
-        let post = self.http.post(format!("{server}{}", self.path)).header("webhook-id", id);
+        // A pooled connection would belong to a runtime that another thread may be ending.
+        let post = http().post(format!("{server}{}", self.path)).header("webhook-id", id);
         post.header("webhook-timestamp", time)
             .header("webhook-signature", format!("v1,{}", BASE64_STANDARD.encode(tag)))
             .body(body)

@@ -19,7 +19,7 @@ echo THE-LAST-WORD"#;
 struct Stage {
     scene: Scene,
     _runner: Process,
-    _fleet: Fleet,
+    fleet: Fleet,
 }
 
 impl Stage {
@@ -34,7 +34,7 @@ impl Stage {
         scene
             .project
             .sh("sed -i 's/agent: {/agent: {may_ask: true, /' ~/.config/hex/graphs/g.yaml");
-        Self { scene, _runner: runner, _fleet: fleet }
+        Self { scene, _runner: runner, fleet }
     }
 
     /// It polls each second, unless `more` says otherwise.
@@ -315,6 +315,43 @@ fn a_repairs_question_is_asked_and_answered_on_the_pull_request() {
     hosted.comment_on("colleague", Page::Pull(number), "/hexfleet BLUE");
     stage.new_head(&head);
     assert_eq!(stage.files_on(&branch), "colour\nfirst\nnotes.txt\n");
+}
+
+#[test]
+fn a_forks_pull_request_is_reviewed_only_in_a_container_and_with_no_secret() {
+    let _machine = shared_machine();
+    let (stage, model) = (Stage::at(Hosting::gitea()), Model::start(&json!([])));
+    let Scene { project, hosted, .. } = &stage.scene;
+    project.sh("echo dummy-own-secret | $HEXFLEET secret set OF_OWNER");
+    let findings = r#"{\"findings\": [{\"severity\": \"observation\", \"summary\": \"secret=[$OF_OWNER]\", \"place\": \"sum.txt:1\"}]}"#;
+    let script = format!(
+        r#"cat > /dev/null; printf '%s\n' '```json' "{findings}" '```' 'VERDICT: approved'"#
+    );
+    let judge =
+        json!({ "command": ["sh", "-c", script], "result": "text", "credentials": ["OF_OWNER"] });
+    project.write(
+        "../.config/hex/config.yaml",
+        format!("workers: {{judge: {judge}}}\nroles: {{reviewer: {{worker: judge}}}}"),
+    );
+    stage.set("reviews", json!({ "pull_request": "opened" }), json!({ "graph": null }));
+
+    project.sh("git checkout -qb sum; echo one > sum.txt; git add -A; git commit -qm Sum");
+    let pull = hosted.open_pull_from_fork("outsider", &project.root(), "sum", "Add a sum", "");
+    let refused = project.events_when("reviews", &["failed"]).remove(0);
+    assert_mentions(text(&refused["why"]), &["lacks --executor docker"]);
+
+    let _guarded = stage.fleet.gateway_runner("guarded", &model, &[]);
+    project.once_runners_number(2).json(&[
+        "trigger",
+        "fire",
+        "reviews",
+        "--pull",
+        &pull.to_string(),
+    ]);
+    let review = eventually("a review", || {
+        hosted.reviews(pull).pop().filter(|review| !review.lines.is_empty())
+    });
+    assert_mentions(&review.lines[0].2, &["secret=[]"]);
 }
 
 #[test]
