@@ -156,8 +156,9 @@ fn the_memory_limit_is_named_and_not_retried() {
     let fleet = Fleet::start();
     let (project, _runner) = (fleet.project(), fleet.runner("only", &[]));
     project.write(".hex/config.yaml", "sandbox: {memory: 20m}");
+    // One large write passes the limit. With small ones, the kernel may page the writer's own code in and out for ever, and kill nothing.
     for script in
-        ["head -c 99000000 /dev/zero > /tmp/x", "x=$(head -c 99000000 /dev/zero | tr '\\0' x)"]
+        ["dd if=/dev/zero of=/tmp/x bs=8M count=12", "x=$(head -c 99000000 /dev/zero | tr '\\0' x)"]
     {
         let status = project.one_script().run(script, 1);
         assert_eq!(status["attempts"], 1);

@@ -62,7 +62,7 @@ fn the_cli_goes_through_a_proxy_and_names_an_older_coordinator() {
             &["older than this hexfleet", "upgrade coordinators first"],
         );
     }
-    assert_eq!(old.asked()[0].line, "GET http://fleet.invalid/under/v1/me");
+    assert_eq!(old.asked()[0].line, "GET http://fleet.invalid/under/v1/team");
 
     let fleet = Fleet::start();
     let runner = Process::start(fleet.runner_command("only").env("HEXFLEET_SERVER", old.url()));
